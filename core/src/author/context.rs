@@ -1,0 +1,398 @@
+//! A callback's view of its module and its host.
+
+use super::param::Res;
+use crate::abi::{self, Host, ObjectServices, RawContext, RawObject, RawValue};
+use crate::error::Clipped;
+use crate::value::Out;
+use crate::{ErrorKind, Function, Handle, Item, Level, Lifetime, Value};
+use core::fmt::Display;
+use core::marker::PhantomData;
+use core::mem::MaybeUninit;
+
+/// A module or one of its classes: whatever a callback belongs to.
+///
+/// # Safety
+/// Only [`module!`](crate::module!) implements this, together with the note that it must match.
+pub unsafe trait Scope: Sized + 'static {
+    /// The module itself, or the module of the class.
+    type Module: Module;
+    /// Its settings, as fields.
+    type Settings: 'static;
+    #[doc(hidden)]
+    const IS_CLASS: bool;
+    /// Its name in the note.
+    const NAME: &'static str;
+}
+
+/// A declared module.
+///
+/// # Safety
+/// As for [`Scope`].
+pub unsafe trait Module: Scope<Module = Self> {
+    /// State that is built once.
+    type Shared: 'static;
+    /// State that is built once for each thread.
+    type Local: 'static;
+}
+
+/// A declared class. The type is the state of each object.
+///
+/// # Safety
+/// As for [`Scope`].
+pub unsafe trait Class: Scope {}
+
+/// A declared resource type.
+///
+/// # Safety
+/// As for [`Scope`].
+pub unsafe trait Resource: Scope {}
+
+/// Why a callback failed: a status code and a message.
+///
+/// Text converts into one, so `Err("no such pin".into())` and `ok_or("no such pin")?` work.
+/// [`Setup::fail`] makes one with a formatted message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Failure {
+    pub(crate) code: i32,
+    /// Empty when the host already has the message.
+    pub(crate) message: &'static str,
+}
+
+/// What callbacks and services return.
+pub type Result<T = (), E = Failure> = core::result::Result<T, E>;
+
+impl Failure {
+    /// A failure with a code of the module's own, which should be positive.
+    pub const fn new(code: i32, message: &'static str) -> Self {
+        Self { code: if code == 0 { ErrorKind::Failed as i32 } else { code }, message }
+    }
+
+    /// The status code.
+    pub fn code(&self) -> i32 {
+        self.code
+    }
+
+    /// The kind behind the code.
+    pub fn kind(&self) -> ErrorKind {
+        ErrorKind::of(self.code)
+    }
+}
+
+impl From<&'static str> for Failure {
+    fn from(message: &'static str) -> Self {
+        Self::new(0, message)
+    }
+}
+
+pub(crate) fn check(status: i32) -> Result {
+    if status == 0 { Ok(()) } else { Err(Failure { code: status, message: "" }) }
+}
+
+pub(crate) const LEFT_OUT: Failure = Failure::new(ErrorKind::Unsupported as i32, "this host leaves that service out");
+
+/// A length for the ABI. Whatever is longer is cut, which no valid name or argument list is.
+pub(crate) fn len<T>(items: &[T]) -> u32 {
+    items.len().min(u32::MAX as usize) as u32
+}
+
+/// A pointer to state, which the host leaves null when it has no size.
+pub(crate) fn state<T>(raw: *mut core::ffi::c_void) -> *mut T {
+    if size_of::<T>() == 0 { core::ptr::dangling_mut() } else { raw.cast() }
+}
+
+/// The host's services, for a callback that runs while state is being built or destroyed.
+///
+/// A [`Context`] dereferences to this.
+#[repr(C)]
+pub struct Setup<S> {
+    pub(crate) raw: *const RawContext,
+    /// Runs a listener under the panic guard of the final artefact.
+    pub(crate) deliver: abi::Listener,
+    pub(crate) scope: PhantomData<fn(S) -> S>,
+}
+
+/// The module's state and the host's services, for a callback of a running module or object.
+#[repr(transparent)]
+pub struct Context<S>(pub(crate) Setup<S>);
+
+impl<S> core::ops::Deref for Context<S> {
+    type Target = Setup<S>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Setup<S> {
+        &self.0
+    }
+}
+
+type Shared<S> = <<S as Scope>::Module as Module>::Shared;
+type Local<S> = <<S as Scope>::Module as Module>::Local;
+
+impl<S: Scope> Context<S> {
+    /// The module's shared state.
+    #[inline(always)]
+    pub fn shared(&self) -> &Shared<S> {
+        // SAFETY: a `Context` is only made for callbacks that run while both states are built.
+        unsafe { &*state(self.raw().shared.get()) }
+    }
+
+    /// This thread's local state.
+    #[inline(always)]
+    pub fn local(&self) -> &Local<S> {
+        // SAFETY: as for `shared`.
+        unsafe { &*state(self.raw().local.get()) }
+    }
+
+    /// The object that this callback runs for.
+    pub fn this(&self) -> &S
+    where
+        S: Class,
+    {
+        // SAFETY: a class's `Context` is only made for an object whose constructor has returned.
+        unsafe { &*state(self.object().state) }
+    }
+}
+
+impl<S> Setup<S> {
+    #[inline(always)]
+    pub(crate) fn raw(&self) -> &RawContext {
+        // SAFETY: a `Setup` lives inside the callback that was given this context.
+        unsafe { &*self.raw }
+    }
+
+    #[inline(always)]
+    pub(crate) fn host(&self) -> &Host {
+        // SAFETY: the host's table outlives every context.
+        unsafe { &*self.raw().host }
+    }
+
+    /// Only for the callbacks of a class or resource type.
+    pub(crate) fn object(&self) -> &RawObject {
+        // SAFETY: the host sets this for each of them.
+        unsafe { &*self.raw().object }
+    }
+
+    /// The status for a failure, with its message passed to the host.
+    #[cold]
+    pub(crate) fn status(&self, failure: Failure) -> i32 {
+        if failure.message.is_empty() { failure.code } else { self.tell(failure.code, failure.message) }
+    }
+
+    pub(crate) fn tell(&self, code: i32, message: &str) -> i32 {
+        // SAFETY: this is the callback's context, and the length is the text's.
+        unsafe { (self.host().fail)(self.raw, code, message.as_ptr(), len(message.as_bytes())) }
+    }
+
+    /// The caller shortens the lifetime to what `modreg.h` promises for `what`.
+    pub(crate) fn query(&self, what: u32) -> Result<Value<'_>> {
+        let mut answer = RawValue::NULL;
+        // SAFETY: this is the callback's context, and the host answers with a well-formed value.
+        unsafe { check((self.host().query)(self.raw, what, &mut answer)).map(|()| Value::from_raw(answer)) }
+    }
+
+    pub(crate) fn query_text(&self, what: u32) -> &str {
+        self.query(what).ok().and_then(|answer| answer.as_str()).unwrap_or("")
+    }
+
+    fn objects(&self) -> Result<&ObjectServices> {
+        self.host().objects.ok_or(LEFT_OUT)
+    }
+
+    /// The module's name.
+    pub fn name(&self) -> &str {
+        self.query_text(abi::QUERY_NAME)
+    }
+
+    /// The add-on's path, or `built-in`.
+    pub fn origin(&self) -> &str {
+        self.query_text(abi::QUERY_ORIGIN)
+    }
+
+    /// While a reload starts this module: the version and bytes that its predecessor handed over.
+    pub fn handover(&self) -> Option<(u32, &[u8])> {
+        let version = self.query(abi::QUERY_HANDOVER_VERSION).ok()?.as_int()?;
+        Some((version as u32, self.query(abi::QUERY_HANDOVER).ok()?.as_bytes()?))
+    }
+
+    /// Logs a message of up to 512 bytes.
+    pub fn log(&self, level: Level, message: impl Display) {
+        let text = Clipped::<512>::format(format_args!("{message}"));
+        // SAFETY: this is the callback's context, and the length is the text's.
+        unsafe { (self.host().log)(self.raw, level as u32, text.as_str().as_ptr(), len(text.as_str().as_bytes())) }
+    }
+
+    /// A failure with a formatted message. Return it before using another service that may fail.
+    pub fn fail(&self, message: impl Display) -> Failure {
+        Failure { code: self.tell(0, Clipped::<512>::format(format_args!("{message}")).as_str()), message: "" }
+    }
+
+    /// A copy of the message of the service that failed last.
+    pub fn last_error(&self) -> impl Display + use<S> {
+        let copy = Clipped::<512>::format(format_args!("{}", crate::text::Str(self.query_text(abi::QUERY_ERROR))));
+        crate::text::Show(move |f: &mut core::fmt::Formatter<'_>| f.write_str(copy.as_str()))
+    }
+
+    /// Calls `module.function`. Text and array results are written to `buffer`.
+    pub fn call<'b>(&self, name: &str, args: &[Value<'_>], buffer: &'b mut [u8]) -> Result<Value<'b>> {
+        let (mut out, name) = (Out::new(buffer), name.as_bytes());
+        // SAFETY: this is the callback's context, and each length is its slice's.
+        check(unsafe { (self.host().call)(self.raw, name.as_ptr(), len(name), args.as_ptr().cast(), len(args), &mut out.0) })?;
+        Ok(out.value())
+    }
+
+    /// Looks up `module.function` once, for [`Setup::call_function`].
+    pub fn function(&self, name: &str) -> Result<Function> {
+        let mut token = 0;
+        // SAFETY: as in `call`.
+        check(unsafe { (self.host().bind)(self.raw, name.as_ptr(), len(name.as_bytes()), &mut token) })?;
+        Ok(Function(token))
+    }
+
+    /// Calls a function that was looked up before.
+    pub fn call_function<'b>(&self, function: Function, args: &[Value<'_>], buffer: &'b mut [u8]) -> Result<Value<'b>> {
+        let mut out = Out::new(buffer);
+        // SAFETY: as in `call`. The host checks the token.
+        check(unsafe { (self.host().call_bound)(self.raw, function.0, args.as_ptr().cast(), len(args), &mut out.0) })?;
+        Ok(out.value())
+    }
+
+    /// In `startup`: puts this module's declared override `name` over `module.function`.
+    pub fn install_override(&self, target: &str, name: &str) -> Result {
+        let (install, target, name) = (self.host().overrides.ok_or(LEFT_OUT)?.install, target.as_bytes(), name.as_bytes());
+        // SAFETY: as in `call`.
+        check(unsafe { install(self.raw, target.as_ptr(), len(target), name.as_ptr(), len(name)) })
+    }
+
+    /// In an override: calls the function beneath it.
+    pub fn call_next<'b>(&self, args: &[Value<'_>], buffer: &'b mut [u8]) -> Result<Value<'b>> {
+        let (mut out, next) = (Out::new(buffer), self.host().overrides.ok_or(LEFT_OUT)?.call_next);
+        // SAFETY: as in `call`.
+        check(unsafe { next(self.raw, args.as_ptr().cast(), len(args), &mut out.0) })?;
+        Ok(out.value())
+    }
+
+    /// Makes an object of `module.class`, or of this module's `class`, with keyed settings.
+    pub fn create(&self, class: &str, settings: &[Item<'_>], lifetime: Lifetime) -> Result<Handle> {
+        let (mut handle, class, create) = (0, class.as_bytes(), self.objects()?.create);
+        // SAFETY: as in `call`.
+        check(unsafe { create(self.raw, class.as_ptr(), len(class), settings.as_ptr().cast(), len(settings), flags(lifetime), &mut handle) })?;
+        Ok(Handle::lenient(handle))
+    }
+
+    /// The object of a configured instance.
+    pub fn instance(&self, name: &str) -> Result<Handle> {
+        let mut handle = 0;
+        // SAFETY: as in `call`.
+        check(unsafe { (self.objects()?.instance)(self.raw, name.as_ptr(), len(name.as_bytes()), &mut handle) })?;
+        Ok(Handle::lenient(handle))
+    }
+
+    /// Calls a method of an object.
+    pub fn call_method<'b>(&self, object: Handle, name: &str, args: &[Value<'_>], buffer: &'b mut [u8]) -> Result<Value<'b>> {
+        let (mut out, name, call) = (Out::new(buffer), name.as_bytes(), self.objects()?.call_method);
+        // SAFETY: as in `call`.
+        check(unsafe { call(self.raw, object.bits(), name.as_ptr(), len(name), args.as_ptr().cast(), len(args), &mut out.0) })?;
+        Ok(out.value())
+    }
+
+    /// Ends an object or resource. It is invalid at once, and destroyed when the outermost call returns.
+    pub fn release(&self, object: Handle) -> Result {
+        // SAFETY: this is the callback's context, and the host checks the handle.
+        check(unsafe { (self.objects()?.release)(self.raw, object.bits()) })
+    }
+}
+
+fn flags(lifetime: Lifetime) -> u32 {
+    if lifetime == Lifetime::Request { abi::FOR_REQUEST } else { 0 }
+}
+
+/// The array of settings as the struct that the macro made for it.
+///
+/// # Safety
+/// `raw` holds the values of `T`'s fields, and outlives `'a`.
+#[inline(always)]
+unsafe fn fields<'a, T>(raw: *const RawValue) -> &'a T {
+    // SAFETY: the caller's promise; each field is one value.
+    unsafe { &*state(raw.cast_mut().cast()) }
+}
+
+impl<S: Scope> Setup<S> {
+    /// The settings of the module or, in a class, of the object. They never change during a call.
+    #[inline(always)]
+    pub fn settings(&self) -> &S::Settings {
+        // SAFETY: the host built the array from the note's records, in the order of the fields.
+        unsafe { fields(if S::IS_CLASS { self.object().settings } else { self.raw().settings.get() }) }
+    }
+
+    /// The module's settings, also from a class.
+    pub fn module_settings(&self) -> &<S::Module as Scope>::Settings {
+        // SAFETY: as for `settings`.
+        unsafe { fields(self.raw().settings.get()) }
+    }
+
+    /// `raw`, if the host says that the state behind `flag` is built.
+    fn built<T>(&self, flag: u32, raw: *mut core::ffi::c_void) -> Option<&T> {
+        // SAFETY: the flag is set from when the constructor has returned until the destructor is
+        // called, and neither happens while another callback of the module is waiting.
+        (self.raw().flags.get() & flag != 0).then(|| unsafe { &*state(raw) })
+    }
+
+    /// The shared state, once `startup` has returned and until `shutdown`.
+    pub fn try_shared(&self) -> Option<&Shared<S>> {
+        self.built(abi::HAS_SHARED, self.raw().shared.get())
+    }
+
+    /// This thread's local state, while it exists.
+    pub fn try_local(&self) -> Option<&Local<S>> {
+        self.built(abi::HAS_LOCAL, self.raw().local.get())
+    }
+
+    /// The object, while it exists.
+    pub fn try_this(&self) -> Option<&S>
+    where
+        S: Class,
+    {
+        self.built(abi::HAS_OBJECT, self.object().state)
+    }
+
+    /// The object's handle.
+    pub fn handle(&self) -> Handle
+    where
+        S: Class,
+    {
+        Handle::lenient(self.object().handle)
+    }
+
+    /// The name of the configured instance. Empty for any other object.
+    pub fn instance_name(&self) -> &str
+    where
+        S: Class,
+    {
+        // SAFETY: the name is a C string that outlives the object.
+        unsafe { core::ffi::CStr::from_ptr(self.object().name) }.to_str().unwrap_or("")
+    }
+
+    /// Moves `value` into the arena. It is dropped when the resource ends.
+    pub fn resource<T: Resource<Module = S::Module>>(&self, value: T, lifetime: Lifetime) -> Result<Res<'_, T>> {
+        let (mut made, make) = (MaybeUninit::<RawObject>::uninit(), self.objects()?.resource);
+        // SAFETY: on success the host has filled in `made`, with room for the type that the note
+        // lists under this name. No callback runs before the value is written.
+        unsafe {
+            check(make(self.raw, T::NAME.as_ptr(), len(T::NAME.as_bytes()), flags(lifetime), made.as_mut_ptr()))?;
+            let (made, place) = (made.assume_init(), state::<T>(made.assume_init().state));
+            place.write(value);
+            Ok(Res { handle: Handle::lenient(made.handle), state: &*place })
+        }
+    }
+
+    /// The state of an object or resource of one of this module's own types.
+    pub fn access<T: Scope<Module = S::Module>>(&self, handle: Handle) -> Result<&T> {
+        let (mut found, access) = (MaybeUninit::<RawObject>::uninit(), self.objects()?.access);
+        const { assert!(T::IS_CLASS, "only a class or resource type has objects") };
+        // SAFETY: the host checked that the object is built, and of the type that this module's note
+        // lists under this name. It is not destroyed before the outermost call returns.
+        unsafe {
+            check(access(self.raw, handle.bits(), T::NAME.as_ptr(), len(T::NAME.as_bytes()), found.as_mut_ptr()))?;
+            Ok(&*state(found.assume_init().state))
+        }
+    }
+}

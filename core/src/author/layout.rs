@@ -1,0 +1,275 @@
+//! Lays out a note and its callbacks at compile time.
+
+use super::output::Letter;
+use crate::abi::{self, Handler, RawEntry};
+use crate::entry::Slot;
+use crate::text::is_name;
+use crate::{Entry, Module};
+
+/// A piece of a declaration.
+#[derive(Clone, Copy)]
+pub enum Piece {
+    /// A record of the tag and the joined texts.
+    Record(u8, &'static [&'static str]),
+    /// A record whose first text must be a name.
+    Named(u8, &'static [&'static str]),
+    /// Doc comment lines, as a description.
+    Doc(&'static [&'static str]),
+    /// A hook, with the letters that its function has and the result letter that it must have.
+    Hook(&'static [&'static str], Handler),
+    /// A tag, a name, the parameters' names, the letters, and the handler.
+    Function(u8, &'static str, &'static [&'static str], (&'static [(Letter, bool)], Letter), Handler),
+    /// Size and alignment of a block of state.
+    State(usize, usize),
+    /// Flags of the module.
+    Flags(u32),
+    /// Further pieces.
+    Group(&'static [Piece]),
+}
+
+/// A module's pieces, with every callback under the panic guard `G`.
+///
+/// # Safety
+/// Only [`module!`](crate::module!) implements this.
+pub unsafe trait Declared<G>: Module {
+    /// The declaration.
+    const PIECES: Piece;
+}
+
+/// Collects as much as fits, and counts all of it: a first run with no room measures.
+pub struct Layout<const BYTES: usize, const CALLBACKS: usize> {
+    /// The descriptor.
+    pub note: [u8; BYTES],
+    /// The callbacks, in record order.
+    pub callbacks: [Option<Handler>; CALLBACKS],
+    /// The descriptor's length.
+    pub bytes: usize,
+    /// How many callbacks there are.
+    pub count: usize,
+    states: u32,
+    flags: u32,
+}
+
+/// A hook's function takes nothing from the caller, and returns `result`.
+pub const fn hook_shape((mut params, (result, _)): (&[(Letter, bool)], Letter), wanted: &str) {
+    while let [((letter, _), _), rest @ ..] = params {
+        assert!(letter.is_empty(), "a hook takes only its context");
+        params = rest;
+    }
+    assert!(equal(result, wanted), "info returns an array, handover returns bytes, and other hooks return nothing");
+}
+
+/// `==` for constants.
+pub const fn equal(a: &str, b: &str) -> bool {
+    const fn bytes(a: &[u8], b: &[u8]) -> bool {
+        match (a, b) {
+            ([x, a @ ..], [y, b @ ..]) => *x == *y && bytes(a, b),
+            _ => a.is_empty() && b.is_empty(),
+        }
+    }
+    bytes(a.as_bytes(), b.as_bytes())
+}
+
+/// An identifier without `r#`.
+pub const fn bare(name: &str) -> &str {
+    if let [b'r', b'#', ..] = name.as_bytes() { name.split_at(2).1 } else { name }
+}
+
+impl<const BYTES: usize, const CALLBACKS: usize> Layout<BYTES, CALLBACKS> {
+    /// Lays out `pieces`.
+    pub const fn of(pieces: Piece) -> Self {
+        let mut this = Self { note: [0; BYTES], callbacks: [None; CALLBACKS], bytes: 16, count: 0, states: 0, flags: 0 };
+        this.header(pieces);
+        this.records(pieces);
+        let end = this.bytes.next_multiple_of(4);
+        assert!(end <= crate::MAX_NOTE, "a module's note holds at most 64 KiB");
+        this.bytes = 0;
+        this.word(16);
+        this.word(abi::VERSION);
+        this.word(this.flags);
+        this.word(this.states);
+        this.bytes = end;
+        this
+    }
+
+    const fn byte(&mut self, byte: u8) {
+        if self.bytes < BYTES {
+            self.note[self.bytes] = byte;
+        }
+        self.bytes += 1;
+    }
+
+    const fn word(&mut self, word: u32) {
+        let [a, b, c, d] = word.to_ne_bytes();
+        self.byte(a);
+        self.byte(b);
+        self.byte(c);
+        self.byte(d);
+    }
+
+    const fn text(&mut self, text: &str) {
+        let mut bytes = text.as_bytes();
+        while let [byte, rest @ ..] = bytes {
+            assert!(*byte != 0, "a declaration cannot hold a NUL");
+            self.byte(*byte);
+            bytes = rest;
+        }
+    }
+
+    const fn record(&mut self, tag: u8, mut texts: &[&str]) {
+        self.byte(tag);
+        while let [text, rest @ ..] = texts {
+            self.text(text);
+            texts = rest;
+        }
+        self.byte(0);
+    }
+
+    const fn callback(&mut self, handler: Handler) {
+        if self.count < CALLBACKS {
+            self.callbacks[self.count] = Some(handler);
+        }
+        self.count += 1;
+    }
+
+    const fn letter(&mut self, (letter, name): Letter) {
+        self.text(letter);
+        if !name.is_empty() {
+            self.text("<");
+            self.text(name);
+            self.text(">");
+        }
+    }
+
+    const fn header(&mut self, piece: Piece) {
+        match piece {
+            Piece::State(size, align) => {
+                assert!(size <= 1 << 30 && align <= 4096, "state takes at most 1 GiB, aligned to at most 4096");
+                self.word(size as u32);
+                self.word(align as u32);
+                self.states += 1;
+            }
+            Piece::Flags(flags) => self.flags |= flags,
+            Piece::Group(mut pieces) => {
+                while let [first, rest @ ..] = pieces {
+                    self.header(*first);
+                    pieces = rest;
+                }
+            }
+            _ => {}
+        }
+    }
+
+    const fn records(&mut self, piece: Piece) {
+        match piece {
+            Piece::Record(tag, texts) => self.record(tag, texts),
+            Piece::Named(tag, texts) => {
+                assert!(is_name(texts[0]), "a name is 1 to 31 of a-z, 0-9 and _, and starts with a letter");
+                self.record(tag, texts);
+            }
+            Piece::Doc(mut lines @ [_, ..]) => {
+                self.byte(b'd');
+                while let [line, rest @ ..] = lines {
+                    self.text(line.trim_ascii());
+                    self.byte(if rest.is_empty() { 0 } else { b' ' });
+                    lines = rest;
+                }
+            }
+            Piece::Hook(texts, handler) => {
+                self.record(b'H', texts);
+                self.callback(handler);
+            }
+            Piece::Function(tag, name, names, (params, result), handler) => {
+                self.byte(tag);
+                self.text(bare(name));
+                self.params(names, params);
+                if !result.0.is_empty() {
+                    self.text(" -> ");
+                    self.letter(result);
+                }
+                self.byte(0);
+                self.callback(handler);
+            }
+            Piece::Group(mut pieces) => {
+                while let [first, rest @ ..] = pieces {
+                    self.records(*first);
+                    pieces = rest;
+                }
+            }
+            _ => {}
+        }
+    }
+
+    const fn params(&mut self, names: &[&str], params: &[(Letter, bool)]) {
+        assert!(names.len() == params.len(), "list a name for every parameter of the function, its context too");
+        let (mut at, mut count, mut optional) = (0, 0, false);
+        self.text("(");
+        while at < params.len() {
+            let ((letter, is_optional), name) = (params[at], names[at]);
+            at += 1;
+            if letter.0.is_empty() {
+                continue;
+            }
+            assert!(is_optional || !optional, "optional parameters come last");
+            self.text(match (is_optional && !optional, count) {
+                (true, 0) => "| ",
+                (true, _) => " | ",
+                (false, 0) => "",
+                (false, _) => ", ",
+            });
+            if !equal(letter.0, "*") {
+                self.text(bare(name));
+                self.text(":");
+            }
+            self.letter(letter);
+            (count, optional) = (count + 1, is_optional);
+        }
+        assert!(count <= crate::MAX_PARAMS, "a function has at most 12 parameters");
+        self.text(")");
+    }
+}
+
+/// An ELF note of modreg's, around a descriptor whose size is a multiple of four.
+#[repr(C, align(4))]
+pub struct ElfNote<T>([u32; 3], [u8; 8], T);
+
+impl<T> ElfNote<T> {
+    /// A note of the given type.
+    pub const fn new(kind: u32, descriptor: T) -> Self {
+        Self([abi::NOTE_OWNER.len() as u32, size_of::<T>() as u32, kind], *b"modreg\0\0", descriptor)
+    }
+}
+
+/// An entry that may stand in a static.
+#[repr(transparent)]
+pub struct Table(RawEntry);
+
+// SAFETY: it and all that it points to are constant.
+unsafe impl Sync for Table {}
+
+impl Table {
+    /// # Safety
+    /// The note and the callbacks come from one [`Layout`] of a [`Declared`] module.
+    pub const unsafe fn new<const N: usize>(note: &'static ElfNote<[u8; N]>, callbacks: &'static [Option<Handler>]) -> Self {
+        Self(RawEntry {
+            magic: abi::MAGIC,
+            size: size_of::<RawEntry>() as u32,
+            abi: abi::VERSION,
+            note_size: N as u32,
+            note: note.2.as_ptr(),
+            callbacks: callbacks.as_ptr(),
+            callback_count: callbacks.len() as u32,
+        })
+    }
+
+    /// For [`Registry::add`](crate::Registry::add).
+    pub const fn entry(&'static self) -> Entry<'static> {
+        // SAFETY: `new`'s promise.
+        unsafe { Entry::from_raw(&self.0) }
+    }
+
+    /// For the link section.
+    pub const fn slot(&'static self) -> Slot {
+        Slot(&self.0)
+    }
+}

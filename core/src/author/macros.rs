@@ -1,0 +1,393 @@
+//! The macros. They lay out tables, and forward to `layout` and `thunk`.
+
+/// Declares a module, once for both forms. It emits no symbols: [`builtin!`](crate::builtin!),
+/// [`addon!`](crate::addon!) and [`entry!`](crate::entry!) do.
+///
+/// Only `name` and `version` are needed. The other sections keep the order shown. Doc comments
+/// become descriptions. Signatures come from the functions' types (see [`Parameter`](crate::Parameter)
+/// and [`Output`](crate::Output)), so a function's line lists only its parameters' names.
+///
+/// `threads` lets several threads call the module at once, so its shared state must be `Sync`.
+/// `unsafe unmappable` lets the host unmap the add-on once it has stopped. It is your promise that
+/// no thread, thread-local destructor or other callback of yours is left to run by then.
+///
+/// ```
+/// use core::cell::Cell;
+/// use modreg::{Context, Field, Map, Output, Result, Setup};
+///
+/// modreg::module! {
+///     /// Drives a fan.
+///     pub Fan {
+///         name: "fan",
+///         version: "1.2.0",
+///         author: "Example Devices",
+///         flags: [threads, unsafe unmappable],
+///         requires: ["thermal >=1.0, <2"],
+///         optional: ["log"],
+///         conflicts: ["oldfan"],
+///         shared: u32,              // built by `startup`, or by `Default`
+///         local: Cell<i64>,         // built by `local_startup`, or by `Default`
+///         startup: start,
+///         shutdown: stop,
+///         // local_startup and local_shutdown go here
+///         hooks: { request_startup: reset, info: rows },  // also request_shutdown, post_request
+///         handover: save = 1,
+///         settings: {
+///             /// Percent of full speed.
+///             speed: int(0, 100) = "50" [runtime] => check_speed,
+///             mode: choice(auto, manual) = "auto",
+///             token: text = "" [secret],  // also bool, size, double, path
+///         },
+///         functions: {
+///             /// Gives the speed.
+///             speed(cx),
+///             scale(value, factor) = scaled,
+///         },
+///         // overrides: { name(cx, call) } goes here
+///         classes: {
+///             /// One blade.
+///             blade: Blade {
+///                 // kind: "logger" goes here
+///                 constructor: Blade::new,
+///                 // configure and destructor go here
+///                 settings: { length: int = "3" },
+///                 methods: { length(self) },
+///             },
+///         },
+///         resources: { lease: Lease },
+///     }
+/// }
+///
+/// pub struct Blade(i64);
+/// pub struct Lease;
+///
+/// impl Blade {
+///     fn new(cx: &Setup<Self>) -> Result<Self> { Ok(Self(cx.settings().length.get())) }
+///     fn length(&self) -> i64 { self.0 }
+/// }
+///
+/// fn start(_: &Setup<Fan>) -> Result<u32> { Ok(7) }
+/// fn stop(_: &Setup<Fan>, _shared: u32) {}
+/// fn reset(cx: &Context<Fan>) { cx.local().set(0) }
+/// fn rows(cx: &Context<Fan>) -> impl Output { Map([("pin", *cx.shared())]) }
+/// fn save(_: &Context<Fan>) -> &'static [u8] { b"state" }
+/// fn speed(cx: &Context<Fan>) -> i64 { cx.settings().speed.get() }
+/// fn scaled(value: i64, factor: Option<f64>) -> f64 { value as f64 * factor.unwrap_or(1.0) }
+/// fn check_speed(_: &Setup<Fan>, new: &Field<i64>) -> Result {
+///     if new.get() == 13 { Err("13 makes it rattle".into()) } else { Ok(()) }
+/// }
+/// # let _ = modreg::entry!(Fan);
+/// ```
+#[macro_export]
+macro_rules! module {
+    (
+        $(#[doc = $doc:literal])*
+        $vis:vis $type:ident {
+            name: $name:literal,
+            version: $version:expr,
+            $(author: $author:expr,)?
+            $(flags: [$($($flag:ident)+),* $(,)?],)?
+            $(requires: [$($requires:expr),* $(,)?],)?
+            $(optional: [$($optional:expr),* $(,)?],)?
+            $(conflicts: [$($conflicts:expr),* $(,)?],)?
+            $(shared: $shared:ty,)?
+            $(local: $local:ty,)?
+            $(startup: $startup:path,)?
+            $(shutdown: $shutdown:path,)?
+            $(local_startup: $local_startup:path,)?
+            $(local_shutdown: $local_shutdown:path,)?
+            $(hooks: { $($hook:ident: $hook_fn:path),* $(,)? },)?
+            $(handover: $handover:path = $handover_version:literal,)?
+            $(settings: { $($settings:tt)* },)?
+            $(functions: { $($functions:tt)* },)?
+            $(overrides: { $($overrides:tt)* },)?
+            $(classes: { $(
+                $(#[doc = $class_doc:literal])*
+                $class:ident: $class_type:ty {
+                    $(kind: $kind:literal,)?
+                    $(constructor: $constructor:path,)?
+                    $(configure: $configure:path,)?
+                    $(destructor: $destructor:path,)?
+                    $(settings: { $($class_settings:tt)* },)?
+                    $(methods: { $($methods:tt)* },)?
+                }
+            ),* $(,)? },)?
+            $(resources: { $($(#[doc = $resource_doc:literal])* $resource:ident: $resource_type:ty),* $(,)? },)?
+        }
+    ) => {
+        $(#[doc = $doc])*
+        $vis struct $type;
+
+        $crate::__declare!(@scope $type, $type, false, $name, $($($settings)*)?);
+        $($(
+            $crate::__declare!(@scope $class_type, $type, true, stringify!($class), $($($class_settings)*)?);
+            // SAFETY: the note lists this type under this name.
+            unsafe impl $crate::Class for $class_type {}
+        )*)?
+        $($(
+            $crate::__declare!(@scope $resource_type, $type, true, stringify!($resource),);
+            // SAFETY: the note lists this type under this name.
+            unsafe impl $crate::Resource for $resource_type {}
+        )*)?
+
+        // SAFETY: the note gives the sizes of these types, and the hooks below build them.
+        unsafe impl $crate::Module for $type {
+            type Shared = $crate::__declare!(@type $($shared)?);
+            type Local = $crate::__declare!(@type $($local)?);
+        }
+
+        // SAFETY: each record is made together with its callback.
+        unsafe impl<__G: $crate::__private::Guard> $crate::__private::Declared<__G> for $type {
+            const PIECES: $crate::__private::Piece = $crate::__private::Piece::Group(&[
+                $crate::__private::Piece::Named(b'N', &[$name]),
+                $crate::__private::Piece::Doc(&[$($doc),*]),
+                $crate::__private::Piece::Record(b'V', &[$version]),
+                $($crate::__private::Piece::Record(b'a', &[$author]),)?
+                $($($crate::__declare!(@flag $type, $($flag)+),)*)?
+                $($($crate::__private::Piece::Record(b'R', &[$requires]),)*)?
+                $($($crate::__private::Piece::Record(b'W', &[$optional]),)*)?
+                $($($crate::__private::Piece::Record(b'X', &[$conflicts]),)*)?
+                $crate::__declare!(@state $type, <$type as $crate::Module>::Shared, Shared, true $(&& $crate::__declare!(@given $shared))?,
+                    "startup" [$($startup)?], "shutdown" [$($shutdown)?]),
+                $crate::__declare!(@state $type, <$type as $crate::Module>::Local, Local, true $(&& $crate::__declare!(@given $local))?,
+                    "local_startup" [$($local_startup)?], "local_shutdown" [$($local_shutdown)?]),
+                $($($crate::__declare!(@hook $type, $hook, $hook_fn),)*)?
+                $($crate::__declare!(@checked $type, ["handover ", stringify!($handover_version)], "s", $handover),)?
+                $($crate::__declare!(@settings $type, b'S', $($settings)*),)?
+                $($crate::__declare!(@functions $type, b'F', $($functions)*),)?
+                $($crate::__declare!(@functions $type, b'O', $($overrides)*),)?
+                $($(
+                    $crate::__private::Piece::Named(b'C', &[<$class_type as $crate::Scope>::NAME, $("\t", $kind)?]),
+                    $crate::__private::Piece::Doc(&[$($class_doc),*]),
+                    $crate::__declare!(@state $class_type, $class_type, Object, false,
+                        "constructor" [$($constructor)?], "destructor" [$($destructor)?]),
+                    $($crate::__declare!(@checked $class_type, ["configure"], "", $configure),)?
+                    $($crate::__declare!(@settings $class_type, b'P', $($class_settings)*),)?
+                    $($crate::__declare!(@functions $class_type, b'M', $($methods)*),)?
+                )*)?
+                $($(
+                    $crate::__private::Piece::Named(b'T', &[<$resource_type as $crate::Scope>::NAME]),
+                    $crate::__private::Piece::Doc(&[$($resource_doc),*]),
+                    $crate::__private::Piece::State(size_of::<$resource_type>(), align_of::<$resource_type>()),
+                    $crate::__declare!(@end $resource_type, $resource_type, Object, "destructor" []),
+                )*)?
+            ]);
+        }
+    };
+}
+
+/// The pieces of [`module!`]. Not part of the interface.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __declare {
+    (@type) => { () };
+    (@type $type:ty) => { $type };
+    (@or [$default:expr]) => { $default };
+    (@or [$default:expr] $given:expr) => { $given };
+
+    (@flag $type:ty, threads) => {{
+        $crate::__private::shareable::<<$type as $crate::Module>::Shared>();
+        $crate::__private::Piece::Flags($crate::abi::FLAG_THREADS)
+    }};
+    (@flag $type:ty, unsafe unmappable) => { $crate::__private::Piece::Flags($crate::abi::FLAG_UNMAPPABLE) };
+    (@flag $type:ty, $($other:tt)*) => { compile_error!("the flags are `threads` and `unsafe unmappable`") };
+
+    (@field bool) => { $crate::Field<bool> };
+    (@field int) => { $crate::Field<i64> };
+    (@field size) => { $crate::Field<u64> };
+    (@field double) => { $crate::Field<f64> };
+    (@field choice) => { $crate::Field<usize> };
+    (@field text) => { $crate::TextField };
+    (@field path) => { $crate::TextField };
+
+    (@scope $type:ty, $module:ty, $is_class:literal, $name:expr, $(
+        $(#[doc = $doc:literal])* $setting:ident: $kind:ident $(($($detail:tt)*))? = $default:literal
+        $([$($flag:ident),*])? $(=> $hook:path)?
+    ),* $(,)?) => {
+        const _: () = {
+            /// The settings, in the order of their records.
+            #[repr(C)]
+            #[allow(missing_docs, dead_code)]
+            pub struct DeclaredSettings { $(pub $setting: $crate::__declare!(@field $kind),)* }
+
+            // SAFETY: the note has one record for each field, in this order and of this type.
+            unsafe impl $crate::Scope for $type {
+                type Module = $module;
+                type Settings = DeclaredSettings;
+                const IS_CLASS: bool = $is_class;
+                const NAME: &'static str = $crate::__private::bare($name);
+            }
+        };
+    };
+
+    (@callback |$raw:ident| $body:expr) => {{
+        unsafe extern "C" fn __callback<__G: $crate::__private::Guard>(
+            context: *const $crate::abi::RawContext,
+            args: *const $crate::abi::RawValue,
+            count: u32,
+            result: *mut $crate::abi::RawResult,
+        ) -> i32 {
+            let $raw = (context, args, count, result);
+            // SAFETY: the host calls this as the record beside it says. The author's part is a path
+            // to a safe function.
+            unsafe { $body }
+        }
+        __callback::<__G>
+    }};
+    (@handler $scope:ty, $function:expr) => {
+        $crate::__declare!(@callback |raw| $crate::__private::with_inputs::<$scope, __G>(raw, |inputs| {
+            $crate::__private::Callable::invoke($function, inputs)
+        }))
+    };
+
+    (@state $scope:ty, $state:ty, $place:ident, $absent:expr, $begin:literal [$($make:path)?], $end:literal [$($unmake:path)?]) => {
+        $crate::__private::Piece::Group(&[
+            $crate::__private::Piece::State(size_of::<$state>(), align_of::<$state>()),
+            if $absent $(&& $crate::__declare!(@given $make))? {
+                $crate::__private::Piece::Group(&[])
+            } else {
+                $crate::__private::Piece::Hook(&[$begin], $crate::__declare!(@callback |raw| {
+                    $crate::__private::with_setup::<$scope, __G>(raw.0, |setup| $crate::__private::construct::<$scope, $state>(
+                        setup,
+                        $crate::__private::Place::$place,
+                        $crate::__declare!(@or [$crate::__private::default] $($make)?),
+                    ))
+                }))
+            },
+            $crate::__declare!(@end $scope, $state, $place, $end [$($unmake)?]),
+        ])
+    };
+    (@end $scope:ty, $state:ty, $place:ident, $end:literal [$($unmake:path)?]) => {
+        if !::core::mem::needs_drop::<$state>() $(&& $crate::__declare!(@given $unmake))? {
+            $crate::__private::Piece::Group(&[])
+        } else {
+            $crate::__private::Piece::Hook(&[$end], $crate::__declare!(@callback |raw| {
+                $crate::__private::with_setup::<$scope, __G>(raw.0, |setup| $crate::__private::destroy::<$scope, $state>(
+                    setup,
+                    $crate::__private::Place::$place,
+                    $crate::__declare!(@or [$crate::__private::discard] $($unmake)?),
+                ))
+            }))
+        }
+    };
+    (@given $anything:tt) => { false };
+
+    (@hook $scope:ty, info, $function:path) => { $crate::__declare!(@checked $scope, ["info"], "a", $function) };
+    (@hook $scope:ty, request_startup, $function:path) => { $crate::__declare!(@checked $scope, ["request_startup"], "", $function) };
+    (@hook $scope:ty, request_shutdown, $function:path) => { $crate::__declare!(@checked $scope, ["request_shutdown"], "", $function) };
+    (@hook $scope:ty, post_request, $function:path) => { $crate::__declare!(@checked $scope, ["post_request"], "", $function) };
+    (@hook $scope:ty, $other:ident, $function:path) => {
+        compile_error!("the hooks here are request_startup, request_shutdown, post_request and info")
+    };
+    (@checked $scope:ty, [$($text:expr),*], $result:literal, $function:path) => {{
+        $crate::__private::hook_shape($crate::__private::letters::<$scope, _, _>($function), $result);
+        $crate::__private::Piece::Hook(&[$($text),*], $crate::__declare!(@handler $scope, $function))
+    }};
+
+    (@settings $scope:ty, $tag:literal, $(
+        $(#[doc = $doc:literal])* $setting:ident: $kind:ident $(($($detail:tt)*))? = $default:literal
+        $([$($flag:ident),*])? $(=> $hook:path)?
+    ),* $(,)?) => {
+        $crate::__private::Piece::Group(&[$(
+            $crate::__private::Piece::Named($tag, &[
+                $crate::__private::bare(stringify!($setting)), "\t",
+                stringify!($kind), $("(", stringify!($($detail)*), ")",)? "\t",
+                $($(stringify!($flag), ",",)*)? "\t",
+                concat!($default),
+            ]),
+            $crate::__private::Piece::Doc(&[$($doc),*]),
+            $($crate::__private::Piece::Hook(&["change"], $crate::__declare!(@callback |raw| {
+                $crate::__private::with_setup::<$scope, __G>(raw.0, |setup| {
+                    $crate::__private::offer::<$scope, $crate::__declare!(@field $kind)>(setup, raw.1, $hook)
+                })
+            })),)?
+        )*])
+    };
+
+    (@functions $scope:ty, $tag:tt, $(
+        $(#[doc = $doc:literal])* $name:ident($($param:ident),* $(,)?) $(= $function:path)?
+    ),* $(,)?) => {
+        $crate::__private::Piece::Group(&[$(
+            $crate::__private::Piece::Function(
+                $tag,
+                stringify!($name),
+                &[$(stringify!($param)),*],
+                $crate::__private::letters::<$scope, _, _>($crate::__declare!(@path $tag $scope, $name $($function)?)),
+                $crate::__declare!(@handler $scope, $crate::__declare!(@path $tag $scope, $name $($function)?)),
+            ),
+            $crate::__private::Piece::Doc(&[$($doc),*]),
+        )*])
+    };
+    (@path b'M' $scope:ty, $name:ident) => { <$scope>::$name };
+    (@path $tag:tt $scope:ty, $name:ident) => { $name };
+    (@path $tag:tt $scope:ty, $name:ident $function:path) => { $function };
+}
+
+/// Lays out the tables of `$module` in statics, with the note under the given attributes.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __tables {
+    ($module:ty, $(#[$note:meta])* NOTE, $(#[$entry:meta])* $table:ident, |$work:ident| $run:expr) => {
+        $crate::__guard!(__Guard, |$work| $run);
+        const __PIECES: $crate::__private::Piece = <$module as $crate::__private::Declared<__Guard>>::PIECES;
+        const __SIZE: $crate::__private::Layout<0, 0> = $crate::__private::Layout::of(__PIECES);
+        const __LAYOUT: $crate::__private::Layout<{ __SIZE.bytes }, { __SIZE.count }> = $crate::__private::Layout::of(__PIECES);
+        $(#[$note])*
+        static __NOTE: $crate::__private::ElfNote<[u8; __SIZE.bytes]> =
+            $crate::__private::ElfNote::new($crate::abi::NOTE_MODULE, __LAYOUT.note);
+        $(#[$entry])*
+        // SAFETY: both come from one layout.
+        static $table: $crate::__private::Table = unsafe { $crate::__private::Table::new(&__NOTE, &__LAYOUT.callbacks) };
+    };
+}
+
+/// Links a declared module into this program, where `Registry::add_builtins` finds it.
+#[macro_export]
+macro_rules! builtin {
+    ($module:ty) => {
+        const _: () = {
+            $crate::__tables!(
+                $module,
+                #[cfg_attr(not(target_os = "none"), unsafe(link_section = ".note.modreg"))]
+                NOTE,
+                __TABLE,
+                |work| $crate::__private::blaming(&<$module as $crate::Scope>::NAME, work)
+            );
+            #[used]
+            #[unsafe(link_section = "modreg_modules")]
+            static __SLOT: $crate::__private::Slot = __TABLE.slot();
+        };
+    };
+}
+
+/// Makes this `cdylib` the add-on of a declared module: `addon!(counter::Counter as counter)`.
+///
+/// The word after `as` is the module's name, which the exported symbol holds.
+#[macro_export]
+macro_rules! addon {
+    ($module:ty as $name:ident) => {
+        const _: () = {
+            assert!(
+                $crate::__private::equal(stringify!($name), <$module as $crate::Scope>::NAME),
+                "the word after `as` must be the module's name"
+            );
+            $crate::__tables!(
+                $module,
+                #[unsafe(link_section = ".note.modreg")]
+                NOTE,
+                #[unsafe(export_name = concat!("modreg_module_", stringify!($name)))]
+                __TABLE,
+                |work| work()
+            );
+        };
+    };
+}
+
+/// The [`Entry`](crate::Entry) of a declared module, to hand to one registry directly.
+#[macro_export]
+macro_rules! entry {
+    ($module:ty) => {{
+        $crate::__tables!($module, NOTE, __TABLE, |work| $crate::__private::blaming(&<$module as $crate::Scope>::NAME, work));
+        __TABLE.entry()
+    }};
+}

@@ -1,0 +1,113 @@
+//! What Rust functions may return.
+
+use super::param::{Obj, Reply, Res};
+use crate::value::Out;
+use crate::{Class, Failure, Handle, Item, Resource, Result, Value};
+use core::fmt::{self, Display, Write};
+
+/// A type as the note spells it: a letter, and for `r` and `O` a name.
+pub type Letter = (&'static str, &'static str);
+
+/// A result of a module's function.
+///
+/// | Rust | Letter |
+/// | --- | --- |
+/// | `()` | none |
+/// | `i64` and smaller integers; `f64`; `bool` | `l`; `d`; `b` |
+/// | `&str`, `&[u8]`, `heapless::String`, `heapless::Vec<u8, N>`, [`Text`], [`Bytes`] | `s` |
+/// | `[T; N]`, `&[Item]`, [`List`], [`Map`] | `a` |
+/// | [`Handle`]; [`Obj`]; [`Res`] | `o`; `O`; `r` |
+/// | [`Value`], `Option<T>` | `z` |
+/// | `Result<T, E>`, where `E` converts into [`Failure`] | that of `T` |
+///
+/// # Safety
+/// Not for implementing: the letter must match the value written.
+pub unsafe trait Output {
+    #[doc(hidden)]
+    const LETTER: Letter;
+    #[doc(hidden)]
+    fn write<'o>(self, out: &mut Out<'o>) -> Result<Value<'o>>;
+}
+
+/// Text that is formatted straight into the caller's buffer.
+pub struct Text<D>(pub D);
+
+/// An array of what an iterator yields.
+pub struct List<I>(pub I);
+
+/// A keyed array of the pairs that an iterator yields.
+pub struct Map<I>(pub I);
+
+macro_rules! outputs {
+    ($([$($generics:tt)*] $type:ty, $letter:expr, |$value:ident, $out:ident| $write:expr;)*) => {$(
+        // SAFETY: each line below pairs a letter with a value of that type.
+        unsafe impl<$($generics)*> Output for $type {
+            const LETTER: Letter = $letter;
+
+            #[inline(always)]
+            fn write<'o>(self, $out: &mut Out<'o>) -> Result<Value<'o>> {
+                let $value = self;
+                $write
+            }
+        }
+    )*};
+    ($letter:literal: $($type:ty),*) => {
+        outputs! { $([] $type, ($letter, ""), |value, _out| Ok(value.into());)* }
+    };
+}
+
+outputs!("l": i64, i32, u32, u16, u8);
+outputs!("d": f64);
+outputs!("b": bool);
+outputs!("o": Handle);
+outputs! {
+    [] (), ("", ""), |_value, _out| Ok(Value::NULL);
+    [] &[u8], ("s", ""), |value, out| Ok(out.text(|append| append(value)));
+    [] &str, ("s", ""), |value, out| value.as_bytes().write(out);
+    [const N: usize] heapless::String<N>, ("s", ""), |value, out| value.as_bytes().write(out);
+    [const N: usize] heapless::Vec<u8, N>, ("s", ""), |value, out| value.as_slice().write(out);
+    [D: Display] Text<D>, ("s", ""), |value, out| Ok(out.text(|append| _ = write!(Appender(append), "{}", value.0)));
+    [I: IntoIterator<Item = u8>] Bytes<I>, ("s", ""), |value, out| Ok(out.text(|append| value.0.into_iter().for_each(|byte| append(&[byte]))));
+    [] Value<'_>, ("z", ""), |value, out| Ok(out.copy(value));
+    [] &[Item<'_>], ("a", ""), |value, out| Ok(out.copy(value.into()));
+    [T: Output, const N: usize] [T; N], ("a", ""), |value, out| List(value).write(out);
+    [T: Output, I: IntoIterator<Item = T, IntoIter: ExactSizeIterator>] List<I>, ("a", ""),
+        |value, out| Map(value.0.into_iter().map(|item| ((), item))).write(out);
+    [K: Output, T: Output, I: IntoIterator<Item = (K, T), IntoIter: ExactSizeIterator>] Map<I>, ("a", ""),
+        |value, out| write_pairs(value.0.into_iter(), out);
+    [T: Output] Option<T>, ("z", ""), |value, out| value.map_or(Ok(Value::NULL), |value| value.write(out));
+    [T: Output, E: Into<Failure>] Result<T, E>, T::LETTER, |value, out| value.map_err(E::into)?.write(out);
+    [T: Class] Obj<'_, T>, ("O", T::NAME), |value, _out| Ok(value.handle.into());
+    [T: Resource] Res<'_, T>, ("r", T::NAME), |value, _out| Ok(Value::resource(value.handle));
+}
+
+/// Text made of the bytes that an iterator yields.
+pub struct Bytes<I>(pub I);
+
+// SAFETY: any value fits `z`.
+unsafe impl Output for Reply<'_> {
+    const LETTER: Letter = ("z", "");
+
+    fn write<'o>(self, out: &mut Out<'o>) -> Result<Value<'o>> {
+        Ok(out.adopt(*self))
+    }
+}
+
+struct Appender<'a>(&'a mut dyn FnMut(&[u8]));
+
+impl Write for Appender<'_> {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.0(text.as_bytes());
+        Ok(())
+    }
+}
+
+fn write_pairs<'o>(mut pairs: impl ExactSizeIterator<Item = (impl Output, impl Output)>, out: &mut Out<'o>) -> Result<Value<'o>> {
+    let mut failure = None;
+    let array = out.array(pairs.len(), &mut |out| {
+        let (key, value) = pairs.next()?;
+        let item = key.write(out).and_then(|key| Ok(Item { key, value: value.write(out)? }));
+        item.map_err(|error| failure = Some(error)).ok()
+    });
+    failure.map_or(Ok(array), Err)
+}

@@ -1,0 +1,139 @@
+//! What happens when a module panics, and the glue that a `no_std` artefact needs in order to link.
+
+use core::sync::atomic::{AtomicPtr, Ordering};
+
+/// Keeps a panic from unwinding into the host. The final artefact chooses it, since only that knows
+/// whether panics unwind.
+pub trait Guard {
+    /// Runs `work`. If it panics and that can be caught, gives `fail` the code and message.
+    fn guard(work: impl FnOnce() -> i32, fail: impl FnOnce(i32, &str) -> i32) -> i32;
+}
+
+static RUNNING: AtomicPtr<&'static str> = AtomicPtr::new(core::ptr::null_mut());
+
+/// Runs `work` with `name` as the module that a panic handler blames.
+///
+/// There is one name for the process, so with several threads inside built-ins it may be another's.
+#[inline(always)]
+pub fn blaming(name: &'static &'static str, work: impl FnOnce() -> i32) -> i32 {
+    let outer = RUNNING.load(Ordering::Relaxed);
+    RUNNING.store(core::ptr::from_ref(name).cast_mut(), Ordering::Relaxed);
+    let status = work();
+    RUNNING.store(outer, Ordering::Relaxed);
+    status
+}
+
+/// The Rust built-in that is running, if any. For a panic handler of your own.
+pub fn running_builtin() -> Option<&'static str> {
+    // SAFETY: the pointer is null, or came from a `&'static &'static str`.
+    unsafe { RUNNING.load(Ordering::Relaxed).as_ref().copied() }
+}
+
+/// Writes the panic and its module through `write`.
+pub fn report_panic(info: &core::panic::PanicInfo<'_>, module: Option<&str>, write: fn(&str)) {
+    struct Sink(fn(&str));
+
+    impl core::fmt::Write for Sink {
+        fn write_str(&mut self, text: &str) -> core::fmt::Result {
+            self.0(text);
+            Ok(())
+        }
+    }
+
+    use crate::text::{Num, Str};
+    if let Some(module) = module {
+        ["module ", module, " "].into_iter().for_each(write);
+    }
+    let (file, line) = info.location().map_or(("", 0), |at| (at.file(), at.line()));
+    let text = format_args!("panicked at {}:{}: {}\n", Str(file), Num(line as usize), info.message());
+    let _ = core::fmt::Write::write_fmt(&mut Sink(write), text);
+}
+
+/// Defines the guard `$name`, which runs the code as `$run` says when panics abort.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __guard {
+    ($name:ident, |$work:ident| $run:expr) => {
+        struct $name;
+
+        impl $crate::__private::Guard for $name {
+            #[cfg(not(panic = "unwind"))]
+            #[inline(always)]
+            fn guard($work: impl FnOnce() -> i32, _: impl FnOnce(i32, &str) -> i32) -> i32 {
+                $run
+            }
+
+            #[cfg(panic = "unwind")]
+            #[inline(always)]
+            fn guard(work: impl FnOnce() -> i32, fail: impl FnOnce(i32, &str) -> i32) -> i32 {
+                extern crate std;
+                std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or_else(|payload| {
+                    let formatted = payload.downcast_ref::<std::string::String>().map(|text| text.as_str());
+                    let text = formatted.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
+                    fail($crate::ErrorKind::Panicked as i32, &std::format!("panicked: {text}"))
+                })
+            }
+        }
+    };
+}
+
+/// Supplies what a `no_std` program or add-on on Linux needs in order to link: a panic handler that
+/// names the module and aborts, the C library, and the symbols of unwinding.
+///
+/// Put it once in the final crate. With `panic = "unwind"` it links `std` in place of all that.
+/// Leave it out of a crate that uses `std`. In an add-on, give the module: `runtime!(Counter)`.
+#[macro_export]
+macro_rules! runtime {
+    () => {
+        $crate::runtime!(@blame $crate::running_builtin());
+    };
+    (@blame $blamed:expr) => {
+        #[cfg(panic = "unwind")]
+        extern crate std as _;
+
+        #[cfg(not(panic = "unwind"))]
+        #[panic_handler]
+        fn __modreg_panic(info: &::core::panic::PanicInfo<'_>) -> ! {
+            #[link(name = "c")]
+            unsafe extern "C" {
+                fn write(fd: i32, bytes: *const u8, count: usize) -> isize;
+                safe fn abort() -> !;
+            }
+            // A prebuilt `core` calls `_Unwind_Resume`. The archive adds nothing if nothing does.
+            #[link(name = "gcc_eh", kind = "static", modifiers = "-bundle")]
+            unsafe extern "C" {}
+            // SAFETY: the length is the text's.
+            $crate::__private::report_panic(info, $blamed, |text| _ = unsafe { write(2, text.as_ptr(), text.len()) });
+            abort()
+        }
+
+        // Unwind tables name these, though nothing unwinds. Weak, so that real ones win, and hidden,
+        // so that an add-on exports only its entry. On ARM they save linking 6 KB of unwinder.
+        #[cfg(not(panic = "unwind"))]
+        $crate::runtime!(@stubs "rust_eh_personality");
+        #[cfg(all(not(panic = "unwind"), target_arch = "arm"))]
+        $crate::runtime!(@stubs "__aeabi_unwind_cpp_pr0" "__aeabi_unwind_cpp_pr1");
+    };
+    (@stubs $($symbol:literal)*) => {
+        ::core::arch::global_asm!(
+            ".pushsection .text.modreg_never_unwinds,\"ax\",%progbits",
+            ".balign 4",
+            $(concat!(".weak ", $symbol), concat!(".hidden ", $symbol), concat!($symbol, ":"),)*
+            ".long {trap}",
+            ".popsection",
+            trap = const $crate::__private::TRAP,
+        );
+    };
+    ($module:ty) => {
+        $crate::runtime!(@blame Some(<$module as $crate::Scope>::NAME));
+    };
+}
+
+/// An undefined instruction.
+pub const TRAP: u32 = if cfg!(target_arch = "arm") {
+    0xe7fe_deff
+} else if cfg!(any(target_arch = "x86", target_arch = "x86_64")) {
+    0x0b0f_0b0f
+} else {
+    0
+};

@@ -1,0 +1,182 @@
+//! The adapters between the C shape of a callback and plain Rust functions.
+
+use super::context::state;
+use super::output::Letter;
+pub use super::param::Inputs;
+use super::runtime::Guard;
+use crate::abi::{RawContext, RawEvent, RawResult, RawValue};
+use crate::value::Out;
+use crate::{Context, Event, Output, Parameter, Result, Scope, Setup, Value};
+use core::ffi::c_void;
+use core::marker::PhantomData;
+
+/// A function that can be a handler, with the tuple of its parameter types as `Params`.
+pub trait Callable<'a, S, Params> {
+    /// Each parameter's letter, and whether it is optional.
+    const PARAMS: &'static [(Letter, bool)];
+    /// The result's letter.
+    const RESULT: Letter;
+    /// # Safety
+    /// The host checked the arguments against `PARAMS`, and set up the result for `RESULT`.
+    unsafe fn invoke(self, inputs: Inputs<'a, S>) -> Result;
+}
+
+const fn is_generic(params: &[(Letter, bool)]) -> bool {
+    match params {
+        [] => false,
+        [((letter, _), _), rest @ ..] => matches!(letter.as_bytes(), b"*") || is_generic(rest),
+    }
+}
+
+/// # Safety
+/// `result` is null only if `R` is no result, and has its buffer set unless `R` is a fixed scalar.
+#[inline(always)]
+unsafe fn give<R: Output>(value: R, result: *mut RawResult, generic: bool) -> Result {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match R::LETTER.0.as_bytes() {
+            b"" => value.write(&mut Out::new(&mut [])).map(drop),
+            // The host knows the tag of a fixed scalar, but not what a generic override will return.
+            b"l" | b"d" | b"b" if !generic => {
+                value.write(&mut Out::new(&mut [])).map(|value| (&raw mut (*result).value.data).write(value.raw().data))
+            }
+            _ => {
+                let out = Out::from_raw(result);
+                value.write(out).map(|value| out.0.value = value.raw())
+            }
+        }
+    }
+}
+
+macro_rules! callables {
+    ($first:ident $($rest:ident)*) => {
+        callables!(@one $first $($rest)*);
+        callables!($($rest)*);
+    };
+    () => { callables!(@one); };
+    (@one $($name:ident)*) => {
+        impl<'a, S, Fun, R, $($name),*> Callable<'a, S, ($($name,)*)> for Fun
+        where
+            Fun: FnOnce($($name),*) -> R,
+            R: Output,
+            $($name: Parameter<'a, S>,)*
+        {
+            const PARAMS: &'static [(Letter, bool)] = &[$(($name::LETTER, $name::OPTIONAL)),*];
+            const RESULT: Letter = R::LETTER;
+
+            #[inline(always)]
+            #[allow(unused_mut)]
+            unsafe fn invoke(self, mut inputs: Inputs<'a, S>) -> Result {
+                let generic = const { is_generic(<Self as Callable<'a, S, ($($name,)*)>>::PARAMS) };
+                // SAFETY: the caller's promise, and the arguments are taken in the declared order.
+                unsafe { give(self($($name::take(&mut inputs)?),*), inputs.result, generic) }
+            }
+        }
+    };
+}
+
+callables!(A B C D E F G H I J K L M N);
+
+/// The letters of a function, for the note.
+pub const fn letters<'a, S, P, F: Callable<'a, S, P> + Copy>(_: F) -> (&'static [(Letter, bool)], Letter) {
+    (F::PARAMS, F::RESULT)
+}
+
+/// Runs `work` under the guard `G`, and gives its status.
+///
+/// # Safety
+/// `raw` is the context of a running callback of `S`.
+#[inline(always)]
+pub unsafe fn with_setup<S, G: Guard>(raw: *const RawContext, work: impl FnOnce(&Setup<S>) -> Result) -> i32 {
+    let setup = || Setup::<S> { raw, deliver: deliver::<G>, scope: PhantomData };
+    G::guard(|| work(&setup()).map_or_else(|failure| status(raw, failure), |()| 0), |code, text| setup().tell(code, text))
+}
+
+/// Takes the context by value, so that the path without a failure keeps nothing on the stack.
+#[cold]
+#[inline(never)]
+fn status(raw: *const RawContext, failure: crate::Failure) -> i32 {
+    unsafe extern "C" fn unused(_: *const RawContext, _: *const RawEvent) -> i32 {
+        0
+    }
+    Setup::<()> { raw, deliver: unused, scope: PhantomData }.status(failure)
+}
+
+/// Like [`with_setup`], for a handler. `work` must accept any lifetime, so it can keep nothing.
+///
+/// # Safety
+/// The four are what the host passed to a callback of `S`, at a time when its state is built.
+#[inline(always)]
+pub unsafe fn with_inputs<S, G: Guard>(
+    (raw, next, left, result): (*const RawContext, *const RawValue, u32, *mut RawResult),
+    work: impl for<'a> FnOnce(Inputs<'a, S>) -> Result,
+) -> i32 {
+    // SAFETY: the caller's promise, and `Context` is a transparent wrapper.
+    unsafe {
+        with_setup::<S, G>(raw, |setup| work(Inputs { context: &*core::ptr::from_ref(setup).cast(), next, left, result }))
+    }
+}
+
+unsafe extern "C" fn deliver<G: Guard>(raw: *const RawContext, event: *const RawEvent) -> i32 {
+    // SAFETY: `Setup::listen` passed a listener as the data. The host runs it for the same module or
+    // object, once that is built. Every `Context<S>` has one layout, so the erased type serves.
+    unsafe {
+        let listener = core::mem::transmute::<*mut c_void, fn(&Context<()>, &Event) -> Result>((*event).data);
+        with_setup::<(), G>(raw, |setup| listener(&*core::ptr::from_ref(setup).cast(), &*event.cast()))
+    }
+}
+
+/// Which block of state a constructor or destructor is for.
+#[derive(Clone, Copy)]
+#[allow(missing_docs)]
+pub enum Place {
+    Shared,
+    Local,
+    Object,
+}
+
+fn place<S, T>(setup: &Setup<S>, which: Place) -> *mut T {
+    state(match which {
+        Place::Shared => setup.raw().shared.get(),
+        Place::Local => setup.raw().local.get(),
+        Place::Object => setup.object().state,
+    })
+}
+
+/// # Safety
+/// The block has room for a `T`, and holds none yet.
+#[inline(always)]
+pub unsafe fn construct<S, T>(setup: &Setup<S>, which: Place, make: fn(&Setup<S>) -> Result<T>) -> Result {
+    // SAFETY: the caller's promise.
+    make(setup).map(|value| unsafe { place::<S, T>(setup, which).write(value) })
+}
+
+/// # Safety
+/// The block holds a `T`, which nothing uses now or later.
+#[inline(always)]
+pub unsafe fn destroy<S, T>(setup: &Setup<S>, which: Place, end: fn(&Setup<S>, T)) -> Result {
+    // SAFETY: the caller's promise.
+    end(setup, unsafe { place::<S, T>(setup, which).read() });
+    Ok(())
+}
+
+/// The constructor of state that has none of its own.
+pub fn default<S, T: Default>(_: &Setup<S>) -> Result<T> {
+    Ok(T::default())
+}
+
+/// The destructor of state that has none of its own.
+pub fn discard<S, T>(_: &Setup<S>, _: T) {}
+
+/// Offers the proposed value to an on-change hook.
+///
+/// # Safety
+/// `value` is one value of the setting whose field type is `F`.
+pub unsafe fn offer<S: Scope, F>(setup: &Setup<S>, value: *const RawValue, hook: impl FnOnce(&Setup<S>, &F) -> Result) -> Result {
+    const { assert!(size_of::<F>() == size_of::<Value<'_>>()) };
+    // SAFETY: the caller's promise, and every field type is a transparent wrapper.
+    hook(setup, unsafe { &*value.cast() })
+}
+
+/// Compiles only for state that threads may share.
+pub const fn shareable<T: Sync>() {}

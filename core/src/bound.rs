@@ -1,0 +1,240 @@
+//! Bound calls: looked up and checked once, then made at about the cost of a function pointer.
+//!
+//! Unsafe: enters a handler with arguments whose tags, and a result whose buffer, may be unset.
+#![allow(unsafe_code)]
+
+use crate::abi::{Handler, RawResult, RawValue};
+use crate::engine::services::stale;
+use crate::engine::{Frame, Function, Site, Thread};
+use crate::text::Str;
+use crate::value::Out;
+use crate::{Error, Item, Session, Type, Value, error};
+use core::marker::PhantomData;
+use core::mem::MaybeUninit;
+
+mod sealed {
+    pub trait Sealed {}
+}
+
+/// A type that a bound call can pass. Handles need a check on each call, so they go through
+/// [`Session::function`].
+pub trait Argument: sealed::Sealed {
+    #[doc(hidden)]
+    const TYPE: Type<'static>;
+    #[doc(hidden)]
+    fn put(self, place: &mut MaybeUninit<RawValue>);
+}
+
+/// A tuple of [`Argument`]s.
+pub trait Arguments: sealed::Sealed {
+    #[doc(hidden)]
+    const TYPES: &'static [Type<'static>];
+    #[doc(hidden)]
+    fn with<T>(self, call: impl FnOnce(*const RawValue) -> T) -> T;
+}
+
+/// The result of a bound call: `()`, `i64`, `f64` or `bool`; or [`Value`] for any other.
+pub trait Returned: sealed::Sealed {
+    #[doc(hidden)]
+    const TYPE: Option<Type<'static>>;
+}
+
+macro_rules! scalars {
+    ($($type:ty, $kind:ident, $bits:ident => $read:expr;)*) => {$(
+        impl Returned for $type {
+            const TYPE: Option<Type<'static>> = Some(Type::$kind);
+        }
+
+        impl<A: Arguments> Bound<'_, A, $type> {
+            /// Makes the call.
+            #[inline(always)]
+            pub fn call(&self, args: A) -> Result<$type, Error> {
+                let mut result = MaybeUninit::<RawResult>::uninit();
+                let status = self.enter(args, result.as_mut_ptr())?;
+                if status | self.raw.thread.attention.get() != 0 {
+                    self.raw.conclude(status)?;
+                }
+                // SAFETY: a handler that succeeds has written the payload of a result that it declares.
+                let $bits = || unsafe { (*result.as_ptr()).value.data.integer };
+                Ok($read)
+            }
+        }
+    )*};
+}
+
+scalars! {
+    (), None, _bits => ();
+    i64, Int, bits => bits();
+    f64, Double, bits => f64::from_bits(bits() as u64);
+    bool, Bool, bits => bits() != 0;
+}
+
+impl Returned for Value<'_> {
+    const TYPE: Option<Type<'static>> = None;
+}
+
+macro_rules! arguments {
+    ($($type:ty: $kind:ident),*) => {$(
+        impl sealed::Sealed for $type {}
+
+        impl Argument for $type {
+            const TYPE: Type<'static> = Type::$kind;
+
+            #[inline(always)]
+            fn put(self, place: &mut MaybeUninit<RawValue>) {
+                let raw = Value::from(self).raw();
+                if matches!(Type::$kind, Type::Int | Type::Double | Type::Bool) {
+                    // SAFETY: `place` is valid for writes. No handler reads the tag of a fixed scalar.
+                    unsafe { (&raw mut (*place.as_mut_ptr()).data).write(raw.data) }
+                } else {
+                    place.write(raw);
+                }
+            }
+        }
+    )*};
+}
+
+arguments!(i64: Int, f64: Double, bool: Bool, &str: Text, &[u8]: Text, &[Item<'_>]: Array, Value<'_>: Any);
+
+macro_rules! tuples {
+    ($(($($name:ident $at:tt)*))*) => {$(
+        impl<$($name: Argument),*> sealed::Sealed for ($($name,)*) {}
+
+        impl<$($name: Argument),*> Arguments for ($($name,)*) {
+            const TYPES: &'static [Type<'static>] = &[$($name::TYPE),*];
+
+            #[inline(always)]
+            #[allow(unused_mut)]
+            fn with<T>(self, call: impl FnOnce(*const RawValue) -> T) -> T {
+                let mut args = [MaybeUninit::<RawValue>::uninit(); <[u8]>::len(&[$($at),*])];
+                $(self.$at.put(&mut args[$at]);)*
+                call(args.as_ptr().cast())
+            }
+        }
+    )*};
+}
+
+tuples! {
+    () (A 0) (A 0 B 1) (A 0 B 1 C 2) (A 0 B 1 C 2 D 3) (A 0 B 1 C 2 D 3 E 4) (A 0 B 1 C 2 D 3 E 4 F 5)
+    (A 0 B 1 C 2 D 3 E 4 F 5 G 6) (A 0 B 1 C 2 D 3 E 4 F 5 G 6 H 7)
+}
+
+/// An untyped bound call, laid out as `modreg_bound` in `modreg_host.h`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct RawBound {
+    function: &'static Function,
+    frame: &'static Frame,
+    thread: &'static Thread,
+    epoch: u32,
+    count: u32,
+}
+
+// `modreg_invoke` in `modreg_host.h` is compiled into C hosts, so these offsets are fixed for good.
+const _: () = {
+    use core::mem::offset_of;
+    let word = size_of::<usize>();
+    assert!(offset_of!(Function, handler) == 2 * word && size_of::<Site>() == 2 * word);
+    assert!(offset_of!(Thread, current) == 0 && offset_of!(Thread, attention) == word);
+    assert!(offset_of!(Frame, raw) == 0 && size_of::<Handler>() == word);
+};
+
+impl RawBound {
+    /// Binds `name` for arguments of `types`, and a result of `result` or, with `None`, of any type.
+    ///
+    /// # Safety
+    /// The result must not be used once the session's storage is gone.
+    pub unsafe fn new(session: &Session<'_>, name: &str, types: &[Type<'_>], result: Option<Type<'_>>) -> Result<Self, Error> {
+        let thread = session.thread;
+        let function = thread.core.resolve(name)?;
+        let (frame, signature) = (thread.ready(function.site.get().module)?, thread.signature(function));
+        let plain = |kind: &Type<'_>| !matches!(kind, Type::Object(_) | Type::Resource(_));
+        let fits = function.shape.get().takes(types.len())
+            && signature.params().zip(types).all(|(param, kind)| param.kind == *kind && plain(kind))
+            && result.is_none_or(|result| result == signature.result());
+        if !fits {
+            return Err(error!(Arguments, "{}: cannot be bound with these types: it is {signature}", Str(name)));
+        }
+        Ok(Self { function, frame, thread, epoch: frame.epoch.get(), count: types.len() as u32 })
+    }
+
+    /// Where the module's generation is kept; the call is good while it equals the bound one.
+    pub fn epoch(&self) -> *const u32 {
+        self.frame.epoch.as_ptr()
+    }
+
+    /// What is left to do when a call failed, or dropped an object.
+    #[cold]
+    #[inline(never)]
+    pub fn conclude(self, status: i32) -> Result<(), Error> {
+        self.thread.finish(self.function.site.get(), status, 0, &mut Out::new(&mut []))
+    }
+
+    /// Like [`RawBound::conclude`], for a call that had a buffer.
+    ///
+    /// # Safety
+    /// `result` is the one that the call was given, with every field set.
+    pub unsafe fn conclude_with(self, status: i32, result: *mut RawResult) -> Result<(), Error> {
+        // SAFETY: the caller's promise.
+        let out = unsafe { Out::from_raw(result) };
+        self.thread.finish(self.function.site.get(), status, self.function.shape.get().result(), out)
+    }
+
+    /// The error of a call whose module has stopped.
+    pub fn stale() -> Error {
+        stale()
+    }
+}
+
+/// A function whose types were checked once, from [`Session::bind`].
+///
+/// It follows overrides, and after its module stops or is reloaded it gives `ErrorKind::Stale`.
+pub struct Bound<'a, A, R> {
+    raw: RawBound,
+    types: PhantomData<(&'a (), A, R)>,
+}
+
+impl<A, R> Clone for Bound<'_, A, R> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<A, R> Copy for Bound<'_, A, R> {}
+
+impl<A: Arguments, R> Bound<'_, A, R> {
+    #[inline(always)]
+    fn enter(&self, args: A, result: *mut RawResult) -> Result<i32, Error> {
+        let RawBound { function, frame, thread, epoch, .. } = self.raw;
+        if frame.epoch.get() != epoch {
+            return Err(stale());
+        }
+        // SAFETY: the module has run on this thread ever since `bind` checked these types against
+        // this slot. The result has a buffer unless it is a scalar.
+        Ok(args.with(|args| unsafe {
+            thread.enter(function.as_site(), function.handler.get(), frame, (args, A::TYPES.len() as u32), result)
+        }))
+    }
+}
+
+impl<A: Arguments> Bound<'_, A, Value<'_>> {
+    /// Makes the call. Text and array results are written to `buffer`.
+    #[inline]
+    pub fn call<'b>(&self, args: A, buffer: &'b mut [u8]) -> Result<Value<'b>, Error> {
+        let mut out = Out::new(buffer);
+        let status = self.enter(args, &mut out.0)?;
+        // SAFETY: `Out::new` set every field.
+        unsafe { self.raw.conclude_with(status, &mut out.0) }.map(|()| out.value())
+    }
+}
+
+impl<'a> Session<'a> {
+    /// Looks up `module.function` and checks it against the tuple `A` and the result `R`.
+    ///
+    /// The handle belongs to this thread, and may outlive the borrow of the session.
+    #[inline]
+    pub fn bind<A: Arguments, R: Returned>(&self, name: &str) -> Result<Bound<'a, A, R>, Error> {
+        // SAFETY: `Bound` carries the storage's lifetime.
+        unsafe { RawBound::new(self, name, A::TYPES, R::TYPE) }.map(|raw| Bound { raw, types: PhantomData })
+    }
+}

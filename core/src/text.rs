@@ -1,0 +1,161 @@
+//! Small text helpers. The byte-wise ones stand in for `str` methods that cost kilobytes of flash.
+
+use core::fmt::{self, Write};
+
+/// The longest name of a module, class, instance or setting, in bytes.
+pub const MAX_NAME: usize = 31;
+
+/// The longest name of a function or method, in bytes.
+pub const MAX_FUNCTION_NAME: usize = 63;
+
+/// Whether `name` matches `[a-z][a-z0-9_]*` and has at most [`MAX_NAME`] bytes.
+pub const fn is_name(name: &str) -> bool {
+    let bytes = name.as_bytes();
+    let mut at = 0;
+    while at < bytes.len() {
+        if !(bytes[at].is_ascii_lowercase() || (at > 0 && matches!(bytes[at], b'0'..=b'9' | b'_'))) {
+            return false;
+        }
+        at += 1;
+    }
+    at > 0 && at <= MAX_NAME
+}
+
+pub(crate) fn is_identifier(name: &str) -> bool {
+    matches!(name.as_bytes().first(), Some(b'a'..=b'z' | b'A'..=b'Z' | b'_'))
+        && name.len() <= MAX_FUNCTION_NAME
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+}
+
+/// Splits at the first `separator`, an ASCII byte. Without one, the second half is empty.
+#[inline(never)]
+pub fn cut(text: &str, separator: u8) -> (&str, &str) {
+    match text.bytes().position(|byte| byte == separator) {
+        Some(at) => (text.get(..at).unwrap_or(""), text.get(at + 1..).unwrap_or("")),
+        None => (text, ""),
+    }
+}
+
+/// `text` without ASCII white space at either end.
+#[inline(never)]
+pub fn trim(text: &str) -> &str {
+    text.trim_ascii()
+}
+
+/// The trimmed, non-empty pieces of `text` between `separator`s.
+pub fn pieces(mut text: &str, separator: u8) -> impl Iterator<Item = &str> + Clone {
+    core::iter::from_fn(move || {
+        while !text.is_empty() {
+            let (piece, rest) = cut(text, separator);
+            text = rest;
+            if !trim(piece).is_empty() {
+                return Some(trim(piece));
+            }
+        }
+        None
+    })
+}
+
+/// Equality without regard to ASCII case.
+#[inline(never)]
+pub fn same(a: &str, b: &str) -> bool {
+    a.len() == b.len() && a.bytes().zip(b.bytes()).all(|(a, b)| a.eq_ignore_ascii_case(&b))
+}
+
+/// `path` up to and including its last slash.
+pub fn folder(path: &str) -> &str {
+    path.bytes().rposition(|byte| byte == b'/').and_then(|slash| path.get(..=slash)).unwrap_or("")
+}
+
+/// The name that keys a file's `.deps`: `/lib/libfan.so` gives `libfan`.
+pub fn file_stem(path: &str) -> &str {
+    let file = path.get(folder(path).len()..).unwrap_or(path);
+    file.strip_suffix(".so").unwrap_or(file)
+}
+
+/// Displays bytes as UTF-8, with U+FFFD for each invalid sequence.
+pub struct Lossy<'a>(pub &'a [u8]);
+
+impl fmt::Display for Lossy<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for chunk in self.0.utf8_chunks() {
+            f.write_str(chunk.valid())?;
+            if !chunk.invalid().is_empty() {
+                f.write_str("\u{fffd}")?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Displays text as it is. `str`'s own `Display` links a kilobyte of padding code.
+#[derive(Clone, Copy)]
+pub struct Str<'a>(pub &'a str);
+
+impl fmt::Display for Str<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0)
+    }
+}
+
+/// Displays a number in decimal, like [`Str`] without the padding code.
+#[derive(Clone, Copy)]
+pub struct Num(pub usize);
+
+impl fmt::Display for Num {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.0 > 9 {
+            Num(self.0 / 10).fmt(f)?;
+        }
+        f.write_char(char::from(b'0' + (self.0 % 10) as u8))
+    }
+}
+
+/// Displays whatever the closure writes.
+pub struct Show<F: Fn(&mut fmt::Formatter<'_>) -> fmt::Result>(pub F);
+
+impl<F: Fn(&mut fmt::Formatter<'_>) -> fmt::Result> fmt::Display for Show<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0(f)
+    }
+}
+
+/// Displays `: did you mean NAME?` for the candidate nearest to a misspelt name, or nothing.
+pub struct Hint<'a>(pub(crate) Option<&'a str>);
+
+impl<'a> Hint<'a> {
+    /// Picks the nearest of `candidates`, if it is near enough to be a slip of the hand.
+    pub fn new(typed: &str, candidates: &mut dyn Iterator<Item = &'a str>) -> Self {
+        let mut best = (typed.len() / 3 + 2, None);
+        for candidate in candidates {
+            let edits = distance(typed.as_bytes(), candidate.as_bytes());
+            if edits < best.0 {
+                best = (edits, Some(candidate));
+            }
+        }
+        Self(best.1)
+    }
+}
+
+impl fmt::Display for Hint<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.map_or(Ok(()), |name| write!(f, ": did you mean {}?", Str(name)))
+    }
+}
+
+fn distance(typed: &[u8], known: &[u8]) -> usize {
+    let mut row: [u8; MAX_FUNCTION_NAME] = core::array::from_fn(|at| at as u8 + 1);
+    if typed.len() > MAX_FUNCTION_NAME || known.len() > MAX_FUNCTION_NAME {
+        return usize::MAX;
+    }
+    let mut left = known.len() as u8;
+    for (done, a) in (0..).zip(typed) {
+        let mut diagonal: u8 = done;
+        left = done + 1;
+        for (above, b) in row.iter_mut().zip(known) {
+            left = (diagonal + u8::from(!a.eq_ignore_ascii_case(b))).min(left + 1).min(*above + 1);
+            diagonal = core::mem::replace(above, left);
+        }
+    }
+    left.into()
+}
