@@ -45,8 +45,17 @@ impl fmt::Display for State {
 /// Hears a module's name, its new state, and the reason if that state is a failure.
 pub type Observer<'a> = &'a dyn Fn(&str, State, &str);
 
-/// Hears the topic and value of an event.
-pub type Subscriber<'a> = &'a dyn Fn(&str, Value<'_>);
+/// Hears events for the host. Any `Fn(&str, Value<'_>)` is one.
+pub trait Subscriber {
+    /// Takes the topic and value of an event.
+    fn hear(&self, topic: &str, value: Value<'_>);
+}
+
+impl<F: Fn(&str, Value<'_>)> Subscriber for F {
+    fn hear(&self, topic: &str, value: Value<'_>) {
+        self(topic, value);
+    }
+}
 
 /// Names a timer, watch, wake or subscription, in order to cancel it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -281,8 +290,8 @@ impl<'a> Registry<'a> {
     }
 
     /// Subscribes to a topic, or with a final `*` to all that start so.
-    pub fn subscribe(&self, pattern: &str, subscriber: Subscriber<'a>) -> Result<Subscription, Error> {
-        let action = Action::Host(erased!(subscriber, Subscriber<'a> => Subscriber<'static>));
+    pub fn subscribe(&self, pattern: &str, subscriber: &'a dyn Subscriber) -> Result<Subscription, Error> {
+        let action = Action::Host(erased!(subscriber, &'a dyn Subscriber => &'static dyn Subscriber));
         self.core().listen(None, action, &mut |_| self.core().arm_topic(pattern)).map(Subscription)
     }
 

@@ -88,6 +88,26 @@ impl fmt::Display for Lossy<'_> {
     }
 }
 
+/// Displays on one line, with control characters escaped, so that text cannot forge a line of a log.
+pub struct OneLine<D>(pub D);
+
+impl<D: fmt::Display> fmt::Display for OneLine<D> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        struct Escaper<'a, 'f>(&'a mut fmt::Formatter<'f>);
+
+        impl Write for Escaper<'_, '_> {
+            fn write_str(&mut self, text: &str) -> fmt::Result {
+                text.chars().try_for_each(|c| match c.is_control() {
+                    true => c.escape_default().try_for_each(|c| self.0.write_char(c)),
+                    false => self.0.write_char(c),
+                })
+            }
+        }
+
+        Escaper(f).write_fmt(format_args!("{}", &self.0 as &dyn fmt::Display))
+    }
+}
+
 /// Displays text as it is. `str`'s own `Display` links a kilobyte of padding code.
 #[derive(Clone, Copy)]
 pub struct Str<'a>(pub &'a str);

@@ -40,7 +40,7 @@ pub(crate) enum Trigger {
 #[derive(Clone, Copy)]
 pub(crate) enum Action {
     Module(abi::Listener, *mut c_void),
-    Host(Subscriber<'static>),
+    Host(&'static dyn Subscriber),
 }
 
 #[derive(Default)]
@@ -156,7 +156,7 @@ impl Thread {
     fn fire(&self, listener: &Listener, id: u64, what: &'static str, ready: u32, (topic, value): (&str, Value<'_>)) {
         let (callback, data) = match listener.action.get() {
             Some(Action::Module(callback, data)) => (callback, data),
-            Some(Action::Host(subscriber)) => return subscriber(topic, value),
+            Some(Action::Host(subscriber)) => return subscriber.hear(topic, value),
             None => return,
         };
         let Ok(frame) = self.ready(listener.owner.get()) else { return };

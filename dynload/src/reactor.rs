@@ -1,0 +1,109 @@
+//! Linux's clock and descriptors for a registry.
+
+use crate::sys::{self, Epoll, Errno, Fd};
+use core::cell::Cell;
+use core::sync::atomic::{AtomicBool, AtomicI32, Ordering::SeqCst};
+use modreg::{Doorbell, Error, Platform, Registry, abi, error};
+
+const BELLS: usize = 8;
+const BELL_TOKEN: u64 = 0;
+
+static BELL: [Doorbell; BELLS] = [const { Doorbell::new(notify) }; BELLS];
+static TAKEN: [AtomicBool; BELLS] = [const { AtomicBool::new(false) }; BELLS];
+/// Never closed: a late wake must not write to a number that has been reused.
+static EVENT_FD: [AtomicI32; BELLS] = [const { AtomicI32::new(-1) }; BELLS];
+
+fn notify(bell: &Doorbell) {
+    if let Some((_, fd)) = BELL.iter().zip(&EVENT_FD).find(|(other, _)| core::ptr::eq(*other, bell)) {
+        let _ = sys::write_all(fd.load(SeqCst), &1u64.to_ne_bytes());
+    }
+}
+
+/// The [`Platform`] for Linux, for one registry. Up to eight reactors at once can have wake handles.
+///
+/// Poll [`Reactor::fd`] for reading, for at most [`Registry::timeout`], then call [`Registry::dispatch`].
+pub struct Reactor {
+    epoll: Epoll,
+    bell: Cell<Option<usize>>,
+}
+
+impl Reactor {
+    /// A reactor that watches nothing yet.
+    pub fn new() -> Result<Self, Error> {
+        Ok(Self { epoll: Epoll::new().map_err(|errno| errno.about("epoll"))?, bell: Cell::new(None) })
+    }
+
+    /// The one descriptor to poll.
+    pub fn fd(&self) -> i32 {
+        self.epoll.raw()
+    }
+
+    /// For a host with no loop of its own: sleeps until something is ready, and dispatches it.
+    pub fn turn(&self, registry: &Registry<'_>) -> Result<(), Error> {
+        sys::wait([self.fd()], registry.timeout());
+        registry.dispatch()
+    }
+
+    #[allow(unsafe_code)]
+    fn open_bell(&self, slot: usize) -> Result<(), Errno> {
+        if EVENT_FD[slot].load(SeqCst) < 0 {
+            // SAFETY: no pointer is passed.
+            EVENT_FD[slot].store(Fd::new(unsafe { libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK) })?.leak(), SeqCst);
+        }
+        self.epoll.control(libc::EPOLL_CTL_ADD, EVENT_FD[slot].load(SeqCst), libc::EPOLLIN, BELL_TOKEN)
+    }
+}
+
+const BITS: [(u32, i32); 3] =
+    [(abi::READABLE, libc::EPOLLIN), (abi::WRITABLE, libc::EPOLLOUT), (abi::HANGUP, libc::EPOLLHUP | libc::EPOLLERR)];
+
+impl Platform for Reactor {
+    #[allow(unsafe_code)]
+    fn now(&self) -> u64 {
+        // SAFETY: all zeros are a valid `timespec`, and the pointer is to one.
+        let time = unsafe {
+            let mut time = core::mem::zeroed();
+            libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time);
+            time
+        };
+        time.tv_sec as u64 * 1_000_000 + u64::from(time.tv_nsec as u32 / 1000)
+    }
+
+    fn watch(&self, fd: i32, interest: u32, token: u64) -> Result<(), Error> {
+        let events = BITS.iter().filter(|bit| interest & bit.0 != 0).fold(0, |events, bit| events | bit.1);
+        self.epoll.control(libc::EPOLL_CTL_ADD, fd, events, token).map_err(|errno| match errno.0 {
+            libc::EEXIST => error!(Busy, "descriptor {fd} is watched already: cancel that watch first"),
+            libc::EPERM => error!(Arguments, "descriptor {fd} is a plain file, which is always ready"),
+            _ => error!(System, "cannot watch descriptor {fd}: {errno}"),
+        })
+    }
+
+    fn unwatch(&self, fd: i32) {
+        // It fails only if the descriptor is closed, which has removed it too.
+        let _ = self.epoll.control(libc::EPOLL_CTL_DEL, fd, 0, 0);
+    }
+
+    fn poll(&self, ready: &mut dyn FnMut(u64, u32)) {
+        self.epoll.ready(&mut |token, events| match self.bell.get() {
+            Some(slot) if token == BELL_TOKEN => _ = sys::read(EVENT_FD[slot].load(SeqCst), &mut [0; 8]),
+            _ => ready(token, BITS.iter().filter(|bit| events & bit.1 != 0).fold(0, |bits, bit| bits | bit.0)),
+        });
+    }
+
+    fn doorbell(&self) -> Option<&'static Doorbell> {
+        if self.bell.get().is_none() {
+            let slot = TAKEN.iter().position(|taken| !taken.swap(true, SeqCst))?;
+            self.open_bell(slot).inspect_err(|_| TAKEN[slot].store(false, SeqCst)).ok()?;
+            self.bell.set(Some(slot));
+        }
+        BELL.get(self.bell.get()?)
+    }
+}
+
+impl Drop for Reactor {
+    fn drop(&mut self) {
+        if let Some(slot) = self.bell.get() {
+            TAKEN[slot].store(false, SeqCst);
+        }
+    }
+}
