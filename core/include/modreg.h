@@ -48,6 +48,7 @@ extern "C" {
 #define MODREG_E_QUARANTINED (-1017)
 #define MODREG_E_SYSTEM (-1018)
 #define MODREG_E_PANICKED (-1019)
+#define MODREG_E_NO_ENTRY (-1020)
 
 #define MODREG_LOG_ERROR 1u
 #define MODREG_LOG_WARNING 2u
@@ -485,8 +486,9 @@ MODREG_INLINE_ void modreg_ring(const modreg_wake *wake) { wake->ring(wake->bell
 #define MODREG_DROP_(x)
 #define MODREG_PICK_(probe, x) MODREG_CHOOSE_(probe, MODREG_DROP_, ~)(x)
 
+/* The ## keeps a name such as `linux` from being expanded as a macro. */
 #define MODREG_TEXT_OF_(text, what, x) text
-#define MODREG_RECORDS_(kind, ...) MODREG_##kind##_(MODREG_TEXT_OF_, __VA_ARGS__)
+#define MODREG_RECORDS_(kind, ...) MODREG_##kind##_(MODREG_TEXT_OF_, ##__VA_ARGS__)
 
 #define MODREG_AS_IS_(x) x
 #define MODREG_IS_FLAGS_FLAGS_ ~, MODREG_AS_IS_

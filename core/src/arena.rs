@@ -137,7 +137,12 @@ impl Arena {
             }
             (before, at) = (at, link);
         }
-        Err(error!(Full, "the arena of {} bytes has no room for {} more: raise ARENA", Num(self.size as usize), Num(len)))
+        Err(error!(
+            Full,
+            "the arena of {} bytes has no room for {} more: raise ARENA",
+            Num(self.size as usize),
+            Num(len)
+        ))
     }
 
     /// Frees the block in `owner`, if any, and puts `new` there.

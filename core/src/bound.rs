@@ -144,7 +144,12 @@ impl RawBound {
     ///
     /// # Safety
     /// The result must not be used once the session's storage is gone.
-    pub unsafe fn new(session: &Session<'_>, name: &str, types: &[Type<'_>], result: Option<Type<'_>>) -> Result<Self, Error> {
+    pub unsafe fn new(
+        session: &Session<'_>,
+        name: &str,
+        types: &[Type<'_>],
+        result: Option<Type<'_>>,
+    ) -> Result<Self, Error> {
         let thread = session.thread;
         let function = thread.core.resolve(name)?;
         let (frame, signature) = (thread.ready(function.site.get().module)?, thread.signature(function));
@@ -153,7 +158,11 @@ impl RawBound {
             && signature.params().zip(types).all(|(param, kind)| param.kind == *kind && plain(kind))
             && result.is_none_or(|result| result == signature.result());
         if !fits {
-            return Err(error!(Arguments, "{}: cannot be bound with these types: it is {signature}", Str(name)));
+            return Err(error!(
+                Arguments,
+                "{}: cannot be bound with these types: it is {signature}",
+                Str(name)
+            ));
         }
         Ok(Self { function, frame, thread, epoch: frame.epoch.get(), count: types.len() as u32 })
     }
@@ -212,7 +221,13 @@ impl<A: Arguments, R> Bound<'_, A, R> {
         // SAFETY: the module has run on this thread ever since `bind` checked these types against
         // this slot. The result has a buffer unless it is a scalar.
         Ok(args.with(|args| unsafe {
-            thread.enter(function.as_site(), function.handler.get(), frame, (args, A::TYPES.len() as u32), result)
+            thread.enter(
+                function.as_site(),
+                function.handler.get(),
+                frame,
+                (args, A::TYPES.len() as u32),
+                result,
+            )
         }))
     }
 }

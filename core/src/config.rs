@@ -72,17 +72,30 @@ impl<'r> Assignment<'r> {
         let Self { key, value, .. } = *self;
         let (first, second) = cut(value, b' ');
         let expected = match key {
-            _ if value.len() > MAX_VALUE || key.len() > 255 => "a key of at most 255 bytes and a value of at most 4096",
+            _ if value.len() > MAX_VALUE || key.len() > 255 => {
+                "a key of at most 255 bytes and a value of at most 4096"
+            }
             _ if key.bytes().chain(value.bytes()).any(|byte| byte == 0) => "no NUL byte",
             _ if same(key, "sealed") && parse_bool(value).is_none() => "On or Off",
-            _ if same(key, "start_timeout") && !matches!(parse_int(value), Some(0..=86_400)) => "seconds, from 0 to 86400",
-            _ if same(key, "min_version") && (first.is_empty() || !version::is_valid(trim(second))) => "NAME VERSION",
-            _ if same(key, "class_kind") && !(is_name(cut(value, b'.').0) && Signature::parse(cut(value, b'.').1).is_some()) => {
+            _ if same(key, "start_timeout") && !matches!(parse_int(value), Some(0..=86_400)) => {
+                "seconds, from 0 to 86400"
+            }
+            _ if same(key, "min_version") && (first.is_empty() || !version::is_valid(trim(second))) => {
+                "NAME VERSION"
+            }
+            _ if same(key, "class_kind")
+                && !(is_name(cut(value, b'.').0) && Signature::parse(cut(value, b'.').1).is_some()) =>
+            {
                 "KIND.SIGNATURE, such as sensor.read() -> d"
             }
             _ => return Ok(()),
         };
-        Err(self.locate(&error!(Setting, "{}: expected {}", Str(key.get(..255).unwrap_or(key)), Str(expected))))
+        Err(self.locate(&error!(
+            Setting,
+            "{}: expected {}",
+            Str(key.get(..255).unwrap_or(key)),
+            Str(expected)
+        )))
     }
 }
 
@@ -135,8 +148,17 @@ impl Entries {
             self.push(arena, Assignment { key: ":logger", ..entry })?;
             value = "logger";
         }
-        let text = arena.text(format_args!("{}{}{}", Str(key), Str(value), Str(file))).map_err(|e| entry.locate(&e))?;
-        let node = Node { next: Cell::new(None), text, key: key.len() as u16, value: value.len() as u16, line, rank };
+        let text = arena
+            .text(format_args!("{}{}{}", Str(key), Str(value), Str(file)))
+            .map_err(|e| entry.locate(&e))?;
+        let node = Node {
+            next: Cell::new(None),
+            text,
+            key: key.len() as u16,
+            value: value.len() as u16,
+            line,
+            rank,
+        };
         let node = arena.place(node).inspect_err(|_| arena.free(text))?;
         self.last.replace(Some(node)).map_or(&self.first, |last| &last.next).set(Some(node));
         Ok(())

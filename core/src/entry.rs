@@ -49,7 +49,8 @@ impl<'a> Entry<'a> {
             }
         };
         let note = Note::parse(bytes)?;
-        let callbacks = callbacks.map_or(Ok(Callbacks::UNRUN), |callbacks| Callbacks::check(callbacks, note))?;
+        let callbacks =
+            callbacks.map_or(Ok(Callbacks::UNRUN), |callbacks| Callbacks::check(callbacks, note))?;
         Ok(Image { note, callbacks, ..Image::EMPTY })
     }
 }
@@ -99,7 +100,10 @@ impl Callbacks {
         let (name, declared) = (Str(note.name()), note.callback_count() as usize);
         if table.len() != declared {
             let (has, declared) = (Num(table.len()), Num(declared));
-            return Err(error!(Invalid, "{name}: its entry has {has} callbacks, but its note declares {declared}"));
+            return Err(error!(
+                Invalid,
+                "{name}: its entry has {has} callbacks, but its note declares {declared}"
+            ));
         } else if table.iter().any(Option::is_none) {
             return Err(error!(Invalid, "{name}: its entry has a null callback"));
         }
@@ -120,11 +124,13 @@ impl Legacy {
         let Some(entry) = (unsafe { raw.as_ref() }) else { return bad("is null") };
         if entry.name.is_null() {
             return bad("has a null name");
-        } else if !(0..0x4000).contains(&entry.func_nums) || entry.func_nums > 0 && entry.functions.is_null() {
+        } else if !(0..0x4000).contains(&entry.func_nums) || entry.func_nums > 0 && entry.functions.is_null()
+        {
             return bad("has a bad func_nums or null functions");
         }
         // SAFETY: neither is null, and the caller vouches for the rest.
-        let found = unsafe { Self(CStr::from_ptr(entry.name), slice(entry.functions, entry.func_nums as u32)) };
+        let found =
+            unsafe { Self(CStr::from_ptr(entry.name), slice(entry.functions, entry.func_nums as u32)) };
         if found.1.iter().any(|function| function.fname.is_null() || function.handler.is_none()) {
             return bad("has a function with a null name or handler");
         }
@@ -158,7 +164,12 @@ impl Image {
     }
 }
 
-pub(crate) unsafe extern "C" fn unrun(_: *const RawContext, _: *const RawValue, _: u32, out: *mut RawResult) -> i32 {
+pub(crate) unsafe extern "C" fn unrun(
+    _: *const RawContext,
+    _: *const RawValue,
+    _: u32,
+    out: *mut RawResult,
+) -> i32 {
     if !out.is_null() {
         // SAFETY: a result that is not null has room for a value.
         unsafe { (&raw mut (*out).value).write(RawValue::NULL) };
@@ -166,7 +177,12 @@ pub(crate) unsafe extern "C" fn unrun(_: *const RawContext, _: *const RawValue, 
     0
 }
 
-unsafe extern "C" fn legacy(context: *const RawContext, _: *const RawValue, _: u32, _: *mut RawResult) -> i32 {
+unsafe extern "C" fn legacy(
+    context: *const RawContext,
+    _: *const RawValue,
+    _: u32,
+    _: *mut RawResult,
+) -> i32 {
     // SAFETY: an `ext_entry` add-on has only functions, so this came from the function table. Its
     // note lists them in the order of its table, whose handlers `Legacy::read` checked.
     unsafe {
@@ -198,7 +214,8 @@ pub(crate) fn builtins() -> impl Iterator<Item = Entry<'static>> {
         static __start_modreg_modules: [*const RawEntry; 0];
         static __stop_modreg_modules: [*const RawEntry; 0];
     }
-    let (start, stop) = ((&raw const __start_modreg_modules).addr(), (&raw const __stop_modreg_modules).addr());
+    let (start, stop) =
+        ((&raw const __start_modreg_modules).addr(), (&raw const __stop_modreg_modules).addr());
     (start..stop).step_by(size_of::<Slot>()).filter_map(|address| {
         // SAFETY: the linker put only entry pointers between the two bounds, from `builtin!` and
         // from the header's macro, which both point to constant tables.

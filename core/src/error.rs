@@ -61,6 +61,8 @@ kinds! {
     System = -1018,
     /// A module panicked, and the panic was caught.
     Panicked = -1019,
+    /// A library that is not an add-on.
+    NoEntry = -1020,
 }
 
 /// A failure whose message names the module, the cause and, where there is one, the remedy.

@@ -6,7 +6,9 @@ use crate::engine::{Core, Module, NONE, Thread, instances};
 use crate::note::Hook;
 use crate::text::{cut, pieces, same};
 use crate::value::Out;
-use crate::{Assignment, ClassInfo, Dependency, Error, Item, Note, Registry, Setting, SettingType, State, Value, abi};
+use crate::{
+    Assignment, ClassInfo, Dependency, Error, Item, Note, Registry, Setting, SettingType, State, Value, abi,
+};
 
 /// One module of a registry.
 #[derive(Clone, Copy)]
@@ -125,14 +127,23 @@ impl Registry<'_> {
             let (name, reason) = (object.name.get().text(), object.reason.get().text());
             let class = instances::declaration(&self.core().config, name).map_or("", |entry| entry.value);
             let idle = if reason.is_empty() { State::Stopped } else { State::Failed };
-            InstanceInfo { name, class, state: if object.is(Phase::Live) { State::Running } else { idle }, reason }
+            InstanceInfo {
+                name,
+                class,
+                state: if object.is(Phase::Live) { State::Running } else { idle },
+                reason,
+            }
         })
     }
 
     /// The classes of running modules that implement `kind`, each with its module's name.
     pub fn classes_of_kind<'r>(&'r self, kind: &'r str) -> impl Iterator<Item = (&'r str, ClassInfo<'r>)> {
-        let classes = |module: ModuleInfo<'r>| module.note().classes().map(move |class| (module.name(), class));
-        self.modules().filter(|module| module.state() == State::Running).flat_map(classes).filter(move |(_, class)| class.kind() == kind)
+        let classes =
+            |module: ModuleInfo<'r>| module.note().classes().map(move |class| (module.name(), class));
+        self.modules()
+            .filter(|module| module.state() == State::Running)
+            .flat_map(classes)
+            .filter(move |(_, class)| class.kind() == kind)
     }
 
     /// Shows each setting of a module or instance to `visit`.
@@ -190,7 +201,13 @@ impl Registry<'_> {
     }
 }
 
-fn describe(thread: &Thread, target: &Target, index: usize, setting: Setting<'static>, description: &'static str) -> SettingInfo<'static> {
+fn describe(
+    thread: &Thread,
+    target: &Target,
+    index: usize,
+    setting: Setting<'static>,
+    description: &'static str,
+) -> SettingInfo<'static> {
     let mut source = target.scope.assignment(&setting, thread.core, &thread.overlay);
     source.value = setting.masked(source.value);
     let held = (target.running && !setting.secret).then(|| values(target.current(thread), index + 1)[index]);
@@ -229,6 +246,10 @@ impl Activity {
         let thread = unsafe { &*self.0 };
         let site = thread.site()?;
         let image = thread.core.modules.get(usize::from(site.module))?.image.get();
-        Some(Running { module: image.note.name(), callback: site.name(), token: (image.token != NONE).then_some(image.token) })
+        Some(Running {
+            module: image.note.name(),
+            callback: site.name(),
+            token: (image.token != NONE).then_some(image.token),
+        })
     }
 }

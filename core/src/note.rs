@@ -110,7 +110,11 @@ impl<'a> Record<'a> {
     }
 
     fn name(&self) -> &'a str {
-        if matches!(self.tag, b'F' | b'M' | b'O' | b'L') { self.signature().name() } else { cut(self.text, b'\t').0 }
+        if matches!(self.tag, b'F' | b'M' | b'O' | b'L') {
+            self.signature().name()
+        } else {
+            cut(self.text, b'\t').0
+        }
     }
 
     /// The on-change hook that follows a setting's record.
@@ -164,7 +168,9 @@ pub struct ClassInfo<'a> {
 }
 
 fn described<'a>(records: Records<'a>, tags: [u8; 2]) -> impl Iterator<Item = (Signature<'a>, &'a str)> {
-    records.filter(move |record| tags.contains(&record.tag)).map(|record| (record.signature(), record.description()))
+    records
+        .filter(move |record| tags.contains(&record.tag))
+        .map(|record| (record.signature(), record.description()))
 }
 
 fn settings<'a>(records: Records<'a>, tag: u8) -> impl Iterator<Item = (Setting<'a>, &'a str)> {
@@ -248,7 +254,9 @@ impl<'a> Note<'a> {
             return Err(unsupported_abi(version));
         }
         let text = bytes.get(text_start(bytes)..).filter(|text| text.last() == Some(&0));
-        let (Some(Ok(text)), 16.., ..=MAX_NOTE) = (text.map(core::str::from_utf8), word(bytes, 0), bytes.len()) else {
+        let (Some(Ok(text)), 16.., ..=MAX_NOTE) =
+            (text.map(core::str::from_utf8), word(bytes, 0), bytes.len())
+        else {
             return Err(error!(Invalid, "its note is cut short, over 64 KiB or not UTF-8"));
         };
         let note = Self { bytes, name: cut(text, 0).0.strip_prefix('N').unwrap_or("") };
@@ -302,7 +310,8 @@ impl<'a> Note<'a> {
                 last = tag;
             }
             let name = record.name();
-            let hash = name.bytes().fold(0u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x9e37_79b1));
+            let hash =
+                name.bytes().fold(0u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x9e37_79b1));
             let (bucket, bit) = (&mut seen[hash as usize >> 26], 1 << (hash >> 21 & 31));
             if *bucket & bit != 0 && b"FMOLSPCTH".contains(&tag) && (tag, name) != (b'H', "change") {
                 let per_class = matches!(tag, b'M' | b'P') || (tag == b'H' && self.is_class_hook(name));
@@ -317,7 +326,8 @@ impl<'a> Note<'a> {
         }
         let count = word(self.bytes, 12) as usize;
         let aligned = |at| self.state(at).1.is_power_of_two() && self.state(at).1 <= MAX_ALIGN;
-        (!legacy && (count != classes + 2 || !(0..count).all(aligned))).then_some(("bad sizes of state", self.name))
+        (!legacy && (count != classes + 2 || !(0..count).all(aligned)))
+            .then_some(("bad sizes of state", self.name))
     }
 
     fn is_class_hook(&self, name: &str) -> bool {
@@ -328,7 +338,9 @@ impl<'a> Note<'a> {
     #[inline(never)]
     pub(crate) fn records(&self) -> Records<'a> {
         // SAFETY: `parse_as` checked that these bytes are UTF-8.
-        let text = unsafe { core::str::from_utf8_unchecked(self.bytes.get(text_start(self.bytes)..).unwrap_or(&[])) };
+        let text = unsafe {
+            core::str::from_utf8_unchecked(self.bytes.get(text_start(self.bytes)..).unwrap_or(&[]))
+        };
         Records { text, callbacks: 0, in_class: false }
     }
 
@@ -393,7 +405,8 @@ impl<'a> Note<'a> {
 
     /// The names of the module's hooks.
     pub fn hooks(&self) -> impl Iterator<Item = &'a str> + use<'a> {
-        let of_module = |name: &&str| pieces(HOOKS, b',').take(Hook::Change as usize).any(|hook| hook == *name);
+        let of_module =
+            |name: &&str| pieces(HOOKS, b',').take(Hook::Change as usize).any(|hook| hook == *name);
         self.records().tagged(b'H').map(|record| cut(record.text, b' ').0).filter(of_module)
     }
 

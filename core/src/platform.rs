@@ -40,7 +40,11 @@ pub struct Doorbell {
 impl Doorbell {
     /// `notify` runs on the waking thread, and makes the host's loop call `dispatch`.
     pub const fn new(notify: fn(&Doorbell)) -> Self {
-        Self { generations: [const { AtomicU32::new(0) }; MAX_WAKES], rung: [const { AtomicU32::new(0) }; MAX_WAKES], notify }
+        Self {
+            generations: [const { AtomicU32::new(0) }; MAX_WAKES],
+            rung: [const { AtomicU32::new(0) }; MAX_WAKES],
+            notify,
+        }
     }
 
     /// Invalidates the slot's tokens, and gives a new one.

@@ -5,8 +5,8 @@ use crate::engine::objects::Phase;
 use crate::engine::{Core, NONE, addons, mark};
 use crate::text::cut;
 use crate::{
-    Assignment, Capacities, Config, ConfigWriter, Entry, Error, Handle, Item, Lifetime, Log, Parts, Platform, Rank,
-    Session, Source, Storage, Value,
+    Assignment, Capacities, Config, ConfigWriter, Entry, Error, Handle, Item, Lifetime, Log, Parts, Platform,
+    Rank, Session, Source, Storage, Value,
 };
 use core::fmt;
 use core::mem::MaybeUninit;
@@ -116,7 +116,11 @@ impl<'a> Registry<'a> {
     }
 
     /// An empty registry whose capacities are chosen at run time, in [`Capacities::memory_size`] bytes.
-    pub fn in_memory(memory: &'a mut [MaybeUninit<u8>], capacities: &Capacities, parts: &'static Parts) -> Result<Self, Error> {
+    pub fn in_memory(
+        memory: &'a mut [MaybeUninit<u8>],
+        capacities: &Capacities,
+        parts: &'static Parts,
+    ) -> Result<Self, Error> {
         crate::storage::carve(memory, capacities, parts).map(|thread| Self(Session::new(thread)))
     }
 
@@ -181,12 +185,16 @@ impl<'a> Registry<'a> {
     }
 
     /// Adds the assignments of configuration files. If `read` fails, none of them is kept.
-    pub fn read_config(&mut self, mut read: impl FnMut(&mut ConfigWriter<'_>) -> Result<(), Error>) -> Result<(), Error> {
+    pub fn read_config(
+        &mut self,
+        mut read: impl FnMut(&mut ConfigWriter<'_>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         let core = self.core();
         self.thread.exclusive(&mut || {
             let left = core::cell::Cell::new(core.config.iter().count());
-            read(&mut ConfigWriter::new(&core.config, &core.arena))
-                .inspect_err(|_| core.config.retain(&core.arena, &|_| left.replace(left.get().saturating_sub(1)) > 0))
+            read(&mut ConfigWriter::new(&core.config, &core.arena)).inspect_err(|_| {
+                core.config.retain(&core.arena, &|_| left.replace(left.get().saturating_sub(1)) > 0)
+            })
         })
     }
 
@@ -199,13 +207,19 @@ impl<'a> Registry<'a> {
     ///
     /// Failures are logged while the rest run. If a `required` module fails, all stop again.
     pub fn start(&mut self) -> Result<(), Error> {
-        let thread = self.thread;
-        self.start_with(&[], &mut |problem| thread.complain(problem))
+        self.start_with(&[], None)
     }
 
     /// Like [`Registry::start`], with further add-ons that must start, and with each lesser problem
-    /// passed to `report`.
-    pub fn start_with(&mut self, addons: &[&str], report: &mut dyn FnMut(&Error)) -> Result<(), Error> {
+    /// passed to `report`, if given, in place of the log.
+    pub fn start_with(
+        &mut self,
+        addons: &[&str],
+        report: Option<&mut dyn FnMut(&Error)>,
+    ) -> Result<(), Error> {
+        let thread = self.thread;
+        let mut log = |problem: &Error| thread.complain(problem);
+        let report: &mut dyn FnMut(&Error) = if let Some(report) = report { report } else { &mut log };
         self.operate(&mut |core| core.boot(&mut addons.iter().copied(), report))
     }
 
@@ -237,7 +251,8 @@ impl<'a> Registry<'a> {
             };
             if object.is(Phase::Idle) {
                 object.retry.set(true);
-                let class = crate::engine::instances::declaration(&core.config, name).map_or("", |entry| entry.value);
+                let class =
+                    crate::engine::instances::declaration(&core.config, name).map_or("", |entry| entry.value);
                 // If the module cannot run, the instance's reason says why.
                 let _ = core.require(cut(class, b'.').0).and_then(|module| core.bring_up(module));
                 core.start_instances();
@@ -260,7 +275,10 @@ impl<'a> Registry<'a> {
 
     /// Replaces what the configuration files said with what `read` says, and restarts what that
     /// changes. If anything fails, the old configuration runs again.
-    pub fn reconfigure(&mut self, mut read: impl FnMut(&mut ConfigWriter<'_>) -> Result<(), Error>) -> Result<(), Error> {
+    pub fn reconfigure(
+        &mut self,
+        mut read: impl FnMut(&mut ConfigWriter<'_>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         self.operate(&mut |core| core.reconfigure(&mut read))
     }
 
@@ -271,7 +289,12 @@ impl<'a> Registry<'a> {
     }
 
     /// Like [`Session::create`], but loads the class's add-on first if need be.
-    pub fn load_class(&mut self, class: &str, settings: &[Item<'_>], lifetime: Lifetime) -> Result<Handle, Error> {
+    pub fn load_class(
+        &mut self,
+        class: &str,
+        settings: &[Item<'_>],
+        lifetime: Lifetime,
+    ) -> Result<Handle, Error> {
         let name = cut(class, b'.').0;
         if self.core().find(name).is_none() && name.len() < class.len() && crate::text::is_name(name) {
             self.load(name)?;

@@ -54,7 +54,12 @@ impl Session<'_> {
     }
 
     /// Calls a function that was looked up in this registry.
-    pub fn call_function<'b>(&self, function: Function, args: &[Value<'_>], buffer: &'b mut [u8]) -> Result<Value<'b>, Error> {
+    pub fn call_function<'b>(
+        &self,
+        function: Function,
+        args: &[Value<'_>],
+        buffer: &'b mut [u8],
+    ) -> Result<Value<'b>, Error> {
         let mut out = Out::new(buffer);
         self.thread.call_token(function.0, args, &mut out).map(|()| out.value())
     }
@@ -103,7 +108,13 @@ impl Session<'_> {
     }
 
     /// Calls a method of an object.
-    pub fn call_method<'b>(&self, object: Handle, name: &str, args: &[Value<'_>], buffer: &'b mut [u8]) -> Result<Value<'b>, Error> {
+    pub fn call_method<'b>(
+        &self,
+        object: Handle,
+        name: &str,
+        args: &[Value<'_>],
+        buffer: &'b mut [u8],
+    ) -> Result<Value<'b>, Error> {
         let mut out = Out::new(buffer);
         self.thread.call_method(object.bits(), name, args, &mut out).map(|()| out.value())
     }

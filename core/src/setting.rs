@@ -52,7 +52,9 @@ impl<'a> SettingType<'a> {
             Self::Size => parse_scaled(text).filter(|&value| value >= 0)?.into(),
             Self::Double => double(trim(text))?.into(),
             Self::Text | Self::Path => text.into(),
-            Self::Choice(words) => (pieces(words, b',').position(|word| same(word, trim(text)))? as i64).into(),
+            Self::Choice(words) => {
+                (pieces(words, b',').position(|word| same(word, trim(text)))? as i64).into()
+            }
         })
     }
 }
@@ -94,7 +96,8 @@ impl<'a> Setting<'a> {
         let (name, rest) = cut(record, b'\t');
         let (kind, rest) = cut(rest, b'\t');
         let (flags, default) = cut(rest, b'\t');
-        let mut setting = Self { name, kind: SettingType::parse(kind)?, default, runtime: false, secret: false };
+        let mut setting =
+            Self { name, kind: SettingType::parse(kind)?, default, runtime: false, secret: false };
         for flag in pieces(flags, b',') {
             match flag.as_bytes() {
                 b"runtime" => setting.runtime = true,

@@ -161,7 +161,8 @@ impl<'a> Signature<'a> {
     /// Whether both take and return the same types. Names do not count.
     pub fn same_types(&self, other: &Signature<'_>) -> bool {
         let types = |param: Param<'a>| (param.kind, param.optional);
-        self.result() == other.result() && self.params().map(types).eq(other.params().map(|p| (p.kind, p.optional)))
+        self.result() == other.result()
+            && self.params().map(types).eq(other.params().map(|p| (p.kind, p.optional)))
     }
 
     pub(crate) fn shape(&self) -> Option<Shape> {
@@ -171,7 +172,8 @@ impl<'a> Signature<'a> {
         for param in self.raw_params() {
             let param = param.filter(|_| count < MAX_PARAMS)?;
             // A handle must never pass on its tag alone, so it gets a code that no value has.
-            let code = if matches!(param.kind, Type::Resource(_) | Type::Object(_)) { 15 } else { param.kind.tag() };
+            let code =
+                if matches!(param.kind, Type::Resource(_) | Type::Object(_)) { 15 } else { param.kind.tag() };
             tags |= u64::from(code) << (4 * count);
             shape.least += u8::from(!param.optional);
             count += 1;

@@ -70,7 +70,11 @@ impl Capacities {
 struct Bytes<const N: usize>(MaybeUninit<[u8; N]>);
 
 /// The memory of one worker thread. `MODULES` must be at least the registry's.
-pub struct WorkerStorage<const MODULES: usize = MAX_EXT_NUM, const ARENA: usize = 4096, const OBJECTS: usize = 16> {
+pub struct WorkerStorage<
+    const MODULES: usize = MAX_EXT_NUM,
+    const ARENA: usize = 4096,
+    const OBJECTS: usize = 16,
+> {
     own_arena: MaybeUninit<Arena>,
     tables: ThreadTables<MODULES, ARENA, OBJECTS>,
 }
@@ -107,7 +111,10 @@ unsafe impl<const M: usize, const A: usize, const O: usize> Send for ThreadTable
 // SAFETY: as above.
 unsafe impl<const M: usize, const A: usize, const O: usize> Send for WorkerStorage<M, A, O> {}
 // SAFETY: as above.
-unsafe impl<const M: usize, const F: usize, const A: usize, const O: usize, const L: usize> Send for Storage<M, F, A, O, L> {}
+unsafe impl<const M: usize, const F: usize, const A: usize, const O: usize, const L: usize> Send
+    for Storage<M, F, A, O, L>
+{
+}
 
 /// Somewhere to put rows. What it hands out is only valid while the storage is borrowed.
 trait Room<T> {
@@ -130,11 +137,20 @@ impl<T> Room<T> for VecView<T> {
 struct Carver<'m>(&'m mut [MaybeUninit<u8>]);
 
 impl<'m> Carver<'m> {
-    fn new(memory: &'m mut [MaybeUninit<u8>], capacities: &Capacities, needed: fn(&Capacities) -> usize) -> Result<Self, Error> {
+    fn new(
+        memory: &'m mut [MaybeUninit<u8>],
+        capacities: &Capacities,
+        needed: fn(&Capacities) -> usize,
+    ) -> Result<Self, Error> {
         if !capacities.is_valid() {
             return Err(error!(Full, "a table holds at most 32767 rows, and the arena 1 GiB"));
         } else if memory.len() < needed(capacities) {
-            return Err(error!(Full, "these capacities need {} bytes, not {}", needed(capacities), memory.len()));
+            return Err(error!(
+                Full,
+                "these capacities need {} bytes, not {}",
+                needed(capacities),
+                memory.len()
+            ));
         }
         Ok(Self(memory))
     }
@@ -192,13 +208,25 @@ fn frame(parts: &'static Parts, index: usize) -> Frame {
         object: null(),
         flags: Cell::new(0),
     };
-    Frame { raw, thread: Cell::new(None), epoch: Cell::new(0), link: Cell::new(Link::None), module: index as u16 }
+    Frame {
+        raw,
+        thread: Cell::new(None),
+        epoch: Cell::new(0),
+        link: Cell::new(Link::None),
+        module: index as u16,
+    }
 }
 
 type Pairs = &'static [[Cell<u16>; 2]];
 
 #[inline(always)]
-fn core(parts: &'static Parts, arena: Arena, modules: (&'static [Module], Pairs), functions: (&'static [Function], Pairs), listeners: &'static [Listener]) -> Core {
+fn core(
+    parts: &'static Parts,
+    arena: Arena,
+    modules: (&'static [Module], Pairs),
+    functions: (&'static [Function], Pairs),
+    listeners: &'static [Listener],
+) -> Core {
     let (by_name, started) = modules.1.as_flattened().split_at(modules.1.len());
     Core {
         functions: functions.0,
@@ -232,12 +260,22 @@ fn next_id() -> u16 {
     let id = LAST.fetch_add(1, Ordering::Relaxed);
     // Such a core has one thread.
     #[cfg(not(target_has_atomic = "16"))]
-    let id = (LAST.load(Ordering::Relaxed), LAST.store(LAST.load(Ordering::Relaxed).wrapping_add(1), Ordering::Relaxed)).0;
+    let id = (
+        LAST.load(Ordering::Relaxed),
+        LAST.store(LAST.load(Ordering::Relaxed).wrapping_add(1), Ordering::Relaxed),
+    )
+        .0;
     id
 }
 
 #[inline(always)]
-fn thread(place: &mut MaybeUninit<Thread>, core: &'static Core, arena: &'static Arena, frames: &'static [Frame], objects: &'static [Object]) -> &'static Thread {
+fn thread(
+    place: &mut MaybeUninit<Thread>,
+    core: &'static Core,
+    arena: &'static Arena,
+    frames: &'static [Frame],
+    objects: &'static [Object],
+) -> &'static Thread {
     let thread = Thread {
         current: Cell::new(null()),
         attention: Cell::new(0),
@@ -268,7 +306,12 @@ fn thread(place: &mut MaybeUninit<Thread>, core: &'static Core, arena: &'static 
 
 impl<const MODULES: usize, const ARENA: usize, const OBJECTS: usize> ThreadTables<MODULES, ARENA, OBJECTS> {
     const fn new() -> Self {
-        Self { thread: MaybeUninit::uninit(), frames: Vec::new(), objects: Vec::new(), arena: Bytes(MaybeUninit::uninit()) }
+        Self {
+            thread: MaybeUninit::uninit(),
+            frames: Vec::new(),
+            objects: Vec::new(),
+            arena: Bytes(MaybeUninit::uninit()),
+        }
     }
 
     fn arena(&mut self) -> Arena {
@@ -302,8 +345,13 @@ impl<const MODULES: usize, const ARENA: usize, const OBJECTS: usize> WorkerStora
 
 impl<const M: usize, const F: usize, const A: usize, const O: usize, const L: usize> Storage<M, F, A, O, L> {
     /// The capacities of this type.
-    pub const CAPACITIES: Capacities =
-        Capacities { modules: M as u32, functions: F as u32, arena: A as u32, objects: O as u32, listeners: L as u32 };
+    pub const CAPACITIES: Capacities = Capacities {
+        modules: M as u32,
+        functions: F as u32,
+        arena: A as u32,
+        objects: O as u32,
+        listeners: L as u32,
+    };
 
     /// Unused memory. In a static it takes no flash.
     pub const fn new() -> Self {
@@ -320,8 +368,10 @@ impl<const M: usize, const F: usize, const A: usize, const O: usize, const L: us
     }
 
     pub(crate) fn lay_out(&mut self, parts: &'static Parts) -> &'static Thread {
-        let modules = (self.modules.as_mut_view().fill(M, Module::new), self.orders.as_mut_view().fill(M, pair));
-        let functions = (self.functions.as_mut_view().fill(F, function), self.buckets.as_mut_view().fill(F, pair));
+        let modules =
+            (self.modules.as_mut_view().fill(M, Module::new), self.orders.as_mut_view().fill(M, pair));
+        let functions =
+            (self.functions.as_mut_view().fill(F, function), self.buckets.as_mut_view().fill(F, pair));
         let listeners = self.listeners.as_mut_view().fill(L, |_| Listener::default());
         self.main.lay_out(|arena| {
             let core = settle(&mut self.core, core(parts, arena, modules, functions, listeners));
@@ -336,29 +386,45 @@ impl<const M: usize, const A: usize, const O: usize> Default for WorkerStorage<M
     }
 }
 
-impl<const M: usize, const F: usize, const A: usize, const O: usize, const L: usize> Default for Storage<M, F, A, O, L> {
+impl<const M: usize, const F: usize, const A: usize, const O: usize, const L: usize> Default
+    for Storage<M, F, A, O, L>
+{
     fn default() -> Self {
         Self::new()
     }
 }
 
-fn carve_thread(room: &mut Carver<'_>, core: &'static Core, arena: &'static Arena, objects: u32) -> &'static Thread {
+fn carve_thread(
+    room: &mut Carver<'_>,
+    core: &'static Core,
+    arena: &'static Arena,
+    objects: u32,
+) -> &'static Thread {
     let frames = room.fill(core.modules.len(), |index| frame(core.parts, index));
     let objects = room.fill(objects as usize, |_| Object::default());
     thread(&mut room.take(1)[0], core, arena, frames, objects)
 }
 
-pub(crate) fn carve(memory: &mut [MaybeUninit<u8>], sizes: &Capacities, parts: &'static Parts) -> Result<&'static Thread, Error> {
+pub(crate) fn carve(
+    memory: &mut [MaybeUninit<u8>],
+    sizes: &Capacities,
+    parts: &'static Parts,
+) -> Result<&'static Thread, Error> {
     let mut room = Carver::new(memory, sizes, Capacities::memory_size)?;
     let modules = (room.fill(sizes.modules as usize, Module::new), room.fill(sizes.modules as usize, pair));
-    let functions = (room.fill(sizes.functions as usize, function), room.fill(sizes.functions as usize, pair));
+    let functions =
+        (room.fill(sizes.functions as usize, function), room.fill(sizes.functions as usize, pair));
     let listeners = room.fill(sizes.listeners as usize, |_| Listener::default());
     let arena = arena(room.take(sizes.arena as usize));
     let core = settle(&mut room.take(1)[0], core(parts, arena, modules, functions, listeners));
     Ok(carve_thread(&mut room, core, &core.arena, sizes.objects))
 }
 
-pub(crate) fn carve_worker(memory: &mut [MaybeUninit<u8>], sizes: &Capacities, core: &'static Core) -> Result<&'static Thread, Error> {
+pub(crate) fn carve_worker(
+    memory: &mut [MaybeUninit<u8>],
+    sizes: &Capacities,
+    core: &'static Core,
+) -> Result<&'static Thread, Error> {
     let sizes = Capacities { modules: core.modules.len() as u32, ..*sizes };
     let mut room = Carver::new(memory, &sizes, Capacities::worker_size)?;
     let arena = arena(room.take(sizes.arena as usize));

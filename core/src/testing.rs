@@ -73,7 +73,11 @@ pub struct Harness<'a> {
 /// Starts the modules with the given keys and values, runs `test`, and stops them.
 ///
 /// Any problem of the start, such as a bad or unknown setting, is returned as the error.
-pub fn run<T>(modules: &[Entry<'static>], config: &[(&str, &str)], test: impl FnOnce(&mut Harness<'_>) -> Result<T, Error>) -> Result<T, Error> {
+pub fn run<T>(
+    modules: &[Entry<'static>],
+    config: &[(&str, &str)],
+    test: impl FnOnce(&mut Harness<'_>) -> Result<T, Error>,
+) -> Result<T, Error> {
     let (log, clock) = (Recorder::default(), Clock(Cell::new(0)));
     let sink = |level, module: &str, message: &dyn core::fmt::Display| {
         let mut line = LogText::new();
@@ -88,7 +92,7 @@ pub fn run<T>(modules: &[Entry<'static>], config: &[(&str, &str)], test: impl Fn
     config.iter().try_for_each(|(key, value)| registry.configure(key, value))?;
     modules.iter().try_for_each(|entry| registry.add(*entry))?;
     let mut first = None;
-    registry.start_with(&[], &mut |problem| _ = first.get_or_insert_with(|| problem.clone()))?;
+    registry.start_with(&[], Some(&mut |problem| _ = first.get_or_insert_with(|| problem.clone())))?;
     first.map_or_else(|| test(&mut Harness { registry, log: &log, clock: &clock }), Err)
 }
 

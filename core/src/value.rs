@@ -185,7 +185,10 @@ impl<'a> Value<'a> {
 
     /// The first item of an array with this key.
     pub fn get(&self, key: &str) -> Option<Self> {
-        self.as_array()?.iter().find(|item| item.key.as_bytes() == Some(key.as_bytes())).map(|item| item.value)
+        self.as_array()?
+            .iter()
+            .find(|item| item.key.as_bytes() == Some(key.as_bytes()))
+            .map(|item| item.value)
     }
 }
 
@@ -317,7 +320,11 @@ impl<'a> Out<'a> {
     }
 
     /// An array of up to `count` items, which ends early if `next` does.
-    pub(crate) fn array(&mut self, count: usize, next: &mut dyn FnMut(&mut Self) -> Option<Item<'a>>) -> Value<'a> {
+    pub(crate) fn array(
+        &mut self,
+        count: usize,
+        next: &mut dyn FnMut(&mut Self) -> Option<Item<'a>>,
+    ) -> Value<'a> {
         // Always seven bytes for alignment, so the size reported holds for a buffer at any address.
         let block = self.reserve(count.saturating_mul(size_of::<RawItem>()).saturating_add(7));
         let items = block.wrapping_add(block.addr().wrapping_neg() & 7).cast::<Item<'a>>();
@@ -338,7 +345,10 @@ impl<'a> Out<'a> {
     pub(crate) fn adopt(&mut self, value: Value<'_>) -> Value<'a> {
         let (ours, theirs) = (self.0.value, value.0);
         // SAFETY: both are text or arrays, so both payloads are pointers.
-        let same = || (ours.kind, ours.length) == (theirs.kind, theirs.length) && unsafe { ours.data.text == theirs.data.text };
+        let same = || {
+            (ours.kind, ours.length) == (theirs.kind, theirs.length)
+                && unsafe { ours.data.text == theirs.data.text }
+        };
         if matches!(theirs.kind, abi::TEXT | abi::ARRAY) && same() { self.value() } else { self.copy(value) }
     }
 

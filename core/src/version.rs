@@ -19,9 +19,11 @@ fn number(digits: &str) -> u32 {
 /// Whether `version` is dotted numbers of up to nine digits, with an optional `-label` and `+build`.
 pub fn is_valid(version: &str) -> bool {
     version.bytes().all(|byte| byte.is_ascii_graphic())
-        && split(version).0.as_bytes().split(|&byte| byte == b'.').all(|part| {
-            (1..=9).contains(&part.len()) && part.iter().all(u8::is_ascii_digit)
-        })
+        && split(version)
+            .0
+            .as_bytes()
+            .split(|&byte| byte == b'.')
+            .all(|part| (1..=9).contains(&part.len()) && part.iter().all(u8::is_ascii_digit))
 }
 
 fn compare_parts(mut a: &str, mut b: &str) -> Ordering {
@@ -49,7 +51,8 @@ pub fn compare(a: &str, b: &str) -> Ordering {
 pub fn matches(range: &str, version: &str) -> Option<bool> {
     let mut all = true;
     for bound in pieces(range, b',') {
-        let (operator, limit) = bound.split_at_checked(bound.bytes().take_while(|b| b"<>=!".contains(b)).count())?;
+        let (operator, limit) =
+            bound.split_at_checked(bound.bytes().take_while(|b| b"<>=!".contains(b)).count())?;
         let order = compare(version, trim(limit));
         all &= !version.is_empty()
             & match operator.as_bytes() {

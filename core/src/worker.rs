@@ -24,7 +24,10 @@ pub struct Worker<'w>(Session<'w>);
 impl<'a> Registry<'a> {
     /// Runs `work` with the set of modules, the overrides and the lasting settings frozen. It gets
     /// this thread's session, and [`Workers`] to share with other threads.
-    pub fn with_workers<T>(&mut self, work: impl FnOnce(&Session<'a>, &Workers<'_>) -> T) -> Result<T, Error> {
+    pub fn with_workers<T>(
+        &mut self,
+        work: impl FnOnce(&Session<'a>, &Workers<'_>) -> T,
+    ) -> Result<T, Error> {
         self.thread.exclusive(&mut || Ok(()))?;
         Ok(work(self, &Workers { core: self.core(), scope: PhantomData }))
     }
@@ -32,12 +35,19 @@ impl<'a> Registry<'a> {
 
 impl Workers<'_> {
     /// Builds, on the calling thread, the local state of every module that opted into threads.
-    pub fn worker<'w, const M: usize, const A: usize, const O: usize>(&'w self, storage: &'w mut WorkerStorage<M, A, O>) -> Result<Worker<'w>, Error> {
+    pub fn worker<'w, const M: usize, const A: usize, const O: usize>(
+        &'w self,
+        storage: &'w mut WorkerStorage<M, A, O>,
+    ) -> Result<Worker<'w>, Error> {
         Worker::join(storage.lay_out(self.core)?)
     }
 
     /// Like [`Workers::worker`], in [`Capacities::worker_size`] bytes.
-    pub fn worker_in<'w>(&'w self, memory: &'w mut [MaybeUninit<u8>], capacities: &Capacities) -> Result<Worker<'w>, Error> {
+    pub fn worker_in<'w>(
+        &'w self,
+        memory: &'w mut [MaybeUninit<u8>],
+        capacities: &Capacities,
+    ) -> Result<Worker<'w>, Error> {
         Worker::join(crate::storage::carve_worker(memory, capacities, self.core)?)
     }
 }
@@ -65,7 +75,12 @@ impl Drop for Worker<'_> {
         let _ = thread.exclusive(&mut || {
             thread.abort_request();
             thread.end_objects(&|object| object.holder.get() == NONE);
-            for module in thread.core.running().rev().filter(|module| thread.frame(module).raw.flags.get() & abi::HAS_SHARED != 0) {
+            for module in thread
+                .core
+                .running()
+                .rev()
+                .filter(|module| thread.frame(module).raw.flags.get() & abi::HAS_SHARED != 0)
+            {
                 thread.detach(module);
                 thread.revoke(module, true);
             }

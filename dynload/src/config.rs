@@ -66,7 +66,9 @@ fn read_file(files: Files<'_>, config: &mut ConfigWriter<'_>, path: &str) -> Res
     let (mut section, mut value, mut refused) = (Key::new(), ValueText::new(), None);
     let read = each_line(&file, path, &mut |text, line| {
         // The writer's errors name the file and line themselves.
-        let mut set = |key: &str, value: &str| config.set(key, value, path, line).inspect_err(|error| refused = Some(error.clone()));
+        let mut set = |key: &str, value: &str| {
+            config.set(key, value, path, line).inspect_err(|error| refused = Some(error.clone()))
+        };
         match parse_line(text, &mut value).map_err(|cause| error!(Setting, "{}", Str(cause)))? {
             Line::Blank => Ok(()),
             Line::Section(name) if name.bytes().any(|byte| byte == b':') => {
@@ -108,7 +110,11 @@ fn anchor(key: &str, value: &str, base: &str) -> Result<ValueText, Error> {
     for piece in pieces(value, separator) {
         let base = if is_path && !piece.starts_with('/') { base } else { "" };
         if base.bytes().any(|byte| byte == separator) {
-            return Err(error!(Setting, "{}: this file's folder has a colon in its name: use absolute paths", Str(key)));
+            return Err(error!(
+                Setting,
+                "{}: this file's folder has a colon in its name: use absolute paths",
+                Str(key)
+            ));
         }
         let joint = if result.is_empty() { "" } else { ":" };
         let pushed = [joint, base, piece].iter().try_for_each(|part| result.push_str(part));

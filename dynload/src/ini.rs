@@ -9,7 +9,11 @@ pub const MAX_LINE: usize = 8192;
 
 /// Shows each line of a UTF-8 file to `visit`, with its number. LF, CRLF and CR all end a line.
 /// An error gets the path and the line in front.
-pub(crate) fn each_line(file: &Fd, path: &str, visit: &mut dyn FnMut(&str, u32) -> Result<(), Error>) -> Result<(), Error> {
+pub(crate) fn each_line(
+    file: &Fd,
+    path: &str,
+    visit: &mut dyn FnMut(&str, u32) -> Result<(), Error>,
+) -> Result<(), Error> {
     let mut line = heapless::Vec::<u8, MAX_LINE, u16>::new();
     let (mut chunk, mut number, mut after_cr) = ([0; 512], 1, false);
     loop {
@@ -18,7 +22,9 @@ pub(crate) fn each_line(file: &Fd, path: &str, visit: &mut dyn FnMut(&str, u32) 
             let result = match (byte, core::mem::replace(&mut after_cr, byte == b'\r')) {
                 (b'\n', true) => continue,
                 (b'\n' | b'\r', _) => match core::str::from_utf8(&line) {
-                    Ok(text) if !line.contains(&0) => visit(text.strip_prefix('\u{feff}').unwrap_or(text), number),
+                    Ok(text) if !line.contains(&0) => {
+                        visit(text.strip_prefix('\u{feff}').unwrap_or(text), number)
+                    }
                     _ => Err(error!(Setting, "the text is not UTF-8: save the file in that encoding")),
                 },
                 _ if line.push(byte).is_ok() => continue,
@@ -56,10 +62,18 @@ pub fn parse_line<'a>(line: &'a str, value: &mut ValueText) -> Result<Line<'a>, 
     } else if let Some(rest) = line.strip_prefix('[') {
         let (name, after) = cut(rest, b']');
         let closed = name.len() < rest.len() && is_comment(after);
-        return if closed { Ok(Line::Section(name.trim())) } else { Err("expected [SECTION] alone on its line") };
+        return if closed {
+            Ok(Line::Section(name.trim()))
+        } else {
+            Err("expected [SECTION] alone on its line")
+        };
     }
     let (key, text) = cut(line, b'=');
-    if key.len() == line.len() || key.trim().is_empty() || key.starts_with(':') || key.bytes().any(|byte| byte == b';') {
+    if key.len() == line.len()
+        || key.trim().is_empty()
+        || key.starts_with(':')
+        || key.bytes().any(|byte| byte == b';')
+    {
         return Err("expected KEY = VALUE");
     }
     value.clear();
@@ -71,7 +85,9 @@ pub fn parse_line<'a>(line: &'a str, value: &mut ValueText) -> Result<Line<'a>, 
         _ => {
             let text = cut(text, b';').0.trim();
             if text.as_bytes().windows(2).any(|pair| matches!(pair, b" #" | b"\t#")) {
-                return Err("a # after a value is ambiguous: start a comment with ; or put the value in quotes");
+                return Err(
+                    "a # after a value is ambiguous: start a comment with ; or put the value in quotes",
+                );
             }
             return value.push_str(text).map(|()| Line::Pair(key.trim())).map_err(too_long);
         }
@@ -79,7 +95,11 @@ pub fn parse_line<'a>(line: &'a str, value: &mut ValueText) -> Result<Line<'a>, 
     loop {
         let mut next = chars.next().ok_or("the value has no closing quote")?;
         if next == quote {
-            return if is_comment(chars.as_str()) { Ok(Line::Pair(key.trim())) } else { Err("text follows the closing quote") };
+            return if is_comment(chars.as_str()) {
+                Ok(Line::Pair(key.trim()))
+            } else {
+                Err("text follows the closing quote")
+            };
         } else if quote == '"' && next == '\\' && matches!(chars.as_str().as_bytes(), [b'"' | b'\\', ..]) {
             next = chars.next().unwrap_or(next);
         }

@@ -56,7 +56,7 @@ impl Library {
         let found = unsafe { libc::dlsym(self.0.as_ptr(), symbol.as_ptr()) };
         let inside = |start: usize, size: usize| own.contains(&start) && size <= own.end - start;
         if !inside(found.addr(), 12) {
-            return Err(error!(Invalid, "has no entry: it does not export {}", Str(symbol.as_str())));
+            return Err(error!(NoEntry, "has no entry: it does not export {}", Str(symbol.as_str())));
         } else if name.is_none() {
             // SAFETY: the caller's promise.
             return Ok(Code::Legacy(unsafe { core::mem::transmute::<*mut c_void, extern "C" fn() -> *const ExtEntry>(found)() }));

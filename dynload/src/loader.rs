@@ -312,7 +312,7 @@ fn read_note<'r>(dynamic: &Dynamic<'_>, config: Config<'r>) -> Result<Option<Buf
     dynamic.elf.notes(abi::NOTE_OWNER, abi::NOTE_MODULE, &mut |note| (found, count) = (Some(note), count + 1))?;
     match found {
         None if dynamic.defines("get_ext_entry") => Ok(None),
-        None => Err(error!(Invalid, "has no entry: it has neither a modreg note nor get_ext_entry")),
+        None => Err(error!(NoEntry, "has no entry: it has neither a modreg note nor get_ext_entry")),
         Some(_) if count > 1 => Err(error!(Invalid, "holds {} modules, but an add-on holds one", Num(count))),
         Some(note) => {
             // One byte too many is enough for the registry to refuse an oversized note.

@@ -48,14 +48,20 @@ impl Reactor {
     fn open_bell(&self, slot: usize) -> Result<(), Errno> {
         if EVENT_FD[slot].load(SeqCst) < 0 {
             // SAFETY: no pointer is passed.
-            EVENT_FD[slot].store(Fd::new(unsafe { libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK) })?.leak(), SeqCst);
+            EVENT_FD[slot].store(
+                Fd::new(unsafe { libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK) })?.leak(),
+                SeqCst,
+            );
         }
         self.epoll.control(libc::EPOLL_CTL_ADD, EVENT_FD[slot].load(SeqCst), libc::EPOLLIN, BELL_TOKEN)
     }
 }
 
-const BITS: [(u32, i32); 3] =
-    [(abi::READABLE, libc::EPOLLIN), (abi::WRITABLE, libc::EPOLLOUT), (abi::HANGUP, libc::EPOLLHUP | libc::EPOLLERR)];
+const BITS: [(u32, i32); 3] = [
+    (abi::READABLE, libc::EPOLLIN),
+    (abi::WRITABLE, libc::EPOLLOUT),
+    (abi::HANGUP, libc::EPOLLHUP | libc::EPOLLERR),
+];
 
 impl Platform for Reactor {
     #[allow(unsafe_code)]
@@ -86,7 +92,9 @@ impl Platform for Reactor {
     fn poll(&self, ready: &mut dyn FnMut(u64, u32)) {
         self.epoll.ready(&mut |token, events| match self.bell.get() {
             Some(slot) if token == BELL_TOKEN => _ = sys::read(EVENT_FD[slot].load(SeqCst), &mut [0; 8]),
-            _ => ready(token, BITS.iter().filter(|bit| events & bit.1 != 0).fold(0, |bits, bit| bits | bit.0)),
+            _ => {
+                ready(token, BITS.iter().filter(|bit| events & bit.1 != 0).fold(0, |bits, bit| bits | bit.0))
+            }
         });
     }
 

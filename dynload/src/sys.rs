@@ -132,7 +132,10 @@ impl<'a> Files<'a> {
     #[inline(never)]
     pub(crate) fn open(self, path: &str) -> Result<Fd, Error> {
         let real = match self.0 {
-            Some(map) => Path::format(format_args!("{}", modreg::text::Show(|f: &mut fmt::Formatter<'_>| map(path, f)))),
+            Some(map) => Path::format(format_args!(
+                "{}",
+                modreg::text::Show(|f: &mut fmt::Formatter<'_>| map(path, f))
+            )),
             None => Path::new(path),
         };
         real?.open(libc::O_RDONLY | libc::O_NONBLOCK).map_err(|errno| errno.about(path))
@@ -164,8 +167,12 @@ impl Fd {
     /// The status of a regular file of at most `limit` bytes.
     pub(crate) fn regular(&self, limit: usize) -> Result<libc::stat64, Error> {
         match self.stat() {
-            Ok(status) if status.st_mode & libc::S_IFMT != libc::S_IFREG => Err(error!(Invalid, "not a regular file")),
-            Ok(status) if status.st_size as u64 > limit as u64 => Err(error!(Invalid, "larger than the limit of {} bytes", Num(limit))),
+            Ok(status) if status.st_mode & libc::S_IFMT != libc::S_IFREG => {
+                Err(error!(Invalid, "not a regular file"))
+            }
+            Ok(status) if status.st_size as u64 > limit as u64 => {
+                Err(error!(Invalid, "larger than the limit of {} bytes", Num(limit)))
+            }
             status => status.map_err(|errno| errno.about("fstat")),
         }
     }
@@ -187,16 +194,21 @@ impl Fd {
         unsafe { libc::lseek(self.0, 0, libc::SEEK_SET) };
         loop {
             // SAFETY: the length is the buffer's.
-            let count = retry(|| unsafe { libc::syscall(libc::SYS_getdents64, self.0, buffer.as_mut_ptr(), buffer.len()) } as isize)?;
+            let count = retry(|| unsafe {
+                libc::syscall(libc::SYS_getdents64, self.0, buffer.as_mut_ptr(), buffer.len())
+            } as isize)?;
             if count == 0 {
                 return Ok(());
             }
             // Each record has its length at byte 16 and its name at byte 19.
             let mut rest = buffer.get(..count).unwrap_or(&[]);
             while let Some(&[.., low, high, _]) = rest.first_chunk::<19>()
-                && let Some((record, later)) = rest.split_at_checked(u16::from_ne_bytes([low, high]).max(19).into())
+                && let Some((record, later)) =
+                    rest.split_at_checked(u16::from_ne_bytes([low, high]).max(19).into())
             {
-                if let Some(name) = CStr::from_bytes_until_nul(&record[19..]).ok().and_then(|name| name.to_str().ok()) {
+                if let Some(name) =
+                    CStr::from_bytes_until_nul(&record[19..]).ok().and_then(|name| name.to_str().ok())
+                {
                     visit(name);
                 }
                 rest = later;
@@ -222,7 +234,9 @@ pub(crate) fn read_at(fd: i32, bytes: &mut [u8], offset: u64) -> Result<usize, E
     let mut done = 0;
     while let Some(rest @ [_, ..]) = bytes.get_mut(done..) {
         // SAFETY: the length is the slice's.
-        match retry(|| unsafe { libc::pread64(fd, rest.as_mut_ptr().cast(), rest.len(), (offset + done as u64) as i64) })? {
+        match retry(|| unsafe {
+            libc::pread64(fd, rest.as_mut_ptr().cast(), rest.len(), (offset + done as u64) as i64)
+        })? {
             0 => break,
             count => done += count,
         }
@@ -246,7 +260,10 @@ pub fn print(fd: i32, text: fmt::Arguments<'_>) -> Result<(), Errno> {
     impl Write for Lines {
         fn write_str(&mut self, text: &str) -> fmt::Result {
             if self.1.extend_from_slice(text.as_bytes()).is_err() {
-                self.2 = self.2.and_then(|()| write_all(self.0, &self.1)).and_then(|()| write_all(self.0, text.as_bytes()));
+                self.2 = self
+                    .2
+                    .and_then(|()| write_all(self.0, &self.1))
+                    .and_then(|()| write_all(self.0, text.as_bytes()));
                 self.1.clear();
             }
             Ok(())
@@ -295,7 +312,9 @@ impl Epoll {
 /// are passed over.
 pub fn wait<const N: usize>(fds: [i32; N], timeout: Option<core::time::Duration>) -> [bool; N] {
     let mut polled = fds.map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 });
-    let millis = |time: core::time::Duration| time.as_secs().min(1_000_000) as i32 * 1000 + time.subsec_nanos().div_ceil(1_000_000) as i32;
+    let millis = |time: core::time::Duration| {
+        time.as_secs().min(1_000_000) as i32 * 1000 + time.subsec_nanos().div_ceil(1_000_000) as i32
+    };
     // SAFETY: the count is the array's.
     unsafe { libc::poll(polled.as_mut_ptr(), N as libc::nfds_t, timeout.map_or(-1, millis)) };
     polled.map(|fd| fd.revents != 0)

@@ -88,7 +88,8 @@ pub(crate) fn check(status: i32) -> Result {
     if status == 0 { Ok(()) } else { Err(Failure { code: status, message: "" }) }
 }
 
-pub(crate) const LEFT_OUT: Failure = Failure::new(ErrorKind::Unsupported as i32, "this host leaves that service out");
+pub(crate) const LEFT_OUT: Failure =
+    Failure::new(ErrorKind::Unsupported as i32, "this host leaves that service out");
 
 /// A length for the ABI. Whatever is longer is cut, which no valid name or argument list is.
 pub(crate) fn len<T>(items: &[T]) -> u32 {
@@ -217,17 +218,23 @@ impl<S> Setup<S> {
     pub fn log(&self, level: Level, message: impl Display) {
         let text = Clipped::<512>::format(format_args!("{message}"));
         // SAFETY: this is the callback's context, and the length is the text's.
-        unsafe { (self.host().log)(self.raw, level as u32, text.as_str().as_ptr(), len(text.as_str().as_bytes())) }
+        unsafe {
+            (self.host().log)(self.raw, level as u32, text.as_str().as_ptr(), len(text.as_str().as_bytes()))
+        }
     }
 
     /// A failure with a formatted message. Return it before using another service that may fail.
     pub fn fail(&self, message: impl Display) -> Failure {
-        Failure { code: self.tell(0, Clipped::<512>::format(format_args!("{message}")).as_str()), message: "" }
+        Failure {
+            code: self.tell(0, Clipped::<512>::format(format_args!("{message}")).as_str()),
+            message: "",
+        }
     }
 
     /// A copy of the message of the service that failed last.
     pub fn last_error(&self) -> impl Display + use<S> {
-        let copy = Clipped::<512>::format(format_args!("{}", crate::text::Str(self.query_text(abi::QUERY_ERROR))));
+        let copy =
+            Clipped::<512>::format(format_args!("{}", crate::text::Str(self.query_text(abi::QUERY_ERROR))));
         crate::text::Show(move |f: &mut core::fmt::Formatter<'_>| f.write_str(copy.as_str()))
     }
 
@@ -235,7 +242,16 @@ impl<S> Setup<S> {
     pub fn call<'b>(&self, name: &str, args: &[Value<'_>], buffer: &'b mut [u8]) -> Result<Value<'b>> {
         let (mut out, name) = (Out::new(buffer), name.as_bytes());
         // SAFETY: this is the callback's context, and each length is its slice's.
-        check(unsafe { (self.host().call)(self.raw, name.as_ptr(), len(name), args.as_ptr().cast(), len(args), &mut out.0) })?;
+        check(unsafe {
+            (self.host().call)(
+                self.raw,
+                name.as_ptr(),
+                len(name),
+                args.as_ptr().cast(),
+                len(args),
+                &mut out.0,
+            )
+        })?;
         Ok(out.value())
     }
 
@@ -248,16 +264,24 @@ impl<S> Setup<S> {
     }
 
     /// Calls a function that was looked up before.
-    pub fn call_function<'b>(&self, function: Function, args: &[Value<'_>], buffer: &'b mut [u8]) -> Result<Value<'b>> {
+    pub fn call_function<'b>(
+        &self,
+        function: Function,
+        args: &[Value<'_>],
+        buffer: &'b mut [u8],
+    ) -> Result<Value<'b>> {
         let mut out = Out::new(buffer);
         // SAFETY: as in `call`. The host checks the token.
-        check(unsafe { (self.host().call_bound)(self.raw, function.0, args.as_ptr().cast(), len(args), &mut out.0) })?;
+        check(unsafe {
+            (self.host().call_bound)(self.raw, function.0, args.as_ptr().cast(), len(args), &mut out.0)
+        })?;
         Ok(out.value())
     }
 
     /// In `startup`: puts this module's declared override `name` over `module.function`.
     pub fn install_override(&self, target: &str, name: &str) -> Result {
-        let (install, target, name) = (self.host().overrides.ok_or(LEFT_OUT)?.install, target.as_bytes(), name.as_bytes());
+        let (install, target, name) =
+            (self.host().overrides.ok_or(LEFT_OUT)?.install, target.as_bytes(), name.as_bytes());
         // SAFETY: as in `call`.
         check(unsafe { install(self.raw, target.as_ptr(), len(target), name.as_ptr(), len(name)) })
     }
@@ -274,7 +298,17 @@ impl<S> Setup<S> {
     pub fn create(&self, class: &str, settings: &[Item<'_>], lifetime: Lifetime) -> Result<Handle> {
         let (mut handle, class, create) = (0, class.as_bytes(), self.objects()?.create);
         // SAFETY: as in `call`.
-        check(unsafe { create(self.raw, class.as_ptr(), len(class), settings.as_ptr().cast(), len(settings), flags(lifetime), &mut handle) })?;
+        check(unsafe {
+            create(
+                self.raw,
+                class.as_ptr(),
+                len(class),
+                settings.as_ptr().cast(),
+                len(settings),
+                flags(lifetime),
+                &mut handle,
+            )
+        })?;
         Ok(Handle::lenient(handle))
     }
 
@@ -282,15 +316,33 @@ impl<S> Setup<S> {
     pub fn instance(&self, name: &str) -> Result<Handle> {
         let mut handle = 0;
         // SAFETY: as in `call`.
-        check(unsafe { (self.objects()?.instance)(self.raw, name.as_ptr(), len(name.as_bytes()), &mut handle) })?;
+        check(unsafe {
+            (self.objects()?.instance)(self.raw, name.as_ptr(), len(name.as_bytes()), &mut handle)
+        })?;
         Ok(Handle::lenient(handle))
     }
 
     /// Calls a method of an object.
-    pub fn call_method<'b>(&self, object: Handle, name: &str, args: &[Value<'_>], buffer: &'b mut [u8]) -> Result<Value<'b>> {
+    pub fn call_method<'b>(
+        &self,
+        object: Handle,
+        name: &str,
+        args: &[Value<'_>],
+        buffer: &'b mut [u8],
+    ) -> Result<Value<'b>> {
         let (mut out, name, call) = (Out::new(buffer), name.as_bytes(), self.objects()?.call_method);
         // SAFETY: as in `call`.
-        check(unsafe { call(self.raw, object.bits(), name.as_ptr(), len(name), args.as_ptr().cast(), len(args), &mut out.0) })?;
+        check(unsafe {
+            call(
+                self.raw,
+                object.bits(),
+                name.as_ptr(),
+                len(name),
+                args.as_ptr().cast(),
+                len(args),
+                &mut out.0,
+            )
+        })?;
         Ok(out.value())
     }
 
@@ -372,12 +424,22 @@ impl<S: Scope> Setup<S> {
     }
 
     /// Moves `value` into the arena. It is dropped when the resource ends.
-    pub fn resource<T: Resource<Module = S::Module>>(&self, value: T, lifetime: Lifetime) -> Result<Res<'_, T>> {
+    pub fn resource<T: Resource<Module = S::Module>>(
+        &self,
+        value: T,
+        lifetime: Lifetime,
+    ) -> Result<Res<'_, T>> {
         let (mut made, make) = (MaybeUninit::<RawObject>::uninit(), self.objects()?.resource);
         // SAFETY: on success the host has filled in `made`, with room for the type that the note
         // lists under this name. No callback runs before the value is written.
         unsafe {
-            check(make(self.raw, T::NAME.as_ptr(), len(T::NAME.as_bytes()), flags(lifetime), made.as_mut_ptr()))?;
+            check(make(
+                self.raw,
+                T::NAME.as_ptr(),
+                len(T::NAME.as_bytes()),
+                flags(lifetime),
+                made.as_mut_ptr(),
+            ))?;
             let (made, place) = (made.assume_init(), state::<T>(made.assume_init().state));
             place.write(value);
             Ok(Res { handle: Handle::lenient(made.handle), state: &*place })
@@ -391,7 +453,13 @@ impl<S: Scope> Setup<S> {
         // SAFETY: the host checked that the object is built, and of the type that this module's note
         // lists under this name. It is not destroyed before the outermost call returns.
         unsafe {
-            check(access(self.raw, handle.bits(), T::NAME.as_ptr(), len(T::NAME.as_bytes()), found.as_mut_ptr()))?;
+            check(access(
+                self.raw,
+                handle.bits(),
+                T::NAME.as_ptr(),
+                len(T::NAME.as_bytes()),
+                found.as_mut_ptr(),
+            ))?;
             Ok(&*state(found.assume_init().state))
         }
     }

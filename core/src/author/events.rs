@@ -98,14 +98,20 @@ impl<S> Setup<S> {
         self.host().events.ok_or(LEFT_OUT)
     }
 
-    fn listen(&self, listener: Listener<S>, add: impl FnOnce(&EventServices, *mut c_void, *mut u64) -> i32) -> Result<Subscription> {
+    fn listen(
+        &self,
+        listener: Listener<S>,
+        add: impl FnOnce(&EventServices, *mut c_void, *mut u64) -> i32,
+    ) -> Result<Subscription> {
         let mut id = 0;
         check(add(self.events()?, listener as *mut c_void, &mut id)).map(|()| Subscription(id))
     }
 
     fn timer(&self, delay: u64, period: u64, listener: Listener<S>) -> Result<Subscription> {
         // SAFETY: this is the callback's context, and `deliver` expects a listener as its data.
-        self.listen(listener, |events, data, id| unsafe { (events.timer)(self.raw, delay, period, self.deliver, data, id) })
+        self.listen(listener, |events, data, id| unsafe {
+            (events.timer)(self.raw, delay, period, self.deliver, data, id)
+        })
     }
 
     /// Runs `listener` once, after `delay`.
@@ -121,14 +127,18 @@ impl<S> Setup<S> {
     /// Runs `listener` for as long as `fd` is ready. Cancel the watch before closing `fd`.
     pub fn watch(&self, fd: i32, interest: Ready, listener: Listener<S>) -> Result<Subscription> {
         // SAFETY: as in `timer`.
-        self.listen(listener, |events, data, id| unsafe { (events.watch)(self.raw, fd, interest.0, self.deliver, data, id) })
+        self.listen(listener, |events, data, id| unsafe {
+            (events.watch)(self.raw, fd, interest.0, self.deliver, data, id)
+        })
     }
 
     /// A handle with which other threads have `listener` run.
     pub fn waker(&self, listener: Listener<S>) -> Result<Wake> {
         let mut wake = RawWake { token: 0, bell: core::ptr::null(), ring: None };
         // SAFETY: as in `timer`.
-        let id = self.listen(listener, |events, data, id| unsafe { (events.wake)(self.raw, &mut wake, self.deliver, data, id) })?;
+        let id = self.listen(listener, |events, data, id| unsafe {
+            (events.wake)(self.raw, &mut wake, self.deliver, data, id)
+        })?;
         Ok(Wake(wake, id))
     }
 
@@ -136,7 +146,9 @@ impl<S> Setup<S> {
     pub fn subscribe(&self, pattern: &str, listener: Listener<S>) -> Result<Subscription> {
         let pattern = pattern.as_bytes();
         // SAFETY: as in `timer`, and the length is the pattern's.
-        self.listen(listener, |events, data, id| unsafe { (events.subscribe)(self.raw, pattern.as_ptr(), len(pattern), self.deliver, data, id) })
+        self.listen(listener, |events, data, id| unsafe {
+            (events.subscribe)(self.raw, pattern.as_ptr(), len(pattern), self.deliver, data, id)
+        })
     }
 
     /// Ends a timer, watch, wake or subscription of this module, if it has not ended already.
@@ -150,7 +162,9 @@ impl<S> Setup<S> {
     /// Delivers an event to its subscribers before returning.
     pub fn emit<'v>(&self, topic: &str, value: impl Into<Value<'v>>) -> Result {
         // SAFETY: this is the callback's context, and the length is the topic's.
-        check(unsafe { (self.events()?.emit)(self.raw, topic.as_ptr(), len(topic.as_bytes()), &value.into().raw()) })
+        check(unsafe {
+            (self.events()?.emit)(self.raw, topic.as_ptr(), len(topic.as_bytes()), &value.into().raw())
+        })
     }
 
     /// The time on the host's monotonic clock.

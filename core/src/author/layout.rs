@@ -56,7 +56,10 @@ pub const fn hook_shape((mut params, (result, _)): (&[(Letter, bool)], Letter), 
         assert!(letter.is_empty(), "a hook takes only its context");
         params = rest;
     }
-    assert!(equal(result, wanted), "info returns an array, handover returns bytes, and other hooks return nothing");
+    assert!(
+        equal(result, wanted),
+        "info returns an array, handover returns bytes, and other hooks return nothing"
+    );
 }
 
 /// `==` for constants.
@@ -78,7 +81,8 @@ pub const fn bare(name: &str) -> &str {
 impl<const BYTES: usize, const CALLBACKS: usize> Layout<BYTES, CALLBACKS> {
     /// Lays out `pieces`.
     pub const fn of(pieces: Piece) -> Self {
-        let mut this = Self { note: [0; BYTES], callbacks: [None; CALLBACKS], bytes: 16, count: 0, states: 0, flags: 0 };
+        let mut this =
+            Self { note: [0; BYTES], callbacks: [None; CALLBACKS], bytes: 16, count: 0, states: 0, flags: 0 };
         this.header(pieces);
         this.records(pieces);
         let end = this.bytes.next_multiple_of(4);
@@ -144,7 +148,10 @@ impl<const BYTES: usize, const CALLBACKS: usize> Layout<BYTES, CALLBACKS> {
     const fn header(&mut self, piece: Piece) {
         match piece {
             Piece::State(size, align) => {
-                assert!(size <= 1 << 30 && align <= 4096, "state takes at most 1 GiB, aligned to at most 4096");
+                assert!(
+                    size <= 1 << 30 && align <= 4096,
+                    "state takes at most 1 GiB, aligned to at most 4096"
+                );
                 self.word(size as u32);
                 self.word(align as u32);
                 self.states += 1;
@@ -201,7 +208,10 @@ impl<const BYTES: usize, const CALLBACKS: usize> Layout<BYTES, CALLBACKS> {
     }
 
     const fn params(&mut self, names: &[&str], params: &[(Letter, bool)]) {
-        assert!(names.len() == params.len(), "list a name for every parameter of the function, its context too");
+        assert!(
+            names.len() == params.len(),
+            "list a name for every parameter of the function, its context too"
+        );
         let (mut at, mut count, mut optional) = (0, 0, false);
         self.text("(");
         while at < params.len() {
@@ -250,7 +260,10 @@ unsafe impl Sync for Table {}
 impl Table {
     /// # Safety
     /// The note and the callbacks come from one [`Layout`] of a [`Declared`] module.
-    pub const unsafe fn new<const N: usize>(note: &'static ElfNote<[u8; N]>, callbacks: &'static [Option<Handler>]) -> Self {
+    pub const unsafe fn new<const N: usize>(
+        note: &'static ElfNote<[u8; N]>,
+        callbacks: &'static [Option<Handler>],
+    ) -> Self {
         Self(RawEntry {
             magic: abi::MAGIC,
             size: size_of::<RawEntry>() as u32,

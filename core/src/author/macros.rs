@@ -387,7 +387,10 @@ macro_rules! addon {
 #[macro_export]
 macro_rules! entry {
     ($module:ty) => {{
-        $crate::__tables!($module, NOTE, __TABLE, |work| $crate::__private::blaming(&<$module as $crate::Scope>::NAME, work));
+        $crate::__tables!($module, NOTE, __TABLE, |work| $crate::__private::blaming(
+            &<$module as $crate::Scope>::NAME,
+            work
+        ));
         __TABLE.entry()
     }};
 }

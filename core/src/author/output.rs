@@ -102,7 +102,10 @@ impl Write for Appender<'_> {
     }
 }
 
-fn write_pairs<'o>(mut pairs: impl ExactSizeIterator<Item = (impl Output, impl Output)>, out: &mut Out<'o>) -> Result<Value<'o>> {
+fn write_pairs<'o>(
+    mut pairs: impl ExactSizeIterator<Item = (impl Output, impl Output)>,
+    out: &mut Out<'o>,
+) -> Result<Value<'o>> {
     let mut failure = None;
     let array = out.array(pairs.len(), &mut |out| {
         let (key, value) = pairs.next()?;
@@ -110,4 +113,17 @@ fn write_pairs<'o>(mut pairs: impl ExactSizeIterator<Item = (impl Output, impl O
         item.map_err(|error| failure = Some(error)).ok()
     });
     failure.map_or(Ok(array), Err)
+}
+
+/// Writes any [`Output`] into `buffer`, as a call would.
+#[doc(hidden)]
+pub fn write_output<'b>(output: impl Output, buffer: &'b mut [u8]) -> Result<Value<'b>, crate::Error> {
+    let mut out = Out::new(buffer);
+    let value = output.write(&mut out).map_err(|failure| crate::error!(Failed, "{}", failure.message))?;
+    if out.overflowed() {
+        return Err(
+            crate::error!(BufferTooSmall, "the result needs {} bytes", out.0.used).with_needed(out.0.used)
+        );
+    }
+    Ok(value)
 }

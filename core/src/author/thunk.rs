@@ -37,9 +37,9 @@ unsafe fn give<R: Output>(value: R, result: *mut RawResult, generic: bool) -> Re
         match R::LETTER.0.as_bytes() {
             b"" => value.write(&mut Out::new(&mut [])).map(drop),
             // The host knows the tag of a fixed scalar, but not what a generic override will return.
-            b"l" | b"d" | b"b" if !generic => {
-                value.write(&mut Out::new(&mut [])).map(|value| (&raw mut (*result).value.data).write(value.raw().data))
-            }
+            b"l" | b"d" | b"b" if !generic => value
+                .write(&mut Out::new(&mut []))
+                .map(|value| (&raw mut (*result).value.data).write(value.raw().data)),
             _ => {
                 let out = Out::from_raw(result);
                 value.write(out).map(|value| out.0.value = value.raw())
@@ -89,7 +89,10 @@ pub const fn letters<'a, S, P, F: Callable<'a, S, P> + Copy>(_: F) -> (&'static 
 #[inline(always)]
 pub unsafe fn with_setup<S, G: Guard>(raw: *const RawContext, work: impl FnOnce(&Setup<S>) -> Result) -> i32 {
     let setup = || Setup::<S> { raw, deliver: deliver::<G>, scope: PhantomData };
-    G::guard(|| work(&setup()).map_or_else(|failure| status(raw, failure), |()| 0), |code, text| setup().tell(code, text))
+    G::guard(
+        || work(&setup()).map_or_else(|failure| status(raw, failure), |()| 0),
+        |code, text| setup().tell(code, text),
+    )
 }
 
 /// Takes the context by value, so that the path without a failure keeps nothing on the stack.
@@ -113,7 +116,9 @@ pub unsafe fn with_inputs<S, G: Guard>(
 ) -> i32 {
     // SAFETY: the caller's promise, and `Context` is a transparent wrapper.
     unsafe {
-        with_setup::<S, G>(raw, |setup| work(Inputs { context: &*core::ptr::from_ref(setup).cast(), next, left, result }))
+        with_setup::<S, G>(raw, |setup| {
+            work(Inputs { context: &*core::ptr::from_ref(setup).cast(), next, left, result })
+        })
     }
 }
 
@@ -172,7 +177,11 @@ pub fn discard<S, T>(_: &Setup<S>, _: T) {}
 ///
 /// # Safety
 /// `value` is one value of the setting whose field type is `F`.
-pub unsafe fn offer<S: Scope, F>(setup: &Setup<S>, value: *const RawValue, hook: impl FnOnce(&Setup<S>, &F) -> Result) -> Result {
+pub unsafe fn offer<S: Scope, F>(
+    setup: &Setup<S>,
+    value: *const RawValue,
+    hook: impl FnOnce(&Setup<S>, &F) -> Result,
+) -> Result {
     const { assert!(size_of::<F>() == size_of::<Value<'_>>()) };
     // SAFETY: the caller's promise, and every field type is a transparent wrapper.
     hook(setup, unsafe { &*value.cast() })

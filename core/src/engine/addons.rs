@@ -47,7 +47,10 @@ impl Core {
     /// Writes the note that an `ext_entry` add-on lacks.
     fn legacy_note(&self, records: fmt::Arguments<'_>) -> Result<Note<'static>, Error> {
         let mut buffer = self.arena.buffer(16 + print(&mut [], records))?;
-        buffer.iter_mut().zip(Note::HEADER.iter().flat_map(|word| word.to_ne_bytes())).for_each(|(to, from)| *to = from);
+        buffer
+            .iter_mut()
+            .zip(Note::HEADER.iter().flat_map(|word| word.to_ne_bytes()))
+            .for_each(|(to, from)| *to = from);
         print(buffer.get_mut(16..).unwrap_or_default(), records);
         self.adopt_note(buffer.keep(), true)
     }
@@ -66,7 +69,8 @@ impl Core {
         let filled = (|| {
             image.about = self.arena.text(format_args!("{origin}\0{}\0{requires}", Str(request)))?;
             // Until it is opened, an `ext_entry` add-on goes by its path.
-            let stem = Str(file_stem(if request.as_bytes().contains(&b'/') { image.origin() } else { request }));
+            let stem =
+                Str(file_stem(if request.as_bytes().contains(&b'/') { image.origin() } else { request }));
             image.note = match found.note {
                 Some(note) if note.is_from(&self.arena) => self.adopt_note(note.keep(), false)?,
                 Some(_) => return Err(error!(Invalid, "its note is in another registry's memory")),
@@ -98,8 +102,15 @@ impl Core {
         let mut refusal = None;
         for attempt in attempt..u8::MAX {
             let error = match self.fetch(request, attempt, false) {
-                Ok(Some(image)) if !image.legacy && name.is_some_and(|name| !same(name, image.note.name())) => {
-                    let error = error!(Invalid, "{}: holds the module {}", Str(image.origin()), Str(image.note.name()));
+                Ok(Some(image))
+                    if !image.legacy && name.is_some_and(|name| !same(name, image.note.name())) =>
+                {
+                    let error = error!(
+                        Invalid,
+                        "{}: holds the module {}",
+                        Str(image.origin()),
+                        Str(image.note.name())
+                    );
                     self.discard(image);
                     error
                 }
@@ -149,7 +160,11 @@ impl Core {
                 return Ok(module);
             }
             // The candidate was tried, and this module is the one that took its place.
-            (_, Some(module)) if !failed(&module) && module.image.get().attempt > 0 && module.image.get().request() == request => {
+            (_, Some(module))
+                if !failed(&module)
+                    && module.image.get().attempt > 0
+                    && module.image.get().request() == request =>
+            {
                 self.discard(image);
                 return Ok(module);
             }
@@ -202,9 +217,13 @@ impl Core {
         }
         let mut again = true;
         while core::mem::take(&mut again) {
-            for module in self.modules.iter().filter(|module| module.is(State::Pending) && !module.has(mark::GATHERED)) {
+            for module in
+                self.modules.iter().filter(|module| module.is(State::Pending) && !module.has(mark::GATHERED))
+            {
                 module.mark(mark::GATHERED);
-                for need in module.image.get().dependencies().filter(|need| need.relation == Relation::Requires) {
+                for need in
+                    module.image.get().dependencies().filter(|need| need.relation == Relation::Requires)
+                {
                     // The resolver asks again for one that is missing, and reports why.
                     let Ok(other) = self.require(need.name) else { continue };
                     if module.has(mark::ESSENTIAL) && !other.has(mark::ESSENTIAL) {
@@ -227,7 +246,9 @@ impl Core {
             }
         }
         module.image.set(image);
-        result.inspect_err(|error| module.mark(if error.kind() == ErrorKind::Quarantined { 0 } else { mark::REFUSED }))
+        result.inspect_err(|error| {
+            module.mark(if error.kind() == ErrorKind::Quarantined { 0 } else { mark::REFUSED })
+        })
     }
 
     /// Opens `image` for `module`'s slot, unless it is open. An `ext_entry` add-on gets a new note,
@@ -259,13 +280,23 @@ impl Core {
             (Code::Legacy(raw), true) => {
                 // SAFETY: as above.
                 let table = unsafe { Legacy::read(raw)? };
-                let functions =
-                    Show(|f: &mut fmt::Formatter<'_>| table.functions().try_for_each(|name| write!(f, "L{}\0", Lossy(name))));
+                let functions = Show(|f: &mut fmt::Formatter<'_>| {
+                    table.functions().try_for_each(|name| write!(f, "L{}\0", Lossy(name)))
+                });
                 let (name, stem) = (Lossy(table.name()), Str(image.note.text(b'f')));
-                let named = Image { note: self.legacy_note(format_args!("N{name}\0f{stem}\0{functions}"))?, ..*image };
+                let named = Image {
+                    note: self.legacy_note(format_args!("N{name}\0f{stem}\0{functions}"))?,
+                    ..*image
+                };
                 let fits = match self.named(named.note.name()).filter(|holder| holder.index != module.index) {
-                    Some(holder) => Err(error!(NameTaken, "the name {name} is taken by {}", Str(holder.image.get().origin()))),
-                    None => self.check_room(&named, module.note().functions().count()).and_then(|()| self.admit(module, &named)),
+                    Some(holder) => Err(error!(
+                        NameTaken,
+                        "the name {name} is taken by {}",
+                        Str(holder.image.get().origin())
+                    )),
+                    None => self
+                        .check_room(&named, module.note().functions().count())
+                        .and_then(|()| self.admit(module, &named)),
                 };
                 fits.inspect_err(|_| self.arena.free(Block::at(named.note.bytes().as_ptr())))?;
                 image.note = named.note;
@@ -326,7 +357,8 @@ impl Core {
             let name = if old.legacy { old.note.text(b'f') } else { old.note.name() };
             let (image, refusal) = self.fetch_usable(old.request(), 0, Some(name));
             let Some(image) = image else { return Err(refusal.unwrap_or_else(|| module.error())) };
-            if let Some(holder) = self.named(image.note.name()).filter(|holder| holder.index != module.index) {
+            if let Some(holder) = self.named(image.note.name()).filter(|holder| holder.index != module.index)
+            {
                 let error = self.name_taken(&image, holder);
                 self.discard(image);
                 return Err(error);
@@ -373,10 +405,13 @@ impl Core {
             self.all().for_each(|other| other.unmark(mark::UNREPORTED));
         }
         let ready = |need: crate::Dependency<'_>| {
-            need.relation != Relation::Requires || self.find(need.name).is_some_and(|other| other.is(State::Running))
+            need.relation != Relation::Requires
+                || self.find(need.name).is_some_and(|other| other.is(State::Running))
         };
         let due = |other: &&Module| {
-            other.is(State::Skipped) && !other.has(mark::KEEP | mark::WANTED) && other.image.get().dependencies().all(ready)
+            other.is(State::Skipped)
+                && !other.has(mark::KEEP | mark::WANTED)
+                && other.image.get().dependencies().all(ready)
         };
         while let (true, Some(other)) = (result.is_ok(), self.all().find(due)) {
             other.mark(mark::KEEP);

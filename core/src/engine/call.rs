@@ -141,10 +141,13 @@ impl Thread {
         let site = self.describe(site);
         match self.pending.take().filter(|error| error.code() == status) {
             // Said once, or each level of a runaway call would push the cause further out.
-            Some(error) if error.kind() == ErrorKind::TooDeep && !error.message().starts_with("calls") => error,
+            Some(error) if error.kind() == ErrorKind::TooDeep && !error.message().starts_with("calls") => {
+                error
+            }
             Some(error) => error.within(&site),
             None => {
-                let (sign, code) = (Str(if status < 0 { "-" } else { "" }), Num(status.unsigned_abs() as usize));
+                let (sign, code) =
+                    (Str(if status < 0 { "-" } else { "" }), Num(status.unsigned_abs() as usize));
                 error!(Failed, "{site}: failed with code {sign}{code}").with_code(status)
             }
         }
@@ -152,12 +155,21 @@ impl Thread {
 
     /// Turns what a handler left into a result of the type `declared`.
     #[inline(never)]
-    pub(crate) fn finish(&self, site: Site, status: i32, declared: u32, out: &mut Out<'_>) -> Result<(), Error> {
+    pub(crate) fn finish(
+        &self,
+        site: Site,
+        status: i32,
+        declared: u32,
+        out: &mut Out<'_>,
+    ) -> Result<(), Error> {
         let (name, kind) = (self.describe(site), out.0.value.kind);
         let result = if out.overflowed() && (status == 0 || status == ErrorKind::BufferTooSmall as i32) {
             let (needed, given) = (Num(out.0.used as usize), Num(out.0.capacity as usize));
-            Err(error!(BufferTooSmall, "{name} ran, but its result needs {needed} bytes and the buffer has {given}")
-                .with_needed(out.0.used))
+            Err(error!(
+                BufferTooSmall,
+                "{name} ran, but its result needs {needed} bytes and the buffer has {given}"
+            )
+            .with_needed(out.0.used))
         } else if status != 0 {
             Err(self.failure(site, status))
         } else if declared <= abi::BOOL {
@@ -191,17 +203,32 @@ impl Thread {
 
     /// [`Thread::call`] in little code.
     #[inline(never)]
-    pub(crate) fn call_compactly(&self, name: &str, args: &[Value<'_>], out: &mut Out<'_>) -> Result<(), Error> {
+    pub(crate) fn call_compactly(
+        &self,
+        name: &str,
+        args: &[Value<'_>],
+        out: &mut Out<'_>,
+    ) -> Result<(), Error> {
         self.call_function_compactly(self.core.resolve(name)?, args, out)
     }
 
     #[inline(never)]
-    pub(crate) fn call_function_compactly(&self, function: &Function, args: &[Value<'_>], out: &mut Out<'_>) -> Result<(), Error> {
+    pub(crate) fn call_function_compactly(
+        &self,
+        function: &Function,
+        args: &[Value<'_>],
+        out: &mut Out<'_>,
+    ) -> Result<(), Error> {
         self.call_function(function, args, out)
     }
 
     #[inline(always)]
-    pub(crate) fn call_function(&self, function: &Function, args: &[Value<'_>], out: &mut Out<'_>) -> Result<(), Error> {
+    pub(crate) fn call_function(
+        &self,
+        function: &Function,
+        args: &[Value<'_>],
+        out: &mut Out<'_>,
+    ) -> Result<(), Error> {
         let (frame, shape) = (row(self.frames, function.site.get().module), function.shape.get());
         let mut tags = shape.tags();
         let exact = |arg: &Value<'_>| {
@@ -213,7 +240,8 @@ impl Thread {
             return self.call_slowly(function, args, out);
         }
         // SAFETY: the epoch says that the module runs on this thread, and the tags match its shape.
-        let status = unsafe { self.enter(function.as_site(), function.handler.get(), frame, raw(args), &mut out.0) };
+        let status =
+            unsafe { self.enter(function.as_site(), function.handler.get(), frame, raw(args), &mut out.0) };
         if status | self.attention.get() == 0 && shape.result() <= abi::BOOL {
             out.0.value.kind = shape.result();
             return Ok(());
@@ -223,12 +251,18 @@ impl Thread {
 
     /// For arguments that need more than their tags compared, and for errors.
     #[inline(never)]
-    pub(crate) fn call_slowly(&self, function: &Function, args: &[Value<'_>], out: &mut Out<'_>) -> Result<(), Error> {
+    pub(crate) fn call_slowly(
+        &self,
+        function: &Function,
+        args: &[Value<'_>],
+        out: &mut Out<'_>,
+    ) -> Result<(), Error> {
         let (frame, site) = (self.ready(function.site.get().module)?, function.site.get());
         let mut checked = [Value::NULL; MAX_PARAMS];
         let args = self.check(site, &self.signature(function), args, &mut checked)?;
         // SAFETY: the module runs on this thread, and the arguments were checked.
-        let status = unsafe { self.enter(function.as_site(), function.handler.get(), frame, raw(args), &mut out.0) };
+        let status =
+            unsafe { self.enter(function.as_site(), function.handler.get(), frame, raw(args), &mut out.0) };
         self.finish(site, status, function.shape.get().result(), out)
     }
 
@@ -282,7 +316,11 @@ impl Thread {
             count += 1;
         }
         if count < args.len() || params.next().is_some_and(|param| !param.optional) {
-            return Err(error!(Arguments, "{name}: wrong number of arguments ({}) for {signature}", Num(args.len())));
+            return Err(error!(
+                Arguments,
+                "{name}: wrong number of arguments ({}) for {signature}",
+                Num(args.len())
+            ));
         }
         Ok(checked.get(..count).unwrap_or(&[]))
     }

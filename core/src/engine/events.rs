@@ -53,9 +53,12 @@ pub(crate) struct Listener {
     owner: Cell<u16>,
 }
 
-fn check_topic(topic: &str, pattern: bool) -> Result<(), Error> {
+/// Refuses what is not a topic or, with `pattern`, not a topic that may end in `*`.
+pub fn check_topic(topic: &str, pattern: bool) -> Result<(), Error> {
     let name = if pattern { topic.strip_suffix('*').unwrap_or(topic) } else { topic };
-    if (1..=MAX_TOPIC).contains(&topic.len()) && name.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'*') {
+    if (1..=MAX_TOPIC).contains(&topic.len())
+        && name.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'*')
+    {
         return Ok(());
     }
     Err(error!(Arguments, "a topic is 1 to 127 visible ASCII characters; only a pattern may end in *"))
@@ -68,7 +71,9 @@ pub fn topic_matches(pattern: &str, topic: &str) -> bool {
 
 impl Core {
     pub(crate) fn the_platform(&self) -> Result<&'static dyn Platform, Error> {
-        self.platform.get().ok_or_else(|| error!(Unsupported, "this host runs no timers or watches: it has set no platform"))
+        self.platform
+            .get()
+            .ok_or_else(|| error!(Unsupported, "this host runs no timers or watches: it has set no platform"))
     }
 
     fn active(&self) -> impl Iterator<Item = &'static Listener> + use<> {
@@ -80,13 +85,28 @@ impl Core {
     }
 
     /// Takes a slot for `frame`'s module or object, or for the host. `arm` gets the id to come.
-    pub(crate) fn listen(&self, frame: Option<&Frame>, action: Action, arm: &mut dyn FnMut(u64) -> Result<Trigger, Error>) -> Result<u64, Error> {
+    pub(crate) fn listen(
+        &self,
+        frame: Option<&Frame>,
+        action: Action,
+        arm: &mut dyn FnMut(u64) -> Result<Trigger, Error>,
+    ) -> Result<u64, Error> {
         let object = frame.map_or(0, Frame::object_handle);
-        if object != 0 && !self.main().slot(object).is_some_and(|object| object.is(Phase::Building) || object.is(Phase::Live)) {
+        if object != 0
+            && !self
+                .main()
+                .slot(object)
+                .is_some_and(|object| object.is(Phase::Building) || object.is(Phase::Live))
+        {
             return Err(error!(Stale, "the object is ending"));
         }
-        let Some((index, listener)) = (0..).zip(self.listeners).find(|(_, listener)| listener.id.get() == 0) else {
-            return Err(error!(Full, "the table of {} listeners is full: raise LISTENERS", Num(self.listeners.len())));
+        let Some((index, listener)) = (0..).zip(self.listeners).find(|(_, listener)| listener.id.get() == 0)
+        else {
+            return Err(error!(
+                Full,
+                "the table of {} listeners is full: raise LISTENERS",
+                Num(self.listeners.len())
+            ));
         };
         self.serial.set(self.serial.get() + 1);
         let id = self.serial.get() << 16 | index;
@@ -104,9 +124,16 @@ impl Core {
     }
 
     pub(crate) fn arm_wake(&self) -> Result<(Trigger, &'static crate::Doorbell, u64), Error> {
-        let bell = self.the_platform()?.doorbell().ok_or_else(|| error!(Unsupported, "this host has no doorbell for wakes"))?;
-        let free = |slot: &usize| !self.active().any(|other| matches!(other.trigger.get(), Trigger::Wake(taken) if taken == *slot));
-        let slot = (0..MAX_WAKES).find(free).ok_or_else(|| error!(Full, "all {} wake handles are in use", Num(MAX_WAKES)))?;
+        let bell = self
+            .the_platform()?
+            .doorbell()
+            .ok_or_else(|| error!(Unsupported, "this host has no doorbell for wakes"))?;
+        let free = |slot: &usize| {
+            !self.active().any(|other| matches!(other.trigger.get(), Trigger::Wake(taken) if taken == *slot))
+        };
+        let slot = (0..MAX_WAKES)
+            .find(free)
+            .ok_or_else(|| error!(Full, "all {} wake handles are in use", Num(MAX_WAKES)))?;
         Ok((Trigger::Wake(slot), bell, bell.renew(slot)))
     }
 
@@ -117,13 +144,18 @@ impl Core {
 
     /// Ends a listener of `owner`. One that has ended already is no error.
     pub(crate) fn cancel(&self, id: u64, owner: u16) {
-        let Some(listener) = self.listener(id).filter(|listener| listener.owner.get() == owner) else { return };
+        let Some(listener) = self.listener(id).filter(|listener| listener.owner.get() == owner) else {
+            return;
+        };
         listener.id.set(0);
         match (listener.trigger.take(), self.platform.get()) {
             (Trigger::Topic(pattern), _) => self.arena.free(pattern),
             // If another listener has the number, the descriptor was closed and the number reused.
             (Trigger::Watch(fd), Some(platform)) => {
-                if !self.active().any(|other| matches!(other.trigger.get(), Trigger::Watch(theirs) if theirs == fd)) {
+                if !self
+                    .active()
+                    .any(|other| matches!(other.trigger.get(), Trigger::Watch(theirs) if theirs == fd))
+                {
                     platform.unwatch(fd);
                 }
             }
@@ -153,7 +185,14 @@ impl Listener {
 impl Thread {
     /// Runs a listener's callback, unless its owner has yet to finish starting.
     #[allow(unsafe_code)]
-    fn fire(&self, listener: &Listener, id: u64, what: &'static str, ready: u32, (topic, value): (&str, Value<'_>)) {
+    fn fire(
+        &self,
+        listener: &Listener,
+        id: u64,
+        what: &'static str,
+        ready: u32,
+        (topic, value): (&str, Value<'_>),
+    ) {
         let (callback, data) = match listener.action.get() {
             Some(Action::Module(callback, data)) => (callback, data),
             Some(Action::Host(subscriber)) => return subscriber.hear(topic, value),
@@ -161,7 +200,8 @@ impl Thread {
         };
         let Ok(frame) = self.ready(listener.owner.get()) else { return };
         let (size, topic) = (size_of::<RawEvent>() as u32, Value::from(topic).raw());
-        let (event, site) = (RawEvent { size, ready, id, topic, value: value.raw(), data }, Site::new(what, frame.module));
+        let (event, site) =
+            (RawEvent { size, ready, id, topic, value: value.raw(), data }, Site::new(what, frame.module));
         let mut run = |frame: &Frame| {
             let outer = self.current.replace(&site);
             // SAFETY: the module gave this callback and data, and both it and the object are running.
@@ -186,8 +226,11 @@ impl Thread {
         let end = (core.serial.get() + 1) << 16;
         let wants = |listener: &&Listener| matches!(listener.trigger.get(), Trigger::Topic(pattern) if topic_matches(pattern.text(), topic));
         self.nested(&mut || {
-            while let Some(next) =
-                core.active().filter(|next| (last + 1..end).contains(&next.id.get())).filter(wants).min_by_key(|next| next.id.get())
+            while let Some(next) = core
+                .active()
+                .filter(|next| (last + 1..end).contains(&next.id.get()))
+                .filter(wants)
+                .min_by_key(|next| next.id.get())
             {
                 last = next.id.get();
                 self.fire(next, last, "subscriber", 0, (topic, value));
@@ -217,8 +260,11 @@ impl Thread {
             }
         }
         let now = platform.now();
-        let overdue = |listener: &&Listener| listener.id.get() < end && listener.due().is_some_and(|due| due <= now);
-        while let Some(listener) = core.active().filter(overdue).min_by_key(|listener| (listener.due(), listener.id.get())) {
+        let overdue =
+            |listener: &&Listener| listener.id.get() < end && listener.due().is_some_and(|due| due <= now);
+        while let Some(listener) =
+            core.active().filter(overdue).min_by_key(|listener| (listener.due(), listener.id.get()))
+        {
             let id = listener.id.get();
             match listener.trigger.get() {
                 // Whole periods from the first deadline, so neither drift nor a burst after a stall.

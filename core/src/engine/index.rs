@@ -71,7 +71,8 @@ impl Core {
         if !module.is(State::Running) {
             return Err(module.error());
         }
-        let short = |function: &Function| function.site.get().name().get(module.name().len() + 1..).unwrap_or("");
+        let short =
+            |function: &Function| function.site.get().name().get(module.name().len() + 1..).unwrap_or("");
         let own = || self.functions.iter().filter(|function| function.site.get().module == module.index);
         own().find(|function| short(function) == wanted).ok_or_else(|| {
             let hint = self.hint(wanted, &mut own().map(short));
@@ -79,7 +80,11 @@ impl Core {
         })
     }
 
-    pub(crate) fn hint(&self, typed: &str, candidates: &mut dyn Iterator<Item = &'static str>) -> Hint<'static> {
+    pub(crate) fn hint(
+        &self,
+        typed: &str,
+        candidates: &mut dyn Iterator<Item = &'static str>,
+    ) -> Hint<'static> {
         self.parts.hint.map_or(Hint(None), |hint| hint(typed, candidates))
     }
 
@@ -89,7 +94,9 @@ impl Core {
 
     #[inline(never)]
     fn position(&self, name: &str) -> Result<usize, usize> {
-        self.by_name.items().binary_search_by(|index| -> Ordering { lower(self.module(index.get()).name()).cmp(lower(name)) })
+        self.by_name
+            .items()
+            .binary_search_by(|index| -> Ordering { lower(self.module(index.get()).name()).cmp(lower(name)) })
     }
 
     /// The module whose own name this is.
@@ -121,7 +128,10 @@ impl Core {
         let rest = self.modules.get(self.free_module.get().into()..).unwrap_or(&[]);
         let Some(module) = rest.iter().find(|module| module.name().is_empty()) else {
             let (name, capacity) = (Str(image.note.name()), Num(self.modules.len()));
-            return Err(error!(Full, "{name}: the table of {capacity} modules is full: raise MAX_EXT_NUM or MODULES"));
+            return Err(error!(
+                Full,
+                "{name}: the table of {capacity} modules is full: raise MAX_EXT_NUM or MODULES"
+            ));
         };
         self.free_module.set(module.index + 1);
         module.marks.set(mark::NEW);
@@ -161,7 +171,12 @@ impl Core {
         if usize::from(self.functions_used.get()) + needed <= capacity + freed {
             return Ok(());
         }
-        Err(error!(Full, "the table of {} functions has no room for {} more: raise FUNCTIONS", Num(capacity), Num(needed)))
+        Err(error!(
+            Full,
+            "the table of {} functions has no room for {} more: raise FUNCTIONS",
+            Num(capacity),
+            Num(needed)
+        ))
     }
 
     /// Enters the module's functions, for which there is room. They can be called once it has started.
@@ -190,7 +205,9 @@ impl Core {
             function.handler.set(image.handler(record.callback));
             function.shape.set(signature.shape().unwrap_or_default());
             function.callback.set(record.callback);
-            self.free_function.set(function.next.replace(self.bucket(key, ends(key)).map_or(NONE, |head| head.replace(index))));
+            self.free_function.set(
+                function.next.replace(self.bucket(key, ends(key)).map_or(NONE, |head| head.replace(index))),
+            );
             self.functions_used.set(self.functions_used.get() + 1);
         }
         Ok(())

@@ -18,7 +18,10 @@ pub(crate) fn declared<'r>(entry: &Assignment<'r>) -> Option<&'r str> {
 
 /// The declaration that counts for an instance.
 pub(crate) fn declaration(entries: &Entries, name: &str) -> Option<Assignment<'static>> {
-    entries.iter().filter(|entry| declared(entry).is_some_and(|other| same(other, name))).max_by_key(|entry| entry.rank)
+    entries
+        .iter()
+        .filter(|entry| declared(entry).is_some_and(|other| same(other, name)))
+        .max_by_key(|entry| entry.rank)
 }
 
 impl Object {
@@ -52,7 +55,8 @@ impl Core {
         let (module, class) = self.class(entry.value, NONE).ok()?;
         let object = self.instance(name).filter(|object| object.is(Phase::Live));
         // During a change of configuration, the live object may still be of another class.
-        let object = object.filter(|object| (object.module.get(), object.class.get()) == (module.index, class.index));
+        let object =
+            object.filter(|object| (object.module.get(), object.class.get()) == (module.index, class.index));
         let scope = Scope { name: declared(&entry)?, records: class.records(), tag: b'P' };
         Some(Target { scope, module, object, running: object.is_some() })
     }
@@ -95,7 +99,8 @@ impl Core {
         let message = result.as_ref().err().map_or("", Error::message);
         if message != object.reason.get().text() {
             object.unreported.set(result.is_err());
-            let reason = result.as_ref().err().and_then(|error| self.arena.text(format_args!("{error}")).ok());
+            let reason =
+                result.as_ref().err().and_then(|error| self.arena.text(format_args!("{error}")).ok());
             self.arena.replace(&object.reason, reason.unwrap_or_default());
         }
     }
@@ -131,7 +136,9 @@ impl Core {
 
     /// Fails if an instance that this operation stopped has not come back.
     pub(crate) fn instances_recovered(&self) -> Result<(), Error> {
-        self.instances().find(|object| object.ran.get() && object.is(Phase::Idle)).map_or(Ok(()), |object| Err(object.error()))
+        self.instances()
+            .find(|object| object.ran.get() && object.is(Phase::Idle))
+            .map_or(Ok(()), |object| Err(object.error()))
     }
 
     pub(crate) fn retry_instances(&self) {
@@ -155,10 +162,14 @@ impl Core {
                 let given = |entries: &Entries| entries.winner(name, setting.name).map(|entry| entry.value);
                 given(before.entries) != given(&self.config)
             };
-            object.is_instance() && (class(before.entries) != class(&self.config) || object.class(self).settings().any(differs))
+            object.is_instance()
+                && (class(before.entries) != class(&self.config)
+                    || object.class(self).settings().any(differs))
         };
         self.main().end_objects(&changed);
-        for object in self.instances().filter(|object| declaration(&self.config, object.name.get().text()).is_none()) {
+        for object in
+            self.instances().filter(|object| declaration(&self.config, object.name.get().text()).is_none())
+        {
             self.arena.clear(&object.name);
             self.arena.clear(&object.reason);
             object.ran.set(false);

@@ -89,7 +89,11 @@ impl Core {
             for other in self.running().filter(|other| other.index != module.index) {
                 let theirs = other.image.get();
                 if clash(image, &theirs) || other.has(mark::CONFLICTS) && clash(&theirs, image) {
-                    return Err(error!(Dependency, "{name}: conflicts with {}, which is running", other.label()));
+                    return Err(error!(
+                        Dependency,
+                        "{name}: conflicts with {}, which is running",
+                        other.label()
+                    ));
                 }
             }
         }

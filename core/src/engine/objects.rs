@@ -90,7 +90,11 @@ impl Object {
     }
 
     pub(crate) fn class(&self, core: &Core) -> ClassInfo<'static> {
-        core.module(self.module.get()).note().classes().nth(self.class.get().into()).unwrap_or_else(|| corrupt())
+        core.module(self.module.get())
+            .note()
+            .classes()
+            .nth(self.class.get().into())
+            .unwrap_or_else(|| corrupt())
     }
 
     pub(crate) fn current_settings(&self) -> Block {
@@ -106,7 +110,11 @@ impl Object {
 
 impl Core {
     /// The class called `module.class`, or plain `class` of the module `home`.
-    pub(crate) fn class(&self, name: &str, home: u16) -> Result<(&'static Module, ClassInfo<'static>), Error> {
+    pub(crate) fn class(
+        &self,
+        name: &str,
+        home: u16,
+    ) -> Result<(&'static Module, ClassInfo<'static>), Error> {
         let (module, wanted) = match (cut(name, b'.'), self.modules.get(usize::from(home))) {
             ((class, ""), Some(home)) => (home, class),
             ((_, ""), None) => return Err(error!(NotFound, "{}: expected MODULE.CLASS", Str(name))),
@@ -139,7 +147,11 @@ impl Thread {
     }
 
     /// Runs `work` with a context in which the object is the current one.
-    pub(crate) fn with_object(&self, object: &Object, work: &mut dyn FnMut(&Frame) -> Result<(), Error>) -> Result<(), Error> {
+    pub(crate) fn with_object(
+        &self,
+        object: &Object,
+        work: &mut dyn FnMut(&Frame) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         let (raw, mut frame) = (object.raw(), super::row(self.frames, object.module.get()).clone());
         frame.raw.object = &raw;
         frame.link.set(Link::None);
@@ -150,7 +162,14 @@ impl Thread {
     }
 
     /// Takes a slot for a new object of `class`, with zeroed state.
-    fn claim(&self, object: &'static Object, module: &Module, class: u16, holder: u16, for_request: bool) -> Result<(), Error> {
+    fn claim(
+        &self,
+        object: &'static Object,
+        module: &Module,
+        class: u16,
+        holder: u16,
+        for_request: bool,
+    ) -> Result<(), Error> {
         if for_request && !self.in_request.get() {
             return Err(error!(Busy, "no request is open to make the object for"));
         }
@@ -168,8 +187,14 @@ impl Thread {
     }
 
     /// A resource of one of `module`'s own types. The module fills in its state.
-    pub(crate) fn resource(&self, module: &Module, name: &str, for_request: bool) -> Result<&'static Object, Error> {
-        let Some(class) = module.note().classes().find(|class| class.is_resource() && class.name() == name) else {
+    pub(crate) fn resource(
+        &self,
+        module: &Module,
+        name: &str,
+        for_request: bool,
+    ) -> Result<&'static Object, Error> {
+        let Some(class) = module.note().classes().find(|class| class.is_resource() && class.name() == name)
+        else {
             return Err(error!(NotFound, "{} has no resource type {}", module.label(), Str(name)));
         };
         let object = self.free_slot()?;
@@ -178,23 +203,42 @@ impl Thread {
         Ok(object)
     }
 
-    pub(crate) fn create(&self, name: &str, given: &[Item<'_>], holder: u16, for_request: bool) -> Result<Handle, Error> {
+    pub(crate) fn create(
+        &self,
+        name: &str,
+        given: &[Item<'_>],
+        holder: u16,
+        for_request: bool,
+    ) -> Result<Handle, Error> {
         let (module, class) = self.core.class(name, holder)?;
         let scope = Scope { name, records: class.records(), tag: b'P' };
         for item in given {
-            let key = item.key.as_str().ok_or_else(|| error!(Arguments, "{}: settings need keys", Str(name)))?;
+            let key =
+                item.key.as_str().ok_or_else(|| error!(Arguments, "{}: settings need keys", Str(name)))?;
             scope.position(self.core, key)?;
-            if item.value.as_bytes().is_some_and(|text| text.len() > crate::MAX_VALUE || item.value.as_str().is_none()) {
-                return Err(error!(Setting, "{}.{}: expected at most 4096 bytes of UTF-8", Str(name), Str(key)));
+            if item
+                .value
+                .as_bytes()
+                .is_some_and(|text| text.len() > crate::MAX_VALUE || item.value.as_str().is_none())
+            {
+                return Err(error!(
+                    Setting,
+                    "{}.{}: expected at most 4096 bytes of UTF-8",
+                    Str(name),
+                    Str(key)
+                ));
             }
         }
         let object = self.free_slot()?;
         let settings = scope.build_from(self.core, self.arena, &|setting| {
-            let item = given.iter().rfind(|item| item.key.as_str().is_some_and(|key| same(key, setting.name)));
+            let item =
+                given.iter().rfind(|item| item.key.as_str().is_some_and(|key| same(key, setting.name)));
             match item.map(|item| (item.value, item.value.as_str())) {
                 None => (Assignment::new("", setting.default, Rank::Default), None),
                 Some((_, Some(text))) => (Assignment::new("", text, Rank::Host), None),
-                Some((value, None)) => (Assignment::new("", crate::signature::noun(value.raw().kind), Rank::Host), Some(value)),
+                Some((value, None)) => {
+                    (Assignment::new("", crate::signature::noun(value.raw().kind), Rank::Host), Some(value))
+                }
             }
         })?;
         self.construct(object, (module, class), (scope, settings), holder, for_request)?;
@@ -214,7 +258,12 @@ impl Thread {
         let built = (|| {
             self.ready(module.index)?;
             if class.is_resource() {
-                return Err(error!(Denied, "{}: only {} can make this resource", Str(class.name()), module.label()));
+                return Err(error!(
+                    Denied,
+                    "{}: only {} can make this resource",
+                    Str(class.name()),
+                    module.label()
+                ));
             }
             self.claim(object, module, class.index, holder, for_request)?;
             self.with_object(object, &mut |frame| {
@@ -227,7 +276,8 @@ impl Thread {
             return built;
         }
         object.phase.set(Phase::Live);
-        let configured = self.with_object(object, &mut |frame| self.run_hook(frame, class.records(), Hook::Configure));
+        let configured =
+            self.with_object(object, &mut |frame| self.run_hook(frame, class.records(), Hook::Configure));
         configured.inspect_err(|_| self.condemn(object))
     }
 
@@ -256,7 +306,11 @@ impl Thread {
     pub(crate) fn release(&self, handle: u64) -> Result<(), Error> {
         let object = self.object(handle)?;
         if object.is_instance() {
-            return Err(error!(Denied, "{} is a configured instance, which ends with its module", Str(object.name.get().text())));
+            return Err(error!(
+                Denied,
+                "{} is a configured instance, which ends with its module",
+                Str(object.name.get().text())
+            ));
         }
         self.condemn(object);
         Ok(())
@@ -265,7 +319,9 @@ impl Thread {
     /// Destroys the dropped objects and those that `due` picks, newest first. No call is running.
     pub(crate) fn end_objects(&self, due: &dyn Fn(&Object) -> bool) {
         let doomed = |object: &&Object| object.is(Phase::Dropped) || object.is(Phase::Live) && due(object);
-        while let Some(object) = self.objects.iter().filter(doomed).max_by_key(|object| object.handle.get() as u32) {
+        while let Some(object) =
+            self.objects.iter().filter(doomed).max_by_key(|object| object.handle.get() as u32)
+        {
             if object.is(Phase::Live) && object.is_instance() {
                 object.retry.set(true);
                 object.ran.set(true);
@@ -273,7 +329,9 @@ impl Thread {
             object.phase.set(Phase::Ending);
             self.cancel_listeners(object);
             let records = object.class(self.core).records();
-            if let Err(error) = self.with_object(object, &mut |frame| self.run_hook(frame, records, Hook::Destructor)) {
+            if let Err(error) =
+                self.with_object(object, &mut |frame| self.run_hook(frame, records, Hook::Destructor))
+            {
                 self.complain(&error);
             }
             self.vacate(object);
@@ -297,7 +355,8 @@ impl Thread {
         };
         let list = Show(|f: &mut fmt::Formatter<'_>| {
             held().try_for_each(|object| {
-                let holder = self.core.modules.get(usize::from(object.holder.get())).map_or("the host", Module::name);
+                let holder =
+                    self.core.modules.get(usize::from(object.holder.get())).map_or("the host", Module::name);
                 write!(f, " {} (held by {})", self.class_name(object), Str(holder))
             })
         });
@@ -305,7 +364,8 @@ impl Thread {
     }
 
     pub(crate) fn class_name(&self, object: &Object) -> impl Display + use<> {
-        let (module, class) = (self.core.module(object.module.get()).label(), Str(object.class(self.core).name()));
+        let (module, class) =
+            (self.core.module(object.module.get()).label(), Str(object.class(self.core).name()));
         Show(move |f: &mut fmt::Formatter<'_>| write!(f, "{module}.{class}"))
     }
 
@@ -325,7 +385,13 @@ impl Thread {
         if form_fits && (wanted.is_empty() || self.is_a(object, wanted, home)) {
             return Ok(());
         }
-        Err(error!(Arguments, "must be {} {}, not a {}", Str(kind.noun()), Str(wanted), self.class_name(object)))
+        Err(error!(
+            Arguments,
+            "must be {} {}, not a {}",
+            Str(kind.noun()),
+            Str(wanted),
+            self.class_name(object)
+        ))
     }
 
     /// A module that returns a handle gives the object to its caller.
@@ -350,15 +416,26 @@ impl Thread {
         })
     }
 
-    pub(crate) fn call_method(&self, handle: u64, name: &str, args: &[Value<'_>], out: &mut Out<'_>) -> Result<(), Error> {
+    pub(crate) fn call_method(
+        &self,
+        handle: u64,
+        name: &str,
+        args: &[Value<'_>],
+        out: &mut Out<'_>,
+    ) -> Result<(), Error> {
         let object = self.object(handle)?;
         self.ready(object.module.get())?;
         let record = self.method(object, name.as_bytes())?;
         let signature = record.signature();
-        let owner = if object.is_instance() { &Str(object.name.get().text()) as &dyn Display } else { &self.class_name(object) };
+        let owner = if object.is_instance() {
+            &Str(object.name.get().text()) as &dyn Display
+        } else {
+            &self.class_name(object)
+        };
         let label = crate::error::Clipped::<132>::format(format_args!("{owner}.{}", Str(name)));
         let mut checked = [Value::NULL; MAX_PARAMS];
-        let args = self.check(Site::new(label.as_str(), object.module.get()), &signature, args, &mut checked)?;
+        let args =
+            self.check(Site::new(label.as_str(), object.module.get()), &signature, args, &mut checked)?;
         self.with_object(object, &mut |frame| {
             self.run(frame, (label.as_str(), record.callback), args, signature.result().tag(), out)
         })

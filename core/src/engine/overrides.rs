@@ -31,8 +31,12 @@ impl Override {
 }
 
 /// The overrides of `function` from `start` on.
-pub(crate) fn over(function: &Function, start: Option<&'static Override>) -> impl Iterator<Item = &'static Override> {
-    core::iter::successors(start, |node| node.next.get()).filter(move |node| core::ptr::eq(node.function, function))
+pub(crate) fn over(
+    function: &Function,
+    start: Option<&'static Override>,
+) -> impl Iterator<Item = &'static Override> {
+    core::iter::successors(start, |node| node.next.get())
+        .filter(move |node| core::ptr::eq(node.function, function))
 }
 
 impl Core {
@@ -66,9 +70,16 @@ impl Frame {
         if !module.is(State::Starting) {
             return Err(error!(Denied, "overrides are installed in startup only"));
         } else if !core.config().all("allow_override").any(|allowed| same(allowed, module.name())) {
-            return Err(error!(Denied, "may not override {}: add allow_override = {}", Str(target), module.label()));
+            return Err(error!(
+                Denied,
+                "may not override {}: add allow_override = {}",
+                Str(target),
+                module.label()
+            ));
         }
-        let Some(record) = module.note().records().tagged(b'O').find(|record| record.signature().name() == name) else {
+        let Some(record) =
+            module.note().records().tagged(b'O').find(|record| record.signature().name() == name)
+        else {
             return Err(error!(NotFound, "declares no override {}", Str(name)));
         };
         let function = core.lookup_slowly(target)?;
@@ -77,7 +88,14 @@ impl Frame {
             return Err(error!(Arguments, "{ours} cannot override {}, which is {theirs}", Str(target)));
         }
         let (next, generic) = (Cell::new(core.overrides.get()), ours.is_generic());
-        let node = Override { next, function, name: ours.name(), owner: module.index, callback: record.callback, generic };
+        let node = Override {
+            next,
+            function,
+            name: ours.name(),
+            owner: module.index,
+            callback: record.callback,
+            generic,
+        };
         core.overrides.set(Some(core.arena.place(node)?));
         function.handler.set(trampoline);
         Ok(())
@@ -89,20 +107,30 @@ impl Frame {
             return Err(error!(Denied, "only an override has a function beneath it"));
         };
         let mut checked = [Value::NULL; MAX_PARAMS];
-        let args = thread.check(node.function.site.get(), &thread.signature(node.function), args, &mut checked)?;
+        let args =
+            thread.check(node.function.site.get(), &thread.signature(node.function), args, &mut checked)?;
         thread.descend(node.function, node.next.get(), args, out)
     }
 }
 
 impl Thread {
     /// Runs the first override of `function` from `start` on, with arguments that fit the function.
-    fn descend(&self, function: &'static Function, start: Option<&'static Override>, args: &[Value<'_>], out: &mut Out<'_>) -> Result<(), Error> {
+    fn descend(
+        &self,
+        function: &'static Function,
+        start: Option<&'static Override>,
+        args: &[Value<'_>],
+        out: &mut Out<'_>,
+    ) -> Result<(), Error> {
         let (site, declared) = (function.site.get(), function.shape.get().result());
         // An override counts from the moment its owner has started until it begins to stop.
-        let Some(node) = over(function, start).find(|node| self.core.module(node.owner).is(State::Running)) else {
+        let Some(node) = over(function, start).find(|node| self.core.module(node.owner).is(State::Running))
+        else {
             let handler = self.core.module(site.module).image.get().handler(function.callback.get());
             // SAFETY: this is the function's own handler, its module is ready, and the arguments fit.
-            let status = unsafe { self.enter(function.as_site(), handler, self.ready(site.module)?, raw(args), &mut out.0) };
+            let status = unsafe {
+                self.enter(function.as_site(), handler, self.ready(site.module)?, raw(args), &mut out.0)
+            };
             return self.finish(site, status, declared, out);
         };
         let frame = self.ready(node.owner)?.clone();
@@ -113,13 +141,23 @@ impl Thread {
             kind if kind == declared || declared == ANY => Ok(()),
             kind => {
                 let (owner, name) = (frame.owner().label(), Str(node.name));
-                Err(error!(Failed, "{owner}: {name} returned {}, not {}", Str(noun(kind)), Str(noun(declared))))
+                Err(error!(
+                    Failed,
+                    "{owner}: {name} returned {}, not {}",
+                    Str(noun(kind)),
+                    Str(noun(declared))
+                ))
             }
         }
     }
 }
 
-unsafe extern "C" fn trampoline(context: *const RawContext, args: *const RawValue, count: u32, result: *mut RawResult) -> i32 {
+unsafe extern "C" fn trampoline(
+    context: *const RawContext,
+    args: *const RawValue,
+    count: u32,
+    result: *mut RawResult,
+) -> i32 {
     // SAFETY: this handler is only ever put in the function table.
     let (frame, function) = unsafe { called(context) };
     let (thread, shape) = (frame.thread(), function.shape.get());
@@ -139,10 +177,11 @@ unsafe extern "C" fn trampoline(context: *const RawContext, args: *const RawValu
     let scalar = shape.result() <= abi::BOOL;
     // SAFETY: for any other result, the caller set all of it.
     let out = if scalar { &mut spare } else { unsafe { Out::from_raw(result) } };
-    let status = thread.status(thread.descend(function, thread.core.overrides.get(), tagged, out).map_err(|error| {
-        // The caller puts the function's name in front again.
-        error.without(function.site.get().name())
-    }));
+    let status =
+        thread.status(thread.descend(function, thread.core.overrides.get(), tagged, out).map_err(|error| {
+            // The caller puts the function's name in front again.
+            error.without(function.site.get().name())
+        }));
     if scalar {
         // SAFETY: every result has room for a value.
         unsafe { (&raw mut (*result).value).write(spare.0.value) };

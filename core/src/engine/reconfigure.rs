@@ -43,7 +43,8 @@ impl Core {
             let _ = self.requeue_fresh(module);
         }
         self.retry_instances();
-        let started = self.resume().and_then(|()| self.outcome(mark::NEW)).and_then(|()| self.check_required());
+        let started =
+            self.resume().and_then(|()| self.outcome(mark::NEW)).and_then(|()| self.check_required());
         let leaving = |module: &&Module| !module.name().is_empty() && !module.has(mark::KEEP | mark::NEW);
         let Err(cause) = started else {
             self.modules.iter().filter(leaving).for_each(|module| self.remove(module));
@@ -64,7 +65,9 @@ impl Core {
     /// Validates the new configuration, and marks what stays and what must stop. Stops nothing.
     fn plan(&self, old: Config<'_>) -> Result<(), Error> {
         let mut problem = None;
-        self.stage_all(&mut core::iter::empty(), &mut |error| _ = problem.get_or_insert_with(|| error.clone()))?;
+        self.stage_all(&mut core::iter::empty(), &mut |error| {
+            _ = problem.get_or_insert_with(|| error.clone())
+        })?;
         problem.map_or(Ok(()), Err)?;
         for module in self.all().filter(|module| module.has(mark::MANUAL) || !module.image.get().is_addon()) {
             module.mark(mark::KEEP);
@@ -72,7 +75,8 @@ impl Core {
         let mut again = true;
         while core::mem::take(&mut again) {
             for module in self.modules.iter().filter(|module| module.has(mark::KEEP)) {
-                let needs = module.image.get().dependencies().filter(|need| need.relation == Relation::Requires);
+                let needs =
+                    module.image.get().dependencies().filter(|need| need.relation == Relation::Requires);
                 for other in needs.filter_map(|need| self.require(need.name).ok()) {
                     again |= !other.has(mark::KEEP);
                     other.mark(mark::KEEP);
@@ -80,11 +84,13 @@ impl Core {
             }
         }
         for module in self.all() {
-            let may_override = |config: Config<'_>| config.all("allow_override").any(|name| same(name, module.name()));
+            let may_override =
+                |config: Config<'_>| config.all("allow_override").any(|name| same(name, module.name()));
             let mut changed = !module.has(mark::KEEP) || may_override(old) != may_override(self.config());
             if let (true, Some(part)) = (module.has(mark::KEEP), self.parts.settings) {
                 let new = (part.build)(self, module.note())?;
-                changed |= module.is(State::Running) && !super::settings::equal(module.note(), new, module.settings.get());
+                changed |= module.is(State::Running)
+                    && !super::settings::equal(module.note(), new, module.settings.get());
                 self.arena.free(new);
             }
             module.mark(if changed && module.is(State::Running) { mark::RESTART } else { 0 });

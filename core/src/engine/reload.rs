@@ -35,7 +35,9 @@ impl Core {
     pub(crate) fn unload(&self, name: &str) -> Result<(), Error> {
         let module = self.addon(name)?;
         if self.dependents(module).next().is_some() {
-            let names = Show(|f: &mut fmt::Formatter<'_>| self.dependents(module).try_for_each(|user| write!(f, " {}", user.label())));
+            let names = Show(|f: &mut fmt::Formatter<'_>| {
+                self.dependents(module).try_for_each(|user| write!(f, " {}", user.label()))
+            });
             return Err(error!(Busy, "{}: still used by{names}: unload those first", module.label()));
         }
         module.mark(mark::RESTART);
@@ -45,7 +47,11 @@ impl Core {
     }
 
     pub(crate) fn between_requests(&self) -> Result<(), Error> {
-        if self.main().in_request.get() { Err(error!(Busy, "busy: end the open request first")) } else { Ok(()) }
+        if self.main().in_request.get() {
+            Err(error!(Busy, "busy: end the open request first"))
+        } else {
+            Ok(())
+        }
     }
 
     /// Extends the `RESTART` mark to all dependents, and checks that nothing else holds their objects.
@@ -105,7 +111,9 @@ impl Core {
         let what = Str(what);
         match outcome {
             Ok(()) => Error::new(cause.kind(), format_args!("{cause}; the old {what} is running again")),
-            Err(second) => Error::new(cause.kind(), format_args!("{cause}; the old {what} failed too: {second}")),
+            Err(second) => {
+                Error::new(cause.kind(), format_args!("{cause}; the old {what} failed too: {second}"))
+            }
         }
     }
 
@@ -138,14 +146,17 @@ impl Core {
                 self.arena.clear(&module.fallback);
                 Ok(())
             }
-            Err(cause) => Err(self.roll_back(&cause, "version", &mut || self.discard(self.install(module, old)))),
+            Err(cause) => {
+                Err(self.roll_back(&cause, "version", &mut || self.discard(self.install(module, old))))
+            }
         }
     }
 
     /// All that can be checked and done while the old version still serves.
     fn prepare(&self, module: &Module, new: &mut Image) -> Result<(), Error> {
         let (origin, old) = (Str(new.origin()), module.image.get());
-        let renamed = |new: &Image| error!(Invalid, "{origin}: holds {}, not {}", Str(new.note.name()), module.label());
+        let renamed =
+            |new: &Image| error!(Invalid, "{origin}: holds {}, not {}", Str(new.note.name()), module.label());
         if new.legacy != old.legacy || !new.legacy && new.note.name() != module.name() {
             return Err(renamed(new));
         }
@@ -154,10 +165,18 @@ impl Core {
         if let Some(part) = self.parts.settings {
             self.arena.free((part.build)(self, new.note)?);
         }
-        let fits = |user: &str, need: crate::Dependency<'_>, has: &str| match version::matches(need.range, has) {
-            Some(true) => Ok(()),
-            _ => Err(error!(Dependency, "{}: needs {}: version {} is not {}", Str(user), Str(need.name), Str(has), Str(need.range))),
-        };
+        let fits =
+            |user: &str, need: crate::Dependency<'_>, has: &str| match version::matches(need.range, has) {
+                Some(true) => Ok(()),
+                _ => Err(error!(
+                    Dependency,
+                    "{}: needs {}: version {} is not {}",
+                    Str(user),
+                    Str(need.name),
+                    Str(has),
+                    Str(need.range)
+                )),
+            };
         for user in self.dependents(module) {
             let needs = user.note().dependencies().filter(|need| need.relation != Relation::Conflicts);
             for need in needs.filter(|need| need.name == module.name()) {
@@ -165,7 +184,9 @@ impl Core {
             }
         }
         for need in new.dependencies().filter(|need| need.relation == Relation::Requires) {
-            let other = self.require(need.name).map_err(|error| error.within(&format_args!("{origin}: needs {}", Str(need.name))))?;
+            let other = self
+                .require(need.name)
+                .map_err(|error| error.within(&format_args!("{origin}: needs {}", Str(need.name))))?;
             fits(module.name(), need, other.note().version())?;
         }
         let provisional = new.note.bytes().as_ptr();

@@ -27,7 +27,9 @@ impl Thread {
         self.current.set(site);
         // SAFETY: a module is on the list only while it runs on this thread, and these hooks use
         // neither arguments nor a result.
-        unsafe { handler(core::ptr::from_ref(node.frame).cast(), core::ptr::null(), 0, core::ptr::null_mut()) }
+        unsafe {
+            handler(core::ptr::from_ref(node.frame).cast(), core::ptr::null(), 0, core::ptr::null_mut())
+        }
     }
 
     #[cold]
@@ -140,7 +142,9 @@ impl Thread {
     pub(crate) fn join_requests(&self, frame: &'static Frame) -> Result<(), Error> {
         let image = frame.owner().image.get();
         let mut hooks = [(Site::new("", frame.module), None); 3];
-        for (place, hook) in hooks.iter_mut().zip([Hook::RequestStartup, Hook::RequestShutdown, Hook::PostRequest]) {
+        for (place, hook) in
+            hooks.iter_mut().zip([Hook::RequestStartup, Hook::RequestShutdown, Hook::PostRequest])
+        {
             if let Some(record) = image.note.records().hook(hook) {
                 *place = (Site::new(record.text, frame.module), Some(image.handler(record.callback)));
             }
@@ -149,7 +153,12 @@ impl Thread {
             return Ok(());
         }
         let previous = self.last_hooks.get();
-        let node = self.arena.place(RequestHooks { hooks, frame, next: Cell::new(None), previous: Cell::new(previous) })?;
+        let node = self.arena.place(RequestHooks {
+            hooks,
+            frame,
+            next: Cell::new(None),
+            previous: Cell::new(previous),
+        })?;
         let _busy = self.hold();
         let status = if self.in_request.get() { self.step(node, 0) } else { 0 };
         if status != 0 {

@@ -162,7 +162,9 @@ impl Core {
 
     /// The failure of the first module with one of these marks.
     pub(crate) fn outcome(&self, marks: u16) -> Result<(), Error> {
-        self.all().find(|module| module.has(marks) && !module.is(State::Running)).map_or(Ok(()), |m| Err(m.error()))
+        self.all()
+            .find(|module| module.has(marks) && !module.is(State::Running))
+            .map_or(Ok(()), |m| Err(m.error()))
     }
 
     /// Ends an operation: frees the slots of refused files, and forgets its marks.
@@ -178,7 +180,11 @@ impl Core {
     }
 
     /// The first start: the built-ins, the configuration's add-ons, and the add-ons in `wanted`.
-    pub(crate) fn boot(&self, wanted: &mut dyn Iterator<Item = &str>, report: Report<'_>) -> Result<(), Error> {
+    pub(crate) fn boot(
+        &self,
+        wanted: &mut dyn Iterator<Item = &str>,
+        report: Report<'_>,
+    ) -> Result<(), Error> {
         let mut result = match self.source.get() {
             Some((_, addons)) => (addons.stage_all)(self, wanted, report),
             None => {
@@ -209,7 +215,9 @@ impl Core {
         for name in self.config().all("required") {
             match self.get(name) {
                 Ok(module) if module.is(State::Running) => {}
-                found => return Err(found.map_or_else(|error| error, Module::error).within(&Str("required"))),
+                found => {
+                    return Err(found.map_or_else(|error| error, Module::error).within(&Str("required")));
+                }
             }
         }
         Ok(())

@@ -35,8 +35,15 @@ pub(crate) const HOST: Host = Host {
 pub(crate) const OVERRIDES: OverrideServices =
     OverrideServices { size: size_of::<OverrideServices>() as u32, install, call_next };
 
-pub(crate) const OBJECTS: ObjectServices =
-    ObjectServices { size: size_of::<ObjectServices>() as u32, create, resource, instance, access, call_method, release };
+pub(crate) const OBJECTS: ObjectServices = ObjectServices {
+    size: size_of::<ObjectServices>() as u32,
+    create,
+    resource,
+    instance,
+    access,
+    call_method,
+    release,
+};
 
 pub(crate) const EVENTS: EventServices =
     EventServices { size: size_of::<EventServices>() as u32, timer, watch, wake, subscribe, cancel, emit };
@@ -55,14 +62,18 @@ impl Thread {
     pub(crate) fn bind_token(&self, name: &str) -> Result<u64, Error> {
         let function = self.core.resolve(name)?;
         let frame = self.ready(function.site.get().module)?;
-        let index = (core::ptr::from_ref(function).addr() - self.core.functions.as_ptr().addr()) / size_of_val(function);
+        let index = (core::ptr::from_ref(function).addr() - self.core.functions.as_ptr().addr())
+            / size_of_val(function);
         Ok(u64::from(frame.epoch.get()) << 32 | u64::from(frame.module) << 16 | index as u64)
     }
 
     pub(crate) fn call_token(&self, token: u64, args: &[Value<'_>], out: &mut Out<'_>) -> Result<(), Error> {
         let (module, generation) = ((token >> 16) as u16, (token >> 32) as u32);
-        match (self.core.functions.get(usize::from(token as u16)), self.core.modules.get(usize::from(module))) {
-            (Some(function), Some(owner)) if function.site.get().module == module && owner.generation.get() == generation => {
+        match (self.core.functions.get(usize::from(token as u16)), self.core.modules.get(usize::from(module)))
+        {
+            (Some(function), Some(owner))
+                if function.site.get().module == module && owner.generation.get() == generation =>
+            {
                 self.call_function_compactly(function, args, out)
             }
             _ => Err(stale()),
@@ -83,13 +94,22 @@ impl Frame {
 
     fn on_main(&self) -> Result<&'static Thread, Error> {
         let thread = self.thread();
-        if thread.is_main { Ok(thread) } else { Err(error!(WrongThread, "only the registry's thread has events and instances")) }
+        if thread.is_main {
+            Ok(thread)
+        } else {
+            Err(error!(WrongThread, "only the registry's thread has events and instances"))
+        }
     }
 }
 
 /// Runs a service, with the name that it was passed, if any.
 #[inline(never)]
-unsafe fn serve(context: Cx, name: *const u8, length: u32, work: &mut dyn FnMut(&Frame, &str) -> Result<(), Error>) -> i32 {
+unsafe fn serve(
+    context: Cx,
+    name: *const u8,
+    length: u32,
+    work: &mut dyn FnMut(&Frame, &str) -> Result<(), Error>,
+) -> i32 {
     // SAFETY: the file's contract; every context that a callback gets is the start of a frame.
     let (frame, name) = unsafe { (&*context.cast::<Frame>(), slice(name, length)) };
     frame.thread().status(match core::str::from_utf8(name) {
@@ -102,7 +122,13 @@ type Callee<'c> = &'c dyn Fn(&Frame, &str, &[Value<'_>], &mut Out<'_>) -> Result
 
 /// Runs a service that calls further, one level deeper. The result may be null.
 #[inline(never)]
-unsafe fn serve_call(context: Cx, name: (*const u8, u32), args: (*const RawValue, u32), result: *mut RawResult, callee: Callee<'_>) -> i32 {
+unsafe fn serve_call(
+    context: Cx,
+    name: (*const u8, u32),
+    args: (*const RawValue, u32),
+    result: *mut RawResult,
+    callee: Callee<'_>,
+) -> i32 {
     let mut spare = Out::new(&mut []);
     // SAFETY: the file's contract.
     unsafe {
@@ -136,9 +162,13 @@ unsafe extern "C" fn query(context: Cx, what: u32, answer: *mut RawValue) -> i32
             (QUERY_NAME, _) => module.name().into(),
             (QUERY_ORIGIN, _) => module.image.get().origin().into(),
             // SAFETY: nothing else refers to the cell, and the text is promised only until the next service.
-            (QUERY_ERROR, _) => unsafe { (*thread.pending.as_ptr()).as_ref() }.map_or("", Error::message).into(),
+            (QUERY_ERROR, _) => {
+                unsafe { (*thread.pending.as_ptr()).as_ref() }.map_or("", Error::message).into()
+            }
             (QUERY_HANDOVER, _) => handover.map_or(Value::NULL, |(_, bytes)| bytes.into()),
-            (QUERY_HANDOVER_VERSION, _) => handover.map_or(Value::NULL, |(version, _)| u32::from_ne_bytes(*version).into()),
+            (QUERY_HANDOVER_VERSION, _) => {
+                handover.map_or(Value::NULL, |(version, _)| u32::from_ne_bytes(*version).into())
+            }
             (QUERY_NOW, _) => (frame.on_main()?.core.the_platform()?.now() as i64).into(),
             (QUERY_FUNCTION, Link::Override(node)) => node.function.site.get().name().into(),
             _ => return Err(error!(Unsupported, "no answer to that query here")),
@@ -157,24 +187,55 @@ unsafe extern "C" fn copy(value: *const RawValue, result: *mut RawResult) {
     out.0.value = out.copy(value).raw();
 }
 
-unsafe extern "C" fn call(context: Cx, name: *const u8, length: u32, args: *const RawValue, count: u32, result: *mut RawResult) -> i32 {
+unsafe extern "C" fn call(
+    context: Cx,
+    name: *const u8,
+    length: u32,
+    args: *const RawValue,
+    count: u32,
+    result: *mut RawResult,
+) -> i32 {
     // SAFETY: the file's contract.
-    unsafe { serve_call(context, (name, length), (args, count), result, &|frame, name, args, out| frame.thread().call_compactly(name, args, out)) }
+    unsafe {
+        serve_call(context, (name, length), (args, count), result, &|frame, name, args, out| {
+            frame.thread().call_compactly(name, args, out)
+        })
+    }
 }
 
 unsafe extern "C" fn bind(context: Cx, name: *const u8, length: u32, token: *mut u64) -> i32 {
     // SAFETY: the file's contract.
-    unsafe { serve(context, name, length, &mut |frame, name| frame.thread().bind_token(name).map(|bound| token.write(bound))) }
+    unsafe {
+        serve(context, name, length, &mut |frame, name| {
+            frame.thread().bind_token(name).map(|bound| token.write(bound))
+        })
+    }
 }
 
-unsafe extern "C" fn call_bound(context: Cx, token: u64, args: *const RawValue, count: u32, result: *mut RawResult) -> i32 {
+unsafe extern "C" fn call_bound(
+    context: Cx,
+    token: u64,
+    args: *const RawValue,
+    count: u32,
+    result: *mut RawResult,
+) -> i32 {
     // SAFETY: the file's contract.
-    unsafe { serve_call(context, NO_NAME, (args, count), result, &|frame, _, args, out| frame.thread().call_token(token, args, out)) }
+    unsafe {
+        serve_call(context, NO_NAME, (args, count), result, &|frame, _, args, out| {
+            frame.thread().call_token(token, args, out)
+        })
+    }
 }
 
 const NO_NAME: (*const u8, u32) = (core::ptr::null(), 0);
 
-unsafe extern "C" fn install(context: Cx, target: *const u8, target_length: u32, name: *const u8, length: u32) -> i32 {
+unsafe extern "C" fn install(
+    context: Cx,
+    target: *const u8,
+    target_length: u32,
+    name: *const u8,
+    length: u32,
+) -> i32 {
     // SAFETY: the file's contract.
     unsafe {
         let name = core::str::from_utf8(slice(name, length)).unwrap_or("");
@@ -182,26 +243,54 @@ unsafe extern "C" fn install(context: Cx, target: *const u8, target_length: u32,
     }
 }
 
-unsafe extern "C" fn call_next(context: Cx, args: *const RawValue, count: u32, result: *mut RawResult) -> i32 {
+unsafe extern "C" fn call_next(
+    context: Cx,
+    args: *const RawValue,
+    count: u32,
+    result: *mut RawResult,
+) -> i32 {
     // SAFETY: the file's contract.
-    unsafe { serve_call(context, NO_NAME, (args, count), result, &|frame, _, args, out| frame.call_next(args, out)) }
+    unsafe {
+        serve_call(context, NO_NAME, (args, count), result, &|frame, _, args, out| frame.call_next(args, out))
+    }
 }
 
-unsafe extern "C" fn create(context: Cx, name: *const u8, length: u32, settings: *const RawItem, count: u32, flags: u32, handle: *mut u64) -> i32 {
+unsafe extern "C" fn create(
+    context: Cx,
+    name: *const u8,
+    length: u32,
+    settings: *const RawItem,
+    count: u32,
+    flags: u32,
+    handle: *mut u64,
+) -> i32 {
     // SAFETY: the file's contract, and `Item` has the layout of `RawItem`.
     unsafe {
         serve(context, name, length, &mut |frame, name| {
             let (thread, settings) = (frame.thread(), slice(settings.cast(), count));
-            thread.nested(&mut || thread.create(name, settings, frame.module, flags & FOR_REQUEST != 0).map(|made| handle.write(made.bits())))
+            thread.nested(&mut || {
+                thread
+                    .create(name, settings, frame.module, flags & FOR_REQUEST != 0)
+                    .map(|made| handle.write(made.bits()))
+            })
         })
     }
 }
 
-unsafe extern "C" fn resource(context: Cx, name: *const u8, length: u32, flags: u32, object: *mut RawObject) -> i32 {
+unsafe extern "C" fn resource(
+    context: Cx,
+    name: *const u8,
+    length: u32,
+    flags: u32,
+    object: *mut RawObject,
+) -> i32 {
     // SAFETY: the file's contract.
     unsafe {
         serve(context, name, length, &mut |frame, name| {
-            frame.thread().resource(frame.owner(), name, flags & FOR_REQUEST != 0).map(|made| object.write(made.raw()))
+            frame
+                .thread()
+                .resource(frame.owner(), name, flags & FOR_REQUEST != 0)
+                .map(|made| object.write(made.raw()))
         })
     }
 }
@@ -209,15 +298,28 @@ unsafe extern "C" fn resource(context: Cx, name: *const u8, length: u32, flags: 
 unsafe extern "C" fn instance(context: Cx, name: *const u8, length: u32, handle: *mut u64) -> i32 {
     // SAFETY: the file's contract.
     unsafe {
-        serve(context, name, length, &mut |frame, name| frame.on_main()?.core.live_instance(name).map(|found| handle.write(found.handle.get())))
+        serve(context, name, length, &mut |frame, name| {
+            frame.on_main()?.core.live_instance(name).map(|found| handle.write(found.handle.get()))
+        })
     }
 }
 
-unsafe extern "C" fn access(context: Cx, handle: u64, name: *const u8, length: u32, object: *mut RawObject) -> i32 {
+unsafe extern "C" fn access(
+    context: Cx,
+    handle: u64,
+    name: *const u8,
+    length: u32,
+    object: *mut RawObject,
+) -> i32 {
     let mut work = |frame: &Frame, name: &str| {
         let (thread, found) = (frame.thread(), frame.thread().object(handle)?);
         if found.module.get() != frame.module || found.class(thread.core).name() != name {
-            return Err(error!(Arguments, "the handle is of a {}, not of this module's {}", thread.class_name(found), Str(name)));
+            return Err(error!(
+                Arguments,
+                "the handle is of a {}, not of this module's {}",
+                thread.class_name(found),
+                Str(name)
+            ));
         }
         // SAFETY: the file's contract.
         unsafe { object.write(found.raw()) };
@@ -227,9 +329,21 @@ unsafe extern "C" fn access(context: Cx, handle: u64, name: *const u8, length: u
     unsafe { serve(context, name, length, &mut work) }
 }
 
-unsafe extern "C" fn call_method(context: Cx, handle: u64, name: *const u8, length: u32, args: *const RawValue, count: u32, result: *mut RawResult) -> i32 {
+unsafe extern "C" fn call_method(
+    context: Cx,
+    handle: u64,
+    name: *const u8,
+    length: u32,
+    args: *const RawValue,
+    count: u32,
+    result: *mut RawResult,
+) -> i32 {
     // SAFETY: the file's contract.
-    unsafe { serve_call(context, (name, length), (args, count), result, &|frame, name, args, out| frame.thread().call_method(handle, name, args, out)) }
+    unsafe {
+        serve_call(context, (name, length), (args, count), result, &|frame, name, args, out| {
+            frame.thread().call_method(handle, name, args, out)
+        })
+    }
 }
 
 unsafe extern "C" fn release(context: Cx, handle: u64) -> i32 {
@@ -240,12 +354,20 @@ unsafe extern "C" fn release(context: Cx, handle: u64) -> i32 {
 type Arm<'a> = &'a dyn Fn(&super::Core, &str, u64) -> Result<Trigger, Error>;
 
 /// Adds a listener. `id` may be null.
-unsafe fn listen(context: Cx, name: (*const u8, u32), callback: Listener, data: *mut c_void, id: *mut u64, arm: Arm<'_>) -> i32 {
+unsafe fn listen(
+    context: Cx,
+    name: (*const u8, u32),
+    callback: Listener,
+    data: *mut c_void,
+    id: *mut u64,
+    arm: Arm<'_>,
+) -> i32 {
     // SAFETY: the file's contract.
     unsafe {
         serve(context, name.0, name.1, &mut |frame, name| {
             let core = frame.on_main()?.core;
-            let made = core.listen(Some(frame), Action::Module(callback, data), &mut |id| arm(core, name, id))?;
+            let made =
+                core.listen(Some(frame), Action::Module(callback, data), &mut |id| arm(core, name, id))?;
             if !id.is_null() {
                 id.write(made);
             }
@@ -254,13 +376,29 @@ unsafe fn listen(context: Cx, name: (*const u8, u32), callback: Listener, data: 
     }
 }
 
-unsafe extern "C" fn timer(context: Cx, delay: u64, period: u64, callback: Listener, data: *mut c_void, id: *mut u64) -> i32 {
+unsafe extern "C" fn timer(
+    context: Cx,
+    delay: u64,
+    period: u64,
+    callback: Listener,
+    data: *mut c_void,
+    id: *mut u64,
+) -> i32 {
     // SAFETY: the file's contract.
     unsafe { listen(context, NO_NAME, callback, data, id, &|core, _, _| core.arm_timer(delay, period)) }
 }
 
-unsafe extern "C" fn watch(context: Cx, fd: i32, interest: u32, callback: Listener, data: *mut c_void, id: *mut u64) -> i32 {
-    let arm = |core: &super::Core, _: &str, id| core.the_platform()?.watch(fd, interest, id).map(|()| Trigger::Watch(fd));
+unsafe extern "C" fn watch(
+    context: Cx,
+    fd: i32,
+    interest: u32,
+    callback: Listener,
+    data: *mut c_void,
+    id: *mut u64,
+) -> i32 {
+    let arm = |core: &super::Core, _: &str, id| {
+        core.the_platform()?.watch(fd, interest, id).map(|()| Trigger::Watch(fd))
+    };
     // SAFETY: the file's contract.
     unsafe { listen(context, NO_NAME, callback, data, id, &arm) }
 }
@@ -270,7 +408,13 @@ unsafe extern "C" fn ring(bell: *const c_void, token: u64) {
     unsafe { &*bell.cast::<Doorbell>() }.ring(token);
 }
 
-unsafe extern "C" fn wake(context: Cx, handle: *mut RawWake, callback: Listener, data: *mut c_void, id: *mut u64) -> i32 {
+unsafe extern "C" fn wake(
+    context: Cx,
+    handle: *mut RawWake,
+    callback: Listener,
+    data: *mut c_void,
+    id: *mut u64,
+) -> i32 {
     // SAFETY: the file's contract.
     unsafe {
         listen(context, NO_NAME, callback, data, id, &|core, _, _| {
@@ -281,17 +425,34 @@ unsafe extern "C" fn wake(context: Cx, handle: *mut RawWake, callback: Listener,
     }
 }
 
-unsafe extern "C" fn subscribe(context: Cx, pattern: *const u8, length: u32, callback: Listener, data: *mut c_void, id: *mut u64) -> i32 {
+unsafe extern "C" fn subscribe(
+    context: Cx,
+    pattern: *const u8,
+    length: u32,
+    callback: Listener,
+    data: *mut c_void,
+    id: *mut u64,
+) -> i32 {
     // SAFETY: the file's contract.
-    unsafe { listen(context, (pattern, length), callback, data, id, &|core, pattern, _| core.arm_topic(pattern)) }
+    unsafe {
+        listen(context, (pattern, length), callback, data, id, &|core, pattern, _| core.arm_topic(pattern))
+    }
 }
 
 unsafe extern "C" fn cancel(context: Cx, id: u64) {
     // SAFETY: the file's contract.
-    unsafe { serve(context, NO_NAME.0, 0, &mut |frame, _| frame.on_main().map(|thread| thread.core.cancel(id, frame.module))) };
+    unsafe {
+        serve(context, NO_NAME.0, 0, &mut |frame, _| {
+            frame.on_main().map(|thread| thread.core.cancel(id, frame.module))
+        })
+    };
 }
 
 unsafe extern "C" fn emit(context: Cx, topic: *const u8, length: u32, value: *const RawValue) -> i32 {
     // SAFETY: the file's contract.
-    unsafe { serve(context, topic, length, &mut |frame, topic| frame.on_main()?.emit(topic, Value::from_raw(value.read()))) }
+    unsafe {
+        serve(context, topic, length, &mut |frame, topic| {
+            frame.on_main()?.emit(topic, Value::from_raw(value.read()))
+        })
+    }
 }

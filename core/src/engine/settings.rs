@@ -51,13 +51,21 @@ impl<'n> Scope<'n> {
         Self { name: note.name(), records: note.records(), tag: b'S' }
     }
 
-    pub(crate) fn declared(self) -> impl Iterator<Item = (Setting<'static>, Record<'static>)> + Clone + use<> {
+    pub(crate) fn declared(
+        self,
+    ) -> impl Iterator<Item = (Setting<'static>, Record<'static>)> + Clone + use<> {
         self.records.tagged(self.tag).filter_map(|record| Some((Setting::parse(record.text)?, record)))
     }
 
     /// The assignment that counts for `setting`.
-    pub(crate) fn assignment(self, setting: &Setting<'static>, core: &Core, overlay: &Entries) -> Assignment<'static> {
-        let given = overlay.winner(self.name, setting.name).or_else(|| core.config.winner(self.name, setting.name));
+    pub(crate) fn assignment(
+        self,
+        setting: &Setting<'static>,
+        core: &Core,
+        overlay: &Entries,
+    ) -> Assignment<'static> {
+        let given =
+            overlay.winner(self.name, setting.name).or_else(|| core.config.winner(self.name, setting.name));
         given.unwrap_or(Assignment::new(setting.name, setting.default, Rank::Default))
     }
 
@@ -90,17 +98,27 @@ impl<'n> Scope<'n> {
             for (at, record) in self.records.tagged(self.tag).enumerate() {
                 let Some(setting) = Setting::parse(record.text) else {
                     let name = Str(cut(record.text, b'\t').0);
-                    return Err(error!(Invalid, "{}.{name}: declared with an unknown type or flag", Str(self.name)));
+                    return Err(error!(
+                        Invalid,
+                        "{}.{name}: declared with an unknown type or flag",
+                        Str(self.name)
+                    ));
                 };
                 let (entry, typed) = given(&setting);
                 let value = match (typed, setting.kind, core.parts.double) {
                     (Some(value), kind, _) => kind.accept(value),
                     (_, SettingType::Double, None) => {
-                        return Err(error!(Unsupported, "{}: needs doubles, which this host leaves out", Str(self.name)));
+                        return Err(error!(
+                            Unsupported,
+                            "{}: needs doubles, which this host leaves out",
+                            Str(self.name)
+                        ));
                     }
                     (_, kind, double) => kind.read(entry.value, double.unwrap_or(|_| None)),
                 };
-                let value = value.ok_or_else(|| self.refusal(&setting, &entry, &format_args!("expected {}", setting.kind)))?;
+                let value = value.ok_or_else(|| {
+                    self.refusal(&setting, &entry, &format_args!("expected {}", setting.kind))
+                })?;
                 let text = value.as_bytes();
                 let relative = setting.kind == SettingType::Path && !matches!(text, Some([] | [b'/', ..]));
                 let folder = if relative { crate::text::folder(entry.file).as_bytes() } else { &[] };
@@ -114,7 +132,8 @@ impl<'n> Scope<'n> {
                 unsafe {
                     let mut value = value;
                     if let Some(text) = text {
-                        let place = core::slice::from_raw_parts_mut(block.start::<u8>().add(text_at), length - 1);
+                        let place =
+                            core::slice::from_raw_parts_mut(block.start::<u8>().add(text_at), length - 1);
                         place.iter_mut().zip(folder.iter().chain(text)).for_each(|(to, from)| *to = *from);
                         value = Value::from_raw(RawValue {
                             kind: abi::TEXT,
@@ -196,7 +215,9 @@ impl Target {
 
     /// The values that a call on `thread` sees.
     pub(crate) fn current(&self, thread: &Thread) -> Block {
-        self.object.map_or(Block::at(thread.frame(self.module).raw.settings.get()), |object| object.current_settings())
+        self.object.map_or(Block::at(thread.frame(self.module).raw.settings.get()), |object| {
+            object.current_settings()
+        })
     }
 
     fn offer(&self, thread: &Thread, block: Block, index: usize) -> Result<(), Error> {
@@ -217,10 +238,15 @@ impl Target {
 impl Thread {
     pub(crate) fn target(&self, name: &str) -> Result<Target, Error> {
         match (self.core.find(name), self.core.parts.objects.filter(|_| self.is_main)) {
-            (Some(module), _) => {
-                Ok(Target { scope: Scope::of(module.note()), module, object: None, running: module.is(State::Running) })
+            (Some(module), _) => Ok(Target {
+                scope: Scope::of(module.note()),
+                module,
+                object: None,
+                running: module.is(State::Running),
+            }),
+            (None, part) => {
+                part.and_then(|part| (part.target)(self.core, name)).ok_or_else(|| self.core.no_module(name))
             }
-            (None, part) => part.and_then(|part| (part.target)(self.core, name)).ok_or_else(|| self.core.no_module(name)),
         }
     }
 
@@ -228,7 +254,11 @@ impl Thread {
     pub(crate) fn set(&self, key: &str, value: &str, rank: Rank) -> Result<(), Error> {
         let (core, (scope, name)) = (self.core, cut(key, b'.'));
         if name.is_empty() {
-            return Err(error!(Setting, "{}: expected MODULE.SETTING; the host's keys change only in the file", Str(key)));
+            return Err(error!(
+                Setting,
+                "{}: expected MODULE.SETTING; the host's keys change only in the file",
+                Str(key)
+            ));
         }
         let target = self.target(scope)?;
         let (index, setting) = target.scope.position(core, name)?;
@@ -251,7 +281,9 @@ impl Thread {
         // Of this key's assignments at this rank, the new one stays or else the one before it.
         let is_ours = |entry: &Assignment<'_>| entry.rank == rank && same(entry.key, key);
         let newest = list.iter().filter(is_ours).last().map(|entry| entry.key.as_ptr());
-        list.retain(self.arena, &|entry| !is_ours(&entry) || (Some(entry.key.as_ptr()) == newest) == result.is_ok());
+        list.retain(self.arena, &|entry| {
+            !is_ours(&entry) || (Some(entry.key.as_ptr()) == newest) == result.is_ok()
+        });
         result
     }
 
@@ -299,7 +331,11 @@ impl Core {
             if let Err(error) = self.check_key(entry.key) {
                 report(&entry.locate(&error));
             } else if same(entry.key, "logger") && !entry.value.is_empty() && !self.may_log(entry.value) {
-                report(&entry.locate(&error!(Setting, "logger = {}: expected an instance or class of the kind logger", Str(entry.value))));
+                report(&entry.locate(&error!(
+                    Setting,
+                    "logger = {}: expected an instance or class of the kind logger",
+                    Str(entry.value)
+                )));
             }
         }
     }
@@ -307,7 +343,9 @@ impl Core {
     /// An instance whose class is missing passes, having been reported as such.
     fn may_log(&self, name: &str) -> bool {
         let declared = super::instances::declaration(&self.config, name);
-        declared.is_some_and(|entry| self.class(entry.value, super::NONE).map_or(true, |(_, class)| class.kind() == "logger"))
+        declared.is_some_and(|entry| {
+            self.class(entry.value, super::NONE).map_or(true, |(_, class)| class.kind() == "logger")
+        })
     }
 
     fn check_key(&self, key: &str) -> Result<(), Error> {
@@ -315,12 +353,23 @@ impl Core {
         if scope.len() == key.len() {
             let mut keys = HOST_KEYS.iter().copied();
             let known = keys.clone().any(|known| same(known, key));
-            return if known { Ok(()) } else { Err(error!(NotFound, "unknown key {}{}", Str(key), self.hint(key, &mut keys))) };
+            return if known {
+                Ok(())
+            } else {
+                Err(error!(NotFound, "unknown key {}{}", Str(key), self.hint(key, &mut keys)))
+            };
         }
         let missing = match self.main().target(scope) {
             Ok(target) => return target.scope.position(self, name).map(drop),
             // An instance whose class is missing has been reported as such.
-            Err(_) if self.config.iter().any(|entry| entry.key.strip_prefix(':').is_some_and(|id| same(id, scope))) => return Ok(()),
+            Err(_)
+                if self
+                    .config
+                    .iter()
+                    .any(|entry| entry.key.strip_prefix(':').is_some_and(|id| same(id, scope))) =>
+            {
+                return Ok(());
+            }
             Err(missing) => missing,
         };
         // An add-on that is loaded later may have its settings in the file all the same.

@@ -41,10 +41,14 @@ impl<'b> Elf<'b> {
         if self.kind != 3 {
             return Err(error!(Invalid, "not a shared library: link it with -shared"));
         }
-        self.check_loads().and_then(|()| self.check_others()).and_then(|()| self.check_sections()).map_err(bad)?;
+        self.check_loads()
+            .and_then(|()| self.check_others())
+            .and_then(|()| self.check_sections())
+            .map_err(bad)?;
         let dynamic = Dynamic::read(self)?;
         for (tag, size_tag, access) in POINTERS {
-            let (address, size) = (dynamic.value(tag), if size_tag == 0 { 1 } else { dynamic.value(size_tag) });
+            let (address, size) =
+                (dynamic.value(tag), if size_tag == 0 { 1 } else { dynamic.value(size_tag) });
             let needed = matches!(tag, 5 | 6) || address != 0 && size != 0;
             if needed && !self.grants(address, size, access.into(), None) {
                 return Err(bad("its dynamic section points outside its segments"));
@@ -67,7 +71,9 @@ impl<'b> Elf<'b> {
             let skew = load.address.wrapping_sub(load.offset);
             if load.offset.saturating_add(load.file_size) > self.bytes.size() {
                 return Err("a segment lies past the end of the file: is it cut short?");
-            } else if (load.address | load.memory_size | load.align) >= MAX_MEMORY || load.file_size > load.memory_size {
+            } else if (load.address | load.memory_size | load.align) >= MAX_MEMORY
+                || load.file_size > load.memory_size
+            {
                 return Err("a segment's address or size is out of range");
             } else if load.align & load.align.wrapping_sub(1) != 0 || skew & (load.align.max(PAGE) - 1) != 0 {
                 return Err("a segment is misaligned");
@@ -84,21 +90,33 @@ impl<'b> Elf<'b> {
     fn check_others(&self) -> Result<(), &'static str> {
         for segment in &self.segments {
             let Segment { kind, offset, address, file_size, memory_size, align, .. } = *segment;
-            let inside = |access| file_size <= memory_size && self.grants(address, file_size, access, Some(offset));
+            let inside =
+                |access| file_size <= memory_size && self.grants(address, file_size, access, Some(offset));
             let good = match kind {
-                PT_DYNAMIC => inside(if segment.flags & WRITE != 0 || self.machine.id != 8 { WRITE } else { 0 }),
+                PT_DYNAMIC => {
+                    inside(if segment.flags & WRITE != 0 || self.machine.id != 8 { WRITE } else { 0 })
+                }
                 PT_PHDR => inside(0) && offset == self.headers_at,
                 PT_TLS => {
-                    let sane = memory_size.max(file_size) < 1 << 24 && align <= 1 << 16 && align & align.wrapping_sub(1) == 0;
+                    let sane = memory_size.max(file_size) < 1 << 24
+                        && align <= 1 << 16
+                        && align & align.wrapping_sub(1) == 0;
                     sane && (file_size == 0 || inside(0))
                 }
                 // Pages made read-only by mistake would fault at the first write.
                 PT_RELRO => self.holder(address, 1).is_some_and(|load| {
-                    let (end, load_end) = (address.saturating_add(memory_size), load.address + load.memory_size);
-                    let padded = memory_size.saturating_sub(file_size) < PAGE || end == load_end && load.file_size == file_size;
-                    load.flags & WRITE != 0 && offset.wrapping_sub(load.offset) == address - load.address && end < load_end + PAGE && padded
+                    let (end, load_end) =
+                        (address.saturating_add(memory_size), load.address + load.memory_size);
+                    let padded = memory_size.saturating_sub(file_size) < PAGE
+                        || end == load_end && load.file_size == file_size;
+                    load.flags & WRITE != 0
+                        && offset.wrapping_sub(load.offset) == address - load.address
+                        && end < load_end + PAGE
+                        && padded
                 }),
-                PT_NOTE | PT_EH_FRAME | PT_PROPERTY | PT_EXIDX if file_size | memory_size != 0 => inside(0) && file_size == memory_size,
+                PT_NOTE | PT_EH_FRAME | PT_PROPERTY | PT_EXIDX if file_size | memory_size != 0 => {
+                    inside(0) && file_size == memory_size
+                }
                 _ => continue,
             };
             if !good || matches!(kind, PT_DYNAMIC | PT_TLS | PT_RELRO) && self.of_kind(kind).count() > 1 {
@@ -116,16 +134,25 @@ impl<'b> Elf<'b> {
             return Ok(());
         }
         let widths = [[4, 4, 4, 4, 4, 4], [4, 4, 8, 8, 8, 8]];
-        for [_, kind, flags, address, offset, size] in (0..count).map_while(|at| self.record(start.saturating_add(at * stride), &widths)) {
+        for [_, kind, flags, address, offset, size] in
+            (0..count).map_while(|at| self.record(start.saturating_add(at * stride), &widths))
+        {
             let access = if flags & 1 != 0 { WRITE } else { 0 } | if flags & 4 != 0 { EXECUTE } else { 0 };
             let within = |kind| {
-                self.of_kind(kind).any(|segment| address.checked_sub(segment.address).is_some_and(|into| into.saturating_add(size) <= segment.memory_size))
+                self.of_kind(kind).any(|segment| {
+                    address
+                        .checked_sub(segment.address)
+                        .is_some_and(|into| into.saturating_add(size) <= segment.memory_size)
+                })
             };
             let thread_local = flags & 0x400 != 0;
             let good = match kind {
                 _ if flags & 2 == 0 || size == 0 => true,
                 _ if thread_local && !within(PT_TLS) => false,
-                NO_BITS => thread_local || self.holder(address, size).is_some_and(|load| load.flags & access == access),
+                NO_BITS => {
+                    thread_local
+                        || self.holder(address, size).is_some_and(|load| load.flags & access == access)
+                }
                 _ => self.grants(address, size, access, Some(offset)) && (kind != 6 || within(PT_DYNAMIC)),
             };
             if !good {

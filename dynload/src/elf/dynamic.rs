@@ -47,7 +47,10 @@ impl<'e> Dynamic<'e> {
     }
 
     fn entry(&self, index: u64) -> Option<[u64; 2]> {
-        self.elf.record(self.start.saturating_add(index << (3 + u8::from(self.elf.machine.wide))), &[[4; 2], [8; 2]])
+        self.elf.record(
+            self.start.saturating_add(index << (3 + u8::from(self.elf.machine.wide))),
+            &[[4; 2], [8; 2]],
+        )
     }
 
     /// The value of a tag below 38, or zero.
@@ -57,7 +60,8 @@ impl<'e> Dynamic<'e> {
 
     /// Every value of a tag.
     pub fn all(&self, tag: u64) -> impl Iterator<Item = u64> {
-        (0..self.count).filter_map(move |index| self.entry(index).filter(|entry| entry[0] == tag).map(|entry| entry[1]))
+        (0..self.count)
+            .filter_map(move |index| self.entry(index).filter(|entry| entry[0] == tag).map(|entry| entry[1]))
     }
 
     /// Where the string at `index` of the string table lies.
@@ -82,14 +86,17 @@ impl<'e> Dynamic<'e> {
 
     /// Without section headers, only the hash table knows how many symbols there are.
     fn symbol_count(&self) -> Option<u64> {
-        let word = |table: u64, index: u64| self.elf.record(table.saturating_add(4 * index), &[[4]; 2]).map(|[word]| word);
+        let word = |table: u64, index: u64| {
+            self.elf.record(table.saturating_add(4 * index), &[[4]; 2]).map(|[word]| word)
+        };
         if self.value(4) != 0 {
             return word(self.elf.offset_of(self.value(4), 8)?, 1);
         }
         let table = self.elf.offset_of(self.value(0), 16)?;
         let (buckets, first) = (word(table, 0)?, word(table, 1)?);
         let start = 4 + (word(table, 2)? << u8::from(self.elf.machine.wide));
-        let mut last = (0..buckets).try_fold(0, |last, bucket| Some(word(table, start + bucket)?.max(last)))?;
+        let mut last =
+            (0..buckets).try_fold(0, |last, bucket| Some(word(table, start + bucket)?.max(last)))?;
         if last < first {
             return Some(first);
         }
@@ -100,10 +107,17 @@ impl<'e> Dynamic<'e> {
     }
 
     pub fn symbols(&self) -> impl Iterator<Item = Symbol> {
-        let (table, size) = (self.elf.offset_of(self.value(6), 1), if self.elf.machine.wide { 24 } else { 16 });
+        let (table, size) =
+            (self.elf.offset_of(self.value(6), 1), if self.elf.machine.wide { 24 } else { 16 });
         (1..self.symbol_count().unwrap_or(0)).map_while(move |index| {
-            let [name, _, info, _, section] = self.elf.record(table?.saturating_add(index * size), &[[4, 8, 1, 1, 2], [4, 0, 1, 1, 2]])?;
-            Some(Symbol { index, name_at: self.string_at(name), binding: (info >> 4) as u8, defined: section != 0 })
+            let [name, _, info, _, section] =
+                self.elf.record(table?.saturating_add(index * size), &[[4, 8, 1, 1, 2], [4, 0, 1, 1, 2]])?;
+            Some(Symbol {
+                index,
+                name_at: self.string_at(name),
+                binding: (info >> 4) as u8,
+                defined: section != 0,
+            })
         })
     }
 

@@ -19,7 +19,9 @@ impl Libc {
     pub fn of(name: &str) -> Option<Self> {
         match modreg::text::file_stem(name).as_bytes() {
             b"libc.so.6" | [b'l', b'd', b'-', b'l', b'i', b'n', b'u', b'x', ..] => Some(Self::Glibc),
-            name if name == b"libc" || name.starts_with(b"libc.musl") || name.starts_with(b"ld-musl") => Some(Self::Musl),
+            name if name == b"libc" || name.starts_with(b"libc.musl") || name.starts_with(b"ld-musl") => {
+                Some(Self::Musl)
+            }
             _ => None,
         }
     }
@@ -89,7 +91,13 @@ impl fmt::Display for Machine {
             243 => ("RISC-V", true),
             _ => ("", !self.wide),
         };
-        f.write_str(if self.wide == usually_wide { "" } else if self.wide { "64-bit " } else { "32-bit " })?;
+        f.write_str(if self.wide == usually_wide {
+            ""
+        } else if self.wide {
+            "64-bit "
+        } else {
+            "32-bit "
+        })?;
         f.write_str(if self.big_endian { "big-endian " } else { "" })?;
         if name.is_empty() { write!(f, "machine {}", Num(self.id.into())) } else { f.write_str(name) }
     }

@@ -74,22 +74,39 @@ impl<'b> Elf<'b> {
     /// Reads the header and the program headers.
     pub fn read(bytes: &'b dyn Bytes) -> Result<Self, Error> {
         let mut ident = [0; 6];
-        let (Some(()), [0x7f, b'E', b'L', b'F', class @ (1 | 2), order @ (1 | 2)]) = (bytes.read(0, &mut ident), ident) else {
+        let (Some(()), [0x7f, b'E', b'L', b'F', class @ (1 | 2), order @ (1 | 2)]) =
+            (bytes.read(0, &mut ident), ident)
+        else {
             return Err(error!(Invalid, "not a shared library: it has no ELF header"));
         };
         let machine = Machine { wide: class == 2, big_endian: order == 2, id: 0, flags: 0, libc: None };
-        let mut elf = Self { bytes, machine, segments: heapless::Vec::new(), kind: 0, sections: [0; 3], headers_at: 0 };
-        let header = elf.record(16, &[[2, 2, 4, 4, 4, 4, 4, 2, 2, 2, 2, 2], [2, 2, 4, 8, 8, 8, 4, 2, 2, 2, 2, 2]]);
-        let [kind, id, _, _, headers_at, sections_at, flags, _, stride, count, section_size, sections] = header.ok_or_else(|| bad("it is cut short"))?;
+        let mut elf =
+            Self { bytes, machine, segments: heapless::Vec::new(), kind: 0, sections: [0; 3], headers_at: 0 };
+        let header =
+            elf.record(16, &[[2, 2, 4, 4, 4, 4, 4, 2, 2, 2, 2, 2], [2, 2, 4, 8, 8, 8, 4, 2, 2, 2, 2, 2]]);
+        let [kind, id, _, _, headers_at, sections_at, flags, _, stride, count, section_size, sections] =
+            header.ok_or_else(|| bad("it is cut short"))?;
         (elf.kind, elf.machine.id, elf.machine.flags) = (kind as u16, id as u16, flags as u32);
         (elf.sections, elf.headers_at) = ([sections_at, section_size, sections], headers_at);
         if count > 32 || count > 0 && stride != if class == 2 { 56 } else { 32 } {
             return Err(bad("the count or size of its program headers is out of range"));
         }
         for index in 0..count {
-            let header = elf.record(headers_at.saturating_add(index * stride), &[[4, 0, 4, 4, 4, 4, 4, 4, 4], [4, 4, 8, 8, 8, 8, 8, 0, 8]]);
-            let [kind, early, offset, address, _, file_size, memory_size, late, align] = header.ok_or_else(|| bad("it is cut short"))?;
-            let _ = elf.segments.push(Segment { kind: kind as u32, flags: (early | late) as u32, offset, address, file_size, memory_size, align });
+            let header = elf.record(
+                headers_at.saturating_add(index * stride),
+                &[[4, 0, 4, 4, 4, 4, 4, 4, 4], [4, 4, 8, 8, 8, 8, 8, 0, 8]],
+            );
+            let [kind, early, offset, address, _, file_size, memory_size, late, align] =
+                header.ok_or_else(|| bad("it is cut short"))?;
+            let _ = elf.segments.push(Segment {
+                kind: kind as u32,
+                flags: (early | late) as u32,
+                offset,
+                address,
+                file_size,
+                memory_size,
+                align,
+            });
         }
         Ok(elf)
     }
@@ -109,7 +126,11 @@ impl<'b> Elf<'b> {
         let mut rest = raw.as_slice();
         for (field, &width) in fields.iter_mut().zip(widths) {
             let (word, spare) = (*rest.first_chunk()?, 64 - 8 * u32::from(width));
-            let top = if self.machine.big_endian { u64::from_be_bytes(word) } else { u64::from_le_bytes(word).wrapping_shl(spare) };
+            let top = if self.machine.big_endian {
+                u64::from_be_bytes(word)
+            } else {
+                u64::from_le_bytes(word).wrapping_shl(spare)
+            };
             *field = top.checked_shr(spare).unwrap_or(0);
             rest = rest.get(width.into()..)?;
         }
@@ -124,20 +145,28 @@ impl<'b> Elf<'b> {
     #[inline(never)]
     fn holder(&self, address: u64, size: u64) -> Option<&Segment> {
         let end = address.checked_add(size)?;
-        self.of_kind(PT_LOAD).find(|load| load.address <= address && end - load.address <= load.memory_size && address - load.address < load.memory_size.max(1))
+        self.of_kind(PT_LOAD).find(|load| {
+            load.address <= address
+                && end - load.address <= load.memory_size
+                && address - load.address < load.memory_size.max(1)
+        })
     }
 
     /// Where in the file the `size` bytes at `address` lie.
     #[inline(never)]
     pub fn offset_of(&self, address: u64, size: u64) -> Option<u64> {
         let load = self.holder(address, size)?;
-        (address - load.address + size <= load.file_size).then(|| load.offset.wrapping_add(address - load.address))
+        (address - load.address + size <= load.file_size)
+            .then(|| load.offset.wrapping_add(address - load.address))
     }
 
     /// The first and last address that the file occupies.
     pub fn span(&self) -> (u64, u64) {
         let mut loads = self.of_kind(PT_LOAD);
-        (loads.clone().next().map_or(0, |load| load.address), loads.by_ref().last().map_or(0, |load| load.address.saturating_add(load.memory_size)))
+        (
+            loads.clone().next().map_or(0, |load| load.address),
+            loads.by_ref().last().map_or(0, |load| load.address.saturating_add(load.memory_size)),
+        )
     }
 
     /// Shows each note of this owner and type to `visit`. `owner` ends in its NUL.
@@ -154,7 +183,11 @@ impl<'b> Elf<'b> {
                 }
                 let mut name = [0; 8];
                 let name = name.get_mut(..owner.len()).unwrap_or_default();
-                if found == kind.into() && name_size == owner.len() as u64 && self.bytes.read(name_at, name).is_some() && name == owner {
+                if found == kind.into()
+                    && name_size == owner.len() as u64
+                    && self.bytes.read(name_at, name).is_some()
+                    && name == owner
+                {
                     visit(NoteAt { offset: segment.offset + start, size: size as usize });
                 }
                 at = pad(start + size);

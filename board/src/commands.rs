@@ -1,0 +1,379 @@
+//! The commands that the command line, the shell and the service share.
+
+use crate::describe;
+use crate::doc::Doc;
+use crate::words::{MAX_ITEMS, Reader, Word};
+use core::cell::Cell;
+use modreg::text::{Hint, cut, folder, pieces};
+use modreg::{Error, ErrorKind, Handle, Item, Lifetime, MAX_PARAMS, Registry, Signature, Type, Value, error};
+
+/// The most bytes of a function's result.
+pub(crate) const MAX_RESULT: usize = 64 << 10;
+const MAX_HELD: usize = 32;
+const MAX_WATCHES: usize = 8;
+
+pub(crate) const HELP: &str = "\
+list                            modules and instances, with their states
+info [NAME]                     all about one of them, or about the whole board
+call TARGET.FUNCTION [ARG]...   TARGET is a module, an instance or @N; the word call is optional
+get KEY                         a setting's value
+set KEY VALUE                   lasts, except inside a group
+new MODULE.CLASS [KEY=VALUE]... makes an object and prints its @N
+drop @N                         ends an object or resource
+classes KIND                    the running classes of a kind
+begin                           opens a group of lines that share one request
+end                             closes it
+load NAME                       loads an add-on
+start NAME                      retries a failed module or instance
+unload NAME                     stops an add-on and forgets it
+reload NAME                     switches an add-on to the file now on disk
+forgive NAME                    ends a quarantine
+reconfigure                     reads the configuration again
+watch TOPIC                     prints events; a final * matches any rest
+poweroff                        only when the board is init
+reboot                          only when the board is init
+help                            this list
+exit                            ends the session
+";
+
+/// What commands need to know beyond the registry.
+#[derive(Default)]
+#[non_exhaustive]
+pub struct Environment<'a> {
+    /// The configuration file that `reconfigure` reads.
+    pub config: &'a str,
+    /// The loader, for `info` to say what stays mapped.
+    #[cfg(feature = "dlopen")]
+    pub loader: Option<&'a modreg_dynload::Loader<'static>>,
+    pub(crate) is_init: bool,
+    pub(crate) power: Cell<Option<Power>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Power {
+    Off = 1,
+    Reboot = 2,
+}
+
+impl Environment<'_> {
+    pub(crate) fn read(&self, config: &mut modreg::ConfigWriter<'_>, path: &str) -> Result<(), Error> {
+        if self.is_init {
+            config.set("state_dir", crate::init::STATE_DIR, "init", 0)?;
+        }
+        modreg_dynload::read_config(config, path)
+    }
+
+    /// Applies the configuration as it now is on disk.
+    pub fn reconfigure(&self, registry: &mut Registry<'_>) -> Result<(), Error> {
+        if self.config.is_empty() && registry.config().get("conf_dir").is_none() {
+            return Err(error!(Setting, "there is no configuration file to read again"));
+        }
+        registry.reconfigure(|config| self.read(config, self.config))
+    }
+}
+
+pub(crate) type Patterns = heapless::Vec<heapless::String<{ modreg::MAX_TOPIC }>, MAX_WATCHES>;
+
+/// The objects that one user holds, by the numbers that it knows them by.
+pub(crate) struct Held {
+    objects: heapless::Vec<(u64, Handle), MAX_HELD>,
+    count: u64,
+}
+
+impl Held {
+    fn is_instance(registry: &Registry<'_>, handle: Handle) -> bool {
+        registry.instances().any(|instance| registry.instance(instance.name).is_ok_and(|own| own == handle))
+    }
+
+    /// Zero if there is no room, and the object is then released.
+    fn number(&mut self, registry: &Registry<'_>, handle: Handle) -> u64 {
+        self.objects.retain(|held| registry.class_of(held.1).is_ok());
+        if let Some(held) = self.objects.iter().find(|held| held.1 == handle) {
+            return held.0;
+        } else if self.objects.push((self.count + 1, handle)).is_err() {
+            let _ = registry.release(handle);
+            return 0;
+        }
+        self.count += 1;
+        self.count
+    }
+
+    fn find(&self, registry: &Registry<'_>, name: &str) -> Result<Handle, Error> {
+        let Some(number) = name.strip_prefix('@') else { return registry.instance(name) };
+        let held = self.objects.iter().find(|held| modreg::parse_int(number) == Some(held.0 as i64));
+        held.map(|held| held.1).ok_or_else(|| error!(Stale, "{name}: this session holds no such object"))
+    }
+
+    fn show(
+        &mut self,
+        registry: &Registry<'_>,
+        doc: &mut Doc<'_>,
+        key: &str,
+        value: Value<'_>,
+    ) -> Result<(), Error> {
+        let mut fits = true;
+        doc.value(key, value, &mut |handle| {
+            let number = self.number(registry, handle);
+            fits &= number != 0;
+            number
+        });
+        if fits { Ok(()) } else { Err(error!(Full, "a session holds at most {MAX_HELD} objects: drop some")) }
+    }
+}
+
+/// One user's state between commands.
+pub(crate) struct Session {
+    held: Held,
+    /// It came over the socket.
+    pub(crate) remote: bool,
+    pub(crate) grouped: bool,
+    pub(crate) ended: bool,
+}
+
+/// What one command works with.
+pub(crate) struct Command<'c, 'r> {
+    pub(crate) registry: &'c mut Registry<'r>,
+    pub(crate) environment: &'c Environment<'c>,
+    pub(crate) session: &'c mut Session,
+    /// Takes the pattern of a `watch`.
+    pub(crate) watch: &'c dyn Fn(&Registry<'r>, &str) -> Result<(), Error>,
+    pub(crate) buffer: &'c mut heapless::Vec<u8, MAX_RESULT>,
+}
+
+impl Session {
+    pub(crate) const fn new() -> Self {
+        Self {
+            held: Held { objects: heapless::Vec::new(), count: 0 },
+            remote: false,
+            grouped: false,
+            ended: false,
+        }
+    }
+
+    /// Ends its group and its objects.
+    pub(crate) fn close(&mut self, registry: &Registry<'_>) {
+        if self.grouped {
+            let _ = registry.end_request();
+        }
+        for (_, handle) in self.held.objects.iter().rev().filter(|held| !Held::is_instance(registry, held.1))
+        {
+            // It may have ended with its module.
+            let _ = registry.release(*handle);
+        }
+        *self = Self::new();
+    }
+}
+
+fn usage(verb: &str) -> Error {
+    let named = |line: &&str| cut(line, b' ').0 == verb;
+    match pieces(HELP, b'\n').find(named) {
+        Some(line) => error!(Arguments, "usage: {}", line[..32].trim_ascii_end()),
+        None => error!(
+            NotFound,
+            "no command {verb}{}",
+            Hint::new(verb, &mut pieces(HELP, b'\n').map(|line| cut(line, b' ').0))
+        ),
+    }
+}
+
+impl Command<'_, '_> {
+    /// Runs a command of one word or more, and writes its reply.
+    pub(crate) fn run(&mut self, words: &mut [Word<'_>], doc: &mut Doc<'_>) -> Result<(), Error> {
+        doc.reply(&mut |doc, key| {
+            let mut words =
+                words.iter_mut().map(|word| Word { bytes: &mut *word.bytes, quoted: word.quoted });
+            let verb = words.next().unwrap_or_default().text()?;
+            let mut next = || words.next().ok_or_else(|| usage(verb))?.text();
+            match verb {
+                "call" => self.call(next()?, &mut words, doc, key),
+                "new" => self.create(next()?, &mut words, doc, key),
+                _ if !cut(verb, b'.').1.is_empty() => self.call(verb, &mut words, doc, key),
+                _ => {
+                    let args: heapless::Vec<&str, 3> =
+                        words.take(3).map(Word::text).collect::<Result<_, _>>()?;
+                    self.simple(verb, &args, doc, key)
+                }
+            }
+        })
+    }
+
+    /// At least `size` zeroed bytes. The buffer grows on demand, so that its pages cost nothing until then.
+    fn room(buffer: &mut heapless::Vec<u8, MAX_RESULT>, size: usize) -> &mut [u8] {
+        let _ = buffer.resize(size.max(buffer.len()), 0);
+        buffer
+    }
+
+    fn simple(&mut self, verb: &str, args: &[&str], doc: &mut Doc<'_>, key: &str) -> Result<(), Error> {
+        let (registry, session) = (&mut *self.registry, &mut *self.session);
+        match (verb, args) {
+            ("list", []) => describe::list(doc, key, registry),
+            ("info", []) => {
+                describe::info(doc, key, registry, self.environment, Self::room(self.buffer, MAX_RESULT))
+            }
+            ("info", [name]) => {
+                describe::info_of(doc, key, registry, name, Self::room(self.buffer, MAX_RESULT))?
+            }
+            ("get", [name]) if cut(name, b'.').1.is_empty() => {
+                let value =
+                    registry.config().get(name).ok_or_else(|| error!(NotFound, "{name} is not set"))?;
+                doc.value(key, value.into(), &mut |_| 0);
+            }
+            ("get", [name]) => registry.setting(name, &mut |info| doc.value(key, info.value, &mut |_| 0))?,
+            ("set", [name, value] | [name, "=", value]) if session.grouped => {
+                registry.set_for_request(name, value)?
+            }
+            ("set", [name, value] | [name, "=", value]) => registry.set(name, value)?,
+            ("drop", [name]) => registry.release(session.held.find(registry, name)?)?,
+            ("classes", [kind]) => doc.list(key, |doc| {
+                registry
+                    .classes_of_kind(kind)
+                    .for_each(|(module, class)| doc.show("", &format_args!("{module}.{}", class.name())));
+            }),
+            ("begin", []) => registry.begin_request().map(|()| session.grouped = true)?,
+            ("end", []) => registry.end_request().map(|()| session.grouped = false)?,
+            ("load", [name]) if session.remote && !folder(name).is_empty() => {
+                return Err(error!(Denied, "over the socket, load takes only a name inside extension_dir"));
+            }
+            ("load", [name]) => registry.load(name)?,
+            ("start", [name]) => registry.retry(name)?,
+            ("unload", [name]) => registry.unload(name)?,
+            ("reload", [name]) => registry.reload(name)?,
+            ("forgive", [name]) => forgive(registry, name)?,
+            ("reconfigure", []) => self.environment.reconfigure(registry)?,
+            ("watch", [pattern]) => (self.watch)(registry, pattern)?,
+            ("poweroff" | "reboot", []) if !self.environment.is_init => {
+                return Err(error!(Denied, "{verb}: refused, since this board is not process 1"));
+            }
+            ("poweroff" | "reboot", []) => {
+                self.environment.power.set(Some(if verb == "reboot" { Power::Reboot } else { Power::Off }))
+            }
+            ("help", []) => doc.value(key, HELP.trim_ascii_end().into(), &mut |_| 0),
+            ("exit" | "quit", []) => session.ended = true,
+            _ => return Err(usage(verb)),
+        }
+        Ok(())
+    }
+
+    fn create<'w>(
+        &mut self,
+        class: &str,
+        words: &mut dyn Iterator<Item = Word<'w>>,
+        doc: &mut Doc<'_>,
+        key: &str,
+    ) -> Result<(), Error> {
+        if !folder(class).is_empty() {
+            return Err(usage("new"));
+        }
+        let mut settings = heapless::Vec::<Item<'w>, { crate::words::MAX_WORDS }>::new();
+        for word in words {
+            let (name, value) = word.text()?.split_once('=').ok_or_else(|| usage("new"))?;
+            let _ = settings.push(Item::keyed(name, value));
+        }
+        let lifetime = if self.session.grouped { Lifetime::Request } else { Lifetime::Lasting };
+        let object = self.registry.load_class(class, &settings, lifetime)?;
+        self.session.held.show(self.registry, doc, key, object.into())
+    }
+
+    fn call<'w>(
+        &mut self,
+        name: &str,
+        words: &mut dyn Iterator<Item = Word<'w>>,
+        doc: &mut Doc<'_>,
+        key: &str,
+    ) -> Result<(), Error> {
+        let (registry, held, (target, method)) = (&*self.registry, &mut self.session.held, cut(name, b'.'));
+        let is_object = target.starts_with('@')
+            || registry.instances().any(|instance| instance.name.eq_ignore_ascii_case(target));
+        let object = (is_object && registry.module(target).is_err())
+            .then(|| held.find(registry, target))
+            .transpose()?;
+        let signature = match object {
+            Some(object) => registry.method_signature(object, method)?,
+            None => registry.signature(name).map_err(|error| {
+                let hint = Hint::new(target, &mut registry.instances().map(|instance| instance.name));
+                let unknown = error.kind() == ErrorKind::NotFound
+                    && registry.module(target).is_err()
+                    && !error.message().ends_with('?');
+                if unknown { error!(NotFound, "{error}{hint}") } else { error }
+            })?,
+        };
+        let handles = |name: &str| {
+            let handle = held.find(registry, name)?;
+            Ok((handle, registry.class_of(handle)?.1.is_resource()))
+        };
+        let mut items = [Item::new(Value::NULL); MAX_ITEMS];
+        let mut reader = Reader { items: &mut items, handles: &handles };
+        let args = arguments(
+            &signature,
+            &mut words.map(|word| Word { bytes: word.bytes, quoted: word.quoted }),
+            &mut reader,
+        )
+        .map_err(|error| error.within(&name))?;
+        let scalar = matches!(signature.result(), Type::None | Type::Int | Type::Double | Type::Bool);
+        let buffer = Self::room(self.buffer, if scalar { 0 } else { MAX_RESULT });
+        let own_request = !self.session.grouped;
+        if own_request {
+            registry.begin_request()?;
+        }
+        let result = match object {
+            Some(object) => registry.call_method(object, method, &args, buffer),
+            None => registry.call(name, &args, buffer),
+        };
+        let shown = result.and_then(|value| held.show(registry, doc, key, value));
+        if own_request { registry.end_request().and(shown) } else { shown }
+    }
+}
+
+fn arguments<'a>(
+    signature: &Signature<'_>,
+    words: &mut dyn Iterator<Item = Word<'a>>,
+    reader: &mut Reader<'a, '_>,
+) -> Result<heapless::Vec<Value<'a>, { MAX_PARAMS + 1 }>, Error> {
+    let (mut params, mut args) = (signature.params(), heapless::Vec::new());
+    for word in words.take(MAX_PARAMS + 1) {
+        // The registry words the error for one too many.
+        let value = params.next().map_or(Ok(Value::NULL), |param| {
+            reader.value(word, param.kind).map_err(|error| error.within(&param.name))
+        });
+        let _ = args.push(value?);
+    }
+    Ok(args)
+}
+
+#[cfg(feature = "dlopen")]
+fn forgive(registry: &mut Registry<'_>, name: &str) -> Result<(), Error> {
+    match (
+        modreg_dynload::forgive(registry.config(), name)?,
+        registry.module(name).map(|module| module.state()),
+    ) {
+        (0, _) => Err(error!(NotFound, "{name} has no quarantine record")),
+        (_, Ok(modreg::State::Quarantined)) => registry.retry(name),
+        _ => Ok(()),
+    }
+}
+
+#[cfg(not(feature = "dlopen"))]
+fn forgive(_: &mut Registry<'_>, name: &str) -> Result<(), Error> {
+    Err(error!(Unsupported, "{name}: this build cannot load any add-ons"))
+}
+
+/// Adds the pattern of a `watch`.
+pub(crate) fn add_pattern(patterns: &mut Patterns, pattern: &str) -> Result<(), Error> {
+    modreg::check_topic(pattern, true)?;
+    let full = || error!(Full, "a session watches at most {MAX_WATCHES} topics");
+    patterns.push(pattern.try_into().map_err(|_| full())?).map_err(|_| full())
+}
+
+/// Writes one event as a line.
+pub(crate) fn write_event(doc: &mut Doc<'_>, topic: &str, value: Value<'_>) {
+    if doc.json {
+        doc.object("", |doc| {
+            doc.text("event", topic);
+            doc.value("value", value, &mut |_| 0);
+        });
+    } else {
+        doc.print(format_args!("{topic} "));
+        doc.typed(value, &mut |_| 0);
+    }
+    doc.bytes(b"\n");
+}

@@ -1,0 +1,254 @@
+//! What `list`, `info` and `modreg inspect` say about modules. Not part of the interface.
+#![allow(missing_docs)]
+
+use crate::Environment;
+use crate::doc::Doc;
+use modreg::text::OneLine;
+use modreg::{
+    Dependency, Error, InstanceInfo, ModuleInfo, Note, Registry, Relation, Setting, SettingInfo, Signature,
+};
+
+pub fn relation(relation: Relation) -> &'static str {
+    match relation {
+        Relation::Requires => "requires",
+        Relation::Optional => "optional",
+        _ => "conflicts",
+    }
+}
+
+fn signatures<'a>(doc: &mut Doc<'_>, key: &str, all: &mut dyn Iterator<Item = (Signature<'a>, &'a str)>) {
+    doc.list(key, |doc| {
+        for (signature, description) in &mut *all {
+            match (doc.json, description) {
+                (true, _) => doc.object("", |doc| {
+                    doc.text("name", signature.name());
+                    doc.show("signature", &signature);
+                    doc.text("description", description);
+                }),
+                (false, "") => doc.show("", &signature),
+                (false, _) => doc.show("", &format_args!("{signature}    {description}")),
+            }
+        }
+    });
+}
+
+fn setting(doc: &mut Doc<'_>, setting: &Setting<'_>, description: &str, now: Option<&SettingInfo<'_>>) {
+    doc.object("", |doc| {
+        doc.text("name", setting.name);
+        if let Some(now) = now {
+            doc.value("value", now.value, &mut |_| 0);
+            doc.show("source", &now.source);
+        }
+        doc.text("default", setting.masked(setting.default));
+        doc.show("accepts", &setting.kind);
+        doc.flag("runtime", setting.runtime);
+        doc.flag("secret", setting.secret);
+        doc.text("description", description);
+    });
+}
+
+pub fn declared_settings<'a>(doc: &mut Doc<'_>, all: &mut dyn Iterator<Item = (Setting<'a>, &'a str)>) {
+    doc.list("settings", |doc| {
+        (&mut *all).for_each(|(declared, description)| setting(doc, &declared, description, None))
+    });
+}
+
+fn current_settings(doc: &mut Doc<'_>, registry: &Registry<'_>, name: &str) {
+    // An instance whose class is missing has none.
+    doc.list("settings", |doc| {
+        _ = registry.settings(name, &mut |now| setting(doc, &now.setting, now.description, Some(now)))
+    });
+}
+
+/// All that a note declares, but for its name, version and settings.
+pub fn declarations<'a>(
+    doc: &mut Doc<'_>,
+    note: Note<'a>,
+    dependencies: &mut dyn Iterator<Item = Dependency<'a>>,
+) {
+    doc.text("description", note.description());
+    doc.text("author", note.author());
+    doc.flag("threads", note.threads());
+    doc.flag("unmappable", note.unmappable());
+    doc.list("dependencies", |doc| {
+        for need in &mut *dependencies {
+            doc.object("", |doc| {
+                doc.text(relation(need.relation), need.name);
+                doc.text("range", need.range);
+            });
+        }
+    });
+    doc.list("hooks", |doc| note.hooks().for_each(|hook| doc.text("", hook)));
+    signatures(doc, "functions", &mut note.functions());
+    signatures(doc, "overrides", &mut note.overrides());
+    doc.list("classes", |doc| {
+        for class in note.classes() {
+            doc.object("", |doc| {
+                doc.text("name", class.name());
+                doc.text("kind", class.kind());
+                doc.flag("resource", class.is_resource());
+                doc.text("description", class.description());
+                signatures(doc, "methods", &mut class.methods());
+                declared_settings(doc, &mut class.settings());
+            });
+        }
+    });
+}
+
+fn module_heading(doc: &mut Doc<'_>, module: &ModuleInfo<'_>) {
+    doc.text("name", module.name());
+    doc.text("version", module.note().version());
+    doc.text("origin", module.path().unwrap_or("built-in"));
+    doc.show("state", &module.state());
+    doc.text("reason", module.reason());
+    doc.text("fallback", module.fallback());
+}
+
+fn instance_heading(doc: &mut Doc<'_>, instance: &InstanceInfo<'_>) {
+    doc.text("name", instance.name);
+    doc.text("class", instance.class);
+    doc.show("state", &instance.state);
+    doc.text("reason", instance.reason);
+}
+
+pub(crate) fn list(doc: &mut Doc<'_>, key: &str, registry: &Registry<'_>) {
+    if doc.json {
+        return doc.object(key, |doc| {
+            doc.list("modules", |doc| {
+                registry.modules().for_each(|module| doc.object("", |doc| module_heading(doc, &module)))
+            });
+            doc.list("instances", |doc| {
+                registry
+                    .instances()
+                    .for_each(|instance| doc.object("", |doc| instance_heading(doc, &instance)))
+            });
+        });
+    }
+    let rows = || {
+        let modules = registry.modules().map(|module| {
+            let version = if module.is_legacy() { "-" } else { module.note().version() };
+            (
+                [module.name(), version, module.path().unwrap_or("built-in")],
+                module.state(),
+                module.reason(),
+                module.fallback(),
+            )
+        });
+        modules.chain(registry.instances().map(|instance| {
+            ([instance.name, "instance", instance.class], instance.state, instance.reason, "")
+        }))
+    };
+    let mut widths = [0; 3];
+    rows().for_each(|row| {
+        widths.iter_mut().zip(row.0).for_each(|(width, cell)| *width = cell.len().max(*width))
+    });
+    for (cells, state, reason, fallback) in rows() {
+        for (cell, width) in cells.into_iter().zip(widths) {
+            doc.print(format_args!("{}", OneLine(cell)));
+            (cell.len()..width + 2).for_each(|_| doc.bytes(b" "));
+        }
+        doc.print(format_args!("{state}"));
+        for (label, text) in
+            [("", reason), ("fallback, after ", fallback)].into_iter().filter(|note| !note.1.is_empty())
+        {
+            doc.print(format_args!(" ({label}{})", OneLine(text)));
+        }
+        doc.bytes(b"\n");
+    }
+}
+
+fn module(doc: &mut Doc<'_>, key: &str, registry: &Registry<'_>, module: &ModuleInfo<'_>, buffer: &mut [u8]) {
+    doc.object(key, |doc| {
+        module_heading(doc, module);
+        declarations(doc, module.note(), &mut module.dependencies());
+        current_settings(doc, registry, module.name());
+        doc.list("overridden", |doc| {
+            for [function, owner, name] in module.overrides() {
+                doc.object("", |doc| {
+                    doc.text("function", function);
+                    doc.show("by", &format_args!("{owner}.{name}"));
+                });
+            }
+        });
+        match registry.info(module.name(), buffer) {
+            Ok(rows) if doc.json => doc.value("rows", rows.into(), &mut |_| 0),
+            Ok(rows) => doc.list("rows", |doc| {
+                rows.iter().for_each(|row| doc.value(row.key.as_str().unwrap_or(""), row.value, &mut |_| 0))
+            }),
+            Err(error) if module.reason().is_empty() => doc.show("rows_error", &error),
+            Err(_) => {}
+        }
+    });
+}
+
+fn instance(doc: &mut Doc<'_>, key: &str, registry: &Registry<'_>, instance: &InstanceInfo<'_>) {
+    doc.object(key, |doc| {
+        instance_heading(doc, instance);
+        current_settings(doc, registry, instance.name);
+    });
+}
+
+pub fn usage(doc: &mut Doc<'_>, table: &str, used: usize, capacity: usize) {
+    match doc.json {
+        true => doc.object(table, |doc| {
+            doc.plain("used", &used);
+            doc.plain("capacity", &capacity);
+        }),
+        false => doc.show(table, &format_args!("{used} of {capacity}")),
+    }
+}
+
+pub(crate) fn info_of(
+    doc: &mut Doc<'_>,
+    key: &str,
+    registry: &Registry<'_>,
+    name: &str,
+    buffer: &mut [u8],
+) -> Result<(), Error> {
+    match (
+        registry.module(name),
+        registry.instances().find(|instance| instance.name.eq_ignore_ascii_case(name)),
+    ) {
+        (Err(_), Some(found)) => instance(doc, key, registry, &found),
+        (found, _) => module(doc, key, registry, &found?, buffer),
+    }
+    Ok(())
+}
+
+pub(crate) fn info(
+    doc: &mut Doc<'_>,
+    key: &str,
+    registry: &Registry<'_>,
+    _environment: &Environment<'_>,
+    buffer: &mut [u8],
+) {
+    doc.object(key, |doc| {
+        doc.text("version", env!("CARGO_PKG_VERSION"));
+        doc.plain("abi", &modreg::abi::VERSION);
+        doc.list("modules", |doc| {
+            registry.modules().for_each(|found| module(doc, "", registry, &found, buffer))
+        });
+        doc.list("instances", |doc| {
+            registry.instances().for_each(|found| instance(doc, "", registry, &found))
+        });
+        doc.object("usage", |doc| {
+            registry.usage().for_each(|table| usage(doc, table.table, table.used, table.capacity));
+            #[cfg(feature = "dlopen")]
+            _environment
+                .loader
+                .map(|loader| loader.usage())
+                .inspect(|(used, capacity)| usage(doc, "files", *used, *capacity));
+        });
+        doc.list("retained", |_doc| {
+            #[cfg(feature = "dlopen")]
+            if let Some(loader) = _environment.loader {
+                loader.retained(&mut |name, bytes| {
+                    _doc.object("", |doc| {
+                        doc.text("name", name);
+                        doc.plain("bytes", &bytes);
+                    });
+                });
+            }
+        });
+    });
+}

@@ -1,0 +1,5 @@
+//! The stock `board`.
+#![no_std]
+#![no_main]
+
+modreg_board::main!();

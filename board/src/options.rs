@@ -1,0 +1,142 @@
+//! The command line.
+
+use crate::words::{Word, Words};
+use modreg::text::{Hint, Lossy, cut, trim};
+use modreg::{Error, error};
+
+const MAX_REPEATS: usize = 64;
+
+pub(crate) const USAGE: &str = "\
+usage: board [-c FILE] [-d KEY=VALUE]... [-l NAME_OR_PATH]... [--json] COMMAND
+       board --socket PATH [--json] SHELL_COMMAND
+
+commands:
+  list                           the modules and instances, with their states
+  info [NAME]                    all about one of them, or about the whole board
+  call MODULE.FUNCTION [ARG]...  calls a function, or an instance's method
+  check                          starts everything, and fails on any problem
+  shell                          reads one command a line; try help
+  serve --socket PATH            takes the shell's commands on a Unix socket
+
+options:
+  -c FILE          reads a configuration file
+  -d KEY=VALUE     sets one key over it, such as extension_dir=DIR
+  -l NAME_OR_PATH  loads an add-on, which must start
+  -v, --verbose    also logs debug messages
+  --json           gives one line of JSON for each command
+  --socket PATH    without serve: sends the command to a board that serves
+  -h, --help       this text
+  -V, --version    the version
+
+Exit status: 0 done, 1 failed, 2 wrong usage.
+";
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Mode {
+    #[default]
+    Missing,
+    Help,
+    Version,
+    /// `list`, `info` or `call`.
+    Once,
+    Check,
+    Shell,
+    Serve,
+    Client,
+}
+
+#[derive(Default)]
+pub(crate) struct Options<'a> {
+    pub(crate) mode: Mode,
+    pub(crate) config: &'a str,
+    pub(crate) defines: heapless::Vec<(&'a str, &'a str), MAX_REPEATS>,
+    pub(crate) addons: heapless::Vec<&'a str, MAX_REPEATS>,
+    pub(crate) socket: Option<&'a str>,
+    pub(crate) json: bool,
+    pub(crate) verbose: bool,
+    pub(crate) words: Words<'a>,
+}
+
+impl<'a> Options<'a> {
+    pub(crate) fn parse(&mut self, args: &mut dyn Iterator<Item = &'a mut [u8]>) -> Result<(), Error> {
+        let mut plain = false;
+        while let Some(bytes) = args.next() {
+            // What follows a function's or setting's name is its own, so `call counter.add -1 3` works.
+            plain |= match self.words.as_slice() {
+                [verb] => verb.bytes.contains(&b'.'),
+                [verb, _] => matches!(&*verb.bytes, b"call" | b"set"),
+                _ => false,
+            };
+            if plain || !bytes.starts_with(b"-") {
+                self.words
+                    .push(Word { bytes, quoted: false })
+                    .map_err(|_| error!(Arguments, "too many arguments"))?;
+                continue;
+            }
+            let text = Word { bytes, quoted: false }.text()?;
+            let (option, attached) = if text.starts_with("--") {
+                cut(text, b'=')
+            } else {
+                text.split_at_checked(2).unwrap_or((text, ""))
+            };
+            let mut value = || match attached {
+                "" => args.next().map_or_else(
+                    || Err(error!(Arguments, "{option} needs a value")),
+                    |bytes| Word { bytes, quoted: false }.text(),
+                ),
+                _ => Ok(attached),
+            };
+            let too_many = || error!(Arguments, "{option} may be given at most {MAX_REPEATS} times");
+            match (option, attached) {
+                ("-c", _) if !self.config.is_empty() => {
+                    return Err(error!(Arguments, "-c may be given once: use conf_dir for more files"));
+                }
+                ("-c", _) => self.config = value()?,
+                ("-l", _) => self.addons.push(value()?).map_err(|_| too_many())?,
+                ("-d", _) => {
+                    let (key, value) =
+                        value()?.split_once('=').ok_or_else(|| error!(Arguments, "-d needs KEY=VALUE"))?;
+                    self.defines.push((trim(key), value)).map_err(|_| too_many())?;
+                }
+                ("--socket", _) => self.socket = Some(value()?),
+                ("--json", "") => self.json = true,
+                ("-v" | "--verbose", "") => self.verbose = true,
+                ("-h" | "--help", "") => self.mode = Mode::Help,
+                ("-V" | "--version", "") => self.mode = Mode::Version,
+                ("--", "") => plain = true,
+                _ => return Err(error!(Arguments, "unknown option {text}")),
+            }
+        }
+        if self.mode == Mode::Missing {
+            self.mode = self.choose()?;
+        }
+        Ok(())
+    }
+
+    fn choose(&self) -> Result<Mode, Error> {
+        let Some(verb) = self.words.first() else { return Ok(Mode::Missing) };
+        let local = !(self.config.is_empty() && self.defines.is_empty() && self.addons.is_empty());
+        Ok(match (&*verb.bytes, self.words.len(), self.socket) {
+            (b"serve", 1, Some(_)) => Mode::Serve,
+            (b"serve", ..) => return Err(error!(Arguments, "serve takes --socket PATH and nothing else")),
+            (.., Some(_)) if local => {
+                return Err(error!(Arguments, "-c, -d and -l belong to the board that serves"));
+            }
+            (.., Some(_)) => Mode::Client,
+            (b"list", 1, _) | (b"info", 1 | 2, _) | (b"call", 2.., _) => Mode::Once,
+            (b"check", 1, _) => Mode::Check,
+            (b"shell", 1, _) => Mode::Shell,
+            (b"help", ..) => Mode::Help,
+            (b"list" | b"info" | b"call" | b"check" | b"shell", ..) => {
+                return Err(error!(Arguments, "wrong number of arguments for {}", Lossy(verb.bytes)));
+            }
+            (other, ..) => {
+                let hint = Hint::new(
+                    core::str::from_utf8(other).unwrap_or(""),
+                    &mut ["list", "info", "call", "check", "shell", "serve"].into_iter(),
+                );
+                return Err(error!(Arguments, "no command {}{hint}", Lossy(other)));
+            }
+        })
+    }
+}

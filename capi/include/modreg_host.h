@@ -1,0 +1,192 @@
+/* modreg: hosting modules from C. Link libmodreg.a.
+ *
+ * Functions that give an int32_t give MODREG_OK or a status from modreg.h, and modreg_error then has
+ * the message. Strings are UTF-8 and never null, and no pointer is kept unless its comment says so.
+ * A `modreg` belongs to the thread that made it. Changing the registry from inside one of its own
+ * callbacks gives MODREG_E_BUSY.
+ *
+ * SPDX-License-Identifier: MIT OR Apache-2.0
+ */
+#ifndef MODREG_HOST_H
+#define MODREG_HOST_H
+
+#include "modreg.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* A registry, or a worker's way into one. */
+typedef struct modreg modreg;
+typedef struct modreg_workers modreg_workers;
+
+typedef struct modreg_capacities {
+    uint32_t modules;
+    uint32_t functions;
+    uint32_t arena; /* In bytes. */
+    uint32_t objects;
+    uint32_t listeners;
+} modreg_capacities;
+
+/* ---- Making one ---- */
+
+/* The bytes that modreg_create, and modreg_worker, need. */
+size_t modreg_memory_size(const modreg_capacities *capacities);
+size_t modreg_worker_size(const modreg *registry, const modreg_capacities *capacities);
+
+/* Null if the memory is too small or a capacity is over 32767. The memory, at any alignment, is the
+ * registry's until modreg_destroy. You vouch for every add-on that it is asked to load. */
+modreg *modreg_create(void *memory, size_t size, const modreg_capacities *capacities);
+
+/* Stops every module, or for a worker destroys its local state. Not from inside a callback. */
+void modreg_destroy(modreg *registry);
+
+/* Defines static memory for a registry, and records its capacities for `modreg check`. */
+#define MODREG_STORAGE(name, modules, functions, arena, objects, listeners)                            \
+    __attribute__((section(".note.modreg"), used, aligned(4))) static const struct {                   \
+        uint32_t head[3];                                                                              \
+        char owner[8];                                                                                 \
+        modreg_capacities capacities;                                                                  \
+    } name##_note = {{7, sizeof(modreg_capacities), 2}, "modreg", {modules, functions, arena, objects, listeners}}; \
+    static char name[24576 + 384 * (modules) + 64 * (functions) + (arena) + 96 * (objects) + 96 * (listeners)]
+#define MODREG_CREATE(name) modreg_create(name, sizeof name, &name##_note.capacities)
+
+/* The last failure's message, until the next failure. */
+const char *modreg_error(const modreg *registry);
+
+/* Both keep their pointers. The log runs on any thread that uses the registry. */
+typedef void (*modreg_log_sink)(void *data, uint32_t level, const char *module, const char *message);
+typedef void (*modreg_observer)(void *data, const char *module, uint32_t state, const char *reason);
+int32_t modreg_set_log(modreg *, modreg_log_sink sink, void *data);
+int32_t modreg_observe(modreg *, modreg_observer observer, void *data);
+
+#define MODREG_PENDING 0u
+#define MODREG_STARTING 1u
+#define MODREG_RUNNING 2u
+#define MODREG_STOPPING 3u
+#define MODREG_STOPPED 4u
+#define MODREG_FAILED 5u
+#define MODREG_SKIPPED 6u
+#define MODREG_QUARANTINED 7u
+
+/* ---- Modules and configuration ---- */
+
+int32_t modreg_add_builtins(modreg *);                      /* Those in the link section. */
+int32_t modreg_add(modreg *, const modreg_entry *entry);    /* Keeps the pointer. */
+int32_t modreg_configure(modreg *, const char *key, const char *value); /* Wins over files. */
+int32_t modreg_read_config(modreg *, const char *path);
+int32_t modreg_reconfigure(modreg *, const char *path);     /* Rolls back if anything fails. */
+int32_t modreg_start(modreg *);
+int32_t modreg_stop(modreg *);
+int32_t modreg_load(modreg *, const char *name_or_path);    /* From a sealed copy, unless sealed = Off. */
+int32_t modreg_retry(modreg *, const char *module_or_instance);
+int32_t modreg_unload(modreg *, const char *name);
+int32_t modreg_reload(modreg *, const char *name);
+int32_t modreg_set(modreg *, const char *key, const char *value);
+int32_t modreg_get(modreg *, const char *key, modreg_result *result); /* A secret is masked. */
+
+/* Installs the handlers that name and quarantine a crashing add-on. Once in a process, before any
+ * load, and only for memory that is never freed. */
+int32_t modreg_watch_crashes(modreg *);
+int32_t modreg_forgive(modreg *, const char *name);
+
+/* ---- Calls. `result` comes from modreg_result_in, and may be null if no text is returned. ---- */
+
+int32_t modreg_call(modreg *, const char *name, const modreg_value *args, uint32_t count, modreg_result *result);
+int32_t modreg_begin_request(modreg *);
+int32_t modreg_end_request(modreg *);
+int32_t modreg_set_for_request(modreg *, const char *key, const char *value);
+
+/* Its fields are private. It is valid until modreg_destroy, on the thread that bound it. */
+typedef struct modreg_bound {
+    const struct modreg_slot_ {
+        void *site[2];
+        modreg_handler handler;
+    } *slot;
+    modreg_context *context;
+    struct modreg_thread_ {
+        const void *current;
+        int32_t attention;
+    } *thread;
+    uint32_t epoch;
+    uint32_t count;
+    const uint32_t *current_epoch;
+    modreg *registry;
+    uint32_t has_buffer;
+} modreg_bound;
+
+/* Checks a function once against `letters` (of l, d, b, s, a and z) and a result letter, or 0 for none. */
+int32_t modreg_bind(modreg *, const char *name, const char *letters, char result, modreg_bound *bound);
+int32_t modreg_conclude_(const modreg_bound *bound, int32_t status, modreg_result *result);
+
+/* Calls it, at about the cost of a function pointer; MODREG_E_STALE once its module has stopped.
+ * Nothing is checked again: pass what you bound. For l, d and b only `as` is read or written, and
+ * `result`, which is never null, needs no buffer. */
+static inline __attribute__((always_inline, unused)) int32_t modreg_invoke(const modreg_bound *bound,
+                                                                         const modreg_value *args,
+                                                                         modreg_result *result) {
+    const struct modreg_slot_ *slot = bound->slot;
+    struct modreg_thread_ *thread = bound->thread;
+    if (__builtin_expect(*bound->current_epoch != bound->epoch, 0)) return modreg_conclude_(bound, 0, NULL);
+    const void *outer = thread->current;
+    thread->current = slot;
+    int32_t status = slot->handler(bound->context, args, bound->count, result);
+    thread->current = outer;
+    if (__builtin_expect((status | thread->attention | (int32_t)bound->has_buffer) != 0, 0))
+        return modreg_conclude_(bound, status, result);
+    return MODREG_OK;
+}
+
+/* ---- Objects ---- */
+
+/* Loads the class's add-on if need be. `flags` is 0 or MODREG_FOR_REQUEST. */
+int32_t modreg_new(modreg *, const char *module_dot_class, const modreg_item *settings, uint32_t count,
+                   uint32_t flags, uint64_t *handle);
+int32_t modreg_instance(modreg *, const char *name, uint64_t *handle);
+int32_t modreg_call_method(modreg *, uint64_t handle, const char *name, const modreg_value *args,
+                           uint32_t count, modreg_result *result);
+int32_t modreg_release(modreg *, uint64_t handle);
+
+/* ---- Looking. Each result is an array. ---- */
+
+/* Keyed rows: name, version, origin, state, reason, fallback. */
+int32_t modreg_modules(modreg *, modreg_result *result);
+/* Keyed rows: name, class, state, reason. */
+int32_t modreg_instances(modreg *, modreg_result *result);
+/* The signatures of a module's functions, and the keys of a module's or instance's settings. */
+int32_t modreg_functions(modreg *, const char *module, modreg_result *result);
+int32_t modreg_settings(modreg *, const char *module, modreg_result *result);
+/* "module.class" for each running class of a kind. */
+int32_t modreg_classes(modreg *, const char *kind, modreg_result *result);
+/* The rows of a module's info hook. */
+int32_t modreg_info(modreg *, const char *module, modreg_result *result);
+/* For each table, keyed by its name: what is used, and its capacity. */
+int32_t modreg_usage(modreg *, modreg_result *result);
+
+/* ---- Events: poll modreg_fd for reading for at most modreg_timeout, then dispatch. ---- */
+
+int32_t modreg_fd(modreg *);
+int32_t modreg_timeout(modreg *); /* Milliseconds, or -1 for ever. */
+int32_t modreg_dispatch(modreg *);
+int32_t modreg_emit(modreg *, const char *topic, modreg_value value);
+
+/* Keeps its pointers. A host has up to 16 subscriptions. */
+typedef void (*modreg_subscriber)(void *data, const char *topic, const modreg_value *value);
+int32_t modreg_subscribe(modreg *, const char *pattern, modreg_subscriber, void *data, uint64_t *id);
+int32_t modreg_unsubscribe(modreg *, uint64_t id);
+
+/* ---- Threads ---- */
+
+/* Runs `work` with the registry frozen. Inside, this thread calls through `session`, and any thread
+ * may make a worker. Destroy every worker before `work` returns. */
+int32_t modreg_with_workers(modreg *, void (*work)(modreg *session, const modreg_workers *, void *data), void *data);
+
+/* Builds the calling thread's local state in `memory`; only `arena` and `objects` count among the
+ * capacities. Unless the memory is too small, *worker is set even on failure, for modreg_error. */
+int32_t modreg_worker(const modreg_workers *, void *memory, size_t size, const modreg_capacities *, modreg **worker);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

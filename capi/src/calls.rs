@@ -1,0 +1,177 @@
+//! Calls, requests and objects.
+
+use crate::host::{Host, text};
+use core::ffi::c_char;
+use modreg::__private::RawBound;
+use modreg::abi::{FOR_REQUEST, RawItem, RawResult, RawValue};
+use modreg::{Error, Handle, Item, Lifetime, MAX_PARAMS, Type, Value, error};
+
+/// Runs `work` over what is left of a result's buffer, and stores its value there.
+///
+/// # Safety
+/// `result` is null, or is as `modreg_result_in` made it.
+pub(crate) unsafe fn fill(
+    result: *mut RawResult,
+    work: &mut dyn for<'b> FnMut(&'b mut [u8]) -> Result<Value<'b>, Error>,
+) -> Result<(), Error> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let Some(result) = result.as_mut() else { return work(&mut []).map(drop) };
+        let buffer = if result.buffer.is_null() {
+            &mut []
+        } else {
+            core::slice::from_raw_parts_mut(result.buffer, result.capacity as usize)
+        };
+        result.used = 0;
+        work(buffer)
+            .map(|value| result.value = value.raw())
+            .inspect_err(|error| result.used = error.needed() as u32)
+    }
+}
+
+fn handle(bits: u64) -> Result<Handle, Error> {
+    Handle::from_bits(bits).ok_or_else(|| error!(Stale, "zero is not a handle"))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn modreg_call(
+    host: &Host,
+    name: *const c_char,
+    args: *const RawValue,
+    count: u32,
+    result: *mut RawResult,
+) -> i32 {
+    // SAFETY: the header's contract.
+    host.session(&mut |session| unsafe {
+        fill(result, &mut |buffer| session.call(text(name)?, Value::from_raw_parts(args, count), buffer))
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn modreg_call_method(
+    host: &Host,
+    object: u64,
+    name: *const c_char,
+    args: *const RawValue,
+    count: u32,
+    result: *mut RawResult,
+) -> i32 {
+    // SAFETY: the header's contract.
+    host.session(&mut |session| unsafe {
+        fill(result, &mut |buffer| {
+            session.call_method(handle(object)?, text(name)?, Value::from_raw_parts(args, count), buffer)
+        })
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn modreg_begin_request(host: &Host) -> i32 {
+    host.session(&mut |session| session.begin_request())
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn modreg_end_request(host: &Host) -> i32 {
+    host.session(&mut |session| session.end_request())
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn modreg_set_for_request(
+    host: &Host,
+    key: *const c_char,
+    value: *const c_char,
+) -> i32 {
+    // SAFETY: the header's contract.
+    host.session(&mut |session| unsafe { session.set_for_request(text(key)?, text(value)?) })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn modreg_new(
+    host: &Host,
+    class: *const c_char,
+    settings: *const RawItem,
+    count: u32,
+    flags: u32,
+    made: *mut u64,
+) -> i32 {
+    let lifetime = if flags & FOR_REQUEST != 0 { Lifetime::Request } else { Lifetime::Lasting };
+    // SAFETY: the header's contract, and `Item` has the layout of `RawItem`.
+    unsafe {
+        let settings: &[Item<'_>] =
+            if count == 0 { &[] } else { core::slice::from_raw_parts(settings.cast(), count as usize) };
+        match host.main().is_ok_and(|(registry, _)| registry.try_borrow_mut().is_ok()) {
+            true => host.change(&mut |registry, _| {
+                registry.load_class(text(class)?, settings, lifetime).map(|object| made.write(object.bits()))
+            }),
+            false => host.session(&mut |session| {
+                session.create(text(class)?, settings, lifetime).map(|object| made.write(object.bits()))
+            }),
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn modreg_instance(host: &Host, name: *const c_char, found: *mut u64) -> i32 {
+    // SAFETY: the header's contract.
+    host.look(&mut |registry| unsafe {
+        registry.instance(text(name)?).map(|object| found.write(object.bits()))
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn modreg_release(host: &Host, object: u64) -> i32 {
+    host.session(&mut |session| session.release(handle(object)?))
+}
+
+#[repr(C)]
+pub struct Bound {
+    raw: RawBound,
+    current_epoch: *const u32,
+    host: *const Host,
+    has_buffer: u32,
+}
+
+fn letter(letter: u8) -> Result<Type<'static>, Error> {
+    Ok(match letter {
+        0 => Type::None,
+        b'l' => Type::Int,
+        b'd' => Type::Double,
+        b'b' => Type::Bool,
+        b's' => Type::Text,
+        b'a' => Type::Array,
+        b'z' => Type::Any,
+        _ => return Err(error!(Arguments, "the letters of a bound call are l, d, b, s, a and z")),
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn modreg_bind(
+    host: &Host,
+    name: *const c_char,
+    letters: *const c_char,
+    result: c_char,
+    bound: *mut Bound,
+) -> i32 {
+    // SAFETY: the header's contract, by which the handle is not used after `modreg_destroy`.
+    host.session(&mut |session| unsafe {
+        let types: heapless::Vec<_, { MAX_PARAMS + 1 }> =
+            text(letters)?.bytes().take(MAX_PARAMS + 1).map(letter).collect::<Result<_, _>>()?;
+        let result = letter(result.to_ne_bytes()[0])?;
+        let raw = RawBound::new(session, text(name)?, &types, Some(result))?;
+        let has_buffer = matches!(result, Type::Text | Type::Array | Type::Any).into();
+        bound.write(Bound { raw, current_epoch: raw.epoch(), host, has_buffer });
+        Ok(())
+    })
+}
+
+/// A null result means that the handle is stale.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn modreg_conclude_(bound: &Bound, status: i32, result: *mut RawResult) -> i32 {
+    // SAFETY: `modreg_invoke` passes the result of the call that it has just made.
+    unsafe {
+        (*bound.host).status(match (result.is_null(), bound.has_buffer) {
+            (true, _) => Err(RawBound::stale()),
+            (false, 0) => bound.raw.conclude(status),
+            (false, _) => bound.raw.conclude_with(status, result),
+        })
+    }
+}

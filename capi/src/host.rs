@@ -1,0 +1,296 @@
+//! What a `modreg *` points to, and its making and ending.
+
+use core::cell::{Cell, Ref, RefCell};
+use core::ffi::{CStr, c_char, c_void};
+use core::fmt::{Display, Write};
+use core::mem::MaybeUninit;
+use modreg::abi::RawValue;
+use modreg::{
+    Capacities, Error, Level, Parts, Registry, Session, State, Subscriber, Value, Worker, Workers, error,
+};
+use modreg_dynload::Reactor;
+
+pub type Sink = unsafe extern "C" fn(*mut c_void, u32, *const c_char, *const c_char);
+pub type Observer = unsafe extern "C" fn(*mut c_void, *const c_char, u32, *const c_char);
+pub type Hearer = unsafe extern "C" fn(*mut c_void, *const c_char, *const RawValue);
+
+/// A function of the host's, with its data.
+pub(crate) struct Callback<F>(pub(crate) Cell<Option<(F, *mut c_void)>>);
+
+// SAFETY: a callback is only set through the registry's exclusive borrow, which no worker outlasts.
+unsafe impl<F> Sync for Callback<F> {}
+
+/// Text with a NUL after it, cut to fit.
+#[derive(Default)]
+pub(crate) struct CText<const N: usize>(heapless::String<N>);
+
+impl<const N: usize> CText<N> {
+    pub(crate) fn new(text: &dyn Display) -> Self {
+        let mut made = heapless::String::new();
+        let _ = write!(made, "{text}");
+        while made.push('\0').is_err() {
+            made.pop();
+        }
+        Self(made)
+    }
+
+    pub(crate) fn as_ptr(&self) -> *const c_char {
+        self.0.as_ptr().cast()
+    }
+}
+
+pub(crate) struct Subscription {
+    pub(crate) id: Cell<u64>,
+    pub(crate) callback: Callback<Hearer>,
+}
+
+impl Subscriber for Subscription {
+    fn hear(&self, topic: &str, value: Value<'_>) {
+        if let Some((hear, data)) = self.callback.0.get() {
+            // SAFETY: the host gave this function and its data.
+            unsafe { hear(data, CText::<128>::new(&topic).as_ptr(), &value.raw()) }
+        }
+    }
+}
+
+/// What the registry borrows.
+pub(crate) struct Fixtures {
+    #[cfg(feature = "dlopen")]
+    pub(crate) loader: modreg_dynload::Loader<'static>,
+    pub(crate) reactor: Option<Reactor>,
+    pub(crate) sink: Callback<Sink>,
+    pub(crate) observer: Callback<Observer>,
+    pub(crate) subscriptions: [Subscription; 16],
+    modules: u32,
+}
+
+enum Side {
+    /// The pointer is the one that may drop the fixtures.
+    Main(RefCell<Registry<'static>>, &'static Fixtures, *mut Fixtures),
+    /// The registry's thread, inside `modreg_with_workers`.
+    Frozen(&'static Session<'static>, u32),
+    Worker(Worker<'static>),
+    /// A worker that could not be made.
+    Nothing,
+}
+
+pub struct Host {
+    side: Side,
+    error: RefCell<CText<520>>,
+}
+
+impl Host {
+    fn new(side: Side) -> Self {
+        Self { side, error: RefCell::new(CText::new(&"")) }
+    }
+
+    pub(crate) fn status(&self, result: Result<(), Error>) -> i32 {
+        let Err(error) = result else { return 0 };
+        self.error.replace(CText::new(&error));
+        error.code()
+    }
+
+    pub(crate) fn main(&self) -> Result<(&RefCell<Registry<'static>>, &'static Fixtures), Error> {
+        match &self.side {
+            Side::Main(registry, fixtures, _) => Ok((registry, fixtures)),
+            _ => Err(error!(WrongThread, "a worker, or a registry that has workers, can only call")),
+        }
+    }
+
+    pub(crate) fn registry(&self) -> Result<Ref<'_, Registry<'static>>, Error> {
+        self.main()?.0.try_borrow().map_err(|_| busy())
+    }
+
+    pub(crate) fn change(
+        &self,
+        work: &mut dyn FnMut(&mut Registry<'static>, &'static Fixtures) -> Result<(), Error>,
+    ) -> i32 {
+        self.status(self.main().and_then(|(registry, fixtures)| {
+            work(&mut *registry.try_borrow_mut().map_err(|_| busy())?, fixtures)
+        }))
+    }
+
+    pub(crate) fn look(&self, work: &mut dyn FnMut(&Registry<'static>) -> Result<(), Error>) -> i32 {
+        self.status(self.registry().and_then(|registry| work(&registry)))
+    }
+
+    pub(crate) fn session(&self, work: &mut dyn FnMut(&Session<'static>) -> Result<(), Error>) -> i32 {
+        match &self.side {
+            Side::Frozen(session, _) => self.status(work(session)),
+            Side::Worker(worker) => self.status(work(worker)),
+            _ => self.look(&mut |registry| work(registry)),
+        }
+    }
+}
+
+fn busy() -> Error {
+    error!(Busy, "busy: not possible inside a callback")
+}
+
+/// # Safety
+/// `text` is a C string that outlives `'a`.
+pub(crate) unsafe fn text<'a>(text: *const c_char) -> Result<&'a str, Error> {
+    // SAFETY: the caller's promise.
+    unsafe { CStr::from_ptr(text) }.to_str().map_err(|_| error!(Arguments, "a string is not UTF-8"))
+}
+
+/// The caller's memory, handed out from its start.
+struct Memory(&'static mut [MaybeUninit<u8>]);
+
+impl Memory {
+    /// # Safety
+    /// The bytes are ours until `modreg_destroy`.
+    unsafe fn new(start: *mut c_void, size: usize) -> Option<Self> {
+        // SAFETY: the caller's promise.
+        (!start.is_null()).then(|| Self(unsafe { core::slice::from_raw_parts_mut(start.cast(), size) }))
+    }
+
+    fn take<T>(&mut self) -> Option<&'static mut MaybeUninit<T>> {
+        let skip = self.0.as_ptr().align_offset(align_of::<T>());
+        let (taken, rest) =
+            core::mem::take(&mut self.0).get_mut(skip..)?.split_at_mut_checked(size_of::<T>())?;
+        self.0 = rest;
+        // SAFETY: the bytes have the size and alignment of a `T`, and are handed out once.
+        Some(unsafe { &mut *taken.as_mut_ptr().cast() })
+    }
+}
+
+/// Room for a `Host`, and for alignment and the two closures.
+const HOST_SIZE: usize = size_of::<Host>() + 64;
+
+#[unsafe(no_mangle)]
+pub extern "C" fn modreg_memory_size(capacities: &Capacities) -> usize {
+    HOST_SIZE + size_of::<Fixtures>() + capacities.memory_size()
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn modreg_worker_size(host: &Host, capacities: &Capacities) -> usize {
+    let modules = match host.side {
+        Side::Main(_, fixtures, _) => fixtures.modules,
+        Side::Frozen(_, modules) => modules,
+        _ => capacities.modules,
+    };
+    HOST_SIZE + Capacities { modules, ..*capacities }.worker_size()
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn modreg_create(
+    memory: *mut c_void,
+    size: usize,
+    capacities: &Capacities,
+) -> Option<&'static mut Host> {
+    // SAFETY: the header's contract.
+    let mut memory =
+        unsafe { Memory::new(memory, size) }.filter(|_| size >= modreg_memory_size(capacities))?;
+    let (host, fixtures) = (memory.take::<Host>()?, memory.take::<Fixtures>()?);
+    let owner: *mut Fixtures = fixtures.write(Fixtures {
+        #[cfg(feature = "dlopen")]
+        // SAFETY: the header makes the host vouch for its add-ons.
+        loader: unsafe { modreg_dynload::Loader::full() },
+        reactor: Reactor::new().ok(),
+        sink: Callback(Cell::new(None)),
+        observer: Callback(Cell::new(None)),
+        subscriptions: core::array::from_fn(|_| Subscription { id: Cell::new(0), callback: Callback(Cell::new(None)) }),
+        modules: capacities.modules,
+    });
+    // SAFETY: it was just written, and stays until `modreg_destroy`.
+    let fixtures = unsafe { &*owner };
+    let (sink, observer) = (&fixtures.sink, &fixtures.observer);
+    let log = &*memory.take()?.write(move |level: Level, module: &str, message: &dyn Display| {
+        if let Some((sink, data)) = Callback::get(sink) {
+            // SAFETY: the host gave this function and its data.
+            unsafe {
+                sink(
+                    data,
+                    level as u32,
+                    CText::<256>::new(&module).as_ptr(),
+                    CText::<1024>::new(message).as_ptr(),
+                )
+            }
+        }
+    });
+    let observe = &*memory.take()?.write(move |module: &str, state: State, reason: &str| {
+        if let Some((observer, data)) = Callback::get(observer) {
+            // SAFETY: as above.
+            unsafe {
+                observer(
+                    data,
+                    CText::<256>::new(&module).as_ptr(),
+                    state as u32,
+                    CText::<1024>::new(&reason).as_ptr(),
+                )
+            }
+        }
+    });
+    let Ok(mut registry) = Registry::in_memory(memory.0, capacities, &Parts::ALL) else {
+        // SAFETY: nothing refers to it.
+        unsafe { owner.drop_in_place() };
+        return None;
+    };
+    registry.set_log(log);
+    registry.observe(observe);
+    #[cfg(feature = "dlopen")]
+    registry.set_source(&fixtures.loader);
+    fixtures.reactor.as_ref().inspect(|reactor| registry.set_platform(*reactor));
+    Some(host.write(Host::new(Side::Main(RefCell::new(registry), fixtures, owner))))
+}
+
+impl<F: Copy> Callback<F> {
+    fn get(&self) -> Option<(F, *mut c_void)> {
+        self.0.get()
+    }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn modreg_destroy(host: *mut Host) {
+    // SAFETY: the header's contract. The registry goes first, and then what it borrowed. Meanwhile
+    // a callback that comes back in finds nothing to use.
+    unsafe {
+        let Some(place) = host.as_mut() else { return };
+        if let Side::Main(registry, _, owner) = core::mem::replace(&mut place.side, Side::Nothing) {
+            drop(registry);
+            owner.drop_in_place();
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn modreg_error(host: &Host) -> *const c_char {
+    host.error.borrow().as_ptr()
+}
+
+type Work = unsafe extern "C" fn(&Host, &Workers<'_>, *mut c_void);
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn modreg_with_workers(host: &Host, work: Work, data: *mut c_void) -> i32 {
+    host.change(&mut |registry, fixtures| {
+        // SAFETY: the header's contract, by which the session is not used once `work` has returned.
+        registry.with_workers(|session, workers| unsafe {
+            work(&Host::new(Side::Frozen(&*core::ptr::from_ref(session), fixtures.modules)), workers, data)
+        })
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn modreg_worker(
+    workers: &'static Workers<'static>,
+    memory: *mut c_void,
+    size: usize,
+    capacities: &Capacities,
+    made: *mut *mut Host,
+) -> i32 {
+    // SAFETY: the header's contract.
+    unsafe {
+        made.write(core::ptr::null_mut());
+        let Some((place, memory)) =
+            Memory::new(memory, size).and_then(|mut memory| Some((memory.take::<Host>()?, memory)))
+        else {
+            return modreg::ErrorKind::Full as i32;
+        };
+        let host = place.write(Host::new(Side::Nothing));
+        let joined = workers.worker_in(memory.0, capacities).map(|worker| host.side = Side::Worker(worker));
+        let status = host.status(joined);
+        made.write(host);
+        status
+    }
+}

@@ -1,0 +1,15 @@
+//! `libmodreg.a`. `include/modreg_host.h` and `include/ext.h` document every function.
+//!
+//! Unsafe throughout: each function adopts pointers from C, under the contract in its header.
+#![no_std]
+#![deny(clippy::undocumented_unsafe_blocks)]
+#![allow(clippy::missing_safety_doc)]
+
+mod calls;
+#[cfg(feature = "dlopen")]
+mod ext;
+mod host;
+mod inspect;
+mod registry;
+
+modreg::runtime!();

@@ -1,0 +1,119 @@
+//! Changing a registry, and its events.
+
+use crate::host::{Hearer, Host, Observer, Sink, text};
+use core::ffi::{c_char, c_void};
+use modreg::abi::{RawEntry, RawValue};
+use modreg::{Entry, Error, Subscription, Value, error};
+use modreg_dynload::read_config;
+
+/// Defines functions that take C strings and change the registry.
+macro_rules! changes {
+    ($($name:ident($($arg:ident),*) |$registry:ident, $fixtures:pat_param| $body:expr;)*) => {$(
+        #[unsafe(no_mangle)]
+        pub unsafe extern "C" fn $name(host: &Host $(, $arg: *const c_char)*) -> i32 {
+            host.change(&mut |$registry, $fixtures| {
+                // SAFETY: the header's contract.
+                $(let $arg = unsafe { text($arg) }?;)*
+                $body
+            })
+        }
+    )*};
+}
+
+changes! {
+    modreg_add_builtins() |registry, _| registry.add_builtins();
+    modreg_configure(key, value) |registry, _| registry.configure(key, value);
+    modreg_read_config(path) |registry, _| registry.read_config(|config| read_config(config, path));
+    modreg_reconfigure(path) |registry, _| registry.reconfigure(|config| read_config(config, path));
+    modreg_start() |registry, _| registry.start();
+    modreg_stop() |registry, _| registry.stop();
+    modreg_load(request) |registry, _| registry.load(request);
+    modreg_retry(name) |registry, _| registry.retry(name);
+    modreg_unload(name) |registry, _| registry.unload(name);
+    modreg_reload(name) |registry, _| registry.reload(name);
+    modreg_set(key, value) |registry, _| registry.set(key, value);
+}
+
+#[cfg(feature = "dlopen")]
+changes! {
+    modreg_watch_crashes() |registry, fixtures| fixtures.loader.watch_crashes(registry);
+    modreg_forgive(name) |registry, _| modreg_dynload::forgive(registry.config(), name).map(drop);
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn modreg_add(host: &Host, entry: *const RawEntry) -> i32 {
+    // SAFETY: the header's contract.
+    host.change(&mut |registry, _| registry.add(unsafe { Entry::from_raw(entry) }))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn modreg_set_log(host: &Host, sink: Option<Sink>, data: *mut c_void) -> i32 {
+    host.change(&mut |_, fixtures| {
+        fixtures.sink.0.set(sink.zip(Some(data)));
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn modreg_observe(host: &Host, observer: Option<Observer>, data: *mut c_void) -> i32 {
+    host.status(host.main().map(|(_, fixtures)| fixtures.observer.0.set(observer.zip(Some(data)))))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn modreg_fd(host: &Host) -> i32 {
+    host.main().ok().and_then(|(_, fixtures)| fixtures.reactor.as_ref()).map_or(-1, |reactor| reactor.fd())
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn modreg_timeout(host: &Host) -> i32 {
+    let timeout = host.registry().ok().and_then(|registry| registry.timeout());
+    timeout.map_or(-1, |time| time.as_micros().div_ceil(1000).try_into().unwrap_or(i32::MAX))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn modreg_dispatch(host: &Host) -> i32 {
+    host.look(&mut |registry| registry.dispatch())
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn modreg_emit(host: &Host, topic: *const c_char, value: RawValue) -> i32 {
+    // SAFETY: the header's contract.
+    host.look(&mut |registry| unsafe { registry.emit(text(topic)?, Value::from_raw(value)) })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn modreg_subscribe(
+    host: &Host,
+    pattern: *const c_char,
+    hear: Hearer,
+    data: *mut c_void,
+    id: *mut u64,
+) -> i32 {
+    host.look(&mut |registry| -> Result<(), Error> {
+        let free = host.main()?.1.subscriptions.iter().find(|slot| slot.id.get() == 0);
+        let slot = free.ok_or_else(|| error!(Full, "a host in C has at most 16 subscriptions"))?;
+        slot.callback.0.set(Some((hear, data)));
+        // SAFETY: the header's contract.
+        unsafe {
+            slot.id.set(registry.subscribe(text(pattern)?, slot)?.bits());
+            if !id.is_null() {
+                id.write(slot.id.get());
+            }
+        }
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn modreg_unsubscribe(host: &Host, id: u64) -> i32 {
+    host.look(&mut |registry| {
+        registry.unsubscribe(Subscription::from_bits(id));
+        host.main()?
+            .1
+            .subscriptions
+            .iter()
+            .filter(|slot| slot.id.get() == id)
+            .for_each(|slot| slot.id.set(0));
+        Ok(())
+    })
+}

@@ -1,0 +1,3 @@
+#![no_std]
+modreg::addon!(counter::Counter as counter);
+modreg::runtime!(counter::Counter);

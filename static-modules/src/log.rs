@@ -1,0 +1,121 @@
+use crate::os::{self, File};
+use core::fmt::{Arguments, Write};
+use modreg::text::{Lossy, OneLine};
+use modreg::{Context, Field, Level, Result, Setup};
+
+modreg::module! {
+    /// Loggers. The host's key `logger` names the one that takes its log.
+    pub Log {
+        name: "log",
+        version: "1.0.0",
+        flags: [threads],
+        classes: {
+            /// Writes to standard error.
+            stderr: Stderr {
+                kind: "logger",
+                settings: {
+                    /// The least important level to keep.
+                    level: choice(error, warning, info, debug) = "info" [runtime],
+                },
+                methods: { log(cx, level, module, message) },
+            },
+            /// Appends to a file. It opens the file for each message, so the file can be rotated.
+            file: LogFile {
+                kind: "logger",
+                configure: LogFile::probe,
+                settings: {
+                    /// The file.
+                    path: path = "/var/log/board.log",
+                    /// The least important level to keep.
+                    level: choice(error, warning, info, debug) = "info" [runtime],
+                },
+                methods: { log(cx, level, module, message) },
+            },
+            /// Sends to the system's logger, and never waits for it.
+            syslog: Syslog {
+                kind: "logger",
+                constructor: Syslog::new,
+                settings: {
+                    /// Its datagram socket.
+                    socket: path = "/dev/log",
+                    /// The name in front of each message.
+                    ident: text = "board",
+                    /// The facility's number: 3 is daemon, and 16 to 23 are local0 to local7.
+                    facility: int(0, 23) = "3",
+                    /// The least important level to keep.
+                    level: choice(error, warning, info, debug) = "info" [runtime],
+                },
+                methods: { log(self, cx, level, module, message) },
+            },
+        },
+    }
+}
+
+type Line = heapless::String<2048>;
+
+/// One line, cut if it is too long. `None` if the level is not kept.
+fn line(keep: &Field<usize>, level: u32, text: Arguments<'_>) -> Option<Line> {
+    let mut line = Line::new();
+    let _ = write!(line, "{}", OneLine(text));
+    while line.push('\n').is_err() {
+        line.pop();
+    }
+    (Level::of(level) as usize <= keep.get() + 1).then_some(line)
+}
+
+fn plain_line(keep: &Field<usize>, level: u32, module: &[u8], message: &[u8]) -> Option<Line> {
+    line(keep, level, format_args!("{}: {}: {}", Level::of(level), Lossy(module), Lossy(message)))
+}
+
+#[derive(Default)]
+pub struct Stderr;
+
+impl Stderr {
+    fn log(cx: &Context<Self>, level: u32, module: &[u8], message: &[u8]) -> Result {
+        let Some(line) = plain_line(&cx.settings().level, level, module, message) else { return Ok(()) };
+        os::write(2, line.as_bytes()).map_err(|errno| errno.about(cx, format_args!("standard error")))
+    }
+}
+
+#[derive(Default)]
+pub struct LogFile;
+
+impl LogFile {
+    fn append(cx: &Context<Self>, text: &str) -> Result {
+        let path = cx.settings().path.get();
+        let file = File::open(format_args!("{path}"), libc::O_WRONLY | libc::O_CREAT | libc::O_APPEND);
+        file.and_then(|file| file.write(text.as_bytes()))
+            .map_err(|errno| errno.about(cx, format_args!("{path}")))
+    }
+
+    fn probe(cx: &Context<Self>) -> Result {
+        Self::append(cx, "")
+    }
+
+    fn log(cx: &Context<Self>, level: u32, module: &[u8], message: &[u8]) -> Result {
+        plain_line(&cx.settings().level, level, module, message)
+            .map_or(Ok(()), |line| Self::append(cx, &line))
+    }
+}
+
+pub struct Syslog(File);
+
+impl Syslog {
+    fn new(cx: &Setup<Self>) -> Result<Self> {
+        File::datagram_socket().map(Self).map_err(|errno| errno.about(cx, format_args!("socket")))
+    }
+
+    fn log(&self, cx: &Context<Self>, level: u32, module: &[u8], message: &[u8]) -> Result {
+        let (settings, severity) = (cx.settings(), [3, 4, 6, 7][Level::of(level) as usize - 1]);
+        let (priority, ident, socket) =
+            (settings.facility.get() * 8 + severity, settings.ident.get(), settings.socket.get());
+        let Some(line) = line(
+            &settings.level,
+            level,
+            format_args!("<{priority}>{ident}: {}: {}", Lossy(module), Lossy(message)),
+        ) else {
+            return Ok(());
+        };
+        self.0.send_to(socket, line.as_bytes()).map_err(|errno| errno.about(cx, format_args!("{socket}")))
+    }
+}

@@ -1,0 +1,139 @@
+//! Filling `target/dist/`.
+
+use crate::target::Target;
+use crate::{Result, folder, read, replace, root, run};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+const RUST_ADDONS: [&str; 9] = ["codec", "counter", "crc", "led", "log", "modbus", "sys", "thermal", "trace"];
+const C_ADDONS: [&str; 3] = ["greet", "recorder", "tally"];
+pub const BUILTINS: &str = "sys,crc,led,thermal,log,codec";
+
+pub fn dist(target: Target) -> Result<PathBuf> {
+    folder(format!("dist/{}", target.name()))
+}
+
+/// A release build without `std`.
+pub fn release(target: Target, args: &[&str]) -> Result<Command> {
+    let mut cargo = target.cargo("build", "core")?;
+    cargo.args(["--release", "--quiet"]).args(args);
+    Ok(cargo)
+}
+
+fn install(target: Target, from: &Path, to: &Path) -> Result {
+    replace(to, |new| {
+        run(Command::new(target.tool("strip")).args(["-R", ".comment", "-o"]).arg(new).arg(from))
+    })
+}
+
+/// Builds a C module as an add-on.
+pub fn c_addon(target: Target, source: &Path, to: &Path) -> Result {
+    let flags = ["-std=c11", "-Os", "-shared", "-s", "-fvisibility=hidden", "-Wl,-z,defs", "-Wl,--build-id"];
+    replace(to, |new| run(target.cc()?.args(flags).arg(source).arg("-o").arg(new)))
+}
+
+pub fn board_and_addons(target: Target) -> Result<PathBuf> {
+    let (dist, built) = (dist(target)?, target.output("release"));
+    let mut board = release(target, &["--package", "modreg-board"])?;
+    if !target.loads_addons() {
+        board.args(["--no-default-features", "--features", BUILTINS]);
+    }
+    run(&mut board)?;
+    install(target, &built.join("board"), &dist.join("board"))?;
+    if target.loads_addons() {
+        let addons = folder(dist.join("addons"))?;
+        run(&mut release(target, &["--package", "example-addons", "--examples"])?)?;
+        for name in RUST_ADDONS {
+            install(
+                target,
+                &built.join(format!("examples/lib{name}.so")),
+                &addons.join(format!("{name}.so")),
+            )?;
+        }
+        for name in C_ADDONS {
+            c_addon(
+                target,
+                &root().join(format!("examples/c/{name}.c")),
+                &addons.join(format!("{name}.so")),
+            )?;
+        }
+    }
+    Ok(dist)
+}
+
+/// The workstation's `modreg`.
+pub fn tool() -> Result<PathBuf> {
+    run(&mut release(Target::Native, &["--package", "modreg-tool"])?)?;
+    let path = dist(Target::Native)?.join("modreg");
+    install(Target::Native, &Target::Native.output("release").join("modreg"), &path).map(|()| path)
+}
+
+/// Links Rust's static library into one object that shows only the C interface, so that it stands
+/// beside other Rust libraries.
+fn c_library(target: Target, dist: &Path) -> Result {
+    let mut cargo = release(target, &["--package", "modreg-capi"])?;
+    run(cargo.args((!target.loads_addons()).then_some("--no-default-features")))?;
+    let (archive, object) =
+        (target.output("release").join("libmodreg_capi.a"), target.output("release").join("modreg.o"));
+    let symbols = read(Command::new(target.tool("readelf")).args(["--syms", "--wide"]).arg(&archive))?;
+    let exported = |name: &&str| name.starts_with("modreg_") || ["load_ext", "call_ext_func"].contains(name);
+    let names: Vec<&str> = symbols
+        .lines()
+        .filter(|line| line.contains("FUNC    GLOBAL"))
+        .filter_map(|line| line.rsplit(' ').next())
+        .filter(exported)
+        .collect();
+    let mut link = Command::new(target.tool("ld"));
+    run(link
+        .args(["-r", "--gc-sections", "-S"])
+        .args(names.iter().map(|name| format!("-u{name}")))
+        .arg(&archive)
+        .arg("-o")
+        .arg(&object))?;
+    let mut hide = Command::new(target.tool("objcopy"));
+    // A section group would be merged with another library's group of the same name.
+    hide.args([".group", ".llvmbc", ".llvmcmd"].map(|section| format!("--remove-section={section}")));
+    run(hide.args(names.iter().map(|name| format!("--keep-global-symbol={name}"))).arg(&object))?;
+    replace(&dist.join("libmodreg.a"), |new| {
+        run(Command::new(target.tool("ar")).arg("crsD").arg(new).arg(&object))
+    })?;
+    let description = format!(
+        "Name: modreg\nDescription: A module registry for embedded Linux\nVersion: {}\n\
+         Cflags: -I${{pcfiledir}}/include\nLibs: -L${{pcfiledir}} -lmodreg -Wl,--gc-sections -ldl -lrt -lpthread\n",
+        env!("CARGO_PKG_VERSION")
+    );
+    Ok(fs::write(dist.join("modreg.pc"), description)?)
+}
+
+pub fn everything(target: Target) -> Result<PathBuf> {
+    let dist = board_and_addons(target)?;
+    let include = folder(dist.join("include"))?;
+    for (package, header) in [("core", "modreg.h"), ("capi", "modreg_host.h"), ("capi", "ext.h")] {
+        fs::copy(root().join(package).join("include").join(header), include.join(header))?;
+    }
+    c_library(target, &dist)?;
+    if target.loads_addons() {
+        run(&mut release(target, &["--package", "example-hosts", "--bin", "minimal-host"])?)?;
+        install(
+            target,
+            &target.output("release").join("minimal-host"),
+            &folder(dist.join("examples"))?.join("minimal-host"),
+        )?;
+    }
+    if target == Target::Native {
+        tool()?;
+    }
+    Ok(dist)
+}
+
+/// Builds a program of `examples/cortex-m`, and gives its path.
+pub fn cortex_m(program: &str, features: &str) -> Result<PathBuf> {
+    let target = Target::CortexM3;
+    let mut cargo = release(
+        target,
+        &["--manifest-path", "examples/cortex-m/Cargo.toml", "--bin", program, "--features", features],
+    )?;
+    run(cargo.env("DEFMT_LOG", "info").env("CC", target.compiler()?))?;
+    Ok(target.output("release").join(program))
+}

@@ -1,0 +1,62 @@
+//! The project's own chores. The tests use this library to build for, and run on, each target.
+
+pub mod build;
+pub mod image;
+pub mod setup;
+pub mod size;
+pub mod suite;
+pub mod target;
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+pub type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+/// The repository.
+pub fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask lies in the repository")
+}
+
+/// A folder under `target/`, made if need be.
+pub fn folder(path: impl AsRef<Path>) -> Result<PathBuf> {
+    let path = root().join("target").join(path);
+    std::fs::create_dir_all(&path)?;
+    Ok(path)
+}
+
+/// Runs a command to its end, with its standard output sent to standard error.
+pub fn run(command: &mut Command) -> Result {
+    show(command.stdout(std::io::stderr()))
+}
+
+/// Runs a command to its end.
+pub fn show(command: &mut Command) -> Result {
+    let status = command.status().map_err(|error| format!("{:?}: {error}", command.get_program()))?;
+    if status.success() {
+        Ok(())
+    } else {
+        Err(format!("{:?} {:?}: {status}", command.get_program(), command.get_args().collect::<Vec<_>>())
+            .into())
+    }
+}
+
+/// What a command prints.
+pub fn read(command: &mut Command) -> Result<String> {
+    let output = command
+        .stderr(Stdio::inherit())
+        .output()
+        .map_err(|error| format!("{:?}: {error}", command.get_program()))?;
+    if output.status.success() {
+        Ok(String::from_utf8(output.stdout)?)
+    } else {
+        Err(format!("{command:?}: {}", output.status).into())
+    }
+}
+
+/// Makes `path` with `make` under another name first, so that nobody sees or runs half of it.
+pub fn replace(path: &Path, make: impl FnOnce(&Path) -> Result) -> Result {
+    let temporary =
+        path.with_extension(format!("{}-{:?}.new", std::process::id(), std::thread::current().id()));
+    make(&temporary)?;
+    Ok(std::fs::rename(temporary, path)?)
+}

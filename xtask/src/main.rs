@@ -1,0 +1,92 @@
+//! `cargo xtask`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use xtask::target::Target;
+use xtask::{Result, build, image, show, size, suite};
+
+const USAGE: &str = "\
+usage: cargo xtask COMMAND [--target native|armv7|aarch64|armv7-musl|armv7-static]
+
+  build           fills target/dist/TARGET/
+  run [-- ARGS]   runs the board, under qemu if need be; without ARGS, a short tour
+  test            runs every check and test on every target, and installs what they need
+  image           builds an initramfs  [--config FILE] [--addon FILE]...
+  boot            starts one on an ARM kernel in qemu; takes the options of image
+  size            prints the sizes, and fails if one is over its budget
+  bench [--json]  measures modreg beside its peers";
+
+const TOUR: [&str; 5] = [
+    "-l counter -l greet list",
+    "call crc.crc32 123456789",
+    "-l greet call greet.hello world",
+    "-d counter.step=5 -l tally call tally.twice",
+    "--json call sys.machine",
+];
+
+fn main() -> ExitCode {
+    dispatch().unwrap_or_else(|error| {
+        eprintln!("xtask: {error}");
+        ExitCode::FAILURE
+    })
+}
+
+fn dispatch() -> Result<ExitCode> {
+    let mut args = std::env::args_os().skip(1);
+    let command = args.next().unwrap_or_default().to_string_lossy().into_owned();
+    let (mut target, mut contents, mut json, mut rest) =
+        (None, image::Contents::default(), false, Vec::new());
+    let makes_image = matches!(command.as_str(), "image" | "boot");
+    while let Some(arg) = args.next() {
+        let arg = arg.to_string_lossy();
+        let (option, attached) =
+            arg.split_once('=').map_or((&*arg, None), |(option, value)| (option, Some(value.into())));
+        let mut value = || attached.clone().or_else(|| args.next()).ok_or(format!("{option} needs a value"));
+        match option {
+            "--target" if !matches!(command.as_str(), "test" | "size" | "bench") => {
+                target = Some(Target::named(&value()?.to_string_lossy())?)
+            }
+            "--config" if makes_image => contents.config = Some(PathBuf::from(value()?)),
+            "--addon" if makes_image => contents.addons.push(PathBuf::from(value()?)),
+            "--json" if command == "bench" => json = true,
+            "--" if command == "run" => rest.extend(args.by_ref()),
+            _ => return Err(format!("unexpected {arg}\n{USAGE}").into()),
+        }
+    }
+    let target = target.unwrap_or(if makes_image { Target::Armv7 } else { Target::Native });
+    match command.as_str() {
+        "build" => println!("{}", build::everything(target)?.display()),
+        "run" => {
+            target.need_runner()?;
+            let dist = build::board_and_addons(target)?;
+            let board = || {
+                let mut board = target.runner(&dist.join("board"));
+                board.arg("-d").arg(format!("extension_dir={}", dist.join("addons").display()));
+                board
+            };
+            if !rest.is_empty() {
+                return Ok(ExitCode::from(board().args(rest).status()?.code().unwrap_or(1) as u8));
+            }
+            for line in TOUR.iter().filter(|line| target.loads_addons() || !line.contains("-l")) {
+                println!("$ board {line}");
+                show(board().args(line.split(' ')))?;
+            }
+        }
+        "test" => suite::all()?,
+        "image" => println!(
+            "{}",
+            image::build(target, &contents, &xtask::folder(format!("image/{}", target.name()))?)?.display()
+        ),
+        "boot" => {
+            let initramfs =
+                image::build(target, &contents, &xtask::folder(format!("image/{}", target.name()))?)?;
+            eprintln!("Booting. Type help for the commands, and poweroff to leave.");
+            show(&mut image::qemu(target, &initramfs)?)?;
+        }
+        "size" => size::check()?,
+        "bench" => suite::bench(json)?,
+        "help" | "--help" | "-h" => println!("{USAGE}"),
+        _ => return Err(USAGE.into()),
+    }
+    Ok(ExitCode::SUCCESS)
+}

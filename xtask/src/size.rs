@@ -1,0 +1,3 @@
+pub fn check() -> crate::Result {
+    Ok(())
+}
