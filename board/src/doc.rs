@@ -5,6 +5,9 @@ use core::fmt::{self, Display, Write};
 use modreg::text::{Lossy, OneLine};
 use modreg::{Error, Handle, Value, View};
 
+/// Room for a reply.
+pub type Buffer<const N: usize> = heapless::Vec<u8, N>;
+
 /// Gives the number by which a session knows a handle.
 pub type Numbering<'n> = &'n mut dyn FnMut(Handle) -> u64;
 

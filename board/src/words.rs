@@ -134,6 +134,7 @@ impl<'a> Reader<'a, '_> {
         let bytes: &'a [u8] = word.bytes;
         let text = core::str::from_utf8(bytes).unwrap_or("");
         let digits = text.trim_start_matches(['-', '+']);
+        let has_digit = text.bytes().any(|byte| byte.is_ascii_digit());
         let is_integer = !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
         let handle = |text| {
             (self.handles)(text)
@@ -145,6 +146,9 @@ impl<'a> Reader<'a, '_> {
             Type::Int | Type::Any if is_integer && parse_int(text).is_none() => {
                 return Err(error!(Arguments, "{text} is out of range for a 64-bit integer"));
             }
+            Type::Double | Type::Any if has_digit && text.parse().is_ok_and(f64::is_infinite) => {
+                return Err(error!(Arguments, "{text} is out of range for a double"));
+            }
             Type::Int => parse_int(text).map(Value::from),
             Type::Double => text.parse::<f64>().ok().map(Value::from),
             Type::Bool => parse_bool(text).map(Value::from),
@@ -154,9 +158,7 @@ impl<'a> Reader<'a, '_> {
                 "true" | "false" => (text == "true").into(),
                 _ if text.starts_with('@') => handle(text)?,
                 _ => {
-                    let number = || {
-                        text.parse::<f64>().ok().filter(|_| text.bytes().any(|byte| byte.is_ascii_digit()))
-                    };
+                    let number = || text.parse::<f64>().ok().filter(|_| has_digit);
                     parse_int(text)
                         .map(Value::from)
                         .or_else(|| number().map(Value::from))

@@ -150,14 +150,14 @@ int32_t modreg_release(modreg *, uint64_t handle);
 /* ---- Looking. Each result is an array. ---- */
 
 /* Keyed rows: name, version, origin, state, reason, fallback. */
-int32_t modreg_modules(modreg *, modreg_result *result);
+int32_t modreg_list_modules(modreg *, modreg_result *result);
 /* Keyed rows: name, class, state, reason. */
-int32_t modreg_instances(modreg *, modreg_result *result);
+int32_t modreg_list_instances(modreg *, modreg_result *result);
 /* The signatures of a module's functions, and the keys of a module's or instance's settings. */
-int32_t modreg_functions(modreg *, const char *module, modreg_result *result);
-int32_t modreg_settings(modreg *, const char *module, modreg_result *result);
+int32_t modreg_list_functions(modreg *, const char *module, modreg_result *result);
+int32_t modreg_list_settings(modreg *, const char *module, modreg_result *result);
 /* "module.class" for each running class of a kind. */
-int32_t modreg_classes(modreg *, const char *kind, modreg_result *result);
+int32_t modreg_list_classes(modreg *, const char *kind, modreg_result *result);
 /* The rows of a module's info hook. */
 int32_t modreg_info(modreg *, const char *module, modreg_result *result);
 /* For each table, keyed by its name: what is used, and its capacity. */

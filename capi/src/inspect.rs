@@ -48,7 +48,7 @@ macro_rules! answers {
 }
 
 answers! {
-    modreg_modules() |registry, buffer| write_output(List(counted(|| registry.modules().map(|module| row([
+    modreg_list_modules() |registry, buffer| write_output(List(counted(|| registry.modules().map(|module| row([
         ("name", module.name().into()),
         ("version", module.note().version().into()),
         ("origin", module.path().unwrap_or("built-in").into()),
@@ -56,17 +56,17 @@ answers! {
         ("reason", module.reason().into()),
         ("fallback", module.fallback().into()),
     ])))), buffer);
-    modreg_instances() |registry, buffer| write_output(List(counted(|| registry.instances().map(|instance| row([
+    modreg_list_instances() |registry, buffer| write_output(List(counted(|| registry.instances().map(|instance| row([
         ("name", instance.name.into()),
         ("class", instance.class.into()),
         ("state", (instance.state as u32).into()),
         ("reason", instance.reason.into()),
     ])))), buffer);
-    modreg_functions(name) |registry, buffer| {
+    modreg_list_functions(name) |registry, buffer| {
         let note = registry.module(name)?.note();
         write_output(List(counted(|| note.functions().map(|(signature, _)| Text(signature)))), buffer)
     };
-    modreg_settings(name) |registry, buffer| {
+    modreg_list_settings(name) |registry, buffer| {
         let mut count = 0;
         registry.settings(name, &mut |_| count += 1)?;
         let key = |index: usize| Text(Show(move |f: &mut fmt::Formatter<'_>| {
@@ -78,7 +78,7 @@ answers! {
         }));
         write_output(List((0..count).map(key)), buffer)
     };
-    modreg_classes(kind) |registry, buffer| write_output(List(counted(|| registry.classes_of_kind(kind).map(|(module, class)| {
+    modreg_list_classes(kind) |registry, buffer| write_output(List(counted(|| registry.classes_of_kind(kind).map(|(module, class)| {
         Text(Show(move |f: &mut fmt::Formatter<'_>| write!(f, "{module}.{}", class.name())))
     }))), buffer);
     modreg_info(name) |registry, buffer| registry.info(name, buffer).map(|rows: &[Item<'_>]| rows.into());

@@ -206,7 +206,6 @@ unsafe impl Sync for Slot {}
 /// The modules in the link section `modreg_modules`.
 pub(crate) fn builtins() -> impl Iterator<Item = Entry<'static>> {
     // Without any member, the linker would not define the section's bounds.
-    #[used]
     #[unsafe(link_section = "modreg_modules")]
     static SENTINEL: Slot = Slot(&SENTINEL as *const Slot as *const RawEntry);
 

@@ -13,7 +13,11 @@ use modreg::{Code, Error, error};
 
 // Before glibc 2.34 these functions are in a library of their own.
 #[link(name = "dl")]
-unsafe extern "C" {}
+unsafe extern "C" {
+    fn dlinfo(handle: *mut c_void, request: core::ffi::c_int, answer: *mut c_void) -> core::ffi::c_int;
+}
+
+const RTLD_DI_LINKMAP: core::ffi::c_int = 2;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Library(NonNull<c_void>);
@@ -40,7 +44,7 @@ impl Library {
         let mut map: *const usize = core::ptr::null();
         // SAFETY: the handle is open. A link map starts with that distance, in glibc and musl alike.
         unsafe {
-            libc::dlinfo(self.0.as_ptr(), libc::RTLD_DI_LINKMAP, (&raw mut map).cast());
+            dlinfo(self.0.as_ptr(), RTLD_DI_LINKMAP, (&raw mut map).cast());
             map.as_ref().map_or(0, |bias| *bias)
         }
     }

@@ -135,9 +135,9 @@ pub fn musl_compiler() -> Result<PathBuf> {
         replace(&copy, |new| write_program(new, &libc))?;
     }
     let specs = fs::read_to_string(libraries.join("musl-gcc.specs"))?;
-    let specs = specs.replace("/usr/", "%:getenv(MUSL_ROOT /usr/)");
+    let specs = specs.replace("/usr/", &format!("{}/usr/", root.display()).replace(' ', "\\ "));
     fs::write(root.join("specs"), specs)?;
-    let script = "#!/bin/sh\nexport MUSL_ROOT=\"$(dirname \"$0\")\"\nexec arm-linux-gnueabihf-gcc -specs \"$MUSL_ROOT/specs\" \"$@\"\n";
+    let script = "#!/bin/sh\nexec arm-linux-gnueabihf-gcc -specs \"$(dirname \"$0\")/specs\" \"$@\"\n";
     replace(&compiler, |new| write_program(new, script.as_bytes()))?;
     Ok(compiler)
 }

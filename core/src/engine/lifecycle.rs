@@ -86,14 +86,15 @@ impl Core {
             })
         };
         if self.any_conflict.get() || module.has(mark::RESTART) {
-            for other in self.running().filter(|other| other.index != module.index) {
+            // An add-on gives way to the firmware's own modules, even to those that have yet to start.
+            let stands = |other: &Module| {
+                other.is(State::Running)
+                    || other.is(State::Pending) && image.is_addon() && !other.image.get().is_addon()
+            };
+            for other in self.all().filter(|other| other.index != module.index && stands(other)) {
                 let theirs = other.image.get();
                 if clash(image, &theirs) || other.has(mark::CONFLICTS) && clash(&theirs, image) {
-                    return Err(error!(
-                        Dependency,
-                        "{name}: conflicts with {}, which is running",
-                        other.label()
-                    ));
+                    return Err(error!(Dependency, "{name}: conflicts with {}", other.label()));
                 }
             }
         }

@@ -1,0 +1,155 @@
+use modreg_tests::*;
+
+const CLEAN: &str = "extension = counter\nextension = greet\ncounter.step = 16\ngreet.word = Good day\n";
+
+fn answers(scratch: &Scratch, config: &str) -> Output {
+    let mut shell = Child::spawn(board().args(["-c", config, "shell"]).current_dir(&scratch.0));
+    shell.send("counter.bump\ngreet.hello you\n");
+    shell.finish()
+}
+
+#[test]
+fn every_ordinary_spelling_means_the_same() {
+    let scratch = Scratch::default();
+    let spellings = [
+        CLEAN.into(),
+        CLEAN.replace('\n', "\r\n"),
+        CLEAN.replace('\n', "\r"),
+        format!("\u{feff}{}", CLEAN.trim_end()),
+        CLEAN.replace(" = ", "="),
+        CLEAN.replace(" = ", "\t=  ").replace('\n', " \t\n\n  "),
+        CLEAN.replace(" = ", " = \"").replace('\n', "\"\n"),
+        CLEAN.replace(" = ", " = '").replace('\n', "' # note\n"),
+        CLEAN.replace('\n', " ; note = 1\n# more\n;x = \"\n"),
+        CLEAN
+            .replace("extension = ", "Extension = ")
+            .replace("counter", "COUNTER")
+            .replace("step", "Step")
+            .replace("16", "0X10"),
+        CLEAN.replace("= counter", "= counter.so").replace("16", "+016"),
+        format!("counter.step = oops\n{CLEAN}"),
+        "[ Counter ] ; c\nextension = greet\nstep = 16\ngreet.word = Good day\n[greet]\nextension = counter"
+            .into(),
+        format!("{}{CLEAN}", "; a stock php.ini is mostly comments like this one\n".repeat(10_000)),
+    ];
+    for text in spellings {
+        let output = answers(&scratch, &scratch.write("board.ini", &text));
+        assert_eq!((output.ok(), output.err.as_str()), ("16\nGood day, you!", ""), "{text:?}");
+    }
+    let quoted = answers(
+        &scratch,
+        &scratch.write("board.ini", format!("{CLEAN}greet.word = \"a;b #c \\\"d\\\" C:\\x\"")),
+    );
+    assert_eq!(quoted.ok(), "16\na;b #c \"d\" C:\\x, you!");
+}
+
+#[test]
+fn a_file_that_cannot_be_read_for_sure_names_the_line_and_cause() {
+    let scratch = Scratch::default();
+    let utf16: Vec<u8> = CLEAN.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let cases: [(&[u8], &str); 10] = [
+        (b"\n; caf\xe9\n", "board.ini:2: the text is not UTF-8"),
+        (&utf16, "board.ini:1: the text is not UTF-8"),
+        (b"greet.word\n", "board.ini:1: expected KEY = VALUE"),
+        (b"[greet\n", "expected [SECTION]"),
+        (b"[port:a]\n", "expected [MODULE.CLASS:NAME]"),
+        (b"greet.word = \"open\n", "no closing quote"),
+        (b"greet.word = Hi # there\n", "ambiguous"),
+        (b"\n\nsealed = maybe\n", "board: board.ini:3: sealed: expected On or Off"),
+        (&[b"a.b = ".as_slice(), &[b'x'; 4097]].concat(), "longer than 4096 bytes"),
+        (&[b'\n'; (1 << 20) + 1], "larger than the limit of 1048576 bytes"),
+    ];
+    for (text, cause) in cases {
+        scratch.write("board.ini", text);
+        assert_has!(run(&mut scratch.board(), "-c board.ini list").failed(), cause);
+    }
+}
+
+#[test]
+fn a_bad_value_or_key_is_reported_while_the_rest_runs_and_fails_check() {
+    let scratch = Scratch::default();
+    let config = scratch.write("board.ini", format!("{CLEAN}counter.step = 1K\ngreet.wrd = x\nextention = a\ngret.word = x\nextension = absent\ntrace.function = a.b\n"));
+    let output = run(&mut board(), &format!("-c {config} call greet.hello you"));
+    assert_eq!(output.ok(), "Good day, you!");
+    let causes = [
+        ":5: counter.step = \"1K\": expected an integer from 1 to 1000",
+        ":6: unknown key greet.wrd: did you mean word?",
+        ":7: unknown key extention: did you mean extension?",
+        ":8: unknown key gret.word: no module gret: did you mean greet?",
+        ":9: absent: no absent.so",
+    ];
+    causes.iter().for_each(|cause| assert_has!(output.err, cause));
+    let check = run(&mut board(), &format!("-c {config} check --json"));
+    assert_eq!((check.code, check.json()["problems"].as_array().unwrap().len()), (1, causes.len()));
+    assert_has!(run(&mut board(), &format!("-c {config} -d required=counter list")).failed(), "required: ");
+}
+
+#[test]
+fn conf_dir_follows_in_name_order_and_paths_are_relative_to_their_file() {
+    let scratch = Scratch::default();
+    scratch.copy(addon("greet"), "etc/addons/greet.so");
+    scratch.copy(addon("counter"), "etc/d/own/counter.so");
+    let config = scratch.write(
+        "etc/board.ini",
+        "extension_dir = nowhere:addons\nextension = greet\nconf_dir = d\ngreet.word = main\n",
+    );
+    scratch.write("etc/d/20-b.ini", "greet.word = last\nled.root = leds\n");
+    scratch.write("etc/d/10-a.ini", "[greet]\nword = first\nextension = own/counter.so\n");
+    scratch.write("etc/d/30-c.ini.bak", "greet.word = ignored\n");
+    let mut shell = Shell::start(&mut bare_board(), &format!("-c {config}"));
+    assert_eq!((shell.ok("greet.hello x"), shell.ok("counter.bump")), (json!("last, x!"), json!(1)));
+    assert_eq!(shell.ok("get led.root"), scratch.path("etc/d/leds"));
+    assert_eq!(shell.ok("info greet")["settings"][0]["source"], scratch.path("etc/d/20-b.ini:1"));
+    assert_eq!(
+        run(&mut bare_board(), &format!("-d greet.word=over -c {config} call greet.hello x")).ok(),
+        "over, x!"
+    );
+}
+
+#[test]
+fn reconfiguring_restarts_only_what_changed_or_rolls_back() {
+    let scratch = Scratch::default();
+    let write =
+        |extra: &str| scratch.write("board.ini", format!("extension = tally\n[codec.hex:hex]\n{extra}\n"));
+    let failing = scratch.module("failing.so", "1", "", "return 9");
+    let mut shell = Shell::start(&mut board(), &format!("-c {}", write("extension = greet")));
+    assert_eq!(shell.ok("tally.twice"), 2);
+    write("upper = On\n[codec.base64:b64]");
+    shell.ok("reconfigure");
+    assert_eq!(
+        (shell.ok("tally.twice"), shell.ok("hex.encode z"), shell.ok("b64.encode z"), shell.row("greet")),
+        (json!(4), json!("7A"), json!("eg=="), json!(null))
+    );
+    let arena = shell.usage()["arena"].take();
+    for (extra, cause) in [
+        ("counter.step = 0", "from 1 to 1000"),
+        ("upper = 7", "On, Off"),
+        ("extension = absent", "absent.so"),
+        ("[x", "expected [SECTION]"),
+    ] {
+        write(extra);
+        assert_has!(shell.err("reconfigure"), cause);
+    }
+    assert_eq!(shell.ok("tally.twice"), 6);
+    for extra in [
+        format!("counter.step = 7\nextension = {failing}"),
+        "[log.file:out]\npath = /nowhere/x\nrequired = failing".into(),
+    ] {
+        write(&extra);
+        assert_has!(shell.err("reconfigure"), "failing");
+        assert_eq!(
+            (
+                shell.ok("get counter.step"),
+                shell.ok("hex.encode z"),
+                shell.ok("b64.encode z"),
+                shell.row("failing")
+            ),
+            (json!(1), json!("7A"), json!("eg=="), json!(null))
+        );
+    }
+    assert_eq!(shell.usage()["arena"].take(), arena);
+    write("counter.step = 7");
+    shell.child().signal("HUP");
+    wait_for("the new step", || shell.ok("get counter.step") == 7);
+    assert_eq!((shell.ok("tally.twice"), shell.row("b64")), (json!(14), json!(null)));
+}

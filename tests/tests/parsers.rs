@@ -1,0 +1,174 @@
+//! Seeded random input for the parsers. `fuzz/` explores the same ones further.
+
+use modreg::{Item, Note, Type, Value as Typed};
+use modreg_board::doc::Doc;
+use modreg_board::words::{Reader, split};
+use modreg_dynload::ini::{Line, ValueText, parse_line};
+use modreg_tests::Random;
+
+fn text(random: &mut Random, pieces: &[&str]) -> String {
+    (0..random.below(12)).map(|_| random.pick(pieces)).collect()
+}
+
+#[test]
+fn a_note_is_refused_or_reads_back_whole() {
+    let records = [
+        "Ff(a:l | b:s) -> d",
+        "Fg()",
+        "Ff(",
+        "Mm(x:O<c>)",
+        "Oo(*)",
+        "Ss\tint(1, 2)\truntime\t1",
+        "Pp\ttext\t\t",
+        "Cc\tlogger",
+        "Tt",
+        "Hstartup",
+        "Hchange",
+        "Hdestructor",
+        "Ra >=1",
+        "Wb <",
+        "Xc",
+        "dé",
+        "Q",
+        "z",
+    ];
+    let (mut random, mut accepted) = (Random(1), 0);
+    for _ in 0..200_000 {
+        let chosen: Vec<&str> = (0..random.below(6)).map(|_| random.pick(&records)).collect();
+        let count = |tags: &str| chosen.iter().filter(|record| tags.contains(&record[..1])).count();
+        let states = 2 + count("CT") as u32;
+        let mut bytes: Vec<u8> = [16, 1, 0, states]
+            .into_iter()
+            .chain((0..states).flat_map(|_| [8, 8]))
+            .flat_map(u32::to_ne_bytes)
+            .collect();
+        bytes.extend(format!("Nname\0V1.0\0{}\0", chosen.join("\0")).bytes());
+        let damaged = random.below(2) == 0;
+        if damaged {
+            let at = random.below(bytes.len());
+            bytes[at] = random.below(256) as u8;
+            bytes.truncate(bytes.len() - random.below(2) * random.below(bytes.len()));
+        }
+        let Ok(note) = Note::parse(&bytes) else { continue };
+        accepted += 1;
+        let found = (
+            note.functions().count(),
+            note.classes().count(),
+            note.dependencies().count(),
+            note.settings().count(),
+        );
+        assert!(damaged || found == (count("F"), count("CT"), count("RWX"), count("S")), "{chosen:?}");
+        let names: std::collections::HashSet<&str> =
+            note.functions().map(|(signature, _)| signature.name()).collect();
+        assert!(
+            names.len() == found.0
+                && modreg::text::is_name(note.name())
+                && !chosen.iter().any(|record| *record == "Q" && !damaged)
+        );
+    }
+    assert!(accepted > 10_000);
+}
+
+fn read<T>(line: &mut [u8], look: impl FnOnce(&[Typed<'_>]) -> T) -> Option<T> {
+    let mut items = [Item::new(Typed::NULL); 256];
+    let mut reader = Reader { items: &mut items, handles: &|_| Err(modreg::error!(Stale, "none")) };
+    let values: Result<Vec<_>, _> =
+        split(line).ok()?.into_iter().map(|word| reader.value(word, Type::Any)).collect();
+    values.ok().map(|values| look(&values))
+}
+
+#[test]
+fn whatever_a_command_means_prints_as_json_and_reads_back_the_same() {
+    let pieces = [
+        "[",
+        "]",
+        "[1, a: 2]",
+        ",",
+        ":",
+        " ",
+        " ",
+        "\"",
+        "'",
+        "\\",
+        "\\x",
+        "\"\\xff\"",
+        "\"\\0\\n\"",
+        "1",
+        "-2.5e3",
+        "true",
+        "null",
+        "k",
+        "é",
+        "\u{1}",
+        "@",
+    ];
+    let (mut random, mut accepted) = (Random(2), 0);
+    let mut out = Box::new(modreg_board::doc::Buffer::<4096>::new());
+    for _ in 0..100_000 {
+        let line = text(&mut random, &pieces);
+        accepted += read(&mut line.clone().into_bytes(), |values| {
+            for value in values {
+                out.clear();
+                Doc::new(&mut *out, true).value("", *value, &mut |_| 0);
+                serde_json::from_slice::<serde_json::Value>(&out)
+                    .unwrap_or_else(|error| panic!("{line:?}: {error}"));
+                out.clear();
+                Doc::new(&mut *out, false).typed(*value, &mut |_| 0);
+                assert_eq!(read(&mut out, |again| again == [*value]), Some(true), "{line:?}");
+            }
+        })
+        .map_or(0, |()| 1);
+    }
+    assert!(accepted > 10_000);
+}
+
+#[test]
+fn any_value_survives_quoting_in_an_ini_line() {
+    let (pieces, mut random, mut value) =
+        (["a", " ", ";", "#", "=", "\"", "'", "\\", "[", "]", "é", "\t"], Random(3), ValueText::new());
+    for _ in 0..100_000 {
+        let wanted = text(&mut random, &pieces);
+        if let Ok(Line::Pair(key)) = parse_line(&wanted, &mut value) {
+            assert!(wanted.trim_start().starts_with(key) && !key.is_empty());
+        }
+        let line = format!(" k = \"{}\" ; c", wanted.replace('\\', "\\\\").replace('"', "\\\""));
+        assert_eq!((parse_line(&line, &mut value), value.as_str()), (Ok(Line::Pair("k")), wanted.as_str()));
+    }
+}
+
+#[test]
+fn a_line_of_deps_gives_one_plain_name_or_an_error() {
+    let (pieces, mut random) = (["a", "b_1", ".so", " ", "\t", "#", "/", "é", ","], Random(4));
+    for _ in 0..100_000 {
+        let line = text(&mut random, &pieces);
+        let content = line.split('#').next().unwrap().trim();
+        let expected = (!content.contains([' ', '\t', '/', 'é', ',']))
+            .then(|| content.strip_suffix(".so").unwrap_or(content));
+        assert_eq!(modreg_dynload::deps::parse_line(&line).ok(), expected);
+    }
+}
+
+#[test]
+fn versions_compare_by_number() {
+    let ordered = [
+        "0.9",
+        "1.0.0-alpha",
+        "1.0.0-alpha.2",
+        "1.0.0-alpha.10",
+        "1.0.0-rc1",
+        "1",
+        "1.0.1+build",
+        "1.9",
+        "1.10",
+        "2",
+    ];
+    for (i, a) in ordered.iter().enumerate() {
+        for (j, b) in ordered.iter().enumerate() {
+            assert_eq!(modreg::version::compare(a, b), i.cmp(&j), "{a} {b}");
+            assert_eq!(modreg::version::matches(&format!(">={b}, != 2.0"), a), Some(i >= j && *a != "2"));
+        }
+    }
+    ["1.0", "=>1", ">= x", "<1..2"]
+        .iter()
+        .for_each(|range| assert_eq!(modreg::version::matches(range, "1"), None));
+}

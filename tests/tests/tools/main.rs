@@ -1,0 +1,4 @@
+//! The board against real peers: signify, libmodbus and socat.
+
+mod gateway;
+mod signatures;

@@ -1,0 +1,125 @@
+//! `modreg inspect --against`: what a new version would break.
+
+use crate::inspect::Declared;
+use crate::{Result, emit};
+use modreg::text::pieces;
+use modreg::{Note, Relation, Setting, SettingType, Signature, version};
+use std::path::Path;
+
+type Functions<'a> = Vec<(Signature<'a>, &'a str)>;
+type Settings<'a> = Vec<(Setting<'a>, &'a str)>;
+
+/// Types must stay exactly as they are, since a bound caller converts nothing.
+fn still_takes(old: &Signature<'_>, new: &Signature<'_>) -> bool {
+    let mut params = new.params();
+    old.result() == new.result()
+        && old
+            .params()
+            .all(|was| params.next().is_some_and(|is| is.kind == was.kind && (is.optional || !was.optional)))
+        && params.all(|added| added.optional)
+}
+
+fn still_accepts(old: SettingType<'_>, new: SettingType<'_>) -> bool {
+    match (old, new) {
+        (SettingType::Int(low, high), SettingType::Int(min, max)) => min <= low && high <= max,
+        (SettingType::Choice(was), SettingType::Choice(is)) => {
+            pieces(was, b',').all(|word| pieces(is, b',').any(|kept| kept.eq_ignore_ascii_case(word)))
+        }
+        _ => old == new,
+    }
+}
+
+fn members(
+    owner: &str,
+    old: (Functions<'_>, Settings<'_>),
+    new: (Functions<'_>, Settings<'_>),
+    breaks: &mut Vec<String>,
+) {
+    for (was, _) in &old.0 {
+        match new.0.iter().find(|(is, _)| is.name() == was.name()) {
+            None => breaks.push(format!("{owner}.{} is gone", was.name())),
+            Some((is, _)) if !still_takes(was, is) => breaks.push(format!("{owner}.{was} is now {is}")),
+            Some(_) => {}
+        }
+    }
+    for (was, _) in &old.1 {
+        let name = format!("the setting {owner}.{}", was.name);
+        let Some((is, _)) = new.1.iter().find(|(is, _)| is.name == was.name) else {
+            breaks.push(format!("{name} is gone"));
+            continue;
+        };
+        breaks.extend(
+            (!still_accepts(was.kind, is.kind))
+                .then(|| format!("{name} took {}, and now takes {}", was.kind, is.kind)),
+        );
+        breaks
+            .extend((was.runtime && !is.runtime).then(|| format!("{name} can no longer change at run time")));
+    }
+}
+
+fn module(old: Note<'_>, new: Note<'_>, breaks: &mut Vec<String>) {
+    let name = old.name();
+    let lower = version::compare(new.version(), old.version()).is_lt();
+    breaks.extend(
+        lower.then(|| format!("{name} goes back from version {} to {}", old.version(), new.version())),
+    );
+    breaks.extend((old.threads() && !new.threads()).then(|| format!("{name} no longer allows threads")));
+    for need in new.dependencies().filter(|need| !old.dependencies().any(|had| had == *need)) {
+        let had = old.dependencies().any(|had| (had.name, had.relation) == (need.name, need.relation));
+        let loosened = match need.relation {
+            Relation::Requires => had && need.range.is_empty(),
+            Relation::Optional => need.range.is_empty(),
+            _ => old
+                .dependencies()
+                .any(|had| (had.name, had.relation, had.range) == (need.name, need.relation, "")),
+        };
+        let relation = modreg_board::describe::relation(need.relation);
+        breaks.extend((!loosened).then(|| {
+            format!("{name} now declares: {relation} {} {}", need.name, need.range).trim_end().to_owned()
+        }));
+    }
+    members(
+        name,
+        (old.functions().collect(), old.settings().collect()),
+        (new.functions().collect(), new.settings().collect()),
+        breaks,
+    );
+    for was in old.classes() {
+        let owner = format!("{name}.{}", was.name());
+        let Some(is) =
+            new.classes().find(|is| (is.name(), is.is_resource()) == (was.name(), was.is_resource()))
+        else {
+            breaks.push(format!("{owner} is gone"));
+            continue;
+        };
+        breaks.extend(
+            (!was.kind().is_empty() && was.kind() != is.kind())
+                .then(|| format!("{owner} is no longer of the kind {}", was.kind())),
+        );
+        members(
+            &owner,
+            (was.methods().collect(), was.settings().collect()),
+            (is.methods().collect(), is.settings().collect()),
+            breaks,
+        );
+    }
+}
+
+/// Gives whether nothing breaks.
+pub fn run(old_path: &Path, new_path: &Path, json: bool) -> Result<bool> {
+    let (old, new, mut breaks) = (Declared::read(old_path)?, Declared::read(new_path)?, Vec::new());
+    if old.notes.is_empty() {
+        return Err(format!("{}: has no modreg note to compare", old_path.display()).into());
+    }
+    for was in old.modules() {
+        match new.modules().find(|is| is.name() == was.name()) {
+            Some(is) => module(was, is, &mut breaks),
+            None => breaks.push(format!("the module {} is gone", was.name())),
+        }
+    }
+    emit(json, |doc| {
+        doc.plain("ok", &breaks.is_empty());
+        doc.list("breaks", |doc| breaks.iter().for_each(|line| doc.text("", line)));
+    })?;
+    Ok(breaks.is_empty())
+}

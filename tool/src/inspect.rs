@@ -1,0 +1,189 @@
+//! `modreg inspect`: what a file declares.
+
+use crate::{Result, emit};
+use modreg::{Capacities, Note, Setting, Signature, abi};
+use modreg_board::describe;
+use modreg_dynload::elf::{Dynamic, Elf, Machine};
+use std::fmt::Write;
+use std::path::Path;
+
+/// The notes of one ELF file.
+pub struct Declared {
+    pub machine: Machine,
+    pub notes: Vec<Vec<u8>>,
+    pub capacities: Option<Capacities>,
+    pub legacy: bool,
+}
+
+/// The contents of a regular file.
+pub fn read(path: &Path) -> Result<Vec<u8>> {
+    let about = |cause: &dyn std::fmt::Display| format!("{}: {cause}", path.display());
+    match std::fs::metadata(path).map_err(|error| about(&error))? {
+        status if !status.is_file() => Err(about(&"not a regular file").into()),
+        status if status.len() > 1 << 30 => Err(about(&"larger than the limit of 1 GiB").into()),
+        _ => Ok(std::fs::read(path).map_err(|error| about(&error))?),
+    }
+}
+
+impl Declared {
+    pub fn read(path: &Path) -> Result<Self> {
+        Ok(Self::parse(&read(path)?).map_err(|error| error.within(&path.display()))?)
+    }
+
+    pub fn parse(bytes: &[u8]) -> std::result::Result<Self, modreg::Error> {
+        let elf = Elf::read(&bytes)?;
+        let (mut places, mut capacities, mut notes) = (Vec::new(), None, Vec::new());
+        elf.notes(abi::NOTE_OWNER, abi::NOTE_MODULE, &mut |place| places.push(place))?;
+        elf.notes(abi::NOTE_OWNER, abi::NOTE_PROGRAM, &mut |place| {
+            let words = elf.record(place.offset, &[[4; 5]; 2]).map(|words| words.map(|word| word as u32));
+            capacities = words.map(|[modules, functions, arena, objects, listeners]| Capacities {
+                modules,
+                functions,
+                arena,
+                objects,
+                listeners,
+            });
+        })?;
+        for place in places {
+            let mut note = vec![0; place.size.min(modreg::MAX_NOTE + 1)];
+            elf.read_note(place, &mut note)?;
+            Note::parse(&note)?;
+            notes.push(note);
+        }
+        notes.sort_by(|a, b| Note::peek_name(a).cmp(&Note::peek_name(b)));
+        let dynamic = Dynamic::read(&elf).ok();
+        let machine = Machine { libc: dynamic.as_ref().and_then(Dynamic::libc), ..elf.machine };
+        Ok(Self {
+            machine,
+            notes,
+            capacities,
+            legacy: dynamic.is_some_and(|dynamic| dynamic.defines("get_ext_entry")),
+        })
+    }
+
+    pub fn modules(&self) -> impl Iterator<Item = Note<'_>> {
+        self.notes.iter().filter_map(|bytes| Note::parse(bytes).ok())
+    }
+}
+
+pub fn run(path: &Path, markdown: bool, json: bool) -> Result {
+    let file = Declared::read(path)?;
+    if file.notes.is_empty() && (markdown || !file.legacy && file.capacities.is_none()) {
+        return Err(format!("{}: has no modreg note", path.display()).into());
+    } else if markdown {
+        return crate::print(
+            file.modules().map(page).collect::<std::result::Result<Vec<_>, _>>()?.join("\n").as_bytes(),
+        );
+    }
+    emit(json, |doc| {
+        doc.show("machine", &file.machine);
+        doc.text(
+            "libc",
+            &file.machine.libc.map(|libc| format!("{libc:?}").to_lowercase()).unwrap_or_default(),
+        );
+        doc.text(
+            "form",
+            if file.legacy && file.notes.is_empty() {
+                "ext_entry, whose contents show only when it runs"
+            } else {
+                ""
+            },
+        );
+        if let Some(Capacities { modules, functions, arena, objects, listeners }) = file.capacities {
+            let sizes = [
+                ("modules", modules),
+                ("functions", functions),
+                ("arena", arena),
+                ("objects", objects),
+                ("listeners", listeners),
+            ];
+            doc.object("capacities", |doc| sizes.iter().for_each(|(table, size)| doc.plain(table, size)));
+        }
+        doc.list("modules", |doc| {
+            for note in file.modules() {
+                doc.object("", |doc| {
+                    doc.text("name", note.name());
+                    doc.text("version", note.version());
+                    doc.plain("abi", &note.abi());
+                    doc.plain("shared_bytes", &note.state_sizes().0);
+                    doc.plain("local_bytes", &note.state_sizes().1);
+                    describe::declarations(doc, note, &mut note.dependencies());
+                    describe::declared_settings(doc, &mut note.settings());
+                });
+            }
+        });
+    })
+}
+
+/// Text that Markdown shows as it is, in a paragraph or a table.
+fn plain(text: impl ToString) -> String {
+    let escape = |c: char| match c {
+        _ if c.is_control() => " ".into(),
+        '\\' | '`' | '*' | '_' | '[' | ']' | '<' | '>' | '|' | '#' | '&' | '~' => format!("\\{c}"),
+        _ => c.to_string(),
+    };
+    text.to_string().chars().map(escape).collect()
+}
+
+fn table(out: &mut String, heading: &str, rows: impl Iterator<Item = String>) -> std::fmt::Result {
+    let mut rows = rows.peekable();
+    if rows.peek().is_some() {
+        writeln!(out, "\n| {heading} |\n|{}", " --- |".repeat(heading.split('|').count()))?;
+    }
+    rows.try_for_each(|row| writeln!(out, "| {row} |"))
+}
+
+fn members<'a>(
+    out: &mut String,
+    (noun, functions): (&str, impl Iterator<Item = (Signature<'a>, &'a str)>),
+    settings: impl Iterator<Item = (Setting<'a>, &'a str)>,
+) -> std::fmt::Result {
+    let function = |(signature, about): (Signature<'_>, &str)| {
+        format!("`{}` | {}", signature.to_string().replace('|', "\\|"), plain(about))
+    };
+    table(out, &format!("{noun} | Description"), functions.map(function))?;
+    let setting = |(setting, about): (Setting<'_>, &str)| {
+        let changes = if setting.runtime { "also at run time" } else { "in the file" };
+        format!(
+            "`{}` | {} | {} | {changes} | {}",
+            setting.name,
+            plain(setting.kind),
+            plain(setting.masked(setting.default)),
+            plain(about)
+        )
+    };
+    table(out, "Setting | Accepts | Default | Changes | Description", settings.map(setting))
+}
+
+fn page(note: Note<'_>) -> std::result::Result<String, std::fmt::Error> {
+    let mut out = format!("# {} {}\n", plain(note.name()), plain(note.version()));
+    let author = if note.author().is_empty() { String::new() } else { format!("By {}.", note.author()) };
+    let threads = if note.threads() {
+        "Several threads may call it at once."
+    } else {
+        "Only the registry's thread may call it."
+    };
+    for paragraph in [note.description(), &author, threads].into_iter().filter(|text| !text.is_empty()) {
+        writeln!(out, "\n{}", plain(paragraph))?;
+    }
+    let needs = note.dependencies().map(|need| {
+        format!("`{}` | {} | {}", need.name, describe::relation(need.relation), plain(need.range))
+    });
+    table(&mut out, "Module | Relation | Versions", needs)?;
+    members(&mut out, ("Function", note.functions()), note.settings())?;
+    members(&mut out, ("Override", note.overrides()), std::iter::empty())?;
+    for class in note.classes() {
+        writeln!(
+            out,
+            "\n## {} `{}.{}`",
+            if class.is_resource() { "Resource" } else { "Class" },
+            note.name(),
+            class.name()
+        )?;
+        let kind =
+            if class.kind().is_empty() { String::new() } else { format!("Of the kind {}. ", class.kind()) };
+        writeln!(out, "\n{}", plain(kind + class.description()))?;
+        members(&mut out, ("Method", class.methods()), class.settings())?;
+    }
+    Ok(out)
+}

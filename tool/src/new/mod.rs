@@ -1,0 +1,184 @@
+//! `modreg new`: a project from templates.
+
+mod proto;
+mod stubs;
+
+use crate::{Result, emit};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+const VENDOR: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/vendor.rs"));
+
+macro_rules! templates {
+    ($folder:literal: $($path:literal = $file:literal),* $(,)?) => {
+        &[$(($path, include_str!(concat!("../../skel/", $folder, "/", $file)))),*]
+    };
+}
+
+// A `Cargo.toml` or `.gitignore` under its own name would keep the folder out of the package.
+const RUST: &[(&str, &str)] = templates! { "rust":
+    ".cargo/config.toml" = "config.toml.in",
+    ".gitignore" = "gitignore.in",
+    "Cargo.toml" = "Cargo.toml.in",
+    "README.md" = "README.md.in",
+    "addon/Cargo.toml" = "addon.toml.in",
+    "addon/src/lib.rs" = "addon.rs.in",
+    "firmware/Cargo.toml" = "firmware.toml.in",
+    "firmware/src/main.rs" = "firmware.rs.in",
+    "src/lib.rs" = "lib.rs.in",
+};
+const C: &[(&str, &str)] = templates! { "c":
+    ".gitignore" = "gitignore.in",
+    "Makefile" = "Makefile.in",
+    "README.md" = "README.md.in",
+    "{{name}}.c" = "module.c.in",
+};
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Language {
+    Rust,
+    C,
+}
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The module's name: up to 31 of a-z, 0-9 and _
+    name: String,
+    /// The language
+    #[arg(long, value_enum, default_value = "rust")]
+    lang: Language,
+    /// The folder to make, which must be new or empty [default: NAME]
+    #[arg(long)]
+    dir: Option<PathBuf>,
+    /// Makes stubs from lines such as: int scale(int value [, float factor]) Scales a reading
+    #[arg(long, value_name = "FILE")]
+    proto: Option<PathBuf>,
+    /// Prints only the functions, and writes nothing
+    #[arg(long, requires = "proto")]
+    stubs: bool,
+    /// Takes the templates from this folder
+    #[arg(long, value_name = "DIR")]
+    skel: Option<PathBuf>,
+    /// Leaves out the teaching comments
+    #[arg(long)]
+    no_help: bool,
+}
+
+fn read_skeleton(base: &Path, folder: &Path, files: &mut Vec<(String, String)>) -> Result {
+    for entry in fs::read_dir(folder).map_err(|error| format!("{}: {error}", folder.display()))? {
+        let (entry, kind) = entry.and_then(|entry| Ok((entry.path(), entry.file_type()?)))?;
+        if kind.is_dir() && !entry.ends_with(".git") {
+            read_skeleton(base, &entry, files)?;
+        } else if !kind.is_dir() {
+            let text = String::from_utf8(crate::inspect::read(&entry)?)
+                .map_err(|_| format!("{}: a template must be UTF-8", entry.display()))?;
+            files.push((entry.strip_prefix(base)?.to_string_lossy().into(), text));
+        }
+    }
+    Ok(())
+}
+
+/// Fills in each `{{key}}` in one pass, so that no value is read as a template. A line that starts
+/// with `~` teaches, and goes with `--no-help`.
+fn render(template: &str, values: &[(&str, String)], help: bool) -> String {
+    let lines = template
+        .split_inclusive('\n')
+        .filter_map(|line| line.strip_prefix('~').map_or(Some(line), |line| help.then_some(line)));
+    let text: String = lines.collect();
+    let mut pieces = text.split("{{");
+    let first = pieces.next().unwrap_or("").to_owned();
+    pieces.fold(first, |out, piece| {
+        match piece
+            .split_once("}}")
+            .and_then(|(key, rest)| Some((values.iter().find(|value| value.0 == key)?, rest)))
+        {
+            Some(((_, value), rest)) => out + value + rest,
+            None => out + "{{" + piece,
+        }
+    })
+}
+
+pub fn run(options: &Options, json: bool) -> Result {
+    let name = &options.name;
+    if !modreg::text::is_name(name) {
+        return Err(format!("{name}: a name is 1 to 31 of a-z, 0-9 and _, and starts with a letter").into());
+    }
+    let functions = options.proto.as_deref().map_or(Ok(Vec::new()), proto::read)?;
+    let stubs = if options.lang == Language::C { stubs::c(&functions) } else { stubs::rust(&functions) };
+    if options.stubs {
+        return if json {
+            emit(true, |doc| doc.text("stubs", stubs.code.trim_start()))
+        } else {
+            crate::print(stubs.code.trim_start().as_bytes())
+        };
+    }
+    let values = [
+        ("name", name.clone()),
+        ("NAME", name.to_uppercase()),
+        ("declarations", stubs.declarations),
+        ("types", stubs.types),
+        ("stubs", stubs.code),
+        ("version", env!("CARGO_PKG_VERSION").into()),
+        (
+            "tool",
+            std::env::current_exe()?
+                .to_string_lossy()
+                .replace('\'', r"'\''")
+                .replace('$', "$$")
+                .replace('#', r"\#"),
+        ),
+    ];
+    let mut files: Vec<(String, String)> = Vec::new();
+    match &options.skel {
+        Some(folder) => read_skeleton(folder, folder, &mut files)?,
+        None => files.extend(
+            if options.lang == Language::C { C } else { RUST }
+                .iter()
+                .map(|(path, text)| (path.to_string(), text.to_string())),
+        ),
+    }
+    let mut files: Vec<_> = files
+        .iter()
+        .map(|(path, text)| (render(path, &values, true), render(text, &values, !options.no_help)))
+        .collect();
+    files.sort();
+    let own = files.len();
+    files.extend(VENDOR.iter().filter_map(|(path, text)| {
+        match options.lang {
+            Language::Rust => Some((format!("vendor/{path}"), text.to_string())),
+            Language::C => path
+                .strip_prefix("core/")
+                .filter(|path| path.starts_with("include/"))
+                .map(|path| (path.into(), text.to_string())),
+        }
+    }));
+    let dir = options.dir.clone().unwrap_or(name.into());
+    write(&dir, &files)?;
+    emit(json, |doc| {
+        doc.show("made", &dir.display());
+        doc.list("files", |doc| files[..own].iter().for_each(|(path, _)| doc.text("", path)));
+    })
+}
+
+/// Writes all of the files or none, and never over anything.
+fn write(dir: &Path, files: &[(String, String)]) -> Result {
+    let existed = dir.symlink_metadata().is_ok();
+    if existed && !dir.read_dir().is_ok_and(|mut entries| entries.next().is_none()) {
+        return Err(format!(
+            "{}: exists and is not an empty folder, and nothing is overwritten",
+            dir.display()
+        )
+        .into());
+    }
+    let written = files.iter().try_for_each(|(path, text)| {
+        fs::create_dir_all(dir.join(path).with_file_name(""))?;
+        std::io::Write::write_all(&mut fs::File::create_new(dir.join(path))?, text.as_bytes())
+    });
+    written.map_err(|error| {
+        for top in files.iter().filter_map(|(path, _)| path.split('/').next()).map(|top| dir.join(top)) {
+            let _ = fs::remove_dir_all(&top).or_else(|_| fs::remove_file(&top));
+        }
+        let _ = (!existed).then(|| fs::remove_dir(dir));
+        format!("{}: {error}", dir.display()).into()
+    })
+}
