@@ -1,6 +1,105 @@
-pub fn all() -> crate::Result {
+//! `cargo xtask test` and `cargo xtask bench`.
+
+use crate::target::{Target, build_std, plain_cargo};
+use crate::{Result, build, image, root, run, setup, show, size};
+use std::time::Instant;
+
+/// A program or file, and the Debian package that has it.
+const TOOLS: [(&str, &str); 11] = [
+    ("cc", "gcc"),
+    ("g++", "g++"),
+    ("gdb", "gdb"),
+    ("git", "git"),
+    ("make", "make"),
+    ("mips-linux-gnu-gcc", "gcc-mips-linux-gnu"),
+    ("signify-openbsd", "signify-openbsd"),
+    ("pkg-config", "pkg-config"),
+    ("socat", "socat"),
+    ("valgrind", "valgrind"),
+    ("/usr/include/modbus/modbus.h", "libmodbus-dev"),
+];
+
+const WORKSPACES: [&str; 4] = ["Cargo.toml", "benches/Cargo.toml", "fuzz/Cargo.toml", "examples/cortex-m/Cargo.toml"];
+
+fn cargo(args: &str) -> Result {
+    show(plain_cargo().args(args.split(' ')).env("RUSTDOCFLAGS", "-D warnings"))
+}
+
+fn step(name: &str, work: impl FnOnce() -> Result) -> Result {
+    let start = Instant::now();
+    println!("==== {name}");
+    work().map_err(|error| format!("{name}: {error}"))?;
+    println!("==== {name}: passed in {} s", start.elapsed().as_secs());
     Ok(())
 }
-pub fn bench(_: bool) -> crate::Result {
-    Ok(())
+
+fn lints() -> Result {
+    WORKSPACES.iter().try_for_each(|manifest| cargo(&format!("fmt --all --check --manifest-path {manifest}")))?;
+    // The tests' own dependencies switch on `std` in crates that the `no_std` programs share.
+    for scope in [
+        "--workspace --all-targets",
+        "--package modreg-tests --all-targets --features full",
+        "--package modreg-board --features defmt",
+        "--package modreg-board --no-default-features --features led",
+        "--package modreg-capi --no-default-features",
+        "--manifest-path benches/Cargo.toml --workspace --all-targets",
+        "--manifest-path fuzz/Cargo.toml",
+    ] {
+        cargo(&format!("clippy --locked --quiet --target-dir target {scope} -- -D warnings"))?;
+    }
+    for features in ["", "--all-features"] {
+        let mut clippy = Target::CortexM3.cargo("clippy", "core")?;
+        clippy.args(["--quiet", "--manifest-path", WORKSPACES[3]]).args(features.split_terminator(' ')).env("CC", Target::CortexM3.compiler()?);
+        run(clippy.args(["--", "-D", "warnings"]))?;
+    }
+    cargo("doc --locked --quiet --no-deps --lib --package modreg --package modreg-dynload --package modreg-static-modules --package modreg-board")
+}
+
+fn suites(target: Target, names: &str) -> Result {
+    let mut cargo = plain_cargo();
+    cargo.args(["test", "--locked", "--package", "modreg-tests", "--features", "full"]).env("MODREG_TARGET", target.name());
+    show(cargo.args(names.split(' ').map(|name| format!("--test={name}"))))
+}
+
+fn core_on_arm() -> Result {
+    let mut cargo = Target::Armv7.cargo("test", "std")?;
+    cargo.args(["--profile=fixture", "--config", "profile.fixture.panic='unwind'", "--package", "modreg", "--lib", "--tests"]);
+    show(cargo.arg("--target-dir").arg(root().join("target/build/std")))
+}
+
+fn thread_sanitizer() -> Result {
+    let mut cargo = plain_cargo();
+    build_std(&mut cargo, "std")?;
+    // gcc has the sanitizer's runtime, which a stable Rust lacks.
+    cargo.env("RUSTFLAGS", "-Zsanitizer=thread -Zexternal-clangrt -Clink-arg=-ltsan -Clinker-features=-lld").env("CARGO_PROFILE_DEV_PANIC", "unwind");
+    cargo.args(["test", "--locked", "--package", "modreg", "--test", "threads", "--target-dir", "target/build/tsan", "--target"]);
+    show(cargo.arg(format!("{}-unknown-linux-gnu", std::env::consts::ARCH)))
+}
+
+pub fn all() -> Result {
+    step("set-up", || {
+        setup::packages(&TOOLS)?;
+        Target::Armv7.need_runner()?;
+        image::need_qemu()?;
+        setup::kernel().map(drop)
+    })?;
+    step("format, lints and documentation", lints)?;
+    step("native", || cargo("test --locked --workspace").and_then(|()| suites(Target::Native, "tools")))?;
+    step("thread sanitizer", thread_sanitizer)?;
+    step("armv7", || suites(Target::Armv7, "scenarios board tools").and_then(|()| core_on_arm()))?;
+    step("aarch64", || suites(Target::Aarch64, "scenarios board"))?;
+    step("armv7-musl", || suites(Target::Armv7Musl, "scenarios board"))?;
+    step("armv7-static", || suites(Target::Armv7Static, "scenarios"))?;
+    step("cortex-m0", || run(&mut build::release(Target::CortexM0, &["--package", "modreg"])?))?;
+    step("the tool, images, Cortex-M, packaging and the guides", || suites(Target::Native, "workstation"))?;
+    step("sizes", size::check)
+}
+
+pub fn bench(json: bool) -> Result {
+    setup::packages(&[("valgrind", "valgrind")])?;
+    let dist = build::everything(Target::Native)?;
+    let mut cargo = plain_cargo();
+    let options = ["--locked", "--quiet", "--release", "--manifest-path", WORKSPACES[1], "--target-dir", "target/bench"];
+    run(plain_cargo().args(["build", "--workspace"]).args(options))?;
+    show(cargo.args(["run", "--package", "modreg-benches"]).args(options).arg("--").arg(dist).args(json.then_some("--json")))
 }

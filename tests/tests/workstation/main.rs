@@ -1,1 +1,34 @@
+//! What runs once, from the workstation: the tool, images, bare metal, debuggers, packaging and the guides.
 
+mod checking;
+mod debugging;
+mod guides;
+mod images;
+mod inspecting;
+mod new_modules;
+mod packaging;
+
+use modreg_tests::*;
+use std::path::Path;
+use std::process::Command;
+
+/// A shell in `folder` as a user has it: the native programs on its path, and none of this repository's settings.
+fn user_shell(folder: &Path, script: &str) -> Command {
+    let path = std::env::join_paths([dist().into()].into_iter().chain(std::env::split_paths(&std::env::var_os("PATH").unwrap()))).unwrap();
+    let mut shell = Command::new("bash");
+    shell.args(["-euo", "pipefail", "-c", script]).current_dir(folder).env("PATH", path).env("MODREG_SOURCE", root());
+    shell.env_remove("CARGO").env_remove("CARGO_TARGET_DIR");
+    shell
+}
+
+/// Each fenced block of a page: its language, the line before it, and its text.
+fn blocks(page: &str) -> Vec<(&str, &str, &str)> {
+    let parts: Vec<&str> = page.split("```").collect();
+    let blocks = parts.chunks_exact(2).map(|pair| (pair[1].split_once('\n').unwrap(), pair[0].trim_end().lines().last().unwrap_or("")));
+    blocks.map(|((language, text), before)| (language, before, text)).collect()
+}
+
+fn arm_dist() -> &'static Path {
+    static DIST: std::sync::OnceLock<std::path::PathBuf> = std::sync::OnceLock::new();
+    DIST.get_or_init(|| xtask::build::everything(Target::Armv7).unwrap())
+}

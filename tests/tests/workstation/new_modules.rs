@@ -1,0 +1,100 @@
+use crate::*;
+
+const PROTO: &str = "\u{feff}# Awkward on purpose.\r
+int scale(int value [, float factor]) Scales a reading\r
+\r
+string match(string type, bool self [, long int [, mixed count]]) Ends */ here /* \"quoted\" ??/ {{name}} %s \\
+void linux()
+resource start(array items, object Self, resource result)
+mixed Upper(double $x)
+";
+
+fn make(language: &str, options: &str) {
+    let scratch = Scratch::default();
+    scratch.write("api.def", PROTO);
+    run(tool().current_dir(&scratch.0), &format!("new siren --lang {language} {options}")).ok();
+    let (project, readme) = (scratch.0.join("siren"), scratch.read("siren/README.md"));
+    let source = scratch.read(if language == "c" { "siren/siren.c" } else { "siren/src/lib.rs" });
+    assert_eq!(source.contains("Runs once"), !options.contains("--no-help"));
+    let confirms = |board: &mut Command| assert_eq!(run(board, "call siren.confirm_compiled hello").ok(), "Congratulations! siren got: hello");
+    for (_, _, script) in blocks(&readme).into_iter().filter(|block| block.0 == "sh") {
+        let mut shell = user_shell(&project, script);
+        if script.contains("armv7") {
+            Target::Armv7.prepare(&mut shell, "core").unwrap();
+        }
+        let output = run(shell.env("CFLAGS", "-O2 -Wall -Wextra -Werror -Wtrigraphs"), "");
+        assert!(output.ok().ends_with("Congratulations! siren got: hello") || script.contains("arm"), "{output:?}");
+        assert!(!output.err.contains("warning"), "{}", output.err);
+    }
+    let arm = |path: &Path| Target::Armv7.runner(path);
+    let addon = if language == "rust" {
+        let built = project.join("target/armv7-unknown-linux-gnueabihf/release");
+        confirms(&mut arm(&built.join("firmware")));
+        built.join("libsiren.so")
+    } else {
+        for (target, make) in [(Target::Armv7, "true"), (Target::Native, "make clean siren.o")] {
+            run(&mut user_shell(&project, make), "").ok();
+            let mut cargo = target.cargo("build", "core").unwrap();
+            // One folder for both runs of this test, since the link is all that differs.
+            static LINKING: std::sync::Mutex<()> = std::sync::Mutex::new(());
+            let _one = LINKING.lock().unwrap();
+            xtask::run(cargo.args(["--quiet", "--profile=fixture", "--package=modreg-board"]).env("BOARD_OBJECTS", project.join("siren.o"))).unwrap();
+            confirms(&mut target.runner(&target.output("fixture").join("board")));
+        }
+        project.join("rootfs/usr/lib/addons/siren.so")
+    };
+    let board = || {
+        let mut board = arm(&arm_dist().join("board"));
+        board.arg("-l").arg(&addon);
+        board
+    };
+    confirms(&mut board());
+    if options.contains("--proto") {
+        let functions = run(&mut board(), "--json info siren").json()["result"]["functions"].take();
+        let signatures: Vec<&str> = functions.as_array().unwrap().iter().map(|function| function["signature"].as_str().unwrap()).collect();
+        let expected = ["scale(value:l | factor:d) -> l", "match(type:s, self:b | int:l, count:z) -> s", "linux()", "start(items:a, Self:o, result:r<resource>) -> r<resource>", "Upper(x:d) -> z"];
+        assert_eq!(signatures[1..], expected);
+        assert_eq!(functions[2]["description"], "Ends */ here /* \"quoted\" ??/ {{name}} %s \\");
+        assert_has!(run(&mut board(), "call siren.scale 1").failed(), "not written yet");
+    }
+}
+
+#[test]
+fn a_new_rust_module_builds_and_runs_in_both_forms() {
+    make("rust", "");
+}
+
+#[test]
+fn a_new_rust_module_from_prototypes_does_too() {
+    make("rust", "--proto api.def --no-help");
+}
+
+#[test]
+fn a_new_c_module_builds_and_runs_in_both_forms() {
+    make("c", "");
+}
+
+#[test]
+fn a_new_c_module_from_prototypes_does_too() {
+    make("c", "--proto api.def --no-help");
+}
+
+#[test]
+fn nothing_is_overwritten_or_half_made() {
+    let scratch = Scratch::default();
+    let new = |args: &str| run(tool().current_dir(&scratch.0).arg("new"), args);
+    scratch.write("taken/file", "mine");
+    assert_has!(new("taken").failed(), "nothing is overwritten");
+    assert_has!(new("Bad-Name").failed(), "a name is");
+    for (line, cause) in [("int f(char c)", ":2: no type char"), ("int f(int a", "expected TYPE NAME("), ("f([int a], int b)", "come last"), ("f(int a, int a)", "named once"), ("ok()", "declared already")] {
+        scratch.write("bad.def", format!("ok()\n{line}\n"));
+        assert_has!(new("siren --proto bad.def").failed(), cause);
+    }
+    scratch.write("api.def", "int f(int a)");
+    assert_eq!(new("siren --proto api.def --stubs").ok(), "#[allow(unused_variables)]\nfn f(a: i64) -> Result<i64> {\n    Err(\"not written yet\".into())\n}");
+    assert!(!scratch.0.join("siren").exists() && scratch.read("taken/file") == "mine");
+    scratch.write("skel/docs/{{name}}.txt", "~a lesson\n{{NAME}} {{other}}\n");
+    new("siren --skel skel --dir out --lang c --no-help").ok();
+    assert_eq!(scratch.read("out/docs/siren.txt"), "SIREN {{other}}\n");
+    assert_has!(run(&mut tool(), "completions bash").ok(), "--proto");
+}
