@@ -274,7 +274,8 @@ impl<'a> Registry<'a> {
     }
 
     /// Replaces what the configuration files said with what `read` says, and restarts what that
-    /// changes. If anything fails, the old configuration runs again.
+    /// changes. If a new module fails, or anything that ran before, the old configuration runs again.
+    /// A new instance that fails is only logged.
     pub fn reconfigure(
         &mut self,
         mut read: impl FnMut(&mut ConfigWriter<'_>) -> Result<(), Error>,

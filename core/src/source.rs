@@ -73,7 +73,10 @@ pub unsafe trait Source {
     fn open(&self, opening: Opening<'_>) -> Result<Code, Error>;
 
     /// Gives back a token from [`Source::find`]. With `unmap`, nothing runs its code any more.
-    fn release(&self, token: u16, unmap: bool);
+    ///
+    /// # Safety
+    /// The caller holds the token, and uses its code no more. With `unmap`, neither does anything else.
+    unsafe fn release(&self, token: u16, unmap: bool);
 
     /// Says that an add-on is about to be opened or started, or with `None`, that this is over.
     fn starting(&self, _token: Option<u16>, _config: Config<'_>) {}

@@ -446,7 +446,10 @@ macro_rules! storage {
             $crate::__private::ElfNote::new($crate::abi::NOTE_PROGRAM, <$type>::CAPACITIES);
         static mut STORAGE: $type = <$type>::new();
         static TAKEN: ::core::sync::atomic::AtomicBool = ::core::sync::atomic::AtomicBool::new(false);
-        assert!(!TAKEN.swap(true, ::core::sync::atomic::Ordering::SeqCst), "this storage is already taken");
+        ::core::assert!(
+            !TAKEN.swap(true, ::core::sync::atomic::Ordering::SeqCst),
+            "this storage is already taken"
+        );
         // SAFETY: the flag lets only one caller get here.
         unsafe { &mut *&raw mut STORAGE }
     }};

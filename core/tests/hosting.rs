@@ -59,7 +59,8 @@ thread_local! {
 fn reenter() -> bool {
     assert_eq!(BOUND.get().unwrap().call((1,)).unwrap(), 1);
     let mut registry = REGISTRY.take().unwrap();
-    let busy = [registry.stop(), registry.begin_request(), registry.dispatch()].map(|result| result.unwrap_err().kind());
+    let busy = [registry.stop(), registry.begin_request(), registry.dispatch()]
+        .map(|result| result.unwrap_err().kind());
     drop(registry);
     busy == [ErrorKind::Busy; 3]
 }
@@ -77,7 +78,14 @@ fn only_an_integer_is_converted_and_only_to_a_double() {
     test(|test| {
         assert_eq!(test.call("sample.half", &[3.into()], &mut [])?.as_double(), Some(1.5));
         assert_eq!(test.signature("sample.type")?.to_string(), "type(in:b) -> b");
-        for (name, arg) in [("add", Value::from(1.0)), ("add", true.into()), ("greet", 1.into()), ("greet", b"\xff"[..].into()), ("narrow", 256.into()), ("half", Value::NULL)] {
+        for (name, arg) in [
+            ("add", Value::from(1.0)),
+            ("add", true.into()),
+            ("greet", 1.into()),
+            ("greet", b"\xff"[..].into()),
+            ("narrow", 256.into()),
+            ("half", Value::NULL),
+        ] {
             assert_eq!(kind(test.call(&format!("sample.{name}"), &[arg], &mut [])), ErrorKind::Arguments);
         }
         let error = test.call("sample.boom", &[], &mut []).unwrap_err();
@@ -92,9 +100,16 @@ fn a_small_buffer_gives_a_size_that_suffices_at_any_address() {
         let mut buffer = [0; 512];
         let needed = test.call("sample.rows", &[], &mut []).unwrap_err().needed();
         for start in 0..8 {
-            assert_eq!(test.call("sample.rows", &[], &mut buffer[start..][..needed])?.to_string(), r#"[a: ["x", "yz"], bc: ["", "w"]]"#);
+            assert_eq!(
+                test.call("sample.rows", &[], &mut buffer[start..][..needed])?.to_string(),
+                r#"[a: ["x", "yz"], bc: ["", "w"]]"#
+            );
         }
-        assert!((0..needed).all(|size| test.call("sample.rows", &[], &mut buffer[..size]).unwrap_err().needed() == needed));
+        assert!(
+            (0..needed).all(
+                |size| test.call("sample.rows", &[], &mut buffer[..size]).unwrap_err().needed() == needed
+            )
+        );
         Ok(())
     });
 }
@@ -105,13 +120,23 @@ fn a_bound_call_is_checked_once_and_goes_stale_for_good() {
         assert_eq!(kind(test.bind::<(f64,), i64>("sample.add")), ErrorKind::Arguments);
         assert_eq!(kind(test.bind::<(), i64>("sample.add")), ErrorKind::Arguments);
         assert_eq!(kind(test.bind::<(&str,), ()>("sample.greet")), ErrorKind::Arguments);
-        let (one, two, function) = (test.bind::<(i64,), i64>("sample.add")?, test.bind::<(i64, i64), i64>("SAMPLE.add")?, test.function("sample.add")?);
+        let (one, two, function) = (
+            test.bind::<(i64,), i64>("sample.add")?,
+            test.bind::<(i64, i64), i64>("SAMPLE.add")?,
+            test.function("sample.add")?,
+        );
         assert_eq!((one.call((2,))?, two.call((2, 40))?), (2, 42));
-        assert_eq!(test.bind::<(&str,), Value>("sample.greet")?.call(("you",), &mut [0; 6])?.as_str(), Some("Hi you"));
+        assert_eq!(
+            test.bind::<(&str,), Value>("sample.greet")?.call(("you",), &mut [0; 6])?.as_str(),
+            Some("Hi you")
+        );
         assert_eq!(test.call_function(function, &[5.into()], &mut [])?.as_int(), Some(5));
         test.stop()?;
         test.start()?;
-        assert_eq!([kind(two.call((2, 40))), kind(test.call_function(function, &[5.into()], &mut []))], [ErrorKind::Stale; 2]);
+        assert_eq!(
+            [kind(two.call((2, 40))), kind(test.call_function(function, &[5.into()], &mut []))],
+            [ErrorKind::Stale; 2]
+        );
         test.call("sample.add", &[1.into()], &mut []).map(drop)
     });
 }
@@ -123,7 +148,10 @@ fn a_periodic_timer_neither_drifts_nor_bursts() {
         test.call("sample.every", &[10.into()], &mut [])?;
         for (step, fired, next) in [(9, "", 1), (4, "13", 7), (7, "20", 10), (95, "115", 5), (5, "120", 10)] {
             test.advance(Duration::from_millis(step))?;
-            assert_eq!((test.take_log().trim().trim_start_matches("info: sample: "), test.timeout()), (fired, Some(Duration::from_millis(next))));
+            assert_eq!(
+                (test.take_log().trim().trim_start_matches("info: sample: "), test.timeout()),
+                (fired, Some(Duration::from_millis(next)))
+            );
         }
         test.stop()?;
         assert_eq!(test.timeout(), None);
@@ -133,11 +161,18 @@ fn a_periodic_timer_neither_drifts_nor_bursts() {
 
 #[test]
 fn subscribers_hear_in_order_and_may_come_and_go_meanwhile() {
-    let registry: &'static mut Registry<'static> = Box::leak(Box::new(Registry::new(Box::leak(Box::new(<Storage>::new())))));
+    let registry: &'static mut Registry<'static> =
+        Box::leak(Box::new(Registry::new(Box::leak(Box::new(<Storage>::new())))));
     registry.add(entry!(Sample)).unwrap();
     registry.start().unwrap();
-    let (registry, heard, doomed): (&'static Registry<'static>, &RefCell<String>, &Cell<Option<Subscription>>) = (registry, Box::leak(Box::default()), Box::leak(Box::default()));
-    let named = move |name: &'static str| -> &'static dyn Subscriber { Box::leak(Box::new(move |_: &str, _: Value<'_>| heard.borrow_mut().push_str(name))) };
+    let (registry, heard, doomed): (
+        &'static Registry<'static>,
+        &RefCell<String>,
+        &Cell<Option<Subscription>>,
+    ) = (registry, Box::leak(Box::default()), Box::leak(Box::default()));
+    let named = move |name: &'static str| -> &'static dyn Subscriber {
+        Box::leak(Box::new(move |_: &str, _: Value<'_>| heard.borrow_mut().push_str(name)))
+    };
     let meddle = Box::leak(Box::new(move |_: &str, _: Value<'_>| {
         doomed.take().inspect(|id| registry.unsubscribe(*id));
         registry.subscribe("a.b", named("new")).unwrap();
@@ -182,4 +217,55 @@ fn an_observer_hears_every_change_and_a_full_table_is_an_ordinary_error() {
     assert_eq!(kind(registry.call("sample.shout", &[], &mut [])), ErrorKind::Unsupported);
     drop(registry);
     assert_eq!(heard.take(), ["sample starting", "sample running", "sample stopping", "sample stopped"]);
+}
+
+modreg::module! {
+    Even { name: "even", version: "1", startup: only_even, settings: { n: int = "1" }, }
+}
+
+modreg::module! {
+    Small { name: "small", version: "1", startup: only_small, settings: { n: int = "1" }, }
+}
+
+fn only_even(cx: &Setup<Even>) -> Result {
+    if cx.settings().n.get() % 2 == 0 { Ok(()) } else { Err("odd".into()) }
+}
+
+fn only_small(cx: &Setup<Small>) -> Result {
+    if cx.settings().n.get() < 5 { Ok(()) } else { Err("large".into()) }
+}
+
+#[test]
+fn a_rollback_also_undoes_the_start_of_a_module_that_had_failed() {
+    let mut storage: Storage = Storage::new();
+    let mut registry = Registry::new(&mut storage);
+    [entry!(Even), entry!(Small)].into_iter().for_each(|entry| registry.add(entry).unwrap());
+    registry.start().unwrap();
+    for (small, works, even) in [("9", false, State::Failed), ("2", true, State::Running)] {
+        let result = registry.reconfigure(|config| {
+            config.set("even.n", "2", "a.ini", 1).and(config.set("small.n", small, "a.ini", 2))
+        });
+        assert_eq!((result.is_ok(), registry.module("even").unwrap().state()), (works, even));
+        assert_eq!(registry.module("small").unwrap().state(), State::Running);
+    }
+}
+
+modreg::module! {
+    Lazy { name: "lazy", version: "1", startup: lazy_start, overrides: { lazily(call) }, }
+}
+
+fn lazy_start(cx: &Setup<Lazy>) -> Result {
+    cx.install_override("sample.rows", "lazily")
+}
+
+fn lazily(call: Call<'_>) -> impl Output {
+    List(std::iter::once_with(move || call.forward()))
+}
+
+#[test]
+fn a_call_cannot_be_forwarded_while_its_result_is_being_written() {
+    let result = testing::run(&[entry!(Sample), entry!(Lazy)], &[("allow_override", "lazy")], |test| {
+        test.call("sample.rows", &[], &mut [0; 512]).map(drop)
+    });
+    assert!(result.unwrap_err().message().contains("before the override returns"));
 }

@@ -3,7 +3,9 @@
 //! Add-ons come from memory here, so that thousands of graphs take seconds. Files are tested in `tests/`.
 
 use modreg::abi::{self, Handler, RawContext, RawEntry, RawResult, RawValue};
-use modreg::{Candidate, Code, Error, Lifetime, Opening, Query, Registry, Source, State, Storage, Value, error};
+use modreg::{
+    Candidate, Code, Error, Lifetime, Opening, Query, Registry, Source, State, Storage, Value, error,
+};
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 
@@ -39,7 +41,12 @@ unsafe fn index(context: *const RawContext) -> usize {
     }
 }
 
-unsafe extern "C" fn construct<const KIND: usize>(context: *const RawContext, _: *const RawValue, _: u32, _: *mut RawResult) -> i32 {
+unsafe extern "C" fn construct<const KIND: usize>(
+    context: *const RawContext,
+    _: *const RawValue,
+    _: u32,
+    _: *mut RawResult,
+) -> i32 {
     let me = unsafe { index(context) };
     if let (0, Some(target)) = (KIND, WORLD.with_borrow(|world| world.targets[me])) {
         let target = format!("m{target}.f");
@@ -53,29 +60,55 @@ unsafe extern "C" fn construct<const KIND: usize>(context: *const RawContext, _:
     })
 }
 
-unsafe extern "C" fn destroy<const KIND: usize>(context: *const RawContext, _: *const RawValue, _: u32, _: *mut RawResult) -> i32 {
+unsafe extern "C" fn destroy<const KIND: usize>(
+    context: *const RawContext,
+    _: *const RawValue,
+    _: u32,
+    _: *mut RawResult,
+) -> i32 {
     let me = unsafe { index(context) };
     WORLD.with_borrow_mut(|world| {
         world.alive[me][KIND] -= 1;
-        assert!(world.alive[me][KIND] >= 0 && (KIND == 2 || world.alive[me][KIND + 1..].iter().all(|&count| count == 0)));
+        assert!(
+            world.alive[me][KIND] >= 0
+                && (KIND == 2 || world.alive[me][KIND + 1..].iter().all(|&count| count == 0))
+        );
     });
     0
 }
 
 /// Gives one bit for its own module, and as an override, those from beneath it too.
-unsafe extern "C" fn bits<const OVER: bool>(context: *const RawContext, args: *const RawValue, count: u32, result: *mut RawResult) -> i32 {
+unsafe extern "C" fn bits<const OVER: bool>(
+    context: *const RawContext,
+    args: *const RawValue,
+    count: u32,
+    result: *mut RawResult,
+) -> i32 {
     unsafe {
-        let mut inner = RawResult { value: RawValue::NULL, buffer: std::ptr::null_mut(), capacity: 0, used: 0 };
+        let mut inner =
+            RawResult { value: RawValue::NULL, buffer: std::ptr::null_mut(), capacity: 0, used: 0 };
         if OVER {
-            assert_eq!(((*(*context).host).overrides.unwrap().call_next)(context, args, count, &mut inner), 0);
+            assert_eq!(
+                ((*(*context).host).overrides.unwrap().call_next)(context, args, count, &mut inner),
+                0
+            );
         }
-        (&raw mut (*result).value).write(RawValue::scalar(abi::LONG, inner.value.data.integer | 1 << index(context)));
+        (&raw mut (*result).value)
+            .write(RawValue::scalar(abi::LONG, inner.value.data.integer | 1 << index(context)));
     }
     0
 }
 
-const CALLBACKS: [Option<Handler>; 8] =
-    [Some(construct::<0>), Some(destroy::<0>), Some(construct::<1>), Some(destroy::<1>), Some(bits::<false>), Some(construct::<2>), Some(destroy::<2>), Some(bits::<true>)];
+const CALLBACKS: [Option<Handler>; 8] = [
+    Some(construct::<0>),
+    Some(destroy::<0>),
+    Some(construct::<1>),
+    Some(destroy::<1>),
+    Some(bits::<false>),
+    Some(construct::<2>),
+    Some(destroy::<2>),
+    Some(bits::<true>),
+];
 
 #[derive(Debug, Default)]
 struct Plan {
@@ -96,11 +129,17 @@ impl Shelf {
     fn new(plans: &[Plan]) -> Self {
         let note = |(me, plan): (usize, &Plan)| {
             let range = if plan.picky { ">1.10" } else { ">1.9" };
-            let needs = plan.requires.iter().map(|other| format!("Rm{other} {range}\0")).chain(plan.optional.iter().map(|other| format!("Wm{other}\0")));
+            let needs = plan
+                .requires
+                .iter()
+                .map(|other| format!("Rm{other} {range}\0"))
+                .chain(plan.optional.iter().map(|other| format!("Wm{other}\0")));
             let over = if plan.target.is_some() { "Oo() -> l\0" } else { "" };
             let hooks = "Hstartup\0Hshutdown\0Hlocal_startup\0Hlocal_shutdown\0Ff() -> l\0Cc\0Hconstructor\0Hdestructor\0";
             let words = [16u32, 1, 0, 3, 24, 8, 100, 32, 5, 1].into_iter().flat_map(u32::to_ne_bytes);
-            words.chain(format!("Nm{me}\0V1.10\0{}{hooks}{over}", needs.collect::<String>()).into_bytes()).collect::<Vec<u8>>()
+            words
+                .chain(format!("Nm{me}\0V1.10\0{}{hooks}{over}", needs.collect::<String>()).into_bytes())
+                .collect::<Vec<u8>>()
         };
         let notes: Vec<Vec<u8>> = plans.iter().enumerate().map(note).collect();
         let entry = |(note, plan): (&Vec<u8>, &Plan)| RawEntry {
@@ -119,20 +158,27 @@ impl Shelf {
 unsafe impl Source for Shelf {
     fn find<'r>(&self, query: Query<'r>) -> Result<Option<Candidate<'r>>, Error> {
         let token: usize = query.request[1..].parse().unwrap();
-        let copy = |bytes: &[u8]| query.config.buffer(bytes.len()).map(|mut buffer| (buffer.copy_from_slice(bytes), buffer).1);
+        let copy = |bytes: &[u8]| {
+            query.config.buffer(bytes.len()).map(|mut buffer| (buffer.copy_from_slice(bytes), buffer).1)
+        };
         let note = self.notes.get(token).ok_or(error!(NotFound, "absent"))?;
         if query.attempt > 0 {
             return Ok(None);
         }
         self.tokens.set(self.tokens.get() + 1);
-        Ok(Some(Candidate { token: token as u16, origin: copy(b"memory")?, note: Some(copy(note)?), requires: copy(b"")? }))
+        Ok(Some(Candidate {
+            token: token as u16,
+            origin: copy(b"memory")?,
+            note: Some(copy(note)?),
+            requires: copy(b"")?,
+        }))
     }
 
     fn open(&self, opening: Opening<'_>) -> Result<Code, Error> {
         Ok(Code::Entry(&self.entries[usize::from(opening.token)]))
     }
 
-    fn release(&self, _: u16, _: bool) {
+    unsafe fn release(&self, _: u16, _: bool) {
         self.tokens.set(self.tokens.get() - 1);
     }
 }
@@ -159,7 +205,9 @@ fn able(plans: &[Plan], running: &BTreeSet<usize>) -> BTreeSet<usize> {
     let (mut able, failing) = (running.clone(), WORLD.with_borrow(|world| world.failing));
     for me in (0..COUNT * COUNT).map(|turn| turn % COUNT) {
         let plan = &plans[me];
-        if !matches!(failing[me], Some(0 | 1)) && plan.requires.iter().all(|other| able.contains(other) && !plan.picky) {
+        if !matches!(failing[me], Some(0 | 1))
+            && plan.requires.iter().all(|other| able.contains(other) && !plan.picky)
+        {
             able.insert(me);
         }
     }
@@ -167,7 +215,11 @@ fn able(plans: &[Plan], running: &BTreeSet<usize>) -> BTreeSet<usize> {
 }
 
 fn order(registry: &Registry<'_>) -> Vec<usize> {
-    registry.modules().filter(|module| module.state() == State::Running).map(|module| module.name()[1..].parse().unwrap()).collect()
+    registry
+        .modules()
+        .filter(|module| module.state() == State::Running)
+        .map(|module| module.name()[1..].parse().unwrap())
+        .collect()
 }
 
 fn check_invariants(registry: &Registry<'_>, plans: &[Plan]) {
@@ -176,7 +228,11 @@ fn check_invariants(registry: &Registry<'_>, plans: &[Plan]) {
         let place = order.iter().position(|&other| other == me);
         assert_eq!(WORLD.with_borrow(|world| world.alive[me])[..2], [i32::from(place.is_some()); 2]);
         assert!(place.is_none_or(|place| plan.requires.iter().all(|other| order[..place].contains(other))));
-        let expected = order.iter().filter(|&&other| other == me || plans[other].target == Some(me)).map(|other| 1 << other).sum();
+        let expected = order
+            .iter()
+            .filter(|&&other| other == me || plans[other].target == Some(me))
+            .map(|other| 1 << other)
+            .sum();
         let called = registry.bind::<(), i64>(&format!("m{me}.f")).and_then(|bound| bound.call(()));
         assert_eq!(called.ok(), place.map(|_| expected));
     }
@@ -207,7 +263,10 @@ fn a_start_runs_exactly_what_can_run_in_one_order() {
         WORLD.with_borrow_mut(|world| world.failing = std::array::from_fn(|_| some_failure(&mut random)));
         let mut wanted: Vec<usize> = (0..COUNT).filter(|_| random.below(2) == 0).collect();
         let mut reached: BTreeSet<usize> = wanted.iter().copied().collect();
-        (0..COUNT).for_each(|_| reached.extend(reached.clone().iter().filter(|&&me| me < COUNT).flat_map(|&me| &plans[me].requires)));
+        (0..COUNT).for_each(|_| {
+            reached
+                .extend(reached.clone().iter().filter(|&&me| me < COUNT).flat_map(|&me| &plans[me].requires))
+        });
         let orders = [(); 3].map(|()| {
             (0..wanted.len()).for_each(|at| wanted.swap(at, random.below(at + 1)));
             with_registry(&plans, |registry| {
@@ -218,7 +277,11 @@ fn a_start_runs_exactly_what_can_run_in_one_order() {
             })
         });
         assert!(orders[0] == orders[1] && orders[1] == orders[2], "seed {seed}: {orders:?}");
-        assert_eq!(orders[0].iter().copied().collect::<BTreeSet<_>>(), &able(&plans, &BTreeSet::new()) & &reached, "seed {seed}: {plans:?}");
+        assert_eq!(
+            orders[0].iter().copied().collect::<BTreeSet<_>>(),
+            &able(&plans, &BTreeSet::new()) & &reached,
+            "seed {seed}: {plans:?}"
+        );
     }
 }
 
@@ -232,35 +295,67 @@ fn any_sequence_of_operations_agrees_with_the_model() {
             let (empty, mut objects) = (registry.usage().collect::<Vec<_>>(), Vec::new());
             for step in 0..60 {
                 let (me, before) = (random.below(COUNT), order(registry));
-                let (name, running, context) = (format!("m{me}"), before.iter().copied().collect::<BTreeSet<_>>(), format!("seed {seed}, step {step}"));
-                let needs = |user: usize, used| plans[user].requires.contains(&used) || plans[user].optional.contains(&used);
-                let used = before.iter().skip_while(|&&other| other != me).skip(1).any(|&user| needs(user, me));
+                let (name, running, context) = (
+                    format!("m{me}"),
+                    before.iter().copied().collect::<BTreeSet<_>>(),
+                    format!("seed {seed}, step {step}"),
+                );
+                let needs = |user: usize, used| {
+                    plans[user].requires.contains(&used) || plans[user].optional.contains(&used)
+                };
+                let used =
+                    before.iter().skip_while(|&&other| other != me).skip(1).any(|&user| needs(user, me));
                 let held = objects.iter().any(|(owner, _)| *owner == me);
                 match random.below(8) {
                     0..=2 => {
                         let can = able(&plans, &running).contains(&me);
                         assert_eq!(registry.load(&name).is_ok(), can, "{context}");
-                        assert!(order(registry).starts_with(&before) && order(registry).contains(&me) == can, "{context}");
+                        assert!(
+                            order(registry).starts_with(&before) && order(registry).contains(&me) == can,
+                            "{context}"
+                        );
                     }
                     3 => {
                         let can = registry.module(&name).is_ok() && !used && !held;
                         assert_eq!(registry.unload(&name).is_ok(), can, "{context}");
-                        assert_eq!(order(registry), before.iter().copied().filter(|&other| other != me || !can).collect::<Vec<_>>());
+                        assert_eq!(
+                            order(registry),
+                            before.iter().copied().filter(|&other| other != me || !can).collect::<Vec<_>>()
+                        );
                     }
                     4 if running.contains(&me) => {
-                        let healthy = WORLD.with_borrow(|world| running.iter().all(|&other| world.failing[other].is_none()));
+                        let healthy = WORLD
+                            .with_borrow(|world| running.iter().all(|&other| world.failing[other].is_none()));
                         let bound = registry.bind::<(), i64>(&format!("{name}.f")).unwrap();
                         let reloaded = registry.reload(&name).is_ok();
-                        assert!(if reloaded { !held && bound.call(()).is_err() } else { !healthy || !objects.is_empty() }, "{context}");
-                        assert!(!(reloaded || healthy) || running.iter().all(|other| order(registry).contains(other)), "{context}");
+                        assert!(
+                            if reloaded {
+                                !held && bound.call(()).is_err()
+                            } else {
+                                !healthy || !objects.is_empty()
+                            },
+                            "{context}"
+                        );
+                        assert!(
+                            !(reloaded || healthy)
+                                || running.iter().all(|other| order(registry).contains(other)),
+                            "{context}"
+                        );
                     }
-                    5 => WORLD.with_borrow_mut(|world| world.failing[me] = some_failure(&mut Random(random.below(1000) as u64 * 7919))),
+                    5 => WORLD.with_borrow_mut(|world| {
+                        world.failing[me] = some_failure(&mut Random(random.below(1000) as u64 * 7919))
+                    }),
                     6 => {
                         let made = registry.create(&format!("{name}.c"), &[], Lifetime::Lasting);
-                        assert_eq!(made.is_ok(), running.contains(&me) && WORLD.with_borrow(|world| world.failing[me] != Some(2)));
+                        assert_eq!(
+                            made.is_ok(),
+                            running.contains(&me) && WORLD.with_borrow(|world| world.failing[me] != Some(2))
+                        );
                         objects.extend(made.map(|handle| (me, handle)));
                     }
-                    _ => objects.drain(..).for_each(|(_, handle)| assert!(registry.release(handle).is_ok() && registry.release(handle).is_err())),
+                    _ => objects.drain(..).for_each(|(_, handle)| {
+                        assert!(registry.release(handle).is_ok() && registry.release(handle).is_err())
+                    }),
                 }
                 check_invariants(registry, &plans);
             }

@@ -1,6 +1,8 @@
 //! Several threads against one registry. `cargo xtask test` also runs this under the thread sanitizer.
 
-use modreg::{Call, Context, ErrorKind, Lifetime, Registry, Reply, Result, Setup, Storage, WorkerStorage, entry};
+use modreg::{
+    Call, Context, ErrorKind, Lifetime, Registry, Reply, Result, Setup, Storage, WorkerStorage, entry,
+};
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
@@ -116,8 +118,14 @@ fn four_threads_run_requests_with_their_own_state_and_no_allocation() {
                     let worker = workers.worker(&mut storage).unwrap();
                     requests(&worker, step);
                     let refused = worker.call("single.one", &[], &mut []).unwrap_err();
-                    assert_eq!((refused.kind(), refused.message()), (ErrorKind::WrongThread, "single has not opted into threads"));
-                    assert_eq!(worker.call("tally.listen", &[], &mut []).unwrap_err().kind(), ErrorKind::WrongThread);
+                    assert_eq!(
+                        (refused.kind(), refused.message()),
+                        (ErrorKind::WrongThread, "single has not opted into threads")
+                    );
+                    assert_eq!(
+                        worker.call("tally.listen", &[], &mut []).unwrap_err().kind(),
+                        ErrorKind::WrongThread
+                    );
                     worker.create("tally.token", &[], Lifetime::Lasting).unwrap();
                     assert_eq!(worker.release(foreign).unwrap_err().kind(), ErrorKind::Stale);
                 });
@@ -127,5 +135,8 @@ fn four_threads_run_requests_with_their_own_state_and_no_allocation() {
         });
     };
     registry.with_workers(work).unwrap();
-    assert_eq!((registry.call("tally.total", &[], &mut []).unwrap().as_int(), logged.load(Relaxed)), (Some(10 * ROUNDS), 5 * ROUNDS));
+    assert_eq!(
+        (registry.call("tally.total", &[], &mut []).unwrap().as_int(), logged.load(Relaxed)),
+        (Some(10 * ROUNDS), 5 * ROUNDS)
+    );
 }

@@ -15,8 +15,8 @@ pub(crate) type Names = heapless::String<1024, u16>;
 pub fn parse_line(line: &str) -> Result<&str, &'static str> {
     let name = trim(cut(line, b'#').0);
     match name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.+".contains(&byte)) {
-        true => Ok(name.strip_suffix(".so").unwrap_or(name)),
-        false => Err("expected one module's name"),
+        true if !name.ends_with(".so.so") => Ok(name.strip_suffix(".so").unwrap_or(name)),
+        _ => Err("expected one module's name"),
     }
 }
 

@@ -345,11 +345,11 @@ unsafe impl<const FILES: usize> Source for Loader<'_, FILES> {
         unsafe { library?.entry(opening.name, &file.memory()) }
     }
 
-    fn release(&self, token: u16, unmap: bool) {
+    unsafe fn release(&self, token: u16, unmap: bool) {
         self.change(token.into(), |file| {
             file.users = file.users.saturating_sub(1);
             if let (0, true, Some(library)) = (file.users, unmap, file.library) {
-                // SAFETY: the last user is gone, and the module declares that unmapping it is safe.
+                // SAFETY: the last user is gone, and the caller vouches for unmapping.
                 unsafe { library.close() };
                 file.library = Library::still_at(file.span.0);
             }

@@ -10,6 +10,10 @@ use core::mem::MaybeUninit;
 use modreg::text::{Num, Str};
 use modreg::{Error, ErrorKind, error};
 
+// In a static link the C library must follow the crates that call it, which it does if one names it.
+#[link(name = "c")]
+unsafe extern "C" {}
+
 /// The longest path, in bytes.
 pub const MAX_PATH: usize = 1023;
 

@@ -109,7 +109,8 @@ impl Scratch {
 
     /// Makes `board` count its allocations, for `mallocs.count` to tell.
     pub fn count_allocations(&self, board: &mut Command) {
-        let library = self.library("mallocs.so", &fs::read_to_string(fixture("mallocs.c")).unwrap(), &["-fno-builtin"]);
+        let library =
+            self.library("mallocs.so", &fs::read_to_string(fixture("mallocs.c")).unwrap(), &["-fno-builtin"]);
         // A sealed copy would be a second library, with a count of its own.
         crate::preload(board, Path::new(&library)).args(["-d", "sealed=Off", "-l", &library]);
     }

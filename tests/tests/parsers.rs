@@ -142,7 +142,7 @@ fn a_line_of_deps_gives_one_plain_name_or_an_error() {
     for _ in 0..100_000 {
         let line = text(&mut random, &pieces);
         let content = line.split('#').next().unwrap().trim();
-        let expected = (!content.contains([' ', '\t', '/', 'é', ',']))
+        let expected = (!content.contains([' ', '\t', '/', 'é', ',']) && !content.ends_with(".so.so"))
             .then(|| content.strip_suffix(".so").unwrap_or(content));
         assert_eq!(modreg_dynload::deps::parse_line(&line).ok(), expected);
     }

@@ -69,8 +69,9 @@ unsafe impl Source for Offline<'_> {
         first.map_or(Ok(Code::Unrun), |problem| Err(error!(Invalid, "{problem}")))
     }
 
-    fn release(&self, token: u16, unmap: bool) {
-        self.loader.release(token, unmap);
+    unsafe fn release(&self, token: u16, unmap: bool) {
+        // SAFETY: the caller's promise.
+        unsafe { self.loader.release(token, unmap) }
     }
 }
 

@@ -18,6 +18,12 @@ pub fn dist(target: Target) -> Result<PathBuf> {
 pub fn release(target: Target, args: &[&str]) -> Result<Command> {
     let mut cargo = target.cargo("build", "core")?;
     cargo.args(["--release", "--quiet"]).args(args);
+    if let Some(triple) = target.triple().filter(|triple| triple.starts_with("armv7")) {
+        // Thumb-2 is a quarter smaller. The compiler warns that it may rename the feature.
+        cargo.arg(format!(
+            "--config=target.{triple}.rustflags=['-Ctarget-feature=+thumb-mode', '-Awarnings']"
+        ));
+    }
     Ok(cargo)
 }
 

@@ -11,7 +11,9 @@ const ARENA: u64 = 256;
 fn cortex_m(features: &str) -> Result<[u64; 2]> {
     let table = read(Command::new(Target::CortexM3.tool("size")).arg(build::cortex_m("size", features)?))?;
     let columns: Vec<u64> = table.split_whitespace().filter_map(|word| word.parse().ok()).collect();
-    let [text, data, bss, ..] = columns[..] else { return Err(format!("unexpected output of size: {table}").into()) };
+    let [text, data, bss, ..] = columns[..] else {
+        return Err(format!("unexpected output of size: {table}").into());
+    };
     Ok([text + data, data + bss])
 }
 

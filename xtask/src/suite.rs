@@ -19,7 +19,8 @@ const TOOLS: [(&str, &str); 11] = [
     ("/usr/include/modbus/modbus.h", "libmodbus-dev"),
 ];
 
-const WORKSPACES: [&str; 4] = ["Cargo.toml", "benches/Cargo.toml", "fuzz/Cargo.toml", "examples/cortex-m/Cargo.toml"];
+const WORKSPACES: [&str; 4] =
+    ["Cargo.toml", "benches/Cargo.toml", "fuzz/Cargo.toml", "examples/cortex-m/Cargo.toml"];
 
 fn cargo(args: &str) -> Result {
     show(plain_cargo().args(args.split(' ')).env("RUSTDOCFLAGS", "-D warnings"))
@@ -34,7 +35,9 @@ fn step(name: &str, work: impl FnOnce() -> Result) -> Result {
 }
 
 fn lints() -> Result {
-    WORKSPACES.iter().try_for_each(|manifest| cargo(&format!("fmt --all --check --manifest-path {manifest}")))?;
+    WORKSPACES
+        .iter()
+        .try_for_each(|manifest| cargo(&format!("fmt --all --check --manifest-path {manifest}")))?;
     // The tests' own dependencies switch on `std` in crates that the `no_std` programs share.
     for scope in [
         "--workspace --all-targets",
@@ -49,21 +52,42 @@ fn lints() -> Result {
     }
     for features in ["", "--all-features"] {
         let mut clippy = Target::CortexM3.cargo("clippy", "core")?;
-        clippy.args(["--quiet", "--manifest-path", WORKSPACES[3]]).args(features.split_terminator(' ')).env("CC", Target::CortexM3.compiler()?);
+        clippy
+            .args(["--quiet", "--manifest-path", WORKSPACES[3]])
+            .args(features.split_terminator(' '))
+            .env("CC", Target::CortexM3.compiler()?);
         run(clippy.args(["--", "-D", "warnings"]))?;
     }
-    cargo("doc --locked --quiet --no-deps --lib --package modreg --package modreg-dynload --package modreg-static-modules --package modreg-board")
+    cargo(
+        "doc --locked --quiet --no-deps --lib --package modreg --package modreg-dynload --package modreg-static-modules --package modreg-board",
+    )
 }
 
 fn suites(target: Target, names: &str) -> Result {
     let mut cargo = plain_cargo();
-    cargo.args(["test", "--locked", "--package", "modreg-tests", "--features", "full"]).env("MODREG_TARGET", target.name());
-    show(cargo.args(names.split(' ').map(|name| format!("--test={name}"))))
+    cargo
+        .args(["test", "--locked", "--package", "modreg-tests", "--features", "full"])
+        .env("MODREG_TARGET", target.name());
+    cargo.args(names.split(' ').map(|name| format!("--test={name}")));
+    if target == Target::Aarch64 {
+        // Its add-ons are padded to 64 KiB, which makes these two take ten times as long.
+        println!("Left out on this target: the add-on cut at every length, and the 10,000 cycles.");
+        cargo.args(["--", "--skip=a_damaged_add_on", "--skip=ten_thousand_cycles"]);
+    }
+    show(&mut cargo)
 }
 
 fn core_on_arm() -> Result {
     let mut cargo = Target::Armv7.cargo("test", "std")?;
-    cargo.args(["--profile=fixture", "--config", "profile.fixture.panic='unwind'", "--package", "modreg", "--lib", "--tests"]);
+    cargo.args([
+        "--profile=fixture",
+        "--config",
+        "profile.fixture.panic='unwind'",
+        "--package",
+        "modreg",
+        "--lib",
+        "--tests",
+    ]);
     show(cargo.arg("--target-dir").arg(root().join("target/build/std")))
 }
 
@@ -71,8 +95,20 @@ fn thread_sanitizer() -> Result {
     let mut cargo = plain_cargo();
     build_std(&mut cargo, "std")?;
     // gcc has the sanitizer's runtime, which a stable Rust lacks.
-    cargo.env("RUSTFLAGS", "-Zsanitizer=thread -Zexternal-clangrt -Clink-arg=-ltsan -Clinker-features=-lld").env("CARGO_PROFILE_DEV_PANIC", "unwind");
-    cargo.args(["test", "--locked", "--package", "modreg", "--test", "threads", "--target-dir", "target/build/tsan", "--target"]);
+    cargo
+        .env("RUSTFLAGS", "-Zsanitizer=thread -Zexternal-clangrt -Clink-arg=-ltsan -Clinker-features=-lld")
+        .env("CARGO_PROFILE_DEV_PANIC", "unwind");
+    cargo.args([
+        "test",
+        "--locked",
+        "--package",
+        "modreg",
+        "--test",
+        "threads",
+        "--target-dir",
+        "target/build/tsan",
+        "--target",
+    ]);
     show(cargo.arg(format!("{}-unknown-linux-gnu", std::env::consts::ARCH)))
 }
 
@@ -99,7 +135,22 @@ pub fn bench(json: bool) -> Result {
     setup::packages(&[("valgrind", "valgrind")])?;
     let dist = build::everything(Target::Native)?;
     let mut cargo = plain_cargo();
-    let options = ["--locked", "--quiet", "--release", "--manifest-path", WORKSPACES[1], "--target-dir", "target/bench"];
+    let options = [
+        "--locked",
+        "--quiet",
+        "--release",
+        "--manifest-path",
+        WORKSPACES[1],
+        "--target-dir",
+        "target/bench",
+    ];
     run(plain_cargo().args(["build", "--workspace"]).args(options))?;
-    show(cargo.args(["run", "--package", "modreg-benches"]).args(options).arg("--").arg(dist).args(json.then_some("--json")))
+    show(
+        cargo
+            .args(["run", "--package", "modreg-benches"])
+            .args(options)
+            .arg("--")
+            .arg(dist)
+            .args(json.then_some("--json")),
+    )
 }

@@ -180,6 +180,8 @@ impl Target {
             return Command::new(program);
         }
         let mut qemu = Command::new(if self == Aarch64 { "qemu-aarch64" } else { "qemu-arm" });
+        // The default processor signs pointers, which is slow to emulate.
+        qemu.args(if self == Aarch64 { &["-cpu", "cortex-a53"][..] } else { &[] });
         qemu.arg("-L").arg(self.sysroot()).arg(program);
         qemu
     }

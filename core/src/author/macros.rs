@@ -120,12 +120,12 @@ macro_rules! module {
 
         $crate::__declare!(@scope $type, $type, false, $name, $($($settings)*)?);
         $($(
-            $crate::__declare!(@scope $class_type, $type, true, stringify!($class), $($($class_settings)*)?);
+            $crate::__declare!(@scope $class_type, $type, true, ::core::stringify!($class), $($($class_settings)*)?);
             // SAFETY: the note lists this type under this name.
             unsafe impl $crate::Class for $class_type {}
         )*)?
         $($(
-            $crate::__declare!(@scope $resource_type, $type, true, stringify!($resource),);
+            $crate::__declare!(@scope $resource_type, $type, true, ::core::stringify!($resource),);
             // SAFETY: the note lists this type under this name.
             unsafe impl $crate::Resource for $resource_type {}
         )*)?
@@ -152,7 +152,7 @@ macro_rules! module {
                 $crate::__declare!(@state $type, <$type as $crate::Module>::Local, Local, true $(&& $crate::__declare!(@given $local))?,
                     "local_startup" [$($local_startup)?], "local_shutdown" [$($local_shutdown)?]),
                 $($($crate::__declare!(@hook $type, $hook, $hook_fn),)*)?
-                $($crate::__declare!(@checked $type, ["handover ", stringify!($handover_version)], "s", $handover),)?
+                $($crate::__declare!(@checked $type, ["handover ", ::core::stringify!($handover_version)], "s", $handover),)?
                 $($crate::__declare!(@settings $type, b'S', $($settings)*),)?
                 $($crate::__declare!(@functions $type, b'F', $($functions)*),)?
                 $($crate::__declare!(@functions $type, b'O', $($overrides)*),)?
@@ -168,7 +168,7 @@ macro_rules! module {
                 $($(
                     $crate::__private::Piece::Named(b'T', &[<$resource_type as $crate::Scope>::NAME]),
                     $crate::__private::Piece::Doc(&[$($resource_doc),*]),
-                    $crate::__private::Piece::State(size_of::<$resource_type>(), align_of::<$resource_type>()),
+                    $crate::__private::Piece::State(::core::mem::size_of::<$resource_type>(), ::core::mem::align_of::<$resource_type>()),
                     $crate::__declare!(@end $resource_type, $resource_type, Object, "destructor" []),
                 )*)?
             ]);
@@ -242,7 +242,7 @@ macro_rules! __declare {
 
     (@state $scope:ty, $state:ty, $place:ident, $absent:expr, $begin:literal [$($make:path)?], $end:literal [$($unmake:path)?]) => {
         $crate::__private::Piece::Group(&[
-            $crate::__private::Piece::State(size_of::<$state>(), align_of::<$state>()),
+            $crate::__private::Piece::State(::core::mem::size_of::<$state>(), ::core::mem::align_of::<$state>()),
             if $absent $(&& $crate::__declare!(@given $make))? {
                 $crate::__private::Piece::Group(&[])
             } else {
@@ -290,10 +290,10 @@ macro_rules! __declare {
     ),* $(,)?) => {
         $crate::__private::Piece::Group(&[$(
             $crate::__private::Piece::Named($tag, &[
-                $crate::__private::bare(stringify!($setting)), "\t",
-                stringify!($kind), $("(", stringify!($($detail)*), ")",)? "\t",
-                $($(stringify!($flag), ",",)*)? "\t",
-                concat!($default),
+                $crate::__private::bare(::core::stringify!($setting)), "\t",
+                ::core::stringify!($kind), $("(", ::core::stringify!($($detail)*), ")",)? "\t",
+                $($(::core::stringify!($flag), ",",)*)? "\t",
+                ::core::concat!($default),
             ]),
             $crate::__private::Piece::Doc(&[$($doc),*]),
             $($crate::__private::Piece::Hook(&["change"], $crate::__declare!(@callback |raw| {
@@ -310,8 +310,8 @@ macro_rules! __declare {
         $crate::__private::Piece::Group(&[$(
             $crate::__private::Piece::Function(
                 $tag,
-                stringify!($name),
-                &[$(stringify!($param)),*],
+                ::core::stringify!($name),
+                &[$(::core::stringify!($param)),*],
                 $crate::__private::letters::<$scope, _, _>($crate::__declare!(@path $tag $scope, $name $($function)?)),
                 $crate::__declare!(@handler $scope, $crate::__declare!(@path $tag $scope, $name $($function)?)),
             ),
@@ -367,15 +367,15 @@ macro_rules! builtin {
 macro_rules! addon {
     ($module:ty as $name:ident) => {
         const _: () = {
-            assert!(
-                $crate::__private::equal(stringify!($name), <$module as $crate::Scope>::NAME),
+            ::core::assert!(
+                $crate::__private::equal(::core::stringify!($name), <$module as $crate::Scope>::NAME),
                 "the word after `as` must be the module's name"
             );
             $crate::__tables!(
                 $module,
                 #[unsafe(link_section = ".note.modreg")]
                 NOTE,
-                #[unsafe(export_name = concat!("modreg_module_", stringify!($name)))]
+                #[unsafe(export_name = ::core::concat!("modreg_module_", ::core::stringify!($name)))]
                 __TABLE,
                 |work| work()
             );

@@ -4,6 +4,7 @@ use super::context::{LEFT_OUT, check, len};
 use super::output::Letter;
 use crate::abi::{self, RawResult, RawValue};
 use crate::{Class, Context, ErrorKind, Failure, Handle, Item, Resource, Result, Scope, Setup, Value};
+use core::cell::Cell;
 
 /// The arguments of one call, as they are taken one by one.
 pub struct Inputs<'a, S> {
@@ -11,6 +12,8 @@ pub struct Inputs<'a, S> {
     pub(crate) next: *const RawValue,
     pub(crate) left: u32,
     pub(crate) result: *mut RawResult,
+    /// The function has returned, and its output is being written to the result.
+    pub(crate) returned: &'a Cell<bool>,
 }
 
 impl<'a, S> Inputs<'a, S> {
@@ -102,6 +105,7 @@ pub struct Call<'a> {
     setup: &'a Setup<()>,
     args: &'a [Value<'a>],
     result: *mut RawResult,
+    returned: &'a Cell<bool>,
 }
 
 /// The result of [`Call::forward`]. Returning it passes it on without a copy.
@@ -128,6 +132,9 @@ impl<'a> Call<'a> {
 
     /// Calls the function beneath with the same arguments, and with the caller's buffer.
     pub fn forward(self) -> Result<Reply<'a>> {
+        if self.returned.get() {
+            return Err("forward the call before the override returns".into());
+        }
         let next = self.setup.host().overrides.ok_or(LEFT_OUT)?.call_next;
         // SAFETY: an override's result has every field set, and nothing else uses it until the
         // function returns. Later writes go after what this call leaves in the buffer.
@@ -183,6 +190,7 @@ parameters! {
         setup: &*core::ptr::from_ref(&inputs.context.0).cast(),
         args: Value::from_raw_parts(inputs.next, inputs.left),
         result: inputs.result,
+        returned: inputs.returned,
     });
 }
 

@@ -118,14 +118,14 @@ macro_rules! runtime {
         ::core::arch::global_asm!(
             ".pushsection .text.modreg_never_unwinds,\"ax\",%progbits",
             ".balign 4",
-            $(concat!(".weak ", $symbol), concat!(".hidden ", $symbol), concat!($symbol, ":"),)*
+            $(::core::concat!(".weak ", $symbol), ::core::concat!(".hidden ", $symbol), ::core::concat!($symbol, ":"),)*
             ".long {trap}",
             ".popsection",
             trap = const $crate::__private::TRAP,
         );
     };
     ($module:ty) => {
-        $crate::runtime!(@blame Some(<$module as $crate::Scope>::NAME));
+        $crate::runtime!(@blame ::core::option::Option::Some(<$module as $crate::Scope>::NAME));
     };
 }
 

@@ -69,7 +69,11 @@ macro_rules! callables {
             unsafe fn invoke(self, mut inputs: Inputs<'a, S>) -> Result {
                 let generic = const { is_generic(<Self as Callable<'a, S, ($($name,)*)>>::PARAMS) };
                 // SAFETY: the caller's promise, and the arguments are taken in the declared order.
-                unsafe { give(self($($name::take(&mut inputs)?),*), inputs.result, generic) }
+                unsafe {
+                    let output = self($($name::take(&mut inputs)?),*);
+                    inputs.returned.set(generic);
+                    give(output, inputs.result, generic)
+                }
             }
         }
     };
@@ -117,7 +121,13 @@ pub unsafe fn with_inputs<S, G: Guard>(
     // SAFETY: the caller's promise, and `Context` is a transparent wrapper.
     unsafe {
         with_setup::<S, G>(raw, |setup| {
-            work(Inputs { context: &*core::ptr::from_ref(setup).cast(), next, left, result })
+            work(Inputs {
+                context: &*core::ptr::from_ref(setup).cast(),
+                next,
+                left,
+                result,
+                returned: &Default::default(),
+            })
         })
     }
 }

@@ -193,7 +193,12 @@ impl Core {
             self.stage(request, None)?.mark(mark::WANTED | mark::MANUAL);
         }
         for entry in self.config().entries().filter(|entry| same(entry.key, "extension")) {
-            match self.stage(entry.value, None) {
+            // What this line loaded earlier stays as it is, whatever its file holds by now.
+            let loaded = self.all().find(|module| module.image.get().request() == entry.value);
+            match loaded
+                .filter(|module| module.image.get().is_addon())
+                .map_or_else(|| self.stage(entry.value, None), Ok)
+            {
                 Ok(module) => module.mark(mark::KEEP),
                 Err(error) => report(&entry.locate(&error)),
             }
@@ -317,9 +322,11 @@ impl Core {
         }
     }
 
+    #[allow(unsafe_code)]
     fn release(&self, image: &Image) {
         if let (false, Some((source, _))) = (image.token == NONE, self.source.get()) {
-            source.release(image.token, image.note.unmappable());
+            // SAFETY: the image held the token and is not running, and its note vouches for unmapping.
+            unsafe { source.release(image.token, image.note.unmappable()) };
         }
     }
 
@@ -375,15 +382,15 @@ impl Core {
 
     /// Queues the failed modules that `module` requires, and theirs.
     fn requeue_needs(&self, module: &Module) {
-        module.mark(mark::KEEP);
+        module.mark(mark::KEEP | mark::RETRIED);
         while let Some(next) = self.all().find(|other| other.has(mark::KEEP)) {
             next.unmark(mark::KEEP);
             for need in next.image.get().dependencies().filter(|need| need.relation == Relation::Requires) {
-                let idle = |other: &&Module| other.has_failed() || other.is(State::Stopped);
-                if let Some(other) = self.find(need.name).filter(idle)
+                let idle = |other: &&Module| !other.is(State::Running) && !other.has(mark::RETRIED);
+                if let Some(other) = self.require(need.name).ok().filter(idle)
                     && self.requeue_fresh(other).is_ok()
                 {
-                    other.mark(mark::KEEP);
+                    other.mark(mark::KEEP | mark::RETRIED);
                 }
             }
         }

@@ -37,6 +37,16 @@ impl Drop for Busy<'_> {
     }
 }
 
+/// One level of nesting, which ends even if a host's callback panics.
+struct Level<'t>(&'t Thread, u8);
+
+impl Drop for Level<'_> {
+    fn drop(&mut self) {
+        self.0.depth.set(self.1);
+        self.0.runaway.set(self.0.runaway.get() && self.1 > 0);
+    }
+}
+
 impl Thread {
     /// Runs a handler.
     ///
@@ -116,10 +126,8 @@ impl Thread {
             return Err(too_deep());
         }
         self.depth.set(depth + 1);
-        let result = work();
-        self.depth.set(depth);
-        self.runaway.set(self.runaway.get() && depth > 0);
-        result
+        let _level = Level(self, depth);
+        work()
     }
 
     /// Displays a site as `module.function` or `module: hook`.

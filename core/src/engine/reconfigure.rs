@@ -40,6 +40,7 @@ impl Core {
         }
         for module in self.modules.iter().filter(|module| module.has(mark::KEEP) && module.has_failed()) {
             // One that failed before may fail again without undoing the change.
+            module.mark(mark::RETRIED);
             let _ = self.requeue_fresh(module);
         }
         self.retry_instances();
@@ -54,10 +55,19 @@ impl Core {
             module.mark(mark::RESTART);
         }
         // Whatever has started on top of a module that must stop again stops with it.
-        self.all().filter(|module| module.has(mark::NEW)).for_each(|module| module.mark(mark::RESTART));
+        self.all()
+            .filter(|module| module.has(mark::NEW | mark::RETRIED))
+            .for_each(|module| module.mark(mark::RESTART));
         let _ = self.mark_dependents();
         Err(self.roll_back(&cause, "configuration", &mut || {
             self.config.swap(other);
+            for module in self.all().filter(|module| module.has(mark::RETRIED)) {
+                module.unmark(mark::RESTART);
+                // An add-on that failed again is closed, and stays as it is.
+                if module.is(State::Stopped) {
+                    module.requeue(&self.arena);
+                }
+            }
             self.end_changed_instances(Config::new(other, &self.arena));
         }))
     }

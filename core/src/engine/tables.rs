@@ -80,10 +80,12 @@ pub(crate) mod mark {
     pub(crate) const UNREPORTED: u16 = 1 << 7;
     /// The new configuration still needs it.
     pub(crate) const KEEP: u16 = 1 << 8;
+    /// It had failed before this operation tried it again.
+    pub(crate) const RETRIED: u16 = 1 << 9;
     /// All of the above.
-    pub(crate) const TRANSIENT: u16 = (1 << 9) - 1;
+    pub(crate) const TRANSIENT: u16 = (1 << 10) - 1;
     /// Loaded by the host and not by the configuration.
-    pub(crate) const MANUAL: u16 = 1 << 9;
+    pub(crate) const MANUAL: u16 = 1 << 12;
     /// Declares a conflict.
     pub(crate) const CONFLICTS: u16 = 1 << 10;
     /// Declares an override.

@@ -153,3 +153,15 @@ fn reconfiguring_restarts_only_what_changed_or_rolls_back() {
     wait_for("the new step", || shell.ok("get counter.step") == 7);
     assert_eq!((shell.ok("tally.twice"), shell.row("b64")), (json!(14), json!(null)));
 }
+
+#[test]
+fn reconfiguring_leaves_an_add_on_alone_whose_file_has_changed() {
+    let scratch = Scratch::default();
+    scratch.module("m.so", "1", "", "");
+    scratch.write("board.ini", "extension = m\n");
+    let mut shell = Shell::start(&mut scratch.board(), "-c board.ini");
+    shell.ok("list");
+    scratch.module("m.so", "2", "", "");
+    shell.ok("reconfigure");
+    assert_eq!(shell.ok("m.version"), "1");
+}

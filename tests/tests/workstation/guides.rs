@@ -8,15 +8,22 @@ use crate::*;
 fn matches(expected: &str, printed: &str) -> bool {
     match expected.split_once("...") {
         None => expected == printed,
-        Some((start, rest)) => printed.strip_prefix(start).is_some_and(|printed| (0..=printed.len()).any(|at| printed.get(at..).is_some_and(|tail| matches(rest, tail)))),
+        Some((start, rest)) => printed.strip_prefix(start).is_some_and(|printed| {
+            (0..=printed.len()).any(|at| printed.get(at..).is_some_and(|tail| matches(rest, tail)))
+        }),
     }
 }
 
 /// Gives how many commands it ran.
 fn follow(page: &str, folder: &Path) -> usize {
-    let (text, mut folder, mut count) = (std::fs::read_to_string(root().join(page)).unwrap(), folder.to_owned(), 0);
+    let (text, mut folder, mut count) =
+        (std::fs::read_to_string(root().join(page)).unwrap(), folder.to_owned(), 0);
     for (language, before, block) in blocks(&text) {
-        if let Some(file) = before.strip_suffix("`:").and_then(|before| before.rsplit('`').next()).filter(|_| language != "console" && language != "text") {
+        if let Some(file) = before
+            .strip_suffix("`:")
+            .and_then(|before| before.rsplit('`').next())
+            .filter(|_| language != "console" && language != "text")
+        {
             std::fs::create_dir_all(folder.join(file).parent().unwrap()).unwrap();
             std::fs::write(folder.join(file), block).unwrap();
         } else if language == "console" {
@@ -27,12 +34,22 @@ fn follow(page: &str, folder: &Path) -> usize {
                     continue;
                 }
                 let output = run(&mut user_shell(&folder, command), "");
-                let printed = if expected.starts_with("board: ") { output.err.clone() + &output.out } else { output.ok().into() };
-                assert!(expected.trim().is_empty() || matches(expected.trim_end(), printed.trim_end()), "{page}: {command}\nprinted:\n{printed}");
+                let printed = if expected.starts_with("board: ") {
+                    output.err.clone() + &output.out
+                } else {
+                    output.ok().into()
+                };
+                assert!(
+                    expected.trim().is_empty() || matches(expected.trim_end(), printed.trim_end()),
+                    "{page}: {command}\nprinted:\n{printed}"
+                );
                 count += 1;
             }
         } else {
-            assert!(matches!(language, "text" | "ini" | "sh"), "{page}: a block of {language} that nothing runs");
+            assert!(
+                matches!(language, "text" | "ini" | "sh"),
+                "{page}: a block of {language} that nothing runs"
+            );
         }
     }
     count
@@ -45,6 +62,10 @@ fn the_readme_works() {
 
 #[test]
 fn every_page_of_the_docs_works() {
-    let pages = root().join("docs").read_dir().unwrap().map(|entry| format!("docs/{}", entry.unwrap().file_name().to_str().unwrap()));
+    let pages = root()
+        .join("docs")
+        .read_dir()
+        .unwrap()
+        .map(|entry| format!("docs/{}", entry.unwrap().file_name().to_str().unwrap()));
     assert!(pages.map(|page| follow(&page, &Scratch::default().0)).sum::<usize>() >= 20);
 }

@@ -13,7 +13,10 @@ impl Console {
     /// Reads up to a line with this in it, and gives that line.
     fn until(&mut self, text: &str) -> String {
         let mut lines = std::iter::repeat_with(|| self.0.line()).inspect(|line| eprint!("{line}"));
-        lines.find(|line| line.contains(text) || line.contains("Kernel panic")).filter(|line| line.contains(text)).unwrap()
+        lines
+            .find(|line| line.contains(text) || line.contains("Kernel panic"))
+            .filter(|line| line.contains(text))
+            .unwrap()
     }
 
     fn ask(&mut self, command: &str, answer: &str) -> String {
@@ -39,18 +42,35 @@ fn beacon(scratch: &Scratch, target: Target) -> std::path::PathBuf {
             return modreg_return(context, result, modreg_long(found));
         }
         #define LIST"#;
-    scratch.library_for(target, "in/zz.so", &Scratch::source("zz", "1", items, orphan).replace("#define LIST", zombies), &[]).into()
+    scratch
+        .library_for(
+            target,
+            "in/zz.so",
+            &Scratch::source("zz", "1", items, orphan).replace("#define LIST", zombies),
+            &[],
+        )
+        .into()
 }
 
 #[test]
 fn an_image_boots_serves_reloads_survives_a_crash_and_powers_off() {
     for target in [Target::Armv7, Target::Armv7Musl] {
         let (scratch, dist) = (Scratch::default(), xtask::build::board_and_addons(target).unwrap());
-        let addons = vec![dist.join("addons/counter.so"), dist.join("addons/greet.so"), beacon(&scratch, target)];
+        let addons =
+            vec![dist.join("addons/counter.so"), dist.join("addons/greet.so"), beacon(&scratch, target)];
         let config = scratch.write("in/board.ini", "extension_dir = /usr/lib/addons\nextension = zz\n");
         let mut console = Console::boot(target, &Contents { config: Some(config.into()), addons }, &scratch);
         console.until("zz: up");
-        let total: u64 = console.ask("sys.memory", "total: ").split("total: ").nth(1).unwrap().split(',').next().unwrap().parse().unwrap();
+        let total: u64 = console
+            .ask("sys.memory", "total: ")
+            .split("total: ")
+            .nth(1)
+            .unwrap()
+            .split(',')
+            .next()
+            .unwrap()
+            .parse()
+            .unwrap();
         assert!((64 << 20..128 << 20).contains(&total));
         console.ask("load greet\nload counter\ngreet.hello ARM", "Hello, ARM!");
         console.ask("set counter.step 700\ncounter.bump\ncounter.bump", "1400");
@@ -71,7 +91,8 @@ fn an_image_boots_serves_reloads_survives_a_crash_and_powers_off() {
 #[test]
 fn an_add_on_that_crashes_at_start_leaves_the_others_serving() {
     let scratch = Scratch::default();
-    let bad = scratch.library_for(Target::Armv7, "in/bad.so", &Scratch::source("bad", "1", "", "abort()"), &[]);
+    let bad =
+        scratch.library_for(Target::Armv7, "in/bad.so", &Scratch::source("bad", "1", "", "abort()"), &[]);
     let addons = vec![bad.into(), arm_dist().join("addons/counter.so"), beacon(&scratch, Target::Armv7)];
     let mut console = Console::boot(Target::Armv7, &Contents { config: None, addons }, &scratch);
     console.until("bad crashed with SIGABRT in startup");
@@ -84,18 +105,33 @@ fn an_add_on_that_crashes_at_start_leaves_the_others_serving() {
 #[test]
 fn an_image_is_reproducible_minimal_and_checked() {
     let (first, second) = (Scratch::default(), Scratch::default());
-    let build = |target, scratch: &Scratch| std::fs::read(image::build(target, &Contents::default(), &scratch.0).unwrap()).unwrap();
+    let build = |target, scratch: &Scratch| {
+        std::fs::read(image::build(target, &Contents::default(), &scratch.0).unwrap()).unwrap()
+    };
     assert!(build(Target::Armv7, &first) == build(Target::Armv7, &second));
     assert_eq!(first.0.join("root/lib").read_dir().unwrap().count(), 2);
     build(Target::Armv7Static, &second);
     assert!(!second.0.join("root/lib").exists());
     let broken = Contents { config: None, addons: vec![arm_dist().join("addons/tally.so")] };
-    assert!(image::build(Target::Armv7, &broken, &first.0).is_err() && !first.0.join("initramfs.cpio").exists());
+    assert!(
+        image::build(Target::Armv7, &broken, &first.0).is_err() && !first.0.join("initramfs.cpio").exists()
+    );
 }
 
 fn cortex_m(program: &Path) -> Vec<u8> {
     let mut qemu = Command::new("timeout");
-    qemu.args(["120", "qemu-system-arm", "-M", "lm3s6965evb", "-nographic", "-nic", "none", "-semihosting-config", "enable=on,target=native", "-kernel"]);
+    qemu.args([
+        "120",
+        "qemu-system-arm",
+        "-M",
+        "lm3s6965evb",
+        "-nographic",
+        "-nic",
+        "none",
+        "-semihosting-config",
+        "enable=on,target=native",
+        "-kernel",
+    ]);
     let output = qemu.arg(program).stdin(std::process::Stdio::null()).output().unwrap();
     assert!(output.status.success(), "{output:?}");
     output.stdout
@@ -115,20 +151,35 @@ fn decode(program: &Path, stream: &[u8]) -> Vec<String> {
 #[test]
 fn bare_metal_runs_a_whole_lifecycle_and_logs_it_plainly_or_through_defmt() {
     let order = ["counter", "blink", "codec", "crc", "greet"];
-    let mut expected: Vec<String> = order.iter().flat_map(|name| [format!("{name}: starting"), format!("{name}: running")]).collect();
-    let middle = ["blink: request", "main: Hello, M3! 48656c6c6f2c204d3321 3421780262", "main: counter.add: wrong number of arguments (1) for add(a:l, b:l) -> l", "blink: blink 5", "blink: blink 10"];
+    let mut expected: Vec<String> =
+        order.iter().flat_map(|name| [format!("{name}: starting"), format!("{name}: running")]).collect();
+    let middle = [
+        "blink: request",
+        "main: Hello, M3! 48656c6c6f2c204d3321 3421780262",
+        "main: counter.add: wrong number of arguments (1) for add(a:l, b:l) -> l",
+        "blink: blink 5",
+        "blink: blink 10",
+    ];
     expected.extend(middle.map(String::from));
-    expected.extend(order.iter().rev().flat_map(|name| [format!("{name}: stopping"), format!("{name}: stopped")]));
+    expected.extend(
+        order.iter().rev().flat_map(|name| [format!("{name}: stopping"), format!("{name}: stopped")]),
+    );
     let plain = xtask::build::cortex_m("firmware", "").unwrap();
     assert_eq!(String::from_utf8(cortex_m(&plain)).unwrap().lines().collect::<Vec<_>>(), expected);
     let symbols = xtask::read(Command::new(Target::CortexM3.tool("nm")).arg(&plain)).unwrap();
     assert!(!symbols.contains("defmt"));
     for name in ["modreg_module_greet", "__start_modreg_modules"] {
-        assert!(symbols.lines().any(|line| line.ends_with(name) && line.starts_with("000")), "{name} is not in flash");
+        assert!(
+            symbols.lines().any(|line| line.ends_with(name) && line.starts_with("000")),
+            "{name} is not in flash"
+        );
     }
     let program = xtask::build::cortex_m("firmware", "defmt").unwrap();
-    let decoded: Vec<String> = decode(&program, &cortex_m(&program)).iter().map(|line| line.to_lowercase()).collect();
-    let levelled = |line: &String| format!("{} {}", if line.contains("wrong") { "error" } else { "info" }, line.to_lowercase());
+    let decoded: Vec<String> =
+        decode(&program, &cortex_m(&program)).iter().map(|line| line.to_lowercase()).collect();
+    let levelled = |line: &String| {
+        format!("{} {}", if line.contains("wrong") { "error" } else { "info" }, line.to_lowercase())
+    };
     assert_eq!(decoded, expected.iter().map(levelled).collect::<Vec<_>>());
     cortex_m(&xtask::build::cortex_m("size", "registry").unwrap());
 }
@@ -136,11 +187,21 @@ fn bare_metal_runs_a_whole_lifecycle_and_logs_it_plainly_or_through_defmt() {
 #[test]
 fn the_linux_board_logs_its_add_ons_through_defmt() {
     let (scratch, folder) = (Scratch::default(), root().join("target/build/defmt"));
-    let mut cargo = xtask::build::release(Target::Armv7, &["--package=modreg-board", "--no-default-features", "--features=dlopen,defmt"]).unwrap();
+    let mut cargo = xtask::build::release(
+        Target::Armv7,
+        &["--package=modreg-board", "--no-default-features", "--features=dlopen,defmt"],
+    )
+    .unwrap();
     xtask::run(cargo.env("DEFMT_LOG", "info").arg("--target-dir").arg(&folder)).unwrap();
     let program = folder.join("armv7-unknown-linux-gnueabihf/release/board");
-    let [bad, good] = [("bad", "return 3"), ("good", "")].map(|(name, start)| scratch.library_for(Target::Armv7, &format!("{name}.so"), &Scratch::source(name, "1", "", start), &[]));
-    run(Target::Armv7.runner(&program).env("DEFMT_FILE", scratch.path("log")), &format!("-d extension={bad} -l {good} list")).ok();
+    let [bad, good] = [("bad", "return 3"), ("good", "")].map(|(name, start)| {
+        scratch.library_for(Target::Armv7, &format!("{name}.so"), &Scratch::source(name, "1", "", start), &[])
+    });
+    run(
+        Target::Armv7.runner(&program).env("DEFMT_FILE", scratch.path("log")),
+        &format!("-d extension={bad} -l {good} list"),
+    )
+    .ok();
     let expected = "info bad: Starting;error bad: Failed: bad: startup: failed with code 3;info good: Starting;info good: up;info good: Running;\
                     error modreg: bad: startup: failed with code 3;info good: Stopping;info good: down;info good: Stopped";
     assert_eq!(decode(&program, &std::fs::read(scratch.path("log")).unwrap()).join(";"), expected);

@@ -16,14 +16,19 @@ fn make(language: &str, options: &str) {
     let (project, readme) = (scratch.0.join("siren"), scratch.read("siren/README.md"));
     let source = scratch.read(if language == "c" { "siren/siren.c" } else { "siren/src/lib.rs" });
     assert_eq!(source.contains("Runs once"), !options.contains("--no-help"));
-    let confirms = |board: &mut Command| assert_eq!(run(board, "call siren.confirm_compiled hello").ok(), "Congratulations! siren got: hello");
+    let confirms = |board: &mut Command| {
+        assert_eq!(run(board, "call siren.confirm_compiled hello").ok(), "Congratulations! siren got: hello")
+    };
     for (_, _, script) in blocks(&readme).into_iter().filter(|block| block.0 == "sh") {
         let mut shell = user_shell(&project, script);
         if script.contains("armv7") {
             Target::Armv7.prepare(&mut shell, "core").unwrap();
         }
         let output = run(shell.env("CFLAGS", "-O2 -Wall -Wextra -Werror -Wtrigraphs"), "");
-        assert!(output.ok().ends_with("Congratulations! siren got: hello") || script.contains("arm"), "{output:?}");
+        assert!(
+            output.ok().ends_with("Congratulations! siren got: hello") || script.contains("arm"),
+            "{output:?}"
+        );
         assert!(!output.err.contains("warning"), "{}", output.err);
     }
     let arm = |path: &Path| Target::Armv7.runner(path);
@@ -38,7 +43,12 @@ fn make(language: &str, options: &str) {
             // One folder for both runs of this test, since the link is all that differs.
             static LINKING: std::sync::Mutex<()> = std::sync::Mutex::new(());
             let _one = LINKING.lock().unwrap();
-            xtask::run(cargo.args(["--quiet", "--profile=fixture", "--package=modreg-board"]).env("BOARD_OBJECTS", project.join("siren.o"))).unwrap();
+            xtask::run(
+                cargo
+                    .args(["--quiet", "--profile=fixture", "--package=modreg-board"])
+                    .env("BOARD_OBJECTS", project.join("siren.o")),
+            )
+            .unwrap();
             confirms(&mut target.runner(&target.output("fixture").join("board")));
         }
         project.join("rootfs/usr/lib/addons/siren.so")
@@ -51,8 +61,19 @@ fn make(language: &str, options: &str) {
     confirms(&mut board());
     if options.contains("--proto") {
         let functions = run(&mut board(), "--json info siren").json()["result"]["functions"].take();
-        let signatures: Vec<&str> = functions.as_array().unwrap().iter().map(|function| function["signature"].as_str().unwrap()).collect();
-        let expected = ["scale(value:l | factor:d) -> l", "match(type:s, self:b | int:l, count:z) -> s", "linux()", "start(items:a, Self:o, result:r<resource>) -> r<resource>", "Upper(x:d) -> z"];
+        let signatures: Vec<&str> = functions
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|function| function["signature"].as_str().unwrap())
+            .collect();
+        let expected = [
+            "scale(value:l | factor:d) -> l",
+            "match(type:s, self:b | int:l, count:z) -> s",
+            "linux()",
+            "start(items:a, Self:o, result:r<resource>) -> r<resource>",
+            "Upper(x:d) -> z",
+        ];
         assert_eq!(signatures[1..], expected);
         assert_eq!(functions[2]["description"], "Ends */ here /* \"quoted\" ??/ {{name}} %s \\");
         assert_has!(run(&mut board(), "call siren.scale 1").failed(), "not written yet");
@@ -86,12 +107,21 @@ fn nothing_is_overwritten_or_half_made() {
     scratch.write("taken/file", "mine");
     assert_has!(new("taken").failed(), "nothing is overwritten");
     assert_has!(new("Bad-Name").failed(), "a name is");
-    for (line, cause) in [("int f(char c)", ":2: no type char"), ("int f(int a", "expected TYPE NAME("), ("f([int a], int b)", "come last"), ("f(int a, int a)", "named once"), ("ok()", "declared already")] {
+    for (line, cause) in [
+        ("int f(char c)", ":2: no type char"),
+        ("int f(int a", "expected TYPE NAME("),
+        ("f([int a], int b)", "come last"),
+        ("f(int a, int a)", "named once"),
+        ("ok()", "declared already"),
+    ] {
         scratch.write("bad.def", format!("ok()\n{line}\n"));
         assert_has!(new("siren --proto bad.def").failed(), cause);
     }
     scratch.write("api.def", "int f(int a)");
-    assert_eq!(new("siren --proto api.def --stubs").ok(), "#[allow(unused_variables)]\nfn f(a: i64) -> Result<i64> {\n    Err(\"not written yet\".into())\n}");
+    assert_eq!(
+        new("siren --proto api.def --stubs").ok(),
+        "#[allow(unused_variables)]\nfn f(a: i64) -> Result<i64> {\n    Err(\"not written yet\".into())\n}"
+    );
     assert!(!scratch.0.join("siren").exists() && scratch.read("taken/file") == "mine");
     scratch.write("skel/docs/{{name}}.txt", "~a lesson\n{{NAME}} {{other}}\n");
     new("siren --skel skel --dir out --lang c --no-help").ok();

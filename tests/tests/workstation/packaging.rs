@@ -15,18 +15,30 @@ fn snapshot() -> Scratch {
 /// Builds a firmware with cargo's default profile, so with `panic=unwind` and no LTO.
 fn outside_crate(scratch: &Scratch, dependencies: &str) {
     scratch.write("user/src/main.rs", FIRMWARE);
-    scratch.write("user/Cargo.toml", format!("[package]\nname = \"user\"\nedition = \"2024\"\n{dependencies}"));
-    assert_eq!(run(&mut user_shell(&scratch.0.join("user"), "cargo run --quiet -- call own.one"), "").ok(), "1");
+    scratch
+        .write("user/Cargo.toml", format!("[package]\nname = \"user\"\nedition = \"2024\"\n{dependencies}"));
+    assert_eq!(
+        run(&mut user_shell(&scratch.0.join("user"), "cargo run --quiet -- call own.one"), "").ok(),
+        "1"
+    );
 }
 
 #[test]
 fn the_crates_package_and_serve_a_crate_outside() {
     let scratch = snapshot();
-    let names = ["modreg", "modreg-dynload", "modreg-static-modules", "modreg-board", "modreg-capi", "modreg-tool"];
-    let script = format!("cargo package --quiet --locked{}", names.map(|name| format!(" -p {name}")).concat());
+    let names =
+        ["modreg", "modreg-dynload", "modreg-static-modules", "modreg-board", "modreg-capi", "modreg-tool"];
+    let script =
+        format!("cargo package --quiet --locked{}", names.map(|name| format!(" -p {name}")).concat());
     run(&mut user_shell(&scratch.0.join("source"), &script), "").ok();
-    let patches: String = names[..4].iter().map(|name| format!("{name}.path = \"../source/target/package/{name}-0.1.0\"\n")).collect();
-    outside_crate(&scratch, &format!("[dependencies]\nmodreg = \"0.1\"\nmodreg-board = \"0.1\"\n[patch.crates-io]\n{patches}"));
+    let patches: String = names[..4]
+        .iter()
+        .map(|name| format!("{name}.path = \"../source/target/package/{name}-0.1.0\"\n"))
+        .collect();
+    outside_crate(
+        &scratch,
+        &format!("[dependencies]\nmodreg = \"0.1\"\nmodreg-board = \"0.1\"\n[patch.crates-io]\n{patches}"),
+    );
 }
 
 #[test]
@@ -48,13 +60,45 @@ fn it_builds_as_buildroot_yocto_and_openwrt_do() {
     for panic in ["abort", "unwind"] {
         let folder = root().join("target/build/distro");
         let mut cargo = xtask::target::plain_cargo();
-        cargo.args(["build", "--quiet", "--release", "--offline", "--locked", "--bins", "--examples", "-pmodreg-board", "-pexample-addons", "-pexample-firmware", "--target-dir"]).arg(&folder);
-        xtask::run(cargo.env("CARGO_PROFILE_RELEASE_LTO", "off").env("CARGO_PROFILE_RELEASE_CODEGEN_UNITS", "16").env("CARGO_PROFILE_RELEASE_PANIC", panic)).unwrap();
-        for (from, to) in [("board", "board"), ("firmware", "firmware"), ("examples/libcounter.so", "counter.so")] {
-            xtask::run(Command::new("strip").args(["--strip-all", "-R.comment", "-R.note", "-o", &scratch.path(to)]).arg(folder.join("release").join(from))).unwrap();
+        cargo
+            .args([
+                "build",
+                "--quiet",
+                "--release",
+                "--offline",
+                "--locked",
+                "--bins",
+                "--examples",
+                "-pmodreg-board",
+                "-pexample-addons",
+                "-pexample-firmware",
+                "--target-dir",
+            ])
+            .arg(&folder);
+        xtask::run(
+            cargo
+                .env("CARGO_PROFILE_RELEASE_LTO", "off")
+                .env("CARGO_PROFILE_RELEASE_CODEGEN_UNITS", "16")
+                .env("CARGO_PROFILE_RELEASE_PANIC", panic),
+        )
+        .unwrap();
+        for (from, to) in
+            [("board", "board"), ("firmware", "firmware"), ("examples/libcounter.so", "counter.so")]
+        {
+            xtask::run(
+                Command::new("strip")
+                    .args(["--strip-all", "-R.comment", "-R.note", "-o", &scratch.path(to)])
+                    .arg(folder.join("release").join(from)),
+            )
+            .unwrap();
         }
         let script = "./board -l ./counter.so call counter.add 2 40; ./firmware call counter.bump; modreg inspect --json firmware";
-        assert_has!(run(&mut user_shell(&scratch.0, script), "").ok(), "42\n1\n", "\"modules\":8", "\"name\":\"counter\"");
+        assert_has!(
+            run(&mut user_shell(&scratch.0, script), "").ok(),
+            "42\n1\n",
+            "\"modules\":8",
+            "\"name\":\"counter\""
+        );
     }
 }
 
@@ -75,7 +119,13 @@ fn the_c_library_links_beside_another_rust_library_in_either_order() {
 #[test]
 fn misuse_of_the_macros_fails_to_compile_and_says_why() {
     let scratch = Scratch::default();
-    scratch.write("Cargo.toml", format!("[package]\nname = \"misuse\"\nedition = \"2024\"\n[dependencies]\nmodreg.path = {:?}\n", root().join("core")));
+    scratch.write(
+        "Cargo.toml",
+        format!(
+            "[package]\nname = \"misuse\"\nedition = \"2024\"\n[dependencies]\nmodreg.path = {:?}\n",
+            root().join("core")
+        ),
+    );
     for (code, sections, message) in [
         ("fn f(_: &'static str) {}", "functions: { f(a) },", "borrowed data escapes"),
         ("unsafe fn f() {}", "functions: { f() },", "is not satisfied"),
