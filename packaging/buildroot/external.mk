@@ -1,0 +1,1 @@
+include $(BR2_EXTERNAL_MODREG_PATH)/package/modreg/modreg.mk

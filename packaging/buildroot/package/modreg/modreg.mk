@@ -1,0 +1,49 @@
+MODREG_VERSION = 0.1.0
+MODREG_SITE = $(BR2_EXTERNAL_MODREG_PATH)/../..
+MODREG_SITE_METHOD = local
+MODREG_OVERRIDE_SRCDIR_RSYNC_EXCLUSIONS = --exclude target --exclude .cargo
+MODREG_LICENSE = MIT or Apache-2.0
+MODREG_LICENSE_FILES = LICENSE-MIT LICENSE-APACHE
+MODREG_DEPENDENCIES = host-modreg
+
+MODREG_RUST_ADDONS = counter modbus trace
+MODREG_C_ADDONS = greet recorder tally
+MODREG_CARGO_BUILD_OPTS = --package modreg-board --package example-addons --bins --examples
+MODREG_BUILT = $(@D)/target/$(RUSTC_TARGET_NAME)/$(if $(BR2_ENABLE_DEBUG),debug,release)
+
+# Buildroot vendors crates only for sources that it downloads, and then builds offline.
+define MODREG_FETCH_CRATES
+	cd $(@D) && $(HOST_MAKE_ENV) $(PKG_CARGO_ENV) cargo fetch --locked
+endef
+MODREG_PRE_BUILD_HOOKS += MODREG_FETCH_CRATES
+HOST_MODREG_PRE_BUILD_HOOKS += MODREG_FETCH_CRATES
+
+define MODREG_BUILD_C_ADDONS
+	$(foreach name,$(MODREG_C_ADDONS), \
+		$(TARGET_CC) $(TARGET_CFLAGS) $(TARGET_LDFLAGS) -shared -fPIC -fvisibility=hidden \
+			-I$(@D)/core/include $(@D)/examples/c/$(name).c -o $(@D)/$(name).so$(sep))
+endef
+MODREG_POST_BUILD_HOOKS += MODREG_BUILD_C_ADDONS
+
+define MODREG_INSTALL_TARGET_CMDS
+	$(INSTALL) -D -m 755 $(MODREG_BUILT)/board $(TARGET_DIR)/usr/bin/board
+	$(foreach name,$(MODREG_RUST_ADDONS), \
+		$(INSTALL) -D -m 755 $(MODREG_BUILT)/examples/lib$(name).so $(TARGET_DIR)/usr/lib/addons/$(name).so$(sep))
+	$(foreach name,$(MODREG_C_ADDONS), \
+		$(INSTALL) -D -m 755 $(@D)/$(name).so $(TARGET_DIR)/usr/lib/addons/$(name).so$(sep))
+endef
+
+# This hook runs after stripping, overlays and post-build scripts, just before each image is made.
+define MODREG_CHECK_IMAGE
+	$(HOST_DIR)/bin/modreg check --root $(TARGET_DIR)
+endef
+MODREG_ROOTFS_PRE_CMD_HOOKS += MODREG_CHECK_IMAGE
+
+HOST_MODREG_CARGO_BUILD_OPTS = --package modreg-tool
+
+define HOST_MODREG_INSTALL_CMDS
+	$(INSTALL) -D -m 755 $(@D)/target/release/modreg $(HOST_DIR)/bin/modreg
+endef
+
+$(eval $(cargo-package))
+$(eval $(host-cargo-package))
