@@ -5,7 +5,9 @@ use modreg_dynload::elf::Elf;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let Ok(elf) = Elf::read(&data) else { return };
-    let _ = elf.notes(modreg::abi::NOTE_OWNER, 1, &mut |note| _ = elf.read_note(note, &mut vec![0; note.size.min(4096)]));
+    let _ = elf.notes(modreg::abi::NOTE_OWNER, 1, &mut |note| {
+        _ = elf.read_note(note, &mut vec![0; note.size.min(4096)])
+    });
     if let Ok(dynamic) = elf.check(&elf.machine) {
         assert!(elf.span().0 <= elf.span().1 && dynamic.symbols().count() <= data.len());
     }

@@ -45,12 +45,28 @@ struct Bench<'a> {
 }
 
 impl Bench<'_> {
-    fn command(&self, (_, host, work, ..): (&str, &str, &str, i64, usize), count: i64) -> Result<Vec<String>> {
-        let (work, count, text) = (work.to_owned(), count.to_string(), |path: &Path| path.display().to_string());
+    fn command(
+        &self,
+        (_, host, work, ..): (&str, &str, &str, i64, usize),
+        count: i64,
+    ) -> Result<Vec<String>> {
+        let (work, count, text) =
+            (work.to_owned(), count.to_string(), |path: &Path| path.display().to_string());
         Ok(match host {
             "c" => vec!["./drivers".into(), work, count],
-            "php" => vec!["php".into(), "-n".into(), "-dextension=./php_peer.so".into(), text(&xtask::root().join("benches/c/peer.php")), work, count],
-            "spawn" => ["./drivers", "spawn", &count].into_iter().chain(work.split(' ')).map(|word| word.replace("BOARD", &text(&self.dist.join("board")))).collect(),
+            "php" => vec![
+                "php".into(),
+                "-n".into(),
+                "-dextension=./php_peer.so".into(),
+                text(&xtask::root().join("benches/c/peer.php")),
+                work,
+                count,
+            ],
+            "spawn" => ["./drivers", "spawn", &count]
+                .into_iter()
+                .chain(work.split(' '))
+                .map(|word| word.replace("BOARD", &text(&self.dist.join("board"))))
+                .collect(),
             _ => vec![text(&std::env::current_exe()?), "--work".into(), work, count],
         })
     }
@@ -61,9 +77,18 @@ impl Bench<'_> {
     }
 
     fn instructions(&self, command: &[String]) -> Result<f64> {
-        read(Command::new("valgrind").args(["-q", "--tool=callgrind", "--callgrind-out-file=callgrind.out"]).args(command).current_dir(self.folder))?;
+        read(
+            Command::new("valgrind")
+                .args(["-q", "--tool=callgrind", "--callgrind-out-file=callgrind.out"])
+                .args(command)
+                .current_dir(self.folder),
+        )?;
         let report = std::fs::read_to_string(self.folder.join("callgrind.out"))?;
-        Ok(report.lines().find_map(|line| line.strip_prefix("summary: ")).ok_or("callgrind gave no summary")?.parse()?)
+        Ok(report
+            .lines()
+            .find_map(|line| line.strip_prefix("summary: "))
+            .ok_or("callgrind gave no summary")?
+            .parse()?)
     }
 }
 
@@ -83,14 +108,28 @@ fn measure(dist: &Path, as_json: bool) -> Result {
         samples[row].push(bench.numbers(&bench.command(ROWS[row], ROWS[row].3)?)?);
     }
     let mut results = Vec::new();
-    for (at, row @ (name, host, work, count, base)) in ROWS.into_iter().enumerate().filter(|(at, _)| present(*at)) {
-        let value = |column: usize| median(samples[at].iter().filter_map(|sample| sample.get(column).copied()));
-        let ratio = |column: usize| median(samples[at].iter().zip(&samples[base]).filter_map(|(ours, theirs)| Some(ours.get(column)? / theirs.get(column)?)));
+    for (at, row @ (name, host, work, count, base)) in
+        ROWS.into_iter().enumerate().filter(|(at, _)| present(*at))
+    {
+        let value =
+            |column: usize| median(samples[at].iter().filter_map(|sample| sample.get(column).copied()));
+        let ratio = |column: usize| {
+            median(
+                samples[at]
+                    .iter()
+                    .zip(&samples[base])
+                    .filter_map(|(ours, theirs)| Some(ours.get(column)? / theirs.get(column)?)),
+            )
+        };
         let few = (count / 100).max(5);
         // The difference between two counts leaves out all but the loop.
         let instructions = match host {
             "spawn" | "stack" => None,
-            _ => Some((bench.instructions(&bench.command(row, 2 * few)?)? - bench.instructions(&bench.command(row, few)?)?) / few as f64),
+            _ => Some(
+                (bench.instructions(&bench.command(row, 2 * few)?)?
+                    - bench.instructions(&bench.command(row, few)?)?)
+                    / few as f64,
+            ),
         };
         results.push(match host {
             "stack" => json!({"name": name, "work": work, "bytes": value(0)}),
@@ -101,11 +140,22 @@ fn measure(dist: &Path, as_json: bool) -> Result {
         println!("{}", json!({"php_installed": php, "results": results}));
         return Ok(());
     }
-    println!("{:42} {:>12} {:>7} {:>13} {:>8} {:>7}", "Work", "ns", "ratio", "instructions", "RSS KiB", "ratio");
+    println!(
+        "{:42} {:>12} {:>7} {:>13} {:>8} {:>7}",
+        "Work", "ns", "ratio", "instructions", "RSS KiB", "ratio"
+    );
     for result in &results {
-        let cell = |key: &str, digits: usize| result[key].as_f64().map_or(String::new(), |value| format!("{value:.digits$}"));
+        let cell = |key: &str, digits: usize| {
+            result[key].as_f64().map_or(String::new(), |value| format!("{value:.digits$}"))
+        };
         let (name, first) = (result["name"].as_str().unwrap_or(""), cell("ns", 1) + &cell("bytes", 0));
-        println!("{name:42} {first:>12} {:>7} {:>13} {:>8} {:>7}", cell("time_ratio", 2), cell("instructions", 0), cell("rss_kib", 0), cell("rss_ratio", 2));
+        println!(
+            "{name:42} {first:>12} {:>7} {:>13} {:>8} {:>7}",
+            cell("time_ratio", 2),
+            cell("instructions", 0),
+            cell("rss_kib", 0),
+            cell("rss_ratio", 2)
+        );
     }
     if !php {
         println!("PHP was not measured: php-config is not installed.");

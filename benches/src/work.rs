@@ -42,7 +42,9 @@ fn by_name(names: &[String; 4096], count: i64, call: impl Fn(&str, i64) -> Optio
 
 #[inline(never)]
 fn requests(registry: &Registry<'_>, count: i64) -> Option<i64> {
-    (0..count).try_for_each(|_| registry.begin_request().ok().and_then(|()| registry.end_request().ok())).map(|()| count)
+    (0..count)
+        .try_for_each(|_| registry.begin_request().ok().and_then(|()| registry.end_request().ok()))
+        .map(|()| count)
 }
 
 /// A symbol of one of the fixtures, which stays loaded.
@@ -77,7 +79,11 @@ fn stack_used(work: &mut dyn FnMut()) -> f64 {
     let bottom = paint();
     work();
     // SAFETY: not by the language's rules, as the array is gone; but the stack is still mapped.
-    let untouched = (0..PAINTED).take_while(|at| unsafe { std::ptr::with_exposed_provenance::<u8>(bottom + at).read_volatile() } == 0xa5).count();
+    let untouched = (0..PAINTED)
+        .take_while(
+            |at| unsafe { std::ptr::with_exposed_provenance::<u8>(bottom + at).read_volatile() } == 0xa5,
+        )
+        .count();
     (PAINTED - untouched) as f64
 }
 
@@ -92,12 +98,19 @@ pub fn run(work: &str, count: i64) -> Result<f64> {
     match kind {
         "pointer" => {
             // SAFETY: the fixture is ours, and `add` has this type.
-            let add = unsafe { std::mem::transmute::<*mut libc::c_void, Option<Adder>>(libc::dlsym(libc::dlopen(c"./add.so".as_ptr(), libc::RTLD_NOW), c"add".as_ptr())) };
+            let add = unsafe {
+                std::mem::transmute::<*mut libc::c_void, Option<Adder>>(libc::dlsym(
+                    libc::dlopen(c"./add.so".as_ptr(), libc::RTLD_NOW),
+                    c"add".as_ptr(),
+                ))
+            };
             timed(count, || by_pointer(add?, count))
         }
         "libloading" => symbol("./add.so", "add").and_then(|add| timed(count, || by_pointer(add, count))),
         "abi_stable" => {
-            let maths = stable_peer::Maths_Ref::load_from_file(&std::env::current_exe()?.with_file_name("libstable_peer.so"))?;
+            let maths = stable_peer::Maths_Ref::load_from_file(
+                &std::env::current_exe()?.with_file_name("libstable_peer.so"),
+            )?;
             timed(count, || by_pointer(maths.add(), count))
         }
         "bound" => {
@@ -108,12 +121,20 @@ pub fn run(work: &str, count: i64) -> Result<f64> {
         "name" => {
             (0..10).try_for_each(|at| registry.load(&format!("{size}/mod{at}.so")))?;
             let names = asked(size as u64);
-            timed(count, || by_name(&names, count, |name, sum| registry.call(name, &[sum.into(), 1.into()], &mut []).ok()?.as_int()))
+            timed(count, || {
+                by_name(&names, count, |name, sum| {
+                    registry.call(name, &[sum.into(), 1.into()], &mut []).ok()?.as_int()
+                })
+            })
         }
         "hashbrown" => {
-            let (names, mut map) = (asked(16), hashbrown::HashMap::with_hasher(foldhash::fast::FixedState::default()));
+            let (names, mut map) =
+                (asked(16), hashbrown::HashMap::with_hasher(foldhash::fast::FixedState::default()));
             for (module, function) in (0..160).map(|at| (at / 16, at % 16)) {
-                map.insert(format!("mod{module}.func_{function}"), symbol::<Adder>("./plain.so", &format!("mod{module}_func_{function}"))?);
+                map.insert(
+                    format!("mod{module}.func_{function}"),
+                    symbol::<Adder>("./plain.so", &format!("mod{module}_func_{function}"))?,
+                );
             }
             timed(count, || by_name(&names, count, |name, sum| Some(map.get(name)?(sum, 1))))
         }
@@ -126,7 +147,8 @@ pub fn run(work: &str, count: i64) -> Result<f64> {
             // SAFETY: the fixture is ours, and nothing of it is used after it is closed.
             unsafe {
                 let library = libc::dlopen(c"./one.so".as_ptr(), libc::RTLD_NOW);
-                let found = !library.is_null() && !libc::dlsym(library, c"modreg_module_one".as_ptr()).is_null();
+                let found =
+                    !library.is_null() && !libc::dlsym(library, c"modreg_module_one".as_ptr()).is_null();
                 loaded();
                 if found && libc::dlclose(library) == 0 { Ok(()) } else { Err("dlopen failed".into()) }
             }
@@ -135,25 +157,39 @@ pub fn run(work: &str, count: i64) -> Result<f64> {
             if kind == "load-signed" {
                 registry.configure("trusted_key", "key.pub")?;
             }
-            loads(count, |loaded| Ok(registry.load("./one.so").map(|()| loaded()).and_then(|()| registry.unload("one"))?))
+            loads(count, |loaded| {
+                Ok(registry.load("./one.so").map(|()| loaded()).and_then(|()| registry.unload("one"))?)
+            })
         }
         "start" => {
-            let entries = (0..size).map(|at| entry(&crate::fixtures::scattered(at))).collect::<Result<Vec<_>>>()?;
-            let capacities = Capacities { modules: size as u32, functions: 4 * size as u32, arena: 1 << 16, objects: 0, listeners: 0 };
+            let entries =
+                (0..size).map(|at| entry(&crate::fixtures::scattered(at))).collect::<Result<Vec<_>>>()?;
+            let capacities = Capacities {
+                modules: size as u32,
+                functions: 4 * size as u32,
+                arena: 1 << 16,
+                objects: 0,
+                listeners: 0,
+            };
             let mut memory = Box::new_uninit_slice(capacities.memory_size());
             loads(count, |started| {
-                let mut registry = std::mem::ManuallyDrop::new(Registry::in_memory(&mut memory, &capacities, &Parts::ALL)?);
+                let mut registry =
+                    std::mem::ManuallyDrop::new(Registry::in_memory(&mut memory, &capacities, &Parts::ALL)?);
                 entries.iter().try_for_each(|entry| registry.add(*entry))?;
                 registry.start()?;
                 started();
-                Ok(registry.signature(&format!("{}.func_0", crate::fixtures::scattered(size - 1))).map(drop)?)
+                Ok(registry
+                    .signature(&format!("{}.func_0", crate::fixtures::scattered(size - 1)))
+                    .map(drop)?)
             })
         }
         "stack-load" => Ok(stack_used(&mut || registry.load("./counter.so").expect("counter loads"))),
         "stack-call" => {
             registry.load("./counter.so")?;
             // The deepest call is one that fails in its handler.
-            Ok(stack_used(&mut || _ = black_box(registry.call("counter.add", &[i64::MAX.into(), 1.into()], &mut []).is_err())))
+            Ok(stack_used(&mut || {
+                _ = black_box(registry.call("counter.add", &[i64::MAX.into(), 1.into()], &mut []).is_err())
+            }))
         }
         _ => Err(format!("no work {work}").into()),
     }

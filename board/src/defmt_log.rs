@@ -32,6 +32,7 @@ fn flush(pending: &mut heapless::Vec<u8, 256>) {
 
 /// # Safety
 /// The caller holds the logger.
+#[allow(clippy::deref_addrof, reason = "a plain reference to a `static mut` is refused")]
 unsafe fn encode(step: impl FnOnce(&mut defmt::Encoder, &mut dyn FnMut(&[u8])), last: bool) {
     // SAFETY: the caller's promise.
     let (encoder, pending) = unsafe { &mut *&raw mut STATE };

@@ -40,14 +40,14 @@ pub use program::run as __run;
 pub use service::{MAX_CLIENTS, Service};
 pub use shell::MAX_LINE;
 
-/// A shared reference to a static that is not `Sync`, for the first caller only.
+/// A static that need not be `Sync`, for the first caller only.
 macro_rules! once {
     ($type:ty = $value:expr) => {{
         static mut VALUE: $type = $value;
         static TAKEN: core::sync::atomic::AtomicBool = core::sync::atomic::AtomicBool::new(false);
         #[allow(unsafe_code)]
-        // SAFETY: the flag lets one caller have it, and the reference cannot leave that thread.
-        (!TAKEN.swap(true, core::sync::atomic::Ordering::SeqCst)).then(|| unsafe { &*&raw const VALUE })
+        // SAFETY: the flag lets one caller have it.
+        (!TAKEN.swap(true, core::sync::atomic::Ordering::SeqCst)).then(|| unsafe { &mut *&raw mut VALUE })
     }};
 }
 use once;

@@ -4,9 +4,9 @@ use crate::commands::Environment;
 use crate::options::{Mode, Options, USAGE};
 use crate::shell::Shell;
 use crate::{Service, client, init, os};
-use core::cell::OnceCell;
 use core::ffi::{c_char, c_int};
 use core::fmt::Display;
+use core::mem::MaybeUninit;
 use modreg::text::OneLine;
 use modreg::{Error, Level, Registry, error};
 use modreg_dynload::{Reactor, sys};
@@ -41,7 +41,7 @@ pub unsafe fn run(count: c_int, args: *mut *mut c_char, registry: fn() -> Regist
     let arg = |at| unsafe {
         core::slice::from_raw_parts_mut(args.add(at).read().cast(), libc::strlen(args.add(at).read()))
     };
-    let Some(shell) = crate::once!(Shell = Shell::new()) else { return 1 };
+    let Some(shell) = crate::once!(Shell = Shell::new()).map(|shell| &*shell) else { return 1 };
     let mut options = Options::default();
     let mut parsed = options.parse(&mut (1..count as usize).map(arg));
     shell.json.set(options.json);
@@ -99,9 +99,9 @@ fn attach_loader(
     sealed: bool,
 ) -> Result<(), Error> {
     use modreg_dynload::Loader;
-    let Some(place) = crate::once!(OnceCell<Loader<'static>> = OnceCell::new()) else { return Ok(()) };
+    let place = crate::once!(MaybeUninit<Loader<'static>> = MaybeUninit::uninit()).ok_or_else(twice)?;
     // SAFETY: the caller of `run` vouches for the add-ons.
-    let loader = place.get_or_init(|| unsafe { Loader::full() }.with_sealing(sealed));
+    let loader = &*place.write(unsafe { Loader::full() }.with_sealing(sealed));
     registry.set_source(loader);
     environment.loader = Some(loader);
     loader.watch_crashes(registry)
@@ -121,9 +121,9 @@ fn operate(
     #[cfg(feature = "defmt")]
     crate::defmt_log::open()?;
     let signals = lasting.then(os::Signals::catch).transpose().map_err(|errno| errno.about("eventfd"))?;
-    let reactor = Reactor::new()?;
-    let reactor =
-        crate::once!(OnceCell<Reactor> = OnceCell::new()).ok_or_else(twice)?.get_or_init(|| reactor);
+    let reactor = &*crate::once!(MaybeUninit<Reactor> = MaybeUninit::uninit())
+        .ok_or_else(twice)?
+        .write(Reactor::new()?);
     registry.set_platform(reactor);
     registry.set_log(if options.verbose { &log } else { &log_quietly });
     #[cfg(feature = "dlopen")]

@@ -119,7 +119,7 @@ fn is_ready(lines: &Lines) -> bool {
 impl Service {
     /// The process's one service, the first time. It is not listening yet.
     pub fn take() -> Option<&'static Self> {
-        crate::once!(Service = Service::new())
+        crate::once!(Service = Service::new()).map(|service| &*service)
     }
 
     const fn new() -> Self {

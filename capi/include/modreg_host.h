@@ -97,29 +97,35 @@ int32_t modreg_begin_request(modreg *);
 int32_t modreg_end_request(modreg *);
 int32_t modreg_set_for_request(modreg *, const char *key, const char *value);
 
+struct modreg_slot_ {
+    void *site[2];
+    modreg_handler handler;
+};
+
+struct modreg_thread_ {
+    const void *current;
+    int32_t attention;
+};
+
 /* Its fields are private. It is valid until modreg_destroy, on the thread that bound it. */
 typedef struct modreg_bound {
-    const struct modreg_slot_ {
-        void *site[2];
-        modreg_handler handler;
-    } *slot;
+    const struct modreg_slot_ *slot;
     modreg_context *context;
-    struct modreg_thread_ {
-        const void *current;
-        int32_t attention;
-    } *thread;
+    struct modreg_thread_ *thread;
     uint32_t epoch;
     uint32_t count;
     const uint32_t *current_epoch;
     modreg *registry;
-    uint32_t has_buffer;
 } modreg_bound;
 
 /* Checks a function once against `letters` (of l, d, b, s, a and z) and a result letter, or 0 for none. */
 int32_t modreg_bind(modreg *, const char *name, const char *letters, char result, modreg_bound *bound);
-int32_t modreg_conclude_(const modreg_bound *bound, int32_t status, modreg_result *result);
+int32_t modreg_conclude_(const modreg_bound *bound, int32_t status);
 
-/* Calls it, at about the cost of a function pointer; MODREG_E_STALE once its module has stopped.
+/* Calls a bound function whose result is s, a or z. `result` comes from modreg_result_in. */
+int32_t modreg_invoke_into(const modreg_bound *bound, const modreg_value *args, modreg_result *result);
+
+/* Calls any other, at about the cost of a function pointer; MODREG_E_STALE once its module has stopped.
  * Nothing is checked again: pass what you bound. For l, d and b only `as` is read or written, and
  * `result`, which is never null, needs no buffer. */
 static inline __attribute__((always_inline, unused)) int32_t modreg_invoke(const modreg_bound *bound,
@@ -127,13 +133,12 @@ static inline __attribute__((always_inline, unused)) int32_t modreg_invoke(const
                                                                          modreg_result *result) {
     const struct modreg_slot_ *slot = bound->slot;
     struct modreg_thread_ *thread = bound->thread;
-    if (__builtin_expect(*bound->current_epoch != bound->epoch, 0)) return modreg_conclude_(bound, 0, NULL);
+    if (__builtin_expect(*bound->current_epoch != bound->epoch, 0)) return modreg_conclude_(bound, INT32_MIN);
     const void *outer = thread->current;
     thread->current = slot;
     int32_t status = slot->handler(bound->context, args, bound->count, result);
     thread->current = outer;
-    if (__builtin_expect((status | thread->attention | (int32_t)bound->has_buffer) != 0, 0))
-        return modreg_conclude_(bound, status, result);
+    if (__builtin_expect(status != thread->attention, 0)) return modreg_conclude_(bound, status);
     return MODREG_OK;
 }
 

@@ -127,7 +127,6 @@ pub struct Bound {
     raw: RawBound,
     current_epoch: *const u32,
     host: *const Host,
-    has_buffer: u32,
 }
 
 fn letter(letter: u8) -> Result<Type<'static>, Error> {
@@ -157,21 +156,28 @@ pub unsafe extern "C" fn modreg_bind(
             text(letters)?.bytes().take(MAX_PARAMS + 1).map(letter).collect::<Result<_, _>>()?;
         let result = letter(result.to_ne_bytes()[0])?;
         let raw = RawBound::new(session, text(name)?, &types, Some(result))?;
-        let has_buffer = matches!(result, Type::Text | Type::Array | Type::Any).into();
-        bound.write(Bound { raw, current_epoch: raw.epoch(), host, has_buffer });
+        bound.write(Bound { raw, current_epoch: raw.epoch(), host });
         Ok(())
     })
 }
 
-/// A null result means that the handle is stale.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn modreg_conclude_(bound: &Bound, status: i32, result: *mut RawResult) -> i32 {
-    // SAFETY: `modreg_invoke` passes the result of the call that it has just made.
-    unsafe {
-        (*bound.host).status(match (result.is_null(), bound.has_buffer) {
-            (true, _) => Err(RawBound::stale()),
-            (false, 0) => bound.raw.conclude(status),
-            (false, _) => bound.raw.conclude_with(status, result),
-        })
-    }
+pub unsafe extern "C" fn modreg_invoke_into(
+    bound: &Bound,
+    args: *const RawValue,
+    result: *mut RawResult,
+) -> i32 {
+    // SAFETY: the header's contract.
+    unsafe { (*bound.host).status(fill(result, &mut |buffer| bound.raw.call_into(args, buffer))) }
+}
+
+/// The status that no handler gives means that the handle is stale.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn modreg_conclude_(bound: &Bound, status: i32) -> i32 {
+    // SAFETY: a handle is not used after `modreg_destroy`.
+    unsafe { &*bound.host }.status(if status == i32::MIN {
+        Err(RawBound::stale())
+    } else {
+        bound.raw.conclude(status)
+    })
 }

@@ -14,6 +14,7 @@ static mut REGISTRY: OnceCell<RefCell<Registry<'static>>> = OnceCell::new();
 
 /// # Safety
 /// One thread uses this interface, and its caller vouches for the add-ons.
+#[allow(clippy::deref_addrof, reason = "a plain reference to a `static mut` is refused")]
 unsafe fn registry() -> &'static RefCell<Registry<'static>> {
     // SAFETY: the caller's promise. The storage is borrowed once, when the cell is filled.
     unsafe {

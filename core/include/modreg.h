@@ -26,7 +26,7 @@ extern "C" {
 #define MODREG_ABI 1u
 #define MODREG_MAGIC 0x4d524547u
 
-/* ---- Statuses. Zero is success. A module's own codes are positive. ---- */
+/* ---- Statuses. Zero is success. A module's own codes are positive, and INT32_MIN is reserved. ---- */
 
 #define MODREG_OK 0
 #define MODREG_E_FAILED (-1001)

@@ -291,7 +291,7 @@ mod tests {
                 && let Ok(block) = arena.alloc(1 + pick % 300, align)
             {
                 let mut buffer = Buffer { arena: &arena, block };
-                assert!(buffer.as_ptr().addr() % align == 0 && buffer.iter().all(|&byte| byte == 0));
+                assert!(buffer.as_ptr().addr().is_multiple_of(align) && buffer.iter().all(|&byte| byte == 0));
                 buffer.fill(round as u8);
                 live.push((buffer, round as u8));
             } else if !live.is_empty() {

@@ -50,8 +50,10 @@ macro_rules! scalars {
             #[inline(always)]
             pub fn call(&self, args: A) -> Result<$type, Error> {
                 let mut result = MaybeUninit::<RawResult>::uninit();
-                let status = self.enter(args, result.as_mut_ptr())?;
-                if status | self.raw.thread.attention.get() != 0 {
+                self.raw.check()?;
+                // SAFETY: `bind` checked these types, and the result is a scalar.
+                let status = args.with(|args| unsafe { self.raw.enter(args, A::TYPES.len() as u32, result.as_mut_ptr()) });
+                if status != self.raw.thread.attention.get() {
                     self.raw.conclude(status)?;
                 }
                 // SAFETY: a handler that succeeds has written the payload of a result that it declares.
@@ -179,14 +181,39 @@ impl RawBound {
         self.thread.finish(self.function.site.get(), status, 0, &mut Out::new(&mut []))
     }
 
-    /// Like [`RawBound::conclude`], for a call that had a buffer.
+    /// # Safety
+    /// `check` has just passed, `args` are of the bound types, and `result` has a buffer unless the function's is a scalar.
+    #[inline(always)]
+    unsafe fn enter(self, args: *const RawValue, count: u32, result: *mut RawResult) -> i32 {
+        // SAFETY: the caller's promise.
+        unsafe {
+            self.thread.enter(
+                self.function.as_site(),
+                self.function.handler.get(),
+                self.frame,
+                (args, count),
+                result,
+            )
+        }
+    }
+
+    #[inline(always)]
+    fn check(self) -> Result<(), Error> {
+        if self.frame.epoch.get() == self.epoch { Ok(()) } else { Err(stale()) }
+    }
+
+    /// Makes a call whose result is written to `buffer`.
     ///
     /// # Safety
-    /// `result` is the one that the call was given, with every field set.
-    pub unsafe fn conclude_with(self, status: i32, result: *mut RawResult) -> Result<(), Error> {
+    /// `args` are of the bound types.
+    pub unsafe fn call_into(self, args: *const RawValue, buffer: &mut [u8]) -> Result<Value<'_>, Error> {
+        self.check()?;
+        let mut out = Out::new(buffer);
         // SAFETY: the caller's promise.
-        let out = unsafe { Out::from_raw(result) };
-        self.thread.finish(self.function.site.get(), status, self.function.shape.get().result(), out)
+        let status = unsafe { self.enter(args, self.count, &mut out.0) };
+        self.thread
+            .finish(self.function.site.get(), status, self.function.shape.get().result(), &mut out)
+            .map(|()| out.value())
     }
 
     /// The error of a call whose module has stopped.
@@ -211,35 +238,12 @@ impl<A, R> Clone for Bound<'_, A, R> {
 
 impl<A, R> Copy for Bound<'_, A, R> {}
 
-impl<A: Arguments, R> Bound<'_, A, R> {
-    #[inline(always)]
-    fn enter(&self, args: A, result: *mut RawResult) -> Result<i32, Error> {
-        let RawBound { function, frame, thread, epoch, .. } = self.raw;
-        if frame.epoch.get() != epoch {
-            return Err(stale());
-        }
-        // SAFETY: the module has run on this thread ever since `bind` checked these types against
-        // this slot. The result has a buffer unless it is a scalar.
-        Ok(args.with(|args| unsafe {
-            thread.enter(
-                function.as_site(),
-                function.handler.get(),
-                frame,
-                (args, A::TYPES.len() as u32),
-                result,
-            )
-        }))
-    }
-}
-
 impl<A: Arguments> Bound<'_, A, Value<'_>> {
     /// Makes the call. Text and array results are written to `buffer`.
     #[inline]
     pub fn call<'b>(&self, args: A, buffer: &'b mut [u8]) -> Result<Value<'b>, Error> {
-        let mut out = Out::new(buffer);
-        let status = self.enter(args, &mut out.0)?;
-        // SAFETY: `Out::new` set every field.
-        unsafe { self.raw.conclude_with(status, &mut out.0) }.map(|()| out.value())
+        // SAFETY: `bind` checked these types.
+        args.with(|args| unsafe { self.raw.call_into(args, buffer) })
     }
 }
 

@@ -211,6 +211,7 @@ impl<'r> Config<'r> {
     }
 
     /// Every assignment, in order.
+    #[allow(clippy::map_identity, reason = "it shortens the lifetime")]
     pub fn entries(self) -> impl Iterator<Item = Assignment<'r>> + Clone {
         self.entries.iter().map(|entry| -> Assignment<'r> { entry })
     }

@@ -55,6 +55,7 @@ impl<'r> ModuleInfo<'r> {
     }
 
     /// Its dependencies, with those of its `.deps` file.
+    #[allow(clippy::map_identity, reason = "it shortens the lifetime")]
     pub fn dependencies(&self) -> impl Iterator<Item = Dependency<'r>> + use<'r> {
         self.module.image.get().dependencies().map(|need| -> Dependency<'r> { need })
     }

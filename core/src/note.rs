@@ -2,15 +2,43 @@
 //!
 //! `docs/abi.md` gives the format.
 
-use crate::text::{Num, Str, cut, is_name, pieces, trim};
+use crate::text::{Num, Str, cut, is_name, trim};
 use crate::{Error, Setting, Signature, abi, error, version};
 
 /// The largest note, in bytes.
 pub const MAX_NOTE: usize = 65_535;
 
 const MAX_ALIGN: u32 = 4096;
-const HOOKS: &str = "startup,shutdown,local_startup,local_shutdown,request_startup,request_shutdown,\
-                     post_request,info,handover,change,constructor,configure,destructor";
+const HOOKS: [&str; 13] = [
+    "startup",
+    "shutdown",
+    "local_startup",
+    "local_shutdown",
+    "request_startup",
+    "request_shutdown",
+    "post_request",
+    "info",
+    "handover",
+    "change",
+    "constructor",
+    "configure",
+    "destructor",
+];
+
+/// The tags whose absence is worth knowing without a search.
+const SUMMED: &[u8] = b"FOSPCTRWXL";
+
+/// Which of `SUMMED`, and then which of `HOOKS`, a note has. Other tags count as always present.
+type Summary = u32;
+
+fn tag_bit(tag: u8) -> Summary {
+    1 << SUMMED.iter().position(|&summed| summed == tag).unwrap_or(31)
+}
+
+fn hook_index(text: &str) -> Option<usize> {
+    let name = cut(text, b' ').0;
+    HOOKS.iter().position(|hook| *hook == name)
+}
 
 /// A callback that the registry runs at a fixed point.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,17 +58,12 @@ pub(crate) enum Hook {
     Destructor,
 }
 
-impl Hook {
-    pub(crate) fn name(self) -> &'static str {
-        pieces(HOOKS, b',').nth(self as usize).unwrap_or("")
-    }
-}
-
 /// A checked note.
 #[derive(Clone, Copy)]
 pub struct Note<'a> {
     bytes: &'a [u8],
     name: &'a str,
+    summary: Summary,
 }
 
 /// One record, with its place among the others.
@@ -57,6 +80,7 @@ pub(crate) struct Record<'a> {
 pub(crate) struct Records<'a> {
     text: &'a str,
     callbacks: u16,
+    summary: Summary,
     /// Ends at the next class or resource type.
     in_class: bool,
 }
@@ -87,7 +111,19 @@ impl<'a> Records<'a> {
     /// The next record with this tag.
     #[inline(never)]
     pub(crate) fn seek(&mut self, tag: u8) -> Option<Record<'a>> {
-        self.find(|record| record.tag == tag)
+        if self.summary & tag_bit(tag) == 0 { None } else { self.find(|record| record.tag == tag) }
+    }
+
+    /// Whether the note has any of these tags.
+    #[inline(always)]
+    pub(crate) fn has(&self, tags: &[u8]) -> bool {
+        self.summary & tags.iter().fold(0, |bits, &tag| bits | tag_bit(tag)) != 0
+    }
+
+    /// The same records, or none if the note has none of these tags.
+    #[inline(always)]
+    pub(crate) fn if_any(self, tags: &[u8]) -> Self {
+        Self { text: if self.has(tags) { self.text } else { "" }, ..self }
     }
 
     pub(crate) fn tagged(mut self, tag: u8) -> impl Iterator<Item = Record<'a>> + Clone {
@@ -95,8 +131,9 @@ impl<'a> Records<'a> {
     }
 
     pub(crate) fn hook(self, hook: Hook) -> Option<Record<'a>> {
-        let name = hook.name();
-        self.tagged(b'H').find(|record| cut(record.text, b' ').0 == name)
+        let name =
+            HOOKS.get(hook as usize).filter(|_| self.summary >> SUMMED.len() >> hook as usize & 1 != 0)?;
+        self.tagged(b'H').find(|record| cut(record.text, b' ').0 == *name)
     }
 }
 
@@ -224,7 +261,7 @@ fn text_start(bytes: &[u8]) -> usize {
 }
 
 impl<'a> Note<'a> {
-    pub(crate) const EMPTY: Self = Self { bytes: &[], name: "" };
+    pub(crate) const EMPTY: Self = Self { bytes: &[], name: "", summary: 0 };
 
     /// The fixed fields of a note that has no state.
     pub(crate) const HEADER: [u32; 4] = [16, abi::VERSION, 0, 0];
@@ -259,7 +296,7 @@ impl<'a> Note<'a> {
         else {
             return Err(error!(Invalid, "its note is cut short, over 64 KiB or not UTF-8"));
         };
-        let note = Self { bytes, name: cut(text, 0).0.strip_prefix('N').unwrap_or("") };
+        let mut note = Self { bytes, name: cut(text, 0).0.strip_prefix('N').unwrap_or(""), summary: 1 << 31 };
         match note.fault(legacy) {
             None => Ok(note),
             Some((fault, text)) => {
@@ -268,8 +305,8 @@ impl<'a> Note<'a> {
         }
     }
 
-    /// What is wrong, and the text at fault.
-    fn fault(&self, legacy: bool) -> Option<(&'static str, &'a str)> {
+    /// What is wrong, and the text at fault. It fills in the summary on the way.
+    fn fault(&mut self, legacy: bool) -> Option<(&'static str, &'a str)> {
         if !(is_name(self.name) || legacy && !self.name.is_empty()) {
             return Some(("a name is 1 to 31 of a-z, 0-9 and _", self.name));
         }
@@ -281,7 +318,8 @@ impl<'a> Note<'a> {
         let (mut classes, mut class, mut last) = (0, self.records(), 0);
         for record in self.records().skip(1) {
             let Record { tag, text, .. } = record;
-            let in_class = classes > 0;
+            let (in_class, hook) = (classes > 0, if tag == b'H' { hook_index(text) } else { None });
+            self.summary |= hook.map_or(tag_bit(tag), |hook| 1 << SUMMED.len() << hook);
             let good = match tag {
                 b'F' | b'M' | b'O' => {
                     Signature::parse(text).is_some_and(|parsed| tag == b'O' || !parsed.is_generic())
@@ -291,7 +329,7 @@ impl<'a> Note<'a> {
                 b'R' | b'W' | b'X' => record
                     .dependency()
                     .is_some_and(|other| is_name(other.name) && version::matches(other.range, "").is_some()),
-                b'H' => match pieces(HOOKS, b',').position(|hook| hook == cut(text, b' ').0) {
+                b'H' => match hook {
                     Some(at) if at == Hook::Change as usize => matches!(last, b'S' | b'P'),
                     Some(at) => at < Hook::Change as usize || in_class,
                     None => false,
@@ -314,7 +352,7 @@ impl<'a> Note<'a> {
                 name.bytes().fold(0u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x9e37_79b1));
             let (bucket, bit) = (&mut seen[hash as usize >> 26], 1 << (hash >> 21 & 31));
             if *bucket & bit != 0 && b"FMOLSPCTH".contains(&tag) && (tag, name) != (b'H', "change") {
-                let per_class = matches!(tag, b'M' | b'P') || (tag == b'H' && self.is_class_hook(name));
+                let per_class = matches!(tag, b'M' | b'P') || hook > Some(Hook::Change as usize);
                 let group = |tag| if tag == b'T' { b'C' } else { tag };
                 let mut scope = if per_class { class } else { self.records() };
                 let first = scope.find(|other| group(other.tag) == group(tag) && other.name() == name);
@@ -330,10 +368,6 @@ impl<'a> Note<'a> {
             .then_some(("bad sizes of state", self.name))
     }
 
-    fn is_class_hook(&self, name: &str) -> bool {
-        pieces(HOOKS, b',').skip(Hook::Constructor as usize).any(|hook| hook == name)
-    }
-
     #[allow(unsafe_code)]
     #[inline(never)]
     pub(crate) fn records(&self) -> Records<'a> {
@@ -341,7 +375,7 @@ impl<'a> Note<'a> {
         let text = unsafe {
             core::str::from_utf8_unchecked(self.bytes.get(text_start(self.bytes)..).unwrap_or(&[]))
         };
-        Records { text, callbacks: 0, in_class: false }
+        Records { text, callbacks: 0, summary: self.summary, in_class: false }
     }
 
     pub(crate) fn callback_count(&self) -> u32 {
@@ -405,14 +439,13 @@ impl<'a> Note<'a> {
 
     /// The names of the module's hooks.
     pub fn hooks(&self) -> impl Iterator<Item = &'a str> + use<'a> {
-        let of_module =
-            |name: &&str| pieces(HOOKS, b',').take(Hook::Change as usize).any(|hook| hook == *name);
+        let of_module = |name: &&str| hook_index(name) < Some(Hook::Change as usize);
         self.records().tagged(b'H').map(|record| cut(record.text, b' ').0).filter(of_module)
     }
 
     /// Its relations to other modules.
     pub fn dependencies(&self) -> impl Iterator<Item = Dependency<'a>> + use<'a> {
-        self.records().filter_map(|record| record.dependency())
+        self.records().if_any(b"RWX").filter_map(|record| record.dependency())
     }
 
     /// Its functions, each with its description.
@@ -432,7 +465,7 @@ impl<'a> Note<'a> {
 
     /// Its classes and resource types.
     pub fn classes(&self) -> impl Iterator<Item = ClassInfo<'a>> + use<'a> {
-        let records = self.records().filter(|record| matches!(record.tag, b'C' | b'T'));
+        let records = self.records().if_any(b"CT").filter(|record| matches!(record.tag, b'C' | b'T'));
         (0..).zip(records).map(|(index, record)| ClassInfo { record, index })
     }
 }

@@ -27,10 +27,25 @@ pub(crate) fn is_identifier(name: &str) -> bool {
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }
 
+/// Looks at eight bytes at a time where flash is not scarce, since notes are searched again and again.
+#[inline(always)]
+fn position(bytes: &[u8], wanted: u8) -> Option<usize> {
+    const ONES: u64 = 0x0101_0101_0101_0101;
+    let mut start = 0;
+    while let (false, Some(word)) = (cfg!(target_os = "none"), bytes.get(start..)?.first_chunk()) {
+        let word = u64::from_le_bytes(*word) ^ (ONES * u64::from(wanted));
+        match word.wrapping_sub(ONES) & !word & (ONES << 7) {
+            0 => start += 8,
+            hits => return Some(start + hits.trailing_zeros() as usize / 8),
+        }
+    }
+    bytes.get(start..)?.iter().position(|&byte| byte == wanted).map(|at| start + at)
+}
+
 /// Splits at the first `separator`, an ASCII byte. Without one, the second half is empty.
 #[inline(never)]
 pub fn cut(text: &str, separator: u8) -> (&str, &str) {
-    match text.bytes().position(|byte| byte == separator) {
+    match position(text.as_bytes(), separator) {
         Some(at) => (text.get(..at).unwrap_or(""), text.get(at + 1..).unwrap_or("")),
         None => (text, ""),
     }

@@ -344,12 +344,10 @@ impl<'a> Out<'a> {
     /// Like [`Out::copy`], but free for the value that a forwarded call left in this very result.
     pub(crate) fn adopt(&mut self, value: Value<'_>) -> Value<'a> {
         let (ours, theirs) = (self.0.value, value.0);
+        let alike = matches!(theirs.kind, abi::TEXT | abi::ARRAY)
+            && (ours.kind, ours.length) == (theirs.kind, theirs.length);
         // SAFETY: both are text or arrays, so both payloads are pointers.
-        let same = || {
-            (ours.kind, ours.length) == (theirs.kind, theirs.length)
-                && unsafe { ours.data.text == theirs.data.text }
-        };
-        if matches!(theirs.kind, abi::TEXT | abi::ARRAY) && same() { self.value() } else { self.copy(value) }
+        if alike && unsafe { ours.data.text == theirs.data.text } { self.value() } else { self.copy(value) }
     }
 
     /// A deep copy of `value` in the buffer.

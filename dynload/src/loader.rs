@@ -55,7 +55,7 @@ impl File {
 struct Window<'f> {
     file: &'f Fd,
     size: u64,
-    cache: core::cell::RefCell<(u64, usize, [u8; 8192])>,
+    cache: core::cell::RefCell<(u64, usize, [u8; 16_384])>,
 }
 
 impl Bytes for Window<'_> {
@@ -206,7 +206,7 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
         };
         let copy = self.seal(query, original, origin, &file)?;
         let size = copy.as_ref().map_or(Ok(status), |copy| copy.regular(MAX_ADDON_FILE))?.st_size as u64;
-        let window = Window { file: copy.as_ref().unwrap_or(original), size, cache: (0, 0, [0; 8192]).into() };
+        let window = Window { file: copy.as_ref().unwrap_or(original), size, cache: (0, 0, [0; 16_384]).into() };
         let elf = Elf::read(&window)?;
         let dynamic = elf.check(self.foreign.as_ref().unwrap_or(&Machine::HOST))?;
         let note = read_note(&dynamic, query.config)?;

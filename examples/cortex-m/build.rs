@@ -6,8 +6,26 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let object = var("OUT_DIR")? + "/greet.o";
     let mut cc = std::process::Command::new(var("CC").unwrap_or("arm-none-eabi-gcc".into()));
     // The last two let a compiler for ARM Linux serve.
-    cc.args(["-mcpu=cortex-m3", "-mthumb", "-mfloat-abi=soft", "-ffreestanding", "-Os", "-fno-pic", "-U__linux__"]);
-    cc.args(["-Wall", "-Wextra", "-Werror", "-I", &var("DEP_MODREG_INCLUDE")?, "-c", "../c/greet.c", "-o", &object]);
+    cc.args([
+        "-mcpu=cortex-m3",
+        "-mthumb",
+        "-mfloat-abi=soft",
+        "-ffreestanding",
+        "-Os",
+        "-fno-pic",
+        "-U__linux__",
+    ]);
+    cc.args([
+        "-Wall",
+        "-Wextra",
+        "-Werror",
+        "-I",
+        &var("DEP_MODREG_INCLUDE")?,
+        "-c",
+        "../c/greet.c",
+        "-o",
+        &object,
+    ]);
     if !cc.status()?.success() {
         return Err("greet.c did not compile".into());
     }

@@ -80,13 +80,11 @@ impl File {
     /// Shows each name in this folder to `visit`. `readdir` would allocate.
     pub(crate) fn names(&self, mut visit: impl FnMut(&[u8])) -> Result<(), Errno> {
         let mut records = [0u8; 2048];
-        // SAFETY: the length is the buffer's.
-        while let end @ 1.. =
-            check(
-                unsafe { libc::syscall(libc::SYS_getdents64, self.0, records.as_mut_ptr(), records.len()) }
-                    as isize,
-            )?
-        {
+        // SAFETY: the length is the slice's.
+        let fill = |records: &mut [u8]| unsafe {
+            libc::syscall(libc::SYS_getdents64, self.0, records.as_mut_ptr(), records.len())
+        };
+        while let end @ 1.. = check(fill(&mut records) as isize)? {
             let mut at = 0;
             while at < end {
                 visit(until_nul(&records[at + 19..]));

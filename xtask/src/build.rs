@@ -21,7 +21,7 @@ pub fn release(target: Target, args: &[&str]) -> Result<Command> {
     if let Some(triple) = target.triple().filter(|triple| triple.starts_with("armv7")) {
         // Thumb-2 is a quarter smaller. The compiler warns that it may rename the feature.
         cargo.arg(format!(
-            "--config=target.{triple}.rustflags=['-Ctarget-feature=+thumb-mode', '-Awarnings']"
+            "--config=target.{triple}.rustflags=['-Ctarget-feature=+thumb-mode', '-Cforce-unwind-tables=no', '-Awarnings']"
         ));
     }
     Ok(cargo)

@@ -64,7 +64,10 @@ pub type Result<T = (), E = Failure> = core::result::Result<T, E>;
 impl Failure {
     /// A failure with a code of the module's own, which should be positive.
     pub const fn new(code: i32, message: &'static str) -> Self {
-        Self { code: if code == 0 { ErrorKind::Failed as i32 } else { code }, message }
+        Self {
+            code: if code == 0 || code == crate::engine::ATTENTION { ErrorKind::Failed as i32 } else { code },
+            message,
+        }
     }
 
     /// The status code.

@@ -250,7 +250,7 @@ impl Thread {
         // SAFETY: the epoch says that the module runs on this thread, and the tags match its shape.
         let status =
             unsafe { self.enter(function.as_site(), function.handler.get(), frame, raw(args), &mut out.0) };
-        if status | self.attention.get() == 0 && shape.result() <= abi::BOOL {
+        if status == self.attention.get() && shape.result() <= abi::BOOL {
             out.0.value.kind = shape.result();
             return Ok(());
         }

@@ -148,17 +148,13 @@ impl Core {
             return;
         };
         listener.id.set(0);
+        let watched = |fd| {
+            self.active().any(|other| matches!(other.trigger.get(), Trigger::Watch(theirs) if theirs == fd))
+        };
         match (listener.trigger.take(), self.platform.get()) {
             (Trigger::Topic(pattern), _) => self.arena.free(pattern),
             // If another listener has the number, the descriptor was closed and the number reused.
-            (Trigger::Watch(fd), Some(platform)) => {
-                if !self
-                    .active()
-                    .any(|other| matches!(other.trigger.get(), Trigger::Watch(theirs) if theirs == fd))
-                {
-                    platform.unwatch(fd);
-                }
-            }
+            (Trigger::Watch(fd), Some(platform)) if !watched(fd) => platform.unwatch(fd),
             (Trigger::Wake(slot), Some(platform)) => _ = platform.doorbell().map(|bell| bell.renew(slot)),
             _ => {}
         }

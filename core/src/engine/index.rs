@@ -1,7 +1,6 @@
 //! Finding modules and functions by name.
 
 use super::{Core, Function, Image, Module, NONE, Site, mark, row};
-use crate::arena::Block;
 use crate::text::{Hint, Num, Str, same};
 use crate::{Error, State, error};
 use core::cell::Cell;
@@ -153,13 +152,8 @@ impl Core {
         }
         let (Ok(at) | Err(at)) = self.position(module.name());
         self.by_name.insert(at, module.index);
-        for record in image.note.records() {
-            match record.tag {
-                b'X' => module.mark(mark::CONFLICTS),
-                b'O' => module.mark(mark::OVERRIDES),
-                _ => {}
-            }
-        }
+        module.mark(if image.note.records().has(b"X") { mark::CONFLICTS } else { 0 });
+        module.mark(if image.note.records().has(b"O") { mark::OVERRIDES } else { 0 });
         self.any_conflict.set(self.any_conflict.get() | module.has(mark::CONFLICTS));
         self.any_legacy.set(self.any_legacy.get() | image.legacy);
         old
@@ -214,17 +208,22 @@ impl Core {
     }
 
     pub(crate) fn unpublish(&self, module: &Module) {
-        if module.keys.get() == Block::NONE {
-            return;
-        }
-        for mut link in self.buckets {
-            while let Some(function) = self.functions.get(usize::from(link.get())) {
+        let mut rest = module.keys.get().bytes();
+        for (signature, _) in module.note().functions() {
+            let Some((key, later)) = rest.split_at_checked(module.name().len() + 1 + signature.name().len())
+            else {
+                break;
+            };
+            let mut link = self.bucket(key, ends(key));
+            rest = later;
+            while let Some((head, function)) =
+                link.and_then(|link| Some((link, self.functions.get(usize::from(link.get()))?)))
+            {
                 if function.site.get().module != module.index {
-                    link = &function.next;
+                    link = Some(&function.next);
                     continue;
                 }
-                let index = link.replace(function.next.get());
-                function.next.set(self.free_function.replace(index));
+                function.next.set(self.free_function.replace(head.replace(function.next.get())));
                 function.site.set(Site::new("", NONE));
                 self.functions_used.set(self.functions_used.get() - 1);
             }

@@ -105,7 +105,6 @@ impl Core {
         }
     }
 
-    #[allow(clippy::type_complexity)]
     fn instance_plan(
         &self,
         entry: &Assignment<'static>,

@@ -101,15 +101,12 @@ impl Core {
         if let Some(part) = self.parts.objects {
             (part.admit)(self, image.note)?;
         }
-        for record in image.note.records() {
-            let part = match record.tag {
-                b'S' | b'P' if self.parts.settings.is_none() => "settings",
-                b'C' | b'T' if self.parts.objects.is_none() => "objects",
-                _ => continue,
-            };
-            return Err(error!(Unsupported, "{name}: needs {}, which this host leaves out", Str(part)));
-        }
-        Ok(())
+        let part = match image.note.records() {
+            records if self.parts.objects.is_none() && records.has(b"CT") => "objects",
+            records if self.parts.settings.is_none() && records.has(b"S") => "settings",
+            _ => return Ok(()),
+        };
+        Err(error!(Unsupported, "{name}: needs {}, which this host leaves out", Str(part)))
     }
 
     /// Starts a module whose dependencies are running, or leaves it as it was.

@@ -300,7 +300,7 @@ impl Thread {
     pub(crate) fn condemn(&self, object: &Object) {
         object.phase.set(Phase::Dropped);
         self.cancel_listeners(object);
-        self.attention.set(1);
+        self.attention.set(super::ATTENTION);
     }
 
     pub(crate) fn release(&self, handle: u64) -> Result<(), Error> {

@@ -1,4 +1,4 @@
-//! Requests. Only modules with a request hook are on the list that a request walks.
+//! Requests. Each hook has a list of just the modules that declare it, so the others cost nothing.
 //!
 //! Unsafe: enters those hooks through cached pointers.
 #![allow(unsafe_code)]
@@ -10,49 +10,60 @@ use crate::note::Hook;
 use crate::{Error, error};
 use core::cell::Cell;
 
-type Node = Option<&'static RequestHooks>;
+pub(crate) type Next = Cell<Option<&'static Step>>;
 
-pub(crate) struct RequestHooks {
-    /// `request_startup`, `request_shutdown` and `post_request`.
-    hooks: [(Site, Option<Handler>); 3],
+/// One hook of one module.
+#[repr(C)]
+pub(crate) struct Step {
+    site: Site,
+    handler: Handler,
     frame: &'static Frame,
-    next: Cell<Node>,
-    previous: Cell<Node>,
+    next: Next,
+}
+
+/// A module's steps, each on its list if the module has that hook.
+pub(crate) type RequestHooks = [Step; 3];
+
+const HOOKS: [Hook; 3] = [Hook::RequestStartup, Hook::RequestShutdown, Hook::PostRequest];
+
+fn steps(list: &Next) -> impl Iterator<Item = &'static Step> + use<> {
+    core::iter::successors(list.get(), |step| step.next.get())
 }
 
 impl Thread {
+    /// Leaves the current site set.
     #[cfg_attr(not(target_os = "none"), inline(always))]
-    fn step(&self, node: &RequestHooks, hook: usize) -> i32 {
-        let Some((site, Some(handler))) = node.hooks.get(hook) else { return 0 };
-        self.current.set(site);
-        // SAFETY: a module is on the list only while it runs on this thread, and these hooks use
+    fn take(&self, step: &Step) -> i32 {
+        self.current.set(&step.site);
+        // SAFETY: a module is on a list only while it runs on this thread, and these hooks use
         // neither arguments nor a result.
         unsafe {
-            handler(core::ptr::from_ref(node.frame).cast(), core::ptr::null(), 0, core::ptr::null_mut())
+            (step.handler)(
+                core::ptr::from_ref(step.frame).cast(),
+                core::ptr::null(),
+                0,
+                core::ptr::null_mut(),
+            )
         }
     }
 
-    #[cold]
-    fn step_failed(&self, node: &RequestHooks, hook: usize, status: i32) -> Error {
-        self.failure(node.hooks[hook % 3].0, status)
-    }
-
-    /// Runs a closing hook of `node` and, with `all`, of those before it.
-    #[cfg_attr(not(target_os = "none"), inline(always))]
-    fn close(&self, mut node: Node, hook: usize, all: bool) {
-        while let Some(hooks) = node {
-            let status = self.step(hooks, hook);
+    /// Runs a closing hook of each module that `due` picks, last started first.
+    #[inline(always)]
+    fn close(&self, hook: usize, due: impl Fn(u16) -> bool) {
+        let mut next = self.steps[hook].get();
+        while let Some(step) = next {
+            let status = if due(step.site.module) { self.take(step) } else { 0 };
             if status != 0 {
-                self.close_failed(hooks, hook, status);
+                self.close_failed(step, status);
             }
-            node = hooks.previous.get().filter(|_| all);
+            next = step.next.get();
         }
     }
 
     #[cold]
     #[inline(never)]
-    fn close_failed(&self, node: &RequestHooks, hook: usize, status: i32) {
-        self.complain(&self.step_failed(node, hook, status));
+    fn close_failed(&self, step: &Step, status: i32) {
+        self.complain(&self.failure(step.site, status));
     }
 
     #[inline(always)]
@@ -61,13 +72,13 @@ impl Thread {
             return Err(self.out_of_turn());
         }
         self.in_request.set(true);
-        let mut node = self.first_hooks.get();
-        while let Some(hooks) = node {
-            let status = self.step(hooks, 0);
+        let mut next = self.steps[0].get();
+        while let Some(step) = next {
+            let status = self.take(step);
             if status != 0 {
-                return Err(self.abandon(hooks, status));
+                return Err(self.abandon(step, status));
             }
-            node = hooks.next.get();
+            next = step.next.get();
         }
         self.current.set(core::ptr::null());
         Ok(())
@@ -75,9 +86,11 @@ impl Thread {
 
     #[cold]
     #[inline(never)]
-    fn abandon(&self, failed: &RequestHooks, status: i32) -> Error {
-        let error = self.step_failed(failed, 0, status);
-        self.wind_up(failed.previous.get());
+    fn abandon(&self, failed: &Step, status: i32) -> Error {
+        let error = self.failure(failed.site, status);
+        let before =
+            self.core.running().map(|module| module.index).take_while(|&index| index != failed.site.module);
+        self.wind_up_some(&|module| before.clone().any(|index| index == module));
         self.current.set(core::ptr::null());
         self.tidy();
         error
@@ -98,7 +111,7 @@ impl Thread {
         if !self.current.get().is_null() || !self.in_request.get() {
             return Err(self.out_of_turn());
         }
-        self.wind_up(self.last_hooks.get());
+        self.wind_up(|_| true);
         self.current.set(core::ptr::null());
         if self.attention.get() != 0 {
             self.tidy();
@@ -106,15 +119,21 @@ impl Thread {
         Ok(())
     }
 
-    /// Ends the request for `last` and the modules before it. Leaves the current site stale.
-    #[cfg_attr(not(target_os = "none"), inline(always))]
-    fn wind_up(&self, last: Node) {
-        self.close(last, 1, true);
+    /// Ends the request for the modules that `due` picks. Leaves the current site stale.
+    #[inline(always)]
+    fn wind_up(&self, due: impl Fn(u16) -> bool + Copy) {
+        self.close(1, due);
         self.in_request.set(false);
         if self.request_dirty.get() {
             self.clean_request();
         }
-        self.close(last, 2, true);
+        self.close(2, due);
+    }
+
+    #[inline(never)]
+    fn wind_up_some(&self, due: &dyn Fn(u16) -> bool) {
+        let _busy = self.hold();
+        self.wind_up(due);
     }
 
     #[cold]
@@ -133,55 +152,61 @@ impl Thread {
     /// Ends the open request, if any, in the middle of an exclusive operation.
     pub(crate) fn abort_request(&self) {
         if self.in_request.get() {
-            let _busy = self.hold();
-            self.wind_up(self.last_hooks.get());
+            self.wind_up_some(&|_| true);
         }
     }
 
-    /// Puts a module that has just started on the list, and into the open request.
+    /// Puts a module that has just started on the lists, and into the open request.
     pub(crate) fn join_requests(&self, frame: &'static Frame) -> Result<(), Error> {
         let image = frame.owner().image.get();
-        let mut hooks = [(Site::new("", frame.module), None); 3];
-        for (place, hook) in
-            hooks.iter_mut().zip([Hook::RequestStartup, Hook::RequestShutdown, Hook::PostRequest])
-        {
-            if let Some(record) = image.note.records().hook(hook) {
-                *place = (Site::new(record.text, frame.module), Some(image.handler(record.callback)));
-            }
-        }
-        if hooks.iter().all(|(_, handler)| handler.is_none()) {
+        let records =
+            HOOKS.map(|hook| image.note.records().hook(hook).map(|record| (record.text, record.callback)));
+        if records.iter().all(Option::is_none) {
             return Ok(());
         }
-        let previous = self.last_hooks.get();
-        let node = self.arena.place(RequestHooks {
-            hooks,
-            frame,
-            next: Cell::new(None),
-            previous: Cell::new(previous),
-        })?;
+        let own: &'static RequestHooks = self.arena.place(records.map(|record| {
+            let (name, callback) = record.unwrap_or_default();
+            Step {
+                site: Site::new(name, frame.module),
+                handler: image.handler(callback),
+                frame,
+                next: Cell::new(None),
+            }
+        }))?;
         let _busy = self.hold();
-        let status = if self.in_request.get() { self.step(node, 0) } else { 0 };
+        let status = if self.in_request.get() && records[0].is_some() { self.take(&own[0]) } else { 0 };
         if status != 0 {
-            let error = self.step_failed(node, 0, status);
-            self.arena.free_placed(node);
+            let error = self.failure(own[0].site, status);
+            self.arena.free_placed(own);
             return Err(error);
         }
-        previous.map_or(&self.first_hooks, |previous| &previous.next).set(Some(node));
-        self.last_hooks.set(Some(node));
-        frame.link.set(Link::Hooks(node));
+        let places = [
+            steps(&self.steps[0]).last().map_or(&self.steps[0], |last| &last.next),
+            &self.steps[1],
+            &self.steps[2],
+        ];
+        for (step, place) in own.iter().zip(places).filter(|(step, _)| step.site.length > 0) {
+            step.next.set(place.replace(Some(step)));
+        }
+        frame.link.set(Link::Hooks(own));
         Ok(())
     }
 
     pub(crate) fn leave_requests(&self, frame: &Frame) {
-        let Link::Hooks(node) = frame.link.replace(Link::None) else { return };
-        if self.in_request.get() {
-            let _busy = self.hold();
-            self.close(Some(node), 1, false);
-            self.close(Some(node), 2, false);
+        let Link::Hooks(own) = frame.link.replace(Link::None) else { return };
+        let _busy = self.hold();
+        for (hook, mut link) in self.steps.iter().enumerate() {
+            if hook > 0 && self.in_request.get() {
+                self.close(hook, |module| module == frame.module);
+            }
+            while let Some(step) = link.get() {
+                if step.site.module == frame.module {
+                    link.set(step.next.get());
+                } else {
+                    link = &step.next;
+                }
+            }
         }
-        let (previous, next) = (node.previous.get(), node.next.get());
-        previous.map_or(&self.first_hooks, |previous| &previous.next).set(next);
-        next.map_or(&self.last_hooks, |next| &next.previous).set(previous);
-        self.arena.free_placed(node);
+        self.arena.free_placed(own);
     }
 }

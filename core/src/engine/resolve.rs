@@ -190,7 +190,7 @@ impl Core {
             None => {
                 let absent = |name: &&str| self.find(name).is_none();
                 self.config().all("extension").filter(absent).for_each(|name| report(&no_source(name)));
-                (&mut *wanted).filter(absent).next().map_or(Ok(()), |name| Err(no_source(name)))
+                Iterator::find(&mut &mut *wanted, absent).map_or(Ok(()), |name| Err(no_source(name)))
             }
         };
         if result.is_ok() {

@@ -150,7 +150,7 @@ unsafe extern "C" fn log(context: Cx, level: u32, text: *const u8, length: u32) 
 unsafe extern "C" fn fail(context: Cx, code: i32, text: *const u8, length: u32) -> i32 {
     // SAFETY: the file's contract.
     let (frame, text) = unsafe { (&*context.cast::<Frame>(), slice(text, length)) };
-    let code = if code == 0 { ErrorKind::Failed as i32 } else { code };
+    let code = if code == 0 || code == super::ATTENTION { ErrorKind::Failed as i32 } else { code };
     frame.thread().status(Err(error!(Failed, "{}", Lossy(text)).with_code(code)))
 }
 
@@ -161,8 +161,8 @@ unsafe extern "C" fn query(context: Cx, what: u32, answer: *mut RawValue) -> i32
         let value = match (what, frame.link.get()) {
             (QUERY_NAME, _) => module.name().into(),
             (QUERY_ORIGIN, _) => module.image.get().origin().into(),
-            // SAFETY: nothing else refers to the cell, and the text is promised only until the next service.
             (QUERY_ERROR, _) => {
+                // SAFETY: nothing else refers to the cell, and the text is promised only until the next service.
                 unsafe { (*thread.pending.as_ptr()).as_ref() }.map_or("", Error::message).into()
             }
             (QUERY_HANDOVER, _) => handover.map_or(Value::NULL, |(_, bytes)| bytes.into()),

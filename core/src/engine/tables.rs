@@ -4,7 +4,7 @@ use super::addons::Addons;
 use super::events::Listener;
 use super::objects::Object;
 use super::overrides::Override;
-use super::request::RequestHooks;
+use super::request::{Next, RequestHooks};
 use crate::abi::{Handler, RawContext};
 use crate::arena::{Arena, Block};
 use crate::config::Entries;
@@ -17,6 +17,9 @@ use core::fmt::Display;
 
 /// No index: as a module, the host itself.
 pub(crate) const NONE: u16 = u16::MAX;
+
+/// The one status that no handler may give.
+pub(crate) const ATTENTION: i32 = i32::MIN;
 
 /// One version of a module's code and description.
 #[derive(Clone, Copy)]
@@ -230,14 +233,15 @@ pub(crate) enum Link {
 pub(crate) struct Thread {
     /// Null between calls. While it is not, nothing that a callback can see may be freed.
     pub(crate) current: Cell<*const Site>,
-    /// Not zero when dropped objects wait for the outermost call to return.
+    /// `ATTENTION` when dropped objects wait for the outermost call to return, and otherwise zero. So
+    /// a call is done when its status equals this, which takes one comparison.
     pub(crate) attention: Cell<i32>,
     pub(crate) core: &'static Core,
     pub(crate) frames: &'static [Frame],
     pub(crate) arena: &'static Arena,
     pub(crate) objects: &'static [Object],
-    pub(crate) first_hooks: Cell<Option<&'static RequestHooks>>,
-    pub(crate) last_hooks: Cell<Option<&'static RequestHooks>>,
+    /// The lists of `request_startup`, `request_shutdown` and `post_request`, in running order.
+    pub(crate) steps: [Next; 3],
     /// Settings changed for this request.
     pub(crate) overlay: Entries,
     /// Counts the objects made.

@@ -98,7 +98,13 @@ impl<'e> Dynamic<'e> {
         let mut last =
             (0..buckets).try_fold(0, |last, bucket| Some(word(table, start + bucket)?.max(last)))?;
         if last < first {
-            return Some(first);
+            // For a file that defines nothing GNU ld gives no count, but puts the strings next.
+            let size = if self.elf.machine.wide { 24 } else { 16 };
+            return Some(if first > 1 {
+                first
+            } else {
+                (self.value(5).saturating_sub(self.value(6)) as u32 / size).into()
+            });
         }
         while word(table, start + buckets + last - first)? & 1 == 0 {
             last += 1;

@@ -14,6 +14,7 @@ pub struct Request {
     pub count: u8,
 }
 
+#[allow(clippy::large_enum_variant, reason = "there is no heap to box it in")]
 pub enum Answer {
     Incomplete,
     Bad(&'static str),

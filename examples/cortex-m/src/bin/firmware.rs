@@ -70,7 +70,11 @@ fn run() -> Result<(), Error> {
         let encoder = session.create("codec.hex", &[], Lifetime::Request)?;
         let encoded = session.call_method(encoder, "encode", &[greeting], &mut hex)?.as_str().unwrap_or("");
         let sum = session.bind::<(&str,), i64>("crc.crc32")?.call(("123456789",))?;
-        session.log(Level::Info, "main", &format_args!("{} {encoded} {sum}", greeting.as_str().unwrap_or("")));
+        session.log(
+            Level::Info,
+            "main",
+            &format_args!("{} {encoded} {sum}", greeting.as_str().unwrap_or("")),
+        );
         Ok(())
     })?;
     if let Err(error) = registry.call("counter.add", &[1.into()], &mut []) {
