@@ -1,4 +1,7 @@
-//! Small text helpers. The byte-wise ones stand in for `str` methods that cost kilobytes of flash.
+//! Names, and displaying text without a heap.
+
+// The hidden items serve the other modreg crates. The byte-wise ones stand in for `str` methods that
+// cost kilobytes of flash.
 
 use core::fmt::{self, Write};
 
@@ -44,6 +47,7 @@ fn position(bytes: &[u8], wanted: u8) -> Option<usize> {
 
 /// Splits at the first `separator`, an ASCII byte. Without one, the second half is empty.
 #[inline(never)]
+#[doc(hidden)]
 pub fn cut(text: &str, separator: u8) -> (&str, &str) {
     match position(text.as_bytes(), separator) {
         Some(at) => (text.get(..at).unwrap_or(""), text.get(at + 1..).unwrap_or("")),
@@ -53,11 +57,13 @@ pub fn cut(text: &str, separator: u8) -> (&str, &str) {
 
 /// `text` without ASCII white space at either end.
 #[inline(never)]
+#[doc(hidden)]
 pub fn trim(text: &str) -> &str {
     text.trim_ascii()
 }
 
 /// The trimmed, non-empty pieces of `text` between `separator`s.
+#[doc(hidden)]
 pub fn pieces(mut text: &str, separator: u8) -> impl Iterator<Item = &str> + Clone {
     core::iter::from_fn(move || {
         while !text.is_empty() {
@@ -73,16 +79,19 @@ pub fn pieces(mut text: &str, separator: u8) -> impl Iterator<Item = &str> + Clo
 
 /// Equality without regard to ASCII case.
 #[inline(never)]
+#[doc(hidden)]
 pub fn same(a: &str, b: &str) -> bool {
     a.len() == b.len() && a.bytes().zip(b.bytes()).all(|(a, b)| a.eq_ignore_ascii_case(&b))
 }
 
 /// `path` up to and including its last slash.
+#[doc(hidden)]
 pub fn folder(path: &str) -> &str {
     path.bytes().rposition(|byte| byte == b'/').and_then(|slash| path.get(..=slash)).unwrap_or("")
 }
 
 /// The name that keys a file's `.deps`: `/lib/libfan.so` gives `libfan`.
+#[doc(hidden)]
 pub fn file_stem(path: &str) -> &str {
     let file = path.get(folder(path).len()..).unwrap_or(path);
     file.strip_suffix(".so").unwrap_or(file)
@@ -125,6 +134,7 @@ impl<D: fmt::Display> fmt::Display for OneLine<D> {
 
 /// Displays text as it is. `str`'s own `Display` links a kilobyte of padding code.
 #[derive(Clone, Copy)]
+#[doc(hidden)]
 pub struct Str<'a>(pub &'a str);
 
 impl fmt::Display for Str<'_> {
@@ -135,6 +145,7 @@ impl fmt::Display for Str<'_> {
 
 /// Displays a number in decimal, like [`Str`] without the padding code.
 #[derive(Clone, Copy)]
+#[doc(hidden)]
 pub struct Num(pub usize);
 
 impl fmt::Display for Num {
@@ -156,6 +167,7 @@ impl<F: Fn(&mut fmt::Formatter<'_>) -> fmt::Result> fmt::Display for Show<F> {
 }
 
 /// Displays `: did you mean NAME?` for the candidate nearest to a misspelt name, or nothing.
+#[doc(hidden)]
 pub struct Hint<'a>(pub(crate) Option<&'a str>);
 
 impl<'a> Hint<'a> {

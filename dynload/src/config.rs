@@ -21,6 +21,7 @@ pub fn read_config(config: &mut ConfigWriter<'_>, path: &str) -> Result<(), Erro
 }
 
 /// Like [`read_config`], inside the image of a device.
+#[doc(hidden)]
 pub fn read_config_in(files: Files<'_>, config: &mut ConfigWriter<'_>, path: &str) -> Result<(), Error> {
     if !path.is_empty() {
         read_file(files, config, path)?;

@@ -32,7 +32,9 @@ pub mod sys;
 
 pub use config::{MAX_CONFIG_FILE, read_config, read_config_in};
 pub use reactor::Reactor;
-pub use sys::{Files, MAX_PATH};
+#[doc(hidden)]
+pub use sys::Files;
+pub use sys::MAX_PATH;
 
 macro_rules! with_dlopen {
     ($($item:item)*) => { $(#[cfg(feature = "dlopen")] $item)* };

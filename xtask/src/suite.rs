@@ -94,10 +94,7 @@ fn core_on_arm() -> Result {
 fn thread_sanitizer() -> Result {
     let mut cargo = plain_cargo();
     build_std(&mut cargo, "std")?;
-    // gcc has the sanitizer's runtime, which a stable Rust lacks.
-    cargo
-        .env("RUSTFLAGS", "-Zsanitizer=thread -Zexternal-clangrt -Clink-arg=-ltsan -Clinker-features=-lld")
-        .env("CARGO_PROFILE_DEV_PANIC", "unwind");
+    cargo.env("RUSTFLAGS", "-Zsanitizer=thread").env("CARGO_PROFILE_DEV_PANIC", "unwind");
     cargo.args([
         "test",
         "--locked",

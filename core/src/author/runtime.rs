@@ -23,7 +23,8 @@ pub fn blaming(name: &'static &'static str, work: impl FnOnce() -> i32) -> i32 {
     status
 }
 
-/// The Rust built-in that is running, if any. For a panic handler of your own.
+/// The Rust built-in that is running, if any, for a panic handler of your own. Where several threads
+/// are inside built-ins at once, it may be another thread's.
 pub fn running_builtin() -> Option<&'static str> {
     // SAFETY: the pointer is null, or came from a `&'static &'static str`.
     unsafe { RUNNING.load(Ordering::Relaxed).as_ref().copied() }

@@ -54,6 +54,7 @@ pub(crate) struct Listener {
 }
 
 /// Refuses what is not a topic or, with `pattern`, not a topic that may end in `*`.
+#[doc(hidden)]
 pub fn check_topic(topic: &str, pattern: bool) -> Result<(), Error> {
     let name = if pattern { topic.strip_suffix('*').unwrap_or(topic) } else { topic };
     if (1..=MAX_TOPIC).contains(&topic.len())

@@ -122,7 +122,7 @@ fn a_host_with_std_and_its_own_loop_mounts_the_service() {
     let built = root().join("target/build/std").join(target.triple().unwrap_or("")).join("fixture");
     gateway.scratch.copy(built.join("examples/libhosted.so"), "hosted.so");
     let (_peer, socket) = (gateway.peer(1, 100), gateway.scratch.path("s"));
-    let mut host = Child::spawn(target.runner(&built.join("poll-host")).args([&gateway.config, &socket]));
+    let host = Child::spawn(target.runner(&built.join("poll-host")).args([&gateway.config, &socket]));
     while host.line() != "modbus.left [105, 106]\n" {}
     for mut shell in [Shell::connect(&socket), Shell::start(&mut gateway.scratch.board(), "")] {
         shell.ok("load hosted");
