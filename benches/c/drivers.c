@@ -28,14 +28,15 @@ __attribute__((noinline)) static int64_t by_pointer(adder add, int64_t count) {
     return sum;
 }
 
-__attribute__((noinline)) static int64_t by_bound(const modreg_bound *add, int64_t count) {
+__attribute__((noinline)) static int64_t by_bound(const modreg_bound *bound, int64_t count) {
+    const modreg_bound add = *bound;
     modreg_value args[2];
     modreg_result result;
     int64_t sum = 0;
     for (; count > 0; count--) {
         args[0].as.integer = sum;
         args[1].as.integer = 1;
-        if (modreg_invoke(add, args, &result) != MODREG_OK) return -1;
+        if (modreg_invoke(&add, args, &result) != MODREG_OK) return -1;
         sum = result.value.as.integer;
     }
     return sum;

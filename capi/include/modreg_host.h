@@ -120,7 +120,8 @@ typedef struct modreg_bound {
 
 /* Checks a function once against `letters` (of l, d, b, s, a and z) and a result letter, or 0 for none. */
 int32_t modreg_bind(modreg *, const char *name, const char *letters, char result, modreg_bound *bound);
-int32_t modreg_conclude_(const modreg_bound *bound, int32_t status);
+/* By value, so that a handle in a local variable can stay in registers. */
+int32_t modreg_conclude_(modreg_bound bound, int32_t status);
 
 /* Calls a bound function whose result is s, a or z. `result` comes from modreg_result_in. */
 int32_t modreg_invoke_into(const modreg_bound *bound, const modreg_value *args, modreg_result *result);
@@ -133,12 +134,12 @@ static inline __attribute__((always_inline, unused)) int32_t modreg_invoke(const
                                                                          modreg_result *result) {
     const struct modreg_slot_ *slot = bound->slot;
     struct modreg_thread_ *thread = bound->thread;
-    if (__builtin_expect(*bound->current_epoch != bound->epoch, 0)) return modreg_conclude_(bound, INT32_MIN);
+    if (__builtin_expect(*bound->current_epoch != bound->epoch, 0)) return modreg_conclude_(*bound, INT32_MIN);
     const void *outer = thread->current;
     thread->current = slot;
     int32_t status = slot->handler(bound->context, args, bound->count, result);
     thread->current = outer;
-    if (__builtin_expect(status != thread->attention, 0)) return modreg_conclude_(bound, status);
+    if (__builtin_expect(status != thread->attention, 0)) return modreg_conclude_(*bound, status);
     return MODREG_OK;
 }
 

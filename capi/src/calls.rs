@@ -173,7 +173,7 @@ pub unsafe extern "C" fn modreg_invoke_into(
 
 /// The status that no handler gives means that the handle is stale.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn modreg_conclude_(bound: &Bound, status: i32) -> i32 {
+pub unsafe extern "C" fn modreg_conclude_(bound: Bound, status: i32) -> i32 {
     // SAFETY: a handle is not used after `modreg_destroy`.
     unsafe { &*bound.host }.status(if status == i32::MIN {
         Err(RawBound::stale())

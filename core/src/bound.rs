@@ -189,7 +189,7 @@ impl RawBound {
         unsafe {
             self.thread.enter(
                 self.function.as_site(),
-                self.function.handler.get(),
+                &self.function.handler,
                 self.frame,
                 (args, count),
                 result,

@@ -64,16 +64,30 @@ pub(crate) fn install(files: &'static [Cell<File>], activity: Activity) -> Resul
     unsafe {
         let (mut event, mut timer): (libc::sigevent, _) = (zeroed(), zeroed());
         (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_SIGNAL, timeout_signal());
-        Errno::check(libc::timer_create(libc::CLOCK_MONOTONIC, &mut event, &mut timer)).map_err(|errno| errno.about("timer_create"))?;
+        Errno::check(libc::timer_create(libc::CLOCK_MONOTONIC, &mut event, &mut timer))
+            .map_err(|errno| errno.about("timer_create"))?;
         let mut stack: libc::stack_t = zeroed();
         libc::sigaltstack(null(), &mut stack);
         if stack.ss_flags & libc::SS_DISABLE != 0 || stack.ss_size < STACK {
-            libc::sigaltstack(&libc::stack_t { ss_sp: (&raw mut OWN_STACK).cast(), ss_flags: 0, ss_size: STACK }, null_mut());
+            libc::sigaltstack(
+                &libc::stack_t { ss_sp: (&raw mut OWN_STACK).cast(), ss_flags: 0, ss_size: STACK },
+                null_mut(),
+            );
         }
         let mut earlier: [libc::sigaction; FATAL.len()] = zeroed();
-        FATAL.iter().zip(&mut earlier).for_each(|((signal, _), old)| _ = libc::sigaction(*signal, null(), old));
+        FATAL
+            .iter()
+            .zip(&mut earlier)
+            .for_each(|((signal, _), old)| _ = libc::sigaction(*signal, null(), old));
         let store = (&raw mut STORE).cast::<Watch>();
-        store.write(Watch { files, activity, thread: libc::pthread_self(), process: sys::process_id(), timer, earlier });
+        store.write(Watch {
+            files,
+            activity,
+            thread: libc::pthread_self(),
+            process: sys::process_id(),
+            timer,
+            earlier,
+        });
         WATCH.store(store, SeqCst);
         let mut action: libc::sigaction = zeroed();
         action.sa_sigaction = on_signal as *const () as usize;
@@ -99,7 +113,11 @@ pub(crate) fn starting(files: &[Cell<File>], token: Option<u16>, config: Config<
     let bytes = dir.bytes().take(if dir.len() < MAX_PATH { MAX_PATH } else { 0 });
     STATE_DIR.iter().zip(bytes.chain([0])).for_each(|(place, byte)| place.store(byte, SeqCst));
     let was = STARTING.swap(token.map_or(0, |token| u32::from(token) + 1), SeqCst);
-    let seconds = config.get("start_timeout").and_then(modreg::parse_int).unwrap_or(if dir.is_empty() { 0 } else { DEFAULT_TIMEOUT });
+    let seconds = config.get("start_timeout").and_then(modreg::parse_int).unwrap_or(if dir.is_empty() {
+        0
+    } else {
+        DEFAULT_TIMEOUT
+    });
     if seconds > 0 && (was != 0 || token.is_some()) {
         // SAFETY: all zeros are a valid, disarmed setting, and the timer is never deleted.
         unsafe {
@@ -121,7 +139,8 @@ fn blame(what: &dyn Display, address: usize, only_starting: bool) {
     // SAFETY: the storage is `'static`, and this is the registry's thread.
     let running = unsafe { (libc::pthread_self() == watch.thread).then(|| watch.activity.now()).flatten() };
     let by_address = || watch.files.iter().map(Cell::get).find(|file| file.memory().contains(&address));
-    let culprit = starting.or_else(|| running.as_ref().map_or_else(by_address, |running| file(running.token?.into())));
+    let culprit =
+        starting.or_else(|| running.as_ref().map_or_else(by_address, |running| file(running.token?.into())));
     let name = match (&culprit, &running) {
         (Some(file), _) => file.name(),
         (None, Some(running)) => running.module,
@@ -134,7 +153,8 @@ fn blame(what: &dyn Display, address: usize, only_starting: bool) {
     };
     let cause = format_args!("{} {what}{}{}", Str(name), Str(word), Str(place));
     let _ = sys::print(2, format_args!("modreg: {cause}\n"));
-    let dir: heapless::Vec<u8, MAX_PATH> = STATE_DIR.iter().map(|byte| byte.load(SeqCst)).take_while(|&byte| byte != 0).collect();
+    let dir: heapless::Vec<u8, MAX_PATH> =
+        STATE_DIR.iter().map(|byte| byte.load(SeqCst)).take_while(|&byte| byte != 0).collect();
     if let (Some(file), Ok(dir), false) = (&culprit, core::str::from_utf8(&dir), dir.is_empty())
         && quarantine::record(dir, file, if starting.is_some() { STRIKES } else { 1 }, &cause).is_none()
     {

@@ -21,9 +21,16 @@ pub fn parse_line(line: &str) -> Result<&str, &'static str> {
 }
 
 /// Reads the first `name.deps` in `deps_dir`, or else beside `origin` or in `extension_dir`.
-pub(crate) fn read(files: Files<'_>, config: Config<'_>, name: &str, origin: &str, names: &mut Names) -> Result<(), Error> {
+pub(crate) fn read(
+    files: Files<'_>,
+    config: Config<'_>,
+    name: &str,
+    origin: &str,
+    names: &mut Names,
+) -> Result<(), Error> {
     let own = folder(origin).strip_suffix('/').unwrap_or(".");
-    let (first, rest) = config.get("deps_dir").map_or((Some(own), config.get("extension_dir")), |dirs| (None, Some(dirs)));
+    let (first, rest) =
+        config.get("deps_dir").map_or((Some(own), config.get("extension_dir")), |dirs| (None, Some(dirs)));
     for dir in first.into_iter().chain(pieces(rest.unwrap_or(""), b':').filter(|dir| Some(*dir) != first)) {
         let path = Path::format(format_args!("{}/{}.deps", Str(dir), Str(name)))?;
         let file = match files.open(path.as_str()) {
@@ -33,7 +40,10 @@ pub(crate) fn read(files: Files<'_>, config: Config<'_>, name: &str, origin: &st
         file.regular(MAX_FILE).map_err(|error| error.within(&Str(path.as_str())))?;
         return each_line(&file, path.as_str(), &mut |line, _| match parse_line(line) {
             Ok("") => Ok(()),
-            Ok(name) => names.push_str(name).and(names.push_str("\n")).map_err(|_| error!(Invalid, "more than 1024 bytes of names")),
+            Ok(name) => names
+                .push_str(name)
+                .and(names.push_str("\n"))
+                .map_err(|_| error!(Invalid, "more than 1024 bytes of names")),
             Err(cause) => Err(error!(Invalid, "{}", Str(cause))),
         });
     }

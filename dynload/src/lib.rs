@@ -22,36 +22,43 @@
 #![deny(unsafe_code, missing_docs, clippy::undocumented_unsafe_blocks)]
 
 mod config;
+#[cfg(feature = "dlopen")]
+mod crash;
+#[cfg(feature = "dlopen")]
+#[doc(hidden)]
+pub mod deps;
 #[doc(hidden)]
 pub mod elf;
 #[doc(hidden)]
 pub mod ini;
+#[cfg(feature = "dlopen")]
+mod library;
+#[cfg(feature = "dlopen")]
+mod loader;
+#[cfg(feature = "dlopen")]
+mod origin;
+#[cfg(feature = "dlopen")]
+mod quarantine;
 mod reactor;
+#[cfg(feature = "dlopen")]
+mod seal;
+#[cfg(feature = "dlopen")]
+mod search;
+#[cfg(feature = "dlopen")]
+mod signature;
 #[doc(hidden)]
 pub mod sys;
+#[cfg(feature = "dlopen")]
+mod window;
 
-pub use config::{MAX_CONFIG_FILE, read_config, read_config_in};
+#[doc(hidden)]
+pub use config::read_config_in;
+pub use config::{MAX_CONFIG_FILE, read_config};
+#[cfg(feature = "dlopen")]
+pub use loader::{Loader, MAX_ADDON_FILE};
+#[cfg(feature = "dlopen")]
+pub use quarantine::forgive;
 pub use reactor::Reactor;
 #[doc(hidden)]
 pub use sys::Files;
 pub use sys::MAX_PATH;
-
-macro_rules! with_dlopen {
-    ($($item:item)*) => { $(#[cfg(feature = "dlopen")] $item)* };
-}
-
-with_dlopen! {
-    mod crash;
-    #[doc(hidden)]
-    pub mod deps;
-    mod library;
-    mod loader;
-    mod origin;
-    mod quarantine;
-    mod seal;
-    mod search;
-    mod signature;
-
-    pub use loader::{Loader, MAX_ADDON_FILE};
-    pub use quarantine::forgive;
-}

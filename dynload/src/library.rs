@@ -25,7 +25,8 @@ pub(crate) struct Library(NonNull<c_void>);
 /// The loader's last complaint, without the path that it starts with.
 fn complaint(path: &Path) -> Error {
     // SAFETY: the result is null or a C string that lasts until this thread's next such call.
-    let text = unsafe { libc::dlerror().as_ref().map_or(c"dlopen failed", |text| CStr::from_ptr(text)) }.to_bytes();
+    let text =
+        unsafe { libc::dlerror().as_ref().map_or(c"dlopen failed", |text| CStr::from_ptr(text)) }.to_bytes();
     let rest = text.strip_prefix(path.as_str().as_bytes()).and_then(|rest| rest.strip_prefix(b": "));
     error!(Invalid, "cannot be opened: {}", Lossy(rest.unwrap_or(text)))
 }
@@ -34,7 +35,11 @@ impl Library {
     /// # Safety
     /// The file's constructors, and those of what it needs, are sound.
     pub(crate) unsafe fn open(path: &Path, shared_symbols: bool) -> Result<Self, Error> {
-        let flags = if shared_symbols { libc::RTLD_LAZY | libc::RTLD_GLOBAL } else { libc::RTLD_NOW | libc::RTLD_LOCAL };
+        let flags = if shared_symbols {
+            libc::RTLD_LAZY | libc::RTLD_GLOBAL
+        } else {
+            libc::RTLD_NOW | libc::RTLD_LOCAL
+        };
         // SAFETY: the caller's promise, and the path ends in a NUL.
         NonNull::new(unsafe { libc::dlopen(path.as_ptr(), flags) }).map(Self).ok_or_else(|| complaint(path))
     }
@@ -55,7 +60,11 @@ impl Library {
     /// # Safety
     /// A symbol of that name is what the ABI says it is.
     pub(crate) unsafe fn entry(self, name: Option<&str>, own: &Range<usize>) -> Result<Code, Error> {
-        let symbol = Path::format(format_args!("{}{}", Str(name.map_or("get_ext_entry", |_| "modreg_module_")), Str(name.unwrap_or(""))))?;
+        let symbol = Path::format(format_args!(
+            "{}{}",
+            Str(name.map_or("get_ext_entry", |_| "modreg_module_")),
+            Str(name.unwrap_or(""))
+        ))?;
         // SAFETY: the handle is open, and the name ends in a NUL.
         let found = unsafe { libc::dlsym(self.0.as_ptr(), symbol.as_ptr()) };
         let inside = |start: usize, size: usize| own.contains(&start) && size <= own.end - start;
@@ -63,14 +72,18 @@ impl Library {
             return Err(error!(NoEntry, "has no entry: it does not export {}", Str(symbol.as_str())));
         } else if name.is_none() {
             // SAFETY: the caller's promise.
-            return Ok(Code::Legacy(unsafe { core::mem::transmute::<*mut c_void, extern "C" fn() -> *const ExtEntry>(found)() }));
+            return Ok(Code::Legacy(unsafe {
+                core::mem::transmute::<*mut c_void, extern "C" fn() -> *const ExtEntry>(found)()
+            }));
         }
         let raw = found.cast_const().cast::<RawEntry>();
         // The registry names every other fault of an entry.
         // SAFETY: the bytes read lie inside the library.
-        let entry = (raw.is_aligned() && inside(found.addr(), size_of::<RawEntry>())).then(|| unsafe { raw.read() });
+        let entry =
+            (raw.is_aligned() && inside(found.addr(), size_of::<RawEntry>())).then(|| unsafe { raw.read() });
         if let Some(entry @ RawEntry { magic: MAGIC, abi: modreg::abi::VERSION, .. }) = entry {
-            let callbacks = (entry.callbacks.addr(), (entry.callback_count as usize).saturating_mul(size_of::<usize>()));
+            let callbacks =
+                (entry.callbacks.addr(), (entry.callback_count as usize).saturating_mul(size_of::<usize>()));
             let strays = |(start, size)| start != 0 && size != 0 && !inside(start, size);
             if strays((entry.note.addr(), entry.note_size as usize)) || strays(callbacks) {
                 return Err(error!(Invalid, "its entry points outside the file"));
@@ -94,7 +107,12 @@ impl Library {
         unsafe {
             let mut info: libc::Dl_info = core::mem::zeroed();
             let found = libc::dladdr(core::ptr::without_provenance(address), &mut info) != 0;
-            NonNull::new(if found { libc::dlopen(info.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD) } else { return None }).map(Self)
+            NonNull::new(if found {
+                libc::dlopen(info.dli_fname, libc::RTLD_LAZY | libc::RTLD_NOLOAD)
+            } else {
+                return None;
+            })
+            .map(Self)
         }
     }
 }

@@ -4,6 +4,7 @@ use crate::deps::{self, Names};
 use crate::elf::{Bytes, Dynamic, Elf, Machine, Symbol};
 use crate::library::Library;
 use crate::sys::{Fd, Files, Path};
+use crate::window::Window;
 use crate::{crash, origin, quarantine, seal, search, signature};
 use core::cell::Cell;
 use core::ops::Range;
@@ -51,34 +52,6 @@ impl File {
     }
 }
 
-/// Reads a file through a window. Most add-ons' headers come in with one call.
-struct Window<'f> {
-    file: &'f Fd,
-    size: u64,
-    cache: core::cell::RefCell<(u64, usize, [u8; 16_384])>,
-}
-
-impl Bytes for Window<'_> {
-    fn size(&self) -> u64 {
-        self.size
-    }
-
-    fn read(&self, at: u64, out: &mut [u8]) -> Option<()> {
-        let (start, length, bytes) = &mut *self.cache.try_borrow_mut().ok()?;
-        if at.checked_add(out.len() as u64)? > self.size {
-            return None;
-        } else if out.len() > bytes.len() / 2 {
-            return (self.file.read_at(out, at).ok()? == out.len()).then_some(());
-        } else if at < *start || at + out.len() as u64 > *start + *length as u64 {
-            (*start, *length) = (at & !4095, 0);
-            let wanted = bytes.len().min((self.size - *start) as usize);
-            *length = self.file.read_at(bytes.get_mut(..wanted)?, *start).ok()?;
-        }
-        out.copy_from_slice(bytes.get(..*length)?.get((at - *start) as usize..)?.get(..out.len())?);
-        Some(())
-    }
-}
-
 struct Sealing {
     copy: fn(&Fd, &str) -> Result<Fd, Error>,
     stand_in: fn(&Dynamic<'_>, &str) -> Result<Option<Fd>, Error>,
@@ -102,6 +75,8 @@ type Verify = fn(Files<'_>, Config<'_>, &str, &Fd) -> Result<(), Error>;
 /// with the versions that stay mapped.
 pub struct Loader<'a, const FILES: usize = 64> {
     table: [Cell<File>; FILES],
+    /// No row from here on has ever been used.
+    high: Cell<usize>,
     files: Files<'a>,
     /// The device, if it is not this one.
     foreign: Option<Machine>,
@@ -122,7 +97,16 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
     pub unsafe fn new() -> Self {
         const { assert!(FILES < u16::MAX as usize) };
         let table = core::array::from_fn(|_| Cell::default());
-        Self { table, files: Files::default(), foreign: None, sealed_by_default: false, sealing: None, verify: None, recovery: Cell::new(None) }
+        Self {
+            table,
+            high: Cell::new(0),
+            files: Files::default(),
+            foreign: None,
+            sealed_by_default: false,
+            sealing: None,
+            verify: None,
+            recovery: Cell::new(None),
+        }
     }
 
     /// A loader for a long-running host: it seals by default, and checks signatures.
@@ -145,7 +129,12 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
 
     /// Adds sealed copies, which reloading needs. `by_default` applies where `sealed` is not set.
     pub fn with_sealing(mut self, by_default: bool) -> Self {
-        self.sealing = Some(&Sealing { copy: seal::copy, stand_in: origin::stand_in, fingerprint: seal::fingerprint, identical: seal::identical });
+        self.sealing = Some(&Sealing {
+            copy: seal::copy,
+            stand_in: origin::stand_in,
+            fingerprint: seal::fingerprint,
+            identical: seal::identical,
+        });
         self.sealed_by_default = by_default;
         self
     }
@@ -159,7 +148,7 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
 
     /// The add-ons whose code is mapped but no longer used: each one's name and bytes of address space.
     pub fn retained(&self, visit: &mut dyn FnMut(&str, usize)) {
-        let retained = self.table.iter().map(Cell::get).filter(|file| file.users == 0 && file.library.is_some());
+        let retained = self.rows().filter(|file| file.users == 0 && file.library.is_some());
         retained.for_each(|file| visit(file.name(), file.memory().len()));
     }
 
@@ -172,9 +161,12 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
     fn seal(&self, query: &Query<'_>, original: &Fd, origin: &str, file: &File) -> Result<Option<Fd>, Error> {
         let signed = query.config.get("trusted_key").is_some();
         // Opened in place, it would be taken for the older version that is still mapped.
-        let shadowed = self.table.iter().map(Cell::get).any(|old| {
+        let shadowed = self.rows().any(|old| {
             let alike = old.inode == file.inode || old.path_hash == file.path_hash;
-            old.library.is_some() && old.copy.is_none() && alike && (old.inode, old.stamp) != (file.inode, file.stamp)
+            old.library.is_some()
+                && old.copy.is_none()
+                && alike
+                && (old.inode, old.stamp) != (file.inode, file.stamp)
         });
         let must = signed || query.reloading || shadowed;
         let configured = query.config.get("sealed").and_then(modreg::parse_bool);
@@ -182,10 +174,15 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
             return Ok(None);
         }
         let (Some(sealing), true) = (self.sealing, self.verify.is_some() || !signed) else {
-            return Err(error!(Unsupported, "needs a sealed copy or a signature check, which this host leaves out"));
+            return Err(error!(
+                Unsupported,
+                "needs a sealed copy or a signature check, which this host leaves out"
+            ));
         };
         match ((sealing.copy)(original, file_stem(origin)), self.verify) {
-            (Ok(copy), Some(verify)) if signed => verify(self.files, query.config, origin, &copy).map(|()| Some(copy)),
+            (Ok(copy), Some(verify)) if signed => {
+                verify(self.files, query.config, origin, &copy).map(|()| Some(copy))
+            }
             (Err(error), _) if !must => {
                 (query.warn)(&format_args!("{}: {error}; loading it in place", Str(origin)));
                 Ok(None)
@@ -201,12 +198,15 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
         let mut file = File {
             inode: [status.st_dev as u64, status.st_ino as u64],
             stamp: [status.st_size as u64, status.st_mtime as u64, status.st_mtime_nsec as u64],
-            path_hash: origin.bytes().fold(0, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)),
+            path_hash: origin
+                .bytes()
+                .fold(0, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)),
             ..File::default()
         };
         let copy = self.seal(query, original, origin, &file)?;
         let size = copy.as_ref().map_or(Ok(status), |copy| copy.regular(MAX_ADDON_FILE))?.st_size as u64;
-        let window = Window { file: copy.as_ref().unwrap_or(original), size, cache: (0, 0, [0; 16_384]).into() };
+        let mut cache = [0; 16_384];
+        let window = Window::new(copy.as_ref().unwrap_or(original), size, &mut cache);
         let elf = Elf::read(&window)?;
         let dynamic = elf.check(self.foreign.as_ref().unwrap_or(&Machine::HOST))?;
         let note = read_note(&dynamic, query.config)?;
@@ -218,7 +218,9 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
         let (origin_text, requires) = (text(query.config, origin)?, text(query.config, &names)?);
         let recovery = self.recovery.get().filter(|_| query.config.get("state_dir").is_some());
         let sealing = self.sealing.filter(|_| copy.is_some());
-        if let Some(fingerprint) = sealing.map(|part| part.fingerprint).or(recovery.map(|part| part.fingerprint)) {
+        if let Some(fingerprint) =
+            sealing.map(|part| part.fingerprint).or(recovery.map(|part| part.fingerprint))
+        {
             file.fingerprint = fingerprint(window.file.raw())?;
             elf.notes(b"GNU\0", 3, &mut |id| {
                 file.build_id.0 = id.size.min(20) as u8;
@@ -229,15 +231,27 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
         let token = match self.twin(&file, query.reloading) {
             Some(token) => token,
             None => {
-                let succeeds = query.reloading || self.table.iter().map(Cell::get).any(|old| old.library.is_some() && old.name == file.name);
-                if succeeds && dynamic.symbols().any(|symbol| symbol.defined && symbol.binding == Symbol::UNIQUE) {
-                    return Err(error!(Invalid, "has unique symbols, so the old code would run: build it with -fvisibility=hidden -fno-gnu-unique"));
+                let succeeds =
+                    query.reloading || self.rows().any(|old| old.library.is_some() && old.name == file.name);
+                if succeeds
+                    && dynamic.symbols().any(|symbol| symbol.defined && symbol.binding == Symbol::UNIQUE)
+                {
+                    return Err(error!(
+                        Invalid,
+                        "has unique symbols, so the old code would run: build it with -fvisibility=hidden -fno-gnu-unique"
+                    ));
                 }
                 let Some(token) = self.table.iter().position(|row| row.get().is_free()) else {
-                    return Err(error!(Full, "{} add-ons are in use or stay mapped: restart, or raise FILES", Num(FILES)));
+                    return Err(error!(
+                        Full,
+                        "{} add-ons are in use or stay mapped: restart, or raise FILES",
+                        Num(FILES)
+                    ));
                 };
-                file.stand_in = sealing.map_or(Ok(None), |part| (part.stand_in)(&dynamic, origin))?.map(Fd::leak);
+                file.stand_in =
+                    sealing.map_or(Ok(None), |part| (part.stand_in)(&dynamic, origin))?.map(Fd::leak);
                 file.copy = copy.map(Fd::leak);
+                self.high.set(self.high.get().max(token + 1));
                 self.change(token, |row| *row = file);
                 token
             }
@@ -248,17 +262,23 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
 
     /// The row that holds this very add-on already.
     fn twin(&self, file: &File, reloading: bool) -> Option<usize> {
-        self.table.iter().map(Cell::get).position(|old| {
+        self.rows().position(|old| {
             let same_file = (old.inode, old.stamp) == (file.inode, file.stamp);
             // While it is in use, a copy under another path is another file that claims its name.
             let may_share = old.users == 0 || reloading || same_file || old.path_hash == file.path_hash;
             !old.is_free()
                 && match (old.copy, file.copy, self.sealing) {
-                    (Some(a), Some(b), Some(part)) => may_share && old.fingerprint == file.fingerprint && (part.identical)(a, b),
+                    (Some(a), Some(b), Some(part)) => {
+                        may_share && old.fingerprint == file.fingerprint && (part.identical)(a, b)
+                    }
                     (_, None, _) => same_file,
                     _ => same_file && old.users > 0 && !reloading,
                 }
         })
+    }
+
+    fn rows(&self) -> impl Iterator<Item = File> {
+        self.table.iter().take(self.high.get()).map(Cell::get)
     }
 
     #[inline(never)]
@@ -282,7 +302,8 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
         // SAFETY: the stand-in has no code, and the add-on now holds the libraries itself.
         helper.inspect(|helper| unsafe { helper.close() });
         let (library, bias) = library.map(|library| (library, library.bias()))?;
-        (file.library, file.span) = (Some(library), (file.span.0.wrapping_add(bias), file.span.1.wrapping_add(bias)));
+        (file.library, file.span) =
+            (Some(library), (file.span.0.wrapping_add(bias), file.span.1.wrapping_add(bias)));
         Ok(library)
     }
 }
@@ -294,7 +315,12 @@ impl<const FILES: usize> Loader<'static, FILES> {
     /// They take the fatal signals and `SIGRTMIN+3`, chain to earlier handlers, and keep core dumps.
     pub fn watch_crashes(&'static self, registry: &Registry<'static>) -> Result<(), Error> {
         crash::install(&self.table, registry.activity())?;
-        let recovery = &Recovery { fingerprint: seal::fingerprint, check: quarantine::check, starting: crash::starting, forget: crash::forget };
+        let recovery = &Recovery {
+            fingerprint: seal::fingerprint,
+            check: quarantine::check,
+            starting: crash::starting,
+            forget: crash::forget,
+        };
         self.recovery.set(Some(recovery));
         Ok(())
     }
@@ -309,7 +335,9 @@ fn text<'r>(config: Config<'r>, text: &str) -> Result<Buffer<'r>, Error> {
 /// The file's one module note, or `None` for an `ext_entry` add-on.
 fn read_note<'r>(dynamic: &Dynamic<'_>, config: Config<'r>) -> Result<Option<Buffer<'r>>, Error> {
     let (mut found, mut count) = (None, 0);
-    dynamic.elf.notes(abi::NOTE_OWNER, abi::NOTE_MODULE, &mut |note| (found, count) = (Some(note), count + 1))?;
+    dynamic
+        .elf
+        .notes(abi::NOTE_OWNER, abi::NOTE_MODULE, &mut |note| (found, count) = (Some(note), count + 1))?;
     match found {
         None if dynamic.defines("get_ext_entry") => Ok(None),
         None => Err(error!(NoEntry, "has no entry: it has neither a modreg note nor get_ext_entry")),
@@ -328,7 +356,9 @@ fn read_note<'r>(dynamic: &Dynamic<'_>, config: Config<'r>) -> Result<Option<Buf
 unsafe impl<const FILES: usize> Source for Loader<'_, FILES> {
     fn find<'r>(&self, query: Query<'r>) -> Result<Option<Candidate<'r>>, Error> {
         let Some((path, file)) = search::candidate(self.files, &query)? else { return Ok(None) };
-        self.examine(&query, &file, path.as_str()).map(Some).map_err(|error| error.within(&Str(path.as_str())))
+        self.examine(&query, &file, path.as_str())
+            .map(Some)
+            .map_err(|error| error.within(&Str(path.as_str())))
     }
 
     fn open(&self, opening: Opening<'_>) -> Result<Code, Error> {
@@ -354,7 +384,10 @@ unsafe impl<const FILES: usize> Source for Loader<'_, FILES> {
                 file.library = Library::still_at(file.span.0);
             }
             if file.is_free() {
-                [file.copy.take(), file.stand_in.take()].into_iter().flatten().for_each(|fd| drop(Fd::new(fd)));
+                [file.copy.take(), file.stand_in.take()]
+                    .into_iter()
+                    .flatten()
+                    .for_each(|fd| drop(Fd::new(fd)));
             }
         });
     }

@@ -25,8 +25,11 @@ const STRINGS: usize = 1024;
 pub(crate) fn stand_in(dynamic: &Dynamic<'_>, origin: &str) -> Result<Option<Fd>, Error> {
     let mut buffer = [0; 1024];
     let mentions = |path: &str| path.as_bytes().windows(6).any(|part| part == b"ORIGIN");
-    let Some((tag, run_path)) = dynamic.run_path(&mut buffer).filter(|(_, path)| mentions(path)) else { return Ok(None) };
-    let image = lay_out(dynamic, tag, run_path, folder(origin)).ok_or_else(|| error!(Invalid, "it needs too many libraries to be sealed"))?;
+    let Some((tag, run_path)) = dynamic.run_path(&mut buffer).filter(|(_, path)| mentions(path)) else {
+        return Ok(None);
+    };
+    let image = lay_out(dynamic, tag, run_path, folder(origin))
+        .ok_or_else(|| error!(Invalid, "it needs too many libraries to be sealed"))?;
     seal::create("origin", &mut |fd| sys::write_all(fd, &image)).map(Some)
 }
 
@@ -45,7 +48,9 @@ fn lay_out(dynamic: &Dynamic<'_>, path_tag: u8, mut run_path: &str, folder: &str
     let mut image = Image::new();
     image.resize(STRINGS + 1, 0).ok()?;
     let mut entries = (DYNAMIC..STRINGS - 4 * WORD).step_by(2 * WORD);
-    let mut entry = |image: &mut Image, tag: usize, value: usize| put(image, entries.next()?, &[(WORD, tag), (WORD, value)]);
+    let mut entry = |image: &mut Image, tag: usize, value: usize| {
+        put(image, entries.next()?, &[(WORD, tag), (WORD, value)])
+    };
     for at in dynamic.needed() {
         let start = image.len() - STRINGS;
         image.extend_from_slice(dynamic.elf.string(at, &mut [0; 256]).as_bytes()).ok()?;
@@ -54,25 +59,68 @@ fn lay_out(dynamic: &Dynamic<'_>, path_tag: u8, mut run_path: &str, folder: &str
     }
     let start = image.len() - STRINGS;
     while let Some(first) = run_path.chars().next() {
-        let expanded = run_path.strip_prefix("$ORIGIN").or(run_path.strip_prefix("${ORIGIN}")).map(|rest| (folder, rest));
+        let expanded = run_path
+            .strip_prefix("$ORIGIN")
+            .or(run_path.strip_prefix("${ORIGIN}"))
+            .map(|rest| (folder, rest));
         let (piece, rest) = expanded.unwrap_or(run_path.split_at(first.len_utf8()));
         image.extend_from_slice(piece.as_bytes()).ok()?;
         run_path = rest;
     }
     image.push(0).ok()?;
     let size = image.len();
-    for (tag, value) in [(path_tag.into(), start), (4, TABLES), (5, STRINGS), (6, TABLES + 16), (10, size - STRINGS), (11, 8 + 2 * WORD)] {
+    for (tag, value) in [
+        (path_tag.into(), start),
+        (4, TABLES),
+        (5, STRINGS),
+        (6, TABLES + 16),
+        (10, size - STRINGS),
+        (11, 8 + 2 * WORD),
+    ] {
         entry(&mut image, tag, value)?;
     }
     let machine = dynamic.elf.machine;
-    image[..7].copy_from_slice(&[0x7f, b'E', b'L', b'F', 1 + u8::from(WIDE), 1 + u8::from(machine.big_endian), 1]);
+    image[..7].copy_from_slice(&[
+        0x7f,
+        b'E',
+        b'L',
+        b'F',
+        1 + u8::from(WIDE),
+        1 + u8::from(machine.big_endian),
+        1,
+    ]);
     let (id, flags) = (machine.id.into(), machine.flags as usize);
-    put(&mut image, 16, &[(2, 3), (2, id), (4, 1), (WORD, 0), (WORD, HEADER), (WORD, 0), (4, flags), (2, HEADER), (2, SEGMENT), (2, 3)])?;
+    put(
+        &mut image,
+        16,
+        &[
+            (2, 3),
+            (2, id),
+            (4, 1),
+            (WORD, 0),
+            (WORD, HEADER),
+            (WORD, 0),
+            (4, flags),
+            (2, HEADER),
+            (2, SEGMENT),
+            (2, 3),
+        ],
+    )?;
     // Loadable, dynamic, and the header that keeps the stack from becoming executable.
     let segments = [(1, 0, size, 1 << 16), (2, DYNAMIC, STRINGS - DYNAMIC, WORD), (0x6474_e551, 0, 0, 16)];
     for (index, (kind, start, size, align)) in segments.into_iter().enumerate() {
         let (early, late) = if WIDE { (4, 0) } else { (0, 4) };
-        let fields = [(4, kind), (early, 6), (WORD, start), (WORD, start), (WORD, start), (WORD, size), (WORD, size), (late, 6), (WORD, align)];
+        let fields = [
+            (4, kind),
+            (early, 6),
+            (WORD, start),
+            (WORD, start),
+            (WORD, start),
+            (WORD, size),
+            (WORD, size),
+            (late, 6),
+            (WORD, align),
+        ];
         put(&mut image, HEADER + index * SEGMENT, &fields)?;
     }
     put(&mut image, TABLES, &[(4, 1), (4, 1)])?;

@@ -20,7 +20,12 @@ fn path(dir: &str, file: &File, suffix: &str) -> Result<Path, Error> {
 
 /// The strikes and the last cause. A record that is missing, torn or for other bytes gives `None`.
 fn read<'b>(dir: &str, file: &File, buffer: &'b mut [u8; 600]) -> Option<(u8, &'b str)> {
-    let length = path(dir, file, "crash").ok()?.open(libc::O_RDONLY | libc::O_NONBLOCK).ok()?.read_at(buffer, 0).ok()?;
+    let length = path(dir, file, "crash")
+        .ok()?
+        .open(libc::O_RDONLY | libc::O_NONBLOCK)
+        .ok()?
+        .read_at(buffer, 0)
+        .ok()?;
     let text = core::str::from_utf8(&buffer[..length]).ok()?;
     let (body, last) = text.split_at_checked(length.checked_sub("checksum=\n".len() + 16)?)?;
     let checksum = u64::from_str_radix(last.strip_prefix("checksum=")?.strip_suffix('\n')?, 16).ok()?;
@@ -34,9 +39,12 @@ fn read<'b>(dir: &str, file: &File, buffer: &'b mut [u8; 600]) -> Option<(u8, &'
 pub(crate) fn check(config: Config<'_>, file: &File) -> Result<(), Error> {
     let mut buffer = [0; 600];
     match config.get("state_dir").and_then(|dir| read(dir, file, &mut buffer)) {
-        Some((STRIKES.., cause)) => {
-            Err(error!(Quarantined, "quarantined, because {}: replace the file, or forgive {}", Str(cause), Str(file.name())))
-        }
+        Some((STRIKES.., cause)) => Err(error!(
+            Quarantined,
+            "quarantined, because {}: replace the file, or forgive {}",
+            Str(cause),
+            Str(file.name())
+        )),
         _ => Ok(()),
     }
 }
@@ -44,7 +52,9 @@ pub(crate) fn check(config: Config<'_>, file: &File) -> Result<(), Error> {
 /// Adds strikes to an add-on's record. It runs in a signal handler.
 pub(crate) fn record(dir: &str, file: &File, strikes: u8, cause: &dyn Display) -> Option<()> {
     let strikes = read(dir, file, &mut [0; 600]).map_or(0, |record| record.0).saturating_add(strikes);
-    let build_id = Show(|f: &mut fmt::Formatter<'_>| file.build_id().iter().try_for_each(|byte| write!(f, "{byte:02x}")));
+    let build_id = Show(|f: &mut fmt::Formatter<'_>| {
+        file.build_id().iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+    });
     let (mut text, mut line) = (Text::new(), heapless::String::<256, u16>::new());
     let _ = write!(line, "{cause}");
     let (name, cause) = (Str(file.name()), Str(cut(&line, b'\n').0));
@@ -52,7 +62,8 @@ pub(crate) fn record(dir: &str, file: &File, strikes: u8, cause: &dyn Display) -
     let (folder, temporary) = (Path::new(dir).ok()?, path(dir, file, "new").ok()?);
     let _ = folder.make_folder();
     let out = temporary.open(libc::O_WRONLY | libc::O_CREAT | libc::O_TRUNC | libc::O_NONBLOCK).ok()?;
-    sys::print(out.raw(), format_args!("{text}checksum={:016x}\n", CHECKSUM.checksum(text.as_bytes()))).ok()?;
+    sys::print(out.raw(), format_args!("{text}checksum={:016x}\n", CHECKSUM.checksum(text.as_bytes())))
+        .ok()?;
     out.sync();
     temporary.rename(&path(dir, file, "crash").ok()?).ok()?;
     folder.open(libc::O_RDONLY).ok().map(|folder| folder.sync())
@@ -61,7 +72,9 @@ pub(crate) fn record(dir: &str, file: &File, strikes: u8, cause: &dyn Display) -
 /// Removes the quarantine records of every version of the add-on `name`, and says how many there
 /// were. `Registry::retry` then starts it.
 pub fn forgive(config: Config<'_>, name: &str) -> Result<usize, Error> {
-    let dir = config.get("state_dir").ok_or_else(|| error!(Setting, "no state_dir is set, so nothing is quarantined"))?;
+    let dir = config
+        .get("state_dir")
+        .ok_or_else(|| error!(Setting, "no state_dir is set, so nothing is quarantined"))?;
     let folder = match Files::default().open(dir) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(0),
         folder => folder?,
@@ -70,7 +83,8 @@ pub fn forgive(config: Config<'_>, name: &str) -> Result<usize, Error> {
     let listed = folder.list(&mut |entry| {
         let owner = entry.strip_suffix(".crash").and_then(|rest| rest.get(..rest.len().checked_sub(17)?));
         if owner.is_some_and(|owner| same(owner, name)) {
-            let path = Path::format(format_args!("{}/{}", Str(dir), Str(entry))).map_err(|_| Errno(libc::ENAMETOOLONG));
+            let path = Path::format(format_args!("{}/{}", Str(dir), Str(entry)))
+                .map_err(|_| Errno(libc::ENAMETOOLONG));
             removed = removed.and_then(|count| path?.remove().map(|()| count + 1));
         }
     });

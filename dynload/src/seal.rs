@@ -10,7 +10,10 @@ pub(crate) fn proc_path(fd: i32) -> Result<Path, Error> {
 }
 
 /// Shows the contents of a file to `visit`, piece by piece, with each piece's offset.
-pub(crate) fn each_chunk(fd: i32, visit: &mut dyn FnMut(&[u8], u64) -> Result<(), Errno>) -> Result<(), Errno> {
+pub(crate) fn each_chunk(
+    fd: i32,
+    visit: &mut dyn FnMut(&[u8], u64) -> Result<(), Errno>,
+) -> Result<(), Errno> {
     let (mut chunk, mut at) = ([0; 8192], 0);
     // Bounded, for a file that grows as fast as it is read.
     while at <= crate::MAX_ADDON_FILE as u64 {
@@ -28,21 +31,34 @@ pub(crate) fn each_chunk(fd: i32, visit: &mut dyn FnMut(&[u8], u64) -> Result<()
 #[allow(unsafe_code)]
 pub(crate) fn create(name: &str, fill: &mut dyn FnMut(i32) -> Result<(), Errno>) -> Result<Fd, Error> {
     const MFD_EXEC: u32 = 0x10;
-    let unavailable = |what, errno: Errno| error!(System, "no sealed copy can be made: {}: {errno}", Str(what));
+    let unavailable =
+        |what, errno: Errno| error!(System, "no sealed copy can be made: {}: {errno}", Str(what));
     let label = Path::new(name.get(..name.len().min(64)).unwrap_or("addon"))?;
-    // SAFETY: the name ends in a NUL.
-    let make = |flags: u32| Fd::new(unsafe { libc::syscall(libc::SYS_memfd_create, label.as_ptr(), flags | libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING) } as i32);
+    let make = |flags: u32| {
+        // SAFETY: the name ends in a NUL.
+        Fd::new(unsafe {
+            libc::syscall(
+                libc::SYS_memfd_create,
+                label.as_ptr(),
+                flags | libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING,
+            )
+        } as i32)
+    };
     // Kernels before 6.3 do not know the flag, and later ones may need it.
     let copy = make(MFD_EXEC).or_else(|_| make(0)).map_err(|errno| unavailable("memfd_create", errno))?;
     fill(copy.raw()).map_err(|errno| unavailable("copying", errno))?;
     let seals = libc::F_SEAL_SEAL | libc::F_SEAL_SHRINK | libc::F_SEAL_GROW | libc::F_SEAL_WRITE;
     // SAFETY: no pointer is passed.
-    Errno::check(unsafe { libc::fcntl(copy.raw(), libc::F_ADD_SEALS, seals) }).map_err(|errno| unavailable("sealing", errno))?;
+    Errno::check(unsafe { libc::fcntl(copy.raw(), libc::F_ADD_SEALS, seals) })
+        .map_err(|errno| unavailable("sealing", errno))?;
     // In a PID namespace with another's /proc, that path would be some other process's file.
     let identity = |status: libc::stat64| (status.st_dev, status.st_ino);
     match proc_path(copy.raw())?.stat().map(identity) {
         Ok(found) if Ok(found) == copy.stat().map(identity) => Ok(copy),
-        found => Err(unavailable("/proc is not mounted for this process", found.err().unwrap_or(Errno(libc::ESRCH)))),
+        found => Err(unavailable(
+            "/proc is not mounted for this process",
+            found.err().unwrap_or(Errno(libc::ESRCH)),
+        )),
     }
 }
 

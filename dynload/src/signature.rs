@@ -54,5 +54,6 @@ pub(crate) fn verify(files: Files<'_>, config: Config<'_>, origin: &str, copy: &
         });
         return if valid { Ok(()) } else { Err(error!(Denied, "its signature does not match its contents")) };
     }
-    Err(unreadable.map_or_else(|| error!(Denied, "its signature is by a key that is not a trusted_key"), denied))
+    Err(unreadable
+        .map_or_else(|| error!(Denied, "its signature is by a key that is not a trusted_key"), denied))
 }

@@ -10,6 +10,7 @@ use crate::signature::{ANY, MAX_PARAMS, noun};
 use crate::text::{Num, Show, Str};
 use crate::value::Out;
 use crate::{Error, ErrorKind, Signature, State, Type, Value, error};
+use core::cell::Cell;
 use core::fmt::{self, Display};
 
 /// How deeply calls and events may nest.
@@ -57,14 +58,14 @@ impl Thread {
     pub(crate) unsafe fn enter(
         &self,
         site: *const Site,
-        handler: Handler,
+        handler: &Cell<Handler>,
         frame: &Frame,
         (args, count): (*const RawValue, u32),
         result: *mut RawResult,
     ) -> i32 {
         let outer = self.current.replace(site);
         // SAFETY: the caller's promise. The pointer covers the whole frame, which services rely on.
-        let status = unsafe { handler(core::ptr::from_ref(frame).cast(), args, count, result) };
+        let status = unsafe { handler.get()(core::ptr::from_ref(frame).cast(), args, count, result) };
         self.current.set(outer);
         status
     }
@@ -249,7 +250,7 @@ impl Thread {
         }
         // SAFETY: the epoch says that the module runs on this thread, and the tags match its shape.
         let status =
-            unsafe { self.enter(function.as_site(), function.handler.get(), frame, raw(args), &mut out.0) };
+            unsafe { self.enter(function.as_site(), &function.handler, frame, raw(args), &mut out.0) };
         if status == self.attention.get() && shape.result() <= abi::BOOL {
             out.0.value.kind = shape.result();
             return Ok(());
@@ -270,7 +271,7 @@ impl Thread {
         let args = self.check(site, &self.signature(function), args, &mut checked)?;
         // SAFETY: the module runs on this thread, and the arguments were checked.
         let status =
-            unsafe { self.enter(function.as_site(), function.handler.get(), frame, raw(args), &mut out.0) };
+            unsafe { self.enter(function.as_site(), &function.handler, frame, raw(args), &mut out.0) };
         self.finish(site, status, function.shape.get().result(), out)
     }
 
@@ -347,7 +348,7 @@ impl Thread {
     ) -> Result<(), Error> {
         let (site, handler) = (Site::new(name, frame.module), frame.owner().image.get().handler(callback));
         // SAFETY: the index is from the module's own note, and the rest is as the line above says.
-        let status = unsafe { self.enter(&site, handler, frame, raw(args), &mut out.0) };
+        let status = unsafe { self.enter(&site, &handler.into(), frame, raw(args), &mut out.0) };
         self.finish(site, status, declared, out)
     }
 

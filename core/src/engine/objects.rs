@@ -301,6 +301,7 @@ impl Thread {
         object.phase.set(Phase::Dropped);
         self.cancel_listeners(object);
         self.attention.set(super::ATTENTION);
+        self.request_dirty.set(true);
     }
 
     pub(crate) fn release(&self, handle: u64) -> Result<(), Error> {

@@ -129,7 +129,13 @@ impl Thread {
             let handler = self.core.module(site.module).image.get().handler(function.callback.get());
             // SAFETY: this is the function's own handler, its module is ready, and the arguments fit.
             let status = unsafe {
-                self.enter(function.as_site(), handler, self.ready(site.module)?, raw(args), &mut out.0)
+                self.enter(
+                    function.as_site(),
+                    &handler.into(),
+                    self.ready(site.module)?,
+                    raw(args),
+                    &mut out.0,
+                )
             };
             return self.finish(site, status, declared, out);
         };

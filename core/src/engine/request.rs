@@ -111,23 +111,28 @@ impl Thread {
         if !self.current.get().is_null() || !self.in_request.get() {
             return Err(self.out_of_turn());
         }
-        self.wind_up(|_| true);
+        let posted = self.wind_up(|_| true);
         self.current.set(core::ptr::null());
-        if self.attention.get() != 0 {
+        if posted && self.attention.get() != 0 {
             self.tidy();
         }
         Ok(())
     }
 
-    /// Ends the request for the modules that `due` picks. Leaves the current site stale.
+    /// Ends the request for the modules that `due` picks. Leaves the current site stale. Gives whether
+    /// there are `post_request` hooks, the only ones that can leave a dropped object behind.
     #[inline(always)]
-    fn wind_up(&self, due: impl Fn(u16) -> bool + Copy) {
+    fn wind_up(&self, due: impl Fn(u16) -> bool + Copy) -> bool {
         self.close(1, due);
         self.in_request.set(false);
         if self.request_dirty.get() {
             self.clean_request();
         }
-        self.close(2, due);
+        let posted = self.steps[2].get().is_some();
+        if posted {
+            self.close(2, due);
+        }
+        posted
     }
 
     #[inline(never)]

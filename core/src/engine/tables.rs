@@ -252,7 +252,7 @@ pub(crate) struct Thread {
     /// The nesting limit was hit, and the calls that led there have not all returned.
     pub(crate) runaway: Cell<bool>,
     pub(crate) in_request: Cell<bool>,
-    /// The request made objects or changed settings.
+    /// The request made or dropped objects, or changed settings.
     pub(crate) request_dirty: Cell<bool>,
     pub(crate) logging: Cell<bool>,
     pub(crate) is_main: bool,
