@@ -80,8 +80,10 @@ pub fn tool() -> Result<PathBuf> {
 fn c_library(target: Target, dist: &Path) -> Result {
     let mut cargo = release(target, &["--package", "modreg-capi"])?;
     run(cargo.args((!target.loads_addons()).then_some("--no-default-features")))?;
-    let (archive, object) =
-        (target.output("release").join("libmodreg_capi.a"), target.output("release").join("modreg.o"));
+    let (archive, object) = (
+        target.output("release").join("libmodreg_capi.a"),
+        folder(format!("build/object-{}-{}", target.name(), std::process::id()))?.join("modreg.o"),
+    );
     let symbols = read(Command::new(target.tool("readelf")).args(["--syms", "--wide"]).arg(&archive))?;
     let exported = |name: &&str| name.starts_with("modreg_") || ["load_ext", "call_ext_func"].contains(name);
     let names: Vec<&str> = symbols
@@ -104,19 +106,21 @@ fn c_library(target: Target, dist: &Path) -> Result {
     replace(&dist.join("libmodreg.a"), |new| {
         run(Command::new(target.tool("ar")).arg("crsD").arg(new).arg(&object))
     })?;
+    fs::remove_dir_all(object.with_file_name(""))?;
     let description = format!(
         "Name: modreg\nDescription: A module registry for embedded Linux\nVersion: {}\n\
          Cflags: -I${{pcfiledir}}/include\nLibs: -L${{pcfiledir}} -lmodreg -Wl,--gc-sections -ldl -lrt -lpthread\n",
         env!("CARGO_PKG_VERSION")
     );
-    Ok(fs::write(dist.join("modreg.pc"), description)?)
+    replace(&dist.join("modreg.pc"), |new| Ok(fs::write(new, description)?))
 }
 
 pub fn everything(target: Target) -> Result<PathBuf> {
     let dist = board_and_addons(target)?;
     let include = folder(dist.join("include"))?;
     for (package, header) in [("core", "modreg.h"), ("capi", "modreg_host.h"), ("capi", "ext.h")] {
-        fs::copy(root().join(package).join("include").join(header), include.join(header))?;
+        let source = root().join(package).join("include").join(header);
+        replace(&include.join(header), |new| Ok(fs::copy(source, new).map(drop)?))?;
     }
     c_library(target, &dist)?;
     if target.loads_addons() {

@@ -5,9 +5,16 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::{Mutex, PoisonError};
 
 /// conda-forge has this version with its source.
 const PRIVATE_RUST: &str = "1.95.0";
+
+/// Tests ask for the same thing from several threads.
+fn one_at_a_time() -> impl Sized {
+    static LOCK: Mutex<()> = Mutex::new(());
+    LOCK.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 fn exists(need: &str) -> bool {
     let on_path = || {
@@ -26,6 +33,7 @@ fn apt() -> Result<Command> {
 
 /// Installs each package whose program or file is missing.
 pub fn packages(needs: &[(&str, &str)]) -> Result {
+    let _turn = one_at_a_time();
     let missing: Vec<&str> = needs.iter().filter(|need| !exists(need.0)).map(|need| need.1).collect();
     if missing.is_empty() {
         return Ok(());
@@ -51,6 +59,7 @@ pub fn has_target(triple: &str) -> Result<bool> {
 
 /// The `bin` of a private toolchain that has the library's source, unless the user's has it.
 pub fn source_toolchain() -> Result<Option<PathBuf>> {
+    let _turn = one_at_a_time();
     if sysroot()?.join("lib/rustlib/src/rust/library").exists() {
         return Ok(None);
     }
@@ -86,6 +95,7 @@ pub fn musl_root() -> PathBuf {
 /// Unpacks Debian's musl for ARM, and gives a compiler that uses it. The system's package lists
 /// and architectures are left alone.
 pub fn musl_compiler() -> Result<PathBuf> {
+    let _turn = one_at_a_time();
     let (root, compiler) = (musl_root(), musl_root().join("cc"));
     if compiler.exists() {
         return Ok(compiler);

@@ -1,6 +1,6 @@
 //! `cargo xtask test` and `cargo xtask bench`.
 
-use crate::target::{Target, build_std, plain_cargo};
+use crate::target::{LINUX, Target, build_std, plain_cargo};
 use crate::{Result, build, image, root, run, setup, show, size};
 use std::time::Instant;
 
@@ -112,7 +112,7 @@ fn thread_sanitizer() -> Result {
 pub fn all() -> Result {
     step("set-up", || {
         setup::packages(&TOOLS)?;
-        Target::Armv7.need_runner()?;
+        LINUX.iter().try_for_each(|target| target.compiler().and_then(|_| target.need_runner()))?;
         image::need_qemu()?;
         setup::kernel().map(drop)
     })?;
