@@ -11,6 +11,8 @@ fn main() {
         assert!(object.is_absolute(), "BOARD_OBJECTS needs absolute paths, with colons between them");
         println!("cargo::rerun-if-changed={}", object.display());
         println!("cargo::rustc-link-arg-bins={}", object.display());
+        // In a static link, the C library must come after what calls it.
+        println!("cargo::rustc-link-arg-bins=-lc");
     }
     if std::env::var_os("CARGO_FEATURE_DEFMT").is_some() {
         // A message's index is the address of its symbol, which a position-independent program would move.

@@ -103,7 +103,10 @@ pub fn forms() -> &'static [Form] {
         let (rust, bare) = (keep("with-probe", "with-probe"), keep("bare", "bare"));
         // Cargo does not know when the object changes, so the link must not look like the last one.
         let unique = format!("-Clink-arg=-Wl,--defsym=fixture_stamp={}", std::process::id());
-        cargo("rustc", &["--bin=bare", "--", &format!("-Clink-arg={}", object.display()), &unique]);
+        cargo(
+            "rustc",
+            &["--bin=bare", "--", &format!("-Clink-arg={}", object.display()), "-Clink-arg=-lc", &unique],
+        );
         let mut forms = vec![
             Form { name: "Rust built-in", program: rust, addon: None },
             Form { name: "C built-in", program: keep("bare", "with-c-probe"), addon: None },
