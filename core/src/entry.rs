@@ -157,7 +157,7 @@ impl Image {
     pub(crate) fn handler(&self, index: u16) -> Handler {
         match self.callbacks {
             Callbacks::NONE | Callbacks::UNRUN => unrun,
-            _ if self.legacy => legacy,
+            _ if self.file().legacy => legacy,
             // SAFETY: `Callbacks::check` found one non-null handler for each index in the note.
             Callbacks(table) => unsafe { table.cast::<Handler>().add(index.into()).read() },
         }

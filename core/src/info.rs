@@ -46,7 +46,7 @@ impl<'r> ModuleInfo<'r> {
 
     /// Whether it is an add-on of the older `ext_entry` form.
     pub fn is_legacy(&self) -> bool {
-        self.module.image.get().legacy
+        self.module.image.get().file().legacy
     }
 
     /// Why an earlier file in `extension_dir` is not the one in use. Otherwise empty.
@@ -250,7 +250,7 @@ impl Activity {
         Some(Running {
             module: image.note.name(),
             callback: site.name(),
-            token: (image.token != NONE).then_some(image.token),
+            token: (image.file().token != NONE).then_some(image.file().token),
         })
     }
 }

@@ -62,7 +62,10 @@ pub(crate) enum Hook {
 #[derive(Clone, Copy)]
 pub struct Note<'a> {
     bytes: &'a [u8],
-    name: &'a str,
+    /// Where the records start. All bytes from there on are UTF-8.
+    start: u16,
+    /// The name follows the first record's tag.
+    name_length: u16,
     summary: Summary,
 }
 
@@ -261,7 +264,7 @@ fn text_start(bytes: &[u8]) -> usize {
 }
 
 impl<'a> Note<'a> {
-    pub(crate) const EMPTY: Self = Self { bytes: &[], name: "", summary: 0 };
+    pub(crate) const EMPTY: Self = Self { bytes: &[], start: 0, name_length: 0, summary: 0 };
 
     /// The fixed fields of a note that has no state.
     pub(crate) const HEADER: [u32; 4] = [16, abi::VERSION, 0, 0];
@@ -296,19 +299,21 @@ impl<'a> Note<'a> {
         else {
             return Err(error!(Invalid, "its note is cut short, over 64 KiB or not UTF-8"));
         };
-        let mut note = Self { bytes, name: cut(text, 0).0.strip_prefix('N').unwrap_or(""), summary: 1 << 31 };
+        let name_length = cut(text, 0).0.strip_prefix('N').map_or(0, str::len) as u16;
+        let mut note =
+            Self { bytes, start: (bytes.len() - text.len()) as u16, name_length, summary: 1 << 31 };
         match note.fault(legacy) {
             None => Ok(note),
             Some((fault, text)) => {
-                Err(error!(Invalid, "{}: {}: \"{}\"", Str(note.name), Str(fault), Str(cut(text, b'\t').0)))
+                Err(error!(Invalid, "{}: {}: \"{}\"", Str(note.name()), Str(fault), Str(cut(text, b'\t').0)))
             }
         }
     }
 
     /// What is wrong, and the text at fault. It fills in the summary on the way.
     fn fault(&mut self, legacy: bool) -> Option<(&'static str, &'a str)> {
-        if !(is_name(self.name) || legacy && !self.name.is_empty()) {
-            return Some(("a name is 1 to 31 of a-z, 0-9 and _", self.name));
+        if !(is_name(self.name()) || legacy && !self.name().is_empty()) {
+            return Some(("a name is 1 to 31 of a-z, 0-9 and _", self.name()));
         }
         if !(legacy || version::is_valid(self.version())) {
             return Some(("bad version", self.version()));
@@ -365,17 +370,18 @@ impl<'a> Note<'a> {
         let count = word(self.bytes, 12) as usize;
         let aligned = |at| self.state(at).1.is_power_of_two() && self.state(at).1 <= MAX_ALIGN;
         (!legacy && (count != classes + 2 || !(0..count).all(aligned)))
-            .then_some(("bad sizes of state", self.name))
+            .then_some(("bad sizes of state", self.name()))
     }
 
     #[allow(unsafe_code)]
-    #[inline(never)]
-    pub(crate) fn records(&self) -> Records<'a> {
+    #[inline(always)]
+    fn record_text(&self) -> &'a str {
         // SAFETY: `parse_as` checked that these bytes are UTF-8.
-        let text = unsafe {
-            core::str::from_utf8_unchecked(self.bytes.get(text_start(self.bytes)..).unwrap_or(&[]))
-        };
-        Records { text, callbacks: 0, summary: self.summary, in_class: false }
+        unsafe { core::str::from_utf8_unchecked(self.bytes.get(self.start.into()..).unwrap_or(&[])) }
+    }
+
+    pub(crate) fn records(&self) -> Records<'a> {
+        Records { text: self.record_text(), callbacks: 0, summary: self.summary, in_class: false }
     }
 
     pub(crate) fn callback_count(&self) -> u32 {
@@ -399,7 +405,7 @@ impl<'a> Note<'a> {
 
     /// The module's name.
     pub fn name(&self) -> &'a str {
-        self.name
+        self.record_text().get(1..usize::from(self.name_length) + 1).unwrap_or("")
     }
 
     /// The module's version; empty for an `ext_entry` add-on.

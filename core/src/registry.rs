@@ -2,11 +2,11 @@
 
 use crate::engine::events::Action;
 use crate::engine::objects::Phase;
-use crate::engine::{Core, NONE, addons, mark};
+use crate::engine::{Core, NONE, mark};
 use crate::text::cut;
 use crate::{
     Assignment, Capacities, Config, ConfigWriter, Entry, Error, Handle, Item, Lifetime, Log, Parts, Platform,
-    Rank, Session, Source, Storage, Value,
+    Rank, Session, Storage, Value,
 };
 use core::fmt;
 use core::mem::MaybeUninit;
@@ -149,10 +149,11 @@ impl<'a> Registry<'a> {
         self.core().observer.set(Some(erased!(observer, Observer<'a> => Observer<'static>)));
     }
 
-    /// Sets where add-ons come from. Only the first call counts.
-    pub fn set_source(&mut self, source: &'a dyn Source) {
-        let source = erased!(source, &'a dyn Source => &'static dyn Source);
-        self.core().source.set(self.core().source.get().or(Some((source, &addons::ADDONS))));
+    /// Sets where add-ons come from. Only the first call counts. Bare metal has no add-ons.
+    #[cfg(not(target_os = "none"))]
+    pub fn set_source(&mut self, source: &'a dyn crate::Source) {
+        let source = erased!(source, &'a dyn crate::Source => &'static dyn crate::Source);
+        self.core().source.set(self.core().source.get().or(Some((source, &crate::engine::addons::ADDONS))));
     }
 
     /// Sets the clock and descriptors behind timers, watches and wakes. Only the first call counts.

@@ -166,21 +166,16 @@ impl<'a> Signature<'a> {
     }
 
     pub(crate) fn shape(&self) -> Option<Shape> {
-        let mut shape = Shape { tags: 0, more_tags: 0, least: 0, most_and_result: 0 };
-        let mut tags = 0u64;
-        let mut count = 0;
+        let (mut word, mut least, mut count): (Word, Word, usize) = (!0 << 12, 0, 0);
         for param in self.raw_params() {
             let param = param.filter(|_| count < MAX_PARAMS)?;
-            // A handle must never pass on its tag alone, so it gets a code that no value has.
-            let code =
-                if matches!(param.kind, Type::Resource(_) | Type::Object(_)) { 15 } else { param.kind.tag() };
-            tags |= u64::from(code) << (4 * count);
-            shape.least += u8::from(!param.optional);
+            if count < Shape::TAGS && !matches!(param.kind, Type::Resource(_) | Type::Object(_)) {
+                word ^= (param.kind.tag() as Word ^ 15) << (12 + 4 * count);
+            }
+            least += Word::from(!param.optional);
             count += 1;
         }
-        (shape.tags, shape.more_tags) = (tags as u32, (tags >> 32) as u16);
-        shape.most_and_result = (count as u8) << 4 | self.raw_result()?.tag() as u8;
-        Some(shape)
+        Some(Shape(word | (self.raw_result()?.tag() as Word) << 8 | (count as Word) << 4 | least))
     }
 }
 
@@ -190,28 +185,41 @@ impl core::fmt::Display for Signature<'_> {
     }
 }
 
-/// A signature's tags, four bits each, for checking a call without reading text.
+#[cfg(not(target_os = "none"))]
+type Word = i64;
+#[cfg(target_os = "none")]
+type Word = i32;
+
+/// A signature in fields of four bits, for checking a call without reading text: the least and the
+/// most arguments, the result's tag, and then each parameter's.
+///
+/// 15 is no value's tag, so it sends a call to the full check. It stands for a handle, which must never
+/// pass on its tag alone, and for every parameter that the word has no room for.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Shape {
-    tags: u32,
-    more_tags: u16,
-    least: u8,
-    most_and_result: u8,
-}
+#[repr(C, packed(4))]
+pub(crate) struct Shape(Word);
 
 impl Shape {
+    /// The top field is always 15, which a shift repeats.
+    const TAGS: usize = Word::BITS as usize / 4 - 4;
+
     #[inline(always)]
-    pub(crate) fn tags(self) -> u64 {
-        u64::from(self.tags) | u64::from(self.more_tags) << 32
+    pub(crate) fn tags(self) -> Word {
+        self.0 >> 12
+    }
+
+    /// The field of a parameter, if there was room for it.
+    pub(crate) fn tag(self, at: usize) -> Option<u32> {
+        (at < Self::TAGS).then(|| (self.tags() >> (4 * at)) as u32 & 15)
     }
 
     #[inline(always)]
     pub(crate) fn takes(self, count: usize) -> bool {
-        count >= self.least.into() && count <= (self.most_and_result >> 4).into()
+        count >= self.0 as usize & 15 && count <= self.0 as usize >> 4 & 15
     }
 
     #[inline(always)]
     pub(crate) fn result(self) -> u32 {
-        (self.most_and_result & 15).into()
+        self.0 as u32 >> 8 & 15
     }
 }

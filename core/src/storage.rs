@@ -7,7 +7,7 @@ use crate::abi::RawContext;
 use crate::arena::Arena;
 use crate::engine::events::Listener;
 use crate::engine::objects::Object;
-use crate::engine::{Core, Frame, Function, Link, List, Module, NONE, Site, Thread};
+use crate::engine::{Core, Frame, Function, List, Module, NONE, Site, Thread};
 use crate::{Error, Parts, error};
 use core::cell::{Cell, OnceCell};
 use core::mem::MaybeUninit;
@@ -23,6 +23,9 @@ pub const MAX_EXT_NUM: usize = match option_env!("MAX_EXT_NUM") {
         _ => panic!("MAX_EXT_NUM must be a number from 1 to 2000"),
     },
 };
+
+/// Hash buckets for each function.
+const SPREAD: usize = if cfg!(target_os = "none") { 1 } else { 2 };
 
 /// The sizes of a registry's tables. Each table holds at most 32,767 rows.
 #[repr(C)]
@@ -50,7 +53,7 @@ impl Capacities {
         self.worker_size()
             + size_of::<Core>()
             + self.modules as usize * (size_of::<Module>() + 4)
-            + self.functions as usize * (size_of::<Function>() + 4)
+            + self.functions as usize * (size_of::<Function>() + 2 * SPREAD)
             + self.listeners as usize * size_of::<Listener>()
             + 6 * 8
     }
@@ -100,7 +103,7 @@ pub struct Storage<
     modules: Vec<Module, MODULES>,
     orders: Vec<[Cell<u16>; 2], MODULES>,
     functions: Vec<Function, FUNCTIONS>,
-    buckets: Vec<[Cell<u16>; 2], FUNCTIONS>,
+    buckets: Vec<[Cell<u16>; SPREAD], FUNCTIONS>,
     listeners: Vec<Listener, LISTENERS>,
     main: ThreadTables<MODULES, ARENA, OBJECTS>,
 }
@@ -185,8 +188,8 @@ fn arena(bytes: &mut [MaybeUninit<u8>]) -> Arena {
     unsafe { Arena::new(bytes.as_mut_ptr().cast(), bytes.len()) }
 }
 
-fn pair(_: usize) -> [Cell<u16>; 2] {
-    [Cell::new(NONE), Cell::new(NONE)]
+fn vacant<const N: usize>(_: usize) -> [Cell<u16>; N] {
+    [const { Cell::new(NONE) }; N]
 }
 
 fn function(index: usize) -> Function {
@@ -208,23 +211,17 @@ fn frame(parts: &'static Parts, index: usize) -> Frame {
         object: null(),
         flags: Cell::new(0),
     };
-    Frame {
-        raw,
-        thread: Cell::new(None),
-        epoch: Cell::new(0),
-        link: Cell::new(Link::None),
-        module: index as u16,
-    }
+    Frame { raw, thread: Cell::new(None), epoch: Cell::new(0), overriding: None, module: index as u16 }
 }
 
-type Pairs = &'static [[Cell<u16>; 2]];
+type Indices<const N: usize> = &'static [[Cell<u16>; N]];
 
 #[inline(always)]
 fn core(
     parts: &'static Parts,
     arena: Arena,
-    modules: (&'static [Module], Pairs),
-    functions: (&'static [Function], Pairs),
+    modules: (&'static [Module], Indices<2>),
+    functions: (&'static [Function], Indices<SPREAD>),
     listeners: &'static [Listener],
 ) -> Core {
     let (by_name, started) = modules.1.as_flattened().split_at(modules.1.len());
@@ -240,7 +237,7 @@ fn core(
         overrides: Cell::new(None),
         parts,
         main: OnceCell::new(),
-        source: Cell::new(None),
+        source: Default::default(),
         platform: Cell::new(None),
         sink: Cell::new(None),
         observer: Cell::new(None),
@@ -249,7 +246,7 @@ fn core(
         functions_used: Cell::new(0),
         free_module: Cell::new(0),
         any_conflict: Cell::new(false),
-        any_legacy: Cell::new(false),
+        any_legacy: Default::default(),
     }
 }
 
@@ -368,9 +365,9 @@ impl<const M: usize, const F: usize, const A: usize, const O: usize, const L: us
 
     pub(crate) fn lay_out(&mut self, parts: &'static Parts) -> &'static Thread {
         let modules =
-            (self.modules.as_mut_view().fill(M, Module::new), self.orders.as_mut_view().fill(M, pair));
+            (self.modules.as_mut_view().fill(M, Module::new), self.orders.as_mut_view().fill(M, vacant));
         let functions =
-            (self.functions.as_mut_view().fill(F, function), self.buckets.as_mut_view().fill(F, pair));
+            (self.functions.as_mut_view().fill(F, function), self.buckets.as_mut_view().fill(F, vacant));
         let listeners = self.listeners.as_mut_view().fill(L, |_| Listener::default());
         self.main.lay_out(|arena| {
             let core = settle(&mut self.core, core(parts, arena, modules, functions, listeners));
@@ -410,9 +407,9 @@ pub(crate) fn carve(
     parts: &'static Parts,
 ) -> Result<&'static Thread, Error> {
     let mut room = Carver::new(memory, sizes, Capacities::memory_size)?;
-    let modules = (room.fill(sizes.modules as usize, Module::new), room.fill(sizes.modules as usize, pair));
+    let modules = (room.fill(sizes.modules as usize, Module::new), room.fill(sizes.modules as usize, vacant));
     let functions =
-        (room.fill(sizes.functions as usize, function), room.fill(sizes.functions as usize, pair));
+        (room.fill(sizes.functions as usize, function), room.fill(sizes.functions as usize, vacant));
     let listeners = room.fill(sizes.listeners as usize, |_| Listener::default());
     let arena = arena(room.take(sizes.arena as usize));
     let core = settle(&mut room.take(1)[0], core(parts, arena, modules, functions, listeners));

@@ -34,15 +34,16 @@ pub(crate) fn is_identifier(name: &str) -> bool {
 #[inline(always)]
 fn position(bytes: &[u8], wanted: u8) -> Option<usize> {
     const ONES: u64 = 0x0101_0101_0101_0101;
-    let mut start = 0;
-    while let (false, Some(word)) = (cfg!(target_os = "none"), bytes.get(start..)?.first_chunk()) {
+    let (words, rest) = if cfg!(target_os = "none") { (&[][..], bytes) } else { bytes.as_chunks() };
+    let mut at = 0;
+    for word in words {
         let word = u64::from_le_bytes(*word) ^ (ONES * u64::from(wanted));
         match word.wrapping_sub(ONES) & !word & (ONES << 7) {
-            0 => start += 8,
-            hits => return Some(start + hits.trailing_zeros() as usize / 8),
+            0 => at += 8,
+            hits => return Some(at + hits.trailing_zeros() as usize / 8),
         }
     }
-    bytes.get(start..)?.iter().position(|&byte| byte == wanted).map(|at| start + at)
+    rest.iter().position(|&byte| byte == wanted).map(|more| at + more)
 }
 
 /// Splits at the first `separator`, an ASCII byte. Without one, the second half is empty.

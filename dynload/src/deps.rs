@@ -4,7 +4,7 @@
 use crate::ini::each_line;
 use crate::sys::{Files, Path};
 use modreg::text::{Str, cut, folder, pieces, trim};
-use modreg::{Config, Error, ErrorKind, error};
+use modreg::{Config, Error, error};
 
 const MAX_FILE: usize = 65_536;
 
@@ -21,6 +21,7 @@ pub fn parse_line(line: &str) -> Result<&str, &'static str> {
 }
 
 /// Reads the first `name.deps` in `deps_dir`, or else beside `origin` or in `extension_dir`.
+#[inline(never)]
 pub(crate) fn read(
     files: Files<'_>,
     config: Config<'_>,
@@ -33,10 +34,7 @@ pub(crate) fn read(
         config.get("deps_dir").map_or((Some(own), config.get("extension_dir")), |dirs| (None, Some(dirs)));
     for dir in first.into_iter().chain(pieces(rest.unwrap_or(""), b':').filter(|dir| Some(*dir) != first)) {
         let path = Path::format(format_args!("{}/{}.deps", Str(dir), Str(name)))?;
-        let file = match files.open(path.as_str()) {
-            Err(error) if error.kind() == ErrorKind::NotFound => continue,
-            file => file?,
-        };
+        let Some(file) = files.find(path.as_str())? else { continue };
         file.regular(MAX_FILE).map_err(|error| error.within(&Str(path.as_str())))?;
         return each_line(&file, path.as_str(), &mut |line, _| match parse_line(line) {
             Ok("") => Ok(()),

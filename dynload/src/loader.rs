@@ -1,11 +1,10 @@
 //! The loader: a table of add-on files, from the first check to the mapping that outlives them.
 
 use crate::deps::{self, Names};
-use crate::elf::{Bytes, Dynamic, Elf, Machine, Symbol};
+use crate::elf::{Dynamic, Elf, Machine, Symbol};
 use crate::library::Library;
 use crate::sys::{Fd, Files, Path};
-use crate::window::Window;
-use crate::{crash, origin, quarantine, seal, search, signature};
+use crate::{crash, origin, quarantine, seal, search, signature, window};
 use core::cell::Cell;
 use core::ops::Range;
 use modreg::text::{Num, Str, file_stem, same};
@@ -205,30 +204,47 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
         };
         let copy = self.seal(query, original, origin, &file)?;
         let size = copy.as_ref().map_or(Ok(status), |copy| copy.regular(MAX_ADDON_FILE))?.st_size as u64;
-        let mut cache = [0; 16_384];
-        let window = Window::new(copy.as_ref().unwrap_or(original), size, &mut cache);
-        let elf = Elf::read(&window)?;
-        let dynamic = elf.check(self.foreign.as_ref().unwrap_or(&Machine::HOST))?;
-        let note = read_note(&dynamic, query.config)?;
+        file.copy = copy.as_ref().map(Fd::raw);
+        let read = copy.as_ref().unwrap_or(original);
+        let candidate = window::onto(read, size, &mut |bytes| {
+            let elf = Elf::read(bytes)?;
+            let dynamic = elf.check(self.foreign.as_ref().unwrap_or(&Machine::HOST))?;
+            self.enrol(query, &dynamic, (read, origin), &mut file)
+        })?;
+        // A new row keeps the copy open.
+        if self.row(candidate.token.into()).copy == file.copy {
+            copy.map(Fd::leak);
+        }
+        Ok(candidate)
+    }
+
+    /// Reads what a checked file declares, and gives it a row or finds the one that it has.
+    #[inline(never)]
+    fn enrol<'r>(
+        &self,
+        query: &Query<'r>,
+        dynamic: &Dynamic<'_>,
+        (read, origin): (&Fd, &str),
+        file: &mut File,
+    ) -> Result<Candidate<'r>, Error> {
+        let (elf, note) = (dynamic.elf, read_note(dynamic, query.config)?);
         let name = note.as_ref().map_or(file_stem(origin), |note| Note::peek_name(note).unwrap_or(""));
         file.name.iter_mut().zip(name.bytes().take(31)).for_each(|(to, from)| *to = from);
         file.span = (elf.span().0 as usize, elf.span().1 as usize);
-        let mut names = Names::new();
-        deps::read(self.files, query.config, name, origin, &mut names)?;
-        let (origin_text, requires) = (text(query.config, origin)?, text(query.config, &names)?);
+        let requires = requires(self.files, query.config, name, origin)?;
+        let origin_text = text(query.config, origin)?;
         let recovery = self.recovery.get().filter(|_| query.config.get("state_dir").is_some());
-        let sealing = self.sealing.filter(|_| copy.is_some());
+        let sealing = self.sealing.filter(|_| file.copy.is_some());
         if let Some(fingerprint) =
             sealing.map(|part| part.fingerprint).or(recovery.map(|part| part.fingerprint))
         {
-            file.fingerprint = fingerprint(window.file.raw())?;
+            file.fingerprint = fingerprint(read.raw())?;
             elf.notes(b"GNU\0", 3, &mut |id| {
                 file.build_id.0 = id.size.min(20) as u8;
-                window.read(id.offset, file.build_id.1.get_mut(..id.size.min(20)).unwrap_or_default());
+                elf.bytes.read(id.offset, file.build_id.1.get_mut(..id.size.min(20)).unwrap_or_default());
             })?;
         }
-        file.copy = copy.as_ref().map(Fd::raw);
-        let token = match self.twin(&file, query.reloading) {
+        let token = match self.twin(file, query.reloading) {
             Some(token) => token,
             None => {
                 let succeeds =
@@ -249,10 +265,9 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
                     ));
                 };
                 file.stand_in =
-                    sealing.map_or(Ok(None), |part| (part.stand_in)(&dynamic, origin))?.map(Fd::leak);
-                file.copy = copy.map(Fd::leak);
+                    sealing.map_or(Ok(None), |part| (part.stand_in)(dynamic, origin))?.map(Fd::leak);
                 self.high.set(self.high.get().max(token + 1));
-                self.change(token, |row| *row = file);
+                self.change(token, |row| *row = *file);
                 token
             }
         };
@@ -332,6 +347,13 @@ fn text<'r>(config: Config<'r>, text: &str) -> Result<Buffer<'r>, Error> {
     Ok(buffer)
 }
 
+#[inline(never)]
+fn requires<'r>(files: Files<'_>, config: Config<'r>, name: &str, origin: &str) -> Result<Buffer<'r>, Error> {
+    let mut names = Names::new();
+    deps::read(files, config, name, origin, &mut names)?;
+    text(config, &names)
+}
+
 /// The file's one module note, or `None` for an `ext_entry` add-on.
 fn read_note<'r>(dynamic: &Dynamic<'_>, config: Config<'r>) -> Result<Option<Buffer<'r>>, Error> {
     let (mut found, mut count) = (None, 0);
@@ -355,10 +377,7 @@ fn read_note<'r>(dynamic: &Dynamic<'_>, config: Config<'r>) -> Result<Option<Buf
 // token is released.
 unsafe impl<const FILES: usize> Source for Loader<'_, FILES> {
     fn find<'r>(&self, query: Query<'r>) -> Result<Option<Candidate<'r>>, Error> {
-        let Some((path, file)) = search::candidate(self.files, &query)? else { return Ok(None) };
-        self.examine(&query, &file, path.as_str())
-            .map(Some)
-            .map_err(|error| error.within(&Str(path.as_str())))
+        search::candidate(self.files, &query, &|file, path| self.examine(&query, file, path))
     }
 
     fn open(&self, opening: Opening<'_>) -> Result<Code, Error> {

@@ -3,17 +3,20 @@
 use crate::sys::{Fd, Files, Path};
 use core::fmt::{self, Write};
 use modreg::text::{Show, Str, folder, pieces};
-use modreg::{Error, ErrorKind, Query, error};
+use modreg::{Error, Query, error};
 
-/// Opens the candidate that `query` asks for.
-pub(crate) fn candidate(files: Files<'_>, query: &Query<'_>) -> Result<Option<(Path, Fd)>, Error> {
+/// Opens the candidate that `query` asks for, and shows it to `examine` with its path.
+#[inline(never)]
+pub(crate) fn candidate<T>(
+    files: Files<'_>,
+    query: &Query<'_>,
+    examine: &dyn Fn(&Fd, &str) -> Result<T, Error>,
+) -> Result<Option<T>, Error> {
+    let found =
+        |file: Fd, path: &str| examine(&file, path).map(Some).map_err(|error| error.within(&Str(path)));
     let request = query.request;
     if !folder(request).is_empty() {
-        return if query.attempt == 0 {
-            Ok(Some((Path::new(request)?, files.open(request)?)))
-        } else {
-            Ok(None)
-        };
+        return if query.attempt == 0 { found(files.open(request)?, request) } else { Ok(None) };
     }
     let (name, dirs) =
         (request.strip_suffix(".so").unwrap_or(request), query.config.get("extension_dir").unwrap_or(""));
@@ -31,9 +34,9 @@ pub(crate) fn candidate(files: Files<'_>, query: &Query<'_>) -> Result<Option<(P
                 Str(dir.strip_suffix('/').unwrap_or(dir)),
                 Str(prefix)
             ))?;
-            match files.open(path.as_str()) {
-                Err(error) if error.kind() == ErrorKind::NotFound => {}
-                file if skip == 0 => return Ok(Some((path, file?))),
+            match files.find(path.as_str()).transpose() {
+                None => {}
+                Some(file) if skip == 0 => return found(file?, path.as_str()),
                 _ => skip -= 1,
             }
         }

@@ -132,9 +132,22 @@ impl<'a> Files<'a> {
         Self(Some(map))
     }
 
+    pub(crate) fn open(self, path: &str) -> Result<Fd, Error> {
+        self.attempt(path)?.map_err(|errno| errno.about(path))
+    }
+
+    /// Gives `None` if there is no such file, without the cost of wording that.
+    #[inline(never)]
+    pub(crate) fn find(self, path: &str) -> Result<Option<Fd>, Error> {
+        match self.attempt(path)? {
+            Err(errno) if errno.is_absent() => Ok(None),
+            file => file.map(Some).map_err(|errno| errno.about(path)),
+        }
+    }
+
     /// Opens without blocking, so that a FIFO cannot hang the caller.
     #[inline(never)]
-    pub(crate) fn open(self, path: &str) -> Result<Fd, Error> {
+    fn attempt(self, path: &str) -> Result<Result<Fd, Errno>, Error> {
         let real = match self.0 {
             Some(map) => Path::format(format_args!(
                 "{}",
@@ -142,7 +155,7 @@ impl<'a> Files<'a> {
             )),
             None => Path::new(path),
         };
-        real?.open(libc::O_RDONLY | libc::O_NONBLOCK).map_err(|errno| errno.about(path))
+        real.map(|path| path.open(libc::O_RDONLY | libc::O_NONBLOCK))
     }
 }
 
@@ -184,6 +197,22 @@ impl Fd {
     /// Fills `bytes` from `offset`, as far as the file goes.
     pub fn read_at(&self, bytes: &mut [u8], offset: u64) -> Result<usize, Errno> {
         read_at(self.0, bytes, offset)
+    }
+
+    /// Replaces `bytes` with up to `most` from `offset`. Unlike an array, a vector need not be zeroed first.
+    pub fn refill(
+        &self,
+        bytes: &mut heapless::VecView<u8, u16>,
+        offset: u64,
+        most: usize,
+    ) -> Result<(), Errno> {
+        bytes.clear();
+        // SAFETY: the length is within the capacity, and `read_raw` says how much of it was written.
+        unsafe {
+            let count = read_raw(self.0, bytes.as_mut_ptr(), bytes.capacity().min(most), offset)?;
+            bytes.set_len(count);
+        }
+        Ok(())
     }
 
     pub fn sync(&self) {
@@ -233,13 +262,20 @@ pub fn read(fd: i32, bytes: &mut [u8]) -> Result<usize, Errno> {
     retry(|| unsafe { libc::read(fd, bytes.as_mut_ptr().cast(), bytes.len()) })
 }
 
-#[inline(never)]
 pub(crate) fn read_at(fd: i32, bytes: &mut [u8], offset: u64) -> Result<usize, Errno> {
+    // SAFETY: the length is the slice's.
+    unsafe { read_raw(fd, bytes.as_mut_ptr(), bytes.len(), offset) }
+}
+
+/// # Safety
+/// `length` bytes at `to` may be written.
+#[inline(never)]
+unsafe fn read_raw(fd: i32, to: *mut u8, length: usize, offset: u64) -> Result<usize, Errno> {
     let mut done = 0;
-    while let Some(rest @ [_, ..]) = bytes.get_mut(done..) {
-        // SAFETY: the length is the slice's.
+    while done < length {
+        // SAFETY: the rest of the caller's bytes.
         match retry(|| unsafe {
-            libc::pread64(fd, rest.as_mut_ptr().cast(), rest.len(), (offset + done as u64) as i64)
+            libc::pread64(fd, to.add(done).cast(), length - done, (offset + done as u64) as i64)
         })? {
             0 => break,
             count => done += count,

@@ -2,18 +2,24 @@
 
 use crate::elf::Bytes;
 use crate::sys::Fd;
+use core::cell::RefCell;
+use heapless::{Vec, VecView};
 
-pub(crate) struct Window<'f> {
-    pub(crate) file: &'f Fd,
+const SIZE: usize = 16_384;
+
+struct Window<'f> {
+    file: &'f Fd,
     size: u64,
-    /// Where the window starts, how much of it is filled, and its bytes.
-    cache: core::cell::RefCell<(u64, usize, &'f mut [u8])>,
+    /// Where the window starts, and its bytes.
+    cache: RefCell<(u64, &'f mut VecView<u8, u16>)>,
 }
 
-impl<'f> Window<'f> {
-    pub(crate) fn new(file: &'f Fd, size: u64, room: &'f mut [u8; 16_384]) -> Self {
-        Self { file, size, cache: (0, 0, &mut room[..]).into() }
-    }
+/// Lends `work` the first `size` bytes of `file`. The window has a stack frame to itself, as every
+/// access to a frame of its size takes several instructions on ARM.
+#[inline(never)]
+pub(crate) fn onto<T>(file: &Fd, size: u64, work: &mut dyn FnMut(&dyn Bytes) -> T) -> T {
+    let mut room = Vec::<u8, SIZE, u16>::new();
+    work(&Window { file, size, cache: (0, room.as_mut_view()).into() })
 }
 
 impl Bytes for Window<'_> {
@@ -22,17 +28,16 @@ impl Bytes for Window<'_> {
     }
 
     fn read(&self, at: u64, out: &mut [u8]) -> Option<()> {
-        let (start, length, bytes) = &mut *self.cache.try_borrow_mut().ok()?;
-        if at.checked_add(out.len() as u64)? > self.size {
-            return None;
-        } else if out.len() > bytes.len() / 2 {
-            return (self.file.read_at(out, at).ok()? == out.len()).then_some(());
-        } else if at < *start || at + out.len() as u64 > *start + *length as u64 {
-            (*start, *length) = (at & !4095, 0);
-            let wanted = bytes.len().min((self.size - *start) as usize);
-            *length = self.file.read_at(bytes.get_mut(..wanted)?, *start).ok()?;
+        let (start, bytes) = &mut *self.cache.try_borrow_mut().ok()?;
+        let end = at.checked_add(out.len() as u64).filter(|&end| end <= self.size)?;
+        if at < *start || end > *start + bytes.len() as u64 {
+            if out.len() > SIZE / 2 {
+                return (self.file.read_at(out, at).ok()? == out.len()).then_some(());
+            }
+            *start = at & !4095;
+            self.file.refill(bytes, *start, (self.size - *start) as usize).ok()?;
         }
-        out.copy_from_slice(bytes.get(..*length)?.get((at - *start) as usize..)?.get(..out.len())?);
+        out.copy_from_slice(bytes.get((at - *start) as usize..)?.get(..out.len())?);
         Some(())
     }
 }

@@ -3,7 +3,7 @@
 //! The resolver reaches this through the `Addons` table, so a host without a source links none of it.
 
 use super::resolve::{Report, no_source};
-use super::{Core, Image, Module, NONE, mark};
+use super::{Core, File, Hosted, Image, Module, NONE, mark};
 use crate::arena::{Block, print};
 use crate::entry::{self, Callbacks, Legacy};
 use crate::text::{Lossy, Show, Str, cut, file_stem, same, trim};
@@ -24,6 +24,7 @@ pub(crate) struct Addons {
     pub(crate) stage_all: fn(&Core, Requests<'_, '_>, Report<'_>) -> Result<(), Error>,
 }
 
+#[cfg_attr(target_os = "none", expect(dead_code))]
 pub(crate) const ADDONS: Addons = Addons {
     require: Core::require,
     gather: Core::gather,
@@ -64,10 +65,12 @@ impl Core {
         let warn = |text: &dyn fmt::Display| self.main().log(Level::Warning, "modreg", text);
         let query = Query { request, attempt, reloading, config: self.config(), warn: &warn };
         let Some(found) = self.the_source(request)?.find(query)? else { return Ok(None) };
-        let mut image = Image { token: found.token, attempt, legacy: found.note.is_none(), ..Image::EMPTY };
+        let file = File { about: Block::NONE, token: found.token, attempt, legacy: found.note.is_none() };
+        let mut image = Image { file: Hosted::new(file), ..Image::EMPTY };
         let (origin, requires) = (Lossy(&found.origin), Lossy(&found.requires));
         let filled = (|| {
-            image.about = self.arena.text(format_args!("{origin}\0{}\0{requires}", Str(request)))?;
+            let about = self.arena.text(format_args!("{origin}\0{}\0{requires}", Str(request)))?;
+            image.file = Hosted::new(File { about, ..file });
             // Until it is opened, an `ext_entry` add-on goes by its path.
             let stem =
                 Str(file_stem(if request.as_bytes().contains(&b'/') { image.origin() } else { request }));
@@ -103,7 +106,7 @@ impl Core {
         for attempt in attempt..u8::MAX {
             let error = match self.fetch(request, attempt, false) {
                 Ok(Some(image))
-                    if !image.legacy && name.is_some_and(|name| !same(name, image.note.name())) =>
+                    if !image.file().legacy && name.is_some_and(|name| !same(name, image.note.name())) =>
                 {
                     let error = error!(
                         Invalid,
@@ -152,7 +155,7 @@ impl Core {
                 return self.find(request).filter(|_| absent).ok_or(error);
             }
         };
-        let twin = self.all().find(|module| module.image.get().token == image.token);
+        let twin = self.all().find(|module| module.image.get().file().token == image.file().token);
         let failed = |module: &&Module| module.image.get().is_addon() && module.has_failed();
         let slot = match (twin, self.named(image.note.name())) {
             (Some(module), _) => {
@@ -162,7 +165,7 @@ impl Core {
             // The candidate was tried, and this module is the one that took its place.
             (_, Some(module))
                 if !failed(&module)
-                    && module.image.get().attempt > 0
+                    && module.image.get().file().attempt > 0
                     && module.image.get().request() == request =>
             {
                 self.discard(image);
@@ -171,7 +174,7 @@ impl Core {
             (_, holder) => match holder.filter(failed) {
                 Some(module) => {
                     self.discard(self.install(module, image));
-                    self.arena.clear(&module.fallback);
+                    self.arena.free(module.fallback.take());
                     module.requeue(&self.arena);
                     Ok(module)
                 }
@@ -244,7 +247,7 @@ impl Core {
     fn open(&self, module: &Module) -> Result<(), Error> {
         let mut image = module.image.get();
         let result = self.open_image(module, &mut image);
-        if image.legacy && result.is_ok() {
+        if image.file().legacy && result.is_ok() {
             let old = self.install(module, image).note;
             if old.bytes().as_ptr() != image.note.bytes().as_ptr() {
                 self.arena.free(Block::at(old.bytes().as_ptr()));
@@ -261,18 +264,18 @@ impl Core {
     #[allow(unsafe_code)]
     pub(crate) fn open_image(&self, module: &Module, image: &mut Image) -> Result<(), Error> {
         let (source, origin) = (self.the_source(image.request())?, Str(image.origin()));
-        source.starting(Some(image.token), self.config());
+        source.starting(Some(image.file().token), self.config());
         if image.callbacks != Callbacks::NONE {
             return Ok(());
         }
         let opened = source.open(Opening {
-            token: image.token,
+            token: image.file().token,
             origin: origin.0,
-            name: (!image.legacy).then(|| image.note.name()),
+            name: (!image.file().legacy).then(|| image.note.name()),
             essential: module.has(mark::ESSENTIAL),
             config: self.config(),
         });
-        let mut adopt = |code| match (code, image.legacy) {
+        let mut adopt = |code| match (code, image.file().legacy) {
             (Code::Unrun, _) => Ok(Callbacks::UNRUN),
             (Code::Entry(raw), false) => {
                 // SAFETY: the source vouches for the entry while the image holds its token.
@@ -318,15 +321,16 @@ impl Core {
         let image = module.image.get();
         if image.is_addon() {
             self.release(&image);
-            module.image.set(Image { token: NONE, callbacks: Callbacks::NONE, ..image });
+            let file = Hosted::new(File { token: NONE, ..image.file() });
+            module.image.set(Image { file, callbacks: Callbacks::NONE, ..image });
         }
     }
 
     #[allow(unsafe_code)]
     fn release(&self, image: &Image) {
-        if let (false, Some((source, _))) = (image.token == NONE, self.source.get()) {
+        if let (false, Some((source, _))) = (image.file().token == NONE, self.source.get()) {
             // SAFETY: the image held the token and is not running, and its note vouches for unmapping.
-            unsafe { source.release(image.token, image.note.unmappable()) };
+            unsafe { source.release(image.file().token, image.note.unmappable()) };
         }
     }
 
@@ -336,7 +340,7 @@ impl Core {
             if !image.note.bytes().is_empty() {
                 self.arena.free(Block::at(image.note.bytes().as_ptr()));
             }
-            self.arena.free(image.about);
+            self.arena.free(image.file().about);
         }
     }
 
@@ -344,11 +348,13 @@ impl Core {
     fn fall_back(&self, module: &Module) {
         let old = module.image.get();
         self.close(module);
-        if !old.is_addon() || old.attempt == u8::MAX {
+        if !old.is_addon() || old.file().attempt == u8::MAX {
             return;
         }
-        let name = if old.legacy { old.note.text(b'f') } else { old.note.name() };
-        let Some(image) = self.fetch_usable(old.request(), old.attempt + 1, Some(name)).0 else { return };
+        let name = if old.file().legacy { old.note.text(b'f') } else { old.note.name() };
+        let Some(image) = self.fetch_usable(old.request(), old.file().attempt + 1, Some(name)).0 else {
+            return;
+        };
         if self.named(image.note.name()).is_some_and(|holder| holder.index != module.index) {
             return self.discard(image);
         }
@@ -360,8 +366,8 @@ impl Core {
     /// Queues a module that is not running, with whatever its file now holds.
     pub(crate) fn requeue_fresh(&self, module: &Module) -> Result<(), Error> {
         let old = module.image.get();
-        if old.is_addon() && old.token == NONE {
-            let name = if old.legacy { old.note.text(b'f') } else { old.note.name() };
+        if old.is_addon() && old.file().token == NONE {
+            let name = if old.file().legacy { old.note.text(b'f') } else { old.note.name() };
             let (image, refusal) = self.fetch_usable(old.request(), 0, Some(name));
             let Some(image) = image else { return Err(refusal.unwrap_or_else(|| module.error())) };
             if let Some(holder) = self.named(image.note.name()).filter(|holder| holder.index != module.index)
@@ -371,7 +377,7 @@ impl Core {
                 return Err(error);
             }
             self.discard(self.install(module, image));
-            self.arena.clear(&module.fallback);
+            self.arena.free(module.fallback.take());
             if let Some(refusal) = refusal {
                 self.note_fallback(module, &refusal);
             }

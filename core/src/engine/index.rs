@@ -106,7 +106,8 @@ impl Core {
     /// The module of this name, or else an `ext_entry` add-on whose file has it.
     #[inline(never)]
     pub(crate) fn find(&self, name: &str) -> Option<&'static Module> {
-        let by_file = |module: &&Module| module.image.get().legacy && same(module.note().text(b'f'), name);
+        let by_file =
+            |module: &&Module| module.image.get().file().legacy && same(module.note().text(b'f'), name);
         self.named(name).or_else(|| self.any_legacy.get().then(|| self.all().find(by_file))?)
     }
 
@@ -155,7 +156,7 @@ impl Core {
         module.mark(if image.note.records().has(b"X") { mark::CONFLICTS } else { 0 });
         module.mark(if image.note.records().has(b"O") { mark::OVERRIDES } else { 0 });
         self.any_conflict.set(self.any_conflict.get() | module.has(mark::CONFLICTS));
-        self.any_legacy.set(self.any_legacy.get() | image.legacy);
+        self.any_legacy.set(self.any_legacy.get() | image.file().legacy);
         old
     }
 

@@ -90,7 +90,9 @@ impl Core {
             object.retry.set(false);
             let settings = scope.build(self, &self.arena, &Entries::default())?;
             let source = self.source.get().filter(|_| found.0.image.get().is_addon());
-            source.inspect(|(source, _)| source.starting(Some(found.0.image.get().token), self.config()));
+            source.inspect(|(source, _)| {
+                source.starting(Some(found.0.image.get().file().token), self.config())
+            });
             let built = thread.construct(object, found, (scope, settings), NONE, false);
             thread.end_objects(&|_| false);
             source.inspect(|(source, _)| source.starting(None, self.config()));

@@ -18,7 +18,7 @@ impl Module {
 
     /// The block for shared state (0), local state (1), or an object of class `index - 2`.
     pub(crate) fn alloc_state(&self, arena: &Arena, index: usize) -> Result<Block, Error> {
-        if self.image.get().legacy {
+        if self.image.get().file().legacy {
             return Ok(Block::NONE);
         }
         let (size, align) = self.note().state(index);
@@ -204,8 +204,8 @@ impl Core {
         if let Some((_, addons)) = self.source.get() {
             (addons.discard)(self, image);
         }
-        for block in [&module.reason, &module.fallback, &module.handover] {
-            self.arena.clear(block);
+        for block in [module.reason.take(), module.fallback.take(), module.handover.take()] {
+            self.arena.free(block);
         }
         module.marks.set(0);
         module.state.set(State::Stopped);

@@ -7,6 +7,7 @@
 pub(crate) mod addons;
 pub(crate) mod call;
 pub(crate) mod events;
+mod hosted;
 mod index;
 pub(crate) mod instances;
 mod kinds;
@@ -21,4 +22,5 @@ pub(crate) mod services;
 pub(crate) mod settings;
 mod tables;
 
+pub(crate) use hosted::Hosted;
 pub(crate) use tables::*;

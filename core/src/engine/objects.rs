@@ -2,7 +2,7 @@
 
 use super::resolve::Report;
 use super::settings::{Scope, Target};
-use super::{Core, Frame, Link, Module, NONE, Site, Thread, corrupt, mark};
+use super::{Core, Frame, Module, NONE, Site, Thread, corrupt, mark};
 use crate::abi::{self, RawObject};
 use crate::arena::Block;
 use crate::note::Hook;
@@ -154,7 +154,6 @@ impl Thread {
     ) -> Result<(), Error> {
         let (raw, mut frame) = (object.raw(), super::row(self.frames, object.module.get()).clone());
         frame.raw.object = &raw;
-        frame.link.set(Link::None);
         if matches!(object.phase.get(), Phase::Live | Phase::Dropped) {
             frame.raw.flags.set(frame.raw.flags.get() | abi::HAS_OBJECT);
         }

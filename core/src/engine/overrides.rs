@@ -7,7 +7,7 @@
 #![allow(unsafe_code)]
 
 use super::call::{called, raw};
-use super::{Core, Frame, Function, Link, Thread};
+use super::{Core, Frame, Function, Thread};
 use crate::abi::{self, RawContext, RawResult, RawValue};
 use crate::signature::{ANY, MAX_PARAMS, noun};
 use crate::text::{Str, same};
@@ -103,7 +103,7 @@ impl Frame {
 
     /// From inside an override, calls the one beneath it, or the function itself.
     pub(crate) fn call_next(&self, args: &[Value<'_>], out: &mut Out<'_>) -> Result<(), Error> {
-        let (Link::Override(node), thread) = (self.link.get(), self.thread()) else {
+        let (Some(node), thread) = (self.overriding, self.thread()) else {
             return Err(error!(Denied, "only an override has a function beneath it"));
         };
         let mut checked = [Value::NULL; MAX_PARAMS];
@@ -139,8 +139,7 @@ impl Thread {
             };
             return self.finish(site, status, declared, out);
         };
-        let frame = self.ready(node.owner)?.clone();
-        frame.link.set(Link::Override(node));
+        let frame = Frame { overriding: Some(node), ..self.ready(node.owner)?.clone() };
         out.0.value = RawValue::NULL;
         self.run(&frame, (node.name, node.callback), args, if node.generic { ANY } else { declared }, out)?;
         match out.0.value.kind {
@@ -170,10 +169,12 @@ unsafe extern "C" fn trampoline(
     let mut tagged = [Value::NULL; MAX_PARAMS];
     let tagged = tagged.get_mut(..count as usize).unwrap_or_default();
     for (at, value) in tagged.iter_mut().enumerate() {
+        let declared = || thread.signature(function).params().nth(at).map_or(ANY, |param| param.kind.tag());
+        let tag = shape.tag(at).unwrap_or_else(declared);
         // SAFETY: the caller checked `count` arguments. A bound call writes only a scalar's payload.
         *value = unsafe {
-            Value::from_raw(match (shape.tags() >> (4 * at)) as u32 & 15 {
-                tag @ ..=abi::BOOL => RawValue::scalar(tag, (*args.add(at)).data.integer),
+            Value::from_raw(match tag {
+                ..=abi::BOOL => RawValue::scalar(tag, (*args.add(at)).data.integer),
                 _ => args.add(at).read(),
             })
         };

@@ -83,7 +83,7 @@ impl Core {
         let version = (crate::setting::parse_int(version).unwrap_or(0) as u32).to_ne_bytes();
         let mut kept = self.arena.buffer(4 + bytes.len())?;
         kept.iter_mut().zip(version.iter().chain(bytes)).for_each(|(to, from)| *to = *from);
-        self.arena.replace(&module.handover, kept.keep());
+        self.arena.free(module.handover.replace(kept.keep()));
         Ok(())
     }
 
@@ -143,7 +143,7 @@ impl Core {
         match self.resume() {
             Ok(()) => {
                 self.discard(old);
-                self.arena.clear(&module.fallback);
+                self.arena.free(module.fallback.take());
                 Ok(())
             }
             Err(cause) => {
@@ -157,7 +157,7 @@ impl Core {
         let (origin, old) = (Str(new.origin()), module.image.get());
         let renamed =
             |new: &Image| error!(Invalid, "{origin}: holds {}, not {}", Str(new.note.name()), module.label());
-        if new.legacy != old.legacy || !new.legacy && new.note.name() != module.name() {
+        if new.file().legacy != old.file().legacy || !new.file().legacy && new.note.name() != module.name() {
             return Err(renamed(new));
         }
         self.admit(module, new)?;

@@ -4,7 +4,7 @@
 #![allow(unsafe_code)]
 
 use super::call::busy;
-use super::{Frame, Link, Site, Thread};
+use super::{Frame, Site, Thread};
 use crate::abi::Handler;
 use crate::note::Hook;
 use crate::{Error, error};
@@ -22,7 +22,7 @@ pub(crate) struct Step {
 }
 
 /// A module's steps, each on its list if the module has that hook.
-pub(crate) type RequestHooks = [Step; 3];
+type RequestHooks = [Step; 3];
 
 const HOOKS: [Hook; 3] = [Hook::RequestStartup, Hook::RequestShutdown, Hook::PostRequest];
 
@@ -193,13 +193,12 @@ impl Thread {
         for (step, place) in own.iter().zip(places).filter(|(step, _)| step.site.length > 0) {
             step.next.set(place.replace(Some(step)));
         }
-        frame.link.set(Link::Hooks(own));
         Ok(())
     }
 
     pub(crate) fn leave_requests(&self, frame: &Frame) {
-        let Link::Hooks(own) = frame.link.replace(Link::None) else { return };
         let _busy = self.hold();
+        let mut own = core::ptr::null();
         for (hook, mut link) in self.steps.iter().enumerate() {
             if hook > 0 && self.in_request.get() {
                 self.close(hook, |module| module == frame.module);
@@ -207,6 +206,7 @@ impl Thread {
             while let Some(step) = link.get() {
                 if step.site.module == frame.module {
                     link.set(step.next.get());
+                    own = core::ptr::from_ref(step).wrapping_sub(hook);
                 } else {
                     link = &step.next;
                 }

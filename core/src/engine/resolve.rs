@@ -174,7 +174,7 @@ impl Core {
             if module.has(mark::REFUSED) {
                 self.remove(module);
             }
-            self.arena.clear(&module.handover);
+            self.arena.free(module.handover.take());
             module.unmark(mark::TRANSIENT);
         }
     }

@@ -6,7 +6,7 @@
 #![allow(unsafe_code)]
 
 use super::events::{Action, Trigger};
-use super::{Frame, Link, Thread};
+use super::{Frame, Thread};
 use crate::abi::*;
 use crate::text::{Lossy, Str};
 use crate::value::{Out, slice};
@@ -158,7 +158,7 @@ unsafe extern "C" fn query(context: Cx, what: u32, answer: *mut RawValue) -> i32
     let mut work = |frame: &Frame, _: &str| {
         let (thread, module) = (frame.thread(), frame.owner());
         let handover = module.handover.get().bytes().split_first_chunk();
-        let value = match (what, frame.link.get()) {
+        let value = match (what, frame.overriding) {
             (QUERY_NAME, _) => module.name().into(),
             (QUERY_ORIGIN, _) => module.image.get().origin().into(),
             (QUERY_ERROR, _) => {
@@ -170,7 +170,7 @@ unsafe extern "C" fn query(context: Cx, what: u32, answer: *mut RawValue) -> i32
                 handover.map_or(Value::NULL, |(version, _)| u32::from_ne_bytes(*version).into())
             }
             (QUERY_NOW, _) => (frame.on_main()?.core.the_platform()?.now() as i64).into(),
-            (QUERY_FUNCTION, Link::Override(node)) => node.function.site.get().name().into(),
+            (QUERY_FUNCTION, Some(node)) => node.function.site.get().name().into(),
             _ => return Err(error!(Unsupported, "no answer to that query here")),
         };
         // SAFETY: the file's contract.

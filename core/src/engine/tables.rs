@@ -2,9 +2,10 @@
 
 use super::addons::Addons;
 use super::events::Listener;
+use super::hosted::{Hosted, HostedCell};
 use super::objects::Object;
 use super::overrides::Override;
-use super::request::{Next, RequestHooks};
+use super::request::Next;
 use crate::abi::{Handler, RawContext};
 use crate::arena::{Arena, Block};
 use crate::config::Entries;
@@ -27,7 +28,13 @@ pub(crate) struct Image {
     pub(crate) note: Note<'static>,
     /// Empty until the add-on is opened.
     pub(crate) callbacks: Callbacks,
-    /// For an add-on: its path, the request that found it and its `.deps` names, with NULs between.
+    pub(crate) file: Hosted<File>,
+}
+
+/// Where an add-on came from.
+#[derive(Clone, Copy)]
+pub(crate) struct File {
+    /// Its path, the request that found it and its `.deps` names, with NULs between.
     pub(crate) about: Block,
     /// The source's name for the file, or `NONE`.
     pub(crate) token: u16,
@@ -36,30 +43,39 @@ pub(crate) struct Image {
     pub(crate) legacy: bool,
 }
 
+impl File {
+    const BUILT_IN: Self = Self { about: Block::NONE, token: NONE, attempt: 0, legacy: false };
+}
+
+impl Default for File {
+    fn default() -> Self {
+        Self::BUILT_IN
+    }
+}
+
 impl Image {
-    pub(crate) const EMPTY: Self = Self {
-        note: Note::EMPTY,
-        callbacks: Callbacks::NONE,
-        about: Block::NONE,
-        token: NONE,
-        attempt: 0,
-        legacy: false,
-    };
+    pub(crate) const EMPTY: Self =
+        Self { note: Note::EMPTY, callbacks: Callbacks::NONE, file: Hosted::new(File::BUILT_IN) };
+
+    #[inline(always)]
+    pub(crate) fn file(&self) -> File {
+        self.file.get()
+    }
 
     pub(crate) fn is_addon(&self) -> bool {
-        !self.about.is_none()
+        !self.file().about.is_none()
     }
 
     pub(crate) fn origin(&self) -> &'static str {
-        if self.is_addon() { cut(self.about.text(), 0).0 } else { "built-in" }
+        if self.is_addon() { cut(self.file().about.text(), 0).0 } else { "built-in" }
     }
 
     pub(crate) fn request(&self) -> &'static str {
-        cut(cut(self.about.text(), 0).1, 0).0
+        cut(cut(self.file().about.text(), 0).1, 0).0
     }
 
     pub(crate) fn extra_requires(&self) -> &'static str {
-        cut(cut(self.about.text(), 0).1, 0).1
+        cut(cut(self.file().about.text(), 0).1, 0).1
     }
 }
 
@@ -105,8 +121,8 @@ pub(crate) struct Module {
     /// Why it is not running.
     pub(crate) reason: Cell<Block>,
     /// Why an earlier candidate is not the one in use.
-    pub(crate) fallback: Cell<Block>,
-    pub(crate) handover: Cell<Block>,
+    pub(crate) fallback: HostedCell<Block>,
+    pub(crate) handover: HostedCell<Block>,
     /// Counts the starts in this slot.
     pub(crate) generation: Cell<u32>,
     pub(crate) parent: Cell<u16>,
@@ -127,8 +143,8 @@ impl Module {
             settings: Cell::default(),
             keys: Cell::default(),
             reason: Cell::default(),
-            fallback: Cell::default(),
-            handover: Cell::default(),
+            fallback: HostedCell::default(),
+            handover: HostedCell::default(),
             generation: Cell::new(0),
             parent: Cell::new(NONE),
             cursor: Cell::new(0),
@@ -216,16 +232,9 @@ pub(crate) struct Frame {
     pub(crate) thread: Cell<Option<&'static Thread>>,
     /// The module's generation while it may be called on this thread, otherwise zero.
     pub(crate) epoch: Cell<u32>,
-    pub(crate) link: Cell<Link>,
-    pub(crate) module: u16,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) enum Link {
-    None,
-    Hooks(&'static RequestHooks),
     /// In the copy that an override gets: which one is running.
-    Override(&'static Override),
+    pub(crate) overriding: Option<&'static Override>,
+    pub(crate) module: u16,
 }
 
 /// All that belongs to one thread.
@@ -305,7 +314,7 @@ pub(crate) struct Core {
     pub(crate) overrides: Cell<Option<&'static Override>>,
     pub(crate) parts: &'static Parts,
     pub(crate) main: OnceCell<&'static Thread>,
-    pub(crate) source: Cell<Option<(&'static dyn Source, &'static Addons)>>,
+    pub(crate) source: HostedCell<Option<(&'static dyn Source, &'static Addons)>>,
     pub(crate) platform: Cell<Option<&'static dyn Platform>>,
     pub(crate) sink: Cell<Option<Log<'static>>>,
     pub(crate) observer: Cell<Option<Observer<'static>>>,
@@ -317,7 +326,7 @@ pub(crate) struct Core {
     pub(crate) free_module: Cell<u16>,
     /// Whether a module ever declared a conflict, or was of the `ext_entry` form.
     pub(crate) any_conflict: Cell<bool>,
-    pub(crate) any_legacy: Cell<bool>,
+    pub(crate) any_legacy: HostedCell<bool>,
 }
 
 /// Indexes a table. The panic has no numbers in it, since printing them would cost a kilobyte.

@@ -36,6 +36,7 @@ const POINTERS: [(u8, u8, u8); 12] = [
 
 impl<'b> Elf<'b> {
     /// Checks that this is a whole, consistent shared library for `device`.
+    #[inline(never)]
     pub fn check(&'b self, device: &Machine) -> Result<Dynamic<'b>, Error> {
         self.machine.fits(device)?;
         if self.kind != 3 {
@@ -61,10 +62,13 @@ impl<'b> Elf<'b> {
     /// Whether the range comes from the file (at `offset`, if given) and is mapped with `access`.
     #[inline(never)]
     fn grants(&self, address: u64, size: u64, access: u32, offset: Option<u64>) -> bool {
-        self.holder(address, size).is_some_and(|load| load.flags & access == access)
-            && self.offset_of(address, size).is_some_and(|found| offset.is_none_or(|offset| offset == found))
+        let Some(load) = self.holder(address, size).filter(|load| load.flags & access == access) else {
+            return false;
+        };
+        load.offset_of(address, size).is_some_and(|found| offset.is_none_or(|offset| offset == found))
     }
 
+    #[inline(never)]
     fn check_loads(&self) -> Result<(), &'static str> {
         let mut end = 0u64;
         for load in self.of_kind(PT_LOAD) {
@@ -87,6 +91,7 @@ impl<'b> Elf<'b> {
         Ok(())
     }
 
+    #[inline(never)]
     fn check_others(&self) -> Result<(), &'static str> {
         for segment in &self.segments {
             let Segment { kind, offset, address, file_size, memory_size, align, .. } = *segment;
@@ -127,6 +132,7 @@ impl<'b> Elf<'b> {
     }
 
     /// Where the file has section headers, they are a second description to hold the first against.
+    #[inline(never)]
     fn check_sections(&self) -> Result<(), &'static str> {
         const NO_BITS: u64 = 8;
         let [start, stride, count] = self.sections;

@@ -30,6 +30,7 @@ impl Symbol {
 }
 
 impl<'e> Dynamic<'e> {
+    #[inline(never)]
     pub fn read(elf: &'e Elf<'e>) -> Result<Self, Error> {
         let segment = elf.of_kind(PT_DYNAMIC).next().ok_or_else(|| bad("it has no dynamic section"))?;
         let mut dynamic = Self { elf, values: [0; 38], start: segment.offset, count: 0 };

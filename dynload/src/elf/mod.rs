@@ -46,6 +46,14 @@ pub struct Segment {
     pub align: u64,
 }
 
+impl Segment {
+    /// Where in the file a range that this segment holds lies, if it all comes from there.
+    fn offset_of(&self, address: u64, size: u64) -> Option<u64> {
+        let into = address - self.address;
+        (into + size <= self.file_size).then(|| self.offset.wrapping_add(into))
+    }
+}
+
 pub struct Elf<'b> {
     pub bytes: &'b dyn Bytes,
     pub machine: Machine,
@@ -72,6 +80,7 @@ pub struct NoteAt {
 
 impl<'b> Elf<'b> {
     /// Reads the header and the program headers.
+    #[inline(never)]
     pub fn read(bytes: &'b dyn Bytes) -> Result<Self, Error> {
         let mut ident = [0; 6];
         let (Some(()), [0x7f, b'E', b'L', b'F', class @ (1 | 2), order @ (1 | 2)]) =
@@ -115,10 +124,15 @@ impl<'b> Elf<'b> {
     #[inline(always)]
     pub fn record<const N: usize>(&self, at: u64, widths: &Widths<N>) -> Option<[u64; N]> {
         let mut fields = [0; N];
-        self.decode(at, &widths[usize::from(self.machine.wide)], &mut fields).map(|()| fields)
+        // Two calls, so that a build for speed can unroll each for its constant widths.
+        match self.machine.wide {
+            false => self.decode(at, &widths[0], &mut fields),
+            true => self.decode(at, &widths[1], &mut fields),
+        }
+        .map(|()| fields)
     }
 
-    #[inline(never)]
+    #[inline]
     fn decode(&self, at: u64, widths: &[u8], fields: &mut [u64]) -> Option<()> {
         // Eight bytes to spare, so that every field can be read as a whole word and then masked.
         let mut raw = [0; 72];
@@ -155,9 +169,7 @@ impl<'b> Elf<'b> {
     /// Where in the file the `size` bytes at `address` lie.
     #[inline(never)]
     pub fn offset_of(&self, address: u64, size: u64) -> Option<u64> {
-        let load = self.holder(address, size)?;
-        (address - load.address + size <= load.file_size)
-            .then(|| load.offset.wrapping_add(address - load.address))
+        self.holder(address, size)?.offset_of(address, size)
     }
 
     /// The first and last address that the file occupies.
