@@ -9,6 +9,7 @@ use modreg::{Error, error};
 use modreg_dynload::sys;
 
 /// Sends one command and passes its reply on. Gives whether the command succeeded.
+#[inline(never)]
 pub(crate) fn run(path: &str, words: &[Word<'_>], json: bool) -> Result<bool, Error> {
     let mut line = heapless::Vec::<u8, MAX_LINE>::new();
     let mut doc = Doc::new(&mut line, false);

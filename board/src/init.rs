@@ -19,6 +19,7 @@ impl Parent {
 }
 
 /// Returns only in a child, each time that one is needed.
+#[inline(never)]
 pub(crate) fn supervise() -> Parent {
     let mounted = [(c"devtmpfs", c"/dev"), (c"proc", c"/proc"), (c"sysfs", c"/sys"), (c"tmpfs", c"/run")]
         .map(|(kind, place)| (place, os::mount(kind, place)));

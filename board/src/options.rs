@@ -58,6 +58,7 @@ pub(crate) struct Options<'a> {
 }
 
 impl<'a> Options<'a> {
+    #[inline(never)]
     pub(crate) fn parse(&mut self, args: &mut dyn Iterator<Item = &'a mut [u8]>) -> Result<(), Error> {
         let mut plain = false;
         while let Some(bytes) = args.next() {

@@ -93,6 +93,7 @@ pub unsafe fn run(count: c_int, args: *mut *mut c_char, registry: fn() -> Regist
 
 #[cfg(feature = "dlopen")]
 #[allow(unsafe_code)]
+#[inline(never)]
 fn attach_loader(
     registry: &mut Registry<'static>,
     environment: &mut Environment<'_>,
@@ -161,6 +162,7 @@ fn twice() -> Error {
     error!(Busy, "the board runs once in a process")
 }
 
+#[inline(never)]
 fn check(registry: &mut Registry<'_>, options: &Options<'_>, shell: &Shell) -> Result<(), Error> {
     shell.answer(&mut |doc, _| {
         let mut count = 0;
@@ -197,6 +199,7 @@ fn check(registry: &mut Registry<'_>, options: &Options<'_>, shell: &Shell) -> R
 }
 
 /// Serves the socket, or else standard input, until told to stop.
+#[inline(never)]
 fn wait(
     registry: &mut Registry<'static>,
     environment: &Environment<'_>,

@@ -147,6 +147,7 @@ impl Service {
 
     /// Listens at `path`, with mode 0600. A stale socket there is replaced; a live one or any other
     /// file is not.
+    #[inline(never)]
     pub fn listen<'r>(&'r self, path: &str, registry: &Registry<'r>) -> Result<(), Error> {
         self.close(registry);
         let (file, failed) = (Path::new(path)?, |errno: Errno| errno.about(path));

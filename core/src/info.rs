@@ -187,7 +187,7 @@ impl Registry<'_> {
         let listeners = core.listeners.iter().filter(|listener| listener.id.get() != 0).count();
         [
             ("modules", core.by_name.items().len(), core.modules.len()),
-            ("functions", core.functions_used.get().into(), core.functions.len()),
+            ("functions", core.functions_used.get().into(), core.functions.capacity()),
             ("objects", objects.iter().filter(|object| !object.is(Phase::Free)).count(), objects.len()),
             ("listeners", listeners, core.listeners.len()),
             ("arena", core.arena.used.get() as usize, core.arena.size as usize),

@@ -7,7 +7,7 @@ use crate::abi::RawContext;
 use crate::arena::Arena;
 use crate::engine::events::Listener;
 use crate::engine::objects::Object;
-use crate::engine::{Core, Frame, Function, List, Module, NONE, Site, Thread};
+use crate::engine::{Core, Frame, Function, List, Module, NONE, Thread};
 use crate::{Error, Parts, error};
 use core::cell::{Cell, OnceCell};
 use core::mem::MaybeUninit;
@@ -122,6 +122,40 @@ unsafe impl<const M: usize, const F: usize, const A: usize, const O: usize, cons
 /// Somewhere to put rows. What it hands out is only valid while the storage is borrowed.
 trait Room<T> {
     fn fill(&mut self, count: usize, make: impl Fn(usize) -> T) -> &'static [T];
+    fn reserve(&mut self, count: usize) -> Growing<T>;
+}
+
+/// A table whose rows are written when they are first needed, so that the pages of the rest cost nothing.
+pub(crate) struct Growing<T> {
+    start: *mut T,
+    len: Cell<u16>,
+    capacity: u16,
+}
+
+impl<T> Growing<T> {
+    #[inline(always)]
+    fn within(room: &mut [MaybeUninit<T>], count: usize) -> Self {
+        Self { start: room.as_mut_ptr().cast(), len: Cell::new(0), capacity: count.min(room.len()) as u16 }
+    }
+
+    pub(crate) fn capacity(&self) -> usize {
+        self.capacity.into()
+    }
+
+    #[inline(always)]
+    pub(crate) fn rows(&self) -> &'static [T] {
+        // SAFETY: `push` wrote that many, and the public type holds the storage's borrow.
+        unsafe { core::slice::from_raw_parts(self.start, self.len.get().into()) }
+    }
+
+    /// Gives the new row's index, unless the table is full.
+    pub(crate) fn push(&self, row: T) -> Option<u16> {
+        let index = Some(self.len.get()).filter(|&index| index < self.capacity)?;
+        // SAFETY: the place is inside the room, and past every slice that `rows` has given.
+        unsafe { self.start.add(index.into()).write(row) };
+        self.len.set(index + 1);
+        Some(index)
+    }
 }
 
 impl<T> Room<T> for VecView<T> {
@@ -133,6 +167,11 @@ impl<T> Room<T> for VecView<T> {
         }
         // SAFETY: the rows are initialised, and the public type holds the storage's borrow.
         unsafe { core::slice::from_raw_parts(self.as_ptr(), self.len()) }
+    }
+
+    #[inline(always)]
+    fn reserve(&mut self, count: usize) -> Growing<T> {
+        Growing::within(self.spare_capacity_mut(), count)
     }
 }
 
@@ -168,12 +207,16 @@ impl<'m> Carver<'m> {
     }
 }
 
-impl<T> Room<T> for Carver<'_> {
+impl<T: 'static> Room<T> for Carver<'_> {
     fn fill(&mut self, count: usize, make: impl Fn(usize) -> T) -> &'static [T] {
         let rows = self.take::<T>(count);
         rows.iter_mut().enumerate().for_each(|(index, row)| _ = row.write(make(index)));
         // SAFETY: as for a vector.
         unsafe { core::slice::from_raw_parts(rows.as_ptr().cast(), count) }
+    }
+
+    fn reserve(&mut self, count: usize) -> Growing<T> {
+        Growing::within(self.take(count), count)
     }
 }
 
@@ -190,16 +233,6 @@ fn arena(bytes: &mut [MaybeUninit<u8>]) -> Arena {
 
 fn vacant<const N: usize>(_: usize) -> [Cell<u16>; N] {
     [const { Cell::new(NONE) }; N]
-}
-
-fn function(index: usize) -> Function {
-    Function {
-        site: Cell::new(Site::new("", NONE)),
-        handler: Cell::new(crate::entry::unrun),
-        shape: Cell::default(),
-        callback: Cell::new(0),
-        next: Cell::new(index as u16 + 1),
-    }
 }
 
 fn frame(parts: &'static Parts, index: usize) -> Frame {
@@ -221,7 +254,7 @@ fn core(
     parts: &'static Parts,
     arena: Arena,
     modules: (&'static [Module], Indices<2>),
-    functions: (&'static [Function], Indices<SPREAD>),
+    functions: (Growing<Function>, Indices<SPREAD>),
     listeners: &'static [Listener],
 ) -> Core {
     let (by_name, started) = modules.1.as_flattened().split_at(modules.1.len());
@@ -242,7 +275,7 @@ fn core(
         sink: Cell::new(None),
         observer: Cell::new(None),
         serial: Cell::new(0),
-        free_function: Cell::new(0),
+        free_function: Cell::new(NONE),
         functions_used: Cell::new(0),
         free_module: Cell::new(0),
         any_conflict: Cell::new(false),
@@ -366,8 +399,7 @@ impl<const M: usize, const F: usize, const A: usize, const O: usize, const L: us
     pub(crate) fn lay_out(&mut self, parts: &'static Parts) -> &'static Thread {
         let modules =
             (self.modules.as_mut_view().fill(M, Module::new), self.orders.as_mut_view().fill(M, vacant));
-        let functions =
-            (self.functions.as_mut_view().fill(F, function), self.buckets.as_mut_view().fill(F, vacant));
+        let functions = (self.functions.as_mut_view().reserve(F), self.buckets.as_mut_view().fill(F, vacant));
         let listeners = self.listeners.as_mut_view().fill(L, |_| Listener::default());
         self.main.lay_out(|arena| {
             let core = settle(&mut self.core, core(parts, arena, modules, functions, listeners));
@@ -408,8 +440,7 @@ pub(crate) fn carve(
 ) -> Result<&'static Thread, Error> {
     let mut room = Carver::new(memory, sizes, Capacities::memory_size)?;
     let modules = (room.fill(sizes.modules as usize, Module::new), room.fill(sizes.modules as usize, vacant));
-    let functions =
-        (room.fill(sizes.functions as usize, function), room.fill(sizes.functions as usize, vacant));
+    let functions = (room.reserve(sizes.functions as usize), room.fill(sizes.functions as usize, vacant));
     let listeners = room.fill(sizes.listeners as usize, |_| Listener::default());
     let arena = arena(room.take(sizes.arena as usize));
     let core = settle(&mut room.take(1)[0], core(parts, arena, modules, functions, listeners));

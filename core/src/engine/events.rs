@@ -78,7 +78,9 @@ impl Core {
     }
 
     fn active(&self) -> impl Iterator<Item = &'static Listener> + use<> {
-        self.listeners.iter().filter(|listener| listener.id.get() != 0)
+        // Each takes the first free slot, so none lies beyond the count of those made.
+        let made = usize::try_from(self.serial.get()).unwrap_or(usize::MAX);
+        self.listeners.iter().take(made).filter(|listener| listener.id.get() != 0)
     }
 
     fn listener(&self, id: u64) -> Option<&'static Listener> {

@@ -40,7 +40,7 @@ impl Core {
         let (name, wanted) = (name.as_bytes(), ends(name.as_bytes()));
         let mut index = self.bucket(name, wanted)?.get();
         loop {
-            let function = self.functions.get(usize::from(index))?;
+            let function = self.functions.rows().get(usize::from(index))?;
             let key = function.site.get().name().as_bytes();
             if key.len() == name.len() && ends(key) == wanted && (key.len() <= 16 || key == name) {
                 return Some(function);
@@ -72,7 +72,8 @@ impl Core {
         }
         let short =
             |function: &Function| function.site.get().name().get(module.name().len() + 1..).unwrap_or("");
-        let own = || self.functions.iter().filter(|function| function.site.get().module == module.index);
+        let own =
+            || self.functions.rows().iter().filter(|function| function.site.get().module == module.index);
         own().find(|function| short(function) == wanted).ok_or_else(|| {
             let hint = self.hint(wanted, &mut own().map(short));
             error!(NotFound, "{} has no function {}{}", module.label(), Str(wanted), hint)
@@ -162,7 +163,7 @@ impl Core {
 
     /// Whether the function table can take the functions of `image`, once `freed` slots are back.
     pub(crate) fn check_room(&self, image: &Image, freed: usize) -> Result<(), Error> {
-        let (needed, capacity) = (image.note.functions().count(), self.functions.len());
+        let (needed, capacity) = (image.note.functions().count(), self.functions.capacity());
         if usize::from(self.functions_used.get()) + needed <= capacity + freed {
             return Ok(());
         }
@@ -172,6 +173,21 @@ impl Core {
             Num(capacity),
             Num(needed)
         ))
+    }
+
+    /// Takes a slot that was freed, or else a new one.
+    fn vacant_function(&self) -> u16 {
+        if let Some(freed) = self.functions.rows().get(usize::from(self.free_function.get())) {
+            return self.free_function.replace(freed.next.get());
+        }
+        let function = Function {
+            site: Cell::new(Site::new("", NONE)),
+            handler: Cell::new(crate::entry::unrun),
+            shape: Cell::default(),
+            callback: Cell::new(0),
+            next: Cell::new(NONE),
+        };
+        self.functions.push(function).unwrap_or(NONE)
     }
 
     /// Enters the module's functions, for which there is room. They can be called once it has started.
@@ -192,17 +208,15 @@ impl Core {
         module.keys.set(keys.keep());
         let mut rest = module.keys.get().bytes();
         for record in records {
-            let (signature, index) = (record.signature(), self.free_function.get());
+            let (signature, index) = (record.signature(), self.vacant_function());
             let (key, later) = rest.split_at_checked(prefix + signature.name().len()).unwrap_or_default();
-            let function = row(self.functions, index);
+            let function = row(self.functions.rows(), index);
             rest = later;
             function.site.set(Site { name: key.as_ptr(), length: key.len() as u16, module: module.index });
             function.handler.set(image.handler(record.callback));
             function.shape.set(signature.shape().unwrap_or_default());
             function.callback.set(record.callback);
-            self.free_function.set(
-                function.next.replace(self.bucket(key, ends(key)).map_or(NONE, |head| head.replace(index))),
-            );
+            function.next.set(self.bucket(key, ends(key)).map_or(NONE, |head| head.replace(index)));
             self.functions_used.set(self.functions_used.get() + 1);
         }
         Ok(())
@@ -218,7 +232,7 @@ impl Core {
             let mut link = self.bucket(key, ends(key));
             rest = later;
             while let Some((head, function)) =
-                link.and_then(|link| Some((link, self.functions.get(usize::from(link.get()))?)))
+                link.and_then(|link| Some((link, self.functions.rows().get(usize::from(link.get()))?)))
             {
                 if function.site.get().module != module.index {
                     link = Some(&function.next);

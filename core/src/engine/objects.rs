@@ -319,8 +319,9 @@ impl Thread {
     /// Destroys the dropped objects and those that `due` picks, newest first. No call is running.
     pub(crate) fn end_objects(&self, due: &dyn Fn(&Object) -> bool) {
         let doomed = |object: &&Object| object.is(Phase::Dropped) || object.is(Phase::Live) && due(object);
-        while let Some(object) =
-            self.objects.iter().filter(doomed).max_by_key(|object| object.handle.get() as u32)
+        // Until an object has been made, there is nothing to look through.
+        let objects = if self.serial.get() == 0 { &[] } else { self.objects };
+        while let Some(object) = objects.iter().filter(doomed).max_by_key(|object| object.handle.get() as u32)
         {
             if object.is(Phase::Live) && object.is_instance() {
                 object.retry.set(true);

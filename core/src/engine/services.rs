@@ -62,15 +62,17 @@ impl Thread {
     pub(crate) fn bind_token(&self, name: &str) -> Result<u64, Error> {
         let function = self.core.resolve(name)?;
         let frame = self.ready(function.site.get().module)?;
-        let index = (core::ptr::from_ref(function).addr() - self.core.functions.as_ptr().addr())
+        let index = (core::ptr::from_ref(function).addr() - self.core.functions.rows().as_ptr().addr())
             / size_of_val(function);
         Ok(u64::from(frame.epoch.get()) << 32 | u64::from(frame.module) << 16 | index as u64)
     }
 
     pub(crate) fn call_token(&self, token: u64, args: &[Value<'_>], out: &mut Out<'_>) -> Result<(), Error> {
         let (module, generation) = ((token >> 16) as u16, (token >> 32) as u32);
-        match (self.core.functions.get(usize::from(token as u16)), self.core.modules.get(usize::from(module)))
-        {
+        match (
+            self.core.functions.rows().get(usize::from(token as u16)),
+            self.core.modules.get(usize::from(module)),
+        ) {
             (Some(function), Some(owner))
                 if function.site.get().module == module && owner.generation.get() == generation =>
             {

@@ -11,6 +11,7 @@ use crate::arena::{Arena, Block};
 use crate::config::Entries;
 use crate::entry::Callbacks;
 use crate::signature::Shape;
+use crate::storage::Growing;
 use crate::text::{Str, cut};
 use crate::{Error, ErrorKind, Level, Log, Note, Observer, Parts, Platform, Source, State};
 use core::cell::{Cell, OnceCell};
@@ -302,7 +303,7 @@ impl List {
 
 /// All that the threads share. Workers only read it, and nothing that they read changes meanwhile.
 pub(crate) struct Core {
-    pub(crate) functions: &'static [Function],
+    pub(crate) functions: Growing<Function>,
     pub(crate) buckets: &'static [Cell<u16>],
     pub(crate) modules: &'static [Module],
     pub(crate) listeners: &'static [Listener],

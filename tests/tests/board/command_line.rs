@@ -111,11 +111,11 @@ fn a_hundred_thousand_requests_allocate_nothing() {
         board.args(["-l", "tally", "-l", "greet", "-l"]).arg(forms()[2].addon.as_ref().unwrap()).arg("shell"),
     );
     shell.send(format!(
-        "mallocs.count\n{}mallocs.count\n",
+        "mallocs.count\n{}mallocs.count\nmallocs.provoke\nmallocs.count\n",
         "tally.twice\ngreet.hello x\nprobe.make_and_drop\nprobe.reverse [1, a: b]\n".repeat(25_000)
     ));
     let output = shell.finish();
     let lines: Vec<&str> = output.ok().lines().collect();
-    assert!(lines.len() == 100_002 && lines[0] != "0");
-    assert_eq!(lines[0], lines[100_001]);
+    let before: u64 = lines[0].parse().unwrap();
+    assert_eq!(lines[100_001..], [before.to_string(), (before + 1).to_string()]);
 }

@@ -150,13 +150,16 @@ fn decode(program: &Path, stream: &[u8]) -> Vec<String> {
 
 #[test]
 fn bare_metal_runs_a_whole_lifecycle_and_logs_it_plainly_or_through_defmt() {
-    let order = ["counter", "blink", "codec", "crc", "greet"];
+    let order = ["counter", "blink", "codec", "crc", "greet", "trace"];
     let mut expected: Vec<String> =
         order.iter().flat_map(|name| [format!("{name}: starting"), format!("{name}: running")]).collect();
     let middle = [
         "blink: request",
         "main: Hello, M3! 48656c6c6f2c204d3321 3421780262",
+        // Bare metal keeps the tags of four parameters at hand, and reads later ones from the signature.
+        "trace: blink.colour(8, 0, 0, 0, true) = 4",
         "main: counter.add: wrong number of arguments (1) for add(a:l, b:l) -> l",
+        "main: blink.colour: dim must be a boolean, not an integer",
         "blink: blink 5",
         "blink: blink 10",
     ];
@@ -178,7 +181,11 @@ fn bare_metal_runs_a_whole_lifecycle_and_logs_it_plainly_or_through_defmt() {
     let decoded: Vec<String> =
         decode(&program, &cortex_m(&program)).iter().map(|line| line.to_lowercase()).collect();
     let levelled = |line: &String| {
-        format!("{} {}", if line.contains("wrong") { "error" } else { "info" }, line.to_lowercase())
+        format!(
+            "{} {}",
+            if line.contains("wrong") || line.contains("must be") { "error" } else { "info" },
+            line.to_lowercase()
+        )
     };
     assert_eq!(decoded, expected.iter().map(levelled).collect::<Vec<_>>());
     cortex_m(&xtask::build::cortex_m("size", "registry").unwrap());

@@ -12,6 +12,7 @@ use modreg::{Context, Error, Level, Lifetime, Parts, Platform, Registry, Result,
 modreg::builtin!(counter::Counter);
 modreg::builtin!(modreg_static_modules::Codec);
 modreg::builtin!(modreg_static_modules::Crc);
+modreg::builtin!(trace::Trace);
 modreg::builtin!(Blink);
 
 modreg::module! {
@@ -21,6 +22,7 @@ modreg::module! {
         requires: ["counter"],
         startup: start,
         hooks: { request_startup: on_request },
+        functions: { colour(red, green, blue, white, dim) },
     }
 }
 
@@ -31,6 +33,10 @@ fn start(cx: &Setup<Blink>) -> Result {
         Ok(())
     };
     cx.every(Duration::from_millis(500), blink).map(drop)
+}
+
+fn colour(red: u8, green: u8, blue: u8, white: u8, dim: bool) -> u32 {
+    u32::from_le_bytes([red, green, blue, white].map(|level| level >> u8::from(dim)))
 }
 
 fn on_request(cx: &Context<Blink>) {
@@ -46,7 +52,7 @@ impl Platform for Clock {
     }
 }
 
-const PARTS: Parts = Parts::NONE.objects().events();
+const PARTS: Parts = Parts::NONE.objects().events().overrides();
 
 fn run() -> Result<(), Error> {
     let clock = Clock(Cell::new(0));
@@ -61,6 +67,8 @@ fn run() -> Result<(), Error> {
     }
     registry.set_platform(&clock);
     registry.configure("counter.step", "5")?;
+    registry.configure("allow_override", "trace")?;
+    registry.configure("trace.function", "blink.colour")?;
     registry.add_builtins()?;
     registry.start()?;
 
@@ -77,8 +85,12 @@ fn run() -> Result<(), Error> {
         );
         Ok(())
     })?;
-    if let Err(error) = registry.call("counter.add", &[1.into()], &mut []) {
-        registry.log(Level::Error, "main", &error);
+    registry.bind::<(i64, i64, i64, i64, bool), i64>("blink.colour")?.call((8, 0, 0, 0, true))?;
+    let zeros = [0.into(); 5];
+    for (name, args) in [("counter.add", &zeros[..1]), ("blink.colour", &zeros)] {
+        if let Err(error) = registry.call(name, args, &mut []) {
+            registry.log(Level::Error, "main", &error);
+        }
     }
     for _ in 0..2 {
         clock.0.set(clock.0.get() + registry.timeout().map_or(0, |time| time.as_micros() as u64));
