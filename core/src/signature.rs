@@ -1,7 +1,7 @@
 //! Signatures: `scale(value:l | factor:d) -> l`.
 
-use crate::abi;
 use crate::text::{cut, is_identifier, pieces, trim};
+use crate::{Value, abi};
 
 /// The most parameters that a function can have.
 pub const MAX_PARAMS: usize = 12;
@@ -166,16 +166,20 @@ impl<'a> Signature<'a> {
     }
 
     pub(crate) fn shape(&self) -> Option<Shape> {
-        let (mut word, mut least, mut count): (Word, Word, usize) = (!0 << 12, 0, 0);
+        let (mut tags, mut least, mut count): (Word, Word, usize) = (0, 0, 0);
         for param in self.raw_params() {
             let param = param.filter(|_| count < MAX_PARAMS)?;
-            if count < Shape::TAGS && !matches!(param.kind, Type::Resource(_) | Type::Object(_)) {
-                word ^= (param.kind.tag() as Word ^ 15) << (12 + 4 * count);
+            // A handle must never pass on its tag alone, so it gets a code that no value has.
+            let code =
+                if matches!(param.kind, Type::Resource(_) | Type::Object(_)) { 15 } else { param.kind.tag() };
+            if count < Shape::TAGS {
+                tags |= Word::from(code) << (4 * count);
             }
             least += Word::from(!param.optional);
             count += 1;
         }
-        Some(Shape(word | (self.raw_result()?.tag() as Word) << 8 | (count as Word) << 4 | least))
+        let counts: Word = (2 << count) - (1 << least);
+        Some(Shape(tags << 20 | counts << 4 | Word::from(self.raw_result()?.tag())))
     }
 }
 
@@ -186,40 +190,46 @@ impl core::fmt::Display for Signature<'_> {
 }
 
 #[cfg(not(target_os = "none"))]
-type Word = i64;
+type Word = u64;
 #[cfg(target_os = "none")]
-type Word = i32;
+type Word = u32;
 
-/// A signature in fields of four bits, for checking a call without reading text: the least and the
-/// most arguments, the result's tag, and then each parameter's.
-///
-/// 15 is no value's tag, so it sends a call to the full check. It stands for a handle, which must never
-/// pass on its tag alone, and for every parameter that the word has no room for.
+/// A signature in one word, for checking a call without reading text. From the low end: four bits for
+/// the result's tag, sixteen for the numbers of arguments that it takes, and four for each parameter's tag.
 #[derive(Clone, Copy, Default)]
 #[repr(C, packed(4))]
 pub(crate) struct Shape(Word);
 
 impl Shape {
-    /// The top field is always 15, which a shift repeats.
-    const TAGS: usize = Word::BITS as usize / 4 - 4;
+    /// How many parameters have their tag here: eleven, or three on bare metal. A call with more
+    /// arguments is checked against the signature's text.
+    const TAGS: usize = Word::BITS as usize / 4 - 5;
 
-    #[inline(always)]
-    pub(crate) fn tags(self) -> Word {
-        self.0 >> 12
-    }
-
-    /// The field of a parameter, if there was room for it.
     pub(crate) fn tag(self, at: usize) -> Option<u32> {
-        (at < Self::TAGS).then(|| (self.tags() >> (4 * at)) as u32 & 15)
+        (at < Self::TAGS).then(|| u32::from((self.0 >> 20 >> (4 * at)) as u8 & 15))
     }
 
-    #[inline(always)]
     pub(crate) fn takes(self, count: usize) -> bool {
-        count >= self.0 as usize & 15 && count <= self.0 as usize >> 4 & 15
+        count <= MAX_PARAMS && self.0 & 16 << count != 0
+    }
+
+    /// Whether the tags alone show that these arguments fit. Where the caller's types are constants,
+    /// this is one comparison.
+    #[inline(always)]
+    pub(crate) fn accepts(self, args: &[Value<'_>]) -> bool {
+        if args.len() > Self::TAGS {
+            return false;
+        }
+        let (mut tags, mut mask, mut any): (Word, Word, u32) = (0, 0, 0);
+        for kind in args.iter().rev().map(|arg| arg.raw().kind) {
+            (tags, mask, any) = (tags << 4 | Word::from(kind), mask << 4 | 15, any | kind);
+        }
+        let count = 16 << args.len();
+        any < ANY && self.0 & (mask << 20 | count) == tags << 20 | count
     }
 
     #[inline(always)]
     pub(crate) fn result(self) -> u32 {
-        self.0 as u32 >> 8 & 15
+        u32::from(self.0 as u8 & 15)
     }
 }

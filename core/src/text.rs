@@ -49,9 +49,11 @@ fn position(bytes: &[u8], wanted: u8) -> Option<usize> {
 /// Splits at the first `separator`, an ASCII byte. Without one, the second half is empty.
 #[inline(never)]
 #[doc(hidden)]
+#[allow(unsafe_code)]
 pub fn cut(text: &str, separator: u8) -> (&str, &str) {
-    match position(text.as_bytes(), separator) {
-        Some(at) => (text.get(..at).unwrap_or(""), text.get(at + 1..).unwrap_or("")),
+    match position(text.as_bytes(), separator & 0x7f) {
+        // SAFETY: the byte at `at` is ASCII, so a character starts there and another after it.
+        Some(at) => unsafe { (text.get_unchecked(..at), text.get_unchecked(at + 1..)) },
         None => (text, ""),
     }
 }

@@ -269,3 +269,63 @@ fn a_call_cannot_be_forwarded_while_its_result_is_being_written() {
     });
     assert!(result.unwrap_err().message().contains("before the override returns"));
 }
+
+modreg::module! {
+    W {
+        name: "w",
+        version: "1",
+        functions: { f(), four(), eight_(), sixteen_bytes_(), seventeen_bytes(), the_middle_1_tells_them_apart(), the_middle_2_tells_them_apart(), dozen(a, b, c, d, e, f, g, h, i, j, k, l) },
+    }
+}
+
+macro_rules! own_names {
+    ($($name:ident)*) => {$(
+        fn $name() -> &'static str {
+            stringify!($name)
+        }
+    )*};
+}
+
+own_names!(f four eight_ sixteen_bytes_ seventeen_bytes the_middle_1_tells_them_apart the_middle_2_tells_them_apart);
+
+#[allow(clippy::too_many_arguments)]
+fn dozen(
+    _: i64,
+    _: i64,
+    _: i64,
+    _: i64,
+    _: i64,
+    _: i64,
+    _: i64,
+    _: i64,
+    _: i64,
+    _: i64,
+    _: i64,
+    last: Option<bool>,
+) -> bool {
+    last.unwrap_or(false)
+}
+
+#[test]
+fn names_of_every_length_and_the_last_of_twelve_arguments_are_told_apart() {
+    let mut storage = Storage::<1, 8, 1024>::new();
+    let mut registry = Registry::new(&mut storage);
+    registry.add(entry!(W)).unwrap();
+    registry.start().unwrap();
+    let call =
+        |name: &str| registry.call(&format!("w.{name}"), &[], &mut [0; 64]).map(|value| value.to_string());
+    for name in "f four eight_ sixteen_bytes_ seventeen_bytes the_middle_1_tells_them_apart the_middle_2_tells_them_apart".split(' ') {
+        assert_eq!(call(name).unwrap(), name);
+        for at in 0..name.len() {
+            assert_eq!(kind(call(&format!("{}X{}", &name[..at], &name[at + 1..]))), ErrorKind::NotFound);
+        }
+    }
+    let dozen = |args: &[Value<'_>]| registry.call("w.dozen", args, &mut []).map(|value| value.as_bool());
+    let mut args = [Value::from(1); 13];
+    assert_eq!(dozen(&args[..11]).unwrap(), Some(false));
+    for count in [10, 12, 13] {
+        assert_eq!(kind(dozen(&args[..count])), ErrorKind::Arguments);
+    }
+    args[11] = true.into();
+    assert_eq!(dozen(&args[..12]).unwrap(), Some(true));
+}

@@ -14,7 +14,7 @@ use modreg::{Buffer, Candidate, Code, Config, Error, Note, Opening, Query, Regis
 pub const MAX_ADDON_FILE: usize = 256 << 20;
 
 /// One version of an add-on. The row is free if nothing refers to it and it is not mapped.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(crate) struct File {
     users: u16,
     library: Option<Library>,
@@ -34,6 +34,20 @@ pub(crate) struct File {
 }
 
 impl File {
+    const FREE: Self = Self {
+        users: 0,
+        library: None,
+        copy: None,
+        stand_in: None,
+        inode: [0; 2],
+        stamp: [0; 3],
+        path_hash: 0,
+        fingerprint: 0,
+        span: (0, 0),
+        name: [0; 32],
+        build_id: (0, [0; 20]),
+    };
+
     pub(crate) fn name(&self) -> &str {
         core::str::from_utf8(self.name.split(|&byte| byte == 0).next().unwrap_or(&[])).unwrap_or("addon")
     }
@@ -95,9 +109,8 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
     /// the configuration can lead to, and that a file opened in place is not overwritten.
     pub unsafe fn new() -> Self {
         const { assert!(FILES < u16::MAX as usize) };
-        let table = core::array::from_fn(|_| Cell::default());
         Self {
-            table,
+            table: [const { Cell::new(File::FREE) }; FILES],
             high: Cell::new(0),
             files: Files::default(),
             foreign: None,
@@ -200,7 +213,7 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
             path_hash: origin
                 .bytes()
                 .fold(0, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)),
-            ..File::default()
+            ..File::FREE
         };
         let copy = self.seal(query, original, origin, &file)?;
         let size = copy.as_ref().map_or(Ok(status), |copy| copy.regular(MAX_ADDON_FILE))?.st_size as u64;
@@ -298,7 +311,7 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
 
     #[inline(never)]
     fn row(&self, token: usize) -> File {
-        self.table.get(token).map(Cell::get).unwrap_or_default()
+        self.table.get(token).map_or(File::FREE, Cell::get)
     }
 
     fn change(&self, token: usize, change: impl FnOnce(&mut File)) {

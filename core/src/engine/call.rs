@@ -239,13 +239,7 @@ impl Thread {
         out: &mut Out<'_>,
     ) -> Result<(), Error> {
         let (frame, shape) = (row(self.frames, function.site.get().module), function.shape.get());
-        let mut tags = shape.tags();
-        let exact = |arg: &Value<'_>| {
-            let wanted = tags as u32 & 15;
-            tags >>= 4;
-            arg.raw().kind == wanted
-        };
-        if frame.epoch.get() == 0 || !shape.takes(args.len()) || !args.iter().all(exact) {
+        if frame.epoch.get() == 0 || !shape.accepts(args) {
             return self.call_slowly(function, args, out);
         }
         // SAFETY: the epoch says that the module runs on this thread, and the tags match its shape.

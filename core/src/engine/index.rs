@@ -28,7 +28,9 @@ impl Core {
         const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
         let mut hash = first.wrapping_mul(ODD) ^ last;
         if name.len() > 16 {
-            hash = name.iter().fold(hash, |hash, &byte| hash.rotate_left(7) ^ u64::from(byte));
+            let words = name.as_chunks().0.iter().skip(1);
+            hash = words
+                .fold(hash, |hash, word| (hash ^ hash >> 32).wrapping_mul(ODD) ^ u64::from_le_bytes(*word));
         }
         let hash = (hash ^ hash >> 32).wrapping_mul(ODD) >> 32;
         self.buckets.get(((hash * self.buckets.len() as u64) >> 32) as usize)
@@ -37,12 +39,36 @@ impl Core {
     /// The function called `module.function`, with the module's name in lower case.
     #[inline(always)]
     pub(crate) fn lookup(&self, name: &str) -> Option<&'static Function> {
-        let (name, wanted) = (name.as_bytes(), ends(name.as_bytes()));
-        let mut index = self.bucket(name, wanted)?.get();
+        // Only a name that its two ends cover is looked up in the caller's own code, which keeps that small.
+        let words = |name: &[u8]| {
+            Some((u64::from_le_bytes(*name.first_chunk()?), u64::from_le_bytes(*name.last_chunk()?)))
+        };
+        match words(name.as_bytes()) {
+            Some(ends) if name.len() <= 16 => {
+                self.probe(name.as_bytes(), ends, |key| words(key) == Some(ends))
+            }
+            _ => self.lookup_compactly(name.as_bytes()),
+        }
+    }
+
+    #[inline(never)]
+    fn lookup_compactly(&self, name: &[u8]) -> Option<&'static Function> {
+        self.probe(name, ends(name), |key| key == name)
+    }
+
+    /// The first function in the name's bucket whose key has its length and is `equal`.
+    #[inline(always)]
+    fn probe(
+        &self,
+        name: &[u8],
+        ends: (u64, u64),
+        equal: impl Fn(&[u8]) -> bool,
+    ) -> Option<&'static Function> {
+        let mut index = self.bucket(name, ends)?.get();
         loop {
             let function = self.functions.rows().get(usize::from(index))?;
             let key = function.site.get().name().as_bytes();
-            if key.len() == name.len() && ends(key) == wanted && (key.len() <= 16 || key == name) {
+            if key.len() == name.len() && equal(key) {
                 return Some(function);
             }
             index = function.next.get();
@@ -51,7 +77,7 @@ impl Core {
 
     #[inline(never)]
     pub(crate) fn resolve(&self, name: &str) -> Result<&'static Function, Error> {
-        self.lookup(name).map_or_else(|| self.lookup_slowly(name), Ok)
+        self.lookup_compactly(name.as_bytes()).map_or_else(|| self.lookup_slowly(name), Ok)
     }
 
     /// Finds a function whatever the case of its module's name, or says why there is none.

@@ -156,7 +156,7 @@ fn bare_metal_runs_a_whole_lifecycle_and_logs_it_plainly_or_through_defmt() {
     let middle = [
         "blink: request",
         "main: Hello, M3! 48656c6c6f2c204d3321 3421780262",
-        // Bare metal keeps the tags of four parameters at hand, and reads later ones from the signature.
+        // Bare metal keeps the tags of three parameters at hand, and reads later ones from the signature.
         "trace: blink.colour(8, 0, 0, 0, true) = 4",
         "main: counter.add: wrong number of arguments (1) for add(a:l, b:l) -> l",
         "main: blink.colour: dim must be a boolean, not an integer",
