@@ -91,7 +91,7 @@ pub(crate) struct Records<'a> {
 impl<'a> Iterator for Records<'a> {
     type Item = Record<'a>;
 
-    #[inline(never)]
+    #[inline]
     fn next(&mut self) -> Option<Record<'a>> {
         let tag = *self.text.as_bytes().first()?;
         if tag == 0 || (self.in_class && matches!(tag, b'C' | b'T')) {
@@ -253,7 +253,6 @@ impl<'a> ClassInfo<'a> {
     }
 }
 
-#[inline(never)]
 fn word(bytes: &[u8], at: usize) -> u32 {
     bytes.get(at..).and_then(<[u8]>::first_chunk).map_or(0, |word| u32::from_ne_bytes(*word))
 }

@@ -47,7 +47,7 @@ fn position(bytes: &[u8], wanted: u8) -> Option<usize> {
 }
 
 /// Splits at the first `separator`, an ASCII byte. Without one, the second half is empty.
-#[inline(never)]
+#[inline]
 #[doc(hidden)]
 #[allow(unsafe_code)]
 pub fn cut(text: &str, separator: u8) -> (&str, &str) {

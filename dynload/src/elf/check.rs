@@ -60,7 +60,6 @@ impl<'b> Elf<'b> {
     }
 
     /// Whether the range comes from the file (at `offset`, if given) and is mapped with `access`.
-    #[inline(never)]
     fn grants(&self, address: u64, size: u64, access: u32, offset: Option<u64>) -> bool {
         let Some(load) = self.holder(address, size).filter(|load| load.flags & access == access) else {
             return false;

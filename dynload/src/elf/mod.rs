@@ -156,7 +156,6 @@ impl<'b> Elf<'b> {
     }
 
     /// The loadable segment that holds `size` bytes at `address`.
-    #[inline(never)]
     fn holder(&self, address: u64, size: u64) -> Option<&Segment> {
         let end = address.checked_add(size)?;
         self.of_kind(PT_LOAD).find(|load| {
@@ -167,7 +166,6 @@ impl<'b> Elf<'b> {
     }
 
     /// Where in the file the `size` bytes at `address` lie.
-    #[inline(never)]
     pub fn offset_of(&self, address: u64, size: u64) -> Option<u64> {
         self.holder(address, size)?.offset_of(address, size)
     }
