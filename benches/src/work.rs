@@ -183,7 +183,13 @@ pub fn run(work: &str, count: i64) -> Result<f64> {
                     .map(drop)?)
             })
         }
-        "stack-load" => Ok(stack_used(&mut || registry.load("./counter.so").expect("counter loads"))),
+        "stack-load" => Ok(stack_used(&mut || {
+            registry.load("./counter.so").expect("counter loads");
+            registry
+                .configure("trusted_key", "key.pub")
+                .and_then(|()| registry.load("./one.so"))
+                .expect("one loads");
+        })),
         "stack-call" => {
             registry.load("./counter.so")?;
             // The deepest call is one that fails in its handler.
