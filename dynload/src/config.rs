@@ -4,7 +4,7 @@ use crate::ini::{Line, ValueText, each_line, parse_line};
 use crate::sys::{Files, Path};
 use core::fmt::Write;
 use modreg::text::{Str, cut, folder, pieces, same};
-use modreg::{ConfigWriter, Error, ErrorKind, HOST_KEYS, error};
+use modreg::{ConfigWriter, Error, HOST_KEYS, error};
 
 /// The largest configuration file, in bytes.
 pub const MAX_CONFIG_FILE: usize = 1 << 20;
@@ -27,11 +27,8 @@ pub fn read_config_in(files: Files<'_>, config: &mut ConfigWriter<'_>, path: &st
         read_file(files, config, path)?;
     }
     let Some(dir) = config.config().get("conf_dir").filter(|dir| !dir.is_empty()) else { return Ok(()) };
-    let listing = match files.open(dir) {
-        // It may lie on a data partition that is still empty.
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
-        listing => listing?,
-    };
+    // It may lie on a data partition that is still empty.
+    let Some(listing) = files.find(dir)? else { return Ok(()) };
     let mut last = Key::new();
     loop {
         let (mut next, mut count) = (Key::new(), 0);

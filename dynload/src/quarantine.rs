@@ -5,7 +5,7 @@ use crate::seal::CHECKSUM;
 use crate::sys::{self, Errno, Files, Path};
 use core::fmt::{self, Display, Write};
 use modreg::text::{Show, Str, cut, same};
-use modreg::{Config, Error, ErrorKind, error};
+use modreg::{Config, Error, error};
 
 /// Fatal signals inside calls that quarantine an add-on. One failure at its start counts as all.
 pub(crate) const STRIKES: u8 = 3;
@@ -75,10 +75,7 @@ pub fn forgive(config: Config<'_>, name: &str) -> Result<usize, Error> {
     let dir = config
         .get("state_dir")
         .ok_or_else(|| error!(Setting, "no state_dir is set, so nothing is quarantined"))?;
-    let folder = match Files::default().open(dir) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(0),
-        folder => folder?,
-    };
+    let Some(folder) = Files::default().find(dir)? else { return Ok(0) };
     let mut removed = Ok(0);
     let listed = folder.list(&mut |entry| {
         let owner = entry.strip_suffix(".crash").and_then(|rest| rest.get(..rest.len().checked_sub(17)?));

@@ -149,10 +149,11 @@ impl<'a> Files<'a> {
     #[inline(never)]
     fn attempt(self, path: &str) -> Result<Result<Fd, Errno>, Error> {
         let real = match self.0 {
-            Some(map) => Path::format(format_args!(
+            // The device would refuse a path that is too long, however short it is once resolved.
+            Some(map) => Path::new(path).and(Path::format(format_args!(
                 "{}",
                 modreg::text::Show(|f: &mut fmt::Formatter<'_>| map(path, f))
-            )),
+            ))),
             None => Path::new(path),
         };
         real.map(|path| path.open(libc::O_RDONLY | libc::O_NONBLOCK))

@@ -39,7 +39,7 @@ impl Thread {
     /// After an error, [`Thread::detach`] undoes the steps that completed.
     pub(crate) fn attach(&self, module: &Module) -> Result<(), Error> {
         let frame = self.frame(module);
-        frame.raw.shared.set(module.shared.get().start());
+        frame.raw.shared.set(self.core.main().frame(module).raw.shared.get());
         frame.raw.settings.set(module.settings.get().start());
         frame.set_flag(abi::HAS_SHARED, true);
         frame.raw.local.set(module.alloc_state(self.arena, 1)?.start());
@@ -140,14 +140,13 @@ impl Core {
         if let Some(part) = self.parts.settings {
             module.settings.set((part.build)(self, image.note)?);
         }
-        module.shared.set(module.alloc_state(&self.arena, 0)?);
+        frame.raw.shared.set(module.alloc_state(&self.arena, 0)?.start());
         if let (true, Some((_, addons))) = (image.is_addon(), self.source.get()) {
             (addons.open)(self, module)?;
         }
         self.publish(module).map_err(no_room)?;
         module.generation.set(generation);
         self.set_state(module, State::Starting);
-        frame.raw.shared.set(module.shared.get().start());
         frame.raw.settings.set(module.settings.get().start());
         if let Some(part) = self.parts.settings {
             (part.announce)(thread, module)?;
@@ -169,9 +168,8 @@ impl Core {
         self.unpublish(module);
         frame.drop_overlay(module);
         frame.raw.settings.set(core::ptr::null());
-        frame.raw.shared.set(core::ptr::null_mut());
         self.arena.clear(&module.settings);
-        self.arena.clear(&module.shared);
+        self.arena.free(Block::at(frame.raw.shared.replace(core::ptr::null_mut())));
     }
 
     /// Stops a running module, and leaves its code open.

@@ -112,10 +112,9 @@ pub(crate) mod mark {
     pub(crate) const OVERRIDES: u16 = 1 << 11;
 }
 
-/// A free slot has an empty name.
+/// A free slot has an empty name. The module's shared state belongs to its frame on the main thread.
 pub(crate) struct Module {
     pub(crate) image: Cell<Image>,
-    pub(crate) shared: Cell<Block>,
     pub(crate) settings: Cell<Block>,
     /// The qualified names that its function slots point to.
     pub(crate) keys: Cell<Block>,
@@ -123,7 +122,7 @@ pub(crate) struct Module {
     pub(crate) reason: Cell<Block>,
     /// Why an earlier candidate is not the one in use.
     pub(crate) fallback: HostedCell<Block>,
-    pub(crate) handover: HostedCell<Block>,
+    pub(crate) handover: Cell<Block>,
     /// Counts the starts in this slot.
     pub(crate) generation: Cell<u32>,
     pub(crate) parent: Cell<u16>,
@@ -140,12 +139,11 @@ impl Module {
     pub(crate) fn new(index: usize) -> Self {
         Self {
             image: Cell::new(Image::EMPTY),
-            shared: Cell::default(),
             settings: Cell::default(),
             keys: Cell::default(),
             reason: Cell::default(),
             fallback: HostedCell::default(),
-            handover: HostedCell::default(),
+            handover: Cell::default(),
             generation: Cell::new(0),
             parent: Cell::new(NONE),
             cursor: Cell::new(0),

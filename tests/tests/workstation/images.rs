@@ -192,6 +192,11 @@ fn bare_metal_runs_a_whole_lifecycle_and_logs_it_plainly_or_through_defmt() {
 }
 
 #[test]
+fn bare_metal_hands_state_over_a_reconfigure() {
+    assert_eq!(cortex_m(&xtask::build::cortex_m("reconfigure", "").unwrap()), b"2\n5\n9\n");
+}
+
+#[test]
 fn the_linux_board_logs_its_add_ons_through_defmt() {
     let (scratch, folder) = (Scratch::default(), root().join("target/build/defmt"));
     let mut cargo = xtask::build::release(

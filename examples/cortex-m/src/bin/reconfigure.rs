@@ -1,0 +1,61 @@
+//! A built-in that keeps its count when a new configuration restarts it.
+#![no_std]
+#![no_main]
+
+use core::cell::Cell;
+use cortex_m_semihosting::{debug, hprintln};
+#[cfg(feature = "defmt")]
+use defmt_semihosting as _;
+use modreg::{Bytes, Context, Error, Output, Parts, Registry, Setup, Storage};
+
+modreg::module! {
+    Meter {
+        name: "meter",
+        version: "1.0.0",
+        shared: Cell<u8>,
+        startup: start,
+        handover: save = 1,
+        settings: { step: int(1, 9) = "1", },
+        functions: { count(cx) },
+    }
+}
+
+fn start(cx: &Setup<Meter>) -> modreg::Result<Cell<u8>> {
+    Ok(Cell::new(if let Some((1, &[count])) = cx.handover() { count } else { 0 }))
+}
+
+fn save(cx: &Context<Meter>) -> impl Output {
+    Bytes([cx.shared().get()])
+}
+
+fn count(cx: &Context<Meter>) -> u8 {
+    cx.shared().update(|count| count.wrapping_add(cx.settings().step.get() as u8));
+    cx.shared().get()
+}
+
+const PARTS: Parts = Parts::NONE.settings();
+
+fn run() -> Result<(), Error> {
+    let mut storage = Storage::<1, 1, 8192, 0, 0>::new();
+    let mut registry = Registry::with_parts(&mut storage, &PARTS);
+    registry.add(modreg::entry!(Meter))?;
+    registry.start()?;
+    for step in ["2", "3", "4"] {
+        registry.reconfigure(|config| config.set("meter.step", step, "eeprom", 1))?;
+        hprintln!("{}", registry.call("meter.count", &[], &mut [])?.as_int().unwrap_or(-1));
+    }
+    Ok(())
+}
+
+#[cortex_m_rt::entry]
+fn main() -> ! {
+    let result = run().inspect_err(|error| hprintln!("{}", error));
+    loop {
+        debug::exit(if result.is_ok() { debug::EXIT_SUCCESS } else { debug::EXIT_FAILURE });
+    }
+}
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo<'_>) -> ! {
+    cortex_m::asm::udf()
+}
