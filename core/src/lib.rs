@@ -33,6 +33,15 @@
 //! assert_eq!(add.call((2, 40))?, 42);
 //! # Ok::<(), modreg::Error>(())
 //! ```
+//!
+//! | To | Start at |
+//! | --- | --- |
+//! | declare a module | [`module!`], with [`Parameter`] and [`Output`] for the types of its functions |
+//! | log, call, set timers and emit events from a module | [`Setup`], and [`Context`] for its state |
+//! | test a module | [`testing`] |
+//! | host modules | [`Registry`], [`Storage`] and [`Parts`] |
+//! | call them | [`Session`], [`Value`] and [`Bound`]; [`Workers`] for other threads |
+//! | port to another system | [`Platform`] and [`Source`] |
 #![no_std]
 #![deny(unsafe_code, missing_docs, clippy::undocumented_unsafe_blocks)]
 
