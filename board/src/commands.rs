@@ -214,8 +214,10 @@ impl Command<'_, '_> {
                 describe::info_of(doc, key, registry, name, Self::room(self.buffer, MAX_RESULT))?
             }
             ("get", [name]) if cut(name, b'.').1.is_empty() => {
-                let value =
-                    registry.config().get(name).ok_or_else(|| error!(NotFound, "{name} is not set"))?;
+                let value = registry
+                    .config()
+                    .get(name)
+                    .ok_or_else(|| error!(NotFound, "{name} is not set: a module's setting is MODULE.KEY"))?;
                 doc.value(key, value.into(), &mut |_| 0);
             }
             ("get", [name]) => registry.setting(name, &mut |info| doc.value(key, info.value, &mut |_| 0))?,
@@ -294,7 +296,11 @@ impl Command<'_, '_> {
                 let unknown = error.kind() == ErrorKind::NotFound
                     && registry.module(target).is_err()
                     && !error.message().ends_with('?');
-                if unknown { error!(NotFound, "{error}{hint}") } else { error }
+                match unknown.then(|| error!(NotFound, "{error}{hint}")) {
+                    Some(hinted) if hinted.message().ends_with('?') || method.is_empty() => hinted,
+                    Some(_) => error!(NotFound, "{error}: load an add-on with -l, load or extension"),
+                    None => error,
+                }
             })?,
         };
         let handles = |name: &str| {

@@ -179,6 +179,14 @@ fn check(registry: &mut Registry<'_>, options: &Options<'_>, shell: &Shell) -> R
                 .modules()
                 .filter(|module| !module.fallback().is_empty())
                 .for_each(|module| problem(&module.fallback()));
+            #[cfg(feature = "dlopen")]
+            {
+                modreg_dynload::check_keys(Default::default(), registry.config(), &mut |error| {
+                    problem(error)
+                });
+                let _ =
+                    modreg_dynload::check_state_dir(registry.config()).inspect_err(|error| problem(error));
+            }
         });
         match (doc.json, count) {
             (true, _) => doc.print(format_args!(",\"ok\":{}}}\n", count == 0)),

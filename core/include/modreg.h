@@ -86,7 +86,8 @@ typedef struct modreg_item {
 } modreg_item;
 
 /* The caller owns it and its buffer. Text and arrays in `value` must lie in that buffer, which the
- * modreg_return_ helpers see to. For a result declared l, d or b, only `value` may be touched. */
+ * modreg_return_ helpers see to. For a result declared l, d or b, only `value` may be touched: its
+ * `kind` is left alone or set to that type. A call by name refuses any other; a bound call cannot. */
 typedef struct modreg_result {
     modreg_value value;
     char *buffer;

@@ -9,6 +9,7 @@ use crate::{Error, Setting, Signature, abi, error, version};
 pub const MAX_NOTE: usize = 65_535;
 
 const MAX_ALIGN: u32 = 4096;
+const BAD_NAME: &str = "a name is 1 to 31 of a-z, 0-9 and _";
 const HOOKS: [&str; 13] = [
     "startup",
     "shutdown",
@@ -312,7 +313,7 @@ impl<'a> Note<'a> {
     /// What is wrong, and the text at fault. It fills in the summary on the way.
     fn fault(&mut self, legacy: bool) -> Option<(&'static str, &'a str)> {
         if !(is_name(self.name()) || legacy && !self.name().is_empty()) {
-            return Some(("a name is 1 to 31 of a-z, 0-9 and _", self.name()));
+            return Some((BAD_NAME, self.name()));
         }
         if !(legacy || version::is_valid(self.version())) {
             return Some(("bad version", self.version()));
@@ -343,7 +344,16 @@ impl<'a> Note<'a> {
                 _ => return Some(("needs a newer host, for", text)),
             };
             if !good {
-                return Some(("bad or misplaced declaration", text));
+                let fault = match tag {
+                    b'M' | b'P' if !in_class => "outside a class",
+                    b'F' | b'M' | b'O' => {
+                        "expected a signature of up to 12 parameters, such as f(a:l | b:s) -> d"
+                    }
+                    b'R' | b'W' | b'X' => "expected a module and a range, such as fan >=1.2, <2",
+                    b'H' => "no such hook in this place",
+                    _ => BAD_NAME,
+                };
+                return Some((fault, text));
             }
             if matches!(tag, b'C' | b'T') {
                 (classes, class) = (classes + 1, Records { in_class: true, ..record.rest });
@@ -466,6 +476,13 @@ impl<'a> Note<'a> {
     /// Its settings, each with its description.
     pub fn settings(&self) -> impl Iterator<Item = (Setting<'a>, &'a str)> + use<'a> {
         settings(self.records(), b'S')
+    }
+
+    /// Refuses a setting of an unknown type or flag, as starting the module or making its object would.
+    #[doc(hidden)]
+    pub fn check_settings(&self) -> Result<(), Error> {
+        let mut records = self.records().filter(|record| matches!(record.tag, b'S' | b'P'));
+        records.try_for_each(|record| Setting::checked(self.name(), record.text).map(drop))
     }
 
     /// Its classes and resource types.

@@ -108,6 +108,26 @@ impl<'a> Setting<'a> {
         Some(setting)
     }
 
+    /// Like [`Setting::parse`], for a record of the module or object `scope` that nothing has read yet.
+    pub(crate) fn checked(scope: &str, record: &'a str) -> Result<Self, crate::Error> {
+        let (name, rest) = cut(record, b'\t');
+        let (kind, rest) = cut(rest, b'\t');
+        let (what, text) = match SettingType::parse(kind) {
+            None => ("a type of bool, int, int(MIN, MAX), size, double, text, path or choice(A, B)", kind),
+            Some(_) => ("the flags runtime and secret", cut(rest, b'\t').0),
+        };
+        Self::parse(record).ok_or_else(|| {
+            crate::error!(
+                Invalid,
+                "{}.{}: declared with \"{}\": expected {}",
+                Str(scope),
+                Str(name),
+                Str(text),
+                Str(what)
+            )
+        })
+    }
+
     /// `text`, or a mask if the setting is secret.
     pub fn masked<'t>(&self, text: &'t str) -> &'t str {
         if self.secret { "********" } else { text }

@@ -205,6 +205,8 @@ conversions! {
     value: i64 => Self(RawValue::scalar(abi::LONG, value), PhantomData);
     value: i32 => i64::from(value).into();
     value: u32 => i64::from(value).into();
+    value: i16 => i64::from(value).into();
+    value: i8 => i64::from(value).into();
     value: u16 => i64::from(value).into();
     value: u8 => i64::from(value).into();
     value: f64 => Self(RawValue::scalar(abi::DOUBLE, value.to_bits() as i64), PhantomData);

@@ -158,7 +158,7 @@ fn blame(what: &dyn Display, address: usize, only_starting: bool) {
     if let (Some(file), Ok(dir), false) = (&culprit, core::str::from_utf8(&dir), dir.is_empty())
         && quarantine::record(dir, file, if starting.is_some() { STRIKES } else { 1 }, &cause).is_none()
     {
-        let _ = sys::write_all(2, b"modreg: the record could not be written to state_dir\n");
+        let _ = sys::print(2, format_args!("modreg: the record could not be written to {}\n", Str(dir)));
     }
 }
 

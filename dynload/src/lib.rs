@@ -57,8 +57,14 @@ pub use config::{MAX_CONFIG_FILE, read_config};
 #[cfg(feature = "dlopen")]
 pub use loader::{Loader, MAX_ADDON_FILE};
 #[cfg(feature = "dlopen")]
+#[doc(hidden)]
+pub use quarantine::check_state_dir;
+#[cfg(feature = "dlopen")]
 pub use quarantine::forgive;
 pub use reactor::Reactor;
+#[cfg(feature = "dlopen")]
+#[doc(hidden)]
+pub use signature::check_keys;
 #[doc(hidden)]
 pub use sys::Files;
 pub use sys::MAX_PATH;

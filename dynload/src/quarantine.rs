@@ -49,6 +49,22 @@ pub(crate) fn check(config: Config<'_>, file: &File) -> Result<(), Error> {
     }
 }
 
+/// Refuses a `state_dir` that is no folder and cannot become one. A record makes only its last part.
+pub fn check_state_dir(config: Config<'_>) -> Result<(), Error> {
+    let Some(dir) = config.get("state_dir").filter(|dir| !dir.is_empty()) else { return Ok(()) };
+    let as_folder = |path: &str| Path::format(format_args!("{}/.", Str(path))).map(|path| path.stat());
+    let parent = match modreg::text::folder(dir.strip_suffix('/').unwrap_or(dir)) {
+        "" => ".",
+        parent => parent,
+    };
+    match as_folder(dir)? {
+        Err(sys::Errno(libc::ENOENT)) => as_folder(parent)?,
+        found => found,
+    }
+    .map(drop)
+    .map_err(|errno| errno.about(dir).within(&Str("state_dir")))
+}
+
 /// Adds strikes to an add-on's record. It runs in a signal handler.
 pub(crate) fn record(dir: &str, file: &File, strikes: u8, cause: &dyn Display) -> Option<()> {
     let strikes = read(dir, file, &mut [0; 600]).map_or(0, |record| record.0).saturating_add(strikes);

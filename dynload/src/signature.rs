@@ -6,7 +6,7 @@ use crate::seal::each_chunk;
 use crate::sys::{Fd, Files, Path};
 use base64::Engine;
 use ed25519_compact::{PublicKey, Signature};
-use modreg::text::{Str, trim};
+use modreg::text::{Str, same, trim};
 use modreg::{Config, Error, error};
 
 /// The algorithm `Ed` and a key number of eight bytes lead both keys and signatures.
@@ -30,15 +30,31 @@ fn read<const N: usize>(files: Files<'_>, path: &str, what: &str) -> Result<([u8
     found.ok_or_else(|| error!(Invalid, "{}: not a signify {}", Str(path), Str(what)))
 }
 
+/// A `trusted_key`: the key itself, or the path of its file.
+fn key(files: Files<'_>, value: &str) -> Result<([u8; PREFIX], [u8; 32]), Error> {
+    match is_inline_key(value) {
+        true => decode(value).ok_or_else(|| error!(Invalid, "{}: not a signify public key", Str(value))),
+        false => read(files, value, "public key"),
+    }
+}
+
+/// Reports each `trusted_key` that cannot be read. Otherwise that shows only when an update comes.
+pub fn check_keys(files: Files<'_>, config: Config<'_>, report: &mut dyn FnMut(&Error)) {
+    for entry in config.entries().filter(|entry| same(entry.key, "trusted_key")) {
+        if let Err(error) = key(files, entry.value) {
+            report(&entry.locate(&error.within(&Str("trusted_key"))));
+        }
+    }
+}
+
 /// Checks `copy`, which is sealed, against `origin.sig` and the trusted keys.
 pub(crate) fn verify(files: Files<'_>, config: Config<'_>, origin: &str, copy: &Fd) -> Result<(), Error> {
     let path = Path::format(format_args!("{}.sig", Str(origin)))?;
     let denied = |cause: Error| error!(Denied, "trusted_key is set, so it needs a valid signature: {cause}");
     let (signer, signature) = read::<64>(files, path.as_str(), "signature").map_err(denied)?;
     let mut unreadable = None;
-    for key in config.all("trusted_key") {
-        let inline = || decode(key).ok_or_else(|| error!(Invalid, "{}: not a signify public key", Str(key)));
-        let key = match if is_inline_key(key) { inline() } else { read::<32>(files, key, "public key") } {
+    for value in config.all("trusted_key") {
+        let key = match key(files, value) {
             Ok((number, key)) if number == signer => PublicKey::new(key),
             other => {
                 unreadable = unreadable.or(other.err());

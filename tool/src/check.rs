@@ -128,6 +128,9 @@ pub fn run(options: &Options, json: bool) -> Result<bool> {
         .modules()
         .filter(|module| !module.fallback().is_empty())
         .for_each(|module| note(&module.fallback()));
+    if loads_addons {
+        modreg_dynload::check_keys(files, registry.config(), &mut |error| note(error));
+    }
     let usage: Vec<_> = registry.usage().collect();
     other_bad_settings(&mut registry, &note);
 
@@ -143,6 +146,7 @@ pub fn run(options: &Options, json: bool) -> Result<bool> {
     emit(json, |doc| {
         doc.plain("ok", &problems.is_empty());
         doc.show("machine", &declared.machine);
+        doc.text("config", if config.is_empty() { "none" } else { config });
         let running = || registry.modules().filter(|module| module.state() == State::Running);
         doc.list("order", |doc| running().for_each(|module| doc.text("", display_name(module))));
         doc.list("instances", |doc| registry.instances().for_each(|instance| doc.text("", instance.name)));

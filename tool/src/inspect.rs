@@ -47,7 +47,7 @@ impl Declared {
         for place in places {
             let mut note = vec![0; place.size.min(modreg::MAX_NOTE + 1)];
             elf.read_note(place, &mut note)?;
-            Note::parse(&note)?;
+            Note::parse(&note)?.check_settings()?;
             notes.push(note);
         }
         notes.sort_by(|a, b| Note::peek_name(a).cmp(&Note::peek_name(b)));

@@ -73,6 +73,21 @@ pub const fn equal(a: &str, b: &str) -> bool {
     bytes(a.as_bytes(), b.as_bytes())
 }
 
+/// Fails the build with `subject: cause`. A constant cannot format more than one text.
+const fn refuse(subject: &str, cause: &str) -> ! {
+    let mut message =
+        Layout::<256, 0> { note: [0; 256], callbacks: [], bytes: 0, count: 0, states: 0, flags: 0 };
+    message.text(subject);
+    message.text(": ");
+    message.text(cause);
+    if let Some((bytes, _)) = message.note.split_at_checked(message.bytes)
+        && let Ok(text) = core::str::from_utf8(bytes)
+    {
+        panic!("{}", text);
+    }
+    panic!("{}", cause)
+}
+
 /// An identifier without `r#`.
 pub const fn bare(name: &str) -> &str {
     if let [b'r', b'#', ..] = name.as_bytes() { name.split_at(2).1 } else { name }
@@ -187,6 +202,9 @@ impl<const BYTES: usize, const CALLBACKS: usize> Layout<BYTES, CALLBACKS> {
                 self.callback(handler);
             }
             Piece::Function(tag, name, names, (params, result), handler) => {
+                if names.len() != params.len() {
+                    refuse(name, "list a name for every parameter of the function, its context too");
+                }
                 self.byte(tag);
                 self.text(bare(name));
                 self.params(names, params);
@@ -208,10 +226,6 @@ impl<const BYTES: usize, const CALLBACKS: usize> Layout<BYTES, CALLBACKS> {
     }
 
     const fn params(&mut self, names: &[&str], params: &[(Letter, bool)]) {
-        assert!(
-            names.len() == params.len(),
-            "list a name for every parameter of the function, its context too"
-        );
         let (mut at, mut count, mut optional) = (0, 0, false);
         self.text("(");
         while at < params.len() {

@@ -199,6 +199,11 @@ macro_rules! __declare {
     (@field choice) => { $crate::Field<usize> };
     (@field text) => { $crate::TextField };
     (@field path) => { $crate::TextField };
+    (@field $other:ident) => { compile_error!("the types of settings are bool, int, size, double, text, path and choice") };
+
+    (@setting_flag runtime) => { "runtime," };
+    (@setting_flag secret) => { "secret," };
+    (@setting_flag $other:ident) => { compile_error!("the flags of a setting are `runtime` and `secret`") };
 
     (@scope $type:ty, $module:ty, $is_class:literal, $name:expr, $(
         $(#[doc = $doc:literal])* $setting:ident: $kind:ident $(($($detail:tt)*))? = $default:literal
@@ -292,7 +297,7 @@ macro_rules! __declare {
             $crate::__private::Piece::Named($tag, &[
                 $crate::__private::bare(::core::stringify!($setting)), "\t",
                 ::core::stringify!($kind), $("(", ::core::stringify!($($detail)*), ")",)? "\t",
-                $($(::core::stringify!($flag), ",",)*)? "\t",
+                $($($crate::__declare!(@setting_flag $flag),)*)? "\t",
                 ::core::concat!($default),
             ]),
             $crate::__private::Piece::Doc(&[$($doc),*]),

@@ -13,7 +13,7 @@ pub type Letter = (&'static str, &'static str);
 /// | Rust | Letter |
 /// | --- | --- |
 /// | `()` | none |
-/// | `i64` and smaller integers; `f64`; `bool` | `l`; `d`; `b` |
+/// | `i64`, and integers of up to 32 bits; `f64`; `bool` | `l`; `d`; `b` |
 /// | `&str`, `&[u8]`, `heapless::String`, `heapless::Vec<u8, N>`, [`Text`], [`Bytes`] | `s` |
 /// | `[T; N]`, `&[Item]`, [`List`], [`Map`] | `a` |
 /// | [`Handle`]; [`Obj`]; [`Res`] | `o`; `O`; `r` |
@@ -56,7 +56,7 @@ macro_rules! outputs {
     };
 }
 
-outputs!("l": i64, i32, u32, u16, u8);
+outputs!("l": i64, i32, u32, i16, u16, i8, u8);
 outputs!("d": f64);
 outputs!("b": bool);
 outputs!("o": Handle);

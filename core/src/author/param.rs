@@ -45,7 +45,7 @@ impl<'a, S> Inputs<'a, S> {
 ///
 /// | Rust | Letter |
 /// | --- | --- |
-/// | `i64`, and smaller integers with a range check; `f64`; `bool` | `l`; `d`; `b` |
+/// | `i64`, and other integers up to `u64` with a range check; `f64`; `bool` | `l`; `d`; `b` |
 /// | `&[u8]`, and `&str` with a UTF-8 check | `s` |
 /// | `&[Item]` | `a` |
 /// | [`Handle`]; [`Obj`]; [`Res`] | `o`; `O`; `r` |
@@ -145,7 +145,6 @@ impl<'a> Call<'a> {
     }
 }
 
-const OUT_OF_RANGE: Failure = Failure::new(ErrorKind::Arguments as i32, "an integer is out of range");
 const NOT_UTF8: Failure = Failure::new(ErrorKind::Arguments as i32, "text is not UTF-8");
 
 macro_rules! parameters {
@@ -163,7 +162,9 @@ macro_rules! parameters {
         }
     )*};
     ($($type:ty),*) => {
-        parameters! { $([] $type, ("l", ""), |inputs| inputs.bits().try_into().map_err(|_| OUT_OF_RANGE);)* }
+        parameters! { $([] $type, ("l", ""), |inputs| inputs.bits().try_into().map_err(|_| {
+            Failure::new(ErrorKind::Arguments as i32, concat!("an integer is out of range for ", stringify!($type)))
+        });)* }
     };
 }
 

@@ -11,6 +11,10 @@ use core::ffi::c_void;
 use core::marker::PhantomData;
 
 /// A function that can be a handler, with the tuple of its parameter types as `Params`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a safe function of types that a module can pass",
+    note = "`modreg::Parameter` and `modreg::Output` list the types: a float is `f64`, and an integer result fits `i64`"
+)]
 pub trait Callable<'a, S, Params> {
     /// Each parameter's letter, and whether it is optional.
     const PARAMS: &'static [(Letter, bool)];

@@ -181,7 +181,7 @@ impl Thread {
             .with_needed(out.0.used))
         } else if status != 0 {
             Err(self.failure(site, status))
-        } else if declared <= abi::BOOL {
+        } else if declared == abi::NULL || declared <= abi::BOOL && kind == abi::NULL {
             out.0.value.kind = declared;
             Ok(())
         } else if kind == declared || declared == ANY {
@@ -245,8 +245,11 @@ impl Thread {
         // SAFETY: the epoch says that the module runs on this thread, and the tags match its shape.
         let status =
             unsafe { self.enter(function.as_site(), &function.handler, frame, raw(args), &mut out.0) };
-        if status == self.attention.get() && shape.result() <= abi::BOOL {
-            out.0.value.kind = shape.result();
+        // A handler need not tag a fixed scalar, but if it does, the tag must be the declared one.
+        let (kind, declared) = (out.0.value.kind, shape.result());
+        if status == self.attention.get() && declared <= abi::BOOL && (kind == declared || kind == abi::NULL)
+        {
+            out.0.value.kind = declared;
             return Ok(());
         }
         self.finish(function.site.get(), status, shape.result(), out)

@@ -107,7 +107,19 @@ impl Core {
         }
         self.validate_instances()?;
         if let Some(part) = self.parts.settings {
-            (part.check_keys)(self, &mut |error| self.main().complain(error));
+            // A mistyped key would put a running setting back to its default. One that the running
+            // configuration has too changes nothing.
+            let mut unknown = None;
+            (part.check_keys)(
+                self,
+                &mut |key, error| match old.entries().any(|entry| same(entry.key, key)) {
+                    false if error.kind() == crate::ErrorKind::NotFound => {
+                        _ = unknown.get_or_insert_with(|| error.clone())
+                    }
+                    _ => self.main().complain(error),
+                },
+            );
+            unknown.map_or(Ok(()), Err)?;
         }
         self.mark_dependents()
     }

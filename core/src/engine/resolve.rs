@@ -201,7 +201,7 @@ impl Core {
             self.report(report);
             self.all().for_each(|module| module.unmark(mark::UNREPORTED));
             if let Some(part) = self.parts.settings {
-                (part.check_keys)(self, report);
+                (part.check_keys)(self, &mut |_, error| report(error));
             }
             result = self.outcome(mark::WANTED).and_then(|()| self.check_required());
         }

@@ -1,6 +1,5 @@
 //! Turning assignments into the arrays of values that modules read, and changing them at run time.
 
-use super::resolve::Report;
 use super::{Core, Frame, Module, Thread};
 use crate::abi::{self, RawValue};
 use crate::arena::{Arena, Block};
@@ -11,11 +10,14 @@ use crate::value::Out;
 use crate::{Assignment, Error, ErrorKind, Note, Rank, Setting, SettingType, State, Value, error};
 use core::cell::Cell;
 
+/// Takes a key that is at fault, and why.
+type KeyReport<'r> = &'r mut dyn FnMut(&str, &Error);
+
 pub(crate) struct Part {
     pub(crate) build: fn(&Core, Note<'static>) -> Result<Block, Error>,
     pub(crate) announce: fn(&Thread, &Module) -> Result<(), Error>,
     pub(crate) end_request: fn(&Thread),
-    pub(crate) check_keys: fn(&Core, Report<'_>),
+    pub(crate) check_keys: fn(&Core, KeyReport<'_>),
 }
 
 pub(crate) const PART: Part = Part {
@@ -96,14 +98,7 @@ impl<'n> Scope<'n> {
                 block = arena.alloc(text_at + size, 8).map_err(|error| error.within(&Str(self.name)))?;
             }
             for (at, record) in self.records.tagged(self.tag).enumerate() {
-                let Some(setting) = Setting::parse(record.text) else {
-                    let name = Str(cut(record.text, b'\t').0);
-                    return Err(error!(
-                        Invalid,
-                        "{}.{name}: declared with an unknown type or flag",
-                        Str(self.name)
-                    ));
-                };
+                let setting = Setting::checked(self.name, record.text)?;
                 let (entry, typed) = given(&setting);
                 let value = match (typed, setting.kind, core.parts.double) {
                     (Some(value), kind, _) => kind.accept(value),
@@ -326,16 +321,19 @@ impl Thread {
 
 impl Core {
     /// Reports each key that nothing reads.
-    fn check_keys(&self, report: Report<'_>) {
+    fn check_keys(&self, report: KeyReport<'_>) {
         for entry in self.config.iter().filter(|entry| !entry.key.starts_with(':')) {
             if let Err(error) = self.check_key(entry.key) {
-                report(&entry.locate(&error));
+                report(entry.key, &entry.locate(&error));
             } else if same(entry.key, "logger") && !entry.value.is_empty() && !self.may_log(entry.value) {
-                report(&entry.locate(&error!(
-                    Setting,
-                    "logger = {}: expected an instance or class of the kind logger",
-                    Str(entry.value)
-                )));
+                report(
+                    entry.key,
+                    &entry.locate(&error!(
+                        Setting,
+                        "logger = {}: expected an instance or class of the kind logger",
+                        Str(entry.value)
+                    )),
+                );
             }
         }
     }
@@ -360,16 +358,12 @@ impl Core {
             };
         }
         let missing = match self.main().target(scope) {
-            Ok(target) => return target.scope.position(self, name).map(drop),
-            // An instance whose class is missing has been reported as such.
-            Err(_)
-                if self
-                    .config
-                    .iter()
-                    .any(|entry| entry.key.strip_prefix(':').is_some_and(|id| same(id, scope))) =>
-            {
-                return Ok(());
+            Ok(_) if name.bytes().any(|byte| byte == b'.') => {
+                return Err(error!(NotFound, "unknown key {}: an instance is [MODULE.CLASS:NAME]", Str(key)));
             }
+            Ok(target) => return target.scope.position(self, name).map(drop),
+            // An instance whose class is missing, or an add-on that was refused, has been reported as such.
+            Err(_) if self.config.iter().any(|entry| self.asks_in_vain(&entry, scope)) => return Ok(()),
             Err(missing) => missing,
         };
         // An add-on that is loaded later may have its settings in the file all the same.
@@ -377,5 +371,18 @@ impl Core {
             (addons.peek)(self, scope, &|note| Scope::of(note).position(self, name).map(drop))
         });
         peeked.unwrap_or_else(|| Err(missing.within(&format_args!("unknown key {}", Str(key)))))
+    }
+
+    /// Whether `entry` declares the instance `name`, or names a file of that name that was not loaded.
+    fn asks_in_vain(&self, entry: &Assignment<'_>, name: &str) -> bool {
+        let stem = crate::text::file_stem(entry.value);
+        match entry.key.strip_prefix(':') {
+            Some(instance) => same(instance, name),
+            None => {
+                same(entry.key, "extension")
+                    && (same(stem, name) || stem.strip_prefix("lib") == Some(name))
+                    && !self.all().any(|module| module.image.get().request() == entry.value)
+            }
+        }
     }
 }

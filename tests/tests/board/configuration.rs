@@ -165,3 +165,41 @@ fn reconfiguring_leaves_an_add_on_alone_whose_file_has_changed() {
     shell.ok("reconfigure");
     assert_eq!(shell.ok("m.version"), "1");
 }
+
+#[test]
+fn a_newly_mistyped_key_refuses_a_reconfigure_and_an_old_one_does_not() {
+    let scratch = Scratch::default();
+    let text = format!("{CLEAN}greet.stale = 1\n");
+    let mut shell = Shell::start(&mut board(), &format!("-c {}", scratch.write("board.ini", &text)));
+    scratch.write("board.ini", text.replace("step", "stp"));
+    assert_has!(shell.err("reconfigure"), ":3: unknown key counter.stp: did you mean step?");
+    assert_eq!(shell.ok("get counter.step"), 16);
+    scratch.write("board.ini", text.replace("16", "17"));
+    shell.ok("reconfigure");
+    assert_eq!(shell.ok("get counter.step"), 17);
+}
+
+#[test]
+fn check_names_each_mistake_once() {
+    let scratch = Scratch::default();
+    scratch.write("libdoor.so", "not a library");
+    scratch.copy(addon("greet"), "gate.so");
+    let problems = |text: &str| {
+        let config = scratch.write("board.ini", text);
+        run(&mut board(), &format!("-c {config} check --json")).json()["problems"].as_array().unwrap().clone()
+    };
+    for (text, cause) in [
+        ("extension = ./libdoor.so\ndoor.hold = 3", "no ELF header"),
+        ("extension = ./gate.so\ngate.word = x", "no module gate"),
+        ("[codec.hex]\nupper = On", "[MODULE.CLASS:NAME]"),
+        ("trusted_key = absent.pub", "absent.pub: No such file"),
+        ("trusted_key = gate.so", "trusted_key: "),
+        ("state_dir = gate.so", "Not a directory"),
+        ("state_dir = absent/state", "absent/state: No such file"),
+    ] {
+        let found = problems(text);
+        assert_eq!(found.len(), 1, "{text}: {found:?}");
+        assert_has!(found[0].as_str().unwrap(), cause);
+    }
+    assert!(problems("state_dir = not-yet-made/").is_empty());
+}

@@ -268,3 +268,35 @@ fn a_damaged_add_on_is_refused_or_works() {
         assert!(loaded > 100 && shell.finish().code >= 0);
     }
 }
+
+#[test]
+fn a_mistake_in_a_c_declaration_or_result_is_named() {
+    let scratch = Scratch::default();
+    for (items, cause) in [
+        (
+            r#"X(SETTING, hold, "integer", "", "1", "")"#,
+            "door.hold: declared with \"integer\": expected a type of bool",
+        ),
+        (
+            r#"X(SETTING, hold, "int", "runtme", "1", "")"#,
+            "door.hold: declared with \"runtme\": expected the flags",
+        ),
+        (r#"X(FUNCTION, f, nothing, "(a:i)", "")"#, "expected a signature"),
+        (r#"X(METHOD, f, nothing, "()", "")"#, "outside a class"),
+        ("X(HOOK, init, nothing)", "no such hook in this place: \"init\""),
+        (r#"X(REQUIRES, "fan ^1.0")"#, "expected a module and a range"),
+    ] {
+        let path = scratch.module("door.so", "1", items, "");
+        assert_has!(run(&mut board(), &format!("-l {path} list")).failed(), cause);
+        assert_has!(run(&mut tool(), &format!("inspect {path}")).failed(), cause);
+    }
+    let source = r#"#include "modreg.h"
+        MODREG_HANDLER(real) { return modreg_return(context, result, modreg_double(3.5)); }
+        #define LIST(X) X(FUNCTION, f, real, "() -> l", "")
+        MODREG_MODULE(door, "1", "", LIST);"#;
+    let path = scratch.library("door.so", source, &[]);
+    assert_has!(
+        run(&mut board(), &format!("-l {path} call door.f")).failed(),
+        "door.f returned a double, but declares an integer"
+    );
+}

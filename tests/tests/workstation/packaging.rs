@@ -128,8 +128,11 @@ fn misuse_of_the_macros_fails_to_compile_and_says_why() {
     );
     for (code, sections, message) in [
         ("fn f(_: &'static str) {}", "functions: { f(a) },", "borrowed data escapes"),
-        ("unsafe fn f() {}", "functions: { f() },", "is not satisfied"),
-        ("fn f(_: i64) {}", "functions: { f() },", "list a name for every parameter"),
+        ("unsafe fn f() {}", "functions: { f() },", "`unsafe fn() {f}` is not a safe function"),
+        ("fn f(_: i64) {}", "functions: { f() },", "f: list a name for every parameter"),
+        ("fn f(_: f32) {}", "functions: { f(a) },", "a float is `f64`"),
+        ("", "settings: { gain: float = \"1\" },", "the types of settings are"),
+        ("", "settings: { key: text = \"\" [secert] },", "`runtime` and `secret`"),
         ("fn f(_: Option<i64>, _: i64) {}", "functions: { f(a, b) },", "optional parameters come last"),
         ("fn f(_: i64) {}", "hooks: { request_startup: f },", "a hook takes only its context"),
         ("", "flags: [threads], shared: core::cell::Cell<u8>,", "cannot be shared between threads"),
