@@ -201,12 +201,7 @@ impl Fd {
     }
 
     /// Replaces `bytes` with up to `most` from `offset`. Unlike an array, a vector need not be zeroed first.
-    pub fn refill(
-        &self,
-        bytes: &mut heapless::VecView<u8, u16>,
-        offset: u64,
-        most: usize,
-    ) -> Result<(), Errno> {
+    pub fn refill(&self, bytes: &mut heapless::VecView<u8>, offset: u64, most: usize) -> Result<(), Errno> {
         bytes.clear();
         // SAFETY: the length is within the capacity, and `read_raw` says how much of it was written.
         unsafe {

@@ -11,14 +11,14 @@ struct Window<'f> {
     file: &'f Fd,
     size: u64,
     /// Where the window starts, and its bytes.
-    cache: RefCell<(u64, &'f mut VecView<u8, u16>)>,
+    cache: RefCell<(u64, &'f mut VecView<u8>)>,
 }
 
 /// Lends `work` the first `size` bytes of `file`. The window has a stack frame to itself, as every
 /// access to a frame of its size takes several instructions on ARM.
 #[inline(never)]
 pub(crate) fn onto<T>(file: &Fd, size: u64, work: &mut dyn FnMut(&dyn Bytes) -> T) -> T {
-    let mut room = Vec::<u8, SIZE, u16>::new();
+    let mut room = Vec::<u8, SIZE>::new();
     work(&Window { file, size, cache: (0, room.as_mut_view()).into() })
 }
 

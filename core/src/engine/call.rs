@@ -242,17 +242,18 @@ impl Thread {
         if frame.epoch.get() == 0 || !shape.accepts(args) {
             return self.call_slowly(function, args, out);
         }
+        // A handler need not tag a fixed scalar. If it tags one otherwise, `finish` says so.
+        let (declared, scalar) = (shape.result(), shape.result() <= abi::BOOL);
+        if scalar {
+            out.0.value.kind = declared;
+        }
         // SAFETY: the epoch says that the module runs on this thread, and the tags match its shape.
         let status =
             unsafe { self.enter(function.as_site(), &function.handler, frame, raw(args), &mut out.0) };
-        // A handler need not tag a fixed scalar, but if it does, the tag must be the declared one.
-        let (kind, declared) = (out.0.value.kind, shape.result());
-        if status == self.attention.get() && declared <= abi::BOOL && (kind == declared || kind == abi::NULL)
-        {
-            out.0.value.kind = declared;
+        if status == self.attention.get() && scalar && out.0.value.kind == declared {
             return Ok(());
         }
-        self.finish(function.site.get(), status, shape.result(), out)
+        self.finish(function.site.get(), status, declared, out)
     }
 
     /// For arguments that need more than their tags compared, and for errors.

@@ -50,7 +50,7 @@ impl Thread {
     /// Runs a closing hook of each module that `due` picks, last started first.
     #[inline(always)]
     fn close(&self, hook: usize, due: impl Fn(u16) -> bool) {
-        let mut next = self.steps[hook].get();
+        let mut next = self.steps.get(hook).and_then(Cell::get);
         while let Some(step) = next {
             let status = if due(step.site.module) { self.take(step) } else { 0 };
             if status != 0 {

@@ -171,6 +171,7 @@ fn a_newly_mistyped_key_refuses_a_reconfigure_and_an_old_one_does_not() {
     let scratch = Scratch::default();
     let text = format!("{CLEAN}greet.stale = 1\n");
     let mut shell = Shell::start(&mut board(), &format!("-c {}", scratch.write("board.ini", &text)));
+    assert_eq!(shell.ok("get counter.step"), 16);
     scratch.write("board.ini", text.replace("step", "stp"));
     assert_has!(shell.err("reconfigure"), ":3: unknown key counter.stp: did you mean step?");
     assert_eq!(shell.ok("get counter.step"), 16);
