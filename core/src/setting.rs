@@ -110,13 +110,15 @@ impl<'a> Setting<'a> {
 
     /// Like [`Setting::parse`], for a record of the module or object `scope` that nothing has read yet.
     pub(crate) fn checked(scope: &str, record: &'a str) -> Result<Self, crate::Error> {
-        let (name, rest) = cut(record, b'\t');
-        let (kind, rest) = cut(rest, b'\t');
-        let (what, text) = match SettingType::parse(kind) {
-            None => ("a type of bool, int, int(MIN, MAX), size, double, text, path or choice(A, B)", kind),
-            Some(_) => ("the flags runtime and secret", cut(rest, b'\t').0),
-        };
         Self::parse(record).ok_or_else(|| {
+            let (name, rest) = cut(record, b'\t');
+            let (kind, rest) = cut(rest, b'\t');
+            let (what, text) = match SettingType::parse(kind) {
+                None => {
+                    ("a type of bool, int, int(MIN, MAX), size, double, text, path or choice(A, B)", kind)
+                }
+                Some(_) => ("the flags runtime and secret", cut(rest, b'\t').0),
+            };
             crate::error!(
                 Invalid,
                 "{}.{}: declared with \"{}\": expected {}",

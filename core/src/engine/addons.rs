@@ -40,7 +40,19 @@ pub(crate) const ADDONS: Addons = Addons {
     stage_all: Core::stage_all,
 };
 
+impl Image {
+    /// The name that finds this add-on again. An `ext_entry` add-on is found by its file's.
+    fn asked_as(&self) -> &'static str {
+        if self.file().legacy { self.note.text(b'f') } else { self.note.name() }
+    }
+}
+
 impl Core {
+    /// The other module, if any, whose name `image` would take in `module`'s slot.
+    fn rival(&self, module: &Module, image: &Image) -> Option<&'static Module> {
+        self.named(image.note.name()).filter(|holder| holder.index != module.index)
+    }
+
     fn the_source(&self, request: &str) -> Result<&'static dyn Source, Error> {
         self.source.get().map(|(source, _)| source).ok_or_else(|| no_source(request))
     }
@@ -296,7 +308,7 @@ impl Core {
                     note: self.legacy_note(format_args!("N{name}\0f{stem}\0{functions}"))?,
                     ..*image
                 };
-                let fits = match self.named(named.note.name()).filter(|holder| holder.index != module.index) {
+                let fits = match self.rival(module, &named) {
                     Some(holder) => Err(error!(
                         NameTaken,
                         "the name {name} is taken by {}",
@@ -351,11 +363,11 @@ impl Core {
         if !old.is_addon() || old.file().attempt == u8::MAX {
             return;
         }
-        let name = if old.file().legacy { old.note.text(b'f') } else { old.note.name() };
-        let Some(image) = self.fetch_usable(old.request(), old.file().attempt + 1, Some(name)).0 else {
+        let Some(image) = self.fetch_usable(old.request(), old.file().attempt + 1, Some(old.asked_as())).0
+        else {
             return;
         };
-        if self.named(image.note.name()).is_some_and(|holder| holder.index != module.index) {
+        if self.rival(module, &image).is_some() {
             return self.discard(image);
         }
         self.discard(self.install(module, image));
@@ -367,11 +379,9 @@ impl Core {
     pub(crate) fn requeue_fresh(&self, module: &Module) -> Result<(), Error> {
         let old = module.image.get();
         if old.is_addon() && old.file().token == NONE {
-            let name = if old.file().legacy { old.note.text(b'f') } else { old.note.name() };
-            let (image, refusal) = self.fetch_usable(old.request(), 0, Some(name));
+            let (image, refusal) = self.fetch_usable(old.request(), 0, Some(old.asked_as()));
             let Some(image) = image else { return Err(refusal.unwrap_or_else(|| module.error())) };
-            if let Some(holder) = self.named(image.note.name()).filter(|holder| holder.index != module.index)
-            {
+            if let Some(holder) = self.rival(module, &image) {
                 let error = self.name_taken(&image, holder);
                 self.discard(image);
                 return Err(error);

@@ -6,11 +6,17 @@ use crate::{Error, State, error};
 use core::cell::Cell;
 use core::cmp::Ordering;
 
+/// The first and last eight bytes of a name that has as many.
+#[inline(always)]
+fn words(name: &[u8]) -> Option<(u64, u64)> {
+    Some((u64::from_le_bytes(*name.first_chunk()?), u64::from_le_bytes(*name.last_chunk()?)))
+}
+
 /// The first and last bytes of a name. Up to 16 bytes, these and the length are the whole of it.
 #[cfg_attr(not(target_os = "none"), inline(always))]
 fn ends(name: &[u8]) -> (u64, u64) {
-    if let (Some(first), Some(last)) = (name.first_chunk(), name.last_chunk()) {
-        (u64::from_le_bytes(*first), u64::from_le_bytes(*last))
+    if let Some(words) = words(name) {
+        words
     } else if let (Some(first), Some(last)) = (name.first_chunk(), name.last_chunk()) {
         (u32::from_le_bytes(*first).into(), u32::from_le_bytes(*last).into())
     } else {
@@ -28,8 +34,8 @@ impl Core {
         const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
         let mut hash = first.wrapping_mul(ODD) ^ last;
         if name.len() > 16 {
-            let words = name.as_chunks().0.iter().skip(1);
-            hash = words
+            let middle = name.as_chunks().0.iter().skip(1);
+            hash = middle
                 .fold(hash, |hash, word| (hash ^ hash >> 32).wrapping_mul(ODD) ^ u64::from_le_bytes(*word));
         }
         let hash = (hash ^ hash >> 32).wrapping_mul(ODD) >> 32;
@@ -40,9 +46,6 @@ impl Core {
     #[inline(always)]
     pub(crate) fn lookup(&self, name: &str) -> Option<&'static Function> {
         // Only a name that its two ends cover is looked up in the caller's own code, which keeps that small.
-        let words = |name: &[u8]| {
-            Some((u64::from_le_bytes(*name.first_chunk()?), u64::from_le_bytes(*name.last_chunk()?)))
-        };
         match words(name.as_bytes()) {
             Some(ends) if name.len() <= 16 => {
                 self.probe(name.as_bytes(), ends, |key| words(key) == Some(ends))
