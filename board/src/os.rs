@@ -178,8 +178,12 @@ pub(crate) fn reap() -> Result<(i32, i32), Errno> {
     Ok((child as i32, status))
 }
 
-/// Ends every other process and writes the disks out. Returns only if the kernel refuses.
+/// Ends every other process and writes the disks out. Returns only if this is not process 1, or
+/// the kernel refuses.
 pub(crate) fn power(command: i32) -> Errno {
+    if sys::process_id() != 1 {
+        return Errno(libc::EPERM);
+    }
     // SAFETY: the status is not asked for, and no other pointer is passed.
     unsafe {
         libc::kill(-1, libc::SIGTERM);

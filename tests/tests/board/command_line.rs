@@ -52,7 +52,7 @@ fn wrong_usage_exits_with_two() {
 fn the_shell_goes_on_after_an_error_and_does_not_prompt_a_pipe() {
     let mut shell = Child::spawn(board().arg("shell"));
     shell.send(format!(
-        "\u{feff}# a comment\r\n\r\nload greet\r\nlod\n{}\npoweroff\nreboot\ngreet.hello 'a b'",
+        "\u{feff}# a comment\r\n\r\nload greet\r\nlod\n{}\ngreet.hello 'a b'",
         "x".repeat(40_000)
     ));
     let output = shell.finish();
@@ -60,11 +60,9 @@ fn the_shell_goes_on_after_an_error_and_does_not_prompt_a_pipe() {
     assert_has!(
         output.failed(),
         "did you mean load?",
-        "longer than 16384 bytes",
-        "poweroff: refused",
-        "reboot: refused"
+        "longer than 16384 bytes"
     );
-    assert_eq!(output.err.lines().count(), 4);
+    assert_eq!(output.err.lines().count(), 2);
 }
 
 #[test]

@@ -28,7 +28,7 @@ impl Console {
 /// Logs when it starts and stops, so that the console shows when the board is reading it.
 fn beacon(scratch: &Scratch, target: Target) -> std::path::PathBuf {
     let orphan = r#"if (count && fork() == 0) { if (fork() == 0) usleep(1000); _exit(0); }"#;
-    let items = r#"X(FUNCTION, boom, fault, "()", "") X(FUNCTION, orphan, up, "(n:l)", "") X(FUNCTION, zombies, zombies, "() -> l", "")"#;
+    let items = r#"X(FUNCTION, boom, fault, "()", "") X(FUNCTION, orphan, up, "(n:l)", "") X(FUNCTION, zombies, zombies, "() -> l", "")  X(FUNCTION, nested, nested, "()", "")"#;
     let zombies = r#"#include <string.h>
         MODREG_HANDLER(zombies) {
             int64_t found = 1000;
@@ -40,6 +40,13 @@ fn beacon(scratch: &Scratch, target: Target) -> std::path::PathBuf {
                 if (file) fclose(file);
             }
             return modreg_return(context, result, modreg_long(found));
+        }
+        MODREG_HANDLER(nested) {
+            int ends[2];
+            if (pipe(ends) || write(ends[1], "poweroff\nreboot\n", 16) != 16) return 1;
+            close(ends[1]);
+            if (fork() == 0 && dup2(ends[0], 0) == 0) _exit(execl("/init", "board", "shell", NULL));
+            return close(ends[0]);
         }
         #define LIST"#;
     scratch
@@ -78,6 +85,8 @@ fn an_image_boots_serves_reloads_survives_a_crash_and_powers_off() {
         console.ask("zz.orphan 1", "zz: up");
         std::thread::sleep(std::time::Duration::from_secs(1));
         wait_for("init to reap the orphan", || console.ask("zz.zombies", "100").contains("1000"));
+        console.ask("zz.nested", "poweroff: refused, since this board is not process 1");
+        console.until("reboot: refused");
         console.ask("exit", "starting it again");
         console.until("zz: up");
         console.ask("zz.boom", "zz crashed with SIGSEGV in zz.boom");
