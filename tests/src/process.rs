@@ -154,11 +154,12 @@ pub struct Shell {
 }
 
 impl Shell {
+    /// Returns once the board has started, so that a test may change its files.
     pub fn start(board: &mut Command, args: &str) -> Self {
-        Self {
-            link: Link::Pipe(Child::spawn(board.args(args.split_whitespace()).args(["--json", "shell"]))),
-            events: Default::default(),
-        }
+        let child = Child::spawn(board.args(args.split_whitespace()).args(["--json", "shell"]));
+        let mut shell = Self { link: Link::Pipe(child), events: Default::default() };
+        shell.ok("help");
+        shell
     }
 
     pub fn connect(path: &str) -> Self {
@@ -254,9 +255,19 @@ pub struct Server {
 }
 
 impl Server {
+    /// Returns once the board has started. It listens before that, so only a reply shows it.
     pub fn start(board: &mut Command, socket: String) -> Self {
         let child = Child::spawn(board.args(["serve", "--socket", &socket]));
-        wait_for("the socket", || UnixStream::connect(&socket).is_ok());
+        let mut first = None;
+        wait_for("the socket", || {
+            first = UnixStream::connect(&socket).ok();
+            first.is_some()
+        });
+        let (mut first, mut reply) = (first.unwrap(), String::new());
+        first.set_read_timeout(Some(PATIENCE)).unwrap();
+        first.write_all(b"exit\n").unwrap();
+        first.read_to_string(&mut reply).unwrap();
+        assert_eq!(reply, "{\"ok\":true}\n", "{}", child.err());
         Self { child, socket }
     }
 

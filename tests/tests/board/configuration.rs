@@ -160,7 +160,6 @@ fn reconfiguring_leaves_an_add_on_alone_whose_file_has_changed() {
     scratch.module("m.so", "1", "", "");
     scratch.write("board.ini", "extension = m\n");
     let mut shell = Shell::start(&mut scratch.board(), "-c board.ini");
-    shell.ok("list");
     scratch.module("m.so", "2", "", "");
     shell.ok("reconfigure");
     assert_eq!(shell.ok("m.version"), "1");
