@@ -57,11 +57,7 @@ fn the_shell_goes_on_after_an_error_and_does_not_prompt_a_pipe() {
     ));
     let output = shell.finish();
     assert_eq!(output.out, "Hello, a b!\n");
-    assert_has!(
-        output.failed(),
-        "did you mean load?",
-        "longer than 16384 bytes"
-    );
+    assert_has!(output.failed(), "did you mean load?", "longer than 16384 bytes");
     assert_eq!(output.err.lines().count(), 2);
 }
 

@@ -127,7 +127,7 @@ fn an_image_is_reproducible_minimal_and_checked() {
     );
 }
 
-fn cortex_m(program: &Path) -> Vec<u8> {
+pub fn cortex_m(program: &Path) -> Vec<u8> {
     let mut qemu = Command::new("timeout");
     qemu.args([
         "120",

@@ -7,6 +7,7 @@ mod images;
 mod inspecting;
 mod new_modules;
 mod packaging;
+mod release;
 
 use modreg_tests::*;
 use std::path::Path;
