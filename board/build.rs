@@ -8,7 +8,10 @@ fn main() {
     for object in std::env::split_paths(&std::env::var_os("BOARD_OBJECTS").unwrap_or_default())
         .filter(|path| !path.as_os_str().is_empty())
     {
-        assert!(object.is_absolute(), "BOARD_OBJECTS needs absolute paths, with colons between them");
+        assert!(
+            object.is_absolute(),
+            "BOARD_OBJECTS needs absolute paths, with colons between them"
+        );
         println!("cargo::rerun-if-changed={}", object.display());
         println!("cargo::rustc-link-arg-bins={}", object.display());
         // In a static link, the C library must come after what calls it.

@@ -7,9 +7,14 @@ use modreg_board::words::{MAX_ITEMS, Reader, split};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let (mut line, mut items) = (data.to_vec(), [Item::new(Value::NULL); MAX_ITEMS]);
-    let mut reader = Reader { items: &mut items, handles: &|_| Err(modreg::error!(Stale, "none")) };
-    for value in
-        split(&mut line).unwrap_or_default().into_iter().filter_map(|word| reader.value(word, Type::Any).ok())
+    let mut reader = Reader {
+        items: &mut items,
+        handles: &|_| Err(modreg::error!(Stale, "none")),
+    };
+    for value in split(&mut line)
+        .unwrap_or_default()
+        .into_iter()
+        .filter_map(|word| reader.value(word, Type::Any).ok())
     {
         let mut out = Buffer::<65_536>::new();
         Doc::new(&mut out, true).value("", value, &mut |_| 0);

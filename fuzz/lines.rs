@@ -2,7 +2,12 @@
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|line: &str| {
-    assert!(!modreg_dynload::deps::parse_line(line).is_ok_and(|name| name.contains(['/', ' ', '\n', '\0'])));
+    assert!(
+        !modreg_dynload::deps::parse_line(line)
+            .is_ok_and(|name| name.contains(['/', ' ', '\n', '\0']))
+    );
     let mut value = modreg_dynload::ini::ValueText::new();
-    assert!(modreg_dynload::ini::parse_line(line, &mut value).is_err() || value.len() <= line.len());
+    assert!(
+        modreg_dynload::ini::parse_line(line, &mut value).is_err() || value.len() <= line.len()
+    );
 });

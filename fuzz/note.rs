@@ -2,16 +2,39 @@
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
-    let words =
-        [16u32, 1, 0, 2 + u32::from(data.len() % 2 == 1), 8, 8, 8, 8, 8, 8].map(u32::to_ne_bytes).concat();
-    let plausible = [&words[..32 + 8 * (data.len() % 2)], b"Nm\0V1\0", data, b"\0"].concat();
+    let words = [
+        16u32,
+        1,
+        0,
+        2 + u32::from(data.len() % 2 == 1),
+        8,
+        8,
+        8,
+        8,
+        8,
+        8,
+    ]
+    .map(u32::to_ne_bytes)
+    .concat();
+    let plausible = [
+        &words[..32 + 8 * (data.len() % 2)],
+        b"Nm\0V1\0",
+        data,
+        b"\0",
+    ]
+    .concat();
     for bytes in [data, &plausible] {
         let mut storage = modreg::Storage::<1, 64, 8192, 0, 0>::new();
         let mut registry = modreg::Registry::new(&mut storage);
         if registry.add(modreg::Entry::unrun(bytes)).is_ok() && registry.start().is_ok() {
             let failed = registry.modules().any(|module| !module.reason().is_empty());
             assert!(registry.stop().is_ok());
-            assert!(failed || registry.usage().all(|table| table.used == 0 || table.table == "modules"));
+            assert!(
+                failed
+                    || registry
+                        .usage()
+                        .all(|table| table.used == 0 || table.table == "modules")
+            );
         }
     }
 });

@@ -13,7 +13,8 @@ const CRATES: [(&str, &str); 4] = [
 
 fn list(path: &Path, files: &mut Vec<PathBuf>) -> std::io::Result<()> {
     if path.is_dir() {
-        path.read_dir()?.try_for_each(|entry| list(&entry?.path(), files))?;
+        path.read_dir()?
+            .try_for_each(|entry| list(&entry?.path(), files))?;
     } else if path.exists() {
         files.push(path.into());
     }
@@ -23,7 +24,10 @@ fn list(path: &Path, files: &mut Vec<PathBuf>) -> std::io::Result<()> {
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut table = String::from("&[\n");
     for (folder, key) in CRATES {
-        let (root, mut files) = (PathBuf::from(std::env::var(format!("DEP_{key}_ROOT"))?), Vec::new());
+        let (root, mut files) = (
+            PathBuf::from(std::env::var(format!("DEP_{key}_ROOT"))?),
+            Vec::new(),
+        );
         for part in ["Cargo.toml", "build.rs", "defmt-linux.x", "include", "src"]
             .map(|part| root.join(part))
             .iter()
@@ -41,5 +45,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             )?;
         }
     }
-    Ok(std::fs::write(Path::new(&std::env::var("OUT_DIR")?).join("vendor.rs"), table + "]")?)
+    Ok(std::fs::write(
+        Path::new(&std::env::var("OUT_DIR")?).join("vendor.rs"),
+        table + "]",
+    )?)
 }

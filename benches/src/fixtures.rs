@@ -12,8 +12,9 @@ MODREG_HANDLER(add) { result->value.as.integer = args[0].as.integer + args[1].as
 "#;
 
 fn module(name: &str, functions: usize, items: &str) -> String {
-    let functions: String =
-        (0..functions).map(|at| format!(r#"X(FUNCTION, func_{at}, add, "(a:l, b:l) -> l", "") "#)).collect();
+    let functions: String = (0..functions)
+        .map(|at| format!(r#"X(FUNCTION, func_{at}, add, "(a:l, b:l) -> l", "") "#))
+        .collect();
     format!(
         "#define LIST_{name}(X) {functions} {items}\nMODREG_MODULE({name}, \"1.0.0\", \"\", LIST_{name});\n"
     )
@@ -23,25 +24,40 @@ fn library(folder: &Path, name: &str, source: &str) -> Result {
     let path = folder.join(name).with_extension("c");
     fs::create_dir_all(path.with_file_name(""))?;
     fs::write(&path, source)?;
-    run(Target::Native.cc()?.args(["-O2", "-shared", "-s"]).arg(&path).arg("-o").arg(folder.join(name)))
+    run(Target::Native
+        .cc()?
+        .args(["-O2", "-shared", "-s"])
+        .arg(&path)
+        .arg("-o")
+        .arg(folder.join(name)))
 }
 
 /// Gives whether PHP is there to be measured.
 pub fn build(folder: &Path, dist: &Path) -> Result<bool> {
-    let adder = |name: &str| format!("long long {name}(long long a, long long b) {{ return a + b; }}\n");
+    let adder =
+        |name: &str| format!("long long {name}(long long a, long long b) {{ return a + b; }}\n");
     library(folder, "add.so", &adder("add"))?;
     library(
         folder,
         "plain.so",
         &(adder("add")
-            + &(0..160).map(|at| adder(&format!("mod{}_func_{}", at / 16, at % 16))).collect::<String>()),
+            + &(0..160)
+                .map(|at| adder(&format!("mod{}_func_{}", at / 16, at % 16)))
+                .collect::<String>()),
     )?;
     library(
         folder,
         "one.so",
-        &(HANDLERS.to_owned() + &module("one", 1, "X(FLAGS, MODREG_UNMAPPABLE) X(HOOK, startup, hook)")),
+        &(HANDLERS.to_owned()
+            + &module(
+                "one",
+                1,
+                "X(FLAGS, MODREG_UNMAPPABLE) X(HOOK, startup, hook)",
+            )),
     )?;
-    for (functions, at) in [16, 256].into_iter().flat_map(|functions| (0..10).map(move |at| (functions, at)))
+    for (functions, at) in [16, 256]
+        .into_iter()
+        .flat_map(|functions| (0..10).map(move |at| (functions, at)))
     {
         library(
             folder,
@@ -56,16 +72,28 @@ pub fn build(folder: &Path, dist: &Path) -> Result<bool> {
             .filter(|_| at > 0)
             .map(|other| format!(r#"X(REQUIRES, "{} >=1") "#, scattered(*other)))
             .collect();
-        module(&scattered(at), 4, &format!("{needs} X(HOOK, startup, hook) X(SHARED, int64_t)"))
+        module(
+            &scattered(at),
+            4,
+            &format!("{needs} X(HOOK, startup, hook) X(SHARED, int64_t)"),
+        )
     });
     let hooked = (0..32).map(|at| {
         module(
             &format!("r{at}"),
             1,
-            if at < 2 { "X(HOOK, request_startup, hook) X(HOOK, request_shutdown, hook)" } else { "" },
+            if at < 2 {
+                "X(HOOK, request_startup, hook) X(HOOK, request_shutdown, hook)"
+            } else {
+                ""
+            },
         )
     });
-    library(folder, "many.so", &(HANDLERS.to_owned() + &chained.chain(hooked).collect::<String>()))?;
+    library(
+        folder,
+        "many.so",
+        &(HANDLERS.to_owned() + &chained.chain(hooked).collect::<String>()),
+    )?;
     fs::copy(dist.join("addons/counter.so"), folder.join("counter.so"))?;
 
     xtask::setup::packages(&[("signify-openbsd", "signify-openbsd")])?;
@@ -73,7 +101,9 @@ pub fn build(folder: &Path, dist: &Path) -> Result<bool> {
         .into_iter()
         .skip(folder.join("key.sec").exists().into())
     {
-        run(Command::new("signify-openbsd").current_dir(folder).args(args.split(' ')))?;
+        run(Command::new("signify-openbsd")
+            .current_dir(folder)
+            .args(args.split(' ')))?;
     }
     let source = |name: &str| root().join("benches/c").join(name);
     run(Target::Native
@@ -89,10 +119,17 @@ pub fn build(folder: &Path, dist: &Path) -> Result<bool> {
         .arg(source("bare_host.c"))
         .arg("-o")
         .arg(folder.join("bare_host")))?;
-    let Ok(includes) = read(Command::new("php-config").arg("--includes")) else { return Ok(false) };
+    let Ok(includes) = read(Command::new("php-config").arg("--includes")) else {
+        return Ok(false);
+    };
     let mut cc = Target::Native.cc()?;
-    cc.args(includes.replace("-I", "-isystem").split_whitespace()).args(["-O2", "-shared", "-D_GNU_SOURCE"]);
-    run(cc.arg(source("php_peer.c")).arg("-o").arg(folder.join("php_peer.so"))).map(|()| true)
+    cc.args(includes.replace("-I", "-isystem").split_whitespace())
+        .args(["-O2", "-shared", "-D_GNU_SOURCE"]);
+    run(cc
+        .arg(source("php_peer.c"))
+        .arg("-o")
+        .arg(folder.join("php_peer.so")))
+    .map(|()| true)
 }
 
 pub fn scattered(at: usize) -> String {

@@ -12,31 +12,91 @@ const ROUNDS: usize = 21;
 
 /// What is measured, by which host, its workload, how many make one timing, and the row to compare with.
 const ROWS: [(&str, &str, &str, i64, usize); 25] = [
-    ("function pointer, Rust host", "rust", "pointer", 10_000_000, 0),
+    (
+        "function pointer, Rust host",
+        "rust",
+        "pointer",
+        10_000_000,
+        0,
+    ),
     ("libloading", "rust", "libloading", 10_000_000, 0),
     ("abi_stable", "rust", "abi_stable", 10_000_000, 0),
-    ("modreg bound call, Rust host", "rust", "bound", 10_000_000, 0),
+    (
+        "modreg bound call, Rust host",
+        "rust",
+        "bound",
+        10_000_000,
+        0,
+    ),
     ("function pointer, C host", "c", "pointer", 10_000_000, 4),
     ("modreg bound call, C host", "c", "bound", 10_000_000, 4),
     ("PHP extension function", "php", "direct", 1_000_000, 0),
-    ("by name: hashbrown with foldhash", "rust", "hashbrown", 1_000_000, 7),
+    (
+        "by name: hashbrown with foldhash",
+        "rust",
+        "hashbrown",
+        1_000_000,
+        7,
+    ),
     ("by name: modreg, 10 x 16", "rust", "name:16", 1_000_000, 7),
-    ("by name: modreg, 10 x 256", "rust", "name:256", 1_000_000, 8),
+    (
+        "by name: modreg, 10 x 256",
+        "rust",
+        "name:256",
+        1_000_000,
+        8,
+    ),
     ("by name: linear strcmp", "c", "strcmp", 200_000, 7),
     ("by name: dlsym", "c", "dlsym", 200_000, 7),
     ("by name: PHP", "php", "named", 200_000, 7),
-    ("empty request, the 2 hooked modules alone", "rust", "request:2", 1_000_000, 13),
-    ("empty request, 32 modules", "rust", "request:32", 1_000_000, 13),
+    (
+        "empty request, the 2 hooked modules alone",
+        "rust",
+        "request:2",
+        1_000_000,
+        13,
+    ),
+    (
+        "empty request, 32 modules",
+        "rust",
+        "request:32",
+        1_000_000,
+        13,
+    ),
     ("load: bare dlopen and dlsym", "rust", "dlopen", 300, 15),
     ("load: modreg, unsealed", "rust", "load", 300, 15),
     ("load: modreg, sealed", "rust", "load-sealed", 100, 15),
     ("load: modreg, signed", "rust", "load-signed", 20, 15),
     ("start of 25 modules", "rust", "start:25", 100, 19),
     ("start of 250 modules", "rust", "start:250", 10, 19),
-    ("process: bare C dlopen host", "spawn", "./bare_host", 50, 21),
-    ("process: board", "spawn", "BOARD -d extension_dir=. -l counter call counter.add 2 40", 50, 21),
-    ("deepest stack of a load, bytes", "stack", "stack-load", 1, 23),
-    ("deepest stack of a call, bytes", "stack", "stack-call", 1, 24),
+    (
+        "process: bare C dlopen host",
+        "spawn",
+        "./bare_host",
+        50,
+        21,
+    ),
+    (
+        "process: board",
+        "spawn",
+        "BOARD -d extension_dir=. -l counter call counter.add 2 40",
+        50,
+        21,
+    ),
+    (
+        "deepest stack of a load, bytes",
+        "stack",
+        "stack-load",
+        1,
+        23,
+    ),
+    (
+        "deepest stack of a call, bytes",
+        "stack",
+        "stack-call",
+        1,
+        24,
+    ),
 ];
 
 struct Bench<'a> {
@@ -50,8 +110,9 @@ impl Bench<'_> {
         (_, host, work, ..): (&str, &str, &str, i64, usize),
         count: i64,
     ) -> Result<Vec<String>> {
-        let (work, count, text) =
-            (work.to_owned(), count.to_string(), |path: &Path| path.display().to_string());
+        let (work, count, text) = (work.to_owned(), count.to_string(), |path: &Path| {
+            path.display().to_string()
+        });
         Ok(match host {
             "c" => vec!["./drivers".into(), work, count],
             "php" => vec![
@@ -67,19 +128,35 @@ impl Bench<'_> {
                 .chain(work.split(' '))
                 .map(|word| word.replace("BOARD", &text(&self.dist.join("board"))))
                 .collect(),
-            _ => vec![text(&std::env::current_exe()?), "--work".into(), work, count],
+            _ => vec![
+                text(&std::env::current_exe()?),
+                "--work".into(),
+                work,
+                count,
+            ],
         })
     }
 
     fn numbers(&self, command: &[String]) -> Result<Vec<f64>> {
-        let printed = read(Command::new(&command[0]).args(&command[1..]).current_dir(self.folder))?;
-        Ok(printed.split_whitespace().map(str::parse).collect::<std::result::Result<_, _>>()?)
+        let printed = read(
+            Command::new(&command[0])
+                .args(&command[1..])
+                .current_dir(self.folder),
+        )?;
+        Ok(printed
+            .split_whitespace()
+            .map(str::parse)
+            .collect::<std::result::Result<_, _>>()?)
     }
 
     fn instructions(&self, command: &[String]) -> Result<f64> {
         read(
             Command::new("valgrind")
-                .args(["-q", "--tool=callgrind", "--callgrind-out-file=callgrind.out"])
+                .args([
+                    "-q",
+                    "--tool=callgrind",
+                    "--callgrind-out-file=callgrind.out",
+                ])
                 .args(command)
                 .current_dir(self.folder),
         )?;
@@ -99,20 +176,31 @@ fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
 }
 
 fn measure(dist: &Path, as_json: bool) -> Result {
-    let bench = Bench { folder: &xtask::folder("bench/fixtures")?, dist };
+    let bench = Bench {
+        folder: &xtask::folder("bench/fixtures")?,
+        dist,
+    };
     let php = fixtures::build(bench.folder, dist)?;
     let present = |row: usize| php || ROWS[row].1 != "php";
     let mut samples = vec![Vec::new(); ROWS.len()];
     // Round by round, so that a slow spell of the machine falls on all alike.
-    for row in (0..ROUNDS).flat_map(|_| 0..ROWS.len()).filter(|&row| present(row)) {
+    for row in (0..ROUNDS)
+        .flat_map(|_| 0..ROWS.len())
+        .filter(|&row| present(row))
+    {
         samples[row].push(bench.numbers(&bench.command(ROWS[row], ROWS[row].3)?)?);
     }
     let mut results = Vec::new();
     for (at, row @ (name, host, work, count, base)) in
         ROWS.into_iter().enumerate().filter(|(at, _)| present(*at))
     {
-        let value =
-            |column: usize| median(samples[at].iter().filter_map(|sample| sample.get(column).copied()));
+        let value = |column: usize| {
+            median(
+                samples[at]
+                    .iter()
+                    .filter_map(|sample| sample.get(column).copied()),
+            )
+        };
         let ratio = |column: usize| {
             median(
                 samples[at]
@@ -146,9 +234,14 @@ fn measure(dist: &Path, as_json: bool) -> Result {
     );
     for result in &results {
         let cell = |key: &str, digits: usize| {
-            result[key].as_f64().map_or(String::new(), |value| format!("{value:.digits$}"))
+            result[key]
+                .as_f64()
+                .map_or(String::new(), |value| format!("{value:.digits$}"))
         };
-        let (name, first) = (result["name"].as_str().unwrap_or(""), cell("ns", 1) + &cell("bytes", 0));
+        let (name, first) = (
+            result["name"].as_str().unwrap_or(""),
+            cell("ns", 1) + &cell("bytes", 0),
+        );
         println!(
             "{name:42} {first:>12} {:>7} {:>13} {:>8} {:>7}",
             cell("time_ratio", 2),

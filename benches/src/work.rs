@@ -13,7 +13,11 @@ fn timed(count: i64, work: impl FnOnce() -> Option<i64>) -> Result<f64> {
     let start = Instant::now();
     let sum = work();
     let each = start.elapsed().as_nanos() as f64 / count as f64;
-    if sum == Some(count) { Ok(each) } else { Err("the work gave a wrong answer".into()) }
+    if sum == Some(count) {
+        Ok(each)
+    } else {
+        Err("the work gave a wrong answer".into())
+    }
 }
 
 #[inline(never)]
@@ -30,20 +34,31 @@ fn by_bound(add: Bound<'_, (i64, i64), i64>, count: i64) -> Option<i64> {
 fn asked(functions: u64) -> Box<[String; 4096]> {
     let mut seed = 1u64;
     Box::new(std::array::from_fn(|_| {
-        seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        seed = seed
+            .wrapping_mul(6364136223846793005)
+            .wrapping_add(1442695040888963407);
         format!("mod{}.func_{}", (seed >> 33) % 10, (seed >> 45) % functions)
     }))
 }
 
 #[inline(never)]
-fn by_name(names: &[String; 4096], count: i64, call: impl Fn(&str, i64) -> Option<i64>) -> Option<i64> {
+fn by_name(
+    names: &[String; 4096],
+    count: i64,
+    call: impl Fn(&str, i64) -> Option<i64>,
+) -> Option<i64> {
     (0..count).try_fold(0, |sum, at| call(&names[at as usize % 4096], sum))
 }
 
 #[inline(never)]
 fn requests(registry: &Registry<'_>, count: i64) -> Option<i64> {
     (0..count)
-        .try_for_each(|_| registry.begin_request().ok().and_then(|()| registry.end_request().ok()))
+        .try_for_each(|_| {
+            registry
+                .begin_request()
+                .ok()
+                .and_then(|()| registry.end_request().ok())
+        })
         .map(|()| count)
 }
 
@@ -74,7 +89,9 @@ fn stack_used(work: &mut dyn FnMut()) -> f64 {
     const PAINTED: usize = 256 << 10;
     #[inline(never)]
     fn paint() -> usize {
-        black_box(&mut [0xa5u8; PAINTED]).as_ptr().expose_provenance()
+        black_box(&mut [0xa5u8; PAINTED])
+            .as_ptr()
+            .expose_provenance()
     }
     let bottom = paint();
     work();
@@ -93,7 +110,9 @@ pub fn run(work: &str, count: i64) -> Result<f64> {
     let mut registry = Registry::new(modreg::storage!(Storage<32, 2560, { 1 << 20 }>));
     registry.set_source(&loader);
     registry.configure("sealed", if work == "load-sealed" { "On" } else { "Off" })?;
-    let (kind, size) = work.split_once(':').map_or((work, Ok(0)), |(kind, size)| (kind, size.parse()));
+    let (kind, size) = work
+        .split_once(':')
+        .map_or((work, Ok(0)), |(kind, size)| (kind, size.parse()));
     let size: usize = size?;
     match kind {
         "pointer" => {
@@ -106,7 +125,9 @@ pub fn run(work: &str, count: i64) -> Result<f64> {
             };
             timed(count, || by_pointer(add?, count))
         }
-        "libloading" => symbol("./add.so", "add").and_then(|add| timed(count, || by_pointer(add, count))),
+        "libloading" => {
+            symbol("./add.so", "add").and_then(|add| timed(count, || by_pointer(add, count)))
+        }
         "abi_stable" => {
             let maths = stable_peer::Maths_Ref::load_from_file(
                 &std::env::current_exe()?.with_file_name("libstable_peer.so"),
@@ -123,23 +144,31 @@ pub fn run(work: &str, count: i64) -> Result<f64> {
             let names = asked(size as u64);
             timed(count, || {
                 by_name(&names, count, |name, sum| {
-                    registry.call(name, &[sum.into(), 1.into()], &mut []).ok()?.as_int()
+                    registry
+                        .call(name, &[sum.into(), 1.into()], &mut [])
+                        .ok()?
+                        .as_int()
                 })
             })
         }
         "hashbrown" => {
-            let (names, mut map) =
-                (asked(16), hashbrown::HashMap::with_hasher(foldhash::fast::FixedState::default()));
+            let (names, mut map) = (
+                asked(16),
+                hashbrown::HashMap::with_hasher(foldhash::fast::FixedState::default()),
+            );
             for (module, function) in (0..160).map(|at| (at / 16, at % 16)) {
                 map.insert(
                     format!("mod{module}.func_{function}"),
                     symbol::<Adder>("./plain.so", &format!("mod{module}_func_{function}"))?,
                 );
             }
-            timed(count, || by_name(&names, count, |name, sum| Some(map.get(name)?(sum, 1))))
+            timed(count, || {
+                by_name(&names, count, |name, sum| Some(map.get(name)?(sum, 1)))
+            })
         }
         "request" => {
-            (0..size).try_for_each(|at| -> Result { Ok(registry.add(entry(&format!("r{at}"))?)?) })?;
+            (0..size)
+                .try_for_each(|at| -> Result { Ok(registry.add(entry(&format!("r{at}"))?)?) })?;
             registry.start()?;
             timed(count, || requests(&registry, count))
         }
@@ -147,10 +176,14 @@ pub fn run(work: &str, count: i64) -> Result<f64> {
             // SAFETY: the fixture is ours, and nothing of it is used after it is closed.
             unsafe {
                 let library = libc::dlopen(c"./one.so".as_ptr(), libc::RTLD_NOW);
-                let found =
-                    !library.is_null() && !libc::dlsym(library, c"modreg_module_one".as_ptr()).is_null();
+                let found = !library.is_null()
+                    && !libc::dlsym(library, c"modreg_module_one".as_ptr()).is_null();
                 loaded();
-                if found && libc::dlclose(library) == 0 { Ok(()) } else { Err("dlopen failed".into()) }
+                if found && libc::dlclose(library) == 0 {
+                    Ok(())
+                } else {
+                    Err("dlopen failed".into())
+                }
             }
         }),
         "load" | "load-sealed" | "load-signed" => {
@@ -158,12 +191,16 @@ pub fn run(work: &str, count: i64) -> Result<f64> {
                 registry.configure("trusted_key", "key.pub")?;
             }
             loads(count, |loaded| {
-                Ok(registry.load("./one.so").map(|()| loaded()).and_then(|()| registry.unload("one"))?)
+                Ok(registry
+                    .load("./one.so")
+                    .map(|()| loaded())
+                    .and_then(|()| registry.unload("one"))?)
             })
         }
         "start" => {
-            let entries =
-                (0..size).map(|at| entry(&crate::fixtures::scattered(at))).collect::<Result<Vec<_>>>()?;
+            let entries = (0..size)
+                .map(|at| entry(&crate::fixtures::scattered(at)))
+                .collect::<Result<Vec<_>>>()?;
             let capacities = Capacities {
                 modules: size as u32,
                 functions: 4 * size as u32,
@@ -173,8 +210,11 @@ pub fn run(work: &str, count: i64) -> Result<f64> {
             };
             let mut memory = Box::new_uninit_slice(capacities.memory_size());
             loads(count, |started| {
-                let mut registry =
-                    std::mem::ManuallyDrop::new(Registry::in_memory(&mut memory, &capacities, &Parts::ALL)?);
+                let mut registry = std::mem::ManuallyDrop::new(Registry::in_memory(
+                    &mut memory,
+                    &capacities,
+                    &Parts::ALL,
+                )?);
                 entries.iter().try_for_each(|entry| registry.add(*entry))?;
                 registry.start()?;
                 started();
@@ -194,7 +234,11 @@ pub fn run(work: &str, count: i64) -> Result<f64> {
             registry.load("./counter.so")?;
             // The deepest call is one that fails in its handler.
             Ok(stack_used(&mut || {
-                _ = black_box(registry.call("counter.add", &[i64::MAX.into(), 1.into()], &mut []).is_err())
+                _ = black_box(
+                    registry
+                        .call("counter.add", &[i64::MAX.into(), 1.into()], &mut [])
+                        .is_err(),
+                )
             }))
         }
         _ => Err(format!("no work {work}").into()),

@@ -32,7 +32,10 @@ pub(crate) fn run(path: &str, words: &[Word<'_>], json: bool) -> Result<bool, Er
     }
     doc.bytes(b"\n");
     if doc.overflowed {
-        return Err(error!(Arguments, "the command is longer than {MAX_LINE} bytes"));
+        return Err(error!(
+            Arguments,
+            "the command is longer than {MAX_LINE} bytes"
+        ));
     }
     let socket = os::connect(path, 0).map_err(|errno| errno.about(path))?;
     // A service that is full has replied and hung up already, and its reply says so.
@@ -43,14 +46,22 @@ pub(crate) fn run(path: &str, words: &[Word<'_>], json: bool) -> Result<bool, Er
         let mut reply = match (sys::read(socket.raw(), &mut chunk), succeeded) {
             (Ok(count @ 1..), _) => &chunk[..count],
             (_, Some(succeeded)) => return Ok(succeeded),
-            (_, None) => return Err(error!(System, "{path}: the service hung up without a reply")),
+            (_, None) => {
+                return Err(error!(
+                    System,
+                    "{path}: the service hung up without a reply"
+                ));
+            }
         };
         if succeeded.is_none() {
             succeeded = Some(!reply.starts_with(b"{\"ok\":false") && reply[0] != PLAIN_FAILED);
             reply = &reply[usize::from(reply[0] != b'{')..];
         }
-        let written =
-            if json || succeeded == Some(true) { os::output(reply) } else { sys::write_all(2, reply) };
+        let written = if json || succeeded == Some(true) {
+            os::output(reply)
+        } else {
+            sys::write_all(2, reply)
+        };
         written.map_err(|errno| errno.about("standard output"))?;
     }
 }

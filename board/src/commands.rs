@@ -5,7 +5,9 @@ use crate::doc::Doc;
 use crate::words::{MAX_ITEMS, Reader, Word};
 use core::cell::Cell;
 use modreg::text::{Hint, cut, folder, pieces};
-use modreg::{Error, ErrorKind, Handle, Item, Lifetime, MAX_PARAMS, Registry, Signature, Type, Value, error};
+use modreg::{
+    Error, ErrorKind, Handle, Item, Lifetime, MAX_PARAMS, Registry, Signature, Type, Value, error,
+};
 
 /// The most bytes of a function's result.
 pub(crate) const MAX_RESULT: usize = 64 << 10;
@@ -56,7 +58,11 @@ pub(crate) enum Power {
 }
 
 impl Environment<'_> {
-    pub(crate) fn read(&self, config: &mut modreg::ConfigWriter<'_>, path: &str) -> Result<(), Error> {
+    pub(crate) fn read(
+        &self,
+        config: &mut modreg::ConfigWriter<'_>,
+        path: &str,
+    ) -> Result<(), Error> {
         if self.is_init {
             config.set("state_dir", crate::init::STATE_DIR, "init", 0)?;
         }
@@ -66,7 +72,10 @@ impl Environment<'_> {
     /// Applies the configuration as it now is on disk.
     pub fn reconfigure(&self, registry: &mut Registry<'_>) -> Result<(), Error> {
         if self.config.is_empty() && registry.config().get("conf_dir").is_none() {
-            return Err(error!(Setting, "there is no configuration file to read again"));
+            return Err(error!(
+                Setting,
+                "there is no configuration file to read again"
+            ));
         }
         registry.reconfigure(|config| self.read(config, self.config))
     }
@@ -82,12 +91,17 @@ pub(crate) struct Held {
 
 impl Held {
     fn is_instance(registry: &Registry<'_>, handle: Handle) -> bool {
-        registry.instances().any(|instance| registry.instance(instance.name).is_ok_and(|own| own == handle))
+        registry.instances().any(|instance| {
+            registry
+                .instance(instance.name)
+                .is_ok_and(|own| own == handle)
+        })
     }
 
     /// Zero if there is no room, and the object is then released.
     fn number(&mut self, registry: &Registry<'_>, handle: Handle) -> u64 {
-        self.objects.retain(|held| registry.class_of(held.1).is_ok());
+        self.objects
+            .retain(|held| registry.class_of(held.1).is_ok());
         if let Some(held) = self.objects.iter().find(|held| held.1 == handle) {
             return held.0;
         } else if self.objects.push((self.count + 1, handle)).is_err() {
@@ -99,9 +113,15 @@ impl Held {
     }
 
     fn find(&self, registry: &Registry<'_>, name: &str) -> Result<Handle, Error> {
-        let Some(number) = name.strip_prefix('@') else { return registry.instance(name) };
-        let held = self.objects.iter().find(|held| modreg::parse_int(number) == Some(held.0 as i64));
-        held.map(|held| held.1).ok_or_else(|| error!(Stale, "{name}: this session holds no such object"))
+        let Some(number) = name.strip_prefix('@') else {
+            return registry.instance(name);
+        };
+        let held = self
+            .objects
+            .iter()
+            .find(|held| modreg::parse_int(number) == Some(held.0 as i64));
+        held.map(|held| held.1)
+            .ok_or_else(|| error!(Stale, "{name}: this session holds no such object"))
     }
 
     fn show(
@@ -117,7 +137,14 @@ impl Held {
             fits &= number != 0;
             number
         });
-        if fits { Ok(()) } else { Err(error!(Full, "a session holds at most {MAX_HELD} objects: drop some")) }
+        if fits {
+            Ok(())
+        } else {
+            Err(error!(
+                Full,
+                "a session holds at most {MAX_HELD} objects: drop some"
+            ))
+        }
     }
 }
 
@@ -143,7 +170,10 @@ pub(crate) struct Command<'c, 'r> {
 impl Session {
     pub(crate) const fn new() -> Self {
         Self {
-            held: Held { objects: heapless::Vec::new(), count: 0 },
+            held: Held {
+                objects: heapless::Vec::new(),
+                count: 0,
+            },
             remote: false,
             grouped: false,
             ended: false,
@@ -155,7 +185,12 @@ impl Session {
         if self.grouped {
             let _ = registry.end_request();
         }
-        for (_, handle) in self.held.objects.iter().rev().filter(|held| !Held::is_instance(registry, held.1))
+        for (_, handle) in self
+            .held
+            .objects
+            .iter()
+            .rev()
+            .filter(|held| !Held::is_instance(registry, held.1))
         {
             // It may have ended with its module.
             let _ = registry.release(*handle);
@@ -180,8 +215,10 @@ impl Command<'_, '_> {
     /// Runs a command of one word or more, and writes its reply.
     pub(crate) fn run(&mut self, words: &mut [Word<'_>], doc: &mut Doc<'_>) -> Result<(), Error> {
         doc.reply(&mut |doc, key| {
-            let mut words =
-                words.iter_mut().map(|word| Word { bytes: &mut *word.bytes, quoted: word.quoted });
+            let mut words = words.iter_mut().map(|word| Word {
+                bytes: &mut *word.bytes,
+                quoted: word.quoted,
+            });
             let verb = words.next().unwrap_or_default().text()?;
             let mut next = || words.next().ok_or_else(|| usage(verb))?.text();
             match verb {
@@ -203,38 +240,59 @@ impl Command<'_, '_> {
         buffer
     }
 
-    fn simple(&mut self, verb: &str, args: &[&str], doc: &mut Doc<'_>, key: &str) -> Result<(), Error> {
+    fn simple(
+        &mut self,
+        verb: &str,
+        args: &[&str],
+        doc: &mut Doc<'_>,
+        key: &str,
+    ) -> Result<(), Error> {
         let (registry, session) = (&mut *self.registry, &mut *self.session);
         match (verb, args) {
             ("list", []) => describe::list(doc, key, registry),
-            ("info", []) => {
-                describe::info(doc, key, registry, self.environment, Self::room(self.buffer, MAX_RESULT))
-            }
-            ("info", [name]) => {
-                describe::info_of(doc, key, registry, name, Self::room(self.buffer, MAX_RESULT))?
-            }
+            ("info", []) => describe::info(
+                doc,
+                key,
+                registry,
+                self.environment,
+                Self::room(self.buffer, MAX_RESULT),
+            ),
+            ("info", [name]) => describe::info_of(
+                doc,
+                key,
+                registry,
+                name,
+                Self::room(self.buffer, MAX_RESULT),
+            )?,
             ("get", [name]) if cut(name, b'.').1.is_empty() => {
-                let value = registry
-                    .config()
-                    .get(name)
-                    .ok_or_else(|| error!(NotFound, "{name} is not set: a module's setting is MODULE.KEY"))?;
+                let value = registry.config().get(name).ok_or_else(|| {
+                    error!(
+                        NotFound,
+                        "{name} is not set: a module's setting is MODULE.KEY"
+                    )
+                })?;
                 doc.value(key, value.into(), &mut |_| 0);
             }
-            ("get", [name]) => registry.setting(name, &mut |info| doc.value(key, info.value, &mut |_| 0))?,
+            ("get", [name]) => {
+                registry.setting(name, &mut |info| doc.value(key, info.value, &mut |_| 0))?
+            }
             ("set", [name, value] | [name, "=", value]) if session.grouped => {
                 registry.set_for_request(name, value)?
             }
             ("set", [name, value] | [name, "=", value]) => registry.set(name, value)?,
             ("drop", [name]) => registry.release(session.held.find(registry, name)?)?,
             ("classes", [kind]) => doc.list(key, |doc| {
-                registry
-                    .classes_of_kind(kind)
-                    .for_each(|(module, class)| doc.show("", &format_args!("{module}.{}", class.name())));
+                registry.classes_of_kind(kind).for_each(|(module, class)| {
+                    doc.show("", &format_args!("{module}.{}", class.name()))
+                });
             }),
             ("begin", []) => registry.begin_request().map(|()| session.grouped = true)?,
             ("end", []) => registry.end_request().map(|()| session.grouped = false)?,
             ("load", [name]) if session.remote && !folder(name).is_empty() => {
-                return Err(error!(Denied, "over the socket, load takes only a name inside extension_dir"));
+                return Err(error!(
+                    Denied,
+                    "over the socket, load takes only a name inside extension_dir"
+                ));
             }
             ("load", [name]) => registry.load(name)?,
             ("start", [name]) => registry.retry(name)?,
@@ -244,11 +302,16 @@ impl Command<'_, '_> {
             ("reconfigure", []) => self.environment.reconfigure(registry)?,
             ("watch", [pattern]) => (self.watch)(registry, pattern)?,
             ("poweroff" | "reboot", []) if !self.environment.is_init => {
-                return Err(error!(Denied, "{verb}: refused, since this board is not process 1"));
+                return Err(error!(
+                    Denied,
+                    "{verb}: refused, since this board is not process 1"
+                ));
             }
-            ("poweroff" | "reboot", []) => {
-                self.environment.power.set(Some(if verb == "reboot" { Power::Reboot } else { Power::Off }))
-            }
+            ("poweroff" | "reboot", []) => self.environment.power.set(Some(if verb == "reboot" {
+                Power::Reboot
+            } else {
+                Power::Off
+            })),
             ("help", []) => doc.value(key, HELP.trim_ascii_end().into(), &mut |_| 0),
             ("exit" | "quit", []) => session.ended = true,
             _ => return Err(usage(verb)),
@@ -271,9 +334,15 @@ impl Command<'_, '_> {
             let (name, value) = word.text()?.split_once('=').ok_or_else(|| usage("new"))?;
             let _ = settings.push(Item::keyed(name, value));
         }
-        let lifetime = if self.session.grouped { Lifetime::Request } else { Lifetime::Lasting };
+        let lifetime = if self.session.grouped {
+            Lifetime::Request
+        } else {
+            Lifetime::Lasting
+        };
         let object = self.registry.load_class(class, &settings, lifetime)?;
-        self.session.held.show(self.registry, doc, key, object.into())
+        self.session
+            .held
+            .show(self.registry, doc, key, object.into())
     }
 
     fn call<'w>(
@@ -283,22 +352,31 @@ impl Command<'_, '_> {
         doc: &mut Doc<'_>,
         key: &str,
     ) -> Result<(), Error> {
-        let (registry, held, (target, method)) = (&*self.registry, &mut self.session.held, cut(name, b'.'));
+        let (registry, held, (target, method)) =
+            (&*self.registry, &mut self.session.held, cut(name, b'.'));
         let is_object = target.starts_with('@')
-            || registry.instances().any(|instance| instance.name.eq_ignore_ascii_case(target));
+            || registry
+                .instances()
+                .any(|instance| instance.name.eq_ignore_ascii_case(target));
         let object = (is_object && registry.module(target).is_err())
             .then(|| held.find(registry, target))
             .transpose()?;
         let signature = match object {
             Some(object) => registry.method_signature(object, method)?,
             None => registry.signature(name).map_err(|error| {
-                let hint = Hint::new(target, &mut registry.instances().map(|instance| instance.name));
+                let hint = Hint::new(
+                    target,
+                    &mut registry.instances().map(|instance| instance.name),
+                );
                 let unknown = error.kind() == ErrorKind::NotFound
                     && registry.module(target).is_err()
                     && !error.message().ends_with('?');
                 match unknown.then(|| error!(NotFound, "{error}{hint}")) {
                     Some(hinted) if hinted.message().ends_with('?') || method.is_empty() => hinted,
-                    Some(_) => error!(NotFound, "{error}: load an add-on with -l, load or extension"),
+                    Some(_) => error!(
+                        NotFound,
+                        "{error}: load an add-on with -l, load or extension"
+                    ),
                     None => error,
                 }
             })?,
@@ -308,14 +386,23 @@ impl Command<'_, '_> {
             Ok((handle, registry.class_of(handle)?.1.is_resource()))
         };
         let mut items = [Item::new(Value::NULL); MAX_ITEMS];
-        let mut reader = Reader { items: &mut items, handles: &handles };
+        let mut reader = Reader {
+            items: &mut items,
+            handles: &handles,
+        };
         let args = arguments(
             &signature,
-            &mut words.map(|word| Word { bytes: word.bytes, quoted: word.quoted }),
+            &mut words.map(|word| Word {
+                bytes: word.bytes,
+                quoted: word.quoted,
+            }),
             &mut reader,
         )
         .map_err(|error| error.within(&name))?;
-        let scalar = matches!(signature.result(), Type::None | Type::Int | Type::Double | Type::Bool);
+        let scalar = matches!(
+            signature.result(),
+            Type::None | Type::Int | Type::Double | Type::Bool
+        );
         let buffer = Self::room(self.buffer, if scalar { 0 } else { MAX_RESULT });
         let own_request = !self.session.grouped;
         if own_request {
@@ -326,7 +413,11 @@ impl Command<'_, '_> {
             None => registry.call(name, &args, buffer),
         };
         let shown = result.and_then(|value| held.show(registry, doc, key, value));
-        if own_request { registry.end_request().and(shown) } else { shown }
+        if own_request {
+            registry.end_request().and(shown)
+        } else {
+            shown
+        }
     }
 }
 
@@ -339,7 +430,9 @@ fn arguments<'a>(
     for word in words.take(MAX_PARAMS + 1) {
         // The registry words the error for one too many.
         let value = params.next().map_or(Ok(Value::NULL), |param| {
-            reader.value(word, param.kind).map_err(|error| error.within(&param.name))
+            reader
+                .value(word, param.kind)
+                .map_err(|error| error.within(&param.name))
         });
         let _ = args.push(value?);
     }
@@ -360,14 +453,19 @@ fn forgive(registry: &mut Registry<'_>, name: &str) -> Result<(), Error> {
 
 #[cfg(not(feature = "dlopen"))]
 fn forgive(_: &mut Registry<'_>, name: &str) -> Result<(), Error> {
-    Err(error!(Unsupported, "{name}: this build cannot load any add-ons"))
+    Err(error!(
+        Unsupported,
+        "{name}: this build cannot load any add-ons"
+    ))
 }
 
 /// Adds the pattern of a `watch`.
 pub(crate) fn add_pattern(patterns: &mut Patterns, pattern: &str) -> Result<(), Error> {
     modreg::check_topic(pattern, true)?;
     let full = || error!(Full, "a session watches at most {MAX_WATCHES} topics");
-    patterns.push(pattern.try_into().map_err(|_| full())?).map_err(|_| full())
+    patterns
+        .push(pattern.try_into().map_err(|_| full())?)
+        .map_err(|_| full())
 }
 
 /// Writes one event as a line.

@@ -8,16 +8,21 @@ use modreg_dynload::sys::{self, Path};
 
 static FD: AtomicI32 = AtomicI32::new(-1);
 static TAKEN: AtomicBool = AtomicBool::new(false);
-static mut STATE: (defmt::Encoder, heapless::Vec<u8, 256>) = (defmt::Encoder::new(), heapless::Vec::new());
+static mut STATE: (defmt::Encoder, heapless::Vec<u8, 256>) =
+    (defmt::Encoder::new(), heapless::Vec::new());
 
 pub(crate) fn open() -> Result<(), Error> {
     // SAFETY: the result is null or a C string, and nothing changes the environment meanwhile.
-    let Some(path) =
-        (unsafe { libc::getenv(c"DEFMT_FILE".as_ptr()).as_ref().map(|path| CStr::from_ptr(path)) })
-    else {
+    let Some(path) = (unsafe {
+        libc::getenv(c"DEFMT_FILE".as_ptr())
+            .as_ref()
+            .map(|path| CStr::from_ptr(path))
+    }) else {
         return Ok(());
     };
-    let path = path.to_str().map_err(|_| error!(Invalid, "DEFMT_FILE is not UTF-8"))?;
+    let path = path
+        .to_str()
+        .map_err(|_| error!(Invalid, "DEFMT_FILE is not UTF-8"))?;
     let file = Path::new(path)?
         .open(libc::O_WRONLY | libc::O_CREAT | libc::O_APPEND)
         .map_err(|errno| errno.about(path))?;
@@ -32,7 +37,10 @@ fn flush(pending: &mut heapless::Vec<u8, 256>) {
 
 /// # Safety
 /// The caller holds the logger.
-#[allow(clippy::deref_addrof, reason = "a plain reference to a `static mut` is refused")]
+#[allow(
+    clippy::deref_addrof,
+    reason = "a plain reference to a `static mut` is refused"
+)]
 unsafe fn encode(step: impl FnOnce(&mut defmt::Encoder, &mut dyn FnMut(&[u8])), last: bool) {
     // SAFETY: the caller's promise.
     let (encoder, pending) = unsafe { &mut *&raw mut STATE };

@@ -5,7 +5,8 @@ use crate::Environment;
 use crate::doc::Doc;
 use modreg::text::OneLine;
 use modreg::{
-    Dependency, Error, InstanceInfo, ModuleInfo, Note, Registry, Relation, Setting, SettingInfo, Signature,
+    Dependency, Error, InstanceInfo, ModuleInfo, Note, Registry, Relation, Setting, SettingInfo,
+    Signature,
 };
 
 pub fn relation(relation: Relation) -> &'static str {
@@ -16,7 +17,11 @@ pub fn relation(relation: Relation) -> &'static str {
     }
 }
 
-fn signatures<'a>(doc: &mut Doc<'_>, key: &str, all: &mut dyn Iterator<Item = (Signature<'a>, &'a str)>) {
+fn signatures<'a>(
+    doc: &mut Doc<'_>,
+    key: &str,
+    all: &mut dyn Iterator<Item = (Signature<'a>, &'a str)>,
+) {
     doc.list(key, |doc| {
         for (signature, description) in &mut *all {
             match (doc.json, description) {
@@ -32,7 +37,12 @@ fn signatures<'a>(doc: &mut Doc<'_>, key: &str, all: &mut dyn Iterator<Item = (S
     });
 }
 
-fn setting(doc: &mut Doc<'_>, setting: &Setting<'_>, description: &str, now: Option<&SettingInfo<'_>>) {
+fn setting(
+    doc: &mut Doc<'_>,
+    setting: &Setting<'_>,
+    description: &str,
+    now: Option<&SettingInfo<'_>>,
+) {
     doc.object("", |doc| {
         doc.text("name", setting.name);
         if let Some(now) = now {
@@ -47,7 +57,10 @@ fn setting(doc: &mut Doc<'_>, setting: &Setting<'_>, description: &str, now: Opt
     });
 }
 
-pub fn declared_settings<'a>(doc: &mut Doc<'_>, all: &mut dyn Iterator<Item = (Setting<'a>, &'a str)>) {
+pub fn declared_settings<'a>(
+    doc: &mut Doc<'_>,
+    all: &mut dyn Iterator<Item = (Setting<'a>, &'a str)>,
+) {
     doc.list("settings", |doc| {
         (&mut *all).for_each(|(declared, description)| setting(doc, &declared, description, None))
     });
@@ -56,7 +69,9 @@ pub fn declared_settings<'a>(doc: &mut Doc<'_>, all: &mut dyn Iterator<Item = (S
 fn current_settings(doc: &mut Doc<'_>, registry: &Registry<'_>, name: &str) {
     // An instance whose class is missing has none.
     doc.list("settings", |doc| {
-        _ = registry.settings(name, &mut |now| setting(doc, &now.setting, now.description, Some(now)))
+        _ = registry.settings(name, &mut |now| {
+            setting(doc, &now.setting, now.description, Some(now))
+        })
     });
 }
 
@@ -78,7 +93,9 @@ pub fn declarations<'a>(
             });
         }
     });
-    doc.list("hooks", |doc| note.hooks().for_each(|hook| doc.text("", hook)));
+    doc.list("hooks", |doc| {
+        note.hooks().for_each(|hook| doc.text("", hook))
+    });
     signatures(doc, "functions", &mut note.functions());
     signatures(doc, "overrides", &mut note.overrides());
     doc.list("classes", |doc| {
@@ -115,7 +132,9 @@ pub(crate) fn list(doc: &mut Doc<'_>, key: &str, registry: &Registry<'_>) {
     if doc.json {
         return doc.object(key, |doc| {
             doc.list("modules", |doc| {
-                registry.modules().for_each(|module| doc.object("", |doc| module_heading(doc, &module)))
+                registry
+                    .modules()
+                    .for_each(|module| doc.object("", |doc| module_heading(doc, &module)))
             });
             doc.list("instances", |doc| {
                 registry
@@ -126,7 +145,11 @@ pub(crate) fn list(doc: &mut Doc<'_>, key: &str, registry: &Registry<'_>) {
     }
     let rows = || {
         let modules = registry.modules().map(|module| {
-            let version = if module.is_legacy() { "-" } else { module.note().version() };
+            let version = if module.is_legacy() {
+                "-"
+            } else {
+                module.note().version()
+            };
             (
                 [module.name(), version, module.path().unwrap_or("built-in")],
                 module.state(),
@@ -135,12 +158,20 @@ pub(crate) fn list(doc: &mut Doc<'_>, key: &str, registry: &Registry<'_>) {
             )
         });
         modules.chain(registry.instances().map(|instance| {
-            ([instance.name, "instance", instance.class], instance.state, instance.reason, "")
+            (
+                [instance.name, "instance", instance.class],
+                instance.state,
+                instance.reason,
+                "",
+            )
         }))
     };
     let mut widths = [0; 3];
     rows().for_each(|row| {
-        widths.iter_mut().zip(row.0).for_each(|(width, cell)| *width = cell.len().max(*width))
+        widths
+            .iter_mut()
+            .zip(row.0)
+            .for_each(|(width, cell)| *width = cell.len().max(*width))
     });
     for (cells, state, reason, fallback) in rows() {
         for (cell, width) in cells.into_iter().zip(widths) {
@@ -148,8 +179,9 @@ pub(crate) fn list(doc: &mut Doc<'_>, key: &str, registry: &Registry<'_>) {
             (cell.len()..width + 2).for_each(|_| doc.bytes(b" "));
         }
         doc.print(format_args!("{state}"));
-        for (label, text) in
-            [("", reason), ("fallback, after ", fallback)].into_iter().filter(|note| !note.1.is_empty())
+        for (label, text) in [("", reason), ("fallback, after ", fallback)]
+            .into_iter()
+            .filter(|note| !note.1.is_empty())
         {
             doc.print(format_args!(" ({label}{})", OneLine(text)));
         }
@@ -157,7 +189,13 @@ pub(crate) fn list(doc: &mut Doc<'_>, key: &str, registry: &Registry<'_>) {
     }
 }
 
-fn module(doc: &mut Doc<'_>, key: &str, registry: &Registry<'_>, module: &ModuleInfo<'_>, buffer: &mut [u8]) {
+fn module(
+    doc: &mut Doc<'_>,
+    key: &str,
+    registry: &Registry<'_>,
+    module: &ModuleInfo<'_>,
+    buffer: &mut [u8],
+) {
     doc.object(key, |doc| {
         module_heading(doc, module);
         declarations(doc, module.note(), &mut module.dependencies());
@@ -173,7 +211,9 @@ fn module(doc: &mut Doc<'_>, key: &str, registry: &Registry<'_>, module: &Module
         match registry.info(module.name(), buffer) {
             Ok(rows) if doc.json => doc.value("rows", rows.into(), &mut |_| 0),
             Ok(rows) => doc.list("rows", |doc| {
-                rows.iter().for_each(|row| doc.value(row.key.as_str().unwrap_or(""), row.value, &mut |_| 0))
+                rows.iter().for_each(|row| {
+                    doc.value(row.key.as_str().unwrap_or(""), row.value, &mut |_| 0)
+                })
             }),
             Err(error) if module.reason().is_empty() => doc.show("rows_error", &error),
             Err(_) => {}
@@ -207,7 +247,9 @@ pub(crate) fn info_of(
 ) -> Result<(), Error> {
     match (
         registry.module(name),
-        registry.instances().find(|instance| instance.name.eq_ignore_ascii_case(name)),
+        registry
+            .instances()
+            .find(|instance| instance.name.eq_ignore_ascii_case(name)),
     ) {
         (Err(_), Some(found)) => instance(doc, key, registry, &found),
         (found, _) => module(doc, key, registry, &found?, buffer),
@@ -226,13 +268,19 @@ pub(crate) fn info(
         doc.text("version", env!("CARGO_PKG_VERSION"));
         doc.plain("abi", &modreg::abi::VERSION);
         doc.list("modules", |doc| {
-            registry.modules().for_each(|found| module(doc, "", registry, &found, buffer))
+            registry
+                .modules()
+                .for_each(|found| module(doc, "", registry, &found, buffer))
         });
         doc.list("instances", |doc| {
-            registry.instances().for_each(|found| instance(doc, "", registry, &found))
+            registry
+                .instances()
+                .for_each(|found| instance(doc, "", registry, &found))
         });
         doc.object("usage", |doc| {
-            registry.usage().for_each(|table| usage(doc, table.table, table.used, table.capacity));
+            registry
+                .usage()
+                .for_each(|table| usage(doc, table.table, table.used, table.capacity));
             #[cfg(feature = "dlopen")]
             _environment
                 .loader

@@ -49,7 +49,14 @@ impl Write for Escaped<'_, '_> {
 impl<'b> Doc<'b> {
     /// Appends to `out`.
     pub fn new(out: &'b mut heapless::VecView<u8>, json: bool) -> Self {
-        Self { out, json, overflowed: false, depth: 0, first: true, bullet: false }
+        Self {
+            out,
+            json,
+            overflowed: false,
+            depth: 0,
+            first: true,
+            bullet: false,
+        }
     }
 
     pub fn bytes(&mut self, bytes: &[u8]) {
@@ -80,8 +87,16 @@ impl<'b> Doc<'b> {
         }
         let bullet = core::mem::take(&mut self.bullet);
         (usize::from(bullet)..self.depth).for_each(|_| self.bytes(b"  "));
-        self.bytes(if bullet || key.is_empty() && self.depth > 0 { b"- " } else { b"" });
-        self.print(format_args!("{}{}", OneLine(key), if key.is_empty() { "" } else { ": " }));
+        self.bytes(if bullet || key.is_empty() && self.depth > 0 {
+            b"- "
+        } else {
+            b""
+        });
+        self.print(format_args!(
+            "{}{}",
+            OneLine(key),
+            if key.is_empty() { "" } else { ": " }
+        ));
     }
 
     fn group(&mut self, key: &str, brackets: [u8; 2], fill: &mut dyn FnMut(&mut Self)) {
@@ -120,7 +135,11 @@ impl<'b> Doc<'b> {
     /// A string member.
     pub fn show(&mut self, key: &str, text: &dyn Display) {
         self.begin(key);
-        if self.json { self.quoted(text) } else { self.print(format_args!("{}\n", OneLine(text))) }
+        if self.json {
+            self.quoted(text)
+        } else {
+            self.print(format_args!("{}\n", OneLine(text)))
+        }
     }
 
     /// A string member, which text leaves out if it is empty.
@@ -162,13 +181,17 @@ impl<'b> Doc<'b> {
     /// As the shell would read it back.
     pub fn typed(&mut self, value: Value<'_>, number: Numbering<'_>) {
         match value.view() {
-            View::Object(handle) | View::Resource(handle) => self.print(format_args!("@{}", number(handle))),
+            View::Object(handle) | View::Resource(handle) => {
+                self.print(format_args!("@{}", number(handle)))
+            }
             View::Array(items) => {
                 self.bytes(b"[");
                 for (at, item) in items.iter().enumerate() {
                     self.bytes(if at > 0 { b", " } else { b"" });
                     match item.key.as_str() {
-                        Some(key) if modreg::text::is_name(key) => self.print(format_args!("{key}: ")),
+                        Some(key) if modreg::text::is_name(key) => {
+                            self.print(format_args!("{key}: "))
+                        }
                         _ if item.key.view() == View::Null => {}
                         _ => self.print(format_args!("{:?}: ", item.key)),
                     }
@@ -192,8 +215,9 @@ impl<'b> Doc<'b> {
         match (value.view(), value.as_str()) {
             (_, Some(text)) => self.show(key, &text),
             (View::Text(bytes), None) => self.object(key, |doc| {
-                let hex =
-                    |f: &mut fmt::Formatter<'_>| bytes.iter().try_for_each(|byte| write!(f, "{byte:02x}"));
+                let hex = |f: &mut fmt::Formatter<'_>| {
+                    bytes.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+                };
                 doc.show("$hex", &modreg::text::Show(hex));
             }),
             (View::Double(double), _) if !double.is_finite() => self.show(key, &value),
@@ -207,7 +231,11 @@ impl<'b> Doc<'b> {
                 for item in items {
                     doc.json_value(
                         "",
-                        if keyed(item) { core::slice::from_ref(item).into() } else { item.value },
+                        if keyed(item) {
+                            core::slice::from_ref(item).into()
+                        } else {
+                            item.value
+                        },
                         number,
                     );
                 }
@@ -218,7 +246,10 @@ impl<'b> Doc<'b> {
 
     /// Writes a whole reply, with the result that `fill` writes under the key it is given. If that
     /// fails, JSON gets the error in its place and text gets nothing.
-    pub fn reply(&mut self, fill: &mut dyn FnMut(&mut Self, &str) -> Result<(), Error>) -> Result<(), Error> {
+    pub fn reply(
+        &mut self,
+        fill: &mut dyn FnMut(&mut Self, &str) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         let start = self.out.len();
         self.bytes(if self.json { b"{\"ok\":true" } else { b"" });
         self.first = false;

@@ -21,12 +21,20 @@ impl Parent {
 /// Returns only in a child, each time that one is needed.
 #[inline(never)]
 pub(crate) fn supervise() -> Parent {
-    let mounted = [(c"devtmpfs", c"/dev"), (c"proc", c"/proc"), (c"sysfs", c"/sys"), (c"tmpfs", c"/run")]
-        .map(|(kind, place)| (place, os::mount(kind, place)));
+    let mounted = [
+        (c"devtmpfs", c"/dev"),
+        (c"proc", c"/proc"),
+        (c"sysfs", c"/sys"),
+        (c"tmpfs", c"/run"),
+    ]
+    .map(|(kind, place)| (place, os::mount(kind, place)));
     os::open_console();
     for (place, result) in mounted {
         if let Some(errno) = result.err().filter(|errno| errno.0 != libc::EBUSY) {
-            complain(&format_args!("cannot mount {}: {errno}", place.to_str().unwrap_or("")));
+            complain(&format_args!(
+                "cannot mount {}: {errno}",
+                place.to_str().unwrap_or("")
+            ));
         }
     }
     loop {
@@ -65,6 +73,8 @@ fn run_child() -> Result<Option<Parent>, Errno> {
     } else {
         ("status", libc::WEXITSTATUS(status))
     };
-    complain(&format_args!("the registry ended with {how} {number}: starting it again"));
+    complain(&format_args!(
+        "the registry ended with {how} {number}: starting it again"
+    ));
     Ok(None)
 }

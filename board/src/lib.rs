@@ -47,7 +47,8 @@ macro_rules! once {
         static TAKEN: core::sync::atomic::AtomicBool = core::sync::atomic::AtomicBool::new(false);
         #[allow(unsafe_code)]
         // SAFETY: the flag lets one caller have it.
-        (!TAKEN.swap(true, core::sync::atomic::Ordering::SeqCst)).then(|| unsafe { &mut *&raw mut VALUE })
+        (!TAKEN.swap(true, core::sync::atomic::Ordering::SeqCst))
+            .then(|| unsafe { &mut *&raw mut VALUE })
     }};
 }
 use once;

@@ -59,7 +59,10 @@ pub(crate) struct Options<'a> {
 
 impl<'a> Options<'a> {
     #[inline(never)]
-    pub(crate) fn parse(&mut self, args: &mut dyn Iterator<Item = &'a mut [u8]>) -> Result<(), Error> {
+    pub(crate) fn parse(
+        &mut self,
+        args: &mut dyn Iterator<Item = &'a mut [u8]>,
+    ) -> Result<(), Error> {
         let mut plain = false;
         while let Some(bytes) = args.next() {
             // What follows a function's or setting's name is its own, so `call counter.add -1 3` works.
@@ -70,11 +73,18 @@ impl<'a> Options<'a> {
             };
             if plain || !bytes.starts_with(b"-") {
                 self.words
-                    .push(Word { bytes, quoted: false })
+                    .push(Word {
+                        bytes,
+                        quoted: false,
+                    })
                     .map_err(|_| error!(Arguments, "too many arguments"))?;
                 continue;
             }
-            let text = Word { bytes, quoted: false }.text()?;
+            let text = Word {
+                bytes,
+                quoted: false,
+            }
+            .text()?;
             let (option, attached) = if text.starts_with("--") {
                 cut(text, b'=')
             } else {
@@ -83,21 +93,38 @@ impl<'a> Options<'a> {
             let mut value = || match attached {
                 "" => args.next().map_or_else(
                     || Err(error!(Arguments, "{option} needs a value")),
-                    |bytes| Word { bytes, quoted: false }.text(),
+                    |bytes| {
+                        Word {
+                            bytes,
+                            quoted: false,
+                        }
+                        .text()
+                    },
                 ),
                 _ => Ok(attached),
             };
-            let too_many = || error!(Arguments, "{option} may be given at most {MAX_REPEATS} times");
+            let too_many = || {
+                error!(
+                    Arguments,
+                    "{option} may be given at most {MAX_REPEATS} times"
+                )
+            };
             match (option, attached) {
                 ("-c", _) if !self.config.is_empty() => {
-                    return Err(error!(Arguments, "-c may be given once: use conf_dir for more files"));
+                    return Err(error!(
+                        Arguments,
+                        "-c may be given once: use conf_dir for more files"
+                    ));
                 }
                 ("-c", _) => self.config = value()?,
                 ("-l", _) => self.addons.push(value()?).map_err(|_| too_many())?,
                 ("-d", _) => {
-                    let (key, value) =
-                        value()?.split_once('=').ok_or_else(|| error!(Arguments, "-d needs KEY=VALUE"))?;
-                    self.defines.push((trim(key), value)).map_err(|_| too_many())?;
+                    let (key, value) = value()?
+                        .split_once('=')
+                        .ok_or_else(|| error!(Arguments, "-d needs KEY=VALUE"))?;
+                    self.defines
+                        .push((trim(key), value))
+                        .map_err(|_| too_many())?;
                 }
                 ("--socket", _) => self.socket = Some(value()?),
                 ("--json", "") => self.json = true,
@@ -115,13 +142,23 @@ impl<'a> Options<'a> {
     }
 
     fn choose(&self) -> Result<Mode, Error> {
-        let Some(verb) = self.words.first() else { return Ok(Mode::Missing) };
+        let Some(verb) = self.words.first() else {
+            return Ok(Mode::Missing);
+        };
         let local = !(self.config.is_empty() && self.defines.is_empty() && self.addons.is_empty());
         Ok(match (&*verb.bytes, self.words.len(), self.socket) {
             (b"serve", 1, Some(_)) => Mode::Serve,
-            (b"serve", ..) => return Err(error!(Arguments, "serve takes --socket PATH and nothing else")),
+            (b"serve", ..) => {
+                return Err(error!(
+                    Arguments,
+                    "serve takes --socket PATH and nothing else"
+                ));
+            }
             (.., Some(_)) if local => {
-                return Err(error!(Arguments, "-c, -d and -l belong to the board that serves"));
+                return Err(error!(
+                    Arguments,
+                    "-c, -d and -l belong to the board that serves"
+                ));
             }
             (.., Some(_)) => Mode::Client,
             (b"list", 1, _) | (b"info", 1 | 2, _) | (b"call", 2.., _) => Mode::Once,
@@ -129,7 +166,11 @@ impl<'a> Options<'a> {
             (b"shell", 1, _) => Mode::Shell,
             (b"help", ..) => Mode::Help,
             (b"list" | b"info" | b"call" | b"check" | b"shell", ..) => {
-                return Err(error!(Arguments, "wrong number of arguments for {}", Lossy(verb.bytes)));
+                return Err(error!(
+                    Arguments,
+                    "wrong number of arguments for {}",
+                    Lossy(verb.bytes)
+                ));
             }
             (other, ..) => {
                 let hint = Hint::new(

@@ -10,22 +10,41 @@ use modreg_dynload::sys::{self, Errno, Fd};
 
 pub(crate) fn socket(flags: i32) -> Result<Fd, Errno> {
     // SAFETY: no pointer is passed.
-    Fd::new(unsafe { libc::socket(libc::AF_UNIX, libc::SOCK_STREAM | libc::SOCK_CLOEXEC | flags, 0) })
+    Fd::new(unsafe {
+        libc::socket(
+            libc::AF_UNIX,
+            libc::SOCK_STREAM | libc::SOCK_CLOEXEC | flags,
+            0,
+        )
+    })
 }
 
 type Attach = unsafe extern "C" fn(i32, *const libc::sockaddr, libc::socklen_t) -> i32;
 
 fn attach(socket: &Fd, path: &str, call: Attach) -> Result<(), Errno> {
-    let mut address = libc::sockaddr_un { sun_family: libc::AF_UNIX as _, sun_path: [0; 108] };
+    let mut address = libc::sockaddr_un {
+        sun_family: libc::AF_UNIX as _,
+        sun_path: [0; 108],
+    };
     if !(1..address.sun_path.len()).contains(&path.len()) {
-        return Err(Errno(if path.is_empty() { libc::ENOENT } else { libc::ENAMETOOLONG }));
+        return Err(Errno(if path.is_empty() {
+            libc::ENOENT
+        } else {
+            libc::ENAMETOOLONG
+        }));
     }
     for (at, byte) in path.bytes().enumerate() {
         address.sun_path[at] = byte as _;
     }
     // SAFETY: the length is the address's.
-    Errno::check(unsafe { call(socket.raw(), (&raw const address).cast(), size_of_val(&address) as _) })
-        .map(drop)
+    Errno::check(unsafe {
+        call(
+            socket.raw(),
+            (&raw const address).cast(),
+            size_of_val(&address) as _,
+        )
+    })
+    .map(drop)
 }
 
 pub(crate) fn connect(path: &str, flags: i32) -> Result<Fd, Errno> {
@@ -46,14 +65,26 @@ pub(crate) fn listen(path: &str) -> Result<Fd, Errno> {
 pub(crate) fn accept(listener: &Fd) -> Result<Fd, Errno> {
     // SAFETY: the address is not asked for.
     Fd::new(unsafe {
-        libc::accept4(listener.raw(), null_mut(), null_mut(), libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK)
+        libc::accept4(
+            listener.raw(),
+            null_mut(),
+            null_mut(),
+            libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK,
+        )
     })
 }
 
 /// Never raises `SIGPIPE`.
 pub(crate) fn send(socket: &Fd, bytes: &[u8]) -> Result<usize, Errno> {
     // SAFETY: the length is the slice's.
-    sys::retry(|| unsafe { libc::send(socket.raw(), bytes.as_ptr().cast(), bytes.len(), libc::MSG_NOSIGNAL) })
+    sys::retry(|| unsafe {
+        libc::send(
+            socket.raw(),
+            bytes.as_ptr().cast(),
+            bytes.len(),
+            libc::MSG_NOSIGNAL,
+        )
+    })
 }
 
 pub(crate) fn end_sending(socket: &Fd) {
@@ -110,14 +141,20 @@ impl Signals {
     pub(crate) fn catch() -> Result<Self, Errno> {
         // SAFETY: all zeros are a valid `sigaction`, and the handler is async-signal-safe.
         unsafe {
-            SIGNAL_FD
-                .store(Fd::new(libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK))?.leak(), SeqCst);
+            SIGNAL_FD.store(
+                Fd::new(libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK))?.leak(),
+                SeqCst,
+            );
             for signal in [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGPIPE] {
                 let mut action: libc::sigaction = core::mem::zeroed();
                 action.sa_sigaction = on_signal as *const () as usize;
                 // A second Ctrl-C ends a board whose module hangs.
-                action.sa_flags =
-                    libc::SA_RESTART | if signal == libc::SIGINT { libc::SA_RESETHAND } else { 0 };
+                action.sa_flags = libc::SA_RESTART
+                    | if signal == libc::SIGINT {
+                        libc::SA_RESETHAND
+                    } else {
+                        0
+                    };
                 libc::sigaction(signal, &action, null_mut());
             }
         }
@@ -132,7 +169,10 @@ impl Signals {
     pub(crate) fn take(&self) -> (bool, bool) {
         let _ = sys::read(self.0, &mut [0; 8]);
         let caught = CAUGHT.swap(0, SeqCst);
-        (caught & (1 << libc::SIGTERM | 1 << libc::SIGINT) != 0, caught & 1 << libc::SIGHUP != 0)
+        (
+            caught & (1 << libc::SIGTERM | 1 << libc::SIGINT) != 0,
+            caught & 1 << libc::SIGHUP != 0,
+        )
     }
 }
 
@@ -140,8 +180,14 @@ pub(crate) fn mount(kind: &CStr, place: &CStr) -> Result<(), Errno> {
     // SAFETY: all are C strings.
     unsafe {
         libc::mkdir(place.as_ptr(), 0o755);
-        Errno::check(libc::mount(kind.as_ptr(), place.as_ptr(), kind.as_ptr(), libc::MS_NOSUID, null()))
-            .map(drop)
+        Errno::check(libc::mount(
+            kind.as_ptr(),
+            place.as_ptr(),
+            kind.as_ptr(),
+            libc::MS_NOSUID,
+            null(),
+        ))
+        .map(drop)
     }
 }
 
@@ -150,7 +196,9 @@ pub(crate) fn mount(kind: &CStr, place: &CStr) -> Result<(), Errno> {
 pub(crate) fn open_console() {
     // SAFETY: the path is a C string, and `open` gives the lowest free number.
     (0..3).for_each(|fd| unsafe {
-        if libc::fcntl(fd, libc::F_GETFD) < 0 && libc::open(c"/dev/console".as_ptr(), libc::O_RDWR) < 0 {
+        if libc::fcntl(fd, libc::F_GETFD) < 0
+            && libc::open(c"/dev/console".as_ptr(), libc::O_RDWR) < 0
+        {
             libc::open(c"/dev/null".as_ptr(), libc::O_RDWR);
         }
     });

@@ -36,35 +36,59 @@ fn log_quietly(level: Level, module: &str, message: &dyn Display) {
 /// `args` holds `count` writable C strings that last for the life of the process and that nothing
 /// else uses meanwhile. The process has one thread. The add-ons that it is told to load are sound.
 #[allow(unsafe_code)]
-pub unsafe fn run(count: c_int, args: *mut *mut c_char, registry: fn() -> Registry<'static>) -> c_int {
+pub unsafe fn run(
+    count: c_int,
+    args: *mut *mut c_char,
+    registry: fn() -> Registry<'static>,
+) -> c_int {
     // SAFETY: the caller's promise.
     let arg = |at| unsafe {
-        core::slice::from_raw_parts_mut(args.add(at).read().cast(), libc::strlen(args.add(at).read()))
+        core::slice::from_raw_parts_mut(
+            args.add(at).read().cast(),
+            libc::strlen(args.add(at).read()),
+        )
     };
-    let Some(shell) = crate::once!(Shell = Shell::new()).map(|shell| &*shell) else { return 1 };
+    let Some(shell) = crate::once!(Shell = Shell::new()).map(|shell| &*shell) else {
+        return 1;
+    };
     let mut options = Options::default();
     let mut parsed = options.parse(&mut (1..count as usize).map(arg));
     shell.json.set(options.json);
     // The kernel hands init the words that it does not know itself, so these must not end it.
-    let is_init = (parsed.is_err() || matches!(options.mode, Mode::Missing | Mode::Shell | Mode::Serve))
+    let is_init = (parsed.is_err()
+        || matches!(options.mode, Mode::Missing | Mode::Shell | Mode::Serve))
         && sys::process_id() == 1;
     let parent = is_init.then(init::supervise);
     if is_init {
         if let Err(error) = core::mem::replace(&mut parsed, Ok(())) {
             complain(&error);
         }
-        options.mode = if options.mode == Mode::Serve { Mode::Serve } else { Mode::Shell };
-        if options.config.is_empty() && sys::Path::new(init::CONFIG).is_ok_and(|path| path.stat().is_ok()) {
+        options.mode = if options.mode == Mode::Serve {
+            Mode::Serve
+        } else {
+            Mode::Shell
+        };
+        if options.config.is_empty()
+            && sys::Path::new(init::CONFIG).is_ok_and(|path| path.stat().is_ok())
+        {
             options.config = init::CONFIG;
         }
     }
-    let mut environment = Environment { config: options.config, is_init, ..Default::default() };
+    let mut environment = Environment {
+        config: options.config,
+        is_init,
+        ..Default::default()
+    };
     let result = match (parsed, options.mode) {
         (Err(error), _) => {
             shell.fail(&error!(
                 Arguments,
                 "{error}{} Try --help.",
-                if error.message().ends_with('?') { "" } else { "." }
+                if error.message().ends_with('?') {
+                    ""
+                } else {
+                    "."
+                }
             ));
             return 2;
         }
@@ -72,14 +96,22 @@ pub unsafe fn run(count: c_int, args: *mut *mut c_char, registry: fn() -> Regist
             let _ = sys::write_all(2, USAGE.as_bytes());
             return 2;
         }
-        (_, Mode::Help) => os::output(USAGE.as_bytes()).map_err(|errno| errno.about("standard output")),
+        (_, Mode::Help) => {
+            os::output(USAGE.as_bytes()).map_err(|errno| errno.about("standard output"))
+        }
         (_, Mode::Version) => sys::print(
             1,
-            format_args!("board {} (ABI {})\n", env!("CARGO_PKG_VERSION"), modreg::abi::VERSION),
+            format_args!(
+                "board {} (ABI {})\n",
+                env!("CARGO_PKG_VERSION"),
+                modreg::abi::VERSION
+            ),
         )
         .map_err(|errno| errno.about("standard output")),
-        (_, Mode::Client) => client::run(options.socket.unwrap_or(""), &options.words, options.json)
-            .map(|done| shell.failed.set(!done)),
+        (_, Mode::Client) => {
+            client::run(options.socket.unwrap_or(""), &options.words, options.json)
+                .map(|done| shell.failed.set(!done))
+        }
         _ => operate(&mut options, &mut environment, shell, registry()),
     };
     if let Err(error) = result {
@@ -100,7 +132,8 @@ fn attach_loader(
     sealed: bool,
 ) -> Result<(), Error> {
     use modreg_dynload::Loader;
-    let place = crate::once!(MaybeUninit<Loader<'static>> = MaybeUninit::uninit()).ok_or_else(twice)?;
+    let place =
+        crate::once!(MaybeUninit<Loader<'static>> = MaybeUninit::uninit()).ok_or_else(twice)?;
     // SAFETY: the caller of `run` vouches for the add-ons.
     let loader = &*place.write(unsafe { Loader::full() }.with_sealing(sealed));
     registry.set_source(loader);
@@ -121,7 +154,10 @@ fn operate(
     }
     #[cfg(feature = "defmt")]
     crate::defmt_log::open()?;
-    let signals = lasting.then(os::Signals::catch).transpose().map_err(|errno| errno.about("eventfd"))?;
+    let signals = lasting
+        .then(os::Signals::catch)
+        .transpose()
+        .map_err(|errno| errno.about("eventfd"))?;
     let reactor = &*crate::once!(MaybeUninit<Reactor> = MaybeUninit::uninit())
         .ok_or_else(twice)?
         .write(Reactor::new()?);
@@ -129,7 +165,10 @@ fn operate(
     registry.set_log(if options.verbose { &log } else { &log_quietly });
     #[cfg(feature = "dlopen")]
     attach_loader(&mut registry, environment, lasting)?;
-    options.defines.iter().try_for_each(|(key, value)| registry.configure(key, value))?;
+    options
+        .defines
+        .iter()
+        .try_for_each(|(key, value)| registry.configure(key, value))?;
     match registry.read_config(|config| environment.read(config, options.config)) {
         // A device with a broken file still gives a shell to mend it from.
         Err(error) if environment.is_init => {
@@ -148,10 +187,18 @@ fn operate(
     let service = service.transpose()?;
     let result = match options.mode {
         Mode::Check => check(&mut registry, options, shell),
-        _ => registry.start_with(&options.addons, None).map(|()| match &signals {
-            Some(signals) => wait(&mut registry, environment, (reactor, signals), shell, service),
-            None => shell.run(&mut registry, environment, &mut options.words),
-        }),
+        _ => registry
+            .start_with(&options.addons, None)
+            .map(|()| match &signals {
+                Some(signals) => wait(
+                    &mut registry,
+                    environment,
+                    (reactor, signals),
+                    shell,
+                    service,
+                ),
+                None => shell.run(&mut registry, environment, &mut options.words),
+            }),
     };
     service.inspect(|service| service.close(&registry));
     shell.close(&registry);
@@ -170,9 +217,15 @@ fn check(registry: &mut Registry<'_>, options: &Options<'_>, shell: &Shell) -> R
         doc.list(if doc.json { "problems" } else { "" }, |doc| {
             let mut problem = |text: &dyn Display| {
                 count += 1;
-                if doc.json { doc.show("", text) } else { complain(text) }
+                if doc.json {
+                    doc.show("", text)
+                } else {
+                    complain(text)
+                }
             };
-            if let Err(error) = registry.start_with(&options.addons, Some(&mut |error| problem(error))) {
+            if let Err(error) =
+                registry.start_with(&options.addons, Some(&mut |error| problem(error)))
+            {
                 problem(&error);
             }
             registry
@@ -184,8 +237,8 @@ fn check(registry: &mut Registry<'_>, options: &Options<'_>, shell: &Shell) -> R
                 modreg_dynload::check_keys(Default::default(), registry.config(), &mut |error| {
                     problem(error)
                 });
-                let _ =
-                    modreg_dynload::check_state_dir(registry.config()).inspect_err(|error| problem(error));
+                let _ = modreg_dynload::check_state_dir(registry.config())
+                    .inspect_err(|error| problem(error));
             }
         });
         match (doc.json, count) {
@@ -200,7 +253,11 @@ fn check(registry: &mut Registry<'_>, options: &Options<'_>, shell: &Shell) -> R
         if count == 0 {
             Ok(())
         } else {
-            Err(error!(Failed, "check found {count} problem{}", if count == 1 { "" } else { "s" }))
+            Err(error!(
+                Failed,
+                "check found {count} problem{}",
+                if count == 1 { "" } else { "s" }
+            ))
         }
     });
     Ok(())
@@ -220,9 +277,15 @@ fn wait(
     }
     while environment.power.get().is_none() {
         os::flush_stdio();
-        let [_, signalled, input] =
-            sys::wait([reactor.fd(), signals.fd(), service.map_or(0, Service::fd)], registry.timeout());
-        let (stop, reconfigure) = if signalled { signals.take() } else { (false, false) };
+        let [_, signalled, input] = sys::wait(
+            [reactor.fd(), signals.fd(), service.map_or(0, Service::fd)],
+            registry.timeout(),
+        );
+        let (stop, reconfigure) = if signalled {
+            signals.take()
+        } else {
+            (false, false)
+        };
         if stop {
             return;
         } else if reconfigure {

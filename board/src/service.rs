@@ -67,8 +67,10 @@ impl Outbox {
         let Some(socket) = &self.socket else { return };
         while !(self.broken || self.bytes.is_empty() && self.dropped == 0) {
             if self.bytes.is_empty() {
-                let (count, mut doc) =
-                    (core::mem::take(&mut self.dropped), Doc::new(&mut self.bytes, !self.plain));
+                let (count, mut doc) = (
+                    core::mem::take(&mut self.dropped),
+                    Doc::new(&mut self.bytes, !self.plain),
+                );
                 doc.object("", |doc| doc.plain("dropped", &count));
                 doc.bytes(if self.plain { b"" } else { b"\n" });
             }
@@ -78,22 +80,39 @@ impl Outbox {
                 Err(_) => self.broken = true,
             }
         }
-        let writing = if self.bytes.is_empty() { 0 } else { libc::EPOLLOUT };
-        self.broken |=
-            epoll.control(libc::EPOLL_CTL_MOD, socket.raw(), self.interest | writing, index as u64).is_err();
+        let writing = if self.bytes.is_empty() {
+            0
+        } else {
+            libc::EPOLLOUT
+        };
+        self.broken |= epoll
+            .control(
+                libc::EPOLL_CTL_MOD,
+                socket.raw(),
+                self.interest | writing,
+                index as u64,
+            )
+            .is_err();
     }
 }
 
 impl Subscriber for Service {
     fn hear(&self, topic: &str, value: Value<'_>) {
-        let Some(listening) = &*self.listening.borrow() else { return };
+        let Some(listening) = &*self.listening.borrow() else {
+            return;
+        };
         for (index, client) in self.clients.iter().enumerate() {
             let outbox = &mut *client.outbox.borrow_mut();
-            if outbox.patterns.iter().any(|pattern| topic_matches(pattern, topic)) {
+            if outbox
+                .patterns
+                .iter()
+                .any(|pattern| topic_matches(pattern, topic))
+            {
                 let mut line = heapless::Vec::<u8, MAX_LINE>::new();
                 let mut doc = Doc::new(&mut line, !outbox.plain);
                 commands::write_event(&mut doc, topic, value);
-                let fits = !doc.overflowed && outbox.dropped == 0 && outbox.bytes.len() < MAX_BACKLOG;
+                let fits =
+                    !doc.overflowed && outbox.dropped == 0 && outbox.bytes.len() < MAX_BACKLOG;
                 if fits {
                     outbox.push(&line)
                 } else {
@@ -111,7 +130,9 @@ fn is_ready(lines: &Lines) -> bool {
         .bytes
         .split_inclusive(|&byte| byte == b'\n')
         .filter(|line| line.ends_with(b"\n") || lines.at_end);
-    let waits = whole.next().is_some_and(|line| line.trim_ascii() == b"begin")
+    let waits = whole
+        .next()
+        .is_some_and(|line| line.trim_ascii() == b"begin")
         && !whole.any(|line| line.trim_ascii() == b"end");
     lines.has_line() && (!waits || lines.at_end || lines.bytes.is_full())
 }
@@ -163,8 +184,13 @@ impl Service {
                 Err(errno) => return Err(failed(errno)),
             }
         }
-        let (epoll, socket) = (Epoll::new().map_err(failed)?, os::listen(path).map_err(failed)?);
-        epoll.control(libc::EPOLL_CTL_ADD, socket.raw(), libc::EPOLLIN, LISTENER).map_err(failed)?;
+        let (epoll, socket) = (
+            Epoll::new().map_err(failed)?,
+            os::listen(path).map_err(failed)?,
+        );
+        epoll
+            .control(libc::EPOLL_CTL_ADD, socket.raw(), libc::EPOLLIN, LISTENER)
+            .map_err(failed)?;
         self.listening.replace(Some(Listening {
             socket,
             epoll,
@@ -176,18 +202,29 @@ impl Service {
 
     /// The one descriptor to poll for reading, or -1 while it is not listening.
     pub fn fd(&self) -> i32 {
-        self.listening.borrow().as_ref().map_or(-1, |listening| listening.epoll.raw())
+        self.listening
+            .borrow()
+            .as_ref()
+            .map_or(-1, |listening| listening.epoll.raw())
     }
 
     /// Accepts clients and runs the commands that have arrived. It never blocks.
     pub fn dispatch(&self, registry: &mut Registry<'_>, environment: &Environment<'_>) {
-        let Some(listening) = &*self.listening.borrow() else { return };
+        let Some(listening) = &*self.listening.borrow() else {
+            return;
+        };
         let mut knocked = false;
         listening.epoll.ready(&mut |token, events| match self
             .clients
             .get(token.min(MAX_CLIENTS as u64) as usize)
         {
-            Some(client) => self.serve(listening, (client, token as usize), events, registry, environment),
+            Some(client) => self.serve(
+                listening,
+                (client, token as usize),
+                events,
+                registry,
+                environment,
+            ),
             None => knocked = true,
         });
         // Last, so that a slot that was just vacated is free, and gets no event of its last client.
@@ -200,22 +237,40 @@ impl Service {
         let socket = match os::accept(&listening.socket) {
             Ok(socket) => socket,
             Err(Errno(libc::EMFILE | libc::ENFILE))
-                if self.clients.iter().any(|client| client.outbox.borrow().socket.is_some()) =>
+                if self
+                    .clients
+                    .iter()
+                    .any(|client| client.outbox.borrow().socket.is_some()) =>
             {
                 return self.pause(listening, true);
             }
             Err(_) => return,
         };
-        let Some(index) = self.clients.iter().position(|client| client.outbox.borrow().socket.is_none())
+        let Some(index) = self
+            .clients
+            .iter()
+            .position(|client| client.outbox.borrow().socket.is_none())
         else {
             let mut reply = heapless::Vec::<u8, 256>::new();
             let _ = Doc::new(&mut reply, true).reply(&mut |_, _| {
-                Err(error!(Full, "the service takes at most {MAX_CLIENTS} clients at once"))
+                Err(error!(
+                    Full,
+                    "the service takes at most {MAX_CLIENTS} clients at once"
+                ))
             });
             let _ = os::send(&socket, &reply);
             return;
         };
-        if listening.epoll.control(libc::EPOLL_CTL_ADD, socket.raw(), libc::EPOLLIN, index as u64).is_ok() {
+        if listening
+            .epoll
+            .control(
+                libc::EPOLL_CTL_ADD,
+                socket.raw(),
+                libc::EPOLLIN,
+                index as u64,
+            )
+            .is_ok()
+        {
             let outbox = &mut *self.clients[index].outbox.borrow_mut();
             (outbox.socket, outbox.interest) = (Some(socket), libc::EPOLLIN);
             self.clients[index].session.borrow_mut().remote = true;
@@ -241,7 +296,9 @@ impl Service {
         registry: &mut Registry<'_>,
         environment: &Environment<'_>,
     ) {
-        let Some(fd) = client.outbox.borrow().socket.as_ref().map(Fd::raw) else { return };
+        let Some(fd) = client.outbox.borrow().socket.as_ref().map(Fd::raw) else {
+            return;
+        };
         let (mut lines, mut session) = (client.lines.borrow_mut(), client.session.borrow_mut());
         let vanished = events & (libc::EPOLLHUP | libc::EPOLLERR) != 0;
         lines.fill(fd);
@@ -265,7 +322,8 @@ impl Service {
         let more = !session.ended && is_ready(&lines);
         let reading = !(session.ended || lines.at_end || lines.bytes.is_full());
         // A socket that is writable brings the next turn for commands that are left over.
-        outbox.interest = if reading { libc::EPOLLIN } else { 0 } | if more { libc::EPOLLOUT } else { 0 };
+        outbox.interest =
+            if reading { libc::EPOLLIN } else { 0 } | if more { libc::EPOLLOUT } else { 0 };
         outbox.flush(&listening.epoll, index);
         let finished = session.ended || lines.at_end && !more && outbox.patterns.is_empty();
         if finished && (outbox.bytes.is_empty() || vanished)
@@ -282,7 +340,9 @@ impl Service {
         let outbox = &mut *client.outbox.borrow_mut();
         if let Some(socket) = outbox.socket.take() {
             // A child that an add-on forked may still hold the descriptor, so closing is not enough.
-            let _ = listening.epoll.control(libc::EPOLL_CTL_DEL, socket.raw(), 0, 0);
+            let _ = listening
+                .epoll
+                .control(libc::EPOLL_CTL_DEL, socket.raw(), 0, 0);
         }
         outbox.bytes.clear();
         outbox.patterns.clear();
@@ -303,11 +363,17 @@ impl Service {
             client.outbox.borrow_mut().plain = true;
             return lines.take(&mut |_| {});
         }
-        let Buffers { result: buffer, reply } = &mut *self.buffers.borrow_mut();
+        let Buffers {
+            result: buffer,
+            reply,
+        } = &mut *self.buffers.borrow_mut();
         let watch = |_: &Registry<'_>, pattern: &str| {
             commands::add_pattern(&mut client.outbox.borrow_mut().patterns, pattern)
         };
-        let mut each = lines.bytes.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
+        let mut each = lines
+            .bytes
+            .split(|&byte| byte == b'\n')
+            .map(<[u8]>::trim_ascii);
         let unfinished = each.next() == Some(b"begin") && !each.any(|line| line == b"end");
         let refusal = || {
             if lines.at_end {
@@ -323,9 +389,14 @@ impl Service {
                 let plain = client.outbox.borrow().plain;
                 let mut doc = Doc::new(reply, !plain);
                 let outcome = match refusal.clone().map_or(words, Err) {
-                    Ok(words) => {
-                        Command { registry, environment, session, watch: &watch, buffer }.run(words, &mut doc)
+                    Ok(words) => Command {
+                        registry,
+                        environment,
+                        session,
+                        watch: &watch,
+                        buffer,
                     }
+                    .run(words, &mut doc),
                     Err(error) => doc.reply(&mut |_, _| Err(error.clone())),
                 };
                 if let (true, Err(error)) = (plain, &outcome) {
@@ -352,10 +423,15 @@ impl Service {
 
     /// Hangs up on every client, frees their objects, and removes the socket.
     pub fn close(&self, registry: &Registry<'_>) {
-        let Some(listening) = self.listening.take() else { return };
+        let Some(listening) = self.listening.take() else {
+            return;
+        };
         registry.unsubscribe(listening.subscription);
-        for (index, client) in
-            self.clients.iter().enumerate().filter(|(_, client)| client.outbox.borrow().socket.is_some())
+        for (index, client) in self
+            .clients
+            .iter()
+            .enumerate()
+            .filter(|(_, client)| client.outbox.borrow().socket.is_some())
         {
             client.outbox.borrow_mut().flush(&listening.epoll, index);
             self.detach(&listening, client, registry);

@@ -24,12 +24,19 @@ pub(crate) struct Lines {
 }
 
 pub(crate) fn too_long() -> Error {
-    error!(Arguments, "a line, or over the socket a group, is longer than {MAX_LINE} bytes")
+    error!(
+        Arguments,
+        "a line, or over the socket a group, is longer than {MAX_LINE} bytes"
+    )
 }
 
 impl Lines {
     pub(crate) const fn new() -> Self {
-        Self { bytes: heapless::Vec::new(), skipping: false, at_end: false }
+        Self {
+            bytes: heapless::Vec::new(),
+            skipping: false,
+            at_end: false,
+        }
     }
 
     pub(crate) fn reset(&mut self) {
@@ -55,8 +62,10 @@ impl Lines {
     /// Gives the words of the next line to `run`, unless it is blank. Call it only after `has_line`.
     pub(crate) fn take(&mut self, run: &mut dyn FnMut(Result<&mut [Word<'_>], Error>)) {
         let newline = self.bytes.iter().position(|&byte| byte == b'\n');
-        let (end, overlong) =
-            (newline.map_or(self.bytes.len(), |at| at + 1), newline.is_none() && self.bytes.is_full());
+        let (end, overlong) = (
+            newline.map_or(self.bytes.len(), |at| at + 1),
+            newline.is_none() && self.bytes.is_full(),
+        );
         match (core::mem::replace(&mut self.skipping, overlong), overlong) {
             (true, _) => {}
             (false, true) => run(Err(too_long())),
@@ -78,7 +87,10 @@ pub(crate) struct Buffers {
 
 impl Buffers {
     pub(crate) const fn new() -> Self {
-        Self { result: heapless::Vec::new(), reply: heapless::Vec::new() }
+        Self {
+            result: heapless::Vec::new(),
+            reply: heapless::Vec::new(),
+        }
     }
 }
 
@@ -94,7 +106,12 @@ pub(crate) struct Shell {
 
 impl Subscriber for Shell {
     fn hear(&self, topic: &str, value: Value<'_>) {
-        if self.patterns.borrow().iter().any(|pattern| topic_matches(pattern, topic)) {
+        if self
+            .patterns
+            .borrow()
+            .iter()
+            .any(|pattern| topic_matches(pattern, topic))
+        {
             let mut line = heapless::Vec::<u8, MAX_LINE>::new();
             let mut doc = Doc::new(&mut line, self.json.get());
             commands::write_event(&mut doc, topic, value);
@@ -130,7 +147,10 @@ impl Shell {
     /// Prints the reply that `write` makes.
     pub(crate) fn answer(
         &self,
-        write: &mut dyn FnMut(&mut Doc<'_>, &mut heapless::Vec<u8, MAX_RESULT>) -> Result<(), Error>,
+        write: &mut dyn FnMut(
+            &mut Doc<'_>,
+            &mut heapless::Vec<u8, MAX_RESULT>,
+        ) -> Result<(), Error>,
     ) {
         let Buffers { result, reply } = &mut *self.buffers.borrow_mut();
         let outcome = write(&mut Doc::new(reply, self.json.get()), result);
@@ -160,7 +180,14 @@ impl Shell {
         };
         let session = &mut *self.session.borrow_mut();
         self.answer(&mut |doc, buffer| {
-            Command { registry, environment, session, watch: &watch, buffer }.run(words, doc)
+            Command {
+                registry,
+                environment,
+                session,
+                watch: &watch,
+                buffer,
+            }
+            .run(words, doc)
         });
     }
 
@@ -171,7 +198,11 @@ impl Shell {
     }
 
     /// Reads what standard input has, and runs its whole lines. False once the session is over.
-    pub(crate) fn dispatch<'r>(&'r self, registry: &mut Registry<'r>, environment: &Environment<'_>) -> bool {
+    pub(crate) fn dispatch<'r>(
+        &'r self,
+        registry: &mut Registry<'r>,
+        environment: &Environment<'_>,
+    ) -> bool {
         let lines = &mut *self.lines.borrow_mut();
         let over = || self.session.borrow().ended || environment.power.get().is_some();
         lines.fill(0);

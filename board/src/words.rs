@@ -61,7 +61,10 @@ fn trim(mut bytes: &mut [u8]) -> &mut [u8] {
 /// Removes the quotes of a word, and undoes the escapes between double ones. An array stays as it is.
 fn unquote(bytes: &mut [u8]) -> Result<Word<'_>, Error> {
     if bytes.starts_with(b"[") {
-        return Ok(Word { bytes, quoted: false });
+        return Ok(Word {
+            bytes,
+            quoted: false,
+        });
     }
     let (mut from, mut to, mut quote, mut quoted) = (0, 0, None, false);
     while let Some(&byte) = bytes.get(from) {
@@ -83,11 +86,14 @@ fn unquote(bytes: &mut [u8]) -> Result<Word<'_>, Error> {
                     [b'r', ..] => Some((b'\r', 1)),
                     [b'0', ..] => Some((0, 1)),
                     [same @ (b'\\' | b'"' | b'\''), ..] => Some((*same, 1)),
-                    [b'x', high, low, ..] => hex(high).zip(hex(low)).map(|(high, low)| (high << 4 | low, 3)),
+                    [b'x', high, low, ..] => hex(high)
+                        .zip(hex(low))
+                        .map(|(high, low)| (high << 4 | low, 3)),
                     _ => None,
                 };
-                let (byte, length) = escape
-                    .ok_or_else(|| error!(Arguments, r#"the escapes are \n \t \r \0 \\ \" and \xHH"#))?;
+                let (byte, length) = escape.ok_or_else(|| {
+                    error!(Arguments, r#"the escapes are \n \t \r \0 \\ \" and \xHH"#)
+                })?;
                 from += length;
                 byte
             }
@@ -95,12 +101,19 @@ fn unquote(bytes: &mut [u8]) -> Result<Word<'_>, Error> {
         };
         to += 1;
     }
-    Ok(Word { bytes: &mut bytes[..to], quoted })
+    Ok(Word {
+        bytes: &mut bytes[..to],
+        quoted,
+    })
 }
 
 /// The words of a line. One that starts with `#` has none.
 pub fn split(line: &mut [u8]) -> Result<Words<'_>, Error> {
-    let skip = if line.starts_with(b"\xef\xbb\xbf") { 3 } else { 0 };
+    let skip = if line.starts_with(b"\xef\xbb\xbf") {
+        3
+    } else {
+        0
+    };
     let (mut rest, mut words) = (trim(&mut line[skip..]), Words::new());
     while !(rest.is_empty() || words.is_empty() && rest.starts_with(b"#")) {
         let (word, later) = rest.split_at_mut(extent(rest, |byte| byte.is_ascii_whitespace())?);
@@ -137,14 +150,22 @@ impl<'a> Reader<'a, '_> {
         let has_digit = text.bytes().any(|byte| byte.is_ascii_digit());
         let is_integer = !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
         let handle = |text| {
-            (self.handles)(text)
-                .map(|(handle, resource)| if resource { Value::resource(handle) } else { handle.into() })
+            (self.handles)(text).map(|(handle, resource)| {
+                if resource {
+                    Value::resource(handle)
+                } else {
+                    handle.into()
+                }
+            })
         };
         let value = match kind {
             Type::Text => Some(bytes.into()),
             Type::Any if word.quoted => Some(bytes.into()),
             Type::Int | Type::Any if is_integer && parse_int(text).is_none() => {
-                return Err(error!(Arguments, "{text} is out of range for a 64-bit integer"));
+                return Err(error!(
+                    Arguments,
+                    "{text} is out of range for a 64-bit integer"
+                ));
             }
             Type::Double | Type::Any if has_digit && text.parse().is_ok_and(f64::is_infinite) => {
                 return Err(error!(Arguments, "{text} is out of range for a double"));
@@ -167,18 +188,28 @@ impl<'a> Reader<'a, '_> {
             }),
             _ => None,
         };
-        value.ok_or_else(|| error!(Arguments, "must be {}, not \"{}\"", kind.noun(), Lossy(bytes)))
+        value.ok_or_else(|| {
+            error!(
+                Arguments,
+                "must be {}, not \"{}\"",
+                kind.noun(),
+                Lossy(bytes)
+            )
+        })
     }
 
     /// Reads `1, two, key: "three"`.
     fn array(&mut self, mut text: &'a mut [u8], depth: usize) -> Result<Value<'a>, Error> {
         let (mut count, mut rest) = (0, &*text);
         while !rest.trim_ascii().is_empty() {
-            rest = rest.get(extent(rest, |byte| byte == b',')? + 1..).unwrap_or(&[]);
+            rest = rest
+                .get(extent(rest, |byte| byte == b',')? + 1..)
+                .unwrap_or(&[]);
             count += 1;
         }
-        let Some((items, others)) =
-            core::mem::take(&mut self.items).split_at_mut_checked(count).filter(|_| depth <= MAX_NESTING)
+        let Some((items, others)) = core::mem::take(&mut self.items)
+            .split_at_mut_checked(count)
+            .filter(|_| depth <= MAX_NESTING)
         else {
             return Err(error!(
                 Arguments,
@@ -193,7 +224,10 @@ impl<'a> Reader<'a, '_> {
             let colon = extent(element, |byte| byte == b':')?;
             if colon < element.len() {
                 let (key, value) = element.split_at_mut(colon);
-                (item.key, element) = (self.nested(unquote(trim(key))?, Type::Text, depth)?, &mut value[1..]);
+                (item.key, element) = (
+                    self.nested(unquote(trim(key))?, Type::Text, depth)?,
+                    &mut value[1..],
+                );
             }
             item.value = self.nested(unquote(trim(element))?, Type::Any, depth)?;
         }

@@ -16,7 +16,9 @@ pub(crate) unsafe fn fill(
 ) -> Result<(), Error> {
     // SAFETY: the caller's promise.
     unsafe {
-        let Some(result) = result.as_mut() else { return work(&mut []).map(drop) };
+        let Some(result) = result.as_mut() else {
+            return work(&mut []).map(drop);
+        };
         let buffer = if result.buffer.is_null() {
             &mut []
         } else {
@@ -43,7 +45,9 @@ pub unsafe extern "C" fn modreg_call(
 ) -> i32 {
     // SAFETY: the header's contract.
     host.session(&mut |session| unsafe {
-        fill(result, &mut |buffer| session.call(text(name)?, Value::from_raw_parts(args, count), buffer))
+        fill(result, &mut |buffer| {
+            session.call(text(name)?, Value::from_raw_parts(args, count), buffer)
+        })
     })
 }
 
@@ -59,7 +63,12 @@ pub unsafe extern "C" fn modreg_call_method(
     // SAFETY: the header's contract.
     host.session(&mut |session| unsafe {
         fill(result, &mut |buffer| {
-            session.call_method(handle(object)?, text(name)?, Value::from_raw_parts(args, count), buffer)
+            session.call_method(
+                handle(object)?,
+                text(name)?,
+                Value::from_raw_parts(args, count),
+                buffer,
+            )
         })
     })
 }
@@ -93,17 +102,31 @@ pub unsafe extern "C" fn modreg_new(
     flags: u32,
     made: *mut u64,
 ) -> i32 {
-    let lifetime = if flags & FOR_REQUEST != 0 { Lifetime::Request } else { Lifetime::Lasting };
+    let lifetime = if flags & FOR_REQUEST != 0 {
+        Lifetime::Request
+    } else {
+        Lifetime::Lasting
+    };
     // SAFETY: the header's contract, and `Item` has the layout of `RawItem`.
     unsafe {
-        let settings: &[Item<'_>] =
-            if count == 0 { &[] } else { core::slice::from_raw_parts(settings.cast(), count as usize) };
-        match host.main().is_ok_and(|(registry, _)| registry.try_borrow_mut().is_ok()) {
+        let settings: &[Item<'_>] = if count == 0 {
+            &[]
+        } else {
+            core::slice::from_raw_parts(settings.cast(), count as usize)
+        };
+        match host
+            .main()
+            .is_ok_and(|(registry, _)| registry.try_borrow_mut().is_ok())
+        {
             true => host.change(&mut |registry, _| {
-                registry.load_class(text(class)?, settings, lifetime).map(|object| made.write(object.bits()))
+                registry
+                    .load_class(text(class)?, settings, lifetime)
+                    .map(|object| made.write(object.bits()))
             }),
             false => host.session(&mut |session| {
-                session.create(text(class)?, settings, lifetime).map(|object| made.write(object.bits()))
+                session
+                    .create(text(class)?, settings, lifetime)
+                    .map(|object| made.write(object.bits()))
             }),
         }
     }
@@ -113,7 +136,9 @@ pub unsafe extern "C" fn modreg_new(
 pub unsafe extern "C" fn modreg_instance(host: &Host, name: *const c_char, found: *mut u64) -> i32 {
     // SAFETY: the header's contract.
     host.look(&mut |registry| unsafe {
-        registry.instance(text(name)?).map(|object| found.write(object.bits()))
+        registry
+            .instance(text(name)?)
+            .map(|object| found.write(object.bits()))
     })
 }
 
@@ -138,7 +163,12 @@ fn letter(letter: u8) -> Result<Type<'static>, Error> {
         b's' => Type::Text,
         b'a' => Type::Array,
         b'z' => Type::Any,
-        _ => return Err(error!(Arguments, "the letters of a bound call are l, d, b, s, a and z")),
+        _ => {
+            return Err(error!(
+                Arguments,
+                "the letters of a bound call are l, d, b, s, a and z"
+            ));
+        }
     })
 }
 
@@ -152,11 +182,18 @@ pub unsafe extern "C" fn modreg_bind(
 ) -> i32 {
     // SAFETY: the header's contract, by which the handle is not used after `modreg_destroy`.
     host.session(&mut |session| unsafe {
-        let types: heapless::Vec<_, { MAX_PARAMS + 1 }> =
-            text(letters)?.bytes().take(MAX_PARAMS + 1).map(letter).collect::<Result<_, _>>()?;
+        let types: heapless::Vec<_, { MAX_PARAMS + 1 }> = text(letters)?
+            .bytes()
+            .take(MAX_PARAMS + 1)
+            .map(letter)
+            .collect::<Result<_, _>>()?;
         let result = letter(result.to_ne_bytes()[0])?;
         let raw = RawBound::new(session, text(name)?, &types, Some(result))?;
-        bound.write(Bound { raw, current_epoch: raw.epoch(), host });
+        bound.write(Bound {
+            raw,
+            current_epoch: raw.epoch(),
+            host,
+        });
         Ok(())
     })
 }
@@ -168,7 +205,11 @@ pub unsafe extern "C" fn modreg_invoke_into(
     result: *mut RawResult,
 ) -> i32 {
     // SAFETY: the header's contract.
-    unsafe { (*bound.host).status(fill(result, &mut |buffer| bound.raw.call_into(args, buffer))) }
+    unsafe {
+        (*bound.host).status(fill(result, &mut |buffer| {
+            bound.raw.call_into(args, buffer)
+        }))
+    }
 }
 
 /// The status that no handler gives means that the handle is stale.

@@ -6,7 +6,8 @@ use core::fmt::{Display, Write};
 use core::mem::MaybeUninit;
 use modreg::abi::RawValue;
 use modreg::{
-    Capacities, Error, Level, Parts, Registry, Session, State, Subscriber, Value, Worker, Workers, error,
+    Capacities, Error, Level, Parts, Registry, Session, State, Subscriber, Value, Worker, Workers,
+    error,
 };
 use modreg_dynload::Reactor;
 
@@ -81,7 +82,10 @@ pub struct Host {
 
 impl Host {
     fn new(side: Side) -> Self {
-        Self { side, error: RefCell::new(CText::new(&"")) }
+        Self {
+            side,
+            error: RefCell::new(CText::new(&"")),
+        }
     }
 
     pub(crate) fn status(&self, result: Result<(), Error>) -> i32 {
@@ -93,7 +97,10 @@ impl Host {
     pub(crate) fn main(&self) -> Result<(&RefCell<Registry<'static>>, &'static Fixtures), Error> {
         match &self.side {
             Side::Main(registry, fixtures, _) => Ok((registry, fixtures)),
-            _ => Err(error!(WrongThread, "a worker, or a registry that has workers, can only call")),
+            _ => Err(error!(
+                WrongThread,
+                "a worker, or a registry that has workers, can only call"
+            )),
         }
     }
 
@@ -106,15 +113,24 @@ impl Host {
         work: &mut dyn FnMut(&mut Registry<'static>, &'static Fixtures) -> Result<(), Error>,
     ) -> i32 {
         self.status(self.main().and_then(|(registry, fixtures)| {
-            work(&mut *registry.try_borrow_mut().map_err(|_| busy())?, fixtures)
+            work(
+                &mut *registry.try_borrow_mut().map_err(|_| busy())?,
+                fixtures,
+            )
         }))
     }
 
-    pub(crate) fn look(&self, work: &mut dyn FnMut(&Registry<'static>) -> Result<(), Error>) -> i32 {
+    pub(crate) fn look(
+        &self,
+        work: &mut dyn FnMut(&Registry<'static>) -> Result<(), Error>,
+    ) -> i32 {
         self.status(self.registry().and_then(|registry| work(&registry)))
     }
 
-    pub(crate) fn session(&self, work: &mut dyn FnMut(&Session<'static>) -> Result<(), Error>) -> i32 {
+    pub(crate) fn session(
+        &self,
+        work: &mut dyn FnMut(&Session<'static>) -> Result<(), Error>,
+    ) -> i32 {
         match &self.side {
             Side::Frozen(session, _) => self.status(work(session)),
             Side::Worker(worker) => self.status(work(worker)),
@@ -131,7 +147,9 @@ fn busy() -> Error {
 /// `text` is a C string that outlives `'a`.
 pub(crate) unsafe fn text<'a>(text: *const c_char) -> Result<&'a str, Error> {
     // SAFETY: the caller's promise.
-    unsafe { CStr::from_ptr(text) }.to_str().map_err(|_| error!(Arguments, "a string is not UTF-8"))
+    unsafe { CStr::from_ptr(text) }
+        .to_str()
+        .map_err(|_| error!(Arguments, "a string is not UTF-8"))
 }
 
 /// The caller's memory, handed out from its start.
@@ -142,13 +160,15 @@ impl Memory {
     /// The bytes are ours until `modreg_destroy`.
     unsafe fn new(start: *mut c_void, size: usize) -> Option<Self> {
         // SAFETY: the caller's promise.
-        (!start.is_null()).then(|| Self(unsafe { core::slice::from_raw_parts_mut(start.cast(), size) }))
+        (!start.is_null())
+            .then(|| Self(unsafe { core::slice::from_raw_parts_mut(start.cast(), size) }))
     }
 
     fn take<T>(&mut self) -> Option<&'static mut MaybeUninit<T>> {
         let skip = self.0.as_ptr().align_offset(align_of::<T>());
-        let (taken, rest) =
-            core::mem::take(&mut self.0).get_mut(skip..)?.split_at_mut_checked(size_of::<T>())?;
+        let (taken, rest) = core::mem::take(&mut self.0)
+            .get_mut(skip..)?
+            .split_at_mut_checked(size_of::<T>())?;
         self.0 = rest;
         // SAFETY: the bytes have the size and alignment of a `T`, and are handed out once.
         Some(unsafe { &mut *taken.as_mut_ptr().cast() })
@@ -170,7 +190,12 @@ pub extern "C" fn modreg_worker_size(host: &Host, capacities: &Capacities) -> us
         Side::Frozen(_, modules) => modules,
         _ => capacities.modules,
     };
-    HOST_SIZE + Capacities { modules, ..*capacities }.worker_size()
+    HOST_SIZE
+        + Capacities {
+            modules,
+            ..*capacities
+        }
+        .worker_size()
 }
 
 #[unsafe(no_mangle)]
@@ -196,32 +221,36 @@ pub unsafe extern "C" fn modreg_create(
     // SAFETY: it was just written, and stays until `modreg_destroy`.
     let fixtures = unsafe { &*owner };
     let (sink, observer) = (&fixtures.sink, &fixtures.observer);
-    let log = &*memory.take()?.write(move |level: Level, module: &str, message: &dyn Display| {
-        if let Some((sink, data)) = Callback::get(sink) {
-            // SAFETY: the host gave this function and its data.
-            unsafe {
-                sink(
-                    data,
-                    level as u32,
-                    CText::<256>::new(&module).as_ptr(),
-                    CText::<1024>::new(message).as_ptr(),
-                )
+    let log = &*memory
+        .take()?
+        .write(move |level: Level, module: &str, message: &dyn Display| {
+            if let Some((sink, data)) = Callback::get(sink) {
+                // SAFETY: the host gave this function and its data.
+                unsafe {
+                    sink(
+                        data,
+                        level as u32,
+                        CText::<256>::new(&module).as_ptr(),
+                        CText::<1024>::new(message).as_ptr(),
+                    )
+                }
             }
-        }
-    });
-    let observe = &*memory.take()?.write(move |module: &str, state: State, reason: &str| {
-        if let Some((observer, data)) = Callback::get(observer) {
-            // SAFETY: as above.
-            unsafe {
-                observer(
-                    data,
-                    CText::<256>::new(&module).as_ptr(),
-                    state as u32,
-                    CText::<1024>::new(&reason).as_ptr(),
-                )
+        });
+    let observe = &*memory
+        .take()?
+        .write(move |module: &str, state: State, reason: &str| {
+            if let Some((observer, data)) = Callback::get(observer) {
+                // SAFETY: as above.
+                unsafe {
+                    observer(
+                        data,
+                        CText::<256>::new(&module).as_ptr(),
+                        state as u32,
+                        CText::<1024>::new(&reason).as_ptr(),
+                    )
+                }
             }
-        }
-    });
+        });
     let Ok(mut registry) = Registry::in_memory(memory.0, capacities, &Parts::ALL) else {
         // SAFETY: nothing refers to it.
         unsafe { owner.drop_in_place() };
@@ -231,8 +260,15 @@ pub unsafe extern "C" fn modreg_create(
     registry.observe(observe);
     #[cfg(feature = "dlopen")]
     registry.set_source(&fixtures.loader);
-    fixtures.reactor.as_ref().inspect(|reactor| registry.set_platform(*reactor));
-    Some(host.write(Host::new(Side::Main(RefCell::new(registry), fixtures, owner))))
+    fixtures
+        .reactor
+        .as_ref()
+        .inspect(|reactor| registry.set_platform(*reactor));
+    Some(host.write(Host::new(Side::Main(
+        RefCell::new(registry),
+        fixtures,
+        owner,
+    ))))
 }
 
 impl<F: Copy> Callback<F> {
@@ -266,7 +302,14 @@ pub unsafe extern "C" fn modreg_with_workers(host: &Host, work: Work, data: *mut
     host.change(&mut |registry, fixtures| {
         // SAFETY: the header's contract, by which the session is not used once `work` has returned.
         registry.with_workers(|session, workers| unsafe {
-            work(&Host::new(Side::Frozen(&*core::ptr::from_ref(session), fixtures.modules)), workers, data)
+            work(
+                &Host::new(Side::Frozen(
+                    &*core::ptr::from_ref(session),
+                    fixtures.modules,
+                )),
+                workers,
+                data,
+            )
         })
     })
 }
@@ -288,7 +331,9 @@ pub unsafe extern "C" fn modreg_worker(
             return modreg::ErrorKind::Full as i32;
         };
         let host = place.write(Host::new(Side::Nothing));
-        let joined = workers.worker_in(memory.0, capacities).map(|worker| host.side = Side::Worker(worker));
+        let joined = workers
+            .worker_in(memory.0, capacities)
+            .map(|worker| host.side = Side::Worker(worker));
         let status = host.status(joined);
         made.write(host);
         status

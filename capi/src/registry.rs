@@ -55,19 +55,34 @@ pub unsafe extern "C" fn modreg_set_log(host: &Host, sink: Option<Sink>, data: *
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn modreg_observe(host: &Host, observer: Option<Observer>, data: *mut c_void) -> i32 {
-    host.status(host.main().map(|(_, fixtures)| fixtures.observer.0.set(observer.zip(Some(data)))))
+pub unsafe extern "C" fn modreg_observe(
+    host: &Host,
+    observer: Option<Observer>,
+    data: *mut c_void,
+) -> i32 {
+    host.status(
+        host.main()
+            .map(|(_, fixtures)| fixtures.observer.0.set(observer.zip(Some(data)))),
+    )
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn modreg_fd(host: &Host) -> i32 {
-    host.main().ok().and_then(|(_, fixtures)| fixtures.reactor.as_ref()).map_or(-1, |reactor| reactor.fd())
+    host.main()
+        .ok()
+        .and_then(|(_, fixtures)| fixtures.reactor.as_ref())
+        .map_or(-1, |reactor| reactor.fd())
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn modreg_timeout(host: &Host) -> i32 {
     let timeout = host.registry().ok().and_then(|registry| registry.timeout());
-    timeout.map_or(-1, |time| time.as_micros().div_ceil(1000).try_into().unwrap_or(i32::MAX))
+    timeout.map_or(-1, |time| {
+        time.as_micros()
+            .div_ceil(1000)
+            .try_into()
+            .unwrap_or(i32::MAX)
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -90,12 +105,18 @@ pub unsafe extern "C" fn modreg_subscribe(
     id: *mut u64,
 ) -> i32 {
     host.look(&mut |registry| -> Result<(), Error> {
-        let free = host.main()?.1.subscriptions.iter().find(|slot| slot.id.get() == 0);
+        let free = host
+            .main()?
+            .1
+            .subscriptions
+            .iter()
+            .find(|slot| slot.id.get() == 0);
         let slot = free.ok_or_else(|| error!(Full, "a host in C has at most 16 subscriptions"))?;
         slot.callback.0.set(Some((hear, data)));
         // SAFETY: the header's contract.
         unsafe {
-            slot.id.set(registry.subscribe(text(pattern)?, slot)?.bits());
+            slot.id
+                .set(registry.subscribe(text(pattern)?, slot)?.bits());
             if !id.is_null() {
                 id.write(slot.id.get());
             }

@@ -64,7 +64,11 @@ impl RawValue {
     pub const NULL: Self = Self::scalar(NULL, 0);
 
     pub const fn scalar(kind: u32, integer: i64) -> Self {
-        Self { kind, length: 0, data: Payload { integer } }
+        Self {
+            kind,
+            length: 0,
+            data: Payload { integer },
+        }
     }
 }
 

@@ -56,7 +56,11 @@ impl Block {
 
     fn len(self) -> usize {
         // SAFETY: a block that is not `NONE` follows its header.
-        if self.is_none() { 0 } else { unsafe { (*self.header()).link as usize } }
+        if self.is_none() {
+            0
+        } else {
+            unsafe { (*self.header()).link as usize }
+        }
     }
 
     /// The contents of a block of plain bytes.
@@ -86,7 +90,12 @@ impl Arena {
     pub(crate) unsafe fn new(start: *mut u8, size: usize) -> Self {
         let skip = start.addr().wrapping_neg() & 7;
         let size = size.saturating_sub(skip).min(1 << 30) as u32 & !7;
-        let arena = Self { base: start.wrapping_add(skip), size, used: Cell::new(0), free: Cell::new(END) };
+        let arena = Self {
+            base: start.wrapping_add(skip),
+            size,
+            used: Cell::new(0),
+            free: Cell::new(END),
+        };
         if size > 0 {
             arena.free.set(arena.mark(0, END, size));
         }
@@ -96,7 +105,12 @@ impl Arena {
     /// Writes the header of the span at `at`, and gives `at` back.
     fn mark(&self, at: u32, link: u32, span: u32) -> u32 {
         // SAFETY: spans start at multiples of eight inside the arena, and hold at least a header.
-        unsafe { self.base.add(at as usize).cast::<Header>().write(Header { link, span }) };
+        unsafe {
+            self.base
+                .add(at as usize)
+                .cast::<Header>()
+                .write(Header { link, span })
+        };
         at
     }
 
@@ -123,11 +137,23 @@ impl Arena {
         let (mut before, mut at) = (END, self.free.get());
         while at != END {
             let Header { link, span } = self.read(at);
-            let gap = ((self.base.addr() + (at + HEADER) as usize).wrapping_neg() & (align - 1)) as u32;
+            let gap =
+                ((self.base.addr() + (at + HEADER) as usize).wrapping_neg() & (align - 1)) as u32;
             if let Some(tail) = span.checked_sub(gap + need) {
                 let start = at + gap;
-                let after = if tail > 0 { self.mark(start + need, link, tail) } else { link };
-                self.link(before, if gap > 0 { self.mark(at, after, gap) } else { after });
+                let after = if tail > 0 {
+                    self.mark(start + need, link, tail)
+                } else {
+                    link
+                };
+                self.link(
+                    before,
+                    if gap > 0 {
+                        self.mark(at, after, gap)
+                    } else {
+                        after
+                    },
+                );
                 self.mark(start, len as u32, need);
                 self.used.set(self.used.get() + need);
                 let data = self.base.wrapping_add((start + HEADER) as usize);
@@ -191,7 +217,10 @@ impl Arena {
     }
 
     pub(crate) fn buffer(&self, len: usize) -> Result<Buffer<'_>, Error> {
-        Ok(Buffer { arena: self, block: self.alloc(len, 8)? })
+        Ok(Buffer {
+            arena: self,
+            block: self.alloc(len, 8)?,
+        })
     }
 
     /// Frees what [`Arena::place`] made. Only its address is used, so the caller may still hold it.
@@ -218,7 +247,11 @@ pub(crate) fn print(bytes: &mut [u8], text: fmt::Arguments<'_>) -> usize {
 
     impl Write for Cursor<'_> {
         fn write_str(&mut self, text: &str) -> fmt::Result {
-            if let Some(place) = self.0.get_mut(self.1..).and_then(|rest| rest.get_mut(..text.len())) {
+            if let Some(place) = self
+                .0
+                .get_mut(self.1..)
+                .and_then(|rest| rest.get_mut(..text.len()))
+            {
                 place.copy_from_slice(text.as_bytes());
             }
             self.1 += text.len();
@@ -285,13 +318,21 @@ mod tests {
         let arena = unsafe { Arena::new(memory.as_mut_ptr().add(1), 20_000) };
         let (mut seed, mut live) = (7u64, Vec::new());
         for round in 0..20_000 {
-            seed = seed.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+            seed = seed
+                .wrapping_mul(6364136223846793005)
+                .wrapping_add(1442695040888963407);
             let (pick, align) = ((seed >> 33) as usize, 1 << (seed >> 61));
             if pick % 3 > 0
                 && let Ok(block) = arena.alloc(1 + pick % 300, align)
             {
-                let mut buffer = Buffer { arena: &arena, block };
-                assert!(buffer.as_ptr().addr().is_multiple_of(align) && buffer.iter().all(|&byte| byte == 0));
+                let mut buffer = Buffer {
+                    arena: &arena,
+                    block,
+                };
+                assert!(
+                    buffer.as_ptr().addr().is_multiple_of(align)
+                        && buffer.iter().all(|&byte| byte == 0)
+                );
                 buffer.fill(round as u8);
                 live.push((buffer, round as u8));
             } else if !live.is_empty() {

@@ -154,10 +154,16 @@ impl RawBound {
     ) -> Result<Self, Error> {
         let thread = session.thread;
         let function = thread.core.resolve(name)?;
-        let (frame, signature) = (thread.ready(function.site.get().module)?, thread.signature(function));
+        let (frame, signature) = (
+            thread.ready(function.site.get().module)?,
+            thread.signature(function),
+        );
         let plain = |kind: &Type<'_>| !matches!(kind, Type::Object(_) | Type::Resource(_));
         let fits = function.shape.get().takes(types.len())
-            && signature.params().zip(types).all(|(param, kind)| param.kind == *kind && plain(kind))
+            && signature
+                .params()
+                .zip(types)
+                .all(|(param, kind)| param.kind == *kind && plain(kind))
             && result.is_none_or(|result| result == signature.result());
         if !fits {
             return Err(error!(
@@ -166,7 +172,13 @@ impl RawBound {
                 Str(name)
             ));
         }
-        Ok(Self { function, frame, thread, epoch: frame.epoch.get(), count: types.len() as u32 })
+        Ok(Self {
+            function,
+            frame,
+            thread,
+            epoch: frame.epoch.get(),
+            count: types.len() as u32,
+        })
     }
 
     /// Where the module's generation is kept; the call is good while it equals the bound one.
@@ -178,7 +190,8 @@ impl RawBound {
     #[cold]
     #[inline(never)]
     pub fn conclude(self, status: i32) -> Result<(), Error> {
-        self.thread.finish(self.function.site.get(), status, 0, &mut Out::new(&mut []))
+        self.thread
+            .finish(self.function.site.get(), status, 0, &mut Out::new(&mut []))
     }
 
     /// # Safety
@@ -199,20 +212,33 @@ impl RawBound {
 
     #[inline(always)]
     fn check(self) -> Result<(), Error> {
-        if self.frame.epoch.get() == self.epoch { Ok(()) } else { Err(stale()) }
+        if self.frame.epoch.get() == self.epoch {
+            Ok(())
+        } else {
+            Err(stale())
+        }
     }
 
     /// Makes a call whose result is written to `buffer`.
     ///
     /// # Safety
     /// `args` are of the bound types.
-    pub unsafe fn call_into(self, args: *const RawValue, buffer: &mut [u8]) -> Result<Value<'_>, Error> {
+    pub unsafe fn call_into(
+        self,
+        args: *const RawValue,
+        buffer: &mut [u8],
+    ) -> Result<Value<'_>, Error> {
         self.check()?;
         let mut out = Out::new(buffer);
         // SAFETY: the caller's promise.
         let status = unsafe { self.enter(args, self.count, &mut out.0) };
         self.thread
-            .finish(self.function.site.get(), status, self.function.shape.get().result(), &mut out)
+            .finish(
+                self.function.site.get(),
+                status,
+                self.function.shape.get().result(),
+                &mut out,
+            )
             .map(|()| out.value())
     }
 
@@ -254,6 +280,9 @@ impl<'a> Session<'a> {
     #[inline]
     pub fn bind<A: Arguments, R: Returned>(&self, name: &str) -> Result<Bound<'a, A, R>, Error> {
         // SAFETY: `Bound` carries the storage's lifetime.
-        unsafe { RawBound::new(self, name, A::TYPES, R::TYPE) }.map(|raw| Bound { raw, types: PhantomData })
+        unsafe { RawBound::new(self, name, A::TYPES, R::TYPE) }.map(|raw| Bound {
+            raw,
+            types: PhantomData,
+        })
     }
 }

@@ -59,12 +59,22 @@ pub struct Assignment<'r> {
 
 impl<'r> Assignment<'r> {
     pub(crate) fn new(key: &'r str, value: &'r str, rank: Rank) -> Self {
-        Self { key, value, rank, file: "", line: 0 }
+        Self {
+            key,
+            value,
+            rank,
+            file: "",
+            line: 0,
+        }
     }
 
     /// `error`, led by the file and line if there are any.
     pub fn locate(&self, error: &Error) -> Error {
-        if self.rank == Rank::File { error.within(self) } else { error.clone() }
+        if self.rank == Rank::File {
+            error.within(self)
+        } else {
+            error.clone()
+        }
     }
 
     /// Refuses what no module could accept, and bad values of the host's own keys.
@@ -80,11 +90,14 @@ impl<'r> Assignment<'r> {
             _ if same(key, "start_timeout") && !matches!(parse_int(value), Some(0..=86_400)) => {
                 "seconds, from 0 to 86400"
             }
-            _ if same(key, "min_version") && (first.is_empty() || !version::is_valid(trim(second))) => {
+            _ if same(key, "min_version")
+                && (first.is_empty() || !version::is_valid(trim(second))) =>
+            {
                 "NAME VERSION"
             }
             _ if same(key, "class_kind")
-                && !(is_name(cut(value, b'.').0) && Signature::parse(cut(value, b'.').1).is_some()) =>
+                && !(is_name(cut(value, b'.').0)
+                    && Signature::parse(cut(value, b'.').1).is_some()) =>
             {
                 "KIND.SIGNATURE, such as sensor.read() -> d"
             }
@@ -122,9 +135,19 @@ struct Node {
 
 impl Node {
     fn assignment(&self) -> Assignment<'static> {
-        let (key, rest) = self.text.text().split_at_checked(self.key.into()).unwrap_or_default();
+        let (key, rest) = self
+            .text
+            .text()
+            .split_at_checked(self.key.into())
+            .unwrap_or_default();
         let (value, file) = rest.split_at_checked(self.value.into()).unwrap_or_default();
-        Assignment { key, value, rank: self.rank, file, line: self.line }
+        Assignment {
+            key,
+            value,
+            rank: self.rank,
+            file,
+            line: self.line,
+        }
     }
 }
 
@@ -142,10 +165,22 @@ impl Entries {
 
     pub(crate) fn push(&self, arena: &Arena, entry: Assignment<'_>) -> Result<(), Error> {
         entry.validate()?;
-        let Assignment { key, mut value, rank, file, line } = entry;
+        let Assignment {
+            key,
+            mut value,
+            rank,
+            file,
+            line,
+        } = entry;
         // `logger = MODULE.CLASS` is short for an instance called `logger`.
         if same(key, "logger") && !cut(value, b'.').1.is_empty() {
-            self.push(arena, Assignment { key: ":logger", ..entry })?;
+            self.push(
+                arena,
+                Assignment {
+                    key: ":logger",
+                    ..entry
+                },
+            )?;
             value = "logger";
         }
         let text = arena
@@ -160,7 +195,10 @@ impl Entries {
             rank,
         };
         let node = arena.place(node).inspect_err(|_| arena.free(text))?;
-        self.last.replace(Some(node)).map_or(&self.first, |last| &last.next).set(Some(node));
+        self.last
+            .replace(Some(node))
+            .map_or(&self.first, |last| &last.next)
+            .set(Some(node));
         Ok(())
     }
 
@@ -189,8 +227,15 @@ impl Entries {
     pub(crate) fn winner(&self, scope: &str, name: &str) -> Option<Assignment<'static>> {
         let mut best: Option<Assignment<'static>> = None;
         for entry in self.iter() {
-            let (left, right) = if scope.is_empty() { ("", entry.key) } else { cut(entry.key, b'.') };
-            if same(right, name) && same(left, scope) && best.is_none_or(|best| best.rank <= entry.rank) {
+            let (left, right) = if scope.is_empty() {
+                ("", entry.key)
+            } else {
+                cut(entry.key, b'.')
+            };
+            if same(right, name)
+                && same(left, scope)
+                && best.is_none_or(|best| best.rank <= entry.rank)
+            {
                 best = Some(entry);
             }
         }
@@ -223,7 +268,9 @@ impl<'r> Config<'r> {
 
     /// Every value of a key that may be repeated.
     pub fn all(self, key: &'static str) -> impl Iterator<Item = &'r str> + Clone {
-        self.entries().filter(move |entry| same(entry.key, key)).map(|entry| entry.value)
+        self.entries()
+            .filter(move |entry| same(entry.key, key))
+            .map(|entry| entry.value)
     }
 
     /// Borrows `len` zeroed bytes from the registry's arena.
@@ -247,7 +294,16 @@ impl<'r> ConfigWriter<'r> {
 
     /// Adds `key = value`, as read at `file:line`.
     pub fn set(&mut self, key: &str, value: &str, file: &str, line: u32) -> Result<(), Error> {
-        self.0.entries.push(self.0.arena, Assignment { key, value, rank: Rank::File, file, line })
+        self.0.entries.push(
+            self.0.arena,
+            Assignment {
+                key,
+                value,
+                rank: Rank::File,
+                file,
+                line,
+            },
+        )
     }
 }
 

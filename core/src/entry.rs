@@ -3,7 +3,9 @@
 //! Unsafe: reads tables that C code or the linker laid out.
 #![allow(unsafe_code)]
 
-use crate::abi::{self, ExtEntry, FunctionEntry, Handler, RawContext, RawEntry, RawResult, RawValue};
+use crate::abi::{
+    self, ExtEntry, FunctionEntry, Handler, RawContext, RawEntry, RawResult, RawValue,
+};
 use crate::engine::{Image, call::called};
 use crate::note::unsupported_abi;
 use crate::text::{Num, Str};
@@ -49,9 +51,14 @@ impl<'a> Entry<'a> {
             }
         };
         let note = Note::parse(bytes)?;
-        let callbacks =
-            callbacks.map_or(Ok(Callbacks::UNRUN), |callbacks| Callbacks::check(callbacks, note))?;
-        Ok(Image { note, callbacks, ..Image::EMPTY })
+        let callbacks = callbacks.map_or(Ok(Callbacks::UNRUN), |callbacks| {
+            Callbacks::check(callbacks, note)
+        })?;
+        Ok(Image {
+            note,
+            callbacks,
+            ..Image::EMPTY
+        })
     }
 }
 
@@ -79,13 +86,20 @@ pub(crate) unsafe fn read(raw: *const RawEntry) -> Result<(&'static [u8], Option
     let entry = unsafe { raw.read() };
     if entry.note.is_null() || entry.note_size as usize > crate::MAX_NOTE {
         return bad("a null or oversized note");
-    } else if entry.callback_count > 0 && (entry.callbacks.is_null() || !entry.callbacks.is_aligned()) {
+    } else if entry.callback_count > 0
+        && (entry.callbacks.is_null() || !entry.callbacks.is_aligned())
+    {
         return bad("null callbacks");
     } else if entry.callback_count > entry.note_size {
         return bad("more callbacks than its note");
     }
     // SAFETY: neither is null, and the caller vouches for the counts.
-    Ok(unsafe { (slice(entry.note, entry.note_size), Some(slice(entry.callbacks, entry.callback_count))) })
+    Ok(unsafe {
+        (
+            slice(entry.note, entry.note_size),
+            Some(slice(entry.callbacks, entry.callback_count)),
+        )
+    })
 }
 
 /// A checked array with one callback for each record that has one.
@@ -121,17 +135,28 @@ impl Legacy {
     pub(crate) unsafe fn read(raw: *const ExtEntry) -> Result<Self, Error> {
         let bad = |what| Err(error!(Invalid, "its ext_entry {}", Str(what)));
         // SAFETY: the caller's promise.
-        let Some(entry) = (unsafe { raw.as_ref() }) else { return bad("is null") };
+        let Some(entry) = (unsafe { raw.as_ref() }) else {
+            return bad("is null");
+        };
         if entry.name.is_null() {
             return bad("has a null name");
-        } else if !(0..0x4000).contains(&entry.func_nums) || entry.func_nums > 0 && entry.functions.is_null()
+        } else if !(0..0x4000).contains(&entry.func_nums)
+            || entry.func_nums > 0 && entry.functions.is_null()
         {
             return bad("has a bad func_nums or null functions");
         }
         // SAFETY: neither is null, and the caller vouches for the rest.
-        let found =
-            unsafe { Self(CStr::from_ptr(entry.name), slice(entry.functions, entry.func_nums as u32)) };
-        if found.1.iter().any(|function| function.fname.is_null() || function.handler.is_none()) {
+        let found = unsafe {
+            Self(
+                CStr::from_ptr(entry.name),
+                slice(entry.functions, entry.func_nums as u32),
+            )
+        };
+        if found
+            .1
+            .iter()
+            .any(|function| function.fname.is_null() || function.handler.is_none())
+        {
             return bad("has a function with a null name or handler");
         }
         Ok(found)
@@ -143,7 +168,9 @@ impl Legacy {
 
     pub(crate) fn functions(self) -> impl Iterator<Item = &'static [u8]> {
         // SAFETY: `read` refused a null name.
-        self.1.iter().map(|function| unsafe { CStr::from_ptr(function.fname) }.to_bytes())
+        self.1
+            .iter()
+            .map(|function| unsafe { CStr::from_ptr(function.fname) }.to_bytes())
     }
 
     pub(crate) fn callbacks(self) -> Callbacks {
@@ -187,7 +214,13 @@ unsafe extern "C" fn legacy(
     // note lists them in the order of its table, whose handlers `Legacy::read` checked.
     unsafe {
         let (frame, function) = called(context);
-        let table = frame.owner().image.get().callbacks.0.cast::<FunctionEntry>();
+        let table = frame
+            .owner()
+            .image
+            .get()
+            .callbacks
+            .0
+            .cast::<FunctionEntry>();
         if let Some(handler) = (*table.add(function.callback.get().into())).handler {
             handler();
         }
@@ -213,14 +246,19 @@ pub(crate) fn builtins() -> impl Iterator<Item = Entry<'static>> {
         static __start_modreg_modules: [*const RawEntry; 0];
         static __stop_modreg_modules: [*const RawEntry; 0];
     }
-    let (start, stop) =
-        ((&raw const __start_modreg_modules).addr(), (&raw const __stop_modreg_modules).addr());
-    (start..stop).step_by(size_of::<Slot>()).filter_map(|address| {
-        // SAFETY: the linker put only entry pointers between the two bounds, from `builtin!` and
-        // from the header's macro, which both point to constant tables.
-        unsafe {
-            let raw = core::ptr::with_exposed_provenance::<*const RawEntry>(address).read_volatile();
-            (!raw.is_null() && raw != SENTINEL.0).then(|| Entry::from_raw(raw))
-        }
-    })
+    let (start, stop) = (
+        (&raw const __start_modreg_modules).addr(),
+        (&raw const __stop_modreg_modules).addr(),
+    );
+    (start..stop)
+        .step_by(size_of::<Slot>())
+        .filter_map(|address| {
+            // SAFETY: the linker put only entry pointers between the two bounds, from `builtin!` and
+            // from the header's macro, which both point to constant tables.
+            unsafe {
+                let raw =
+                    core::ptr::with_exposed_provenance::<*const RawEntry>(address).read_volatile();
+                (!raw.is_null() && raw != SENTINEL.0).then(|| Entry::from_raw(raw))
+            }
+        })
 }

@@ -88,7 +88,11 @@ impl Error {
     #[cold]
     #[inline(never)]
     pub fn new(kind: ErrorKind, message: fmt::Arguments<'_>) -> Self {
-        Self { code: kind as i32, needed: 0, message: Clipped::format(message) }
+        Self {
+            code: kind as i32,
+            needed: 0,
+            message: Clipped::format(message),
+        }
     }
 
     pub(crate) fn with_code(mut self, code: i32) -> Self {
@@ -105,13 +109,22 @@ impl Error {
     #[cold]
     #[inline(never)]
     pub fn within(&self, subject: &dyn fmt::Display) -> Self {
-        Self { message: Clipped::format(format_args!("{subject}: {self}")), ..*self }
+        Self {
+            message: Clipped::format(format_args!("{subject}: {self}")),
+            ..*self
+        }
     }
 
     /// Undoes [`Error::within`], if `subject` leads the message.
     pub(crate) fn without(&self, subject: &str) -> Self {
-        let rest = self.message().strip_prefix(subject).and_then(|rest| rest.strip_prefix(": "));
-        Self { message: Clipped::format(format_args!("{}", rest.unwrap_or(self.message()))), ..*self }
+        let rest = self
+            .message()
+            .strip_prefix(subject)
+            .and_then(|rest| rest.strip_prefix(": "));
+        Self {
+            message: Clipped::format(format_args!("{}", rest.unwrap_or(self.message()))),
+            ..*self
+        }
     }
 
     /// What went wrong.

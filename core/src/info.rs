@@ -7,7 +7,8 @@ use crate::note::Hook;
 use crate::text::{cut, pieces, same};
 use crate::value::Out;
 use crate::{
-    Assignment, ClassInfo, Dependency, Error, Item, Note, Registry, Setting, SettingType, State, Value, abi,
+    Assignment, ClassInfo, Dependency, Error, Item, Note, Registry, Setting, SettingType, State,
+    Value, abi,
 };
 
 /// One module of a registry.
@@ -57,14 +58,26 @@ impl<'r> ModuleInfo<'r> {
     /// Its dependencies, with those of its `.deps` file.
     #[allow(clippy::map_identity, reason = "it shortens the lifetime")]
     pub fn dependencies(&self) -> impl Iterator<Item = Dependency<'r>> + use<'r> {
-        self.module.image.get().dependencies().map(|need| -> Dependency<'r> { need })
+        self.module
+            .image
+            .get()
+            .dependencies()
+            .map(|need| -> Dependency<'r> { need })
     }
 
     /// The overrides of its functions, outermost first: the function, the owner and the override.
     pub fn overrides(&self) -> impl Iterator<Item = [&'r str; 3]> + use<'r> {
         let (core, index) = (self.core, self.module.index);
-        let own = core.all_overrides().filter(move |node| node.target() == index);
-        own.map(move |node| [node.function.site.get().name(), core.module(node.owner).name(), node.name])
+        let own = core
+            .all_overrides()
+            .filter(move |node| node.target() == index);
+        own.map(move |node| {
+            [
+                node.function.site.get().name(),
+                core.module(node.owner).name(),
+                node.name,
+            ]
+        })
     }
 }
 
@@ -114,33 +127,54 @@ impl Registry<'_> {
     pub fn modules(&self) -> impl Iterator<Item = ModuleInfo<'_>> {
         let core = self.core();
         let others = core.all().filter(|module| !module.is(State::Running));
-        core.running().chain(others).map(move |module| ModuleInfo { module, core })
+        core.running()
+            .chain(others)
+            .map(move |module| ModuleInfo { module, core })
     }
 
     /// The module of this name.
     pub fn module(&self, name: &str) -> Result<ModuleInfo<'_>, Error> {
-        self.core().get(name).map(|module| ModuleInfo { module, core: self.core() })
+        self.core().get(name).map(|module| ModuleInfo {
+            module,
+            core: self.core(),
+        })
     }
 
     /// The configured instances.
     pub fn instances(&self) -> impl Iterator<Item = InstanceInfo<'_>> {
         self.core().instances().map(|object| {
             let (name, reason) = (object.name.get().text(), object.reason.get().text());
-            let class = instances::declaration(&self.core().config, name).map_or("", |entry| entry.value);
-            let idle = if reason.is_empty() { State::Stopped } else { State::Failed };
+            let class =
+                instances::declaration(&self.core().config, name).map_or("", |entry| entry.value);
+            let idle = if reason.is_empty() {
+                State::Stopped
+            } else {
+                State::Failed
+            };
             InstanceInfo {
                 name,
                 class,
-                state: if object.is(Phase::Live) { State::Running } else { idle },
+                state: if object.is(Phase::Live) {
+                    State::Running
+                } else {
+                    idle
+                },
                 reason,
             }
         })
     }
 
     /// The classes of running modules that implement `kind`, each with its module's name.
-    pub fn classes_of_kind<'r>(&'r self, kind: &'r str) -> impl Iterator<Item = (&'r str, ClassInfo<'r>)> {
-        let classes =
-            |module: ModuleInfo<'r>| module.note().classes().map(move |class| (module.name(), class));
+    pub fn classes_of_kind<'r>(
+        &'r self,
+        kind: &'r str,
+    ) -> impl Iterator<Item = (&'r str, ClassInfo<'r>)> {
+        let classes = |module: ModuleInfo<'r>| {
+            module
+                .note()
+                .classes()
+                .map(move |class| (module.name(), class))
+        };
         self.modules()
             .filter(|module| module.state() == State::Running)
             .flat_map(classes)
@@ -148,14 +182,28 @@ impl Registry<'_> {
     }
 
     /// Shows each setting of a module or instance to `visit`.
-    pub fn settings(&self, name: &str, visit: &mut dyn FnMut(&SettingInfo<'_>)) -> Result<(), Error> {
+    pub fn settings(
+        &self,
+        name: &str,
+        visit: &mut dyn FnMut(&SettingInfo<'_>),
+    ) -> Result<(), Error> {
         let thread = self.thread;
         // Held, because the end of a request would free the values under `visit`.
         thread.as_host(|| {
             let target = thread.target(name)?;
-            target.scope.declared().enumerate().for_each(|(index, (setting, record))| {
-                visit(&describe(thread, &target, index, setting, record.description()));
-            });
+            target
+                .scope
+                .declared()
+                .enumerate()
+                .for_each(|(index, (setting, record))| {
+                    visit(&describe(
+                        thread,
+                        &target,
+                        index,
+                        setting,
+                        record.description(),
+                    ));
+                });
             Ok(())
         })
     }
@@ -163,7 +211,10 @@ impl Registry<'_> {
     /// Shows the setting `module.name` or `instance.name` to `visit`.
     pub fn setting(&self, key: &str, visit: &mut dyn FnMut(&SettingInfo<'_>)) -> Result<(), Error> {
         let (scope, name) = cut(key, b'.');
-        self.thread.target(scope)?.scope.position(self.core(), name)?;
+        self.thread
+            .target(scope)?
+            .scope
+            .position(self.core(), name)?;
         self.settings(scope, &mut |info| {
             if same(info.setting.name, name) {
                 visit(info);
@@ -176,7 +227,13 @@ impl Registry<'_> {
         let module = self.core().get(name)?;
         let (frame, mut out) = (self.thread.ready(module.index)?, Out::new(buffer));
         if let Some(record) = module.note().records().hook(Hook::Info) {
-            self.thread.run(frame, (record.text, record.callback), &[], abi::ARRAY, &mut out)?;
+            self.thread.run(
+                frame,
+                (record.text, record.callback),
+                &[],
+                abi::ARRAY,
+                &mut out,
+            )?;
         }
         Ok(out.value().as_array().unwrap_or(&[]))
     }
@@ -184,16 +241,39 @@ impl Registry<'_> {
     /// How full each table and the arena are.
     pub fn usage(&self) -> impl Iterator<Item = Usage> + use<> {
         let (core, objects) = (self.core(), self.thread.objects);
-        let listeners = core.listeners.iter().filter(|listener| listener.id.get() != 0).count();
+        let listeners = core
+            .listeners
+            .iter()
+            .filter(|listener| listener.id.get() != 0)
+            .count();
         [
             ("modules", core.by_name.items().len(), core.modules.len()),
-            ("functions", core.functions_used.get().into(), core.functions.capacity()),
-            ("objects", objects.iter().filter(|object| !object.is(Phase::Free)).count(), objects.len()),
+            (
+                "functions",
+                core.functions_used.get().into(),
+                core.functions.capacity(),
+            ),
+            (
+                "objects",
+                objects
+                    .iter()
+                    .filter(|object| !object.is(Phase::Free))
+                    .count(),
+                objects.len(),
+            ),
             ("listeners", listeners, core.listeners.len()),
-            ("arena", core.arena.used.get() as usize, core.arena.size as usize),
+            (
+                "arena",
+                core.arena.used.get() as usize,
+                core.arena.size as usize,
+            ),
         ]
         .into_iter()
-        .map(|(table, used, capacity)| Usage { table, used, capacity })
+        .map(|(table, used, capacity)| Usage {
+            table,
+            used,
+            capacity,
+        })
     }
 
     /// A probe for signal handlers.
@@ -209,16 +289,25 @@ fn describe(
     setting: Setting<'static>,
     description: &'static str,
 ) -> SettingInfo<'static> {
-    let mut source = target.scope.assignment(&setting, thread.core, &thread.overlay);
+    let mut source = target
+        .scope
+        .assignment(&setting, thread.core, &thread.overlay);
     source.value = setting.masked(source.value);
-    let held = (target.running && !setting.secret).then(|| values(target.current(thread), index + 1)[index]);
+    let held = (target.running && !setting.secret)
+        .then(|| values(target.current(thread), index + 1)[index]);
     let value = match (held, setting.kind) {
-        (Some(value), SettingType::Choice(words)) => {
-            pieces(words, b',').nth(value.as_int().unwrap_or(0) as usize).unwrap_or("").into()
-        }
+        (Some(value), SettingType::Choice(words)) => pieces(words, b',')
+            .nth(value.as_int().unwrap_or(0) as usize)
+            .unwrap_or("")
+            .into(),
         (value, _) => value.unwrap_or(source.value.into()),
     };
-    SettingInfo { setting, description, value, source }
+    SettingInfo {
+        setting,
+        description,
+        value,
+        source,
+    }
 }
 
 /// Tells a signal handler what the registry's thread was running.
@@ -246,7 +335,12 @@ impl Activity {
         // SAFETY: the caller's promise.
         let thread = unsafe { &*self.0 };
         let site = thread.site()?;
-        let image = thread.core.modules.get(usize::from(site.module))?.image.get();
+        let image = thread
+            .core
+            .modules
+            .get(usize::from(site.module))?
+            .image
+            .get();
         Some(Running {
             module: image.note.name(),
             callback: site.name(),

@@ -49,7 +49,9 @@ impl Doorbell {
 
     /// Invalidates the slot's tokens, and gives a new one.
     pub(crate) fn renew(&self, slot: usize) -> u64 {
-        let generation = self.generations[slot % MAX_WAKES].load(Ordering::SeqCst).wrapping_add(1);
+        let generation = self.generations[slot % MAX_WAKES]
+            .load(Ordering::SeqCst)
+            .wrapping_add(1);
         self.generations[slot % MAX_WAKES].store(generation, Ordering::SeqCst);
         self.rung[slot % MAX_WAKES].store(0, Ordering::SeqCst);
         u64::from(generation) << 32 | slot as u64

@@ -5,8 +5,8 @@ use crate::engine::objects::Phase;
 use crate::engine::{Core, NONE, mark};
 use crate::text::cut;
 use crate::{
-    Assignment, Capacities, Config, ConfigWriter, Entry, Error, Handle, Item, Lifetime, Log, Parts, Platform,
-    Rank, Session, Storage, Value,
+    Assignment, Capacities, Config, ConfigWriter, Entry, Error, Handle, Item, Lifetime, Log, Parts,
+    Platform, Rank, Session, Storage, Value,
 };
 use core::fmt;
 use core::mem::MaybeUninit;
@@ -38,7 +38,11 @@ pub enum State {
 impl fmt::Display for State {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let names = "pending,starting,running,stopping,stopped,failed,skipped,quarantined";
-        f.write_str(crate::text::pieces(names, b',').nth(*self as usize).unwrap_or(""))
+        f.write_str(
+            crate::text::pieces(names, b',')
+                .nth(*self as usize)
+                .unwrap_or(""),
+        )
     }
 }
 
@@ -108,7 +112,13 @@ impl<'a> Registry<'a> {
     }
 
     /// An empty registry that links only the given parts.
-    pub fn with_parts<const M: usize, const F: usize, const A: usize, const O: usize, const L: usize>(
+    pub fn with_parts<
+        const M: usize,
+        const F: usize,
+        const A: usize,
+        const O: usize,
+        const L: usize,
+    >(
         storage: &'a mut Storage<M, F, A, O, L>,
         parts: &'static Parts,
     ) -> Self {
@@ -141,31 +151,45 @@ impl<'a> Registry<'a> {
 
     /// Sets where messages go. Without a sink they are dropped.
     pub fn set_log(&mut self, sink: Log<'a>) {
-        self.core().sink.set(Some(erased!(sink, Log<'a> => Log<'static>)));
+        self.core()
+            .sink
+            .set(Some(erased!(sink, Log<'a> => Log<'static>)));
     }
 
     /// Asks to be told of every change of a module's state.
     pub fn observe(&mut self, observer: Observer<'a>) {
-        self.core().observer.set(Some(erased!(observer, Observer<'a> => Observer<'static>)));
+        self.core()
+            .observer
+            .set(Some(erased!(observer, Observer<'a> => Observer<'static>)));
     }
 
     /// Sets where add-ons come from. Only the first call counts. Bare metal has no add-ons.
     #[cfg(not(target_os = "none"))]
     pub fn set_source(&mut self, source: &'a dyn crate::Source) {
         let source = erased!(source, &'a dyn crate::Source => &'static dyn crate::Source);
-        self.core().source.set(self.core().source.get().or(Some((source, &crate::engine::addons::ADDONS))));
+        self.core().source.set(
+            self.core()
+                .source
+                .get()
+                .or(Some((source, &crate::engine::addons::ADDONS))),
+        );
     }
 
     /// Sets the clock and descriptors behind timers, watches and wakes. Only the first call counts.
     pub fn set_platform(&mut self, platform: &'a dyn Platform) {
         let platform = erased!(platform, &'a dyn Platform => &'static dyn Platform);
-        self.core().platform.set(self.core().platform.get().or(Some(platform)));
+        self.core()
+            .platform
+            .set(self.core().platform.get().or(Some(platform)));
     }
 
     /// Adds a module that is part of the program. It starts with the next start or load.
     pub fn add(&mut self, entry: Entry<'a>) -> Result<(), Error> {
         let core = self.core();
-        self.thread.exclusive(&mut || core.register(entry.image()?).map(|module| module.unmark(mark::NEW)))
+        self.thread.exclusive(&mut || {
+            core.register(entry.image()?)
+                .map(|module| module.unmark(mark::NEW))
+        })
     }
 
     /// Adds every module in the link section. If one is refused, the rest are still added.
@@ -182,7 +206,10 @@ impl<'a> Registry<'a> {
     /// The key `:NAME` with the value `MODULE.CLASS` declares an instance.
     pub fn configure(&mut self, key: &str, value: &str) -> Result<(), Error> {
         let core = self.core();
-        self.thread.exclusive(&mut || core.config.push(&core.arena, Assignment::new(key, value, Rank::Host)))
+        self.thread.exclusive(&mut || {
+            core.config
+                .push(&core.arena, Assignment::new(key, value, Rank::Host))
+        })
     }
 
     /// Adds the assignments of configuration files. If `read` fails, none of them is kept.
@@ -194,7 +221,9 @@ impl<'a> Registry<'a> {
         self.thread.exclusive(&mut || {
             let left = core::cell::Cell::new(core.config.iter().count());
             read(&mut ConfigWriter::new(&core.config, &core.arena)).inspect_err(|_| {
-                core.config.retain(&core.arena, &|_| left.replace(left.get().saturating_sub(1)) > 0)
+                core.config.retain(&core.arena, &|_| {
+                    left.replace(left.get().saturating_sub(1)) > 0
+                })
             })
         })
     }
@@ -220,7 +249,11 @@ impl<'a> Registry<'a> {
     ) -> Result<(), Error> {
         let thread = self.thread;
         let mut log = |problem: &Error| thread.complain(problem);
-        let report: &mut dyn FnMut(&Error) = if let Some(report) = report { report } else { &mut log };
+        let report: &mut dyn FnMut(&Error) = if let Some(report) = report {
+            report
+        } else {
+            &mut log
+        };
         self.operate(&mut |core| core.boot(&mut addons.iter().copied(), report))
     }
 
@@ -252,10 +285,12 @@ impl<'a> Registry<'a> {
             };
             if object.is(Phase::Idle) {
                 object.retry.set(true);
-                let class =
-                    crate::engine::instances::declaration(&core.config, name).map_or("", |entry| entry.value);
+                let class = crate::engine::instances::declaration(&core.config, name)
+                    .map_or("", |entry| entry.value);
                 // If the module cannot run, the instance's reason says why.
-                let _ = core.require(cut(class, b'.').0).and_then(|module| core.bring_up(module));
+                let _ = core
+                    .require(cut(class, b'.').0)
+                    .and_then(|module| core.bring_up(module));
                 core.start_instances();
                 object.unreported.set(false);
             }
@@ -298,7 +333,10 @@ impl<'a> Registry<'a> {
         lifetime: Lifetime,
     ) -> Result<Handle, Error> {
         let name = cut(class, b'.').0;
-        if self.core().find(name).is_none() && name.len() < class.len() && crate::text::is_name(name) {
+        if self.core().find(name).is_none()
+            && name.len() < class.len()
+            && crate::text::is_name(name)
+        {
             self.load(name)?;
         }
         self.create(class, settings, lifetime)
@@ -306,7 +344,9 @@ impl<'a> Registry<'a> {
 
     /// The object of a configured instance. It changes when the instance restarts.
     pub fn instance(&self, name: &str) -> Result<Handle, Error> {
-        self.core().live_instance(name).map(|object| object.handle())
+        self.core()
+            .live_instance(name)
+            .map(|object| object.handle())
     }
 
     /// Delivers an event to its subscribers, in the order in which they subscribed.
@@ -315,9 +355,16 @@ impl<'a> Registry<'a> {
     }
 
     /// Subscribes to a topic, or with a final `*` to all that start so.
-    pub fn subscribe(&self, pattern: &str, subscriber: &'a dyn Subscriber) -> Result<Subscription, Error> {
-        let action = Action::Host(erased!(subscriber, &'a dyn Subscriber => &'static dyn Subscriber));
-        self.core().listen(None, action, &mut |_| self.core().arm_topic(pattern)).map(Subscription)
+    pub fn subscribe(
+        &self,
+        pattern: &str,
+        subscriber: &'a dyn Subscriber,
+    ) -> Result<Subscription, Error> {
+        let action =
+            Action::Host(erased!(subscriber, &'a dyn Subscriber => &'static dyn Subscriber));
+        self.core()
+            .listen(None, action, &mut |_| self.core().arm_topic(pattern))
+            .map(Subscription)
     }
 
     /// Ends one of the host's subscriptions.
@@ -333,7 +380,9 @@ impl<'a> Registry<'a> {
     /// How long the host may sleep before the next timer is due. `None` means for ever.
     pub fn timeout(&self) -> Option<Duration> {
         let (deadline, platform) = (self.core().deadline()?, self.core().platform.get()?);
-        Some(Duration::from_micros(deadline.saturating_sub(platform.now())))
+        Some(Duration::from_micros(
+            deadline.saturating_sub(platform.now()),
+        ))
     }
 }
 
@@ -342,7 +391,8 @@ impl Drop for Registry<'_> {
         // Inside a call this is refused, and the modules are left running in the storage.
         let _ = self.operate(&mut |core| {
             core.stop_all();
-            core.all().for_each(|module| module.marks.set(mark::REFUSED));
+            core.all()
+                .for_each(|module| module.marks.set(mark::REFUSED));
             Ok(())
         });
     }

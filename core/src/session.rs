@@ -32,12 +32,20 @@ pub enum Lifetime {
 
 impl Session<'_> {
     pub(crate) fn new(thread: &'static Thread) -> Self {
-        Self { thread, storage: PhantomData }
+        Self {
+            thread,
+            storage: PhantomData,
+        }
     }
 
     /// Calls `module.function`. Text and array results are written to `buffer`.
     #[inline(always)]
-    pub fn call<'b>(&self, name: &str, args: &[Value<'_>], buffer: &'b mut [u8]) -> Result<Value<'b>, Error> {
+    pub fn call<'b>(
+        &self,
+        name: &str,
+        args: &[Value<'_>],
+        buffer: &'b mut [u8],
+    ) -> Result<Value<'b>, Error> {
         let mut out = Out::new(buffer);
         // Without an operating system, flash is dearer than the few instructions that inlining saves.
         if cfg!(target_os = "none") {
@@ -61,7 +69,9 @@ impl Session<'_> {
         buffer: &'b mut [u8],
     ) -> Result<Value<'b>, Error> {
         let mut out = Out::new(buffer);
-        self.thread.call_token(function.0, args, &mut out).map(|()| out.value())
+        self.thread
+            .call_token(function.0, args, &mut out)
+            .map(|()| out.value())
     }
 
     /// The signature of `module.function`.
@@ -97,14 +107,23 @@ impl Session<'_> {
 
     /// Changes a run-time setting on this thread, until the open request ends.
     pub fn set_for_request(&self, key: &str, value: &str) -> Result<(), Error> {
-        self.thread.exclusive(&mut || self.thread.set(key, value, Rank::Request))
+        self.thread
+            .exclusive(&mut || self.thread.set(key, value, Rank::Request))
     }
 
     /// Makes an object of `module.class`, whose module is running.
     ///
     /// Each item of `settings` is keyed by a setting's name, and is text or of the setting's type.
-    pub fn create(&self, class: &str, settings: &[Item<'_>], lifetime: Lifetime) -> Result<Handle, Error> {
-        self.thread.as_host(|| self.thread.create(class, settings, NONE, lifetime == Lifetime::Request))
+    pub fn create(
+        &self,
+        class: &str,
+        settings: &[Item<'_>],
+        lifetime: Lifetime,
+    ) -> Result<Handle, Error> {
+        self.thread.as_host(|| {
+            self.thread
+                .create(class, settings, NONE, lifetime == Lifetime::Request)
+        })
     }
 
     /// Calls a method of an object.
@@ -116,12 +135,17 @@ impl Session<'_> {
         buffer: &'b mut [u8],
     ) -> Result<Value<'b>, Error> {
         let mut out = Out::new(buffer);
-        self.thread.call_method(object.bits(), name, args, &mut out).map(|()| out.value())
+        self.thread
+            .call_method(object.bits(), name, args, &mut out)
+            .map(|()| out.value())
     }
 
     /// The signature of an object's method.
     pub fn method_signature(&self, object: Handle, name: &str) -> Result<Signature<'_>, Error> {
-        Ok(self.thread.method(self.thread.object(object.bits())?, name.as_bytes())?.signature())
+        Ok(self
+            .thread
+            .method(self.thread.object(object.bits())?, name.as_bytes())?
+            .signature())
     }
 
     /// The name of an object's module, and its class.
@@ -137,6 +161,7 @@ impl Session<'_> {
 
     /// Writes to the registry's log, and so to the configured `logger`.
     pub fn log(&self, level: Level, source: &str, message: &dyn Display) {
-        self.thread.as_host(|| self.thread.log(level, source, message));
+        self.thread
+            .as_host(|| self.thread.log(level, source, message));
     }
 }

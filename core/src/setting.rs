@@ -45,10 +45,16 @@ impl<'a> SettingType<'a> {
     }
 
     /// The value that `text` spells. Doubles go through `double`, so a host can leave their parser out.
-    pub(crate) fn read<'t>(self, text: &'t str, double: fn(&str) -> Option<f64>) -> Option<Value<'t>> {
+    pub(crate) fn read<'t>(
+        self,
+        text: &'t str,
+        double: fn(&str) -> Option<f64>,
+    ) -> Option<Value<'t>> {
         Some(match self {
             Self::Bool => parse_bool(text)?.into(),
-            Self::Int(min, max) => parse_scaled(text).filter(|value| (min..=max).contains(value))?.into(),
+            Self::Int(min, max) => parse_scaled(text)
+                .filter(|value| (min..=max).contains(value))?
+                .into(),
             Self::Size => parse_scaled(text).filter(|&value| value >= 0)?.into(),
             Self::Double => double(trim(text))?.into(),
             Self::Text | Self::Path => text.into(),
@@ -96,8 +102,13 @@ impl<'a> Setting<'a> {
         let (name, rest) = cut(record, b'\t');
         let (kind, rest) = cut(rest, b'\t');
         let (flags, default) = cut(rest, b'\t');
-        let mut setting =
-            Self { name, kind: SettingType::parse(kind)?, default, runtime: false, secret: false };
+        let mut setting = Self {
+            name,
+            kind: SettingType::parse(kind)?,
+            default,
+            runtime: false,
+            secret: false,
+        };
         for flag in pieces(flags, b',') {
             match flag.as_bytes() {
                 b"runtime" => setting.runtime = true,
@@ -114,9 +125,10 @@ impl<'a> Setting<'a> {
             let (name, rest) = cut(record, b'\t');
             let (kind, rest) = cut(rest, b'\t');
             let (what, text) = match SettingType::parse(kind) {
-                None => {
-                    ("a type of bool, int, int(MIN, MAX), size, double, text, path or choice(A, B)", kind)
-                }
+                None => (
+                    "a type of bool, int, int(MIN, MAX), size, double, text, path or choice(A, B)",
+                    kind,
+                ),
                 Some(_) => ("the flags runtime and secret", cut(rest, b'\t').0),
             };
             crate::error!(
@@ -138,7 +150,9 @@ impl<'a> Setting<'a> {
 
 /// Reads On, Off, Yes, No, True, False, 1 or 0, in any letter case.
 pub fn parse_bool(text: &str) -> Option<bool> {
-    pieces("on,off,yes,no,true,false,1,0", b',').position(|word| same(word, trim(text))).map(|at| at % 2 == 0)
+    pieces("on,off,yes,no,true,false,1,0", b',')
+        .position(|word| same(word, trim(text)))
+        .map(|at| at % 2 == 0)
 }
 
 /// Reads a signed decimal or `0x` hexadecimal integer. Leading zeros do not mean octal.
@@ -153,7 +167,9 @@ pub fn parse_int(text: &str) -> Option<i64> {
     };
     let mut sum = 0u64;
     for &digit in digits {
-        sum = sum.checked_mul(radix.into())?.checked_add(char::from(digit).to_digit(radix)?.into())?;
+        sum = sum
+            .checked_mul(radix.into())?
+            .checked_add(char::from(digit).to_digit(radix)?.into())?;
     }
     match negative {
         _ if digits.is_empty() => None,

@@ -32,7 +32,10 @@ pub enum Type<'a> {
 
 impl<'a> Type<'a> {
     fn parse(text: &'a str) -> Option<Self> {
-        let named = || text.get(2..text.len() - 1).filter(|name| pieces(name, b'.').all(is_identifier));
+        let named = || {
+            text.get(2..text.len() - 1)
+                .filter(|name| pieces(name, b'.').all(is_identifier))
+        };
         Some(match text.as_bytes() {
             b"l" => Self::Int,
             b"d" => Self::Double,
@@ -71,9 +74,12 @@ impl<'a> Type<'a> {
 pub(crate) const ANY: u32 = 8;
 
 pub(crate) fn noun(tag: u32) -> &'static str {
-    pieces("null,an integer,a double,a boolean,text,an array,a resource,an object", b',')
-        .nth(tag as usize)
-        .unwrap_or("any value")
+    pieces(
+        "null,an integer,a double,a boolean,text,an array,a resource,an object",
+        b',',
+    )
+    .nth(tag as usize)
+    .unwrap_or("any value")
 }
 
 /// One parameter of a [`Signature`].
@@ -124,7 +130,14 @@ impl<'a> Signature<'a> {
     }
 
     fn raw_params(&self) -> impl Iterator<Item = Option<Param<'a>>> + use<'a> {
-        let (mut current, mut later) = cut(if self.is_generic() { "" } else { cut(self.rest, b')').0 }, b'|');
+        let (mut current, mut later) = cut(
+            if self.is_generic() {
+                ""
+            } else {
+                cut(self.rest, b')').0
+            },
+            b'|',
+        );
         let mut optional = false;
         core::iter::from_fn(move || {
             if trim(current).is_empty() {
@@ -135,7 +148,13 @@ impl<'a> Signature<'a> {
             let (name, more) = (trim(name), !trim(current).is_empty());
             current = rest;
             let kind = Type::parse(trim(kind)).filter(|_| is_identifier(name));
-            more.then(|| kind.map(|kind| Param { name, kind, optional }))
+            more.then(|| {
+                kind.map(|kind| Param {
+                    name,
+                    kind,
+                    optional,
+                })
+            })
         })
     }
 
@@ -162,7 +181,10 @@ impl<'a> Signature<'a> {
     pub fn same_types(&self, other: &Signature<'_>) -> bool {
         let types = |param: Param<'a>| (param.kind, param.optional);
         self.result() == other.result()
-            && self.params().map(types).eq(other.params().map(|p| (p.kind, p.optional)))
+            && self
+                .params()
+                .map(types)
+                .eq(other.params().map(|p| (p.kind, p.optional)))
     }
 
     pub(crate) fn shape(&self) -> Option<Shape> {
@@ -170,8 +192,11 @@ impl<'a> Signature<'a> {
         for param in self.raw_params() {
             let param = param.filter(|_| count < MAX_PARAMS)?;
             // A handle must never pass on its tag alone, so it gets a code that no value has.
-            let code =
-                if matches!(param.kind, Type::Resource(_) | Type::Object(_)) { 15 } else { param.kind.tag() };
+            let code = if matches!(param.kind, Type::Resource(_) | Type::Object(_)) {
+                15
+            } else {
+                param.kind.tag()
+            };
             if count < Shape::TAGS {
                 tags |= Word::from(code) << (4 * count);
             }
@@ -179,13 +204,17 @@ impl<'a> Signature<'a> {
             count += 1;
         }
         let counts: Word = (2 << count) - (1 << least);
-        Some(Shape(tags << 20 | counts << 4 | Word::from(self.raw_result()?.tag())))
+        Some(Shape(
+            tags << 20 | counts << 4 | Word::from(self.raw_result()?.tag()),
+        ))
     }
 }
 
 impl core::fmt::Display for Signature<'_> {
     fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
-        [self.name, "(", self.rest].iter().try_for_each(|part| f.write_str(part))
+        [self.name, "(", self.rest]
+            .iter()
+            .try_for_each(|part| f.write_str(part))
     }
 }
 

@@ -45,7 +45,8 @@ pub struct Capacities {
 
 impl Capacities {
     const fn is_valid(&self) -> bool {
-        (self.modules | self.functions | self.objects | self.listeners) < 1 << 15 && self.arena <= 1 << 30
+        (self.modules | self.functions | self.objects | self.listeners) < 1 << 15
+            && self.arena <= 1 << 30
     }
 
     /// How many bytes [`Registry::in_memory`](crate::Registry::in_memory) needs, at any alignment.
@@ -135,7 +136,11 @@ pub(crate) struct Growing<T> {
 impl<T> Growing<T> {
     #[inline(always)]
     fn within(room: &mut [MaybeUninit<T>], count: usize) -> Self {
-        Self { start: room.as_mut_ptr().cast(), len: Cell::new(0), capacity: count.min(room.len()) as u16 }
+        Self {
+            start: room.as_mut_ptr().cast(),
+            len: Cell::new(0),
+            capacity: count.min(room.len()) as u16,
+        }
     }
 
     pub(crate) fn capacity(&self) -> usize {
@@ -185,7 +190,10 @@ impl<'m> Carver<'m> {
         needed: fn(&Capacities) -> usize,
     ) -> Result<Self, Error> {
         if !capacities.is_valid() {
-            return Err(error!(Full, "a table holds at most 32767 rows, and the arena 1 GiB"));
+            return Err(error!(
+                Full,
+                "a table holds at most 32767 rows, and the arena 1 GiB"
+            ));
         } else if memory.len() < needed(capacities) {
             return Err(error!(
                 Full,
@@ -199,7 +207,8 @@ impl<'m> Carver<'m> {
 
     fn take<T>(&mut self, count: usize) -> &'m mut [MaybeUninit<T>] {
         let skip = self.0.as_ptr().addr().wrapping_neg() & 7;
-        let (taken, rest) = core::mem::take(&mut self.0)[skip..].split_at_mut(count * size_of::<T>());
+        let (taken, rest) =
+            core::mem::take(&mut self.0)[skip..].split_at_mut(count * size_of::<T>());
         const { assert!(align_of::<T>() <= 8) };
         self.0 = rest;
         // SAFETY: the bytes are aligned, sized and borrowed exclusively, and need no initial value.
@@ -210,7 +219,9 @@ impl<'m> Carver<'m> {
 impl<T: 'static> Room<T> for Carver<'_> {
     fn fill(&mut self, count: usize, make: impl Fn(usize) -> T) -> &'static [T] {
         let rows = self.take::<T>(count);
-        rows.iter_mut().enumerate().for_each(|(index, row)| _ = row.write(make(index)));
+        rows.iter_mut()
+            .enumerate()
+            .for_each(|(index, row)| _ = row.write(make(index)));
         // SAFETY: as for a vector.
         unsafe { core::slice::from_raw_parts(rows.as_ptr().cast(), count) }
     }
@@ -244,7 +255,13 @@ fn frame(parts: &'static Parts, index: usize) -> Frame {
         object: null(),
         flags: Cell::new(0),
     };
-    Frame { raw, thread: Cell::new(None), epoch: Cell::new(0), overriding: None, module: index as u16 }
+    Frame {
+        raw,
+        thread: Cell::new(None),
+        epoch: Cell::new(0),
+        overriding: None,
+        module: index as u16,
+    }
 }
 
 type Indices<const N: usize> = &'static [[Cell<u16>; N]];
@@ -263,8 +280,14 @@ fn core(
         buckets: functions.1.as_flattened(),
         modules: modules.0,
         listeners,
-        by_name: List { slots: by_name, len: Cell::new(0) },
-        started: List { slots: started, len: Cell::new(0) },
+        by_name: List {
+            slots: by_name,
+            len: Cell::new(0),
+        },
+        started: List {
+            slots: started,
+            len: Cell::new(0),
+        },
         arena,
         config: Default::default(),
         overrides: Cell::new(None),
@@ -292,7 +315,10 @@ fn next_id() -> u16 {
     #[cfg(not(target_has_atomic = "16"))]
     let id = (
         LAST.load(Ordering::Relaxed),
-        LAST.store(LAST.load(Ordering::Relaxed).wrapping_add(1), Ordering::Relaxed),
+        LAST.store(
+            LAST.load(Ordering::Relaxed).wrapping_add(1),
+            Ordering::Relaxed,
+        ),
     )
         .0;
     id
@@ -326,14 +352,18 @@ fn thread(
         pending: Cell::new(None),
     };
     let thread = settle(place, thread);
-    frames.iter().for_each(|frame| frame.thread.set(Some(thread)));
+    frames
+        .iter()
+        .for_each(|frame| frame.thread.set(Some(thread)));
     if thread.is_main {
         let _ = core.main.set(thread);
     }
     thread
 }
 
-impl<const MODULES: usize, const ARENA: usize, const OBJECTS: usize> ThreadTables<MODULES, ARENA, OBJECTS> {
+impl<const MODULES: usize, const ARENA: usize, const OBJECTS: usize>
+    ThreadTables<MODULES, ARENA, OBJECTS>
+{
     const fn new() -> Self {
         Self {
             thread: MaybeUninit::uninit(),
@@ -349,30 +379,52 @@ impl<const MODULES: usize, const ARENA: usize, const OBJECTS: usize> ThreadTable
     }
 
     #[inline(always)]
-    fn lay_out(&mut self, make: impl FnOnce(Arena) -> (&'static Core, &'static Arena)) -> &'static Thread {
+    fn lay_out(
+        &mut self,
+        make: impl FnOnce(Arena) -> (&'static Core, &'static Arena),
+    ) -> &'static Thread {
         let (core, arena) = make(self.arena());
-        let frames = self.frames.as_mut_view().fill(core.modules.len(), |index| frame(core.parts, index));
-        let objects = self.objects.as_mut_view().fill(OBJECTS, |_| Object::default());
+        let frames = self
+            .frames
+            .as_mut_view()
+            .fill(core.modules.len(), |index| frame(core.parts, index));
+        let objects = self
+            .objects
+            .as_mut_view()
+            .fill(OBJECTS, |_| Object::default());
         thread(&mut self.thread, core, arena, frames, objects)
     }
 }
 
-impl<const MODULES: usize, const ARENA: usize, const OBJECTS: usize> WorkerStorage<MODULES, ARENA, OBJECTS> {
+impl<const MODULES: usize, const ARENA: usize, const OBJECTS: usize>
+    WorkerStorage<MODULES, ARENA, OBJECTS>
+{
     /// Unused memory.
     pub const fn new() -> Self {
         const { assert!(OBJECTS < 1 << 15, "a table holds at most 32767 rows") };
-        Self { own_arena: MaybeUninit::uninit(), tables: ThreadTables::new() }
+        Self {
+            own_arena: MaybeUninit::uninit(),
+            tables: ThreadTables::new(),
+        }
     }
 
     pub(crate) fn lay_out(&mut self, core: &'static Core) -> Result<&'static Thread, Error> {
         if MODULES < core.modules.len() {
-            return Err(error!(Full, "the worker's storage needs MODULES of {} or more", core.modules.len()));
+            return Err(error!(
+                Full,
+                "the worker's storage needs MODULES of {} or more",
+                core.modules.len()
+            ));
         }
-        Ok(self.tables.lay_out(|arena| (core, settle(&mut self.own_arena, arena))))
+        Ok(self
+            .tables
+            .lay_out(|arena| (core, settle(&mut self.own_arena, arena))))
     }
 }
 
-impl<const M: usize, const F: usize, const A: usize, const O: usize, const L: usize> Storage<M, F, A, O, L> {
+impl<const M: usize, const F: usize, const A: usize, const O: usize, const L: usize>
+    Storage<M, F, A, O, L>
+{
     /// The capacities of this type.
     pub const CAPACITIES: Capacities = Capacities {
         modules: M as u32,
@@ -384,7 +436,12 @@ impl<const M: usize, const F: usize, const A: usize, const O: usize, const L: us
 
     /// Unused memory. In a static it takes no flash.
     pub const fn new() -> Self {
-        const { assert!(Self::CAPACITIES.is_valid(), "a table holds at most 32767 rows, and the arena 1 GiB") };
+        const {
+            assert!(
+                Self::CAPACITIES.is_valid(),
+                "a table holds at most 32767 rows, and the arena 1 GiB"
+            )
+        };
         Self {
             core: MaybeUninit::uninit(),
             modules: Vec::new(),
@@ -397,12 +454,23 @@ impl<const M: usize, const F: usize, const A: usize, const O: usize, const L: us
     }
 
     pub(crate) fn lay_out(&mut self, parts: &'static Parts) -> &'static Thread {
-        let modules =
-            (self.modules.as_mut_view().fill(M, Module::new), self.orders.as_mut_view().fill(M, vacant));
-        let functions = (self.functions.as_mut_view().reserve(F), self.buckets.as_mut_view().fill(F, vacant));
-        let listeners = self.listeners.as_mut_view().fill(L, |_| Listener::default());
+        let modules = (
+            self.modules.as_mut_view().fill(M, Module::new),
+            self.orders.as_mut_view().fill(M, vacant),
+        );
+        let functions = (
+            self.functions.as_mut_view().reserve(F),
+            self.buckets.as_mut_view().fill(F, vacant),
+        );
+        let listeners = self
+            .listeners
+            .as_mut_view()
+            .fill(L, |_| Listener::default());
         self.main.lay_out(|arena| {
-            let core = settle(&mut self.core, core(parts, arena, modules, functions, listeners));
+            let core = settle(
+                &mut self.core,
+                core(parts, arena, modules, functions, listeners),
+            );
             (core, &core.arena)
         })
     }
@@ -439,11 +507,20 @@ pub(crate) fn carve(
     parts: &'static Parts,
 ) -> Result<&'static Thread, Error> {
     let mut room = Carver::new(memory, sizes, Capacities::memory_size)?;
-    let modules = (room.fill(sizes.modules as usize, Module::new), room.fill(sizes.modules as usize, vacant));
-    let functions = (room.reserve(sizes.functions as usize), room.fill(sizes.functions as usize, vacant));
+    let modules = (
+        room.fill(sizes.modules as usize, Module::new),
+        room.fill(sizes.modules as usize, vacant),
+    );
+    let functions = (
+        room.reserve(sizes.functions as usize),
+        room.fill(sizes.functions as usize, vacant),
+    );
     let listeners = room.fill(sizes.listeners as usize, |_| Listener::default());
     let arena = arena(room.take(sizes.arena as usize));
-    let core = settle(&mut room.take(1)[0], core(parts, arena, modules, functions, listeners));
+    let core = settle(
+        &mut room.take(1)[0],
+        core(parts, arena, modules, functions, listeners),
+    );
     Ok(carve_thread(&mut room, core, &core.arena, sizes.objects))
 }
 
@@ -452,7 +529,10 @@ pub(crate) fn carve_worker(
     sizes: &Capacities,
     core: &'static Core,
 ) -> Result<&'static Thread, Error> {
-    let sizes = Capacities { modules: core.modules.len() as u32, ..*sizes };
+    let sizes = Capacities {
+        modules: core.modules.len() as u32,
+        ..*sizes
+    };
     let mut room = Carver::new(memory, &sizes, Capacities::worker_size)?;
     let arena = arena(room.take(sizes.arena as usize));
     let arena = settle(&mut room.take(1)[0], arena);
@@ -472,7 +552,8 @@ macro_rules! storage {
         static NOTE: $crate::__private::ElfNote<$crate::Capacities> =
             $crate::__private::ElfNote::new($crate::abi::NOTE_PROGRAM, <$type>::CAPACITIES);
         static mut STORAGE: $type = <$type>::new();
-        static TAKEN: ::core::sync::atomic::AtomicBool = ::core::sync::atomic::AtomicBool::new(false);
+        static TAKEN: ::core::sync::atomic::AtomicBool =
+            ::core::sync::atomic::AtomicBool::new(false);
         ::core::assert!(
             !TAKEN.swap(true, ::core::sync::atomic::Ordering::SeqCst),
             "this storage is already taken"

@@ -89,11 +89,25 @@ pub fn run<T>(
     let mut registry = Registry::new(&mut storage);
     registry.set_log(&sink);
     registry.set_platform(&clock);
-    config.iter().try_for_each(|(key, value)| registry.configure(key, value))?;
+    config
+        .iter()
+        .try_for_each(|(key, value)| registry.configure(key, value))?;
     modules.iter().try_for_each(|entry| registry.add(*entry))?;
     let mut first = None;
-    registry.start_with(&[], Some(&mut |problem| _ = first.get_or_insert_with(|| problem.clone())))?;
-    first.map_or_else(|| test(&mut Harness { registry, log: &log, clock: &clock }), Err)
+    registry.start_with(
+        &[],
+        Some(&mut |problem| _ = first.get_or_insert_with(|| problem.clone())),
+    )?;
+    first.map_or_else(
+        || {
+            test(&mut Harness {
+                registry,
+                log: &log,
+                clock: &clock,
+            })
+        },
+        Err,
+    )
 }
 
 impl Harness<'_> {
@@ -106,7 +120,9 @@ impl Harness<'_> {
 
     /// Moves the clock on in one step, and runs the timers that are then due.
     pub fn advance(&self, time: Duration) -> Result<(), Error> {
-        self.clock.0.set(self.clock.0.get().saturating_add(time.as_micros() as u64));
+        self.clock
+            .0
+            .set(self.clock.0.get().saturating_add(time.as_micros() as u64));
         self.registry.dispatch()
     }
 }

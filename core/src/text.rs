@@ -16,7 +16,8 @@ pub const fn is_name(name: &str) -> bool {
     let bytes = name.as_bytes();
     let mut at = 0;
     while at < bytes.len() {
-        if !(bytes[at].is_ascii_lowercase() || (at > 0 && matches!(bytes[at], b'0'..=b'9' | b'_'))) {
+        if !(bytes[at].is_ascii_lowercase() || (at > 0 && matches!(bytes[at], b'0'..=b'9' | b'_')))
+        {
             return false;
         }
         at += 1;
@@ -25,16 +26,24 @@ pub const fn is_name(name: &str) -> bool {
 }
 
 pub(crate) fn is_identifier(name: &str) -> bool {
-    matches!(name.as_bytes().first(), Some(b'a'..=b'z' | b'A'..=b'Z' | b'_'))
-        && name.len() <= MAX_FUNCTION_NAME
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+    matches!(
+        name.as_bytes().first(),
+        Some(b'a'..=b'z' | b'A'..=b'Z' | b'_')
+    ) && name.len() <= MAX_FUNCTION_NAME
+        && name
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }
 
 /// Looks at eight bytes at a time where flash is not scarce, since notes are searched again and again.
 #[inline(always)]
 fn position(bytes: &[u8], wanted: u8) -> Option<usize> {
     const ONES: u64 = 0x0101_0101_0101_0101;
-    let (words, rest) = if cfg!(target_os = "none") { (&[][..], bytes) } else { bytes.as_chunks() };
+    let (words, rest) = if cfg!(target_os = "none") {
+        (&[][..], bytes)
+    } else {
+        bytes.as_chunks()
+    };
     let mut at = 0;
     for word in words {
         let word = u64::from_le_bytes(*word) ^ (ONES * u64::from(wanted));
@@ -43,7 +52,9 @@ fn position(bytes: &[u8], wanted: u8) -> Option<usize> {
             hits => return Some(at + hits.trailing_zeros() as usize / 8),
         }
     }
-    rest.iter().position(|&byte| byte == wanted).map(|more| at + more)
+    rest.iter()
+        .position(|&byte| byte == wanted)
+        .map(|more| at + more)
 }
 
 /// Splits at the first `separator`, an ASCII byte. Without one, the second half is empty.
@@ -84,13 +95,19 @@ pub fn pieces(mut text: &str, separator: u8) -> impl Iterator<Item = &str> + Clo
 #[inline(never)]
 #[doc(hidden)]
 pub fn same(a: &str, b: &str) -> bool {
-    a.len() == b.len() && a.bytes().zip(b.bytes()).all(|(a, b)| a.eq_ignore_ascii_case(&b))
+    a.len() == b.len()
+        && a.bytes()
+            .zip(b.bytes())
+            .all(|(a, b)| a.eq_ignore_ascii_case(&b))
 }
 
 /// `path` up to and including its last slash.
 #[doc(hidden)]
 pub fn folder(path: &str) -> &str {
-    path.bytes().rposition(|byte| byte == b'/').and_then(|slash| path.get(..=slash)).unwrap_or("")
+    path.bytes()
+        .rposition(|byte| byte == b'/')
+        .and_then(|slash| path.get(..=slash))
+        .unwrap_or("")
 }
 
 /// The name that keys a file's `.deps`: `/lib/libfan.so` gives `libfan`.
@@ -189,7 +206,8 @@ impl<'a> Hint<'a> {
 
 impl fmt::Display for Hint<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.map_or(Ok(()), |name| write!(f, ": did you mean {}?", Str(name)))
+        self.0
+            .map_or(Ok(()), |name| write!(f, ": did you mean {}?", Str(name)))
     }
 }
 
@@ -203,7 +221,9 @@ fn distance(typed: &[u8], known: &[u8]) -> usize {
         let mut diagonal: u8 = done;
         left = done + 1;
         for (above, b) in row.iter_mut().zip(known) {
-            left = (diagonal + u8::from(!a.eq_ignore_ascii_case(b))).min(left + 1).min(*above + 1);
+            left = (diagonal + u8::from(!a.eq_ignore_ascii_case(b)))
+                .min(left + 1)
+                .min(*above + 1);
             diagonal = core::mem::replace(above, left);
         }
     }

@@ -52,12 +52,18 @@ pub struct Item<'a> {
 impl<'a> Item<'a> {
     /// An element without a key.
     pub fn new(value: impl Into<Value<'a>>) -> Self {
-        Self { key: Value::NULL, value: value.into() }
+        Self {
+            key: Value::NULL,
+            value: value.into(),
+        }
     }
 
     /// An element with a key.
     pub fn keyed(key: &'a str, value: impl Into<Value<'a>>) -> Self {
-        Self { key: key.into(), value: value.into() }
+        Self {
+            key: key.into(),
+            value: value.into(),
+        }
     }
 }
 
@@ -83,7 +89,11 @@ pub enum View<'a> {
 #[inline(always)]
 pub(crate) unsafe fn slice<'a, T>(start: *const T, count: u32) -> &'a [T] {
     // SAFETY: the caller's promise.
-    if count == 0 { &[] } else { unsafe { core::slice::from_raw_parts(start, count as usize) } }
+    if count == 0 {
+        &[]
+    } else {
+        unsafe { core::slice::from_raw_parts(start, count as usize) }
+    }
 }
 
 impl<'a> Value<'a> {
@@ -117,12 +127,17 @@ impl<'a> Value<'a> {
 
     /// An argument for a parameter of type `r`.
     pub fn resource(handle: Handle) -> Self {
-        Self(RawValue::scalar(abi::RESOURCE, handle.bits() as i64), PhantomData)
+        Self(
+            RawValue::scalar(abi::RESOURCE, handle.bits() as i64),
+            PhantomData,
+        )
     }
 
     #[inline(always)]
     fn borrowed(kind: u32, length: usize, start: *const u8) -> Self {
-        let Ok(length) = u32::try_from(length) else { panic!("a value holds at most 4 GiB") };
+        let Ok(length) = u32::try_from(length) else {
+            panic!("a value holds at most 4 GiB")
+        };
         let mut data = Payload { integer: 0 };
         data.text = start;
         Self(RawValue { kind, length, data }, PhantomData)
@@ -150,22 +165,38 @@ impl<'a> Value<'a> {
     /// The integer, if it is one.
     #[inline(always)]
     pub fn as_int(&self) -> Option<i64> {
-        if let View::Int(value) = self.view() { Some(value) } else { None }
+        if let View::Int(value) = self.view() {
+            Some(value)
+        } else {
+            None
+        }
     }
 
     /// The double, if it is one.
     pub fn as_double(&self) -> Option<f64> {
-        if let View::Double(value) = self.view() { Some(value) } else { None }
+        if let View::Double(value) = self.view() {
+            Some(value)
+        } else {
+            None
+        }
     }
 
     /// The boolean, if it is one.
     pub fn as_bool(&self) -> Option<bool> {
-        if let View::Bool(value) = self.view() { Some(value) } else { None }
+        if let View::Bool(value) = self.view() {
+            Some(value)
+        } else {
+            None
+        }
     }
 
     /// The bytes, if it is text.
     pub fn as_bytes(&self) -> Option<&'a [u8]> {
-        if let View::Text(value) = self.view() { Some(value) } else { None }
+        if let View::Text(value) = self.view() {
+            Some(value)
+        } else {
+            None
+        }
     }
 
     /// The text, if it is text in UTF-8.
@@ -175,12 +206,20 @@ impl<'a> Value<'a> {
 
     /// The items, if it is an array.
     pub fn as_array(&self) -> Option<&'a [Item<'a>]> {
-        if let View::Array(value) = self.view() { Some(value) } else { None }
+        if let View::Array(value) = self.view() {
+            Some(value)
+        } else {
+            None
+        }
     }
 
     /// The handle, if it is an object or a resource.
     pub fn as_handle(&self) -> Option<Handle> {
-        if let View::Object(handle) | View::Resource(handle) = self.view() { Some(handle) } else { None }
+        if let View::Object(handle) | View::Resource(handle) = self.view() {
+            Some(handle)
+        } else {
+            None
+        }
     }
 
     /// The first item of an array with this key.
@@ -278,7 +317,15 @@ impl<'a> Out<'a> {
     pub(crate) fn new(buffer: &'a mut [u8]) -> Self {
         // One below the limit, so that a saturated `used` always exceeds it.
         let capacity = buffer.len().min(u32::MAX as usize - 1) as u32;
-        Self(RawResult { value: RawValue::NULL, buffer: buffer.as_mut_ptr(), capacity, used: 0 }, PhantomData)
+        Self(
+            RawResult {
+                value: RawValue::NULL,
+                buffer: buffer.as_mut_ptr(),
+                capacity,
+                used: 0,
+            },
+            PhantomData,
+        )
     }
 
     /// # Safety
@@ -302,7 +349,11 @@ impl<'a> Out<'a> {
     fn reserve(&mut self, size: usize) -> *mut u8 {
         let start = self.0.used;
         self.0.used = start.saturating_add(size.try_into().unwrap_or(u32::MAX));
-        if self.overflowed() { core::ptr::null_mut() } else { self.0.buffer.wrapping_add(start as usize) }
+        if self.overflowed() {
+            core::ptr::null_mut()
+        } else {
+            self.0.buffer.wrapping_add(start as usize)
+        }
     }
 
     /// Text made of all that `fill` passes to its argument.
@@ -318,7 +369,11 @@ impl<'a> Out<'a> {
         if self.overflowed() {
             return Value::NULL;
         }
-        Value::borrowed(abi::TEXT, (self.0.used - start) as usize, self.0.buffer.wrapping_add(start as usize))
+        Value::borrowed(
+            abi::TEXT,
+            (self.0.used - start) as usize,
+            self.0.buffer.wrapping_add(start as usize),
+        )
     }
 
     /// An array of up to `count` items, which ends early if `next` does.
@@ -329,7 +384,9 @@ impl<'a> Out<'a> {
     ) -> Value<'a> {
         // Always seven bytes for alignment, so the size reported holds for a buffer at any address.
         let block = self.reserve(count.saturating_mul(size_of::<RawItem>()).saturating_add(7));
-        let items = block.wrapping_add(block.addr().wrapping_neg() & 7).cast::<Item<'a>>();
+        let items = block
+            .wrapping_add(block.addr().wrapping_neg() & 7)
+            .cast::<Item<'a>>();
         let mut length = 0;
         while length < count
             && let Some(item) = next(self)
@@ -340,7 +397,11 @@ impl<'a> Out<'a> {
             }
             length += 1;
         }
-        if self.overflowed() { Value::NULL } else { Value::borrowed(abi::ARRAY, length, items.cast()) }
+        if self.overflowed() {
+            Value::NULL
+        } else {
+            Value::borrowed(abi::ARRAY, length, items.cast())
+        }
     }
 
     /// Like [`Out::copy`], but free for the value that a forwarded call left in this very result.
@@ -349,7 +410,11 @@ impl<'a> Out<'a> {
         let alike = matches!(theirs.kind, abi::TEXT | abi::ARRAY)
             && (ours.kind, ours.length) == (theirs.kind, theirs.length);
         // SAFETY: both are text or arrays, so both payloads are pointers.
-        if alike && unsafe { ours.data.text == theirs.data.text } { self.value() } else { self.copy(value) }
+        if alike && unsafe { ours.data.text == theirs.data.text } {
+            self.value()
+        } else {
+            self.copy(value)
+        }
     }
 
     /// A deep copy of `value` in the buffer.
@@ -359,7 +424,10 @@ impl<'a> Out<'a> {
             View::Array(items) => {
                 let mut rest = items.iter();
                 self.array(items.len(), &mut |out| {
-                    rest.next().map(|item| Item { key: out.copy(item.key), value: out.copy(item.value) })
+                    rest.next().map(|item| Item {
+                        key: out.copy(item.key),
+                        value: out.copy(item.value),
+                    })
                 })
             }
             _ => Value(value.0, PhantomData),

@@ -13,7 +13,9 @@ fn split(version: &str) -> (&str, &str) {
 }
 
 fn number(digits: &str) -> u32 {
-    digits.bytes().fold(0u32, |sum, digit| sum.wrapping_mul(10).wrapping_add(u32::from(digit & 15)))
+    digits.bytes().fold(0u32, |sum, digit| {
+        sum.wrapping_mul(10).wrapping_add(u32::from(digit & 15))
+    })
 }
 
 /// Whether `version` is dotted numbers of up to nine digits, with an optional `-label` and `+build`.
@@ -31,7 +33,11 @@ fn compare_parts(mut a: &str, mut b: &str) -> Ordering {
         let (x, y);
         ((x, a), (y, b)) = (cut(a, b'.'), cut(b, b'.'));
         let numeric = |part: &str| part.is_empty() || is_number(part);
-        let order = if numeric(x) && numeric(y) { number(x).cmp(&number(y)) } else { x.cmp(y) };
+        let order = if numeric(x) && numeric(y) {
+            number(x).cmp(&number(y))
+        } else {
+            x.cmp(y)
+        };
         if order.is_ne() {
             return order;
         }
@@ -42,7 +48,9 @@ fn compare_parts(mut a: &str, mut b: &str) -> Ordering {
 /// Orders by number, so `1.10` follows `1.9` and `1` equals `1.0`. A label precedes its release.
 pub fn compare(a: &str, b: &str) -> Ordering {
     let (a, b) = (split(a), split(b));
-    compare_parts(a.0, b.0).then(a.1.is_empty().cmp(&b.1.is_empty())).then_with(|| compare_parts(a.1, b.1))
+    compare_parts(a.0, b.0)
+        .then(a.1.is_empty().cmp(&b.1.is_empty()))
+        .then_with(|| compare_parts(a.1, b.1))
 }
 
 /// Whether `version` meets every comma-separated bound of `range`. `None` if the range is malformed.

@@ -29,7 +29,13 @@ impl<'a> Registry<'a> {
         work: impl FnOnce(&Session<'a>, &Workers<'_>) -> T,
     ) -> Result<T, Error> {
         self.thread.exclusive(&mut || Ok(()))?;
-        Ok(work(self, &Workers { core: self.core(), scope: PhantomData }))
+        Ok(work(
+            self,
+            &Workers {
+                core: self.core(),
+                scope: PhantomData,
+            },
+        ))
     }
 }
 
@@ -55,8 +61,13 @@ impl Workers<'_> {
 impl Worker<'_> {
     fn join(thread: &'static Thread) -> Result<Self, Error> {
         let worker = Self(Session::new(thread));
-        let mut shared = thread.core.running().filter(|module| module.note().threads());
-        thread.exclusive(&mut || shared.try_for_each(|module| thread.attach(module))).map(|()| worker)
+        let mut shared = thread
+            .core
+            .running()
+            .filter(|module| module.note().threads());
+        thread
+            .exclusive(&mut || shared.try_for_each(|module| thread.attach(module)))
+            .map(|()| worker)
     }
 }
 

@@ -59,8 +59,12 @@ thread_local! {
 fn reenter() -> bool {
     assert_eq!(BOUND.get().unwrap().call((1,)).unwrap(), 1);
     let mut registry = REGISTRY.take().unwrap();
-    let busy = [registry.stop(), registry.begin_request(), registry.dispatch()]
-        .map(|result| result.unwrap_err().kind());
+    let busy = [
+        registry.stop(),
+        registry.begin_request(),
+        registry.dispatch(),
+    ]
+    .map(|result| result.unwrap_err().kind());
     drop(registry);
     busy == [ErrorKind::Busy; 3]
 }
@@ -76,8 +80,14 @@ fn kind<T>(result: Result<T, Error>) -> ErrorKind {
 #[test]
 fn only_an_integer_is_converted_and_only_to_a_double() {
     test(|test| {
-        assert_eq!(test.call("sample.half", &[3.into()], &mut [])?.as_double(), Some(1.5));
-        assert_eq!(test.signature("sample.type")?.to_string(), "type(in:b) -> b");
+        assert_eq!(
+            test.call("sample.half", &[3.into()], &mut [])?.as_double(),
+            Some(1.5)
+        );
+        assert_eq!(
+            test.signature("sample.type")?.to_string(),
+            "type(in:b) -> b"
+        );
         for (name, arg) in [
             ("add", Value::from(1.0)),
             ("add", true.into()),
@@ -86,10 +96,16 @@ fn only_an_integer_is_converted_and_only_to_a_double() {
             ("narrow", 256.into()),
             ("half", Value::NULL),
         ] {
-            assert_eq!(kind(test.call(&format!("sample.{name}"), &[arg], &mut [])), ErrorKind::Arguments);
+            assert_eq!(
+                kind(test.call(&format!("sample.{name}"), &[arg], &mut [])),
+                ErrorKind::Arguments
+            );
         }
         let error = test.call("sample.boom", &[], &mut []).unwrap_err();
-        assert_eq!((error.kind(), error.message()), (ErrorKind::Panicked, "sample.boom: panicked: no good"));
+        assert_eq!(
+            (error.kind(), error.message()),
+            (ErrorKind::Panicked, "sample.boom: panicked: no good")
+        );
         Ok(())
     });
 }
@@ -101,15 +117,17 @@ fn a_small_buffer_gives_a_size_that_suffices_at_any_address() {
         let needed = test.call("sample.rows", &[], &mut []).unwrap_err().needed();
         for start in 0..8 {
             assert_eq!(
-                test.call("sample.rows", &[], &mut buffer[start..][..needed])?.to_string(),
+                test.call("sample.rows", &[], &mut buffer[start..][..needed])?
+                    .to_string(),
                 r#"[a: ["x", "yz"], bc: ["", "w"]]"#
             );
         }
-        assert!(
-            (0..needed).all(
-                |size| test.call("sample.rows", &[], &mut buffer[..size]).unwrap_err().needed() == needed
-            )
-        );
+        assert!((0..needed).all(|size| {
+            test.call("sample.rows", &[], &mut buffer[..size])
+                .unwrap_err()
+                .needed()
+                == needed
+        }));
         Ok(())
     });
 }
@@ -117,9 +135,18 @@ fn a_small_buffer_gives_a_size_that_suffices_at_any_address() {
 #[test]
 fn a_bound_call_is_checked_once_and_goes_stale_for_good() {
     test(|test| {
-        assert_eq!(kind(test.bind::<(f64,), i64>("sample.add")), ErrorKind::Arguments);
-        assert_eq!(kind(test.bind::<(), i64>("sample.add")), ErrorKind::Arguments);
-        assert_eq!(kind(test.bind::<(&str,), ()>("sample.greet")), ErrorKind::Arguments);
+        assert_eq!(
+            kind(test.bind::<(f64,), i64>("sample.add")),
+            ErrorKind::Arguments
+        );
+        assert_eq!(
+            kind(test.bind::<(), i64>("sample.add")),
+            ErrorKind::Arguments
+        );
+        assert_eq!(
+            kind(test.bind::<(&str,), ()>("sample.greet")),
+            ErrorKind::Arguments
+        );
         let (one, two, function) = (
             test.bind::<(i64,), i64>("sample.add")?,
             test.bind::<(i64, i64), i64>("SAMPLE.add")?,
@@ -127,14 +154,22 @@ fn a_bound_call_is_checked_once_and_goes_stale_for_good() {
         );
         assert_eq!((one.call((2,))?, two.call((2, 40))?), (2, 42));
         assert_eq!(
-            test.bind::<(&str,), Value>("sample.greet")?.call(("you",), &mut [0; 6])?.as_str(),
+            test.bind::<(&str,), Value>("sample.greet")?
+                .call(("you",), &mut [0; 6])?
+                .as_str(),
             Some("Hi you")
         );
-        assert_eq!(test.call_function(function, &[5.into()], &mut [])?.as_int(), Some(5));
+        assert_eq!(
+            test.call_function(function, &[5.into()], &mut [])?.as_int(),
+            Some(5)
+        );
         test.stop()?;
         test.start()?;
         assert_eq!(
-            [kind(two.call((2, 40))), kind(test.call_function(function, &[5.into()], &mut []))],
+            [
+                kind(two.call((2, 40))),
+                kind(test.call_function(function, &[5.into()], &mut []))
+            ],
             [ErrorKind::Stale; 2]
         );
         test.call("sample.add", &[1.into()], &mut []).map(drop)
@@ -146,10 +181,19 @@ fn a_periodic_timer_neither_drifts_nor_bursts() {
     test(|test| {
         assert_eq!(test.timeout(), None);
         test.call("sample.every", &[10.into()], &mut [])?;
-        for (step, fired, next) in [(9, "", 1), (4, "13", 7), (7, "20", 10), (95, "115", 5), (5, "120", 10)] {
+        for (step, fired, next) in [
+            (9, "", 1),
+            (4, "13", 7),
+            (7, "20", 10),
+            (95, "115", 5),
+            (5, "120", 10),
+        ] {
             test.advance(Duration::from_millis(step))?;
             assert_eq!(
-                (test.take_log().trim().trim_start_matches("info: sample: "), test.timeout()),
+                (
+                    test.take_log().trim().trim_start_matches("info: sample: "),
+                    test.timeout()
+                ),
                 (fired, Some(Duration::from_millis(next)))
             );
         }
@@ -161,17 +205,24 @@ fn a_periodic_timer_neither_drifts_nor_bursts() {
 
 #[test]
 fn subscribers_hear_in_order_and_may_come_and_go_meanwhile() {
-    let registry: &'static mut Registry<'static> =
-        Box::leak(Box::new(Registry::new(Box::leak(Box::new(<Storage>::new())))));
+    let registry: &'static mut Registry<'static> = Box::leak(Box::new(Registry::new(Box::leak(
+        Box::new(<Storage>::new()),
+    ))));
     registry.add(entry!(Sample)).unwrap();
     registry.start().unwrap();
     let (registry, heard, doomed): (
         &'static Registry<'static>,
         &RefCell<String>,
         &Cell<Option<Subscription>>,
-    ) = (registry, Box::leak(Box::default()), Box::leak(Box::default()));
+    ) = (
+        registry,
+        Box::leak(Box::default()),
+        Box::leak(Box::default()),
+    );
     let named = move |name: &'static str| -> &'static dyn Subscriber {
-        Box::leak(Box::new(move |_: &str, _: Value<'_>| heard.borrow_mut().push_str(name)))
+        Box::leak(Box::new(move |_: &str, _: Value<'_>| {
+            heard.borrow_mut().push_str(name)
+        }))
     };
     let meddle = Box::leak(Box::new(move |_: &str, _: Value<'_>| {
         doomed.take().inspect(|id| registry.unsubscribe(*id));
@@ -205,18 +256,36 @@ fn nothing_is_freed_under_a_running_call() {
 #[test]
 fn an_observer_hears_every_change_and_a_full_table_is_an_ordinary_error() {
     let heard = RefCell::new(Vec::new());
-    let observer = |name: &str, state: State, _: &str| heard.borrow_mut().push(format!("{name} {state}"));
+    let observer =
+        |name: &str, state: State, _: &str| heard.borrow_mut().push(format!("{name} {state}"));
     let mut storage = Storage::<1, 16, 1024, 0, 0>::new();
     let mut registry = Registry::with_parts(&mut storage, &Parts::NONE);
     registry.observe(&observer);
     registry.add(entry!(Sample)).unwrap();
     assert_eq!(kind(registry.add(entry!(Sample))), ErrorKind::NameTaken);
     modreg::module! { Other { name: "other", version: "1", } }
-    assert!(registry.add(entry!(Other)).unwrap_err().message().contains("raise MAX_EXT_NUM"));
+    assert!(
+        registry
+            .add(entry!(Other))
+            .unwrap_err()
+            .message()
+            .contains("raise MAX_EXT_NUM")
+    );
     registry.start().unwrap();
-    assert_eq!(kind(registry.call("sample.shout", &[], &mut [])), ErrorKind::Unsupported);
+    assert_eq!(
+        kind(registry.call("sample.shout", &[], &mut [])),
+        ErrorKind::Unsupported
+    );
     drop(registry);
-    assert_eq!(heard.take(), ["sample starting", "sample running", "sample stopping", "sample stopped"]);
+    assert_eq!(
+        heard.take(),
+        [
+            "sample starting",
+            "sample running",
+            "sample stopping",
+            "sample stopped"
+        ]
+    );
 }
 
 modreg::module! {
@@ -228,24 +297,39 @@ modreg::module! {
 }
 
 fn only_even(cx: &Setup<Even>) -> Result {
-    if cx.settings().n.get() % 2 == 0 { Ok(()) } else { Err("odd".into()) }
+    if cx.settings().n.get() % 2 == 0 {
+        Ok(())
+    } else {
+        Err("odd".into())
+    }
 }
 
 fn only_small(cx: &Setup<Small>) -> Result {
-    if cx.settings().n.get() < 5 { Ok(()) } else { Err("large".into()) }
+    if cx.settings().n.get() < 5 {
+        Ok(())
+    } else {
+        Err("large".into())
+    }
 }
 
 #[test]
 fn a_rollback_also_undoes_the_start_of_a_module_that_had_failed() {
     let mut storage: Storage = Storage::new();
     let mut registry = Registry::new(&mut storage);
-    [entry!(Even), entry!(Small)].into_iter().for_each(|entry| registry.add(entry).unwrap());
+    [entry!(Even), entry!(Small)]
+        .into_iter()
+        .for_each(|entry| registry.add(entry).unwrap());
     registry.start().unwrap();
     for (small, works, even) in [("9", false, State::Failed), ("2", true, State::Running)] {
         let result = registry.reconfigure(|config| {
-            config.set("even.n", "2", "a.ini", 1).and(config.set("small.n", small, "a.ini", 2))
+            config
+                .set("even.n", "2", "a.ini", 1)
+                .and(config.set("small.n", small, "a.ini", 2))
         });
-        assert_eq!((result.is_ok(), registry.module("even").unwrap().state()), (works, even));
+        assert_eq!(
+            (result.is_ok(), registry.module("even").unwrap().state()),
+            (works, even)
+        );
         assert_eq!(registry.module("small").unwrap().state(), State::Running);
     }
 }
@@ -264,10 +348,17 @@ fn lazily(call: Call<'_>) -> impl Output {
 
 #[test]
 fn a_call_cannot_be_forwarded_while_its_result_is_being_written() {
-    let result = testing::run(&[entry!(Sample), entry!(Lazy)], &[("allow_override", "lazy")], |test| {
-        test.call("sample.rows", &[], &mut [0; 512]).map(drop)
-    });
-    assert!(result.unwrap_err().message().contains("before the override returns"));
+    let result = testing::run(
+        &[entry!(Sample), entry!(Lazy)],
+        &[("allow_override", "lazy")],
+        |test| test.call("sample.rows", &[], &mut [0; 512]).map(drop),
+    );
+    assert!(
+        result
+            .unwrap_err()
+            .message()
+            .contains("before the override returns")
+    );
 }
 
 modreg::module! {
@@ -312,15 +403,22 @@ fn names_of_every_length_and_the_last_of_twelve_arguments_are_told_apart() {
     let mut registry = Registry::new(&mut storage);
     registry.add(entry!(W)).unwrap();
     registry.start().unwrap();
-    let call =
-        |name: &str| registry.call(&format!("w.{name}"), &[], &mut [0; 64]).map(|value| value.to_string());
+    let call = |name: &str| {
+        registry
+            .call(&format!("w.{name}"), &[], &mut [0; 64])
+            .map(|value| value.to_string())
+    };
     for name in "f four eight_ sixteen_bytes_ seventeen_bytes the_middle_1_tells_them_apart the_middle_2_tells_them_apart".split(' ') {
         assert_eq!(call(name).unwrap(), name);
         for at in 0..name.len() {
             assert_eq!(kind(call(&format!("{}X{}", &name[..at], &name[at + 1..]))), ErrorKind::NotFound);
         }
     }
-    let dozen = |args: &[Value<'_>]| registry.call("w.dozen", args, &mut []).map(|value| value.as_bool());
+    let dozen = |args: &[Value<'_>]| {
+        registry
+            .call("w.dozen", args, &mut [])
+            .map(|value| value.as_bool())
+    };
     let mut args = [Value::from(1); 13];
     assert_eq!(dozen(&args[..11]).unwrap(), Some(false));
     for count in [10, 12, 13] {

@@ -4,7 +4,8 @@
 
 use modreg::abi::{self, Handler, RawContext, RawEntry, RawResult, RawValue};
 use modreg::{
-    Candidate, Code, Error, Lifetime, Opening, Query, Registry, Source, State, Storage, Value, error,
+    Candidate, Code, Error, Lifetime, Opening, Query, Registry, Source, State, Storage, Value,
+    error,
 };
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
@@ -15,7 +16,10 @@ struct Random(u64);
 
 impl Random {
     fn below(&mut self, end: usize) -> usize {
-        self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        self.0 = self
+            .0
+            .wrapping_mul(6364136223846793005)
+            .wrapping_add(1442695040888963407);
         (self.0 >> 33) as usize % end
     }
 }
@@ -37,7 +41,9 @@ unsafe fn index(context: *const RawContext) -> usize {
     let mut name = RawValue::NULL;
     unsafe {
         ((*(*context).host).query)(context, abi::QUERY_NAME, &mut name);
-        Value::from_raw(name).as_str().unwrap()[1..].parse().unwrap()
+        Value::from_raw(name).as_str().unwrap()[1..]
+            .parse()
+            .unwrap()
     }
 }
 
@@ -51,7 +57,18 @@ unsafe extern "C" fn construct<const KIND: usize>(
     if let (0, Some(target)) = (KIND, WORLD.with_borrow(|world| world.targets[me])) {
         let target = format!("m{target}.f");
         let install = unsafe { (*(*context).host).overrides.unwrap().install };
-        assert_eq!(unsafe { install(context, target.as_ptr(), target.len() as u32, "o".as_ptr(), 1) }, 0);
+        assert_eq!(
+            unsafe {
+                install(
+                    context,
+                    target.as_ptr(),
+                    target.len() as u32,
+                    "o".as_ptr(),
+                    1,
+                )
+            },
+            0
+        );
     }
     WORLD.with_borrow_mut(|world| {
         let fails = world.failing[me] == Some(KIND);
@@ -85,16 +102,22 @@ unsafe extern "C" fn bits<const OVER: bool>(
     result: *mut RawResult,
 ) -> i32 {
     unsafe {
-        let mut inner =
-            RawResult { value: RawValue::NULL, buffer: std::ptr::null_mut(), capacity: 0, used: 0 };
+        let mut inner = RawResult {
+            value: RawValue::NULL,
+            buffer: std::ptr::null_mut(),
+            capacity: 0,
+            used: 0,
+        };
         if OVER {
             assert_eq!(
                 ((*(*context).host).overrides.unwrap().call_next)(context, args, count, &mut inner),
                 0
             );
         }
-        (&raw mut (*result).value)
-            .write(RawValue::scalar(abi::LONG, inner.value.data.integer | 1 << index(context)));
+        (&raw mut (*result).value).write(RawValue::scalar(
+            abi::LONG,
+            inner.value.data.integer | 1 << index(context),
+        ));
     }
     0
 }
@@ -134,11 +157,20 @@ impl Shelf {
                 .iter()
                 .map(|other| format!("Rm{other} {range}\0"))
                 .chain(plan.optional.iter().map(|other| format!("Wm{other}\0")));
-            let over = if plan.target.is_some() { "Oo() -> l\0" } else { "" };
+            let over = if plan.target.is_some() {
+                "Oo() -> l\0"
+            } else {
+                ""
+            };
             let hooks = "Hstartup\0Hshutdown\0Hlocal_startup\0Hlocal_shutdown\0Ff() -> l\0Cc\0Hconstructor\0Hdestructor\0";
-            let words = [16u32, 1, 0, 3, 24, 8, 100, 32, 5, 1].into_iter().flat_map(u32::to_ne_bytes);
+            let words = [16u32, 1, 0, 3, 24, 8, 100, 32, 5, 1]
+                .into_iter()
+                .flat_map(u32::to_ne_bytes);
             words
-                .chain(format!("Nm{me}\0V1.10\0{}{hooks}{over}", needs.collect::<String>()).into_bytes())
+                .chain(
+                    format!("Nm{me}\0V1.10\0{}{hooks}{over}", needs.collect::<String>())
+                        .into_bytes(),
+                )
                 .collect::<Vec<u8>>()
         };
         let notes: Vec<Vec<u8>> = plans.iter().enumerate().map(note).collect();
@@ -151,7 +183,11 @@ impl Shelf {
             callbacks: const { &CALLBACKS }.as_ptr(),
             callback_count: 7 + u32::from(plan.target.is_some()),
         };
-        Self { entries: notes.iter().zip(plans).map(entry).collect(), notes, tokens: Cell::new(0) }
+        Self {
+            entries: notes.iter().zip(plans).map(entry).collect(),
+            notes,
+            tokens: Cell::new(0),
+        }
     }
 }
 
@@ -159,7 +195,10 @@ unsafe impl Source for Shelf {
     fn find<'r>(&self, query: Query<'r>) -> Result<Option<Candidate<'r>>, Error> {
         let token: usize = query.request[1..].parse().unwrap();
         let copy = |bytes: &[u8]| {
-            query.config.buffer(bytes.len()).map(|mut buffer| (buffer.copy_from_slice(bytes), buffer).1)
+            query
+                .config
+                .buffer(bytes.len())
+                .map(|mut buffer| (buffer.copy_from_slice(bytes), buffer).1)
         };
         let note = self.notes.get(token).ok_or(error!(NotFound, "absent"))?;
         if query.attempt > 0 {
@@ -185,7 +224,10 @@ unsafe impl Source for Shelf {
 
 fn plans(random: &mut Random) -> Vec<Plan> {
     let plan = |me: usize| {
-        let mut plan = Plan { picky: random.below(25) == 0, ..Plan::default() };
+        let mut plan = Plan {
+            picky: random.below(25) == 0,
+            ..Plan::default()
+        };
         for other in 0..=COUNT {
             // Mostly downwards, so that not every graph has a cycle. The last one does not exist.
             match random.below(if other < me { 5 } else { 50 }) {
@@ -194,7 +236,11 @@ fn plans(random: &mut Random) -> Vec<Plan> {
                 _ => {}
             }
         }
-        plan.target = plan.requires.first().copied().filter(|_| random.below(2) == 0);
+        plan.target = plan
+            .requires
+            .first()
+            .copied()
+            .filter(|_| random.below(2) == 0);
         plan
     };
     (0..COUNT).map(plan).collect()
@@ -206,7 +252,10 @@ fn able(plans: &[Plan], running: &BTreeSet<usize>) -> BTreeSet<usize> {
     for me in (0..COUNT * COUNT).map(|turn| turn % COUNT) {
         let plan = &plans[me];
         if !matches!(failing[me], Some(0 | 1))
-            && plan.requires.iter().all(|other| able.contains(other) && !plan.picky)
+            && plan
+                .requires
+                .iter()
+                .all(|other| able.contains(other) && !plan.picky)
         {
             able.insert(me);
         }
@@ -226,28 +275,51 @@ fn check_invariants(registry: &Registry<'_>, plans: &[Plan]) {
     let order = order(registry);
     for (me, plan) in plans.iter().enumerate() {
         let place = order.iter().position(|&other| other == me);
-        assert_eq!(WORLD.with_borrow(|world| world.alive[me])[..2], [i32::from(place.is_some()); 2]);
-        assert!(place.is_none_or(|place| plan.requires.iter().all(|other| order[..place].contains(other))));
+        assert_eq!(
+            WORLD.with_borrow(|world| world.alive[me])[..2],
+            [i32::from(place.is_some()); 2]
+        );
+        assert!(place.is_none_or(|place| {
+            plan.requires
+                .iter()
+                .all(|other| order[..place].contains(other))
+        }));
         let expected = order
             .iter()
             .filter(|&&other| other == me || plans[other].target == Some(me))
             .map(|other| 1 << other)
             .sum();
-        let called = registry.bind::<(), i64>(&format!("m{me}.f")).and_then(|bound| bound.call(()));
+        let called = registry
+            .bind::<(), i64>(&format!("m{me}.f"))
+            .and_then(|bound| bound.call(()));
         assert_eq!(called.ok(), place.map(|_| expected));
     }
-    assert!(registry.modules().all(|module| module.state() == State::Running || !module.reason().is_empty()));
+    assert!(
+        registry
+            .modules()
+            .all(|module| module.state() == State::Running || !module.reason().is_empty())
+    );
 }
 
 fn with_registry<T>(plans: &[Plan], work: impl FnOnce(&mut Registry<'_>) -> T) -> T {
-    let (shelf, mut storage) = (Shelf::new(plans), Storage::<COUNT, COUNT, 32_768, 64, 0>::new());
+    let (shelf, mut storage) = (
+        Shelf::new(plans),
+        Storage::<COUNT, COUNT, 32_768, 64, 0>::new(),
+    );
     WORLD.with_borrow_mut(|world| world.targets = std::array::from_fn(|me| plans[me].target));
     let mut registry = Registry::new(&mut storage);
     registry.set_source(&shelf);
-    (0..COUNT).for_each(|me| registry.configure("allow_override", &format!("m{me}")).unwrap());
+    (0..COUNT).for_each(|me| {
+        registry
+            .configure("allow_override", &format!("m{me}"))
+            .unwrap()
+    });
     let result = work(&mut registry);
     drop(registry);
-    assert_eq!((WORLD.with_borrow(|world| world.alive), shelf.tokens.get()), ([[0; 3]; COUNT], 0));
+    assert_eq!(
+        (WORLD.with_borrow(|world| world.alive), shelf.tokens.get()),
+        ([[0; 3]; COUNT], 0)
+    );
     result
 }
 
@@ -260,23 +332,35 @@ fn a_start_runs_exactly_what_can_run_in_one_order() {
     for seed in 0..1500 {
         let mut random = Random(seed);
         let plans = plans(&mut random);
-        WORLD.with_borrow_mut(|world| world.failing = std::array::from_fn(|_| some_failure(&mut random)));
+        WORLD.with_borrow_mut(|world| {
+            world.failing = std::array::from_fn(|_| some_failure(&mut random))
+        });
         let mut wanted: Vec<usize> = (0..COUNT).filter(|_| random.below(2) == 0).collect();
         let mut reached: BTreeSet<usize> = wanted.iter().copied().collect();
         (0..COUNT).for_each(|_| {
-            reached
-                .extend(reached.clone().iter().filter(|&&me| me < COUNT).flat_map(|&me| &plans[me].requires))
+            reached.extend(
+                reached
+                    .clone()
+                    .iter()
+                    .filter(|&&me| me < COUNT)
+                    .flat_map(|&me| &plans[me].requires),
+            )
         });
         let orders = [(); 3].map(|()| {
             (0..wanted.len()).for_each(|at| wanted.swap(at, random.below(at + 1)));
             with_registry(&plans, |registry| {
-                wanted.iter().for_each(|me| registry.configure("extension", &format!("m{me}")).unwrap());
+                wanted
+                    .iter()
+                    .for_each(|me| registry.configure("extension", &format!("m{me}")).unwrap());
                 registry.start().unwrap();
                 check_invariants(registry, &plans);
                 order(registry)
             })
         });
-        assert!(orders[0] == orders[1] && orders[1] == orders[2], "seed {seed}: {orders:?}");
+        assert!(
+            orders[0] == orders[1] && orders[1] == orders[2],
+            "seed {seed}: {orders:?}"
+        );
         assert_eq!(
             orders[0].iter().copied().collect::<BTreeSet<_>>(),
             &able(&plans, &BTreeSet::new()) & &reached,
@@ -303,15 +387,19 @@ fn any_sequence_of_operations_agrees_with_the_model() {
                 let needs = |user: usize, used| {
                     plans[user].requires.contains(&used) || plans[user].optional.contains(&used)
                 };
-                let used =
-                    before.iter().skip_while(|&&other| other != me).skip(1).any(|&user| needs(user, me));
+                let used = before
+                    .iter()
+                    .skip_while(|&&other| other != me)
+                    .skip(1)
+                    .any(|&user| needs(user, me));
                 let held = objects.iter().any(|(owner, _)| *owner == me);
                 match random.below(8) {
                     0..=2 => {
                         let can = able(&plans, &running).contains(&me);
                         assert_eq!(registry.load(&name).is_ok(), can, "{context}");
                         assert!(
-                            order(registry).starts_with(&before) && order(registry).contains(&me) == can,
+                            order(registry).starts_with(&before)
+                                && order(registry).contains(&me) == can,
                             "{context}"
                         );
                     }
@@ -320,12 +408,17 @@ fn any_sequence_of_operations_agrees_with_the_model() {
                         assert_eq!(registry.unload(&name).is_ok(), can, "{context}");
                         assert_eq!(
                             order(registry),
-                            before.iter().copied().filter(|&other| other != me || !can).collect::<Vec<_>>()
+                            before
+                                .iter()
+                                .copied()
+                                .filter(|&other| other != me || !can)
+                                .collect::<Vec<_>>()
                         );
                     }
                     4 if running.contains(&me) => {
-                        let healthy = WORLD
-                            .with_borrow(|world| running.iter().all(|&other| world.failing[other].is_none()));
+                        let healthy = WORLD.with_borrow(|world| {
+                            running.iter().all(|&other| world.failing[other].is_none())
+                        });
                         let bound = registry.bind::<(), i64>(&format!("{name}.f")).unwrap();
                         let reloaded = registry.reload(&name).is_ok();
                         assert!(
@@ -343,18 +436,22 @@ fn any_sequence_of_operations_agrees_with_the_model() {
                         );
                     }
                     5 => WORLD.with_borrow_mut(|world| {
-                        world.failing[me] = some_failure(&mut Random(random.below(1000) as u64 * 7919))
+                        world.failing[me] =
+                            some_failure(&mut Random(random.below(1000) as u64 * 7919))
                     }),
                     6 => {
                         let made = registry.create(&format!("{name}.c"), &[], Lifetime::Lasting);
                         assert_eq!(
                             made.is_ok(),
-                            running.contains(&me) && WORLD.with_borrow(|world| world.failing[me] != Some(2))
+                            running.contains(&me)
+                                && WORLD.with_borrow(|world| world.failing[me] != Some(2))
                         );
                         objects.extend(made.map(|handle| (me, handle)));
                     }
                     _ => objects.drain(..).for_each(|(_, handle)| {
-                        assert!(registry.release(handle).is_ok() && registry.release(handle).is_err())
+                        assert!(
+                            registry.release(handle).is_ok() && registry.release(handle).is_err()
+                        )
                     }),
                 }
                 check_invariants(registry, &plans);

@@ -1,7 +1,8 @@
 //! Several threads against one registry. `cargo xtask test` also runs this under the thread sanitizer.
 
 use modreg::{
-    Call, Context, ErrorKind, Lifetime, Registry, Reply, Result, Setup, Storage, WorkerStorage, entry,
+    Call, Context, ErrorKind, Lifetime, Registry, Reply, Result, Setup, Storage, WorkerStorage,
+    entry,
 };
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
@@ -95,11 +96,18 @@ fn four_threads_run_requests_with_their_own_state_and_no_allocation() {
     let mut registry = Registry::new(&mut storage);
     registry.set_log(&log);
     registry.configure("allow_override", "wrap").unwrap();
-    [entry!(Tally), entry!(Wrap), entry!(Single)].into_iter().for_each(|entry| registry.add(entry).unwrap());
+    [entry!(Tally), entry!(Wrap), entry!(Single)]
+        .into_iter()
+        .for_each(|entry| registry.add(entry).unwrap());
     registry.start().unwrap();
-    let foreign = registry.create("tally.token", &[], Lifetime::Lasting).unwrap();
+    let foreign = registry
+        .create("tally.token", &[], Lifetime::Lasting)
+        .unwrap();
     let requests = |session: &modreg::Session<'_>, step: &str| {
-        let (before, bump) = (ALLOCATIONS.get(), session.bind::<(), i64>("tally.bump").unwrap());
+        let (before, bump) = (
+            ALLOCATIONS.get(),
+            session.bind::<(), i64>("tally.bump").unwrap(),
+        );
         for round in 1..=ROUNDS {
             let count = session.request(|session| {
                 session.set_for_request("tally.step", step)?;
@@ -123,11 +131,19 @@ fn four_threads_run_requests_with_their_own_state_and_no_allocation() {
                         (ErrorKind::WrongThread, "single has not opted into threads")
                     );
                     assert_eq!(
-                        worker.call("tally.listen", &[], &mut []).unwrap_err().kind(),
+                        worker
+                            .call("tally.listen", &[], &mut [])
+                            .unwrap_err()
+                            .kind(),
                         ErrorKind::WrongThread
                     );
-                    worker.create("tally.token", &[], Lifetime::Lasting).unwrap();
-                    assert_eq!(worker.release(foreign).unwrap_err().kind(), ErrorKind::Stale);
+                    worker
+                        .create("tally.token", &[], Lifetime::Lasting)
+                        .unwrap();
+                    assert_eq!(
+                        worker.release(foreign).unwrap_err().kind(),
+                        ErrorKind::Stale
+                    );
                 });
             }
             requests(session, "9");
@@ -136,7 +152,10 @@ fn four_threads_run_requests_with_their_own_state_and_no_allocation() {
     };
     registry.with_workers(work).unwrap();
     assert_eq!(
-        (registry.call("tally.total", &[], &mut []).unwrap().as_int(), logged.load(Relaxed)),
+        (
+            registry.call("tally.total", &[], &mut []).unwrap().as_int(),
+            logged.load(Relaxed)
+        ),
         (Some(10 * ROUNDS), 5 * ROUNDS)
     );
 }

@@ -22,13 +22,25 @@ pub fn read_config(config: &mut ConfigWriter<'_>, path: &str) -> Result<(), Erro
 
 /// Like [`read_config`], inside the image of a device.
 #[doc(hidden)]
-pub fn read_config_in(files: Files<'_>, config: &mut ConfigWriter<'_>, path: &str) -> Result<(), Error> {
+pub fn read_config_in(
+    files: Files<'_>,
+    config: &mut ConfigWriter<'_>,
+    path: &str,
+) -> Result<(), Error> {
     if !path.is_empty() {
         read_file(files, config, path)?;
     }
-    let Some(dir) = config.config().get("conf_dir").filter(|dir| !dir.is_empty()) else { return Ok(()) };
+    let Some(dir) = config
+        .config()
+        .get("conf_dir")
+        .filter(|dir| !dir.is_empty())
+    else {
+        return Ok(());
+    };
     // It may lie on a data partition that is still empty.
-    let Some(listing) = files.find(dir)? else { return Ok(()) };
+    let Some(listing) = files.find(dir)? else {
+        return Ok(());
+    };
     let mut last = Key::new();
     loop {
         let (mut next, mut count) = (Key::new(), 0);
@@ -39,52 +51,75 @@ pub fn read_config_in(files: Files<'_>, config: &mut ConfigWriter<'_>, path: &st
                 next = name.try_into().unwrap_or_default();
             }
         };
-        listing.list(&mut consider).map_err(|errno| error!(System, "conf_dir {}: {errno}", Str(dir)))?;
+        listing
+            .list(&mut consider)
+            .map_err(|errno| error!(System, "conf_dir {}: {errno}", Str(dir)))?;
         if count > MAX_FILES {
-            return Err(error!(Setting, "conf_dir {}: more than 256 files", Str(dir)));
+            return Err(error!(
+                Setting,
+                "conf_dir {}: more than 256 files",
+                Str(dir)
+            ));
         } else if next.is_empty() {
             return Ok(());
         }
         let dir = Str(dir.strip_suffix('/').unwrap_or(dir));
-        read_file(files, config, Path::format(format_args!("{dir}/{}", Str(&next)))?.as_str())?;
+        read_file(
+            files,
+            config,
+            Path::format(format_args!("{dir}/{}", Str(&next)))?.as_str(),
+        )?;
         last = next;
     }
 }
 
 fn lower_case(text: core::fmt::Arguments<'_>) -> Result<Key, Error> {
     let mut key = Key::new();
-    key.write_fmt(text).map_err(|_| error!(Setting, "a key or section is longer than 255 bytes"))?;
+    key.write_fmt(text)
+        .map_err(|_| error!(Setting, "a key or section is longer than 255 bytes"))?;
     key.make_ascii_lowercase();
     Ok(key)
 }
 
 fn read_file(files: Files<'_>, config: &mut ConfigWriter<'_>, path: &str) -> Result<(), Error> {
     let file = files.open(path)?;
-    file.regular(MAX_CONFIG_FILE).map_err(|error| error.within(&Str(path)))?;
+    file.regular(MAX_CONFIG_FILE)
+        .map_err(|error| error.within(&Str(path)))?;
     let (mut section, mut value, mut refused) = (Key::new(), ValueText::new(), None);
     let read = each_line(&file, path, &mut |text, line| {
         // The writer's errors name the file and line themselves.
         let mut set = |key: &str, value: &str| {
-            config.set(key, value, path, line).inspect_err(|error| refused = Some(error.clone()))
+            config
+                .set(key, value, path, line)
+                .inspect_err(|error| refused = Some(error.clone()))
         };
         match parse_line(text, &mut value).map_err(|cause| error!(Setting, "{}", Str(cause)))? {
             Line::Blank => Ok(()),
             Line::Section(name) if name.bytes().any(|byte| byte == b':') => {
-                let ((module, class), instance) = (cut(cut(name, b':').0, b'.'), cut(name, b':').1.trim());
+                let ((module, class), instance) =
+                    (cut(cut(name, b':').0, b'.'), cut(name, b':').1.trim());
                 if module.trim().is_empty() || class.trim().is_empty() || instance.is_empty() {
                     return Err(error!(Setting, "expected [MODULE.CLASS:NAME]"));
                 }
                 section = lower_case(format_args!("{}", Str(instance)))?;
-                let class = lower_case(format_args!("{}.{}", Str(module.trim()), Str(class.trim())))?;
+                let class =
+                    lower_case(format_args!("{}.{}", Str(module.trim()), Str(class.trim())))?;
                 set(&lower_case(format_args!(":{}", Str(instance)))?, &class)
             }
-            Line::Section(name) => lower_case(format_args!("{}", Str(name))).map(|name| section = name),
+            Line::Section(name) => {
+                lower_case(format_args!("{}", Str(name))).map(|name| section = name)
+            }
             Line::Pair(key) if HOST_KEYS.iter().any(|host| same(host, key)) => {
                 let key = lower_case(format_args!("{}", Str(key)))?;
                 set(&key, &anchor(&key, &value, folder(path))?)
             }
-            Line::Pair(key) if section.is_empty() || key.bytes().any(|byte| byte == b'.') => set(key, &value),
-            Line::Pair(key) => set(&lower_case(format_args!("{}.{}", Str(&section), Str(key)))?, &value),
+            Line::Pair(key) if section.is_empty() || key.bytes().any(|byte| byte == b'.') => {
+                set(key, &value)
+            }
+            Line::Pair(key) => set(
+                &lower_case(format_args!("{}.{}", Str(&section), Str(key)))?,
+                &value,
+            ),
         }
     });
     refused.map_or(read, Err)
@@ -106,7 +141,11 @@ fn anchor(key: &str, value: &str, base: &str) -> Result<ValueText, Error> {
     };
     let mut result = ValueText::new();
     for piece in pieces(value, separator) {
-        let base = if is_path && !piece.starts_with('/') { base } else { "" };
+        let base = if is_path && !piece.starts_with('/') {
+            base
+        } else {
+            ""
+        };
         if base.bytes().any(|byte| byte == separator) {
             return Err(error!(
                 Setting,
@@ -115,7 +154,9 @@ fn anchor(key: &str, value: &str, base: &str) -> Result<ValueText, Error> {
             ));
         }
         let joint = if result.is_empty() { "" } else { ":" };
-        let pushed = [joint, base, piece].iter().try_for_each(|part| result.push_str(part));
+        let pushed = [joint, base, piece]
+            .iter()
+            .try_for_each(|part| result.push_str(part));
         pushed.map_err(|_| error!(Setting, "the value is longer than 4096 bytes"))?;
     }
     Ok(result)

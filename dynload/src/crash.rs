@@ -57,20 +57,31 @@ fn timeout_signal() -> i32 {
 
 pub(crate) fn install(files: &'static [Cell<File>], activity: Activity) -> Result<(), Error> {
     if INSTALLED.swap(true, SeqCst) {
-        return Err(error!(Busy, "crashes are watched already: a process has one set of handlers"));
+        return Err(error!(
+            Busy,
+            "crashes are watched already: a process has one set of handlers"
+        ));
     }
     // SAFETY: the flag lets one caller reach the statics. All zeros are valid for each C struct, and
     // each pointer passed is to one.
     unsafe {
         let (mut event, mut timer): (libc::sigevent, _) = (zeroed(), zeroed());
         (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_SIGNAL, timeout_signal());
-        Errno::check(libc::timer_create(libc::CLOCK_MONOTONIC, &mut event, &mut timer))
-            .map_err(|errno| errno.about("timer_create"))?;
+        Errno::check(libc::timer_create(
+            libc::CLOCK_MONOTONIC,
+            &mut event,
+            &mut timer,
+        ))
+        .map_err(|errno| errno.about("timer_create"))?;
         let mut stack: libc::stack_t = zeroed();
         libc::sigaltstack(null(), &mut stack);
         if stack.ss_flags & libc::SS_DISABLE != 0 || stack.ss_size < STACK {
             libc::sigaltstack(
-                &libc::stack_t { ss_sp: (&raw mut OWN_STACK).cast(), ss_flags: 0, ss_size: STACK },
+                &libc::stack_t {
+                    ss_sp: (&raw mut OWN_STACK).cast(),
+                    ss_flags: 0,
+                    ss_size: STACK,
+                },
                 null_mut(),
             );
         }
@@ -108,16 +119,22 @@ pub(crate) fn forget(files: &[Cell<File>]) {
 }
 
 pub(crate) fn starting(files: &[Cell<File>], token: Option<u16>, config: Config<'_>) {
-    let Some(watch) = watch().filter(|watch| core::ptr::eq(watch.files, files)) else { return };
+    let Some(watch) = watch().filter(|watch| core::ptr::eq(watch.files, files)) else {
+        return;
+    };
     let dir = config.get("state_dir").unwrap_or("");
-    let bytes = dir.bytes().take(if dir.len() < MAX_PATH { MAX_PATH } else { 0 });
-    STATE_DIR.iter().zip(bytes.chain([0])).for_each(|(place, byte)| place.store(byte, SeqCst));
+    let bytes = dir
+        .bytes()
+        .take(if dir.len() < MAX_PATH { MAX_PATH } else { 0 });
+    STATE_DIR
+        .iter()
+        .zip(bytes.chain([0]))
+        .for_each(|(place, byte)| place.store(byte, SeqCst));
     let was = STARTING.swap(token.map_or(0, |token| u32::from(token) + 1), SeqCst);
-    let seconds = config.get("start_timeout").and_then(modreg::parse_int).unwrap_or(if dir.is_empty() {
-        0
-    } else {
-        DEFAULT_TIMEOUT
-    });
+    let seconds = config
+        .get("start_timeout")
+        .and_then(modreg::parse_int)
+        .unwrap_or(if dir.is_empty() { 0 } else { DEFAULT_TIMEOUT });
     if seconds > 0 && (was != 0 || token.is_some()) {
         // SAFETY: all zeros are a valid, disarmed setting, and the timer is never deleted.
         unsafe {
@@ -130,17 +147,32 @@ pub(crate) fn starting(files: &[Cell<File>], token: Option<u16>, config: Config<
 
 /// Names the culprit and records it. Only the first failure of a process counts.
 fn blame(what: &dyn Display, address: usize, only_starting: bool) {
-    let Some(watch) = watch().filter(|watch| watch.process == sys::process_id()) else { return };
+    let Some(watch) = watch().filter(|watch| watch.process == sys::process_id()) else {
+        return;
+    };
     let file = |token: usize| watch.files.get(token).map(Cell::get);
     let starting = file((STARTING.load(SeqCst) as usize).wrapping_sub(1));
     if only_starting && starting.is_none() || BLAMED.swap(true, SeqCst) {
         return;
     }
     // SAFETY: the storage is `'static`, and this is the registry's thread.
-    let running = unsafe { (libc::pthread_self() == watch.thread).then(|| watch.activity.now()).flatten() };
-    let by_address = || watch.files.iter().map(Cell::get).find(|file| file.memory().contains(&address));
-    let culprit =
-        starting.or_else(|| running.as_ref().map_or_else(by_address, |running| file(running.token?.into())));
+    let running = unsafe {
+        (libc::pthread_self() == watch.thread)
+            .then(|| watch.activity.now())
+            .flatten()
+    };
+    let by_address = || {
+        watch
+            .files
+            .iter()
+            .map(Cell::get)
+            .find(|file| file.memory().contains(&address))
+    };
+    let culprit = starting.or_else(|| {
+        running
+            .as_ref()
+            .map_or_else(by_address, |running| file(running.token?.into()))
+    });
     let name = match (&culprit, &running) {
         (Some(file), _) => file.name(),
         (None, Some(running)) => running.module,
@@ -153,12 +185,24 @@ fn blame(what: &dyn Display, address: usize, only_starting: bool) {
     };
     let cause = format_args!("{} {what}{}{}", Str(name), Str(word), Str(place));
     let _ = sys::print(2, format_args!("modreg: {cause}\n"));
-    let dir: heapless::Vec<u8, MAX_PATH> =
-        STATE_DIR.iter().map(|byte| byte.load(SeqCst)).take_while(|&byte| byte != 0).collect();
+    let dir: heapless::Vec<u8, MAX_PATH> = STATE_DIR
+        .iter()
+        .map(|byte| byte.load(SeqCst))
+        .take_while(|&byte| byte != 0)
+        .collect();
     if let (Some(file), Ok(dir), false) = (&culprit, core::str::from_utf8(&dir), dir.is_empty())
-        && quarantine::record(dir, file, if starting.is_some() { STRIKES } else { 1 }, &cause).is_none()
+        && quarantine::record(
+            dir,
+            file,
+            if starting.is_some() { STRIKES } else { 1 },
+            &cause,
+        )
+        .is_none()
     {
-        let _ = sys::print(2, format_args!("modreg: the record could not be written to {}\n", Str(dir)));
+        let _ = sys::print(
+            2,
+            format_args!("modreg: the record could not be written to {}\n", Str(dir)),
+        );
     }
 }
 
@@ -198,10 +242,18 @@ extern "C" fn on_signal(signal: i32, info: *mut libc::siginfo_t, context: *mut c
         let is_fault = (*info).si_code > 0;
         // A signal from another process is nobody's fault.
         if is_fault || (*info).si_pid() == sys::process_id() {
-            blame(&format_args!("crashed with {}", Str(FATAL[index].1)), program_counter(context), false);
+            blame(
+                &format_args!("crashed with {}", Str(FATAL[index].1)),
+                program_counter(context),
+                false,
+            );
         }
         // With the earlier action back, a fault repeats on return, so its core dump is the true one.
-        libc::sigaction(signal, &raw const (*(&raw const STORE).cast::<Watch>()).earlier[index], null_mut());
+        libc::sigaction(
+            signal,
+            &raw const (*(&raw const STORE).cast::<Watch>()).earlier[index],
+            null_mut(),
+        );
         if !is_fault || signal == libc::SIGTRAP {
             libc::raise(signal);
         }

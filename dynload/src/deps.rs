@@ -14,7 +14,10 @@ pub(crate) type Names = heapless::String<1024, u16>;
 /// The name on a line, which is empty for a blank or a comment.
 pub fn parse_line(line: &str) -> Result<&str, &'static str> {
     let name = trim(cut(line, b'#').0);
-    match name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.+".contains(&byte)) {
+    match name
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"_-.+".contains(&byte))
+    {
         true if !name.ends_with(".so.so") => Ok(name.strip_suffix(".so").unwrap_or(name)),
         _ => Err("expected one module's name"),
     }
@@ -30,20 +33,33 @@ pub(crate) fn read(
     names: &mut Names,
 ) -> Result<(), Error> {
     let own = folder(origin).strip_suffix('/').unwrap_or(".");
-    let (first, rest) =
-        config.get("deps_dir").map_or((Some(own), config.get("extension_dir")), |dirs| (None, Some(dirs)));
-    for dir in first.into_iter().chain(pieces(rest.unwrap_or(""), b':').filter(|dir| Some(*dir) != first)) {
-        let path = Path::format(format_args!("{}/{}.deps", Str(dir), Str(name)))?;
-        let Some(file) = files.find(path.as_str())? else { continue };
-        file.regular(MAX_FILE).map_err(|error| error.within(&Str(path.as_str())))?;
-        return each_line(&file, path.as_str(), &mut |line, _| match parse_line(line) {
-            Ok("") => Ok(()),
-            Ok(name) => names
-                .push_str(name)
-                .and(names.push_str("\n"))
-                .map_err(|_| error!(Invalid, "more than 1024 bytes of names")),
-            Err(cause) => Err(error!(Invalid, "{}", Str(cause))),
+    let (first, rest) = config
+        .get("deps_dir")
+        .map_or((Some(own), config.get("extension_dir")), |dirs| {
+            (None, Some(dirs))
         });
+    for dir in first
+        .into_iter()
+        .chain(pieces(rest.unwrap_or(""), b':').filter(|dir| Some(*dir) != first))
+    {
+        let path = Path::format(format_args!("{}/{}.deps", Str(dir), Str(name)))?;
+        let Some(file) = files.find(path.as_str())? else {
+            continue;
+        };
+        file.regular(MAX_FILE)
+            .map_err(|error| error.within(&Str(path.as_str())))?;
+        return each_line(
+            &file,
+            path.as_str(),
+            &mut |line, _| match parse_line(line) {
+                Ok("") => Ok(()),
+                Ok(name) => names
+                    .push_str(name)
+                    .and(names.push_str("\n"))
+                    .map_err(|_| error!(Invalid, "more than 1024 bytes of names")),
+                Err(cause) => Err(error!(Invalid, "{}", Str(cause))),
+            },
+        );
     }
     Ok(())
 }

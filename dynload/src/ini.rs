@@ -19,19 +19,32 @@ pub(crate) fn each_line(
     let (mut chunk, mut number, mut after_cr) = ([0; 512], 1, false);
     loop {
         let count = sys::read(file.raw(), &mut chunk).map_err(|errno| errno.about(path))?;
-        for &byte in if count == 0 { b"\r" } else { chunk.get(..count).unwrap_or(&[]) } {
+        for &byte in if count == 0 {
+            b"\r"
+        } else {
+            chunk.get(..count).unwrap_or(&[])
+        } {
             let result = match (byte, core::mem::replace(&mut after_cr, byte == b'\r')) {
                 (b'\n', true) => continue,
                 (b'\n' | b'\r', _) => match core::str::from_utf8(&line) {
                     Ok(text) if !line.contains(&0) => {
                         visit(text.strip_prefix('\u{feff}').unwrap_or(text), number)
                     }
-                    _ => Err(error!(Setting, "the text is not UTF-8: save the file in that encoding")),
+                    _ => Err(error!(
+                        Setting,
+                        "the text is not UTF-8: save the file in that encoding"
+                    )),
                 },
                 _ if line.push(byte).is_ok() => continue,
-                _ => Err(error!(Setting, "the line is longer than {} bytes", Num(MAX_LINE))),
+                _ => Err(error!(
+                    Setting,
+                    "the line is longer than {} bytes",
+                    Num(MAX_LINE)
+                )),
             };
-            result.map_err(|error| error.within(&format_args!("{}:{}", Str(path), Num(number as usize))))?;
+            result.map_err(|error| {
+                error.within(&format_args!("{}:{}", Str(path), Num(number as usize)))
+            })?;
             line.clear();
             number += 1;
         }
@@ -85,12 +98,19 @@ pub fn parse_line<'a>(line: &'a str, value: &mut ValueText) -> Result<Line<'a>, 
         Some('“' | '‘' | '„') => return Err("the value has curly quotes: use \" or '"),
         _ => {
             let text = cut(text, b';').0.trim();
-            if text.as_bytes().windows(2).any(|pair| matches!(pair, b" #" | b"\t#")) {
+            if text
+                .as_bytes()
+                .windows(2)
+                .any(|pair| matches!(pair, b" #" | b"\t#"))
+            {
                 return Err(
                     "a # after a value is ambiguous: start a comment with ; or put the value in quotes",
                 );
             }
-            return value.push_str(text).map(|()| Line::Pair(key.trim())).map_err(too_long);
+            return value
+                .push_str(text)
+                .map(|()| Line::Pair(key.trim()))
+                .map_err(too_long);
         }
     };
     loop {
@@ -101,7 +121,10 @@ pub fn parse_line<'a>(line: &'a str, value: &mut ValueText) -> Result<Line<'a>, 
             } else {
                 Err("text follows the closing quote")
             };
-        } else if quote == '"' && next == '\\' && matches!(chars.as_str().as_bytes(), [b'"' | b'\\', ..]) {
+        } else if quote == '"'
+            && next == '\\'
+            && matches!(chars.as_str().as_bytes(), [b'"' | b'\\', ..])
+        {
             next = chars.next().unwrap_or(next);
         }
         value.push(next).map_err(too_long)?;

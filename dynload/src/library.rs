@@ -14,7 +14,11 @@ use modreg::{Code, Error, error};
 // Before glibc 2.34 these functions are in a library of their own.
 #[link(name = "dl")]
 unsafe extern "C" {
-    fn dlinfo(handle: *mut c_void, request: core::ffi::c_int, answer: *mut c_void) -> core::ffi::c_int;
+    fn dlinfo(
+        handle: *mut c_void,
+        request: core::ffi::c_int,
+        answer: *mut c_void,
+    ) -> core::ffi::c_int;
 }
 
 const RTLD_DI_LINKMAP: core::ffi::c_int = 2;
@@ -25,9 +29,15 @@ pub(crate) struct Library(NonNull<c_void>);
 /// The loader's last complaint, without the path that it starts with.
 fn complaint(path: &Path) -> Error {
     // SAFETY: the result is null or a C string that lasts until this thread's next such call.
-    let text =
-        unsafe { libc::dlerror().as_ref().map_or(c"dlopen failed", |text| CStr::from_ptr(text)) }.to_bytes();
-    let rest = text.strip_prefix(path.as_str().as_bytes()).and_then(|rest| rest.strip_prefix(b": "));
+    let text = unsafe {
+        libc::dlerror()
+            .as_ref()
+            .map_or(c"dlopen failed", |text| CStr::from_ptr(text))
+    }
+    .to_bytes();
+    let rest = text
+        .strip_prefix(path.as_str().as_bytes())
+        .and_then(|rest| rest.strip_prefix(b": "));
     error!(Invalid, "cannot be opened: {}", Lossy(rest.unwrap_or(text)))
 }
 
@@ -41,7 +51,9 @@ impl Library {
             libc::RTLD_NOW | libc::RTLD_LOCAL
         };
         // SAFETY: the caller's promise, and the path ends in a NUL.
-        NonNull::new(unsafe { libc::dlopen(path.as_ptr(), flags) }).map(Self).ok_or_else(|| complaint(path))
+        NonNull::new(unsafe { libc::dlopen(path.as_ptr(), flags) })
+            .map(Self)
+            .ok_or_else(|| complaint(path))
     }
 
     /// How far the library was moved from the addresses in its file.
@@ -59,7 +71,11 @@ impl Library {
     ///
     /// # Safety
     /// A symbol of that name is what the ABI says it is.
-    pub(crate) unsafe fn entry(self, name: Option<&str>, own: &Range<usize>) -> Result<Code, Error> {
+    pub(crate) unsafe fn entry(
+        self,
+        name: Option<&str>,
+        own: &Range<usize>,
+    ) -> Result<Code, Error> {
         let symbol = Path::format(format_args!(
             "{}{}",
             Str(name.map_or("get_ext_entry", |_| "modreg_module_")),
@@ -69,7 +85,11 @@ impl Library {
         let found = unsafe { libc::dlsym(self.0.as_ptr(), symbol.as_ptr()) };
         let inside = |start: usize, size: usize| own.contains(&start) && size <= own.end - start;
         if !inside(found.addr(), 12) {
-            return Err(error!(NoEntry, "has no entry: it does not export {}", Str(symbol.as_str())));
+            return Err(error!(
+                NoEntry,
+                "has no entry: it does not export {}",
+                Str(symbol.as_str())
+            ));
         } else if name.is_none() {
             // SAFETY: the caller's promise.
             return Ok(Code::Legacy(unsafe {
@@ -79,11 +99,20 @@ impl Library {
         let raw = found.cast_const().cast::<RawEntry>();
         // The registry names every other fault of an entry.
         // SAFETY: the bytes read lie inside the library.
-        let entry =
-            (raw.is_aligned() && inside(found.addr(), size_of::<RawEntry>())).then(|| unsafe { raw.read() });
-        if let Some(entry @ RawEntry { magic: MAGIC, abi: modreg::abi::VERSION, .. }) = entry {
-            let callbacks =
-                (entry.callbacks.addr(), (entry.callback_count as usize).saturating_mul(size_of::<usize>()));
+        let entry = (raw.is_aligned() && inside(found.addr(), size_of::<RawEntry>()))
+            .then(|| unsafe { raw.read() });
+        if let Some(
+            entry @ RawEntry {
+                magic: MAGIC,
+                abi: modreg::abi::VERSION,
+                ..
+            },
+        ) = entry
+        {
+            let callbacks = (
+                entry.callbacks.addr(),
+                (entry.callback_count as usize).saturating_mul(size_of::<usize>()),
+            );
             let strays = |(start, size)| start != 0 && size != 0 && !inside(start, size);
             if strays((entry.note.addr(), entry.note_size as usize)) || strays(callbacks) {
                 return Err(error!(Invalid, "its entry points outside the file"));

@@ -8,7 +8,9 @@ use crate::{crash, origin, quarantine, seal, search, signature, window};
 use core::cell::Cell;
 use core::ops::Range;
 use modreg::text::{Num, Str, file_stem, same};
-use modreg::{Buffer, Candidate, Code, Config, Error, Note, Opening, Query, Registry, Source, abi, error};
+use modreg::{
+    Buffer, Candidate, Code, Config, Error, Note, Opening, Query, Registry, Source, abi, error,
+};
 
 /// The largest add-on, in bytes.
 pub const MAX_ADDON_FILE: usize = 256 << 20;
@@ -49,7 +51,8 @@ impl File {
     };
 
     pub(crate) fn name(&self) -> &str {
-        core::str::from_utf8(self.name.split(|&byte| byte == 0).next().unwrap_or(&[])).unwrap_or("addon")
+        core::str::from_utf8(self.name.split(|&byte| byte == 0).next().unwrap_or(&[]))
+            .unwrap_or("addon")
     }
 
     pub(crate) fn build_id(&self) -> &[u8] {
@@ -57,7 +60,11 @@ impl File {
     }
 
     pub(crate) fn memory(&self) -> Range<usize> {
-        if self.library.is_some() { self.span.0..self.span.1 } else { 0..0 }
+        if self.library.is_some() {
+            self.span.0..self.span.1
+        } else {
+            0..0
+        }
     }
 
     fn is_free(&self) -> bool {
@@ -160,17 +167,31 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
 
     /// The add-ons whose code is mapped but no longer used: each one's name and bytes of address space.
     pub fn retained(&self, visit: &mut dyn FnMut(&str, usize)) {
-        let retained = self.rows().filter(|file| file.users == 0 && file.library.is_some());
+        let retained = self
+            .rows()
+            .filter(|file| file.users == 0 && file.library.is_some());
         retained.for_each(|file| visit(file.name(), file.memory().len()));
     }
 
     /// The rows in use, and `FILES`.
     pub fn usage(&self) -> (usize, usize) {
-        (self.table.iter().filter(|file| !file.get().is_free()).count(), FILES)
+        (
+            self.table
+                .iter()
+                .filter(|file| !file.get().is_free())
+                .count(),
+            FILES,
+        )
     }
 
     /// The copy to read and run, if the file must or should be sealed.
-    fn seal(&self, query: &Query<'_>, original: &Fd, origin: &str, file: &File) -> Result<Option<Fd>, Error> {
+    fn seal(
+        &self,
+        query: &Query<'_>,
+        original: &Fd,
+        origin: &str,
+        file: &File,
+    ) -> Result<Option<Fd>, Error> {
         let signed = query.config.get("trusted_key").is_some();
         // Opened in place, it would be taken for the older version that is still mapped.
         let shadowed = self.rows().any(|old| {
@@ -196,7 +217,10 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
                 verify(self.files, query.config, origin, &copy).map(|()| Some(copy))
             }
             (Err(error), _) if !must => {
-                (query.warn)(&format_args!("{}: {error}; loading it in place", Str(origin)));
+                (query.warn)(&format_args!(
+                    "{}: {error}; loading it in place",
+                    Str(origin)
+                ));
                 Ok(None)
             }
             (copy, _) => copy.map(Some),
@@ -204,19 +228,31 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
     }
 
     /// All that is decided before any of the file's code runs.
-    fn examine<'r>(&self, query: &Query<'r>, original: &Fd, origin: &str) -> Result<Candidate<'r>, Error> {
+    fn examine<'r>(
+        &self,
+        query: &Query<'r>,
+        original: &Fd,
+        origin: &str,
+    ) -> Result<Candidate<'r>, Error> {
         let status = original.regular(MAX_ADDON_FILE)?;
         #[allow(clippy::unnecessary_cast)]
         let mut file = File {
             inode: [status.st_dev as u64, status.st_ino as u64],
-            stamp: [status.st_size as u64, status.st_mtime as u64, status.st_mtime_nsec as u64],
-            path_hash: origin
-                .bytes()
-                .fold(0, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)),
+            stamp: [
+                status.st_size as u64,
+                status.st_mtime as u64,
+                status.st_mtime_nsec as u64,
+            ],
+            path_hash: origin.bytes().fold(0, |hash, byte| {
+                (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193)
+            }),
             ..File::FREE
         };
         let copy = self.seal(query, original, origin, &file)?;
-        let size = copy.as_ref().map_or(Ok(status), |copy| copy.regular(MAX_ADDON_FILE))?.st_size as u64;
+        let size = copy
+            .as_ref()
+            .map_or(Ok(status), |copy| copy.regular(MAX_ADDON_FILE))?
+            .st_size as u64;
         file.copy = copy.as_ref().map(Fd::raw);
         let read = copy.as_ref().unwrap_or(original);
         let candidate = window::onto(read, size, &mut |bytes| {
@@ -241,29 +277,48 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
         file: &mut File,
     ) -> Result<Candidate<'r>, Error> {
         let (elf, note) = (dynamic.elf, read_note(dynamic, query.config)?);
-        let name = note.as_ref().map_or(file_stem(origin), |note| Note::peek_name(note).unwrap_or(""));
-        file.name.iter_mut().zip(name.bytes().take(31)).for_each(|(to, from)| *to = from);
+        let name = note.as_ref().map_or(file_stem(origin), |note| {
+            Note::peek_name(note).unwrap_or("")
+        });
+        file.name
+            .iter_mut()
+            .zip(name.bytes().take(31))
+            .for_each(|(to, from)| *to = from);
         file.span = (elf.span().0 as usize, elf.span().1 as usize);
         let requires = requires(self.files, query.config, name, origin)?;
         let origin_text = text(query.config, origin)?;
-        let recovery = self.recovery.get().filter(|_| query.config.get("state_dir").is_some());
+        let recovery = self
+            .recovery
+            .get()
+            .filter(|_| query.config.get("state_dir").is_some());
         let sealing = self.sealing.filter(|_| file.copy.is_some());
-        if let Some(fingerprint) =
-            sealing.map(|part| part.fingerprint).or(recovery.map(|part| part.fingerprint))
+        if let Some(fingerprint) = sealing
+            .map(|part| part.fingerprint)
+            .or(recovery.map(|part| part.fingerprint))
         {
             file.fingerprint = fingerprint(read.raw())?;
             elf.notes(b"GNU\0", 3, &mut |id| {
                 file.build_id.0 = id.size.min(20) as u8;
-                elf.bytes.read(id.offset, file.build_id.1.get_mut(..id.size.min(20)).unwrap_or_default());
+                elf.bytes.read(
+                    id.offset,
+                    file.build_id
+                        .1
+                        .get_mut(..id.size.min(20))
+                        .unwrap_or_default(),
+                );
             })?;
         }
         let token = match self.twin(file, query.reloading) {
             Some(token) => token,
             None => {
-                let succeeds =
-                    query.reloading || self.rows().any(|old| old.library.is_some() && old.name == file.name);
+                let succeeds = query.reloading
+                    || self
+                        .rows()
+                        .any(|old| old.library.is_some() && old.name == file.name);
                 if succeeds
-                    && dynamic.symbols().any(|symbol| symbol.defined && symbol.binding == Symbol::UNIQUE)
+                    && dynamic
+                        .symbols()
+                        .any(|symbol| symbol.defined && symbol.binding == Symbol::UNIQUE)
                 {
                     return Err(error!(
                         Invalid,
@@ -277,15 +332,21 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
                         Num(FILES)
                     ));
                 };
-                file.stand_in =
-                    sealing.map_or(Ok(None), |part| (part.stand_in)(dynamic, origin))?.map(Fd::leak);
+                file.stand_in = sealing
+                    .map_or(Ok(None), |part| (part.stand_in)(dynamic, origin))?
+                    .map(Fd::leak);
                 self.high.set(self.high.get().max(token + 1));
                 self.change(token, |row| *row = *file);
                 token
             }
         };
         self.change(token, |row| row.users += 1);
-        Ok(Candidate { token: token as u16, origin: origin_text, note, requires })
+        Ok(Candidate {
+            token: token as u16,
+            origin: origin_text,
+            note,
+            requires,
+        })
     }
 
     /// The row that holds this very add-on already.
@@ -293,7 +354,8 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
         self.rows().position(|old| {
             let same_file = (old.inode, old.stamp) == (file.inode, file.stamp);
             // While it is in use, a copy under another path is another file that claims its name.
-            let may_share = old.users == 0 || reloading || same_file || old.path_hash == file.path_hash;
+            let may_share =
+                old.users == 0 || reloading || same_file || old.path_hash == file.path_hash;
             !old.is_free()
                 && match (old.copy, file.copy, self.sealing) {
                     (Some(a), Some(b), Some(part)) => {
@@ -321,17 +383,31 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
     }
 
     fn map(&self, file: &mut File, opening: &Opening<'_>) -> Result<Library, Error> {
-        let shared = opening.config.all("shared_symbols").any(|name| name == "*" || same(name, file.name()));
+        let shared = opening
+            .config
+            .all("shared_symbols")
+            .any(|name| name == "*" || same(name, file.name()));
         // SAFETY: whoever made the loader vouches for the file and for what it needs.
         let open = |path: Result<Path, Error>| unsafe { Library::open(&path?, shared) };
         let stand_in = file.stand_in.take().and_then(|fd| Fd::new(fd).ok());
-        let helper = stand_in.as_ref().map(|fd| open(seal::proc_path(fd.raw()))).transpose()?;
-        let library = open(file.copy.map_or_else(|| Path::new(opening.origin), seal::proc_path));
+        let helper = stand_in
+            .as_ref()
+            .map(|fd| open(seal::proc_path(fd.raw())))
+            .transpose()?;
+        let library = open(
+            file.copy
+                .map_or_else(|| Path::new(opening.origin), seal::proc_path),
+        );
         // SAFETY: the stand-in has no code, and the add-on now holds the libraries itself.
         helper.inspect(|helper| unsafe { helper.close() });
         let (library, bias) = library.map(|library| (library, library.bias()))?;
-        (file.library, file.span) =
-            (Some(library), (file.span.0.wrapping_add(bias), file.span.1.wrapping_add(bias)));
+        (file.library, file.span) = (
+            Some(library),
+            (
+                file.span.0.wrapping_add(bias),
+                file.span.1.wrapping_add(bias),
+            ),
+        );
         Ok(library)
     }
 }
@@ -356,12 +432,20 @@ impl<const FILES: usize> Loader<'static, FILES> {
 
 fn text<'r>(config: Config<'r>, text: &str) -> Result<Buffer<'r>, Error> {
     let mut buffer = config.buffer(text.len())?;
-    buffer.iter_mut().zip(text.bytes()).for_each(|(to, from)| *to = from);
+    buffer
+        .iter_mut()
+        .zip(text.bytes())
+        .for_each(|(to, from)| *to = from);
     Ok(buffer)
 }
 
 #[inline(never)]
-fn requires<'r>(files: Files<'_>, config: Config<'r>, name: &str, origin: &str) -> Result<Buffer<'r>, Error> {
+fn requires<'r>(
+    files: Files<'_>,
+    config: Config<'r>,
+    name: &str,
+    origin: &str,
+) -> Result<Buffer<'r>, Error> {
     let mut names = Names::new();
     deps::read(files, config, name, origin, &mut names)?;
     text(config, &names)
@@ -372,15 +456,27 @@ fn read_note<'r>(dynamic: &Dynamic<'_>, config: Config<'r>) -> Result<Option<Buf
     let (mut found, mut count) = (None, 0);
     dynamic
         .elf
-        .notes(abi::NOTE_OWNER, abi::NOTE_MODULE, &mut |note| (found, count) = (Some(note), count + 1))?;
+        .notes(abi::NOTE_OWNER, abi::NOTE_MODULE, &mut |note| {
+            (found, count) = (Some(note), count + 1)
+        })?;
     match found {
         None if dynamic.defines("get_ext_entry") => Ok(None),
-        None => Err(error!(NoEntry, "has no entry: it has neither a modreg note nor get_ext_entry")),
-        Some(_) if count > 1 => Err(error!(Invalid, "holds {} modules, but an add-on holds one", Num(count))),
+        None => Err(error!(
+            NoEntry,
+            "has no entry: it has neither a modreg note nor get_ext_entry"
+        )),
+        Some(_) if count > 1 => Err(error!(
+            Invalid,
+            "holds {} modules, but an add-on holds one",
+            Num(count)
+        )),
         Some(note) => {
             // One byte too many is enough for the registry to refuse an oversized note.
             let mut buffer = config.buffer(note.size.min(modreg::MAX_NOTE + 1))?;
-            dynamic.elf.read_note(note, &mut buffer).map(|()| Some(buffer))
+            dynamic
+                .elf
+                .read_note(note, &mut buffer)
+                .map(|()| Some(buffer))
         }
     }
 }
@@ -390,7 +486,9 @@ fn read_note<'r>(dynamic: &Dynamic<'_>, config: Config<'r>) -> Result<Option<Buf
 // token is released.
 unsafe impl<const FILES: usize> Source for Loader<'_, FILES> {
     fn find<'r>(&self, query: Query<'r>) -> Result<Option<Candidate<'r>>, Error> {
-        search::candidate(self.files, &query, &|file, path| self.examine(&query, file, path))
+        search::candidate(self.files, &query, &|file, path| {
+            self.examine(&query, file, path)
+        })
     }
 
     fn open(&self, opening: Opening<'_>) -> Result<Code, Error> {
@@ -400,9 +498,16 @@ unsafe impl<const FILES: usize> Source for Loader<'_, FILES> {
         } else if let (Some(recovery), false) = (self.recovery.get(), opening.essential) {
             (recovery.check)(opening.config, &file)?;
         }
-        let library = file.library.map_or_else(|| self.map(&mut file, &opening), Ok);
+        let library = file
+            .library
+            .map_or_else(|| self.map(&mut file, &opening), Ok);
         // A constructor may have come back in, so only what `map` changes is written.
-        self.change(opening.token.into(), |row| *row = File { users: row.users, ..file });
+        self.change(opening.token.into(), |row| {
+            *row = File {
+                users: row.users,
+                ..file
+            }
+        });
         // SAFETY: whoever made the loader vouches for the file.
         unsafe { library?.entry(opening.name, &file.memory()) }
     }

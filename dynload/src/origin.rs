@@ -25,7 +25,10 @@ const STRINGS: usize = 1024;
 pub(crate) fn stand_in(dynamic: &Dynamic<'_>, origin: &str) -> Result<Option<Fd>, Error> {
     let mut buffer = [0; 1024];
     let mentions = |path: &str| path.as_bytes().windows(6).any(|part| part == b"ORIGIN");
-    let Some((tag, run_path)) = dynamic.run_path(&mut buffer).filter(|(_, path)| mentions(path)) else {
+    let Some((tag, run_path)) = dynamic
+        .run_path(&mut buffer)
+        .filter(|(_, path)| mentions(path))
+    else {
         return Ok(None);
     };
     let image = lay_out(dynamic, tag, run_path, folder(origin))
@@ -37,7 +40,11 @@ fn put(image: &mut Image, at: usize, fields: &[(usize, usize)]) -> Option<()> {
     let mut at = at;
     for &(width, value) in fields {
         let bytes = (value as u64).to_ne_bytes();
-        let bytes = if cfg!(target_endian = "big") { &bytes[8 - width..] } else { &bytes[..width] };
+        let bytes = if cfg!(target_endian = "big") {
+            &bytes[8 - width..]
+        } else {
+            &bytes[..width]
+        };
         image.get_mut(at..at + width)?.copy_from_slice(bytes);
         at += width;
     }
@@ -53,7 +60,9 @@ fn lay_out(dynamic: &Dynamic<'_>, path_tag: u8, mut run_path: &str, folder: &str
     };
     for at in dynamic.needed() {
         let start = image.len() - STRINGS;
-        image.extend_from_slice(dynamic.elf.string(at, &mut [0; 256]).as_bytes()).ok()?;
+        image
+            .extend_from_slice(dynamic.elf.string(at, &mut [0; 256]).as_bytes())
+            .ok()?;
         image.push(0).ok()?;
         entry(&mut image, 1, start)?;
     }
@@ -107,7 +116,11 @@ fn lay_out(dynamic: &Dynamic<'_>, path_tag: u8, mut run_path: &str, folder: &str
         ],
     )?;
     // Loadable, dynamic, and the header that keeps the stack from becoming executable.
-    let segments = [(1, 0, size, 1 << 16), (2, DYNAMIC, STRINGS - DYNAMIC, WORD), (0x6474_e551, 0, 0, 16)];
+    let segments = [
+        (1, 0, size, 1 << 16),
+        (2, DYNAMIC, STRINGS - DYNAMIC, WORD),
+        (0x6474_e551, 0, 0, 16),
+    ];
     for (index, (kind, start, size, align)) in segments.into_iter().enumerate() {
         let (early, late) = if WIDE { (4, 0) } else { (0, 4) };
         let fields = [

@@ -14,7 +14,11 @@ static TAKEN: [AtomicBool; BELLS] = [const { AtomicBool::new(false) }; BELLS];
 static EVENT_FD: [AtomicI32; BELLS] = [const { AtomicI32::new(-1) }; BELLS];
 
 fn notify(bell: &Doorbell) {
-    if let Some((_, fd)) = BELL.iter().zip(&EVENT_FD).find(|(other, _)| core::ptr::eq(*other, bell)) {
+    if let Some((_, fd)) = BELL
+        .iter()
+        .zip(&EVENT_FD)
+        .find(|(other, _)| core::ptr::eq(*other, bell))
+    {
         let _ = sys::write_all(fd.load(SeqCst), &1u64.to_ne_bytes());
     }
 }
@@ -30,7 +34,10 @@ pub struct Reactor {
 impl Reactor {
     /// A reactor that watches nothing yet.
     pub fn new() -> Result<Self, Error> {
-        Ok(Self { epoll: Epoll::new().map_err(|errno| errno.about("epoll"))?, bell: Cell::new(None) })
+        Ok(Self {
+            epoll: Epoll::new().map_err(|errno| errno.about("epoll"))?,
+            bell: Cell::new(None),
+        })
     }
 
     /// The one descriptor to poll.
@@ -49,11 +56,17 @@ impl Reactor {
         if EVENT_FD[slot].load(SeqCst) < 0 {
             // SAFETY: no pointer is passed.
             EVENT_FD[slot].store(
-                Fd::new(unsafe { libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK) })?.leak(),
+                Fd::new(unsafe { libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK) })?
+                    .leak(),
                 SeqCst,
             );
         }
-        self.epoll.control(libc::EPOLL_CTL_ADD, EVENT_FD[slot].load(SeqCst), libc::EPOLLIN, BELL_TOKEN)
+        self.epoll.control(
+            libc::EPOLL_CTL_ADD,
+            EVENT_FD[slot].load(SeqCst),
+            libc::EPOLLIN,
+            BELL_TOKEN,
+        )
     }
 }
 
@@ -76,12 +89,23 @@ impl Platform for Reactor {
     }
 
     fn watch(&self, fd: i32, interest: u32, token: u64) -> Result<(), Error> {
-        let events = BITS.iter().filter(|bit| interest & bit.0 != 0).fold(0, |events, bit| events | bit.1);
-        self.epoll.control(libc::EPOLL_CTL_ADD, fd, events, token).map_err(|errno| match errno.0 {
-            libc::EEXIST => error!(Busy, "descriptor {fd} is watched already: cancel that watch first"),
-            libc::EPERM => error!(Arguments, "descriptor {fd} is a plain file, which is always ready"),
-            _ => error!(System, "cannot watch descriptor {fd}: {errno}"),
-        })
+        let events = BITS
+            .iter()
+            .filter(|bit| interest & bit.0 != 0)
+            .fold(0, |events, bit| events | bit.1);
+        self.epoll
+            .control(libc::EPOLL_CTL_ADD, fd, events, token)
+            .map_err(|errno| match errno.0 {
+                libc::EEXIST => error!(
+                    Busy,
+                    "descriptor {fd} is watched already: cancel that watch first"
+                ),
+                libc::EPERM => error!(
+                    Arguments,
+                    "descriptor {fd} is a plain file, which is always ready"
+                ),
+                _ => error!(System, "cannot watch descriptor {fd}: {errno}"),
+            })
     }
 
     fn unwatch(&self, fd: i32) {
@@ -90,18 +114,26 @@ impl Platform for Reactor {
     }
 
     fn poll(&self, ready: &mut dyn FnMut(u64, u32)) {
-        self.epoll.ready(&mut |token, events| match self.bell.get() {
-            Some(slot) if token == BELL_TOKEN => _ = sys::read(EVENT_FD[slot].load(SeqCst), &mut [0; 8]),
-            _ => {
-                ready(token, BITS.iter().filter(|bit| events & bit.1 != 0).fold(0, |bits, bit| bits | bit.0))
-            }
-        });
+        self.epoll
+            .ready(&mut |token, events| match self.bell.get() {
+                Some(slot) if token == BELL_TOKEN => {
+                    _ = sys::read(EVENT_FD[slot].load(SeqCst), &mut [0; 8])
+                }
+                _ => ready(
+                    token,
+                    BITS.iter()
+                        .filter(|bit| events & bit.1 != 0)
+                        .fold(0, |bits, bit| bits | bit.0),
+                ),
+            });
     }
 
     fn doorbell(&self) -> Option<&'static Doorbell> {
         if self.bell.get().is_none() {
             let slot = TAKEN.iter().position(|taken| !taken.swap(true, SeqCst))?;
-            self.open_bell(slot).inspect_err(|_| TAKEN[slot].store(false, SeqCst)).ok()?;
+            self.open_bell(slot)
+                .inspect_err(|_| TAKEN[slot].store(false, SeqCst))
+                .ok()?;
             self.bell.set(Some(slot));
         }
         BELL.get(self.bell.get()?)

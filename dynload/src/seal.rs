@@ -6,7 +6,11 @@ use modreg::{Error, error};
 
 /// gdb hangs on `/proc/self`, which for it is another process.
 pub(crate) fn proc_path(fd: i32) -> Result<Path, Error> {
-    Path::format(format_args!("/proc/{}/fd/{}", Num(sys::process_id() as usize), Num(fd as usize)))
+    Path::format(format_args!(
+        "/proc/{}/fd/{}",
+        Num(sys::process_id() as usize),
+        Num(fd as usize)
+    ))
 }
 
 /// Shows the contents of a file to `visit`, piece by piece, with each piece's offset.
@@ -29,7 +33,10 @@ pub(crate) fn each_chunk(
 
 /// A sealed file that holds what `fill` writes to its descriptor.
 #[allow(unsafe_code)]
-pub(crate) fn create(name: &str, fill: &mut dyn FnMut(i32) -> Result<(), Errno>) -> Result<Fd, Error> {
+pub(crate) fn create(
+    name: &str,
+    fill: &mut dyn FnMut(i32) -> Result<(), Errno>,
+) -> Result<Fd, Error> {
     const MFD_EXEC: u32 = 0x10;
     let unavailable =
         |what, errno: Errno| error!(System, "no sealed copy can be made: {}: {errno}", Str(what));
@@ -45,7 +52,9 @@ pub(crate) fn create(name: &str, fill: &mut dyn FnMut(i32) -> Result<(), Errno>)
         } as i32)
     };
     // Kernels before 6.3 do not know the flag, and later ones may need it.
-    let copy = make(MFD_EXEC).or_else(|_| make(0)).map_err(|errno| unavailable("memfd_create", errno))?;
+    let copy = make(MFD_EXEC)
+        .or_else(|_| make(0))
+        .map_err(|errno| unavailable("memfd_create", errno))?;
     fill(copy.raw()).map_err(|errno| unavailable("copying", errno))?;
     let seals = libc::F_SEAL_SEAL | libc::F_SEAL_SHRINK | libc::F_SEAL_GROW | libc::F_SEAL_WRITE;
     // SAFETY: no pointer is passed.
@@ -63,7 +72,9 @@ pub(crate) fn create(name: &str, fill: &mut dyn FnMut(i32) -> Result<(), Errno>)
 }
 
 pub(crate) fn copy(original: &Fd, name: &str) -> Result<Fd, Error> {
-    create(name, &mut |copy| each_chunk(original.raw(), &mut |chunk, _| sys::write_all(copy, chunk)))
+    create(name, &mut |copy| {
+        each_chunk(original.raw(), &mut |chunk, _| sys::write_all(copy, chunk))
+    })
 }
 
 pub(crate) static CHECKSUM: crc::Crc<u64> = crc::Crc::<u64>::new(&crc::CRC_64_XZ);
@@ -75,7 +86,8 @@ pub(crate) fn fingerprint(fd: i32) -> Result<u64, Error> {
         digest.update(chunk);
         Ok(())
     });
-    read.map(|()| digest.finalize()).map_err(|errno| errno.about("read"))
+    read.map(|()| digest.finalize())
+        .map_err(|errno| errno.about("read"))
 }
 
 /// Whether two files of one size hold the same bytes.

@@ -12,23 +12,37 @@ pub(crate) fn candidate<T>(
     query: &Query<'_>,
     examine: &dyn Fn(&Fd, &str) -> Result<T, Error>,
 ) -> Result<Option<T>, Error> {
-    let found =
-        |file: Fd, path: &str| examine(&file, path).map(Some).map_err(|error| error.within(&Str(path)));
+    let found = |file: Fd, path: &str| {
+        examine(&file, path)
+            .map(Some)
+            .map_err(|error| error.within(&Str(path)))
+    };
     let request = query.request;
     if !folder(request).is_empty() {
-        return if query.attempt == 0 { found(files.open(request)?, request) } else { Ok(None) };
+        return if query.attempt == 0 {
+            found(files.open(request)?, request)
+        } else {
+            Ok(None)
+        };
     }
-    let (name, dirs) =
-        (request.strip_suffix(".so").unwrap_or(request), query.config.get("extension_dir").unwrap_or(""));
+    let (name, dirs) = (
+        request.strip_suffix(".so").unwrap_or(request),
+        query.config.get("extension_dir").unwrap_or(""),
+    );
     let lowered = Show(|f: &mut fmt::Formatter<'_>| {
-        name.chars().try_for_each(|c| f.write_char(c.to_ascii_lowercase()))
+        name.chars()
+            .try_for_each(|c| f.write_char(c.to_ascii_lowercase()))
     });
     let spellings: [&dyn fmt::Display; 2] = [&Str(name), &lowered];
-    let spellings =
-        spellings.get(..1 + usize::from(name.bytes().any(|byte| byte.is_ascii_uppercase()))).unwrap_or(&[]);
+    let spellings = spellings
+        .get(..1 + usize::from(name.bytes().any(|byte| byte.is_ascii_uppercase())))
+        .unwrap_or(&[]);
     let mut skip = query.attempt;
     for dir in pieces(dirs, b':') {
-        for (name, prefix) in spellings.iter().flat_map(|name| [(name, ""), (name, "lib")]) {
+        for (name, prefix) in spellings
+            .iter()
+            .flat_map(|name| [(name, ""), (name, "lib")])
+        {
             let path = Path::format(format_args!(
                 "{}/{}{name}.so",
                 Str(dir.strip_suffix('/').unwrap_or(dir)),
@@ -48,6 +62,10 @@ pub(crate) fn candidate<T>(
             NotFound,
             "{name}: no extension_dir is set: set it, or give a path such as ./{name}.so"
         )),
-        (0, _) => Err(error!(NotFound, "{name}: no {name}.so or lib{name}.so in {}", Str(dirs))),
+        (0, _) => Err(error!(
+            NotFound,
+            "{name}: no {name}.so or lib{name}.so in {}",
+            Str(dirs)
+        )),
     }
 }

@@ -28,7 +28,11 @@ impl Errno {
 
     /// The result of a call that gives -1 on failure.
     pub fn check<T: From<i8> + PartialEq>(result: T) -> Result<T, Self> {
-        if result == T::from(-1) { Err(Self::last()) } else { Ok(result) }
+        if result == T::from(-1) {
+            Err(Self::last())
+        } else {
+            Ok(result)
+        }
     }
 
     pub fn is_absent(self) -> bool {
@@ -37,7 +41,11 @@ impl Errno {
 
     /// An error that says what failed on.
     pub fn about(self, subject: &str) -> Error {
-        let kind = if self.is_absent() { ErrorKind::NotFound } else { ErrorKind::System };
+        let kind = if self.is_absent() {
+            ErrorKind::NotFound
+        } else {
+            ErrorKind::System
+        };
         Error::new(kind, format_args!("{}: {self}", Str(subject)))
     }
 }
@@ -69,8 +77,15 @@ impl Path {
     #[inline(never)]
     pub fn format(path: fmt::Arguments<'_>) -> Result<Self, Error> {
         let mut text = heapless::String::new();
-        if text.write_fmt(path).is_err() || text.as_bytes().contains(&0) || text.push_str("\0").is_err() {
-            return Err(error!(Invalid, "a path is over {} bytes or holds a NUL", Num(MAX_PATH)));
+        if text.write_fmt(path).is_err()
+            || text.as_bytes().contains(&0)
+            || text.push_str("\0").is_err()
+        {
+            return Err(error!(
+                Invalid,
+                "a path is over {} bytes or holds a NUL",
+                Num(MAX_PATH)
+            ));
         }
         Ok(Self(text))
     }
@@ -89,7 +104,13 @@ impl Path {
 
     pub fn open(&self, flags: i32) -> Result<Fd, Errno> {
         // SAFETY: the path ends in a NUL.
-        Fd::new(unsafe { libc::open64(self.as_ptr(), flags | libc::O_CLOEXEC | libc::O_NOCTTY, 0o644) })
+        Fd::new(unsafe {
+            libc::open64(
+                self.as_ptr(),
+                flags | libc::O_CLOEXEC | libc::O_NOCTTY,
+                0o644,
+            )
+        })
     }
 
     pub fn stat(&self) -> Result<libc::stat64, Errno> {
@@ -188,9 +209,11 @@ impl Fd {
             Ok(status) if status.st_mode & libc::S_IFMT != libc::S_IFREG => {
                 Err(error!(Invalid, "not a regular file"))
             }
-            Ok(status) if status.st_size as u64 > limit as u64 => {
-                Err(error!(Invalid, "larger than the limit of {} bytes", Num(limit)))
-            }
+            Ok(status) if status.st_size as u64 > limit as u64 => Err(error!(
+                Invalid,
+                "larger than the limit of {} bytes",
+                Num(limit)
+            )),
             status => status.map_err(|errno| errno.about("fstat")),
         }
     }
@@ -201,11 +224,21 @@ impl Fd {
     }
 
     /// Replaces `bytes` with up to `most` from `offset`. Unlike an array, a vector need not be zeroed first.
-    pub fn refill(&self, bytes: &mut heapless::VecView<u8>, offset: u64, most: usize) -> Result<(), Errno> {
+    pub fn refill(
+        &self,
+        bytes: &mut heapless::VecView<u8>,
+        offset: u64,
+        most: usize,
+    ) -> Result<(), Errno> {
         bytes.clear();
         // SAFETY: the length is within the capacity, and `read_raw` says how much of it was written.
         unsafe {
-            let count = read_raw(self.0, bytes.as_mut_ptr(), bytes.capacity().min(most), offset)?;
+            let count = read_raw(
+                self.0,
+                bytes.as_mut_ptr(),
+                bytes.capacity().min(most),
+                offset,
+            )?;
             bytes.set_len(count);
         }
         Ok(())
@@ -224,7 +257,12 @@ impl Fd {
         loop {
             // SAFETY: the length is the buffer's.
             let count = retry(|| unsafe {
-                libc::syscall(libc::SYS_getdents64, self.0, buffer.as_mut_ptr(), buffer.len())
+                libc::syscall(
+                    libc::SYS_getdents64,
+                    self.0,
+                    buffer.as_mut_ptr(),
+                    buffer.len(),
+                )
             } as isize)?;
             if count == 0 {
                 return Ok(());
@@ -235,8 +273,9 @@ impl Fd {
                 && let Some((record, later)) =
                     rest.split_at_checked(u16::from_ne_bytes([low, high]).max(19).into())
             {
-                if let Some(name) =
-                    CStr::from_bytes_until_nul(&record[19..]).ok().and_then(|name| name.to_str().ok())
+                if let Some(name) = CStr::from_bytes_until_nul(&record[19..])
+                    .ok()
+                    .and_then(|name| name.to_str().ok())
                 {
                     visit(name);
                 }
@@ -271,7 +310,12 @@ unsafe fn read_raw(fd: i32, to: *mut u8, length: usize, offset: u64) -> Result<u
     while done < length {
         // SAFETY: the rest of the caller's bytes.
         match retry(|| unsafe {
-            libc::pread64(fd, to.add(done).cast(), length - done, (offset + done as u64) as i64)
+            libc::pread64(
+                fd,
+                to.add(done).cast(),
+                length - done,
+                (offset + done as u64) as i64,
+            )
         })? {
             0 => break,
             count => done += count,
@@ -330,7 +374,10 @@ impl Epoll {
     }
 
     pub fn control(&self, operation: i32, fd: i32, events: i32, token: u64) -> Result<(), Errno> {
-        let mut event = libc::epoll_event { events: events as u32, u64: token };
+        let mut event = libc::epoll_event {
+            events: events as u32,
+            u64: token,
+        };
         // SAFETY: the pointer is to an event.
         Errno::check(unsafe { libc::epoll_ctl(self.raw(), operation, fd, &mut event) }).map(drop)
     }
@@ -339,19 +386,33 @@ impl Epoll {
     pub fn ready(&self, visit: &mut dyn FnMut(u64, i32)) {
         let mut events = [libc::epoll_event { events: 0, u64: 0 }; 32];
         // SAFETY: the count is the array's.
-        let count = unsafe { libc::epoll_wait(self.raw(), events.as_mut_ptr(), events.len() as i32, 0) };
-        events.iter().take(count.max(0) as usize).for_each(|event| visit(event.u64, event.events as i32));
+        let count =
+            unsafe { libc::epoll_wait(self.raw(), events.as_mut_ptr(), events.len() as i32, 0) };
+        events
+            .iter()
+            .take(count.max(0) as usize)
+            .for_each(|event| visit(event.u64, event.events as i32));
     }
 }
 
 /// Waits until one of `fds` is readable, `timeout` has passed or a signal has come. Negative ones
 /// are passed over.
 pub fn wait<const N: usize>(fds: [i32; N], timeout: Option<core::time::Duration>) -> [bool; N] {
-    let mut polled = fds.map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 });
+    let mut polled = fds.map(|fd| libc::pollfd {
+        fd,
+        events: libc::POLLIN,
+        revents: 0,
+    });
     let millis = |time: core::time::Duration| {
         time.as_secs().min(1_000_000) as i32 * 1000 + time.subsec_nanos().div_ceil(1_000_000) as i32
     };
     // SAFETY: the count is the array's.
-    unsafe { libc::poll(polled.as_mut_ptr(), N as libc::nfds_t, timeout.map_or(-1, millis)) };
+    unsafe {
+        libc::poll(
+            polled.as_mut_ptr(),
+            N as libc::nfds_t,
+            timeout.map_or(-1, millis),
+        )
+    };
     polled.map(|fd| fd.revents != 0)
 }

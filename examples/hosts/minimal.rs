@@ -18,15 +18,20 @@ fn add(path: &str) -> Result<i64, Error> {
     let mut registry = Registry::with_parts(&mut storage, &PARTS);
     registry.set_source(&loader);
     registry.load(path)?;
-    registry.bind::<(i64, i64), i64>("counter.add")?.call((2, 40))
+    registry
+        .bind::<(i64, i64), i64>("counter.add")?
+        .call((2, 40))
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn main(count: c_int, args: *const *const c_char) -> c_int {
     // SAFETY: there are `count` arguments, and each format matches what follows it.
     unsafe {
-        let path =
-            if count == 2 { CStr::from_ptr(*args.add(1)).to_str().unwrap_or("") } else { "./counter.so" };
+        let path = if count == 2 {
+            CStr::from_ptr(*args.add(1)).to_str().unwrap_or("")
+        } else {
+            "./counter.so"
+        };
         match add(path) {
             Ok(sum) => (libc::printf(c"%lld\n".as_ptr(), sum as c_longlong) < 0).into(),
             Err(error) => {

@@ -29,11 +29,15 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     environment.config = config;
     service.listen(socket, &registry)?;
     loop {
-        let mut fds =
-            [0, reactor.fd(), service.fd()].map(|fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 });
+        let mut fds = [0, reactor.fd(), service.fd()].map(|fd| libc::pollfd {
+            fd,
+            events: libc::POLLIN,
+            revents: 0,
+        });
         // Rounded up, or the loop would spin through the last millisecond.
-        let timeout =
-            registry.timeout().map_or(-1, |time| time.as_micros().div_ceil(1000).min(60_000) as i32);
+        let timeout = registry.timeout().map_or(-1, |time| {
+            time.as_micros().div_ceil(1000).min(60_000) as i32
+        });
         // SAFETY: the count is the array's.
         unsafe { libc::poll(fds.as_mut_ptr(), 3, timeout) };
         if fds[0].revents != 0 && std::io::stdin().read(&mut [0; 8192])? == 0 {

@@ -32,11 +32,17 @@ pub struct Hex;
 
 impl Hex {
     fn encode(cx: &Context<Self>, data: &[u8]) -> impl Output {
-        let digits = if cx.settings().upper.get() { b"0123456789ABCDEF" } else { b"0123456789abcdef" };
-        Bytes(
-            data.iter()
-                .flat_map(move |byte| [digits[usize::from(byte >> 4)], digits[usize::from(byte & 15)]]),
-        )
+        let digits = if cx.settings().upper.get() {
+            b"0123456789ABCDEF"
+        } else {
+            b"0123456789abcdef"
+        };
+        Bytes(data.iter().flat_map(move |byte| {
+            [
+                digits[usize::from(byte >> 4)],
+                digits[usize::from(byte & 15)],
+            ]
+        }))
     }
 
     fn decode(text: &[u8]) -> Result<impl Output> {
@@ -44,7 +50,10 @@ impl Hex {
             return Err("expected pairs of hexadecimal digits".into());
         }
         let digit = |byte: u8| char::from(byte).to_digit(16).unwrap_or(0) as u8;
-        Ok(Bytes(text.chunks_exact(2).map(move |pair| digit(pair[0]) << 4 | digit(pair[1]))))
+        Ok(Bytes(
+            text.chunks_exact(2)
+                .map(move |pair| digit(pair[0]) << 4 | digit(pair[1])),
+        ))
     }
 }
 
@@ -63,9 +72,12 @@ impl Base64 {
     fn decode(text: &[u8]) -> Result<impl Output> {
         let groups = text.chunks(4).map(|group| {
             let mut data = [0; 3];
-            STANDARD.decode_slice(group, &mut data).map(|length| data.into_iter().take(length))
+            STANDARD
+                .decode_slice(group, &mut data)
+                .map(|length| data.into_iter().take(length))
         });
-        if text[..text.len().saturating_sub(4)].contains(&b'=') || groups.clone().any(|group| group.is_err())
+        if text[..text.len().saturating_sub(4)].contains(&b'=')
+            || groups.clone().any(|group| group.is_err())
         {
             return Err("expected base64 with padding".into());
         }

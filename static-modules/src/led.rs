@@ -28,9 +28,14 @@ modreg::module! {
 }
 
 fn checked(name: &str) -> Result<&str> {
-    let plain =
-        !name.is_empty() && !name.starts_with('.') && !name.bytes().any(|byte| matches!(byte, b'/' | 0));
-    if plain { Ok(name) } else { Err("expected the name of an LED, not a path".into()) }
+    let plain = !name.is_empty()
+        && !name.starts_with('.')
+        && !name.bytes().any(|byte| matches!(byte, b'/' | 0));
+    if plain {
+        Ok(name)
+    } else {
+        Err("expected the name of an LED, not a path".into())
+    }
 }
 
 fn list(cx: &Context<Led>) -> Result<impl Output> {
@@ -38,22 +43,44 @@ fn list(cx: &Context<Led>) -> Result<impl Output> {
     let mut names = heapless::Vec::<heapless::Vec<u8, 64>, 64>::new();
     let mut add = |name: &[u8]| {
         let at = names.partition_point(|other| other.as_slice() < name);
-        fits &= name.starts_with(b".") || name.try_into().is_ok_and(|name| names.insert(at, name).is_ok());
+        fits &= name.starts_with(b".")
+            || name
+                .try_into()
+                .is_ok_and(|name| names.insert(at, name).is_ok());
     };
-    let listed = File::open(format_args!("{root}"), libc::O_RDONLY).and_then(|folder| folder.names(&mut add));
+    let listed = File::open(format_args!("{root}"), libc::O_RDONLY)
+        .and_then(|folder| folder.names(&mut add));
     listed.map_err(|errno| errno.about(cx, format_args!("{root}")))?;
-    if fits { Ok(List(names)) } else { Err("more than 64 LEDs, or a name over 64 bytes".into()) }
+    if fits {
+        Ok(List(names))
+    } else {
+        Err("more than 64 LEDs, or a name over 64 bytes".into())
+    }
 }
 
 fn read(cx: &Context<Led>, name: &str, attribute: &str) -> Result<i64> {
-    os::read_int(cx, format_args!("{}/{}/{attribute}", cx.settings().root.get(), checked(name)?))
+    os::read_int(
+        cx,
+        format_args!(
+            "{}/{}/{attribute}",
+            cx.settings().root.get(),
+            checked(name)?
+        ),
+    )
 }
 
 fn write(cx: &Context<Led>, name: &str, attribute: &str, value: &dyn Display) -> Result {
-    let (root, name, mut text) = (cx.settings().root.get(), checked(name)?, heapless::String::<64>::new());
+    let (root, name, mut text) = (
+        cx.settings().root.get(),
+        checked(name)?,
+        heapless::String::<64>::new(),
+    );
     writeln!(text, "{value}").map_err(|_| "the value is too long")?;
-    let written = File::open(format_args!("{root}/{name}/{attribute}"), libc::O_WRONLY | libc::O_TRUNC)
-        .and_then(|file| file.write(text.as_bytes()));
+    let written = File::open(
+        format_args!("{root}/{name}/{attribute}"),
+        libc::O_WRONLY | libc::O_TRUNC,
+    )
+    .and_then(|file| file.write(text.as_bytes()));
     written.map_err(|errno| errno.about(cx, format_args!("{root}/{name}/{attribute}")))
 }
 
@@ -68,7 +95,9 @@ fn max(cx: &Context<Led>, name: &str) -> Result<i64> {
 fn set(cx: &Context<Led>, name: &str, brightness: i64) -> Result {
     match max(cx, name)? {
         max if (0..=max).contains(&brightness) => write(cx, name, "brightness", &brightness),
-        max => Err(cx.fail(format_args!("{name}: expected a brightness from 0 to {max}"))),
+        max => Err(cx.fail(format_args!(
+            "{name}: expected a brightness from 0 to {max}"
+        ))),
     }
 }
 

@@ -64,7 +64,16 @@ fn line(keep: &Field<usize>, level: u32, text: Arguments<'_>) -> Option<Line> {
 }
 
 fn plain_line(keep: &Field<usize>, level: u32, module: &[u8], message: &[u8]) -> Option<Line> {
-    line(keep, level, format_args!("{}: {}: {}", Level::of(level), Lossy(module), Lossy(message)))
+    line(
+        keep,
+        level,
+        format_args!(
+            "{}: {}: {}",
+            Level::of(level),
+            Lossy(module),
+            Lossy(message)
+        ),
+    )
 }
 
 #[derive(Default)]
@@ -72,8 +81,11 @@ pub struct Stderr;
 
 impl Stderr {
     fn log(cx: &Context<Self>, level: u32, module: &[u8], message: &[u8]) -> Result {
-        let Some(line) = plain_line(&cx.settings().level, level, module, message) else { return Ok(()) };
-        os::write(2, line.as_bytes()).map_err(|errno| errno.about(cx, format_args!("standard error")))
+        let Some(line) = plain_line(&cx.settings().level, level, module, message) else {
+            return Ok(());
+        };
+        os::write(2, line.as_bytes())
+            .map_err(|errno| errno.about(cx, format_args!("standard error")))
     }
 }
 
@@ -83,7 +95,10 @@ pub struct LogFile;
 impl LogFile {
     fn append(cx: &Context<Self>, text: &str) -> Result {
         let path = cx.settings().path.get();
-        let file = File::open(format_args!("{path}"), libc::O_WRONLY | libc::O_CREAT | libc::O_APPEND);
+        let file = File::open(
+            format_args!("{path}"),
+            libc::O_WRONLY | libc::O_CREAT | libc::O_APPEND,
+        );
         file.and_then(|file| file.write(text.as_bytes()))
             .map_err(|errno| errno.about(cx, format_args!("{path}")))
     }
@@ -102,13 +117,18 @@ pub struct Syslog(File);
 
 impl Syslog {
     fn new(cx: &Setup<Self>) -> Result<Self> {
-        File::datagram_socket().map(Self).map_err(|errno| errno.about(cx, format_args!("socket")))
+        File::datagram_socket()
+            .map(Self)
+            .map_err(|errno| errno.about(cx, format_args!("socket")))
     }
 
     fn log(&self, cx: &Context<Self>, level: u32, module: &[u8], message: &[u8]) -> Result {
         let (settings, severity) = (cx.settings(), [3, 4, 6, 7][Level::of(level) as usize - 1]);
-        let (priority, ident, socket) =
-            (settings.facility.get() * 8 + severity, settings.ident.get(), settings.socket.get());
+        let (priority, ident, socket) = (
+            settings.facility.get() * 8 + severity,
+            settings.ident.get(),
+            settings.socket.get(),
+        );
         let Some(line) = line(
             &settings.level,
             level,
@@ -116,6 +136,8 @@ impl Syslog {
         ) else {
             return Ok(());
         };
-        self.0.send_to(socket, line.as_bytes()).map_err(|errno| errno.about(cx, format_args!("{socket}")))
+        self.0
+            .send_to(socket, line.as_bytes())
+            .map_err(|errno| errno.about(cx, format_args!("{socket}")))
     }
 }

@@ -54,21 +54,39 @@ impl File {
     pub(crate) fn datagram_socket() -> Result<Self, Errno> {
         // SAFETY: no pointer is passed.
         let fd = unsafe {
-            libc::socket(libc::AF_UNIX, libc::SOCK_DGRAM | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK, 0)
+            libc::socket(
+                libc::AF_UNIX,
+                libc::SOCK_DGRAM | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK,
+                0,
+            )
         };
         check(fd as isize).map(|_| Self(fd))
     }
 
     pub(crate) fn send_to(&self, path: &str, bytes: &[u8]) -> Result<(), Errno> {
-        let mut address = libc::sockaddr_un { sun_family: libc::AF_UNIX as _, sun_path: [0; 108] };
+        let mut address = libc::sockaddr_un {
+            sun_family: libc::AF_UNIX as _,
+            sun_path: [0; 108],
+        };
         if path.len() >= address.sun_path.len() {
             return Err(Errno(libc::ENAMETOOLONG));
         }
-        address.sun_path.iter_mut().zip(path.bytes()).for_each(|(to, from)| *to = from as _);
+        address
+            .sun_path
+            .iter_mut()
+            .zip(path.bytes())
+            .for_each(|(to, from)| *to = from as _);
         let size = size_of_val(&address) as libc::socklen_t;
         // SAFETY: each length is that of what its pointer points to.
         check(unsafe {
-            libc::sendto(self.0, bytes.as_ptr().cast(), bytes.len(), 0, (&raw const address).cast(), size)
+            libc::sendto(
+                self.0,
+                bytes.as_ptr().cast(),
+                bytes.len(),
+                0,
+                (&raw const address).cast(),
+                size,
+            )
         })
         .map(drop)
     }
@@ -82,7 +100,12 @@ impl File {
         let mut records = [0u8; 2048];
         // SAFETY: the length is the slice's.
         let fill = |records: &mut [u8]| unsafe {
-            libc::syscall(libc::SYS_getdents64, self.0, records.as_mut_ptr(), records.len())
+            libc::syscall(
+                libc::SYS_getdents64,
+                self.0,
+                records.as_mut_ptr(),
+                records.len(),
+            )
         };
         while let end @ 1.. = check(fill(&mut records) as isize)? {
             let mut at = 0;
@@ -106,7 +129,11 @@ impl Drop for File {
 pub(crate) fn write(fd: i32, bytes: &[u8]) -> Result<(), Errno> {
     // SAFETY: the length is the slice's.
     let count = check(unsafe { libc::write(fd, bytes.as_ptr().cast(), bytes.len()) })?;
-    if count == bytes.len() { Ok(()) } else { Err(Errno(libc::ENOSPC)) }
+    if count == bytes.len() {
+        Ok(())
+    } else {
+        Err(Errno(libc::ENOSPC))
+    }
 }
 
 /// The start of a text file, without white space around it.
@@ -116,10 +143,12 @@ pub(crate) fn read<'b, S: Scope>(
     buffer: &'b mut [u8],
 ) -> Result<&'b str> {
     // SAFETY: the length is the slice's.
-    let count = File::open(path, libc::O_RDONLY)
-        .and_then(|file| check(unsafe { libc::read(file.0, buffer.as_mut_ptr().cast(), buffer.len()) }));
+    let count = File::open(path, libc::O_RDONLY).and_then(|file| {
+        check(unsafe { libc::read(file.0, buffer.as_mut_ptr().cast(), buffer.len()) })
+    });
     let text = core::str::from_utf8(&buffer[..count.map_err(|errno| errno.about(cx, path))?]);
-    text.map(str::trim_ascii).map_err(|_| cx.fail(format_args!("{path}: not text")))
+    text.map(str::trim_ascii)
+        .map_err(|_| cx.fail(format_args!("{path}: not text")))
 }
 
 /// A file that holds one integer.
@@ -136,5 +165,10 @@ pub(crate) fn uname(field: fn(&libc::utsname) -> &[libc::c_char]) -> heapless::V
         libc::uname(&mut names);
         names
     };
-    field(&names).iter().map(|c| c.to_ne_bytes()[0]).take_while(|&byte| byte != 0).take(65).collect()
+    field(&names)
+        .iter()
+        .map(|c| c.to_ne_bytes()[0])
+        .take_while(|&byte| byte != 0)
+        .take(65)
+        .collect()
 }

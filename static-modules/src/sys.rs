@@ -26,13 +26,15 @@ modreg::module! {
 /// The first numbers of a file. The kernel prints them with two decimals.
 fn decimals<const N: usize>(cx: &Context<Sys>, path: &str) -> Result<[f64; N]> {
     let (mut buffer, mut numbers) = ([0; 128], [0.0; N]);
-    let mut words =
-        pieces(os::read(cx, format_args!("{path}"), &mut buffer)?, b' ').map(|word| cut(word, b'.'));
+    let mut words = pieces(os::read(cx, format_args!("{path}"), &mut buffer)?, b' ')
+        .map(|word| cut(word, b'.'));
     for number in &mut numbers {
-        let hundredths =
-            words.next().and_then(|(whole, part)| Some(parse_int(whole)? * 100 + parse_int(part)?));
-        *number =
-            hundredths.ok_or_else(|| cx.fail(format_args!("{path}: unexpected contents")))? as f64 / 100.0;
+        let hundredths = words
+            .next()
+            .and_then(|(whole, part)| Some(parse_int(whole)? * 100 + parse_int(part)?));
+        *number = hundredths.ok_or_else(|| cx.fail(format_args!("{path}: unexpected contents")))?
+            as f64
+            / 100.0;
     }
     Ok(numbers)
 }
@@ -47,12 +49,19 @@ fn load(cx: &Context<Sys>) -> Result<[f64; 3]> {
 
 fn memory(cx: &Context<Sys>) -> Result<impl Output> {
     let mut buffer = [0; 512];
-    let lines =
-        pieces(os::read(cx, format_args!("/proc/meminfo"), &mut buffer)?, b'\n').map(|line| cut(line, b':'));
+    let lines = pieces(
+        os::read(cx, format_args!("/proc/meminfo"), &mut buffer)?,
+        b'\n',
+    )
+    .map(|line| cut(line, b':'));
     let bytes = |name| {
-        let kilobytes =
-            lines.clone().find(|line| line.0 == name).and_then(|line| parse_int(line.1.strip_suffix("kB")?));
-        kilobytes.map(|kilobytes| kilobytes * 1024).ok_or("/proc/meminfo: unexpected contents")
+        let kilobytes = lines
+            .clone()
+            .find(|line| line.0 == name)
+            .and_then(|line| parse_int(line.1.strip_suffix("kB")?));
+        kilobytes
+            .map(|kilobytes| kilobytes * 1024)
+            .ok_or("/proc/meminfo: unexpected contents")
     };
     Ok(Map([
         ("total", bytes("MemTotal")?),

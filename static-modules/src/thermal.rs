@@ -32,15 +32,22 @@ fn zones(cx: &Context<Thermal>) -> Result<impl Output> {
             .ok()
             .and_then(|name| modreg::parse_int(name.strip_prefix("thermal_zone")?))
         {
-            fits &= numbers.insert(numbers.partition_point(|&other| other < number), number).is_ok();
+            fits &= numbers
+                .insert(numbers.partition_point(|&other| other < number), number)
+                .is_ok();
         }
     };
-    let listed = File::open(format_args!("{root}"), libc::O_RDONLY).and_then(|folder| folder.names(&mut add));
+    let listed = File::open(format_args!("{root}"), libc::O_RDONLY)
+        .and_then(|folder| folder.names(&mut add));
     listed.map_err(|errno| errno.about(cx, format_args!("{root}")))?;
     let kind = move |zone: i64| -> Result<heapless::String<32>> {
-        Ok(os::read(cx, format_args!("{root}/thermal_zone{zone}/type"), &mut [0; 32])?
-            .try_into()
-            .unwrap_or_default())
+        Ok(os::read(
+            cx,
+            format_args!("{root}/thermal_zone{zone}/type"),
+            &mut [0; 32],
+        )?
+        .try_into()
+        .unwrap_or_default())
     };
     if fits {
         Ok(Map(numbers.into_iter().map(move |zone| (zone, kind(zone)))))
@@ -51,8 +58,18 @@ fn zones(cx: &Context<Thermal>) -> Result<impl Output> {
 
 fn read(cx: &Context<Thermal>, zone: Option<u32>) -> Result<f64> {
     let settings = cx.settings();
-    let millidegrees =
-        os::read_int(cx, format_args!("{}/thermal_zone{}/temp", settings.root.get(), zone.unwrap_or(0)))?;
+    let millidegrees = os::read_int(
+        cx,
+        format_args!(
+            "{}/thermal_zone{}/temp",
+            settings.root.get(),
+            zone.unwrap_or(0)
+        ),
+    )?;
     let celsius = millidegrees as f64 / 1000.0 + settings.offset.get();
-    Ok(if settings.unit.get() == 0 { celsius } else { celsius * 9.0 / 5.0 + 32.0 })
+    Ok(if settings.unit.get() == 0 {
+        celsius
+    } else {
+        celsius * 9.0 / 5.0 + 32.0
+    })
 }

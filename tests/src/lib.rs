@@ -38,7 +38,9 @@ pub fn bare_board() -> Command {
 /// The stock board, with the example add-ons in reach.
 pub fn board() -> Command {
     let mut board = bare_board();
-    board.arg("-d").arg(format!("extension_dir={}", dist().join("addons").display()));
+    board
+        .arg("-d")
+        .arg(format!("extension_dir={}", dist().join("addons").display()));
     board
 }
 
@@ -66,7 +68,11 @@ pub struct Form {
 impl Form {
     pub fn board(&self) -> Command {
         let mut board = target().runner(&self.program);
-        board.args(self.addon.iter().flat_map(|path| ["-d".into(), format!("extension={}", path.display())]));
+        board.args(
+            self.addon
+                .iter()
+                .flat_map(|path| ["-d".into(), format!("extension={}", path.display())]),
+        );
         board
     }
 }
@@ -75,7 +81,10 @@ impl Form {
 pub fn forms() -> &'static [Form] {
     static FORMS: OnceLock<Vec<Form>> = OnceLock::new();
     FORMS.get_or_init(|| {
-        let (target, folder) = (target(), xtask::folder(format!("fixtures/{}", target().name())).unwrap());
+        let (target, folder) = (
+            target(),
+            xtask::folder(format!("fixtures/{}", target().name())).unwrap(),
+        );
         let (built, object) = (target.output("fixture"), folder.join("probe.o"));
         let cargo = |verb, args: &[&str]| {
             let mut cargo = target.cargo(verb, "core").unwrap();
@@ -85,8 +94,10 @@ pub fn forms() -> &'static [Form] {
             xtask::run(cargo.args(args)).unwrap();
         };
         let keep = |from: &str, to: &str| {
-            xtask::replace(&folder.join(to), |new| Ok(std::fs::copy(built.join(from), new).map(drop)?))
-                .unwrap();
+            xtask::replace(&folder.join(to), |new| {
+                Ok(std::fs::copy(built.join(from), new).map(drop)?)
+            })
+            .unwrap();
             folder.join(to)
         };
         xtask::run(
@@ -102,20 +113,43 @@ pub fn forms() -> &'static [Form] {
         cargo("build", &["--bins"]);
         let (rust, bare) = (keep("with-probe", "with-probe"), keep("bare", "bare"));
         // Cargo does not know when the object changes, so the link must not look like the last one.
-        let unique = format!("-Clink-arg=-Wl,--defsym=fixture_stamp={}", std::process::id());
+        let unique = format!(
+            "-Clink-arg=-Wl,--defsym=fixture_stamp={}",
+            std::process::id()
+        );
         cargo(
             "rustc",
-            &["--bin=bare", "--", &format!("-Clink-arg={}", object.display()), "-Clink-arg=-lc", &unique],
+            &[
+                "--bin=bare",
+                "--",
+                &format!("-Clink-arg={}", object.display()),
+                "-Clink-arg=-lc",
+                &unique,
+            ],
         );
         let mut forms = vec![
-            Form { name: "Rust built-in", program: rust, addon: None },
-            Form { name: "C built-in", program: keep("bare", "with-c-probe"), addon: None },
+            Form {
+                name: "Rust built-in",
+                program: rust,
+                addon: None,
+            },
+            Form {
+                name: "C built-in",
+                program: keep("bare", "with-c-probe"),
+                addon: None,
+            },
         ];
         if target.loads_addons() {
             cargo("build", &["--example=probe"]);
             // One object file serves both forms.
             xtask::run(
-                target.cc().unwrap().arg("-shared").arg(&object).arg("-o").arg(folder.join("probe.so")),
+                target
+                    .cc()
+                    .unwrap()
+                    .arg("-shared")
+                    .arg(&object)
+                    .arg("-o")
+                    .arg(folder.join("probe.so")),
             )
             .unwrap();
             forms.push(Form {
@@ -123,7 +157,11 @@ pub fn forms() -> &'static [Form] {
                 program: bare.clone(),
                 addon: Some(keep("examples/libprobe.so", "libprobe.so")),
             });
-            forms.push(Form { name: "C add-on", program: bare, addon: Some(folder.join("probe.so")) });
+            forms.push(Form {
+                name: "C add-on",
+                program: bare,
+                addon: Some(folder.join("probe.so")),
+            });
         }
         forms
     })
@@ -143,7 +181,10 @@ pub struct Random(pub u64);
 
 impl Random {
     pub fn below(&mut self, end: usize) -> usize {
-        self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        self.0 = self
+            .0
+            .wrapping_mul(6364136223846793005)
+            .wrapping_add(1442695040888963407);
         (self.0 >> 33) as usize % end
     }
 

@@ -51,7 +51,10 @@ impl Output {
 
     /// What modules logged at the level info, each as `module: message`.
     pub fn log(&self) -> Vec<&str> {
-        self.err.lines().filter_map(|line| line.strip_prefix("board: info: ")).collect()
+        self.err
+            .lines()
+            .filter_map(|line| line.strip_prefix("board: info: "))
+            .collect()
     }
 }
 
@@ -77,13 +80,26 @@ fn each_line(
 
 impl Child {
     pub fn spawn(command: &mut Command) -> Self {
-        let spawned = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+        let spawned = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn();
         let mut child = spawned.unwrap_or_else(|error| panic!("{command:?}: {error}"));
         let ((sender, lines), err) = (channel(), Arc::new(Mutex::new(String::new())));
-        each_line(child.stdout.take().unwrap(), move |line| _ = sender.send(line));
+        each_line(child.stdout.take().unwrap(), move |line| {
+            _ = sender.send(line)
+        });
         let log = err.clone();
-        let reader = each_line(child.stderr.take().unwrap(), move |line| *log.lock().unwrap() += &line);
-        Self { child, lines, err, reader: Some(reader) }
+        let reader = each_line(child.stderr.take().unwrap(), move |line| {
+            *log.lock().unwrap() += &line
+        });
+        Self {
+            child,
+            lines,
+            err,
+            reader: Some(reader),
+        }
     }
 
     pub fn id(&self) -> u32 {
@@ -125,8 +141,15 @@ impl Child {
             status.is_some()
         });
         self.reader.take().unwrap().join().unwrap();
-        let code = status.unwrap().code().unwrap_or_else(|| -status.unwrap().signal().unwrap());
-        Output { code, out: self.lines.iter().collect(), err: self.err() }
+        let code = status
+            .unwrap()
+            .code()
+            .unwrap_or_else(|| -status.unwrap().signal().unwrap());
+        Output {
+            code,
+            out: self.lines.iter().collect(),
+            err: self.err(),
+        }
     }
 }
 
@@ -156,8 +179,15 @@ pub struct Shell {
 impl Shell {
     /// Returns once the board has started, so that a test may change its files.
     pub fn start(board: &mut Command, args: &str) -> Self {
-        let child = Child::spawn(board.args(args.split_whitespace()).args(["--json", "shell"]));
-        let mut shell = Self { link: Link::Pipe(child), events: Default::default() };
+        let child = Child::spawn(
+            board
+                .args(args.split_whitespace())
+                .args(["--json", "shell"]),
+        );
+        let mut shell = Self {
+            link: Link::Pipe(child),
+            events: Default::default(),
+        };
         shell.ok("help");
         shell
     }
@@ -165,11 +195,16 @@ impl Shell {
     pub fn connect(path: &str) -> Self {
         let stream = UnixStream::connect(path).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        Self { link: Link::Socket(BufReader::new(stream)), events: Default::default() }
+        Self {
+            link: Link::Socket(BufReader::new(stream)),
+            events: Default::default(),
+        }
     }
 
     pub fn child(&self) -> &Child {
-        let Link::Pipe(child) = &self.link else { panic!("a socket has no child") };
+        let Link::Pipe(child) = &self.link else {
+            panic!("a socket has no child")
+        };
         child
     }
 
@@ -228,14 +263,21 @@ impl Shell {
     #[track_caller]
     pub fn err(&mut self, line: &str) -> String {
         let reply = self.ask(line);
-        reply["error"]["message"].as_str().unwrap_or_else(|| panic!("{line}: {reply}")).into()
+        reply["error"]["message"]
+            .as_str()
+            .unwrap_or_else(|| panic!("{line}: {reply}"))
+            .into()
     }
 
     /// The row of `list` for a module or instance, or null.
     pub fn row(&mut self, name: &str) -> Value {
         let list = self.ok("list");
-        let mut rows = ["modules", "instances"].into_iter().flat_map(|table| list[table].as_array().unwrap());
-        rows.find(|row| row["name"] == name).cloned().unwrap_or_default()
+        let mut rows = ["modules", "instances"]
+            .into_iter()
+            .flat_map(|table| list[table].as_array().unwrap());
+        rows.find(|row| row["name"] == name)
+            .cloned()
+            .unwrap_or_default()
     }
 
     pub fn usage(&mut self) -> Value {
@@ -243,7 +285,9 @@ impl Shell {
     }
 
     pub fn finish(self) -> Output {
-        let Link::Pipe(child) = self.link else { panic!("a socket has no child") };
+        let Link::Pipe(child) = self.link else {
+            panic!("a socket has no child")
+        };
         child.finish()
     }
 }

@@ -40,7 +40,10 @@ impl Scratch {
 
     /// Replaces the file, as an updater would.
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> String {
-        xtask::replace(Path::new(&self.path(name)), |new| Ok(fs::write(new, contents)?)).unwrap();
+        xtask::replace(Path::new(&self.path(name)), |new| {
+            Ok(fs::write(new, contents)?)
+        })
+        .unwrap();
         self.path(name)
     }
 
@@ -56,7 +59,14 @@ impl Scratch {
     pub fn library_for(&self, target: Target, name: &str, source: &str, flags: &[&str]) -> String {
         let source = self.write(&format!("sources/{}.c", name.replace('/', "_")), source);
         let compile = |new: &Path| {
-            xtask::run(target.cc()?.args(["-shared", "-O1", &source]).args(flags).arg("-o").arg(new))
+            xtask::run(
+                target
+                    .cc()?
+                    .args(["-shared", "-O1", &source])
+                    .args(flags)
+                    .arg("-o")
+                    .arg(new),
+            )
         };
         xtask::replace(Path::new(&self.path(name)), compile).unwrap();
         self.path(name)
@@ -103,14 +113,20 @@ impl Scratch {
     /// The stock board, with this folder as its `extension_dir`.
     pub fn board(&self) -> Command {
         let mut board = crate::bare_board();
-        board.current_dir(&self.0).arg("-d").arg(format!("extension_dir={}", self.0.display()));
+        board
+            .current_dir(&self.0)
+            .arg("-d")
+            .arg(format!("extension_dir={}", self.0.display()));
         board
     }
 
     /// Makes `board` count its allocations, for `mallocs.count` to tell.
     pub fn count_allocations(&self, board: &mut Command) {
-        let library =
-            self.library("mallocs.so", &fs::read_to_string(fixture("mallocs.c")).unwrap(), &["-fno-builtin"]);
+        let library = self.library(
+            "mallocs.so",
+            &fs::read_to_string(fixture("mallocs.c")).unwrap(),
+            &["-fno-builtin"],
+        );
         // A sealed copy would be a second library, with a count of its own.
         crate::preload(board, Path::new(&library)).args(["-d", "sealed=Off", "-l", &library]);
     }

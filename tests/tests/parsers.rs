@@ -34,8 +34,15 @@ fn a_note_is_refused_or_reads_back_whole() {
     ];
     let (mut random, mut accepted) = (Random(1), 0);
     for _ in 0..200_000 {
-        let chosen: Vec<&str> = (0..random.below(6)).map(|_| random.pick(&records)).collect();
-        let count = |tags: &str| chosen.iter().filter(|record| tags.contains(&record[..1])).count();
+        let chosen: Vec<&str> = (0..random.below(6))
+            .map(|_| random.pick(&records))
+            .collect();
+        let count = |tags: &str| {
+            chosen
+                .iter()
+                .filter(|record| tags.contains(&record[..1]))
+                .count()
+        };
         let states = 2 + count("CT") as u32;
         let mut bytes: Vec<u8> = [16, 1, 0, states]
             .into_iter()
@@ -49,7 +56,9 @@ fn a_note_is_refused_or_reads_back_whole() {
             bytes[at] = random.below(256) as u8;
             bytes.truncate(bytes.len() - random.below(2) * random.below(bytes.len()));
         }
-        let Ok(note) = Note::parse(&bytes) else { continue };
+        let Ok(note) = Note::parse(&bytes) else {
+            continue;
+        };
         accepted += 1;
         let found = (
             note.functions().count(),
@@ -57,9 +66,14 @@ fn a_note_is_refused_or_reads_back_whole() {
             note.dependencies().count(),
             note.settings().count(),
         );
-        assert!(damaged || found == (count("F"), count("CT"), count("RWX"), count("S")), "{chosen:?}");
-        let names: std::collections::HashSet<&str> =
-            note.functions().map(|(signature, _)| signature.name()).collect();
+        assert!(
+            damaged || found == (count("F"), count("CT"), count("RWX"), count("S")),
+            "{chosen:?}"
+        );
+        let names: std::collections::HashSet<&str> = note
+            .functions()
+            .map(|(signature, _)| signature.name())
+            .collect();
         assert!(
             names.len() == found.0
                 && modreg::text::is_name(note.name())
@@ -71,9 +85,15 @@ fn a_note_is_refused_or_reads_back_whole() {
 
 fn read<T>(line: &mut [u8], look: impl FnOnce(&[Typed<'_>]) -> T) -> Option<T> {
     let mut items = [Item::new(Typed::NULL); 256];
-    let mut reader = Reader { items: &mut items, handles: &|_| Err(modreg::error!(Stale, "none")) };
-    let values: Result<Vec<_>, _> =
-        split(line).ok()?.into_iter().map(|word| reader.value(word, Type::Any)).collect();
+    let mut reader = Reader {
+        items: &mut items,
+        handles: &|_| Err(modreg::error!(Stale, "none")),
+    };
+    let values: Result<Vec<_>, _> = split(line)
+        .ok()?
+        .into_iter()
+        .map(|word| reader.value(word, Type::Any))
+        .collect();
     values.ok().map(|values| look(&values))
 }
 
@@ -114,7 +134,11 @@ fn whatever_a_command_means_prints_as_json_and_reads_back_the_same() {
                     .unwrap_or_else(|error| panic!("{line:?}: {error}"));
                 out.clear();
                 Doc::new(&mut *out, false).typed(*value, &mut |_| 0);
-                assert_eq!(read(&mut out, |again| again == [*value]), Some(true), "{line:?}");
+                assert_eq!(
+                    read(&mut out, |again| again == [*value]),
+                    Some(true),
+                    "{line:?}"
+                );
             }
         })
         .map_or(0, |()| 1);
@@ -124,26 +148,41 @@ fn whatever_a_command_means_prints_as_json_and_reads_back_the_same() {
 
 #[test]
 fn any_value_survives_quoting_in_an_ini_line() {
-    let (pieces, mut random, mut value) =
-        (["a", " ", ";", "#", "=", "\"", "'", "\\", "[", "]", "é", "\t"], Random(3), ValueText::new());
+    let (pieces, mut random, mut value) = (
+        [
+            "a", " ", ";", "#", "=", "\"", "'", "\\", "[", "]", "é", "\t",
+        ],
+        Random(3),
+        ValueText::new(),
+    );
     for _ in 0..100_000 {
         let wanted = text(&mut random, &pieces);
         if let Ok(Line::Pair(key)) = parse_line(&wanted, &mut value) {
             assert!(wanted.trim_start().starts_with(key) && !key.is_empty());
         }
-        let line = format!(" k = \"{}\" ; c", wanted.replace('\\', "\\\\").replace('"', "\\\""));
-        assert_eq!((parse_line(&line, &mut value), value.as_str()), (Ok(Line::Pair("k")), wanted.as_str()));
+        let line = format!(
+            " k = \"{}\" ; c",
+            wanted.replace('\\', "\\\\").replace('"', "\\\"")
+        );
+        assert_eq!(
+            (parse_line(&line, &mut value), value.as_str()),
+            (Ok(Line::Pair("k")), wanted.as_str())
+        );
     }
 }
 
 #[test]
 fn a_line_of_deps_gives_one_plain_name_or_an_error() {
-    let (pieces, mut random) = (["a", "b_1", ".so", " ", "\t", "#", "/", "é", ","], Random(4));
+    let (pieces, mut random) = (
+        ["a", "b_1", ".so", " ", "\t", "#", "/", "é", ","],
+        Random(4),
+    );
     for _ in 0..100_000 {
         let line = text(&mut random, &pieces);
         let content = line.split('#').next().unwrap().trim();
-        let expected = (!content.contains([' ', '\t', '/', 'é', ',']) && !content.ends_with(".so.so"))
-            .then(|| content.strip_suffix(".so").unwrap_or(content));
+        let expected = (!content.contains([' ', '\t', '/', 'é', ','])
+            && !content.ends_with(".so.so"))
+        .then(|| content.strip_suffix(".so").unwrap_or(content));
         assert_eq!(modreg_dynload::deps::parse_line(&line).ok(), expected);
     }
 }
@@ -165,7 +204,10 @@ fn versions_compare_by_number() {
     for (i, a) in ordered.iter().enumerate() {
         for (j, b) in ordered.iter().enumerate() {
             assert_eq!(modreg::version::compare(a, b), i.cmp(&j), "{a} {b}");
-            assert_eq!(modreg::version::matches(&format!(">={b}, != 2.0"), a), Some(i >= j && *a != "2"));
+            assert_eq!(
+                modreg::version::matches(&format!(">={b}, != 2.0"), a),
+                Some(i >= j && *a != "2")
+            );
         }
     }
     ["1.0", "=>1", ">= x", "<1..2"]

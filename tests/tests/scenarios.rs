@@ -14,14 +14,21 @@ fn each_shell(args: &str, test: impl Fn(Shell)) {
 }
 
 fn hooks(output: &Output) -> String {
-    output.log().iter().map(|line| line.strip_prefix("probe: ").unwrap()).collect::<Vec<_>>().join(" ")
+    output
+        .log()
+        .iter()
+        .map(|line| line.strip_prefix("probe: ").unwrap())
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 /// The log without the hooks of the module itself.
 fn others(output: &Output) -> String {
     hooks(output)
         .split(' ')
-        .filter(|word| !word.contains("startup") && !word.contains("shutdown") && *word != "post_request")
+        .filter(|word| {
+            !word.contains("startup") && !word.contains("shutdown") && *word != "post_request"
+        })
         .collect::<Vec<_>>()
         .join(" ")
 }
@@ -33,19 +40,28 @@ fn hooks_run_in_order_and_a_failure_undoes_exactly_what_completed() {
         ("none", whole, 0),
         ("startup", "startup", 1),
         ("local_startup", "startup local_startup shutdown", 1),
-        ("request_startup", "startup local_startup request_startup local_shutdown shutdown", 1),
+        (
+            "request_startup",
+            "startup local_startup request_startup local_shutdown shutdown",
+            1,
+        ),
         ("request_shutdown", whole, 0),
         ("post_request", whole, 0),
     ];
     each_form(|form| {
         for (stage, expected, code) in cases {
-            let output = run(&mut form.board(), &format!("-d probe.fail={stage} call probe.add 2 40"));
+            let output = run(
+                &mut form.board(),
+                &format!("-d probe.fail={stage} call probe.add 2 40"),
+            );
             assert_eq!(
                 (hooks(&output).as_str(), output.code, output.out.as_str()),
                 (expected, code, ["42\n", ""][code as usize])
             );
             assert_eq!(
-                output.err.contains(&format!("probe: {stage}: told to fail")),
+                output
+                    .err
+                    .contains(&format!("probe: {stage}: told to fail")),
                 stage != "none",
                 "{}",
                 output.err
@@ -58,15 +74,23 @@ fn hooks_run_in_order_and_a_failure_undoes_exactly_what_completed() {
 fn both_languages_declare_the_same() {
     let declared = |form: &Form| {
         let mut info = run(&mut form.board(), "--json info probe").json()["result"].take();
-        assert_eq!(info["rows"], json!({"shared": 11, "aligned": true, "name": "probe"}));
+        assert_eq!(
+            info["rows"],
+            json!({"shared": 11, "aligned": true, "name": "probe"})
+        );
         assert_eq!(
             info["origin"].take(),
-            form.addon.as_ref().map_or("built-in", |path| path.to_str().unwrap())
+            form.addon
+                .as_ref()
+                .map_or("built-in", |path| path.to_str().unwrap())
         );
         info
     };
     let first = declared(&forms()[0]);
-    assert_eq!(first["functions"][1]["signature"], "scale(value:d | factor:d) -> d");
+    assert_eq!(
+        first["functions"][1]["signature"],
+        "scale(value:d | factor:d) -> d"
+    );
     each_form(|form| assert_eq!(declared(form), first));
 }
 
@@ -87,7 +111,10 @@ fn every_type_goes_in_and_comes_back() {
             ("same 5", json!(5)),
             ("same '5'", json!("5")),
             ("same word", json!("word")),
-            (r#"same [1, [2.5, "a, ]"], [k: true], []]"#, json!([1, [2.5, "a, ]"], {"k": true}, []])),
+            (
+                r#"same [1, [2.5, "a, ]"], [k: true], []]"#,
+                json!([1, [2.5, "a, ]"], {"k": true}, []]),
+            ),
             ("reverse [a: 1, two]", json!(["two", {"a": 1}])),
             ("relay probe.add 1 2", json!(3)),
             ("relay PROBE.add 1 2", json!(3)),
@@ -104,16 +131,31 @@ fn every_type_goes_in_and_comes_back() {
 fn bad_calls_name_their_cause_and_the_next_one_works() {
     each_shell("", |mut shell| {
         for (line, cause) in [
-            ("probe.add 1", "probe.add: wrong number of arguments (1) for add(a:l, b:l) -> l"),
+            (
+                "probe.add 1",
+                "probe.add: wrong number of arguments (1) for add(a:l, b:l) -> l",
+            ),
             ("probe.add 1 2 3", "wrong number of arguments (3)"),
-            ("probe.add 1 two", "probe.add: b: must be an integer, not \"two\""),
+            (
+                "probe.add 1 two",
+                "probe.add: b: must be an integer, not \"two\"",
+            ),
             ("probe.add 1 9223372036854775808", "out of range"),
-            ("probe.ad 1 2", "probe has no function ad: did you mean add?"),
+            (
+                "probe.ad 1 2",
+                "probe has no function ad: did you mean add?",
+            ),
             ("probe.Add 1 2", "did you mean add?"),
             ("prob.add 1 2", "no module prob: did you mean probe?"),
-            ("probe.fill 65537", "probe.fill ran, but its result needs 65537 bytes"),
+            (
+                "probe.fill 65537",
+                "probe.fill ran, but its result needs 65537 bytes",
+            ),
             ("probe.refuse", "probe.refuse: not today"),
-            ("probe.relay probe.echo 1 2", "probe.relay: probe.echo: text must be text, not an integer"),
+            (
+                "probe.relay probe.echo 1 2",
+                "probe.relay: probe.echo: text must be text, not an integer",
+            ),
             ("probe.descend 1000", "nest more than 32 deep"),
             ("probe.echo \"open", "a quote is not closed"),
         ] {
@@ -127,39 +169,67 @@ fn bad_calls_name_their_cause_and_the_next_one_works() {
 
 #[test]
 fn settings_last_or_end_with_their_request_and_hooks_hear_of_both() {
-    each_shell("-v -d probe.room=2M -d probe.mode=FAST -d probe.ratio=1e3", |mut shell| {
-        assert_eq!(shell.ok("probe.settings"), json!([1, false, 2 << 20, 1000.0, 1, "hunter2", ""]));
-        shell.ok("set probe.level 3");
-        shell.ok("begin");
-        shell.ok("set probe.level 5");
-        shell.ok("set PROBE.On yes");
-        assert_eq!((shell.ok("probe.count"), shell.ok("get probe.on")), (json!(5), json!(true)));
-        shell.ok("end");
-        assert_eq!((shell.ok("probe.count"), shell.ok("get probe.on")), (json!(8), json!(false)));
-        assert_has!(shell.err("set probe.level 8"), "8 is unlucky");
-        assert_has!(shell.err("set probe.level 10"), "expected an integer from 0 to 9");
-        assert_has!(shell.err("set probe.room 1"), "only be set in the configuration file");
-        assert_has!(shell.err("get probe.levl"), "did you mean level?");
-        assert_eq!((shell.ok("get probe.level"), shell.ok("get probe.mode")), (json!(3), json!("fast")));
-        shell.ok("set probe.token swordfish");
-        let shown = [shell.ok("info"), shell.ok("get probe.token")].map(|value| value.to_string()).concat();
-        assert!(!shown.contains("swordfish") && !shown.contains("hunter2"));
-        let output = shell.finish();
-        assert_eq!(
-            output
-                .err
-                .lines()
-                .filter_map(|line| line.strip_prefix("board: debug: probe: level "))
-                .collect::<String>(),
-            "13538"
-        );
-    });
+    each_shell(
+        "-v -d probe.room=2M -d probe.mode=FAST -d probe.ratio=1e3",
+        |mut shell| {
+            assert_eq!(
+                shell.ok("probe.settings"),
+                json!([1, false, 2 << 20, 1000.0, 1, "hunter2", ""])
+            );
+            shell.ok("set probe.level 3");
+            shell.ok("begin");
+            shell.ok("set probe.level 5");
+            shell.ok("set PROBE.On yes");
+            assert_eq!(
+                (shell.ok("probe.count"), shell.ok("get probe.on")),
+                (json!(5), json!(true))
+            );
+            shell.ok("end");
+            assert_eq!(
+                (shell.ok("probe.count"), shell.ok("get probe.on")),
+                (json!(8), json!(false))
+            );
+            assert_has!(shell.err("set probe.level 8"), "8 is unlucky");
+            assert_has!(
+                shell.err("set probe.level 10"),
+                "expected an integer from 0 to 9"
+            );
+            assert_has!(
+                shell.err("set probe.room 1"),
+                "only be set in the configuration file"
+            );
+            assert_has!(shell.err("get probe.levl"), "did you mean level?");
+            assert_eq!(
+                (shell.ok("get probe.level"), shell.ok("get probe.mode")),
+                (json!(3), json!("fast"))
+            );
+            shell.ok("set probe.token swordfish");
+            let shown = [shell.ok("info"), shell.ok("get probe.token")]
+                .map(|value| value.to_string())
+                .concat();
+            assert!(!shown.contains("swordfish") && !shown.contains("hunter2"));
+            let output = shell.finish();
+            assert_eq!(
+                output
+                    .err
+                    .lines()
+                    .filter_map(|line| line.strip_prefix("board: debug: probe: level "))
+                    .collect::<String>(),
+                "13538"
+            );
+        },
+    );
 }
 
 #[test]
 fn a_bad_value_refuses_the_module_until_it_is_mended() {
     each_shell("-d probe.level=high", |mut shell| {
-        assert_has!(shell.row("probe")["reason"], "probe.level", "high", "an integer from 0 to 9");
+        assert_has!(
+            shell.row("probe")["reason"],
+            "probe.level",
+            "high",
+            "an integer from 0 to 9"
+        );
         assert_has!(shell.err("probe.add 1 2"), "an integer from 0 to 9");
         shell.ok("set probe.level 2");
         shell.ok("start probe");
@@ -176,7 +246,11 @@ fn handles_are_checked_for_life_and_class() {
         );
         shell.ok("@1.put 4");
         assert_eq!(
-            (shell.ok("@1.get"), shell.ok("probe.weigh @1"), shell.ok("probe.peek @2")),
+            (
+                shell.ok("@1.get"),
+                shell.ok("probe.weigh @1"),
+                shell.ok("probe.peek @2")
+            ),
             (json!([4, 9]), json!(4), json!(5))
         );
         assert_eq!(shell.ok("probe.kind_of @1"), true);
@@ -197,10 +271,22 @@ fn handles_are_checked_for_life_and_class() {
 fn every_constructor_meets_one_destructor_at_the_right_time() {
     let cases: [(&[&str], &str); 5] = [
         (&["new probe.cell fail=constructor"], "constructor"),
-        (&["new probe.cell fail=configure"], "constructor configure destructor"),
-        (&["probe.make_and_drop"], "constructor configure dropped destructor"),
         (
-            &["begin", "new probe.cell", "end", "probe.listen a", "probe.shout a 1"],
+            &["new probe.cell fail=configure"],
+            "constructor configure destructor",
+        ),
+        (
+            &["probe.make_and_drop"],
+            "constructor configure dropped destructor",
+        ),
+        (
+            &[
+                "begin",
+                "new probe.cell",
+                "end",
+                "probe.listen a",
+                "probe.shout a 1",
+            ],
             "constructor configure destructor heard a",
         ),
         (
@@ -211,7 +297,9 @@ fn every_constructor_meets_one_destructor_at_the_right_time() {
     each_form(|form| {
         for (lines, expected) in cases {
             let mut shell = Shell::start(&mut form.board(), "");
-            lines.iter().for_each(|line| assert_ne!(shell.ask(line)["result"], false));
+            lines
+                .iter()
+                .for_each(|line| assert_ne!(shell.ask(line)["result"], false));
             assert_eq!(others(&shell.finish()), expected);
         }
     });
@@ -220,17 +308,29 @@ fn every_constructor_meets_one_destructor_at_the_right_time() {
 #[test]
 fn instances_start_alone_retry_and_end_before_their_module() {
     let scratch = Scratch::default();
-    let config = scratch.write("a.ini", "[probe.cell:good]\nvalue = 5\n[probe.cell:bad]\nfail = configure\n");
+    let config = scratch.write(
+        "a.ini",
+        "[probe.cell:good]\nvalue = 5\n[probe.cell:bad]\nfail = configure\n",
+    );
     each_shell(&format!("-c {config}"), |mut shell| {
-        assert_eq!((shell.ok("good.get"), shell.ok("probe.weigh good")), (json!([5, 5]), json!(5)));
-        assert_has!(shell.row("bad")["reason"], "bad: probe: configure: told to fail");
+        assert_eq!(
+            (shell.ok("good.get"), shell.ok("probe.weigh good")),
+            (json!([5, 5]), json!(5))
+        );
+        assert_has!(
+            shell.row("bad")["reason"],
+            "bad: probe: configure: told to fail"
+        );
         assert_has!(shell.err("start bad"), "told to fail");
         assert_has!(shell.err("drop good"), "configured instance");
         shell.ok("set bad.fail no");
         shell.ok("start bad");
         shell.ok("set bad.value 6");
         assert_eq!(shell.ok("bad.get"), json!([7, 6]));
-        assert_eq!(shell.ok("info good")["settings"][0]["source"], format!("{config}:2"));
+        assert_eq!(
+            shell.ok("info good")["settings"][0]["source"],
+            format!("{config}:2")
+        );
         assert!(hooks(&shell.finish()).ends_with("destructor destructor local_shutdown shutdown"));
     });
 }
@@ -272,7 +372,9 @@ fn a_crash_names_the_module_and_function() {
             output.err
         );
         assert_eq!(
-            output.err.contains("probe crashed with SIGABRT in probe.crash"),
+            output
+                .err
+                .contains("probe crashed with SIGABRT in probe.crash"),
             target().loads_addons(),
             "{}",
             output.err
@@ -282,10 +384,16 @@ fn a_crash_names_the_module_and_function() {
 
 #[test]
 fn the_stock_board_runs_and_loads_add_ons_if_its_target_can() {
-    assert_eq!(run(&mut board(), "call crc.crc32 123456789").ok(), "3421780262");
+    assert_eq!(
+        run(&mut board(), "call crc.crc32 123456789").ok(),
+        "3421780262"
+    );
     let output = run(&mut board(), "-l counter call counter.add 2 40");
     match target().loads_addons() {
         true => assert_eq!(output.ok(), "42"),
-        false => assert_has!(output.failed(), "counter: this build cannot load any add-ons"),
+        false => assert_has!(
+            output.failed(),
+            "counter: this build cannot load any add-ons"
+        ),
     }
 }

@@ -15,7 +15,13 @@ use std::cell::RefCell;
 use std::fmt::Write;
 use std::path::PathBuf;
 
-const PROGRAMS: [&str; 5] = ["/usr/bin/board", "/usr/sbin/board", "/bin/board", "/sbin/board", "/init"];
+const PROGRAMS: [&str; 5] = [
+    "/usr/bin/board",
+    "/usr/sbin/board",
+    "/bin/board",
+    "/sbin/board",
+    "/init",
+];
 const CONFIG: &str = "/etc/board.ini";
 
 #[derive(clap::Args)]
@@ -51,10 +57,13 @@ unsafe impl Source for Offline<'_> {
     }
 
     fn open(&self, opening: Opening<'_>) -> std::result::Result<Code, Error> {
-        let bytes = read(&self.root.resolve(opening.origin)).map_err(|error| error!(System, "{error}"))?;
+        let bytes =
+            read(&self.root.resolve(opening.origin)).map_err(|error| error!(System, "{error}"))?;
         let object = Object::parse(opening.origin, &bytes)?;
-        if let Some(entry) =
-            opening.name.map(|name| format!("modreg_module_{name}")).filter(|entry| !object.defines(entry))
+        if let Some(entry) = opening
+            .name
+            .map(|name| format!("modreg_module_{name}"))
+            .filter(|entry| !object.defines(entry))
         {
             return Err(error!(NoEntry, "has no entry: it does not export {entry}"));
         }
@@ -63,9 +72,15 @@ unsafe impl Source for Offline<'_> {
             .config
             .all("shared_symbols")
             .any(|other| other == "*" || other.eq_ignore_ascii_case(name));
-        let mut problems = self.linker.borrow_mut().link(object, shared, shared).into_iter();
+        let mut problems = self
+            .linker
+            .borrow_mut()
+            .link(object, shared, shared)
+            .into_iter();
         let first = problems.next();
-        self.further.borrow_mut().extend(problems.map(|problem| format!("{}: {problem}", opening.origin)));
+        self.further
+            .borrow_mut()
+            .extend(problems.map(|problem| format!("{}: {problem}", opening.origin)));
         first.map_or(Ok(Code::Unrun), |problem| Err(error!(Invalid, "{problem}")))
     }
 
@@ -77,23 +92,39 @@ unsafe impl Source for Offline<'_> {
 
 /// Gives whether the image is sound.
 pub fn run(options: &Options, json: bool) -> Result<bool> {
-    let root =
-        Root(options.root.canonicalize().map_err(|error| format!("{}: {error}", options.root.display()))?);
-    let program = options.program.as_deref().or(PROGRAMS.into_iter().find(|path| root.has(path)));
+    let root = Root(
+        options
+            .root
+            .canonicalize()
+            .map_err(|error| format!("{}: {error}", options.root.display()))?,
+    );
+    let program = options
+        .program
+        .as_deref()
+        .or(PROGRAMS.into_iter().find(|path| root.has(path)));
     let program = program.ok_or("the image has no board or /init: name its host with --program")?;
-    let config = options.config.as_deref().unwrap_or(if root.has(CONFIG) { CONFIG } else { "" });
+    let config = options
+        .config
+        .as_deref()
+        .unwrap_or(if root.has(CONFIG) { CONFIG } else { "" });
     let bytes = read(&root.resolve(program))?;
     let within = |error: Error| error.within(&program);
-    let (mut declared, object) =
-        (Declared::parse(&bytes).map_err(within)?, Object::parse(program, &bytes).map_err(within)?);
+    let (mut declared, object) = (
+        Declared::parse(&bytes).map_err(within)?,
+        Object::parse(program, &bytes).map_err(within)?,
+    );
     let capacities = declared.capacities.ok_or(format!(
         "{program} records no capacities: give it its memory with modreg::storage! or MODREG_STORAGE"
     ))?;
     declared.machine.libc = object.interpreter.as_deref().and_then(Libc::of);
     let loads_addons = object.imports("dlopen");
     let (linker, problems) = Linker::new(&root, declared.machine, object);
-    let problems =
-        RefCell::new(problems.into_iter().map(|problem| format!("{program}: {problem}")).collect::<Vec<_>>());
+    let problems = RefCell::new(
+        problems
+            .into_iter()
+            .map(|problem| format!("{program}: {problem}"))
+            .collect::<Vec<_>>(),
+    );
     let note = |problem: &dyn std::fmt::Display| problems.borrow_mut().push(problem.to_string());
 
     let map = |path: &str, out: &mut dyn Write| write!(out, "{}", root.resolve(path).display());
@@ -119,11 +150,16 @@ pub fn run(options: &Options, json: bool) -> Result<bool> {
         registry.set_source(&source);
     }
     for bytes in &declared.notes {
-        let _ = registry.add(Entry::unrun(bytes)).inspect_err(|error| note(error));
+        let _ = registry
+            .add(Entry::unrun(bytes))
+            .inspect_err(|error| note(error));
     }
-    let _ =
-        registry.read_config(|writer| read_config_in(files, writer, config)).inspect_err(|error| note(error));
-    let _ = registry.start_with(&[], Some(&mut |error| note(error))).inspect_err(|error| note(error));
+    let _ = registry
+        .read_config(|writer| read_config_in(files, writer, config))
+        .inspect_err(|error| note(error));
+    let _ = registry
+        .start_with(&[], Some(&mut |error| note(error)))
+        .inspect_err(|error| note(error));
     registry
         .modules()
         .filter(|module| !module.fallback().is_empty())
@@ -136,36 +172,61 @@ pub fn run(options: &Options, json: bool) -> Result<bool> {
 
     let mut problems = problems.take();
     problems.extend(source.further.take());
-    problems.extend(logged.lock().map(|logged| logged.clone()).unwrap_or_default());
+    problems.extend(
+        logged
+            .lock()
+            .map(|logged| logged.clone())
+            .unwrap_or_default(),
+    );
     let mut seen = std::collections::BTreeSet::new();
     problems.retain(|problem| seen.insert(problem.clone()));
     if options.dot {
-        problems.iter().for_each(|problem| eprintln!("modreg: {}", modreg::text::OneLine(problem)));
+        problems
+            .iter()
+            .for_each(|problem| eprintln!("modreg: {}", modreg::text::OneLine(problem)));
         return crate::print(graph(&registry)?.as_bytes()).map(|()| problems.is_empty());
     }
     emit(json, |doc| {
         doc.plain("ok", &problems.is_empty());
         doc.show("machine", &declared.machine);
         doc.text("config", if config.is_empty() { "none" } else { config });
-        let running = || registry.modules().filter(|module| module.state() == State::Running);
-        doc.list("order", |doc| running().for_each(|module| doc.text("", display_name(module))));
-        doc.list("instances", |doc| registry.instances().for_each(|instance| doc.text("", instance.name)));
+        let running = || {
+            registry
+                .modules()
+                .filter(|module| module.state() == State::Running)
+        };
+        doc.list("order", |doc| {
+            running().for_each(|module| doc.text("", display_name(module)))
+        });
+        doc.list("instances", |doc| {
+            registry
+                .instances()
+                .for_each(|instance| doc.text("", instance.name))
+        });
         doc.list("unchecked", |doc| {
             running()
                 .filter(|module| module.is_legacy())
                 .for_each(|module| doc.text("", module.path().unwrap_or("")))
         });
         doc.object("usage", |doc| {
-            usage.iter().for_each(|table| describe::usage(doc, table.table, table.used, table.capacity))
+            usage
+                .iter()
+                .for_each(|table| describe::usage(doc, table.table, table.used, table.capacity))
         });
-        doc.list("problems", |doc| problems.iter().for_each(|problem| doc.text("", problem)));
+        doc.list("problems", |doc| {
+            problems.iter().for_each(|problem| doc.text("", problem))
+        });
     })?;
     Ok(problems.is_empty())
 }
 
 /// An `ext_entry` add-on tells its name only when it runs, so here it goes by its file's.
 fn display_name(module: modreg::ModuleInfo<'_>) -> &str {
-    if module.is_legacy() { file_stem(module.name()) } else { module.name() }
+    if module.is_legacy() {
+        file_stem(module.name())
+    } else {
+        module.name()
+    }
 }
 
 /// A module is refused for its first bad value. This finds its others, by offering each in turn.
@@ -173,15 +234,25 @@ fn other_bad_settings(registry: &mut Registry<'_>, note: &dyn Fn(&dyn std::fmt::
     let mut counting = std::collections::BTreeMap::new();
     for entry in registry.config().entries() {
         let scope = cut(entry.key, b'.').0;
-        let failed_instance =
-            registry.instances().any(|instance| instance.name == scope && instance.state == State::Failed);
-        if failed_instance || registry.module(scope).is_ok_and(|module| !module.reason().is_empty()) {
-            counting.insert(entry.key.to_lowercase(), (entry.value.to_owned(), entry.to_string()));
+        let failed_instance = registry
+            .instances()
+            .any(|instance| instance.name == scope && instance.state == State::Failed);
+        if failed_instance
+            || registry
+                .module(scope)
+                .is_ok_and(|module| !module.reason().is_empty())
+        {
+            counting.insert(
+                entry.key.to_lowercase(),
+                (entry.value.to_owned(), entry.to_string()),
+            );
         }
     }
     for (key, (value, source)) in counting {
-        if let Some(error) =
-            registry.set(&key, &value).err().filter(|error| error.kind() == modreg::ErrorKind::Setting)
+        if let Some(error) = registry
+            .set(&key, &value)
+            .err()
+            .filter(|error| error.kind() == modreg::ErrorKind::Setting)
         {
             note(&error.within(&source));
         }
@@ -191,8 +262,19 @@ fn other_bad_settings(registry: &mut Registry<'_>, note: &dyn Fn(&dyn std::fmt::
 fn graph(registry: &Registry<'_>) -> Result<String> {
     let mut out = String::from("digraph modules {\n");
     for module in registry.modules() {
-        let (name, shape) = (display_name(module), if module.path().is_some() { "ellipse" } else { "box" });
-        let colour = if module.reason().is_empty() { "black" } else { "red" };
+        let (name, shape) = (
+            display_name(module),
+            if module.path().is_some() {
+                "ellipse"
+            } else {
+                "box"
+            },
+        );
+        let colour = if module.reason().is_empty() {
+            "black"
+        } else {
+            "red"
+        };
         writeln!(
             out,
             "    {name:?} [label={:?}, shape={shape}, color={colour}];",
@@ -204,7 +286,11 @@ fn graph(registry: &Registry<'_>) -> Result<String> {
                 Relation::Optional => "style=dashed",
                 _ => "style=dotted, arrowhead=tee",
             };
-            writeln!(out, "    {name:?} -> {:?} [label={:?}, {style}];", need.name, need.range)?;
+            writeln!(
+                out,
+                "    {name:?} -> {:?} [label={:?}, {style}];",
+                need.name, need.range
+            )?;
         }
     }
     Ok(out + "}\n")

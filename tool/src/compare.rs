@@ -13,18 +13,19 @@ type Settings<'a> = Vec<(Setting<'a>, &'a str)>;
 fn still_takes(old: &Signature<'_>, new: &Signature<'_>) -> bool {
     let mut params = new.params();
     old.result() == new.result()
-        && old
-            .params()
-            .all(|was| params.next().is_some_and(|is| is.kind == was.kind && (is.optional || !was.optional)))
+        && old.params().all(|was| {
+            params
+                .next()
+                .is_some_and(|is| is.kind == was.kind && (is.optional || !was.optional))
+        })
         && params.all(|added| added.optional)
 }
 
 fn still_accepts(old: SettingType<'_>, new: SettingType<'_>) -> bool {
     match (old, new) {
         (SettingType::Int(low, high), SettingType::Int(min, max)) => min <= low && high <= max,
-        (SettingType::Choice(was), SettingType::Choice(is)) => {
-            pieces(was, b',').all(|word| pieces(is, b',').any(|kept| kept.eq_ignore_ascii_case(word)))
-        }
+        (SettingType::Choice(was), SettingType::Choice(is)) => pieces(was, b',')
+            .all(|word| pieces(is, b',').any(|kept| kept.eq_ignore_ascii_case(word))),
         _ => old == new,
     }
 }
@@ -38,7 +39,9 @@ fn members(
     for (was, _) in &old.0 {
         match new.0.iter().find(|(is, _)| is.name() == was.name()) {
             None => breaks.push(format!("{owner}.{} is gone", was.name())),
-            Some((is, _)) if !still_takes(was, is) => breaks.push(format!("{owner}.{was} is now {is}")),
+            Some((is, _)) if !still_takes(was, is) => {
+                breaks.push(format!("{owner}.{was} is now {is}"))
+            }
             Some(_) => {}
         }
     }
@@ -52,20 +55,33 @@ fn members(
             (!still_accepts(was.kind, is.kind))
                 .then(|| format!("{name} took {}, and now takes {}", was.kind, is.kind)),
         );
-        breaks
-            .extend((was.runtime && !is.runtime).then(|| format!("{name} can no longer change at run time")));
+        breaks.extend(
+            (was.runtime && !is.runtime)
+                .then(|| format!("{name} can no longer change at run time")),
+        );
     }
 }
 
 fn module(old: Note<'_>, new: Note<'_>, breaks: &mut Vec<String>) {
     let name = old.name();
     let lower = version::compare(new.version(), old.version()).is_lt();
+    breaks.extend(lower.then(|| {
+        format!(
+            "{name} goes back from version {} to {}",
+            old.version(),
+            new.version()
+        )
+    }));
     breaks.extend(
-        lower.then(|| format!("{name} goes back from version {} to {}", old.version(), new.version())),
+        (old.threads() && !new.threads()).then(|| format!("{name} no longer allows threads")),
     );
-    breaks.extend((old.threads() && !new.threads()).then(|| format!("{name} no longer allows threads")));
-    for need in new.dependencies().filter(|need| !old.dependencies().any(|had| had == *need)) {
-        let had = old.dependencies().any(|had| (had.name, had.relation) == (need.name, need.relation));
+    for need in new
+        .dependencies()
+        .filter(|need| !old.dependencies().any(|had| had == *need))
+    {
+        let had = old
+            .dependencies()
+            .any(|had| (had.name, had.relation) == (need.name, need.relation));
         let loosened = match need.relation {
             Relation::Requires => had && need.range.is_empty(),
             Relation::Optional => need.range.is_empty(),
@@ -75,7 +91,12 @@ fn module(old: Note<'_>, new: Note<'_>, breaks: &mut Vec<String>) {
         };
         let relation = modreg_board::describe::relation(need.relation);
         breaks.extend((!loosened).then(|| {
-            format!("{name} now declares: {relation} {} {}", need.name, need.range).trim_end().to_owned()
+            format!(
+                "{name} now declares: {relation} {} {}",
+                need.name, need.range
+            )
+            .trim_end()
+            .to_owned()
         }));
     }
     members(
@@ -86,8 +107,9 @@ fn module(old: Note<'_>, new: Note<'_>, breaks: &mut Vec<String>) {
     );
     for was in old.classes() {
         let owner = format!("{name}.{}", was.name());
-        let Some(is) =
-            new.classes().find(|is| (is.name(), is.is_resource()) == (was.name(), was.is_resource()))
+        let Some(is) = new
+            .classes()
+            .find(|is| (is.name(), is.is_resource()) == (was.name(), was.is_resource()))
         else {
             breaks.push(format!("{owner} is gone"));
             continue;
@@ -107,7 +129,11 @@ fn module(old: Note<'_>, new: Note<'_>, breaks: &mut Vec<String>) {
 
 /// Gives whether nothing breaks.
 pub fn run(old_path: &Path, new_path: &Path, json: bool) -> Result<bool> {
-    let (old, new, mut breaks) = (Declared::read(old_path)?, Declared::read(new_path)?, Vec::new());
+    let (old, new, mut breaks) = (
+        Declared::read(old_path)?,
+        Declared::read(new_path)?,
+        Vec::new(),
+    );
     if old.notes.is_empty() {
         return Err(format!("{}: has no modreg note to compare", old_path.display()).into());
     }
@@ -119,7 +145,9 @@ pub fn run(old_path: &Path, new_path: &Path, json: bool) -> Result<bool> {
     }
     emit(json, |doc| {
         doc.plain("ok", &breaks.is_empty());
-        doc.list("breaks", |doc| breaks.iter().for_each(|line| doc.text("", line)));
+        doc.list("breaks", |doc| {
+            breaks.iter().for_each(|line| doc.text("", line))
+        });
     })?;
     Ok(breaks.is_empty())
 }

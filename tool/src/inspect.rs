@@ -33,16 +33,22 @@ impl Declared {
     pub fn parse(bytes: &[u8]) -> std::result::Result<Self, modreg::Error> {
         let elf = Elf::read(&bytes)?;
         let (mut places, mut capacities, mut notes) = (Vec::new(), None, Vec::new());
-        elf.notes(abi::NOTE_OWNER, abi::NOTE_MODULE, &mut |place| places.push(place))?;
+        elf.notes(abi::NOTE_OWNER, abi::NOTE_MODULE, &mut |place| {
+            places.push(place)
+        })?;
         elf.notes(abi::NOTE_OWNER, abi::NOTE_PROGRAM, &mut |place| {
-            let words = elf.record(place.offset, &[[4; 5]; 2]).map(|words| words.map(|word| word as u32));
-            capacities = words.map(|[modules, functions, arena, objects, listeners]| Capacities {
-                modules,
-                functions,
-                arena,
-                objects,
-                listeners,
-            });
+            let words = elf
+                .record(place.offset, &[[4; 5]; 2])
+                .map(|words| words.map(|word| word as u32));
+            capacities = words.map(
+                |[modules, functions, arena, objects, listeners]| Capacities {
+                    modules,
+                    functions,
+                    arena,
+                    objects,
+                    listeners,
+                },
+            );
         })?;
         for place in places {
             let mut note = vec![0; place.size.min(modreg::MAX_NOTE + 1)];
@@ -52,7 +58,10 @@ impl Declared {
         }
         notes.sort_by(|a, b| Note::peek_name(a).cmp(&Note::peek_name(b)));
         let dynamic = Dynamic::read(&elf).ok();
-        let machine = Machine { libc: dynamic.as_ref().and_then(Dynamic::libc), ..elf.machine };
+        let machine = Machine {
+            libc: dynamic.as_ref().and_then(Dynamic::libc),
+            ..elf.machine
+        };
         Ok(Self {
             machine,
             notes,
@@ -62,7 +71,9 @@ impl Declared {
     }
 
     pub fn modules(&self) -> impl Iterator<Item = Note<'_>> {
-        self.notes.iter().filter_map(|bytes| Note::parse(bytes).ok())
+        self.notes
+            .iter()
+            .filter_map(|bytes| Note::parse(bytes).ok())
     }
 }
 
@@ -72,14 +83,22 @@ pub fn run(path: &Path, markdown: bool, json: bool) -> Result {
         return Err(format!("{}: has no modreg note", path.display()).into());
     } else if markdown {
         return crate::print(
-            file.modules().map(page).collect::<std::result::Result<Vec<_>, _>>()?.join("\n").as_bytes(),
+            file.modules()
+                .map(page)
+                .collect::<std::result::Result<Vec<_>, _>>()?
+                .join("\n")
+                .as_bytes(),
         );
     }
     emit(json, |doc| {
         doc.show("machine", &file.machine);
         doc.text(
             "libc",
-            &file.machine.libc.map(|libc| format!("{libc:?}").to_lowercase()).unwrap_or_default(),
+            &file
+                .machine
+                .libc
+                .map(|libc| format!("{libc:?}").to_lowercase())
+                .unwrap_or_default(),
         );
         doc.text(
             "form",
@@ -89,7 +108,14 @@ pub fn run(path: &Path, markdown: bool, json: bool) -> Result {
                 ""
             },
         );
-        if let Some(Capacities { modules, functions, arena, objects, listeners }) = file.capacities {
+        if let Some(Capacities {
+            modules,
+            functions,
+            arena,
+            objects,
+            listeners,
+        }) = file.capacities
+        {
             let sizes = [
                 ("modules", modules),
                 ("functions", functions),
@@ -97,7 +123,11 @@ pub fn run(path: &Path, markdown: bool, json: bool) -> Result {
                 ("objects", objects),
                 ("listeners", listeners),
             ];
-            doc.object("capacities", |doc| sizes.iter().for_each(|(table, size)| doc.plain(table, size)));
+            doc.object("capacities", |doc| {
+                sizes
+                    .iter()
+                    .for_each(|(table, size)| doc.plain(table, size))
+            });
         }
         doc.list("modules", |doc| {
             for note in file.modules() {
@@ -128,7 +158,11 @@ fn plain(text: impl ToString) -> String {
 fn table(out: &mut String, heading: &str, rows: impl Iterator<Item = String>) -> std::fmt::Result {
     let mut rows = rows.peekable();
     if rows.peek().is_some() {
-        writeln!(out, "\n| {heading} |\n|{}", " --- |".repeat(heading.split('|').count()))?;
+        writeln!(
+            out,
+            "\n| {heading} |\n|{}",
+            " --- |".repeat(heading.split('|').count())
+        )?;
     }
     rows.try_for_each(|row| writeln!(out, "| {row} |"))
 }
@@ -139,11 +173,23 @@ fn members<'a>(
     settings: impl Iterator<Item = (Setting<'a>, &'a str)>,
 ) -> std::fmt::Result {
     let function = |(signature, about): (Signature<'_>, &str)| {
-        format!("`{}` | {}", signature.to_string().replace('|', "\\|"), plain(about))
+        format!(
+            "`{}` | {}",
+            signature.to_string().replace('|', "\\|"),
+            plain(about)
+        )
     };
-    table(out, &format!("{noun} | Description"), functions.map(function))?;
+    table(
+        out,
+        &format!("{noun} | Description"),
+        functions.map(function),
+    )?;
     let setting = |(setting, about): (Setting<'_>, &str)| {
-        let changes = if setting.runtime { "also at run time" } else { "in the file" };
+        let changes = if setting.runtime {
+            "also at run time"
+        } else {
+            "in the file"
+        };
         format!(
             "`{}` | {} | {} | {changes} | {}",
             setting.name,
@@ -152,22 +198,38 @@ fn members<'a>(
             plain(about)
         )
     };
-    table(out, "Setting | Accepts | Default | Changes | Description", settings.map(setting))
+    table(
+        out,
+        "Setting | Accepts | Default | Changes | Description",
+        settings.map(setting),
+    )
 }
 
 fn page(note: Note<'_>) -> std::result::Result<String, std::fmt::Error> {
     let mut out = format!("# {} {}\n", plain(note.name()), plain(note.version()));
-    let author = if note.author().is_empty() { String::new() } else { format!("By {}.", note.author()) };
+    let author = if note.author().is_empty() {
+        String::new()
+    } else {
+        format!("By {}.", note.author())
+    };
     let threads = if note.threads() {
         "Several threads may call it at once."
     } else {
         "Only the registry's thread may call it."
     };
-    for paragraph in [note.description(), &author, threads].into_iter().filter(|text| !text.is_empty()) {
+    for paragraph in [note.description(), &author, threads]
+        .into_iter()
+        .filter(|text| !text.is_empty())
+    {
         writeln!(out, "\n{}", plain(paragraph))?;
     }
     let needs = note.dependencies().map(|need| {
-        format!("`{}` | {} | {}", need.name, describe::relation(need.relation), plain(need.range))
+        format!(
+            "`{}` | {} | {}",
+            need.name,
+            describe::relation(need.relation),
+            plain(need.range)
+        )
     });
     table(&mut out, "Module | Relation | Versions", needs)?;
     members(&mut out, ("Function", note.functions()), note.settings())?;
@@ -176,12 +238,19 @@ fn page(note: Note<'_>) -> std::result::Result<String, std::fmt::Error> {
         writeln!(
             out,
             "\n## {} `{}.{}`",
-            if class.is_resource() { "Resource" } else { "Class" },
+            if class.is_resource() {
+                "Resource"
+            } else {
+                "Class"
+            },
             note.name(),
             class.name()
         )?;
-        let kind =
-            if class.kind().is_empty() { String::new() } else { format!("Of the kind {}. ", class.kind()) };
+        let kind = if class.kind().is_empty() {
+            String::new()
+        } else {
+            format!("Of the kind {}. ", class.kind())
+        };
         writeln!(out, "\n{}", plain(kind + class.description()))?;
         members(&mut out, ("Method", class.methods()), class.settings())?;
     }

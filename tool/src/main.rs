@@ -89,11 +89,22 @@ fn board(args: Vec<OsString>) -> Result<ExitCode> {
 fn run(Cli { json, command }: Cli) -> Result<ExitCode> {
     let passed = match command {
         Command::New(options) => new::run(&options, json).map(|()| true),
-        Command::Inspect { file, against: Some(old), .. } => compare::run(&old, &file, json),
-        Command::Inspect { file, markdown, .. } => inspect::run(&file, markdown, json).map(|()| true),
+        Command::Inspect {
+            file,
+            against: Some(old),
+            ..
+        } => compare::run(&old, &file, json),
+        Command::Inspect { file, markdown, .. } => {
+            inspect::run(&file, markdown, json).map(|()| true)
+        }
         Command::Check(options) => check::run(&options, json),
         Command::Board { args } => {
-            return board(json.then(|| "--json".into()).into_iter().chain(args).collect());
+            return board(
+                json.then(|| "--json".into())
+                    .into_iter()
+                    .chain(args)
+                    .collect(),
+            );
         }
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -101,7 +112,11 @@ fn run(Cli { json, command }: Cli) -> Result<ExitCode> {
             print(&script).map(|()| true)
         }
     };
-    Ok(if passed? { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if passed? {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
 }
 
 fn main() -> ExitCode {

@@ -12,22 +12,27 @@ impl Root {
     /// Where `path` leads on the device, as a path here. Neither `..` nor a link leaves the root.
     pub fn resolve(&self, path: impl AsRef<Path>) -> PathBuf {
         let parts = |path: &Path| -> Vec<OsString> {
-            path.components().rev().map(|part| part.as_os_str().into()).collect()
+            path.components()
+                .rev()
+                .map(|part| part.as_os_str().into())
+                .collect()
         };
         let (mut left, mut inside, mut links) = (parts(path.as_ref()), PathBuf::new(), 0);
         while let Some(part) = left.pop() {
             match Path::new(&part).components().next() {
                 Some(Component::RootDir) => inside.clear(),
                 Some(Component::ParentDir) => _ = inside.pop(),
-                Some(Component::Normal(name)) => match self.0.join(&inside).join(name).read_link() {
-                    // A loop leads nowhere.
-                    Ok(_) if links == MAX_LINKS => return PathBuf::new(),
-                    Ok(target) => {
-                        links += 1;
-                        left.extend(parts(&target));
+                Some(Component::Normal(name)) => {
+                    match self.0.join(&inside).join(name).read_link() {
+                        // A loop leads nowhere.
+                        Ok(_) if links == MAX_LINKS => return PathBuf::new(),
+                        Ok(target) => {
+                            links += 1;
+                            left.extend(parts(&target));
+                        }
+                        Err(_) => inside.push(name),
                     }
-                    Err(_) => inside.push(name),
-                },
+                }
                 _ => {}
             }
         }

@@ -6,7 +6,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-const RUST_ADDONS: [&str; 9] = ["codec", "counter", "crc", "led", "log", "modbus", "sys", "thermal", "trace"];
+const RUST_ADDONS: [&str; 9] = [
+    "codec", "counter", "crc", "led", "log", "modbus", "sys", "thermal", "trace",
+];
 const C_ADDONS: [&str; 3] = ["greet", "recorder", "tally"];
 pub const BUILTINS: &str = "sys,crc,led,thermal,log,codec";
 
@@ -29,14 +31,27 @@ pub fn release(target: Target, args: &[&str]) -> Result<Command> {
 
 fn install(target: Target, from: &Path, to: &Path) -> Result {
     replace(to, |new| {
-        run(Command::new(target.tool("strip")).args(["-R", ".comment", "-o"]).arg(new).arg(from))
+        run(Command::new(target.tool("strip"))
+            .args(["-R", ".comment", "-o"])
+            .arg(new)
+            .arg(from))
     })
 }
 
 /// Builds a C module as an add-on.
 pub fn c_addon(target: Target, source: &Path, to: &Path) -> Result {
-    let flags = ["-std=c11", "-Os", "-shared", "-s", "-fvisibility=hidden", "-Wl,-z,defs", "-Wl,--build-id"];
-    replace(to, |new| run(target.cc()?.args(flags).arg(source).arg("-o").arg(new)))
+    let flags = [
+        "-std=c11",
+        "-Os",
+        "-shared",
+        "-s",
+        "-fvisibility=hidden",
+        "-Wl,-z,defs",
+        "-Wl,--build-id",
+    ];
+    replace(to, |new| {
+        run(target.cc()?.args(flags).arg(source).arg("-o").arg(new))
+    })
 }
 
 pub fn board_and_addons(target: Target) -> Result<PathBuf> {
@@ -49,7 +64,10 @@ pub fn board_and_addons(target: Target) -> Result<PathBuf> {
     install(target, &built.join("board"), &dist.join("board"))?;
     if target.loads_addons() {
         let addons = folder(dist.join("addons"))?;
-        run(&mut release(target, &["--package", "example-addons", "--examples"])?)?;
+        run(&mut release(
+            target,
+            &["--package", "example-addons", "--examples"],
+        )?)?;
         for name in RUST_ADDONS {
             install(
                 target,
@@ -72,7 +90,12 @@ pub fn board_and_addons(target: Target) -> Result<PathBuf> {
 pub fn tool() -> Result<PathBuf> {
     run(&mut release(Target::Native, &["--package", "modreg-tool"])?)?;
     let path = dist(Target::Native)?.join("modreg");
-    install(Target::Native, &Target::Native.output("release").join("modreg"), &path).map(|()| path)
+    install(
+        Target::Native,
+        &Target::Native.output("release").join("modreg"),
+        &path,
+    )
+    .map(|()| path)
 }
 
 /// Links Rust's static library into one object that shows only the C interface, so that it stands
@@ -82,10 +105,20 @@ fn c_library(target: Target, dist: &Path) -> Result {
     run(cargo.args((!target.loads_addons()).then_some("--no-default-features")))?;
     let (archive, object) = (
         target.output("release").join("libmodreg_capi.a"),
-        folder(format!("build/object-{}-{}", target.name(), std::process::id()))?.join("modreg.o"),
+        folder(format!(
+            "build/object-{}-{}",
+            target.name(),
+            std::process::id()
+        ))?
+        .join("modreg.o"),
     );
-    let symbols = read(Command::new(target.tool("readelf")).args(["--syms", "--wide"]).arg(&archive))?;
-    let exported = |name: &&str| name.starts_with("modreg_") || ["load_ext", "call_ext_func"].contains(name);
+    let symbols = read(
+        Command::new(target.tool("readelf"))
+            .args(["--syms", "--wide"])
+            .arg(&archive),
+    )?;
+    let exported =
+        |name: &&str| name.starts_with("modreg_") || ["load_ext", "call_ext_func"].contains(name);
     let names: Vec<&str> = symbols
         .lines()
         .filter(|line| line.contains("FUNC    GLOBAL"))
@@ -101,10 +134,21 @@ fn c_library(target: Target, dist: &Path) -> Result {
         .arg(&object))?;
     let mut hide = Command::new(target.tool("objcopy"));
     // A section group would be merged with another library's group of the same name.
-    hide.args([".group", ".llvmbc", ".llvmcmd"].map(|section| format!("--remove-section={section}")));
-    run(hide.args(names.iter().map(|name| format!("--keep-global-symbol={name}"))).arg(&object))?;
+    hide.args(
+        [".group", ".llvmbc", ".llvmcmd"].map(|section| format!("--remove-section={section}")),
+    );
+    run(hide
+        .args(
+            names
+                .iter()
+                .map(|name| format!("--keep-global-symbol={name}")),
+        )
+        .arg(&object))?;
     replace(&dist.join("libmodreg.a"), |new| {
-        run(Command::new(target.tool("ar")).arg("crsD").arg(new).arg(&object))
+        run(Command::new(target.tool("ar"))
+            .arg("crsD")
+            .arg(new)
+            .arg(&object))
     })?;
     fs::remove_dir_all(object.with_file_name(""))?;
     let description = format!(
@@ -112,19 +156,30 @@ fn c_library(target: Target, dist: &Path) -> Result {
          Cflags: -I${{pcfiledir}}/include\nLibs: -L${{pcfiledir}} -lmodreg -Wl,--gc-sections -ldl -lrt -lpthread\n",
         env!("CARGO_PKG_VERSION")
     );
-    replace(&dist.join("modreg.pc"), |new| Ok(fs::write(new, description)?))
+    replace(&dist.join("modreg.pc"), |new| {
+        Ok(fs::write(new, description)?)
+    })
 }
 
 pub fn everything(target: Target) -> Result<PathBuf> {
     let dist = board_and_addons(target)?;
     let include = folder(dist.join("include"))?;
-    for (package, header) in [("core", "modreg.h"), ("capi", "modreg_host.h"), ("capi", "ext.h")] {
+    for (package, header) in [
+        ("core", "modreg.h"),
+        ("capi", "modreg_host.h"),
+        ("capi", "ext.h"),
+    ] {
         let source = root().join(package).join("include").join(header);
-        replace(&include.join(header), |new| Ok(fs::copy(source, new).map(drop)?))?;
+        replace(&include.join(header), |new| {
+            Ok(fs::copy(source, new).map(drop)?)
+        })?;
     }
     c_library(target, &dist)?;
     if target.loads_addons() {
-        run(&mut release(target, &["--package", "example-hosts", "--bin", "minimal-host"])?)?;
+        run(&mut release(
+            target,
+            &["--package", "example-hosts", "--bin", "minimal-host"],
+        )?)?;
         install(
             target,
             &target.output("release").join("minimal-host"),
@@ -142,7 +197,14 @@ pub fn cortex_m(program: &str, features: &str) -> Result<PathBuf> {
     let target = Target::CortexM3;
     let mut cargo = release(
         target,
-        &["--manifest-path", "examples/cortex-m/Cargo.toml", "--bin", program, "--features", features],
+        &[
+            "--manifest-path",
+            "examples/cortex-m/Cargo.toml",
+            "--bin",
+            program,
+            "--features",
+            features,
+        ],
     )?;
     run(cargo.env("DEFMT_LOG", "info").env("CC", target.compiler()?))?;
     Ok(target.output("release").join(program))

@@ -33,15 +33,23 @@ fn add_libraries(tree: &mut Tree, target: Target, file: &Path) -> Result {
             .arg(file),
     )?;
     let named = listing.lines().filter_map(|line| {
-        line.split_once("Shared library: [").or(line.split_once("program interpreter: /lib/"))
+        line.split_once("Shared library: [")
+            .or(line.split_once("program interpreter: /lib/"))
     });
     // musl's interpreter is its C library too.
-    for name in named.map(|(_, name)| name.trim_end_matches(']')).filter(|name| *name != "libc.so") {
-        let places = [target.sysroot().join("lib").join(name), file.with_file_name(name)];
+    for name in named
+        .map(|(_, name)| name.trim_end_matches(']'))
+        .filter(|name| *name != "libc.so")
+    {
+        let places = [
+            target.sysroot().join("lib").join(name),
+            file.with_file_name(name),
+        ];
         // One that is nowhere is named by the check.
-        if let (false, Some(found)) =
-            (tree.contains_key(&Path::new("lib").join(name)), places.iter().find(|place| place.exists()))
-        {
+        if let (false, Some(found)) = (
+            tree.contains_key(&Path::new("lib").join(name)),
+            places.iter().find(|place| place.exists()),
+        ) {
             tree.insert(Path::new("lib").join(name), read_file(found)?);
             add_libraries(tree, target, found)?;
         }
@@ -59,15 +67,41 @@ fn archive(tree: &Tree) -> Vec<u8> {
                 .filter(|folder| *folder != Path::new(""))
                 .map(|folder| (folder, (0o040_755, &[][..]))),
         );
-        entries.insert(path, (if path.starts_with("etc") { 0o100_644 } else { 0o100_755 }, contents));
+        entries.insert(
+            path,
+            (
+                if path.starts_with("etc") {
+                    0o100_644
+                } else {
+                    0o100_755
+                },
+                contents,
+            ),
+        );
     }
     let mut out = Vec::new();
-    for (inode, (path, (mode, contents))) in
-        (1..).zip(entries.into_iter().chain([(Path::new("TRAILER!!!"), (0, &[][..]))]))
-    {
+    for (inode, (path, (mode, contents))) in (1..).zip(
+        entries
+            .into_iter()
+            .chain([(Path::new("TRAILER!!!"), (0, &[][..]))]),
+    ) {
         let name = path.as_os_str().as_encoded_bytes();
         out.extend(b"070701");
-        for field in [inode, mode, 0, 0, 1, 0, contents.len() as u32, 0, 0, 0, 0, name.len() as u32 + 1, 0] {
+        for field in [
+            inode,
+            mode,
+            0,
+            0,
+            1,
+            0,
+            contents.len() as u32,
+            0,
+            0,
+            0,
+            0,
+            name.len() as u32 + 1,
+            0,
+        ] {
             out.extend(format!("{field:08x}").bytes());
         }
         for part in [&[name, b"\0"].concat(), contents] {
@@ -86,7 +120,9 @@ pub fn build(target: Target, contents: &Contents, folder: &Path) -> Result<PathB
     let dist = build::board_and_addons(target)?;
     let examples = contents.addons.is_empty() && target.loads_addons();
     let addons = if examples {
-        EXAMPLES.map(|name| dist.join(format!("addons/{name}.so"))).to_vec()
+        EXAMPLES
+            .map(|name| dist.join(format!("addons/{name}.so")))
+            .to_vec()
     } else {
         contents.addons.clone()
     };
@@ -99,16 +135,26 @@ pub fn build(target: Target, contents: &Contents, folder: &Path) -> Result<PathB
             .and_then(|name| name.to_str())
             .filter(|name| !name.contains(['\'', '\n']))
             .ok_or("an add-on needs a plain file name")?;
-        if tree.insert(Path::new(ADDONS).join(name), read_file(addon)?).is_some() {
+        if tree
+            .insert(Path::new(ADDONS).join(name), read_file(addon)?)
+            .is_some()
+        {
             return Err(format!("two add-ons are called {name}").into());
         }
         add_libraries(&mut tree, target, addon)?;
         let deps = format!("{}.deps", name.trim_end_matches(".so"));
-        for extra in [format!("{name}.sig"), deps.trim_start_matches("lib").into(), deps]
-            .into_iter()
-            .filter(|extra| addon.with_file_name(extra).exists())
+        for extra in [
+            format!("{name}.sig"),
+            deps.trim_start_matches("lib").into(),
+            deps,
+        ]
+        .into_iter()
+        .filter(|extra| addon.with_file_name(extra).exists())
         {
-            tree.insert(Path::new(ADDONS).join(&extra), read_file(&addon.with_file_name(&extra))?);
+            tree.insert(
+                Path::new(ADDONS).join(&extra),
+                read_file(&addon.with_file_name(&extra))?,
+            );
         }
         // `trace` needs a setting, so it is there to be loaded by hand.
         if !(examples && name == "trace.so") {
@@ -117,7 +163,10 @@ pub fn build(target: Target, contents: &Contents, folder: &Path) -> Result<PathB
     }
     tree.insert(
         "etc/board.ini".into(),
-        contents.config.as_deref().map_or(Ok(config.into_bytes()), read_file)?,
+        contents
+            .config
+            .as_deref()
+            .map_or(Ok(config.into_bytes()), read_file)?,
     );
     let (root, image) = (folder.join("root"), folder.join("initramfs.cpio"));
     if root.exists() {
@@ -130,7 +179,9 @@ pub fn build(target: Target, contents: &Contents, folder: &Path) -> Result<PathB
         fs::create_dir_all(root.join(path).with_file_name(""))?;
         fs::write(root.join(path), contents)?;
     }
-    run(Command::new(build::tool()?).args(["check", "--root"]).arg(&root))?;
+    run(Command::new(build::tool()?)
+        .args(["check", "--root"])
+        .arg(&root))?;
     fs::write(&image, archive(&tree))?;
     Ok(image)
 }
@@ -158,6 +209,9 @@ pub fn qemu(target: Target, initramfs: &Path) -> Result<Command> {
         "-append",
         "console=ttyAMA0 quiet panic=-1",
     ]);
-    qemu.arg("-kernel").arg(setup::kernel()?).arg("-initrd").arg(initramfs);
+    qemu.arg("-kernel")
+        .arg(setup::kernel()?)
+        .arg("-initrd")
+        .arg(initramfs);
     Ok(qemu)
 }

@@ -15,7 +15,9 @@ pub type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Sen
 
 /// The repository.
 pub fn root() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask lies in the repository")
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .parent()
+        .expect("xtask lies in the repository")
 }
 
 /// A folder under `target/`, made if need be.
@@ -32,12 +34,18 @@ pub fn run(command: &mut Command) -> Result {
 
 /// Runs a command to its end.
 pub fn show(command: &mut Command) -> Result {
-    let status = command.status().map_err(|error| format!("{:?}: {error}", command.get_program()))?;
+    let status = command
+        .status()
+        .map_err(|error| format!("{:?}: {error}", command.get_program()))?;
     if status.success() {
         Ok(())
     } else {
-        Err(format!("{:?} {:?}: {status}", command.get_program(), command.get_args().collect::<Vec<_>>())
-            .into())
+        Err(format!(
+            "{:?} {:?}: {status}",
+            command.get_program(),
+            command.get_args().collect::<Vec<_>>()
+        )
+        .into())
     }
 }
 
@@ -56,8 +64,11 @@ pub fn read(command: &mut Command) -> Result<String> {
 
 /// Makes `path` with `make` under another name first, so that nobody sees or runs half of it.
 pub fn replace(path: &Path, make: impl FnOnce(&Path) -> Result) -> Result {
-    let temporary =
-        path.with_extension(format!("{}-{:?}.new", std::process::id(), std::thread::current().id()));
+    let temporary = path.with_extension(format!(
+        "{}-{:?}.new",
+        std::process::id(),
+        std::thread::current().id()
+    ));
     make(&temporary)?;
     Ok(std::fs::rename(temporary, path)?)
 }

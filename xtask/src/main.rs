@@ -33,15 +33,27 @@ fn main() -> ExitCode {
 
 fn dispatch() -> Result<ExitCode> {
     let mut args = std::env::args_os().skip(1);
-    let command = args.next().unwrap_or_default().to_string_lossy().into_owned();
+    let command = args
+        .next()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned();
     let (mut target, mut contents, mut json, mut rest) =
         (None, image::Contents::default(), false, Vec::new());
     let makes_image = matches!(command.as_str(), "image" | "boot");
     while let Some(arg) = args.next() {
         let arg = arg.to_string_lossy();
-        let (option, attached) =
-            arg.split_once('=').map_or((&*arg, None), |(option, value)| (option, Some(value.into())));
-        let mut value = || attached.clone().or_else(|| args.next()).ok_or(format!("{option} needs a value"));
+        let (option, attached) = arg
+            .split_once('=')
+            .map_or((&*arg, None), |(option, value)| {
+                (option, Some(value.into()))
+            });
+        let mut value = || {
+            attached
+                .clone()
+                .or_else(|| args.next())
+                .ok_or(format!("{option} needs a value"))
+        };
         match option {
             "--target" if !matches!(command.as_str(), "test" | "size" | "bench") => {
                 target = Some(Target::named(&value()?.to_string_lossy())?)
@@ -53,7 +65,11 @@ fn dispatch() -> Result<ExitCode> {
             _ => return Err(format!("unexpected {arg}\n{USAGE}").into()),
         }
     }
-    let target = target.unwrap_or(if makes_image { Target::Armv7 } else { Target::Native });
+    let target = target.unwrap_or(if makes_image {
+        Target::Armv7
+    } else {
+        Target::Native
+    });
     match command.as_str() {
         "build" => println!("{}", build::everything(target)?.display()),
         "run" => {
@@ -61,13 +77,20 @@ fn dispatch() -> Result<ExitCode> {
             let dist = build::board_and_addons(target)?;
             let board = || {
                 let mut board = target.runner(&dist.join("board"));
-                board.arg("-d").arg(format!("extension_dir={}", dist.join("addons").display()));
+                board
+                    .arg("-d")
+                    .arg(format!("extension_dir={}", dist.join("addons").display()));
                 board
             };
             if !rest.is_empty() {
-                return Ok(ExitCode::from(board().args(rest).status()?.code().unwrap_or(1) as u8));
+                return Ok(ExitCode::from(
+                    board().args(rest).status()?.code().unwrap_or(1) as u8,
+                ));
             }
-            for line in TOUR.iter().filter(|line| target.loads_addons() || !line.contains("-l")) {
+            for line in TOUR
+                .iter()
+                .filter(|line| target.loads_addons() || !line.contains("-l"))
+            {
                 println!("$ board {line}");
                 show(board().args(line.split(' ')))?;
             }
@@ -75,11 +98,19 @@ fn dispatch() -> Result<ExitCode> {
         "test" => suite::all()?,
         "image" => println!(
             "{}",
-            image::build(target, &contents, &xtask::folder(format!("image/{}", target.name()))?)?.display()
+            image::build(
+                target,
+                &contents,
+                &xtask::folder(format!("image/{}", target.name()))?
+            )?
+            .display()
         ),
         "boot" => {
-            let initramfs =
-                image::build(target, &contents, &xtask::folder(format!("image/{}", target.name()))?)?;
+            let initramfs = image::build(
+                target,
+                &contents,
+                &xtask::folder(format!("image/{}", target.name()))?,
+            )?;
             eprintln!("Booting. Type help for the commands, and poweroff to leave.");
             show(&mut image::qemu(target, &initramfs)?)?;
         }

@@ -51,7 +51,10 @@ fn copy(from: &Path, to: &Path) -> Result {
             copy(&path, &to.join(name))?;
         } else if let Some(manifest) = name.to_string_lossy().strip_suffix(".in") {
             let text = CRATES.iter().fold(fs::read_to_string(path)?, |text, name| {
-                text.replace(&format!("\"../../{name}\""), &format!("\"../../../../{name}\""))
+                text.replace(
+                    &format!("\"../../{name}\""),
+                    &format!("\"../../../../{name}\""),
+                )
             });
             write(&to.join(manifest), &text)?;
         } else {
@@ -80,7 +83,9 @@ pub fn workspace() -> Result<PathBuf> {
 pub fn cargo(target: Target, inside: &str, args: &str) -> Result<Command> {
     let (mut cargo, workspace) = (crate::target::plain_cargo(), workspace()?);
     target.prepare(&mut cargo, "core")?;
-    cargo.current_dir(workspace.join(inside)).env("CARGO_TARGET_DIR", workspace.join("target"));
+    cargo
+        .current_dir(workspace.join(inside))
+        .env("CARGO_TARGET_DIR", workspace.join("target"));
     cargo.args(args.split(' ')).arg("--quiet");
     cargo.args(target.triple().map(|triple| format!("--target={triple}")));
     Ok(cargo)

@@ -21,20 +21,37 @@ fn exists(need: &str) -> bool {
         std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
             .any(|dir| dir.join(need).exists())
     };
-    if need.starts_with('/') { Path::new(need).exists() } else { on_path() }
+    if need.starts_with('/') {
+        Path::new(need).exists()
+    } else {
+        on_path()
+    }
 }
 
 fn apt() -> Result<Command> {
-    let mut apt =
-        Command::new(if read(Command::new("id").arg("-u"))?.trim() == "0" { "env" } else { "sudo" });
-    apt.args(["DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq", "-o", "DPkg::Lock::Timeout=300"]);
+    let mut apt = Command::new(if read(Command::new("id").arg("-u"))?.trim() == "0" {
+        "env"
+    } else {
+        "sudo"
+    });
+    apt.args([
+        "DEBIAN_FRONTEND=noninteractive",
+        "apt-get",
+        "-qq",
+        "-o",
+        "DPkg::Lock::Timeout=300",
+    ]);
     Ok(apt)
 }
 
 /// Installs each package whose program or file is missing.
 pub fn packages(needs: &[(&str, &str)]) -> Result {
     let _turn = one_at_a_time();
-    let missing: Vec<&str> = needs.iter().filter(|need| !exists(need.0)).map(|need| need.1).collect();
+    let missing: Vec<&str> = needs
+        .iter()
+        .filter(|need| !exists(need.0))
+        .map(|need| need.1)
+        .collect();
     if missing.is_empty() {
         return Ok(());
     } else if !exists("apt-get") {
@@ -45,11 +62,15 @@ pub fn packages(needs: &[(&str, &str)]) -> Result {
     if let Err(error) = run(apt()?.arg("update")) {
         eprintln!("{error}");
     }
-    run(apt()?.args(["install", "-y", "--no-install-recommends"]).args(missing))
+    run(apt()?
+        .args(["install", "-y", "--no-install-recommends"])
+        .args(missing))
 }
 
 fn sysroot() -> Result<PathBuf> {
-    Ok(read(Command::new("rustc").args(["--print", "sysroot"]))?.trim().into())
+    Ok(read(Command::new("rustc").args(["--print", "sysroot"]))?
+        .trim()
+        .into())
 }
 
 /// Whether the user's toolchain has a prebuilt library for the target.
@@ -63,13 +84,20 @@ pub fn source_toolchain() -> Result<Option<PathBuf>> {
     if sysroot()?.join("lib/rustlib/src/rust/library").exists() {
         return Ok(None);
     }
-    let (prefix, done) = (folder("tools")?.join("rust"), folder("tools")?.join("rust.done"));
+    let (prefix, done) = (
+        folder("tools")?.join("rust"),
+        folder("tools")?.join("rust.done"),
+    );
     if !done.exists() {
-        let installer = ["micromamba", "mamba", "conda"].into_iter().find(|name| exists(name));
+        let installer = ["micromamba", "mamba", "conda"]
+            .into_iter()
+            .find(|name| exists(name));
         let installer = installer.ok_or(
             "cross builds need `rustup component add rust-src`, or micromamba to fetch a private toolchain",
         )?;
-        eprintln!("Fetching Rust {PRIVATE_RUST} with its source from conda-forge, into target/tools.");
+        eprintln!(
+            "Fetching Rust {PRIVATE_RUST} with its source from conda-forge, into target/tools."
+        );
         if prefix.exists() {
             fs::remove_dir_all(&prefix)?;
         }
@@ -80,7 +108,16 @@ pub fn source_toolchain() -> Result<Option<PathBuf>> {
         ];
         let mut create = Command::new(installer);
         create
-            .args(["create", "-y", "-q", "--override-channels", "-c", "conda-forge", "--no-deps", "-p"])
+            .args([
+                "create",
+                "-y",
+                "-q",
+                "--override-channels",
+                "-c",
+                "conda-forge",
+                "--no-deps",
+                "-p",
+            ])
             .arg(&prefix);
         run(create.args(names.map(|name: String| format!("{name}={PRIVATE_RUST}"))))?;
         fs::write(done, PRIVATE_RUST)?;
@@ -114,18 +151,22 @@ pub fn musl_compiler() -> Result<PathBuf> {
             "-o",
             "APT::Sandbox::User=root",
         ]);
-        for (key, path) in
-            [("Dir::State::Lists", "lists"), ("Dir::State::status", "status"), ("Dir::Cache", ".")]
-        {
-            apt.arg("-o").arg(format!("{key}={}", state.join(path).display()));
+        for (key, path) in [
+            ("Dir::State::Lists", "lists"),
+            ("Dir::State::status", "status"),
+            ("Dir::Cache", "."),
+        ] {
+            apt.arg("-o")
+                .arg(format!("{key}={}", state.join(path).display()));
         }
         apt
     };
     if let Err(error) = run(apt().arg("update")) {
         eprintln!("{error}");
     }
-    run(apt().args(["download", "musl", "musl-dev"]))
-        .map_err(|error| format!("the musl targets need Debian's musl and musl-dev for armhf: {error}"))?;
+    run(apt().args(["download", "musl", "musl-dev"])).map_err(|error| {
+        format!("the musl targets need Debian's musl and musl-dev for armhf: {error}")
+    })?;
     for package in fs::read_dir(&state)?
         .flatten()
         .map(|entry| entry.path())
@@ -134,27 +175,39 @@ pub fn musl_compiler() -> Result<PathBuf> {
         run(Command::new("dpkg-deb").arg("-x").arg(package).arg(&root))?;
     }
     // Debian's links are absolute, and before its release 13 the library itself is in /lib.
-    let (libraries, interpreter) =
-        (root.join("usr/lib/arm-linux-musleabihf"), root.join("lib/ld-musl-armhf.so.1"));
-    let real = [root.join("lib/arm-linux-musleabihf/libc.so"), libraries.join("libc.so")]
-        .into_iter()
-        .find(|path| path.is_file() && !path.is_symlink());
+    let (libraries, interpreter) = (
+        root.join("usr/lib/arm-linux-musleabihf"),
+        root.join("lib/ld-musl-armhf.so.1"),
+    );
+    let real = [
+        root.join("lib/arm-linux-musleabihf/libc.so"),
+        libraries.join("libc.so"),
+    ]
+    .into_iter()
+    .find(|path| path.is_file() && !path.is_symlink());
     let libc = fs::read(real.ok_or("Debian's musl package has no libc.so")?)?;
     fs::create_dir_all(root.join("lib"))?;
     for copy in [libraries.join("libc.so"), interpreter] {
         replace(&copy, |new| write_program(new, &libc))?;
     }
     let specs = fs::read_to_string(libraries.join("musl-gcc.specs"))?;
-    let specs = specs.replace("/usr/", &format!("{}/usr/", root.display()).replace(' ', "\\ "));
+    let specs = specs.replace(
+        "/usr/",
+        &format!("{}/usr/", root.display()).replace(' ', "\\ "),
+    );
     fs::write(root.join("specs"), specs)?;
-    let script = "#!/bin/sh\nexec arm-linux-gnueabihf-gcc -specs \"$(dirname \"$0\")/specs\" \"$@\"\n";
+    let script =
+        "#!/bin/sh\nexec arm-linux-gnueabihf-gcc -specs \"$(dirname \"$0\")/specs\" \"$@\"\n";
     replace(&compiler, |new| write_program(new, script.as_bytes()))?;
     Ok(compiler)
 }
 
 fn write_program(path: &Path, contents: &[u8]) -> Result {
     fs::write(path, contents)?;
-    Ok(fs::set_permissions(path, fs::Permissions::from_mode(0o755))?)
+    Ok(fs::set_permissions(
+        path,
+        fs::Permissions::from_mode(0o755),
+    )?)
 }
 
 /// The kernel of Debian's installer for ARM, which has all that an initramfs on qemu needs built in.
@@ -163,10 +216,19 @@ pub fn kernel() -> Result<PathBuf> {
         return Ok(path.into());
     }
     let release = fs::read_to_string("/etc/debian_version").unwrap_or_default();
-    let release = release.split('.').next().and_then(|major| major.trim().parse().ok()).unwrap_or(12u32);
-    let kernel =
-        format!("/usr/lib/debian-installer/images/{release}/armhf/text/debian-installer/armhf/vmlinuz");
-    packages(&[(&kernel, &format!("debian-installer-{release}-netboot-armhf"))]).map_err(|error| {
+    let release = release
+        .split('.')
+        .next()
+        .and_then(|major| major.trim().parse().ok())
+        .unwrap_or(12u32);
+    let kernel = format!(
+        "/usr/lib/debian-installer/images/{release}/armhf/text/debian-installer/armhf/vmlinuz"
+    );
+    packages(&[(
+        &kernel,
+        &format!("debian-installer-{release}-netboot-armhf"),
+    )])
+    .map_err(|error| {
         format!("{error}; or set MODREG_KERNEL to an ARMv7 kernel for qemu's virt machine")
     })?;
     Ok(kernel.into())

@@ -19,11 +19,19 @@ const TOOLS: [(&str, &str); 11] = [
     ("/usr/include/modbus/modbus.h", "libmodbus-dev"),
 ];
 
-const WORKSPACES: [&str; 4] =
-    ["Cargo.toml", "benches/Cargo.toml", "fuzz/Cargo.toml", "examples/cortex-m/Cargo.toml"];
+const WORKSPACES: [&str; 4] = [
+    "Cargo.toml",
+    "benches/Cargo.toml",
+    "fuzz/Cargo.toml",
+    "examples/cortex-m/Cargo.toml",
+];
 
 fn cargo(args: &str) -> Result {
-    show(plain_cargo().args(args.split(' ')).env("RUSTDOCFLAGS", "-D warnings"))
+    show(
+        plain_cargo()
+            .args(args.split(' '))
+            .env("RUSTDOCFLAGS", "-D warnings"),
+    )
 }
 
 fn step(name: &str, work: impl FnOnce() -> Result) -> Result {
@@ -48,7 +56,9 @@ fn lints() -> Result {
         "--manifest-path benches/Cargo.toml --workspace --all-targets",
         "--manifest-path fuzz/Cargo.toml",
     ] {
-        cargo(&format!("clippy --locked --quiet --target-dir target {scope} -- -D warnings"))?;
+        cargo(&format!(
+            "clippy --locked --quiet --target-dir target {scope} -- -D warnings"
+        ))?;
     }
     for features in ["", "--all-features"] {
         let mut clippy = Target::CortexM3.cargo("clippy", "core")?;
@@ -66,13 +76,24 @@ fn lints() -> Result {
 fn suites(target: Target, names: &str) -> Result {
     let mut cargo = plain_cargo();
     cargo
-        .args(["test", "--locked", "--package", "modreg-tests", "--features", "full"])
+        .args([
+            "test",
+            "--locked",
+            "--package",
+            "modreg-tests",
+            "--features",
+            "full",
+        ])
         .env("MODREG_TARGET", target.name());
     cargo.args(names.split(' ').map(|name| format!("--test={name}")));
     if target == Target::Aarch64 {
         // Its add-ons are padded to 64 KiB, which makes these two take ten times as long.
         println!("Left out on this target: the add-on cut at every length, and the 10,000 cycles.");
-        cargo.args(["--", "--skip=a_damaged_add_on", "--skip=ten_thousand_cycles"]);
+        cargo.args([
+            "--",
+            "--skip=a_damaged_add_on",
+            "--skip=ten_thousand_cycles",
+        ]);
     }
     show(&mut cargo)
 }
@@ -88,13 +109,19 @@ fn core_on_arm() -> Result {
         "--lib",
         "--tests",
     ]);
-    show(cargo.arg("--target-dir").arg(root().join("target/build/std")))
+    show(
+        cargo
+            .arg("--target-dir")
+            .arg(root().join("target/build/std")),
+    )
 }
 
 fn thread_sanitizer() -> Result {
     let mut cargo = plain_cargo();
     build_std(&mut cargo, "std")?;
-    cargo.env("RUSTFLAGS", "-Zsanitizer=thread").env("CARGO_PROFILE_DEV_PANIC", "unwind");
+    cargo
+        .env("RUSTFLAGS", "-Zsanitizer=thread")
+        .env("CARGO_PROFILE_DEV_PANIC", "unwind");
     cargo.args([
         "test",
         "--locked",
@@ -112,19 +139,35 @@ fn thread_sanitizer() -> Result {
 pub fn all() -> Result {
     step("set-up", || {
         setup::packages(&TOOLS)?;
-        LINUX.iter().try_for_each(|target| target.compiler().and_then(|_| target.need_runner()))?;
+        LINUX
+            .iter()
+            .try_for_each(|target| target.compiler().and_then(|_| target.need_runner()))?;
         image::need_qemu()?;
         setup::kernel().map(drop)
     })?;
     step("format, lints and documentation", lints)?;
-    step("native", || cargo("test --locked --workspace").and_then(|()| suites(Target::Native, "tools")))?;
+    step("native", || {
+        cargo("test --locked --workspace").and_then(|()| suites(Target::Native, "tools"))
+    })?;
     step("thread sanitizer", thread_sanitizer)?;
-    step("armv7", || suites(Target::Armv7, "scenarios board tools").and_then(|()| core_on_arm()))?;
+    step("armv7", || {
+        suites(Target::Armv7, "scenarios board tools").and_then(|()| core_on_arm())
+    })?;
     step("aarch64", || suites(Target::Aarch64, "scenarios board"))?;
-    step("armv7-musl", || suites(Target::Armv7Musl, "scenarios board"))?;
+    step("armv7-musl", || {
+        suites(Target::Armv7Musl, "scenarios board")
+    })?;
     step("armv7-static", || suites(Target::Armv7Static, "scenarios"))?;
-    step("cortex-m0", || run(&mut build::release(Target::CortexM0, &["--package", "modreg"])?))?;
-    step("the tool, images, Cortex-M, packaging and the guides", || suites(Target::Native, "workstation"))?;
+    step("cortex-m0", || {
+        run(&mut build::release(
+            Target::CortexM0,
+            &["--package", "modreg"],
+        )?)
+    })?;
+    step(
+        "the tool, images, Cortex-M, packaging and the guides",
+        || suites(Target::Native, "workstation"),
+    )?;
     step("sizes", size::check)
 }
 

@@ -25,7 +25,11 @@ pub const C_WARNINGS: [&str; 3] = ["-Wall", "-Wextra", "-Werror"];
 /// A `cargo` that is not led astray by the one that started this program.
 pub fn plain_cargo() -> Command {
     let mut cargo = Command::new("cargo");
-    cargo.current_dir(root()).env_remove("CARGO").env_remove("CARGO_TARGET_DIR").env_remove("RUSTFLAGS");
+    cargo
+        .current_dir(root())
+        .env_remove("CARGO")
+        .env_remove("CARGO_TARGET_DIR")
+        .env_remove("RUSTFLAGS");
     cargo
 }
 
@@ -33,11 +37,16 @@ pub fn plain_cargo() -> Command {
 pub fn build_std(command: &mut Command, crates: &str) -> Result {
     if let Some(bin) = setup::source_toolchain()? {
         let path = std::env::var_os("PATH").unwrap_or_default();
-        command.env("PATH", std::env::join_paths([bin].into_iter().chain(std::env::split_paths(&path)))?);
+        command.env(
+            "PATH",
+            std::env::join_paths([bin].into_iter().chain(std::env::split_paths(&path)))?,
+        );
         // rustup points this at its own compiler's libraries, which have the same names.
         command.env_remove("LD_LIBRARY_PATH");
     }
-    command.env("RUSTC_BOOTSTRAP", "1").env("CARGO_UNSTABLE_BUILD_STD", crates);
+    command
+        .env("RUSTC_BOOTSTRAP", "1")
+        .env("CARGO_UNSTABLE_BUILD_STD", crates);
     Ok(())
 }
 
@@ -51,7 +60,15 @@ impl Target {
     }
 
     pub fn name(self) -> &'static str {
-        ["native", "armv7", "aarch64", "armv7-musl", "armv7-static", "cortex-m3", "cortex-m0"][self as usize]
+        [
+            "native",
+            "armv7",
+            "aarch64",
+            "armv7-musl",
+            "armv7-static",
+            "cortex-m3",
+            "cortex-m0",
+        ][self as usize]
     }
 
     pub fn triple(self) -> Option<&'static str> {
@@ -88,7 +105,10 @@ impl Target {
             ])?,
             _ => setup::packages(&[
                 ("arm-linux-gnueabihf-gcc", "gcc-arm-linux-gnueabihf"),
-                ("/usr/arm-linux-gnueabihf/lib/crt1.o", "libc6-dev-armhf-cross"),
+                (
+                    "/usr/arm-linux-gnueabihf/lib/crt1.o",
+                    "libc6-dev-armhf-cross",
+                ),
             ])?,
         }
         if matches!(self, Armv7Musl | Armv7Static) {
@@ -123,21 +143,33 @@ impl Target {
     /// Sets up `command`, and the cargo that it starts, for this target. `library` names the crates
     /// of the standard library to build from source where the target is not installed.
     pub fn prepare(self, command: &mut Command, library: &str) -> Result {
-        let Some(triple) = self.triple() else { return Ok(()) };
+        let Some(triple) = self.triple() else {
+            return Ok(());
+        };
         if !setup::has_target(triple)? {
             build_std(command, library)?;
         }
-        let key = |name| format!("CARGO_TARGET_{}_{name}", triple.to_uppercase().replace('-', "_"));
+        let key = |name| {
+            format!(
+                "CARGO_TARGET_{}_{name}",
+                triple.to_uppercase().replace('-', "_")
+            )
+        };
         let (linker, flags) = match self {
             Armv7Musl => (self.compiler()?, "-Ctarget-feature=-crt-static"),
             Armv7Static => (
                 self.compiler()?,
                 "-Ctarget-feature=+crt-static -Clink-self-contained=no -Crelocation-model=static",
             ),
-            CortexM3 | CortexM0 => (self.compiler().map(|_| self.tool("ld"))?.into(), "-Clinker-flavor=ld"),
+            CortexM3 | CortexM0 => (
+                self.compiler().map(|_| self.tool("ld"))?.into(),
+                "-Clinker-flavor=ld",
+            ),
             _ => (self.compiler()?, ""),
         };
-        command.env(key("LINKER"), linker).env(key("RUSTFLAGS"), flags);
+        command
+            .env(key("LINKER"), linker)
+            .env(key("RUSTFLAGS"), flags);
         Ok(())
     }
 
@@ -145,19 +177,31 @@ impl Target {
     pub fn cargo(self, verb: &str, library: &str) -> Result<Command> {
         let mut cargo = plain_cargo();
         self.prepare(&mut cargo, library)?;
-        cargo.args([verb, "--locked"]).env("CARGO_TARGET_DIR", self.build_dir());
-        cargo.args(self.triple().into_iter().flat_map(|triple| ["--target", triple]));
+        cargo
+            .args([verb, "--locked"])
+            .env("CARGO_TARGET_DIR", self.build_dir());
+        cargo.args(
+            self.triple()
+                .into_iter()
+                .flat_map(|triple| ["--target", triple]),
+        );
         Ok(cargo)
     }
 
     /// The two musl targets have one triple and different flags, so each has a folder.
     pub fn build_dir(self) -> PathBuf {
-        root().join(if self == Armv7Static { "target/build/static" } else { "target/build/main" })
+        root().join(if self == Armv7Static {
+            "target/build/static"
+        } else {
+            "target/build/main"
+        })
     }
 
     /// Where `cargo` leaves what it built with `profile`.
     pub fn output(self, profile: &str) -> PathBuf {
-        self.build_dir().join(self.triple().unwrap_or("")).join(profile)
+        self.build_dir()
+            .join(self.triple().unwrap_or(""))
+            .join(profile)
     }
 
     /// The folder that holds the target's `/lib`.
@@ -171,7 +215,11 @@ impl Target {
     }
 
     pub fn need_runner(self) -> Result {
-        if self == Native { Ok(()) } else { setup::packages(&[("qemu-arm", "qemu-user")]) }
+        if self == Native {
+            Ok(())
+        } else {
+            setup::packages(&[("qemu-arm", "qemu-user")])
+        }
     }
 
     /// A command that runs a Linux program of this target.
@@ -179,9 +227,17 @@ impl Target {
         if self == Native {
             return Command::new(program);
         }
-        let mut qemu = Command::new(if self == Aarch64 { "qemu-aarch64" } else { "qemu-arm" });
+        let mut qemu = Command::new(if self == Aarch64 {
+            "qemu-aarch64"
+        } else {
+            "qemu-arm"
+        });
         // The default processor signs pointers, which is slow to emulate.
-        qemu.args(if self == Aarch64 { &["-cpu", "cortex-a53"][..] } else { &[] });
+        qemu.args(if self == Aarch64 {
+            &["-cpu", "cortex-a53"][..]
+        } else {
+            &[]
+        });
         qemu.arg("-L").arg(self.sysroot()).arg(program);
         qemu
     }

@@ -4,7 +4,9 @@
 use abi_stable::library::RootModule;
 use abi_stable::prefix_type::PrefixTypeTrait;
 use abi_stable::sabi_types::VersionStrings;
-use abi_stable::{StableAbi, declare_root_module_statics, export_root_module, package_version_strings};
+use abi_stable::{
+    StableAbi, declare_root_module_statics, export_root_module, package_version_strings,
+};
 
 #[repr(C)]
 #[derive(StableAbi)]

@@ -65,7 +65,11 @@ impl Failure {
     /// A failure with a code of the module's own, which should be positive.
     pub const fn new(code: i32, message: &'static str) -> Self {
         Self {
-            code: if code == 0 || code == crate::engine::ATTENTION { ErrorKind::Failed as i32 } else { code },
+            code: if code == 0 || code == crate::engine::ATTENTION {
+                ErrorKind::Failed as i32
+            } else {
+                code
+            },
             message,
         }
     }
@@ -88,11 +92,20 @@ impl From<&'static str> for Failure {
 }
 
 pub(crate) fn check(status: i32) -> Result {
-    if status == 0 { Ok(()) } else { Err(Failure { code: status, message: "" }) }
+    if status == 0 {
+        Ok(())
+    } else {
+        Err(Failure {
+            code: status,
+            message: "",
+        })
+    }
 }
 
-pub(crate) const LEFT_OUT: Failure =
-    Failure::new(ErrorKind::Unsupported as i32, "this host leaves that service out");
+pub(crate) const LEFT_OUT: Failure = Failure::new(
+    ErrorKind::Unsupported as i32,
+    "this host leaves that service out",
+);
 
 /// A length for the ABI. Whatever is longer is cut, which no valid name or argument list is.
 pub(crate) fn len<T>(items: &[T]) -> u32 {
@@ -101,7 +114,11 @@ pub(crate) fn len<T>(items: &[T]) -> u32 {
 
 /// A pointer to state, which the host leaves null when it has no size.
 pub(crate) fn state<T>(raw: *mut core::ffi::c_void) -> *mut T {
-    if size_of::<T>() == 0 { core::ptr::dangling_mut() } else { raw.cast() }
+    if size_of::<T>() == 0 {
+        core::ptr::dangling_mut()
+    } else {
+        raw.cast()
+    }
 }
 
 /// The host's services, for a callback that runs while state is being built or destroyed.
@@ -178,7 +195,11 @@ impl<S> Setup<S> {
     /// The status for a failure, with its message passed to the host.
     #[cold]
     pub(crate) fn status(&self, failure: Failure) -> i32 {
-        if failure.message.is_empty() { failure.code } else { self.tell(failure.code, failure.message) }
+        if failure.message.is_empty() {
+            failure.code
+        } else {
+            self.tell(failure.code, failure.message)
+        }
     }
 
     pub(crate) fn tell(&self, code: i32, message: &str) -> i32 {
@@ -190,11 +211,17 @@ impl<S> Setup<S> {
     pub(crate) fn query(&self, what: u32) -> Result<Value<'_>> {
         let mut answer = RawValue::NULL;
         // SAFETY: this is the callback's context, and the host answers with a well-formed value.
-        unsafe { check((self.host().query)(self.raw, what, &mut answer)).map(|()| Value::from_raw(answer)) }
+        unsafe {
+            check((self.host().query)(self.raw, what, &mut answer))
+                .map(|()| Value::from_raw(answer))
+        }
     }
 
     pub(crate) fn query_text(&self, what: u32) -> &str {
-        self.query(what).ok().and_then(|answer| answer.as_str()).unwrap_or("")
+        self.query(what)
+            .ok()
+            .and_then(|answer| answer.as_str())
+            .unwrap_or("")
     }
 
     fn objects(&self) -> Result<&ObjectServices> {
@@ -214,7 +241,10 @@ impl<S> Setup<S> {
     /// While a reload starts this module: the version and bytes that its predecessor handed over.
     pub fn handover(&self) -> Option<(u32, &[u8])> {
         let version = self.query(abi::QUERY_HANDOVER_VERSION).ok()?.as_int()?;
-        Some((version as u32, self.query(abi::QUERY_HANDOVER).ok()?.as_bytes()?))
+        Some((
+            version as u32,
+            self.query(abi::QUERY_HANDOVER).ok()?.as_bytes()?,
+        ))
     }
 
     /// Logs a message of up to 512 bytes.
@@ -222,27 +252,42 @@ impl<S> Setup<S> {
         let text = Clipped::<512>::format(format_args!("{message}"));
         // SAFETY: this is the callback's context, and the length is the text's.
         unsafe {
-            (self.host().log)(self.raw, level as u32, text.as_str().as_ptr(), len(text.as_str().as_bytes()))
+            (self.host().log)(
+                self.raw,
+                level as u32,
+                text.as_str().as_ptr(),
+                len(text.as_str().as_bytes()),
+            )
         }
     }
 
     /// A failure with a formatted message. Return it before using another service that may fail.
     pub fn fail(&self, message: impl Display) -> Failure {
         Failure {
-            code: self.tell(0, Clipped::<512>::format(format_args!("{message}")).as_str()),
+            code: self.tell(
+                0,
+                Clipped::<512>::format(format_args!("{message}")).as_str(),
+            ),
             message: "",
         }
     }
 
     /// A copy of the message of the service that failed last.
     pub fn last_error(&self) -> impl Display + use<S> {
-        let copy =
-            Clipped::<512>::format(format_args!("{}", crate::text::Str(self.query_text(abi::QUERY_ERROR))));
+        let copy = Clipped::<512>::format(format_args!(
+            "{}",
+            crate::text::Str(self.query_text(abi::QUERY_ERROR))
+        ));
         crate::text::Show(move |f: &mut core::fmt::Formatter<'_>| f.write_str(copy.as_str()))
     }
 
     /// Calls `module.function`. Text and array results are written to `buffer`.
-    pub fn call<'b>(&self, name: &str, args: &[Value<'_>], buffer: &'b mut [u8]) -> Result<Value<'b>> {
+    pub fn call<'b>(
+        &self,
+        name: &str,
+        args: &[Value<'_>],
+        buffer: &'b mut [u8],
+    ) -> Result<Value<'b>> {
         let (mut out, name) = (Out::new(buffer), name.as_bytes());
         // SAFETY: this is the callback's context, and each length is its slice's.
         check(unsafe {
@@ -262,7 +307,9 @@ impl<S> Setup<S> {
     pub fn function(&self, name: &str) -> Result<Function> {
         let mut token = 0;
         // SAFETY: as in `call`.
-        check(unsafe { (self.host().bind)(self.raw, name.as_ptr(), len(name.as_bytes()), &mut token) })?;
+        check(unsafe {
+            (self.host().bind)(self.raw, name.as_ptr(), len(name.as_bytes()), &mut token)
+        })?;
         Ok(Function(token))
     }
 
@@ -276,22 +323,42 @@ impl<S> Setup<S> {
         let mut out = Out::new(buffer);
         // SAFETY: as in `call`. The host checks the token.
         check(unsafe {
-            (self.host().call_bound)(self.raw, function.0, args.as_ptr().cast(), len(args), &mut out.0)
+            (self.host().call_bound)(
+                self.raw,
+                function.0,
+                args.as_ptr().cast(),
+                len(args),
+                &mut out.0,
+            )
         })?;
         Ok(out.value())
     }
 
     /// In `startup`: puts this module's declared override `name` over `module.function`.
     pub fn install_override(&self, target: &str, name: &str) -> Result {
-        let (install, target, name) =
-            (self.host().overrides.ok_or(LEFT_OUT)?.install, target.as_bytes(), name.as_bytes());
+        let (install, target, name) = (
+            self.host().overrides.ok_or(LEFT_OUT)?.install,
+            target.as_bytes(),
+            name.as_bytes(),
+        );
         // SAFETY: as in `call`.
-        check(unsafe { install(self.raw, target.as_ptr(), len(target), name.as_ptr(), len(name)) })
+        check(unsafe {
+            install(
+                self.raw,
+                target.as_ptr(),
+                len(target),
+                name.as_ptr(),
+                len(name),
+            )
+        })
     }
 
     /// In an override: calls the function beneath it.
     pub fn call_next<'b>(&self, args: &[Value<'_>], buffer: &'b mut [u8]) -> Result<Value<'b>> {
-        let (mut out, next) = (Out::new(buffer), self.host().overrides.ok_or(LEFT_OUT)?.call_next);
+        let (mut out, next) = (
+            Out::new(buffer),
+            self.host().overrides.ok_or(LEFT_OUT)?.call_next,
+        );
         // SAFETY: as in `call`.
         check(unsafe { next(self.raw, args.as_ptr().cast(), len(args), &mut out.0) })?;
         Ok(out.value())
@@ -333,7 +400,11 @@ impl<S> Setup<S> {
         args: &[Value<'_>],
         buffer: &'b mut [u8],
     ) -> Result<Value<'b>> {
-        let (mut out, name, call) = (Out::new(buffer), name.as_bytes(), self.objects()?.call_method);
+        let (mut out, name, call) = (
+            Out::new(buffer),
+            name.as_bytes(),
+            self.objects()?.call_method,
+        );
         // SAFETY: as in `call`.
         check(unsafe {
             call(
@@ -357,7 +428,11 @@ impl<S> Setup<S> {
 }
 
 fn flags(lifetime: Lifetime) -> u32 {
-    if lifetime == Lifetime::Request { abi::FOR_REQUEST } else { 0 }
+    if lifetime == Lifetime::Request {
+        abi::FOR_REQUEST
+    } else {
+        0
+    }
 }
 
 /// The array of settings as the struct that the macro made for it.
@@ -375,7 +450,13 @@ impl<S: Scope> Setup<S> {
     #[inline(always)]
     pub fn settings(&self) -> &S::Settings {
         // SAFETY: the host built the array from the note's records, in the order of the fields.
-        unsafe { fields(if S::IS_CLASS { self.object().settings } else { self.raw().settings.get() }) }
+        unsafe {
+            fields(if S::IS_CLASS {
+                self.object().settings
+            } else {
+                self.raw().settings.get()
+            })
+        }
     }
 
     /// The module's settings, also from a class.
@@ -423,7 +504,9 @@ impl<S: Scope> Setup<S> {
         S: Class,
     {
         // SAFETY: the name is a C string that outlives the object.
-        unsafe { core::ffi::CStr::from_ptr(self.object().name) }.to_str().unwrap_or("")
+        unsafe { core::ffi::CStr::from_ptr(self.object().name) }
+            .to_str()
+            .unwrap_or("")
     }
 
     /// Moves `value` into the arena. It is dropped when the resource ends.
@@ -445,7 +528,10 @@ impl<S: Scope> Setup<S> {
             ))?;
             let (made, place) = (made.assume_init(), state::<T>(made.assume_init().state));
             place.write(value);
-            Ok(Res { handle: Handle::lenient(made.handle), state: &*place })
+            Ok(Res {
+                handle: Handle::lenient(made.handle),
+                state: &*place,
+            })
         }
     }
 

@@ -50,7 +50,9 @@ impl Event {
     /// For a subscription, the topic.
     pub fn topic(&self) -> &str {
         // SAFETY: the host keeps the event's values alive while its listener runs.
-        unsafe { Value::from_raw(self.0.topic) }.as_str().unwrap_or("")
+        unsafe { Value::from_raw(self.0.topic) }
+            .as_str()
+            .unwrap_or("")
     }
 
     /// For a subscription, the value.
@@ -90,7 +92,9 @@ impl Wake {
 type Listener<S> = fn(&Context<S>, &Event) -> Result;
 
 fn micros(time: Duration) -> u64 {
-    time.as_secs().saturating_mul(1_000_000).saturating_add(time.subsec_nanos().div_ceil(1000).into())
+    time.as_secs()
+        .saturating_mul(1_000_000)
+        .saturating_add(time.subsec_nanos().div_ceil(1000).into())
 }
 
 impl<S> Setup<S> {
@@ -134,7 +138,11 @@ impl<S> Setup<S> {
 
     /// A handle with which other threads have `listener` run.
     pub fn waker(&self, listener: Listener<S>) -> Result<Wake> {
-        let mut wake = RawWake { token: 0, bell: core::ptr::null(), ring: None };
+        let mut wake = RawWake {
+            token: 0,
+            bell: core::ptr::null(),
+            ring: None,
+        };
         // SAFETY: as in `timer`.
         let id = self.listen(listener, |events, data, id| unsafe {
             (events.wake)(self.raw, &mut wake, self.deliver, data, id)
@@ -147,7 +155,14 @@ impl<S> Setup<S> {
         let pattern = pattern.as_bytes();
         // SAFETY: as in `timer`, and the length is the pattern's.
         self.listen(listener, |events, data, id| unsafe {
-            (events.subscribe)(self.raw, pattern.as_ptr(), len(pattern), self.deliver, data, id)
+            (events.subscribe)(
+                self.raw,
+                pattern.as_ptr(),
+                len(pattern),
+                self.deliver,
+                data,
+                id,
+            )
         })
     }
 
@@ -163,12 +178,19 @@ impl<S> Setup<S> {
     pub fn emit<'v>(&self, topic: &str, value: impl Into<Value<'v>>) -> Result {
         // SAFETY: this is the callback's context, and the length is the topic's.
         check(unsafe {
-            (self.events()?.emit)(self.raw, topic.as_ptr(), len(topic.as_bytes()), &value.into().raw())
+            (self.events()?.emit)(
+                self.raw,
+                topic.as_ptr(),
+                len(topic.as_bytes()),
+                &value.into().raw(),
+            )
         })
     }
 
     /// The time on the host's monotonic clock.
     pub fn now(&self) -> Result<Duration> {
-        Ok(Duration::from_micros(self.query(abi::QUERY_NOW)?.as_int().unwrap_or(0) as u64))
+        Ok(Duration::from_micros(
+            self.query(abi::QUERY_NOW)?.as_int().unwrap_or(0) as u64,
+        ))
     }
 }

@@ -38,7 +38,9 @@ impl TextField {
     #[inline(always)]
     pub fn get(&self) -> &str {
         // SAFETY: the host keeps a text setting's bytes beside the array, and accepts only UTF-8.
-        unsafe { core::str::from_utf8_unchecked(crate::value::slice(self.0.data.text, self.0.length)) }
+        unsafe {
+            core::str::from_utf8_unchecked(crate::value::slice(self.0.data.text, self.0.length))
+        }
     }
 
     /// The value as a C string, up to its first NUL.

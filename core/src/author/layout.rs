@@ -18,7 +18,13 @@ pub enum Piece {
     /// A hook, with the letters that its function has and the result letter that it must have.
     Hook(&'static [&'static str], Handler),
     /// A tag, a name, the parameters' names, the letters, and the handler.
-    Function(u8, &'static str, &'static [&'static str], (&'static [(Letter, bool)], Letter), Handler),
+    Function(
+        u8,
+        &'static str,
+        &'static [&'static str],
+        (&'static [(Letter, bool)], Letter),
+        Handler,
+    ),
     /// Size and alignment of a block of state.
     State(usize, usize),
     /// Flags of the module.
@@ -75,8 +81,14 @@ pub const fn equal(a: &str, b: &str) -> bool {
 
 /// Fails the build with `subject: cause`. A constant cannot format more than one text.
 const fn refuse(subject: &str, cause: &str) -> ! {
-    let mut message =
-        Layout::<256, 0> { note: [0; 256], callbacks: [], bytes: 0, count: 0, states: 0, flags: 0 };
+    let mut message = Layout::<256, 0> {
+        note: [0; 256],
+        callbacks: [],
+        bytes: 0,
+        count: 0,
+        states: 0,
+        flags: 0,
+    };
     message.text(subject);
     message.text(": ");
     message.text(cause);
@@ -90,18 +102,31 @@ const fn refuse(subject: &str, cause: &str) -> ! {
 
 /// An identifier without `r#`.
 pub const fn bare(name: &str) -> &str {
-    if let [b'r', b'#', ..] = name.as_bytes() { name.split_at(2).1 } else { name }
+    if let [b'r', b'#', ..] = name.as_bytes() {
+        name.split_at(2).1
+    } else {
+        name
+    }
 }
 
 impl<const BYTES: usize, const CALLBACKS: usize> Layout<BYTES, CALLBACKS> {
     /// Lays out `pieces`.
     pub const fn of(pieces: Piece) -> Self {
-        let mut this =
-            Self { note: [0; BYTES], callbacks: [None; CALLBACKS], bytes: 16, count: 0, states: 0, flags: 0 };
+        let mut this = Self {
+            note: [0; BYTES],
+            callbacks: [None; CALLBACKS],
+            bytes: 16,
+            count: 0,
+            states: 0,
+            flags: 0,
+        };
         this.header(pieces);
         this.records(pieces);
         let end = this.bytes.next_multiple_of(4);
-        assert!(end <= crate::MAX_NOTE, "a module's note holds at most 64 KiB");
+        assert!(
+            end <= crate::MAX_NOTE,
+            "a module's note holds at most 64 KiB"
+        );
         this.bytes = 0;
         this.word(16);
         this.word(abi::VERSION);
@@ -186,7 +211,10 @@ impl<const BYTES: usize, const CALLBACKS: usize> Layout<BYTES, CALLBACKS> {
         match piece {
             Piece::Record(tag, texts) => self.record(tag, texts),
             Piece::Named(tag, texts) => {
-                assert!(is_name(texts[0]), "a name is 1 to 31 of a-z, 0-9 and _, and starts with a letter");
+                assert!(
+                    is_name(texts[0]),
+                    "a name is 1 to 31 of a-z, 0-9 and _, and starts with a letter"
+                );
                 self.record(tag, texts);
             }
             Piece::Doc(mut lines @ [_, ..]) => {
@@ -203,7 +231,10 @@ impl<const BYTES: usize, const CALLBACKS: usize> Layout<BYTES, CALLBACKS> {
             }
             Piece::Function(tag, name, names, (params, result), handler) => {
                 if names.len() != params.len() {
-                    refuse(name, "list a name for every parameter of the function, its context too");
+                    refuse(
+                        name,
+                        "list a name for every parameter of the function, its context too",
+                    );
                 }
                 self.byte(tag);
                 self.text(bare(name));
@@ -248,7 +279,10 @@ impl<const BYTES: usize, const CALLBACKS: usize> Layout<BYTES, CALLBACKS> {
             self.letter(letter);
             (count, optional) = (count + 1, is_optional);
         }
-        assert!(count <= crate::MAX_PARAMS, "a function has at most 12 parameters");
+        assert!(
+            count <= crate::MAX_PARAMS,
+            "a function has at most 12 parameters"
+        );
         self.text(")");
     }
 }
@@ -260,7 +294,11 @@ pub struct ElfNote<T>([u32; 3], [u8; 8], T);
 impl<T> ElfNote<T> {
     /// A note of the given type.
     pub const fn new(kind: u32, descriptor: T) -> Self {
-        Self([abi::NOTE_OWNER.len() as u32, size_of::<T>() as u32, kind], *b"modreg\0\0", descriptor)
+        Self(
+            [abi::NOTE_OWNER.len() as u32, size_of::<T>() as u32, kind],
+            *b"modreg\0\0",
+            descriptor,
+        )
     }
 }
 

@@ -109,7 +109,12 @@ fn write_pairs<'o>(
     let mut failure = None;
     let array = out.array(pairs.len(), &mut |out| {
         let (key, value) = pairs.next()?;
-        let item = key.write(out).and_then(|key| Ok(Item { key, value: value.write(out)? }));
+        let item = key.write(out).and_then(|key| {
+            Ok(Item {
+                key,
+                value: value.write(out)?,
+            })
+        });
         item.map_err(|error| failure = Some(error)).ok()
     });
     failure.map_or(Ok(array), Err)
@@ -117,12 +122,18 @@ fn write_pairs<'o>(
 
 /// Writes any [`Output`] into `buffer`, as a call would.
 #[doc(hidden)]
-pub fn write_output<'b>(output: impl Output, buffer: &'b mut [u8]) -> Result<Value<'b>, crate::Error> {
+pub fn write_output<'b>(
+    output: impl Output,
+    buffer: &'b mut [u8],
+) -> Result<Value<'b>, crate::Error> {
     let mut out = Out::new(buffer);
-    let value = output.write(&mut out).map_err(|failure| crate::error!(Failed, "{}", failure.message))?;
+    let value = output
+        .write(&mut out)
+        .map_err(|failure| crate::error!(Failed, "{}", failure.message))?;
     if out.overflowed() {
         return Err(
-            crate::error!(BufferTooSmall, "the result needs {} bytes", out.0.used).with_needed(out.0.used)
+            crate::error!(BufferTooSmall, "the result needs {} bytes", out.0.used)
+                .with_needed(out.0.used),
         );
     }
     Ok(value)

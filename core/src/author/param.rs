@@ -3,7 +3,9 @@
 use super::context::{LEFT_OUT, check, len};
 use super::output::Letter;
 use crate::abi::{self, RawResult, RawValue};
-use crate::{Class, Context, ErrorKind, Failure, Handle, Item, Resource, Result, Scope, Setup, Value};
+use crate::{
+    Class, Context, ErrorKind, Failure, Handle, Item, Resource, Result, Scope, Setup, Value,
+};
 use core::cell::Cell;
 
 /// The arguments of one call, as they are taken one by one.
@@ -139,7 +141,12 @@ impl<'a> Call<'a> {
         // SAFETY: an override's result has every field set, and nothing else uses it until the
         // function returns. Later writes go after what this call leaves in the buffer.
         unsafe {
-            check(next(self.setup.raw, self.args.as_ptr().cast(), len(self.args), self.result))?;
+            check(next(
+                self.setup.raw,
+                self.args.as_ptr().cast(),
+                len(self.args),
+                self.result,
+            ))?;
             Ok(Reply(Value::from_raw((*self.result).value)))
         }
     }
@@ -212,6 +219,10 @@ unsafe impl<'a, S, T: Parameter<'a, S>> Parameter<'a, S> for Option<T> {
     #[inline(always)]
     unsafe fn take(inputs: &mut Inputs<'a, S>) -> Result<Self> {
         // SAFETY: the caller's promise.
-        if inputs.left == 0 { Ok(None) } else { unsafe { T::take(inputs) }.map(Some) }
+        if inputs.left == 0 {
+            Ok(None)
+        } else {
+            unsafe { T::take(inputs) }.map(Some)
+        }
     }
 }

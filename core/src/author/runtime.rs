@@ -46,7 +46,12 @@ pub fn report_panic(info: &core::panic::PanicInfo<'_>, module: Option<&str>, wri
         ["module ", module, " "].into_iter().for_each(write);
     }
     let (file, line) = info.location().map_or(("", 0), |at| (at.file(), at.line()));
-    let text = format_args!("panicked at {}:{}: {}\n", Str(file), Num(line as usize), info.message());
+    let text = format_args!(
+        "panicked at {}:{}: {}\n",
+        Str(file),
+        Num(line as usize),
+        info.message()
+    );
     let _ = core::fmt::Write::write_fmt(&mut Sink(write), text);
 }
 
@@ -68,11 +73,20 @@ macro_rules! __guard {
             #[inline(always)]
             fn guard(work: impl FnOnce() -> i32, fail: impl FnOnce(i32, &str) -> i32) -> i32 {
                 extern crate std;
-                std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or_else(|payload| {
-                    let formatted = payload.downcast_ref::<std::string::String>().map(|text| text.as_str());
-                    let text = formatted.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
-                    fail($crate::ErrorKind::Panicked as i32, &std::format!("panicked: {text}"))
-                })
+                std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or_else(
+                    |payload| {
+                        let formatted = payload
+                            .downcast_ref::<std::string::String>()
+                            .map(|text| text.as_str());
+                        let text = formatted
+                            .or(payload.downcast_ref::<&str>().copied())
+                            .unwrap_or("no message");
+                        fail(
+                            $crate::ErrorKind::Panicked as i32,
+                            &std::format!("panicked: {text}"),
+                        )
+                    },
+                )
             }
         }
     };

@@ -86,7 +86,9 @@ macro_rules! callables {
 callables!(A B C D E F G H I J K L M N);
 
 /// The letters of a function, for the note.
-pub const fn letters<'a, S, P, F: Callable<'a, S, P> + Copy>(_: F) -> (&'static [(Letter, bool)], Letter) {
+pub const fn letters<'a, S, P, F: Callable<'a, S, P> + Copy>(
+    _: F,
+) -> (&'static [(Letter, bool)], Letter) {
     (F::PARAMS, F::RESULT)
 }
 
@@ -95,8 +97,15 @@ pub const fn letters<'a, S, P, F: Callable<'a, S, P> + Copy>(_: F) -> (&'static 
 /// # Safety
 /// `raw` is the context of a running callback of `S`.
 #[inline(always)]
-pub unsafe fn with_setup<S, G: Guard>(raw: *const RawContext, work: impl FnOnce(&Setup<S>) -> Result) -> i32 {
-    let setup = || Setup::<S> { raw, deliver: deliver::<G>, scope: PhantomData };
+pub unsafe fn with_setup<S, G: Guard>(
+    raw: *const RawContext,
+    work: impl FnOnce(&Setup<S>) -> Result,
+) -> i32 {
+    let setup = || Setup::<S> {
+        raw,
+        deliver: deliver::<G>,
+        scope: PhantomData,
+    };
     G::guard(
         || work(&setup()).map_or_else(|failure| status(raw, failure), |()| 0),
         |code, text| setup().tell(code, text),
@@ -110,7 +119,12 @@ fn status(raw: *const RawContext, failure: crate::Failure) -> i32 {
     unsafe extern "C" fn unused(_: *const RawContext, _: *const RawEvent) -> i32 {
         0
     }
-    Setup::<()> { raw, deliver: unused, scope: PhantomData }.status(failure)
+    Setup::<()> {
+        raw,
+        deliver: unused,
+        scope: PhantomData,
+    }
+    .status(failure)
 }
 
 /// Like [`with_setup`], for a handler. `work` must accept any lifetime, so it can keep nothing.
@@ -140,8 +154,11 @@ unsafe extern "C" fn deliver<G: Guard>(raw: *const RawContext, event: *const Raw
     // SAFETY: `Setup::listen` passed a listener as the data. The host runs it for the same module or
     // object, once that is built. Every `Context<S>` has one layout, so the erased type serves.
     unsafe {
-        let listener = core::mem::transmute::<*mut c_void, fn(&Context<()>, &Event) -> Result>((*event).data);
-        with_setup::<(), G>(raw, |setup| listener(&*core::ptr::from_ref(setup).cast(), &*event.cast()))
+        let listener =
+            core::mem::transmute::<*mut c_void, fn(&Context<()>, &Event) -> Result>((*event).data);
+        with_setup::<(), G>(raw, |setup| {
+            listener(&*core::ptr::from_ref(setup).cast(), &*event.cast())
+        })
     }
 }
 
@@ -165,7 +182,11 @@ fn place<S, T>(setup: &Setup<S>, which: Place) -> *mut T {
 /// # Safety
 /// The block has room for a `T`, and holds none yet.
 #[inline(always)]
-pub unsafe fn construct<S, T>(setup: &Setup<S>, which: Place, make: fn(&Setup<S>) -> Result<T>) -> Result {
+pub unsafe fn construct<S, T>(
+    setup: &Setup<S>,
+    which: Place,
+    make: fn(&Setup<S>) -> Result<T>,
+) -> Result {
     // SAFETY: the caller's promise.
     make(setup).map(|value| unsafe { place::<S, T>(setup, which).write(value) })
 }

@@ -7,7 +7,9 @@ use super::{Core, File, Hosted, Image, Module, NONE, mark};
 use crate::arena::{Block, print};
 use crate::entry::{self, Callbacks, Legacy};
 use crate::text::{Lossy, Show, Str, cut, file_stem, same, trim};
-use crate::{Code, Error, ErrorKind, Level, Note, Opening, Query, Relation, Source, State, error, version};
+use crate::{
+    Code, Error, ErrorKind, Level, Note, Opening, Query, Relation, Source, State, error, version,
+};
 use core::fmt;
 
 type Requests<'r, 's> = &'r mut dyn Iterator<Item = &'s str>;
@@ -43,18 +45,26 @@ pub(crate) const ADDONS: Addons = Addons {
 impl Image {
     /// The name that finds this add-on again. An `ext_entry` add-on is found by its file's.
     fn asked_as(&self) -> &'static str {
-        if self.file().legacy { self.note.text(b'f') } else { self.note.name() }
+        if self.file().legacy {
+            self.note.text(b'f')
+        } else {
+            self.note.name()
+        }
     }
 }
 
 impl Core {
     /// The other module, if any, whose name `image` would take in `module`'s slot.
     fn rival(&self, module: &Module, image: &Image) -> Option<&'static Module> {
-        self.named(image.note.name()).filter(|holder| holder.index != module.index)
+        self.named(image.note.name())
+            .filter(|holder| holder.index != module.index)
     }
 
     fn the_source(&self, request: &str) -> Result<&'static dyn Source, Error> {
-        self.source.get().map(|(source, _)| source).ok_or_else(|| no_source(request))
+        self.source
+            .get()
+            .map(|(source, _)| source)
+            .ok_or_else(|| no_source(request))
     }
 
     /// Writes the note that an `ext_entry` add-on lacks.
@@ -73,19 +83,45 @@ impl Core {
     }
 
     /// Asks the source for one candidate. The caller installs or discards the image.
-    pub(crate) fn fetch(&self, request: &str, attempt: u8, reloading: bool) -> Result<Option<Image>, Error> {
+    pub(crate) fn fetch(
+        &self,
+        request: &str,
+        attempt: u8,
+        reloading: bool,
+    ) -> Result<Option<Image>, Error> {
         let warn = |text: &dyn fmt::Display| self.main().log(Level::Warning, "modreg", text);
-        let query = Query { request, attempt, reloading, config: self.config(), warn: &warn };
-        let Some(found) = self.the_source(request)?.find(query)? else { return Ok(None) };
-        let file = File { about: Block::NONE, token: found.token, attempt, legacy: found.note.is_none() };
-        let mut image = Image { file: Hosted::new(file), ..Image::EMPTY };
+        let query = Query {
+            request,
+            attempt,
+            reloading,
+            config: self.config(),
+            warn: &warn,
+        };
+        let Some(found) = self.the_source(request)?.find(query)? else {
+            return Ok(None);
+        };
+        let file = File {
+            about: Block::NONE,
+            token: found.token,
+            attempt,
+            legacy: found.note.is_none(),
+        };
+        let mut image = Image {
+            file: Hosted::new(file),
+            ..Image::EMPTY
+        };
         let (origin, requires) = (Lossy(&found.origin), Lossy(&found.requires));
         let filled = (|| {
-            let about = self.arena.text(format_args!("{origin}\0{}\0{requires}", Str(request)))?;
+            let about = self
+                .arena
+                .text(format_args!("{origin}\0{}\0{requires}", Str(request)))?;
             image.file = Hosted::new(File { about, ..file });
             // Until it is opened, an `ext_entry` add-on goes by its path.
-            let stem =
-                Str(file_stem(if request.as_bytes().contains(&b'/') { image.origin() } else { request }));
+            let stem = Str(file_stem(if request.as_bytes().contains(&b'/') {
+                image.origin()
+            } else {
+                request
+            }));
             image.note = match found.note {
                 Some(note) if note.is_from(&self.arena) => self.adopt_note(note.keep(), false)?,
                 Some(_) => return Err(error!(Invalid, "its note is in another registry's memory")),
@@ -106,19 +142,30 @@ impl Core {
             let (name, least) = cut(floor, b' ');
             let applies = same(name, image.note.name()) || same(name, image.note.text(b'f'));
             if applies && (has.is_empty() || version::compare(has, trim(least)).is_lt()) {
-                return Err(error!(Denied, "version \"{}\" is below min_version = {}", Str(has), Str(floor)));
+                return Err(error!(
+                    Denied,
+                    "version \"{}\" is below min_version = {}",
+                    Str(has),
+                    Str(floor)
+                ));
             }
         }
         Ok(())
     }
 
     /// The first usable candidate from `attempt` on, and the first refusal on the way to it.
-    fn fetch_usable(&self, request: &str, attempt: u8, name: Option<&str>) -> (Option<Image>, Option<Error>) {
+    fn fetch_usable(
+        &self,
+        request: &str,
+        attempt: u8,
+        name: Option<&str>,
+    ) -> (Option<Image>, Option<Error>) {
         let mut refusal = None;
         for attempt in attempt..u8::MAX {
             let error = match self.fetch(request, attempt, false) {
                 Ok(Some(image))
-                    if !image.file().legacy && name.is_some_and(|name| !same(name, image.note.name())) =>
+                    if !image.file().legacy
+                        && name.is_some_and(|name| !same(name, image.note.name())) =>
                 {
                     let error = error!(
                         Invalid,
@@ -151,23 +198,36 @@ impl Core {
 
     fn note_fallback(&self, module: &Module, cause: &dyn fmt::Display) {
         let origin = Str(module.image.get().origin());
-        self.main().log(Level::Warning, "modreg", &format_args!("{cause}; falling back to {origin}"));
+        self.main().log(
+            Level::Warning,
+            "modreg",
+            &format_args!("{cause}; falling back to {origin}"),
+        );
         if module.fallback.get().is_none() {
-            module.fallback.set(self.arena.text(format_args!("{cause}")).unwrap_or_default());
+            module
+                .fallback
+                .set(self.arena.text(format_args!("{cause}")).unwrap_or_default());
         }
     }
 
     /// Gives an add-on a slot, or finds the one that it has. With `name`, the note must agree.
-    pub(crate) fn stage(&self, request: &str, name: Option<&str>) -> Result<&'static Module, Error> {
+    pub(crate) fn stage(
+        &self,
+        request: &str,
+        name: Option<&str>,
+    ) -> Result<&'static Module, Error> {
         let (image, refusal) = match self.fetch_usable(request, 0, name) {
             (Some(image), refusal) => (image, refusal),
             (None, refusal) => {
-                let error = refusal.unwrap_or_else(|| error!(NotFound, "{}: no such add-on", Str(request)));
+                let error =
+                    refusal.unwrap_or_else(|| error!(NotFound, "{}: no such add-on", Str(request)));
                 let absent = error.kind() == ErrorKind::NotFound || self.source.get().is_none();
                 return self.find(request).filter(|_| absent).ok_or(error);
             }
         };
-        let twin = self.all().find(|module| module.image.get().file().token == image.file().token);
+        let twin = self
+            .all()
+            .find(|module| module.image.get().file().token == image.file().token);
         let failed = |module: &&Module| module.image.get().is_addon() && module.has_failed();
         let slot = match (twin, self.named(image.note.name())) {
             (Some(module), _) => {
@@ -200,16 +260,27 @@ impl Core {
     }
 
     pub(crate) fn require(&self, name: &str) -> Result<&'static Module, Error> {
-        self.find(name).map_or_else(|| self.stage(name, Some(name)), Ok)
+        self.find(name)
+            .map_or_else(|| self.stage(name, Some(name)), Ok)
     }
 
-    pub(crate) fn stage_all(&self, wanted: Requests<'_, '_>, report: Report<'_>) -> Result<(), Error> {
+    pub(crate) fn stage_all(
+        &self,
+        wanted: Requests<'_, '_>,
+        report: Report<'_>,
+    ) -> Result<(), Error> {
         for request in wanted {
             self.stage(request, None)?.mark(mark::WANTED | mark::MANUAL);
         }
-        for entry in self.config().entries().filter(|entry| same(entry.key, "extension")) {
+        for entry in self
+            .config()
+            .entries()
+            .filter(|entry| same(entry.key, "extension"))
+        {
             // What this line loaded earlier stays as it is, whatever its file holds by now.
-            let loaded = self.all().find(|module| module.image.get().request() == entry.value);
+            let loaded = self
+                .all()
+                .find(|module| module.image.get().request() == entry.value);
             match loaded
                 .filter(|module| module.image.get().is_addon())
                 .map_or_else(|| self.stage(entry.value, None), Ok)
@@ -218,34 +289,51 @@ impl Core {
                 Err(error) => report(&entry.locate(&error)),
             }
         }
-        for entry in self.config().entries().filter(|entry| entry.key.starts_with(':')) {
+        for entry in self
+            .config()
+            .entries()
+            .filter(|entry| entry.key.starts_with(':'))
+        {
             // If this fails, the instance says so when its turn comes.
             if let Ok(module) = self.require(cut(entry.value, b'.').0) {
                 module.mark(mark::KEEP);
             }
         }
         for name in self.config().all("required") {
-            self.require(name).map_err(|error| error.within(&Str("required")))?.mark(mark::KEEP);
+            self.require(name)
+                .map_err(|error| error.within(&Str("required")))?
+                .mark(mark::KEEP);
         }
         Ok(())
     }
 
     /// Finds all required modules before any starts, so that no order of requests changes the result.
     fn gather(&self) {
-        for module in self.config().all("required").filter_map(|name| self.find(name)) {
+        for module in self
+            .config()
+            .all("required")
+            .filter_map(|name| self.find(name))
+        {
             module.mark(mark::ESSENTIAL);
         }
         let mut again = true;
         while core::mem::take(&mut again) {
-            for module in
-                self.modules.iter().filter(|module| module.is(State::Pending) && !module.has(mark::GATHERED))
+            for module in self
+                .modules
+                .iter()
+                .filter(|module| module.is(State::Pending) && !module.has(mark::GATHERED))
             {
                 module.mark(mark::GATHERED);
-                for need in
-                    module.image.get().dependencies().filter(|need| need.relation == Relation::Requires)
+                for need in module
+                    .image
+                    .get()
+                    .dependencies()
+                    .filter(|need| need.relation == Relation::Requires)
                 {
                     // The resolver asks again for one that is missing, and reports why.
-                    let Ok(other) = self.require(need.name) else { continue };
+                    let Ok(other) = self.require(need.name) else {
+                        continue;
+                    };
                     if module.has(mark::ESSENTIAL) && !other.has(mark::ESSENTIAL) {
                         other.mark(mark::ESSENTIAL);
                         other.unmark(mark::GATHERED);
@@ -267,7 +355,11 @@ impl Core {
         }
         module.image.set(image);
         result.inspect_err(|error| {
-            module.mark(if error.kind() == ErrorKind::Quarantined { 0 } else { mark::REFUSED })
+            module.mark(if error.kind() == ErrorKind::Quarantined {
+                0
+            } else {
+                mark::REFUSED
+            })
         })
     }
 
@@ -301,7 +393,9 @@ impl Core {
                 // SAFETY: as above.
                 let table = unsafe { Legacy::read(raw)? };
                 let functions = Show(|f: &mut fmt::Formatter<'_>| {
-                    table.functions().try_for_each(|name| write!(f, "L{}\0", Lossy(name)))
+                    table
+                        .functions()
+                        .try_for_each(|name| write!(f, "L{}\0", Lossy(name)))
                 });
                 let (name, stem) = (Lossy(table.name()), Str(image.note.text(b'f')));
                 let named = Image {
@@ -324,7 +418,9 @@ impl Core {
             }
             _ => Err(error!(Invalid, "its entry does not agree with its note")),
         };
-        image.callbacks = opened.and_then(&mut adopt).map_err(|error| error.within(&origin))?;
+        image.callbacks = opened
+            .and_then(&mut adopt)
+            .map_err(|error| error.within(&origin))?;
         Ok(())
     }
 
@@ -333,8 +429,15 @@ impl Core {
         let image = module.image.get();
         if image.is_addon() {
             self.release(&image);
-            let file = Hosted::new(File { token: NONE, ..image.file() });
-            module.image.set(Image { file, callbacks: Callbacks::NONE, ..image });
+            let file = Hosted::new(File {
+                token: NONE,
+                ..image.file()
+            });
+            module.image.set(Image {
+                file,
+                callbacks: Callbacks::NONE,
+                ..image
+            });
         }
     }
 
@@ -363,7 +466,9 @@ impl Core {
         if !old.is_addon() || old.file().attempt == u8::MAX {
             return;
         }
-        let Some(image) = self.fetch_usable(old.request(), old.file().attempt + 1, Some(old.asked_as())).0
+        let Some(image) = self
+            .fetch_usable(old.request(), old.file().attempt + 1, Some(old.asked_as()))
+            .0
         else {
             return;
         };
@@ -380,7 +485,9 @@ impl Core {
         let old = module.image.get();
         if old.is_addon() && old.file().token == NONE {
             let (image, refusal) = self.fetch_usable(old.request(), 0, Some(old.asked_as()));
-            let Some(image) = image else { return Err(refusal.unwrap_or_else(|| module.error())) };
+            let Some(image) = image else {
+                return Err(refusal.unwrap_or_else(|| module.error()));
+            };
             if let Some(holder) = self.rival(module, &image) {
                 let error = self.name_taken(&image, holder);
                 self.discard(image);
@@ -401,7 +508,12 @@ impl Core {
         module.mark(mark::KEEP | mark::RETRIED);
         while let Some(next) = self.all().find(|other| other.has(mark::KEEP)) {
             next.unmark(mark::KEEP);
-            for need in next.image.get().dependencies().filter(|need| need.relation == Relation::Requires) {
+            for need in next
+                .image
+                .get()
+                .dependencies()
+                .filter(|need| need.relation == Relation::Requires)
+            {
                 let idle = |other: &&Module| !other.is(State::Running) && !other.has(mark::RETRIED);
                 if let Some(other) = self.require(need.name).ok().filter(idle)
                     && self.requeue_fresh(other).is_ok()
@@ -429,7 +541,9 @@ impl Core {
         }
         let ready = |need: crate::Dependency<'_>| {
             need.relation != Relation::Requires
-                || self.find(need.name).is_some_and(|other| other.is(State::Running))
+                || self
+                    .find(need.name)
+                    .is_some_and(|other| other.is(State::Running))
         };
         let due = |other: &&Module| {
             other.is(State::Skipped)

@@ -19,13 +19,22 @@ pub const MAX_DEPTH: u8 = if cfg!(target_os = "none") { 8 } else { 32 };
 impl Site {
     /// `name` must outlive every use of the site.
     pub(crate) const fn new(name: &str, module: u16) -> Self {
-        Self { name: name.as_ptr(), length: name.len() as u16, module }
+        Self {
+            name: name.as_ptr(),
+            length: name.len() as u16,
+            module,
+        }
     }
 
     #[inline(always)]
     pub(crate) fn name(self) -> &'static str {
         // SAFETY: a site holds a whole `str`: a constant, or part of a running module's note or keys.
-        unsafe { core::str::from_utf8_unchecked(core::slice::from_raw_parts(self.name, self.length.into())) }
+        unsafe {
+            core::str::from_utf8_unchecked(core::slice::from_raw_parts(
+                self.name,
+                self.length.into(),
+            ))
+        }
     }
 }
 
@@ -65,7 +74,8 @@ impl Thread {
     ) -> i32 {
         let outer = self.current.replace(site);
         // SAFETY: the caller's promise. The pointer covers the whole frame, which services rely on.
-        let status = unsafe { handler.get()(core::ptr::from_ref(frame).cast(), args, count, result) };
+        let status =
+            unsafe { handler.get()(core::ptr::from_ref(frame).cast(), args, count, result) };
         self.current.set(outer);
         status
     }
@@ -94,7 +104,10 @@ impl Thread {
 
     /// Runs `work`, which may free what callbacks see. So it is refused inside one.
     #[inline(never)]
-    pub(crate) fn exclusive(&self, work: &mut dyn FnMut() -> Result<(), Error>) -> Result<(), Error> {
+    pub(crate) fn exclusive(
+        &self,
+        work: &mut dyn FnMut() -> Result<(), Error>,
+    ) -> Result<(), Error> {
         if !self.current.get().is_null() {
             return Err(busy());
         }
@@ -133,7 +146,11 @@ impl Thread {
 
     /// Displays a site as `module.function` or `module: hook`.
     pub(crate) fn describe(&self, site: Site) -> impl Display + use<> {
-        let module = self.core.modules.get(usize::from(site.module)).map_or("", Module::name);
+        let module = self
+            .core
+            .modules
+            .get(usize::from(site.module))
+            .map_or("", Module::name);
         Show(move |f: &mut fmt::Formatter<'_>| {
             if !site.name().as_bytes().contains(&b'.') {
                 f.write_str(module)?;
@@ -150,13 +167,17 @@ impl Thread {
         let site = self.describe(site);
         match self.pending.take().filter(|error| error.code() == status) {
             // Said once, or each level of a runaway call would push the cause further out.
-            Some(error) if error.kind() == ErrorKind::TooDeep && !error.message().starts_with("calls") => {
+            Some(error)
+                if error.kind() == ErrorKind::TooDeep && !error.message().starts_with("calls") =>
+            {
                 error
             }
             Some(error) => error.within(&site),
             None => {
-                let (sign, code) =
-                    (Str(if status < 0 { "-" } else { "" }), Num(status.unsigned_abs() as usize));
+                let (sign, code) = (
+                    Str(if status < 0 { "-" } else { "" }),
+                    Num(status.unsigned_abs() as usize),
+                );
                 error!(Failed, "{site}: failed with code {sign}{code}").with_code(status)
             }
         }
@@ -172,32 +193,43 @@ impl Thread {
         out: &mut Out<'_>,
     ) -> Result<(), Error> {
         let (name, kind) = (self.describe(site), out.0.value.kind);
-        let result = if out.overflowed() && (status == 0 || status == ErrorKind::BufferTooSmall as i32) {
-            let (needed, given) = (Num(out.0.used as usize), Num(out.0.capacity as usize));
-            Err(error!(
-                BufferTooSmall,
-                "{name} ran, but its result needs {needed} bytes and the buffer has {given}"
-            )
-            .with_needed(out.0.used))
-        } else if status != 0 {
-            Err(self.failure(site, status))
-        } else if declared == abi::NULL || declared <= abi::BOOL && kind == abi::NULL {
-            out.0.value.kind = declared;
-            Ok(())
-        } else if kind == declared || declared == ANY {
-            if let (abi::ARRAY.., Some(part)) = (kind, self.core.parts.objects) {
-                (part.hand_over)(self, out.value(), site.module);
-            }
-            Ok(())
-        } else {
-            Err(error!(Failed, "{name} returned {}, but declares {}", Str(noun(kind)), Str(noun(declared))))
-        };
+        let result =
+            if out.overflowed() && (status == 0 || status == ErrorKind::BufferTooSmall as i32) {
+                let (needed, given) = (Num(out.0.used as usize), Num(out.0.capacity as usize));
+                Err(error!(
+                    BufferTooSmall,
+                    "{name} ran, but its result needs {needed} bytes and the buffer has {given}"
+                )
+                .with_needed(out.0.used))
+            } else if status != 0 {
+                Err(self.failure(site, status))
+            } else if declared == abi::NULL || declared <= abi::BOOL && kind == abi::NULL {
+                out.0.value.kind = declared;
+                Ok(())
+            } else if kind == declared || declared == ANY {
+                if let (abi::ARRAY.., Some(part)) = (kind, self.core.parts.objects) {
+                    (part.hand_over)(self, out.value(), site.module);
+                }
+                Ok(())
+            } else {
+                Err(error!(
+                    Failed,
+                    "{name} returned {}, but declares {}",
+                    Str(noun(kind)),
+                    Str(noun(declared))
+                ))
+            };
         self.tidy();
         result
     }
 
     #[inline(always)]
-    pub(crate) fn call(&self, name: &str, args: &[Value<'_>], out: &mut Out<'_>) -> Result<(), Error> {
+    pub(crate) fn call(
+        &self,
+        name: &str,
+        args: &[Value<'_>],
+        out: &mut Out<'_>,
+    ) -> Result<(), Error> {
         match self.core.lookup(name) {
             Some(function) => self.call_function(function, args, out),
             None => self.call_missed(name, args, out),
@@ -238,7 +270,10 @@ impl Thread {
         args: &[Value<'_>],
         out: &mut Out<'_>,
     ) -> Result<(), Error> {
-        let (frame, shape) = (row(self.frames, function.site.get().module), function.shape.get());
+        let (frame, shape) = (
+            row(self.frames, function.site.get().module),
+            function.shape.get(),
+        );
         if frame.epoch.get() == 0 || !shape.accepts(args) {
             return self.call_slowly(function, args, out);
         }
@@ -248,8 +283,15 @@ impl Thread {
             out.0.value.kind = declared;
         }
         // SAFETY: the epoch says that the module runs on this thread, and the tags match its shape.
-        let status =
-            unsafe { self.enter(function.as_site(), &function.handler, frame, raw(args), &mut out.0) };
+        let status = unsafe {
+            self.enter(
+                function.as_site(),
+                &function.handler,
+                frame,
+                raw(args),
+                &mut out.0,
+            )
+        };
         if status == self.attention.get() && scalar && out.0.value.kind == declared {
             return Ok(());
         }
@@ -268,13 +310,24 @@ impl Thread {
         let mut checked = [Value::NULL; MAX_PARAMS];
         let args = self.check(site, &self.signature(function), args, &mut checked)?;
         // SAFETY: the module runs on this thread, and the arguments were checked.
-        let status =
-            unsafe { self.enter(function.as_site(), &function.handler, frame, raw(args), &mut out.0) };
+        let status = unsafe {
+            self.enter(
+                function.as_site(),
+                &function.handler,
+                frame,
+                raw(args),
+                &mut out.0,
+            )
+        };
         self.finish(site, status, function.shape.get().result(), out)
     }
 
     pub(crate) fn signature(&self, function: &Function) -> Signature<'static> {
-        let mut records = self.core.module(function.site.get().module).note().records();
+        let mut records = self
+            .core
+            .module(function.site.get().module)
+            .note()
+            .records();
         let record = records.find(|record| record.rest.callbacks() > function.callback.get());
         record.unwrap_or_else(|| corrupt()).signature()
     }
@@ -286,7 +339,11 @@ impl Thread {
         if frame.epoch.get() != 0 {
             Ok(frame)
         } else if !self.is_main && module.is(State::Running) && !module.note().threads() {
-            Err(error!(WrongThread, "{} has not opted into threads", module.label()))
+            Err(error!(
+                WrongThread,
+                "{} has not opted into threads",
+                module.label()
+            ))
         } else {
             Err(module.error())
         }
@@ -310,8 +367,12 @@ impl Thread {
             *place = match (param.kind, arg.as_int(), self.core.parts.objects) {
                 (Type::Double, Some(integer), _) => (integer as f64).into(),
                 _ if wanted != given && wanted != ANY => {
-                    let (param, wanted, given) = (Str(param.name), Str(noun(wanted)), Str(noun(given)));
-                    return Err(error!(Arguments, "{name}: {param} must be {wanted}, not {given}"));
+                    let (param, wanted, given) =
+                        (Str(param.name), Str(noun(wanted)), Str(noun(given)));
+                    return Err(error!(
+                        Arguments,
+                        "{name}: {param} must be {wanted}, not {given}"
+                    ));
                 }
                 (Type::Object(_) | Type::Resource(_), _, Some(part)) => {
                     let fits = (part.check)(self, site.module, param.kind, arg);
@@ -344,7 +405,10 @@ impl Thread {
         declared: u32,
         out: &mut Out<'_>,
     ) -> Result<(), Error> {
-        let (site, handler) = (Site::new(name, frame.module), frame.owner().image.get().handler(callback));
+        let (site, handler) = (
+            Site::new(name, frame.module),
+            frame.owner().image.get().handler(callback),
+        );
         // SAFETY: the index is from the module's own note, and the rest is as the line above says.
         let status = unsafe { self.enter(&site, &handler.into(), frame, raw(args), &mut out.0) };
         self.finish(site, status, declared, out)
@@ -352,9 +416,22 @@ impl Thread {
 
     /// Runs a hook that takes and returns nothing, if it is among `records`.
     #[inline(never)]
-    pub(crate) fn run_hook(&self, frame: &Frame, records: Records<'static>, hook: Hook) -> Result<(), Error> {
-        let Some(record) = records.hook(hook) else { return Ok(()) };
-        self.run(frame, (record.text, record.callback), &[], abi::NULL, &mut Out::new(&mut []))
+    pub(crate) fn run_hook(
+        &self,
+        frame: &Frame,
+        records: Records<'static>,
+        hook: Hook,
+    ) -> Result<(), Error> {
+        let Some(record) = records.hook(hook) else {
+            return Ok(());
+        };
+        self.run(
+            frame,
+            (record.text, record.callback),
+            &[],
+            abi::NULL,
+            &mut Out::new(&mut []),
+        )
     }
 
     /// Runs a closing hook, which cannot stop what is under way.
@@ -397,5 +474,9 @@ pub(crate) fn busy() -> Error {
 }
 
 pub(crate) fn too_deep() -> Error {
-    error!(TooDeep, "calls and events nest more than {} deep: is there a loop?", Num(MAX_DEPTH.into()))
+    error!(
+        TooDeep,
+        "calls and events nest more than {} deep: is there a loop?",
+        Num(MAX_DEPTH.into())
+    )
 }

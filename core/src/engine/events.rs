@@ -56,35 +56,54 @@ pub(crate) struct Listener {
 /// Refuses what is not a topic or, with `pattern`, not a topic that may end in `*`.
 #[doc(hidden)]
 pub fn check_topic(topic: &str, pattern: bool) -> Result<(), Error> {
-    let name = if pattern { topic.strip_suffix('*').unwrap_or(topic) } else { topic };
+    let name = if pattern {
+        topic.strip_suffix('*').unwrap_or(topic)
+    } else {
+        topic
+    };
     if (1..=MAX_TOPIC).contains(&topic.len())
-        && name.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'*')
+        && name
+            .bytes()
+            .all(|byte| byte.is_ascii_graphic() && byte != b'*')
     {
         return Ok(());
     }
-    Err(error!(Arguments, "a topic is 1 to 127 visible ASCII characters; only a pattern may end in *"))
+    Err(error!(
+        Arguments,
+        "a topic is 1 to 127 visible ASCII characters; only a pattern may end in *"
+    ))
 }
 
 /// Whether `topic` is `pattern`, or starts with what precedes its final `*`.
 pub fn topic_matches(pattern: &str, topic: &str) -> bool {
-    pattern.strip_suffix('*').map_or(pattern == topic, |prefix| topic.starts_with(prefix))
+    pattern
+        .strip_suffix('*')
+        .map_or(pattern == topic, |prefix| topic.starts_with(prefix))
 }
 
 impl Core {
     pub(crate) fn the_platform(&self) -> Result<&'static dyn Platform, Error> {
-        self.platform
-            .get()
-            .ok_or_else(|| error!(Unsupported, "this host runs no timers or watches: it has set no platform"))
+        self.platform.get().ok_or_else(|| {
+            error!(
+                Unsupported,
+                "this host runs no timers or watches: it has set no platform"
+            )
+        })
     }
 
     fn active(&self) -> impl Iterator<Item = &'static Listener> + use<> {
         // Each takes the first free slot, so none lies beyond the count of those made.
         let made = usize::try_from(self.serial.get()).unwrap_or(usize::MAX);
-        self.listeners.iter().take(made).filter(|listener| listener.id.get() != 0)
+        self.listeners
+            .iter()
+            .take(made)
+            .filter(|listener| listener.id.get() != 0)
     }
 
     fn listener(&self, id: u64) -> Option<&'static Listener> {
-        self.listeners.get(usize::from(id as u16)).filter(|listener| id != 0 && listener.id.get() == id)
+        self.listeners
+            .get(usize::from(id as u16))
+            .filter(|listener| id != 0 && listener.id.get() == id)
     }
 
     /// Takes a slot for `frame`'s module or object, or for the host. `arm` gets the id to come.
@@ -103,7 +122,9 @@ impl Core {
         {
             return Err(error!(Stale, "the object is ending"));
         }
-        let Some((index, listener)) = (0..).zip(self.listeners).find(|(_, listener)| listener.id.get() == 0)
+        let Some((index, listener)) = (0..)
+            .zip(self.listeners)
+            .find(|(_, listener)| listener.id.get() == 0)
         else {
             return Err(error!(
                 Full,
@@ -118,12 +139,17 @@ impl Core {
         listener.object.set(object);
         listener.owner.set(frame.map_or(NONE, |frame| frame.module));
         listener.action.set(Some(action));
-        listener.trigger.set(arm(id).inspect_err(|_| listener.id.set(0))?);
+        listener
+            .trigger
+            .set(arm(id).inspect_err(|_| listener.id.set(0))?);
         Ok(id)
     }
 
     pub(crate) fn arm_timer(&self, delay: u64, period: u64) -> Result<Trigger, Error> {
-        Ok(Trigger::Timer { due: self.the_platform()?.now().saturating_add(delay), period })
+        Ok(Trigger::Timer {
+            due: self.the_platform()?.now().saturating_add(delay),
+            period,
+        })
     }
 
     pub(crate) fn arm_wake(&self) -> Result<(Trigger, &'static crate::Doorbell, u64), Error> {
@@ -132,7 +158,9 @@ impl Core {
             .doorbell()
             .ok_or_else(|| error!(Unsupported, "this host has no doorbell for wakes"))?;
         let free = |slot: &usize| {
-            !self.active().any(|other| matches!(other.trigger.get(), Trigger::Wake(taken) if taken == *slot))
+            !self
+                .active()
+                .any(|other| matches!(other.trigger.get(), Trigger::Wake(taken) if taken == *slot))
         };
         let slot = (0..MAX_WAKES)
             .find(free)
@@ -142,23 +170,31 @@ impl Core {
 
     pub(crate) fn arm_topic(&self, pattern: &str) -> Result<Trigger, Error> {
         check_topic(pattern, true)?;
-        self.arena.text(format_args!("{}", Str(pattern))).map(Trigger::Topic)
+        self.arena
+            .text(format_args!("{}", Str(pattern)))
+            .map(Trigger::Topic)
     }
 
     /// Ends a listener of `owner`. One that has ended already is no error.
     pub(crate) fn cancel(&self, id: u64, owner: u16) {
-        let Some(listener) = self.listener(id).filter(|listener| listener.owner.get() == owner) else {
+        let Some(listener) = self
+            .listener(id)
+            .filter(|listener| listener.owner.get() == owner)
+        else {
             return;
         };
         listener.id.set(0);
         let watched = |fd| {
-            self.active().any(|other| matches!(other.trigger.get(), Trigger::Watch(theirs) if theirs == fd))
+            self.active()
+                .any(|other| matches!(other.trigger.get(), Trigger::Watch(theirs) if theirs == fd))
         };
         match (listener.trigger.take(), self.platform.get()) {
             (Trigger::Topic(pattern), _) => self.arena.free(pattern),
             // If another listener has the number, the descriptor was closed and the number reused.
             (Trigger::Watch(fd), Some(platform)) if !watched(fd) => platform.unwatch(fd),
-            (Trigger::Wake(slot), Some(platform)) => _ = platform.doorbell().map(|bell| bell.renew(slot)),
+            (Trigger::Wake(slot), Some(platform)) => {
+                _ = platform.doorbell().map(|bell| bell.renew(slot))
+            }
             _ => {}
         }
     }
@@ -177,7 +213,11 @@ impl Core {
 
 impl Listener {
     fn due(&self) -> Option<u64> {
-        if let Trigger::Timer { due, .. } = self.trigger.get() { Some(due) } else { None }
+        if let Trigger::Timer { due, .. } = self.trigger.get() {
+            Some(due)
+        } else {
+            None
+        }
     }
 }
 
@@ -197,20 +237,37 @@ impl Thread {
             Some(Action::Host(subscriber)) => return subscriber.hear(topic, value),
             None => return,
         };
-        let Ok(frame) = self.ready(listener.owner.get()) else { return };
+        let Ok(frame) = self.ready(listener.owner.get()) else {
+            return;
+        };
         let (size, topic) = (size_of::<RawEvent>() as u32, Value::from(topic).raw());
-        let (event, site) =
-            (RawEvent { size, ready, id, topic, value: value.raw(), data }, Site::new(what, frame.module));
+        let (event, site) = (
+            RawEvent {
+                size,
+                ready,
+                id,
+                topic,
+                value: value.raw(),
+                data,
+            },
+            Site::new(what, frame.module),
+        );
         let mut run = |frame: &Frame| {
             let outer = self.current.replace(&site);
             // SAFETY: the module gave this callback and data, and both it and the object are running.
             let status = unsafe { callback(core::ptr::from_ref(frame).cast(), &event) };
             self.current.set(outer);
-            if status == 0 { Ok(()) } else { Err(self.failure(site, status)) }
+            if status == 0 {
+                Ok(())
+            } else {
+                Err(self.failure(site, status))
+            }
         };
         let result = match listener.object.get() {
             0 => run(frame),
-            handle => self.object(handle).map_or(Ok(()), |object| self.with_object(object, &mut run)),
+            handle => self
+                .object(handle)
+                .map_or(Ok(()), |object| self.with_object(object, &mut run)),
         };
         // A runaway is reported once, to whoever began it.
         if let (Err(error), false) = (result, self.runaway.get()) {
@@ -259,15 +316,21 @@ impl Thread {
             }
         }
         let now = platform.now();
-        let overdue =
-            |listener: &&Listener| listener.id.get() < end && listener.due().is_some_and(|due| due <= now);
-        while let Some(listener) =
-            core.active().filter(overdue).min_by_key(|listener| (listener.due(), listener.id.get()))
+        let overdue = |listener: &&Listener| {
+            listener.id.get() < end && listener.due().is_some_and(|due| due <= now)
+        };
+        while let Some(listener) = core
+            .active()
+            .filter(overdue)
+            .min_by_key(|listener| (listener.due(), listener.id.get()))
         {
             let id = listener.id.get();
             match listener.trigger.get() {
                 // Whole periods from the first deadline, so neither drift nor a burst after a stall.
-                Trigger::Timer { due, period: period @ 1.. } if now < u64::MAX => {
+                Trigger::Timer {
+                    due,
+                    period: period @ 1..,
+                } if now < u64::MAX => {
                     let due = (now - (now - due) % period).saturating_add(period);
                     listener.trigger.set(Trigger::Timer { due, period });
                 }

@@ -9,7 +9,10 @@ use core::cmp::Ordering;
 /// The first and last eight bytes of a name that has as many.
 #[inline(always)]
 fn words(name: &[u8]) -> Option<(u64, u64)> {
-    Some((u64::from_le_bytes(*name.first_chunk()?), u64::from_le_bytes(*name.last_chunk()?)))
+    Some((
+        u64::from_le_bytes(*name.first_chunk()?),
+        u64::from_le_bytes(*name.last_chunk()?),
+    ))
 }
 
 /// The first and last bytes of a name. Up to 16 bytes, these and the length are the whole of it.
@@ -18,9 +21,17 @@ fn ends(name: &[u8]) -> (u64, u64) {
     if let Some(words) = words(name) {
         words
     } else if let (Some(first), Some(last)) = (name.first_chunk(), name.last_chunk()) {
-        (u32::from_le_bytes(*first).into(), u32::from_le_bytes(*last).into())
+        (
+            u32::from_le_bytes(*first).into(),
+            u32::from_le_bytes(*last).into(),
+        )
     } else {
-        (name.iter().fold(0, |word, &byte| word << 8 | u32::from(byte)).into(), 0)
+        (
+            name.iter()
+                .fold(0, |word, &byte| word << 8 | u32::from(byte))
+                .into(),
+            0,
+        )
     }
 }
 
@@ -35,11 +46,13 @@ impl Core {
         let mut hash = first.wrapping_mul(ODD) ^ last;
         if name.len() > 16 {
             let middle = name.as_chunks().0.iter().skip(1);
-            hash = middle
-                .fold(hash, |hash, word| (hash ^ hash >> 32).wrapping_mul(ODD) ^ u64::from_le_bytes(*word));
+            hash = middle.fold(hash, |hash, word| {
+                (hash ^ hash >> 32).wrapping_mul(ODD) ^ u64::from_le_bytes(*word)
+            });
         }
         let hash = (hash ^ hash >> 32).wrapping_mul(ODD) >> 32;
-        self.buckets.get(((hash * self.buckets.len() as u64) >> 32) as usize)
+        self.buckets
+            .get(((hash * self.buckets.len() as u64) >> 32) as usize)
     }
 
     /// The function called `module.function`, with the module's name in lower case.
@@ -80,7 +93,8 @@ impl Core {
 
     #[inline(never)]
     pub(crate) fn resolve(&self, name: &str) -> Result<&'static Function, Error> {
-        self.lookup_compactly(name.as_bytes()).map_or_else(|| self.lookup_slowly(name), Ok)
+        self.lookup_compactly(name.as_bytes())
+            .map_or_else(|| self.lookup_slowly(name), Ok)
     }
 
     /// Finds a function whatever the case of its module's name, or says why there is none.
@@ -89,7 +103,8 @@ impl Core {
     pub(crate) fn lookup_slowly(&self, name: &str) -> Result<&'static Function, Error> {
         // The name of an `ext_entry` add-on may itself hold dots.
         let mut splits = name.bytes().enumerate().filter(|(_, byte)| *byte == b'.');
-        let found = splits.find_map(|(at, _)| Some((self.find(name.get(..at)?)?, name.get(at + 1..)?)));
+        let found =
+            splits.find_map(|(at, _)| Some((self.find(name.get(..at)?)?, name.get(at + 1..)?)));
         let Some((module, wanted)) = found else {
             return Err(match crate::text::cut(name, b'.') {
                 (_, "") => error!(NotFound, "{}: expected MODULE.FUNCTION", Str(name)),
@@ -99,14 +114,32 @@ impl Core {
         if !module.is(State::Running) {
             return Err(module.error());
         }
-        let short =
-            |function: &Function| function.site.get().name().get(module.name().len() + 1..).unwrap_or("");
-        let own =
-            || self.functions.rows().iter().filter(|function| function.site.get().module == module.index);
-        own().find(|function| short(function) == wanted).ok_or_else(|| {
-            let hint = self.hint(wanted, &mut own().map(short));
-            error!(NotFound, "{} has no function {}{}", module.label(), Str(wanted), hint)
-        })
+        let short = |function: &Function| {
+            function
+                .site
+                .get()
+                .name()
+                .get(module.name().len() + 1..)
+                .unwrap_or("")
+        };
+        let own = || {
+            self.functions
+                .rows()
+                .iter()
+                .filter(|function| function.site.get().module == module.index)
+        };
+        own()
+            .find(|function| short(function) == wanted)
+            .ok_or_else(|| {
+                let hint = self.hint(wanted, &mut own().map(short));
+                error!(
+                    NotFound,
+                    "{} has no function {}{}",
+                    module.label(),
+                    Str(wanted),
+                    hint
+                )
+            })
     }
 
     pub(crate) fn hint(
@@ -114,18 +147,25 @@ impl Core {
         typed: &str,
         candidates: &mut dyn Iterator<Item = &'static str>,
     ) -> Hint<'static> {
-        self.parts.hint.map_or(Hint(None), |hint| hint(typed, candidates))
+        self.parts
+            .hint
+            .map_or(Hint(None), |hint| hint(typed, candidates))
     }
 
     pub(crate) fn no_module(&self, name: &str) -> Error {
-        error!(NotFound, "no module {}{}", Str(name), self.hint(name, &mut self.all().map(Module::name)))
+        error!(
+            NotFound,
+            "no module {}{}",
+            Str(name),
+            self.hint(name, &mut self.all().map(Module::name))
+        )
     }
 
     #[inline(never)]
     fn position(&self, name: &str) -> Result<usize, usize> {
-        self.by_name
-            .items()
-            .binary_search_by(|index| -> Ordering { lower(self.module(index.get()).name()).cmp(lower(name)) })
+        self.by_name.items().binary_search_by(|index| -> Ordering {
+            lower(self.module(index.get()).name()).cmp(lower(name))
+        })
     }
 
     /// The module whose own name this is.
@@ -136,9 +176,11 @@ impl Core {
     /// The module of this name, or else an `ext_entry` add-on whose file has it.
     #[inline(never)]
     pub(crate) fn find(&self, name: &str) -> Option<&'static Module> {
-        let by_file =
-            |module: &&Module| module.image.get().file().legacy && same(module.note().text(b'f'), name);
-        self.named(name).or_else(|| self.any_legacy.get().then(|| self.all().find(by_file))?)
+        let by_file = |module: &&Module| {
+            module.image.get().file().legacy && same(module.note().text(b'f'), name)
+        };
+        self.named(name)
+            .or_else(|| self.any_legacy.get().then(|| self.all().find(by_file))?)
     }
 
     pub(crate) fn get(&self, name: &str) -> Result<&'static Module, Error> {
@@ -147,7 +189,11 @@ impl Core {
 
     pub(crate) fn name_taken(&self, image: &Image, holder: &Module) -> Error {
         let (new, old) = (Str(image.origin()), Str(holder.image.get().origin()));
-        error!(NameTaken, "{new}: the name {} is taken by {old}", holder.label())
+        error!(
+            NameTaken,
+            "{new}: the name {} is taken by {old}",
+            holder.label()
+        )
     }
 
     /// Gives `image` a slot, where it waits to be started.
@@ -155,7 +201,10 @@ impl Core {
         if let Some(holder) = self.named(image.note.name()) {
             return Err(self.name_taken(&image, holder));
         }
-        let rest = self.modules.get(self.free_module.get().into()..).unwrap_or(&[]);
+        let rest = self
+            .modules
+            .get(self.free_module.get().into()..)
+            .unwrap_or(&[]);
         let Some(module) = rest.iter().find(|module| module.name().is_empty()) else {
             let (name, capacity) = (Str(image.note.name()), Num(self.modules.len()));
             return Err(error!(
@@ -178,15 +227,26 @@ impl Core {
         let old = module.image.replace(image);
         module.unmark(mark::CONFLICTS | mark::OVERRIDES);
         if module.name().is_empty() {
-            self.free_module.set(self.free_module.get().min(module.index));
+            self.free_module
+                .set(self.free_module.get().min(module.index));
             return old;
         }
         let (Ok(at) | Err(at)) = self.position(module.name());
         self.by_name.insert(at, module.index);
-        module.mark(if image.note.records().has(b"X") { mark::CONFLICTS } else { 0 });
-        module.mark(if image.note.records().has(b"O") { mark::OVERRIDES } else { 0 });
-        self.any_conflict.set(self.any_conflict.get() | module.has(mark::CONFLICTS));
-        self.any_legacy.set(self.any_legacy.get() | image.file().legacy);
+        module.mark(if image.note.records().has(b"X") {
+            mark::CONFLICTS
+        } else {
+            0
+        });
+        module.mark(if image.note.records().has(b"O") {
+            mark::OVERRIDES
+        } else {
+            0
+        });
+        self.any_conflict
+            .set(self.any_conflict.get() | module.has(mark::CONFLICTS));
+        self.any_legacy
+            .set(self.any_legacy.get() | image.file().legacy);
         old
     }
 
@@ -206,7 +266,11 @@ impl Core {
 
     /// Takes a slot that was freed, or else a new one.
     fn vacant_function(&self) -> u16 {
-        if let Some(freed) = self.functions.rows().get(usize::from(self.free_function.get())) {
+        if let Some(freed) = self
+            .functions
+            .rows()
+            .get(usize::from(self.free_function.get()))
+        {
             return self.free_function.replace(freed.next.get());
         }
         let function = Function {
@@ -222,13 +286,22 @@ impl Core {
     /// Enters the module's functions, for which there is room. They can be called once it has started.
     pub(crate) fn publish(&self, module: &Module) -> Result<(), Error> {
         let image = module.image.get();
-        let records = image.note.records().filter(|record| matches!(record.tag, b'F' | b'L'));
+        let records = image
+            .note
+            .records()
+            .filter(|record| matches!(record.tag, b'F' | b'L'));
         let prefix = module.name().len() + 1;
-        let size = records.clone().map(|record| prefix + record.signature().name().len()).sum();
+        let size = records
+            .clone()
+            .map(|record| prefix + record.signature().name().len())
+            .sum();
         let mut keys = self.arena.buffer(size)?;
         let mut places = keys.iter_mut();
         for record in records.clone() {
-            for byte in lower(module.name()).chain(*b".").chain(record.signature().name().bytes()) {
+            for byte in lower(module.name())
+                .chain(*b".")
+                .chain(record.signature().name().bytes())
+            {
                 if let Some(place) = places.next() {
                     *place = byte;
                 }
@@ -238,14 +311,23 @@ impl Core {
         let mut rest = module.keys.get().bytes();
         for record in records {
             let (signature, index) = (record.signature(), self.vacant_function());
-            let (key, later) = rest.split_at_checked(prefix + signature.name().len()).unwrap_or_default();
+            let (key, later) = rest
+                .split_at_checked(prefix + signature.name().len())
+                .unwrap_or_default();
             let function = row(self.functions.rows(), index);
             rest = later;
-            function.site.set(Site { name: key.as_ptr(), length: key.len() as u16, module: module.index });
+            function.site.set(Site {
+                name: key.as_ptr(),
+                length: key.len() as u16,
+                module: module.index,
+            });
             function.handler.set(image.handler(record.callback));
             function.shape.set(signature.shape().unwrap_or_default());
             function.callback.set(record.callback);
-            function.next.set(self.bucket(key, ends(key)).map_or(NONE, |head| head.replace(index)));
+            function.next.set(
+                self.bucket(key, ends(key))
+                    .map_or(NONE, |head| head.replace(index)),
+            );
             self.functions_used.set(self.functions_used.get() + 1);
         }
         Ok(())
@@ -254,20 +336,24 @@ impl Core {
     pub(crate) fn unpublish(&self, module: &Module) {
         let mut rest = module.keys.get().bytes();
         for (signature, _) in module.note().functions() {
-            let Some((key, later)) = rest.split_at_checked(module.name().len() + 1 + signature.name().len())
+            let Some((key, later)) =
+                rest.split_at_checked(module.name().len() + 1 + signature.name().len())
             else {
                 break;
             };
             let mut link = self.bucket(key, ends(key));
             rest = later;
-            while let Some((head, function)) =
-                link.and_then(|link| Some((link, self.functions.rows().get(usize::from(link.get()))?)))
+            while let Some((head, function)) = link
+                .and_then(|link| Some((link, self.functions.rows().get(usize::from(link.get()))?)))
             {
                 if function.site.get().module != module.index {
                     link = Some(&function.next);
                     continue;
                 }
-                function.next.set(self.free_function.replace(head.replace(function.next.get())));
+                function.next.set(
+                    self.free_function
+                        .replace(head.replace(function.next.get())),
+                );
                 function.site.set(Site::new("", NONE));
                 self.functions_used.set(self.functions_used.get() - 1);
             }

@@ -15,9 +15,14 @@ impl Core {
     pub(crate) fn check_kinds(&self, note: Note<'static>) -> Result<(), Error> {
         for class in note.classes().filter(|class| !class.kind().is_empty()) {
             let (module, name, kind) = (Str(note.name()), Str(class.name()), Str(class.kind()));
-            let all = STANDARD.into_iter().chain(self.config().all("class_kind")).map(|line| cut(line, b'.'));
-            let mut wanted =
-                all.filter(|line| line.0 == kind.0).map(|line| Signature::trusted(line.1)).peekable();
+            let all = STANDARD
+                .into_iter()
+                .chain(self.config().all("class_kind"))
+                .map(|line| cut(line, b'.'));
+            let mut wanted = all
+                .filter(|line| line.0 == kind.0)
+                .map(|line| Signature::trusted(line.1))
+                .peekable();
             if wanted.peek().is_none() {
                 return Err(error!(
                     Unsupported,
@@ -25,10 +30,15 @@ impl Core {
                 ));
             }
             let lacks = |wanted: &Signature<'_>| {
-                !class.methods().any(|(has, _)| has.name() == wanted.name() && has.same_types(wanted))
+                !class
+                    .methods()
+                    .any(|(has, _)| has.name() == wanted.name() && has.same_types(wanted))
             };
             if let Some(method) = wanted.find(lacks) {
-                return Err(error!(Invalid, "{module}.{name}: a {kind} needs the method {method}"));
+                return Err(error!(
+                    Invalid,
+                    "{module}.{name}: a {kind} needs the method {method}"
+                ));
             }
         }
         Ok(())

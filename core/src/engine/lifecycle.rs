@@ -22,14 +22,18 @@ impl Module {
             return Ok(Block::NONE);
         }
         let (size, align) = self.note().state(index);
-        arena.alloc(size as usize, align as usize).map_err(|error| error.within(&self.label()))
+        arena
+            .alloc(size as usize, align as usize)
+            .map_err(|error| error.within(&self.label()))
     }
 }
 
 impl Frame {
     fn set_flag(&self, flag: u32, on: bool) -> bool {
         let flags = self.raw.flags.get();
-        self.raw.flags.set(if on { flags | flag } else { flags & !flag });
+        self.raw
+            .flags
+            .set(if on { flags | flag } else { flags & !flag });
         flags & flag != 0
     }
 }
@@ -39,10 +43,16 @@ impl Thread {
     /// After an error, [`Thread::detach`] undoes the steps that completed.
     pub(crate) fn attach(&self, module: &Module) -> Result<(), Error> {
         let frame = self.frame(module);
-        frame.raw.shared.set(self.core.main().frame(module).raw.shared.get());
+        frame
+            .raw
+            .shared
+            .set(self.core.main().frame(module).raw.shared.get());
         frame.raw.settings.set(module.settings.get().start());
         frame.set_flag(abi::HAS_SHARED, true);
-        frame.raw.local.set(module.alloc_state(self.arena, 1)?.start());
+        frame
+            .raw
+            .local
+            .set(module.alloc_state(self.arena, 1)?.start());
         self.run_hook(frame, module.note().records(), Hook::LocalStartup)?;
         frame.set_flag(abi::HAS_LOCAL, true);
         frame.epoch.set(module.generation.get());
@@ -57,7 +67,8 @@ impl Thread {
         if frame.set_flag(abi::HAS_LOCAL, false) {
             self.run_closing(frame, module.note().records(), Hook::LocalShutdown);
         }
-        self.arena.free(Block::at(frame.raw.local.replace(core::ptr::null_mut())));
+        self.arena
+            .free(Block::at(frame.raw.local.replace(core::ptr::null_mut())));
     }
 
     /// Ends what the module registered and the objects of its classes; with `held`, also those it holds.
@@ -91,10 +102,17 @@ impl Core {
                 other.is(State::Running)
                     || other.is(State::Pending) && image.is_addon() && !other.image.get().is_addon()
             };
-            for other in self.all().filter(|other| other.index != module.index && stands(other)) {
+            for other in self
+                .all()
+                .filter(|other| other.index != module.index && stands(other))
+            {
                 let theirs = other.image.get();
                 if clash(image, &theirs) || other.has(mark::CONFLICTS) && clash(&theirs, image) {
-                    return Err(error!(Dependency, "{name}: conflicts with {}", other.label()));
+                    return Err(error!(
+                        Dependency,
+                        "{name}: conflicts with {}",
+                        other.label()
+                    ));
                 }
             }
         }
@@ -106,7 +124,11 @@ impl Core {
             records if self.parts.settings.is_none() && records.has(b"S") => "settings",
             _ => return Ok(()),
         };
-        Err(error!(Unsupported, "{name}: needs {}, which this host leaves out", Str(part)))
+        Err(error!(
+            Unsupported,
+            "{name}: needs {}, which this host leaves out",
+            Str(part)
+        ))
     }
 
     /// Starts a module whose dependencies are running, or leaves it as it was.
@@ -116,7 +138,8 @@ impl Core {
             source.starting(None, self.config());
         }
         if result.is_ok() {
-            self.started.insert(self.started.items().len(), module.index);
+            self.started
+                .insert(self.started.items().len(), module.index);
             self.set_state(module, State::Running);
         } else {
             self.dismantle(module);
@@ -140,7 +163,10 @@ impl Core {
         if let Some(part) = self.parts.settings {
             module.settings.set((part.build)(self, image.note)?);
         }
-        frame.raw.shared.set(module.alloc_state(&self.arena, 0)?.start());
+        frame
+            .raw
+            .shared
+            .set(module.alloc_state(&self.arena, 0)?.start());
         if let (true, Some((_, addons))) = (image.is_addon(), self.source.get()) {
             (addons.open)(self, module)?;
         }
@@ -169,7 +195,8 @@ impl Core {
         frame.drop_overlay(module);
         frame.raw.settings.set(core::ptr::null());
         self.arena.clear(&module.settings);
-        self.arena.free(Block::at(frame.raw.shared.replace(core::ptr::null_mut())));
+        self.arena
+            .free(Block::at(frame.raw.shared.replace(core::ptr::null_mut())));
     }
 
     /// Stops a running module, and leaves its code open.
@@ -182,11 +209,29 @@ impl Core {
 
     /// Records why a module does not run, and turns to its next candidate if it has one.
     #[inline(never)]
-    pub(crate) fn fail(&self, module: &Module, state: State, kind: ErrorKind, reason: &dyn Display) {
-        self.arena.replace(&module.reason, self.arena.text(format_args!("{reason}")).unwrap_or_default());
+    pub(crate) fn fail(
+        &self,
+        module: &Module,
+        state: State,
+        kind: ErrorKind,
+        reason: &dyn Display,
+    ) {
+        self.arena.replace(
+            &module.reason,
+            self.arena
+                .text(format_args!("{reason}"))
+                .unwrap_or_default(),
+        );
         module.kind.set(kind);
         module.mark(mark::UNREPORTED);
-        self.set_state(module, if kind == ErrorKind::Quarantined { State::Quarantined } else { state });
+        self.set_state(
+            module,
+            if kind == ErrorKind::Quarantined {
+                State::Quarantined
+            } else {
+                state
+            },
+        );
         if let (false, Some((_, addons))) = (module.has(mark::RESTART), self.source.get()) {
             (addons.failed)(self, module);
         }
@@ -202,7 +247,11 @@ impl Core {
         if let Some((_, addons)) = self.source.get() {
             (addons.discard)(self, image);
         }
-        for block in [module.reason.take(), module.fallback.take(), module.handover.take()] {
+        for block in [
+            module.reason.take(),
+            module.fallback.take(),
+            module.handover.take(),
+        ] {
             self.arena.free(block);
         }
         module.marks.set(0);

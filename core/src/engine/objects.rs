@@ -9,7 +9,9 @@ use crate::note::Hook;
 use crate::signature::MAX_PARAMS;
 use crate::text::{Lossy, Num, Show, Str, cut, same};
 use crate::value::Out;
-use crate::{Assignment, ClassInfo, Error, Handle, Item, Level, Note, Rank, Type, Value, View, error};
+use crate::{
+    Assignment, ClassInfo, Error, Handle, Item, Level, Note, Rank, Type, Value, View, error,
+};
 use core::cell::Cell;
 use core::fmt::{self, Display};
 
@@ -98,13 +100,26 @@ impl Object {
     }
 
     pub(crate) fn current_settings(&self) -> Block {
-        if self.overlay.get().is_none() { self.settings.get() } else { self.overlay.get() }
+        if self.overlay.get().is_none() {
+            self.settings.get()
+        } else {
+            self.overlay.get()
+        }
     }
 
     pub(crate) fn raw(&self) -> RawObject {
         let (state, settings) = (self.state.get().start(), self.current_settings().start());
-        let name = if self.is_instance() { self.name.get().start() } else { c"".as_ptr() };
-        RawObject { handle: self.handle.get(), state, settings, name }
+        let name = if self.is_instance() {
+            self.name.get().start()
+        } else {
+            c"".as_ptr()
+        };
+        RawObject {
+            handle: self.handle.get(),
+            state,
+            settings,
+            name,
+        }
     }
 }
 
@@ -117,33 +132,57 @@ impl Core {
     ) -> Result<(&'static Module, ClassInfo<'static>), Error> {
         let (module, wanted) = match (cut(name, b'.'), self.modules.get(usize::from(home))) {
             ((class, ""), Some(home)) => (home, class),
-            ((_, ""), None) => return Err(error!(NotFound, "{}: expected MODULE.CLASS", Str(name))),
+            ((_, ""), None) => {
+                return Err(error!(NotFound, "{}: expected MODULE.CLASS", Str(name)));
+            }
             ((module, class), _) => (self.get(module)?, class),
         };
         let classes = || module.note().classes();
-        classes().find(|class| same(class.name(), wanted)).map(|class| (module, class)).ok_or_else(|| {
-            let hint = self.hint(wanted, &mut classes().map(|class| class.name()));
-            error!(NotFound, "{} has no class {}{hint}", module.label(), Str(wanted))
-        })
+        classes()
+            .find(|class| same(class.name(), wanted))
+            .map(|class| (module, class))
+            .ok_or_else(|| {
+                let hint = self.hint(wanted, &mut classes().map(|class| class.name()));
+                error!(
+                    NotFound,
+                    "{} has no class {}{hint}",
+                    module.label(),
+                    Str(wanted)
+                )
+            })
     }
 }
 
 impl Thread {
     /// The slot that `handle` names, in whatever phase.
     pub(crate) fn slot(&self, handle: u64) -> Option<&'static Object> {
-        self.objects.get(usize::from((handle >> 32) as u16)).filter(|object| object.handle.get() == handle)
+        self.objects
+            .get(usize::from((handle >> 32) as u16))
+            .filter(|object| object.handle.get() == handle)
     }
 
     pub(crate) fn object(&self, handle: u64) -> Result<&'static Object, Error> {
-        self.slot(handle).filter(|object| object.is(Phase::Live)).ok_or_else(|| {
-            error!(Stale, "the handle's object has ended, or belongs to another thread or registry")
-        })
+        self.slot(handle)
+            .filter(|object| object.is(Phase::Live))
+            .ok_or_else(|| {
+                error!(
+                    Stale,
+                    "the handle's object has ended, or belongs to another thread or registry"
+                )
+            })
     }
 
     pub(crate) fn free_slot(&self) -> Result<&'static Object, Error> {
-        self.objects.iter().find(|object| object.is(Phase::Free)).ok_or_else(|| {
-            error!(Full, "the table of {} objects is full: raise OBJECTS", Num(self.objects.len()))
-        })
+        self.objects
+            .iter()
+            .find(|object| object.is(Phase::Free))
+            .ok_or_else(|| {
+                error!(
+                    Full,
+                    "the table of {} objects is full: raise OBJECTS",
+                    Num(self.objects.len())
+                )
+            })
     }
 
     /// Runs `work` with a context in which the object is the current one.
@@ -152,7 +191,10 @@ impl Thread {
         object: &Object,
         work: &mut dyn FnMut(&Frame) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let (raw, mut frame) = (object.raw(), super::row(self.frames, object.module.get()).clone());
+        let (raw, mut frame) = (
+            object.raw(),
+            super::row(self.frames, object.module.get()).clone(),
+        );
         frame.raw.object = &raw;
         if matches!(object.phase.get(), Phase::Live | Phase::Dropped) {
             frame.raw.flags.set(frame.raw.flags.get() | abi::HAS_OBJECT);
@@ -172,11 +214,17 @@ impl Thread {
         if for_request && !self.in_request.get() {
             return Err(error!(Busy, "no request is open to make the object for"));
         }
-        object.state.set(module.alloc_state(self.arena, usize::from(class) + 2)?);
-        let index = (core::ptr::from_ref(object).addr() - self.objects.as_ptr().addr()) / size_of::<Object>();
+        object
+            .state
+            .set(module.alloc_state(self.arena, usize::from(class) + 2)?);
+        let index = (core::ptr::from_ref(object).addr() - self.objects.as_ptr().addr())
+            / size_of::<Object>();
         self.serial.set(self.serial.get().wrapping_add(1).max(1));
-        self.request_dirty.set(self.request_dirty.get() | for_request);
-        object.handle.set(u64::from(self.id) << 48 | (index as u64) << 32 | u64::from(self.serial.get()));
+        self.request_dirty
+            .set(self.request_dirty.get() | for_request);
+        object
+            .handle
+            .set(u64::from(self.id) << 48 | (index as u64) << 32 | u64::from(self.serial.get()));
         object.module.set(module.index);
         object.class.set(class);
         object.holder.set(holder);
@@ -192,9 +240,17 @@ impl Thread {
         name: &str,
         for_request: bool,
     ) -> Result<&'static Object, Error> {
-        let Some(class) = module.note().classes().find(|class| class.is_resource() && class.name() == name)
+        let Some(class) = module
+            .note()
+            .classes()
+            .find(|class| class.is_resource() && class.name() == name)
         else {
-            return Err(error!(NotFound, "{} has no resource type {}", module.label(), Str(name)));
+            return Err(error!(
+                NotFound,
+                "{} has no resource type {}",
+                module.label(),
+                Str(name)
+            ));
         };
         let object = self.free_slot()?;
         self.claim(object, module, class.index, module.index, for_request)?;
@@ -210,10 +266,16 @@ impl Thread {
         for_request: bool,
     ) -> Result<Handle, Error> {
         let (module, class) = self.core.class(name, holder)?;
-        let scope = Scope { name, records: class.records(), tag: b'P' };
+        let scope = Scope {
+            name,
+            records: class.records(),
+            tag: b'P',
+        };
         for item in given {
-            let key =
-                item.key.as_str().ok_or_else(|| error!(Arguments, "{}: settings need keys", Str(name)))?;
+            let key = item
+                .key
+                .as_str()
+                .ok_or_else(|| error!(Arguments, "{}: settings need keys", Str(name)))?;
             scope.position(self.core, key)?;
             if item
                 .value
@@ -230,17 +292,25 @@ impl Thread {
         }
         let object = self.free_slot()?;
         let settings = scope.build_from(self.core, self.arena, &|setting| {
-            let item =
-                given.iter().rfind(|item| item.key.as_str().is_some_and(|key| same(key, setting.name)));
+            let item = given
+                .iter()
+                .rfind(|item| item.key.as_str().is_some_and(|key| same(key, setting.name)));
             match item.map(|item| (item.value, item.value.as_str())) {
                 None => (Assignment::new("", setting.default, Rank::Default), None),
                 Some((_, Some(text))) => (Assignment::new("", text, Rank::Host), None),
-                Some((value, None)) => {
-                    (Assignment::new("", crate::signature::noun(value.raw().kind), Rank::Host), Some(value))
-                }
+                Some((value, None)) => (
+                    Assignment::new("", crate::signature::noun(value.raw().kind), Rank::Host),
+                    Some(value),
+                ),
             }
         })?;
-        self.construct(object, (module, class), (scope, settings), holder, for_request)?;
+        self.construct(
+            object,
+            (module, class),
+            (scope, settings),
+            holder,
+            for_request,
+        )?;
         Ok(object.handle())
     }
 
@@ -275,8 +345,9 @@ impl Thread {
             return built;
         }
         object.phase.set(Phase::Live);
-        let configured =
-            self.with_object(object, &mut |frame| self.run_hook(frame, class.records(), Hook::Configure));
+        let configured = self.with_object(object, &mut |frame| {
+            self.run_hook(frame, class.records(), Hook::Configure)
+        });
         configured.inspect_err(|_| self.condemn(object))
     }
 
@@ -286,11 +357,16 @@ impl Thread {
             self.arena.clear(block);
         }
         object.handle.set(0);
-        object.phase.set(if object.is_instance() { Phase::Idle } else { Phase::Free });
+        object.phase.set(if object.is_instance() {
+            Phase::Idle
+        } else {
+            Phase::Free
+        });
     }
 
     fn cancel_listeners(&self, object: &Object) {
-        if let (true, 1.., Some(part)) = (self.is_main, object.handle.get(), self.core.parts.events) {
+        if let (true, 1.., Some(part)) = (self.is_main, object.handle.get(), self.core.parts.events)
+        {
             (part.revoke_object)(self.core, object.handle.get());
         }
     }
@@ -318,10 +394,18 @@ impl Thread {
 
     /// Destroys the dropped objects and those that `due` picks, newest first. No call is running.
     pub(crate) fn end_objects(&self, due: &dyn Fn(&Object) -> bool) {
-        let doomed = |object: &&Object| object.is(Phase::Dropped) || object.is(Phase::Live) && due(object);
+        let doomed =
+            |object: &&Object| object.is(Phase::Dropped) || object.is(Phase::Live) && due(object);
         // Until an object has been made, there is nothing to look through.
-        let objects = if self.serial.get() == 0 { &[] } else { self.objects };
-        while let Some(object) = objects.iter().filter(doomed).max_by_key(|object| object.handle.get() as u32)
+        let objects = if self.serial.get() == 0 {
+            &[]
+        } else {
+            self.objects
+        };
+        while let Some(object) = objects
+            .iter()
+            .filter(doomed)
+            .max_by_key(|object| object.handle.get() as u32)
         {
             if object.is(Phase::Live) && object.is_instance() {
                 object.retry.set(true);
@@ -330,9 +414,9 @@ impl Thread {
             object.phase.set(Phase::Ending);
             self.cancel_listeners(object);
             let records = object.class(self.core).records();
-            if let Err(error) =
-                self.with_object(object, &mut |frame| self.run_hook(frame, records, Hook::Destructor))
-            {
+            if let Err(error) = self.with_object(object, &mut |frame| {
+                self.run_hook(frame, records, Hook::Destructor)
+            }) {
                 self.complain(&error);
             }
             self.vacate(object);
@@ -343,7 +427,8 @@ impl Thread {
     /// For the host (`NONE`), instances are left to end with their modules.
     fn revoke_objects(&self, module: u16, held: bool) {
         self.end_objects(&|object| {
-            object.module.get() == module || held && object.holder.get() == module && !object.is_instance()
+            object.module.get() == module
+                || held && object.holder.get() == module && !object.is_instance()
         });
     }
 
@@ -351,22 +436,32 @@ impl Thread {
     pub(crate) fn check_unheld(&self) -> Result<(), Error> {
         let stopping = |index: u16| index != NONE && self.core.module(index).has(mark::RESTART);
         let held = || {
-            let live = self.objects.iter().filter(|object| object.is(Phase::Live) && !object.is_instance());
+            let live = self
+                .objects
+                .iter()
+                .filter(|object| object.is(Phase::Live) && !object.is_instance());
             live.filter(|object| stopping(object.module.get()) && !stopping(object.holder.get()))
         };
         let list = Show(|f: &mut fmt::Formatter<'_>| {
             held().try_for_each(|object| {
-                let holder =
-                    self.core.modules.get(usize::from(object.holder.get())).map_or("the host", Module::name);
+                let holder = self
+                    .core
+                    .modules
+                    .get(usize::from(object.holder.get()))
+                    .map_or("the host", Module::name);
                 write!(f, " {} (held by {})", self.class_name(object), Str(holder))
             })
         });
-        held().next().map_or(Ok(()), |_| Err(error!(Busy, "objects are in use:{list}: drop them first")))
+        held().next().map_or(Ok(()), |_| {
+            Err(error!(Busy, "objects are in use:{list}: drop them first"))
+        })
     }
 
     pub(crate) fn class_name(&self, object: &Object) -> impl Display + use<> {
-        let (module, class) =
-            (self.core.module(object.module.get()).label(), Str(object.class(self.core).name()));
+        let (module, class) = (
+            self.core.module(object.module.get()).label(),
+            Str(object.class(self.core).name()),
+        );
         Show(move |f: &mut fmt::Formatter<'_>| write!(f, "{module}.{class}"))
     }
 
@@ -374,14 +469,20 @@ impl Thread {
     pub(crate) fn is_a(&self, object: &Object, wanted: &str, home: u16) -> bool {
         let class = object.class(self.core);
         match cut(wanted, b'.') {
-            (name, "") => name == class.kind() || name == class.name() && object.module.get() == home,
-            (module, name) => name == class.name() && module == self.core.module(object.module.get()).name(),
+            (name, "") => {
+                name == class.kind() || name == class.name() && object.module.get() == home
+            }
+            (module, name) => {
+                name == class.name() && module == self.core.module(object.module.get()).name()
+            }
         }
     }
 
     fn check_handle(&self, home: u16, kind: Type<'_>, value: Value<'_>) -> Result<(), Error> {
         let object = self.object(value.as_handle().map_or(0, Handle::bits))?;
-        let (Type::Object(wanted) | Type::Resource(wanted)) = kind else { return Ok(()) };
+        let (Type::Object(wanted) | Type::Resource(wanted)) = kind else {
+            return Ok(());
+        };
         let form_fits = object.class(self.core).is_resource() == matches!(kind, Type::Resource(_));
         if form_fits && (wanted.is_empty() || self.is_a(object, wanted, home)) {
             return Ok(());
@@ -398,23 +499,44 @@ impl Thread {
     /// A module that returns a handle gives the object to its caller.
     fn hand_over(&self, value: Value<'_>, from: u16) {
         match value.view() {
-            View::Array(items) => items.iter().for_each(|item| self.hand_over(item.value, from)),
+            View::Array(items) => items
+                .iter()
+                .for_each(|item| self.hand_over(item.value, from)),
             View::Object(handle) | View::Resource(handle) => {
-                if let Some(object) = self.slot(handle.bits()).filter(|object| object.holder.get() == from) {
-                    object.holder.set(self.site().map_or(NONE, |caller| caller.module));
+                if let Some(object) = self
+                    .slot(handle.bits())
+                    .filter(|object| object.holder.get() == from)
+                {
+                    object
+                        .holder
+                        .set(self.site().map_or(NONE, |caller| caller.module));
                 }
             }
             _ => {}
         }
     }
 
-    pub(crate) fn method(&self, object: &Object, name: &[u8]) -> Result<crate::note::Record<'static>, Error> {
+    pub(crate) fn method(
+        &self,
+        object: &Object,
+        name: &[u8],
+    ) -> Result<crate::note::Record<'static>, Error> {
         let methods = object.class(self.core).records().tagged(b'M');
-        methods.clone().find(|record| record.signature().name().as_bytes() == name).ok_or_else(|| {
-            let typed = core::str::from_utf8(name).unwrap_or("");
-            let hint = self.core.hint(typed, &mut methods.map(|record| record.signature().name()));
-            error!(NotFound, "{} has no method {}{hint}", self.class_name(object), Lossy(name))
-        })
+        methods
+            .clone()
+            .find(|record| record.signature().name().as_bytes() == name)
+            .ok_or_else(|| {
+                let typed = core::str::from_utf8(name).unwrap_or("");
+                let hint = self
+                    .core
+                    .hint(typed, &mut methods.map(|record| record.signature().name()));
+                error!(
+                    NotFound,
+                    "{} has no method {}{hint}",
+                    self.class_name(object),
+                    Lossy(name)
+                )
+            })
     }
 
     pub(crate) fn call_method(
@@ -435,10 +557,20 @@ impl Thread {
         };
         let label = crate::error::Clipped::<132>::format(format_args!("{owner}.{}", Str(name)));
         let mut checked = [Value::NULL; MAX_PARAMS];
-        let args =
-            self.check(Site::new(label.as_str(), object.module.get()), &signature, args, &mut checked)?;
+        let args = self.check(
+            Site::new(label.as_str(), object.module.get()),
+            &signature,
+            args,
+            &mut checked,
+        )?;
         self.with_object(object, &mut |frame| {
-            self.run(frame, (label.as_str(), record.callback), args, signature.result().tag(), out)
+            self.run(
+                frame,
+                (label.as_str(), record.callback),
+                args,
+                signature.result().tag(),
+                out,
+            )
         })
     }
 }

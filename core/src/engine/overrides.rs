@@ -55,7 +55,12 @@ impl Core {
             let function = node.function;
             link.set(node.next.get());
             if over(function, self.overrides.get()).next().is_none() {
-                function.handler.set(self.module(node.target()).image.get().handler(function.callback.get()));
+                function.handler.set(
+                    self.module(node.target())
+                        .image
+                        .get()
+                        .handler(function.callback.get()),
+                );
             }
             self.arena.free_placed(node);
         }
@@ -69,7 +74,11 @@ impl Frame {
         let core = thread.core;
         if !module.is(State::Starting) {
             return Err(error!(Denied, "overrides are installed in startup only"));
-        } else if !core.config().all("allow_override").any(|allowed| same(allowed, module.name())) {
+        } else if !core
+            .config()
+            .all("allow_override")
+            .any(|allowed| same(allowed, module.name()))
+        {
             return Err(error!(
                 Denied,
                 "may not override {}: add allow_override = {}",
@@ -77,15 +86,22 @@ impl Frame {
                 module.label()
             ));
         }
-        let Some(record) =
-            module.note().records().tagged(b'O').find(|record| record.signature().name() == name)
+        let Some(record) = module
+            .note()
+            .records()
+            .tagged(b'O')
+            .find(|record| record.signature().name() == name)
         else {
             return Err(error!(NotFound, "declares no override {}", Str(name)));
         };
         let function = core.lookup_slowly(target)?;
         let (ours, theirs) = (record.signature(), thread.signature(function));
         if !ours.is_generic() && !ours.same_types(&theirs) {
-            return Err(error!(Arguments, "{ours} cannot override {}, which is {theirs}", Str(target)));
+            return Err(error!(
+                Arguments,
+                "{ours} cannot override {}, which is {theirs}",
+                Str(target)
+            ));
         }
         let (next, generic) = (Cell::new(core.overrides.get()), ours.is_generic());
         let node = Override {
@@ -107,8 +123,12 @@ impl Frame {
             return Err(error!(Denied, "only an override has a function beneath it"));
         };
         let mut checked = [Value::NULL; MAX_PARAMS];
-        let args =
-            thread.check(node.function.site.get(), &thread.signature(node.function), args, &mut checked)?;
+        let args = thread.check(
+            node.function.site.get(),
+            &thread.signature(node.function),
+            args,
+            &mut checked,
+        )?;
         thread.descend(node.function, node.next.get(), args, out)
     }
 }
@@ -124,9 +144,15 @@ impl Thread {
     ) -> Result<(), Error> {
         let (site, declared) = (function.site.get(), function.shape.get().result());
         // An override counts from the moment its owner has started until it begins to stop.
-        let Some(node) = over(function, start).find(|node| self.core.module(node.owner).is(State::Running))
+        let Some(node) =
+            over(function, start).find(|node| self.core.module(node.owner).is(State::Running))
         else {
-            let handler = self.core.module(site.module).image.get().handler(function.callback.get());
+            let handler = self
+                .core
+                .module(site.module)
+                .image
+                .get()
+                .handler(function.callback.get());
             // SAFETY: this is the function's own handler, its module is ready, and the arguments fit.
             let status = unsafe {
                 self.enter(
@@ -139,9 +165,18 @@ impl Thread {
             };
             return self.finish(site, status, declared, out);
         };
-        let frame = Frame { overriding: Some(node), ..self.ready(node.owner)?.clone() };
+        let frame = Frame {
+            overriding: Some(node),
+            ..self.ready(node.owner)?.clone()
+        };
         out.0.value = RawValue::NULL;
-        self.run(&frame, (node.name, node.callback), args, if node.generic { ANY } else { declared }, out)?;
+        self.run(
+            &frame,
+            (node.name, node.callback),
+            args,
+            if node.generic { ANY } else { declared },
+            out,
+        )?;
         match out.0.value.kind {
             kind if kind == declared || declared == ANY => Ok(()),
             kind => {
@@ -169,7 +204,13 @@ unsafe extern "C" fn trampoline(
     let mut tagged = [Value::NULL; MAX_PARAMS];
     let tagged = tagged.get_mut(..count as usize).unwrap_or_default();
     for (at, value) in tagged.iter_mut().enumerate() {
-        let declared = || thread.signature(function).params().nth(at).map_or(ANY, |param| param.kind.tag());
+        let declared = || {
+            thread
+                .signature(function)
+                .params()
+                .nth(at)
+                .map_or(ANY, |param| param.kind.tag())
+        };
         let tag = shape.tag(at).unwrap_or_else(declared);
         // SAFETY: the caller checked `count` arguments. A bound call writes only a scalar's payload.
         *value = unsafe {
@@ -183,12 +224,19 @@ unsafe extern "C" fn trampoline(
     let mut spare = Out::new(&mut []);
     let scalar = shape.result() <= abi::BOOL;
     // SAFETY: for any other result, the caller set all of it.
-    let out = if scalar { &mut spare } else { unsafe { Out::from_raw(result) } };
-    let status =
-        thread.status(thread.descend(function, thread.core.overrides.get(), tagged, out).map_err(|error| {
-            // The caller puts the function's name in front again.
-            error.without(function.site.get().name())
-        }));
+    let out = if scalar {
+        &mut spare
+    } else {
+        unsafe { Out::from_raw(result) }
+    };
+    let status = thread.status(
+        thread
+            .descend(function, thread.core.overrides.get(), tagged, out)
+            .map_err(|error| {
+                // The caller puts the function's name in front again.
+                error.without(function.site.get().name())
+            }),
+    );
     if scalar {
         // SAFETY: every result has room for a value.
         unsafe { (&raw mut (*result).value).write(spare.0.value) };

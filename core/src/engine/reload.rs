@@ -14,13 +14,27 @@ pub const MAX_HANDOVER: usize = 4096;
 impl Core {
     /// Whether `user`, which started later, relies on `used`.
     fn relies_on(&self, user: &Module, used: &Module) -> bool {
-        let names = |name| self.find(name).is_some_and(|other| other.index == used.index);
-        user.image.get().dependencies().any(|need| need.relation != Relation::Conflicts && names(need.name))
-            || self.all_overrides().any(|over| over.owner == user.index && over.target() == used.index)
+        let names = |name| {
+            self.find(name)
+                .is_some_and(|other| other.index == used.index)
+        };
+        user.image
+            .get()
+            .dependencies()
+            .any(|need| need.relation != Relation::Conflicts && names(need.name))
+            || self
+                .all_overrides()
+                .any(|over| over.owner == user.index && over.target() == used.index)
     }
 
-    fn dependents<'c>(&'c self, used: &'c Module) -> impl Iterator<Item = &'static Module> + Clone + 'c {
-        let later = self.running().skip_while(|other| other.index != used.index).skip(1);
+    fn dependents<'c>(
+        &'c self,
+        used: &'c Module,
+    ) -> impl Iterator<Item = &'static Module> + Clone + 'c {
+        let later = self
+            .running()
+            .skip_while(|other| other.index != used.index)
+            .skip(1);
         later.filter(|user| self.relies_on(user, used))
     }
 
@@ -29,16 +43,25 @@ impl Core {
         if module.image.get().is_addon() {
             return Ok(module);
         }
-        Err(error!(Denied, "{} is built in, and can be neither unloaded nor reloaded", module.label()))
+        Err(error!(
+            Denied,
+            "{} is built in, and can be neither unloaded nor reloaded",
+            module.label()
+        ))
     }
 
     pub(crate) fn unload(&self, name: &str) -> Result<(), Error> {
         let module = self.addon(name)?;
         if self.dependents(module).next().is_some() {
             let names = Show(|f: &mut fmt::Formatter<'_>| {
-                self.dependents(module).try_for_each(|user| write!(f, " {}", user.label()))
+                self.dependents(module)
+                    .try_for_each(|user| write!(f, " {}", user.label()))
             });
-            return Err(error!(Busy, "{}: still used by{names}: unload those first", module.label()));
+            return Err(error!(
+                Busy,
+                "{}: still used by{names}: unload those first",
+                module.label()
+            ));
         }
         module.mark(mark::RESTART);
         self.main().check_unheld()?;
@@ -57,7 +80,8 @@ impl Core {
     /// Extends the `RESTART` mark to all dependents, and checks that nothing else holds their objects.
     pub(crate) fn mark_dependents(&self) -> Result<(), Error> {
         for module in self.running().filter(|module| module.has(mark::RESTART)) {
-            self.dependents(module).for_each(|user| user.mark(mark::RESTART));
+            self.dependents(module)
+                .for_each(|user| user.mark(mark::RESTART));
         }
         self.main().check_unheld()
     }
@@ -74,15 +98,25 @@ impl Core {
 
     /// Keeps the version, in four bytes, and then what the hook returned.
     fn save_handover(&self, module: &Module) -> Result<(), Error> {
-        let Some(record) = module.note().records().hook(Hook::Handover) else { return Ok(()) };
+        let Some(record) = module.note().records().hook(Hook::Handover) else {
+            return Ok(());
+        };
         let (name, version) = cut(record.text, b' ');
         let mut scratch = self.arena.buffer(MAX_HANDOVER)?;
         let (thread, mut out) = (self.main(), Out::new(&mut scratch));
-        thread.run(thread.frame(module), (name, record.callback), &[], abi::TEXT, &mut out)?;
+        thread.run(
+            thread.frame(module),
+            (name, record.callback),
+            &[],
+            abi::TEXT,
+            &mut out,
+        )?;
         let bytes = out.value().as_bytes().unwrap_or_default();
         let version = (crate::setting::parse_int(version).unwrap_or(0) as u32).to_ne_bytes();
         let mut kept = self.arena.buffer(4 + bytes.len())?;
-        kept.iter_mut().zip(version.iter().chain(bytes)).for_each(|(to, from)| *to = *from);
+        kept.iter_mut()
+            .zip(version.iter().chain(bytes))
+            .for_each(|(to, from)| *to = *from);
         self.arena.free(module.handover.replace(kept.keep()));
         Ok(())
     }
@@ -93,7 +127,9 @@ impl Core {
             module.requeue(&self.arena);
         }
         self.start_pending();
-        let first = self.all().find(|module| module.has(mark::RESTART) && module.is(State::Failed));
+        let first = self
+            .all()
+            .find(|module| module.has(mark::RESTART) && module.is(State::Failed));
         first.map_or_else(|| self.outcome(mark::RESTART), |module| Err(module.error()))?;
         self.instances_recovered()
     }
@@ -105,15 +141,22 @@ impl Core {
         restore();
         self.retry_instances();
         let outcome = self.resume();
-        for module in self.all().filter(|module| module.has(mark::RESTART) && module.has_failed()) {
+        for module in self
+            .all()
+            .filter(|module| module.has(mark::RESTART) && module.has_failed())
+        {
             self.close(module);
         }
         let what = Str(what);
         match outcome {
-            Ok(()) => Error::new(cause.kind(), format_args!("{cause}; the old {what} is running again")),
-            Err(second) => {
-                Error::new(cause.kind(), format_args!("{cause}; the old {what} failed too: {second}"))
-            }
+            Ok(()) => Error::new(
+                cause.kind(),
+                format_args!("{cause}; the old {what} is running again"),
+            ),
+            Err(second) => Error::new(
+                cause.kind(),
+                format_args!("{cause}; the old {what} failed too: {second}"),
+            ),
         }
     }
 
@@ -146,47 +189,63 @@ impl Core {
                 self.arena.free(module.fallback.take());
                 Ok(())
             }
-            Err(cause) => {
-                Err(self.roll_back(&cause, "version", &mut || self.discard(self.install(module, old))))
-            }
+            Err(cause) => Err(self.roll_back(&cause, "version", &mut || {
+                self.discard(self.install(module, old))
+            })),
         }
     }
 
     /// All that can be checked and done while the old version still serves.
     fn prepare(&self, module: &Module, new: &mut Image) -> Result<(), Error> {
         let (origin, old) = (Str(new.origin()), module.image.get());
-        let renamed =
-            |new: &Image| error!(Invalid, "{origin}: holds {}, not {}", Str(new.note.name()), module.label());
-        if new.file().legacy != old.file().legacy || !new.file().legacy && new.note.name() != module.name() {
+        let renamed = |new: &Image| {
+            error!(
+                Invalid,
+                "{origin}: holds {}, not {}",
+                Str(new.note.name()),
+                module.label()
+            )
+        };
+        if new.file().legacy != old.file().legacy
+            || !new.file().legacy && new.note.name() != module.name()
+        {
             return Err(renamed(new));
         }
         self.admit(module, new)?;
-        self.check_room(new, old.note.functions().count()).map_err(|error| error.within(&origin))?;
+        self.check_room(new, old.note.functions().count())
+            .map_err(|error| error.within(&origin))?;
         if let Some(part) = self.parts.settings {
             self.arena.free((part.build)(self, new.note)?);
         }
-        let fits =
-            |user: &str, need: crate::Dependency<'_>, has: &str| match version::matches(need.range, has) {
-                Some(true) => Ok(()),
-                _ => Err(error!(
-                    Dependency,
-                    "{}: needs {}: version {} is not {}",
-                    Str(user),
-                    Str(need.name),
-                    Str(has),
-                    Str(need.range)
-                )),
-            };
+        let fits = |user: &str, need: crate::Dependency<'_>, has: &str| match version::matches(
+            need.range, has,
+        ) {
+            Some(true) => Ok(()),
+            _ => Err(error!(
+                Dependency,
+                "{}: needs {}: version {} is not {}",
+                Str(user),
+                Str(need.name),
+                Str(has),
+                Str(need.range)
+            )),
+        };
         for user in self.dependents(module) {
-            let needs = user.note().dependencies().filter(|need| need.relation != Relation::Conflicts);
+            let needs = user
+                .note()
+                .dependencies()
+                .filter(|need| need.relation != Relation::Conflicts);
             for need in needs.filter(|need| need.name == module.name()) {
                 fits(user.name(), need, new.note.version())?;
             }
         }
-        for need in new.dependencies().filter(|need| need.relation == Relation::Requires) {
-            let other = self
-                .require(need.name)
-                .map_err(|error| error.within(&format_args!("{origin}: needs {}", Str(need.name))))?;
+        for need in new
+            .dependencies()
+            .filter(|need| need.relation == Relation::Requires)
+        {
+            let other = self.require(need.name).map_err(|error| {
+                error.within(&format_args!("{origin}: needs {}", Str(need.name)))
+            })?;
             fits(module.name(), need, other.note().version())?;
         }
         let provisional = new.note.bytes().as_ptr();
@@ -194,6 +253,10 @@ impl Core {
         if new.note.bytes().as_ptr() != provisional {
             self.arena.free(Block::at(provisional));
         }
-        if same(new.note.name(), module.name()) { Ok(()) } else { Err(renamed(new)) }
+        if same(new.note.name(), module.name()) {
+            Ok(())
+        } else {
+            Err(renamed(new))
+        }
     }
 }

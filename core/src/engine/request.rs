@@ -24,7 +24,11 @@ pub(crate) struct Step {
 /// A module's steps, each on its list if the module has that hook.
 type RequestHooks = [Step; 3];
 
-const HOOKS: [Hook; 3] = [Hook::RequestStartup, Hook::RequestShutdown, Hook::PostRequest];
+const HOOKS: [Hook; 3] = [
+    Hook::RequestStartup,
+    Hook::RequestShutdown,
+    Hook::PostRequest,
+];
 
 fn steps(list: &Next) -> impl Iterator<Item = &'static Step> + use<> {
     core::iter::successors(list.get(), |step| step.next.get())
@@ -52,7 +56,11 @@ impl Thread {
     fn close(&self, hook: usize, due: impl Fn(u16) -> bool) {
         let mut next = self.steps.get(hook).and_then(Cell::get);
         while let Some(step) = next {
-            let status = if due(step.site.module) { self.take(step) } else { 0 };
+            let status = if due(step.site.module) {
+                self.take(step)
+            } else {
+                0
+            };
             if status != 0 {
                 self.close_failed(step, status);
             }
@@ -88,8 +96,11 @@ impl Thread {
     #[inline(never)]
     fn abandon(&self, failed: &Step, status: i32) -> Error {
         let error = self.failure(failed.site, status);
-        let before =
-            self.core.running().map(|module| module.index).take_while(|&index| index != failed.site.module);
+        let before = self
+            .core
+            .running()
+            .map(|module| module.index)
+            .take_while(|&index| index != failed.site.module);
         self.wind_up_some(&|module| before.clone().any(|index| index == module));
         self.current.set(core::ptr::null());
         self.tidy();
@@ -164,8 +175,13 @@ impl Thread {
     /// Puts a module that has just started on the lists, and into the open request.
     pub(crate) fn join_requests(&self, frame: &'static Frame) -> Result<(), Error> {
         let image = frame.owner().image.get();
-        let records =
-            HOOKS.map(|hook| image.note.records().hook(hook).map(|record| (record.text, record.callback)));
+        let records = HOOKS.map(|hook| {
+            image
+                .note
+                .records()
+                .hook(hook)
+                .map(|record| (record.text, record.callback))
+        });
         if records.iter().all(Option::is_none) {
             return Ok(());
         }
@@ -179,18 +195,28 @@ impl Thread {
             }
         }))?;
         let _busy = self.hold();
-        let status = if self.in_request.get() && records[0].is_some() { self.take(&own[0]) } else { 0 };
+        let status = if self.in_request.get() && records[0].is_some() {
+            self.take(&own[0])
+        } else {
+            0
+        };
         if status != 0 {
             let error = self.failure(own[0].site, status);
             self.arena.free_placed(own);
             return Err(error);
         }
         let places = [
-            steps(&self.steps[0]).last().map_or(&self.steps[0], |last| &last.next),
+            steps(&self.steps[0])
+                .last()
+                .map_or(&self.steps[0], |last| &last.next),
             &self.steps[1],
             &self.steps[2],
         ];
-        for (step, place) in own.iter().zip(places).filter(|(step, _)| step.site.length > 0) {
+        for (step, place) in own
+            .iter()
+            .zip(places)
+            .filter(|(step, _)| step.site.length > 0)
+        {
             step.next.set(place.replace(Some(step)));
         }
         Ok(())

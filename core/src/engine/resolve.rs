@@ -11,8 +11,14 @@ pub(crate) type Report<'r> = &'r mut dyn FnMut(&Error);
 impl Image {
     /// Its dependencies, from the note and from its `.deps` file.
     pub(crate) fn dependencies(&self) -> impl Iterator<Item = Dependency<'static>> + use<> {
-        let required = |name| Dependency { relation: Relation::Requires, name, range: "" };
-        self.note.dependencies().chain(pieces(self.extra_requires(), b'\n').map(required))
+        let required = |name| Dependency {
+            relation: Relation::Requires,
+            name,
+            range: "",
+        };
+        self.note
+            .dependencies()
+            .chain(pieces(self.extra_requires(), b'\n').map(required))
     }
 }
 
@@ -20,7 +26,10 @@ impl Module {
     /// The dependency that the resolver is working on.
     #[inline(never)]
     fn need(&self) -> Option<Dependency<'static>> {
-        self.image.get().dependencies().nth(self.cursor.get().into())
+        self.image
+            .get()
+            .dependencies()
+            .nth(self.cursor.get().into())
     }
 
     fn advance(&self) {
@@ -81,10 +90,12 @@ impl Core {
                 self.fail(module, State::Skipped, ErrorKind::Dependency, &reason);
             };
             match other {
-                Some(Ok(other)) if other.has(mark::VISITING) => match self.break_cycle(top, other) {
-                    Some(next) => top = next,
-                    None => return,
-                },
+                Some(Ok(other)) if other.has(mark::VISITING) => {
+                    match self.break_cycle(top, other) {
+                        Some(next) => top = next,
+                        None => return,
+                    }
+                }
                 Some(Ok(other)) if other.is(State::Pending) => {
                     other.parent.set(top.index);
                     top = other;
@@ -95,12 +106,19 @@ impl Core {
                         top.advance();
                         continue;
                     }
-                    skip(top, &format_args!("version {} is not {}", Str(version), Str(need.range)));
+                    skip(
+                        top,
+                        &format_args!("version {} is not {}", Str(version), Str(need.range)),
+                    );
                 }
                 // Down a chain of skipped modules, each keeps only the first cause.
                 Some(Ok(other)) if required && other.is(State::Skipped) => {
                     let cause = cut(cut(other.reason(), b':').1, b':');
-                    match other.need().and_then(|need| self.find(need.name)).is_some_and(Module::has_failed) {
+                    match other
+                        .need()
+                        .and_then(|need| self.find(need.name))
+                        .is_some_and(Module::has_failed)
+                    {
                         true => skip(top, &Str(crate::text::trim(cause.1))),
                         false => skip(top, &Str(other.reason())),
                     }
@@ -123,9 +141,16 @@ impl Core {
 
     /// `top` needs `head`, which is below it on the stack. Gives up the nearest optional dependency
     /// on the way, or fails `head` if there is none. Returns the new top.
-    fn break_cycle(&self, mut top: &'static Module, head: &'static Module) -> Option<&'static Module> {
+    fn break_cycle(
+        &self,
+        mut top: &'static Module,
+        head: &'static Module,
+    ) -> Option<&'static Module> {
         loop {
-            if top.need().is_some_and(|need| need.relation == Relation::Optional) {
+            if top
+                .need()
+                .is_some_and(|need| need.relation == Relation::Optional)
+            {
                 top.advance();
                 return Some(top);
             }
@@ -152,7 +177,10 @@ impl Core {
 
     /// Tells of the failures that nobody has heard of yet.
     pub(crate) fn report(&self, report: Report<'_>) {
-        for module in self.all().filter(|module| module.has(mark::UNREPORTED) && !module.has(mark::WANTED)) {
+        for module in self
+            .all()
+            .filter(|module| module.has(mark::UNREPORTED) && !module.has(mark::WANTED))
+        {
             report(&module.error());
         }
         if let Some(part) = self.parts.objects {
@@ -189,8 +217,12 @@ impl Core {
             Some((_, addons)) => (addons.stage_all)(self, wanted, report),
             None => {
                 let absent = |name: &&str| self.find(name).is_none();
-                self.config().all("extension").filter(absent).for_each(|name| report(&no_source(name)));
-                Iterator::find(&mut &mut *wanted, absent).map_or(Ok(()), |name| Err(no_source(name)))
+                self.config()
+                    .all("extension")
+                    .filter(absent)
+                    .for_each(|name| report(&no_source(name)));
+                Iterator::find(&mut &mut *wanted, absent)
+                    .map_or(Ok(()), |name| Err(no_source(name)))
             }
         };
         if result.is_ok() {
@@ -199,11 +231,14 @@ impl Core {
             }
             self.start_pending();
             self.report(report);
-            self.all().for_each(|module| module.unmark(mark::UNREPORTED));
+            self.all()
+                .for_each(|module| module.unmark(mark::UNREPORTED));
             if let Some(part) = self.parts.settings {
                 (part.check_keys)(self, &mut |_, error| report(error));
             }
-            result = self.outcome(mark::WANTED).and_then(|()| self.check_required());
+            result = self
+                .outcome(mark::WANTED)
+                .and_then(|()| self.check_required());
         }
         if result.is_err() {
             self.stop_all();
@@ -216,7 +251,9 @@ impl Core {
             match self.get(name) {
                 Ok(module) if module.is(State::Running) => {}
                 found => {
-                    return Err(found.map_or_else(|error| error, Module::error).within(&Str("required")));
+                    return Err(found
+                        .map_or_else(|error| error, Module::error)
+                        .within(&Str("required")));
                 }
             }
         }
@@ -225,5 +262,9 @@ impl Core {
 }
 
 pub(crate) fn no_source(request: &str) -> Error {
-    error!(Unsupported, "{}: this build cannot load any add-ons", Str(request))
+    error!(
+        Unsupported,
+        "{}: this build cannot load any add-ons",
+        Str(request)
+    )
 }

@@ -32,8 +32,11 @@ pub(crate) const HOST: Host = Host {
     events: None,
 };
 
-pub(crate) const OVERRIDES: OverrideServices =
-    OverrideServices { size: size_of::<OverrideServices>() as u32, install, call_next };
+pub(crate) const OVERRIDES: OverrideServices = OverrideServices {
+    size: size_of::<OverrideServices>() as u32,
+    install,
+    call_next,
+};
 
 pub(crate) const OBJECTS: ObjectServices = ObjectServices {
     size: size_of::<ObjectServices>() as u32,
@@ -45,8 +48,15 @@ pub(crate) const OBJECTS: ObjectServices = ObjectServices {
     release,
 };
 
-pub(crate) const EVENTS: EventServices =
-    EventServices { size: size_of::<EventServices>() as u32, timer, watch, wake, subscribe, cancel, emit };
+pub(crate) const EVENTS: EventServices = EventServices {
+    size: size_of::<EventServices>() as u32,
+    timer,
+    watch,
+    wake,
+    subscribe,
+    cancel,
+    emit,
+};
 
 impl Thread {
     /// The status for C, with the error kept for whoever that status reaches.
@@ -62,12 +72,18 @@ impl Thread {
     pub(crate) fn bind_token(&self, name: &str) -> Result<u64, Error> {
         let function = self.core.resolve(name)?;
         let frame = self.ready(function.site.get().module)?;
-        let index = (core::ptr::from_ref(function).addr() - self.core.functions.rows().as_ptr().addr())
+        let index = (core::ptr::from_ref(function).addr()
+            - self.core.functions.rows().as_ptr().addr())
             / size_of_val(function);
         Ok(u64::from(frame.epoch.get()) << 32 | u64::from(frame.module) << 16 | index as u64)
     }
 
-    pub(crate) fn call_token(&self, token: u64, args: &[Value<'_>], out: &mut Out<'_>) -> Result<(), Error> {
+    pub(crate) fn call_token(
+        &self,
+        token: u64,
+        args: &[Value<'_>],
+        out: &mut Out<'_>,
+    ) -> Result<(), Error> {
         let (module, generation) = ((token >> 16) as u16, (token >> 32) as u32);
         match (
             self.core.functions.rows().get(usize::from(token as u16)),
@@ -85,7 +101,10 @@ impl Thread {
 
 #[cold]
 pub(crate) fn stale() -> Error {
-    error!(Stale, "the function's module has stopped since it was bound: bind it again")
+    error!(
+        Stale,
+        "the function's module has stopped since it was bound: bind it again"
+    )
 }
 
 impl Frame {
@@ -99,7 +118,10 @@ impl Frame {
         if thread.is_main {
             Ok(thread)
         } else {
-            Err(error!(WrongThread, "only the registry's thread has events and instances"))
+            Err(error!(
+                WrongThread,
+                "only the registry's thread has events and instances"
+            ))
         }
     }
 }
@@ -134,11 +156,17 @@ unsafe fn serve_call(
     let mut spare = Out::new(&mut []);
     // SAFETY: the file's contract.
     unsafe {
-        let out = if result.is_null() { &mut spare } else { Out::from_raw(result) };
+        let out = if result.is_null() {
+            &mut spare
+        } else {
+            Out::from_raw(result)
+        };
         let args = Value::from_raw_parts(args.0, args.1);
         serve(context, name.0, name.1, &mut |frame, name| {
             out.0.value = RawValue::NULL;
-            frame.thread().nested(&mut || callee(frame, name, args, out))
+            frame
+                .thread()
+                .nested(&mut || callee(frame, name, args, out))
         })
     }
 }
@@ -146,14 +174,22 @@ unsafe fn serve_call(
 unsafe extern "C" fn log(context: Cx, level: u32, text: *const u8, length: u32) {
     // SAFETY: the file's contract.
     let (frame, text) = unsafe { (&*context.cast::<Frame>(), slice(text, length)) };
-    frame.thread().log(Level::of(level), frame.owner().name(), &Lossy(text));
+    frame
+        .thread()
+        .log(Level::of(level), frame.owner().name(), &Lossy(text));
 }
 
 unsafe extern "C" fn fail(context: Cx, code: i32, text: *const u8, length: u32) -> i32 {
     // SAFETY: the file's contract.
     let (frame, text) = unsafe { (&*context.cast::<Frame>(), slice(text, length)) };
-    let code = if code == 0 || code == super::ATTENTION { ErrorKind::Failed as i32 } else { code };
-    frame.thread().status(Err(error!(Failed, "{}", Lossy(text)).with_code(code)))
+    let code = if code == 0 || code == super::ATTENTION {
+        ErrorKind::Failed as i32
+    } else {
+        code
+    };
+    frame
+        .thread()
+        .status(Err(error!(Failed, "{}", Lossy(text)).with_code(code)))
 }
 
 unsafe extern "C" fn query(context: Cx, what: u32, answer: *mut RawValue) -> i32 {
@@ -165,12 +201,14 @@ unsafe extern "C" fn query(context: Cx, what: u32, answer: *mut RawValue) -> i32
             (QUERY_ORIGIN, _) => module.image.get().origin().into(),
             (QUERY_ERROR, _) => {
                 // SAFETY: nothing else refers to the cell, and the text is promised only until the next service.
-                unsafe { (*thread.pending.as_ptr()).as_ref() }.map_or("", Error::message).into()
+                unsafe { (*thread.pending.as_ptr()).as_ref() }
+                    .map_or("", Error::message)
+                    .into()
             }
             (QUERY_HANDOVER, _) => handover.map_or(Value::NULL, |(_, bytes)| bytes.into()),
-            (QUERY_HANDOVER_VERSION, _) => {
-                handover.map_or(Value::NULL, |(version, _)| u32::from_ne_bytes(*version).into())
-            }
+            (QUERY_HANDOVER_VERSION, _) => handover.map_or(Value::NULL, |(version, _)| {
+                u32::from_ne_bytes(*version).into()
+            }),
             (QUERY_NOW, _) => (frame.on_main()?.core.the_platform()?.now() as i64).into(),
             (QUERY_FUNCTION, Some(node)) => node.function.site.get().name().into(),
             _ => return Err(error!(Unsupported, "no answer to that query here")),
@@ -199,9 +237,13 @@ unsafe extern "C" fn call(
 ) -> i32 {
     // SAFETY: the file's contract.
     unsafe {
-        serve_call(context, (name, length), (args, count), result, &|frame, name, args, out| {
-            frame.thread().call_compactly(name, args, out)
-        })
+        serve_call(
+            context,
+            (name, length),
+            (args, count),
+            result,
+            &|frame, name, args, out| frame.thread().call_compactly(name, args, out),
+        )
     }
 }
 
@@ -209,7 +251,10 @@ unsafe extern "C" fn bind(context: Cx, name: *const u8, length: u32, token: *mut
     // SAFETY: the file's contract.
     unsafe {
         serve(context, name, length, &mut |frame, name| {
-            frame.thread().bind_token(name).map(|bound| token.write(bound))
+            frame
+                .thread()
+                .bind_token(name)
+                .map(|bound| token.write(bound))
         })
     }
 }
@@ -223,9 +268,13 @@ unsafe extern "C" fn call_bound(
 ) -> i32 {
     // SAFETY: the file's contract.
     unsafe {
-        serve_call(context, NO_NAME, (args, count), result, &|frame, _, args, out| {
-            frame.thread().call_token(token, args, out)
-        })
+        serve_call(
+            context,
+            NO_NAME,
+            (args, count),
+            result,
+            &|frame, _, args, out| frame.thread().call_token(token, args, out),
+        )
     }
 }
 
@@ -241,7 +290,9 @@ unsafe extern "C" fn install(
     // SAFETY: the file's contract.
     unsafe {
         let name = core::str::from_utf8(slice(name, length)).unwrap_or("");
-        serve(context, target, target_length, &mut |frame, target| frame.install(target, name))
+        serve(context, target, target_length, &mut |frame, target| {
+            frame.install(target, name)
+        })
     }
 }
 
@@ -253,7 +304,13 @@ unsafe extern "C" fn call_next(
 ) -> i32 {
     // SAFETY: the file's contract.
     unsafe {
-        serve_call(context, NO_NAME, (args, count), result, &|frame, _, args, out| frame.call_next(args, out))
+        serve_call(
+            context,
+            NO_NAME,
+            (args, count),
+            result,
+            &|frame, _, args, out| frame.call_next(args, out),
+        )
     }
 }
 
@@ -301,7 +358,11 @@ unsafe extern "C" fn instance(context: Cx, name: *const u8, length: u32, handle:
     // SAFETY: the file's contract.
     unsafe {
         serve(context, name, length, &mut |frame, name| {
-            frame.on_main()?.core.live_instance(name).map(|found| handle.write(found.handle.get()))
+            frame
+                .on_main()?
+                .core
+                .live_instance(name)
+                .map(|found| handle.write(found.handle.get()))
         })
     }
 }
@@ -342,15 +403,23 @@ unsafe extern "C" fn call_method(
 ) -> i32 {
     // SAFETY: the file's contract.
     unsafe {
-        serve_call(context, (name, length), (args, count), result, &|frame, name, args, out| {
-            frame.thread().call_method(handle, name, args, out)
-        })
+        serve_call(
+            context,
+            (name, length),
+            (args, count),
+            result,
+            &|frame, name, args, out| frame.thread().call_method(handle, name, args, out),
+        )
     }
 }
 
 unsafe extern "C" fn release(context: Cx, handle: u64) -> i32 {
     // SAFETY: the file's contract.
-    unsafe { serve(context, NO_NAME.0, 0, &mut |frame, _| frame.thread().release(handle)) }
+    unsafe {
+        serve(context, NO_NAME.0, 0, &mut |frame, _| {
+            frame.thread().release(handle)
+        })
+    }
 }
 
 type Arm<'a> = &'a dyn Fn(&super::Core, &str, u64) -> Result<Trigger, Error>;
@@ -368,8 +437,9 @@ unsafe fn listen(
     unsafe {
         serve(context, name.0, name.1, &mut |frame, name| {
             let core = frame.on_main()?.core;
-            let made =
-                core.listen(Some(frame), Action::Module(callback, data), &mut |id| arm(core, name, id))?;
+            let made = core.listen(Some(frame), Action::Module(callback, data), &mut |id| {
+                arm(core, name, id)
+            })?;
             if !id.is_null() {
                 id.write(made);
             }
@@ -387,7 +457,11 @@ unsafe extern "C" fn timer(
     id: *mut u64,
 ) -> i32 {
     // SAFETY: the file's contract.
-    unsafe { listen(context, NO_NAME, callback, data, id, &|core, _, _| core.arm_timer(delay, period)) }
+    unsafe {
+        listen(context, NO_NAME, callback, data, id, &|core, _, _| {
+            core.arm_timer(delay, period)
+        })
+    }
 }
 
 unsafe extern "C" fn watch(
@@ -399,7 +473,9 @@ unsafe extern "C" fn watch(
     id: *mut u64,
 ) -> i32 {
     let arm = |core: &super::Core, _: &str, id| {
-        core.the_platform()?.watch(fd, interest, id).map(|()| Trigger::Watch(fd))
+        core.the_platform()?
+            .watch(fd, interest, id)
+            .map(|()| Trigger::Watch(fd))
     };
     // SAFETY: the file's contract.
     unsafe { listen(context, NO_NAME, callback, data, id, &arm) }
@@ -421,7 +497,11 @@ unsafe extern "C" fn wake(
     unsafe {
         listen(context, NO_NAME, callback, data, id, &|core, _, _| {
             let (trigger, bell, token) = core.arm_wake()?;
-            handle.write(RawWake { token, bell: core::ptr::from_ref(bell).cast(), ring: Some(ring) });
+            handle.write(RawWake {
+                token,
+                bell: core::ptr::from_ref(bell).cast(),
+                ring: Some(ring),
+            });
             Ok(trigger)
         })
     }
@@ -437,7 +517,14 @@ unsafe extern "C" fn subscribe(
 ) -> i32 {
     // SAFETY: the file's contract.
     unsafe {
-        listen(context, (pattern, length), callback, data, id, &|core, pattern, _| core.arm_topic(pattern))
+        listen(
+            context,
+            (pattern, length),
+            callback,
+            data,
+            id,
+            &|core, pattern, _| core.arm_topic(pattern),
+        )
     }
 }
 
@@ -445,12 +532,19 @@ unsafe extern "C" fn cancel(context: Cx, id: u64) {
     // SAFETY: the file's contract.
     unsafe {
         serve(context, NO_NAME.0, 0, &mut |frame, _| {
-            frame.on_main().map(|thread| thread.core.cancel(id, frame.module))
+            frame
+                .on_main()
+                .map(|thread| thread.core.cancel(id, frame.module))
         })
     };
 }
 
-unsafe extern "C" fn emit(context: Cx, topic: *const u8, length: u32, value: *const RawValue) -> i32 {
+unsafe extern "C" fn emit(
+    context: Cx,
+    topic: *const u8,
+    length: u32,
+    value: *const RawValue,
+) -> i32 {
     // SAFETY: the file's contract.
     unsafe {
         serve(context, topic, length, &mut |frame, topic| {

@@ -45,7 +45,12 @@ pub(crate) struct File {
 }
 
 impl File {
-    const BUILT_IN: Self = Self { about: Block::NONE, token: NONE, attempt: 0, legacy: false };
+    const BUILT_IN: Self = Self {
+        about: Block::NONE,
+        token: NONE,
+        attempt: 0,
+        legacy: false,
+    };
 }
 
 impl Default for File {
@@ -55,8 +60,11 @@ impl Default for File {
 }
 
 impl Image {
-    pub(crate) const EMPTY: Self =
-        Self { note: Note::EMPTY, callbacks: Callbacks::NONE, file: Hosted::new(File::BUILT_IN) };
+    pub(crate) const EMPTY: Self = Self {
+        note: Note::EMPTY,
+        callbacks: Callbacks::NONE,
+        file: Hosted::new(File::BUILT_IN),
+    };
 
     #[inline(always)]
     pub(crate) fn file(&self) -> File {
@@ -68,7 +76,11 @@ impl Image {
     }
 
     pub(crate) fn origin(&self) -> &'static str {
-        if self.is_addon() { cut(self.file().about.text(), 0).0 } else { "built-in" }
+        if self.is_addon() {
+            cut(self.file().about.text(), 0).0
+        } else {
+            "built-in"
+        }
     }
 
     pub(crate) fn request(&self) -> &'static str {
@@ -171,7 +183,10 @@ impl Module {
     }
 
     pub(crate) fn has_failed(&self) -> bool {
-        matches!(self.state.get(), State::Failed | State::Skipped | State::Quarantined)
+        matches!(
+            self.state.get(),
+            State::Failed | State::Skipped | State::Quarantined
+        )
     }
 
     pub(crate) fn has(&self, marks: u16) -> bool {
@@ -349,9 +364,14 @@ impl Core {
         row(self.modules, index)
     }
 
-    fn listed(&self, list: &List) -> impl DoubleEndedIterator<Item = &'static Module> + Clone + use<> {
+    fn listed(
+        &self,
+        list: &List,
+    ) -> impl DoubleEndedIterator<Item = &'static Module> + Clone + use<> {
         let modules = self.modules;
-        list.items().iter().filter_map(move |index| modules.get(usize::from(index.get())))
+        list.items()
+            .iter()
+            .filter_map(move |index| modules.get(usize::from(index.get())))
     }
 
     /// Every module, in name order.
@@ -360,7 +380,9 @@ impl Core {
     }
 
     /// The running modules, in the order of their start.
-    pub(crate) fn running(&self) -> impl DoubleEndedIterator<Item = &'static Module> + Clone + use<> {
+    pub(crate) fn running(
+        &self,
+    ) -> impl DoubleEndedIterator<Item = &'static Module> + Clone + use<> {
         self.listed(&self.started)
     }
 
@@ -396,7 +418,11 @@ impl Thread {
     pub(crate) fn log(&self, level: Level, module: &str, message: &dyn Display) {
         #[cfg(feature = "defmt")]
         crate::log::to_defmt(level, module, message);
-        let logged = self.core.parts.objects.is_some_and(|part| (part.log)(self, level, module, message));
+        let logged = self
+            .core
+            .parts
+            .objects
+            .is_some_and(|part| (part.log)(self, level, module, message));
         if let (false, Some(sink)) = (logged, self.core.sink.get()) {
             sink(level, module, message);
         }

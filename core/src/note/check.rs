@@ -19,20 +19,33 @@ impl<'a> Note<'a> {
         if version != abi::VERSION && bytes.len() >= 16 {
             return Err(unsupported_abi(version));
         }
-        let text = bytes.get(text_start(bytes)..).filter(|text| text.last() == Some(&0));
+        let text = bytes
+            .get(text_start(bytes)..)
+            .filter(|text| text.last() == Some(&0));
         let (Some(Ok(text)), 16.., ..=MAX_NOTE) =
             (text.map(core::str::from_utf8), word(bytes, 0), bytes.len())
         else {
-            return Err(error!(Invalid, "its note is cut short, over 64 KiB or not UTF-8"));
+            return Err(error!(
+                Invalid,
+                "its note is cut short, over 64 KiB or not UTF-8"
+            ));
         };
         let name_length = cut(text, 0).0.strip_prefix('N').map_or(0, str::len) as u16;
-        let mut note =
-            Self { bytes, start: (bytes.len() - text.len()) as u16, name_length, summary: 1 << 31 };
+        let mut note = Self {
+            bytes,
+            start: (bytes.len() - text.len()) as u16,
+            name_length,
+            summary: 1 << 31,
+        };
         match note.fault(legacy) {
             None => Ok(note),
-            Some((fault, text)) => {
-                Err(error!(Invalid, "{}: {}: \"{}\"", Str(note.name()), Str(fault), Str(cut(text, b'\t').0)))
-            }
+            Some((fault, text)) => Err(error!(
+                Invalid,
+                "{}: {}: \"{}\"",
+                Str(note.name()),
+                Str(fault),
+                Str(cut(text, b'\t').0)
+            )),
         }
     }
 
@@ -49,7 +62,10 @@ impl<'a> Note<'a> {
         let (mut classes, mut class, mut last) = (0, self.records(), 0);
         for record in self.records().skip(1) {
             let Record { tag, text, .. } = record;
-            let (in_class, hook) = (classes > 0, if tag == b'H' { hook_index(text) } else { None });
+            let (in_class, hook) = (
+                classes > 0,
+                if tag == b'H' { hook_index(text) } else { None },
+            );
             self.summary |= hook.map_or(tag_bit(tag), |hook| 1 << SUMMED.len() << hook);
             let good = match tag {
                 b'F' | b'M' | b'O' => {
@@ -57,9 +73,9 @@ impl<'a> Note<'a> {
                         && (tag != b'M' || in_class)
                 }
                 b'S' | b'P' | b'C' | b'T' => is_name(record.name()) && (tag != b'P' || in_class),
-                b'R' | b'W' | b'X' => record
-                    .dependency()
-                    .is_some_and(|other| is_name(other.name) && version::matches(other.range, "").is_some()),
+                b'R' | b'W' | b'X' => record.dependency().is_some_and(|other| {
+                    is_name(other.name) && version::matches(other.range, "").is_some()
+                }),
                 b'H' => match hook {
                     Some(at) if at == Hook::Change as usize => matches!(last, b'S' | b'P'),
                     Some(at) => at < Hook::Change as usize || in_class,
@@ -82,20 +98,29 @@ impl<'a> Note<'a> {
                 return Some((fault, text));
             }
             if matches!(tag, b'C' | b'T') {
-                (classes, class) = (classes + 1, Records { in_class: true, ..record.rest });
+                (classes, class) = (
+                    classes + 1,
+                    Records {
+                        in_class: true,
+                        ..record.rest
+                    },
+                );
             }
             if tag.is_ascii_uppercase() {
                 last = tag;
             }
             let name = record.name();
-            let hash =
-                name.bytes().fold(0u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x9e37_79b1));
+            let hash = name.bytes().fold(0u32, |hash, byte| {
+                (hash ^ u32::from(byte)).wrapping_mul(0x9e37_79b1)
+            });
             let (bucket, bit) = (&mut seen[hash as usize >> 26], 1 << (hash >> 21 & 31));
-            if *bucket & bit != 0 && b"FMOLSPCTH".contains(&tag) && (tag, name) != (b'H', "change") {
+            if *bucket & bit != 0 && b"FMOLSPCTH".contains(&tag) && (tag, name) != (b'H', "change")
+            {
                 let per_class = matches!(tag, b'M' | b'P') || hook > Some(Hook::Change as usize);
                 let group = |tag| if tag == b'T' { b'C' } else { tag };
                 let mut scope = if per_class { class } else { self.records() };
-                let first = scope.find(|other| group(other.tag) == group(tag) && other.name() == name);
+                let first =
+                    scope.find(|other| group(other.tag) == group(tag) && other.name() == name);
                 if first.is_some_and(|first| first.text.as_ptr() != text.as_ptr()) {
                     return Some(("declared twice", name));
                 }
@@ -111,7 +136,9 @@ impl<'a> Note<'a> {
     /// Refuses a setting of an unknown type or flag, as starting the module or making its object would.
     #[doc(hidden)]
     pub fn check_settings(&self) -> Result<(), Error> {
-        let mut records = self.records().filter(|record| matches!(record.tag, b'S' | b'P'));
+        let mut records = self
+            .records()
+            .filter(|record| matches!(record.tag, b'S' | b'P'));
         records.try_for_each(|record| Setting::checked(self.name(), record.text).map(drop))
     }
 }

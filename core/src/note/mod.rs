@@ -35,7 +35,10 @@ const SUMMED: &[u8] = b"FOSPCTRWXL";
 type Summary = u32;
 
 fn tag_bit(tag: u8) -> Summary {
-    1 << SUMMED.iter().position(|&summed| summed == tag).unwrap_or(31)
+    1 << SUMMED
+        .iter()
+        .position(|&summed| summed == tag)
+        .unwrap_or(31)
 }
 
 fn hook_index(text: &str) -> Option<usize> {
@@ -104,7 +107,12 @@ impl<'a> Iterator for Records<'a> {
         let callback = self.callbacks;
         self.text = rest;
         self.callbacks += u16::from(matches!(tag, b'F' | b'M' | b'O' | b'H' | b'L'));
-        Some(Record { tag, text: record.get(1..).unwrap_or(""), callback, rest: *self })
+        Some(Record {
+            tag,
+            text: record.get(1..).unwrap_or(""),
+            callback,
+            rest: *self,
+        })
     }
 }
 
@@ -117,7 +125,11 @@ impl<'a> Records<'a> {
     /// The next record with this tag.
     #[inline(never)]
     pub(crate) fn seek(&mut self, tag: u8) -> Option<Record<'a>> {
-        if self.summary & tag_bit(tag) == 0 { None } else { self.find(|record| record.tag == tag) }
+        if self.summary & tag_bit(tag) == 0 {
+            None
+        } else {
+            self.find(|record| record.tag == tag)
+        }
     }
 
     /// Whether the note has any of these tags.
@@ -129,7 +141,10 @@ impl<'a> Records<'a> {
     /// The same records, or none if the note has none of these tags.
     #[inline(always)]
     pub(crate) fn if_any(self, tags: &[u8]) -> Self {
-        Self { text: if self.has(tags) { self.text } else { "" }, ..self }
+        Self {
+            text: if self.has(tags) { self.text } else { "" },
+            ..self
+        }
     }
 
     pub(crate) fn tagged(mut self, tag: u8) -> impl Iterator<Item = Record<'a>> + Clone {
@@ -137,19 +152,28 @@ impl<'a> Records<'a> {
     }
 
     pub(crate) fn hook(self, hook: Hook) -> Option<Record<'a>> {
-        let name =
-            HOOKS.get(hook as usize).filter(|_| self.summary >> SUMMED.len() >> hook as usize & 1 != 0)?;
-        self.tagged(b'H').find(|record| cut(record.text, b' ').0 == *name)
+        let name = HOOKS
+            .get(hook as usize)
+            .filter(|_| self.summary >> SUMMED.len() >> hook as usize & 1 != 0)?;
+        self.tagged(b'H')
+            .find(|record| cut(record.text, b' ').0 == *name)
     }
 }
 
 impl<'a> Record<'a> {
     pub(crate) fn description(mut self) -> &'a str {
-        self.rest.next().filter(|next| next.tag == b'd').map_or("", |next| next.text)
+        self.rest
+            .next()
+            .filter(|next| next.tag == b'd')
+            .map_or("", |next| next.text)
     }
 
     pub(crate) fn signature(&self) -> Signature<'a> {
-        if self.tag == b'L' { Signature::bare(self.text) } else { Signature::trusted(self.text) }
+        if self.tag == b'L' {
+            Signature::bare(self.text)
+        } else {
+            Signature::trusted(self.text)
+        }
     }
 
     fn name(&self) -> &'a str {
@@ -173,9 +197,17 @@ impl<'a> Record<'a> {
             b'X' => Relation::Conflicts,
             _ => return None,
         };
-        let end = self.text.bytes().take_while(|byte| !b" <>=!".contains(byte)).count();
+        let end = self
+            .text
+            .bytes()
+            .take_while(|byte| !b" <>=!".contains(byte))
+            .count();
         let (name, range) = self.text.split_at_checked(end)?;
-        Some(Dependency { relation, name, range: trim(range) })
+        Some(Dependency {
+            relation,
+            name,
+            range: trim(range),
+        })
     }
 }
 
@@ -210,19 +242,27 @@ pub struct ClassInfo<'a> {
     pub(crate) index: u16,
 }
 
-fn described<'a>(records: Records<'a>, tags: [u8; 2]) -> impl Iterator<Item = (Signature<'a>, &'a str)> {
+fn described<'a>(
+    records: Records<'a>,
+    tags: [u8; 2],
+) -> impl Iterator<Item = (Signature<'a>, &'a str)> {
     records
         .filter(move |record| tags.contains(&record.tag))
         .map(|record| (record.signature(), record.description()))
 }
 
 fn settings<'a>(records: Records<'a>, tag: u8) -> impl Iterator<Item = (Setting<'a>, &'a str)> {
-    records.tagged(tag).filter_map(|record| Some((Setting::parse(record.text)?, record.description())))
+    records
+        .tagged(tag)
+        .filter_map(|record| Some((Setting::parse(record.text)?, record.description())))
 }
 
 impl<'a> ClassInfo<'a> {
     pub(crate) fn records(&self) -> Records<'a> {
-        Records { in_class: true, ..self.record.rest }
+        Records {
+            in_class: true,
+            ..self.record.rest
+        }
     }
 
     /// Its name within the module.
@@ -257,46 +297,74 @@ impl<'a> ClassInfo<'a> {
 }
 
 fn word(bytes: &[u8], at: usize) -> u32 {
-    bytes.get(at..).and_then(<[u8]>::first_chunk).map_or(0, |word| u32::from_ne_bytes(*word))
+    bytes
+        .get(at..)
+        .and_then(<[u8]>::first_chunk)
+        .map_or(0, |word| u32::from_ne_bytes(*word))
 }
 
 /// Where the records start: after the fixed fields and a size and alignment for each block of state.
 fn text_start(bytes: &[u8]) -> usize {
-    (word(bytes, 12) as usize).saturating_mul(8).saturating_add(word(bytes, 0) as usize)
+    (word(bytes, 12) as usize)
+        .saturating_mul(8)
+        .saturating_add(word(bytes, 0) as usize)
 }
 
 impl<'a> Note<'a> {
-    pub(crate) const EMPTY: Self = Self { bytes: &[], start: 0, name_length: 0, summary: 0 };
+    pub(crate) const EMPTY: Self = Self {
+        bytes: &[],
+        start: 0,
+        name_length: 0,
+        summary: 0,
+    };
 
     /// The fixed fields of a note that has no state.
     pub(crate) const HEADER: [u32; 4] = [16, abi::VERSION, 0, 0];
 
     /// The name in a descriptor that has not been checked, if it is a valid one.
     pub fn peek_name(bytes: &[u8]) -> Option<&str> {
-        let first = bytes.get(text_start(bytes)..)?.split(|&byte| byte == 0).next()?;
-        core::str::from_utf8(first.strip_prefix(b"N")?).ok().filter(|name| is_name(name))
+        let first = bytes
+            .get(text_start(bytes)..)?
+            .split(|&byte| byte == 0)
+            .next()?;
+        core::str::from_utf8(first.strip_prefix(b"N")?)
+            .ok()
+            .filter(|name| is_name(name))
     }
 
     /// Swaps the byte order of a note's words, so that [`Note::parse`] reads a foreign file's.
     pub fn swap_bytes(bytes: &mut [u8]) {
         bytes.chunks_exact_mut(4).take(4).for_each(<[u8]>::reverse);
         let words = text_start(bytes) / 4;
-        bytes.chunks_exact_mut(4).take(words).skip(4).for_each(<[u8]>::reverse);
+        bytes
+            .chunks_exact_mut(4)
+            .take(words)
+            .skip(4)
+            .for_each(<[u8]>::reverse);
     }
 
     #[allow(unsafe_code)]
     #[inline(always)]
     fn record_text(&self) -> &'a str {
         // SAFETY: `parse_as` checked that these bytes are UTF-8.
-        unsafe { core::str::from_utf8_unchecked(self.bytes.get(self.start.into()..).unwrap_or(&[])) }
+        unsafe {
+            core::str::from_utf8_unchecked(self.bytes.get(self.start.into()..).unwrap_or(&[]))
+        }
     }
 
     pub(crate) fn records(&self) -> Records<'a> {
-        Records { text: self.record_text(), callbacks: 0, summary: self.summary, in_class: false }
+        Records {
+            text: self.record_text(),
+            callbacks: 0,
+            summary: self.summary,
+            in_class: false,
+        }
     }
 
     pub(crate) fn callback_count(&self) -> u32 {
-        self.records().last().map_or(0, |record| record.rest.callbacks.into())
+        self.records()
+            .last()
+            .map_or(0, |record| record.rest.callbacks.into())
     }
 
     /// Size and alignment of shared state (0), local state (1), and then each class's.
@@ -316,7 +384,9 @@ impl<'a> Note<'a> {
 
     /// The module's name.
     pub fn name(&self) -> &'a str {
-        self.record_text().get(1..usize::from(self.name_length) + 1).unwrap_or("")
+        self.record_text()
+            .get(1..usize::from(self.name_length) + 1)
+            .unwrap_or("")
     }
 
     /// The module's version; empty for an `ext_entry` add-on.
@@ -357,12 +427,17 @@ impl<'a> Note<'a> {
     /// The names of the module's hooks.
     pub fn hooks(&self) -> impl Iterator<Item = &'a str> + use<'a> {
         let of_module = |name: &&str| hook_index(name) < Some(Hook::Change as usize);
-        self.records().tagged(b'H').map(|record| cut(record.text, b' ').0).filter(of_module)
+        self.records()
+            .tagged(b'H')
+            .map(|record| cut(record.text, b' ').0)
+            .filter(of_module)
     }
 
     /// Its relations to other modules.
     pub fn dependencies(&self) -> impl Iterator<Item = Dependency<'a>> + use<'a> {
-        self.records().if_any(b"RWX").filter_map(|record| record.dependency())
+        self.records()
+            .if_any(b"RWX")
+            .filter_map(|record| record.dependency())
     }
 
     /// Its functions, each with its description.
@@ -382,7 +457,12 @@ impl<'a> Note<'a> {
 
     /// Its classes and resource types.
     pub fn classes(&self) -> impl Iterator<Item = ClassInfo<'a>> + use<'a> {
-        let records = self.records().if_any(b"CT").filter(|record| matches!(record.tag, b'C' | b'T'));
-        (0..).zip(records).map(|(index, record)| ClassInfo { record, index })
+        let records = self
+            .records()
+            .if_any(b"CT")
+            .filter(|record| matches!(record.tag, b'C' | b'T'));
+        (0..)
+            .zip(records)
+            .map(|(index, record)| ClassInfo { record, index })
     }
 }

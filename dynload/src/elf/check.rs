@@ -40,7 +40,10 @@ impl<'b> Elf<'b> {
     pub fn check(&'b self, device: &Machine) -> Result<Dynamic<'b>, Error> {
         self.machine.fits(device)?;
         if self.kind != 3 {
-            return Err(error!(Invalid, "not a shared library: link it with -shared"));
+            return Err(error!(
+                Invalid,
+                "not a shared library: link it with -shared"
+            ));
         }
         self.check_loads()
             .and_then(|()| self.check_others())
@@ -48,23 +51,37 @@ impl<'b> Elf<'b> {
             .map_err(bad)?;
         let dynamic = Dynamic::read(self)?;
         for (tag, size_tag, access) in POINTERS {
-            let (address, size) =
-                (dynamic.value(tag), if size_tag == 0 { 1 } else { dynamic.value(size_tag) });
+            let (address, size) = (
+                dynamic.value(tag),
+                if size_tag == 0 {
+                    1
+                } else {
+                    dynamic.value(size_tag)
+                },
+            );
             let needed = matches!(tag, 5 | 6) || address != 0 && size != 0;
             if needed && !self.grants(address, size, access.into(), None) {
                 return Err(bad("its dynamic section points outside its segments"));
             }
         }
-        Machine { libc: dynamic.libc(), ..self.machine }.fits(device)?;
+        Machine {
+            libc: dynamic.libc(),
+            ..self.machine
+        }
+        .fits(device)?;
         Ok(dynamic)
     }
 
     /// Whether the range comes from the file (at `offset`, if given) and is mapped with `access`.
     fn grants(&self, address: u64, size: u64, access: u32, offset: Option<u64>) -> bool {
-        let Some(load) = self.holder(address, size).filter(|load| load.flags & access == access) else {
+        let Some(load) = self
+            .holder(address, size)
+            .filter(|load| load.flags & access == access)
+        else {
             return false;
         };
-        load.offset_of(address, size).is_some_and(|found| offset.is_none_or(|offset| offset == found))
+        load.offset_of(address, size)
+            .is_some_and(|found| offset.is_none_or(|offset| offset == found))
     }
 
     #[inline(never)]
@@ -78,11 +95,15 @@ impl<'b> Elf<'b> {
                 || load.file_size > load.memory_size
             {
                 return Err("a segment's address or size is out of range");
-            } else if load.align & load.align.wrapping_sub(1) != 0 || skew & (load.align.max(PAGE) - 1) != 0 {
+            } else if load.align & load.align.wrapping_sub(1) != 0
+                || skew & (load.align.max(PAGE) - 1) != 0
+            {
                 return Err("a segment is misaligned");
             } else if load.address & !(PAGE - 1) < end {
                 return Err("its segments overlap or are out of order");
-            } else if load.flags & READ == 0 || load.file_size < load.memory_size && load.flags & WRITE == 0 {
+            } else if load.flags & READ == 0
+                || load.file_size < load.memory_size && load.flags & WRITE == 0
+            {
                 return Err("a segment has impossible permissions");
             }
             end = load.address + load.memory_size;
@@ -93,13 +114,24 @@ impl<'b> Elf<'b> {
     #[inline(never)]
     fn check_others(&self) -> Result<(), &'static str> {
         for segment in &self.segments {
-            let Segment { kind, offset, address, file_size, memory_size, align, .. } = *segment;
-            let inside =
-                |access| file_size <= memory_size && self.grants(address, file_size, access, Some(offset));
+            let Segment {
+                kind,
+                offset,
+                address,
+                file_size,
+                memory_size,
+                align,
+                ..
+            } = *segment;
+            let inside = |access| {
+                file_size <= memory_size && self.grants(address, file_size, access, Some(offset))
+            };
             let good = match kind {
-                PT_DYNAMIC => {
-                    inside(if segment.flags & WRITE != 0 || self.machine.id != 8 { WRITE } else { 0 })
-                }
+                PT_DYNAMIC => inside(if segment.flags & WRITE != 0 || self.machine.id != 8 {
+                    WRITE
+                } else {
+                    0
+                }),
                 PT_PHDR => inside(0) && offset == self.headers_at,
                 PT_TLS => {
                     let sane = memory_size.max(file_size) < 1 << 24
@@ -109,8 +141,10 @@ impl<'b> Elf<'b> {
                 }
                 // Pages made read-only by mistake would fault at the first write.
                 PT_RELRO => self.holder(address, 1).is_some_and(|load| {
-                    let (end, load_end) =
-                        (address.saturating_add(memory_size), load.address + load.memory_size);
+                    let (end, load_end) = (
+                        address.saturating_add(memory_size),
+                        load.address + load.memory_size,
+                    );
                     let padded = memory_size.saturating_sub(file_size) < PAGE
                         || end == load_end && load.file_size == file_size;
                     load.flags & WRITE != 0
@@ -123,7 +157,9 @@ impl<'b> Elf<'b> {
                 }
                 _ => continue,
             };
-            if !good || matches!(kind, PT_DYNAMIC | PT_TLS | PT_RELRO) && self.of_kind(kind).count() > 1 {
+            if !good
+                || matches!(kind, PT_DYNAMIC | PT_TLS | PT_RELRO) && self.of_kind(kind).count() > 1
+            {
                 return Err("a program header disagrees with its loadable segments");
             }
         }
@@ -142,7 +178,8 @@ impl<'b> Elf<'b> {
         for [_, kind, flags, address, offset, size] in
             (0..count).map_while(|at| self.record(start.saturating_add(at * stride), &widths))
         {
-            let access = if flags & 1 != 0 { WRITE } else { 0 } | if flags & 4 != 0 { EXECUTE } else { 0 };
+            let access =
+                if flags & 1 != 0 { WRITE } else { 0 } | if flags & 4 != 0 { EXECUTE } else { 0 };
             let within = |kind| {
                 self.of_kind(kind).any(|segment| {
                     address
@@ -156,9 +193,14 @@ impl<'b> Elf<'b> {
                 _ if thread_local && !within(PT_TLS) => false,
                 NO_BITS => {
                     thread_local
-                        || self.holder(address, size).is_some_and(|load| load.flags & access == access)
+                        || self
+                            .holder(address, size)
+                            .is_some_and(|load| load.flags & access == access)
                 }
-                _ => self.grants(address, size, access, Some(offset)) && (kind != 6 || within(PT_DYNAMIC)),
+                _ => {
+                    self.grants(address, size, access, Some(offset))
+                        && (kind != 6 || within(PT_DYNAMIC))
+                }
             };
             if !good {
                 return Err("its segments do not cover its sections");

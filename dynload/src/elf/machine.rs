@@ -18,8 +18,13 @@ impl Libc {
     /// The C library that a needed library or an interpreter belongs to.
     pub fn of(name: &str) -> Option<Self> {
         match modreg::text::file_stem(name).as_bytes() {
-            b"libc.so.6" | [b'l', b'd', b'-', b'l', b'i', b'n', b'u', b'x', ..] => Some(Self::Glibc),
-            name if name == b"libc" || name.starts_with(b"libc.musl") || name.starts_with(b"ld-musl") => {
+            b"libc.so.6" | [b'l', b'd', b'-', b'l', b'i', b'n', b'u', b'x', ..] => {
+                Some(Self::Glibc)
+            }
+            name if name == b"libc"
+                || name.starts_with(b"libc.musl")
+                || name.starts_with(b"ld-musl") =>
+            {
                 Some(Self::Musl)
             }
             _ => None,
@@ -54,7 +59,11 @@ impl Machine {
             () if cfg!(any(target_arch = "riscv32", target_arch = "riscv64")) => 243,
             () => 0,
         },
-        flags: if cfg!(target_abi = "eabihf") { HARD_FLOAT } else { SOFT_FLOAT },
+        flags: if cfg!(target_abi = "eabihf") {
+            HARD_FLOAT
+        } else {
+            SOFT_FLOAT
+        },
         libc: match () {
             () if cfg!(target_env = "gnu") => Some(Libc::Glibc),
             () if cfg!(target_env = "musl") => Some(Libc::Musl),
@@ -65,11 +74,16 @@ impl Machine {
     /// Refuses a file built for `self` on `device`, naming both.
     pub fn fits(&self, device: &Self) -> Result<(), Error> {
         let mismatch = |built: &dyn fmt::Display, has: &dyn fmt::Display| {
-            Err(error!(Unsupported, "built for {built}, but this device is {has}: rebuild it for {has}"))
+            Err(error!(
+                Unsupported,
+                "built for {built}, but this device is {has}: rebuild it for {has}"
+            ))
         };
         let floats = (self.flags | device.flags) & (SOFT_FLOAT | HARD_FLOAT);
         match (self.libc, device.libc) {
-            _ if (self.wide, self.big_endian) != (device.wide, device.big_endian) => mismatch(self, device),
+            _ if (self.wide, self.big_endian) != (device.wide, device.big_endian) => {
+                mismatch(self, device)
+            }
             _ if device.id != 0 && self.id != device.id => mismatch(self, device),
             _ if self.id == ARM && floats == SOFT_FLOAT | HARD_FLOAT => mismatch(self, device),
             (Some(built), Some(has)) if built != has => mismatch(&built.name(), &has.name()),
@@ -99,6 +113,10 @@ impl fmt::Display for Machine {
             "32-bit "
         })?;
         f.write_str(if self.big_endian { "big-endian " } else { "" })?;
-        if name.is_empty() { write!(f, "machine {}", Num(self.id.into())) } else { f.write_str(name) }
+        if name.is_empty() {
+            write!(f, "machine {}", Num(self.id.into()))
+        } else {
+            f.write_str(name)
+        }
     }
 }

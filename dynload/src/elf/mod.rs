@@ -86,27 +86,70 @@ impl<'b> Elf<'b> {
         let (Some(()), [0x7f, b'E', b'L', b'F', class @ (1 | 2), order @ (1 | 2)]) =
             (bytes.read(0, &mut ident), ident)
         else {
-            return Err(error!(Invalid, "not a shared library: it has no ELF header"));
+            return Err(error!(
+                Invalid,
+                "not a shared library: it has no ELF header"
+            ));
         };
-        let machine = Machine { wide: class == 2, big_endian: order == 2, id: 0, flags: 0, libc: None };
-        let mut elf =
-            Self { bytes, machine, segments: heapless::Vec::new(), kind: 0, sections: [0; 3], headers_at: 0 };
-        let header =
-            elf.record(16, &[[2, 2, 4, 4, 4, 4, 4, 2, 2, 2, 2, 2], [2, 2, 4, 8, 8, 8, 4, 2, 2, 2, 2, 2]]);
-        let [kind, id, _, _, headers_at, sections_at, flags, _, stride, count, section_size, sections] =
-            header.ok_or_else(|| bad("it is cut short"))?;
+        let machine = Machine {
+            wide: class == 2,
+            big_endian: order == 2,
+            id: 0,
+            flags: 0,
+            libc: None,
+        };
+        let mut elf = Self {
+            bytes,
+            machine,
+            segments: heapless::Vec::new(),
+            kind: 0,
+            sections: [0; 3],
+            headers_at: 0,
+        };
+        let header = elf.record(
+            16,
+            &[
+                [2, 2, 4, 4, 4, 4, 4, 2, 2, 2, 2, 2],
+                [2, 2, 4, 8, 8, 8, 4, 2, 2, 2, 2, 2],
+            ],
+        );
+        let [
+            kind,
+            id,
+            _,
+            _,
+            headers_at,
+            sections_at,
+            flags,
+            _,
+            stride,
+            count,
+            section_size,
+            sections,
+        ] = header.ok_or_else(|| bad("it is cut short"))?;
         (elf.kind, elf.machine.id, elf.machine.flags) = (kind as u16, id as u16, flags as u32);
         (elf.sections, elf.headers_at) = ([sections_at, section_size, sections], headers_at);
         if count > 32 || count > 0 && stride != if class == 2 { 56 } else { 32 } {
-            return Err(bad("the count or size of its program headers is out of range"));
+            return Err(bad(
+                "the count or size of its program headers is out of range",
+            ));
         }
         for index in 0..count {
             let header = elf.record(
                 headers_at.saturating_add(index * stride),
                 &[[4, 0, 4, 4, 4, 4, 4, 4, 4], [4, 4, 8, 8, 8, 8, 8, 0, 8]],
             );
-            let [kind, early, offset, address, _, file_size, memory_size, late, align] =
-                header.ok_or_else(|| bad("it is cut short"))?;
+            let [
+                kind,
+                early,
+                offset,
+                address,
+                _,
+                file_size,
+                memory_size,
+                late,
+                align,
+            ] = header.ok_or_else(|| bad("it is cut short"))?;
             let _ = elf.segments.push(Segment {
                 kind: kind as u32,
                 flags: (early | late) as u32,
@@ -136,7 +179,10 @@ impl<'b> Elf<'b> {
     fn decode(&self, at: u64, widths: &[u8], fields: &mut [u64]) -> Option<()> {
         // Eight bytes to spare, so that every field can be read as a whole word and then masked.
         let mut raw = [0; 72];
-        self.bytes.read(at, raw.get_mut(..widths.iter().map(|&width| usize::from(width)).sum())?)?;
+        self.bytes.read(
+            at,
+            raw.get_mut(..widths.iter().map(|&width| usize::from(width)).sum())?,
+        )?;
         let mut rest = raw.as_slice();
         for (field, &width) in fields.iter_mut().zip(widths) {
             let (word, spare) = (*rest.first_chunk()?, 64 - 8 * u32::from(width));
@@ -152,7 +198,9 @@ impl<'b> Elf<'b> {
     }
 
     pub fn of_kind(&self, kind: u32) -> impl Iterator<Item = &Segment> + Clone {
-        self.segments.iter().filter(move |segment| segment.kind == kind)
+        self.segments
+            .iter()
+            .filter(move |segment| segment.kind == kind)
     }
 
     /// The loadable segment that holds `size` bytes at `address`.
@@ -175,12 +223,20 @@ impl<'b> Elf<'b> {
         let mut loads = self.of_kind(PT_LOAD);
         (
             loads.clone().next().map_or(0, |load| load.address),
-            loads.by_ref().last().map_or(0, |load| load.address.saturating_add(load.memory_size)),
+            loads
+                .by_ref()
+                .last()
+                .map_or(0, |load| load.address.saturating_add(load.memory_size)),
         )
     }
 
     /// Shows each note of this owner and type to `visit`. `owner` ends in its NUL.
-    pub fn notes(&self, owner: &[u8], kind: u32, visit: &mut dyn FnMut(NoteAt)) -> Result<(), Error> {
+    pub fn notes(
+        &self,
+        owner: &[u8],
+        kind: u32,
+        visit: &mut dyn FnMut(NoteAt),
+    ) -> Result<(), Error> {
         for segment in self.of_kind(PT_NOTE) {
             let pad = |at: u64| at.next_multiple_of(if segment.align == 8 { 8 } else { 4 });
             let mut at = 0;
@@ -198,7 +254,10 @@ impl<'b> Elf<'b> {
                     && self.bytes.read(name_at, name).is_some()
                     && name == owner
                 {
-                    visit(NoteAt { offset: segment.offset + start, size: size as usize });
+                    visit(NoteAt {
+                        offset: segment.offset + start,
+                        size: size as usize,
+                    });
                 }
                 at = pad(start + size);
             }
@@ -208,7 +267,9 @@ impl<'b> Elf<'b> {
 
     /// Fills `out` with a module note's descriptor, in this machine's byte order.
     pub fn read_note(&self, note: NoteAt, out: &mut [u8]) -> Result<(), Error> {
-        self.bytes.read(note.offset, out).ok_or_else(|| bad("it is cut short"))?;
+        self.bytes
+            .read(note.offset, out)
+            .ok_or_else(|| bad("it is cut short"))?;
         if self.machine.big_endian != cfg!(target_endian = "big") {
             modreg::Note::swap_bytes(out);
         }
@@ -218,9 +279,18 @@ impl<'b> Elf<'b> {
     /// The string at `at`, as far as it fits in `buffer`. Empty if it is not UTF-8.
     #[inline(never)]
     pub fn string<'s>(&self, at: u64, buffer: &'s mut [u8]) -> &'s str {
-        let room = buffer.len().min(self.bytes.size().saturating_sub(at).try_into().unwrap_or(usize::MAX));
+        let room = buffer.len().min(
+            self.bytes
+                .size()
+                .saturating_sub(at)
+                .try_into()
+                .unwrap_or(usize::MAX),
+        );
         let buffer = buffer.get_mut(..room).unwrap_or_default();
-        let text = self.bytes.read(at, buffer).and_then(|()| buffer.split(|&byte| byte == 0).next());
+        let text = self
+            .bytes
+            .read(at, buffer)
+            .and_then(|()| buffer.split(|&byte| byte == 0).next());
         core::str::from_utf8(text.unwrap_or(&[])).unwrap_or("")
     }
 }

@@ -31,7 +31,11 @@ impl Request {
     }
 
     pub fn parse(&self, received: &[u8]) -> Answer {
-        let length = if received.get(1) == Some(&EXCEPTION) { 5 } else { 5 + 2 * usize::from(self.count) };
+        let length = if received.get(1) == Some(&EXCEPTION) {
+            5
+        } else {
+            5 + 2 * usize::from(self.count)
+        };
         match received.get(..length) {
             None => Answer::Incomplete,
             // A frame followed by its own checksum sums to zero.
@@ -41,7 +45,9 @@ impl Request {
                 if *unit == self.unit && *size == 2 * self.count =>
             {
                 Answer::Good(
-                    data.chunks_exact(2).map(|pair| u16::from_be_bytes([pair[0], pair[1]])).collect(),
+                    data.chunks_exact(2)
+                        .map(|pair| u16::from_be_bytes([pair[0], pair[1]]))
+                        .collect(),
                 )
             }
             Some(_) => Answer::Bad("the answer is for another request"),

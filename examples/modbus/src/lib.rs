@@ -11,7 +11,9 @@ use core::cell::{Cell, RefCell};
 use core::fmt::Write;
 use core::time::Duration;
 use frame::{Answer, Registers, Request};
-use modreg::{Context, Event, Item, Level, List, Map, Output, Ready, Result, Setup, Subscription, Value};
+use modreg::{
+    Context, Event, Item, Level, List, Map, Output, Ready, Result, Setup, Subscription, Value,
+};
 use serial::{Fault, Serial};
 
 modreg::module! {
@@ -70,8 +72,15 @@ fn millis(setting: i64) -> Duration {
 
 fn publish<'v>(cx: &Setup<Port>, prefix: &str, value: impl Into<Value<'v>>) -> Result {
     let mut topic = heapless::String::<64>::new();
-    let _ =
-        write!(topic, "{prefix}.{}", if cx.instance_name().is_empty() { "port" } else { cx.instance_name() });
+    let _ = write!(
+        topic,
+        "{prefix}.{}",
+        if cx.instance_name().is_empty() {
+            "port"
+        } else {
+            cx.instance_name()
+        }
+    );
     cx.emit(&topic, value)
 }
 
@@ -80,21 +89,29 @@ impl Port {
         match self.open(cx)? {
             Ok(()) | Err(Fault::Absent) => {}
             Err(fault) => {
-                return Err(cx.fail(format_args!("{}: {}", cx.settings().device.get(), fault.text())));
+                return Err(cx.fail(format_args!(
+                    "{}: {}",
+                    cx.settings().device.get(),
+                    fault.text()
+                )));
             }
         }
         cx.after(Duration::ZERO, Self::poll)?;
-        cx.every(millis(cx.settings().period.get()), Self::poll).map(drop)
+        cx.every(millis(cx.settings().period.get()), Self::poll)
+            .map(drop)
     }
 
     fn open(&self, cx: &Context<Self>) -> Result<Result<(), Fault>> {
         let settings = cx.settings();
         if self.line.borrow().is_none() {
-            let serial =
-                match Serial::open(settings.device.c_str(), settings.baud.get(), settings.parity.get()) {
-                    Ok(serial) => serial,
-                    Err(fault) => return Ok(Err(fault)),
-                };
+            let serial = match Serial::open(
+                settings.device.c_str(),
+                settings.baud.get(),
+                settings.parity.get(),
+            ) {
+                Ok(serial) => serial,
+                Err(fault) => return Ok(Err(fault)),
+            };
             let watch = cx.watch(serial.fd(), Ready::READABLE, Self::receive)?;
             self.line.replace(Some((serial, watch)));
         }
@@ -112,7 +129,12 @@ impl Port {
             count: settings.count.get() as u8,
         };
         let send = |()| {
-            port.line.borrow().as_ref().map_or(Err(Fault::Gone), |(serial, _)| serial.send(&request.bytes()))
+            port.line
+                .borrow()
+                .as_ref()
+                .map_or(Err(Fault::Gone), |(serial, _)| {
+                    serial.send(&request.bytes())
+                })
         };
         if let Err(fault) = port.open(cx)?.and_then(send) {
             return port.hang_up(cx, fault);
@@ -127,14 +149,22 @@ impl Port {
 
     fn receive(cx: &Context<Self>, _: &Event) -> Result {
         let (port, mut chunk) = (cx.this(), [0; 256]);
-        let read = port.line.borrow().as_ref().map_or(Ok(0), |(serial, _)| serial.receive(&mut chunk));
+        let read = port
+            .line
+            .borrow()
+            .as_ref()
+            .map_or(Ok(0), |(serial, _)| serial.receive(&mut chunk));
         let (count, request) = match (read, port.waiting.get()) {
             (Err(fault), _) => return port.hang_up(cx, fault),
             (Ok(count), Some((request, _))) => (count, request),
             // A late answer, or noise.
             (Ok(_), None) => return Ok(()),
         };
-        let overrun = port.received.borrow_mut().extend_from_slice(&chunk[..count]).is_err();
+        let overrun = port
+            .received
+            .borrow_mut()
+            .extend_from_slice(&chunk[..count])
+            .is_err();
         let answer = if overrun {
             Answer::Bad("the answer is too long")
         } else {
@@ -163,10 +193,18 @@ impl Port {
         }
         let fault = outcome.as_ref().err().copied();
         if self.fault.replace(fault) != fault {
-            let level = if fault.is_some() { Level::Warning } else { Level::Info };
+            let level = if fault.is_some() {
+                Level::Warning
+            } else {
+                Level::Info
+            };
             cx.log(
                 level,
-                format_args!("{}: {}", cx.settings().device.get(), fault.unwrap_or("answering again")),
+                format_args!(
+                    "{}: {}",
+                    cx.settings().device.get(),
+                    fault.unwrap_or("answering again")
+                ),
             );
         }
         match outcome {
@@ -193,6 +231,9 @@ impl Port {
     }
 
     fn status(&self) -> impl Output {
-        Map([("readings", self.readings.get()), ("faults", self.faults.get())])
+        Map([
+            ("readings", self.readings.get()),
+            ("faults", self.faults.get()),
+        ])
     }
 }

@@ -18,7 +18,9 @@ impl Fault {
             Self::Absent => "the device is absent",
             Self::Busy => "the device is in use",
             Self::Unusable => "not a serial port that can be opened",
-            Self::Speed => "baud must be 1200, 2400, 4800, 9600, 19200, 38400, 57600, 115200 or 230400",
+            Self::Speed => {
+                "baud must be 1200, 2400, 4800, 9600, 19200, 38400, 57600, 115200 or 230400"
+            }
             Self::Gone => "the device has gone",
         }
     }
@@ -46,17 +48,31 @@ pub struct Serial(i32);
 impl Serial {
     /// `parity` is 0 for none, 1 for even and 2 for odd.
     pub fn open(path: &CStr, baud: i64, parity: usize) -> Result<Self, Fault> {
-        let speed = SPEEDS.iter().find(|speed| speed.0 == baud).ok_or(Fault::Speed)?.1;
+        let speed = SPEEDS
+            .iter()
+            .find(|speed| speed.0 == baud)
+            .ok_or(Fault::Speed)?
+            .1;
         // SAFETY: the path is a C string. All zeros are a valid `termios`, and each pointer is to it.
         unsafe {
             let port = match libc::open(
                 path.as_ptr(),
                 libc::O_RDWR | libc::O_NONBLOCK | libc::O_NOCTTY | libc::O_CLOEXEC,
             ) {
-                -1 if matches!(errno(), libc::ENOENT | libc::ENODEV | libc::ENXIO | libc::EIO) => {
+                -1 if matches!(
+                    errno(),
+                    libc::ENOENT | libc::ENODEV | libc::ENXIO | libc::EIO
+                ) =>
+                {
                     return Err(Fault::Absent);
                 }
-                -1 => return Err(if errno() == libc::EBUSY { Fault::Busy } else { Fault::Unusable }),
+                -1 => {
+                    return Err(if errno() == libc::EBUSY {
+                        Fault::Busy
+                    } else {
+                        Fault::Unusable
+                    });
+                }
                 fd => Self(fd),
             };
             if libc::flock(port.0, libc::LOCK_EX | libc::LOCK_NB) != 0 {
@@ -69,8 +85,8 @@ impl Serial {
                 | [0, libc::PARENB, libc::PARENB | libc::PARODD][parity % 3];
             // With a minimum of one byte, a read of nothing means that the device has gone.
             mode.c_cc[libc::VMIN] = 1;
-            let set =
-                libc::cfsetspeed(&mut mode, speed) == 0 && libc::tcsetattr(port.0, libc::TCSANOW, &mode) == 0;
+            let set = libc::cfsetspeed(&mut mode, speed) == 0
+                && libc::tcsetattr(port.0, libc::TCSANOW, &mode) == 0;
             if set { Ok(port) } else { Err(Fault::Unusable) }
         }
     }
@@ -86,7 +102,11 @@ impl Serial {
             libc::tcflush(self.0, libc::TCIFLUSH);
             libc::write(self.0, frame.as_ptr().cast(), frame.len())
         };
-        if sent == frame.len() as isize { Ok(()) } else { Err(Fault::Gone) }
+        if sent == frame.len() as isize {
+            Ok(())
+        } else {
+            Err(Fault::Gone)
+        }
     }
 
     pub fn receive(&self, buffer: &mut [u8]) -> Result<usize, Fault> {

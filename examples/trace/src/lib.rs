@@ -38,7 +38,10 @@ fn traced<'a>(cx: &Context<Trace>, call: Call<'a>) -> Result<Reply<'a>> {
     let reply = call.forward();
     match &reply {
         Ok(reply) => cx.log(Level::Info, format_args!("{name}({args}) = {:?}", **reply)),
-        Err(_) => cx.log(Level::Info, format_args!("{name}({args}) failed: {}", cx.last_error())),
+        Err(_) => cx.log(
+            Level::Info,
+            format_args!("{name}({args}) failed: {}", cx.last_error()),
+        ),
     }
     reply
 }

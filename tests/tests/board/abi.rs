@@ -7,30 +7,62 @@ const TABLES: [(&str, &str, &str); 12] = [
     ("modreg_item", "RawItem", "key value"),
     ("modreg_result", "RawResult", "value buffer capacity used"),
     ("modreg_object", "RawObject", "handle state settings name"),
-    ("modreg_context", "RawContext", "host shared local settings object flags"),
+    (
+        "modreg_context",
+        "RawContext",
+        "host shared local settings object flags",
+    ),
     ("modreg_event", "RawEvent", "size ready id topic value data"),
     ("modreg_wake", "RawWake", "token bell ring"),
-    ("modreg_override_services", "OverrideServices", "size install call_next"),
-    ("modreg_object_services", "ObjectServices", "size create resource instance access call_method release"),
-    ("modreg_event_services", "EventServices", "size timer watch wake subscribe cancel emit"),
+    (
+        "modreg_override_services",
+        "OverrideServices",
+        "size install call_next",
+    ),
+    (
+        "modreg_object_services",
+        "ObjectServices",
+        "size create resource instance access call_method release",
+    ),
+    (
+        "modreg_event_services",
+        "EventServices",
+        "size timer watch wake subscribe cancel emit",
+    ),
     (
         "modreg_host",
         "Host",
         "size abi context_size object_size log fail query copy call bind call_bound overrides objects events",
     ),
-    ("modreg_entry", "RawEntry", "magic size abi note_size note callbacks callback_count"),
+    (
+        "modreg_entry",
+        "RawEntry",
+        "magic size abi note_size note callbacks callback_count",
+    ),
 ];
 
 /// The numbers that the target's C compiler gives to these expressions.
 fn c_values(scratch: &Scratch, include: &str, expressions: &[String]) -> Vec<String> {
-    let lines: String =
-        expressions.iter().map(|text| format!("printf(\"%lld\\n\", (long long)({text}));\n")).collect();
+    let lines: String = expressions
+        .iter()
+        .map(|text| format!("printf(\"%lld\\n\", (long long)({text}));\n"))
+        .collect();
     let source = scratch.write(
         "layout.c",
         format!("#include \"{include}\"\n#include <stdio.h>\nint main(void) {{ {lines} }}"),
     );
-    xtask::run(target().cc().unwrap().args([&source, "-o", &scratch.path("layout")])).unwrap();
-    run(&mut target().runner(scratch.path("layout").as_ref()), "").ok().lines().map(String::from).collect()
+    xtask::run(
+        target()
+            .cc()
+            .unwrap()
+            .args([&source, "-o", &scratch.path("layout")]),
+    )
+    .unwrap();
+    run(&mut target().runner(scratch.path("layout").as_ref()), "")
+        .ok()
+        .lines()
+        .map(String::from)
+        .collect()
 }
 
 #[test]
@@ -40,19 +72,29 @@ fn rust_and_c_agree_on_every_size_offset_and_constant() {
     for (c, rust, fields) in TABLES {
         pairs.push((format!("sizeof({c})"), format!("size_of::<{rust}>()")));
         pairs.push((format!("_Alignof({c})"), format!("align_of::<{rust}>()")));
-        let fields = fields.split(' ').map(|field| field.split_once('=').unwrap_or((field, field)));
+        let fields = fields
+            .split(' ')
+            .map(|field| field.split_once('=').unwrap_or((field, field)));
         pairs.extend(fields.map(|field| {
-            (format!("offsetof({c}, {})", field.0), format!("core::mem::offset_of!({rust}, {})", field.1))
+            (
+                format!("offsetof({c}, {})", field.0),
+                format!("core::mem::offset_of!({rust}, {})", field.1),
+            )
         }));
     }
     let header = fs::read_to_string(root().join("core/include/modreg.h")).unwrap();
     let constants = header
         .lines()
         .filter_map(|line| line.strip_prefix("#define MODREG_")?.split_once(' '))
-        .filter(|(_, value)| value.starts_with(|c: char| c.is_ascii_digit()) || value.starts_with("(-"));
+        .filter(|(_, value)| {
+            value.starts_with(|c: char| c.is_ascii_digit()) || value.starts_with("(-")
+        });
     for (name, _) in constants.filter(|(name, _)| *name != "OK") {
         let camel = |words: &str| {
-            words.split('_').map(|word| word[..1].to_owned() + &word[1..].to_lowercase()).collect::<String>()
+            words
+                .split('_')
+                .map(|word| word[..1].to_owned() + &word[1..].to_lowercase())
+                .collect::<String>()
         };
         let rust = match (name, name.split_once('_')) {
             ("ABI", _) => "VERSION".into(),
@@ -63,14 +105,21 @@ fn rust_and_c_agree_on_every_size_offset_and_constant() {
         };
         pairs.push((format!("MODREG_{name}"), rust));
     }
-    let values = c_values(&scratch, "modreg.h", &pairs.iter().map(|pair| pair.0.clone()).collect::<Vec<_>>());
+    let values = c_values(
+        &scratch,
+        "modreg.h",
+        &pairs.iter().map(|pair| pair.0.clone()).collect::<Vec<_>>(),
+    );
     assert!(values[..2] == ["16", "8"] && values.len() > 130);
     let checks: String = pairs
         .iter()
         .zip(&values)
         .map(|((_, rust), value)| format!("const _: () = assert!({rust} as i64 == {value});\n"))
         .collect();
-    scratch.write("src/lib.rs", format!("#![no_std]\nuse modreg::abi::*;\n{checks}"));
+    scratch.write(
+        "src/lib.rs",
+        format!("#![no_std]\nuse modreg::abi::*;\n{checks}"),
+    );
     let manifest = scratch.write(
         "Cargo.toml",
         format!(
@@ -82,7 +131,13 @@ fn rust_and_c_agree_on_every_size_offset_and_constant() {
     let mut cargo = xtask::target::plain_cargo();
     target().prepare(&mut cargo, "core").unwrap();
     cargo
-        .args(["check", "--quiet", "--manifest-path", &manifest, "--target-dir"])
+        .args([
+            "check",
+            "--quiet",
+            "--manifest-path",
+            &manifest,
+            "--target-dir",
+        ])
         .arg(root().join("target/build/layout"));
     xtask::run(cargo.args(target().triple().map(|triple| format!("--target={triple}")))).unwrap();
 }
@@ -91,12 +146,18 @@ fn rust_and_c_agree_on_every_size_offset_and_constant() {
 fn no_field_of_the_first_header_has_moved() {
     let scratch = Scratch::default();
     let offsets = TABLES.iter().flat_map(|(c, _, fields)| {
-        fields.split(' ').map(move |field| format!("offsetof({c}, {})", field.split('=').next().unwrap()))
+        fields
+            .split(' ')
+            .map(move |field| format!("offsetof({c}, {})", field.split('=').next().unwrap()))
     });
     let offsets: Vec<String> = offsets.collect();
     assert_eq!(
         c_values(&scratch, "modreg.h", &offsets),
-        c_values(&scratch, fixture("pinned/modreg.h").to_str().unwrap(), &offsets)
+        c_values(
+            &scratch,
+            fixture("pinned/modreg.h").to_str().unwrap(),
+            &offsets
+        )
     );
 }
 
@@ -112,7 +173,13 @@ fn a_host_built_against_the_first_headers_still_runs() {
     .unwrap();
     let config = scratch.write("a.ini", "no.such = key\n[probe.cell:jar]\n");
     assert_eq!(
-        run(target().runner(scratch.path("host").as_ref()).arg(dist().join("addons")), &config).ok(),
+        run(
+            target()
+                .runner(scratch.path("host").as_ref())
+                .arg(dist().join("addons")),
+            &config
+        )
+        .ok(),
         "done"
     );
 }
@@ -123,5 +190,8 @@ fn records_that_a_later_header_may_add_are_skipped_unless_required() {
     scratch.module("soft.so", "1", r#"X(AUTHOR, "me\0zoptional")"#, "");
     scratch.module("hard.so", "1", r#"X(AUTHOR, "me\0Zrequired")"#, "");
     run(&mut scratch.board(), "-l soft list").ok();
-    assert_has!(run(&mut scratch.board(), "-l hard list").failed(), "needs a newer host");
+    assert_has!(
+        run(&mut scratch.board(), "-l hard list").failed(),
+        "needs a newer host"
+    );
 }

@@ -6,7 +6,11 @@ fn link(scratch: &Scratch, sources: &[PathBuf]) -> Command {
     let flags = std::fs::read_to_string(dist().join("modreg.pc"))
         .unwrap()
         .replace("${pcfiledir}", dist().to_str().unwrap());
-    let libs = flags.lines().find_map(|line| line.strip_prefix("Libs: ")).unwrap().split(' ');
+    let libs = flags
+        .lines()
+        .find_map(|line| line.strip_prefix("Libs: "))
+        .unwrap()
+        .split(' ');
     xtask::run(
         target()
             .cc()
@@ -23,10 +27,17 @@ fn link(scratch: &Scratch, sources: &[PathBuf]) -> Command {
 #[test]
 fn the_example_host_calls_a_built_in_and_an_add_on() {
     let scratch = Scratch::default();
-    let mut host = link(&scratch, &["host.c", "greet.c"].map(|name| root().join("examples/c").join(name)));
+    let mut host = link(
+        &scratch,
+        &["host.c", "greet.c"].map(|name| root().join("examples/c").join(name)),
+    );
     assert_eq!(run(host.arg(addon("counter")), "").ok(), "Hello, C!\n42");
     assert_eq!(
-        run(tool().args(["inspect", "--json", &scratch.path("host")]), "").json()["capacities"]["functions"],
+        run(
+            tool().args(["inspect", "--json", &scratch.path("host")]),
+            ""
+        )
+        .json()["capacities"]["functions"],
         160
     );
 }
@@ -36,7 +47,11 @@ fn a_c_host_can_do_what_a_rust_host_can() {
     let scratch = Scratch::default();
     let config = scratch.write("a.ini", "no.such = key\n[probe.cell:jar]\n");
     assert_eq!(
-        run(link(&scratch, &["c_host.c", "probe.c"].map(fixture)).arg(dist().join("addons")), &config).ok(),
+        run(
+            link(&scratch, &["c_host.c", "probe.c"].map(fixture)).arg(dist().join("addons")),
+            &config
+        )
+        .ok(),
         "done"
     );
 }
@@ -53,7 +68,15 @@ fn a_host_of_the_older_form_relinks_unchanged() {
         (scratch.path("absent.so"), "-2"),
         (scratch.library("plain.so", "int x;", &[]), "-3"),
         (scratch.module("failing.so", "1", "", "return 1"), "-2"),
-        (scratch.module("lazy.so", "1", "", "extern void nowhere(void); if (count) nowhere()"), "2"),
+        (
+            scratch.module(
+                "lazy.so",
+                "1",
+                "",
+                "extern void nowhere(void); if (count) nowhere()",
+            ),
+            "2",
+        ),
         ("lazy:version".into(), "0"),
         ("counter.so".into(), "3"),
     ];
@@ -65,7 +88,17 @@ fn a_host_of_the_older_form_relinks_unchanged() {
             .map(|(at, count)| (scratch.module(&format!("m{at}.so"), "1", "", ""), *count)),
     );
     let mut host = link(&scratch, &[fixture("ext_host.c")]);
-    let output =
-        run(host.env("LD_LIBRARY_PATH", dist().join("addons")).args(steps.iter().map(|step| &step.0)), "");
-    assert_eq!(output.ok(), steps.iter().map(|step| step.1).collect::<Vec<_>>().join("\n"));
+    let output = run(
+        host.env("LD_LIBRARY_PATH", dist().join("addons"))
+            .args(steps.iter().map(|step| &step.0)),
+        "",
+    );
+    assert_eq!(
+        output.ok(),
+        steps
+            .iter()
+            .map(|step| step.1)
+            .collect::<Vec<_>>()
+            .join("\n")
+    );
 }

@@ -6,9 +6,15 @@ fn the_examples_give_their_answers() {
     for (args, expected) in [
         ("-l counter call counter.add 2 40", "42"),
         ("-lcounter.so call counter.add -1 3", "2"),
-        ("-l greet -d greet.word=Hi call greet.hello --json", "Hi, --json!"),
+        (
+            "-l greet -d greet.word=Hi call greet.hello --json",
+            "Hi, --json!",
+        ),
         ("-d counter.step=5 -l tally call tally.twice", "10"),
-        ("--json -l greet call GREET.hello you", r#"{"ok":true,"result":"Hello, you!"}"#),
+        (
+            "--json -l greet call GREET.hello you",
+            r#"{"ok":true,"result":"Hello, you!"}"#,
+        ),
         ("check", "ok: 6 modules, 0 instances"),
     ] {
         assert_eq!(run(&mut board(), args).ok(), expected);
@@ -57,7 +63,11 @@ fn the_shell_goes_on_after_an_error_and_does_not_prompt_a_pipe() {
     ));
     let output = shell.finish();
     assert_eq!(output.out, "Hello, a b!\n");
-    assert_has!(output.failed(), "did you mean load?", "longer than 16384 bytes");
+    assert_has!(
+        output.failed(),
+        "did you mean load?",
+        "longer than 16384 bytes"
+    );
     assert_eq!(output.err.lines().count(), 2);
 }
 
@@ -65,14 +75,19 @@ fn the_shell_goes_on_after_an_error_and_does_not_prompt_a_pipe() {
 fn a_minimal_host_runs_and_names_a_failure() {
     let host = || target().runner(&dist().join("examples/minimal-host"));
     assert_eq!(run(host().arg(addon("counter")), "").ok(), "42");
-    assert_has!(run(host().arg(addon("codec")), "").failed(), "needs objects, which this host leaves out");
+    assert_has!(
+        run(host().arg(addon("codec")), "").failed(),
+        "needs objects, which this host leaves out"
+    );
 }
 
 #[test]
 fn the_board_has_no_allocator_and_no_std() {
     dist();
     let symbols = xtask::read(
-        Command::new(target().tool("nm")).arg("-C").arg(target().output("release").join("board")),
+        Command::new(target().tool("nm"))
+            .arg("-C")
+            .arg(target().output("release").join("board")),
     )
     .unwrap();
     assert_has!(symbols, "modreg::");
@@ -90,10 +105,21 @@ fn the_board_has_no_allocator_and_no_std() {
 
 #[test]
 fn a_rust_add_on_exports_its_entry_and_nothing_else() {
-    for path in [addon("counter"), addon("modbus"), forms()[2].addon.clone().unwrap()] {
-        let symbols =
-            xtask::read(Command::new(target().tool("nm")).args(["-D", "--defined-only"]).arg(path)).unwrap();
-        assert!(symbols.lines().count() == 1 && symbols.contains(" modreg_module_"), "{symbols}");
+    for path in [
+        addon("counter"),
+        addon("modbus"),
+        forms()[2].addon.clone().unwrap(),
+    ] {
+        let symbols = xtask::read(
+            Command::new(target().tool("nm"))
+                .args(["-D", "--defined-only"])
+                .arg(path),
+        )
+        .unwrap();
+        assert!(
+            symbols.lines().count() == 1 && symbols.contains(" modreg_module_"),
+            "{symbols}"
+        );
     }
 }
 
@@ -102,7 +128,10 @@ fn a_hundred_thousand_requests_allocate_nothing() {
     let (scratch, mut board) = (Scratch::default(), board());
     scratch.count_allocations(&mut board);
     let mut shell = Child::spawn(
-        board.args(["-l", "tally", "-l", "greet", "-l"]).arg(forms()[2].addon.as_ref().unwrap()).arg("shell"),
+        board
+            .args(["-l", "tally", "-l", "greet", "-l"])
+            .arg(forms()[2].addon.as_ref().unwrap())
+            .arg("shell"),
     );
     shell.send(format!(
         "mallocs.count\n{}mallocs.count\nmallocs.provoke\nmallocs.count\n",
@@ -111,5 +140,8 @@ fn a_hundred_thousand_requests_allocate_nothing() {
     let output = shell.finish();
     let lines: Vec<&str> = output.ok().lines().collect();
     let before: u64 = lines[0].parse().unwrap();
-    assert_eq!(lines[100_001..], [before.to_string(), (before + 1).to_string()]);
+    assert_eq!(
+        lines[100_001..],
+        [before.to_string(), (before + 1).to_string()]
+    );
 }

@@ -1,9 +1,14 @@
 use modreg_tests::*;
 
-const CLEAN: &str = "extension = counter\nextension = greet\ncounter.step = 16\ngreet.word = Good day\n";
+const CLEAN: &str =
+    "extension = counter\nextension = greet\ncounter.step = 16\ngreet.word = Good day\n";
 
 fn answers(scratch: &Scratch, config: &str) -> Output {
-    let mut shell = Child::spawn(board().args(["-c", config, "shell"]).current_dir(&scratch.0));
+    let mut shell = Child::spawn(
+        board()
+            .args(["-c", config, "shell"])
+            .current_dir(&scratch.0),
+    );
     shell.send("counter.bump\ngreet.hello you\n");
     shell.finish()
 }
@@ -34,11 +39,18 @@ fn every_ordinary_spelling_means_the_same() {
     ];
     for text in spellings {
         let output = answers(&scratch, &scratch.write("board.ini", &text));
-        assert_eq!((output.ok(), output.err.as_str()), ("16\nGood day, you!", ""), "{text:?}");
+        assert_eq!(
+            (output.ok(), output.err.as_str()),
+            ("16\nGood day, you!", ""),
+            "{text:?}"
+        );
     }
     let quoted = answers(
         &scratch,
-        &scratch.write("board.ini", format!("{CLEAN}greet.word = \"a;b #c \\\"d\\\" C:\\x\"")),
+        &scratch.write(
+            "board.ini",
+            format!("{CLEAN}greet.word = \"a;b #c \\\"d\\\" C:\\x\""),
+        ),
     );
     assert_eq!(quoted.ok(), "16\na;b #c \"d\" C:\\x, you!");
 }
@@ -55,13 +67,25 @@ fn a_file_that_cannot_be_read_for_sure_names_the_line_and_cause() {
         (b"[port:a]\n", "expected [MODULE.CLASS:NAME]"),
         (b"greet.word = \"open\n", "no closing quote"),
         (b"greet.word = Hi # there\n", "ambiguous"),
-        (b"\n\nsealed = maybe\n", "board: board.ini:3: sealed: expected On or Off"),
-        (&[b"a.b = ".as_slice(), &[b'x'; 4097]].concat(), "longer than 4096 bytes"),
-        (&[b'\n'; (1 << 20) + 1], "larger than the limit of 1048576 bytes"),
+        (
+            b"\n\nsealed = maybe\n",
+            "board: board.ini:3: sealed: expected On or Off",
+        ),
+        (
+            &[b"a.b = ".as_slice(), &[b'x'; 4097]].concat(),
+            "longer than 4096 bytes",
+        ),
+        (
+            &[b'\n'; (1 << 20) + 1],
+            "larger than the limit of 1048576 bytes",
+        ),
     ];
     for (text, cause) in cases {
         scratch.write("board.ini", text);
-        assert_has!(run(&mut scratch.board(), "-c board.ini list").failed(), cause);
+        assert_has!(
+            run(&mut scratch.board(), "-c board.ini list").failed(),
+            cause
+        );
     }
 }
 
@@ -78,10 +102,25 @@ fn a_bad_value_or_key_is_reported_while_the_rest_runs_and_fails_check() {
         ":8: unknown key gret.word: no module gret: did you mean greet?",
         ":9: absent: no absent.so",
     ];
-    causes.iter().for_each(|cause| assert_has!(output.err, cause));
+    causes
+        .iter()
+        .for_each(|cause| assert_has!(output.err, cause));
     let check = run(&mut board(), &format!("-c {config} check --json"));
-    assert_eq!((check.code, check.json()["problems"].as_array().unwrap().len()), (1, causes.len()));
-    assert_has!(run(&mut board(), &format!("-c {config} -d required=counter list")).failed(), "required: ");
+    assert_eq!(
+        (
+            check.code,
+            check.json()["problems"].as_array().unwrap().len()
+        ),
+        (1, causes.len())
+    );
+    assert_has!(
+        run(
+            &mut board(),
+            &format!("-c {config} -d required=counter list")
+        )
+        .failed(),
+        "required: "
+    );
 }
 
 #[test]
@@ -94,14 +133,27 @@ fn conf_dir_follows_in_name_order_and_paths_are_relative_to_their_file() {
         "extension_dir = nowhere:addons\nextension = greet\nconf_dir = d\ngreet.word = main\n",
     );
     scratch.write("etc/d/20-b.ini", "greet.word = last\nled.root = leds\n");
-    scratch.write("etc/d/10-a.ini", "[greet]\nword = first\nextension = own/counter.so\n");
+    scratch.write(
+        "etc/d/10-a.ini",
+        "[greet]\nword = first\nextension = own/counter.so\n",
+    );
     scratch.write("etc/d/30-c.ini.bak", "greet.word = ignored\n");
     let mut shell = Shell::start(&mut bare_board(), &format!("-c {config}"));
-    assert_eq!((shell.ok("greet.hello x"), shell.ok("counter.bump")), (json!("last, x!"), json!(1)));
-    assert_eq!(shell.ok("get led.root"), scratch.path("etc/d/leds"));
-    assert_eq!(shell.ok("info greet")["settings"][0]["source"], scratch.path("etc/d/20-b.ini:1"));
     assert_eq!(
-        run(&mut bare_board(), &format!("-d greet.word=over -c {config} call greet.hello x")).ok(),
+        (shell.ok("greet.hello x"), shell.ok("counter.bump")),
+        (json!("last, x!"), json!(1))
+    );
+    assert_eq!(shell.ok("get led.root"), scratch.path("etc/d/leds"));
+    assert_eq!(
+        shell.ok("info greet")["settings"][0]["source"],
+        scratch.path("etc/d/20-b.ini:1")
+    );
+    assert_eq!(
+        run(
+            &mut bare_board(),
+            &format!("-d greet.word=over -c {config} call greet.hello x")
+        )
+        .ok(),
         "over, x!"
     );
 }
@@ -109,15 +161,24 @@ fn conf_dir_follows_in_name_order_and_paths_are_relative_to_their_file() {
 #[test]
 fn reconfiguring_restarts_only_what_changed_or_rolls_back() {
     let scratch = Scratch::default();
-    let write =
-        |extra: &str| scratch.write("board.ini", format!("extension = tally\n[codec.hex:hex]\n{extra}\n"));
+    let write = |extra: &str| {
+        scratch.write(
+            "board.ini",
+            format!("extension = tally\n[codec.hex:hex]\n{extra}\n"),
+        )
+    };
     let failing = scratch.module("failing.so", "1", "", "return 9");
     let mut shell = Shell::start(&mut board(), &format!("-c {}", write("extension = greet")));
     assert_eq!(shell.ok("tally.twice"), 2);
     write("upper = On\n[codec.base64:b64]");
     shell.ok("reconfigure");
     assert_eq!(
-        (shell.ok("tally.twice"), shell.ok("hex.encode z"), shell.ok("b64.encode z"), shell.row("greet")),
+        (
+            shell.ok("tally.twice"),
+            shell.ok("hex.encode z"),
+            shell.ok("b64.encode z"),
+            shell.row("greet")
+        ),
         (json!(4), json!("7A"), json!("eg=="), json!(null))
     );
     let arena = shell.usage()["arena"].take();
@@ -151,7 +212,10 @@ fn reconfiguring_restarts_only_what_changed_or_rolls_back() {
     write("counter.step = 7");
     shell.child().signal("HUP");
     wait_for("the new step", || shell.ok("get counter.step") == 7);
-    assert_eq!((shell.ok("tally.twice"), shell.row("b64")), (json!(14), json!(null)));
+    assert_eq!(
+        (shell.ok("tally.twice"), shell.row("b64")),
+        (json!(14), json!(null))
+    );
 }
 
 #[test]
@@ -169,10 +233,16 @@ fn reconfiguring_leaves_an_add_on_alone_whose_file_has_changed() {
 fn a_newly_mistyped_key_refuses_a_reconfigure_and_an_old_one_does_not() {
     let scratch = Scratch::default();
     let text = format!("{CLEAN}greet.stale = 1\n");
-    let mut shell = Shell::start(&mut board(), &format!("-c {}", scratch.write("board.ini", &text)));
+    let mut shell = Shell::start(
+        &mut board(),
+        &format!("-c {}", scratch.write("board.ini", &text)),
+    );
     assert_eq!(shell.ok("get counter.step"), 16);
     scratch.write("board.ini", text.replace("step", "stp"));
-    assert_has!(shell.err("reconfigure"), ":3: unknown key counter.stp: did you mean step?");
+    assert_has!(
+        shell.err("reconfigure"),
+        ":3: unknown key counter.stp: did you mean step?"
+    );
     assert_eq!(shell.ok("get counter.step"), 16);
     scratch.write("board.ini", text.replace("16", "17"));
     shell.ok("reconfigure");
@@ -186,7 +256,10 @@ fn check_names_each_mistake_once() {
     scratch.copy(addon("greet"), "gate.so");
     let problems = |text: &str| {
         let config = scratch.write("board.ini", text);
-        run(&mut board(), &format!("-c {config} check --json")).json()["problems"].as_array().unwrap().clone()
+        run(&mut board(), &format!("-c {config} check --json")).json()["problems"]
+            .as_array()
+            .unwrap()
+            .clone()
     };
     for (text, cause) in [
         ("extension = ./libdoor.so\ndoor.hold = 3", "no ELF header"),

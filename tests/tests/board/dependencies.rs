@@ -3,12 +3,24 @@ use modreg_tests::*;
 #[test]
 fn the_order_of_requests_never_matters_and_closing_is_in_reverse() {
     let scratch = Scratch::default();
-    scratch.module("a.so", "1", r#"X(REQUIRES, "z >=1.9, <2") X(OPTIONAL, "m") X(OPTIONAL, "absent")"#, "");
+    scratch.module(
+        "a.so",
+        "1",
+        r#"X(REQUIRES, "z >=1.9, <2") X(OPTIONAL, "m") X(OPTIONAL, "absent")"#,
+        "",
+    );
     scratch.module("z.so", "1.10.0", "", "");
     scratch.module("m.so", "1", "", "");
-    for order in ["-l a -l m", "-l m -l z -l a", "-d extension=m -d extension=a"] {
+    for order in [
+        "-l a -l m",
+        "-l m -l z -l a",
+        "-d extension=m -d extension=a",
+    ] {
         let output = run(&mut scratch.board(), &format!("{order} list"));
-        assert_eq!(output.log(), ["z: up", "m: up", "a: up", "a: down", "m: down", "z: down"]);
+        assert_eq!(
+            output.log(),
+            ["z: up", "m: up", "a: up", "a: down", "m: down", "z: down"]
+        );
     }
 }
 
@@ -25,10 +37,16 @@ fn a_failed_dependency_skips_its_dependents_until_it_is_retried() {
     scratch.module("high.so", "1", r#"X(REQUIRES, "mid")"#, "");
     let mut shell = Shell::start(&mut scratch.board(), "-d extension=high");
     assert_eq!(
-        (shell.row("low")["state"].take(), shell.row("high")["state"].take()),
+        (
+            shell.row("low")["state"].take(),
+            shell.row("high")["state"].take()
+        ),
         (json!("failed"), json!("skipped"))
     );
-    assert_eq!(shell.row("high")["reason"], "high: needs mid: low: startup: no sensor");
+    assert_eq!(
+        shell.row("high")["reason"],
+        "high: needs mid: low: startup: no sensor"
+    );
     scratch.write("ready", "");
     shell.ok("start low");
     assert_eq!(shell.ok("high.version"), "1");
@@ -50,14 +68,19 @@ fn a_cycle_is_printed_in_full_and_a_conflict_counts_from_either_side() {
     });
     let cycle: Vec<String> = (0..=20).map(name).collect();
     assert_has!(
-        run(&mut scratch.board(), &format!("-d extension={} list", name(5))).ok(),
+        run(
+            &mut scratch.board(),
+            &format!("-d extension={} list", name(5))
+        )
+        .ok(),
         cycle.join(" -> ")
     );
     scratch.module("one.so", "1", r#"X(CONFLICTS, "two <2")"#, "");
     scratch.module("two.so", "1", "", "");
     for (first, second) in [("one", "two"), ("two", "one")] {
         assert_has!(
-            Shell::start(&mut scratch.board(), &format!("-l {first}")).err(&format!("load {second}")),
+            Shell::start(&mut scratch.board(), &format!("-l {first}"))
+                .err(&format!("load {second}")),
             format!("conflicts with {first}")
         );
     }
@@ -81,7 +104,10 @@ fn deps_files_add_required_modules_to_both_forms() {
         .map(|row| row["name"].as_str().unwrap())
         .collect();
     assert_eq!(
-        names.iter().filter(|name| ["base", "Old Name", "app"].contains(name)).collect::<Vec<_>>(),
+        names
+            .iter()
+            .filter(|name| ["base", "Old Name", "app"].contains(name))
+            .collect::<Vec<_>>(),
         [&"base", &"Old Name", &"app"]
     );
     scratch.write("deps/app.deps", "two words\n");
@@ -98,19 +124,32 @@ fn overrides_need_leave_stack_show_and_end_in_any_order() {
             "-l counter -d trace.function=counter.add -d probe.wrap=counter.add -d allow_override=probe -l {}",
             probe.display()
         );
-        assert_has!(Shell::start(&mut board(), &args).err("load trace"), "add allow_override = trace");
         assert_has!(
-            run(&mut board(), &format!("{args} -d probe.wrap=counter.bump list")).failed(),
+            Shell::start(&mut board(), &args).err("load trace"),
+            "add allow_override = trace"
+        );
+        assert_has!(
+            run(
+                &mut board(),
+                &format!("{args} -d probe.wrap=counter.bump list")
+            )
+            .failed(),
             "cannot override counter.bump"
         );
         for (first, left) in [("probe", 3), ("trace", 4)] {
-            let mut shell = Shell::start(&mut board(), &format!("{args} -d allow_override=trace -l trace"));
+            let mut shell = Shell::start(
+                &mut board(),
+                &format!("{args} -d allow_override=trace -l trace"),
+            );
             assert_eq!(shell.ok("counter.add 1 2"), 4);
             assert_eq!(
                 shell.ok("info counter")["overridden"],
                 json!([{"function": "counter.add", "by": "trace.traced"}, {"function": "counter.add", "by": "probe.plus_one"}])
             );
-            assert_has!(shell.err("counter.add 9223372036854775807 1"), "the sum is out of range");
+            assert_has!(
+                shell.err("counter.add 9223372036854775807 1"),
+                "the sum is out of range"
+            );
             shell.ok("reload counter");
             assert_eq!(shell.ok("counter.add 1 2"), 4);
             shell.ok(&format!("unload {first}"));
@@ -122,5 +161,11 @@ fn overrides_need_leave_stack_show_and_end_in_any_order() {
         &mut board(),
         "-l greet -l trace -d trace.function=greet.hello -d allow_override=trace call greet.hello x",
     );
-    assert_eq!((traced.ok(), traced.log()), ("Hello, x!", vec![r#"trace: greet.hello("x") = "Hello, x!""#]));
+    assert_eq!(
+        (traced.ok(), traced.log()),
+        (
+            "Hello, x!",
+            vec![r#"trace: greet.hello("x") = "Hello, x!""#]
+        )
+    );
 }

@@ -4,17 +4,30 @@ use std::os::unix::net::UnixDatagram;
 /// Runs `test` with the module built in, and as an add-on of a board that has no built-ins.
 fn both_forms(name: &str, args: &str, test: impl Fn(Shell)) {
     test(Shell::start(&mut bare_board(), args));
-    test(Shell::start(&mut forms()[2].board(), &format!("-l {} {args}", addon(name).display())));
+    test(Shell::start(
+        &mut forms()[2].board(),
+        &format!("-l {} {args}", addon(name).display()),
+    ));
 }
 
 #[test]
 fn sys_and_crc_give_the_real_values() {
     both_forms("sys", "", |mut shell| {
         let read = |path| std::fs::read_to_string(path).unwrap();
-        let uptime = || read("/proc/uptime").split(' ').next().unwrap().parse::<f64>().unwrap();
+        let uptime = || {
+            read("/proc/uptime")
+                .split(' ')
+                .next()
+                .unwrap()
+                .parse::<f64>()
+                .unwrap()
+        };
         let (before, told) = (uptime(), shell.ok("sys.uptime").as_f64().unwrap());
         assert!((before..=uptime()).contains(&told));
-        assert_eq!(shell.ok("sys.hostname"), read("/proc/sys/kernel/hostname").trim());
+        assert_eq!(
+            shell.ok("sys.hostname"),
+            read("/proc/sys/kernel/hostname").trim()
+        );
         assert_eq!(shell.ok("sys.load").as_array().unwrap().len(), 3);
         assert_has!(
             read("/proc/meminfo").lines().next().unwrap(),
@@ -29,7 +42,10 @@ fn sys_and_crc_give_the_real_values() {
     });
     both_forms("crc", "", |mut shell| {
         assert_eq!(
-            (shell.ok("crc.crc32 123456789"), shell.ok("crc.crc16_modbus 123456789")),
+            (
+                shell.ok("crc.crc32 123456789"),
+                shell.ok("crc.crc16_modbus 123456789")
+            ),
             (json!(0xcbf4_3926u32), json!(0x4b37))
         )
     });
@@ -46,31 +62,46 @@ fn led_and_thermal_work_on_a_folder() {
     ] {
         scratch.write(&format!("leds/{path}"), text);
     }
-    both_forms("led", &format!("-d led.root={}", scratch.path("leds")), |mut shell| {
-        shell.ok("led.set b 200");
-        shell.ok("led.trigger b heartbeat");
-        assert_eq!(
-            (shell.ok("led.list"), shell.ok("led.get b"), scratch.read("leds/b/trigger")),
-            (json!(["a:red", "b"]), json!(200), "heartbeat\n".into())
-        );
-        assert_has!(shell.err("led.set b 256"), "from 0 to 255");
-        assert_has!(shell.err("led.get ../leds/b"), "not a path");
-        assert_has!(shell.err("led.get c"), "c/brightness: No such file");
-    });
-    for (path, text) in
-        [("0/temp", "-1500\n"), ("0/type", "cpu\n"), ("10/temp", "100000\n"), ("10/type", "gpu\n")]
-    {
+    both_forms(
+        "led",
+        &format!("-d led.root={}", scratch.path("leds")),
+        |mut shell| {
+            shell.ok("led.set b 200");
+            shell.ok("led.trigger b heartbeat");
+            assert_eq!(
+                (
+                    shell.ok("led.list"),
+                    shell.ok("led.get b"),
+                    scratch.read("leds/b/trigger")
+                ),
+                (json!(["a:red", "b"]), json!(200), "heartbeat\n".into())
+            );
+            assert_has!(shell.err("led.set b 256"), "from 0 to 255");
+            assert_has!(shell.err("led.get ../leds/b"), "not a path");
+            assert_has!(shell.err("led.get c"), "c/brightness: No such file");
+        },
+    );
+    for (path, text) in [
+        ("0/temp", "-1500\n"),
+        ("0/type", "cpu\n"),
+        ("10/temp", "100000\n"),
+        ("10/type", "gpu\n"),
+    ] {
         scratch.write(&format!("thermal/thermal_zone{path}"), text);
     }
-    both_forms("thermal", &format!("-d thermal.root={}", scratch.path("thermal")), |mut shell| {
-        assert_eq!(
-            (shell.ok("thermal.zones"), shell.ok("thermal.read")),
-            (json!({"0": "cpu", "10": "gpu"}), json!(-1.5))
-        );
-        shell.ok("set thermal.unit Fahrenheit");
-        assert_eq!(shell.ok("thermal.read 10"), 212.0);
-        assert_has!(shell.err("thermal.read -1"), "out of range");
-    });
+    both_forms(
+        "thermal",
+        &format!("-d thermal.root={}", scratch.path("thermal")),
+        |mut shell| {
+            assert_eq!(
+                (shell.ok("thermal.zones"), shell.ok("thermal.read")),
+                (json!({"0": "cpu", "10": "gpu"}), json!(-1.5))
+            );
+            shell.ok("set thermal.unit Fahrenheit");
+            assert_eq!(shell.ok("thermal.read 10"), 212.0);
+            assert_has!(shell.err("thermal.read -1"), "out of range");
+        },
+    );
 }
 
 #[test]
@@ -82,10 +113,16 @@ fn encoders_are_found_by_kind_and_loaded_on_first_use() {
     assert_eq!(shell.ok("classes encoder"), json!([]));
     shell.ok("new codec.hex");
     shell.ok("new codec.base64");
-    assert_eq!(shell.ok("classes encoder"), json!(["codec.hex", "codec.base64"]));
-    for (data, hex, base64) in
-        [("", "", ""), ("f", "66", "Zg=="), ("fo", "666f", "Zm8="), ("foobar", "666f6f626172", "Zm9vYmFy")]
-    {
+    assert_eq!(
+        shell.ok("classes encoder"),
+        json!(["codec.hex", "codec.base64"])
+    );
+    for (data, hex, base64) in [
+        ("", "", ""),
+        ("f", "66", "Zg=="),
+        ("fo", "666f", "Zm8="),
+        ("foobar", "666f6f626172", "Zm9vYmFy"),
+    ] {
         for (object, text) in [("@1", hex), ("@2", base64)] {
             assert_eq!(
                 (
@@ -96,10 +133,18 @@ fn encoders_are_found_by_kind_and_loaded_on_first_use() {
             );
         }
     }
-    ["@1.decode 6", "@1.decode zz", "@2.decode Zg", "@2.decode Zg==Zg=="]
-        .iter()
-        .for_each(|line| assert_has!(shell.err(line), "expected"));
-    assert_has!(shell.err("probe.weigh @1"), "must be an object cell, not a codec.hex");
+    [
+        "@1.decode 6",
+        "@1.decode zz",
+        "@2.decode Zg",
+        "@2.decode Zg==Zg==",
+    ]
+    .iter()
+    .for_each(|line| assert_has!(shell.err(line), "expected"));
+    assert_has!(
+        shell.err("probe.weigh @1"),
+        "must be an object cell, not a codec.hex"
+    );
     assert_has!(shell.err("unload codec"), "codec.hex (held by the host)");
 }
 
@@ -114,11 +159,20 @@ fn the_log_goes_through_the_configured_logger_as_one_line_each() {
     );
     let socket = UnixDatagram::bind(scratch.path("syslog")).unwrap();
     let talk = |config: &str| {
-        run(&mut bare_board(), &format!("-c {} -l {talker} call talker.say", scratch.write("a.ini", config)))
+        run(
+            &mut bare_board(),
+            &format!(
+                "-c {} -l {talker} call talker.say",
+                scratch.write("a.ini", config)
+            ),
+        )
     };
     talk("logger = out\n[log.file:out]\npath = board.log\nlevel = warning\n").ok();
     assert_eq!(scratch.read("board.log"), "warning: talker: a\\nb %s\n");
-    assert_has!(talk("logger = log.stderr\nlogger.level = debug\n").err, "\ndebug: talker: detail\n");
+    assert_has!(
+        talk("logger = log.stderr\nlogger.level = debug\n").err,
+        "\ndebug: talker: detail\n"
+    );
     talk("logger = log.syslog\n[logger]\nsocket = syslog\nident = dev\nfacility = 16\n").ok();
     let mut packet = [0; 100];
     let length = socket.recv(&mut packet).unwrap();

@@ -14,23 +14,50 @@ fn reload_switches_code_restarts_dependents_and_keeps_settings_and_handover() {
     shell.ok("set base.n 5");
     scratch.module("base.so", "2.0", items, inherit);
     shell.ok("reload base");
-    assert_eq!((shell.ok("base.version"), shell.ok("get base.n")), (json!("2.0"), json!(5)));
+    assert_eq!(
+        (shell.ok("base.version"), shell.ok("get base.n")),
+        (json!("2.0"), json!(5))
+    );
     // None of these stops the old version.
     for (version, items, start, cause) in [
         ("3.0", items, "", "user: needs base: version 3.0 is not <3"),
-        ("2.1", r#"X(SETTING, n, "int(0, 1)", "", "1", "")"#, "", "from 0 to 1"),
+        (
+            "2.1",
+            r#"X(SETTING, n, "int(0, 1)", "", "1", "")"#,
+            "",
+            "from 0 to 1",
+        ),
         ("2.2", r#"X(REQUIRES, "absent")"#, "", "absent.so"),
         ("2.3", "", "extern void nowhere(void); nowhere()", "nowhere"),
     ] {
         scratch.module("base.so", version, items, start);
         assert_has!(shell.err("reload base"), cause);
     }
-    scratch.module("base.so", "2.5", "", r#"return modreg_fail(context, 1, "no luck")"#);
-    assert_has!(shell.err("reload base"), "no luck; the old version is running again");
-    assert_eq!((shell.ok("base.version"), shell.ok("user.version")), (json!("2.0"), json!("1")));
+    scratch.module(
+        "base.so",
+        "2.5",
+        "",
+        r#"return modreg_fail(context, 1, "no luck")"#,
+    );
+    assert_has!(
+        shell.err("reload base"),
+        "no luck; the old version is running again"
+    );
+    assert_eq!(
+        (shell.ok("base.version"), shell.ok("user.version")),
+        (json!("2.0"), json!("1"))
+    );
     shell.ok("begin");
     assert_has!(shell.err("reload base"), "end the open request");
-    let cycle = |inherited| ["user: down", "base: down", inherited, "base: up", "user: up"];
+    let cycle = |inherited| {
+        [
+            "user: down",
+            "base: down",
+            inherited,
+            "base: up",
+            "user: up",
+        ]
+    };
     assert_eq!(
         shell.finish().log(),
         [
@@ -53,8 +80,16 @@ fn when_the_old_version_fails_too_both_causes_are_given() {
         r#"static int starts; if (starts++) return modreg_fail(context, 1, "old cause")"#,
     );
     let mut shell = Shell::start(&mut scratch.board(), "-l m");
-    scratch.module("m.so", "2", "", r#"return modreg_fail(context, 1, "new cause")"#);
-    assert_has!(shell.err("reload m"), "new cause; the old version failed too: m: startup: old cause");
+    scratch.module(
+        "m.so",
+        "2",
+        "",
+        r#"return modreg_fail(context, 1, "new cause")"#,
+    );
+    assert_has!(
+        shell.err("reload m"),
+        "new cause; the old version failed too: m: startup: old cause"
+    );
     scratch.module("m.so", "3", "", "");
     shell.ok("start m");
     assert_eq!(shell.ok("m.version"), "3");
@@ -66,7 +101,10 @@ fn old_code_never_passes_for_new() {
     for sealed in ["On", "Off"] {
         scratch.module("m.so", "1", "", "");
         scratch.legacy("old.so", "old");
-        let mut shell = Shell::start(&mut scratch.board(), &format!("-d sealed={sealed} -l m -l old"));
+        let mut shell = Shell::start(
+            &mut scratch.board(),
+            &format!("-d sealed={sealed} -l m -l old"),
+        );
         for version in ["2", "3"] {
             shell.ok("unload m");
             scratch.module("m.so", version, "", "");
@@ -74,13 +112,14 @@ fn old_code_never_passes_for_new() {
             assert_eq!(shell.ok("m.version"), version);
         }
         assert_eq!(shell.ok("info")["retained"].as_array().unwrap().len(), 2);
-        let unique =
-            r#"__asm__(".data\n.globl once\n.type once, %gnu_unique_object\nonce: .long 0\n.text");"#;
+        let unique = r#"__asm__(".data\n.globl once\n.type once, %gnu_unique_object\nonce: .long 0\n.text");"#;
         scratch.library("m.so", &(Scratch::source("m", "4", "", "") + unique), &[]);
         assert_has!(shell.err("reload m"), "unique symbols", "-fno-gnu-unique");
         scratch.library(
             "old.so",
-            &fs::read_to_string(fixture("legacy.c")).unwrap().replace("hello from", "new in"),
+            &fs::read_to_string(fixture("legacy.c"))
+                .unwrap()
+                .replace("hello from", "new in"),
             &["-DNAME=\"old\""],
         );
         shell.ok("reload old");
@@ -106,10 +145,20 @@ fn overwriting_or_deleting_a_loaded_file_is_harmless() {
 fn a_sealed_add_on_finds_its_private_libraries() {
     let scratch = Scratch::default();
     scratch.library("private/libinner.so", "int inner(void) { return 0; }", &[]);
-    let flags = ["-L", &scratch.path("private"), "-linner", "-Wl,-rpath,$ORIGIN/private"];
+    let flags = [
+        "-L",
+        &scratch.path("private"),
+        "-linner",
+        "-Wl,-rpath,$ORIGIN/private",
+    ];
     scratch.library(
         "m.so",
-        &Scratch::source("m", "1", "", "extern int inner(void); if (inner()) return 1"),
+        &Scratch::source(
+            "m",
+            "1",
+            "",
+            "extern int inner(void); if (inner()) return 1",
+        ),
         &flags,
     );
     let mut shell = Shell::start(&mut scratch.board(), "-l m");
@@ -132,7 +181,10 @@ fn without_memfd_a_load_goes_direct_and_a_reload_says_why_not() {
     );
     let mut shell = Shell::start(preload(&mut board, shim.as_ref()), "-l counter");
     assert_eq!(shell.ok("counter.bump"), 1);
-    assert_has!(shell.err("reload counter"), "no sealed copy can be made: memfd_create");
+    assert_has!(
+        shell.err("reload counter"),
+        "no sealed copy can be made: memfd_create"
+    );
     assert_has!(shell.finish().err, "warning", "loading it in place");
 }
 
@@ -142,10 +194,22 @@ fn a_bad_update_falls_back_to_the_factory_copy() {
     scratch.module("factory/m.so", "1", "", "");
     let args = "-d extension_dir=data:factory -d state_dir=state -d extension=m";
     let updates: [(&dyn Fn() -> String, &str); 5] = [
-        (&|| scratch.write("data/m.so", "junk"), "not a shared library"),
-        (&|| scratch.module("data/m.so", "2", "", "extern void nowhere(void); nowhere()"), "nowhere"),
-        (&|| scratch.module("data/m.so", "2", r#"X(REQUIRES, "absent")"#, ""), "needs absent"),
-        (&|| scratch.module("data/m.so", "2", "", "return 5"), "failed with code 5"),
+        (
+            &|| scratch.write("data/m.so", "junk"),
+            "not a shared library",
+        ),
+        (
+            &|| scratch.module("data/m.so", "2", "", "extern void nowhere(void); nowhere()"),
+            "nowhere",
+        ),
+        (
+            &|| scratch.module("data/m.so", "2", r#"X(REQUIRES, "absent")"#, ""),
+            "needs absent",
+        ),
+        (
+            &|| scratch.module("data/m.so", "2", "", "return 5"),
+            "failed with code 5",
+        ),
         (
             &|| {
                 (
@@ -171,7 +235,10 @@ fn a_bad_update_falls_back_to_the_factory_copy() {
     shell.ok("load m");
     scratch.module("data/m.so", "3", "", "");
     shell.ok("reload m");
-    assert_eq!((shell.ok("m.version"), shell.row("m")["fallback"].take()), (json!("3"), json!("")));
+    assert_eq!(
+        (shell.ok("m.version"), shell.row("m")["fallback"].take()),
+        (json!("3"), json!(""))
+    );
 }
 
 #[test]
@@ -188,7 +255,11 @@ fn ten_thousand_cycles_leave_descriptors_mappings_and_the_arena_flat() {
             .lines()
             .filter(|line| line.contains("memfd:"))
             .count();
-        (fs::read_dir(format!("{process}/fd")).unwrap().count(), maps, shell.usage())
+        (
+            fs::read_dir(format!("{process}/fd")).unwrap().count(),
+            maps,
+            shell.usage(),
+        )
     };
     let before = cycles(50);
     assert_eq!(cycles(10_000), before);
@@ -197,20 +268,25 @@ fn ten_thousand_cycles_leave_descriptors_mappings_and_the_arena_flat() {
 #[test]
 fn two_hundred_reloads_lose_no_call_of_eight_clients() {
     let scratch = Scratch::default();
-    let good = ["1", "2"].map(|version| scratch.module(&format!("v{version}/m.so"), version, "", ""));
+    let good =
+        ["1", "2"].map(|version| scratch.module(&format!("v{version}/m.so"), version, "", ""));
     let broken = [
         scratch.module("v3/m.so", "3", "", "return 1"),
         scratch.write("v4/m.so", &fs::read(&good[0]).unwrap()[..700]),
     ];
     scratch.copy(&good[0], "m.so");
-    let (server, done) =
-        (Server::start(scratch.board().args(["-l", "m"]), scratch.path("s")), AtomicBool::new(false));
+    let (server, done) = (
+        Server::start(scratch.board().args(["-l", "m"]), scratch.path("s")),
+        AtomicBool::new(false),
+    );
     let mut admin = server.connect();
     std::thread::scope(|scope| {
         for mut client in [(); 8].map(|()| server.connect()) {
             let done = &done;
             scope.spawn(move || {
-                for _ in (0..1_000_000).take_while(|&calls| calls == 0 || !done.load(Ordering::Relaxed)) {
+                for _ in
+                    (0..1_000_000).take_while(|&calls| calls == 0 || !done.load(Ordering::Relaxed))
+                {
                     assert!(["1", "2"].contains(&client.ok("m.version").as_str().unwrap()));
                 }
             });
@@ -231,15 +307,25 @@ fn two_hundred_reloads_lose_no_call_of_eight_clients() {
 fn nothing_of_a_stopped_owner_runs() {
     for probe in forms().iter().filter_map(|form| form.addon.as_ref()) {
         let mut shell = Shell::start(&mut board(), &format!("-l {}", probe.display()));
-        ["watch probe.*", "probe.later 5 true", "probe.listen a", "probe.wake", "unload probe"]
-            .iter()
-            .for_each(|line| _ = shell.ok(line));
+        [
+            "watch probe.*",
+            "probe.later 5 true",
+            "probe.listen a",
+            "probe.wake",
+            "unload probe",
+        ]
+        .iter()
+        .for_each(|line| _ = shell.ok(line));
         assert_eq!(shell.usage()["listeners"]["used"], 1);
         shell.ok(&format!("load {}", probe.display()));
         shell.earlier_events();
-        ["probe.shout a 1", "probe.later 50 false", "probe.later 100 false"]
-            .iter()
-            .for_each(|line| _ = shell.ok(line));
+        [
+            "probe.shout a 1",
+            "probe.later 50 false",
+            "probe.later 100 false",
+        ]
+        .iter()
+        .for_each(|line| _ = shell.ok(line));
         (0..2).for_each(|_| assert_eq!(shell.event()["event"], "probe.tick"));
         let output = shell.finish();
         assert!(output.ok().is_empty() && !output.err.contains("heard"));

@@ -9,17 +9,24 @@ struct Gateway {
 impl Gateway {
     fn new() -> Self {
         let scratch = Scratch::default();
-        xtask::run(Target::Native.cc().unwrap().arg(fixture("modbus_peer.c")).args([
-            "-lmodbus",
-            "-o",
-            &scratch.path("peer"),
-        ]))
+        xtask::run(
+            Target::Native
+                .cc()
+                .unwrap()
+                .arg(fixture("modbus_peer.c"))
+                .args(["-lmodbus", "-o", &scratch.path("peer")]),
+        )
         .unwrap();
-        ["modbus", "recorder"].iter().for_each(|name| _ = scratch.copy(addon(name), &format!("{name}.so")));
+        ["modbus", "recorder"]
+            .iter()
+            .for_each(|name| _ = scratch.copy(addon(name), &format!("{name}.so")));
         let config = "extension_dir = .\nextension = recorder\n[recorder]\nfile = events.log\ntopic = *\n\
             [modbus.port:left]\ndevice = tty1\nunit = 1\nregister = 5\ncount = 2\nperiod = 20\n\
             [modbus.port:right]\ndevice = tty2\nbaud = 115200\nunit = 2\nperiod = 20\n";
-        Self { config: scratch.write("board.ini", config), scratch }
+        Self {
+            config: scratch.write("board.ini", config),
+            scratch,
+        }
     }
 
     fn peer(&self, unit: u8, base: u16) -> Child {
@@ -30,14 +37,22 @@ impl Gateway {
             &unit.to_string(),
             &base.to_string(),
         ]));
-        wait_for("the peer's terminal", || std::path::Path::new(&link).exists());
+        wait_for("the peer's terminal", || {
+            std::path::Path::new(&link).exists()
+        });
         peer
     }
 
     /// Waits for `count` more lines like this.
     #[track_caller]
     fn records(&self, line: &str, count: usize) {
-        let seen = || self.scratch.read("events.log").lines().filter(|other| other.starts_with(line)).count();
+        let seen = || {
+            self.scratch
+                .read("events.log")
+                .lines()
+                .filter(|other| other.starts_with(line))
+                .count()
+        };
         let goal = seen() + count;
         wait_for(line, || seen() >= goal);
     }
@@ -61,7 +76,10 @@ fn two_ports_are_polled_and_each_survives_its_own_faults() {
     right.signal("USR2");
     gateway.records("modbus.left [105, 106]", 3);
     wait_for("the bad checksum", || {
-        gateway.scratch.read("events.log").contains("fault.modbus.right \"bad checksum\"")
+        gateway
+            .scratch
+            .read("events.log")
+            .contains("fault.modbus.right \"bad checksum\"")
     });
     drop(right);
     std::fs::remove_file(gateway.scratch.path("tty2")).unwrap();
@@ -70,9 +88,15 @@ fn two_ports_are_polled_and_each_survives_its_own_faults() {
     gateway.records("modbus.right [300]", 3);
     assert_eq!(shell.ok("mallocs.count"), allocations);
     let log = gateway.scratch.read("events.log");
-    let right_values = ["modbus.left [105, 106]", "modbus.right [200]", "modbus.right [300]"];
+    let right_values = [
+        "modbus.left [105, 106]",
+        "modbus.right [200]",
+        "modbus.right [300]",
+    ];
     assert!(
-        log.lines().filter(|line| line.starts_with("modbus.")).all(|line| right_values.contains(&line)),
+        log.lines()
+            .filter(|line| line.starts_with("modbus."))
+            .all(|line| right_values.contains(&line)),
         "{log}"
     );
 }
@@ -81,17 +105,28 @@ fn two_ports_are_polled_and_each_survives_its_own_faults() {
 fn socat_calls_and_watches_while_another_client_stalls_and_the_driver_reloads() {
     let gateway = Gateway::new();
     let _peers = (gateway.peer(1, 100), gateway.peer(2, 200));
-    let server = Server::start(bare_board().args(["-c", &gateway.config]), gateway.scratch.path("s"));
+    let server = Server::start(
+        bare_board().args(["-c", &gateway.config]),
+        gateway.scratch.path("s"),
+    );
     let mut stalled = server.connect();
     stalled.send("left.re");
     gateway.records("modbus.left", 1);
     let mut socat =
         Child::spawn(Command::new("socat").args(["-", &format!("UNIX-CONNECT:{}", server.socket)]));
     socat.send("left.read\nwatch modbus.right\n");
-    let expected =
-        [r#"{"ok":true,"result":[105,106]}"#, r#"{"ok":true}"#, r#"{"event":"modbus.right","value":[200]}"#];
-    expected.iter().for_each(|line| assert_eq!(socat.line().trim_end(), *line));
-    assert_has!(run(bare_board().args(["-c", &gateway.config]), "check").failed(), "the device is in use");
+    let expected = [
+        r#"{"ok":true,"result":[105,106]}"#,
+        r#"{"ok":true}"#,
+        r#"{"event":"modbus.right","value":[200]}"#,
+    ];
+    expected
+        .iter()
+        .for_each(|line| assert_eq!(socat.line().trim_end(), *line));
+    assert_has!(
+        run(bare_board().args(["-c", &gateway.config]), "check").failed(),
+        "the device is in use"
+    );
     let mut admin = server.connect();
     for round in 0..5 {
         let mut changed = std::fs::read(addon("modbus")).unwrap();
@@ -110,7 +145,13 @@ fn a_host_with_std_and_its_own_loop_mounts_the_service() {
     let mut cargo = target.cargo("build", "std").unwrap();
     // As a user's own project would have it.
     cargo
-        .args(["--quiet", "--profile=fixture", "--config", "profile.fixture.panic='unwind'", "--target-dir"])
+        .args([
+            "--quiet",
+            "--profile=fixture",
+            "--config",
+            "profile.fixture.panic='unwind'",
+            "--target-dir",
+        ])
         .arg(root().join("target/build/std"));
     xtask::run(cargo.args([
         "--package=example-hosts",
@@ -119,15 +160,30 @@ fn a_host_with_std_and_its_own_loop_mounts_the_service() {
         "--example=hosted",
     ]))
     .unwrap();
-    let built = root().join("target/build/std").join(target.triple().unwrap_or("")).join("fixture");
-    gateway.scratch.copy(built.join("examples/libhosted.so"), "hosted.so");
+    let built = root()
+        .join("target/build/std")
+        .join(target.triple().unwrap_or(""))
+        .join("fixture");
+    gateway
+        .scratch
+        .copy(built.join("examples/libhosted.so"), "hosted.so");
     let (_peer, socket) = (gateway.peer(1, 100), gateway.scratch.path("s"));
-    let host = Child::spawn(target.runner(&built.join("poll-host")).args([&gateway.config, &socket]));
+    let host = Child::spawn(
+        target
+            .runner(&built.join("poll-host"))
+            .args([&gateway.config, &socket]),
+    );
     while host.line() != "modbus.left [105, 106]\n" {}
-    for mut shell in [Shell::connect(&socket), Shell::start(&mut gateway.scratch.board(), "")] {
+    for mut shell in [
+        Shell::connect(&socket),
+        Shell::start(&mut gateway.scratch.board(), ""),
+    ] {
         shell.ok("load hosted");
         assert_eq!(shell.ok("hosted.shout straße"), "STRASSE");
-        assert_eq!(shell.err("hosted.explode"), "hosted.explode: panicked: something went wrong");
+        assert_eq!(
+            shell.err("hosted.explode"),
+            "hosted.explode: panicked: something went wrong"
+        );
         shell.ok("watch hosted.done");
         shell.ok("hosted.work 1");
         assert_eq!(shell.event()["event"], "hosted.done");

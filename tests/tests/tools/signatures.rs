@@ -2,7 +2,11 @@ use modreg_tests::*;
 use std::process::Command;
 
 fn signify(scratch: &Scratch, args: &str) {
-    run(Command::new("signify-openbsd").current_dir(&scratch.0), args).ok();
+    run(
+        Command::new("signify-openbsd").current_dir(&scratch.0),
+        args,
+    )
+    .ok();
 }
 
 #[test]

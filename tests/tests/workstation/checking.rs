@@ -8,11 +8,19 @@ fn good_root() -> Scratch {
     let scratch = Scratch::default();
     scratch.copy(arm_dist().join("board"), "root/usr/bin/board");
     xtask::run(Command::new("chmod").args(["+x", &scratch.path("root/usr/bin/board")])).unwrap();
-    ["ld-linux-armhf.so.3", "libc.so.6"].iter().for_each(|name| {
-        _ = scratch.copy(Target::Armv7.sysroot().join("lib").join(name), &format!("root/lib/{name}"))
-    });
+    ["ld-linux-armhf.so.3", "libc.so.6"]
+        .iter()
+        .for_each(|name| {
+            _ = scratch.copy(
+                Target::Armv7.sysroot().join("lib").join(name),
+                &format!("root/lib/{name}"),
+            )
+        });
     ["counter", "tally", "greet"].iter().for_each(|name| {
-        _ = scratch.copy(arm_dist().join(format!("addons/{name}.so")), &format!("{ADDONS}/{name}.so"))
+        _ = scratch.copy(
+            arm_dist().join(format!("addons/{name}.so")),
+            &format!("{ADDONS}/{name}.so"),
+        )
     });
     std::os::unix::fs::symlink("/../data/board.ini", scratch.path("root/etc/board.ini")).unwrap();
     scratch
@@ -24,7 +32,10 @@ fn problems(scratch: &Scratch, config: &str) -> (Value, Value) {
         "root/data/board.ini",
         format!("extension_dir = ../usr/lib/addons\nextension = tally\n{config}\n"),
     );
-    let offline = run(&mut tool(), &format!("--json check --root {}", scratch.path("root")));
+    let offline = run(
+        &mut tool(),
+        &format!("--json check --root {}", scratch.path("root")),
+    );
     let mut qemu = Command::new("qemu-arm");
     let device = run(
         qemu.args([
@@ -59,24 +70,38 @@ fn a_good_root_passes_with_the_order_and_usage_of_the_device() {
         &["-DNAME=\"old\""],
     );
     let (report, _) = problems(&scratch, "extension = old\n[codec.hex:hex]");
-    assert_eq!((&report["ok"], &report["instances"]), (&json!(true), &json!(["hex"])));
+    assert_eq!(
+        (&report["ok"], &report["instances"]),
+        (&json!(true), &json!(["hex"]))
+    );
     assert_has!(report["unchecked"], "old.so");
     let (report, _) = problems(&scratch, "[codec.hex:hex]");
     let info = run(
-        Target::Armv7.runner(&arm_dist().join("board")).args(["-c", &scratch.path("root/data/board.ini")]),
+        Target::Armv7
+            .runner(&arm_dist().join("board"))
+            .args(["-c", &scratch.path("root/data/board.ini")]),
         "--json info",
     )
     .json()["result"]
         .take();
     assert_eq!(
         report["order"],
-        info["modules"].as_array().unwrap().iter().map(|module| module["name"].clone()).collect::<Value>()
+        info["modules"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|module| module["name"].clone())
+            .collect::<Value>()
     );
     ["modules", "functions", "objects"]
         .iter()
         .for_each(|table| assert_eq!(report["usage"][table], info["usage"][table]));
     assert_has!(
-        run(&mut tool(), &format!("check --dot --root {}", scratch.path("root"))).ok(),
+        run(
+            &mut tool(),
+            &format!("check --dot --root {}", scratch.path("root"))
+        )
+        .ok(),
         "digraph",
         "\"tally\" -> \"counter\""
     );
@@ -98,16 +123,37 @@ fn every_fault_of_a_broken_root_is_named_at_once() {
         "int extra(void) { return 0; }",
         &["-Wl,-soname,libextra.so"],
     );
-    arm_module(&scratch, "lib", "", "extern int extra(void); extra()", &[&extra]);
-    arm_module(&scratch, "sym", "", "extern int nowhere(void); nowhere()", &[]);
-    let script = format!("-Wl,--version-script={}", scratch.write("new.map", "GLIBC_2.99 { novel; };"));
+    arm_module(
+        &scratch,
+        "lib",
+        "",
+        "extern int extra(void); extra()",
+        &[&extra],
+    );
+    arm_module(
+        &scratch,
+        "sym",
+        "",
+        "extern int nowhere(void); nowhere()",
+        &[],
+    );
+    let script = format!(
+        "-Wl,--version-script={}",
+        scratch.write("new.map", "GLIBC_2.99 { novel; };")
+    );
     let future = scratch.library_for(
         Target::Armv7,
         "future/libc.so.6",
         "int novel(void) { return 0; }",
         &["-nostdlib", "-Wl,-soname,libc.so.6", &script],
     );
-    arm_module(&scratch, "ver", "", "extern int novel(void); novel()", &["-nostdlib", &future]);
+    arm_module(
+        &scratch,
+        "ver",
+        "",
+        "extern int novel(void); novel()",
+        &["-nostdlib", &future],
+    );
     for (name, items) in [
         ("picky", r#"X(REQUIRES, "counter >=2")"#),
         ("ring", r#"X(REQUIRES, "ring")"#),
@@ -120,7 +166,10 @@ fn every_fault_of_a_broken_root_is_named_at_once() {
         .split(' ')
         .map(|name| format!("extension = {name}\n"))
         .collect();
-    let (offline, device) = problems(&scratch, &(config + "thermal.unit = kelvin\ncounter.stp = 1"));
+    let (offline, device) = problems(
+        &scratch,
+        &(config + "thermal.unit = kelvin\ncounter.stp = 1"),
+    );
     assert_eq!(
         offline["problems"].as_array().unwrap().len(),
         device["problems"].as_array().unwrap().len() + 1,
@@ -151,29 +200,65 @@ fn every_fault_of_a_broken_root_is_named_at_once() {
         "thermal.unit",
         "thermal.offset"
     );
-    run(Command::new("signify-openbsd").current_dir(&scratch.0), "-G -n -p root/data/key.pub -s key.sec")
-        .ok();
-    assert_has!(problems(&scratch, "trusted_key = ../data/key.pub").0, "needs a valid signature");
+    run(
+        Command::new("signify-openbsd").current_dir(&scratch.0),
+        "-G -n -p root/data/key.pub -s key.sec",
+    )
+    .ok();
+    assert_has!(
+        problems(&scratch, "trusted_key = ../data/key.pub").0,
+        "needs a valid signature"
+    );
     let many: String = (0..26)
-        .map(|at| (arm_module(&scratch, &format!("m{at}"), "", "", &[]), format!("extension = m{at}\n")).1)
+        .map(|at| {
+            (
+                arm_module(&scratch, &format!("m{at}"), "", "", &[]),
+                format!("extension = m{at}\n"),
+            )
+                .1
+        })
         .collect();
-    assert_has!(problems(&scratch, &many).0, "the table of 32 modules is full");
+    assert_has!(
+        problems(&scratch, &many).0,
+        "the table of 32 modules is full"
+    );
     fs::remove_file(scratch.path("root/lib/libc.so.6")).unwrap();
     assert_has!(
-        run(&mut tool(), &format!("check --root {}", scratch.path("root"))).out,
+        run(
+            &mut tool(),
+            &format!("check --root {}", scratch.path("root"))
+        )
+        .out,
         "/usr/bin/board: needs the shared library libc.so.6"
     );
 }
 
 #[test]
 fn the_board_names_a_wrong_libc_or_float_abi() {
-    let (scratch, musl) = (Scratch::default(), xtask::build::board_and_addons(Target::Armv7Musl).unwrap());
+    let (scratch, musl) = (
+        Scratch::default(),
+        xtask::build::board_and_addons(Target::Armv7Musl).unwrap(),
+    );
     let refusal = run(
-        Target::Armv7Musl.runner(&musl.join("board")).arg("-l").arg(arm_dist().join("addons/recorder.so")),
+        Target::Armv7Musl
+            .runner(&musl.join("board"))
+            .arg("-l")
+            .arg(arm_dist().join("addons/recorder.so")),
         "list",
     );
     assert_has!(refusal.failed(), "built for glibc, but this device is musl");
-    let soft = scratch.library_for(Target::Armv7, "soft.so", "int x;", &["-nostdlib", "-mfloat-abi=soft"]);
-    let refusal = run(&mut Target::Armv7.runner(&arm_dist().join("board")), &format!("-l {soft} list"));
-    assert_has!(refusal.failed(), "built for ARM soft-float, but this device is ARM hard-float");
+    let soft = scratch.library_for(
+        Target::Armv7,
+        "soft.so",
+        "int x;",
+        &["-nostdlib", "-mfloat-abi=soft"],
+    );
+    let refusal = run(
+        &mut Target::Armv7.runner(&arm_dist().join("board")),
+        &format!("-l {soft} list"),
+    );
+    assert_has!(
+        refusal.failed(),
+        "built for ARM soft-float, but this device is ARM hard-float"
+    );
 }

@@ -19,7 +19,11 @@ fn gdb_stops_at_a_breakpoint_in_a_sealed_add_on() {
         "--args",
     ]);
     assert_has!(
-        run(gdb.arg(dist().join("board")), "-d sealed=On -l ./m.so call m.version").ok(),
+        run(
+            gdb.arg(dist().join("board")),
+            "-d sealed=On -l ./m.so call m.version"
+        )
+        .ok(),
         "Breakpoint 1, version (context=",
         "/fd/"
     );
@@ -28,10 +32,19 @@ fn gdb_stops_at_a_breakpoint_in_a_sealed_add_on() {
 #[test]
 fn loading_calling_reloading_and_unloading_are_clean_under_valgrind() {
     let mut valgrind = Command::new("valgrind");
-    valgrind.args(["-q", "--error-exitcode=9", "--leak-check=full"]).arg(dist().join("board"));
-    let mut shell =
-        Shell::start(&mut valgrind, &format!("-d extension_dir={}", dist().join("addons").display()));
-    for probe in forms().iter().filter_map(|form| form.addon.as_ref()).cycle().take(40) {
+    valgrind
+        .args(["-q", "--error-exitcode=9", "--leak-check=full"])
+        .arg(dist().join("board"));
+    let mut shell = Shell::start(
+        &mut valgrind,
+        &format!("-d extension_dir={}", dist().join("addons").display()),
+    );
+    for probe in forms()
+        .iter()
+        .filter_map(|form| form.addon.as_ref())
+        .cycle()
+        .take(40)
+    {
         shell.ok(&format!("load {}", probe.display()));
         let lines = "load tally;tally.twice;probe.make_and_drop;probe.reverse [1, a: b];probe.later 1 true;reload counter;reload probe;info;unload probe;unload tally;unload counter";
         lines.split(';').for_each(|line| _ = shell.ok(line));

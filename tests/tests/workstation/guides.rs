@@ -16,8 +16,11 @@ fn matches(expected: &str, printed: &str) -> bool {
 
 /// Gives how many commands it ran.
 fn follow(page: &str, folder: &Path) -> usize {
-    let (text, mut folder, mut count) =
-        (std::fs::read_to_string(root().join(page)).unwrap(), folder.to_owned(), 0);
+    let (text, mut folder, mut count) = (
+        std::fs::read_to_string(root().join(page)).unwrap(),
+        folder.to_owned(),
+        0,
+    );
     for (language, before, block) in blocks(&text) {
         if let Some(file) = before
             .strip_suffix("`:")
@@ -67,5 +70,10 @@ fn every_page_of_the_docs_works() {
         .read_dir()
         .unwrap()
         .map(|entry| format!("docs/{}", entry.unwrap().file_name().to_str().unwrap()));
-    assert!(pages.map(|page| follow(&page, &Scratch::default().0)).sum::<usize>() >= 20);
+    assert!(
+        pages
+            .map(|page| follow(&page, &Scratch::default().0))
+            .sum::<usize>()
+            >= 20
+    );
 }

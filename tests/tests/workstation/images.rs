@@ -62,11 +62,27 @@ fn beacon(scratch: &Scratch, target: Target) -> std::path::PathBuf {
 #[test]
 fn an_image_boots_serves_reloads_survives_a_crash_and_powers_off() {
     for target in [Target::Armv7, Target::Armv7Musl] {
-        let (scratch, dist) = (Scratch::default(), xtask::build::board_and_addons(target).unwrap());
-        let addons =
-            vec![dist.join("addons/counter.so"), dist.join("addons/greet.so"), beacon(&scratch, target)];
-        let config = scratch.write("in/board.ini", "extension_dir = /usr/lib/addons\nextension = zz\n");
-        let mut console = Console::boot(target, &Contents { config: Some(config.into()), addons }, &scratch);
+        let (scratch, dist) = (
+            Scratch::default(),
+            xtask::build::board_and_addons(target).unwrap(),
+        );
+        let addons = vec![
+            dist.join("addons/counter.so"),
+            dist.join("addons/greet.so"),
+            beacon(&scratch, target),
+        ];
+        let config = scratch.write(
+            "in/board.ini",
+            "extension_dir = /usr/lib/addons\nextension = zz\n",
+        );
+        let mut console = Console::boot(
+            target,
+            &Contents {
+                config: Some(config.into()),
+                addons,
+            },
+            &scratch,
+        );
         console.until("zz: up");
         let total: u64 = console
             .ask("sys.memory", "total: ")
@@ -81,18 +97,37 @@ fn an_image_boots_serves_reloads_survives_a_crash_and_powers_off() {
         assert!((64 << 20..128 << 20).contains(&total));
         console.ask("load greet\nload counter\ngreet.hello ARM", "Hello, ARM!");
         console.ask("set counter.step 700\ncounter.bump\ncounter.bump", "1400");
-        console.ask("reload counter\nset counter.step 333\ncounter.bump\ncounter.bump", "666");
+        console.ask(
+            "reload counter\nset counter.step 333\ncounter.bump\ncounter.bump",
+            "666",
+        );
         console.ask("zz.orphan 1", "zz: up");
         std::thread::sleep(std::time::Duration::from_secs(1));
-        wait_for("init to reap the orphan", || console.ask("zz.zombies", "100").contains("1000"));
-        console.ask("zz.nested", "poweroff: refused, since this board is not process 1");
+        wait_for("init to reap the orphan", || {
+            console.ask("zz.zombies", "100").contains("1000")
+        });
+        console.ask(
+            "zz.nested",
+            "poweroff: refused, since this board is not process 1",
+        );
         console.until("reboot: refused");
         console.ask("exit", "starting it again");
         console.until("zz: up");
         console.ask("zz.boom", "zz crashed with SIGSEGV in zz.boom");
         console.until("zz: up");
-        console.ask(if target == Target::Armv7 { "poweroff" } else { "reboot" }, "zz: down");
-        console.until(if target == Target::Armv7 { "Power down" } else { "Restarting system" });
+        console.ask(
+            if target == Target::Armv7 {
+                "poweroff"
+            } else {
+                "reboot"
+            },
+            "zz: down",
+        );
+        console.until(if target == Target::Armv7 {
+            "Power down"
+        } else {
+            "Restarting system"
+        });
         assert_eq!(console.0.finish().code, 0);
     }
 }
@@ -100,10 +135,25 @@ fn an_image_boots_serves_reloads_survives_a_crash_and_powers_off() {
 #[test]
 fn an_add_on_that_crashes_at_start_leaves_the_others_serving() {
     let scratch = Scratch::default();
-    let bad =
-        scratch.library_for(Target::Armv7, "in/bad.so", &Scratch::source("bad", "1", "", "abort()"), &[]);
-    let addons = vec![bad.into(), arm_dist().join("addons/counter.so"), beacon(&scratch, Target::Armv7)];
-    let mut console = Console::boot(Target::Armv7, &Contents { config: None, addons }, &scratch);
+    let bad = scratch.library_for(
+        Target::Armv7,
+        "in/bad.so",
+        &Scratch::source("bad", "1", "", "abort()"),
+        &[],
+    );
+    let addons = vec![
+        bad.into(),
+        arm_dist().join("addons/counter.so"),
+        beacon(&scratch, Target::Armv7),
+    ];
+    let mut console = Console::boot(
+        Target::Armv7,
+        &Contents {
+            config: None,
+            addons,
+        },
+        &scratch,
+    );
     console.until("bad crashed with SIGABRT in startup");
     console.until("quarantined");
     assert_has!(console.ask("list", "addons/bad.so  "), "quarantined");
@@ -121,9 +171,13 @@ fn an_image_is_reproducible_minimal_and_checked() {
     assert_eq!(first.0.join("root/lib").read_dir().unwrap().count(), 2);
     build(Target::Armv7Static, &second);
     assert!(!second.0.join("root/lib").exists());
-    let broken = Contents { config: None, addons: vec![arm_dist().join("addons/tally.so")] };
+    let broken = Contents {
+        config: None,
+        addons: vec![arm_dist().join("addons/tally.so")],
+    };
     assert!(
-        image::build(Target::Armv7, &broken, &first.0).is_err() && !first.0.join("initramfs.cpio").exists()
+        image::build(Target::Armv7, &broken, &first.0).is_err()
+            && !first.0.join("initramfs.cpio").exists()
     );
 }
 
@@ -141,18 +195,28 @@ pub fn cortex_m(program: &Path) -> Vec<u8> {
         "enable=on,target=native",
         "-kernel",
     ]);
-    let output = qemu.arg(program).stdin(std::process::Stdio::null()).output().unwrap();
+    let output = qemu
+        .arg(program)
+        .stdin(std::process::Stdio::null())
+        .output()
+        .unwrap();
     assert!(output.status.success(), "{output:?}");
     output.stdout
 }
 
 fn decode(program: &Path, stream: &[u8]) -> Vec<String> {
-    let table = defmt_decoder::Table::parse(&std::fs::read(program).unwrap()).unwrap().unwrap();
+    let table = defmt_decoder::Table::parse(&std::fs::read(program).unwrap())
+        .unwrap()
+        .unwrap();
     let mut decoder = table.new_stream_decoder();
     decoder.received(stream);
     let mut lines = Vec::new();
     while let Ok(frame) = decoder.decode() {
-        lines.push(format!("{} {}", frame.level().unwrap().as_str(), frame.display_message()));
+        lines.push(format!(
+            "{} {}",
+            frame.level().unwrap().as_str(),
+            frame.display_message()
+        ));
     }
     lines
 }
@@ -160,8 +224,10 @@ fn decode(program: &Path, stream: &[u8]) -> Vec<String> {
 #[test]
 fn bare_metal_runs_a_whole_lifecycle_and_logs_it_plainly_or_through_defmt() {
     let order = ["counter", "blink", "codec", "crc", "greet", "trace"];
-    let mut expected: Vec<String> =
-        order.iter().flat_map(|name| [format!("{name}: starting"), format!("{name}: running")]).collect();
+    let mut expected: Vec<String> = order
+        .iter()
+        .flat_map(|name| [format!("{name}: starting"), format!("{name}: running")])
+        .collect();
     let middle = [
         "blink: request",
         "main: Hello, M3! 48656c6c6f2c204d3321 3421780262",
@@ -174,25 +240,42 @@ fn bare_metal_runs_a_whole_lifecycle_and_logs_it_plainly_or_through_defmt() {
     ];
     expected.extend(middle.map(String::from));
     expected.extend(
-        order.iter().rev().flat_map(|name| [format!("{name}: stopping"), format!("{name}: stopped")]),
+        order
+            .iter()
+            .rev()
+            .flat_map(|name| [format!("{name}: stopping"), format!("{name}: stopped")]),
     );
     let plain = xtask::build::cortex_m("firmware", "").unwrap();
-    assert_eq!(String::from_utf8(cortex_m(&plain)).unwrap().lines().collect::<Vec<_>>(), expected);
+    assert_eq!(
+        String::from_utf8(cortex_m(&plain))
+            .unwrap()
+            .lines()
+            .collect::<Vec<_>>(),
+        expected
+    );
     let symbols = xtask::read(Command::new(Target::CortexM3.tool("nm")).arg(&plain)).unwrap();
     assert!(!symbols.contains("defmt"));
     for name in ["modreg_module_greet", "__start_modreg_modules"] {
         assert!(
-            symbols.lines().any(|line| line.ends_with(name) && line.starts_with("000")),
+            symbols
+                .lines()
+                .any(|line| line.ends_with(name) && line.starts_with("000")),
             "{name} is not in flash"
         );
     }
     let program = xtask::build::cortex_m("firmware", "defmt").unwrap();
-    let decoded: Vec<String> =
-        decode(&program, &cortex_m(&program)).iter().map(|line| line.to_lowercase()).collect();
+    let decoded: Vec<String> = decode(&program, &cortex_m(&program))
+        .iter()
+        .map(|line| line.to_lowercase())
+        .collect();
     let levelled = |line: &String| {
         format!(
             "{} {}",
-            if line.contains("wrong") || line.contains("must be") { "error" } else { "info" },
+            if line.contains("wrong") || line.contains("must be") {
+                "error"
+            } else {
+                "info"
+            },
             line.to_lowercase()
         )
     };
@@ -202,7 +285,10 @@ fn bare_metal_runs_a_whole_lifecycle_and_logs_it_plainly_or_through_defmt() {
 
 #[test]
 fn bare_metal_hands_state_over_a_reconfigure() {
-    assert_eq!(cortex_m(&xtask::build::cortex_m("reconfigure", "").unwrap()), b"2\n5\n9\n");
+    assert_eq!(
+        cortex_m(&xtask::build::cortex_m("reconfigure", "").unwrap()),
+        b"2\n5\n9\n"
+    );
 }
 
 #[test]
@@ -210,20 +296,40 @@ fn the_linux_board_logs_its_add_ons_through_defmt() {
     let (scratch, folder) = (Scratch::default(), root().join("target/build/defmt"));
     let mut cargo = xtask::build::release(
         Target::Armv7,
-        &["--package=modreg-board", "--no-default-features", "--features=dlopen,defmt"],
+        &[
+            "--package=modreg-board",
+            "--no-default-features",
+            "--features=dlopen,defmt",
+        ],
     )
     .unwrap();
-    xtask::run(cargo.env("DEFMT_LOG", "info").arg("--target-dir").arg(&folder)).unwrap();
+    xtask::run(
+        cargo
+            .env("DEFMT_LOG", "info")
+            .arg("--target-dir")
+            .arg(&folder),
+    )
+    .unwrap();
     let program = folder.join("armv7-unknown-linux-gnueabihf/release/board");
     let [bad, good] = [("bad", "return 3"), ("good", "")].map(|(name, start)| {
-        scratch.library_for(Target::Armv7, &format!("{name}.so"), &Scratch::source(name, "1", "", start), &[])
+        scratch.library_for(
+            Target::Armv7,
+            &format!("{name}.so"),
+            &Scratch::source(name, "1", "", start),
+            &[],
+        )
     });
     run(
-        Target::Armv7.runner(&program).env("DEFMT_FILE", scratch.path("log")),
+        Target::Armv7
+            .runner(&program)
+            .env("DEFMT_FILE", scratch.path("log")),
         &format!("-d extension={bad} -l {good} list"),
     )
     .ok();
     let expected = "info bad: Starting;error bad: Failed: bad: startup: failed with code 3;info good: Starting;info good: up;info good: Running;\
                     error modreg: bad: startup: failed with code 3;info good: Stopping;info good: down;info good: Stopped";
-    assert_eq!(decode(&program, &std::fs::read(scratch.path("log")).unwrap()).join(";"), expected);
+    assert_eq!(
+        decode(&program, &std::fs::read(scratch.path("log")).unwrap()).join(";"),
+        expected
+    );
 }

@@ -13,12 +13,22 @@ fn any_architecture_reads_the_same_with_or_without_section_headers() {
         ("aarch64-linux-gnu-gcc", "AArch64"),
         ("mips-linux-gnu-gcc", "big-endian MIPS"),
     ];
-    [Target::Armv7, Target::Aarch64].iter().for_each(|target| _ = target.compiler().unwrap());
+    [Target::Armv7, Target::Aarch64]
+        .iter()
+        .for_each(|target| _ = target.compiler().unwrap());
     for (compiler, machine) in machines {
         let path = scratch.path("greet.so");
         xtask::run(
             Command::new(compiler)
-                .args(["-shared", "-fPIC", "-nostdlib", "-ffreestanding", "-o", &path, "-I"])
+                .args([
+                    "-shared",
+                    "-fPIC",
+                    "-nostdlib",
+                    "-ffreestanding",
+                    "-o",
+                    &path,
+                    "-I",
+                ])
                 .arg(root().join("core/include"))
                 .arg(root().join("examples/c/tally.c")),
         )
@@ -35,8 +45,14 @@ fn any_architecture_reads_the_same_with_or_without_section_headers() {
     }
     assert!(declared.iter().all(|modules| *modules == declared[0]));
     assert_eq!(
-        (&declared[0][0]["shared_bytes"], &declared[0][0]["dependencies"]),
-        (&json!(8), &json!([{"requires": "counter", "range": ">=1.0, <2"}]))
+        (
+            &declared[0][0]["shared_bytes"],
+            &declared[0][0]["dependencies"]
+        ),
+        (
+            &json!(8),
+            &json!([{"requires": "counter", "range": ">=1.0, <2"}])
+        )
     );
 }
 
@@ -44,10 +60,16 @@ fn any_architecture_reads_the_same_with_or_without_section_headers() {
 fn a_program_shows_its_built_ins_and_a_module_its_page() {
     let report = inspect(&format!("--json {}", arm_dist().join("board").display())).json();
     assert_eq!(
-        (report["modules"].as_array().unwrap().len(), &report["capacities"]["modules"]),
+        (
+            report["modules"].as_array().unwrap().len(),
+            &report["capacities"]["modules"]
+        ),
         (6, &json!(32))
     );
-    let page = inspect(&format!("--markdown {}", forms()[3].addon.as_ref().unwrap().display()));
+    let page = inspect(&format!(
+        "--markdown {}",
+        forms()[3].addon.as_ref().unwrap().display()
+    ));
     assert_has!(
         page.ok(),
         "# probe 1.2.3",
@@ -66,7 +88,10 @@ fn against_lists_what_breaks_and_nothing_else() {
     let items = r#"X(FLAGS, MODREG_THREADS) X(FUNCTION, f, nothing, "(a:l | b:s) -> l", "") X(SETTING, s, "int(1, 5)", "runtime", "1", "") X(CLASS, c, int, "", "") X(METHOD, m, nothing, "()", "")"#;
     let old = scratch.module("old/m.so", "1", items, "");
     let against = |from: &str, to: &str| {
-        inspect(&format!("--against {old} {}", scratch.module("new/m.so", "2", &items.replace(from, to), "")))
+        inspect(&format!(
+            "--against {old} {}",
+            scratch.module("new/m.so", "2", &items.replace(from, to), "")
+        ))
     };
     for (from, to) in [
         ("| b:s", "| text:s, c:d"),
@@ -101,14 +126,20 @@ fn the_headers_are_clean_as_c11_and_as_cpp17() {
             let mut cc = Command::new(compiler);
             cc.args(xtask::target::C_WARNINGS)
                 .args(["-O2", "-fPIC", "-o", &scratch.path("out.so")])
-                .args(["core", "capi"].map(|name| format!("-I{}/{name}/include", root().display())));
+                .args(
+                    ["core", "capi"].map(|name| format!("-I{}/{name}/include", root().display())),
+                );
             run(cc.args(flags.split(' ')).arg(source), extra).ok();
         };
         compile(&root().join("examples/c/host.c"), "-c");
         compile(&fixture("ext_host.c"), "-c");
         compile(&fixture("probe.c"), "-shared -fvisibility=hidden");
         assert_eq!(
-            run(&mut board(), &format!("-l {} call probe.add 2 40", scratch.path("out.so"))).ok(),
+            run(
+                &mut board(),
+                &format!("-l {} call probe.add 2 40", scratch.path("out.so"))
+            )
+            .ok(),
             "42"
         );
     }

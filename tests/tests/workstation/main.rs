@@ -16,7 +16,9 @@ use std::process::Command;
 /// A shell in `folder` as a user has it: the native programs on its path, and none of this repository's settings.
 fn user_shell(folder: &Path, script: &str) -> Command {
     let path = std::env::join_paths(
-        [dist().into()].into_iter().chain(std::env::split_paths(&std::env::var_os("PATH").unwrap())),
+        [dist().into()]
+            .into_iter()
+            .chain(std::env::split_paths(&std::env::var_os("PATH").unwrap())),
     )
     .unwrap();
     let mut shell = Command::new("bash");
@@ -32,10 +34,15 @@ fn user_shell(folder: &Path, script: &str) -> Command {
 /// Each fenced block of a page: its language, the line before it, and its text.
 fn blocks(page: &str) -> Vec<(&str, &str, &str)> {
     let parts: Vec<&str> = page.split("```").collect();
-    let blocks = parts
-        .chunks_exact(2)
-        .map(|pair| (pair[1].split_once('\n').unwrap(), pair[0].trim_end().lines().last().unwrap_or("")));
-    blocks.map(|((language, text), before)| (language, before, text)).collect()
+    let blocks = parts.chunks_exact(2).map(|pair| {
+        (
+            pair[1].split_once('\n').unwrap(),
+            pair[0].trim_end().lines().last().unwrap_or(""),
+        )
+    });
+    blocks
+        .map(|((language, text), before)| (language, before, text))
+        .collect()
 }
 
 fn arm_dist() -> &'static Path {

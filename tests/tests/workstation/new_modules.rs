@@ -12,19 +12,33 @@ mixed Upper(double $x)
 fn make(language: &str, options: &str) {
     let scratch = Scratch::default();
     scratch.write("api.def", PROTO);
-    run(tool().current_dir(&scratch.0), &format!("new siren --lang {language} {options}")).ok();
+    run(
+        tool().current_dir(&scratch.0),
+        &format!("new siren --lang {language} {options}"),
+    )
+    .ok();
     let (project, readme) = (scratch.0.join("siren"), scratch.read("siren/README.md"));
-    let source = scratch.read(if language == "c" { "siren/siren.c" } else { "siren/src/lib.rs" });
+    let source = scratch.read(if language == "c" {
+        "siren/siren.c"
+    } else {
+        "siren/src/lib.rs"
+    });
     assert_eq!(source.contains("Runs once"), !options.contains("--no-help"));
     let confirms = |board: &mut Command| {
-        assert_eq!(run(board, "call siren.confirm_compiled hello").ok(), "Congratulations! siren got: hello")
+        assert_eq!(
+            run(board, "call siren.confirm_compiled hello").ok(),
+            "Congratulations! siren got: hello"
+        )
     };
     for (_, _, script) in blocks(&readme).into_iter().filter(|block| block.0 == "sh") {
         let mut shell = user_shell(&project, script);
         if script.contains("armv7") {
             Target::Armv7.prepare(&mut shell, "core").unwrap();
         }
-        let output = run(shell.env("CFLAGS", "-O2 -Wall -Wextra -Werror -Wtrigraphs"), "");
+        let output = run(
+            shell.env("CFLAGS", "-O2 -Wall -Wextra -Werror -Wtrigraphs"),
+            "",
+        );
         assert!(
             output.ok().ends_with("Congratulations! siren got: hello") || script.contains("arm"),
             "{output:?}"
@@ -37,7 +51,10 @@ fn make(language: &str, options: &str) {
         confirms(&mut arm(&built.join("firmware")));
         built.join("libsiren.so")
     } else {
-        for (target, make) in [(Target::Armv7, "true"), (Target::Native, "make clean siren.o")] {
+        for (target, make) in [
+            (Target::Armv7, "true"),
+            (Target::Native, "make clean siren.o"),
+        ] {
             run(&mut user_shell(&project, make), "").ok();
             let mut cargo = target.cargo("build", "core").unwrap();
             // One folder for both runs of this test, since the link is all that differs.
@@ -75,8 +92,14 @@ fn make(language: &str, options: &str) {
             "Upper(x:d) -> z",
         ];
         assert_eq!(signatures[1..], expected);
-        assert_eq!(functions[2]["description"], "Ends */ here /* \"quoted\" ??/ {{name}} %s \\");
-        assert_has!(run(&mut board(), "call siren.scale 1").failed(), "not written yet");
+        assert_eq!(
+            functions[2]["description"],
+            "Ends */ here /* \"quoted\" ??/ {{name}} %s \\"
+        );
+        assert_has!(
+            run(&mut board(), "call siren.scale 1").failed(),
+            "not written yet"
+        );
     }
 }
 

@@ -15,10 +15,16 @@ fn snapshot() -> Scratch {
 /// Builds a firmware with cargo's default profile, so with `panic=unwind` and no LTO.
 fn outside_crate(scratch: &Scratch, dependencies: &str) {
     scratch.write("user/src/main.rs", FIRMWARE);
-    scratch
-        .write("user/Cargo.toml", format!("[package]\nname = \"user\"\nedition = \"2024\"\n{dependencies}"));
+    scratch.write(
+        "user/Cargo.toml",
+        format!("[package]\nname = \"user\"\nedition = \"2024\"\n{dependencies}"),
+    );
     assert_eq!(
-        run(&mut user_shell(&scratch.0.join("user"), "cargo run --quiet -- call own.one"), "").ok(),
+        run(
+            &mut user_shell(&scratch.0.join("user"), "cargo run --quiet -- call own.one"),
+            ""
+        )
+        .ok(),
         "1"
     );
 }
@@ -26,10 +32,18 @@ fn outside_crate(scratch: &Scratch, dependencies: &str) {
 #[test]
 fn the_crates_package_and_serve_a_crate_outside() {
     let scratch = snapshot();
-    let names =
-        ["modreg", "modreg-dynload", "modreg-static-modules", "modreg-board", "modreg-capi", "modreg-tool"];
-    let script =
-        format!("cargo package --quiet --locked{}", names.map(|name| format!(" -p {name}")).concat());
+    let names = [
+        "modreg",
+        "modreg-dynload",
+        "modreg-static-modules",
+        "modreg-board",
+        "modreg-capi",
+        "modreg-tool",
+    ];
+    let script = format!(
+        "cargo package --quiet --locked{}",
+        names.map(|name| format!(" -p {name}")).concat()
+    );
     run(&mut user_shell(&scratch.0.join("source"), &script), "").ok();
     let patches: String = names[..4]
         .iter()
@@ -37,7 +51,9 @@ fn the_crates_package_and_serve_a_crate_outside() {
         .collect();
     outside_crate(
         &scratch,
-        &format!("[dependencies]\nmodreg = \"0.1\"\nmodreg-board = \"0.1\"\n[patch.crates-io]\n{patches}"),
+        &format!(
+            "[dependencies]\nmodreg = \"0.1\"\nmodreg-board = \"0.1\"\n[patch.crates-io]\n{patches}"
+        ),
     );
 }
 
@@ -49,8 +65,14 @@ fn a_git_url_installs_the_programs_and_serves_a_crate_outside() {
         "cargo install --quiet --locked --git {url} --root . modreg-board modreg-tool
         bin/modreg new siren --lang c >&2 && make -C siren >&2 && bin/board -l siren/siren.so call siren.confirm_compiled x"
     );
-    assert_eq!(run(&mut user_shell(&scratch.0, &script), "").ok(), "Congratulations! siren got: x");
-    outside_crate(&scratch, &format!("[dependencies]\nmodreg.git = {url:?}\nmodreg-board.git = {url:?}\n"));
+    assert_eq!(
+        run(&mut user_shell(&scratch.0, &script), "").ok(),
+        "Congratulations! siren got: x"
+    );
+    outside_crate(
+        &scratch,
+        &format!("[dependencies]\nmodreg.git = {url:?}\nmodreg-board.git = {url:?}\n"),
+    );
 }
 
 #[test]
@@ -82,12 +104,20 @@ fn it_builds_as_buildroot_yocto_and_openwrt_do() {
                 .env("CARGO_PROFILE_RELEASE_PANIC", panic),
         )
         .unwrap();
-        for (from, to) in
-            [("board", "board"), ("firmware", "firmware"), ("examples/libcounter.so", "counter.so")]
-        {
+        for (from, to) in [
+            ("board", "board"),
+            ("firmware", "firmware"),
+            ("examples/libcounter.so", "counter.so"),
+        ] {
             xtask::run(
                 Command::new("strip")
-                    .args(["--strip-all", "-R.comment", "-R.note", "-o", &scratch.path(to)])
+                    .args([
+                        "--strip-all",
+                        "-R.comment",
+                        "-R.note",
+                        "-o",
+                        &scratch.path(to),
+                    ])
                     .arg(folder.join("release").join(from)),
             )
             .unwrap();
@@ -113,7 +143,10 @@ fn the_c_library_links_beside_another_rust_library_in_either_order() {
         for libraries in "libother.a $flags" "$flags libother.a"; do
             cc early.c "$c/host.c" "$c/greet.c" $libraries -o host && ./host "$dist/addons/counter.so"
         done"#;
-    assert_eq!(run(&mut user_shell(&scratch.0, script), "").ok(), "Hello, C!\n42\nHello, C!\n42");
+    assert_eq!(
+        run(&mut user_shell(&scratch.0, script), "").ok(),
+        "Hello, C!\n42\nHello, C!\n42"
+    );
 }
 
 #[test]
@@ -127,20 +160,59 @@ fn misuse_of_the_macros_fails_to_compile_and_says_why() {
         ),
     );
     for (code, sections, message) in [
-        ("fn f(_: &'static str) {}", "functions: { f(a) },", "borrowed data escapes"),
-        ("unsafe fn f() {}", "functions: { f() },", "`unsafe fn() {f}` is not a safe function"),
-        ("fn f(_: i64) {}", "functions: { f() },", "f: list a name for every parameter"),
-        ("fn f(_: f32) {}", "functions: { f(a) },", "a float is `f64`"),
-        ("", "settings: { gain: float = \"1\" },", "the types of settings are"),
-        ("", "settings: { key: text = \"\" [secert] },", "`runtime` and `secret`"),
-        ("fn f(_: Option<i64>, _: i64) {}", "functions: { f(a, b) },", "optional parameters come last"),
-        ("fn f(_: i64) {}", "hooks: { request_startup: f },", "a hook takes only its context"),
-        ("", "flags: [threads], shared: core::cell::Cell<u8>,", "cannot be shared between threads"),
+        (
+            "fn f(_: &'static str) {}",
+            "functions: { f(a) },",
+            "borrowed data escapes",
+        ),
+        (
+            "unsafe fn f() {}",
+            "functions: { f() },",
+            "`unsafe fn() {f}` is not a safe function",
+        ),
+        (
+            "fn f(_: i64) {}",
+            "functions: { f() },",
+            "f: list a name for every parameter",
+        ),
+        (
+            "fn f(_: f32) {}",
+            "functions: { f(a) },",
+            "a float is `f64`",
+        ),
+        (
+            "",
+            "settings: { gain: float = \"1\" },",
+            "the types of settings are",
+        ),
+        (
+            "",
+            "settings: { key: text = \"\" [secert] },",
+            "`runtime` and `secret`",
+        ),
+        (
+            "fn f(_: Option<i64>, _: i64) {}",
+            "functions: { f(a, b) },",
+            "optional parameters come last",
+        ),
+        (
+            "fn f(_: i64) {}",
+            "hooks: { request_startup: f },",
+            "a hook takes only its context",
+        ),
+        (
+            "",
+            "flags: [threads], shared: core::cell::Cell<u8>,",
+            "cannot be shared between threads",
+        ),
         ("", "flags: [unmappable],", "`unsafe unmappable`"),
         ("", "author: \"a\\0Ff()\",", "cannot hold a NUL"),
         ("", "settings: { Speed: int = \"1\" },", "a name is 1 to 31"),
     ] {
         scratch.write("src/lib.rs", format!("{code}\nmodreg::module! {{ M {{ name: \"m\", version: \"1\", {sections} }} }}\nmodreg::builtin!(M);"));
-        assert_has!(run(&mut user_shell(&scratch.0, "cargo build --quiet"), "").err, message);
+        assert_has!(
+            run(&mut user_shell(&scratch.0, "cargo build --quiet"), "").err,
+            message
+        );
     }
 }

@@ -8,9 +8,15 @@ use xtask::pinned;
 fn built() -> Scratch {
     let cargo = pinned::cargo(Target::Native, "", "build --workspace --bins --examples");
     xtask::run(&mut cargo.unwrap()).unwrap();
-    let (scratch, output) = (Scratch::default(), pinned::workspace().unwrap().join("target/debug"));
+    let (scratch, output) = (
+        Scratch::default(),
+        pinned::workspace().unwrap().join("target/debug"),
+    );
     for name in ["counter", "trace", "modbus"] {
-        scratch.copy(output.join(format!("examples/lib{name}.so")), &format!("addons/{name}.so"));
+        scratch.copy(
+            output.join(format!("examples/lib{name}.so")),
+            &format!("addons/{name}.so"),
+        );
     }
     for name in ["firmware", "minimal-host", "poll-host"] {
         std::os::unix::fs::symlink(output.join(name), scratch.path(name)).unwrap();
@@ -19,7 +25,10 @@ fn built() -> Scratch {
         scratch.copy(fixture("pinned").join(header), &format!("sources/{header}"));
     }
     for name in ["greet", "tally", "recorder", "host"] {
-        scratch.copy(pinned::sources().join(format!("examples/c/{name}.c")), &format!("sources/{name}.c"));
+        scratch.copy(
+            pinned::sources().join(format!("examples/c/{name}.c")),
+            &format!("sources/{name}.c"),
+        );
     }
     let script = r#"for name in greet tally recorder; do cc -shared -fPIC -o addons/$name.so sources/$name.c; done
         cc -o c-host sources/{host,greet}.c "$MODREG_SOURCE/target/dist/native/libmodreg.a""#;
@@ -44,9 +53,14 @@ fn the_released_hosts_run_the_released_modules() {
         run(&mut user_shell(&scratch.0, script), "").ok(),
         "42\nHello, C!\n42\n2\nok: 8 modules, 0 instances"
     );
-    let (config, socket) = (scratch.write("a.ini", "extension = addons/greet.so"), scratch.path("s"));
+    let (config, socket) = (
+        scratch.write("a.ini", "extension = addons/greet.so"),
+        scratch.path("s"),
+    );
     let host = Child::spawn(Command::new(scratch.path("poll-host")).args([&config, &socket]));
-    wait_for("the socket", || std::os::unix::net::UnixStream::connect(&socket).is_ok());
+    wait_for("the socket", || {
+        std::os::unix::net::UnixStream::connect(&socket).is_ok()
+    });
     assert_eq!(Shell::connect(&socket).ok("greet.hello x"), "Hello, x!");
     host.finish().ok();
 }
@@ -56,7 +70,9 @@ fn the_released_firmware_runs_on_bare_metal() {
     let target = Target::CortexM3;
     let mut cargo = pinned::cargo(target, "examples/cortex-m", "build --release --bins").unwrap();
     xtask::run(cargo.env("CC", target.compiler().unwrap())).unwrap();
-    let output = pinned::workspace().unwrap().join("target/thumbv7m-none-eabi/release");
+    let output = pinned::workspace()
+        .unwrap()
+        .join("target/thumbv7m-none-eabi/release");
     assert_eq!(images::cortex_m(&output.join("reconfigure")), b"2\n5\n9\n");
     assert_has!(
         String::from_utf8(images::cortex_m(&output.join("firmware"))).unwrap(),
@@ -69,7 +85,8 @@ fn the_released_firmware_runs_on_bare_metal() {
 fn extends(new: &Value, old: &Value) -> bool {
     match (new, old) {
         (Value::Object(new), Value::Object(old)) => old.iter().all(|(key, old)| {
-            new.get(key).is_some_and(|new| key == "message" && new.is_string() || extends(new, old))
+            new.get(key)
+                .is_some_and(|new| key == "message" && new.is_string() || extends(new, old))
         }),
         (Value::Array(new), Value::Array(old)) => {
             new.len() == old.len() && new.iter().zip(old).all(|(new, old)| extends(new, old))

@@ -81,9 +81,10 @@ fn read_skeleton(base: &Path, folder: &Path, files: &mut Vec<(String, String)>) 
 /// Fills in each `{{key}}` in one pass, so that no value is read as a template. A line that starts
 /// with `~` teaches, and goes with `--no-help`.
 fn render(template: &str, values: &[(&str, String)], help: bool) -> String {
-    let lines = template
-        .split_inclusive('\n')
-        .filter_map(|line| line.strip_prefix('~').map_or(Some(line), |line| help.then_some(line)));
+    let lines = template.split_inclusive('\n').filter_map(|line| {
+        line.strip_prefix('~')
+            .map_or(Some(line), |line| help.then_some(line))
+    });
     let text: String = lines.collect();
     let mut pieces = text.split("{{");
     let first = pieces.next().unwrap_or("").to_owned();
@@ -101,10 +102,20 @@ fn render(template: &str, values: &[(&str, String)], help: bool) -> String {
 pub fn run(options: &Options, json: bool) -> Result {
     let name = &options.name;
     if !modreg::text::is_name(name) {
-        return Err(format!("{name}: a name is 1 to 31 of a-z, 0-9 and _, and starts with a letter").into());
+        return Err(format!(
+            "{name}: a name is 1 to 31 of a-z, 0-9 and _, and starts with a letter"
+        )
+        .into());
     }
-    let functions = options.proto.as_deref().map_or(Ok(Vec::new()), proto::read)?;
-    let stubs = if options.lang == Language::C { stubs::c(&functions) } else { stubs::rust(&functions) };
+    let functions = options
+        .proto
+        .as_deref()
+        .map_or(Ok(Vec::new()), proto::read)?;
+    let stubs = if options.lang == Language::C {
+        stubs::c(&functions)
+    } else {
+        stubs::rust(&functions)
+    };
     if options.stubs {
         return if json {
             emit(true, |doc| doc.text("stubs", stubs.code.trim_start()))
@@ -139,7 +150,12 @@ pub fn run(options: &Options, json: bool) -> Result {
     }
     let mut files: Vec<_> = files
         .iter()
-        .map(|(path, text)| (render(path, &values, true), render(text, &values, !options.no_help)))
+        .map(|(path, text)| {
+            (
+                render(path, &values, true),
+                render(text, &values, !options.no_help),
+            )
+        })
         .collect();
     files.sort();
     let own = files.len();
@@ -156,14 +172,20 @@ pub fn run(options: &Options, json: bool) -> Result {
     write(&dir, &files)?;
     emit(json, |doc| {
         doc.show("made", &dir.display());
-        doc.list("files", |doc| files[..own].iter().for_each(|(path, _)| doc.text("", path)));
+        doc.list("files", |doc| {
+            files[..own].iter().for_each(|(path, _)| doc.text("", path))
+        });
     })
 }
 
 /// Writes all of the files or none, and never over anything.
 fn write(dir: &Path, files: &[(String, String)]) -> Result {
     let existed = dir.symlink_metadata().is_ok();
-    if existed && !dir.read_dir().is_ok_and(|mut entries| entries.next().is_none()) {
+    if existed
+        && !dir
+            .read_dir()
+            .is_ok_and(|mut entries| entries.next().is_none())
+    {
         return Err(format!(
             "{}: exists and is not an empty folder, and nothing is overwritten",
             dir.display()
@@ -175,7 +197,11 @@ fn write(dir: &Path, files: &[(String, String)]) -> Result {
         std::io::Write::write_all(&mut fs::File::create_new(dir.join(path))?, text.as_bytes())
     });
     written.map_err(|error| {
-        for top in files.iter().filter_map(|(path, _)| path.split('/').next()).map(|top| dir.join(top)) {
+        for top in files
+            .iter()
+            .filter_map(|(path, _)| path.split('/').next())
+            .map(|top| dir.join(top))
+        {
             let _ = fs::remove_dir_all(&top).or_else(|_| fs::remove_file(&top));
         }
         let _ = (!existed).then(|| fs::remove_dir(dir));

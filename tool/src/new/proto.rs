@@ -42,11 +42,15 @@ fn letter(name: &str) -> Result<char> {
 
 fn identifier(name: &str) -> Result<String> {
     let valid = name != "_"
-        && modreg::Signature::parse(&format!("{name}()")).is_some_and(|parsed| parsed.name() == name);
+        && modreg::Signature::parse(&format!("{name}()"))
+            .is_some_and(|parsed| parsed.name() == name);
     if valid {
         Ok(name.into())
     } else {
-        Err(format!("{name}: a name is up to 63 letters, digits and _, and starts with no digit").into())
+        Err(
+            format!("{name}: a name is up to 63 letters, digits and _, and starts with no digit")
+                .into(),
+        )
     }
 }
 
@@ -67,8 +71,10 @@ fn parse(line: &str) -> Result<Function> {
     }
     let mut params: Vec<Param> = Vec::new();
     for (part, optional) in [(required, false), (optional, true)] {
-        for param in
-            part.split([',', '[', ']']).map(str::trim).filter(|param| !param.is_empty() && *param != "void")
+        for param in part
+            .split([',', '[', ']'])
+            .map(str::trim)
+            .filter(|param| !param.is_empty() && *param != "void")
         {
             let [kind, name] = param.split_whitespace().collect::<Vec<_>>()[..] else {
                 return Err(format!("{param}: expected TYPE NAME").into());
@@ -77,21 +83,39 @@ fn parse(line: &str) -> Result<Function> {
             if letter == '-' || params.iter().any(|earlier| earlier.name == name) {
                 return Err(format!("{name}: a parameter is not void, and is named once").into());
             }
-            params.push(Param { name, letter, optional });
+            params.push(Param {
+                name,
+                letter,
+                optional,
+            });
         }
     }
     if params.len() > modreg::MAX_PARAMS {
-        return Err(format!("{name}: a function has at most {} parameters", modreg::MAX_PARAMS).into());
+        return Err(format!(
+            "{name}: a function has at most {} parameters",
+            modreg::MAX_PARAMS
+        )
+        .into());
     }
     // These would end a comment, or reorder how the code around them is shown.
     let shown = |c: char| {
-        if c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') { ' ' } else { c }
+        if c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            ' '
+        } else {
+            c
+        }
     };
     Ok(Function {
         name,
         params,
         result,
-        description: description.trim_start_matches(';').chars().map(shown).collect::<String>().trim().into(),
+        description: description
+            .trim_start_matches(';')
+            .chars()
+            .map(shown)
+            .collect::<String>()
+            .trim()
+            .into(),
     })
 }
 
@@ -99,16 +123,22 @@ pub fn read(path: &Path) -> Result<Vec<Function>> {
     let text = String::from_utf8(crate::inspect::read(path)?)
         .map_err(|_| format!("{}: the text is not UTF-8", path.display()))?;
     let mut functions: Vec<Function> = Vec::new();
-    for (number, line) in (1..)
-        .zip(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").split(['\n', '\r']).map(str::trim))
-    {
+    for (number, line) in (1..).zip(
+        text.trim_start_matches('\u{feff}')
+            .replace("\r\n", "\n")
+            .split(['\n', '\r'])
+            .map(str::trim),
+    ) {
         if line.is_empty() || line.starts_with('#') || line.starts_with("//") {
             continue;
         }
-        let located = |cause: &dyn std::fmt::Display| format!("{}:{number}: {cause}", path.display());
+        let located =
+            |cause: &dyn std::fmt::Display| format!("{}:{number}: {cause}", path.display());
         let function = parse(line).map_err(|cause| located(&cause))?;
         if function.name == "confirm_compiled"
-            || functions.iter().any(|earlier| earlier.name == function.name)
+            || functions
+                .iter()
+                .any(|earlier| earlier.name == function.name)
         {
             return Err(located(&format_args!("{} is declared already", function.name)).into());
         }

@@ -30,9 +30,9 @@ fn rust_name<'a>(name: &str, others: impl Iterator<Item = &'a str> + Clone) -> S
 }
 
 fn uses_resource(functions: &[Function]) -> bool {
-    functions
-        .iter()
-        .any(|function| function.result == 'r' || function.params.iter().any(|param| param.letter == 'r'))
+    functions.iter().any(|function| {
+        function.result == 'r' || function.params.iter().any(|param| param.letter == 'r')
+    })
 }
 
 fn rust_type(letter: char, lifetime: &str) -> String {
@@ -44,9 +44,17 @@ fn rust_type(letter: char, lifetime: &str) -> String {
         ('a', "&'a [modreg::Item<'a>]"),
         ('o', "modreg::Handle"),
     ];
-    let others = [('r', "modreg::Res<'a, Resource>"), ('z', "modreg::Value<'a>")];
-    let kind = kinds.iter().chain(&others).find(|kind| kind.0 == letter).map_or("()", |kind| kind.1);
-    kind.replace("&'a ", if lifetime == "'_" { "&" } else { "&'a " }).replace("'a", lifetime)
+    let others = [
+        ('r', "modreg::Res<'a, Resource>"),
+        ('z', "modreg::Value<'a>"),
+    ];
+    let kind = kinds
+        .iter()
+        .chain(&others)
+        .find(|kind| kind.0 == letter)
+        .map_or("()", |kind| kind.1);
+    kind.replace("&'a ", if lifetime == "'_" { "&" } else { "&'a " })
+        .replace("'a", lifetime)
 }
 
 pub fn rust(functions: &[Function]) -> Stubs {
@@ -54,13 +62,23 @@ pub fn rust(functions: &[Function]) -> Stubs {
     if uses_resource(functions) {
         stubs.types = "\n        resources: { resource: Resource },".into();
         stubs.code =
-            "\n/// The state behind a resource. `cx.resource` makes one.\npub struct Resource;\n".into();
+            "\n/// The state behind a resource. `cx.resource` makes one.\npub struct Resource;\n"
+                .into();
     }
     for function in functions {
-        let name = rust_name(&function.name, functions.iter().map(|other| other.name.as_str()));
-        let declared: Vec<&str> = function.params.iter().map(|param| param.name.as_str()).collect();
-        let names: Vec<String> =
-            declared.iter().map(|param| rust_name(param, declared.iter().copied())).collect();
+        let name = rust_name(
+            &function.name,
+            functions.iter().map(|other| other.name.as_str()),
+        );
+        let declared: Vec<&str> = function
+            .params
+            .iter()
+            .map(|param| param.name.as_str())
+            .collect();
+        let names: Vec<String> = declared
+            .iter()
+            .map(|param| rust_name(param, declared.iter().copied()))
+            .collect();
         let doc = |indent| {
             if function.description.is_empty() {
                 String::new()
@@ -68,7 +86,11 @@ pub fn rust(functions: &[Function]) -> Stubs {
                 format!("{indent}/// {}\n", function.description)
             }
         };
-        let alias = if name == function.name { String::new() } else { format!(" = {name}") };
+        let alias = if name == function.name {
+            String::new()
+        } else {
+            format!(" = {name}")
+        };
         stubs.declarations += &format!(
             "\n{}            {}({}){alias},",
             doc("            "),
@@ -105,20 +127,33 @@ pub fn rust(functions: &[Function]) -> Stubs {
 
 /// A C string literal. Escaping `?` rules out trigraphs.
 fn c_string(text: &str) -> String {
-    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('?', "\\?"))
+    format!(
+        "\"{}\"",
+        text.replace('\\', "\\\\")
+            .replace('"', "\\\"")
+            .replace('?', "\\?")
+    )
 }
 
 pub fn c(functions: &[Function]) -> Stubs {
     let mut stubs = Stubs::default();
     if uses_resource(functions) {
-        stubs.types = " \\\n    X(RESOURCE, resource, int64_t, \"Made by modreg_new_resource.\")".into();
+        stubs.types =
+            " \\\n    X(RESOURCE, resource, int64_t, \"Made by modreg_new_resource.\")".into();
     }
-    let letter = |letter| if letter == 'r' { "r<resource>".into() } else { String::from(letter) };
+    let letter = |letter| {
+        if letter == 'r' {
+            "r<resource>".into()
+        } else {
+            String::from(letter)
+        }
+    };
     for function in functions {
         let (mut signature, mut locals) = (String::from("("), String::new());
         for (at, param) in function.params.iter().enumerate() {
             let first_optional = param.optional && (at == 0 || !function.params[at - 1].optional);
-            let joint = [["", "| "], [", ", " | "]][usize::from(at > 0)][usize::from(first_optional)];
+            let joint =
+                [["", "| "], [", ", " | "]][usize::from(at > 0)][usize::from(first_optional)];
             signature += &format!("{joint}{}:{}", param.name, letter(param.letter));
             let (kind, value, absent) = match param.letter {
                 'l' => ("int64_t ", format!("args[{at}].as.integer"), "0"),
@@ -127,15 +162,27 @@ pub fn c(functions: &[Function]) -> Stubs {
                 'r' | 'o' => ("uint64_t ", format!("args[{at}].as.handle"), "0"),
                 _ => ("const modreg_value *", format!("&args[{at}]"), "NULL"),
             };
-            let value = if param.optional { format!("count > {at} ? {value} : {absent}") } else { value };
+            let value = if param.optional {
+                format!("count > {at} ? {value} : {absent}")
+            } else {
+                value
+            };
             // The prefix keeps a name clear of keywords, macros and the handler's own parameters.
-            locals += &format!("    {kind}arg_{0} = {value};\n    (void)arg_{0};\n", param.name);
+            locals += &format!(
+                "    {kind}arg_{0} = {value};\n    (void)arg_{0};\n",
+                param.name
+            );
         }
-        signature +=
-            &if function.result == '-' { ")".into() } else { format!(") -> {}", letter(function.result)) };
+        signature += &if function.result == '-' {
+            ")".into()
+        } else {
+            format!(") -> {}", letter(function.result))
+        };
         let (name, about) = (&function.name, &function.description);
-        stubs.declarations +=
-            &format!(" \\\n    X(FUNCTION, {name}, fn_{name}, \"{signature}\", {})", c_string(about));
+        stubs.declarations += &format!(
+            " \\\n    X(FUNCTION, {name}, fn_{name}, \"{signature}\", {})",
+            c_string(about)
+        );
         let comment = format!("{name}{signature} {about}")
             .replace("*/", "* /")
             .replace("/*", "/ *")

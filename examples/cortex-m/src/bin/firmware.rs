@@ -76,8 +76,13 @@ fn run() -> Result<(), Error> {
     registry.request(|session| {
         let greeting = session.call("greet.hello", &["M3".into()], &mut text)?;
         let encoder = session.create("codec.hex", &[], Lifetime::Request)?;
-        let encoded = session.call_method(encoder, "encode", &[greeting], &mut hex)?.as_str().unwrap_or("");
-        let sum = session.bind::<(&str,), i64>("crc.crc32")?.call(("123456789",))?;
+        let encoded = session
+            .call_method(encoder, "encode", &[greeting], &mut hex)?
+            .as_str()
+            .unwrap_or("");
+        let sum = session
+            .bind::<(&str,), i64>("crc.crc32")?
+            .call(("123456789",))?;
         session.log(
             Level::Info,
             "main",
@@ -85,7 +90,9 @@ fn run() -> Result<(), Error> {
         );
         Ok(())
     })?;
-    registry.bind::<(i64, i64, i64, i64, bool), i64>("blink.colour")?.call((8, 0, 0, 0, true))?;
+    registry
+        .bind::<(i64, i64, i64, i64, bool), i64>("blink.colour")?
+        .call((8, 0, 0, 0, true))?;
     let zeros = [0.into(); 5];
     for (name, args) in [("counter.add", &zeros[..1]), ("blink.colour", &zeros)] {
         if let Err(error) = registry.call(name, args, &mut []) {
@@ -93,7 +100,9 @@ fn run() -> Result<(), Error> {
         }
     }
     for _ in 0..2 {
-        clock.0.set(clock.0.get() + registry.timeout().map_or(0, |time| time.as_micros() as u64));
+        clock
+            .0
+            .set(clock.0.get() + registry.timeout().map_or(0, |time| time.as_micros() as u64));
         registry.dispatch()?;
     }
     Ok(())
@@ -101,13 +110,21 @@ fn run() -> Result<(), Error> {
 
 fn exit(success: bool) -> ! {
     loop {
-        debug::exit(if success { debug::EXIT_SUCCESS } else { debug::EXIT_FAILURE });
+        debug::exit(if success {
+            debug::EXIT_SUCCESS
+        } else {
+            debug::EXIT_FAILURE
+        });
     }
 }
 
 #[cortex_m_rt::entry]
 fn main() -> ! {
-    exit(run().inspect_err(|error| cortex_m_semihosting::heprintln!("{}", error)).is_ok())
+    exit(
+        run()
+            .inspect_err(|error| cortex_m_semihosting::heprintln!("{}", error))
+            .is_ok(),
+    )
 }
 
 #[panic_handler]

@@ -21,7 +21,11 @@ modreg::module! {
 }
 
 fn start(cx: &Setup<Meter>) -> modreg::Result<Cell<u8>> {
-    Ok(Cell::new(if let Some((1, &[count])) = cx.handover() { count } else { 0 }))
+    Ok(Cell::new(if let Some((1, &[count])) = cx.handover() {
+        count
+    } else {
+        0
+    }))
 }
 
 fn save(cx: &Context<Meter>) -> impl Output {
@@ -29,7 +33,8 @@ fn save(cx: &Context<Meter>) -> impl Output {
 }
 
 fn count(cx: &Context<Meter>) -> u8 {
-    cx.shared().update(|count| count.wrapping_add(cx.settings().step.get() as u8));
+    cx.shared()
+        .update(|count| count.wrapping_add(cx.settings().step.get() as u8));
     cx.shared().get()
 }
 
@@ -42,7 +47,13 @@ fn run() -> Result<(), Error> {
     registry.start()?;
     for step in ["2", "3", "4"] {
         registry.reconfigure(|config| config.set("meter.step", step, "eeprom", 1))?;
-        hprintln!("{}", registry.call("meter.count", &[], &mut [])?.as_int().unwrap_or(-1));
+        hprintln!(
+            "{}",
+            registry
+                .call("meter.count", &[], &mut [])?
+                .as_int()
+                .unwrap_or(-1)
+        );
     }
     Ok(())
 }
@@ -51,7 +62,11 @@ fn run() -> Result<(), Error> {
 fn main() -> ! {
     let result = run().inspect_err(|error| hprintln!("{}", error));
     loop {
-        debug::exit(if result.is_ok() { debug::EXIT_SUCCESS } else { debug::EXIT_FAILURE });
+        debug::exit(if result.is_ok() {
+            debug::EXIT_SUCCESS
+        } else {
+            debug::EXIT_FAILURE
+        });
     }
 }
 

@@ -23,7 +23,10 @@ fn run() -> Option<i64> {
     registry.add_builtins().ok()?;
     registry.start().ok()?;
     registry.begin_request().ok()?;
-    let sum = registry.call(black_box("maths.add"), &[2.into(), 40.into()], &mut []).ok()?.as_int();
+    let sum = registry
+        .call(black_box("maths.add"), &[2.into(), 40.into()], &mut [])
+        .ok()?
+        .as_int();
     registry.end_request().ok()?;
     sum
 }
@@ -36,7 +39,11 @@ fn run() -> Option<i64> {
 #[cortex_m_rt::entry]
 fn main() -> ! {
     use cortex_m_semihosting::debug;
-    let status = if run() == Some(42) { debug::EXIT_SUCCESS } else { debug::EXIT_FAILURE };
+    let status = if run() == Some(42) {
+        debug::EXIT_SUCCESS
+    } else {
+        debug::EXIT_FAILURE
+    };
     loop {
         debug::exit(status);
     }
