@@ -2,6 +2,7 @@
 
 use core::fmt::{self, Write};
 
+/// The longest message, in bytes.
 const CAPACITY: usize = if cfg!(target_os = "none") { 96 } else { 512 };
 
 macro_rules! kinds {
@@ -115,18 +116,6 @@ impl Error {
         }
     }
 
-    /// Undoes [`Error::within`], if `subject` leads the message.
-    pub(crate) fn without(&self, subject: &str) -> Self {
-        let rest = self
-            .message()
-            .strip_prefix(subject)
-            .and_then(|rest| rest.strip_prefix(": "));
-        Self {
-            message: Clipped::format(format_args!("{}", rest.unwrap_or(self.message()))),
-            ..*self
-        }
-    }
-
     /// What went wrong.
     pub fn kind(&self) -> ErrorKind {
         ErrorKind::of(self.code)
@@ -169,6 +158,8 @@ impl defmt::Format for Error {
     }
 }
 
+const ELLIPSIS: &str = "...";
+
 /// Formatted text of at most `N` bytes, which says so when it was cut.
 #[derive(Clone)]
 pub(crate) struct Clipped<const N: usize>(heapless::String<N, u16>);
@@ -177,7 +168,7 @@ impl<const N: usize> Clipped<N> {
     pub(crate) fn format(message: fmt::Arguments<'_>) -> Self {
         let mut text = Self(heapless::String::new());
         if text.write_fmt(message).is_err() {
-            let _ = text.0.push_str("...");
+            let _ = text.0.push_str(ELLIPSIS);
         }
         text
     }
@@ -189,7 +180,7 @@ impl<const N: usize> Clipped<N> {
 
 impl<const N: usize> Write for Clipped<N> {
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        let mut room = (N - 3).saturating_sub(self.0.len());
+        let mut room = (N - ELLIPSIS.len()).saturating_sub(self.0.len());
         let fits = text.len() <= room;
         while !fits && !text.is_char_boundary(room) {
             room -= 1;

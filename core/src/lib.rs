@@ -21,8 +21,7 @@
 //!
 //! modreg::builtin!(Maths);
 //!
-//! let mut storage: Storage = Storage::new();
-//! let mut registry = Registry::new(&mut storage);
+//! let mut registry = Registry::new(modreg::storage!(Storage));
 //! registry.add_builtins()?;
 //! registry.start()?;
 //!
@@ -45,58 +44,61 @@
 #![no_std]
 #![deny(unsafe_code, missing_docs, clippy::undocumented_unsafe_blocks)]
 
-pub mod abi;
-mod arena;
+#[cfg(test)]
+extern crate std;
+
 mod author;
-mod bound;
-mod config;
+mod code;
+mod declare;
 mod engine;
-mod entry;
 mod error;
-mod info;
+mod fault;
+mod host;
 mod log;
-mod note;
-mod parts;
+mod memory;
+#[cfg(test)]
+mod model;
 mod platform;
-mod registry;
-mod session;
-mod setting;
-mod signature;
-mod source;
-mod storage;
 pub mod testing;
 pub mod text;
-mod value;
-pub mod version;
-mod worker;
 
-pub use arena::Buffer;
-pub use author::context::{Class, Context, Failure, Module, Resource, Result, Scope, Setup};
+pub use author::context::{Context, Setup};
 pub use author::events::{Event, Ready, Wake};
+pub use author::failure::{Failure, Result};
 pub use author::field::{Field, TextField};
 pub use author::output::{Bytes, List, Map, Output, Text, write_output};
-pub use author::param::{Call, Obj, Parameter, Reply, Res};
+pub use author::param::{Call, Parameter, Reply};
 pub use author::runtime::running_builtin;
-pub use bound::{Argument, Arguments, Bound, Returned};
-pub use config::{Assignment, Config, ConfigWriter, HOST_KEYS, Rank};
-pub use engine::call::MAX_DEPTH;
-pub use engine::events::{MAX_TOPIC, check_topic, topic_matches};
-pub use engine::reload::MAX_HANDOVER;
-pub use entry::Entry;
+pub use author::scope::{Class, Module, Obj, Res, Resource, Scope};
+pub use code::entry::Entry;
+pub use code::source::{Candidate, Code, Opening, Query, Source};
+pub use declare::assignment::{Assignment, HOST_KEYS, Rank};
+pub use declare::dependency::{Dependency, Relation};
+pub use declare::handle::{Function, Handle, Lifetime, Subscription};
+pub use declare::note::{ClassInfo, Note};
+pub use declare::outline::MAX_NOTE;
+pub use declare::setting::{MAX_VALUE, Setting, SettingType, parse_bool, parse_int};
+pub use declare::signature::{MAX_PARAMS, Param, Signature, Type};
+pub use declare::state::{Observer, State};
+pub use declare::topic::{MAX_TOPIC, Subscriber, check_topic, topic_matches};
+pub use declare::value::{Item, Value, View};
+pub use declare::{abi, version};
+pub use engine::change::way_back::MAX_HANDOVER;
+pub use engine::run::thread::MAX_DEPTH;
+pub use engine::tables::config::{Config, ConfigWriter};
 pub use error::{Error, ErrorKind};
-pub use info::{Activity, InstanceInfo, ModuleInfo, Running, SettingInfo, Usage};
+pub use host::activity::{Activity, Running};
+pub use host::bound::{Argument, Arguments, Bound, Returned};
+pub use host::info::{InstanceInfo, ModuleInfo, Refusal, SettingInfo, Usage};
+pub use host::parts::Parts;
+pub use host::registry::Registry;
+pub use host::session::Session;
+pub use host::storage::{Storage, WorkerStorage};
+pub use host::worker::{Worker, Workers};
 pub use log::{Level, Log};
-pub use note::{ClassInfo, Dependency, MAX_NOTE, Note, Relation};
-pub use parts::Parts;
+pub use memory::block::Buffer;
+pub use memory::capacities::{Capacities, MAX_EXT_NUM};
 pub use platform::{Doorbell, MAX_WAKES, Platform};
-pub use registry::{Observer, Registry, State, Subscriber, Subscription};
-pub use session::{Function, Lifetime, Session};
-pub use setting::{MAX_VALUE, Setting, SettingType, parse_bool, parse_int};
-pub use signature::{MAX_PARAMS, Param, Signature, Type};
-pub use source::{Candidate, Code, Opening, Query, Source};
-pub use storage::{Capacities, MAX_EXT_NUM, Storage, WorkerStorage};
-pub use value::{Handle, Item, Value, View};
-pub use worker::{Worker, Workers};
 
 /// What the macros expand to. Not part of the interface.
 #[doc(hidden)]
@@ -104,6 +106,7 @@ pub mod __private {
     pub use crate::author::layout::*;
     pub use crate::author::runtime::*;
     pub use crate::author::thunk::*;
-    pub use crate::bound::RawBound;
-    pub use crate::entry::Slot;
+    pub use crate::code::builtins::Slot;
+    pub use crate::declare::value::lie_in;
+    pub use crate::host::bound::RawBound;
 }

@@ -1,6 +1,7 @@
 //! What timers, watches and wakes need from the world outside.
 
-use crate::{Error, error};
+use crate::error;
+use crate::error::Error;
 use core::sync::atomic::{AtomicU32, Ordering};
 
 /// The host's clock and, where it has them, its descriptors. `modreg_dynload::Reactor` is Linux's.

@@ -26,7 +26,11 @@
 //! ```
 #![cfg(target_has_atomic = "8")]
 
-use crate::{Entry, Error, Platform, Registry, Storage};
+use crate::code::entry::Entry;
+use crate::error::Error;
+use crate::host::registry::Registry;
+use crate::host::storage::Storage;
+use crate::platform::Platform;
 use core::cell::{Cell, UnsafeCell};
 use core::fmt::Write;
 use core::sync::atomic::{AtomicBool, Ordering};

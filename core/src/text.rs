@@ -1,7 +1,6 @@
 //! Names, and displaying text without a heap.
 
-// The hidden items serve the other modreg crates. The byte-wise ones stand in for `str` methods that
-// cost kilobytes of flash.
+// The hidden items serve the other modreg crates.
 
 use core::fmt::{self, Write};
 
@@ -35,38 +34,13 @@ pub(crate) fn is_identifier(name: &str) -> bool {
             .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }
 
-/// Looks at eight bytes at a time where flash is not scarce, since notes are searched again and again.
-#[inline(always)]
-fn position(bytes: &[u8], wanted: u8) -> Option<usize> {
-    const ONES: u64 = 0x0101_0101_0101_0101;
-    let (words, rest) = if cfg!(target_os = "none") {
-        (&[][..], bytes)
-    } else {
-        bytes.as_chunks()
-    };
-    let mut at = 0;
-    for word in words {
-        let word = u64::from_le_bytes(*word) ^ (ONES * u64::from(wanted));
-        match word.wrapping_sub(ONES) & !word & (ONES << 7) {
-            0 => at += 8,
-            hits => return Some(at + hits.trailing_zeros() as usize / 8),
-        }
-    }
-    rest.iter()
-        .position(|&byte| byte == wanted)
-        .map(|more| at + more)
-}
-
 /// Splits at the first `separator`, an ASCII byte. Without one, the second half is empty.
 #[inline]
 #[doc(hidden)]
-#[allow(unsafe_code)]
 pub fn cut(text: &str, separator: u8) -> (&str, &str) {
-    match position(text.as_bytes(), separator & 0x7f) {
-        // SAFETY: the byte at `at` is ASCII, so a character starts there and another after it.
-        Some(at) => unsafe { (text.get_unchecked(..at), text.get_unchecked(at + 1..)) },
-        None => (text, ""),
-    }
+    let at = text.bytes().position(|byte| byte == separator);
+    at.and_then(|at| Some((text.get(..at)?, text.get(at + 1..)?)))
+        .unwrap_or((text, ""))
 }
 
 /// `text` without ASCII white space at either end.
@@ -152,31 +126,6 @@ impl<D: fmt::Display> fmt::Display for OneLine<D> {
     }
 }
 
-/// Displays text as it is. `str`'s own `Display` links a kilobyte of padding code.
-#[derive(Clone, Copy)]
-#[doc(hidden)]
-pub struct Str<'a>(pub &'a str);
-
-impl fmt::Display for Str<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.0)
-    }
-}
-
-/// Displays a number in decimal, like [`Str`] without the padding code.
-#[derive(Clone, Copy)]
-#[doc(hidden)]
-pub struct Num(pub usize);
-
-impl fmt::Display for Num {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.0 > 9 {
-            Num(self.0 / 10).fmt(f)?;
-        }
-        f.write_char(char::from(b'0' + (self.0 % 10) as u8))
-    }
-}
-
 /// Displays whatever the closure writes.
 pub struct Show<F: Fn(&mut fmt::Formatter<'_>) -> fmt::Result>(pub F);
 
@@ -188,26 +137,28 @@ impl<F: Fn(&mut fmt::Formatter<'_>) -> fmt::Result> fmt::Display for Show<F> {
 
 /// Displays `: did you mean NAME?` for the candidate nearest to a misspelt name, or nothing.
 #[doc(hidden)]
-pub struct Hint<'a>(pub(crate) Option<&'a str>);
+pub struct Hint<'a>(pub Option<&'a str>);
 
 impl<'a> Hint<'a> {
     /// Picks the nearest of `candidates`, if it is near enough to be a slip of the hand.
     pub fn new(typed: &str, candidates: &mut dyn Iterator<Item = &'a str>) -> Self {
-        let mut best = (typed.len() / 3 + 2, None);
+        let (mut fewest, mut nearest) = (typed.len() / 3 + 2, None);
         for candidate in candidates {
             let edits = distance(typed.as_bytes(), candidate.as_bytes());
-            if edits < best.0 {
-                best = (edits, Some(candidate));
+            if edits < fewest {
+                (fewest, nearest) = (edits, Some(candidate));
             }
         }
-        Self(best.1)
+        Self(nearest)
     }
 }
 
 impl fmt::Display for Hint<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0
-            .map_or(Ok(()), |name| write!(f, ": did you mean {}?", Str(name)))
+        let Some(name) = self.0 else { return Ok(()) };
+        [": did you mean ", name, "?"]
+            .into_iter()
+            .try_for_each(|part| f.write_str(part))
     }
 }
 

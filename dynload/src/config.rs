@@ -3,7 +3,7 @@
 use crate::ini::{Line, ValueText, each_line, parse_line};
 use crate::sys::{Files, Path};
 use core::fmt::Write;
-use modreg::text::{Str, cut, folder, pieces, same};
+use modreg::text::{cut, folder, pieces, same};
 use modreg::{ConfigWriter, Error, HOST_KEYS, error};
 
 /// The largest configuration file, in bytes.
@@ -53,21 +53,17 @@ pub fn read_config_in(
         };
         listing
             .list(&mut consider)
-            .map_err(|errno| error!(System, "conf_dir {}: {errno}", Str(dir)))?;
+            .map_err(|errno| error!(System, "conf_dir {}: {errno}", dir))?;
         if count > MAX_FILES {
-            return Err(error!(
-                Setting,
-                "conf_dir {}: more than 256 files",
-                Str(dir)
-            ));
+            return Err(error!(Setting, "conf_dir {}: more than 256 files", dir));
         } else if next.is_empty() {
             return Ok(());
         }
-        let dir = Str(dir.strip_suffix('/').unwrap_or(dir));
+        let dir = dir.strip_suffix('/').unwrap_or(dir);
         read_file(
             files,
             config,
-            Path::format(format_args!("{dir}/{}", Str(&next)))?.as_str(),
+            Path::format(format_args!("{dir}/{}", &next))?.as_str(),
         )?;
         last = next;
     }
@@ -84,7 +80,7 @@ fn lower_case(text: core::fmt::Arguments<'_>) -> Result<Key, Error> {
 fn read_file(files: Files<'_>, config: &mut ConfigWriter<'_>, path: &str) -> Result<(), Error> {
     let file = files.open(path)?;
     file.regular(MAX_CONFIG_FILE)
-        .map_err(|error| error.within(&Str(path)))?;
+        .map_err(|error| error.within(&path))?;
     let (mut section, mut value, mut refused) = (Key::new(), ValueText::new(), None);
     let read = each_line(&file, path, &mut |text, line| {
         // The writer's errors name the file and line themselves.
@@ -93,7 +89,7 @@ fn read_file(files: Files<'_>, config: &mut ConfigWriter<'_>, path: &str) -> Res
                 .set(key, value, path, line)
                 .inspect_err(|error| refused = Some(error.clone()))
         };
-        match parse_line(text, &mut value).map_err(|cause| error!(Setting, "{}", Str(cause)))? {
+        match parse_line(text, &mut value).map_err(|cause| error!(Setting, "{}", cause))? {
             Line::Blank => Ok(()),
             Line::Section(name) if name.bytes().any(|byte| byte == b':') => {
                 let ((module, class), instance) =
@@ -101,25 +97,19 @@ fn read_file(files: Files<'_>, config: &mut ConfigWriter<'_>, path: &str) -> Res
                 if module.trim().is_empty() || class.trim().is_empty() || instance.is_empty() {
                     return Err(error!(Setting, "expected [MODULE.CLASS:NAME]"));
                 }
-                section = lower_case(format_args!("{}", Str(instance)))?;
-                let class =
-                    lower_case(format_args!("{}.{}", Str(module.trim()), Str(class.trim())))?;
-                set(&lower_case(format_args!(":{}", Str(instance)))?, &class)
+                section = lower_case(format_args!("{}", instance))?;
+                let class = lower_case(format_args!("{}.{}", module.trim(), class.trim()))?;
+                set(&lower_case(format_args!(":{}", instance))?, &class)
             }
-            Line::Section(name) => {
-                lower_case(format_args!("{}", Str(name))).map(|name| section = name)
-            }
+            Line::Section(name) => lower_case(format_args!("{}", name)).map(|name| section = name),
             Line::Pair(key) if HOST_KEYS.iter().any(|host| same(host, key)) => {
-                let key = lower_case(format_args!("{}", Str(key)))?;
+                let key = lower_case(format_args!("{}", key))?;
                 set(&key, &anchor(&key, &value, folder(path))?)
             }
             Line::Pair(key) if section.is_empty() || key.bytes().any(|byte| byte == b'.') => {
                 set(key, &value)
             }
-            Line::Pair(key) => set(
-                &lower_case(format_args!("{}.{}", Str(&section), Str(key)))?,
-                &value,
-            ),
+            Line::Pair(key) => set(&lower_case(format_args!("{}.{}", &section, key))?, &value),
         }
     });
     refused.map_or(read, Err)
@@ -149,8 +139,7 @@ fn anchor(key: &str, value: &str, base: &str) -> Result<ValueText, Error> {
         if base.bytes().any(|byte| byte == separator) {
             return Err(error!(
                 Setting,
-                "{}: this file's folder has a colon in its name: use absolute paths",
-                Str(key)
+                "{}: this file's folder has a colon in its name: use absolute paths", key
             ));
         }
         let joint = if result.is_empty() { "" } else { ":" };

@@ -13,7 +13,6 @@ use core::fmt::Display;
 use core::mem::{MaybeUninit, zeroed};
 use core::ptr::{null, null_mut};
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, Ordering::SeqCst};
-use modreg::text::Str;
 use modreg::{Activity, Config, Error, error};
 
 const FATAL: [(i32, &str); 6] = [
@@ -183,7 +182,7 @@ fn blame(what: &dyn Display, address: usize, only_starting: bool) {
         None if starting.is_some() => (" while ", "loading"),
         None => (" in ", "a thread of its own"),
     };
-    let cause = format_args!("{} {what}{}{}", Str(name), Str(word), Str(place));
+    let cause = format_args!("{} {what}{}{}", name, word, place);
     let _ = sys::print(2, format_args!("modreg: {cause}\n"));
     let dir: heapless::Vec<u8, MAX_PATH> = STATE_DIR
         .iter()
@@ -201,7 +200,7 @@ fn blame(what: &dyn Display, address: usize, only_starting: bool) {
     {
         let _ = sys::print(
             2,
-            format_args!("modreg: the record could not be written to {}\n", Str(dir)),
+            format_args!("modreg: the record could not be written to {}\n", dir),
         );
     }
 }
@@ -243,7 +242,7 @@ extern "C" fn on_signal(signal: i32, info: *mut libc::siginfo_t, context: *mut c
         // A signal from another process is nobody's fault.
         if is_fault || (*info).si_pid() == sys::process_id() {
             blame(
-                &format_args!("crashed with {}", Str(FATAL[index].1)),
+                &format_args!("crashed with {}", FATAL[index].1),
                 program_counter(context),
                 false,
             );

@@ -3,7 +3,7 @@
 
 use crate::ini::each_line;
 use crate::sys::{Files, Path};
-use modreg::text::{Str, cut, folder, pieces, trim};
+use modreg::text::{cut, folder, pieces, trim};
 use modreg::{Config, Error, error};
 
 const MAX_FILE: usize = 65_536;
@@ -42,12 +42,12 @@ pub(crate) fn read(
         .into_iter()
         .chain(pieces(rest.unwrap_or(""), b':').filter(|dir| Some(*dir) != first))
     {
-        let path = Path::format(format_args!("{}/{}.deps", Str(dir), Str(name)))?;
+        let path = Path::format(format_args!("{}/{}.deps", dir, name))?;
         let Some(file) = files.find(path.as_str())? else {
             continue;
         };
         file.regular(MAX_FILE)
-            .map_err(|error| error.within(&Str(path.as_str())))?;
+            .map_err(|error| error.within(&path.as_str()))?;
         return each_line(
             &file,
             path.as_str(),
@@ -57,7 +57,7 @@ pub(crate) fn read(
                     .push_str(name)
                     .and(names.push_str("\n"))
                     .map_err(|_| error!(Invalid, "more than 1024 bytes of names")),
-                Err(cause) => Err(error!(Invalid, "{}", Str(cause))),
+                Err(cause) => Err(error!(Invalid, "{}", cause)),
             },
         );
     }

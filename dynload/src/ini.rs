@@ -2,7 +2,7 @@
 #![allow(missing_docs)]
 
 use crate::sys::{self, Fd};
-use modreg::text::{Num, Str, cut};
+use modreg::text::cut;
 use modreg::{Error, MAX_VALUE, error};
 
 pub const MAX_LINE: usize = 8192;
@@ -38,13 +38,10 @@ pub(crate) fn each_line(
                 _ if line.push(byte).is_ok() => continue,
                 _ => Err(error!(
                     Setting,
-                    "the line is longer than {} bytes",
-                    Num(MAX_LINE)
+                    "the line is longer than {} bytes", MAX_LINE
                 )),
             };
-            result.map_err(|error| {
-                error.within(&format_args!("{}:{}", Str(path), Num(number as usize)))
-            })?;
+            result.map_err(|error| error.within(&format_args!("{}:{}", path, number)))?;
             line.clear();
             number += 1;
         }

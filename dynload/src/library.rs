@@ -8,7 +8,7 @@ use core::ffi::{CStr, c_void};
 use core::ops::Range;
 use core::ptr::NonNull;
 use modreg::abi::{ExtEntry, MAGIC, RawEntry};
-use modreg::text::{Lossy, Str};
+use modreg::text::Lossy;
 use modreg::{Code, Error, error};
 
 // Before glibc 2.34 these functions are in a library of their own.
@@ -78,8 +78,8 @@ impl Library {
     ) -> Result<Code, Error> {
         let symbol = Path::format(format_args!(
             "{}{}",
-            Str(name.map_or("get_ext_entry", |_| "modreg_module_")),
-            Str(name.unwrap_or(""))
+            name.map_or("get_ext_entry", |_| "modreg_module_"),
+            name.unwrap_or("")
         ))?;
         // SAFETY: the handle is open, and the name ends in a NUL.
         let found = unsafe { libc::dlsym(self.0.as_ptr(), symbol.as_ptr()) };
@@ -88,7 +88,7 @@ impl Library {
             return Err(error!(
                 NoEntry,
                 "has no entry: it does not export {}",
-                Str(symbol.as_str())
+                symbol.as_str()
             ));
         } else if name.is_none() {
             // SAFETY: the caller's promise.

@@ -7,7 +7,7 @@ use crate::sys::{Fd, Files, Path};
 use crate::{crash, origin, quarantine, seal, search, signature, window};
 use core::cell::Cell;
 use core::ops::Range;
-use modreg::text::{Num, Str, file_stem, same};
+use modreg::text::{file_stem, same};
 use modreg::{
     Buffer, Candidate, Code, Config, Error, Note, Opening, Query, Registry, Source, abi, error,
 };
@@ -217,10 +217,7 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
                 verify(self.files, query.config, origin, &copy).map(|()| Some(copy))
             }
             (Err(error), _) if !must => {
-                (query.warn)(&format_args!(
-                    "{}: {error}; loading it in place",
-                    Str(origin)
-                ));
+                (query.warn)(&format_args!("{}: {error}; loading it in place", origin));
                 Ok(None)
             }
             (copy, _) => copy.map(Some),
@@ -328,8 +325,7 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
                 let Some(token) = self.table.iter().position(|row| row.get().is_free()) else {
                     return Err(error!(
                         Full,
-                        "{} add-ons are in use or stay mapped: restart, or raise FILES",
-                        Num(FILES)
+                        "{} add-ons are in use or stay mapped: restart, or raise FILES", FILES
                     ));
                 };
                 file.stand_in = sealing
@@ -467,8 +463,7 @@ fn read_note<'r>(dynamic: &Dynamic<'_>, config: Config<'r>) -> Result<Option<Buf
         )),
         Some(_) if count > 1 => Err(error!(
             Invalid,
-            "holds {} modules, but an add-on holds one",
-            Num(count)
+            "holds {} modules, but an add-on holds one", count
         )),
         Some(note) => {
             // One byte too many is enough for the registry to refuse an oversized note.

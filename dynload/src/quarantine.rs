@@ -4,7 +4,7 @@ use crate::loader::File;
 use crate::seal::CHECKSUM;
 use crate::sys::{self, Errno, Files, Path};
 use core::fmt::{self, Display, Write};
-use modreg::text::{Show, Str, cut, same};
+use modreg::text::{Show, cut, same};
 use modreg::{Config, Error, error};
 
 /// Fatal signals inside calls that quarantine an add-on. One failure at its start counts as all.
@@ -17,10 +17,10 @@ type Text = heapless::String<512, u16>;
 fn path(dir: &str, file: &File, suffix: &str) -> Result<Path, Error> {
     Path::format(format_args!(
         "{}/{}.{:016x}.{}",
-        Str(dir),
-        Str(file.name()),
+        dir,
+        file.name(),
         file.fingerprint,
-        Str(suffix)
+        suffix
     ))
 }
 
@@ -58,8 +58,8 @@ pub(crate) fn check(config: Config<'_>, file: &File) -> Result<(), Error> {
         Some((STRIKES.., cause)) => Err(error!(
             Quarantined,
             "quarantined, because {}: replace the file, or forgive {}",
-            Str(cause),
-            Str(file.name())
+            cause,
+            file.name()
         )),
         _ => Ok(()),
     }
@@ -70,8 +70,7 @@ pub fn check_state_dir(config: Config<'_>) -> Result<(), Error> {
     let Some(dir) = config.get("state_dir").filter(|dir| !dir.is_empty()) else {
         return Ok(());
     };
-    let as_folder =
-        |path: &str| Path::format(format_args!("{}/.", Str(path))).map(|path| path.stat());
+    let as_folder = |path: &str| Path::format(format_args!("{}/.", path)).map(|path| path.stat());
     let parent = match modreg::text::folder(dir.strip_suffix('/').unwrap_or(dir)) {
         "" => ".",
         parent => parent,
@@ -81,7 +80,7 @@ pub fn check_state_dir(config: Config<'_>) -> Result<(), Error> {
         found => found,
     }
     .map(drop)
-    .map_err(|errno| errno.about(dir).within(&Str("state_dir")))
+    .map_err(|errno| errno.about(dir).within(&"state_dir"))
 }
 
 /// Adds strikes to an add-on's record. It runs in a signal handler.
@@ -96,7 +95,7 @@ pub(crate) fn record(dir: &str, file: &File, strikes: u8, cause: &dyn Display) -
     });
     let (mut text, mut line) = (Text::new(), heapless::String::<256, u16>::new());
     let _ = write!(line, "{cause}");
-    let (name, cause) = (Str(file.name()), Str(cut(&line, b'\n').0));
+    let (name, cause) = (file.name(), cut(&line, b'\n').0);
     write!(
         text,
         "{FORMAT}module={name}\nbuild_id={build_id}\nstrikes={strikes}\ncause={cause}\n"
@@ -135,7 +134,7 @@ pub fn forgive(config: Config<'_>, name: &str) -> Result<usize, Error> {
             .strip_suffix(".crash")
             .and_then(|rest| rest.get(..rest.len().checked_sub(17)?));
         if owner.is_some_and(|owner| same(owner, name)) {
-            let path = Path::format(format_args!("{}/{}", Str(dir), Str(entry)))
+            let path = Path::format(format_args!("{}/{}", dir, entry))
                 .map_err(|_| Errno(libc::ENAMETOOLONG));
             removed = removed.and_then(|count| path?.remove().map(|()| count + 1));
         }

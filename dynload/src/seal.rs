@@ -1,16 +1,11 @@
 //! Sealed copies: files in memory that nothing can change, and that `dlopen` reaches through `/proc`.
 
 use crate::sys::{self, Errno, Fd, Path};
-use modreg::text::{Num, Str};
 use modreg::{Error, error};
 
 /// gdb hangs on `/proc/self`, which for it is another process.
 pub(crate) fn proc_path(fd: i32) -> Result<Path, Error> {
-    Path::format(format_args!(
-        "/proc/{}/fd/{}",
-        Num(sys::process_id() as usize),
-        Num(fd as usize)
-    ))
+    Path::format(format_args!("/proc/{}/fd/{}", sys::process_id(), fd))
 }
 
 /// Shows the contents of a file to `visit`, piece by piece, with each piece's offset.
@@ -39,7 +34,7 @@ pub(crate) fn create(
 ) -> Result<Fd, Error> {
     const MFD_EXEC: u32 = 0x10;
     let unavailable =
-        |what, errno: Errno| error!(System, "no sealed copy can be made: {}: {errno}", Str(what));
+        |what, errno: Errno| error!(System, "no sealed copy can be made: {}: {errno}", what);
     let label = Path::new(name.get(..name.len().min(64)).unwrap_or("addon"))?;
     let make = |flags: u32| {
         // SAFETY: the name ends in a NUL.

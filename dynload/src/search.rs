@@ -2,7 +2,7 @@
 
 use crate::sys::{Fd, Files, Path};
 use core::fmt::{self, Write};
-use modreg::text::{Show, Str, folder, pieces};
+use modreg::text::{Show, folder, pieces};
 use modreg::{Error, Query, error};
 
 /// Opens the candidate that `query` asks for, and shows it to `examine` with its path.
@@ -15,7 +15,7 @@ pub(crate) fn candidate<T>(
     let found = |file: Fd, path: &str| {
         examine(&file, path)
             .map(Some)
-            .map_err(|error| error.within(&Str(path)))
+            .map_err(|error| error.within(&path))
     };
     let request = query.request;
     if !folder(request).is_empty() {
@@ -33,7 +33,7 @@ pub(crate) fn candidate<T>(
         name.chars()
             .try_for_each(|c| f.write_char(c.to_ascii_lowercase()))
     });
-    let spellings: [&dyn fmt::Display; 2] = [&Str(name), &lowered];
+    let spellings: [&dyn fmt::Display; 2] = [&name, &lowered];
     let spellings = spellings
         .get(..1 + usize::from(name.bytes().any(|byte| byte.is_ascii_uppercase())))
         .unwrap_or(&[]);
@@ -45,8 +45,8 @@ pub(crate) fn candidate<T>(
         {
             let path = Path::format(format_args!(
                 "{}/{}{name}.so",
-                Str(dir.strip_suffix('/').unwrap_or(dir)),
-                Str(prefix)
+                dir.strip_suffix('/').unwrap_or(dir),
+                prefix
             ))?;
             match files.find(path.as_str()).transpose() {
                 None => {}
@@ -55,7 +55,7 @@ pub(crate) fn candidate<T>(
             }
         }
     }
-    let name = Str(name);
+
     match (query.attempt, dirs) {
         (1.., _) => Ok(None),
         (0, "") => Err(error!(
@@ -64,8 +64,7 @@ pub(crate) fn candidate<T>(
         )),
         (0, _) => Err(error!(
             NotFound,
-            "{name}: no {name}.so or lib{name}.so in {}",
-            Str(dirs)
+            "{name}: no {name}.so or lib{name}.so in {}", dirs
         )),
     }
 }

@@ -6,7 +6,7 @@ use crate::seal::each_chunk;
 use crate::sys::{Fd, Files, Path};
 use base64::Engine;
 use ed25519_compact::{PublicKey, Signature};
-use modreg::text::{Str, same, trim};
+use modreg::text::{same, trim};
 use modreg::{Config, Error, error};
 
 /// The algorithm `Ed` and a key number of eight bytes lead both keys and signatures.
@@ -28,21 +28,18 @@ fn read<const N: usize>(
     what: &str,
 ) -> Result<([u8; PREFIX], [u8; N]), Error> {
     let (file, mut found) = (files.open(path)?, None);
-    file.regular(4096)
-        .map_err(|error| error.within(&Str(path)))?;
+    file.regular(4096).map_err(|error| error.within(&path))?;
     each_line(&file, path, &mut |line, _| {
         found = found.or_else(|| decode(line));
         Ok(())
     })?;
-    found.ok_or_else(|| error!(Invalid, "{}: not a signify {}", Str(path), Str(what)))
+    found.ok_or_else(|| error!(Invalid, "{}: not a signify {}", path, what))
 }
 
 /// A `trusted_key`: the key itself, or the path of its file.
 fn key(files: Files<'_>, value: &str) -> Result<([u8; PREFIX], [u8; 32]), Error> {
     match is_inline_key(value) {
-        true => {
-            decode(value).ok_or_else(|| error!(Invalid, "{}: not a signify public key", Str(value)))
-        }
+        true => decode(value).ok_or_else(|| error!(Invalid, "{}: not a signify public key", value)),
         false => read(files, value, "public key"),
     }
 }
@@ -54,7 +51,7 @@ pub fn check_keys(files: Files<'_>, config: Config<'_>, report: &mut dyn FnMut(&
         .filter(|entry| same(entry.key, "trusted_key"))
     {
         if let Err(error) = key(files, entry.value) {
-            report(&entry.locate(&error.within(&Str("trusted_key"))));
+            report(&entry.locate(&error.within(&"trusted_key")));
         }
     }
 }
@@ -66,7 +63,7 @@ pub(crate) fn verify(
     origin: &str,
     copy: &Fd,
 ) -> Result<(), Error> {
-    let path = Path::format(format_args!("{}.sig", Str(origin)))?;
+    let path = Path::format(format_args!("{}.sig", origin))?;
     let denied = |cause: Error| {
         error!(
             Denied,

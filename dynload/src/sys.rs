@@ -7,7 +7,6 @@
 use core::ffi::{CStr, c_char};
 use core::fmt::{self, Display, Write};
 use core::mem::MaybeUninit;
-use modreg::text::{Num, Str};
 use modreg::{Error, ErrorKind, error};
 
 // In a static link the C library must follow the crates that call it, which it does if one names it.
@@ -46,7 +45,7 @@ impl Errno {
         } else {
             ErrorKind::System
         };
-        Error::new(kind, format_args!("{}: {self}", Str(subject)))
+        Error::new(kind, format_args!("{}: {self}", subject))
     }
 }
 
@@ -83,15 +82,14 @@ impl Path {
         {
             return Err(error!(
                 Invalid,
-                "a path is over {} bytes or holds a NUL",
-                Num(MAX_PATH)
+                "a path is over {} bytes or holds a NUL", MAX_PATH
             ));
         }
         Ok(Self(text))
     }
 
     pub fn new(path: &str) -> Result<Self, Error> {
-        Self::format(format_args!("{}", Str(path)))
+        Self::format(format_args!("{}", path))
     }
 
     pub fn as_str(&self) -> &str {
@@ -209,11 +207,9 @@ impl Fd {
             Ok(status) if status.st_mode & libc::S_IFMT != libc::S_IFREG => {
                 Err(error!(Invalid, "not a regular file"))
             }
-            Ok(status) if status.st_size as u64 > limit as u64 => Err(error!(
-                Invalid,
-                "larger than the limit of {} bytes",
-                Num(limit)
-            )),
+            Ok(status) if status.st_size as u64 > limit as u64 => {
+                Err(error!(Invalid, "larger than the limit of {} bytes", limit))
+            }
             status => status.map_err(|errno| errno.about("fstat")),
         }
     }

@@ -142,8 +142,8 @@ pub(crate) fn read<'b, S: Scope>(
     path: Arguments<'_>,
     buffer: &'b mut [u8],
 ) -> Result<&'b str> {
-    // SAFETY: the length is the slice's.
     let count = File::open(path, libc::O_RDONLY).and_then(|file| {
+        // SAFETY: the length is the slice's.
         check(unsafe { libc::read(file.0, buffer.as_mut_ptr().cast(), buffer.len()) })
     });
     let text = core::str::from_utf8(&buffer[..count.map_err(|errno| errno.about(cx, path))?]);

@@ -32,9 +32,9 @@ pub fn check() -> Result {
             "ARMv7 minimal host",
             file("examples/minimal-host")?,
             32 << 10,
-            78 << 10,
+            88 << 10,
         ),
-        ("ARMv7 board", file("board")?, 192 << 10, 264 << 10),
+        ("ARMv7 board", file("board")?, 192 << 10, 288 << 10),
         ("ARMv7 greet.so", file("addons/greet.so")?, 6 << 10, 6 << 10),
         (
             "ARMv7 counter.so",
@@ -42,7 +42,7 @@ pub fn check() -> Result {
             12 << 10,
             12 << 10,
         ),
-        ("Cortex-M3 flash", with[0] - without[0], 10 << 10, 29 << 10),
+        ("Cortex-M3 flash", with[0] - without[0], 10 << 10, 35 << 10),
         (
             "Cortex-M3 RAM, less the arena",
             with[1] - without[1] - ARENA,

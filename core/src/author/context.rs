@@ -1,111 +1,21 @@
 //! A callback's view of its module and its host.
 
-use super::param::Res;
-use crate::abi::{self, Host, ObjectServices, RawContext, RawObject, RawValue};
+use super::failure::{Failure, LEFT_OUT, Result, check};
+use super::scope::{Class, Module, Res, Resource, Scope};
+use crate::declare::abi::{self, Host, ObjectServices, RawContext, RawObject, RawValue};
+use crate::declare::handle::{Function, Handle, Lifetime};
+use crate::declare::out::Out;
+use crate::declare::value::{Item, Value};
 use crate::error::Clipped;
-use crate::value::Out;
-use crate::{ErrorKind, Function, Handle, Item, Level, Lifetime, Value};
+use crate::fault::Subject;
+use crate::log::Level;
+use crate::text::Show;
 use core::fmt::Display;
 use core::marker::PhantomData;
 use core::mem::MaybeUninit;
 
-/// A module or one of its classes: whatever a callback belongs to.
-///
-/// # Safety
-/// Only [`module!`](crate::module!) implements this, together with the note that it must match.
-pub unsafe trait Scope: Sized + 'static {
-    /// The module itself, or the module of the class.
-    type Module: Module;
-    /// Its settings, as fields.
-    type Settings: 'static;
-    #[doc(hidden)]
-    const IS_CLASS: bool;
-    /// Its name in the note.
-    const NAME: &'static str;
-}
-
-/// A declared module.
-///
-/// # Safety
-/// As for [`Scope`].
-pub unsafe trait Module: Scope<Module = Self> {
-    /// State that is built once.
-    type Shared: 'static;
-    /// State that is built once for each thread.
-    type Local: 'static;
-}
-
-/// A declared class. The type is the state of each object.
-///
-/// # Safety
-/// As for [`Scope`].
-pub unsafe trait Class: Scope {}
-
-/// A declared resource type.
-///
-/// # Safety
-/// As for [`Scope`].
-pub unsafe trait Resource: Scope {}
-
-/// Why a callback failed: a status code and a message.
-///
-/// Text converts into one, so `Err("no such pin".into())` and `ok_or("no such pin")?` work.
-/// [`Setup::fail`] makes one with a formatted message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Failure {
-    pub(crate) code: i32,
-    /// Empty when the host already has the message.
-    pub(crate) message: &'static str,
-}
-
-/// What callbacks and services return.
-pub type Result<T = (), E = Failure> = core::result::Result<T, E>;
-
-impl Failure {
-    /// A failure with a code of the module's own, which should be positive.
-    pub const fn new(code: i32, message: &'static str) -> Self {
-        Self {
-            code: if code == 0 || code == crate::engine::ATTENTION {
-                ErrorKind::Failed as i32
-            } else {
-                code
-            },
-            message,
-        }
-    }
-
-    /// The status code.
-    pub fn code(&self) -> i32 {
-        self.code
-    }
-
-    /// The kind behind the code.
-    pub fn kind(&self) -> ErrorKind {
-        ErrorKind::of(self.code)
-    }
-}
-
-impl From<&'static str> for Failure {
-    fn from(message: &'static str) -> Self {
-        Self::new(0, message)
-    }
-}
-
-pub(crate) fn check(status: i32) -> Result {
-    if status == 0 {
-        Ok(())
-    } else {
-        Err(Failure {
-            code: status,
-            message: "",
-        })
-    }
-}
-
-pub(crate) const LEFT_OUT: Failure = Failure::new(
-    ErrorKind::Unsupported as i32,
-    "this host leaves that service out",
-);
+/// The longest message that a module formats, in bytes.
+const MAX_TEXT: usize = 512;
 
 /// A length for the ABI. Whatever is longer is cut, which no valid name or argument list is.
 pub(crate) fn len<T>(items: &[T]) -> u32 {
@@ -249,7 +159,7 @@ impl<S> Setup<S> {
 
     /// Logs a message of up to 512 bytes.
     pub fn log(&self, level: Level, message: impl Display) {
-        let text = Clipped::<512>::format(format_args!("{message}"));
+        let text = Clipped::<MAX_TEXT>::format(format_args!("{message}"));
         // SAFETY: this is the callback's context, and the length is the text's.
         unsafe {
             (self.host().log)(
@@ -266,7 +176,7 @@ impl<S> Setup<S> {
         Failure {
             code: self.tell(
                 0,
-                Clipped::<512>::format(format_args!("{message}")).as_str(),
+                Clipped::<MAX_TEXT>::format(format_args!("{message}")).as_str(),
             ),
             message: "",
         }
@@ -274,14 +184,14 @@ impl<S> Setup<S> {
 
     /// A copy of the message of the service that failed last.
     pub fn last_error(&self) -> impl Display + use<S> {
-        let copy = Clipped::<512>::format(format_args!(
+        let copy = Clipped::<MAX_TEXT>::format(format_args!(
             "{}",
-            crate::text::Str(self.query_text(abi::QUERY_ERROR))
+            Subject::Text(self.query_text(abi::QUERY_ERROR))
         ));
-        crate::text::Show(move |f: &mut core::fmt::Formatter<'_>| f.write_str(copy.as_str()))
+        Show(move |f: &mut core::fmt::Formatter<'_>| f.write_str(copy.as_str()))
     }
 
-    /// Calls `module.function`. Text and array results are written to `buffer`.
+    /// Calls `module.function` or `instance.method`. Text and array results are written to `buffer`.
     pub fn call<'b>(
         &self,
         name: &str,
@@ -297,7 +207,7 @@ impl<S> Setup<S> {
                 len(name),
                 args.as_ptr().cast(),
                 len(args),
-                &mut out.0,
+                out.as_raw(),
             )
         })?;
         Ok(out.value())
@@ -328,7 +238,7 @@ impl<S> Setup<S> {
                 function.0,
                 args.as_ptr().cast(),
                 len(args),
-                &mut out.0,
+                out.as_raw(),
             )
         })?;
         Ok(out.value())
@@ -360,7 +270,7 @@ impl<S> Setup<S> {
             self.host().overrides.ok_or(LEFT_OUT)?.call_next,
         );
         // SAFETY: as in `call`.
-        check(unsafe { next(self.raw, args.as_ptr().cast(), len(args), &mut out.0) })?;
+        check(unsafe { next(self.raw, args.as_ptr().cast(), len(args), out.as_raw()) })?;
         Ok(out.value())
     }
 
@@ -414,7 +324,7 @@ impl<S> Setup<S> {
                 len(name),
                 args.as_ptr().cast(),
                 len(args),
-                &mut out.0,
+                out.as_raw(),
             )
         })?;
         Ok(out.value())

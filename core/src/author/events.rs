@@ -1,8 +1,10 @@
 //! Timers, watches, wakes and topics, from a module.
 
-use super::context::{LEFT_OUT, check, len};
-use crate::abi::{self, EventServices, RawEvent, RawWake};
-use crate::{Context, Result, Setup, Subscription, Value};
+use super::context::{Context, Setup, len};
+use super::failure::{LEFT_OUT, Result, check};
+use crate::declare::abi::{self, EventServices, RawEvent, RawWake};
+use crate::declare::handle::Subscription;
+use crate::declare::value::Value;
 use core::ffi::c_void;
 use core::time::Duration;
 

@@ -1,6 +1,7 @@
 //! Settings as fields of a struct.
 
-use crate::abi::RawValue;
+use crate::declare::abi::RawValue;
+use crate::declare::value::slice;
 use core::marker::PhantomData;
 
 /// A setting that holds a number, a boolean or the index of a choice.
@@ -38,9 +39,7 @@ impl TextField {
     #[inline(always)]
     pub fn get(&self) -> &str {
         // SAFETY: the host keeps a text setting's bytes beside the array, and accepts only UTF-8.
-        unsafe {
-            core::str::from_utf8_unchecked(crate::value::slice(self.0.data.text, self.0.length))
-        }
+        unsafe { core::str::from_utf8_unchecked(slice(self.0.data.text, self.0.length)) }
     }
 
     /// The value as a C string, up to its first NUL.

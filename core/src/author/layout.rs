@@ -1,10 +1,13 @@
 //! Lays out a note and its callbacks at compile time.
 
-use super::output::Letter;
-use crate::abi::{self, Handler, RawEntry};
-use crate::entry::Slot;
+use super::scope::{Letter, Module};
+use crate::code::builtins::Slot;
+use crate::code::entry::Entry;
+use crate::declare::abi::{self, Handler, RawEntry};
+use crate::declare::outline::{FIXED_SIZE, MAX_ALIGN, MAX_NOTE};
+use crate::declare::signature::MAX_PARAMS;
+use crate::memory::arena::MAX_ARENA;
 use crate::text::is_name;
-use crate::{Entry, Module};
 
 /// A piece of a declaration.
 #[derive(Clone, Copy)]
@@ -115,7 +118,7 @@ impl<const BYTES: usize, const CALLBACKS: usize> Layout<BYTES, CALLBACKS> {
         let mut this = Self {
             note: [0; BYTES],
             callbacks: [None; CALLBACKS],
-            bytes: 16,
+            bytes: FIXED_SIZE,
             count: 0,
             states: 0,
             flags: 0,
@@ -123,12 +126,9 @@ impl<const BYTES: usize, const CALLBACKS: usize> Layout<BYTES, CALLBACKS> {
         this.header(pieces);
         this.records(pieces);
         let end = this.bytes.next_multiple_of(4);
-        assert!(
-            end <= crate::MAX_NOTE,
-            "a module's note holds at most 64 KiB"
-        );
+        assert!(end <= MAX_NOTE, "a module's note holds at most 64 KiB");
         this.bytes = 0;
-        this.word(16);
+        this.word(FIXED_SIZE as u32);
         this.word(abi::VERSION);
         this.word(this.flags);
         this.word(this.states);
@@ -189,7 +189,7 @@ impl<const BYTES: usize, const CALLBACKS: usize> Layout<BYTES, CALLBACKS> {
         match piece {
             Piece::State(size, align) => {
                 assert!(
-                    size <= 1 << 30 && align <= 4096,
+                    size <= MAX_ARENA && align <= MAX_ALIGN as usize,
                     "state takes at most 1 GiB, aligned to at most 4096"
                 );
                 self.word(size as u32);
@@ -279,10 +279,7 @@ impl<const BYTES: usize, const CALLBACKS: usize> Layout<BYTES, CALLBACKS> {
             self.letter(letter);
             (count, optional) = (count + 1, is_optional);
         }
-        assert!(
-            count <= crate::MAX_PARAMS,
-            "a function has at most 12 parameters"
-        );
+        assert!(count <= MAX_PARAMS, "a function has at most 12 parameters");
         self.text(")");
     }
 }

@@ -118,14 +118,14 @@ macro_rules! module {
         $(#[doc = $doc])*
         $vis struct $type;
 
-        $crate::__declare!(@scope $type, $type, false, $name, $($($settings)*)?);
+        $crate::__declare!(unsafe scope $type, $type, false, $name, $($($settings)*)?);
         $($(
-            $crate::__declare!(@scope $class_type, $type, true, ::core::stringify!($class), $($($class_settings)*)?);
+            $crate::__declare!(unsafe scope $class_type, $type, true, ::core::stringify!($class), $($($class_settings)*)?);
             // SAFETY: the note lists this type under this name.
             unsafe impl $crate::Class for $class_type {}
         )*)?
         $($(
-            $crate::__declare!(@scope $resource_type, $type, true, ::core::stringify!($resource),);
+            $crate::__declare!(unsafe scope $resource_type, $type, true, ::core::stringify!($resource),);
             // SAFETY: the note lists this type under this name.
             unsafe impl $crate::Resource for $resource_type {}
         )*)?
@@ -177,6 +177,9 @@ macro_rules! module {
 }
 
 /// The pieces of [`module!`]. Not part of the interface.
+///
+/// The one rule that makes a promise needs its caller to write `unsafe`. The others only make
+/// `unsafe` functions. An author's path is always evaluated in a safe function of its own.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __declare {
@@ -205,7 +208,7 @@ macro_rules! __declare {
     (@setting_flag secret) => { "secret," };
     (@setting_flag $other:ident) => { compile_error!("the flags of a setting are `runtime` and `secret`") };
 
-    (@scope $type:ty, $module:ty, $is_class:literal, $name:expr, $(
+    (unsafe scope $type:ty, $module:ty, $is_class:literal, $name:expr, $(
         $(#[doc = $doc:literal])* $setting:ident: $kind:ident $(($($detail:tt)*))? = $default:literal
         $([$($flag:ident),*])? $(=> $hook:path)?
     ),* $(,)?) => {
@@ -225,24 +228,28 @@ macro_rules! __declare {
         };
     };
 
-    (@callback |$raw:ident| $body:expr) => {{
+    (@callback $adapter:ident::<$($type:ty),*>($($argument:tt)*), $($item:item)*) => {{
+        $($item)*
         unsafe extern "C" fn __callback<__G: $crate::__private::Guard>(
             context: *const $crate::abi::RawContext,
             args: *const $crate::abi::RawValue,
             count: u32,
             result: *mut $crate::abi::RawResult,
         ) -> i32 {
-            let $raw = (context, args, count, result);
-            // SAFETY: the host calls this as the record beside it says. The author's part is a path
-            // to a safe function.
-            unsafe { $body }
+            // SAFETY: the host calls this as the record beside it says.
+            unsafe { $crate::__private::$adapter::<$($type,)* __G>((context, args, count, result), $($argument)*) }
         }
         __callback::<__G>
     }};
     (@handler $scope:ty, $function:expr) => {
-        $crate::__declare!(@callback |raw| $crate::__private::with_inputs::<$scope, __G>(raw, |inputs| {
-            $crate::__private::Callable::invoke($function, inputs)
-        }))
+        $crate::__declare!(@callback with_inputs::<$scope>(__invoke),
+            #[inline(always)]
+            fn __invoke(inputs: $crate::__private::Inputs<'_, $scope>) -> $crate::Result {
+                let function = $function;
+                // SAFETY: the host checked the arguments against the record made from this function.
+                unsafe { $crate::__private::Callable::invoke(function, inputs) }
+            }
+        )
     };
 
     (@state $scope:ty, $state:ty, $place:ident, $absent:expr, $begin:literal [$($make:path)?], $end:literal [$($unmake:path)?]) => {
@@ -251,13 +258,13 @@ macro_rules! __declare {
             if $absent $(&& $crate::__declare!(@given $make))? {
                 $crate::__private::Piece::Group(&[])
             } else {
-                $crate::__private::Piece::Hook(&[$begin], $crate::__declare!(@callback |raw| {
-                    $crate::__private::with_setup::<$scope, __G>(raw.0, |setup| $crate::__private::construct::<$scope, $state>(
-                        setup,
-                        $crate::__private::Place::$place,
-                        $crate::__declare!(@or [$crate::__private::default] $($make)?),
-                    ))
-                }))
+                $crate::__private::Piece::Hook(&[$begin], $crate::__declare!(
+                    @callback construct::<$scope, $state>($crate::__private::Place::$place, __make()),
+                    #[inline(always)]
+                    fn __make() -> fn(&$crate::Setup<$scope>) -> $crate::Result<$state> {
+                        $crate::__declare!(@or [$crate::__private::default] $($make)?)
+                    }
+                ))
             },
             $crate::__declare!(@end $scope, $state, $place, $end [$($unmake)?]),
         ])
@@ -266,13 +273,13 @@ macro_rules! __declare {
         if !::core::mem::needs_drop::<$state>() $(&& $crate::__declare!(@given $unmake))? {
             $crate::__private::Piece::Group(&[])
         } else {
-            $crate::__private::Piece::Hook(&[$end], $crate::__declare!(@callback |raw| {
-                $crate::__private::with_setup::<$scope, __G>(raw.0, |setup| $crate::__private::destroy::<$scope, $state>(
-                    setup,
-                    $crate::__private::Place::$place,
-                    $crate::__declare!(@or [$crate::__private::discard] $($unmake)?),
-                ))
-            }))
+            $crate::__private::Piece::Hook(&[$end], $crate::__declare!(
+                @callback destroy::<$scope, $state>($crate::__private::Place::$place, __unmake()),
+                #[inline(always)]
+                fn __unmake() -> fn(&$crate::Setup<$scope>, $state) {
+                    $crate::__declare!(@or [$crate::__private::discard] $($unmake)?)
+                }
+            ))
         }
     };
     (@given $anything:tt) => { false };
@@ -301,11 +308,14 @@ macro_rules! __declare {
                 ::core::concat!($default),
             ]),
             $crate::__private::Piece::Doc(&[$($doc),*]),
-            $($crate::__private::Piece::Hook(&["change"], $crate::__declare!(@callback |raw| {
-                $crate::__private::with_setup::<$scope, __G>(raw.0, |setup| {
-                    $crate::__private::offer::<$scope, $crate::__declare!(@field $kind)>(setup, raw.1, $hook)
-                })
-            })),)?
+            $($crate::__private::Piece::Hook(&["change"], $crate::__declare!(
+                @callback offer::<$scope, $crate::__declare!(@field $kind)>(__judge),
+                #[inline(always)]
+                fn __judge(setup: &$crate::Setup<$scope>, value: &$crate::__declare!(@field $kind)) -> $crate::Result {
+                    $hook(setup, value)
+                }
+            )),)?
+
         )*])
     };
 
@@ -332,8 +342,8 @@ macro_rules! __declare {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __tables {
-    ($module:ty, $(#[$note:meta])* NOTE, $(#[$entry:meta])* $table:ident, |$work:ident| $run:expr) => {
-        $crate::__guard!(__Guard, |$work| $run);
+    ($unsafe:tt $module:ty, $(#[$note:meta])* NOTE, $(#[$entry:meta])* $table:ident, |$work:ident| $run:expr) => {
+        $crate::__guard!($unsafe __Guard, |$work| $run);
         const __PIECES: $crate::__private::Piece = <$module as $crate::__private::Declared<__Guard>>::PIECES;
         const __SIZE: $crate::__private::Layout<0, 0> = $crate::__private::Layout::of(__PIECES);
         const __LAYOUT: $crate::__private::Layout<{ __SIZE.bytes }, { __SIZE.count }> = $crate::__private::Layout::of(__PIECES);
@@ -352,7 +362,7 @@ macro_rules! builtin {
     ($module:ty) => {
         const _: () = {
             $crate::__tables!(
-                $module,
+                unsafe $module,
                 #[cfg_attr(not(target_os = "none"), unsafe(link_section = ".note.modreg"))]
                 NOTE,
                 __TABLE,
@@ -377,7 +387,7 @@ macro_rules! addon {
                 "the word after `as` must be the module's name"
             );
             $crate::__tables!(
-                $module,
+                unsafe $module,
                 #[unsafe(link_section = ".note.modreg")]
                 NOTE,
                 #[unsafe(export_name = ::core::concat!("modreg_module_", ::core::stringify!($name)))]
@@ -392,7 +402,7 @@ macro_rules! addon {
 #[macro_export]
 macro_rules! entry {
     ($module:ty) => {{
-        $crate::__tables!($module, NOTE, __TABLE, |work| $crate::__private::blaming(
+        $crate::__tables!(unsafe $module, NOTE, __TABLE, |work| $crate::__private::blaming(
             &<$module as $crate::Scope>::NAME,
             work
         ));

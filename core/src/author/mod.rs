@@ -6,10 +6,12 @@
 
 pub(crate) mod context;
 pub(crate) mod events;
+pub(crate) mod failure;
 pub(crate) mod field;
 pub(crate) mod layout;
 mod macros;
 pub(crate) mod output;
 pub(crate) mod param;
 pub(crate) mod runtime;
+pub(crate) mod scope;
 pub(crate) mod thunk;

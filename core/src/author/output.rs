@@ -1,12 +1,14 @@
 //! What Rust functions may return.
 
-use super::param::{Obj, Reply, Res};
-use crate::value::Out;
-use crate::{Class, Failure, Handle, Item, Resource, Result, Value};
+use super::failure::{Failure, Result};
+use super::param::Reply;
+use super::scope::{Class, Letter, Obj, Res, Resource};
+use crate::declare::handle::Handle;
+use crate::declare::out::Out;
+use crate::declare::value::{Item, Value};
+use crate::error;
+use crate::error::Error;
 use core::fmt::{self, Display, Write};
-
-/// A type as the note spells it: a letter, and for `r` and `O` a name.
-pub type Letter = (&'static str, &'static str);
 
 /// A result of a module's function.
 ///
@@ -122,18 +124,14 @@ fn write_pairs<'o>(
 
 /// Writes any [`Output`] into `buffer`, as a call would.
 #[doc(hidden)]
-pub fn write_output<'b>(
-    output: impl Output,
-    buffer: &'b mut [u8],
-) -> Result<Value<'b>, crate::Error> {
+pub fn write_output<'b>(output: impl Output, buffer: &'b mut [u8]) -> Result<Value<'b>, Error> {
     let mut out = Out::new(buffer);
     let value = output
         .write(&mut out)
-        .map_err(|failure| crate::error!(Failed, "{}", failure.message))?;
+        .map_err(|failure| error!(Failed, "{}", failure.message))?;
     if out.overflowed() {
         return Err(
-            crate::error!(BufferTooSmall, "the result needs {} bytes", out.0.used)
-                .with_needed(out.0.used),
+            error!(BufferTooSmall, "the result needs {} bytes", out.used()).with_needed(out.used()),
         );
     }
     Ok(value)

@@ -1,11 +1,12 @@
 //! What Rust functions may take.
 
-use super::context::{LEFT_OUT, check, len};
-use super::output::Letter;
-use crate::abi::{self, RawResult, RawValue};
-use crate::{
-    Class, Context, ErrorKind, Failure, Handle, Item, Resource, Result, Scope, Setup, Value,
-};
+use super::context::{Context, Setup, len};
+use super::failure::{Failure, LEFT_OUT, Result, check};
+use super::scope::{Class, Letter, Obj, Res, Resource, Scope};
+use crate::declare::abi::{self, RawResult, RawValue};
+use crate::declare::handle::Handle;
+use crate::declare::value::{Item, Value};
+use crate::error::ErrorKind;
 use core::cell::Cell;
 
 /// The arguments of one call, as they are taken one by one.
@@ -68,39 +69,6 @@ pub unsafe trait Parameter<'a, S>: Sized {
     #[doc(hidden)]
     unsafe fn take(inputs: &mut Inputs<'a, S>) -> Result<Self>;
 }
-
-/// An object of one of this module's classes.
-pub struct Obj<'a, T> {
-    pub(crate) handle: Handle,
-    pub(crate) state: &'a T,
-}
-
-/// A resource of one of this module's types.
-pub struct Res<'a, T> {
-    pub(crate) handle: Handle,
-    pub(crate) state: &'a T,
-}
-
-macro_rules! handles {
-    ($($name:ident)*) => {$(
-        impl<T> $name<'_, T> {
-            /// Its handle.
-            pub fn handle(&self) -> Handle {
-                self.handle
-            }
-        }
-
-        impl<T> core::ops::Deref for $name<'_, T> {
-            type Target = T;
-
-            fn deref(&self) -> &T {
-                self.state
-            }
-        }
-    )*};
-}
-
-handles!(Obj Res);
 
 /// The call that a generic override stands over.
 pub struct Call<'a> {
@@ -218,10 +186,10 @@ unsafe impl<'a, S, T: Parameter<'a, S>> Parameter<'a, S> for Option<T> {
 
     #[inline(always)]
     unsafe fn take(inputs: &mut Inputs<'a, S>) -> Result<Self> {
-        // SAFETY: the caller's promise.
         if inputs.left == 0 {
             Ok(None)
         } else {
+            // SAFETY: the caller's promise.
             unsafe { T::take(inputs) }.map(Some)
         }
     }

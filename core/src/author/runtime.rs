@@ -1,10 +1,14 @@
 //! What happens when a module panics, and the glue that a `no_std` artefact needs in order to link.
 
+use crate::fault::Subject;
 use core::sync::atomic::{AtomicPtr, Ordering};
 
 /// Keeps a panic from unwinding into the host. The final artefact chooses it, since only that knows
 /// whether panics unwind.
-pub trait Guard {
+///
+/// # Safety
+/// It gives the status of `work`, or if that panicked the status of `fail`.
+pub unsafe trait Guard {
     /// Runs `work`. If it panics and that can be caught, gives `fail` the code and message.
     fn guard(work: impl FnOnce() -> i32, fail: impl FnOnce(i32, &str) -> i32) -> i32;
 }
@@ -41,15 +45,14 @@ pub fn report_panic(info: &core::panic::PanicInfo<'_>, module: Option<&str>, wri
         }
     }
 
-    use crate::text::{Num, Str};
     if let Some(module) = module {
         ["module ", module, " "].into_iter().for_each(write);
     }
     let (file, line) = info.location().map_or(("", 0), |at| (at.file(), at.line()));
     let text = format_args!(
         "panicked at {}:{}: {}\n",
-        Str(file),
-        Num(line as usize),
+        Subject::Text(file),
+        Subject::Number(line as usize),
         info.message()
     );
     let _ = core::fmt::Write::write_fmt(&mut Sink(write), text);
@@ -59,10 +62,11 @@ pub fn report_panic(info: &core::panic::PanicInfo<'_>, module: Option<&str>, wri
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __guard {
-    ($name:ident, |$work:ident| $run:expr) => {
+    ($unsafe:tt $name:ident, |$work:ident| $run:expr) => {
         struct $name;
 
-        impl $crate::__private::Guard for $name {
+        // SAFETY: the caller wrote `unsafe`, and vouches for `$run`.
+        $unsafe impl $crate::__private::Guard for $name {
             #[cfg(not(panic = "unwind"))]
             #[inline(always)]
             fn guard($work: impl FnOnce() -> i32, _: impl FnOnce(i32, &str) -> i32) -> i32 {

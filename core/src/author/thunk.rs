@@ -1,12 +1,16 @@
 //! The adapters between the C shape of a callback and plain Rust functions.
 
-use super::context::state;
-use super::output::Letter;
+use super::context::{Context, Setup, state};
+use super::events::Event;
+use super::failure::{Failure, Result};
+use super::output::Output;
 pub use super::param::Inputs;
+use super::param::Parameter;
 use super::runtime::Guard;
-use crate::abi::{RawContext, RawEvent, RawResult, RawValue};
-use crate::value::Out;
-use crate::{Context, Event, Output, Parameter, Result, Scope, Setup, Value};
+use super::scope::{Letter, Scope};
+use crate::declare::abi::{RawContext, RawEvent, RawResult, RawValue};
+use crate::declare::out::Out;
+use crate::declare::value::Value;
 use core::ffi::c_void;
 use core::marker::PhantomData;
 
@@ -46,7 +50,7 @@ unsafe fn give<R: Output>(value: R, result: *mut RawResult, generic: bool) -> Re
                 .map(|value| (&raw mut (*result).value.data).write(value.raw().data)),
             _ => {
                 let out = Out::from_raw(result);
-                value.write(out).map(|value| out.0.value = value.raw())
+                value.write(out).map(|value| out.set(value))
             }
         }
     }
@@ -92,12 +96,15 @@ pub const fn letters<'a, S, P, F: Callable<'a, S, P> + Copy>(
     (F::PARAMS, F::RESULT)
 }
 
+/// What the host passes to a callback: its context, arguments, their count, and its result.
+type Raw = (*const RawContext, *const RawValue, u32, *mut RawResult);
+
 /// Runs `work` under the guard `G`, and gives its status.
 ///
 /// # Safety
 /// `raw` is the context of a running callback of `S`.
 #[inline(always)]
-pub unsafe fn with_setup<S, G: Guard>(
+unsafe fn with_setup<S, G: Guard>(
     raw: *const RawContext,
     work: impl FnOnce(&Setup<S>) -> Result,
 ) -> i32 {
@@ -115,7 +122,7 @@ pub unsafe fn with_setup<S, G: Guard>(
 /// Takes the context by value, so that the path without a failure keeps nothing on the stack.
 #[cold]
 #[inline(never)]
-fn status(raw: *const RawContext, failure: crate::Failure) -> i32 {
+fn status(raw: *const RawContext, failure: Failure) -> i32 {
     unsafe extern "C" fn unused(_: *const RawContext, _: *const RawEvent) -> i32 {
         0
     }
@@ -127,13 +134,13 @@ fn status(raw: *const RawContext, failure: crate::Failure) -> i32 {
     .status(failure)
 }
 
-/// Like [`with_setup`], for a handler. `work` must accept any lifetime, so it can keep nothing.
+/// Runs a handler under the guard `G`. `work` must accept any lifetime, so it can keep nothing.
 ///
 /// # Safety
 /// The four are what the host passed to a callback of `S`, at a time when its state is built.
 #[inline(always)]
 pub unsafe fn with_inputs<S, G: Guard>(
-    (raw, next, left, result): (*const RawContext, *const RawValue, u32, *mut RawResult),
+    (raw, next, left, result): Raw,
     work: impl for<'a> FnOnce(Inputs<'a, S>) -> Result,
 ) -> i32 {
     // SAFETY: the caller's promise, and `Context` is a transparent wrapper.
@@ -180,24 +187,32 @@ fn place<S, T>(setup: &Setup<S>, which: Place) -> *mut T {
 }
 
 /// # Safety
-/// The block has room for a `T`, and holds none yet.
+/// The host called a callback of `S`. The block has room for a `T`, and holds none yet.
 #[inline(always)]
-pub unsafe fn construct<S, T>(
-    setup: &Setup<S>,
+pub unsafe fn construct<S, T, G: Guard>(
+    (raw, ..): Raw,
     which: Place,
     make: fn(&Setup<S>) -> Result<T>,
-) -> Result {
+) -> i32 {
     // SAFETY: the caller's promise.
-    make(setup).map(|value| unsafe { place::<S, T>(setup, which).write(value) })
+    unsafe {
+        with_setup::<S, G>(raw, |setup| {
+            make(setup).map(|value| place::<S, T>(setup, which).write(value))
+        })
+    }
 }
 
 /// # Safety
-/// The block holds a `T`, which nothing uses now or later.
+/// The host called a callback of `S`. The block holds a `T`, which nothing uses now or later.
 #[inline(always)]
-pub unsafe fn destroy<S, T>(setup: &Setup<S>, which: Place, end: fn(&Setup<S>, T)) -> Result {
+pub unsafe fn destroy<S, T, G: Guard>((raw, ..): Raw, which: Place, end: fn(&Setup<S>, T)) -> i32 {
     // SAFETY: the caller's promise.
-    end(setup, unsafe { place::<S, T>(setup, which).read() });
-    Ok(())
+    unsafe {
+        with_setup::<S, G>(raw, |setup| {
+            end(setup, place::<S, T>(setup, which).read());
+            Ok(())
+        })
+    }
 }
 
 /// The constructor of state that has none of its own.
@@ -211,15 +226,15 @@ pub fn discard<S, T>(_: &Setup<S>, _: T) {}
 /// Offers the proposed value to an on-change hook.
 ///
 /// # Safety
-/// `value` is one value of the setting whose field type is `F`.
-pub unsafe fn offer<S: Scope, F>(
-    setup: &Setup<S>,
-    value: *const RawValue,
-    hook: impl FnOnce(&Setup<S>, &F) -> Result,
-) -> Result {
+/// The host called a callback of `S`, with one value of the setting whose field type is `F`.
+#[inline(always)]
+pub unsafe fn offer<S: Scope, F, G: Guard>(
+    (raw, value, ..): Raw,
+    hook: fn(&Setup<S>, &F) -> Result,
+) -> i32 {
     const { assert!(size_of::<F>() == size_of::<Value<'_>>()) };
     // SAFETY: the caller's promise, and every field type is a transparent wrapper.
-    hook(setup, unsafe { &*value.cast() })
+    unsafe { with_setup::<S, G>(raw, |setup| hook(setup, &*value.cast())) }
 }
 
 /// Compiles only for state that threads may share.

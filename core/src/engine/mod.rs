@@ -1,26 +1,15 @@
 //! The registry's insides.
 //!
-//! The tables live in the caller's storage and never move. Modules and host callbacks can re-enter
-//! at any point, so the tables are only ever shared, with a `Cell` for each field. Lifetimes are
-//! erased to `'static` in here; the public types put the storage's lifetime back.
+//! - [`tables`] hold the state. Each keeps its own invariants, and runs no callback.
+//! - [`run`] is what happens while modules run: calls, requests, objects and events.
+//! - [`change`] is what starts and stops them, all or nothing.
+//! - [`addons`] finds them in the sources.
+//!
+//! Modules and host callbacks can come back in at any point, so the tables are only ever shared.
+//! Only the gate is `unsafe`.
 
 pub(crate) mod addons;
-pub(crate) mod call;
-pub(crate) mod events;
-mod hosted;
-mod index;
-pub(crate) mod instances;
-mod kinds;
-mod lifecycle;
-pub(crate) mod objects;
-pub(crate) mod overrides;
-mod reconfigure;
-pub(crate) mod reload;
-mod request;
-mod resolve;
-pub(crate) mod services;
-pub(crate) mod settings;
-mod tables;
-
-pub(crate) use hosted::Hosted;
-pub(crate) use tables::*;
+pub(crate) mod change;
+pub(crate) mod parts;
+pub(crate) mod run;
+pub(crate) mod tables;

@@ -1,7 +1,6 @@
 //! What a file was built for.
 
 use core::fmt;
-use modreg::text::{Num, Str};
 use modreg::{Error, error};
 
 const ARM: u16 = 40;
@@ -31,8 +30,8 @@ impl Libc {
         }
     }
 
-    fn name(self) -> Str<'static> {
-        Str(if self == Self::Glibc { "glibc" } else { "musl" })
+    fn name(self) -> &'static str {
+        if self == Self::Glibc { "glibc" } else { "musl" }
     }
 }
 
@@ -114,7 +113,7 @@ impl fmt::Display for Machine {
         })?;
         f.write_str(if self.big_endian { "big-endian " } else { "" })?;
         if name.is_empty() {
-            write!(f, "machine {}", Num(self.id.into()))
+            write!(f, "machine {}", self.id)
         } else {
             f.write_str(name)
         }

@@ -9,7 +9,6 @@ mod machine;
 
 pub use dynamic::{Dynamic, Symbol};
 pub use machine::{Libc, Machine};
-use modreg::text::Str;
 use modreg::{Error, error};
 
 pub const PT_LOAD: u32 = 1;
@@ -68,7 +67,7 @@ pub struct Elf<'b> {
 pub type Widths<const N: usize> = [[u8; N]; 2];
 
 pub(crate) fn bad(what: &str) -> Error {
-    error!(Invalid, "a damaged library: {}", Str(what))
+    error!(Invalid, "a damaged library: {}", what)
 }
 
 /// Where a note's descriptor lies.

@@ -1,0 +1,417 @@
+//! One version of a module: its note, its callbacks, and for an add-on where it came from.
+//!
+//! Unsafe: an image holds a note that lies in its own block or its entry, and a table of callbacks
+//! that is valid while it holds its source's token.
+#![allow(unsafe_code)]
+
+use super::entry::Entry;
+use super::legacy::Legacy;
+use super::source::{Candidate, Code, Opening, Source};
+use crate::declare::abi::{FunctionEntry, Handler};
+use crate::declare::dependency::{Dependency, Relation};
+use crate::declare::note::Note;
+use crate::declare::record::Tag;
+use crate::engine::tables::config::Config;
+use crate::error::Error;
+use crate::fault::{Outcome, Subject, fault};
+use crate::memory::arena::Arena;
+use crate::memory::block::{Block, Head, Slot, print};
+use crate::memory::rows::Resident;
+use crate::text::{Lossy, file_stem, folder, pieces};
+use core::cell::Cell;
+use core::fmt::Display;
+
+/// Which of the candidates for a request an add-on is.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Position {
+    /// How many sources were passed over.
+    pub(crate) source: u8,
+    /// How many of that source's candidates were.
+    pub(crate) attempt: u8,
+}
+
+/// An add-on's loan from its source. The texts follow it in its block, in this order: its path,
+/// the request that found it, and the names in its `.deps` file.
+struct Loan {
+    source: Resident<dyn Source>,
+    /// `None` once it has been given back.
+    token: Cell<Option<u16>>,
+    position: Position,
+    is_legacy: bool,
+    may_unmap: Cell<bool>,
+    is_open: Cell<bool>,
+    path_length: u16,
+    request_length: u16,
+    note: Cell<Option<Block>>,
+    fallback: Slot<(), str>,
+}
+
+impl Loan {
+    fn give_back(&self) {
+        self.is_open.set(false);
+        if let Some(token) = self.token.take() {
+            // SAFETY: this held the token, the image gives no more callbacks, and its note vouches
+            // for unmapping.
+            unsafe { self.source.release(token, self.may_unmap.get()) };
+        }
+    }
+}
+
+impl Head for Loan {
+    fn clear(&self) {
+        self.give_back();
+        self.note.take();
+        self.fallback.take();
+    }
+}
+
+/// Where an add-on came from.
+#[derive(Clone, Copy)]
+pub(crate) struct Origin<'a> {
+    loan: &'a Loan,
+    texts: &'a str,
+}
+
+impl<'a> Origin<'a> {
+    pub(crate) fn path(self) -> &'a str {
+        self.texts.get(..self.loan.path_length.into()).unwrap_or("")
+    }
+
+    fn request_end(self) -> usize {
+        usize::from(self.loan.path_length) + usize::from(self.loan.request_length)
+    }
+
+    /// The name or path that finds it again.
+    pub(crate) fn requested_as(self) -> &'a str {
+        self.texts
+            .get(self.loan.path_length.into()..self.request_end())
+            .unwrap_or("")
+    }
+
+    pub(crate) fn position(self) -> Position {
+        self.loan.position
+    }
+
+    /// Its source's name for it, while it holds that.
+    pub(crate) fn token(self) -> Option<u16> {
+        self.loan.token.get()
+    }
+
+    pub(crate) fn source_address(self) -> *const () {
+        core::ptr::from_ref(&*self.loan.source).cast()
+    }
+
+    /// Why an earlier candidate is not the one in use.
+    pub(crate) fn fallback(self) -> &'a Slot<(), str> {
+        &self.loan.fallback
+    }
+
+    /// Tells its source that its start begins, or is over.
+    pub(crate) fn announce(self, starting: bool, config: Config<'_>) {
+        self.loan
+            .source
+            .starting(self.token().filter(|_| starting), config);
+    }
+}
+
+/// One callback of an image.
+pub(crate) enum Callable {
+    Handler(Handler),
+    /// A function of an `ext_entry` add-on.
+    Plain(unsafe extern "C" fn()),
+    /// Nothing is to run.
+    Nothing,
+}
+
+/// What the registry says when it opens an add-on.
+pub(crate) struct Terms<'a> {
+    pub(crate) essential: bool,
+    pub(crate) config: Config<'a>,
+    pub(crate) warn: &'a dyn Fn(&dyn Display),
+    /// Judges the note of an `ext_entry` add-on, which only opening it reveals.
+    pub(crate) approve: &'a dyn Fn(Note<'_>) -> Result<(), Error>,
+}
+
+/// Dropping it gives an add-on back to its source.
+pub(crate) struct Image {
+    note: Cell<Note<'static>>,
+    /// A checked table with a row for each callback of the note, or null if nothing is to run.
+    table: Cell<*const ()>,
+    loan: Cell<Option<Block<Loan, str>>>,
+}
+
+impl Default for Image {
+    fn default() -> Self {
+        Self {
+            note: Cell::new(Note::EMPTY),
+            table: Cell::new(core::ptr::null()),
+            loan: Cell::new(None),
+        }
+    }
+}
+
+impl Image {
+    /// # Safety
+    /// The image is not used once the entry's borrow has ended.
+    pub(crate) unsafe fn built_in(entry: Entry<'_>) -> Outcome<'_, Self> {
+        let contents = entry.read()?;
+        let (note, image) = (Note::check(contents.note, false)?, Self::default());
+        image.table.set(
+            contents
+                .handlers(note)?
+                .map_or(core::ptr::null(), <*const _>::cast),
+        );
+        // SAFETY: the caller's promise.
+        unsafe { image.set_note(note) };
+        Ok(image)
+    }
+
+    /// Takes over what a source found. An error gives it back.
+    pub(crate) fn found(
+        arena: &Arena,
+        (source, position): (Resident<dyn Source>, Position),
+        request: &str,
+        found: Candidate<'_>,
+    ) -> Result<Self, Error> {
+        let (path, requires) = (Lossy(&found.origin), Lossy(&found.requires));
+        let length = |text: &dyn Display| print(&mut [], text).try_into().unwrap_or(u16::MAX);
+        let loan = Loan {
+            source,
+            token: Cell::new(Some(found.token)),
+            position,
+            is_legacy: found.note.is_none(),
+            may_unmap: Cell::new(false),
+            is_open: Cell::new(false),
+            path_length: length(&path),
+            request_length: length(&Subject::Text(request)),
+            note: Cell::new(None),
+            fallback: Slot::default(),
+        };
+        let image = Self::default();
+        let filled = Block::text(
+            arena.room(),
+            loan,
+            &format_args!("{path}{}{requires}", Subject::Text(request)),
+        )
+        .map_err(Error::from)
+        .and_then(|loan| {
+            image.loan.set(Some(loan));
+            let note = match found.note {
+                Some(note) if note.is_empty() => Block::new(arena.room(), (), 0)?,
+                Some(note) => note
+                    .into_block(arena)
+                    .ok_or_else(|| fault!(Invalid, "its note is in another registry's memory"))?,
+                None => {
+                    let file = file_stem(if folder(request).is_empty() {
+                        request
+                    } else {
+                        image.place()
+                    });
+                    Legacy::unopened(image.place()).note(arena.room(), file)?
+                }
+            };
+            image.adopt_note(note, &|_| Ok(()))
+        });
+        filled.map(|()| image).map_err(|error| error.within(&path))
+    }
+
+    /// # Safety
+    /// The note's bytes last until it is replaced, and are only retired then.
+    unsafe fn set_note(&self, note: Note<'_>) {
+        // SAFETY: only the lifetime changes, and `note` cuts it down to a borrow of this image.
+        self.note
+            .set(unsafe { core::mem::transmute::<Note<'_>, Note<'static>>(note) });
+    }
+
+    fn adopt_note(
+        &self,
+        block: Block,
+        approve: &dyn Fn(Note<'_>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let Some(Origin { loan, .. }) = self.origin() else {
+            return Ok(());
+        };
+        let note = Note::check(block.tail(), loan.is_legacy)?;
+        approve(note)?;
+        loan.may_unmap.set(note.unmappable());
+        // SAFETY: the loan keeps the block, and the one that it replaces is shown first.
+        unsafe { self.set_note(note) };
+        if let Some(earlier) = loan.note.replace(Some(block)) {
+            earlier.show();
+            // The image may be in a table already.
+            self.show();
+        }
+        Ok(())
+    }
+
+    fn show(&self) {
+        let loan = self.loan.take();
+        if let Some(loan) = &loan {
+            loan.show();
+            loan.head()
+                .note
+                .set(loan.head().note.take().inspect(Block::show));
+        }
+        self.loan.set(loan);
+    }
+
+    /// What either has lent stays valid until the arena is swept.
+    pub(crate) fn swap(&self, other: &Self) {
+        self.show();
+        other.show();
+        self.note.swap(&other.note);
+        self.table.swap(&other.table);
+        self.loan.swap(&other.loan);
+    }
+
+    #[inline(always)]
+    pub(crate) fn note(&self) -> Note<'_> {
+        self.note.get()
+    }
+
+    #[inline(never)]
+    pub(crate) fn name(&self) -> &str {
+        self.note().name()
+    }
+
+    /// `None` for a built-in.
+    pub(crate) fn origin(&self) -> Option<Origin<'_>> {
+        // SAFETY: nothing changes the cell during this read. Through a shared borrow only `swap`
+        // takes the block away, and it shows the block first.
+        let block = unsafe { &*self.loan.as_ptr() }.as_ref()?.borrow();
+        Some(Origin {
+            loan: block.head(),
+            texts: block.tail(),
+        })
+    }
+
+    /// Its path, or `built-in`.
+    pub(crate) fn place(&self) -> &str {
+        self.origin().map_or("built-in", Origin::path)
+    }
+
+    pub(crate) fn is_addon(&self) -> bool {
+        self.origin().is_some()
+    }
+
+    pub(crate) fn is_legacy(&self) -> bool {
+        self.origin().is_some_and(|origin| origin.loan.is_legacy)
+    }
+
+    /// Whether both are one add-on of one source.
+    pub(crate) fn is_same_file(&self, other: &Self) -> bool {
+        let identity = |image: &Self| {
+            image
+                .origin()
+                .and_then(|origin| Some((origin.position().source, origin.token()?)))
+        };
+        identity(self).is_some() && identity(self) == identity(other)
+    }
+
+    /// Makes sure that its source, which may be gone, never hears from it again.
+    pub(crate) fn disown(&self) {
+        self.origin().inspect(|origin| origin.loan.token.set(None));
+    }
+
+    /// Whether it is a built-in with no code, whose note the host lent.
+    pub(crate) fn is_bare_note(&self) -> bool {
+        self.table.get().is_null() && !self.is_addon()
+    }
+
+    /// The name that finds this add-on in a folder. An `ext_entry` add-on is found by its file's.
+    pub(crate) fn file_name(&self) -> &str {
+        if self.is_legacy() {
+            self.note().text(Tag::LegacyFile)
+        } else {
+            self.name()
+        }
+    }
+
+    /// Its dependencies, from the note and from its `.deps` file.
+    pub(crate) fn dependencies(&self) -> impl Iterator<Item = Dependency<'_>> {
+        let listed = self
+            .origin()
+            .and_then(|origin| origin.texts.get(origin.request_end()..));
+        let required = |name| Dependency {
+            relation: Relation::Requires,
+            name,
+            range: "",
+        };
+        self.note()
+            .dependencies()
+            .chain(pieces(listed.unwrap_or(""), b'\n').map(required))
+    }
+
+    /// Makes an add-on's code runnable, unless it is already.
+    pub(crate) fn open(&self, arena: &Arena, terms: &Terms<'_>) -> Result<(), Error> {
+        let Some(origin) = self.origin().filter(|origin| !origin.loan.is_open.get()) else {
+            return Ok(());
+        };
+        let token = origin
+            .token()
+            .ok_or_else(|| fault!(NotFound, "its file was closed"))?;
+        let Terms {
+            essential,
+            config,
+            warn,
+            approve,
+        } = *terms;
+        let name = (!self.is_legacy()).then(|| self.name());
+        let code = origin.loan.source.open(Opening {
+            token,
+            origin: origin.path(),
+            name,
+            essential,
+            config,
+            warn,
+        })?;
+        let disagrees = || fault!(Invalid, "its entry does not agree with its note").into();
+        self.table.set(match (code, self.is_legacy()) {
+            (Code::Unrun, _) => core::ptr::null(),
+            (Code::Entry(raw), false) => {
+                // SAFETY: the source vouches for the entry while the loan holds its token.
+                let contents = unsafe { Entry::from_raw(raw) }.read()?;
+                if contents.note != self.note().bytes() {
+                    return Err(disagrees());
+                }
+                contents
+                    .handlers(self.note())?
+                    .map_or(core::ptr::null(), <*const _>::cast)
+            }
+            (Code::Legacy(raw), true) => {
+                // SAFETY: as above.
+                let legacy = unsafe { Legacy::read(raw)? };
+                self.adopt_note(legacy.note(arena.room(), self.file_name())?, approve)?;
+                legacy.functions().cast()
+            }
+            _ => return Err(disagrees()),
+        });
+        origin.loan.is_open.set(true);
+        Ok(())
+    }
+
+    /// Lets go of an add-on's code. Its note stays.
+    pub(crate) fn close(&self) {
+        if let Some(origin) = self.origin() {
+            self.table.set(core::ptr::null());
+            origin.loan.give_back();
+        }
+    }
+
+    pub(crate) fn callable(&self, index: u16) -> Callable {
+        let (table, index) = (self.table.get(), usize::from(index));
+        if table.is_null() || index >= self.note().callback_count() {
+            return Callable::Nothing;
+        }
+        // SAFETY: the table was checked to have a row of this form for each callback of the note.
+        unsafe {
+            if self.is_legacy() {
+                (*table.cast::<FunctionEntry>().add(index))
+                    .handler
+                    .map_or(Callable::Nothing, Callable::Plain)
+            } else {
+                Callable::Handler(table.cast::<Handler>().add(index).read())
+            }
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Where add-ons come from. `modreg-dynload` implements this for `.so` files.
+//!
+//! Unsafe: whoever implements a source vouches for the code that it gives.
+#![allow(unsafe_code)]
+
+use crate::declare::abi::{ExtEntry, RawEntry};
+use crate::engine::tables::config::Config;
+use crate::error::Error;
+use crate::memory::block::Buffer;
+
+/// What the registry is looking for.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct Query<'r> {
+    /// A name, or a path if it has a slash.
+    pub request: &'r str,
+    /// How many candidates to pass over.
+    pub attempt: u8,
+    /// Whether the add-on is to take the place of a running version of itself.
+    pub reloading: bool,
+    /// The registry's configuration.
+    pub config: Config<'r>,
+    /// Logs a warning.
+    pub warn: &'r dyn Fn(&dyn core::fmt::Display),
+}
+
+/// A candidate that passed the registry's checks too.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct Opening<'r> {
+    /// Its token.
+    pub token: u16,
+    /// Its path.
+    pub origin: &'r str,
+    /// Its module's name, or `None` for an `ext_entry` add-on.
+    pub name: Option<&'r str>,
+    /// Whether the start fails without it, so that it must not be refused as quarantined.
+    pub essential: bool,
+    /// The registry's configuration.
+    pub config: Config<'r>,
+    /// Logs a warning.
+    pub warn: &'r dyn Fn(&dyn core::fmt::Display),
+}
+
+/// An add-on that passed the source's checks, and none of whose code has run.
+pub struct Candidate<'r> {
+    /// The source's name for it, below `u16::MAX`. The same file gets the same token while one is held.
+    pub token: u16,
+    /// Its path, in UTF-8.
+    pub origin: Buffer<'r>,
+    /// Its note's descriptor, or `None` for an `ext_entry` add-on.
+    pub note: Option<Buffer<'r>>,
+    /// Further required modules, with newlines between them.
+    pub requires: Buffer<'r>,
+}
+
+/// The code of an opened add-on.
+#[non_exhaustive]
+pub enum Code {
+    /// What `modreg_module_<name>` points to.
+    Entry(*const RawEntry),
+    /// What `get_ext_entry` returned.
+    Legacy(*const ExtEntry),
+    /// Nothing is to run: the registry goes through the motions, to judge an image offline.
+    Unrun,
+}
+
+/// Finds and opens add-ons for a registry.
+///
+/// # Safety
+/// The pointers in a [`Code`] are null or lead to tables and callbacks that keep the contracts of
+/// `modreg.h`, until the token is released.
+pub unsafe trait Source {
+    /// Reads and checks one candidate. `None` means that there are no more; if there was not even a
+    /// first, give an error of the kind `NotFound` that says where you looked.
+    fn find<'r>(&self, query: Query<'r>) -> Result<Option<Candidate<'r>>, Error>;
+
+    /// Makes a candidate's code runnable.
+    fn open(&self, opening: Opening<'_>) -> Result<Code, Error>;
+
+    /// Gives back a token from [`Source::find`]. With `unmap`, nothing runs its code any more.
+    ///
+    /// # Safety
+    /// The caller holds the token, and uses its code no more. With `unmap`, neither does anything else.
+    unsafe fn release(&self, token: u16, unmap: bool);
+
+    /// Says that an add-on is about to be opened or started, or with `None`, that this is over.
+    fn starting(&self, _token: Option<u16>, _config: Config<'_>) {}
+}

@@ -1,0 +1,52 @@
+//! The check of a call's arguments against its signature.
+
+use super::signature::{ANY, MAX_PARAMS, Param, Signature, Type, noun};
+use super::value::Value;
+
+/// Arguments that fit the callback for which they were checked.
+#[derive(Clone, Copy)]
+pub(crate) struct Checked<'a>(&'a [Value<'a>]);
+
+/// Why arguments do not fit.
+pub(crate) enum Mismatch<'s> {
+    Count,
+    /// The parameter, and what it was given in words.
+    Type(Param<'s>, &'static str),
+}
+
+impl<'a> Checked<'a> {
+    /// For a hook.
+    pub(crate) const NONE: Self = Self(&[]);
+
+    /// For an on-change hook, which takes a value of its setting.
+    pub(crate) fn setting(value: &'a Value<'a>) -> Self {
+        Self(core::slice::from_ref(value))
+    }
+
+    /// Copies `args` to `room`, with each integer widened where a double is declared.
+    pub(crate) fn new<'s, 'v: 'a>(
+        signature: &Signature<'s>,
+        args: &[Value<'v>],
+        room: &'a mut [Value<'v>; MAX_PARAMS],
+    ) -> Result<Self, Mismatch<'s>> {
+        let mut params = signature.params();
+        let room = room.get_mut(..args.len()).ok_or(Mismatch::Count)?;
+        for (place, &arg) in room.iter_mut().zip(args) {
+            let param = params.next().ok_or(Mismatch::Count)?;
+            let (wanted, given) = (param.kind.tag(), arg.raw().kind);
+            *place = match (param.kind, arg.as_int()) {
+                (Type::Double, Some(integer)) => (integer as f64).into(),
+                _ if wanted == given || wanted == ANY => arg,
+                _ => return Err(Mismatch::Type(param, noun(given))),
+            };
+        }
+        match params.next() {
+            Some(param) if !param.optional => Err(Mismatch::Count),
+            _ => Ok(Self(room)),
+        }
+    }
+
+    pub(crate) fn values(self) -> &'a [Value<'a>] {
+        self.0
+    }
+}

@@ -1,0 +1,281 @@
+//! The records of a note: a tag, text and a NUL each. `docs/abi.md` gives the format.
+
+use super::dependency::{Dependency, Relation};
+use super::signature::Signature;
+use crate::text::cut;
+
+/// What a record declares.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Tag {
+    Name,
+    Version,
+    Author,
+    Description,
+    Requires,
+    Optional,
+    Conflicts,
+    Function,
+    Override,
+    Setting,
+    Hook,
+    Class,
+    Resource,
+    Method,
+    ClassSetting,
+    /// In the note that the registry writes for an `ext_entry` add-on: a function, and its file's name.
+    LegacyFunction,
+    LegacyFile,
+    /// A later release's, which this one may pass over.
+    Skippable,
+    /// A later release's, which this one must refuse.
+    Unknown,
+}
+
+impl Tag {
+    pub(crate) fn of(byte: u8) -> Self {
+        match byte {
+            b'N' => Self::Name,
+            b'V' => Self::Version,
+            b'a' => Self::Author,
+            b'd' => Self::Description,
+            b'R' => Self::Requires,
+            b'W' => Self::Optional,
+            b'X' => Self::Conflicts,
+            b'F' => Self::Function,
+            b'O' => Self::Override,
+            b'S' => Self::Setting,
+            b'H' => Self::Hook,
+            b'C' => Self::Class,
+            b'T' => Self::Resource,
+            b'M' => Self::Method,
+            b'P' => Self::ClassSetting,
+            b'L' => Self::LegacyFunction,
+            b'f' => Self::LegacyFile,
+            _ if byte.is_ascii_lowercase() => Self::Skippable,
+            _ => Self::Unknown,
+        }
+    }
+
+    pub(crate) fn is_function(self) -> bool {
+        matches!(self, Self::Function | Self::LegacyFunction)
+    }
+
+    pub(crate) fn has_signature(self) -> bool {
+        self.is_function() || matches!(self, Self::Method | Self::Override)
+    }
+
+    pub(crate) fn has_callback(self) -> bool {
+        self.has_signature() || self == Self::Hook
+    }
+
+    /// A class or a resource type. Each lasts until the next.
+    pub(crate) fn begins_class(self) -> bool {
+        matches!(self, Self::Class | Self::Resource)
+    }
+
+    /// Whether it only says more about the module or the record before it.
+    pub(crate) fn is_remark(self) -> bool {
+        matches!(
+            self,
+            Self::Author | Self::Description | Self::LegacyFile | Self::Skippable
+        )
+    }
+}
+
+/// A callback that the registry runs at a fixed point.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Hook {
+    Startup,
+    Shutdown,
+    LocalStartup,
+    LocalShutdown,
+    RequestStartup,
+    RequestShutdown,
+    PostRequest,
+    Info,
+    Handover,
+    Change,
+    Constructor,
+    Configure,
+    Destructor,
+}
+
+impl Hook {
+    /// The hook that a record's text names.
+    pub(crate) fn of(text: &str) -> Option<Self> {
+        const NAMES: [(&str, Hook); 13] = [
+            ("startup", Hook::Startup),
+            ("shutdown", Hook::Shutdown),
+            ("local_startup", Hook::LocalStartup),
+            ("local_shutdown", Hook::LocalShutdown),
+            ("request_startup", Hook::RequestStartup),
+            ("request_shutdown", Hook::RequestShutdown),
+            ("post_request", Hook::PostRequest),
+            ("info", Hook::Info),
+            ("handover", Hook::Handover),
+            ("change", Hook::Change),
+            ("constructor", Hook::Constructor),
+            ("configure", Hook::Configure),
+            ("destructor", Hook::Destructor),
+        ];
+        let (wanted, _version) = cut(text, b' ');
+        NAMES
+            .iter()
+            .find(|(name, _)| *name == wanted)
+            .map(|&(_, hook)| hook)
+    }
+
+    pub(crate) fn belongs_to_class(self) -> bool {
+        matches!(self, Self::Constructor | Self::Configure | Self::Destructor)
+    }
+}
+
+/// Which tags and hooks a note has, so that a search for any other ends at once.
+#[derive(Clone, Copy)]
+pub(crate) struct Present(u32);
+
+impl Present {
+    pub(crate) const NOTHING: Self = Self(0);
+    /// The bits of the hooks follow those of the tags.
+    const HOOKS_AT: u32 = Tag::Unknown as u32 + 1;
+
+    pub(crate) fn add(&mut self, tag: Tag, hook: Option<Hook>) {
+        const { assert!(Self::HOOKS_AT + (Hook::Destructor as u32) < u32::BITS) };
+        self.0 |= 1 << tag as u32 | hook.map_or(0, |hook| 1 << (Self::HOOKS_AT + hook as u32));
+    }
+
+    pub(crate) fn has(self, tag: Tag) -> bool {
+        self.0 & 1 << tag as u32 != 0
+    }
+
+    fn has_hook(self, hook: Hook) -> bool {
+        self.0 & 1 << (Self::HOOKS_AT + hook as u32) != 0
+    }
+}
+
+/// One record, with its place among the others.
+#[derive(Clone, Copy)]
+pub(crate) struct Record<'a> {
+    pub(crate) tag: Tag,
+    pub(crate) text: &'a str,
+    /// The index of its callback, if its tag has one.
+    pub(crate) callback: u16,
+    pub(crate) rest: Records<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Records<'a> {
+    text: &'a str,
+    callbacks: u16,
+    present: Present,
+    /// Ends at the next class or resource type.
+    in_class: bool,
+}
+
+impl<'a> Iterator for Records<'a> {
+    type Item = Record<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Record<'a>> {
+        let tag = Tag::of(self.text.bytes().next().filter(|&byte| byte != 0)?);
+        if self.in_class && tag.begins_class() {
+            return None;
+        }
+        let (record, rest) = cut(self.text, 0);
+        let callback = self.callbacks;
+        self.text = rest;
+        self.callbacks += u16::from(tag.has_callback());
+        Some(Record {
+            tag,
+            text: record.get(1..).unwrap_or(""),
+            callback,
+            rest: *self,
+        })
+    }
+}
+
+impl<'a> Records<'a> {
+    pub(crate) fn new(text: &'a str, present: Present) -> Self {
+        Self {
+            text,
+            callbacks: 0,
+            present,
+            in_class: false,
+        }
+    }
+
+    /// The bytes from here to the end of the note.
+    pub(crate) fn length(&self) -> usize {
+        self.text.len()
+    }
+
+    /// The next record with this tag.
+    #[inline(never)]
+    pub(crate) fn seek(&mut self, tag: Tag) -> Option<Record<'a>> {
+        self.present
+            .has(tag)
+            .then(|| self.find(|record| record.tag == tag))?
+    }
+
+    pub(crate) fn tagged(mut self, tag: Tag) -> impl Iterator<Item = Record<'a>> + Clone {
+        core::iter::from_fn(move || self.seek(tag))
+    }
+
+    pub(crate) fn hook(self, hook: Hook) -> Option<Record<'a>> {
+        let named = |record: &Record<'_>| Hook::of(record.text) == Some(hook);
+        self.present
+            .has_hook(hook)
+            .then(|| self.tagged(Tag::Hook).find(named))?
+    }
+
+    /// The record that has this callback.
+    pub(crate) fn with_callback(mut self, callback: u16) -> Option<Record<'a>> {
+        self.find(|record| record.tag.has_callback() && record.callback == callback)
+    }
+}
+
+impl<'a> Record<'a> {
+    pub(crate) fn description(mut self) -> &'a str {
+        let next = self.rest.next().filter(|next| next.tag == Tag::Description);
+        next.map_or("", |next| next.text)
+    }
+
+    pub(crate) fn signature(&self) -> Signature<'a> {
+        match self.tag {
+            Tag::LegacyFunction => Signature::bare(self.text),
+            _ => Signature::trusted(self.text),
+        }
+    }
+
+    pub(crate) fn name(&self) -> &'a str {
+        if self.tag.has_signature() {
+            self.signature().name()
+        } else {
+            cut(self.text, b'\t').0
+        }
+    }
+
+    /// The records of the class or resource type that this one begins.
+    pub(crate) fn members(&self) -> Records<'a> {
+        Records {
+            in_class: true,
+            ..self.rest
+        }
+    }
+
+    /// The on-change hook that follows a setting's record.
+    pub(crate) fn change_hook(mut self) -> Option<u16> {
+        let next = self.rest.find(|next| !next.tag.is_remark())?;
+        (next.tag == Tag::Hook && next.text == "change").then_some(next.callback)
+    }
+
+    pub(crate) fn dependency(&self) -> Option<Dependency<'a>> {
+        let relation = match self.tag {
+            Tag::Requires => Relation::Requires,
+            Tag::Optional => Relation::Optional,
+            Tag::Conflicts => Relation::Conflicts,
+            _ => return None,
+        };
+        Some(Dependency::parse(relation, self.text))
+    }
+}

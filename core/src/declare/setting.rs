@@ -1,0 +1,217 @@
+//! Declared settings, and the spellings of their values.
+
+use super::value::Value;
+use crate::fault::{Fault, fault};
+use crate::text::{cut, pieces, same, trim};
+use core::fmt;
+
+/// The longest value of a setting, in bytes.
+pub const MAX_VALUE: usize = 4096;
+
+/// What a setting holds. `Display` gives the accepted forms in words.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SettingType<'a> {
+    /// `bool`
+    Bool,
+    /// `int`, or `int(MIN, MAX)` with both ends included.
+    Int(i64, i64),
+    /// `size`: a number of bytes.
+    Size,
+    /// `double`
+    Double,
+    /// `text`
+    Text,
+    /// `path`: text that is relative to the file that sets it.
+    Path,
+    /// `choice(A, B)`: the words between the parentheses. The value is the index of one.
+    Choice(&'a str),
+}
+
+impl<'a> SettingType<'a> {
+    fn parse(text: &'a str) -> Option<Self> {
+        let (name, rest) = cut(text, b'(');
+        let inner = cut(rest, b')').0;
+        Some(match (trim(name).as_bytes(), cut(inner, b',')) {
+            (b"bool", _) => Self::Bool,
+            (b"int", ("", _)) => Self::Int(i64::MIN, i64::MAX),
+            (b"int", (min, max)) => Self::Int(parse_int(min)?, parse_int(max)?),
+            (b"size", _) => Self::Size,
+            (b"double", _) => Self::Double,
+            (b"text", _) => Self::Text,
+            (b"path", _) => Self::Path,
+            (b"choice", _) => Self::Choice(inner),
+            _ => return None,
+        })
+    }
+
+    /// Takes a value that is not text, if it has this type.
+    pub(crate) fn accept(self, value: Value<'_>) -> Option<Value<'_>> {
+        match (self, value.as_int()) {
+            (Self::Int(min, max), Some(integer)) if (min..=max).contains(&integer) => Some(value),
+            (Self::Size, Some(0..)) => Some(value),
+            (Self::Double, Some(integer)) => Some((integer as f64).into()),
+            (Self::Double, _) => value
+                .as_double()
+                .filter(|number| number.is_finite())
+                .map(Value::from),
+            (Self::Bool, _) => value.as_bool().map(Value::from),
+            _ => None,
+        }
+    }
+
+    /// The value that `text` spells. Doubles go through `double`, so a host can leave their parser out.
+    pub(crate) fn read<'t>(
+        self,
+        text: &'t str,
+        double: fn(&str) -> Option<f64>,
+    ) -> Option<Value<'t>> {
+        Some(match self {
+            Self::Bool => parse_bool(text)?.into(),
+            Self::Int(min, max) => parse_scaled(text)
+                .filter(|value| (min..=max).contains(value))?
+                .into(),
+            Self::Size => parse_scaled(text).filter(|&value| value >= 0)?.into(),
+            Self::Double => double(trim(text))?.into(),
+            Self::Text | Self::Path => text.into(),
+            Self::Choice(words) => {
+                (pieces(words, b',').position(|word| same(word, trim(text)))? as i64).into()
+            }
+        })
+    }
+}
+
+impl fmt::Display for SettingType<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match *self {
+            Self::Bool => "On, Off, Yes, No, True, False, 1 or 0",
+            Self::Int(i64::MIN, i64::MAX) => "an integer",
+            Self::Int(min, max) => return write!(f, "an integer from {min} to {max}"),
+            Self::Size => "a size, such as 512, 64K, 2M or 1G",
+            Self::Double => "a number, such as 1.5",
+            Self::Text => "text",
+            Self::Path => "a path",
+            Self::Choice(words) => return write!(f, "one of {words}"),
+        })
+    }
+}
+
+/// A setting as its module declares it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Setting<'a> {
+    /// Its name within the module or class.
+    pub name: &'a str,
+    /// Its type.
+    pub kind: SettingType<'a>,
+    /// Its default, spelt as in a configuration file.
+    pub default: &'a str,
+    /// Whether it may change while the module runs.
+    pub runtime: bool,
+    /// Whether output masks its value.
+    pub secret: bool,
+}
+
+impl<'a> Setting<'a> {
+    /// Reads a record: name, type, flags and default, with tabs between them.
+    pub(crate) fn parse(record: &'a str) -> Option<Self> {
+        let (name, rest) = cut(record, b'\t');
+        let (kind, rest) = cut(rest, b'\t');
+        let (flags, default) = cut(rest, b'\t');
+        let mut setting = Self {
+            name,
+            kind: SettingType::parse(kind)?,
+            default,
+            runtime: false,
+            secret: false,
+        };
+        for flag in pieces(flags, b',') {
+            match flag.as_bytes() {
+                b"runtime" => setting.runtime = true,
+                b"secret" => setting.secret = true,
+                _ => return None,
+            }
+        }
+        Some(setting)
+    }
+
+    /// Like [`Setting::parse`], for a record of the module or object `scope` that nothing has read yet.
+    pub(crate) fn checked(scope: &'a str, record: &'a str) -> Result<Self, Fault<'a>> {
+        Self::parse(record).ok_or_else(|| {
+            let (name, rest) = cut(record, b'\t');
+            let (kind, rest) = cut(rest, b'\t');
+            match SettingType::parse(kind) {
+                None => fault!(
+                    Invalid,
+                    "{}.{}: declared with \"{}\": expected a type of bool, int, int(MIN, MAX), \
+                     size, double, text, path or choice(A, B)",
+                    scope,
+                    name,
+                    kind
+                ),
+                Some(_) => fault!(
+                    Invalid,
+                    "{}.{}: declared with \"{}\": expected the flags runtime and secret",
+                    scope,
+                    name,
+                    cut(rest, b'\t').0
+                ),
+            }
+        })
+    }
+
+    /// `text`, or a mask if the setting is secret.
+    pub fn masked<'t>(&self, text: &'t str) -> &'t str {
+        if self.secret { "********" } else { text }
+    }
+}
+
+/// Reads On, Off, Yes, No, True, False, 1 or 0, in any letter case.
+pub fn parse_bool(text: &str) -> Option<bool> {
+    let is_any = |words: [&str; 4]| words.iter().any(|word| same(word, trim(text)));
+    if is_any(["on", "yes", "true", "1"]) {
+        Some(true)
+    } else {
+        is_any(["off", "no", "false", "0"]).then_some(false)
+    }
+}
+
+/// Reads a signed decimal or `0x` hexadecimal integer. Leading zeros do not mean octal.
+pub fn parse_int(text: &str) -> Option<i64> {
+    let (negative, digits) = match trim(text).as_bytes() {
+        [b'-', rest @ ..] => (true, rest),
+        [b'+', rest @ ..] | rest => (false, rest),
+    };
+    let (radix, digits) = match digits {
+        [b'0', b'x' | b'X', rest @ ..] => (16, rest),
+        _ => (10, digits),
+    };
+    let mut sum = 0u64;
+    for &digit in digits {
+        sum = sum
+            .checked_mul(radix.into())?
+            .checked_add(char::from(digit).to_digit(radix)?.into())?;
+    }
+    match negative {
+        _ if digits.is_empty() => None,
+        true => 0i64.checked_sub_unsigned(sum),
+        false => sum.try_into().ok(),
+    }
+}
+
+/// An integer with an optional K, M or G, each 1024 times the last.
+fn parse_scaled(text: &str) -> Option<i64> {
+    let text = trim(text);
+    let shift = match text.as_bytes().last()?.to_ascii_lowercase() {
+        b'k' => 10,
+        b'm' => 20,
+        b'g' => 30,
+        _ => return parse_int(text),
+    };
+    let value = parse_int(text.get(..text.len() - 1)?)?;
+    (value << shift >> shift == value).then_some(value << shift)
+}
+
+pub(crate) fn parse_double(text: &str) -> Option<f64> {
+    text.parse().ok().filter(|value: &f64| value.is_finite())
+}

@@ -1,0 +1,78 @@
+//! A signature in one word, for checking a call without reading text.
+
+use super::signature::{ANY, MAX_PARAMS, Signature};
+use super::value::Value;
+
+/// Without an operating system, RAM is dearer than a quick check of long argument lists.
+#[cfg(target_os = "none")]
+type Word = u32;
+#[cfg(not(target_os = "none"))]
+type Word = u64;
+
+const TAG_BITS: usize = 4;
+const TAG_MASK: Word = (1 << TAG_BITS) - 1;
+/// The result's tag is lowest. Above it is one bit for each number of arguments that is allowed.
+const COUNTS_AT: usize = TAG_BITS;
+/// Above those are the tags of the first parameters.
+const TAGS_AT: usize = COUNTS_AT + 16;
+/// How many parameters have their tag here. A longer call is checked against the signature.
+const TAGS: usize = (Word::BITS as usize - TAGS_AT) / TAG_BITS;
+/// A handle must never pass on its tag alone, so its parameter gets a tag that no value has.
+const HANDLE: Word = TAG_MASK;
+
+#[derive(Clone, Copy, Default)]
+#[repr(C, packed(4))]
+pub(crate) struct Shape(Word);
+
+impl Shape {
+    pub(crate) fn of(signature: &Signature<'_>) -> Self {
+        let (mut word, mut count) = (Word::from(signature.result().tag()), 0);
+        for param in signature.params().take(MAX_PARAMS) {
+            if param.optional {
+                word |= 1 << (COUNTS_AT + count);
+            }
+            if count < TAGS {
+                let tag = if param.kind.is_handle() {
+                    HANDLE
+                } else {
+                    param.kind.tag() as Word
+                };
+                word |= tag << (TAGS_AT + TAG_BITS * count);
+            }
+            count += 1;
+        }
+        Self(word | 1 << (COUNTS_AT + count))
+    }
+
+    /// The tag of a parameter, if it is one of the first.
+    pub(crate) fn tag(self, at: usize) -> Option<u32> {
+        (at < TAGS).then(|| u32::from((self.0 >> (TAGS_AT + TAG_BITS * at) & TAG_MASK) as u8))
+    }
+
+    pub(crate) fn takes(self, count: usize) -> bool {
+        count <= MAX_PARAMS && self.0 & 1 << (COUNTS_AT + count) != 0
+    }
+
+    /// Whether the tags alone show that these arguments fit. Where the caller's types are
+    /// constants, this is one comparison.
+    #[inline(always)]
+    pub(crate) fn accepts(self, args: &[Value<'_>]) -> bool {
+        if args.len() > TAGS {
+            return false;
+        }
+        let (mut tags, mut mask, mut all): (Word, Word, u32) = (0, 0, 0);
+        for kind in args.iter().rev().map(|arg| arg.raw().kind) {
+            tags = tags << TAG_BITS | Word::from(kind);
+            mask = mask << TAG_BITS | TAG_MASK;
+            all |= kind;
+        }
+        let count = 1 << (COUNTS_AT + args.len());
+        all < ANY && self.0 & (mask << TAGS_AT | count) == tags << TAGS_AT | count
+    }
+
+    /// The tag of the result.
+    #[inline(always)]
+    pub(crate) fn result(self) -> u32 {
+        u32::from((self.0 & TAG_MASK) as u8)
+    }
+}

@@ -1,0 +1,69 @@
+//! Opening an add-on, which is when its code first runs.
+
+use crate::code::image::{Image, Terms};
+use crate::declare::note::Note;
+use crate::engine::change::lifecycle;
+use crate::engine::run::gate::run_nothing;
+use crate::engine::run::report;
+use crate::engine::run::thread::Thread;
+use crate::engine::tables::modules::Module;
+use crate::engine::tables::plan::{Need, Turn};
+use crate::error::{Error, ErrorKind};
+use crate::fault::{Outcome, Subject, fault};
+
+/// Opens `image` for the row of `module`, and tells its source that its start begins.
+pub(crate) fn image(thread: &Thread, module: &Module, image: &Image) -> Result<(), Error> {
+    let approve = |note: Note<'_>| {
+        if let Some(holder) = thread
+            .modules()
+            .named(note.name())
+            .filter(|holder| holder.id() != module.id())
+        {
+            return Err(fault!(
+                NameTaken,
+                "the name {} is taken by {}",
+                note.name(),
+                holder.image().place()
+            )
+            .into());
+        }
+        thread
+            .tables()
+            .functions()
+            .check_room(note, module.note().function_count())?;
+        lifecycle::admit(thread, module, note).map_err(|fault| thread.message().explain(fault))
+    };
+    let terms = Terms {
+        essential: thread.plan(module).need() == Need::Essential,
+        config: thread.config(),
+        warn: &|text| report::warn(thread, text),
+        approve: &approve,
+    };
+    image
+        .origin()
+        .inspect(|origin| origin.announce(true, thread.config()));
+    image
+        .open(thread.arena(), &terms)
+        .map_err(|error| error.within(&Subject::Text(image.place())))
+}
+
+/// Opens the add-on that is in a row.
+pub(crate) fn module<'a>(thread: &'a Thread, module: &'a Module) -> Outcome<'a> {
+    let opened =
+        image(thread, module, module.image()).map_err(|error| thread.message().tell(error));
+    // An `ext_entry` add-on has only now told its name and its functions.
+    let published = opened.and_then(|()| {
+        thread.modules().sort(module);
+        let published =
+            thread
+                .tables()
+                .functions()
+                .publish(thread.room_for(module.id()), module, run_nothing);
+        published.map_err(|fault| thread.message().about(module.name(), fault))
+    });
+    published.inspect_err(|fault| {
+        if fault.kind() != ErrorKind::Quarantined {
+            thread.plan(module).set_turn(Turn::Refused);
+        }
+    })
+}

@@ -1,0 +1,92 @@
+//! The first start of a registry, and its end.
+
+use super::{lifecycle, operation, resolve};
+use crate::declare::state::State;
+use crate::engine::run::thread::{Health, Report, Thread};
+use crate::engine::tables::modules::ModuleId;
+use crate::fault::{Fault, Outcome, fault};
+
+pub(crate) fn no_source(request: &str) -> Fault<'_> {
+    fault!(
+        Unsupported,
+        "{}: this build cannot load any add-ons",
+        request
+    )
+}
+
+/// Starts the built-ins, the configuration's add-ons, and the add-ons in `wanted`. If one of the
+/// last or a `required` module fails, all stop again.
+pub(crate) fn boot<'a>(thread: &'a Thread, wanted: &[&'a str], report: Report<'_>) -> Outcome<'a> {
+    start_all(thread, wanted, report).inspect_err(|_| lifecycle::stop_all(thread))
+}
+
+fn start_all<'a>(thread: &'a Thread, wanted: &[&'a str], report: Report<'_>) -> Outcome<'a> {
+    for module in thread
+        .modules()
+        .all()
+        .filter(|module| module.is(State::Stopped))
+    {
+        module.set_state(State::Pending);
+    }
+    if let Some(addons) = thread.addons() {
+        (addons.stage_all)(thread, wanted, report)?;
+    } else {
+        let is_absent = |name: &&str| thread.modules().find(name).is_none();
+        for name in thread.entries().all("extension").filter(is_absent) {
+            report(&no_source(name).into());
+        }
+        wanted
+            .iter()
+            .copied()
+            .find(is_absent)
+            .map_or(Ok(()), |name| Err(no_source(name)))?;
+    }
+    resolve::start_pending(thread);
+    operation::report_failures(thread, report);
+    if let Some(addons) = thread.addons() {
+        (addons.note_refusals)(thread);
+    }
+    if let Some(part) = thread.seams().objects {
+        (part.start_instances)(thread, report);
+    }
+    if let Some(part) = thread.seams().settings {
+        (part.check_keys)(thread, report);
+    }
+    operation::all_run(thread, &|module| thread.plan(module).is_wanted())?;
+    operation::check_required(thread)
+}
+
+/// Stops every module and gives back every add-on, for good. It does so from any state, also
+/// from the middle of an operation that a panic cut short. No callback is running.
+pub(crate) fn end(thread: &Thread) {
+    let _host = thread.gate().hold();
+    if thread.health() != Health::Sound {
+        thread.tables().fixtures().forget();
+    }
+    thread.set_health(Health::Changing);
+    // One that was in the middle of its start is not among the running.
+    for module in thread
+        .modules()
+        .by_row()
+        .filter(|module| module.is(State::Starting))
+    {
+        lifecycle::dismantle(thread, module);
+    }
+    lifecycle::stop_all(thread);
+    for module in thread.modules().by_row() {
+        lifecycle::remove(thread, module);
+    }
+    thread.set_health(Health::Ended);
+}
+
+/// Like [`end`], for a registry that was forgotten. All that its host lent it may be gone, so
+/// nothing of that is touched.
+pub(crate) fn end_forgotten(thread: &Thread) {
+    thread.tables().fixtures().forget();
+    let listeners = thread.tables().listeners().active();
+    listeners
+        .filter(|listener| listener.owner().module() == ModuleId::HOST)
+        .for_each(|listener| _ = listener.end());
+    thread.modules().disown();
+    end(thread);
+}

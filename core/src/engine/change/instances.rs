@@ -1,0 +1,193 @@
+//! Configured instances: named objects that the configuration declares as `:NAME = MODULE.CLASS`.
+
+use crate::declare::assignment::Assignment;
+use crate::declare::handle::Lifetime;
+use crate::declare::note::ClassInfo;
+use crate::engine::run::lookup;
+use crate::engine::run::objects::{self, Order};
+use crate::engine::run::settings::Scope;
+use crate::engine::run::thread::{Report, Thread};
+use crate::engine::tables::modules::{Module, ModuleId};
+use crate::engine::tables::objects::{Instance, Nameplate, Object, Phase};
+use crate::error::Error;
+use crate::fault::{Outcome, fault};
+use crate::memory::block::Text;
+use crate::memory::unique;
+use crate::memory::values::Values;
+use crate::text::{cut, is_name};
+
+/// The module that a declaration names, if it is in the table.
+pub(crate) fn module_of<'a>(thread: &'a Thread, name: &str) -> Option<&'a Module> {
+    thread
+        .modules()
+        .find(cut(thread.entries().declaration(name)?.value, b'.').0)
+}
+
+/// The module and class of a declared instance.
+pub(crate) fn class_of<'a>(
+    thread: &'a Thread,
+    entry: &Assignment<'a>,
+) -> Outcome<'a, (&'a Module, ClassInfo<'a>)> {
+    let (name, owner) = (entry.instance().unwrap_or(""), cut(entry.value, b'.').0);
+    let found = if !is_name(name) {
+        Err(fault!(Setting, "a name is 1 to 31 of a-z, 0-9 and _"))
+    } else if thread.modules().find(name).is_some() {
+        Err(fault!(NameTaken, "a module has that name"))
+    } else {
+        lookup::class(thread, entry.value, ModuleId::HOST).map_err(|fault| {
+            let absent = thread
+                .addons()
+                .filter(|_| thread.modules().find(owner).is_none());
+            let refusal = absent.and_then(|addons| (addons.peek)(thread, owner, &|_| Ok(())).err());
+            refusal.map_or(fault, |error| thread.message().tell(error))
+        })
+    };
+    found.map_err(|fault| {
+        thread
+            .message()
+            .at(entry, thread.message().about(name, fault))
+    })
+}
+
+/// Whether a row is that of an instance which has stopped and is no longer declared.
+fn is_leftover(thread: &Thread, object: &Object) -> bool {
+    object.is(Phase::Vacant) && thread.entries().declaration(object.name()).is_none()
+}
+
+pub(crate) fn forget_undeclared(thread: &Thread) {
+    for object in thread
+        .objects()
+        .instances()
+        .filter(|object| is_leftover(thread, object))
+    {
+        object.set_nameplate(None);
+    }
+}
+
+/// The row of an instance. A new one gets `spare` as its nameplate, if that is given.
+pub(crate) fn enrol<'a>(
+    thread: &'a Thread,
+    name: &str,
+    spare: Option<Nameplate>,
+) -> Outcome<'a, &'a Object> {
+    if let Some(object) = thread.objects().instance(name) {
+        return Ok(object);
+    }
+    let leftover = || {
+        thread
+            .objects()
+            .instances()
+            .find(|object| is_leftover(thread, object))
+    };
+    let object = thread
+        .objects()
+        .free_row()
+        .or_else(|full| leftover().ok_or(full))?;
+    object.set_nameplate(Some(
+        spare.map_or_else(|| Instance::nameplate(thread.arena().room(), name), Ok)?,
+    ));
+    Ok(object)
+}
+
+/// Starts an instance that is not running, with the given settings or else the configured ones.
+/// If that fails, its row keeps the reason.
+pub(crate) fn start(
+    thread: &Thread,
+    object: &Object,
+    settings: Option<Values>,
+) -> Result<(), Error> {
+    let Some(instance) = object.instance().filter(|_| object.is(Phase::Vacant)) else {
+        return Ok(());
+    };
+    let outcome =
+        build(thread, object, &instance, settings).map_err(|fault| thread.message().explain(fault));
+    objects::end(thread, &|_| false);
+    if outcome.as_ref().err().map_or("", Error::message) != instance.reason() {
+        let reason = outcome
+            .as_ref()
+            .err()
+            .and_then(|error| Text::text(thread.arena().room(), (), error).ok());
+        instance.set_reason(reason);
+    }
+    outcome
+}
+
+fn build<'a>(
+    thread: &'a Thread,
+    object: &'a Object,
+    instance: &Instance,
+    settings: Option<Values>,
+) -> Outcome<'a> {
+    let about = |fault| thread.message().about(object.name(), fault);
+    instance.set_failed(false);
+    let entry = thread
+        .entries()
+        .declaration(object.name())
+        .ok_or_else(|| object.fault())?;
+    let (module, class) = class_of(thread, &entry)?;
+    lookup::ready(thread, module.id()).map_err(about)?;
+    // From here on a failure is the instance's own.
+    instance.set_failed(true);
+    let (scope, room) = (
+        Scope::of_object(object.name(), class),
+        thread.arena().room_with_reserve(true),
+    );
+    let settings = if settings.is_some() {
+        settings
+    } else {
+        scope.build(thread, room)?
+    };
+    instance.set_epoch(unique::epoch().unwrap_or(0));
+    let announce = |starting| {
+        module
+            .image()
+            .origin()
+            .inspect(|origin| origin.announce(starting, thread.config()))
+    };
+    announce(true);
+    let order = Order {
+        module,
+        class,
+        holder: ModuleId::HOST,
+        lifetime: Lifetime::Lasting,
+        room,
+    };
+    let built = objects::construct(thread, object, order, scope, settings);
+    objects::end(thread, &|_| false);
+    announce(false);
+    built.map_err(about)?;
+    instance.set_failed(false);
+    Ok(())
+}
+
+/// Gives a declared instance its row and starts it, unless it runs.
+pub(crate) fn start_named(thread: &Thread, name: &str) -> Result<(), Error> {
+    let object = enrol(thread, name, None).map_err(|fault| {
+        let error = thread
+            .message()
+            .explain(thread.message().about(name, fault));
+        thread
+            .entries()
+            .declaration(name)
+            .map_or(error.clone(), |entry| entry.locate(&error))
+    })?;
+    start(thread, object, None)
+}
+
+/// Starts the instances that are new or were waiting for their modules, in the order of the
+/// configuration. Each reason is reported once.
+pub(crate) fn start_waiting(thread: &Thread, report: Report<'_>) {
+    for name in thread.entries().instances() {
+        let instance = thread.objects().instance(name).and_then(Object::instance);
+        if instance.is_some_and(|instance| instance.has_failed()) {
+            continue;
+        }
+        let known = instance.map_or("", |instance| instance.head().reason());
+        if let Some(error) = start_named(thread, name)
+            .err()
+            .filter(|error| error.message() != known)
+        {
+            report(&error);
+        }
+    }
+}

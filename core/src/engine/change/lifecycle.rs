@@ -1,0 +1,288 @@
+//! Starting and stopping one module.
+
+use crate::code::image::Image;
+use crate::declare::abi;
+use crate::declare::dependency::Relation;
+use crate::declare::note::{Note, StateOf};
+use crate::declare::record::{Hook, Tag};
+use crate::declare::state::State;
+use crate::engine::run::gate::{Scope, run_nothing};
+use crate::engine::run::objects::allocate_state;
+use crate::engine::run::thread::Thread;
+use crate::engine::run::{call, report, request};
+use crate::engine::tables::modules::{Module, ModuleId, Reason};
+use crate::engine::tables::plan::{Before, Turn};
+use crate::error::ErrorKind;
+use crate::fault::{Outcome, fault};
+use crate::memory::block::Block;
+use crate::memory::unique;
+use core::fmt::Display;
+
+fn conflicts(one: Note<'_>, other: Note<'_>) -> bool {
+    one.has(Tag::Conflicts)
+        && one.dependencies().any(|need| {
+            need.relation == Relation::Conflicts
+                && need.name == other.name()
+                && need.accepts(other.version())
+        })
+}
+
+/// The refusals that need only the note, for `note` in the row of `module`.
+pub(crate) fn admit<'a>(thread: &'a Thread, module: &Module, note: Note<'a>) -> Outcome<'a> {
+    // Of two that are both waiting, what ran before comes first, and then the firmware's own.
+    let rank = |module: &Module| (thread.plan(module).is_halted(), !module.image().is_addon());
+    let stands = |other: &Module| {
+        other.is(State::Running) || other.is(State::Pending) && rank(other) > rank(module)
+    };
+    if thread.modules().any_conflict() || note.has(Tag::Conflicts) {
+        for other in thread
+            .modules()
+            .all()
+            .filter(|other| other.id() != module.id() && stands(other))
+        {
+            if conflicts(note, other.note()) || conflicts(other.note(), note) {
+                return Err(fault!(
+                    Dependency,
+                    "{}: conflicts with {}",
+                    note.name(),
+                    other.name()
+                ));
+            }
+        }
+    }
+    let missing = match (thread.seams().objects, thread.seams().settings) {
+        (Some(part), _) => return (part.check_kinds)(thread, note),
+        (None, _) if note.has_classes() => "objects",
+        (None, None) if note.has(Tag::Setting) => "settings",
+        _ => return Ok(()),
+    };
+    Err(fault!(
+        Unsupported,
+        "{}: needs {}, which this host leaves out",
+        note.name(),
+        missing
+    ))
+}
+
+fn provide_state(
+    thread: &Thread,
+    module: &Module,
+    scope: Scope,
+    which: StateOf,
+) -> Outcome<'static> {
+    if !thread.gate().has_state(module.id(), scope) {
+        let block = allocate_state(thread, thread.room_for(module.id()), module, which)?;
+        thread.gate().set_state(module.id(), scope, block);
+    }
+    Ok(())
+}
+
+/// Gives a module the memory and the rows that it needs in order to run, unless it has them.
+pub(crate) fn provide<'a>(thread: &'a Thread, module: &'a Module) -> Outcome<'a> {
+    let (functions, room) = (thread.tables().functions(), thread.room_for(module.id()));
+    if let Some(part) = thread
+        .seams()
+        .settings
+        .filter(|_| module.settings().get().is_empty())
+    {
+        module
+            .settings()
+            .replace((part.build)(thread, room, module.note())?);
+    }
+    provide_state(thread, module, Scope::Shared, StateOf::Shared)?;
+    provide_state(thread, module, Scope::Local, StateOf::Local)?;
+    functions
+        .publish(room, module, run_nothing)
+        .map_err(|fault| {
+            if module.image().is_addon() {
+                thread.plan(module).set_turn(Turn::Refused);
+            }
+            thread.message().about(module.name(), fault)
+        })
+}
+
+/// Starts a module whose dependencies are running, or else undoes the steps that completed.
+pub(crate) fn start<'a>(thread: &'a Thread, module: &'a Module) -> Outcome<'a> {
+    let outcome = try_start(thread, module);
+    if outcome.is_err() {
+        dismantle(thread, module);
+    }
+    if let Some(origin) = module.image().origin() {
+        origin.announce(false, thread.config());
+    }
+    outcome?;
+    thread.modules().add_running(module);
+    report::set_state(thread, module, State::Running);
+    Ok(())
+}
+
+fn try_start<'a>(thread: &'a Thread, module: &'a Module) -> Outcome<'a> {
+    let epoch = unique::epoch().ok_or_else(|| {
+        fault!(
+            Full,
+            "{}: modules have started too often: restart the program",
+            module.name()
+        )
+    })?;
+    admit(thread, module, module.note())?;
+    provide(thread, module)?;
+    if let Some(addons) = thread.addons().filter(|_| module.image().is_addon()) {
+        (addons.open)(thread, module)?;
+    }
+    thread
+        .tables()
+        .functions()
+        .connect(module, &|function| thread.gate().own_handler(function));
+    let seat = thread.seat(module);
+    seat.show_settings(module.settings().get());
+    report::set_state(thread, module, State::Starting);
+    if let Some(part) = thread.seams().settings {
+        (part.announce)(thread, module)?;
+    }
+    call::hook(thread, seat, module.note().records(), Hook::Startup)?;
+    attach(thread, module, epoch)
+}
+
+/// Builds the local state of a module whose shared state is built, and opens it to calls on this
+/// thread. After an error, [`detach`] undoes the steps that completed.
+pub(crate) fn attach(thread: &Thread, module: &Module, epoch: u32) -> Outcome<'static> {
+    let seat = thread.seat(module);
+    seat.mark(abi::HAS_SHARED, true);
+    seat.show_settings(module.settings().get());
+    provide_state(thread, module, Scope::Local, StateOf::Local)?;
+    call::hook(thread, seat, module.note().records(), Hook::LocalStartup)?;
+    seat.mark(abi::HAS_LOCAL, true);
+    seat.set_epoch(epoch);
+    request::join(thread, module)
+}
+
+pub(crate) fn detach(thread: &Thread, module: &Module) {
+    let seat = thread.seat(module);
+    request::leave(thread, module);
+    seat.set_epoch(0);
+    revoke(thread, module.id(), false);
+    if seat.mark(abi::HAS_LOCAL, false) {
+        call::closing_hook(thread, seat, module.note().records(), Hook::LocalShutdown);
+    }
+    thread.gate().set_state(module.id(), Scope::Local, None);
+}
+
+/// Ends what a module registered, and the objects of its classes; with `held`, also those that it
+/// holds. An instance ends only with its own module.
+#[inline(never)]
+pub(crate) fn revoke(thread: &Thread, module: ModuleId, held: bool) {
+    let seams = thread.seams();
+    if thread.gate().is_main() && module != ModuleId::HOST {
+        seams
+            .events
+            .inspect(|end| end(thread, &|owner, _| owner == module));
+        seams.overrides.inspect(|end| end(thread, module));
+    }
+    if let Some(part) = seams.objects {
+        (part.end)(thread, &|object| {
+            object.module() == module || held && object.holder() == module && !object.is_instance()
+        });
+    }
+}
+
+/// Undoes exactly the steps of a start that completed, and frees what was provided.
+#[inline(never)]
+pub(crate) fn dismantle(thread: &Thread, module: &Module) {
+    let seat = thread.seat(module);
+    detach(thread, module);
+    if seat.mark(abi::HAS_SHARED, false) {
+        call::closing_hook(thread, seat, module.note().records(), Hook::Shutdown);
+    }
+    revoke(thread, module.id(), true);
+    thread.tables().functions().withdraw(module);
+    seat.show_settings(&[]);
+    if let Some(part) = thread.seams().settings {
+        (part.forget)(thread, module.id());
+    }
+    module.settings().replace(None);
+    thread.gate().set_state(module.id(), Scope::Shared, None);
+}
+
+/// Stops a running module, and leaves its code open.
+pub(crate) fn stop(thread: &Thread, module: &Module) {
+    report::set_state(thread, module, State::Stopping);
+    dismantle(thread, module);
+    thread.modules().remove_running(module);
+    report::set_state(thread, module, State::Stopped);
+}
+
+/// Stops modules, last started first, until `count` are left.
+pub(crate) fn stop_down_to(thread: &Thread, count: usize) {
+    while let Some(module) = thread.modules().running().skip(count).next_back() {
+        stop(thread, module);
+    }
+}
+
+/// Ends the open request and the host's objects, and stops every module.
+pub(crate) fn stop_all(thread: &Thread) {
+    request::abort(thread);
+    revoke(thread, ModuleId::HOST, true);
+    stop_down_to(thread, 0);
+}
+
+/// Records why a module does not run, and turns to its next candidate if it has one. Its first
+/// cause starts at the offset `cause_at` of the reason.
+#[inline(never)]
+pub(crate) fn fail(
+    thread: &Thread,
+    module: &Module,
+    state: State,
+    (kind, cause_at): (ErrorKind, usize),
+    reason: &dyn Display,
+) {
+    let plan = thread.plan(module);
+    dismantle(thread, module);
+    module.set_reason(Block::text(thread.arena().room(), Reason::new(kind, cause_at), reason).ok());
+    if plan.turn() != Turn::Refused {
+        plan.set_turn(Turn::Tried);
+    }
+    report::set_state(
+        thread,
+        module,
+        if kind == ErrorKind::Quarantined {
+            State::Quarantined
+        } else {
+            state
+        },
+    );
+    // One that was halted keeps its code, for the way back.
+    if let Some(addons) = thread.addons().filter(|_| !plan.is_halted()) {
+        (addons.fall_back)(thread, module);
+    }
+}
+
+/// Starts a module, or records why it does not run.
+pub(crate) fn start_or_fail(thread: &Thread, module: &Module) {
+    match start(thread, module) {
+        Ok(()) => thread.plan(module).set_turn(Turn::Tried),
+        Err(fault) => {
+            let error = thread.message().explain(fault);
+            fail(thread, module, State::Failed, (error.kind(), 0), &error);
+        }
+    }
+}
+
+/// Frees a module's row, and stops it first if it runs.
+#[inline(never)]
+pub(crate) fn remove(thread: &Thread, module: &Module) {
+    if module.is(State::Running) {
+        stop(thread, module);
+    }
+    dismantle(thread, module);
+    thread.modules().remove(module);
+}
+
+/// Gives a built-in or an add-on a row, where it waits to be started.
+pub(crate) fn register<'a: 'i, 'i>(
+    thread: &'a Thread,
+    image: &'i Image,
+) -> Outcome<'i, &'a Module> {
+    let module = thread.modules().add(image)?;
+    thread.plan(module).reset(Before::Absent);
+    Ok(module)
+}

@@ -1,0 +1,134 @@
+//! Loading, retrying and unloading: the operations that halt nothing.
+
+use super::{instances, lifecycle, operation, resolve, switch};
+use crate::declare::dependency::Dependency;
+use crate::declare::state::State;
+use crate::engine::addons::stage;
+use crate::engine::run::lookup;
+use crate::engine::run::thread::Thread;
+use crate::engine::tables::modules::Module;
+use crate::engine::tables::plan::{Before, Turn};
+use crate::error::ErrorKind;
+use crate::fault::{Outcome, Subject, fault};
+use crate::text::{Show, cut};
+use core::fmt;
+
+pub(crate) fn load<'a>(thread: &'a Thread, request: &'a str) -> Outcome<'a> {
+    stage::provide_for_built_ins(thread);
+    let module = stage::by_request(thread, request, None)?;
+    module.set_manual();
+    bring_up(thread, module, &|| Ok(()))
+}
+
+/// Tries again to start a module, or an instance with its module.
+pub(crate) fn retry<'a>(thread: &'a Thread, name: &'a str) -> Outcome<'a> {
+    let declared = thread
+        .entries()
+        .declaration(name)
+        .filter(|_| thread.seams().objects.is_some());
+    let Some(entry) = declared.filter(|_| thread.modules().find(name).is_none()) else {
+        return bring_up(thread, lookup::module(thread, name)?, &|| Ok(()));
+    };
+    let start =
+        || instances::start_named(thread, name).map_err(|error| thread.message().tell(error));
+    match stage::require(thread, cut(entry.value, b'.').0) {
+        // If the module cannot run, the instance's reason says why.
+        Ok(module) => bring_up(thread, module, &start).or_else(|fault| {
+            if module.has_failed() {
+                start()
+            } else {
+                Err(fault)
+            }
+        }),
+        Err(_) => start(),
+    }
+}
+
+/// Starts `module` with what it needs and runs `then`, or stops again all that this started.
+pub(crate) fn bring_up<'a>(
+    thread: &'a Thread,
+    module: &'a Module,
+    then: &dyn Fn() -> Outcome<'a>,
+) -> Outcome<'a> {
+    let running = thread.modules().running().len();
+    thread.plan(module).want();
+    let outcome = resolve::queue(thread, module).and_then(|()| {
+        resolve::start_pending(thread);
+        if module.is(State::Running) {
+            then()
+        } else {
+            Err(module.fault())
+        }
+    });
+    if outcome.is_ok() {
+        revive_skipped(thread);
+        operation::follow_up(thread);
+        return outcome;
+    }
+    // A refused file leaves no trace. Otherwise what failed stays listed, with its reason.
+    let is_refused = thread.plan(module).turn() == Turn::Refused;
+    thread.message().aside(&mut || {
+        operation::undo_starts(thread, running, &|other| other.has_failed() && !is_refused);
+        // Built-ins that were added start with the next load, whatever becomes of that.
+        resolve::start_pending(thread);
+    });
+    outcome
+}
+
+/// Starts the modules that were skipped for want of one that runs now.
+fn revive_skipped(thread: &Thread) {
+    let is_due = |module: &&Module| {
+        let needs = || {
+            module
+                .image()
+                .dependencies()
+                .filter(Dependency::is_required)
+                .map(|need| thread.modules().find(need.name))
+        };
+        let runs = |other: Option<&Module>| other.is_some_and(|other| other.is(State::Running));
+        let is_new = |other: &Module| thread.plan(other).before() != Before::Running;
+        // One that is absent may have been taken back with a load that failed.
+        let worth_loading = needs().flatten().any(is_new)
+            && needs().flatten().all(|other| other.is(State::Running));
+        module.is(State::Skipped)
+            && thread.plan(module).turn() == Turn::Unseen
+            && (needs().all(runs) || worth_loading)
+    };
+    while let Some(module) = thread.modules().all().find(is_due) {
+        if resolve::queue(thread, module).is_ok() {
+            resolve::start_pending(thread);
+        }
+    }
+}
+
+pub(crate) fn addon<'a>(thread: &'a Thread, name: &'a str) -> Outcome<'a, &'a Module> {
+    let module = lookup::module(thread, name)?;
+    if module.image().is_addon() {
+        return Ok(module);
+    }
+    Err(fault!(
+        Denied,
+        "{} is built in, and can be neither unloaded nor reloaded",
+        module.name()
+    ))
+}
+
+/// It takes no memory, so nothing can fail once it has begun.
+pub(crate) fn unload<'a>(thread: &'a Thread, name: &'a str) -> Outcome<'a> {
+    let module = addon(thread, name)?;
+    if switch::dependents(thread, module).next().is_some() {
+        let names = Show(|f: &mut fmt::Formatter<'_>| {
+            switch::dependents(thread, module)
+                .try_for_each(|user| write!(f, " {}", Subject::Text(user.name())))
+        });
+        let text = format_args!(
+            "{}: still used by{names}: unload those first",
+            Subject::Text(module.name())
+        );
+        return Err(thread.message().word(ErrorKind::Busy, text));
+    }
+    thread.plan(module).halt();
+    switch::check_unheld(thread)?;
+    lifecycle::remove(thread, module);
+    Ok(())
+}

@@ -1,0 +1,15 @@
+//! What starts and stops modules. Each change is an [`Operation`](operation::Operation): it
+//! completes, or leaves the same modules and instances running with the same settings.
+
+pub(crate) mod boot;
+pub(crate) mod instances;
+pub(crate) mod keys;
+pub(crate) mod kinds;
+pub(crate) mod lifecycle;
+pub(crate) mod load;
+pub(crate) mod operation;
+pub(crate) mod reconfigure;
+pub(crate) mod reload;
+pub(crate) mod resolve;
+mod switch;
+pub(crate) mod way_back;

@@ -1,0 +1,284 @@
+//! All that a switch needs in order to go back. It is taken before anything stops.
+//!
+//! The state of the halted modules is not here: the arena's reserve keeps that when they stop.
+
+use super::{instances, lifecycle, resolve};
+use crate::code::image::Image;
+use crate::declare::abi;
+use crate::declare::arguments::Checked;
+use crate::declare::dependency::Dependency;
+use crate::declare::out::Out;
+use crate::declare::record::Hook;
+use crate::declare::setting::parse_int;
+use crate::declare::state::State;
+use crate::declare::value::Value;
+use crate::engine::run::thread::Thread;
+use crate::engine::run::{call, objects, report, settings};
+use crate::engine::tables::modules::{Module, ModuleId};
+use crate::engine::tables::objects::{Instance, Nameplate, Object};
+use crate::error::{Error, ErrorKind};
+use crate::fault::{Outcome, Subject};
+use crate::memory::block::{Block, Head};
+use crate::memory::chain::{Chain, Link};
+use crate::memory::values::Values;
+use crate::text::{cut, same};
+use core::cell::Cell;
+
+/// The most bytes that a module can hand to its successor.
+pub const MAX_HANDOVER: usize = 4096;
+
+/// The other version of a module: first the new one, and once they are exchanged the old.
+struct Version {
+    module: ModuleId,
+    image: Image,
+}
+
+impl Head for Version {
+    fn clear(&self) {
+        self.image.swap(&Image::default());
+    }
+}
+
+/// The add-ons whose files a switch replaces.
+#[derive(Default)]
+pub(super) struct Versions(Chain<Version>);
+
+impl Versions {
+    pub(super) fn add(&self, thread: &Thread, module: &Module, image: Image) -> Outcome<'static> {
+        let version = Link::new(Version {
+            module: module.id(),
+            image,
+        });
+        self.0
+            .push_front(Block::new(thread.arena().room(), version, 0)?);
+        Ok(())
+    }
+
+    pub(super) fn of(&self, module: &Module) -> Option<&Image> {
+        self.0
+            .iter()
+            .find(|version| version.module == module.id())
+            .map(|version| &version.head().image)
+    }
+
+    /// Doing it again undoes it.
+    pub(super) fn exchange(&self, thread: &Thread) {
+        for version in self.0.iter() {
+            thread
+                .modules()
+                .exchange(thread.modules().get(version.module), &version.image);
+        }
+    }
+}
+
+struct HaltedModule {
+    module: ModuleId,
+    settings: Cell<Option<Values>>,
+}
+
+impl Head for HaltedModule {
+    fn clear(&self) {
+        self.settings.take();
+    }
+}
+
+/// Its name follows it.
+struct HaltedInstance {
+    handle: u64,
+    settings: Cell<Option<Values>>,
+    /// For if a new instance takes its row.
+    nameplate: Cell<Option<Nameplate>>,
+}
+
+impl Head for HaltedInstance {
+    fn clear(&self) {
+        self.settings.take();
+        self.nameplate.take();
+    }
+}
+
+/// The modules in the order of their start, and the instances in that of theirs.
+#[derive(Default)]
+pub(super) struct WayBack {
+    modules: Chain<HaltedModule>,
+    instances: Chain<HaltedInstance, str>,
+}
+
+impl WayBack {
+    /// For the modules that the plan halts, their instances, and the instances that `also` picks.
+    pub(super) fn reserve(
+        thread: &Thread,
+        also: &dyn Fn(&Object) -> bool,
+    ) -> Outcome<'static, Self> {
+        let (way_back, room, plan) = (
+            Self::default(),
+            thread.arena().room(),
+            thread.tables().plan(),
+        );
+        let copy = |values: &[Value<'_>]| settings::copy(room, values, None).map(Cell::new);
+        for module in thread
+            .modules()
+            .running()
+            .rev()
+            .filter(|module| plan.is_halted(module.id()))
+        {
+            let halted = HaltedModule {
+                module: module.id(),
+                settings: copy(module.settings().get())?,
+            };
+            way_back
+                .modules
+                .push_front(Block::new(room, Link::new(halted), 0)?);
+        }
+        let live = thread
+            .objects()
+            .live()
+            .filter(|object| object.is_instance());
+        for object in live.filter(|object| plan.is_halted(object.module()) || also(object)) {
+            let nameplate = Cell::new(Some(Instance::nameplate(room, object.name())?));
+            let halted = HaltedInstance {
+                handle: object.handle(),
+                settings: object.with_settings(copy)?,
+                nameplate,
+            };
+            let block = Block::text(room, Link::new(halted), &Subject::Text(object.name()))?;
+            let earlier = way_back
+                .instances
+                .iter()
+                .take_while(|other| other.handle < object.handle())
+                .last();
+            earlier
+                .map_or(&way_back.instances, |earlier| earlier.head().rest())
+                .push_front(block);
+        }
+        Ok(way_back)
+    }
+
+    pub(super) fn has_instance(&self, name: &str) -> bool {
+        self.instances
+            .iter()
+            .any(|halted| same(halted.tail(), name))
+    }
+
+    /// Room for one handover at a time: as much of the limit as the arena has.
+    pub(super) fn scratch(&self, thread: &Thread) -> Option<Block> {
+        let hands_over = |id| {
+            thread
+                .modules()
+                .get(id)
+                .note()
+                .records()
+                .hook(Hook::Handover)
+                .is_some()
+        };
+        let mut sizes = (0..MAX_HANDOVER.ilog2()).map(|halvings| MAX_HANDOVER >> halvings);
+        let is_needed = self.modules.iter().any(|halted| hands_over(halted.module));
+        is_needed
+            .then(|| sizes.find_map(|size| Block::new(thread.arena().room(), (), size).ok()))?
+    }
+
+    /// Stops them, last started first, each after its `handover` hook. It ends early if there is no
+    /// room for what a hook gives.
+    pub(super) fn halt(&self, thread: &Thread, scratch: &mut [u8]) -> Outcome<'static> {
+        while let Some(module) = thread
+            .modules()
+            .running()
+            .rfind(|module| thread.plan(module).is_halted())
+        {
+            hand_over(thread, module, scratch)?;
+            lifecycle::stop(thread, module);
+        }
+        objects::end(thread, &|object| {
+            self.instances
+                .iter()
+                .any(|halted| halted.handle == object.handle())
+        });
+        Ok(())
+    }
+
+    /// Starts again whatever was halted, as it was. It takes no memory but the reserve's. The error
+    /// is that of the first whose own start now fails.
+    pub(super) fn restore(&self, thread: &Thread) -> Result<(), Error> {
+        let mut result = Ok(());
+        for halted in self.modules.iter() {
+            let module = thread.modules().get(halted.module);
+            if !module.is(State::Running) {
+                module.settings().replace(halted.settings.take());
+                restart(thread, module);
+            }
+            if module.has_failed() {
+                result = result.and(Err(module.fault().into()));
+            }
+        }
+        for halted in self.instances.iter() {
+            let row = instances::enrol(thread, halted.tail(), halted.nameplate.take())
+                .map_err(Error::from);
+            result = result.and(
+                row.and_then(|object| instances::start(thread, object, halted.settings.take())),
+            );
+        }
+        result
+    }
+}
+
+fn restart(thread: &Thread, module: &Module) {
+    let lost = module
+        .image()
+        .dependencies()
+        .filter(Dependency::is_required)
+        .find_map(|need| {
+            let other = thread.modules().find(need.name)?;
+            (!other.is(State::Running)).then_some((need, other))
+        });
+    match lost {
+        Some((need, other)) => resolve::skip(
+            thread,
+            module,
+            need,
+            &Subject::Text(other.first_cause()),
+            true,
+        ),
+        None => lifecycle::start_or_fail(thread, module),
+    }
+}
+
+/// Keeps what the module's hook gives. A failure of the hook itself is only logged.
+fn hand_over(thread: &Thread, module: &Module, scratch: &mut [u8]) -> Outcome<'static> {
+    let Some(record) = module.note().records().hook(Hook::Handover) else {
+        return Ok(());
+    };
+    let ((name, version), is_short) = (cut(record.text, b' '), scratch.len() < MAX_HANDOVER);
+    let mut out = Out::new(scratch);
+    match call::run(
+        thread,
+        thread.seat(module),
+        (name, record.callback),
+        Checked::NONE,
+        abi::TEXT,
+        &mut out,
+    ) {
+        Ok(()) => {
+            let (version, bytes) = (
+                parse_int(version).unwrap_or(0) as u32,
+                out.value().as_bytes().unwrap_or_default(),
+            );
+            let kept = thread.tables().notes().add_handover(
+                thread.arena().room(),
+                module.id(),
+                version,
+                bytes,
+            );
+            kept.map_err(|fault| thread.message().about(module.name(), fault))
+        }
+        Err(fault) if fault.kind() == ErrorKind::BufferTooSmall && is_short => {
+            let error = thread.message().explain(fault);
+            Err(thread
+                .message()
+                .word(ErrorKind::Full, format_args!("{error}: raise ARENA")))
+        }
+        Err(fault) => {
+            report::complain(thread, fault);
+            Ok(())
+        }
+    }
+}

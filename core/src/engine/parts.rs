@@ -1,0 +1,44 @@
+//! What lies behind each seam. A host links one of these only by naming its part.
+
+use super::addons::{candidates, open, stage};
+use super::change::{instances, keys, kinds};
+use super::run::settings::Scope;
+use super::run::thread::{AddonsPart, ObjectsPart, SettingsPart};
+use super::run::{objects, set};
+
+pub(crate) const SETTINGS: SettingsPart = SettingsPart {
+    build: |thread, room, note| Scope::of_module(note).build(thread, room),
+    announce: |thread, module| {
+        Scope::of_module(module.note()).announce(
+            thread,
+            thread.seat(module),
+            module.settings().get(),
+        )
+    },
+    end_request: set::undo_request,
+    forget: |thread, module| thread.overlay().forget(Some(module)),
+    check_keys: |thread, report| keys::check(thread, &mut |_, error| report(error)),
+};
+
+pub(crate) const OBJECTS: ObjectsPart = ObjectsPart {
+    check_kinds: kinds::check,
+    check_handle: objects::check_handle,
+    hand_over: objects::hand_over,
+    end: objects::end,
+    start_instances: instances::start_waiting,
+    find_method: objects::find_method,
+    method_at: objects::method_at,
+    call_method: objects::call_method,
+    log: objects::log,
+};
+
+pub(crate) const ADDONS: AddonsPart = AddonsPart {
+    require: stage::require,
+    gather: stage::gather,
+    refresh: stage::refresh,
+    open: open::module,
+    fall_back: stage::fall_back,
+    peek: candidates::peek,
+    note_refusals: stage::note_refusals,
+    stage_all: stage::all,
+};

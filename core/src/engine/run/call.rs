@@ -1,0 +1,324 @@
+//! Checking a call, taking it through the gate, and judging what comes back.
+
+use super::gate::{Frame, Site};
+use super::lookup::{self, Callee};
+use super::report;
+use super::thread::{Thread, busy};
+use crate::declare::abi::{self, RawObject};
+use crate::declare::arguments::{Checked, Mismatch};
+use crate::declare::out::Out;
+use crate::declare::record::{Hook, Records};
+use crate::declare::signature::{ANY, MAX_PARAMS, Signature, is_scalar, noun};
+use crate::declare::value::Value;
+use crate::engine::tables::functions::Function;
+use crate::engine::tables::objects::{Object, Phase};
+use crate::engine::tables::overlay::Holder;
+use crate::error::{Error, ErrorKind};
+use crate::fault::{Fault, Outcome, Subject, fault};
+use crate::text::Show;
+use core::fmt::{self, Display};
+
+/// Displays a site as `module.function`, `instance.method` or `module: hook`.
+fn describe(thread: &Thread, site: Site<'_>) -> impl Display {
+    Show(move |f: &mut fmt::Formatter<'_>| {
+        if !site.name().bytes().any(|byte| byte == b'.') {
+            f.write_str(thread.modules().get(site.owner()).name())?;
+            f.write_str(": ")?;
+        }
+        f.write_str(site.name())
+    })
+}
+
+/// The failure behind a callback's status.
+#[cold]
+#[inline(never)]
+pub(crate) fn failure(thread: &Thread, site: Site<'_>, status: i32) -> Fault<'static> {
+    thread.message().behind(status, &describe(thread, site))
+}
+
+/// Destroys dropped objects, unless a call is still running.
+#[inline(never)]
+pub(crate) fn tidy(thread: &Thread) {
+    let gate = thread.gate();
+    if let Some(part) = thread
+        .seams()
+        .objects
+        .filter(|_| gate.wants_attention() && !gate.is_busy())
+    {
+        let _host = gate.hold();
+        (part.end)(thread, &|_| false);
+    }
+}
+
+/// Runs `work` as the host, inside a call or not, and then destroys what it dropped.
+pub(crate) fn as_host<T>(thread: &Thread, work: impl FnOnce() -> T) -> T {
+    let host = thread.gate().hold();
+    let result = work();
+    drop(host);
+    tidy(thread);
+    result
+}
+
+/// Runs `work`, which may free what callbacks see. So it is refused inside one.
+pub(crate) fn between_calls<'a>(
+    thread: &Thread,
+    work: impl FnOnce() -> Outcome<'a>,
+) -> Outcome<'a> {
+    if thread.gate().is_busy() {
+        Err(busy())
+    } else {
+        as_host(thread, work)
+    }
+}
+
+/// Judges what a handler left, which is to be a result with the tag `declared`.
+#[inline(never)]
+pub(crate) fn finish(
+    thread: &Thread,
+    site: Site<'_>,
+    status: i32,
+    declared: u32,
+    out: &mut Out<'_>,
+) -> Outcome<'static> {
+    let (name, given) = (describe(thread, site), out.tag());
+    let outcome = if out.overflowed() && (status == 0 || status == ErrorKind::BufferTooSmall as i32)
+    {
+        let [needed, capacity] =
+            [out.used(), out.capacity()].map(|size| Subject::Number(size as usize));
+        let text = format_args!(
+            "{name} ran, but its result needs {needed} bytes and the buffer has {capacity}"
+        );
+        Err(thread
+            .message()
+            .tell(Error::new(ErrorKind::BufferTooSmall, text).with_needed(out.used())))
+    } else if status != 0 {
+        Err(failure(thread, site, status))
+    } else if declared == abi::NULL || is_scalar(declared) && given == abi::NULL {
+        out.tag_scalar(declared);
+        Ok(())
+    } else if given == declared || declared == ANY {
+        if let Some(part) = thread.seams().objects {
+            (part.hand_over)(thread, out.value(), site.owner());
+        }
+        Ok(())
+    } else {
+        let [given, declared] = [given, declared].map(|tag| Subject::Text(noun(tag)));
+        Err(thread.message().word(
+            ErrorKind::Failed,
+            format_args!("{name} returned {given}, but declares {declared}"),
+        ))
+    };
+    tidy(thread);
+    outcome
+}
+
+/// Checks `args` for the callback at `site`, and copies them to `room`.
+#[inline(never)]
+pub(crate) fn check<'c, 'v: 'c>(
+    thread: &Thread,
+    site: Site<'_>,
+    signature: &Signature<'_>,
+    args: &[Value<'v>],
+    room: &'c mut [Value<'v>; MAX_PARAMS],
+) -> Outcome<'static, Checked<'c>> {
+    let message = thread.message();
+    let checked = Checked::new(signature, args, room).map_err(|mismatch| match mismatch {
+        Mismatch::Type(param, given) => fault!(
+            Arguments,
+            "{} must be {}, not {}",
+            param.name,
+            param.kind.noun(),
+            given
+        ),
+        Mismatch::Count => message.word(
+            ErrorKind::Arguments,
+            format_args!(
+                "wrong number of arguments ({}) for {signature}",
+                Subject::Number(args.len())
+            ),
+        ),
+    });
+    let with_handles = checked.and_then(|checked| {
+        if let Some(part) = thread.seams().objects {
+            for (param, &arg) in signature.params().zip(args) {
+                (part.check_handle)(thread, site.owner(), param, arg)?;
+            }
+        }
+        Ok(checked)
+    });
+    with_handles.map_err(|fault| message.within(&describe(thread, site), fault))
+}
+
+/// Calls by name, with the usual case in the caller's own code.
+#[inline(always)]
+pub(crate) fn by_name_quickly<'a>(
+    thread: &'a Thread,
+    name: &'a str,
+    args: &[Value<'_>],
+    out: &mut Out<'_>,
+) -> Outcome<'a> {
+    let Some(function) = thread.tables().functions().find_quickly(name) else {
+        return by_name(thread, name, args, out);
+    };
+    let (gate, declared) = (thread.gate(), function.shape().result());
+    match gate.try_call(function, args, out) {
+        Some(status)
+            if status == gate.plain_status() && is_scalar(declared) && out.tag() == declared =>
+        {
+            Ok(())
+        }
+        Some(status) => finish(thread, function.label(), status, declared, out),
+        None => with_checks(thread, function, args, out),
+    }
+}
+
+#[inline(never)]
+pub(crate) fn by_name<'a>(
+    thread: &'a Thread,
+    name: &'a str,
+    args: &[Value<'_>],
+    out: &mut Out<'_>,
+) -> Outcome<'a> {
+    call(thread, lookup::callee(thread, name)?, args, out)
+}
+
+#[inline(never)]
+pub(crate) fn call<'a>(
+    thread: &'a Thread,
+    callee: Callee<'a>,
+    args: &[Value<'_>],
+    out: &mut Out<'_>,
+) -> Outcome<'a> {
+    match (callee, thread.seams().objects) {
+        (Callee::Function(function), _) => match thread.gate().try_call(function, args, out) {
+            Some(status) => finish(
+                thread,
+                function.label(),
+                status,
+                function.shape().result(),
+                out,
+            ),
+            None => with_checks(thread, function, args, out),
+        },
+        (Callee::Method(method), Some(part)) => (part.call_method)(thread, method, args, out),
+        (Callee::Method(_), None) => Err(lookup::stale()),
+    }
+}
+
+/// For arguments that need more than their tags compared, and for errors.
+#[inline(never)]
+fn with_checks<'a>(
+    thread: &'a Thread,
+    function: &Function,
+    args: &[Value<'_>],
+    out: &mut Out<'_>,
+) -> Outcome<'a> {
+    lookup::ready(thread, function.module())?;
+    let mut room = [Value::NULL; MAX_PARAMS];
+    let args = check(
+        thread,
+        function.label(),
+        &lookup::signature(thread, function),
+        args,
+        &mut room,
+    )?;
+    let status = thread.gate().call(function, args, out);
+    finish(
+        thread,
+        function.label(),
+        status,
+        function.shape().result(),
+        out,
+    )
+}
+
+/// Runs a callback that is not in the function table, by its name and its index in the note.
+#[inline(never)]
+pub(crate) fn run(
+    thread: &Thread,
+    frame: &Frame,
+    (name, callback): (&str, u16),
+    args: Checked<'_>,
+    declared: u32,
+    out: &mut Out<'_>,
+) -> Outcome<'static> {
+    let status = thread.gate().run(frame, (name, callback), args, out);
+    finish(
+        thread,
+        Site::new(name, frame.module()),
+        status,
+        declared,
+        out,
+    )
+}
+
+/// Runs a hook that takes and returns nothing, if it is among `records`.
+#[inline(never)]
+pub(crate) fn hook(
+    thread: &Thread,
+    frame: &Frame,
+    records: Records<'_>,
+    hook: Hook,
+) -> Outcome<'static> {
+    let Some(record) = records.hook(hook) else {
+        return Ok(());
+    };
+    run(
+        thread,
+        frame,
+        (record.text, record.callback),
+        Checked::NONE,
+        abi::NULL,
+        &mut Out::new(&mut []),
+    )
+}
+
+/// Runs a closing hook. It cannot stop what is under way, nor change the message of why that is.
+#[inline(never)]
+pub(crate) fn closing_hook(thread: &Thread, frame: &Frame, records: Records<'_>, closing: Hook) {
+    thread.message().aside(&mut || {
+        if let Err(fault) = hook(thread, frame, records, closing) {
+            report::complain(thread, fault);
+        }
+    });
+}
+
+/// An object as its module sees it.
+pub(crate) fn raw_object(thread: &Thread, object: &Object) -> RawObject {
+    let address = |values: &[Value<'_>]| {
+        if values.is_empty() {
+            core::ptr::null()
+        } else {
+            values.as_ptr().cast()
+        }
+    };
+    let changed = thread
+        .overlay()
+        .with_values(Holder::new(object.module(), object.handle()), |values| {
+            values.map(address)
+        });
+    RawObject {
+        handle: object.handle(),
+        state: object.state_address().cast(),
+        settings: changed.unwrap_or_else(|| object.with_settings(address)),
+        // A block of text ends in a NUL.
+        name: if object.is_instance() {
+            object.name().as_ptr().cast()
+        } else {
+            c"".as_ptr()
+        },
+    }
+}
+
+/// Runs `work` with a context in which the object is the current one.
+pub(crate) fn with_object<'a>(
+    thread: &Thread,
+    object: &Object,
+    work: &mut dyn FnMut(&Frame) -> Outcome<'a>,
+) -> Outcome<'a> {
+    let is_built = object.is(Phase::Live) || object.is(Phase::Dropped);
+    thread
+        .gate()
+        .seat(object.module())
+        .for_object(&raw_object(thread, object), is_built, work)
+}

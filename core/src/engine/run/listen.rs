@@ -1,0 +1,151 @@
+//! Adding and ending timers, watches, wakes and subscriptions.
+
+use super::gate::Frame;
+use super::lookup;
+use super::thread::Thread;
+use crate::code::reaction::Reaction;
+use crate::declare::topic;
+use crate::engine::tables::listeners::{Listener, Owner, Trigger};
+use crate::engine::tables::modules::ModuleId;
+use crate::engine::tables::objects::{Object, Phase};
+use crate::fault::{Outcome, Subject, fault};
+use crate::memory::block::Text;
+use crate::platform::{Doorbell, MAX_WAKES, Platform};
+
+/// What to listen for.
+pub(crate) enum Wish<'a> {
+    Timer {
+        delay: u64,
+        period: u64,
+    },
+    Watch {
+        fd: i32,
+        interest: u32,
+    },
+    /// Takes the bell, and the token that rings it.
+    Wake(&'a dyn Fn(&'static Doorbell, u64)),
+    Topic(&'a str),
+}
+
+pub(crate) fn platform(thread: &Thread) -> Outcome<'static, &dyn Platform> {
+    lookup::on_main(thread)?;
+    match thread.tables().fixtures().platform() {
+        Some(platform) => Ok(platform),
+        None => Err(fault!(
+            Unsupported,
+            "this host runs no timers or watches: it has set no platform"
+        )),
+    }
+}
+
+/// Adds a listener for the module or object of `caller`, or else for the host, and gives its id.
+pub(crate) fn add(
+    thread: &Thread,
+    caller: Option<&Frame>,
+    reaction: Reaction,
+    wish: Wish<'_>,
+) -> Outcome<'static, u64> {
+    lookup::on_main(thread)?;
+    let owner = caller.map_or(Owner::HOST, |frame| {
+        Owner::new(frame.module(), frame.object())
+    });
+    let may_listen = |object: &Object| object.is(Phase::Building) || object.is(Phase::Live);
+    if owner.object() != 0
+        && !thread
+            .objects()
+            .named_by(owner.object())
+            .is_some_and(may_listen)
+    {
+        return Err(fault!(Stale, "the object is ending"));
+    }
+    // The row is taken first, since the platform is the host's code and may come back in.
+    let listener = thread.tables().listeners().add(owner, reaction)?;
+    listener.arm(trigger(thread, caller, wish, listener.id()).inspect_err(|_| _ = listener.end())?);
+    Ok(listener.id())
+}
+
+fn trigger(
+    thread: &Thread,
+    caller: Option<&Frame>,
+    wish: Wish<'_>,
+    id: u64,
+) -> Outcome<'static, Trigger> {
+    let _host = thread.gate().hold();
+    match wish {
+        Wish::Timer { delay, period } => Ok(Trigger::Timer {
+            due: platform(thread)?.now().saturating_add(delay),
+            period,
+        }),
+        Wish::Watch { fd, interest } => {
+            platform(thread)?
+                .watch(fd, interest, id)
+                .map_err(|error| thread.message().tell(error))?;
+            Ok(Trigger::Watch(fd))
+        }
+        Wish::Wake(take) => {
+            let bell = platform(thread)?
+                .doorbell()
+                .ok_or_else(|| fault!(Unsupported, "this host has no doorbell for wakes"))?;
+            let is_free = |&slot: &usize| {
+                thread
+                    .tables()
+                    .listeners()
+                    .active()
+                    .all(|other| other.wake_slot() != Some(slot))
+            };
+            let slot = (0..MAX_WAKES)
+                .find(is_free)
+                .ok_or_else(|| fault!(Full, "all {} wake handles are in use", MAX_WAKES))?;
+            take(bell, bell.renew(slot));
+            Ok(Trigger::Wake(slot))
+        }
+        Wish::Topic(pattern) => {
+            topic::check(pattern, true)?;
+            let room = caller.map_or(thread.arena().room(), |frame| thread.room_in(frame));
+            Text::text(room, (), &Subject::Text(pattern)).map(Trigger::Topic)
+        }
+    }
+}
+
+pub(crate) fn end(thread: &Thread, listener: &Listener) {
+    let (trigger, Some(platform)) = (listener.end(), thread.tables().fixtures().platform()) else {
+        return;
+    };
+    let is_watched = |fd| {
+        thread
+            .tables()
+            .listeners()
+            .active()
+            .any(|other| other.watches(fd))
+    };
+    let _host = thread.gate().hold();
+    match trigger {
+        // If another listener has the number, the descriptor was closed and the number reused.
+        Some(Trigger::Watch(fd)) if !is_watched(fd) => platform.unwatch(fd),
+        Some(Trigger::Wake(slot)) => _ = platform.doorbell().map(|bell| bell.renew(slot)),
+        _ => {}
+    }
+}
+
+/// Ends a listener of `owner`. One that has ended already is no error.
+pub(crate) fn cancel(thread: &Thread, id: u64, owner: ModuleId) {
+    let listener = thread
+        .gate()
+        .is_main()
+        .then(|| thread.tables().listeners().get(id));
+    if let Some(listener) = listener
+        .flatten()
+        .filter(|listener| listener.owner().module() == owner)
+    {
+        end(thread, listener);
+    }
+}
+
+/// Ends the listeners that `is_due` picks by their module and object.
+pub(crate) fn end_all(thread: &Thread, is_due: &dyn Fn(ModuleId, u64) -> bool) {
+    for listener in thread.tables().listeners().active() {
+        if is_due(listener.owner().module(), listener.owner().object()) {
+            end(thread, listener);
+        }
+    }
+}

@@ -1,0 +1,263 @@
+//! Finding modules, functions, classes and instances by name, or saying why there is none.
+
+use super::gate::Seat;
+use super::thread::{Method, Thread};
+use crate::declare::handle::Function as Token;
+use crate::declare::note::{ClassInfo, Note};
+use crate::declare::signature::Signature;
+use crate::declare::state::State;
+use crate::engine::tables::functions::Function;
+use crate::engine::tables::modules::{Module, ModuleId, corrupt};
+use crate::engine::tables::objects::{Object, Phase};
+use crate::fault::{Fault, Outcome, fault};
+use crate::text::{cut, same};
+
+/// What a name with a dot can call.
+#[derive(Clone, Copy)]
+pub(crate) enum Callee<'a> {
+    Function(&'a Function),
+    /// Of a configured instance.
+    Method(Method<'a>),
+}
+
+pub(crate) fn no_module<'a>(thread: &'a Thread, name: &'a str) -> Fault<'a> {
+    let hint = thread.hint(name, &mut thread.modules().all().map(Module::name));
+    fault!(NotFound, "no module {}{?}", name, hint)
+}
+
+pub(crate) fn module<'a: 'n, 'n>(thread: &'a Thread, name: &'n str) -> Outcome<'n, &'a Module> {
+    thread
+        .modules()
+        .find(name)
+        .ok_or_else(|| no_module(thread, name))
+}
+
+/// The module's seat, if it may be called on this thread.
+#[inline(never)]
+pub(crate) fn ready(thread: &Thread, id: ModuleId) -> Outcome<'_, &Seat> {
+    let module = thread.modules().get(id);
+    let seat = thread.seat(module);
+    if seat.epoch() != 0 {
+        Ok(seat)
+    } else if !thread.gate().is_main() && module.is(State::Running) && !module.note().threads() {
+        Err(fault!(
+            WrongThread,
+            "{} has not opted into threads",
+            module.name()
+        ))
+    } else {
+        Err(module.fault())
+    }
+}
+
+/// Finds `module.function`, whatever the case of the module's name.
+#[inline(never)]
+pub(crate) fn function<'a: 'n, 'n>(thread: &'a Thread, name: &'n str) -> Outcome<'n, &'a Function> {
+    let functions = thread.tables().functions();
+    if let Some(function) = functions.find(name) {
+        return Ok(function);
+    }
+    // The name of an `ext_entry` add-on may itself hold dots.
+    let mut dots = name.bytes().enumerate().filter(|(_, byte)| *byte == b'.');
+    let found = dots
+        .find_map(|(at, _)| Some((thread.modules().find(name.get(..at)?)?, name.get(at + 1..)?)));
+    let Some((module, wanted)) = found else {
+        return Err(match cut(name, b'.') {
+            (_, "") => fault!(NotFound, "{}: expected MODULE.FUNCTION", name),
+            (module, _) => no_module(thread, module),
+        });
+    };
+    if !module.is(State::Running) {
+        return Err(module.fault());
+    }
+    let own_name = |function: &'a Function| {
+        function
+            .label()
+            .name()
+            .get(module.name().len() + 1..)
+            .unwrap_or("")
+    };
+    functions
+        .of(module.id())
+        .find(|function| own_name(function) == wanted)
+        .ok_or_else(|| {
+            let hint = thread.hint(wanted, &mut functions.of(module.id()).map(own_name));
+            fault!(
+                NotFound,
+                "{} has no function {}{?}",
+                module.name(),
+                wanted,
+                hint
+            )
+        })
+}
+
+/// Finds `module.function`, or else `instance.method`.
+pub(crate) fn callee<'a: 'n, 'n>(thread: &'a Thread, name: &'n str) -> Outcome<'n, Callee<'a>> {
+    function(thread, name)
+        .map(Callee::Function)
+        .or_else(|fault| {
+            let method = thread
+                .seams()
+                .objects
+                .and_then(|part| (part.find_method)(thread, name));
+            method.unwrap_or(Err(fault)).map(Callee::Method)
+        })
+}
+
+pub(crate) fn signature<'a>(thread: &'a Thread, function: &Function) -> Signature<'a> {
+    let records = thread.modules().get(function.module()).note().records();
+    records
+        .with_callback(function.callback())
+        .unwrap_or_else(|| corrupt())
+        .signature()
+}
+
+/// What a token holds: the start of a module or instance, and which of its callbacks is meant.
+struct Claim {
+    epoch: u32,
+    /// The instance's row, or [`Claim::NO_INSTANCE`].
+    instance: u16,
+    /// The function's row, or the index of the method's callback.
+    index: u16,
+}
+
+impl Claim {
+    const NO_INSTANCE: u16 = u16::MAX;
+
+    fn of(Token(bits): Token) -> Self {
+        Self {
+            epoch: (bits >> u32::BITS) as u32,
+            instance: (bits >> u16::BITS) as u16,
+            index: bits as u16,
+        }
+    }
+
+    fn token(self) -> Token {
+        Token(
+            u64::from(self.epoch) << u32::BITS
+                | u64::from(self.instance) << u16::BITS
+                | u64::from(self.index),
+        )
+    }
+}
+
+/// A token that goes stale when the function's module, or the method's instance, stops.
+pub(crate) fn token<'a>(thread: &'a Thread, name: &'a str) -> Outcome<'a, Token> {
+    let claim = match callee(thread, name)? {
+        Callee::Function(function) => Claim {
+            epoch: ready(thread, function.module())?.epoch(),
+            instance: Claim::NO_INSTANCE,
+            index: thread.tables().functions().index_of(function),
+        },
+        Callee::Method(method) => Claim {
+            epoch: method
+                .object
+                .instance()
+                .map_or(0, |instance| instance.epoch()),
+            instance: thread.objects().index_of(method.object),
+            index: method.callback,
+        },
+    };
+    Ok(claim.token())
+}
+
+/// No epoch is given twice in a process, so the token of another registry is stale too.
+pub(crate) fn by_token(thread: &Thread, token: Token) -> Outcome<'_, Callee<'_>> {
+    let claim = Claim::of(token);
+    if claim.instance != Claim::NO_INSTANCE {
+        let method = thread
+            .seams()
+            .objects
+            .and_then(|part| (part.method_at)(thread, claim.instance.into(), claim.index));
+        let is_current = |method: &Method<'_>| {
+            method
+                .object
+                .instance()
+                .is_some_and(|instance| instance.epoch() == claim.epoch)
+        };
+        return method
+            .filter(is_current)
+            .map(Callee::Method)
+            .ok_or_else(stale);
+    }
+    let function = thread.tables().functions().get(claim.index);
+    match function.filter(|function| function.module() != ModuleId::HOST) {
+        Some(function) if ready(thread, function.module())?.epoch() == claim.epoch => {
+            Ok(Callee::Function(function))
+        }
+        _ => Err(stale()),
+    }
+}
+
+#[cold]
+pub(crate) fn stale() -> Fault<'static> {
+    fault!(
+        Stale,
+        "the function's module has stopped since it was bound, or is another registry's: bind it again"
+    )
+}
+
+/// The class called `module.class`, or plain `class` of the module `home`.
+pub(crate) fn class<'a: 'n, 'n>(
+    thread: &'a Thread,
+    name: &'n str,
+    home: ModuleId,
+) -> Outcome<'n, (&'a Module, ClassInfo<'a>)> {
+    let (module, wanted) = match (cut(name, b'.'), thread.modules().try_get(home)) {
+        ((class, ""), Some(home)) => (home, class),
+        ((_, ""), None) => return Err(fault!(NotFound, "{}: expected MODULE.CLASS", name)),
+        ((owner, class), _) => (module(thread, owner)?, class),
+    };
+    Ok((module, class_in(thread, module.note(), wanted)?))
+}
+
+pub(crate) fn class_in<'a: 'n, 'n>(
+    thread: &Thread,
+    note: Note<'a>,
+    name: &'n str,
+) -> Outcome<'n, ClassInfo<'a>> {
+    note.classes()
+        .find(|class| same(class.name(), name))
+        .ok_or_else(|| {
+            let hint = thread.hint(name, &mut note.classes().map(|class| class.name()));
+            fault!(NotFound, "{} has no class {}{?}", note.name(), name, hint)
+        })
+}
+
+/// The module and class of an object that is not vacant.
+pub(crate) fn class_of<'a>(thread: &'a Thread, object: &Object) -> (&'a Module, ClassInfo<'a>) {
+    let module = thread.modules().get(object.module());
+    (
+        module,
+        module
+            .note()
+            .classes()
+            .nth(object.class().into())
+            .unwrap_or_else(|| corrupt()),
+    )
+}
+
+pub(crate) fn on_main(thread: &Thread) -> Outcome<'static> {
+    match thread.gate().is_main() {
+        true => Ok(()),
+        false => Err(fault!(
+            WrongThread,
+            "only the registry's thread has events and instances"
+        )),
+    }
+}
+
+/// A configured instance that is running.
+pub(crate) fn instance<'a: 'n, 'n>(thread: &'a Thread, name: &'n str) -> Outcome<'n, &'a Object> {
+    on_main(thread)?;
+    let object = thread.objects().instance(name).ok_or_else(|| {
+        let hint = thread.hint(name, &mut thread.objects().instances().map(Object::name));
+        fault!(NotFound, "no instance {}{?}", name, hint)
+    })?;
+    if object.is(Phase::Live) {
+        Ok(object)
+    } else {
+        Err(object.fault())
+    }
+}

@@ -1,0 +1,15 @@
+//! What happens while modules run. Nothing here starts or stops one.
+
+pub(crate) mod call;
+pub(crate) mod dispatch;
+pub(crate) mod gate;
+pub(crate) mod listen;
+pub(crate) mod lookup;
+pub(crate) mod objects;
+pub(crate) mod overrides;
+pub(crate) mod report;
+pub(crate) mod request;
+pub(crate) mod services;
+pub(crate) mod set;
+pub(crate) mod settings;
+pub(crate) mod thread;

@@ -1,0 +1,477 @@
+//! Making objects and resources, calling their methods, and ending them.
+
+use super::gate::{Frame, Site};
+use super::settings::Scope;
+use super::thread::{Method, Thread};
+use super::{call, lookup};
+use crate::declare::assignment::{Assignment, Rank};
+use crate::declare::handle::{Handle, Lifetime};
+use crate::declare::note::{ClassInfo, StateOf};
+use crate::declare::out::Out;
+use crate::declare::record::{Hook, Tag};
+use crate::declare::setting::MAX_VALUE;
+use crate::declare::signature::{MAX_PARAMS, Param, Type, noun};
+use crate::declare::value::{Item, Value, View};
+use crate::engine::tables::modules::{Module, ModuleId};
+use crate::engine::tables::objects::{Lineage, Object, Phase};
+use crate::error::{Clipped, ErrorKind};
+use crate::fault::{Outcome, Subject, fault};
+use crate::log::Level;
+use crate::memory::arena::Room;
+use crate::memory::block::Block;
+use crate::memory::values::Values;
+use crate::text::{MAX_FUNCTION_NAME, MAX_NAME, Show, cut, same};
+use core::fmt::{self, Display};
+
+/// The longest `module.class.method`, and room for the mark of a cut.
+const MAX_LABEL: usize = 2 * MAX_NAME + MAX_FUNCTION_NAME + "..".len() + "...".len();
+/// The longest message that a logger gets, in bytes.
+const MAX_LOG: usize = 1024;
+
+/// A zeroed block of state, unless the note gives it no size.
+pub(crate) fn allocate_state(
+    thread: &Thread,
+    room: Room<'_>,
+    module: &Module,
+    which: StateOf,
+) -> Outcome<'static, Option<Block>> {
+    let (size, align) = module.note().state(which);
+    let block = (size > 0).then(|| Block::zeroed(room, size as usize, align as usize));
+    block
+        .transpose()
+        .map_err(|fault| thread.message().about(module.name(), fault))
+}
+
+/// Displays `module.class`.
+pub(crate) fn class_name(thread: &Thread, object: &Object) -> impl Display {
+    let (module, class) = lookup::class_of(thread, object);
+    Show(move |f: &mut fmt::Formatter<'_>| {
+        write!(
+            f,
+            "{}.{}",
+            Subject::Text(module.name()),
+            Subject::Text(class.name())
+        )
+    })
+}
+
+/// What an object is to be.
+#[derive(Clone, Copy)]
+pub(crate) struct Order<'a> {
+    pub(crate) module: &'a Module,
+    pub(crate) class: ClassInfo<'a>,
+    pub(crate) holder: ModuleId,
+    pub(crate) lifetime: Lifetime,
+    pub(crate) room: Room<'a>,
+}
+
+/// Begins an object in a vacant row, with zeroed state.
+fn claim(
+    thread: &Thread,
+    object: &Object,
+    order: Order<'_>,
+    settings: Option<Values>,
+) -> Outcome<'static> {
+    let for_request = order.lifetime == Lifetime::Request;
+    if for_request && !thread.request().is_open() {
+        return Err(fault!(Busy, "no request is open to make the object for"));
+    }
+    let state = allocate_state(
+        thread,
+        order.room,
+        order.module,
+        StateOf::Class(order.class.index()),
+    )?;
+    thread.objects().claim(
+        object,
+        Lineage::new(
+            order.module.id(),
+            order.class.index(),
+            order.holder,
+            for_request,
+        ),
+        state,
+        settings,
+    );
+    if for_request {
+        thread.request().set_dirty(true);
+    }
+    Ok(())
+}
+
+/// A resource of one of the calling module's own types. The module fills in its state.
+pub(crate) fn resource<'a>(
+    thread: &'a Thread,
+    frame: &Frame,
+    name: &'a str,
+    lifetime: Lifetime,
+) -> Outcome<'a, &'a Object> {
+    let module = thread.modules().get(frame.module());
+    let Some(class) = module
+        .note()
+        .classes()
+        .find(|class| class.is_resource() && class.name() == name)
+    else {
+        return Err(fault!(
+            NotFound,
+            "{} has no resource type {}",
+            module.name(),
+            name
+        ));
+    };
+    let object = thread.objects().free_row()?;
+    claim(
+        thread,
+        object,
+        Order {
+            module,
+            class,
+            holder: module.id(),
+            lifetime,
+            room: thread.room_in(frame),
+        },
+        None,
+    )?;
+    object.enter(Phase::Live);
+    Ok(object)
+}
+
+/// An object for the module of `caller`, or else for the host.
+pub(crate) fn create<'a>(
+    thread: &'a Thread,
+    caller: Option<&Frame>,
+    name: &'a str,
+    given: &'a [Item<'_>],
+    lifetime: Lifetime,
+) -> Outcome<'a, Handle> {
+    let holder = caller.map_or(ModuleId::HOST, Frame::module);
+    let (module, class) = lookup::class(thread, name, holder)?;
+    let scope = Scope::of_object(name, class);
+    for item in given {
+        let key = item
+            .key
+            .as_str()
+            .ok_or_else(|| fault!(Arguments, "{}: settings need keys", name))?;
+        scope.find(thread, key)?;
+        if item
+            .value
+            .as_bytes()
+            .is_some_and(|text| text.len() > MAX_VALUE || item.value.as_str().is_none())
+        {
+            return Err(fault!(
+                Setting,
+                "{}.{}: expected at most {} bytes of UTF-8",
+                name,
+                key,
+                MAX_VALUE
+            ));
+        }
+    }
+    let object = thread.objects().free_row()?;
+    let room = caller.map_or(thread.room_for(module.id()), |frame| thread.room_in(frame));
+    let settings = scope.build_from(thread, room, &|setting| {
+        let item = given
+            .iter()
+            .rfind(|item| item.key.as_str().is_some_and(|key| same(key, setting.name)));
+        match item.map(|item| (item.value, item.value.as_str())) {
+            None => (Assignment::new("", setting.default, Rank::Default), None),
+            Some((_, Some(text))) => (Assignment::new("", text, Rank::Host), None),
+            Some((value, None)) => (
+                Assignment::new("", noun(value.raw().kind), Rank::Host),
+                Some(value),
+            ),
+        }
+    })?;
+    construct(
+        thread,
+        object,
+        Order {
+            module,
+            class,
+            holder,
+            lifetime,
+            room,
+        },
+        scope,
+        settings,
+    )?;
+    Ok(Handle::lenient(object.handle()))
+}
+
+/// Builds an object in a vacant row.
+pub(crate) fn construct<'a>(
+    thread: &'a Thread,
+    object: &Object,
+    order: Order<'a>,
+    scope: Scope<'a>,
+    settings: Option<Values>,
+) -> Outcome<'a> {
+    lookup::ready(thread, order.module.id())?;
+    if order.class.is_resource() {
+        return Err(fault!(
+            Denied,
+            "{}: only {} can make this resource",
+            order.class.name(),
+            order.module.name()
+        ));
+    }
+    claim(thread, object, order, settings)?;
+    let records = order.class.records();
+    call::with_object(thread, object, &mut |frame| {
+        object.with_settings(|values| scope.announce(thread, frame, values))?;
+        call::hook(thread, frame, records, Hook::Constructor)
+    })
+    .inspect_err(|_| vacate(thread, object))?;
+    object.enter(Phase::Live);
+    call::with_object(thread, object, &mut |frame| {
+        call::hook(thread, frame, records, Hook::Configure)
+    })
+    .inspect_err(|_| condemn(thread, object))
+}
+
+fn end_listeners(thread: &Thread, object: &Object) {
+    if let Some(end) = thread.seams().events.filter(|_| thread.gate().is_main()) {
+        end(thread, &|_, owner| owner == object.handle());
+    }
+}
+
+fn vacate(thread: &Thread, object: &Object) {
+    end_listeners(thread, object);
+    object.vacate();
+}
+
+/// Makes an object invalid at once. It is destroyed when no call can be using it.
+fn condemn(thread: &Thread, object: &Object) {
+    object.enter(Phase::Dropped);
+    end_listeners(thread, object);
+    thread.gate().set_attention(true);
+    thread.request().set_dirty(true);
+}
+
+pub(crate) fn release(thread: &Thread, handle: u64) -> Outcome<'_> {
+    let object = thread.objects().get(handle)?;
+    if object.is_instance() {
+        return Err(fault!(
+            Denied,
+            "{} is a configured instance, which ends with its module",
+            object.name()
+        ));
+    }
+    condemn(thread, object);
+    Ok(())
+}
+
+/// Destroys the dropped objects and the live ones that `is_due` picks, newest first. No call is running.
+pub(crate) fn end(thread: &Thread, is_due: &dyn Fn(&Object) -> bool) {
+    let is_doomed =
+        |object: &&Object| object.is(Phase::Dropped) || object.is(Phase::Live) && is_due(object);
+    while let Some(object) = thread
+        .objects()
+        .all()
+        .filter(is_doomed)
+        .max_by_key(|object| object.handle())
+    {
+        object.enter(Phase::Ending);
+        end_listeners(thread, object);
+        let (_, class) = lookup::class_of(thread, object);
+        let _ = call::with_object(thread, object, &mut |frame| {
+            call::closing_hook(thread, frame, class.records(), Hook::Destructor);
+            Ok(())
+        });
+        vacate(thread, object);
+    }
+    thread.gate().set_attention(false);
+}
+
+/// An object or resource of the calling module's own type `name`.
+pub(crate) fn access<'a>(
+    thread: &'a Thread,
+    frame: &Frame,
+    handle: u64,
+    name: &str,
+) -> Outcome<'a, &'a Object> {
+    let object = thread.objects().get(handle)?;
+    if object.module() == frame.module() && lookup::class_of(thread, object).1.name() == name {
+        return Ok(object);
+    }
+    let text = format_args!(
+        "the handle is of a {}, not of this module's {}",
+        class_name(thread, object),
+        Subject::Text(name)
+    );
+    Err(thread.message().word(ErrorKind::Arguments, text))
+}
+
+/// Checks an argument whose tag fits `param`. A class without a dot is one of the module `home`.
+pub(crate) fn check_handle<'a>(
+    thread: &'a Thread,
+    home: ModuleId,
+    param: Param<'a>,
+    value: Value<'_>,
+) -> Outcome<'a> {
+    let (Type::Object(wanted) | Type::Resource(wanted)) = param.kind else {
+        return Ok(());
+    };
+    let about = |fault| thread.message().about(param.name, fault);
+    let object = thread
+        .objects()
+        .get(value.as_handle().map_or(0, Handle::bits))
+        .map_err(about)?;
+    let (module, class) = lookup::class_of(thread, object);
+    let is_wanted = match cut(wanted, b'.') {
+        (name, "") => {
+            name.is_empty() || name == class.kind() || name == class.name() && module.id() == home
+        }
+        (owner, name) => name == class.name() && owner == module.name(),
+    };
+    if is_wanted && class.is_resource() == matches!(param.kind, Type::Resource(_)) {
+        return Ok(());
+    }
+    let [form, wanted] = [param.kind.noun(), wanted].map(Subject::Text);
+    let text = format_args!(
+        "must be {form} {wanted}, not a {}",
+        class_name(thread, object)
+    );
+    Err(about(thread.message().word(ErrorKind::Arguments, text)))
+}
+
+/// A module that returns a handle gives the object to its caller.
+pub(crate) fn hand_over(thread: &Thread, value: Value<'_>, from: ModuleId) {
+    match value.view() {
+        View::Array(items) => {
+            for item in items {
+                hand_over(thread, item.key, from);
+                hand_over(thread, item.value, from);
+            }
+        }
+        View::Object(handle) | View::Resource(handle) => {
+            if let Some(object) = thread
+                .objects()
+                .named_by(handle.bits())
+                .filter(|object| object.holder() == from)
+            {
+                object.give_to(thread.gate().caller());
+            }
+        }
+        _ => {}
+    }
+}
+
+pub(crate) fn method<'a: 'n, 'n>(
+    thread: &'a Thread,
+    object: &'a Object,
+    name: &'n str,
+) -> Outcome<'n, Method<'a>> {
+    let methods = lookup::class_of(thread, object)
+        .1
+        .records()
+        .tagged(Tag::Method);
+    let found = methods.clone().find(|record| record.name() == name);
+    found
+        .map(|record| Method {
+            object,
+            signature: record.signature(),
+            callback: record.callback,
+        })
+        .ok_or_else(|| {
+            let hint = thread.hint(name, &mut methods.map(|record| record.name()));
+            let text = format_args!(
+                "{} has no method {}{hint}",
+                class_name(thread, object),
+                Subject::Text(name)
+            );
+            thread.message().word(ErrorKind::NotFound, text)
+        })
+}
+
+/// Finds `instance.method`. `None` if no instance has that name, or a module has it too.
+pub(crate) fn find_method<'a>(
+    thread: &'a Thread,
+    name: &str,
+) -> Option<Outcome<'static, Method<'a>>> {
+    let (instance, wanted) = cut(name, b'.');
+    thread
+        .entries()
+        .declaration(instance)
+        .filter(|_| !wanted.is_empty() && thread.modules().find(instance).is_none())?;
+    let found =
+        lookup::instance(thread, instance).and_then(|object| method(thread, object, wanted));
+    Some(found.map_err(|fault| thread.message().tell(thread.message().explain(fault))))
+}
+
+/// The method with this callback, of the live object in this row.
+pub(crate) fn method_at(thread: &Thread, row: usize, callback: u16) -> Option<Method<'_>> {
+    let object = thread
+        .objects()
+        .at(row)
+        .filter(|object| object.is(Phase::Live))?;
+    let record = lookup::class_of(thread, object)
+        .1
+        .records()
+        .with_callback(callback)?;
+    (record.tag == Tag::Method).then(|| Method {
+        object,
+        signature: record.signature(),
+        callback,
+    })
+}
+
+pub(crate) fn call_method<'a>(
+    thread: &'a Thread,
+    method: Method<'a>,
+    args: &[Value<'_>],
+    out: &mut Out<'_>,
+) -> Outcome<'a> {
+    let Method {
+        object,
+        signature,
+        callback,
+    } = method;
+    lookup::ready(thread, object.module())?;
+    let owner: &dyn Display = if object.is_instance() {
+        &Subject::Text(object.name())
+    } else {
+        &class_name(thread, object)
+    };
+    let label =
+        Clipped::<MAX_LABEL>::format(format_args!("{owner}.{}", Subject::Text(signature.name())));
+    let mut room = [Value::NULL; MAX_PARAMS];
+    let args = call::check(
+        thread,
+        Site::new(label.as_str(), object.module()),
+        &signature,
+        args,
+        &mut room,
+    )?;
+    call::with_object(thread, object, &mut |frame| {
+        call::run(
+            thread,
+            frame,
+            (label.as_str(), callback),
+            args,
+            signature.result().tag(),
+            out,
+        )
+    })
+}
+
+/// Sends a message to the instance that `logger` names. Gives whether it took it.
+pub(crate) fn log(thread: &Thread, level: Level, source: &str, message: &dyn Display) -> bool {
+    let logger = thread
+        .gate()
+        .is_main()
+        .then(|| lookup::instance(thread, thread.entries().get("logger")?).ok());
+    logger.flatten().is_some_and(|logger| {
+        thread.logging(|| {
+            let text = Clipped::<MAX_LOG>::format(format_args!("{message}"));
+            let args = [
+                Value::from(level as u32),
+                source.into(),
+                text.as_str().into(),
+            ];
+            method(thread, logger, "log")
+                .and_then(|log| call_method(thread, log, &args, &mut Out::new(&mut [])))
+                .is_ok()
+        })
+    })
+}

@@ -1,0 +1,56 @@
+//! Telling the host: the log, and changes of state.
+
+use super::thread::Thread;
+use crate::declare::state::State;
+use crate::engine::tables::modules::Module;
+use crate::fault::Fault;
+use crate::log::Level;
+use core::fmt::Display;
+
+/// The name under which the registry itself logs.
+const REGISTRY: &str = "modreg";
+
+#[inline(never)]
+pub(crate) fn log(thread: &Thread, level: Level, source: &str, message: &dyn Display) {
+    #[cfg(feature = "defmt")]
+    crate::log::to_defmt(level, source, message);
+    // A module may log between giving its failure's message and returning.
+    thread.message().aside(&mut || {
+        let taken = thread
+            .seams()
+            .objects
+            .is_some_and(|part| (part.log)(thread, level, source, message));
+        if let Some(sink) = thread.tables().fixtures().sink().filter(|_| !taken) {
+            let _host = thread.gate().hold();
+            sink(level, source, message);
+        }
+    });
+}
+
+pub(crate) fn warn(thread: &Thread, message: &dyn Display) {
+    log(thread, Level::Warning, REGISTRY, message);
+}
+
+pub(crate) fn log_error(thread: &Thread, message: &dyn Display) {
+    log(thread, Level::Error, REGISTRY, message);
+}
+
+/// Reports a failure that has no caller to go to.
+#[cold]
+#[inline(never)]
+pub(crate) fn complain(thread: &Thread, fault: Fault<'_>) {
+    log_error(thread, &thread.message().explain(fault));
+}
+
+#[inline(never)]
+pub(crate) fn set_state(thread: &Thread, module: &Module, state: State) {
+    module.set_state(state);
+    #[cfg(feature = "defmt")]
+    match module.has_failed() {
+        true => defmt::error!("{=str}: {}: {=str}", module.name(), state, module.reason()),
+        false => defmt::info!("{=str}: {}", module.name(), state),
+    }
+    if let Some(observer) = thread.tables().fixtures().observer() {
+        observer(module.name(), state, module.reason());
+    }
+}

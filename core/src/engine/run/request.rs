@@ -1,0 +1,180 @@
+//! Requests: opening and closing them, and the modules that join and leave.
+
+use super::gate::{Hold, Step};
+use super::thread::{Moment, Thread, busy};
+use super::{call, report};
+use crate::declare::record::Hook;
+use crate::engine::tables::modules::{Module, ModuleId};
+use crate::engine::tables::objects::Object;
+use crate::fault::{Fault, Outcome, fault};
+use crate::memory::block::Block;
+use crate::memory::chain::Link;
+
+const HOOKS: [(Moment, Hook, &str); 3] = [
+    (Moment::Startup, Hook::RequestStartup, "request_startup"),
+    (Moment::Shutdown, Hook::RequestShutdown, "request_shutdown"),
+    (Moment::Post, Hook::PostRequest, "post_request"),
+];
+
+#[inline(always)]
+pub(crate) fn begin(thread: &Thread) -> Outcome<'static> {
+    if thread.gate().is_busy() || thread.request().is_open() {
+        return Err(out_of_turn(thread));
+    }
+    thread.request().set_open(true);
+    let hold = thread.gate().hold();
+    for step in thread.request().steps(Moment::Startup).iter() {
+        let status = hold.take(&step);
+        if status != 0 {
+            drop(hold);
+            return Err(abandon(thread, &step, status));
+        }
+    }
+    Ok(())
+}
+
+#[inline(always)]
+pub(crate) fn end(thread: &Thread) -> Outcome<'static> {
+    if thread.gate().is_busy() || !thread.request().is_open() {
+        return Err(out_of_turn(thread));
+    }
+    wind_up(thread, |_| true);
+    if thread.gate().wants_attention() {
+        call::tidy(thread);
+    }
+    Ok(())
+}
+
+#[cold]
+#[inline(never)]
+fn out_of_turn(thread: &Thread) -> Fault<'static> {
+    if thread.gate().is_busy() {
+        busy()
+    } else if thread.request().is_open() {
+        fault!(Busy, "a request is already open")
+    } else {
+        fault!(Busy, "no request is open")
+    }
+}
+
+/// Ends the request for the modules that had begun it.
+#[cold]
+#[inline(never)]
+fn abandon(thread: &Thread, failed: &Step, status: i32) -> Fault<'static> {
+    let fault = call::failure(thread, failed.site(), status);
+    let earlier = thread
+        .modules()
+        .running()
+        .map(Module::id)
+        .take_while(|&id| id != failed.site().owner());
+    thread
+        .message()
+        .aside(&mut || wind_up_for(thread, &|module| earlier.clone().any(|id| id == module)));
+    call::tidy(thread);
+    fault
+}
+
+/// Ends the open request, if any, in the middle of an operation.
+pub(crate) fn abort(thread: &Thread) {
+    if thread.request().is_open() {
+        wind_up_for(thread, &|_| true);
+    }
+}
+
+#[inline(never)]
+fn wind_up_for(thread: &Thread, is_due: &dyn Fn(ModuleId) -> bool) {
+    wind_up(thread, is_due);
+}
+
+#[inline(always)]
+fn wind_up(thread: &Thread, is_due: impl Fn(ModuleId) -> bool + Copy) {
+    let hold = thread.gate().hold();
+    close(thread, &hold, Moment::Shutdown, is_due);
+    thread.request().set_open(false);
+    if thread.request().is_dirty() {
+        clean(thread);
+    }
+    close(thread, &hold, Moment::Post, is_due);
+}
+
+/// Runs a closing hook of each module that `is_due` picks, last started first.
+#[inline(always)]
+fn close(thread: &Thread, hold: &Hold<'_>, moment: Moment, is_due: impl Fn(ModuleId) -> bool) {
+    for step in thread.request().steps(moment).iter() {
+        let status = if is_due(step.site().owner()) {
+            hold.take(&step)
+        } else {
+            0
+        };
+        if status != 0 {
+            close_failed(thread, &step, status);
+        }
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn close_failed(thread: &Thread, step: &Step, status: i32) {
+    report::complain(thread, call::failure(thread, step.site(), status));
+}
+
+/// Ends the request's objects, and undoes its settings.
+#[cold]
+#[inline(never)]
+fn clean(thread: &Thread) {
+    let _host = thread.gate().hold();
+    thread.request().set_dirty(false);
+    if let Some(part) = thread.seams().objects {
+        (part.end)(thread, &Object::is_for_request);
+    }
+    if let Some(part) = thread.seams().settings {
+        (part.end_request)(thread);
+    }
+}
+
+/// Puts a module that has just started on the lists, and into the open request.
+pub(crate) fn join(thread: &Thread, module: &Module) -> Outcome<'static> {
+    let mut steps = [None, None, None];
+    for (step, (_, hook, name)) in steps.iter_mut().zip(HOOKS) {
+        if let Some(record) = module.note().records().hook(hook) {
+            let link = Link::new(thread.gate().step(module, (name, record.callback)));
+            *step = Some(Block::new(thread.room_for(module.id()), link, 0)?);
+        }
+    }
+    if thread.request().is_open() {
+        call::hook(
+            thread,
+            thread.seat(module),
+            module.note().records(),
+            Hook::RequestStartup,
+        )?;
+    }
+    for (step, (moment, ..)) in steps.iter_mut().zip(HOOKS) {
+        let list = thread.request().steps(moment);
+        if let Some(step) = step.take() {
+            // Closing hooks run in reverse.
+            (if moment == Moment::Startup {
+                list.end()
+            } else {
+                list
+            })
+            .push_front(step);
+        }
+    }
+    Ok(())
+}
+
+/// Takes a module off the lists, and out of the open request.
+pub(crate) fn leave(thread: &Thread, module: &Module) {
+    for (moment, hook, _) in HOOKS {
+        let mut had_joined = false;
+        thread.request().steps(moment).retain(&mut |step| {
+            let is_own = step.site().owner() == module.id();
+            had_joined |= is_own;
+            !is_own
+        });
+        if had_joined && moment != Moment::Startup && thread.request().is_open() {
+            call::closing_hook(thread, thread.seat(module), module.note().records(), hook);
+        }
+    }
+}

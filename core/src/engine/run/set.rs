@@ -1,0 +1,230 @@
+//! Changing one setting, for good or until the request ends.
+//!
+//! The new values are the current ones with that one replaced. So whatever else the configuration
+//! says by now, no other setting changes under a running module.
+
+use super::settings::{self, Scope};
+use super::thread::Thread;
+use super::{call, lookup, report};
+use crate::declare::assignment::{Assignment, Rank};
+use crate::declare::state::State;
+use crate::declare::value::Value;
+use crate::engine::tables::config::{ConfigWriter, Entries};
+use crate::engine::tables::modules::{Module, ModuleId};
+use crate::engine::tables::objects::{Object, Phase};
+use crate::engine::tables::overlay::{Holder, Proposal};
+use crate::error::ErrorKind;
+use crate::fault::{Outcome, fault};
+use crate::memory::values::Values;
+use crate::text::{cut, same};
+
+/// What the first half of a key names: a module, or an instance.
+pub(crate) struct Target<'a> {
+    pub(crate) scope: Scope<'a>,
+    pub(crate) is_running: bool,
+    module: &'a Module,
+    /// For an instance that is running.
+    object: Option<&'a Object>,
+}
+
+impl<'a> Target<'a> {
+    pub(crate) fn named(thread: &'a Thread, name: &'a str) -> Outcome<'a, Self> {
+        let of_module = |module: &'a Module| Self {
+            scope: Scope::of_module(module.note()),
+            is_running: module.is(State::Running),
+            module,
+            object: None,
+        };
+        let found = thread
+            .modules()
+            .find(name)
+            .map(of_module)
+            .or_else(|| Self::instance(thread, name));
+        found.ok_or_else(|| lookup::no_module(thread, name))
+    }
+
+    fn instance(thread: &'a Thread, name: &str) -> Option<Self> {
+        let entry = thread
+            .entries()
+            .declaration(name)
+            .filter(|_| thread.gate().is_main() && thread.seams().objects.is_some())?;
+        let object = thread
+            .objects()
+            .instance(name)
+            .filter(|object| object.is(Phase::Live));
+        // The configuration may by now name another class than the one that runs.
+        let (module, class) = match object {
+            Some(object) => lookup::class_of(thread, object),
+            None => lookup::class(thread, entry.value, ModuleId::HOST).ok()?,
+        };
+        Some(Self {
+            scope: Scope::of_object(entry.instance()?, class),
+            is_running: object.is_some(),
+            module,
+            object,
+        })
+    }
+
+    pub(crate) fn holder(&self) -> Holder {
+        Holder::new(self.module.id(), self.object.map_or(0, Object::handle))
+    }
+
+    fn with_lasting<T>(&self, look: impl FnOnce(&[Value<'_>]) -> T) -> T {
+        match self.object {
+            Some(object) => object.with_settings(look),
+            None => look(self.module.settings().get()),
+        }
+    }
+
+    /// Shows `look` the values that a call on this thread sees.
+    pub(crate) fn with_current<T>(
+        &self,
+        thread: &Thread,
+        look: impl FnOnce(&[Value<'_>]) -> T,
+    ) -> T {
+        thread
+            .overlay()
+            .with_values(self.holder(), |changed| match changed {
+                Some(values) => look(values),
+                None => self.with_lasting(look),
+            })
+    }
+
+    fn offer(&self, thread: &Thread, values: &[Value<'_>], index: usize) -> Outcome<'static> {
+        match self.object {
+            Some(object) => call::with_object(thread, object, &mut |frame| {
+                self.scope.offer(thread, frame, values, index)
+            }),
+            None => self
+                .scope
+                .offer(thread, thread.seat(self.module), values, index),
+        }
+    }
+
+    /// The current values with one changed, if its hook takes that.
+    fn propose(
+        &self,
+        thread: &Thread,
+        index: usize,
+        value: Value<'_>,
+    ) -> Outcome<'static, Option<Values>> {
+        let values = self.with_current(thread, |current| {
+            settings::copy(thread.arena().room(), current, Some((index, value)))
+        })?;
+        self.offer(thread, values.as_ref().map_or(&[], Values::get), index)
+            .map_err(|fault| {
+                let refusal = thread.message().explain(fault);
+                thread
+                    .message()
+                    .tell(refusal.with_code(ErrorKind::Setting as i32))
+            })?;
+        Ok(values)
+    }
+
+    /// An object's context is made for each call, but a module's stays.
+    fn show_current(&self, thread: &Thread) {
+        if self.object.is_none() {
+            self.with_current(thread, |values| {
+                thread.seat(self.module).show_settings(values)
+            });
+        }
+    }
+}
+
+/// The target of a key, with the index of its setting and the new value.
+fn prepare<'a>(
+    thread: &'a Thread,
+    entry: Assignment<'a>,
+) -> Outcome<'a, (Target<'a>, usize, Value<'a>)> {
+    let (scope, name) = cut(entry.key, b'.');
+    if name.is_empty() {
+        return Err(fault!(
+            Setting,
+            "{}: expected MODULE.SETTING; the host's keys change only in the file",
+            entry.key
+        ));
+    }
+    let target = Target::named(thread, scope)?;
+    let (index, setting) = target.scope.find(thread, name)?;
+    if target.is_running && !setting.runtime {
+        return Err(fault!(
+            Denied,
+            "{} can only be set in the configuration file",
+            entry.key
+        ));
+    }
+    let value = target.scope.read(thread, &setting, (entry, None))?;
+    entry.validate()?;
+    Ok((target, index, value))
+}
+
+pub(crate) fn for_good<'a>(thread: &'a Thread, key: &'a str, text: &'a str) -> Outcome<'a> {
+    let entry = Assignment::new(key, text, Rank::Runtime);
+    let (target, index, value) = prepare(thread, entry)?;
+    if !thread.overlay().is_empty() {
+        return Err(fault!(
+            Busy,
+            "{}: end the request that has changed settings first",
+            key
+        ));
+    }
+    // All memory is taken before the hook hears of the value.
+    let line = Entries::default();
+    ConfigWriter::new(&line, thread.arena()).push(entry)?;
+    if target.is_running {
+        let values = target.propose(thread, index, value)?;
+        match target.object {
+            Some(object) => object.set_settings(values),
+            None => drop(target.module.settings().replace(values)),
+        }
+        target.show_current(thread);
+    }
+    thread
+        .entries()
+        .retain(&mut |earlier| !(earlier.rank == Rank::Runtime && same(earlier.key, key)));
+    thread.entries().append(&line);
+    Ok(())
+}
+
+pub(crate) fn for_request<'a>(thread: &'a Thread, key: &'a str, text: &'a str) -> Outcome<'a> {
+    let entry = Assignment::new(key, text, Rank::Request);
+    let (target, index, value) = prepare(thread, entry)?;
+    if !(thread.request().is_open() && target.is_running) {
+        return Err(fault!(
+            Busy,
+            "{}: needs an open request and a running module",
+            key
+        ));
+    }
+    lookup::ready(thread, target.module.id())?;
+    let proposal = Proposal::new(thread.arena().room(), target.holder(), index, &entry)?;
+    let values = target.propose(thread, index, value)?;
+    thread.overlay().accept(proposal, values);
+    thread.request().set_dirty(true);
+    target.show_current(thread);
+    Ok(())
+}
+
+/// Goes back to the lasting settings. Each hook hears of the old value, but may not refuse it.
+pub(crate) fn undo_request(thread: &Thread) {
+    let each_target = |visit: &dyn Fn(&Target<'_>, usize)| {
+        thread.overlay().each_key(&mut |key, index| {
+            if let Ok(target) = Target::named(thread, cut(key, b'.').0)
+                && target.is_running
+            {
+                visit(&target, index);
+            }
+        });
+    };
+    each_target(&|target, index| {
+        if let Err(fault) = target.with_lasting(|lasting| target.offer(thread, lasting, index)) {
+            report::complain(thread, fault);
+        }
+    });
+    each_target(&|target, _| {
+        thread
+            .seat(target.module)
+            .show_settings(target.module.settings().get())
+    });
+    thread.overlay().forget(None);
+}

@@ -1,0 +1,209 @@
+//! Turning assignments into the values that a module or an object reads.
+
+use super::call;
+use super::gate::Frame;
+use super::thread::Thread;
+use crate::declare::abi;
+use crate::declare::arguments::Checked;
+use crate::declare::assignment::{Assignment, Rank};
+use crate::declare::note::{ClassInfo, Note};
+use crate::declare::out::Out;
+use crate::declare::record::{Record, Records, Tag};
+use crate::declare::setting::{Setting, SettingType};
+use crate::declare::value::Value;
+use crate::error::ErrorKind;
+use crate::fault::{Outcome, Subject, fault};
+use crate::memory::arena::Room;
+use crate::memory::values::Values;
+use crate::text::{folder, same};
+
+/// The settings of a module, or of one object.
+#[derive(Clone, Copy)]
+pub(crate) struct Scope<'a> {
+    /// What stands before the dot in its keys.
+    name: &'a str,
+    records: Records<'a>,
+    tag: Tag,
+}
+
+/// An assignment, and a value to use in place of its text if the caller gave one that has a type.
+pub(crate) type Given<'g> = (Assignment<'g>, Option<Value<'g>>);
+
+impl<'a> Scope<'a> {
+    pub(crate) fn of_module(note: Note<'a>) -> Self {
+        Self {
+            name: note.name(),
+            records: note.records(),
+            tag: Tag::Setting,
+        }
+    }
+
+    pub(crate) fn of_object(name: &'a str, class: ClassInfo<'a>) -> Self {
+        Self {
+            name,
+            records: class.records(),
+            tag: Tag::ClassSetting,
+        }
+    }
+
+    pub(crate) fn declared(self) -> impl Iterator<Item = (Setting<'a>, Record<'a>)> + Clone {
+        self.records
+            .tagged(self.tag)
+            .filter_map(|record| Some((Setting::parse(record.text)?, record)))
+    }
+
+    /// The setting of this name, and its index.
+    pub(crate) fn find(self, thread: &Thread, name: &'a str) -> Outcome<'a, (usize, Setting<'a>)> {
+        let settings = self.declared().map(|(setting, _)| setting);
+        settings
+            .clone()
+            .enumerate()
+            .find(|(_, setting)| same(setting.name, name))
+            .ok_or_else(|| {
+                let hint = thread.hint(name, &mut settings.map(|setting| setting.name));
+                fault!(NotFound, "unknown key {}.{}{?}", self.name, name, hint)
+            })
+    }
+
+    /// The lasting assignment that counts for `setting`.
+    pub(crate) fn assignment(self, thread: &'a Thread, setting: &Setting<'a>) -> Assignment<'a> {
+        let given = thread.entries().setting(self.name, setting.name);
+        given.unwrap_or(Assignment::new(
+            setting.name,
+            setting.default,
+            Rank::Default,
+        ))
+    }
+
+    /// The value that is given for `setting`.
+    pub(crate) fn read<'g>(
+        self,
+        thread: &Thread,
+        setting: &Setting<'_>,
+        (entry, typed): Given<'g>,
+    ) -> Outcome<'a, Value<'g>> {
+        let value = match (typed, thread.seams().double) {
+            (Some(value), _) => setting.kind.accept(value),
+            (None, None) if setting.kind == SettingType::Double => {
+                return Err(fault!(
+                    Unsupported,
+                    "{}: needs doubles, which this host leaves out",
+                    self.name
+                ));
+            }
+            (None, double) => setting.kind.read(entry.value, double.unwrap_or(|_| None)),
+        };
+        value.ok_or_else(|| {
+            let remark = if entry.rank == Rank::Default {
+                " (the default)"
+            } else {
+                ""
+            };
+            let [scope, name, text, remark] =
+                [self.name, setting.name, setting.masked(entry.value), remark].map(Subject::Text);
+            let text = format_args!(
+                "{scope}.{name} = \"{text}\"{remark}: expected {}",
+                setting.kind
+            );
+            thread
+                .message()
+                .at(&entry, thread.message().word(ErrorKind::Setting, text))
+        })
+    }
+
+    /// The values that the configuration gives.
+    pub(crate) fn build(self, thread: &'a Thread, room: Room<'_>) -> Outcome<'a, Option<Values>> {
+        self.build_from(thread, room, &|setting| {
+            (self.assignment(thread, setting), None)
+        })
+    }
+
+    pub(crate) fn build_from<'g>(
+        self,
+        thread: &Thread,
+        room: Room<'_>,
+        given: &dyn Fn(&Setting<'a>) -> Given<'g>,
+    ) -> Outcome<'a, Option<Values>> {
+        let values = Values::collect(room, &|push| {
+            for record in self.records.tagged(self.tag) {
+                let setting = Setting::checked(self.name, record.text)?;
+                let (entry, typed) = given(&setting);
+                let value = self.read(thread, &setting, (entry, typed))?;
+                let is_relative = setting.kind == SettingType::Path
+                    && !matches!(value.as_bytes(), Some([] | [b'/', ..]));
+                push(value, if is_relative { folder(entry.file) } else { "" });
+            }
+            Ok(())
+        });
+        values.map_err(|fault| {
+            if fault.kind() == ErrorKind::Full {
+                thread.message().about(self.name, fault)
+            } else {
+                fault
+            }
+        })
+    }
+
+    /// Offers the value at `index` to that setting's on-change hook.
+    pub(crate) fn offer(
+        self,
+        thread: &Thread,
+        frame: &Frame,
+        values: &[Value<'_>],
+        index: usize,
+    ) -> Outcome<'static> {
+        let (Some((setting, record)), Some(value)) =
+            (self.declared().nth(index), values.get(index))
+        else {
+            return Ok(());
+        };
+        let Some(callback) = record.change_hook() else {
+            return Ok(());
+        };
+        call::run(
+            thread,
+            frame,
+            (setting.name, callback),
+            Checked::setting(value),
+            abi::NULL,
+            &mut Out::new(&mut []),
+        )
+    }
+
+    /// Offers every first value, before the module or object is built.
+    pub(crate) fn announce(
+        self,
+        thread: &'a Thread,
+        frame: &Frame,
+        values: &[Value<'_>],
+    ) -> Outcome<'static> {
+        for (index, (setting, record)) in self.declared().enumerate() {
+            if record.change_hook().is_some() {
+                let offered = self.offer(thread, frame, values, index);
+                offered.map_err(|fault| {
+                    thread
+                        .message()
+                        .at(&self.assignment(thread, &setting), fault)
+                })?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A copy of `values`, with the one at an index replaced.
+pub(crate) fn copy(
+    room: Room<'_>,
+    values: &[Value<'_>],
+    change: Option<(usize, Value<'_>)>,
+) -> Outcome<'static, Option<Values>> {
+    Values::collect(room, &|push| {
+        for (index, &value) in values.iter().enumerate() {
+            match change {
+                Some((changed, new)) if changed == index => push(new, ""),
+                _ => push(value, ""),
+            }
+        }
+        Ok(())
+    })
+}

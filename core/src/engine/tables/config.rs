@@ -1,0 +1,245 @@
+//! The configuration: keys and values with their sources, in the order in which they were given.
+
+use crate::declare::assignment::{Assignment, Rank};
+use crate::error::Error;
+use crate::fault::{Outcome, Subject};
+use crate::memory::arena::Arena;
+use crate::memory::block::{Block, Buffer, Head};
+use crate::memory::chain::{Chain, Link, Node};
+use crate::text::{cut, same};
+
+/// The key, the value and the file follow it.
+struct Line {
+    key_length: u16,
+    value_length: u16,
+    number: u32,
+    rank: Rank,
+}
+
+impl Head for Line {}
+
+fn assignment(line: Node<'_, Line, str>) -> Assignment<'_> {
+    let (key, rest) = line
+        .tail()
+        .split_at_checked(line.key_length.into())
+        .unwrap_or_default();
+    let (value, file) = rest
+        .split_at_checked(line.value_length.into())
+        .unwrap_or_default();
+    Assignment {
+        key,
+        value,
+        rank: line.rank,
+        file,
+        line: line.number,
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Entries(Chain<Line, str>);
+
+impl Entries {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = Assignment<'_>> + Clone {
+        self.0.iter().map(assignment)
+    }
+
+    /// Every value of a key that may be repeated.
+    pub(crate) fn all(&self, key: &'static str) -> impl Iterator<Item = &str> + Clone {
+        self.iter()
+            .filter(move |entry| same(entry.key, key))
+            .map(|entry| entry.value)
+    }
+
+    /// Of the assignments that `is_wanted` picks, the last one of the highest rank.
+    #[inline(never)]
+    fn best(&self, is_wanted: &dyn Fn(&Assignment<'_>) -> bool) -> Option<Assignment<'_>> {
+        self.iter().filter(is_wanted).max_by_key(|entry| entry.rank)
+    }
+
+    /// The value that counts for one of the host's keys.
+    pub(crate) fn get(&self, key: &str) -> Option<&str> {
+        self.best(&|entry| same(entry.key, key))
+            .map(|entry| entry.value)
+    }
+
+    /// The assignment that counts for `scope.name`.
+    pub(crate) fn setting(&self, scope: &str, name: &str) -> Option<Assignment<'_>> {
+        self.best(&|entry| {
+            let (left, right) = cut(entry.key, b'.');
+            same(right, name) && same(left, scope)
+        })
+    }
+
+    /// The declaration that counts for an instance. Its value is `module.class`.
+    pub(crate) fn declaration(&self, name: &str) -> Option<Assignment<'_>> {
+        self.best(&|entry| entry.instance().is_some_and(|other| same(other, name)))
+    }
+
+    /// Whether both give an instance the same class, and the same text for each of its settings.
+    pub(crate) fn agrees_on(&self, other: &Self, instance: &str) -> bool {
+        fn text<'a>(entry: Option<Assignment<'a>>) -> Option<&'a str> {
+            entry.map(|entry| entry.value)
+        }
+        let keys = self
+            .iter()
+            .chain(other.iter())
+            .map(|entry| cut(entry.key, b'.'));
+        text(self.declaration(instance)) == text(other.declaration(instance))
+            && keys
+                .filter(|(scope, _)| same(scope, instance))
+                .all(|(scope, name)| {
+                    text(self.setting(scope, name)) == text(other.setting(scope, name))
+                })
+    }
+
+    /// The names of the instances. One that is declared twice comes twice.
+    pub(crate) fn instances(&self) -> impl Iterator<Item = &str> {
+        self.iter().filter_map(|entry| entry.instance())
+    }
+
+    pub(crate) fn retain(&self, keep: &mut dyn FnMut(Assignment<'_>) -> bool) {
+        self.0.retain(&mut |line| keep(assignment(line)));
+    }
+
+    pub(crate) fn swap(&self, other: &Self) {
+        self.0.swap(&other.0);
+    }
+
+    /// Moves all of `other` to the end.
+    pub(crate) fn append(&self, other: &Self) {
+        self.0.end().swap(&other.0);
+    }
+}
+
+/// A view of a registry's configuration.
+#[derive(Clone, Copy)]
+pub struct Config<'r> {
+    entries: &'r Entries,
+    arena: &'r Arena,
+}
+
+impl<'r> Config<'r> {
+    pub(crate) fn new(entries: &'r Entries, arena: &'r Arena) -> Self {
+        Self { entries, arena }
+    }
+
+    /// Every assignment, in order.
+    pub fn entries(self) -> impl Iterator<Item = Assignment<'r>> + Clone {
+        self.entries.iter()
+    }
+
+    /// The value that counts for `key`: the last one of the highest rank.
+    pub fn get(self, key: &str) -> Option<&'r str> {
+        self.entries.get(key)
+    }
+
+    /// Every value of a key that may be repeated.
+    pub fn all(self, key: &'static str) -> impl Iterator<Item = &'r str> + Clone {
+        self.entries.all(key)
+    }
+
+    /// Borrows `len` zeroed bytes from the registry's arena.
+    pub fn buffer(self, len: usize) -> Result<Buffer<'r>, Error> {
+        Ok(Buffer::new(self.arena, len)?)
+    }
+}
+
+/// Takes the assignments of configuration files.
+pub struct ConfigWriter<'r> {
+    config: Config<'r>,
+    end: &'r Chain<Line, str>,
+}
+
+impl<'r> ConfigWriter<'r> {
+    pub(crate) fn new(entries: &'r Entries, arena: &'r Arena) -> Self {
+        Self {
+            config: Config { entries, arena },
+            end: entries.0.end(),
+        }
+    }
+
+    /// What has been assigned so far.
+    pub fn config(&self) -> Config<'r> {
+        self.config
+    }
+
+    /// Adds `key = value`, as read at `file:line`.
+    pub fn set(&mut self, key: &str, value: &str, file: &str, line: u32) -> Result<(), Error> {
+        let entry = Assignment {
+            key,
+            value,
+            rank: Rank::File,
+            file,
+            line,
+        };
+        self.push(entry)
+            .map_err(|fault| entry.locate(&fault.into()))
+    }
+
+    /// Adds an assignment whole, or not at all.
+    pub(crate) fn push<'e>(&mut self, entry: Assignment<'e>) -> Outcome<'e> {
+        entry.validate()?;
+        // `logger = MODULE.CLASS` is short for an instance called `logger`.
+        if same(entry.key, "logger") && !cut(entry.value, b'.').1.is_empty() {
+            let choice = self.line(Assignment {
+                value: "logger",
+                ..entry
+            })?;
+            self.link(self.line(Assignment {
+                key: ":logger",
+                ..entry
+            })?);
+            self.link(choice);
+        } else {
+            self.link(self.line(entry)?);
+        }
+        Ok(())
+    }
+
+    fn line(&self, entry: Assignment<'_>) -> Outcome<'static, Block<Link<Line, str>, str>> {
+        let line = Line {
+            key_length: entry.key.len() as u16,
+            value_length: entry.value.len() as u16,
+            number: entry.line,
+            rank: entry.rank,
+        };
+        let [key, value, file] = [entry.key, entry.value, entry.file].map(Subject::Text);
+        Block::text(
+            self.config.arena.room(),
+            Link::new(line),
+            &format_args!("{key}{value}{file}"),
+        )
+    }
+
+    fn link(&mut self, line: Block<Link<Line, str>, str>) {
+        self.end.push_front(line);
+        self.end = self.end.end();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_assignment_of_the_highest_rank_counts() {
+        let entries = Entries::default();
+        let mut writer = ConfigWriter::new(&entries, crate::memory::arena::for_test(4096));
+        for (key, value, rank) in [
+            ("m.n", "host", Rank::Host),
+            ("M.N", "later host", Rank::Host),
+            ("m.n", "file", Rank::File),
+            ("logger", "log.file", Rank::File),
+        ] {
+            assert!(writer.push(Assignment::new(key, value, rank)).is_ok());
+        }
+        assert_eq!(entries.setting("m", "n").unwrap().value, "later host");
+        assert_eq!(
+            entries
+                .declaration(entries.get("logger").unwrap())
+                .unwrap()
+                .value,
+            "log.file"
+        );
+    }
+}

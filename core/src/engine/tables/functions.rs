@@ -1,0 +1,317 @@
+//! The functions of the running modules: a hash table keyed by `module.function`.
+
+use super::modules::{Module, ModuleId};
+use crate::declare::abi::Handler;
+use crate::declare::note::Note;
+use crate::declare::shape::Shape;
+use crate::fault::{Outcome, fault};
+use crate::memory::arena::Room;
+use crate::memory::label::{Label, LabelCell, Names};
+use crate::memory::rows::Rows;
+use crate::text::Show;
+use core::cell::Cell;
+use core::fmt::{self, Write};
+
+/// The end of a bucket, or of the free rows.
+const END: u16 = u16::MAX;
+
+/// Buckets for each function. Without an operating system, RAM is dearer than a short search.
+pub(crate) const SPREAD: usize = if cfg!(target_os = "none") { 1 } else { 2 };
+
+pub(crate) type Buckets = [Cell<u16>; SPREAD];
+
+/// A row. A free one has no name and no module.
+#[repr(C)]
+pub(crate) struct Function {
+    /// First, so that a thread which is inside it can name it by the row's address.
+    label: LabelCell<ModuleId>,
+    handler: Cell<Handler>,
+    shape: Cell<Shape>,
+    callback: Cell<u16>,
+    /// The next row in the same bucket, or the next free one.
+    next: Cell<u16>,
+}
+
+// `modreg_invoke` in `modreg_host.h` is compiled into C hosts, so this offset is fixed for good.
+const _: () = assert!(core::mem::offset_of!(Function, handler) == 2 * size_of::<usize>());
+
+impl Function {
+    /// `module.function`, with the module's name in lower case.
+    #[inline(always)]
+    pub(crate) fn label(&self) -> Label<'_, ModuleId> {
+        self.label.get()
+    }
+
+    #[inline(always)]
+    pub(crate) fn module(&self) -> ModuleId {
+        self.label().owner()
+    }
+
+    #[inline(always)]
+    pub(crate) fn handler(&self) -> Handler {
+        self.handler.get()
+    }
+
+    /// For an override, which stands between the callers and the function's own handler.
+    pub(crate) fn set_handler(&self, handler: Handler) {
+        self.handler.set(handler);
+    }
+
+    #[inline(always)]
+    pub(crate) fn shape(&self) -> Shape {
+        self.shape.get()
+    }
+
+    /// The index of its callback in its module's note.
+    pub(crate) fn callback(&self) -> u16 {
+        self.callback.get()
+    }
+}
+
+/// The first and last eight bytes of a name that has as many.
+#[inline(always)]
+fn words(name: &[u8]) -> Option<(u64, u64)> {
+    Some((
+        u64::from_le_bytes(*name.first_chunk()?),
+        u64::from_le_bytes(*name.last_chunk()?),
+    ))
+}
+
+/// A name of up to this many bytes is covered by its two [`words`].
+const TWO_WORDS: usize = 16;
+const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+
+#[inline(always)]
+fn hash_of_words((first, last): (u64, u64)) -> u32 {
+    let mixed = first.wrapping_mul(GOLDEN_RATIO) ^ last;
+    ((mixed ^ mixed >> u32::BITS).wrapping_mul(GOLDEN_RATIO) >> u32::BITS) as u32
+}
+
+fn hash(name: &[u8]) -> u32 {
+    let add_word =
+        |sum: u64, word: &[u8; 8]| hash_of_words((sum, u64::from_le_bytes(*word))).into();
+    hash_of_words(match words(name) {
+        Some(words) if name.len() <= TWO_WORDS => words,
+        Some((_, last)) => (name.as_chunks().0.iter().fold(0, add_word), last),
+        None => (
+            name.iter()
+                .fold(0, |word, &byte| word << u8::BITS | u64::from(byte)),
+            0,
+        ),
+    })
+}
+
+pub(crate) struct Functions {
+    rows: Rows<Function>,
+    buckets: Rows<Buckets>,
+    free: Cell<u16>,
+    used: Cell<u16>,
+}
+
+impl Functions {
+    pub(crate) fn new(rows: Rows<Function>, buckets: Rows<Buckets>) -> Self {
+        let buckets = buckets.filled(|_| [const { Cell::new(END) }; SPREAD]);
+        Self {
+            rows,
+            buckets,
+            free: Cell::new(END),
+            used: Cell::new(0),
+        }
+    }
+
+    pub(crate) fn used(&self) -> usize {
+        self.used.get().into()
+    }
+
+    pub(crate) fn capacity(&self) -> usize {
+        self.rows.capacity()
+    }
+
+    /// The row at `index`, which may be free.
+    #[inline(always)]
+    pub(crate) fn get(&self, index: u16) -> Option<&Function> {
+        self.rows.get(usize::from(index))
+    }
+
+    pub(crate) fn index_of(&self, function: &Function) -> u16 {
+        self.rows.index_of(function)
+    }
+
+    pub(crate) fn of(&self, module: ModuleId) -> impl DoubleEndedIterator<Item = &Function> {
+        self.rows
+            .iter()
+            .filter(move |function| function.module() == module)
+    }
+
+    #[inline(always)]
+    fn bucket(&self, hash: u32) -> Option<&Cell<u16>> {
+        let buckets = self.buckets.as_flattened();
+        buckets.get(((u64::from(hash) * buckets.len() as u64) >> u32::BITS) as usize)
+    }
+
+    #[inline(always)]
+    fn probe(&self, hash: u32, is_wanted: impl Fn(&[u8]) -> bool) -> Option<&Function> {
+        let mut function = self.get(self.bucket(hash)?.get())?;
+        while !is_wanted(function.label().name().as_bytes()) {
+            function = self.get(function.next.get())?;
+        }
+        Some(function)
+    }
+
+    /// The function with just this label.
+    #[inline(never)]
+    pub(crate) fn find(&self, name: &str) -> Option<&Function> {
+        self.probe(hash(name.as_bytes()), |label| label == name.as_bytes())
+    }
+
+    /// The same, with a name of the usual length looked up in the caller's own code.
+    #[inline(always)]
+    pub(crate) fn find_quickly(&self, name: &str) -> Option<&Function> {
+        match words(name.as_bytes()) {
+            Some(ends) if name.len() <= TWO_WORDS => self.probe(hash_of_words(ends), |label| {
+                label.len() == name.len() && words(label) == Some(ends)
+            }),
+            _ => self.find(name),
+        }
+    }
+
+    /// Whether the table can take the functions of `note`, once `freed` rows are back.
+    pub(crate) fn check_room(&self, note: Note<'_>, freed: usize) -> Outcome<'static> {
+        let needed = note.function_count();
+        if self.used() + needed <= self.capacity() + freed {
+            return Ok(());
+        }
+        Err(fault!(
+            Full,
+            "the table of {} functions has no room for {} more: raise FUNCTIONS",
+            self.capacity(),
+            needed
+        ))
+    }
+
+    /// Takes a row that was freed, or else a new one.
+    fn take_row(&self, handler: Handler) -> Option<&Function> {
+        let freed = self
+            .get(self.free.get())
+            .inspect(|freed| self.free.set(freed.next.get()));
+        freed.or_else(|| {
+            self.rows.push(|_| Function {
+                label: LabelCell::new("", ModuleId::HOST),
+                handler: Cell::new(handler),
+                shape: Cell::default(),
+                callback: Cell::new(0),
+                next: Cell::new(END),
+            })
+        })
+    }
+
+    /// Enters the module's functions, unless they are here. Each gets the handler `stand_in`.
+    pub(crate) fn publish(
+        &self,
+        room: Room<'_>,
+        module: &Module,
+        stand_in: Handler,
+    ) -> Outcome<'static> {
+        if module.note().function_count() == 0 || module.has_names() {
+            return Ok(());
+        }
+        self.check_room(module.note(), 0)?;
+        let records = module.note().function_records();
+        let labels = Show(|f: &mut fmt::Formatter<'_>| {
+            for record in records.clone() {
+                module
+                    .name()
+                    .chars()
+                    .try_for_each(|c| f.write_char(c.to_ascii_lowercase()))?;
+                f.write_str(".")?;
+                f.write_str(record.name())?;
+            }
+            Ok(())
+        });
+        let (names, mut start) = (Names::new(room, &labels)?, 0);
+        for record in records.clone() {
+            let Some(function) = self.take_row(stand_in) else {
+                break;
+            };
+            let end = start + module.name().len() + ".".len() + record.name().len();
+            names.lend(start..end, module.id(), &function.label);
+            start = end;
+            function.handler.set(stand_in);
+            function.shape.set(Shape::of(&record.signature()));
+            function.callback.set(record.callback);
+            let bucket = self.bucket(hash(function.label().name().as_bytes()));
+            function
+                .next
+                .set(bucket.map_or(END, |first| first.replace(self.index_of(function))));
+            self.used.update(|used| used + 1);
+        }
+        module.replace_names(names);
+        Ok(())
+    }
+
+    /// Gives each of the module's functions its handler.
+    pub(crate) fn connect(&self, module: &Module, handler: &dyn Fn(&Function) -> Handler) {
+        self.newest_of(module)
+            .for_each(|function| function.handler.set(handler(function)));
+    }
+
+    /// The module's rows. Those of the last to start tend to be the last, so this is quick for them.
+    fn newest_of(&self, module: &Module) -> impl Iterator<Item = &Function> {
+        let count = if module.has_names() {
+            module.note().function_count()
+        } else {
+            0
+        };
+        self.of(module.id()).rev().take(count)
+    }
+
+    /// Takes the module's functions out, if they are here.
+    pub(crate) fn withdraw(&self, module: &Module) {
+        let (own, names) = (self.newest_of(module), module.replace_names(Names::none()));
+        for function in own {
+            let index = self.index_of(function);
+            let mut link = self.bucket(hash(function.label().name().as_bytes()));
+            while let Some(earlier) = link.filter(|link| link.get() != index) {
+                link = self.get(earlier.get()).map(|other| &other.next);
+            }
+            let next = function.next.replace(self.free.replace(index));
+            link.inspect(|link| link.set(next));
+            names.take_back(&function.label, ModuleId::HOST);
+            self.used.update(|used| used - 1);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::modules::Modules;
+    use super::*;
+    use crate::model::{bare_image, idle_handler};
+    use std::format;
+
+    #[test]
+    fn withdrawing_one_module_leaves_the_others_to_be_found() {
+        let room = crate::memory::arena::for_test(4096).room();
+        let modules = Modules::new(Rows::for_test(3), [Rows::for_test(3), Rows::for_test(3)]);
+        let functions = Functions::new(Rows::for_test(6), Rows::for_test(1));
+        let names = ["f", "of_usual_size", "with_a_name_of_many_words"];
+        let records = names.map(|name| format!("F{name}()\0")).concat();
+        let [a, b, c] =
+            ["a", "b", "c"].map(|name| modules.add(&bare_image(name, &records)).ok().unwrap());
+        let publish = |module| functions.publish(room, module, idle_handler).is_ok();
+        assert!(publish(a) && publish(b) && publish(b) && !publish(c));
+        functions.withdraw(a);
+        assert!(publish(c));
+        for name in names {
+            let owner = |module| {
+                functions
+                    .find_quickly(&format!("{module}.{name}"))
+                    .map(Function::module)
+            };
+            assert_eq!(
+                ["a", "b", "c"].map(owner),
+                [None, Some(b.id()), Some(c.id())]
+            );
+        }
+    }
+}

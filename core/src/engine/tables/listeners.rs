@@ -1,0 +1,197 @@
+//! Timers, watches, wakes and subscriptions, each with an owner.
+
+use super::modules::ModuleId;
+use crate::code::reaction::Reaction;
+use crate::declare::topic::topic_matches;
+use crate::fault::{Outcome, fault};
+use crate::memory::block::Text;
+use crate::memory::rows::Rows;
+use crate::memory::unique::Ids;
+use core::cell::{Cell, RefCell};
+
+/// What a listener waits for. Times are in microseconds.
+pub(crate) enum Trigger {
+    /// A period of zero fires once.
+    Timer {
+        due: u64,
+        period: u64,
+    },
+    Watch(i32),
+    /// A slot of the doorbell.
+    Wake(usize),
+    Topic(Text),
+}
+
+/// Whose a listener is.
+#[derive(Clone, Copy)]
+pub(crate) struct Owner {
+    module: ModuleId,
+    object: u64,
+}
+
+impl Owner {
+    pub(crate) const HOST: Self = Self {
+        module: ModuleId::HOST,
+        object: 0,
+    };
+
+    /// `object` is the handle of one of the module's objects, or zero for the module itself.
+    pub(crate) fn new(module: ModuleId, object: u64) -> Self {
+        Self { module, object }
+    }
+
+    pub(crate) fn module(self) -> ModuleId {
+        self.module
+    }
+
+    pub(crate) fn object(self) -> u64 {
+        self.object
+    }
+}
+
+/// A row.
+pub(crate) struct Listener {
+    /// Zero when it is free.
+    id: Cell<u64>,
+    owner: Cell<Owner>,
+    reaction: Cell<Reaction>,
+    trigger: RefCell<Option<Trigger>>,
+}
+
+impl Listener {
+    pub(crate) fn id(&self) -> u64 {
+        self.id.get()
+    }
+
+    pub(crate) fn owner(&self) -> Owner {
+        self.owner.get()
+    }
+
+    pub(crate) fn reaction(&self) -> Reaction {
+        self.reaction.get()
+    }
+
+    pub(crate) fn arm(&self, trigger: Trigger) {
+        self.trigger.replace(Some(trigger));
+    }
+
+    /// Frees the row.
+    pub(crate) fn end(&self) -> Option<Trigger> {
+        self.id.set(0);
+        self.trigger.take()
+    }
+
+    pub(crate) fn due(&self) -> Option<u64> {
+        match *self.trigger.borrow() {
+            Some(Trigger::Timer { due, .. }) => Some(due),
+            _ => None,
+        }
+    }
+
+    /// Moves a periodic timer past `now`, by whole periods, so that it neither drifts nor bursts
+    /// after a stall. Gives whether it has such a deadline.
+    pub(crate) fn repeat_after(&self, now: u64) -> bool {
+        let Some(Trigger::Timer {
+            due,
+            period: period @ 1..,
+        }) = &mut *self.trigger.borrow_mut()
+        else {
+            return false;
+        };
+        *due = (now - now.saturating_sub(*due) % *period).saturating_add(*period);
+        *due > now
+    }
+
+    pub(crate) fn wake_slot(&self) -> Option<usize> {
+        match *self.trigger.borrow() {
+            Some(Trigger::Wake(slot)) => Some(slot),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn watches(&self, fd: i32) -> bool {
+        matches!(*self.trigger.borrow(), Some(Trigger::Watch(own)) if own == fd)
+    }
+
+    pub(crate) fn hears(&self, topic: &str) -> bool {
+        matches!(&*self.trigger.borrow(), Some(Trigger::Topic(pattern)) if topic_matches(pattern.tail(), topic))
+    }
+}
+
+pub(crate) struct Listeners {
+    rows: Rows<Listener>,
+    ids: Ids,
+}
+
+impl Listeners {
+    pub(crate) fn new(rows: Rows<Listener>) -> Self {
+        Self {
+            rows,
+            ids: Ids::default(),
+        }
+    }
+
+    pub(crate) fn capacity(&self) -> usize {
+        self.rows.capacity()
+    }
+
+    pub(crate) fn active(&self) -> impl Iterator<Item = &Listener> {
+        self.rows.iter().filter(|listener| listener.id() != 0)
+    }
+
+    pub(crate) fn get(&self, id: u64) -> Option<&Listener> {
+        self.rows
+            .get(Ids::index(id))
+            .filter(|listener| id != 0 && listener.id() == id)
+    }
+
+    /// Ids rise, so this tells the listeners that exist now from those that come later.
+    pub(crate) fn newest(&self) -> u64 {
+        self.ids.newest()
+    }
+
+    /// Takes a row, which waits for nothing until it is armed.
+    pub(crate) fn add(&self, owner: Owner, reaction: Reaction) -> Outcome<'static, &Listener> {
+        let new = |_| Listener {
+            id: Cell::new(0),
+            owner: Cell::new(owner),
+            reaction: Cell::new(reaction),
+            trigger: RefCell::new(None),
+        };
+        let freed = self.rows.iter().find(|listener| listener.id() == 0);
+        let Some(listener) = freed.or_else(|| self.rows.push(new)) else {
+            return Err(fault!(
+                Full,
+                "the table of {} listeners is full: raise LISTENERS",
+                self.capacity()
+            ));
+        };
+        listener.id.set(self.ids.next(self.rows.index_of(listener)));
+        listener.owner.set(owner);
+        listener.reaction.set(reaction);
+        Ok(listener)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reused_row_answers_only_to_its_new_id() {
+        let listeners = Listeners::new(Rows::for_test(1));
+        let add = || {
+            listeners
+                .add(Owner::HOST, crate::model::idle_reaction())
+                .ok()
+                .map(Listener::id)
+        };
+        let first = add().unwrap();
+        assert_eq!(add(), None);
+        listeners.get(first).unwrap().end();
+        let second = add().unwrap();
+        assert!(
+            second > first && listeners.get(first).is_none() && listeners.get(second).is_some()
+        );
+    }
+}

@@ -1,0 +1,185 @@
+//! What the operation that is under way knows about each module. Each operation starts it afresh.
+
+use super::modules::{Module, ModuleId, Modules};
+use crate::declare::state::State;
+use crate::memory::rows::Rows;
+use core::cell::Cell;
+
+/// What a module was when the operation began, and so must be again if that fails.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Before {
+    /// The operation brought it in.
+    Absent,
+    /// It was known, in this state, and not running.
+    Idle(State),
+    /// It was running, and the operation leaves it alone.
+    Running,
+    /// It was running, and the operation halts it.
+    Halted,
+}
+
+/// Why a module is there, by the configuration and by the modules that require it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Need {
+    Unknown,
+    /// It stays when the configuration changes.
+    Kept,
+    /// A `required` module is it or needs it, so quarantine does not keep it out.
+    Essential,
+}
+
+/// How far the operation has got with starting a module.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Turn {
+    Unseen,
+    /// The modules that it requires have been looked for.
+    Gathered,
+    /// It is on the resolver's stack.
+    Visiting,
+    /// It was started, or failed.
+    Tried,
+    /// Its file is unusable, so it is forgotten when the operation ends.
+    Refused,
+}
+
+pub(crate) struct Row {
+    before: Cell<Before>,
+    need: Cell<Need>,
+    turn: Cell<Turn>,
+    /// Its failure is the operation's.
+    is_wanted: Cell<bool>,
+    /// While it is visited: the module below it on the stack, and how many of its dependencies are settled.
+    parent: Cell<ModuleId>,
+    settled: Cell<u16>,
+}
+
+impl Row {
+    fn new(_: u16) -> Self {
+        Self {
+            before: Cell::new(Before::Absent),
+            need: Cell::new(Need::Unknown),
+            turn: Cell::new(Turn::Unseen),
+            is_wanted: Cell::new(false),
+            parent: Cell::new(ModuleId::HOST),
+            settled: Cell::new(0),
+        }
+    }
+
+    /// Forgets all about the module.
+    pub(crate) fn reset(&self, before: Before) {
+        self.before.set(before);
+        self.need.set(Need::Unknown);
+        self.turn.set(Turn::Unseen);
+        self.is_wanted.set(false);
+    }
+
+    pub(crate) fn before(&self) -> Before {
+        self.before.get()
+    }
+
+    pub(crate) fn is_halted(&self) -> bool {
+        self.before() == Before::Halted
+    }
+
+    /// Plans to halt it, if it is running.
+    pub(crate) fn halt(&self) {
+        if self.before() == Before::Running {
+            self.before.set(Before::Halted);
+        }
+    }
+
+    pub(crate) fn need(&self) -> Need {
+        self.need.get()
+    }
+
+    /// Gives whether that is more than before.
+    pub(crate) fn raise(&self, need: Need) -> bool {
+        self.need.replace(self.need().max(need)) < need
+    }
+
+    pub(crate) fn turn(&self) -> Turn {
+        self.turn.get()
+    }
+
+    pub(crate) fn set_turn(&self, turn: Turn) {
+        self.turn.set(turn);
+    }
+
+    pub(crate) fn is_wanted(&self) -> bool {
+        self.is_wanted.get()
+    }
+
+    pub(crate) fn want(&self) {
+        self.is_wanted.set(true);
+    }
+
+    /// Puts it on the resolver's stack.
+    pub(crate) fn visit(&self, parent: ModuleId) {
+        self.turn.set(Turn::Visiting);
+        self.parent.set(parent);
+        self.settled.set(0);
+    }
+
+    pub(crate) fn parent(&self) -> ModuleId {
+        self.parent.get()
+    }
+
+    pub(crate) fn settled(&self) -> usize {
+        self.settled.get().into()
+    }
+
+    pub(crate) fn settle_one(&self) {
+        self.settled.update(|settled| settled + 1);
+    }
+}
+
+pub(crate) struct Plan(Rows<Row>);
+
+impl Plan {
+    pub(crate) fn new(rows: Rows<Row>) -> Self {
+        Self(rows.filled(Row::new))
+    }
+
+    pub(crate) fn begin(&self, modules: &Modules) {
+        for module in modules.all() {
+            self.of(module).reset(match module.state() {
+                State::Running => Before::Running,
+                state => Before::Idle(state),
+            });
+        }
+    }
+
+    #[inline(never)]
+    pub(crate) fn of(&self, module: &Module) -> &Row {
+        module.id().row(&self.0)
+    }
+
+    /// Whether a rollback would stop the module. Never for the host.
+    pub(crate) fn is_tentative(&self, id: ModuleId) -> bool {
+        self.0
+            .get(id.index())
+            .is_some_and(|row| row.before() != Before::Running)
+    }
+
+    /// Never for the host.
+    pub(crate) fn is_halted(&self, id: ModuleId) -> bool {
+        self.0.get(id.index()).is_some_and(Row::is_halted)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_ran_is_halted_and_a_need_never_falls() {
+        let row = Row::new(0);
+        row.halt();
+        assert!(!row.is_halted());
+        row.reset(Before::Running);
+        row.halt();
+        assert!(row.is_halted());
+        let raised = [Need::Essential, Need::Kept, Need::Essential].map(|need| row.raise(need));
+        assert!(raised == [true, false, false] && row.need() == Need::Essential);
+    }
+}

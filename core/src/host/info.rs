@@ -1,0 +1,368 @@
+//! Looking at a registry: its modules, settings, instances and tables.
+
+use super::activity::Activity;
+use super::registry::Registry;
+use crate::declare::abi;
+use crate::declare::arguments::Checked;
+use crate::declare::assignment::Assignment;
+use crate::declare::dependency::Dependency;
+use crate::declare::note::{ClassInfo, Note};
+use crate::declare::out::Out;
+use crate::declare::record::Hook;
+use crate::declare::setting::{Setting, SettingType};
+use crate::declare::state::State;
+use crate::declare::value::{Item, Value};
+use crate::engine::run::set::Target;
+use crate::engine::run::thread::Thread;
+use crate::engine::run::{call, lookup, overrides};
+use crate::engine::tables::modules::Module;
+use crate::engine::tables::objects::Phase;
+use crate::error::Error;
+use crate::text::{cut, file_stem, pieces, same};
+
+/// One module of a registry.
+#[derive(Clone, Copy)]
+pub struct ModuleInfo<'r> {
+    module: &'r Module,
+    thread: &'r Thread,
+}
+
+impl<'r> ModuleInfo<'r> {
+    /// Its name.
+    pub fn name(&self) -> &'r str {
+        self.module.name()
+    }
+
+    /// All that it declares.
+    pub fn note(&self) -> Note<'r> {
+        self.module.note()
+    }
+
+    /// Its state.
+    pub fn state(&self) -> State {
+        self.module.state()
+    }
+
+    /// Why it failed, or was skipped or quarantined. Otherwise empty.
+    pub fn reason(&self) -> &'r str {
+        self.module.reason()
+    }
+
+    /// Its file, or `None` for a built-in.
+    pub fn path(&self) -> Option<&'r str> {
+        Some(self.module.image().origin()?.path())
+    }
+
+    /// Whether it is an add-on of the older `ext_entry` form.
+    pub fn is_legacy(&self) -> bool {
+        self.module.image().is_legacy()
+    }
+
+    /// Why an earlier file in `extension_dir` is not the one in use. Otherwise empty.
+    pub fn fallback(&self) -> &'r str {
+        self.module
+            .image()
+            .origin()
+            .map_or("", |origin| origin.fallback().text())
+    }
+
+    /// Its dependencies, with those of its `.deps` file.
+    pub fn dependencies(&self) -> impl Iterator<Item = Dependency<'r>> + use<'r> {
+        self.module.image().dependencies()
+    }
+
+    /// The overrides of its functions, outermost first: the function, the owner and the override.
+    pub fn overrides(&self) -> impl Iterator<Item = [&'r str; 3]> + use<'r> {
+        let (thread, id) = (self.thread, self.module.id());
+        let own = thread
+            .tables()
+            .overrides()
+            .all()
+            .filter(move |over| over.target() == id);
+        own.map(move |over| {
+            let owner = thread.modules().get(over.owner());
+            let name = owner
+                .note()
+                .records()
+                .with_callback(over.callback())
+                .map_or("", |record| record.name());
+            [
+                overrides::function(thread, over).label().name(),
+                owner.name(),
+                name,
+            ]
+        })
+    }
+}
+
+/// One setting, with the value that it has now.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct SettingInfo<'r> {
+    /// Its declaration. Show its default through [`Setting::masked`].
+    pub setting: Setting<'r>,
+    /// Its description.
+    pub description: &'r str,
+    /// Its value. A choice is given by name, and a secret is masked. While the module is not
+    /// running, this is the text that it would be given.
+    pub value: Value<'r>,
+    /// Where the value comes from. Its text is masked too.
+    pub source: Assignment<'r>,
+}
+
+/// One configured instance.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct InstanceInfo<'r> {
+    /// Its name.
+    pub name: &'r str,
+    /// `module.class`.
+    pub class: &'r str,
+    /// Running, failed or stopped.
+    pub state: State,
+    /// Why it failed. Otherwise empty.
+    pub reason: &'r str,
+}
+
+/// A file that could not become a module.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct Refusal<'r> {
+    /// The name of the file, without a folder, `lib` or `.so`.
+    pub name: &'r str,
+    /// The name or path by which it was asked for.
+    pub request: &'r str,
+    /// Why it was refused.
+    pub reason: &'r str,
+}
+
+/// How full a table is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Usage {
+    /// `modules`, `functions`, `objects`, `listeners` or `arena`.
+    pub table: &'static str,
+    /// Rows in use; for the arena, bytes.
+    pub used: usize,
+    /// Rows or bytes in all.
+    pub capacity: usize,
+}
+
+impl Registry<'_> {
+    /// The running modules in the order of their start, then the others by name.
+    pub fn modules(&self) -> impl Iterator<Item = ModuleInfo<'_>> {
+        let thread = self.thread();
+        let others = thread
+            .modules()
+            .all()
+            .filter(|module| !module.is(State::Running));
+        thread
+            .modules()
+            .running()
+            .chain(others)
+            .map(move |module| ModuleInfo { module, thread })
+    }
+
+    /// The configured add-ons whose files were refused at the start, and that have not been loaded since.
+    pub fn refusals(&self) -> impl Iterator<Item = Refusal<'_>> {
+        let modules = self.thread().modules();
+        let refusals = self
+            .thread()
+            .tables()
+            .notes()
+            .refusals()
+            .map(|(request, reason)| {
+                let stem = file_stem(request);
+                Refusal {
+                    name: stem
+                        .strip_prefix("lib")
+                        .filter(|_| stem != request)
+                        .unwrap_or(stem),
+                    request,
+                    reason,
+                }
+            });
+        refusals.filter(move |refusal| {
+            let is_it = |module: ModuleInfo<'_>| {
+                module
+                    .path()
+                    .is_some_and(|path| file_stem(path) == file_stem(refusal.request))
+            };
+            modules.loaded_as(refusal.request).is_none() && !self.modules().any(is_it)
+        })
+    }
+
+    /// The module of this name.
+    pub fn module(&self, name: &str) -> Result<ModuleInfo<'_>, Error> {
+        Ok(ModuleInfo {
+            module: lookup::module(self.thread(), name)?,
+            thread: self.thread(),
+        })
+    }
+
+    /// The configured instances.
+    pub fn instances(&self) -> impl Iterator<Item = InstanceInfo<'_>> {
+        self.thread().objects().instances().map(|object| {
+            let (name, reason) = (
+                object.name(),
+                object
+                    .instance()
+                    .map_or("", |instance| instance.head().reason()),
+            );
+            let class = self
+                .thread()
+                .entries()
+                .declaration(name)
+                .map_or("", |entry| entry.value);
+            let idle = if reason.is_empty() {
+                State::Stopped
+            } else {
+                State::Failed
+            };
+            InstanceInfo {
+                name,
+                class,
+                state: if object.is(Phase::Live) {
+                    State::Running
+                } else {
+                    idle
+                },
+                reason,
+            }
+        })
+    }
+
+    /// The classes of running modules that implement `kind`, each with its module's name.
+    pub fn classes_of_kind<'r>(
+        &'r self,
+        kind: &'r str,
+    ) -> impl Iterator<Item = (&'r str, ClassInfo<'r>)> {
+        let classes = |module: ModuleInfo<'r>| {
+            module
+                .note()
+                .classes()
+                .map(move |class| (module.name(), class))
+        };
+        self.modules()
+            .filter(|module| module.state() == State::Running)
+            .flat_map(classes)
+            .filter(move |(_, class)| class.kind() == kind)
+    }
+
+    /// Shows each setting of a module or instance to `visit`.
+    pub fn settings(
+        &self,
+        name: &str,
+        visit: &mut dyn FnMut(&SettingInfo<'_>),
+    ) -> Result<(), Error> {
+        let (thread, target) = (self.thread(), Target::named(self.thread(), name)?);
+        // Held, because the end of a request would free the values under `visit`.
+        call::as_host(thread, || {
+            for (index, (setting, record)) in target.scope.declared().enumerate() {
+                thread
+                    .overlay()
+                    .with_assignment(target.holder(), index, &mut |changed| {
+                        let source =
+                            changed.unwrap_or_else(|| target.scope.assignment(thread, &setting));
+                        target.with_current(thread, |values| {
+                            let value = values.get(index).copied().filter(|_| target.is_running);
+                            visit(&describe(setting, record.description(), source, value));
+                        });
+                    });
+            }
+        });
+        Ok(())
+    }
+
+    /// Shows the setting `module.name` or `instance.name` to `visit`.
+    pub fn setting(&self, key: &str, visit: &mut dyn FnMut(&SettingInfo<'_>)) -> Result<(), Error> {
+        let (scope, name) = cut(key, b'.');
+        Target::named(self.thread(), scope)?
+            .scope
+            .find(self.thread(), name)?;
+        self.settings(scope, &mut |info| {
+            if same(info.setting.name, name) {
+                visit(info);
+            }
+        })
+    }
+
+    /// The keyed rows from a running module's `info` hook, written to `buffer`.
+    pub fn info<'b>(&self, name: &str, buffer: &'b mut [u8]) -> Result<&'b [Item<'b>], Error> {
+        let (thread, module) = (self.thread(), lookup::module(self.thread(), name)?);
+        let (seat, mut out) = (lookup::ready(thread, module.id())?, Out::new(buffer));
+        if let Some(record) = module.note().records().hook(Hook::Info) {
+            self.word(call::run(
+                thread,
+                seat,
+                (record.text, record.callback),
+                Checked::NONE,
+                abi::ARRAY,
+                &mut out,
+            ))?;
+        }
+        Ok(out.value().as_array().unwrap_or(&[]))
+    }
+
+    /// How full each table and the arena are.
+    pub fn usage(&self) -> impl Iterator<Item = Usage> + use<> {
+        let (thread, tables) = (self.thread(), self.thread().tables());
+        [
+            (
+                "modules",
+                tables.modules().count(),
+                tables.modules().capacity(),
+            ),
+            (
+                "functions",
+                tables.functions().used(),
+                tables.functions().capacity(),
+            ),
+            (
+                "objects",
+                thread.objects().all().count(),
+                thread.objects().capacity(),
+            ),
+            (
+                "listeners",
+                tables.listeners().active().count(),
+                tables.listeners().capacity(),
+            ),
+            ("arena", thread.arena().used(), thread.arena().size()),
+        ]
+        .into_iter()
+        .map(|(table, used, capacity)| Usage {
+            table,
+            used,
+            capacity,
+        })
+    }
+
+    /// A probe for signal handlers.
+    pub fn activity(&self) -> Activity {
+        Activity::new(self.thread())
+    }
+}
+
+/// `held` is the value that a running module or instance has.
+fn describe<'a>(
+    setting: Setting<'a>,
+    description: &'a str,
+    mut source: Assignment<'a>,
+    held: Option<Value<'a>>,
+) -> SettingInfo<'a> {
+    source.value = setting.masked(source.value);
+    let value = match (held.filter(|_| !setting.secret), setting.kind) {
+        (Some(index), SettingType::Choice(words)) => pieces(words, b',')
+            .nth(index.as_int().unwrap_or(0) as usize)
+            .unwrap_or("")
+            .into(),
+        (value, _) => value.unwrap_or(source.value.into()),
+    };
+    SettingInfo {
+        setting,
+        description,
+        value,
+        source,
+    }
+}

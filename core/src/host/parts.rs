@@ -1,0 +1,79 @@
+//! The optional parts of the registry, chosen at compile time.
+
+use super::thunks;
+use crate::declare::setting::parse_double;
+use crate::engine::parts;
+use crate::engine::run::thread::Seams;
+use crate::engine::run::{listen, overrides};
+use crate::text::Hint;
+
+/// Which parts of the registry a host links. A part that it does not name costs it no flash, and a
+/// module that needs such a part is refused with that reason.
+///
+/// ```
+/// use modreg::{Parts, Registry, Storage};
+///
+/// const PARTS: Parts = Parts::NONE.settings();
+/// let registry = Registry::with_parts(modreg::storage!(Storage<4, 16, 1024, 0, 0>), &PARTS);
+/// assert_eq!(registry.modules().count(), 0);
+/// ```
+pub struct Parts(Seams);
+
+impl Parts {
+    /// Lifecycle, dependencies, requests, calls and logging.
+    pub const NONE: Self = Self(Seams {
+        host: thunks::HOST,
+        settings: None,
+        objects: None,
+        events: None,
+        overrides: None,
+        double: None,
+        hint: None,
+    });
+
+    /// Everything.
+    pub const ALL: Self = Self::NONE.doubles().objects().events().overrides().hints();
+
+    pub(super) const fn seams(&self) -> &Seams {
+        &self.0
+    }
+
+    /// Adds settings of every type but double.
+    pub const fn settings(mut self) -> Self {
+        self.0.settings = Some(&parts::SETTINGS);
+        self
+    }
+
+    /// Adds settings of every type. Reading a double from text takes about 20 KB.
+    pub const fn doubles(mut self) -> Self {
+        self.0.double = Some(parse_double);
+        self.settings()
+    }
+
+    /// Adds classes, resources and instances, and with them settings.
+    pub const fn objects(mut self) -> Self {
+        self.0.objects = Some(&parts::OBJECTS);
+        self.0.host.objects = Some(&thunks::OBJECTS);
+        self.settings()
+    }
+
+    /// Adds timers, watches, wakes and topics.
+    pub const fn events(mut self) -> Self {
+        self.0.events = Some(listen::end_all);
+        self.0.host.events = Some(&thunks::EVENTS);
+        self
+    }
+
+    /// Adds overrides.
+    pub const fn overrides(mut self) -> Self {
+        self.0.overrides = Some(overrides::revoke);
+        self.0.host.overrides = Some(&thunks::OVERRIDES);
+        self
+    }
+
+    /// Adds "did you mean" to errors about misspelt names.
+    pub const fn hints(mut self) -> Self {
+        self.0.hint = Some(|typed, candidates| Hint::new(typed, candidates));
+        self
+    }
+}

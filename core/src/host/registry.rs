@@ -1,0 +1,440 @@
+//! The registry: the host's side of loading, configuring and running modules.
+//!
+//! Unsafe: hands the engine what the host lends, without its lifetime. That is `'a`, in which a
+//! registry is invariant, and everything that reaches the tables is bound by `'a` too.
+#![allow(unsafe_code)]
+
+use super::parts::Parts;
+use super::session::Session;
+use super::storage::{self, Storage};
+use super::worker::Workers;
+use crate::code::builtins::builtins;
+use crate::code::entry::Entry;
+use crate::code::image::Image;
+use crate::code::reaction::Reaction;
+use crate::code::source::Source;
+use crate::declare::assignment::{Assignment, Rank};
+use crate::declare::handle::{Handle, Lifetime, Subscription};
+use crate::declare::state::{Observer, State};
+use crate::declare::topic::Subscriber;
+use crate::declare::value::{Item, Value};
+use crate::engine::change::operation::{self, Work};
+use crate::engine::change::{boot, lifecycle, load, reconfigure, reload};
+use crate::engine::parts::ADDONS;
+use crate::engine::run::listen::{self, Wish};
+use crate::engine::run::thread::{Health, Thread};
+use crate::engine::run::{call, dispatch, lookup, report, set};
+use crate::engine::tables::config::{Config, ConfigWriter};
+use crate::engine::tables::fixtures::{Sink, Watcher};
+use crate::engine::tables::modules::ModuleId;
+use crate::error::Error;
+use crate::log::{Level, Log};
+use crate::memory::capacities::Capacities;
+use crate::memory::exclusive::Exclusive;
+use crate::memory::rows::Resident;
+use crate::platform::Platform;
+use crate::text::{cut, is_name};
+use core::mem::MaybeUninit;
+use core::time::Duration;
+
+/// A set of modules, in memory that is borrowed for `'a`. Dropping it stops them all.
+///
+/// It dereferences to a [`Session`], which has the calls. Methods that take `&mut self` give
+/// `ErrorKind::Busy` from inside a call.
+pub struct Registry<'a>(Session<'a>);
+
+impl<'a> core::ops::Deref for Registry<'a> {
+    type Target = Session<'a>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Session<'a> {
+        &self.0
+    }
+}
+
+/// Turns a loan of the host's, which lasts for the registry's `'a`, into a resident of this type.
+macro_rules! resident {
+    ($loan:expr, $borrowed:ty => $erased:ty) => {
+        // SAFETY: only the lifetime changes, as the head of this file explains.
+        unsafe {
+            Resident::new(core::mem::transmute::<*const $borrowed, *const $erased>(
+                $loan,
+            ))
+        }
+    };
+}
+
+/// Ends a registry when it is dropped, unless that has happened.
+struct Ending(Resident<Thread>);
+
+impl Drop for Ending {
+    fn drop(&mut self) {
+        if self.0.health() != Health::Ended {
+            boot::end(&self.0);
+        }
+    }
+}
+
+impl<'a> Registry<'a> {
+    /// Runs `work` with an empty registry that links the given parts. Its modules have stopped when
+    /// this returns, whatever `work` did with it, and also if that panics.
+    pub fn scope<
+        T,
+        const M: usize,
+        const F: usize,
+        const A: usize,
+        const O: usize,
+        const L: usize,
+    >(
+        storage: &'a mut Storage<M, F, A, O, L>,
+        parts: &'static Parts,
+        work: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        Self::with_parts(storage, parts).run_scoped(work)
+    }
+
+    /// Like [`Registry::scope`], for a registry from [`Registry::in_memory`].
+    pub fn run_scoped<T>(self, work: impl FnOnce(&mut Self) -> T) -> T {
+        // Inside a call, the scope or the storage that the call is in ends the registry.
+        let _ending = (!self.thread().gate().is_busy()).then(|| Ending(self.resident()));
+        let mut registry = self;
+        work(&mut registry)
+    }
+
+    /// An empty registry with every part.
+    ///
+    /// A module's own threads may use its state until it stops, so the storage must stay where it
+    /// is until then. With [`storage!`](crate::storage!) it does, and [`Registry::scope`] sees to
+    /// it. For other storage there is a limit: if the registry is forgotten, the modules stop when
+    /// the storage is dropped or used again, so it must not first be moved, or sent to another
+    /// thread, or forgotten too.
+    pub fn new<const M: usize, const F: usize, const A: usize, const O: usize, const L: usize>(
+        storage: &'a mut Storage<M, F, A, O, L>,
+    ) -> Self {
+        Self::with_parts(storage, &Parts::ALL)
+    }
+
+    /// Like [`Registry::new`], with only the given parts linked.
+    pub fn with_parts<
+        const M: usize,
+        const F: usize,
+        const A: usize,
+        const O: usize,
+        const L: usize,
+    >(
+        storage: &'a mut Storage<M, F, A, O, L>,
+        parts: &'static Parts,
+    ) -> Self {
+        // SAFETY: the registry holds the borrow.
+        Self(Session::new(unsafe { storage.lay_out(parts.seams()) }))
+    }
+
+    /// An empty registry whose capacities are chosen at run time, in [`Capacities::memory_size`] bytes.
+    ///
+    /// If it is forgotten, nothing stops its modules before the memory ends. Use memory that never
+    /// does, or [`Registry::run_scoped`].
+    pub fn in_memory(
+        memory: &'a mut [MaybeUninit<u8>],
+        capacities: &Capacities,
+        parts: &'static Parts,
+    ) -> Result<Self, Error> {
+        // SAFETY: the registry holds the borrow.
+        Ok(Self(Session::new(unsafe {
+            storage::carve(memory, capacities, parts.seams())
+        }?)))
+    }
+
+    /// Runs a change that starts and stops nothing.
+    fn amend(&mut self, work: Work<'_>) -> Result<(), Error> {
+        let thread = self.thread();
+        // SAFETY: all that the tables lend to the host is a borrow of this registry, which is
+        // borrowed mutably. `amend` refuses to run inside a call, which may hold others.
+        operation::amend(
+            &mut unsafe { Exclusive::new(thread, thread.arena()) },
+            thread,
+            work,
+        )
+    }
+
+    /// Runs one change of the set of modules.
+    #[inline(never)]
+    fn operate(&mut self, work: Work<'_>) -> Result<(), Error> {
+        self.amend(&mut |operation| operation::run(operation, work))
+    }
+
+    /// Sets where messages go. Without a sink they are dropped.
+    pub fn set_log(&mut self, sink: Log<'a>) {
+        type Borrowed<'a> = dyn Fn(Level, &str, &dyn core::fmt::Display) + Sync + 'a;
+        self.thread()
+            .tables()
+            .fixtures()
+            .set_sink(resident!(sink, Borrowed<'a> => Sink));
+    }
+
+    /// Asks to be told of every change of a module's state.
+    pub fn observe(&mut self, observer: Observer<'a>) {
+        type Borrowed<'a> = dyn Fn(&str, State, &str) + 'a;
+        self.thread()
+            .tables()
+            .fixtures()
+            .set_observer(resident!(observer, Borrowed<'a> => Watcher));
+    }
+
+    /// Sets where add-ons come from, and links the code that loads them. Only the first call
+    /// counts: [`Registry::add_source`] adds another.
+    pub fn set_source(&mut self, source: &'a dyn Source) {
+        self.thread()
+            .tables()
+            .fixtures()
+            .set_first_source(resident!(source, (dyn Source + 'a) => dyn Source));
+        self.thread().set_addons(&ADDONS);
+    }
+
+    /// Adds a source of add-ons. It is asked for those that the earlier ones do not have.
+    pub fn add_source(&mut self, source: &'a dyn Source) -> Result<(), Error> {
+        let source = resident!(source, (dyn Source + 'a) => dyn Source);
+        self.amend(&mut |operation| {
+            let thread = operation.get();
+            thread
+                .tables()
+                .fixtures()
+                .add_source(thread.arena().room(), source)?;
+            thread.set_addons(&ADDONS);
+            Ok(())
+        })
+    }
+
+    /// Sets the clock and descriptors behind timers, watches and wakes. Only the first call counts.
+    pub fn set_platform(&mut self, platform: &'a dyn Platform) {
+        self.thread()
+            .tables()
+            .fixtures()
+            .set_platform(resident!(platform, (dyn Platform + 'a) => dyn Platform));
+    }
+
+    /// Adds a module that is part of the program. It starts with the next start or load.
+    pub fn add(&mut self, entry: Entry<'a>) -> Result<(), Error> {
+        self.amend(&mut |operation| {
+            // SAFETY: the image goes into the tables, and the entry is borrowed for `'a`.
+            let image = unsafe { Image::built_in(entry) }?;
+            lifecycle::register(operation.get(), &image)?;
+            Ok(())
+        })
+    }
+
+    /// Adds every module in the link section. If one is refused, the rest are still added.
+    pub fn add_builtins(&mut self) -> Result<(), Error> {
+        let mut result = Ok(());
+        for entry in builtins() {
+            result = result.and(self.add(entry));
+        }
+        result
+    }
+
+    /// Sets a key over the configuration files, for modules that start from now on.
+    ///
+    /// The key `:NAME` with the value `MODULE.CLASS` declares an instance.
+    pub fn configure(&mut self, key: &str, value: &str) -> Result<(), Error> {
+        self.amend(&mut |operation| {
+            let thread = operation.get();
+            Ok(
+                ConfigWriter::new(thread.entries(), thread.arena()).push(Assignment::new(
+                    key,
+                    value,
+                    Rank::Host,
+                ))?,
+            )
+        })
+    }
+
+    /// Adds the assignments of configuration files. If `read` fails, none of them is kept.
+    pub fn read_config(
+        &mut self,
+        mut read: impl FnMut(&mut ConfigWriter<'_>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        self.amend(&mut |operation| {
+            let (entries, arena) = (operation.get().entries(), operation.get().arena());
+            let count = entries.iter().count();
+            read(&mut ConfigWriter::new(entries, arena)).inspect_err(|_| {
+                let mut earlier = 0..count;
+                entries.retain(&mut |_| earlier.next().is_some());
+            })
+        })
+    }
+
+    /// The configuration.
+    pub fn config(&self) -> Config<'_> {
+        self.thread().config()
+    }
+
+    /// Loads the configured add-ons, and starts every module and instance that can be started.
+    ///
+    /// Failures are logged while the rest run. If a `required` module fails, all stop again.
+    pub fn start(&mut self) -> Result<(), Error> {
+        self.start_with(&[], None)
+    }
+
+    /// Like [`Registry::start`], with further add-ons that must start, and with each lesser problem
+    /// passed to `report`, if given, in place of the log.
+    pub fn start_with(
+        &mut self,
+        addons: &[&str],
+        report: Option<&mut dyn FnMut(&Error)>,
+    ) -> Result<(), Error> {
+        let thread = self.resident();
+        let mut log = |problem: &Error| report::log_error(&thread, problem);
+        let report: &mut dyn FnMut(&Error) = if let Some(report) = report {
+            report
+        } else {
+            &mut log
+        };
+        self.operate(&mut |operation| {
+            operation::step(operation, |thread| boot::boot(thread, addons, report))
+        })
+    }
+
+    /// Ends the open request and the host's objects, and stops every module, last started first.
+    pub fn stop(&mut self) -> Result<(), Error> {
+        self.operate(&mut |operation| {
+            lifecycle::stop_all(operation.get());
+            Ok(())
+        })
+    }
+
+    /// Loads and starts an add-on, by name or by path, with the modules that it requires.
+    ///
+    /// If it fails, the same modules run as before. A refused file leaves no trace, and a module
+    /// whose settings, dependencies or hooks fail stays listed with the reason, for [`Registry::retry`].
+    pub fn load(&mut self, request: &str) -> Result<(), Error> {
+        self.operate(&mut |operation| {
+            operation::step(operation, |thread| load::load(thread, request))
+        })
+    }
+
+    /// Tries again to start a failed module, or a failed instance.
+    pub fn retry(&mut self, name: &str) -> Result<(), Error> {
+        self.operate(&mut |operation| {
+            operation::step(operation, |thread| load::retry(thread, name))
+        })
+    }
+
+    /// Stops an add-on and forgets it. Refused while dependents or others' objects use it.
+    pub fn unload(&mut self, name: &str) -> Result<(), Error> {
+        self.operate(&mut |operation| {
+            operation::step(operation, |thread| load::unload(thread, name))
+        })
+    }
+
+    /// Switches an add-on to the file now on disk, restarting its dependents and instances. If that
+    /// fails, the old version runs again.
+    pub fn reload(&mut self, name: &str) -> Result<(), Error> {
+        self.operate(&mut |operation| reload::reload(operation, name))
+    }
+
+    /// Replaces what the configuration files said with what `read` says, and restarts what that
+    /// changes. An add-on whose running version cannot take the new settings is switched to the file
+    /// now on disk. If anything new fails, or anything that ran before, the old configuration runs again.
+    pub fn reconfigure(
+        &mut self,
+        mut read: impl FnMut(&mut ConfigWriter<'_>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        self.operate(&mut |operation| reconfigure::reconfigure(operation, &mut read))
+    }
+
+    /// Changes a setting of a module or instance for good. While that runs, it must be a run-time one.
+    pub fn set(&mut self, key: &str, value: &str) -> Result<(), Error> {
+        self.amend(&mut |operation| {
+            operation::step(operation, |thread| set::for_good(thread, key, value))
+        })
+    }
+
+    /// Like [`Session::create`], but loads the class's add-on first if need be.
+    pub fn load_class(
+        &mut self,
+        class: &str,
+        settings: &[Item<'_>],
+        lifetime: Lifetime,
+    ) -> Result<Handle, Error> {
+        let name = cut(class, b'.').0;
+        if self.thread().modules().find(name).is_none() && name.len() < class.len() && is_name(name)
+        {
+            self.load(name)?;
+        }
+        self.create(class, settings, lifetime)
+    }
+
+    /// The object of a configured instance. It changes when the instance restarts.
+    pub fn instance(&self, name: &str) -> Result<Handle, Error> {
+        Ok(Handle::lenient(
+            lookup::instance(self.thread(), name)?.handle(),
+        ))
+    }
+
+    /// Delivers an event to its subscribers, in the order in which they subscribed.
+    pub fn emit(&self, topic: &str, value: Value<'_>) -> Result<(), Error> {
+        self.word(call::as_host(self.thread(), || {
+            dispatch::emit(self.thread(), topic, value)
+        }))
+    }
+
+    /// Subscribes to a topic, or with a final `*` to all that start so.
+    pub fn subscribe(
+        &self,
+        pattern: &str,
+        subscriber: &'a dyn Subscriber,
+    ) -> Result<Subscription, Error> {
+        let reaction =
+            Reaction::Host(resident!(subscriber, (dyn Subscriber + 'a) => dyn Subscriber));
+        self.word(listen::add(
+            self.thread(),
+            None,
+            reaction,
+            Wish::Topic(pattern),
+        ))
+        .map(Subscription)
+    }
+
+    /// Ends one of the host's subscriptions.
+    pub fn unsubscribe(&self, subscription: Subscription) {
+        listen::cancel(self.thread(), subscription.0, ModuleId::HOST);
+    }
+
+    /// Runs the watches, wakes and timers that are ready. It never blocks.
+    pub fn dispatch(&self) -> Result<(), Error> {
+        self.word(call::between_calls(self.thread(), || {
+            dispatch::dispatch(self.thread())
+        }))
+    }
+
+    /// How long the host may sleep before the next timer is due. `None` means for ever.
+    pub fn timeout(&self) -> Option<Duration> {
+        let (deadline, platform) = (
+            dispatch::deadline(self.thread())?,
+            self.thread().tables().fixtures().platform()?,
+        );
+        Some(Duration::from_micros(
+            deadline.saturating_sub(platform.now()),
+        ))
+    }
+
+    /// Runs `work` with the set of modules, the overrides and the lasting settings frozen. It gets
+    /// this thread's session, and [`Workers`] to share with other threads.
+    pub fn with_workers<T>(
+        &mut self,
+        work: impl FnOnce(&Session<'a>, &Workers<'_>) -> T,
+    ) -> Result<T, Error> {
+        self.amend(&mut |_| Ok(()))?;
+        // SAFETY: every change needs this registry, which is borrowed mutably meanwhile.
+        Ok(work(self, &unsafe { Workers::new(self.thread()) }))
+    }
+}
+
+impl Drop for Registry<'_> {
+    fn drop(&mut self) {
+        // Inside a call, the modules are left running until the storage ends.
+        if !self.thread().gate().is_busy() {
+            // If a callback of the host panics in the first, the second finishes without any.
+            let _endings = [Ending(self.resident()), Ending(self.resident())];
+        }
+    }
+}

@@ -1,0 +1,551 @@
+//! The host table: the C functions that modules call, each a thunk into the engine.
+//!
+//! Unsafe: each adopts pointers from a module. All share one contract, which `modreg.h` states: the
+//! context is the one that the running callback was given, a pointer with a length covers that many
+//! items, values are well formed, and results and out-parameters are writable.
+#![allow(unsafe_code)]
+
+use crate::code::reaction::{Callback, Reaction};
+use crate::declare::abi::{
+    self, EventServices, Host, Listener, ObjectServices, OverrideServices, RawContext, RawItem,
+    RawObject, RawResult, RawValue, RawWake,
+};
+use crate::declare::handle::{Function, Lifetime};
+use crate::declare::out::Out;
+use crate::declare::signature::{ANY, MAX_PARAMS, is_scalar};
+use crate::declare::value::{Value, overlaps, slice};
+use crate::engine::run::gate::Frame;
+use crate::engine::run::listen::{self, Wish};
+use crate::engine::run::lookup::{self, Callee};
+use crate::engine::run::thread::Thread;
+use crate::engine::run::{call, dispatch, objects, overrides, report, services};
+use crate::error::{Error, ErrorKind};
+use crate::fault::{Outcome, fault};
+use crate::log::Level;
+use crate::platform::Doorbell;
+use crate::text::Lossy;
+use core::ffi::c_void;
+
+pub(super) const HOST: Host = Host {
+    size: size_of::<Host>() as u32,
+    abi: abi::VERSION,
+    context_size: size_of::<RawContext>() as u32,
+    object_size: size_of::<RawObject>() as u32,
+    log,
+    fail,
+    query,
+    copy,
+    call,
+    bind,
+    call_bound,
+    overrides: None,
+    objects: None,
+    events: None,
+};
+
+pub(super) const OVERRIDES: OverrideServices = OverrideServices {
+    size: size_of::<OverrideServices>() as u32,
+    install,
+    call_next,
+};
+
+pub(super) const OBJECTS: ObjectServices = ObjectServices {
+    size: size_of::<ObjectServices>() as u32,
+    create,
+    resource,
+    instance,
+    access,
+    call_method,
+    release,
+};
+
+pub(super) const EVENTS: EventServices = EventServices {
+    size: size_of::<EventServices>() as u32,
+    timer,
+    watch,
+    wake,
+    subscribe,
+    cancel,
+    emit,
+};
+
+type Cx = *const RawContext;
+
+/// The callback that asks for a service, and the name that it passed, if any.
+#[derive(Clone, Copy)]
+struct Caller<'a> {
+    thread: &'a Thread,
+    frame: &'a Frame,
+    name: &'a [u8],
+}
+
+impl<'a> Caller<'a> {
+    /// # Safety
+    /// The file's contract.
+    unsafe fn new(context: Cx) -> Self {
+        // SAFETY: the caller's promise, and a thread starts with its gate.
+        unsafe {
+            let frame = Frame::of(context);
+            Self {
+                thread: &*frame.thread_address().cast(),
+                frame,
+                name: &[],
+            }
+        }
+    }
+
+    /// # Safety
+    /// The file's contract.
+    unsafe fn naming(context: Cx, name: *const u8, length: u32) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe {
+            Self {
+                name: slice(name, length),
+                ..Self::new(context)
+            }
+        }
+    }
+
+    /// Runs a service with the name as text, and gives its status.
+    #[inline(never)]
+    fn serve(self, work: &mut dyn FnMut(&'a str) -> Outcome<'a>) -> i32 {
+        let name =
+            core::str::from_utf8(self.name).map_err(|_| fault!(NotFound, "a name is not UTF-8"));
+        self.thread.message().status(name.and_then(work))
+    }
+
+    /// Runs a service that calls further, one level deeper.
+    ///
+    /// # Safety
+    /// The file's contract. The result may be null.
+    #[inline(never)]
+    unsafe fn serve_call(
+        self,
+        (args, count): (*const RawValue, u32),
+        result: *mut RawResult,
+        work: &dyn Fn(&'a str, &[Value<'_>], &mut Out<'_>) -> Outcome<'a>,
+    ) -> i32 {
+        // SAFETY: the caller's promise.
+        let args = unsafe { Value::from_raw_parts(args, count) };
+        if !result.is_null()
+            && overlaps(
+                args,
+                &(result.addr()..result.addr() + size_of::<RawResult>()),
+            )
+        {
+            return self.serve(&mut |_| {
+                Err(fault!(
+                    Arguments,
+                    "an argument is the result's own value: copy it first"
+                ))
+            });
+        }
+        let mut spare = Out::new(&mut []);
+        let out = if result.is_null() {
+            &mut spare
+        } else {
+            // SAFETY: the caller's promise.
+            unsafe { Out::from_raw(result) }
+        };
+        out.set(Value::NULL);
+        self.serve(&mut |name| self.thread.nested(&mut || work(name, args, out)))
+    }
+
+    /// Adds a listener.
+    ///
+    /// # Safety
+    /// The file's contract. `id` may be null.
+    unsafe fn listen(
+        self,
+        (function, data): (Listener, *mut c_void),
+        id: *mut u64,
+        wish: &dyn Fn(&'a str) -> Wish<'a>,
+    ) -> i32 {
+        self.serve(&mut |name| {
+            // SAFETY: the caller's promise.
+            let reaction = Reaction::Module(unsafe { Callback::new(function, data) });
+            let made = listen::add(self.thread, Some(self.frame), reaction, wish(name))?;
+            // SAFETY: the caller's promise.
+            unsafe { give(id, made) }
+        })
+    }
+}
+
+/// # Safety
+/// `place` is null or writable.
+unsafe fn give<T>(place: *mut T, value: T) -> Outcome<'static> {
+    if !place.is_null() {
+        // SAFETY: the caller's promise.
+        unsafe { place.write(value) };
+    }
+    Ok(())
+}
+
+fn lifetime(flags: u32) -> Lifetime {
+    if flags & abi::FOR_REQUEST != 0 {
+        Lifetime::Request
+    } else {
+        Lifetime::Lasting
+    }
+}
+
+unsafe extern "C" fn log(context: Cx, level: u32, text: *const u8, length: u32) {
+    // SAFETY: the file's contract.
+    let Caller {
+        thread,
+        frame,
+        name: text,
+    } = unsafe { Caller::naming(context, text, length) };
+    report::log(
+        thread,
+        Level::of(level),
+        thread.modules().get(frame.module()).name(),
+        &Lossy(text),
+    );
+}
+
+unsafe extern "C" fn fail(context: Cx, code: i32, text: *const u8, length: u32) -> i32 {
+    // SAFETY: the file's contract.
+    let Caller {
+        thread, name: text, ..
+    } = unsafe { Caller::naming(context, text, length) };
+    let code = if code == 0 || code == abi::RESERVED_STATUS {
+        ErrorKind::Failed as i32
+    } else {
+        code
+    };
+    thread
+        .message()
+        .tell(Error::new(ErrorKind::Failed, format_args!("{}", Lossy(text))).with_code(code));
+    code
+}
+
+unsafe extern "C" fn query(context: Cx, what: u32, answer: *mut RawValue) -> i32 {
+    // SAFETY: the file's contract. The text of an error is promised only until the next service.
+    unsafe {
+        let caller @ Caller { thread, frame, .. } = Caller::new(context);
+        caller.serve(&mut |_| match what {
+            abi::QUERY_ERROR => give(
+                answer,
+                thread.message().with_text(|text| Value::from(text).raw()),
+            ),
+            _ => give(answer, services::query(thread, frame, what)?.raw()),
+        })
+    }
+}
+
+unsafe extern "C" fn copy(value: *const RawValue, result: *mut RawResult) {
+    // SAFETY: the file's contract.
+    let (value, out) = unsafe { (Value::from_raw(value.read()), Out::from_raw(result)) };
+    let copy = out.copy(value);
+    out.set(copy);
+}
+
+unsafe extern "C" fn call(
+    context: Cx,
+    name: *const u8,
+    length: u32,
+    args: *const RawValue,
+    count: u32,
+    result: *mut RawResult,
+) -> i32 {
+    // SAFETY: the file's contract.
+    unsafe {
+        let caller @ Caller { thread, .. } = Caller::naming(context, name, length);
+        caller.serve_call((args, count), result, &|name, args, out| {
+            services::call(thread, lookup::callee(thread, name)?, args, out)
+        })
+    }
+}
+
+unsafe extern "C" fn bind(context: Cx, name: *const u8, length: u32, token: *mut u64) -> i32 {
+    // SAFETY: the file's contract.
+    unsafe {
+        let caller = Caller::naming(context, name, length);
+        caller.serve(&mut |name| give(token, lookup::token(caller.thread, name)?.0))
+    }
+}
+
+unsafe extern "C" fn call_bound(
+    context: Cx,
+    token: u64,
+    args: *const RawValue,
+    count: u32,
+    result: *mut RawResult,
+) -> i32 {
+    // SAFETY: the file's contract.
+    unsafe {
+        let caller @ Caller { thread, .. } = Caller::new(context);
+        caller.serve_call((args, count), result, &|_, args, out| {
+            services::call(
+                thread,
+                lookup::by_token(thread, Function(token))?,
+                args,
+                out,
+            )
+        })
+    }
+}
+
+unsafe extern "C" fn install(
+    context: Cx,
+    target: *const u8,
+    target_length: u32,
+    name: *const u8,
+    length: u32,
+) -> i32 {
+    // SAFETY: the file's contract.
+    let (caller, name) = unsafe {
+        (
+            Caller::naming(context, target, target_length),
+            slice(name, length),
+        )
+    };
+    let name = core::str::from_utf8(name).unwrap_or("");
+    caller.serve(&mut |target| {
+        overrides::install(caller.thread, caller.frame, (target, name), trampoline)
+    })
+}
+
+unsafe extern "C" fn call_next(
+    context: Cx,
+    args: *const RawValue,
+    count: u32,
+    result: *mut RawResult,
+) -> i32 {
+    // SAFETY: the file's contract.
+    unsafe {
+        let caller @ Caller { thread, frame, .. } = Caller::new(context);
+        caller.serve_call((args, count), result, &|_, args, out| {
+            if let Some((_, function)) = overrides::beneath(thread, frame) {
+                services::check_apart(thread, Callee::Function(function), args, &out.unused())?;
+            }
+            overrides::call_next(thread, frame, args, out)
+        })
+    }
+}
+
+/// The handler of a function that an override stands over.
+unsafe extern "C" fn trampoline(
+    context: Cx,
+    args: *const RawValue,
+    count: u32,
+    result: *mut RawResult,
+) -> i32 {
+    // SAFETY: this handler is only ever put in a function's row.
+    let (thread, function) = unsafe {
+        let thread = Caller::new(context).thread;
+        (thread, thread.gate().called())
+    };
+    let (shape, mut tagged) = (function.shape(), [Value::NULL; MAX_PARAMS]);
+    let tagged = tagged.get_mut(..count as usize).unwrap_or_default();
+    for (at, value) in tagged.iter_mut().enumerate() {
+        let declared = || {
+            lookup::signature(thread, function)
+                .params()
+                .nth(at)
+                .map_or(ANY, |param| param.kind.tag())
+        };
+        let tag = shape.tag(at).unwrap_or_else(declared);
+        // SAFETY: the caller checked `count` arguments. A bound call writes only a scalar's payload.
+        *value = unsafe {
+            Value::from_raw(if is_scalar(tag) {
+                RawValue::scalar(tag, (*args.add(at)).data.integer)
+            } else {
+                args.add(at).read()
+            })
+        };
+    }
+    if !is_scalar(shape.result()) {
+        // SAFETY: for such a result, the caller has set every field.
+        return overrides::enter(thread, function, tagged, unsafe { Out::from_raw(result) });
+    }
+    // A bound call leaves the fields of the buffer unset.
+    let mut spare = Out::new(&mut []);
+    spare.tag_scalar(shape.result());
+    let status = overrides::enter(thread, function, tagged, &mut spare);
+    // SAFETY: every result has room for a value.
+    unsafe { (&raw mut (*result).value).write(spare.value().raw()) };
+    status
+}
+
+unsafe extern "C" fn create(
+    context: Cx,
+    name: *const u8,
+    length: u32,
+    settings: *const RawItem,
+    count: u32,
+    flags: u32,
+    handle: *mut u64,
+) -> i32 {
+    // SAFETY: the file's contract, and `Item` has the layout of `RawItem`.
+    unsafe {
+        let caller @ Caller { thread, frame, .. } = Caller::naming(context, name, length);
+        let settings = slice(settings.cast(), count);
+        caller.serve(&mut |name| {
+            thread.nested(&mut || {
+                give(
+                    handle,
+                    objects::create(thread, Some(frame), name, settings, lifetime(flags))?.bits(),
+                )
+            })
+        })
+    }
+}
+
+unsafe extern "C" fn resource(
+    context: Cx,
+    name: *const u8,
+    length: u32,
+    flags: u32,
+    object: *mut RawObject,
+) -> i32 {
+    // SAFETY: the file's contract.
+    unsafe {
+        let caller @ Caller { thread, frame, .. } = Caller::naming(context, name, length);
+        caller.serve(&mut |name| {
+            give(
+                object,
+                call::raw_object(
+                    thread,
+                    objects::resource(thread, frame, name, lifetime(flags))?,
+                ),
+            )
+        })
+    }
+}
+
+unsafe extern "C" fn instance(context: Cx, name: *const u8, length: u32, handle: *mut u64) -> i32 {
+    // SAFETY: the file's contract.
+    unsafe {
+        let caller = Caller::naming(context, name, length);
+        caller.serve(&mut |name| give(handle, lookup::instance(caller.thread, name)?.handle()))
+    }
+}
+
+unsafe extern "C" fn access(
+    context: Cx,
+    handle: u64,
+    name: *const u8,
+    length: u32,
+    object: *mut RawObject,
+) -> i32 {
+    // SAFETY: the file's contract.
+    unsafe {
+        let caller @ Caller { thread, frame, .. } = Caller::naming(context, name, length);
+        caller.serve(&mut |name| {
+            give(
+                object,
+                call::raw_object(thread, objects::access(thread, frame, handle, name)?),
+            )
+        })
+    }
+}
+
+unsafe extern "C" fn call_method(
+    context: Cx,
+    handle: u64,
+    name: *const u8,
+    length: u32,
+    args: *const RawValue,
+    count: u32,
+    result: *mut RawResult,
+) -> i32 {
+    // SAFETY: the file's contract.
+    unsafe {
+        let caller @ Caller { thread, .. } = Caller::naming(context, name, length);
+        caller.serve_call((args, count), result, &|name, args, out| {
+            let method = objects::method(thread, thread.objects().get(handle)?, name)?;
+            services::call(thread, Callee::Method(method), args, out)
+        })
+    }
+}
+
+unsafe extern "C" fn release(context: Cx, handle: u64) -> i32 {
+    // SAFETY: the file's contract.
+    let caller = unsafe { Caller::new(context) };
+    caller.serve(&mut |_| objects::release(caller.thread, handle))
+}
+
+unsafe extern "C" fn timer(
+    context: Cx,
+    delay: u64,
+    period: u64,
+    function: Listener,
+    data: *mut c_void,
+    id: *mut u64,
+) -> i32 {
+    // SAFETY: the file's contract.
+    unsafe { Caller::new(context).listen((function, data), id, &|_| Wish::Timer { delay, period }) }
+}
+
+unsafe extern "C" fn watch(
+    context: Cx,
+    fd: i32,
+    interest: u32,
+    function: Listener,
+    data: *mut c_void,
+    id: *mut u64,
+) -> i32 {
+    // SAFETY: the file's contract.
+    unsafe { Caller::new(context).listen((function, data), id, &|_| Wish::Watch { fd, interest }) }
+}
+
+unsafe extern "C" fn ring(bell: *const c_void, token: u64) {
+    // SAFETY: `wake` paired this function with a `&'static Doorbell`.
+    unsafe { &*bell.cast::<Doorbell>() }.ring(token);
+}
+
+unsafe extern "C" fn wake(
+    context: Cx,
+    handle: *mut RawWake,
+    function: Listener,
+    data: *mut c_void,
+    id: *mut u64,
+) -> i32 {
+    // SAFETY: the file's contract.
+    unsafe {
+        let take = |bell: &'static Doorbell, token| {
+            handle.write(RawWake {
+                token,
+                bell: core::ptr::from_ref(bell).cast(),
+                ring: Some(ring),
+            })
+        };
+        Caller::new(context).listen((function, data), id, &|_| Wish::Wake(&take))
+    }
+}
+
+unsafe extern "C" fn subscribe(
+    context: Cx,
+    pattern: *const u8,
+    length: u32,
+    function: Listener,
+    data: *mut c_void,
+    id: *mut u64,
+) -> i32 {
+    // SAFETY: the file's contract.
+    unsafe { Caller::naming(context, pattern, length).listen((function, data), id, &Wish::Topic) }
+}
+
+unsafe extern "C" fn cancel(context: Cx, id: u64) {
+    // SAFETY: the file's contract.
+    let Caller { thread, frame, .. } = unsafe { Caller::new(context) };
+    listen::cancel(thread, id, frame.module());
+}
+
+unsafe extern "C" fn emit(
+    context: Cx,
+    topic: *const u8,
+    length: u32,
+    value: *const RawValue,
+) -> i32 {
+    // SAFETY: the file's contract.
+    let (caller, value) = unsafe {
+        (
+            Caller::naming(context, topic, length),
+            Value::from_raw(value.read()),
+        )
+    };
+    caller.serve(&mut |topic| dispatch::emit(caller.thread, topic, value))
+}

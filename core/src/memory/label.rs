@@ -1,0 +1,125 @@
+//! Names in two words, for the rows that C hosts and signal handlers read.
+//!
+//! Unsafe: a label keeps a pointer and a short length in place of a `&str`.
+#![allow(unsafe_code)]
+
+use super::arena::Room;
+use super::block::{Block, Head};
+use crate::fault::Outcome;
+use core::cell::Cell;
+use core::fmt::Display;
+use core::marker::PhantomData;
+use core::ops::Range;
+
+/// A name of up to 65,535 bytes, and whose it is.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub(crate) struct Label<'a, O> {
+    start: *const u8,
+    length: u16,
+    owner: O,
+    name: PhantomData<&'a str>,
+}
+
+impl<'a, O: Copy> Label<'a, O> {
+    /// A name that is too long becomes the empty one.
+    pub(crate) const fn new(name: &'a str, owner: O) -> Self {
+        let length = if name.len() > u16::MAX as usize {
+            0
+        } else {
+            name.len() as u16
+        };
+        Self {
+            start: name.as_ptr(),
+            length,
+            owner,
+            name: PhantomData,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn name(self) -> &'a str {
+        // SAFETY: `new` took these from a `&'a str`.
+        unsafe {
+            core::str::from_utf8_unchecked(core::slice::from_raw_parts(
+                self.start,
+                self.length.into(),
+            ))
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn owner(self) -> O {
+        self.owner
+    }
+}
+
+/// A label in a shared table, whose name is a constant or on loan from [`Names`].
+#[repr(transparent)]
+pub(crate) struct LabelCell<O>(Cell<Label<'static, O>>);
+
+impl<O: Copy> LabelCell<O> {
+    pub(crate) const fn new(name: &'static str, owner: O) -> Self {
+        Self(Cell::new(Label::new(name, owner)))
+    }
+
+    #[inline(always)]
+    pub(crate) fn get(&self) -> Label<'_, O> {
+        self.0.get()
+    }
+}
+
+/// How many cells have a name from a block.
+pub(crate) struct Loans(Cell<u16>);
+
+impl Head for Loans {}
+
+/// One block of text, of which many cells each name a piece. It is never freed while one does.
+pub(crate) struct Names(Option<Block<Loans, str>>);
+
+impl Names {
+    pub(crate) fn new(room: Room<'_>, text: &dyn Display) -> Outcome<'static, Self> {
+        let block = Block::text(room, Loans(Cell::new(0)), text)?;
+        block.show();
+        Ok(Self(Some(block)))
+    }
+
+    pub(crate) const fn none() -> Self {
+        Self(None)
+    }
+
+    pub(crate) fn text(&self) -> &str {
+        self.0.as_ref().map_or("", Block::tail)
+    }
+
+    /// Names `cell` by a piece of the text.
+    pub(crate) fn lend<O: Copy>(&self, piece: Range<usize>, owner: O, cell: &LabelCell<O>) {
+        let (Some(block), Some(name)) = (&self.0, self.text().get(piece)) else {
+            return;
+        };
+        let Some(loans) = block.head().0.get().checked_add(1) else {
+            return;
+        };
+        block.head().0.set(loans);
+        // SAFETY: the block is kept until the cell has given the name back. It is then only
+        // retired, so a borrow through the cell ends before it is freed.
+        cell.0
+            .set(Label::new(unsafe { &*core::ptr::from_ref(name) }, owner));
+    }
+
+    /// Makes `cell` nameless, and `nobody`'s.
+    pub(crate) fn take_back<O: Copy>(&self, cell: &LabelCell<O>, nobody: O) {
+        let start = cell.0.replace(Label::new("", nobody)).start;
+        if let Some(block) = &self.0
+            && block.tail().as_bytes().as_ptr_range().contains(&start)
+        {
+            block.head().0.update(|loans| loans - 1);
+        }
+    }
+}
+
+impl Drop for Names {
+    fn drop(&mut self) {
+        core::mem::forget(self.0.take_if(|block| block.head().0.get() > 0));
+    }
+}

@@ -1,0 +1,21 @@
+//! Memory and who owns it. Everything that the engine does with memory is safe because of the
+//! `unsafe` here.
+//!
+//! - A [`Block`](block::Block) owns memory of an arena, and frees it when it is dropped.
+//! - A [`Slot`](block::Slot) holds a block in a shared table, and lends it out. A block that has
+//!   been in a slot may still be borrowed when it is dropped, so it is only *retired* then.
+//! - An [`Exclusive`](exclusive::Exclusive) proves that no such borrow is left, and *sweeps*: it
+//!   frees the retired blocks.
+//! - A [`Reserve`](reserve::Reserve) keeps what halted modules gave back, for when they resume.
+
+pub(crate) mod arena;
+pub(crate) mod block;
+pub(crate) mod capacities;
+pub(crate) mod chain;
+pub(crate) mod exclusive;
+pub(crate) mod label;
+pub(crate) mod reserve;
+pub(crate) mod rows;
+mod spans;
+pub(crate) mod unique;
+pub(crate) mod values;

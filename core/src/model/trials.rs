@@ -1,0 +1,266 @@
+//! Runs steps against the engine and the model, and compares the two after each.
+
+use super::Random;
+use super::plain::{File, Plain, Running, Step};
+use super::shelf::{ALIVE, MODULES, SABOTAGE, Shelf};
+use crate::memory::arena::failures;
+use crate::{ConfigWriter, Error, Parts, Registry, State, Storage};
+use std::collections::BTreeSet;
+use std::{format, string::ToString, vec::Vec};
+
+/// What is made to fail during a step, after how many of its kind have succeeded.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Mishap {
+    None,
+    Hook(usize),
+    Allocation(usize),
+    /// That allocation and every later one, as in an arena that is full or in crumbs.
+    Exhaustion(usize),
+}
+
+const KINDS: [fn(usize) -> Mishap; 3] = [Mishap::Hook, Mishap::Allocation, Mishap::Exhaustion];
+
+impl Mishap {
+    /// Runs `work` under it. Gives the result, and whether the mishap came to pass.
+    fn during<T>(self, work: impl FnOnce() -> T) -> (T, bool) {
+        let (hook, successes, planned) = match self {
+            Self::None => (None, 0, 0),
+            Self::Hook(count) => (Some(count), 0, 0),
+            Self::Allocation(count) => (None, count, 1),
+            Self::Exhaustion(count) => (None, count, usize::MAX),
+        };
+        SABOTAGE.set(hook);
+        failures::plan(successes, planned);
+        let result = work();
+        let hook_struck = SABOTAGE.take().is_some() != hook.is_some();
+        (result, failures::plan(0, 0) != planned || hook_struck)
+    }
+}
+
+fn write(file: &File, writer: &mut ConfigWriter<'_>) -> Result<(), Error> {
+    let mut set = |key: &str, value: &str| writer.set(key, value, "file", 1);
+    for module in &file.extensions {
+        set("extension", &format!("m{module}"))?;
+    }
+    for (module, value) in &file.settings {
+        set(&format!("m{module}.x"), &value.to_string())?;
+    }
+    for (instance, (module, value)) in &file.instances {
+        set(&format!(":i{instance}"), &format!("m{module}.c"))?;
+        set(&format!("i{instance}.x"), &value.to_string())?;
+    }
+    Ok(())
+}
+
+fn perform(registry: &mut Registry<'_>, step: &Step) -> Result<(), Error> {
+    match step {
+        Step::Load(module) => registry.load(&format!("m{module}")),
+        Step::Retry(module) => registry.retry(&format!("m{module}")),
+        Step::Unload(module) => registry.unload(&format!("m{module}")),
+        Step::Reload { module, .. } => registry.reload(&format!("m{module}")),
+        Step::Set(module, value) => registry.set(&format!("m{module}.x"), &value.to_string()),
+        Step::Reconfigure(file) => registry.reconfigure(|writer| write(file, writer)),
+    }
+}
+
+fn number(name: &str) -> usize {
+    name[1..2].parse().unwrap()
+}
+
+fn listed(registry: &Registry<'_>) -> BTreeSet<usize> {
+    registry
+        .modules()
+        .map(|module| number(module.name()))
+        .collect()
+}
+
+fn observe(registry: &Registry<'_>) -> Running {
+    let setting = |name: &str| {
+        registry
+            .call(&format!("{name}.x"), &[], &mut [])
+            .unwrap()
+            .as_int()
+            .unwrap()
+    };
+    let modules = registry
+        .modules()
+        .filter(|module| module.state() == State::Running);
+    let instances = registry
+        .instances()
+        .filter(|instance| instance.state == State::Running);
+    Running {
+        modules: modules
+            .map(|module| {
+                (
+                    number(module.name()),
+                    (
+                        module.note().version().parse().unwrap(),
+                        setting(module.name()),
+                    ),
+                )
+            })
+            .collect(),
+        instances: instances
+            .map(|instance| {
+                (
+                    number(instance.name),
+                    (number(instance.class), setting(instance.name)),
+                )
+            })
+            .collect(),
+    }
+}
+
+/// Takes one step in both. Gives whether the mishap came to pass, and whether the step completed.
+fn take(
+    registry: &mut Registry<'_>,
+    plain: &mut Plain,
+    shelf: &Shelf,
+    (step, mishap): &(Step, Mishap),
+) -> (bool, bool) {
+    if let Step::Reload { module, version } = *step {
+        shelf.on_disk[module].set(version);
+    }
+    let (known, before) = (listed(registry), plain.running.clone());
+    let (result, struck) = mishap.during(|| perform(registry, step));
+    let seen = observe(registry);
+    // Whether a module that does not run takes a setting is the business of other tests.
+    let is_idle_set = matches!(step, Step::Set(module, _) if !before.modules.contains_key(module));
+    if !struck && !is_idle_set {
+        assert_eq!(
+            result.is_ok(),
+            plain.allows(step, shelf, &known),
+            "{result:?}"
+        );
+    }
+    if let Step::Load(module) = *step
+        && (result.is_ok() || !before.modules.contains_key(&module))
+    {
+        plain.ask_for(module);
+    }
+    if result.is_ok() {
+        plain.complete(step, shelf);
+        // What had failed before may be tried again afterwards, and that may fail again.
+        let idle = known
+            .iter()
+            .filter(|module| !before.modules.contains_key(module));
+        let revived =
+            idle.flat_map(|module| shelf.requires[*module].iter().flatten().chain([module]));
+        revived
+            .filter(|module| seen.modules.contains_key(module))
+            .for_each(|&module| plain.start(module, shelf));
+        let failed_again = |module: &usize| {
+            struck
+                && known.contains(module)
+                && !before.modules.contains_key(module)
+                && !seen.modules.contains_key(module)
+        };
+        if matches!(step, Step::Reconfigure(_)) {
+            plain
+                .running
+                .modules
+                .retain(|module, _| !failed_again(module));
+        }
+        let is_promised = |instance: &usize| {
+            before.instances.contains_key(instance) || seen.instances.contains_key(instance)
+        };
+        plain.running.instances = plain.due_instances();
+        if struck || !matches!(step, Step::Reconfigure(_)) {
+            plain
+                .running
+                .instances
+                .retain(|instance, _| is_promised(instance));
+        }
+    }
+    plain.keep_listed(&listed(registry));
+    assert_eq!(seen, plain.running, "after {result:?}");
+    for (&module, &(version, _)) in &seen.modules {
+        let needs = &shelf.requires[module][version];
+        assert!(
+            needs.iter().all(|other| seen.modules.contains_key(other)),
+            "m{module} lacks one of {needs:?}"
+        );
+    }
+    assert_eq!(ALIVE.get(), 2 * seen.modules.len() + seen.instances.len());
+    (struck, result.is_ok())
+}
+
+/// Takes all the steps from the start. Gives what `take` says of the last.
+fn replay(shelf: &Shelf, steps: &[(Step, Mishap)]) -> (bool, bool) {
+    shelf.on_disk.iter().for_each(|version| version.set(0));
+    let mut storage = Storage::<8, 16, 32_768, 4>::new();
+    let last = Registry::scope(&mut storage, &Parts::ALL, |registry| {
+        let mut plain = Plain::default();
+        registry.set_source(shelf);
+        registry.start().unwrap();
+        let last = steps
+            .iter()
+            .map(|step| take(registry, &mut plain, shelf, step))
+            .reduce(|_, later| later);
+        registry.reconfigure(|_| Ok(())).unwrap();
+        for module in (0..MODULES)
+            .rev()
+            .filter(|module| listed(registry).contains(module))
+            .collect::<Vec<_>>()
+        {
+            registry.unload(&format!("m{module}")).unwrap();
+        }
+        assert!(
+            registry.usage().all(|usage| usage.used == 0),
+            "{:?}",
+            registry.usage().collect::<Vec<_>>()
+        );
+        last
+    });
+    assert_eq!((ALIVE.get(), shelf.tokens_held.get()), (0, 0));
+    last.unwrap()
+}
+
+/// Prints the steps that led to a failed assertion.
+struct Witness<'a>(u64, &'a [(Step, Mishap)]);
+
+impl Drop for Witness<'_> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            std::eprintln!("seed {}: {:?}", self.0, self.1);
+        }
+    }
+}
+
+#[test]
+fn every_change_is_all_or_nothing_whichever_allocation_or_hook_fails() {
+    let (mut rolled_back, mut completed) = (0, 0);
+    for seed in 0..if cfg!(miri) { 1 } else { 60 } {
+        let random = &mut Random(seed);
+        let shelf = Shelf::new(random);
+        let mut steps = std::vec![(Step::Reconfigure(File::random(random)), Mishap::None)];
+        for _ in 0..random.below(8) {
+            let mishap = KINDS
+                .get(random.below(2 * KINDS.len()))
+                .map_or(Mishap::None, |kind| kind(random.below(12)));
+            steps.push((Step::random(random), mishap));
+        }
+        let last = Step::random(random);
+        for kind in KINDS {
+            for count in 0.. {
+                steps.push((last.clone(), kind(count)));
+                let witness = Witness(seed, &steps);
+                let (struck, is_complete) = replay(&shelf, &steps);
+                drop(witness);
+                steps.pop();
+                *if is_complete {
+                    &mut completed
+                } else {
+                    &mut rolled_back
+                } += 1;
+                if !struck {
+                    break;
+                }
+            }
+        }
+    }
+    assert!(
+        rolled_back > completed && completed > 0,
+        "{rolled_back} and {completed}"
+    );
+}
