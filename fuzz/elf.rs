@@ -9,6 +9,6 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         _ = elf.read_note(note, &mut vec![0; note.size.min(4096)])
     });
     if let Ok(dynamic) = elf.check(&elf.machine) {
-        assert!(elf.span().0 <= elf.span().1 && dynamic.symbols().count() <= data.len());
+        assert!(elf.span(0).start <= elf.span(0).end && dynamic.symbols().count() <= data.len());
     }
 });

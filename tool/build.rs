@@ -4,8 +4,10 @@
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
-const CRATES: [(&str, &str); 4] = [
+const CRATES: [(&str, &str); 6] = [
     ("core", "MODREG"),
+    ("elf", "MODREG_ELF"),
+    ("service", "MODREG_SERVICE"),
     ("dynload", "MODREG_DYNLOAD"),
     ("static-modules", "MODREG_STATIC_MODULES"),
     ("board", "MODREG_BOARD"),

@@ -2,11 +2,11 @@
 #![allow(unsafe_code)]
 
 use core::ffi::CStr;
-use core::sync::atomic::{AtomicBool, AtomicI32, Ordering::SeqCst};
+use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use modreg::{Error, error};
-use modreg_dynload::sys::{self, Path};
+use modreg_dynload::sys::{self, Kept, Path};
 
-static FD: AtomicI32 = AtomicI32::new(-1);
+static FILE: Kept = Kept::none();
 static TAKEN: AtomicBool = AtomicBool::new(false);
 static mut STATE: (defmt::Encoder, heapless::Vec<u8, 256>) =
     (defmt::Encoder::new(), heapless::Vec::new());
@@ -26,12 +26,12 @@ pub(crate) fn open() -> Result<(), Error> {
     let file = Path::new(path)?
         .open(libc::O_WRONLY | libc::O_CREAT | libc::O_APPEND)
         .map_err(|errno| errno.about(path))?;
-    FD.store(file.leak(), SeqCst);
+    FILE.keep(file);
     Ok(())
 }
 
 fn flush(pending: &mut heapless::Vec<u8, 256>) {
-    let _ = sys::write_all(FD.load(SeqCst), pending);
+    let _ = FILE.get().map(|fd| sys::write_all(fd, pending));
     pending.clear();
 }
 

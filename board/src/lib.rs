@@ -15,67 +15,52 @@
 #![deny(unsafe_code, missing_docs, clippy::undocumented_unsafe_blocks)]
 
 mod builtins;
-mod client;
-mod commands;
+mod check;
 #[cfg(feature = "defmt")]
 mod defmt_log;
-#[doc(hidden)]
-pub mod describe;
-#[doc(hidden)]
-pub mod doc;
+mod fork;
 mod init;
+mod log;
+mod main_loop;
 mod options;
-mod os;
 mod program;
-mod service;
 mod shell;
-#[doc(hidden)]
-pub mod words;
+mod shutdown;
 
-pub use commands::Environment;
+pub use modreg_service::{Environment, MAX_CLIENTS, MAX_LINE, Service};
 #[doc(hidden)]
-pub use modreg as __modreg;
-#[doc(hidden)]
-pub use program::run as __run;
-pub use service::{MAX_CLIENTS, Service};
-pub use shell::MAX_LINE;
-
-/// A static that need not be `Sync`, for the first caller only.
-macro_rules! once {
-    ($type:ty = $value:expr) => {{
-        static mut VALUE: $type = $value;
-        static TAKEN: core::sync::atomic::AtomicBool = core::sync::atomic::AtomicBool::new(false);
-        #[allow(unsafe_code)]
-        // SAFETY: the flag lets one caller have it.
-        (!TAKEN.swap(true, core::sync::atomic::Ordering::SeqCst))
-            .then(|| unsafe { &mut *&raw mut VALUE })
-    }};
-}
-use once;
+pub use {
+    modreg as __modreg, modreg_dynload as __dynload,
+    modreg_service::{describe, doc, words},
+    program::run as __run,
+};
 
 /// The capacities of the stock board.
 pub type Storage = modreg::Storage<32, 1024, { 512 << 10 }, 128, 128>;
 
 /// Defines `main` as the whole board, with the given `modreg::Storage` type or else [`Storage`].
 ///
-/// It includes `modreg::runtime!`. A firmware that uses `std` says `main!(std, TYPE)`.
+/// It includes `modreg::runtime!` and `modreg_dynload::watch_threads!`. A firmware that uses `std`
+/// says `main!(std, TYPE)`.
 #[macro_export]
 macro_rules! main {
     () => {
         $crate::main!($crate::Storage);
     };
     (std, $storage:ty) => {
+        $crate::__dynload::watch_threads!();
+
+        fn __modreg_registry() -> $crate::__modreg::Registry<'static> {
+            $crate::__modreg::Registry::new($crate::__modreg::storage!($storage))
+        }
+
         #[unsafe(no_mangle)]
         unsafe extern "C" fn main(
             count: ::core::ffi::c_int,
             args: *mut *mut ::core::ffi::c_char,
         ) -> ::core::ffi::c_int {
             // SAFETY: these are the process's arguments, and `main` runs once.
-            unsafe {
-                $crate::__run(count, args, || {
-                    $crate::__modreg::Registry::new($crate::__modreg::storage!($storage))
-                })
-            }
+            unsafe { $crate::__run(count, args, __modreg_registry) }
         }
     };
     ($storage:ty) => {

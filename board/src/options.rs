@@ -1,10 +1,13 @@
 //! The command line.
 
-use crate::words::{Word, Words};
 use modreg::text::{Hint, Lossy, cut, trim};
 use modreg::{Error, error};
+use modreg_dynload::sys::Path;
+use modreg_service::words::{Word, Words};
 
 const MAX_REPEATS: usize = 64;
+/// What process 1 reads, if it is there and `-c` is not given.
+const INIT_CONFIG: &str = "/etc/board.ini";
 
 pub(crate) const USAGE: &str = "\
 usage: board [-c FILE] [-d KEY=VALUE]... [-l NAME_OR_PATH]... [--json] COMMAND
@@ -139,6 +142,29 @@ impl<'a> Options<'a> {
             self.mode = self.choose()?;
         }
         Ok(())
+    }
+
+    /// The kernel hands init the words that it does not know itself, so none may stop it. This reads
+    /// on past each mistake, and then chooses between the socket and the console.
+    pub(crate) fn settle_for_init(
+        &mut self,
+        mut parsed: Result<(), Error>,
+        rest: &mut dyn ExactSizeIterator<Item = &'a mut [u8]>,
+        report: &dyn Fn(&Error),
+    ) {
+        while parsed.as_ref().inspect_err(|error| report(error)).is_err() && rest.len() > 0 {
+            self.words.clear();
+            parsed = self.parse(rest);
+        }
+        self.mode = if self.socket.is_some() {
+            Mode::Serve
+        } else {
+            Mode::Shell
+        };
+        if self.config.is_empty() && Path::new(INIT_CONFIG).is_ok_and(|path| path.status().is_ok())
+        {
+            self.config = INIT_CONFIG;
+        }
     }
 
     fn choose(&self) -> Result<Mode, Error> {

@@ -1,34 +1,21 @@
-//! `main`: from the command line to a running registry, and the loop of `shell` and `serve`.
+//! `main`: from the command line to a running registry.
 
-use crate::commands::Environment;
+use crate::log::{self, complain};
+use crate::main_loop::Loop;
 use crate::options::{Mode, Options, USAGE};
 use crate::shell::Shell;
-use crate::{Service, client, init, os};
+use crate::{check, fork, init};
 use core::ffi::{c_char, c_int};
-use core::fmt::Display;
+use core::fmt::Write;
 use core::mem::MaybeUninit;
-use modreg::text::OneLine;
-use modreg::{Error, Level, Registry, error};
-use modreg_dynload::{Reactor, sys};
+use modreg::{Error, Registry, error};
+use modreg_dynload::Reactor;
+use modreg_dynload::sys::init::ProcessOne;
+use modreg_dynload::sys::signals::{self, Signals};
+use modreg_dynload::sys::{self, float, streams};
+use modreg_service::{Environment, Service, client, once};
 
-pub(crate) fn complain(message: &dyn Display) {
-    os::flush_stdio();
-    let _ = sys::print(2, format_args!("board: {}\n", OneLine(message)));
-}
-
-fn log(level: Level, module: &str, message: &dyn Display) {
-    match (module, level) {
-        ("modreg", Level::Error) => complain(message),
-        ("modreg", _) => complain(&format_args!("{level}: {message}")),
-        _ => complain(&format_args!("{level}: {module}: {message}")),
-    }
-}
-
-fn log_quietly(level: Level, module: &str, message: &dyn Display) {
-    if level < Level::Debug {
-        log(level, module, message);
-    }
-}
+const WRONG_USAGE: c_int = 2;
 
 /// Runs the board, and gives its exit status.
 ///
@@ -48,66 +35,52 @@ pub unsafe fn run(
             libc::strlen(args.add(at).read()),
         )
     };
-    let Some(shell) = crate::once!(Shell = Shell::new()).map(|shell| &*shell) else {
+    let Some(shell) = once!(Shell = Shell::new()).map(|shell| &*shell) else {
         return 1;
     };
-    let mut options = Options::default();
-    let mut parsed = options.parse(&mut (1..count as usize).map(arg));
-    shell.json.set(options.json);
-    // The kernel hands init the words that it does not know itself, so these must not end it.
-    let is_init = (parsed.is_err()
-        || matches!(options.mode, Mode::Missing | Mode::Shell | Mode::Serve))
-        && sys::process_id() == 1;
-    let parent = is_init.then(init::supervise);
-    if is_init {
-        if let Err(error) = core::mem::replace(&mut parsed, Ok(())) {
-            complain(&error);
+    let (mut options, mut args) = (Options::default(), (1..count as usize).map(arg));
+    let parsed = options.parse(&mut args);
+    let is_lasting =
+        parsed.is_err() || matches!(options.mode, Mode::Missing | Mode::Shell | Mode::Serve);
+    // In a container, process 1 may well be meant to run one command and end.
+    let role = ProcessOne::get()
+        .map(init::Init::new)
+        .filter(|init| is_lasting || init.owns_machine());
+    // SAFETY: the caller's promise of one thread.
+    let parent = role.map(|init| unsafe { init.supervise() });
+    streams::adopt();
+    signals::survive_failed_writes();
+    sys::pin_working_directory();
+    let parsed = match parent {
+        Some(_) => {
+            options.settle_for_init(parsed, &mut args, &|error| complain(error));
+            Ok(())
         }
-        options.mode = if options.mode == Mode::Serve {
-            Mode::Serve
-        } else {
-            Mode::Shell
-        };
-        if options.config.is_empty()
-            && sys::Path::new(init::CONFIG).is_ok_and(|path| path.stat().is_ok())
-        {
-            options.config = init::CONFIG;
-        }
-    }
-    let mut environment = Environment {
-        config: options.config,
-        is_init,
-        ..Default::default()
+        None => parsed,
     };
+    shell.json.set(options.json);
+    let mut environment = Environment::default();
+    (environment.config, environment.is_init) = (options.config, parent.is_some());
     let result = match (parsed, options.mode) {
         (Err(error), _) => {
-            shell.fail(&error!(
-                Arguments,
-                "{error}{} Try --help.",
-                if error.message().ends_with('?') {
-                    ""
-                } else {
-                    "."
-                }
-            ));
-            return 2;
+            let stop = if error.message().ends_with('?') {
+                ""
+            } else {
+                "."
+            };
+            shell.fail(&error!(Arguments, "{error}{stop} Try --help."));
+            return WRONG_USAGE;
         }
         (_, Mode::Missing) => {
-            let _ = sys::write_all(2, USAGE.as_bytes());
-            return 2;
+            let _ = streams::error(USAGE.as_bytes());
+            return WRONG_USAGE;
         }
-        (_, Mode::Help) => {
-            os::output(USAGE.as_bytes()).map_err(|errno| errno.about("standard output"))
-        }
-        (_, Mode::Version) => sys::print(
-            1,
-            format_args!(
-                "board {} (ABI {})\n",
-                env!("CARGO_PKG_VERSION"),
-                modreg::abi::VERSION
-            ),
-        )
-        .map_err(|errno| errno.about("standard output")),
+        (_, Mode::Help) => print(format_args!("{USAGE}")),
+        (_, Mode::Version) => print(format_args!(
+            "board {} (ABI {})\n",
+            env!("CARGO_PKG_VERSION"),
+            modreg::abi::VERSION
+        )),
         (_, Mode::Client) => {
             client::run(options.socket.unwrap_or(""), &options.words, options.json)
                 .map(|done| shell.failed.set(!done))
@@ -123,22 +96,67 @@ pub unsafe fn run(
     shell.failed.get().into()
 }
 
+fn print(text: core::fmt::Arguments<'_>) -> Result<(), Error> {
+    let mut whole = heapless::String::<{ USAGE.len() }>::new();
+    let _ = whole.write_fmt(text);
+    streams::output(whole.as_bytes()).map_err(|errno| errno.about("standard output"))
+}
+
+fn twice() -> Error {
+    error!(Busy, "the board runs once in a process")
+}
+
 #[cfg(feature = "dlopen")]
 #[allow(unsafe_code)]
 #[inline(never)]
 fn attach_loader(
     registry: &mut Registry<'static>,
     environment: &mut Environment<'_>,
-    sealed: bool,
+    options: &Options<'_>,
 ) -> Result<(), Error> {
     use modreg_dynload::Loader;
-    let place =
-        crate::once!(MaybeUninit<Loader<'static>> = MaybeUninit::uninit()).ok_or_else(twice)?;
+    let place = once!(MaybeUninit<Loader<'static>> = MaybeUninit::uninit()).ok_or_else(twice)?;
     // SAFETY: the caller of `run` vouches for the add-ons.
-    let loader = &*place.write(unsafe { Loader::full() }.with_sealing(sealed));
+    let loader = &*place.write(unsafe { Loader::full() }.with_sealing(options.mode != Mode::Once));
     registry.set_source(loader);
     environment.loader = Some(loader);
-    loader.watch_crashes(registry)
+    loader.watch_crashes(registry)?;
+    // A `board check` that goes well says nothing of the service that shares its `state_dir`.
+    let mut role = heapless::String::<{ 2 * sys::MAX_PATH }>::new();
+    let _ = write!(
+        role,
+        "{} {} {}",
+        options.mode as u8,
+        options.config,
+        options.socket.unwrap_or("")
+    );
+    loader.guard_starts(&role);
+    Ok(())
+}
+
+/// Says that this run is no early death.
+fn vouch(_environment: &Environment<'_>) {
+    #[cfg(feature = "dlopen")]
+    _environment.loader.inspect(|loader| loader.stopped());
+}
+
+fn configure(
+    registry: &mut Registry<'static>,
+    options: &Options<'_>,
+    environment: &Environment<'_>,
+) -> Result<(), Error> {
+    options
+        .defines
+        .iter()
+        .try_for_each(|(key, value)| registry.configure(key, value))?;
+    match registry.read_config(|config| environment.read(config, options.config)) {
+        // A device with a broken file still gives a shell to mend it from.
+        Err(error) if environment.is_init => {
+            complain(&error);
+            registry.read_config(|config| environment.read(config, ""))
+        }
+        result => result,
+    }
 }
 
 /// Starts the registry, runs the command, and stops it by dropping it.
@@ -148,157 +166,68 @@ fn operate(
     shell: &'static Shell,
     mut registry: Registry<'static>,
 ) -> Result<(), Error> {
-    let lasting = matches!(options.mode, Mode::Shell | Mode::Serve);
     if options.json {
-        os::reserve_output();
+        streams::reserve_output();
     }
     #[cfg(feature = "defmt")]
     crate::defmt_log::open()?;
-    let signals = lasting
-        .then(os::Signals::catch)
-        .transpose()
-        .map_err(|errno| errno.about("eventfd"))?;
-    let reactor = &*crate::once!(MaybeUninit<Reactor> = MaybeUninit::uninit())
+    // A second Ctrl-C ends a board whose module hangs.
+    let catch = || {
+        Signals::catch(&[libc::SIGTERM, libc::SIGHUP], &[libc::SIGINT])
+            .map_err(|errno| errno.about("pipe"))
+    };
+    let signals = matches!(options.mode, Mode::Shell | Mode::Serve)
+        .then(catch)
+        .transpose()?;
+    let reactor = &*once!(MaybeUninit<Reactor> = MaybeUninit::uninit())
         .ok_or_else(twice)?
         .write(Reactor::new()?);
     registry.set_platform(reactor);
-    registry.set_log(if options.verbose { &log } else { &log_quietly });
+    registry.set_log(if options.verbose {
+        &log::verbose
+    } else {
+        &log::quiet
+    });
     #[cfg(feature = "dlopen")]
-    attach_loader(&mut registry, environment, lasting)?;
-    options
-        .defines
-        .iter()
-        .try_for_each(|(key, value)| registry.configure(key, value))?;
-    match registry.read_config(|config| environment.read(config, options.config)) {
-        // A device with a broken file still gives a shell to mend it from.
-        Err(error) if environment.is_init => {
-            complain(&error);
-            registry.read_config(|config| environment.read(config, ""))?;
-        }
-        result => result?,
-    }
+    attach_loader(&mut registry, environment, options)?;
+    configure(&mut registry, options, environment)?;
     registry.add_builtins()?;
     // Before any module starts, so that a second board does not touch the first one's devices.
-    let service = options.socket.map(|path| {
+    let listen = |path| {
         Service::take()
             .ok_or_else(twice)
             .and_then(|service| service.listen(path, &registry).map(|()| service))
-    });
-    let service = service.transpose()?;
-    let result = match options.mode {
-        Mode::Check => check(&mut registry, options, shell),
-        _ => registry
-            .start_with(&options.addons, None)
-            .map(|()| match &signals {
-                Some(signals) => wait(
-                    &mut registry,
-                    environment,
-                    (reactor, signals),
-                    shell,
-                    service,
-                ),
-                None => shell.run(&mut registry, environment, &mut options.words),
-            }),
     };
+    let (service, mode) = (
+        options.socket.map(listen).transpose()?,
+        float::Mode::current(),
+    );
+    fork::prepare(service);
+    registry.observe(&|_, _, _| fork::end_if_child());
+    let mut result = Ok(());
+    match options.mode {
+        Mode::Check => check::run(&mut registry, &options.addons, shell),
+        _ => result = registry.start_with(&options.addons, None),
+    }
+    fork::end_if_child();
+    mode.restore();
+    if let (Some(signals), Ok(())) = (&signals, &result) {
+        result = Loop {
+            environment,
+            reactor,
+            signals,
+            shell,
+            service,
+        }
+        .run(&mut registry)
+        .inspect(|()| vouch(environment));
+    } else {
+        vouch(environment);
+        if result.is_ok() && options.mode == Mode::Once {
+            shell.run(&mut registry, environment, &mut options.words);
+        }
+    }
     service.inspect(|service| service.close(&registry));
     shell.close(&registry);
     result
-}
-
-fn twice() -> Error {
-    error!(Busy, "the board runs once in a process")
-}
-
-#[inline(never)]
-fn check(registry: &mut Registry<'_>, options: &Options<'_>, shell: &Shell) -> Result<(), Error> {
-    shell.answer(&mut |doc, _| {
-        let mut count = 0;
-        doc.bytes(if doc.json { b"{" } else { b"" });
-        doc.list(if doc.json { "problems" } else { "" }, |doc| {
-            let mut problem = |text: &dyn Display| {
-                count += 1;
-                if doc.json {
-                    doc.show("", text)
-                } else {
-                    complain(text)
-                }
-            };
-            if let Err(error) =
-                registry.start_with(&options.addons, Some(&mut |error| problem(error)))
-            {
-                problem(&error);
-            }
-            registry
-                .modules()
-                .filter(|module| !module.fallback().is_empty())
-                .for_each(|module| problem(&module.fallback()));
-            #[cfg(feature = "dlopen")]
-            {
-                modreg_dynload::check_keys(Default::default(), registry.config(), &mut |error| {
-                    problem(error)
-                });
-                let _ = modreg_dynload::check_state_dir(registry.config())
-                    .inspect_err(|error| problem(error));
-            }
-        });
-        match (doc.json, count) {
-            (true, _) => doc.print(format_args!(",\"ok\":{}}}\n", count == 0)),
-            (false, 0) => doc.print(format_args!(
-                "ok: {} modules, {} instances\n",
-                registry.modules().count(),
-                registry.instances().count()
-            )),
-            (false, _) => {}
-        }
-        if count == 0 {
-            Ok(())
-        } else {
-            Err(error!(
-                Failed,
-                "check found {count} problem{}",
-                if count == 1 { "" } else { "s" }
-            ))
-        }
-    });
-    Ok(())
-}
-
-/// Serves the socket, or else standard input, until told to stop.
-#[inline(never)]
-fn wait(
-    registry: &mut Registry<'static>,
-    environment: &Environment<'_>,
-    (reactor, signals): (&Reactor, &os::Signals),
-    shell: &'static Shell,
-    service: Option<&Service>,
-) {
-    if service.is_none() {
-        shell.prompt();
-    }
-    while environment.power.get().is_none() {
-        os::flush_stdio();
-        let [_, signalled, input] = sys::wait(
-            [reactor.fd(), signals.fd(), service.map_or(0, Service::fd)],
-            registry.timeout(),
-        );
-        let (stop, reconfigure) = if signalled {
-            signals.take()
-        } else {
-            (false, false)
-        };
-        if stop {
-            return;
-        } else if reconfigure {
-            match environment.reconfigure(registry) {
-                Ok(()) => registry.log(Level::Info, "modreg", &"the new configuration is running"),
-                Err(error) => registry.log(Level::Error, "modreg", &error),
-            }
-        }
-        let _ = registry.dispatch();
-        match service {
-            Some(service) if input => service.dispatch(registry, environment),
-            None if input && !shell.dispatch(registry, environment) => return,
-            _ => {}
-        }
-    }
 }

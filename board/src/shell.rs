@@ -1,97 +1,24 @@
-//! `board shell`, and the gathering of lines that the service shares.
+//! Commands from the command line or standard input.
 
-use crate::commands::{self, Command, Environment, MAX_RESULT, Patterns, Session};
-use crate::doc::Doc;
-use crate::os;
-use crate::program::complain;
-use crate::words::{self, Word};
+use crate::fork;
+use crate::log::complain;
 use core::cell::{Cell, RefCell};
-use modreg::{Error, Registry, Subscriber, Value, error, topic_matches};
-use modreg_dynload::sys::{self, Errno};
+use modreg::{Error, Registry, Subscriber, Value, topic_matches};
+use modreg_dynload::sys::streams;
+use modreg_service::commands::{Buffers, Command, MAX_RESULT};
+use modreg_service::doc::Doc;
+use modreg_service::events::{self, Patterns};
+use modreg_service::lines::Lines;
+use modreg_service::session::Session;
+use modreg_service::words::Word;
+use modreg_service::{Environment, MAX_LINE};
 
-/// The longest command, in bytes. Over the socket, also the longest group from `begin` to `end`.
-pub const MAX_LINE: usize = 16 << 10;
-
-/// The longest reply, in bytes. A result of control characters takes six times its size in JSON.
-pub(crate) const MAX_REPLY: usize = 6 * MAX_RESULT + 64;
-
-/// Input that is gathered until it makes lines.
-pub(crate) struct Lines {
-    pub(crate) bytes: heapless::Vec<u8, { MAX_LINE + 1 }>,
-    /// The rest of a line that was too long is being thrown away.
-    skipping: bool,
-    pub(crate) at_end: bool,
-}
-
-pub(crate) fn too_long() -> Error {
-    error!(
-        Arguments,
-        "a line, or over the socket a group, is longer than {MAX_LINE} bytes"
-    )
-}
-
-impl Lines {
-    pub(crate) const fn new() -> Self {
-        Self {
-            bytes: heapless::Vec::new(),
-            skipping: false,
-            at_end: false,
-        }
-    }
-
-    pub(crate) fn reset(&mut self) {
-        self.bytes.clear();
-        (self.skipping, self.at_end) = (false, false);
-    }
-
-    /// Reads once, if there is room.
-    pub(crate) fn fill(&mut self, fd: i32) {
-        let mut chunk = [0; 4096];
-        let room = chunk.len().min(self.bytes.capacity() - self.bytes.len());
-        match sys::read(fd, &mut chunk[..room]) {
-            Ok(count @ 1..) => _ = self.bytes.extend_from_slice(&chunk[..count]),
-            Err(Errno(libc::EAGAIN)) => {}
-            _ => self.at_end |= room > 0,
-        }
-    }
-
-    pub(crate) fn has_line(&self) -> bool {
-        self.bytes.contains(&b'\n') || self.bytes.is_full() || self.at_end && !self.bytes.is_empty()
-    }
-
-    /// Gives the words of the next line to `run`, unless it is blank. Call it only after `has_line`.
-    pub(crate) fn take(&mut self, run: &mut dyn FnMut(Result<&mut [Word<'_>], Error>)) {
-        let newline = self.bytes.iter().position(|&byte| byte == b'\n');
-        let (end, overlong) = (
-            newline.map_or(self.bytes.len(), |at| at + 1),
-            newline.is_none() && self.bytes.is_full(),
-        );
-        match (core::mem::replace(&mut self.skipping, overlong), overlong) {
-            (true, _) => {}
-            (false, true) => run(Err(too_long())),
-            (false, false) => match words::split(&mut self.bytes[..end]) {
-                Ok(words) if words.is_empty() => {}
-                Ok(mut words) => run(Ok(&mut words)),
-                Err(error) => run(Err(error)),
-            },
-        }
-        self.bytes.drain(..end);
-    }
-}
-
-/// The buffers of whichever command is running.
-pub(crate) struct Buffers {
-    pub(crate) result: heapless::Vec<u8, MAX_RESULT>,
-    pub(crate) reply: heapless::Vec<u8, MAX_REPLY>,
-}
-
-impl Buffers {
-    pub(crate) const fn new() -> Self {
-        Self {
-            result: heapless::Vec::new(),
-            reply: heapless::Vec::new(),
-        }
-    }
+/// Whether more commands may come.
+pub(crate) enum Input {
+    Open,
+    AtEnd,
+    /// By a command.
+    Ended,
 }
 
 /// Commands from the command line or standard input, with replies to standard output.
@@ -101,7 +28,7 @@ pub(crate) struct Shell {
     lines: RefCell<Lines>,
     session: RefCell<Session>,
     patterns: RefCell<Patterns>,
-    pub(crate) buffers: RefCell<Buffers>,
+    buffers: RefCell<Buffers>,
 }
 
 impl Subscriber for Shell {
@@ -114,7 +41,7 @@ impl Subscriber for Shell {
         {
             let mut line = heapless::Vec::<u8, MAX_LINE>::new();
             let mut doc = Doc::new(&mut line, self.json.get());
-            commands::write_event(&mut doc, topic, value);
+            events::write_event(&mut doc, topic, value);
             if doc.overflowed {
                 complain(&format_args!("{topic}: an event is too long to show"))
             } else {
@@ -137,7 +64,7 @@ impl Shell {
     }
 
     pub(crate) fn print(&self, bytes: &[u8]) {
-        if let Err(errno) = os::output(bytes)
+        if let Err(errno) = streams::output(bytes)
             && !self.failed.replace(true)
         {
             complain(&errno.about("standard output"));
@@ -154,6 +81,7 @@ impl Shell {
     ) {
         let Buffers { result, reply } = &mut *self.buffers.borrow_mut();
         let outcome = write(&mut Doc::new(reply, self.json.get()), result);
+        fork::end_if_child();
         self.print(reply);
         reply.clear();
         self.failed.set(self.failed.get() | outcome.is_err());
@@ -176,7 +104,7 @@ impl Shell {
             if self.patterns.borrow().is_empty() {
                 modreg::check_topic(pattern, true).and_then(|()| registry.subscribe("*", self))?;
             }
-            commands::add_pattern(&mut self.patterns.borrow_mut(), pattern)
+            events::add_pattern(&mut self.patterns.borrow_mut(), pattern)
         };
         let session = &mut *self.session.borrow_mut();
         self.answer(&mut |doc, buffer| {
@@ -192,20 +120,20 @@ impl Shell {
     }
 
     pub(crate) fn prompt(&self) {
-        if os::is_terminal(0) && !self.json.get() {
+        if streams::input_is_terminal() && !self.json.get() {
             self.print(b"board> ");
         }
     }
 
-    /// Reads what standard input has, and runs its whole lines. False once the session is over.
+    /// Reads what standard input has, and runs its whole lines.
     pub(crate) fn dispatch<'r>(
         &'r self,
         registry: &mut Registry<'r>,
         environment: &Environment<'_>,
-    ) -> bool {
+    ) -> Input {
         let lines = &mut *self.lines.borrow_mut();
         let over = || self.session.borrow().ended || environment.power.get().is_some();
-        lines.fill(0);
+        lines.fill(streams::descriptor(libc::STDIN_FILENO).unwrap_or(-1));
         while lines.has_line() && !over() {
             lines.take(&mut |words| match words {
                 Ok(words) => self.run(registry, environment, words),
@@ -217,7 +145,11 @@ impl Shell {
             // Timers go on, however many lines are waiting.
             let _ = registry.dispatch();
         }
-        !(lines.at_end || over())
+        match (over(), core::mem::take(&mut lines.at_end)) {
+            (true, _) => Input::Ended,
+            (false, true) => Input::AtEnd,
+            (false, false) => Input::Open,
+        }
     }
 
     pub(crate) fn close(&self, registry: &Registry<'_>) {

@@ -2,8 +2,9 @@
  *
  * Functions that give an int32_t give MODREG_OK or a status from modreg.h, and modreg_error then has
  * the message. Strings are UTF-8 and never null, and no pointer is kept unless its comment says so.
- * A `modreg` belongs to the thread that made it. Changing the registry from inside one of its own
- * callbacks gives MODREG_E_BUSY.
+ * A `modreg` belongs to the thread that made it, and gives any other MODREG_E_WRONG_THREAD. Only the
+ * inline modreg_invoke does not check that. Changing the registry from inside one of its own callbacks
+ * gives MODREG_E_BUSY. A call is refused if its result needs a buffer that holds one of its arguments.
  *
  * SPDX-License-Identifier: MIT OR Apache-2.0
  */
@@ -48,8 +49,9 @@ void modreg_destroy(modreg *registry);
         char owner[8];                                                                                 \
         modreg_capacities capacities;                                                                  \
     } name##_note = {{7, sizeof(modreg_capacities), 2}, "modreg", {modules, functions, arena, objects, listeners}}; \
+    __attribute__((unused)) static const modreg_capacities name##_capacities = {modules, functions, arena, objects, listeners}; \
     static char name[24576 + 384 * (modules) + 64 * (functions) + (arena) + 96 * (objects) + 96 * (listeners)]
-#define MODREG_CREATE(name) modreg_create(name, sizeof name, &name##_note.capacities)
+#define MODREG_CREATE(name) modreg_create(name, sizeof name, &name##_capacities)
 
 /* The last failure's message, until the next failure. */
 const char *modreg_error(const modreg *registry);
@@ -89,6 +91,13 @@ int32_t modreg_get(modreg *, const char *key, modreg_result *result); /* A secre
  * load, and only for memory that is never freed. */
 int32_t modreg_watch_crashes(modreg *);
 int32_t modreg_forgive(modreg *, const char *name);
+
+/* After modreg_watch_crashes: counts the starts that die with nobody to blame, and leaves add-ons out
+ * after three in a row. Programs that share a state_dir each name another role. The host then calls
+ * modreg_settled about once a minute while it runs well, and modreg_stopped before it ends. */
+int32_t modreg_guard_starts(modreg *, const char *role);
+int32_t modreg_settled(modreg *);
+int32_t modreg_stopped(modreg *);
 
 /* ---- Calls. `result` comes from modreg_result_in, and may be null if no text is returned. ---- */
 

@@ -2,7 +2,7 @@
 
 use crate::host::{Host, text};
 use core::ffi::c_char;
-use modreg::__private::RawBound;
+use modreg::__private::{RawBound, lie_in};
 use modreg::abi::{FOR_REQUEST, RawItem, RawResult, RawValue};
 use modreg::{Error, Handle, Item, Lifetime, MAX_PARAMS, Type, Value, error};
 
@@ -31,6 +31,36 @@ pub(crate) unsafe fn fill(
     }
 }
 
+/// Like [`fill`], for a call. The buffer is refused if it holds the name or an argument, unless the
+/// result has no use for it.
+///
+/// # Safety
+/// As for [`fill`].
+unsafe fn fill_apart(
+    result: *mut RawResult,
+    (name, args): (&str, &[Value<'_>]),
+    needs_buffer: &dyn Fn() -> bool,
+    work: &mut dyn for<'b> FnMut(&'b mut [u8]) -> Result<Value<'b>, Error>,
+) -> Result<(), Error> {
+    // SAFETY: the caller's promise.
+    let Some(given) = (unsafe { result.as_ref() }) else {
+        return work(&mut []).map(drop);
+    };
+    let buffer = given.buffer.addr()..given.buffer.addr().saturating_add(given.capacity as usize);
+    if lie_in(args, &buffer) || lie_in(&[name.into()], &buffer) {
+        let value = if needs_buffer() {
+            Err(RawBound::overlap())
+        } else {
+            work(&mut [])
+        }?;
+        // SAFETY: the caller's promise.
+        unsafe { ((*result).value, (*result).used) = (value.raw(), 0) };
+        return Ok(());
+    }
+    // SAFETY: the caller's promise.
+    unsafe { fill(result, work) }
+}
+
 fn handle(bits: u64) -> Result<Handle, Error> {
     Handle::from_bits(bits).ok_or_else(|| error!(Stale, "zero is not a handle"))
 }
@@ -45,8 +75,14 @@ pub unsafe extern "C" fn modreg_call(
 ) -> i32 {
     // SAFETY: the header's contract.
     host.session(&mut |session| unsafe {
-        fill(result, &mut |buffer| {
-            session.call(text(name)?, Value::from_raw_parts(args, count), buffer)
+        let (name, args) = (text(name)?, Value::from_raw_parts(args, count));
+        let needs_buffer = || {
+            session
+                .signature(name)
+                .is_ok_and(|signature| signature.result().needs_buffer())
+        };
+        fill_apart(result, (name, args), &needs_buffer, &mut |buffer| {
+            session.call(name, args, buffer)
         })
     })
 }
@@ -62,13 +98,18 @@ pub unsafe extern "C" fn modreg_call_method(
 ) -> i32 {
     // SAFETY: the header's contract.
     host.session(&mut |session| unsafe {
-        fill(result, &mut |buffer| {
-            session.call_method(
-                handle(object)?,
-                text(name)?,
-                Value::from_raw_parts(args, count),
-                buffer,
-            )
+        let (object, name, args) = (
+            handle(object)?,
+            text(name)?,
+            Value::from_raw_parts(args, count),
+        );
+        let needs_buffer = || {
+            session
+                .method_signature(object, name)
+                .is_ok_and(|signature| signature.result().needs_buffer())
+        };
+        fill_apart(result, (name, args), &needs_buffer, &mut |buffer| {
+            session.call_method(object, name, args, buffer)
         })
     })
 }
@@ -206,9 +247,16 @@ pub unsafe extern "C" fn modreg_invoke_into(
 ) -> i32 {
     // SAFETY: the header's contract.
     unsafe {
-        (*bound.host).status(fill(result, &mut |buffer| {
-            bound.raw.call_into(args, buffer)
-        }))
+        let (host, values) = (&*bound.host, Value::from_raw_parts(args, bound.raw.count()));
+        let call = |()| {
+            fill_apart(
+                result,
+                ("", values),
+                &|| bound.raw.needs_buffer(),
+                &mut |buffer| bound.raw.call_into(args, buffer),
+            )
+        };
+        host.status(host.check_thread().and_then(call))
     }
 }
 

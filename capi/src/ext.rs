@@ -4,8 +4,8 @@ use core::cell::{OnceCell, RefCell};
 use core::ffi::{CStr, c_char, c_int};
 use core::fmt::Write;
 use modreg::text::Lossy;
-use modreg::{ErrorKind, MAX_EXT_NUM, Registry, State, Storage};
-use modreg_dynload::Loader;
+use modreg::{Error, ErrorKind, MAX_EXT_NUM, Registry, State, Storage};
+use modreg_dynload::{Loader, system};
 
 static mut STORAGE: Storage<MAX_EXT_NUM, { MAX_EXT_NUM * 256 }, { MAX_EXT_NUM << 15 }, 16, 16> =
     Storage::new();
@@ -44,6 +44,27 @@ unsafe fn registry() -> &'static RefCell<Registry<'static>> {
     }
 }
 
+/// Looks for a bare name as `dlopen` does, and then as `NAME.so` and `libNAME.so`.
+///
+/// # Safety
+/// The caller vouches for whatever has that name.
+unsafe fn load(registry: &mut Registry<'_>, request: &str) -> Result<(), Error> {
+    if request.is_empty() || request.contains('/') {
+        return registry.load(request);
+    } else if let Some(path) = system::find_in_folders(request) {
+        return registry.load(path.as_str());
+    }
+    match registry.load(request) {
+        // SAFETY: the caller's promise.
+        Err(error) if error.kind() == ErrorKind::NotFound => registry.load(
+            unsafe { system::find_by_opening(request) }
+                .ok_or(error)?
+                .as_str(),
+        ),
+        loaded => loaded,
+    }
+}
+
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn load_ext(path: *const c_char) -> c_int {
     // SAFETY: the header's contract.
@@ -59,7 +80,8 @@ pub unsafe extern "C" fn load_ext(path: *const c_char) -> c_int {
         return -1;
     }
     let Some(Ok(path)) = path else { return -2 };
-    let loaded = registry.load(path);
+    // SAFETY: the header's contract.
+    let loaded = unsafe { load(&mut registry, path) };
     // This interface has no way to retry, so a failed module gives its slot back.
     let failed = |registry: &Registry<'_>| -> Option<heapless::String<1024>> {
         registry

@@ -5,11 +5,13 @@ use core::ffi::{CStr, c_char, c_void};
 use core::fmt::{Display, Write};
 use core::mem::MaybeUninit;
 use modreg::abi::RawValue;
+use modreg::text::Lossy;
 use modreg::{
     Capacities, Error, Level, Parts, Registry, Session, State, Subscriber, Value, Worker, Workers,
     error,
 };
 use modreg_dynload::Reactor;
+use modreg_dynload::sys::streams;
 
 pub type Sink = unsafe extern "C" fn(*mut c_void, u32, *const c_char, *const c_char);
 pub type Observer = unsafe extern "C" fn(*mut c_void, *const c_char, u32, *const c_char);
@@ -18,7 +20,7 @@ pub type Hearer = unsafe extern "C" fn(*mut c_void, *const c_char, *const RawVal
 /// A function of the host's, with its data.
 pub(crate) struct Callback<F>(pub(crate) Cell<Option<(F, *mut c_void)>>);
 
-// SAFETY: a callback is only set through the registry's exclusive borrow, which no worker outlasts.
+// SAFETY: a callback is set only on the registry's thread while it has no workers, which only read the log's.
 unsafe impl<F> Sync for Callback<F> {}
 
 /// Text with a NUL after it, cut to fit.
@@ -77,24 +79,45 @@ enum Side {
 
 pub struct Host {
     side: Side,
+    /// The thread that made it. No other may touch the rest.
+    thread: libc::pthread_t,
     error: RefCell<CText<520>>,
 }
 
+const WRONG_THREAD: &CStr =
+    c"a modreg belongs to the thread that made it: use a worker on this one";
+
+fn this_thread() -> libc::pthread_t {
+    // SAFETY: it takes nothing.
+    unsafe { libc::pthread_self() }
+}
+
 impl Host {
+    pub(crate) fn check_thread(&self) -> Result<(), Error> {
+        match self.thread == this_thread() {
+            true => Ok(()),
+            false => Err(error!(WrongThread, "{}", Lossy(WRONG_THREAD.to_bytes()))),
+        }
+    }
+
     fn new(side: Side) -> Self {
         Self {
             side,
+            thread: this_thread(),
             error: RefCell::new(CText::new(&"")),
         }
     }
 
     pub(crate) fn status(&self, result: Result<(), Error>) -> i32 {
         let Err(error) = result else { return 0 };
-        self.error.replace(CText::new(&error));
+        if self.check_thread().is_ok() {
+            self.error.replace(CText::new(&error));
+        }
         error.code()
     }
 
     pub(crate) fn main(&self) -> Result<(&RefCell<Registry<'static>>, &'static Fixtures), Error> {
+        self.check_thread()?;
         match &self.side {
             Side::Main(registry, fixtures, _) => Ok((registry, fixtures)),
             _ => Err(error!(
@@ -131,6 +154,9 @@ impl Host {
         &self,
         work: &mut dyn FnMut(&Session<'static>) -> Result<(), Error>,
     ) -> i32 {
+        if let Err(error) = self.check_thread() {
+            return error.code();
+        }
         match &self.side {
             Side::Frozen(session, _) => self.status(work(session)),
             Side::Worker(worker) => self.status(work(worker)),
@@ -282,7 +308,14 @@ pub unsafe extern "C" fn modreg_destroy(host: *mut Host) {
     // SAFETY: the header's contract. The registry goes first, and then what it borrowed. Meanwhile
     // a callback that comes back in finds nothing to use.
     unsafe {
-        let Some(place) = host.as_mut() else { return };
+        if host.is_null() {
+            return;
+        } else if (*host).thread != this_thread() {
+            return streams::complain(format_args!(
+                "modreg: modreg_destroy on another thread than modreg_create was ignored\n"
+            ));
+        }
+        let place = &mut *host;
         if let Side::Main(registry, _, owner) = core::mem::replace(&mut place.side, Side::Nothing) {
             drop(registry);
             owner.drop_in_place();
@@ -292,7 +325,8 @@ pub unsafe extern "C" fn modreg_destroy(host: *mut Host) {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn modreg_error(host: &Host) -> *const c_char {
-    host.error.borrow().as_ptr()
+    host.check_thread()
+        .map_or(WRONG_THREAD.as_ptr(), |()| host.error.borrow().as_ptr())
 }
 
 type Work = unsafe extern "C" fn(&Host, &Workers<'_>, *mut c_void);

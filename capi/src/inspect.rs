@@ -6,7 +6,9 @@ use core::ffi::c_char;
 use core::fmt::{self, Write};
 use modreg::abi::RawResult;
 use modreg::text::Show;
-use modreg::{Error, Item, List, Map, Output, Text, Value, write_output};
+use modreg::{Error, Item, List, Map, Output, Text, Value, error, write_output};
+
+type Name = heapless::String<1024>;
 
 /// An iterator that knows its length, from one that can be made twice.
 struct Counted<I>(usize, I);
@@ -40,7 +42,9 @@ macro_rules! answers {
         pub unsafe extern "C" fn $name(host: &Host, $($arg: *const c_char,)* result: *mut RawResult) -> i32 {
             // SAFETY: the header's contract.
             host.look(&mut |$registry| unsafe {
-                $(let $arg = text($arg)?;)*
+                // A copy, since it may lie in the result's buffer.
+                $(let $arg = Name::try_from(text($arg)?).map_err(|_| error!(NotFound, "no name is that long"))?;
+                let $arg = $arg.as_str();)*
                 fill(result, &mut |$buffer| $body)
             })
         }

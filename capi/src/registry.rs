@@ -8,7 +8,7 @@ use modreg_dynload::read_config;
 
 /// Defines functions that take C strings and change the registry.
 macro_rules! changes {
-    ($($name:ident($($arg:ident),*) |$registry:ident, $fixtures:pat_param| $body:expr;)*) => {$(
+    ($($name:ident($($arg:ident),*) |$registry:pat_param, $fixtures:pat_param| $body:expr;)*) => {$(
         #[unsafe(no_mangle)]
         pub unsafe extern "C" fn $name(host: &Host $(, $arg: *const c_char)*) -> i32 {
             host.change(&mut |$registry, $fixtures| {
@@ -37,6 +37,9 @@ changes! {
 #[cfg(feature = "dlopen")]
 changes! {
     modreg_watch_crashes() |registry, fixtures| fixtures.loader.watch_crashes(registry);
+    modreg_guard_starts(role) |_, fixtures| Ok(()).inspect(|()| fixtures.loader.guard_starts(role));
+    modreg_settled() |registry, fixtures| Ok(()).inspect(|()| fixtures.loader.settled(registry));
+    modreg_stopped() |_, fixtures| Ok(()).inspect(|()| fixtures.loader.stopped());
     modreg_forgive(name) |registry, _| modreg_dynload::forgive(registry.config(), name).map(drop);
 }
 

@@ -538,11 +538,18 @@ MODREG_INLINE_ void modreg_ring(const modreg_wake *wake) { wake->ring(wake->bell
 #define MODREG_RETAIN_
 #endif
 
-/* Bare metal has no program headers to find a note by, so there it is plain constant data. */
+/* The entry points to a copy of the descriptor, since patchelf moves a note and writes over its old
+ * place. Bare metal has no program headers to find a note by, so it gets only that copy. Without
+ * aligned(4), a compiler may align the note to 32, and readers then find nothing. */
 #ifdef __linux__
-#define MODREG_NOTE_SECTION_ section(".note.modreg"),
+#define MODREG_NOTE_(note, type, ...)                                                                  \
+    __attribute__((section(".note.modreg"), used, aligned(4))) static const struct {                   \
+        uint32_t head[3];                                                                              \
+        char owner[8];                                                                                 \
+        type descriptor;                                                                               \
+    } note = {{7, sizeof(type), 1}, "modreg", __VA_ARGS__};
 #else
-#define MODREG_NOTE_SECTION_
+#define MODREG_NOTE_(note, type, ...)
 #endif
 
 /* Emits the note, the entry modreg_module_<name>, and its pointer in the link section. */
@@ -551,23 +558,22 @@ MODREG_INLINE_ void modreg_ring(const modreg_wake *wake) { wake->ring(wake->bell
                  "N" #name "\0d" description "\0V" version "\0" LIST(MODREG_RECORDS_),                 \
                  (2 LIST(MODREG_CLASS_COUNT_)), LIST)
 
-/* Without aligned(4), a compiler may align the note to 32, and readers then find nothing. */
+#define MODREG_DESCRIPTOR_(text, states, LIST)                                                         \
+    {{16, MODREG_ABI, 0 LIST(MODREG_ALL_FLAGS_), states, MODREG_UNPACKED_(0 LIST(MODREG_SHARED_STATE_)), \
+      MODREG_UNPACKED_(0 LIST(MODREG_LOCAL_STATE_)), LIST(MODREG_CLASS_STATES_)},                      \
+     text}
+
 #define MODREG_EMIT_(note, callbacks, entry, slot, text, states, LIST)                                 \
-    __attribute__((MODREG_NOTE_SECTION_ used, aligned(4))) static const struct {                       \
-        uint32_t head[3];                                                                              \
-        char owner[8];                                                                                 \
+    typedef struct {                                                                                   \
         uint32_t words[4 + 2 * states];                                                                \
         char records[(sizeof(text) + 3) / 4 * 4];                                                      \
-    } note = {{7, (uint32_t)(16 + 8 * states + (sizeof(text) + 3) / 4 * 4), 1},                        \
-              "modreg",                                                                                \
-              {16, MODREG_ABI, 0 LIST(MODREG_ALL_FLAGS_), states,                                      \
-               MODREG_UNPACKED_(0 LIST(MODREG_SHARED_STATE_)),                                         \
-               MODREG_UNPACKED_(0 LIST(MODREG_LOCAL_STATE_)), LIST(MODREG_CLASS_STATES_)},             \
-              text};                                                                                   \
-    static const modreg_handler callbacks[] = {LIST(MODREG_CALLBACKS_) NULL};                          \
+    } note##_type;                                                                                     \
+    MODREG_NOTE_(note, note##_type, MODREG_DESCRIPTOR_(text, states, LIST))                            \
+    static const note##_type note##_copy = MODREG_DESCRIPTOR_(text, states, LIST);                     \
+static const modreg_handler callbacks[] = {LIST(MODREG_CALLBACKS_) NULL};                          \
     MODREG_EXTERN_ __attribute__((visibility("default"))) const modreg_entry entry;                    \
-    const modreg_entry entry = {MODREG_MAGIC, sizeof(modreg_entry), MODREG_ABI, sizeof note - 20,      \
-                                note.words, callbacks, sizeof callbacks / sizeof *callbacks - 1};      \
+    const modreg_entry entry = {MODREG_MAGIC, sizeof(modreg_entry), MODREG_ABI, sizeof note##_copy,    \
+                                &note##_copy, callbacks, sizeof callbacks / sizeof *callbacks - 1};    \
     __attribute__((MODREG_RETAIN_ used, section("modreg_modules"))) static const modreg_entry *const slot = &entry
 
 #endif

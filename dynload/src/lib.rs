@@ -5,17 +5,18 @@
 //! - [`Reactor`] gives modules timers, watches and wakes, through one descriptor.
 //!
 //! ```no_run
-//! use modreg::{Registry, Storage};
+//! use modreg::{Parts, Registry, Storage};
 //! use modreg_dynload::{Loader, read_config};
 //!
 //! // SAFETY: only the firmware's own folders are configured, and they hold sound add-ons.
 //! let loader: Loader = unsafe { Loader::full() };
 //! let mut storage: Storage = Storage::new();
-//! let mut registry = Registry::new(&mut storage);
-//! registry.set_source(&loader);
-//! registry.read_config(|config| read_config(config, "/etc/board.ini"))?;
-//! registry.start()?;
-//! registry.load("counter")?;
+//! Registry::scope(&mut storage, &Parts::ALL, |registry| {
+//!     registry.set_source(&loader);
+//!     registry.read_config(|config| read_config(config, "/etc/board.ini"))?;
+//!     registry.start()?;
+//!     registry.load("counter")
+//! })?;
 //! # Ok::<(), modreg::Error>(())
 //! ```
 #![no_std]
@@ -23,48 +24,35 @@
 
 mod config;
 #[cfg(feature = "dlopen")]
-mod crash;
-#[cfg(feature = "dlopen")]
-#[doc(hidden)]
-pub mod deps;
-#[doc(hidden)]
-pub mod elf;
-#[doc(hidden)]
-pub mod ini;
-#[cfg(feature = "dlopen")]
-mod library;
-#[cfg(feature = "dlopen")]
 mod loader;
-#[cfg(feature = "dlopen")]
-mod origin;
-#[cfg(feature = "dlopen")]
-mod quarantine;
 mod reactor;
 #[cfg(feature = "dlopen")]
-mod seal;
-#[cfg(feature = "dlopen")]
-mod search;
-#[cfg(feature = "dlopen")]
-mod signature;
+mod recovery;
 #[doc(hidden)]
 pub mod sys;
 #[cfg(feature = "dlopen")]
-mod window;
+mod trust;
 
-#[doc(hidden)]
-pub use config::read_config_in;
-pub use config::{MAX_CONFIG_FILE, read_config};
+pub use config::files::{MAX_CONFIG_FILE, read_config};
 #[cfg(feature = "dlopen")]
-pub use loader::{Loader, MAX_ADDON_FILE};
-#[cfg(feature = "dlopen")]
-#[doc(hidden)]
-pub use quarantine::check_state_dir;
-#[cfg(feature = "dlopen")]
-pub use quarantine::forgive;
+pub use loader::{source::Loader, table::MAX_ADDON_FILE};
 pub use reactor::Reactor;
 #[cfg(feature = "dlopen")]
-#[doc(hidden)]
-pub use signature::check_keys;
-#[doc(hidden)]
-pub use sys::Files;
+pub use recovery::quarantine::forgive;
 pub use sys::MAX_PATH;
+
+#[cfg(feature = "dlopen")]
+#[doc(hidden)]
+pub use {
+    config::deps, loader::system, recovery::quarantine::check_state_dir,
+    recovery::threads::create as __create_thread, trust::signature::check_keys,
+};
+#[doc(hidden)]
+pub use {config::files::read_config_in, config::ini, modreg_elf as elf, sys::Files};
+
+/// Without the feature `dlopen` there are no add-ons whose threads could be watched.
+#[cfg(not(feature = "dlopen"))]
+#[macro_export]
+macro_rules! watch_threads {
+    () => {};
+}

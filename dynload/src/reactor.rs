@@ -1,8 +1,8 @@
 //! Linux's clock and descriptors for a registry.
 
-use crate::sys::{self, Epoll, Errno, Fd};
+use crate::sys::{self, Epoll, Errno, Fd, Kept};
 use core::cell::Cell;
-use core::sync::atomic::{AtomicBool, AtomicI32, Ordering::SeqCst};
+use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use modreg::{Doorbell, Error, Platform, Registry, abi, error};
 
 const BELLS: usize = 8;
@@ -11,7 +11,7 @@ const BELL_TOKEN: u64 = 0;
 static BELL: [Doorbell; BELLS] = [const { Doorbell::new(notify) }; BELLS];
 static TAKEN: [AtomicBool; BELLS] = [const { AtomicBool::new(false) }; BELLS];
 /// Never closed: a late wake must not write to a number that has been reused.
-static EVENT_FD: [AtomicI32; BELLS] = [const { AtomicI32::new(-1) }; BELLS];
+static EVENT_FD: [Kept; BELLS] = [const { Kept::none() }; BELLS];
 
 fn notify(bell: &Doorbell) {
     if let Some((_, fd)) = BELL
@@ -19,7 +19,7 @@ fn notify(bell: &Doorbell) {
         .zip(&EVENT_FD)
         .find(|(other, _)| core::ptr::eq(*other, bell))
     {
-        let _ = sys::write_all(fd.load(SeqCst), &1u64.to_ne_bytes());
+        let _ = fd.get().map(|fd| sys::write(fd, &1u64.to_ne_bytes()));
     }
 }
 
@@ -51,19 +51,18 @@ impl Reactor {
         registry.dispatch()
     }
 
-    #[allow(unsafe_code)]
+    /// False once an add-on has closed its descriptor. Nothing more will then be heard.
+    pub fn is_open(&self) -> bool {
+        self.epoll.is_open()
+    }
+
     fn open_bell(&self, slot: usize) -> Result<(), Errno> {
-        if EVENT_FD[slot].load(SeqCst) < 0 {
-            // SAFETY: no pointer is passed.
-            EVENT_FD[slot].store(
-                Fd::new(unsafe { libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK) })?
-                    .leak(),
-                SeqCst,
-            );
+        if EVENT_FD[slot].get().is_none() {
+            EVENT_FD[slot].keep(Fd::event()?);
         }
         self.epoll.control(
             libc::EPOLL_CTL_ADD,
-            EVENT_FD[slot].load(SeqCst),
+            EVENT_FD[slot].number(),
             libc::EPOLLIN,
             BELL_TOKEN,
         )
@@ -77,15 +76,8 @@ const BITS: [(u32, i32); 3] = [
 ];
 
 impl Platform for Reactor {
-    #[allow(unsafe_code)]
     fn now(&self) -> u64 {
-        // SAFETY: all zeros are a valid `timespec`, and the pointer is to one.
-        let time = unsafe {
-            let mut time = core::mem::zeroed();
-            libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time);
-            time
-        };
-        time.tv_sec as u64 * 1_000_000 + u64::from(time.tv_nsec as u32 / 1000)
+        sys::clock::monotonic()
     }
 
     fn watch(&self, fd: i32, interest: u32, token: u64) -> Result<(), Error> {
@@ -117,7 +109,7 @@ impl Platform for Reactor {
         self.epoll
             .ready(&mut |token, events| match self.bell.get() {
                 Some(slot) if token == BELL_TOKEN => {
-                    _ = sys::read(EVENT_FD[slot].load(SeqCst), &mut [0; 8])
+                    _ = EVENT_FD[slot].get().map(|fd| sys::read(fd, &mut [0; 8]))
                 }
                 _ => ready(
                     token,

@@ -15,12 +15,13 @@ fn add(path: &str) -> Result<i64, Error> {
     // SAFETY: the user names the add-on, and vouches for it.
     let loader = unsafe { Loader::<4>::new() };
     let mut storage = Storage::<4, 32, 4096, 0, 0>::new();
-    let mut registry = Registry::with_parts(&mut storage, &PARTS);
-    registry.set_source(&loader);
-    registry.load(path)?;
-    registry
-        .bind::<(i64, i64), i64>("counter.add")?
-        .call((2, 40))
+    Registry::scope(&mut storage, &PARTS, |registry| {
+        registry.set_source(&loader);
+        registry.load(path)?;
+        registry
+            .bind::<(i64, i64), i64>("counter.add")?
+            .call((2, 40))
+    })
 }
 
 #[unsafe(no_mangle)]

@@ -2,7 +2,7 @@
 //!
 //! `poll-host CONFIG SOCKET` prints every event, until its standard input ends.
 
-use modreg::{Registry, Storage, Value};
+use modreg::{Parts, Registry, Storage, Value};
 use modreg_board::{Environment, Service};
 use modreg_dynload::{Loader, Reactor, read_config};
 use std::io::Read;
@@ -16,18 +16,27 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let reactor = Reactor::new()?;
     let print = |topic: &str, value: Value<'_>| println!("{topic} {value}");
     let mut storage: Storage = Storage::new();
-    let mut registry = Registry::new(&mut storage);
-    registry.set_log(&|level, module, message| eprintln!("{level}: {module}: {message}"));
-    registry.set_source(&loader);
-    registry.set_platform(&reactor);
-    registry.subscribe("*", &print)?;
-    registry.read_config(|writer| read_config(writer, config))?;
-    registry.start()?;
+    Registry::scope(&mut storage, &Parts::ALL, |registry| {
+        registry.set_log(&|level, module, message| eprintln!("{level}: {module}: {message}"));
+        registry.set_source(&loader);
+        registry.set_platform(&reactor);
+        registry.subscribe("*", &print)?;
+        registry.read_config(|writer| read_config(writer, config))?;
+        registry.start()?;
+        serve(registry, &reactor, config, socket)
+    })
+}
 
+fn serve(
+    registry: &mut Registry<'_>,
+    reactor: &Reactor,
+    config: &str,
+    socket: &str,
+) -> Result<(), Box<dyn std::error::Error>> {
     let service = Service::take().ok_or("the service is taken")?;
     let mut environment = Environment::default();
     environment.config = config;
-    service.listen(socket, &registry)?;
+    service.listen(socket, registry)?;
     loop {
         let mut fds = [0, reactor.fd(), service.fd()].map(|fd| libc::pollfd {
             fd,
@@ -41,10 +50,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         // SAFETY: the count is the array's.
         unsafe { libc::poll(fds.as_mut_ptr(), 3, timeout) };
         if fds[0].revents != 0 && std::io::stdin().read(&mut [0; 8192])? == 0 {
-            service.close(&registry);
+            service.close(registry);
             return Ok(());
         }
         registry.dispatch()?;
-        service.dispatch(&mut registry, &environment);
+        service.dispatch(registry, &environment);
     }
 }

@@ -1,4 +1,4 @@
-use crate::os::{self, File};
+use crate::os;
 use core::fmt::{Display, Write};
 use modreg::{Context, List, Output, Result};
 
@@ -48,9 +48,7 @@ fn list(cx: &Context<Led>) -> Result<impl Output> {
                 .try_into()
                 .is_ok_and(|name| names.insert(at, name).is_ok());
     };
-    let listed = File::open(format_args!("{root}"), libc::O_RDONLY)
-        .and_then(|folder| folder.names(&mut add));
-    listed.map_err(|errno| errno.about(cx, format_args!("{root}")))?;
+    os::list(cx, format_args!("{root}"), &mut add)?;
     if fits {
         Ok(List(names))
     } else {
@@ -76,12 +74,12 @@ fn write(cx: &Context<Led>, name: &str, attribute: &str, value: &dyn Display) ->
         heapless::String::<64>::new(),
     );
     writeln!(text, "{value}").map_err(|_| "the value is too long")?;
-    let written = File::open(
+    os::write(
+        cx,
         format_args!("{root}/{name}/{attribute}"),
-        libc::O_WRONLY | libc::O_TRUNC,
+        libc::O_TRUNC,
+        text.as_bytes(),
     )
-    .and_then(|file| file.write(text.as_bytes()));
-    written.map_err(|errno| errno.about(cx, format_args!("{root}/{name}/{attribute}")))
 }
 
 fn get(cx: &Context<Led>, name: &str) -> Result<i64> {

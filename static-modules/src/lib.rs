@@ -19,6 +19,8 @@ mod os;
 mod sys;
 #[cfg(feature = "thermal")]
 mod thermal;
+#[cfg(feature = "log")]
+mod timestamp;
 
 #[cfg(feature = "codec")]
 pub use codec::Codec;

@@ -1,7 +1,9 @@
-use crate::os::{self, File};
+use crate::os;
+use crate::timestamp::Timestamp;
 use core::fmt::{Arguments, Write};
 use modreg::text::{Lossy, OneLine};
 use modreg::{Context, Field, Level, Result, Setup};
+use modreg_dynload::sys::{Errno, Kept, Path, clock, socket, streams};
 
 modreg::module! {
     /// Loggers. The host's key `logger` names the one that takes its log.
@@ -84,8 +86,8 @@ impl Stderr {
         let Some(line) = plain_line(&cx.settings().level, level, module, message) else {
             return Ok(());
         };
-        os::write(2, line.as_bytes())
-            .map_err(|errno| errno.about(cx, format_args!("standard error")))
+        streams::error(line.as_bytes())
+            .map_err(|errno| cx.fail(format_args!("standard error: {errno}")))
     }
 }
 
@@ -95,12 +97,12 @@ pub struct LogFile;
 impl LogFile {
     fn append(cx: &Context<Self>, text: &str) -> Result {
         let path = cx.settings().path.get();
-        let file = File::open(
+        os::write(
+            cx,
             format_args!("{path}"),
-            libc::O_WRONLY | libc::O_CREAT | libc::O_APPEND,
-        );
-        file.and_then(|file| file.write(text.as_bytes()))
-            .map_err(|errno| errno.about(cx, format_args!("{path}")))
+            libc::O_CREAT | libc::O_APPEND,
+            text.as_bytes(),
+        )
     }
 
     fn probe(cx: &Context<Self>) -> Result {
@@ -113,31 +115,41 @@ impl LogFile {
     }
 }
 
-pub struct Syslog(File);
+pub struct Syslog(Kept);
+
+/// Syslog's numbers for an error, a warning, information and debugging.
+const SEVERITIES: [i64; 4] = [3, 4, 6, 7];
 
 impl Syslog {
     fn new(cx: &Setup<Self>) -> Result<Self> {
-        File::datagram_socket()
+        socket::datagram()
+            .map(Kept::new)
             .map(Self)
-            .map_err(|errno| errno.about(cx, format_args!("socket")))
+            .map_err(|errno| cx.fail(format_args!("socket: {errno}")))
     }
 
     fn log(&self, cx: &Context<Self>, level: u32, module: &[u8], message: &[u8]) -> Result {
-        let (settings, severity) = (cx.settings(), [3, 4, 6, 7][Level::of(level) as usize - 1]);
-        let (priority, ident, socket) = (
-            settings.facility.get() * 8 + severity,
-            settings.ident.get(),
-            settings.socket.get(),
+        let (settings, now) = (cx.settings(), Timestamp(clock::calendar()));
+        let priority = settings.facility.get() * 8 + SEVERITIES[Level::of(level) as usize - 1];
+        let (ident, path) = (settings.ident.get(), settings.socket.get());
+        let text = format_args!(
+            "<{priority}>{now} {ident}: {}: {}",
+            Lossy(module),
+            Lossy(message)
         );
-        let Some(line) = line(
-            &settings.level,
-            level,
-            format_args!("<{priority}>{ident}: {}: {}", Lossy(module), Lossy(message)),
-        ) else {
+        let Some(line) = line(&settings.level, level, text) else {
             return Ok(());
         };
+        let send = |own| {
+            socket::send_to(
+                own,
+                &Path::new(path).map_err(|_| Errno(libc::ENAMETOOLONG))?,
+                line.as_bytes(),
+            )
+        };
         self.0
-            .send_to(socket, line.as_bytes())
-            .map_err(|errno| errno.about(cx, format_args!("{socket}")))
+            .get()
+            .map_or(Err(Errno(libc::EBADF)), send)
+            .map_err(|errno| cx.fail(format_args!("{path}: {errno}")))
     }
 }

@@ -71,9 +71,9 @@ fn memory(cx: &Context<Sys>) -> Result<impl Output> {
 }
 
 fn machine() -> impl Output {
-    os::uname(|names| &names.machine)
+    modreg_dynload::sys::process::uname(|names| &names.machine)
 }
 
 fn hostname() -> impl Output {
-    os::uname(|names| &names.nodename)
+    modreg_dynload::sys::process::uname(|names| &names.nodename)
 }

@@ -1,4 +1,4 @@
-use crate::os::{self, File};
+use crate::os;
 use modreg::{Context, Map, Output, Result};
 
 modreg::module! {
@@ -37,9 +37,7 @@ fn zones(cx: &Context<Thermal>) -> Result<impl Output> {
                 .is_ok();
         }
     };
-    let listed = File::open(format_args!("{root}"), libc::O_RDONLY)
-        .and_then(|folder| folder.names(&mut add));
-    listed.map_err(|errno| errno.about(cx, format_args!("{root}")))?;
+    os::list(cx, format_args!("{root}"), &mut add)?;
     let kind = move |zone: i64| -> Result<heapless::String<32>> {
         Ok(os::read(
             cx,

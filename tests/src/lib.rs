@@ -1,8 +1,10 @@
 //! Builds fixtures for, and runs boards on, the target that `MODREG_TARGET` names (by default, native).
 
+mod addon;
 mod process;
 mod scratch;
 
+pub use addon::Addon;
 pub use process::{Child, Output, Server, Shell, run, wait_for};
 pub use scratch::Scratch;
 pub use serde_json::{Value, json};

@@ -300,8 +300,15 @@ pub struct Server {
 
 impl Server {
     /// Returns once the board has started. It listens before that, so only a reply shows it.
+    /// A relative `socket` starts from the board's working directory.
     pub fn start(board: &mut Command, socket: String) -> Self {
         let child = Child::spawn(board.args(["serve", "--socket", &socket]));
+        let socket = board
+            .get_current_dir()
+            .unwrap_or("".as_ref())
+            .join(socket)
+            .display()
+            .to_string();
         let mut first = None;
         wait_for("the socket", || {
             first = UnixStream::connect(&socket).ok();

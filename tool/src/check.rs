@@ -1,16 +1,17 @@
 //! `modreg check`: the device's own registry and loader, run over an image with no code opened.
 
-use crate::inspect::{Declared, read};
-use crate::links::{Linker, Object};
+use crate::inspect::Declared;
+use crate::links::Linker;
+use crate::object::Object;
+use crate::output::{Result, emit, read};
 use crate::root::Root;
-use crate::{Result, emit};
 use modreg::text::{cut, file_stem};
 use modreg::{
     Candidate, Code, Entry, Error, Opening, Parts, Query, Registry, Relation, Source, State, error,
 };
-use modreg_board::describe;
-use modreg_dynload::elf::Libc;
 use modreg_dynload::{Files, Loader, read_config_in};
+use modreg_elf::Libc;
+use modreg_service::describe;
 use std::cell::RefCell;
 use std::fmt::Write;
 use std::path::PathBuf;
@@ -63,7 +64,7 @@ unsafe impl Source for Offline<'_> {
         if let Some(entry) = opening
             .name
             .map(|name| format!("modreg_module_{name}"))
-            .filter(|entry| !object.defines(entry))
+            .filter(|entry| !object.defined.contains(entry))
         {
             return Err(error!(NoEntry, "has no entry: it does not export {entry}"));
         }
@@ -72,11 +73,7 @@ unsafe impl Source for Offline<'_> {
             .config
             .all("shared_symbols")
             .any(|other| other == "*" || other.eq_ignore_ascii_case(name));
-        let mut problems = self
-            .linker
-            .borrow_mut()
-            .link(object, shared, shared)
-            .into_iter();
+        let mut problems = self.linker.borrow_mut().link(object, shared).into_iter();
         let first = problems.next();
         self.further
             .borrow_mut()
@@ -106,7 +103,11 @@ pub fn run(options: &Options, json: bool) -> Result<bool> {
     let config = options
         .config
         .as_deref()
-        .unwrap_or(if root.has(CONFIG) { CONFIG } else { "" });
+        .unwrap_or(if root.resolve(CONFIG).exists() {
+            CONFIG
+        } else {
+            ""
+        });
     let bytes = read(&root.resolve(program))?;
     let within = |error: Error| error.within(&program);
     let (mut declared, object) = (
@@ -178,13 +179,14 @@ pub fn run(options: &Options, json: bool) -> Result<bool> {
             .map(|logged| logged.clone())
             .unwrap_or_default(),
     );
+    let warnings = std::mem::take(&mut source.linker.borrow_mut().warnings);
     let mut seen = std::collections::BTreeSet::new();
     problems.retain(|problem| seen.insert(problem.clone()));
     if options.dot {
         problems
             .iter()
             .for_each(|problem| eprintln!("modreg: {}", modreg::text::OneLine(problem)));
-        return crate::print(graph(&registry)?.as_bytes()).map(|()| problems.is_empty());
+        return crate::output::print(graph(&registry)?.as_bytes()).map(|()| problems.is_empty());
     }
     emit(json, |doc| {
         doc.plain("ok", &problems.is_empty());
@@ -212,6 +214,9 @@ pub fn run(options: &Options, json: bool) -> Result<bool> {
             usage
                 .iter()
                 .for_each(|table| describe::usage(doc, table.table, table.used, table.capacity))
+        });
+        doc.list("warnings", |doc| {
+            warnings.iter().for_each(|warning| doc.text("", warning))
         });
         doc.list("problems", |doc| {
             problems.iter().for_each(|problem| doc.text("", problem))

@@ -1,7 +1,7 @@
 //! `modreg inspect --against`: what a new version would break.
 
 use crate::inspect::Declared;
-use crate::{Result, emit};
+use crate::output::{Result, emit};
 use modreg::text::pieces;
 use modreg::{Note, Relation, Setting, SettingType, Signature, version};
 use std::path::Path;
@@ -89,7 +89,7 @@ fn module(old: Note<'_>, new: Note<'_>, breaks: &mut Vec<String>) {
                 .dependencies()
                 .any(|had| (had.name, had.relation, had.range) == (need.name, need.relation, "")),
         };
-        let relation = modreg_board::describe::relation(need.relation);
+        let relation = modreg_service::describe::relation(need.relation);
         breaks.extend((!loosened).then(|| {
             format!(
                 "{name} now declares: {relation} {} {}",

@@ -1,9 +1,9 @@
 //! `modreg inspect`: what a file declares.
 
-use crate::{Result, emit};
+use crate::output::{Result, emit, read};
 use modreg::{Capacities, Note, Setting, Signature, abi};
-use modreg_board::describe;
-use modreg_dynload::elf::{Dynamic, Elf, Machine};
+use modreg_elf::{Dynamic, Elf, Machine};
+use modreg_service::describe;
 use std::fmt::Write;
 use std::path::Path;
 
@@ -13,16 +13,6 @@ pub struct Declared {
     pub notes: Vec<Vec<u8>>,
     pub capacities: Option<Capacities>,
     pub legacy: bool,
-}
-
-/// The contents of a regular file.
-pub fn read(path: &Path) -> Result<Vec<u8>> {
-    let about = |cause: &dyn std::fmt::Display| format!("{}: {cause}", path.display());
-    match std::fs::metadata(path).map_err(|error| about(&error))? {
-        status if !status.is_file() => Err(about(&"not a regular file").into()),
-        status if status.len() > 1 << 30 => Err(about(&"larger than the limit of 1 GiB").into()),
-        _ => Ok(std::fs::read(path).map_err(|error| about(&error))?),
-    }
 }
 
 impl Declared {
@@ -37,18 +27,15 @@ impl Declared {
             places.push(place)
         })?;
         elf.notes(abi::NOTE_OWNER, abi::NOTE_PROGRAM, &mut |place| {
-            let words = elf
-                .record(place.offset, &[[4; 5]; 2])
-                .map(|words| words.map(|word| word as u32));
-            capacities = words.map(
-                |[modules, functions, arena, objects, listeners]| Capacities {
-                    modules,
-                    functions,
-                    arena,
-                    objects,
-                    listeners,
-                },
-            );
+            capacities = elf
+                .fields(place.offset, size_of::<Capacities>())
+                .map(|mut fields| Capacities {
+                    modules: fields.word(),
+                    functions: fields.word(),
+                    arena: fields.word(),
+                    objects: fields.word(),
+                    listeners: fields.word(),
+                });
         })?;
         for place in places {
             let mut note = vec![0; place.size.min(modreg::MAX_NOTE + 1)];
@@ -82,7 +69,7 @@ pub fn run(path: &Path, markdown: bool, json: bool) -> Result {
     if file.notes.is_empty() && (markdown || !file.legacy && file.capacities.is_none()) {
         return Err(format!("{}: has no modreg note", path.display()).into());
     } else if markdown {
-        return crate::print(
+        return crate::output::print(
             file.modules()
                 .map(page)
                 .collect::<std::result::Result<Vec<_>, _>>()?

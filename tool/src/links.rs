@@ -1,106 +1,29 @@
-//! What the device's dynamic loader would find: libraries, symbols and symbol versions.
+//! What the device's dynamic loader would find, and what it would refuse.
 
+use crate::object::Object;
+use crate::output::read;
 use crate::root::Root;
 use modreg::text::folder;
-use modreg_dynload::elf::{Dynamic, Elf, Libc, Machine, PT_INTERP, Symbol};
-use std::collections::{BTreeMap, BTreeSet};
+use modreg_elf::{Libc, Machine, musl};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
-const VERSION_DEFINITIONS: u64 = 0x6fff_fffc;
-const VERSION_NEEDS: u64 = 0x6fff_fffe;
+/// The static TLS that glibc keeps for libraries opened later, unless it is tuned. Rounding leaves
+/// a few bytes more, so near the limit only the device can tell.
+const SPARE_TLS: u64 = 1664;
+const TLS_MARGIN: u64 = 128;
+/// musl is one library that answers to all of these names.
+const MUSL_NAMES: [&str; 6] = [
+    "libc.",
+    "libm.",
+    "libdl.",
+    "librt.",
+    "libpthread.",
+    "libutil.",
+];
 
-#[derive(Default)]
-pub struct Object {
-    path: String,
-    machine: Option<Machine>,
-    pub interpreter: Option<String>,
-    needed: Vec<String>,
-    run_path: Vec<String>,
-    /// `DT_RPATH`, unlike `DT_RUNPATH`, also serves the libraries that it leads to.
-    inherited: bool,
-    defined: BTreeSet<String>,
-    undefined: Vec<String>,
-    versions: BTreeSet<String>,
-    /// A library, and a version that it must have.
-    needed_versions: Vec<(String, String)>,
-}
-
-/// The offsets of a chain of records, each with the distance to the next at `link`.
-fn chain<'e>(elf: &'e Elf<'_>, start: Option<u64>, link: u64) -> impl Iterator<Item = u64> + 'e {
-    let next = move |&at: &u64| {
-        elf.record(at.saturating_add(link), &[[4]; 2])
-            .filter(|step| step[0] != 0)
-            .map(|step| at + step[0])
-    };
-    std::iter::successors(start, next).take(4096)
-}
-
-impl Object {
-    pub fn defines(&self, symbol: &str) -> bool {
-        self.defined.contains(symbol)
-    }
-
-    pub fn imports(&self, symbol: &str) -> bool {
-        self.undefined.iter().any(|name| name == symbol)
-    }
-
-    pub fn parse(path: &str, bytes: &[u8]) -> Result<Self, modreg::Error> {
-        let elf = Elf::read(&bytes)?;
-        let string = |at| elf.string(at, &mut [0; 4096]).to_owned();
-        let interpreter = elf
-            .of_kind(PT_INTERP)
-            .next()
-            .map(|segment| string(segment.offset));
-        let mut object = Self {
-            path: path.into(),
-            machine: Some(elf.machine),
-            interpreter,
-            ..Self::default()
-        };
-        let Ok(dynamic) = Dynamic::read(&elf) else {
-            return Ok(object);
-        };
-        object.needed = dynamic.needed().map(string).collect();
-        if let Some((tag, dirs)) = dynamic.run_path(&mut [0; 4096]) {
-            let expand = |dir: &str| {
-                dir.replace("${ORIGIN}", folder(path))
-                    .replace("$ORIGIN", folder(path))
-            };
-            (object.run_path, object.inherited) =
-                (dirs.split(':').map(expand).collect(), tag == 15);
-        }
-        for symbol in dynamic.symbols() {
-            match (symbol.defined, symbol.binding) {
-                (_, 0) | (false, Symbol::WEAK) => {}
-                (true, _) => _ = object.defined.insert(string(symbol.name_at)),
-                (false, _) => object.undefined.push(string(symbol.name_at)),
-            }
-        }
-        let table = |tag| {
-            dynamic
-                .all(tag)
-                .next()
-                .and_then(|address| elf.offset_of(address, 1))
-        };
-        let word = |at: u64| elf.record(at, &[[4]; 2]).map_or(0, |word| word[0]);
-        let name = |at: u64| string(dynamic.string_at(word(at)));
-        object.versions = chain(&elf, table(VERSION_DEFINITIONS), 16)
-            .map(|at| name(at + word(at + 12)))
-            .collect();
-        for library in chain(&elf, table(VERSION_NEEDS), 12) {
-            let is_weak = |at: &u64| {
-                elf.record(at + 4, &[[2]; 2])
-                    .is_some_and(|flags| flags[0] & 2 != 0)
-            };
-            let versions =
-                chain(&elf, Some(library + word(library + 8)), 12).filter(|at| !is_weak(at));
-            object
-                .needed_versions
-                .extend(versions.map(|at| (name(library + 4), name(at + 8))));
-        }
-        Ok(object)
-    }
-}
+/// A file, with the run paths that it has from those that led to it.
+type Seeker = (Rc<Object>, Vec<String>);
 
 pub struct Linker<'r> {
     root: &'r Root,
@@ -108,8 +31,25 @@ pub struct Linker<'r> {
     dirs: Vec<String>,
     /// What is loaded, by the names that it was asked for by.
     loaded: BTreeMap<String, Rc<Object>>,
-    /// What every library can take symbols from.
+    /// What every library can take symbols from, starting with the program.
     global: Vec<Rc<Object>>,
+    addons: Vec<Rc<Object>>,
+    static_tls: u64,
+    /// What loads, and is likely not what was meant.
+    pub warnings: Vec<String>,
+}
+
+fn has(objects: &[Rc<Object>], object: &Rc<Object>) -> bool {
+    objects.iter().any(|known| Rc::ptr_eq(known, object))
+}
+
+/// How a problem of `user` begins. The first of a scope is named by the caller.
+fn subject(scope: &[Rc<Object>], user: &Rc<Object>) -> String {
+    if Rc::ptr_eq(&scope[0], user) {
+        String::new()
+    } else {
+        format!("{} ", user.path)
+    }
 }
 
 impl<'r> Linker<'r> {
@@ -121,37 +61,41 @@ impl<'r> Linker<'r> {
             dirs: Vec::new(),
             loaded: BTreeMap::new(),
             global: Vec::new(),
+            addons: Vec::new(),
+            static_tls: 0,
+            warnings: Vec::new(),
         };
         let Some(interpreter) = program.interpreter.clone() else {
             return (linker, Vec::new());
         };
         linker.dirs = linker.default_dirs(&interpreter);
         let mut problems = Vec::new();
+        let name = if linker.is_musl() {
+            "libc.so"
+        } else {
+            &interpreter[folder(&interpreter).len()..]
+        };
         match linker.open(&interpreter) {
-            Some(object) if device.libc == Some(Libc::Musl) => {
-                _ = linker.loaded.insert("libc.so".into(), object)
-            }
-            Some(object) => {
-                _ = linker
-                    .loaded
-                    .insert(interpreter[folder(&interpreter).len()..].into(), object)
-            }
+            Some(object) => _ = linker.loaded.insert(name.into(), object),
             None => problems.push(format!("its interpreter {interpreter} is missing")),
         }
-        problems.extend(linker.link(program, true, false));
+        problems.extend(linker.link(program, true));
         (linker, problems)
     }
 
+    fn is_musl(&self) -> bool {
+        self.device.libc == Some(Libc::Musl)
+    }
+
     fn default_dirs(&self, interpreter: &str) -> Vec<String> {
-        let read = |path: &str| {
-            std::fs::read(self.root.resolve(path))
-                .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+        let text = |path: &str| {
+            read(&self.root.resolve(path)).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
         };
         if let Some(arch) = interpreter
             .split_once("ld-musl-")
             .map(|(_, rest)| rest.trim_end_matches(".so.1"))
         {
-            let list = read(&format!("/etc/ld-musl-{arch}.path"))
+            let list = text(&format!("/etc/ld-musl-{arch}.path"))
                 .unwrap_or("/lib:/usr/local/lib:/usr/lib".into());
             return list
                 .split([':', '\n'])
@@ -160,11 +104,9 @@ impl<'r> Linker<'r> {
                 .collect();
         }
         // glibc searches the folders of its cache, and then those that are compiled into it.
-        let strings = [
-            read("/etc/ld.so.cache").unwrap_or_default(),
-            read(interpreter).unwrap_or_default(),
-        ]
-        .join("\0");
+        let strings = ["/etc/ld.so.cache", interpreter]
+            .map(|path| text(path).unwrap_or_default())
+            .join("\0");
         let is_path = |text: &&str| {
             text.starts_with('/')
                 && text.contains("/lib")
@@ -179,109 +121,199 @@ impl<'r> Linker<'r> {
             .collect()
     }
 
+    /// The dynamic loader passes over a file for another machine, and stops at one that is no ELF file.
     fn open(&self, path: &str) -> Option<Rc<Object>> {
-        let object =
-            Object::parse(path, &crate::inspect::read(&self.root.resolve(path)).ok()?).ok()?;
+        let parsed = Object::parse(path, &read(&self.root.resolve(path)).ok()?);
+        let object = parsed.unwrap_or_else(|damage| Object {
+            path: path.into(),
+            damage: Some(damage),
+            ..Object::default()
+        });
         object
-            .machine?
-            .fits(&self.device)
-            .ok()
-            .map(|()| Rc::new(object))
+            .machine
+            .is_none_or(|machine| machine.fits(&self.device).is_ok())
+            .then(|| Rc::new(object))
     }
 
-    /// Links one file with all that it needs, and gives what is missing.
-    pub fn link(&mut self, file: Object, global: bool, lazy: bool) -> Vec<String> {
-        let (mut scope, mut problems, mut at) = (vec![Rc::new(file)], Vec::new(), 0);
-        let musl = self.device.libc == Some(Libc::Musl);
-        let mut inherited = Vec::new();
-        while let Some(user) = scope.get(at).cloned() {
-            let subject = if at == 0 {
-                String::new()
+    /// The run path that `object` hands on to the libraries that it leads to.
+    fn bequest(&self, object: &Object) -> Vec<String> {
+        if object.is_inherited || self.is_musl() {
+            object.run_path.clone()
+        } else {
+            Vec::new()
+        }
+    }
+
+    fn find(&mut self, name: &str, (user, inherited): &Seeker) -> Option<Rc<Object>> {
+        let is_libc = self.is_musl() && MUSL_NAMES.iter().any(|start| name.starts_with(start));
+        let inherits = self.is_musl() || user.is_inherited || user.run_path.is_empty();
+        let mut places = user
+            .run_path
+            .iter()
+            .chain(inherited.iter().filter(|_| inherits))
+            .chain(&self.dirs);
+        let Some(known) = self.loaded.get(if is_libc { "libc.so" } else { name }) else {
+            let found = if name.contains('/') {
+                self.open(name)
             } else {
-                format!("{} ", user.path)
+                places.find_map(|dir| self.open(&format!("{dir}/{name}")))
             };
+            return found.inspect(|found| _ = self.loaded.insert(name.into(), found.clone()));
+        };
+        let own = user
+            .run_path
+            .iter()
+            .map(|dir| format!("{dir}/{name}"))
+            .find(|path| self.root.has(path));
+        if let Some(own) =
+            own.filter(|own| self.root.resolve(own) != self.root.resolve(&known.path))
+        {
+            self.warnings.push(format!(
+                "{}: gets {}, and not its own {own}: give each a name of its own",
+                user.path, known.path
+            ));
+        }
+        Some(known.clone())
+    }
+
+    /// A file with all that it needs, in the order of the search for symbols, and whether that is all there.
+    fn gather(&mut self, file: Object, problems: &mut Vec<String>) -> (Vec<Rc<Object>>, bool) {
+        let from_program = self
+            .global
+            .first()
+            .map(|program| self.bequest(program))
+            .unwrap_or_default();
+        let (mut scope, mut is_whole) = (vec![Rc::new(file)], true);
+        let mut queue = std::collections::VecDeque::from([(scope[0].clone(), from_program)]);
+        while let Some(seeker) = queue.pop_front() {
+            let (user, subject) = (&seeker.0, subject(&scope, &seeker.0));
             for name in &user.needed {
-                // musl is one library that answers to all of these names.
-                let is_libc = musl
-                    && [
-                        "libc.",
-                        "libm.",
-                        "libdl.",
-                        "librt.",
-                        "libpthread.",
-                        "libutil.",
-                    ]
-                    .iter()
-                    .any(|part| name.starts_with(part));
-                let places = user.run_path.iter().chain(&inherited).chain(&self.dirs);
-                let mut places = places.map(|dir| {
-                    if name.contains('/') {
-                        name.clone()
-                    } else {
-                        format!("{dir}/{name}")
-                    }
-                });
-                let Some(library) = self
-                    .loaded
-                    .get(if is_libc { "libc.so" } else { name })
-                    .cloned()
-                    .or_else(|| places.find_map(|path| self.open(&path)))
-                else {
+                let Some(library) = self.find(name, &seeker) else {
                     problems.push(format!(
                         "{subject}needs the shared library {name}, which is missing"
                     ));
+                    is_whole = false;
                     continue;
                 };
-                for (_, version) in user
-                    .needed_versions
-                    .iter()
-                    .filter(|need| need.0 == *name && !musl && !library.versions.contains(&need.1))
-                {
-                    problems.push(format!(
-                        "{subject}needs version {version} of {name}, which the device's lacks"
-                    ));
+                if let Some(damage) = &library.damage {
+                    problems.push(format!("its library {}: {damage}", library.path));
+                    is_whole = false;
+                    continue;
                 }
-                self.loaded.insert(name.clone(), library.clone());
-                scope.extend(
-                    (!scope.iter().any(|known| Rc::ptr_eq(known, &library))).then_some(library),
-                );
-            }
-            inherited.extend(
-                user.run_path
-                    .iter()
-                    .filter(|_| user.inherited || musl)
-                    .cloned(),
-            );
-            at += 1;
-        }
-        // Without one of its libraries, every symbol of that library would be listed too.
-        if !lazy
-            && !problems
-                .iter()
-                .any(|problem| problem.ends_with("is missing"))
-        {
-            for (at, user) in scope
-                .iter()
-                .enumerate()
-                .filter(|(_, user)| !self.global.iter().any(|known| Rc::ptr_eq(known, user)))
-            {
-                let missing = user.undefined.iter().filter(|name| {
-                    !scope
-                        .iter()
-                        .chain(&self.global)
-                        .any(|object| object.defined.contains(*name))
+                let lacking = user.needed_versions.iter().filter(|need| {
+                    need.0 == *name && !self.is_musl() && !library.versions.contains(&need.1)
                 });
-                let subject = if at == 0 {
-                    String::new()
-                } else {
-                    format!("{} ", user.path)
-                };
-                problems.extend(missing.map(|name| {
-                    format!("{subject}needs the symbol {name}, which nothing defines")
+                problems.extend(lacking.map(|(_, version)| {
+                    format!("{subject}needs version {version} of {name}, which the device's lacks")
                 }));
+                if !has(&scope, &library) {
+                    scope.push(library.clone());
+                    queue.push_back((library, [self.bequest(user), seeker.1.clone()].concat()));
+                }
             }
         }
-        if global {
+        (scope, is_whole)
+    }
+
+    /// What the C library refuses in a file that it opens while the program runs.
+    fn refusal(&mut self, object: &Object) -> Option<String> {
+        let libc = self
+            .loaded
+            .get(if self.is_musl() {
+                "libc.so"
+            } else {
+                "libc.so.6"
+            })?
+            .clone();
+        let is_hardened =
+            libc.versions.contains("GLIBC_2.41") && !self.global.first()?.needs_executable_stack;
+        // glibc wants a library that uses it to say that it needs this.
+        const RELR: &str = "GLIBC_ABI_DT_RELR";
+        let says_so = object.needed_versions.is_empty()
+            || !object.needed.iter().any(|name| name == "libc.so.6")
+            || object.needed_versions.iter().any(|need| need.1 == RELR);
+        let can_unpack = if self.is_musl() {
+            !libc.lacks_packed_relocations
+        } else {
+            libc.versions.contains(RELR) && says_so
+        };
+        let (size, room) = (
+            object.static_tls,
+            if self.is_musl() {
+                0
+            } else {
+                SPARE_TLS.saturating_sub(self.static_tls)
+            },
+        );
+        let remedy = "build it with -fPIC and without the initial-exec model";
+        if object.has_packed_relocations && !can_unpack {
+            return Some(musl::NO_PACKED_RELOCATIONS.into());
+        } else if object.needs_executable_stack && is_hardened {
+            return Some("needs an executable stack, which this C library refuses: link it with -z noexecstack".into());
+        } else if size > room + if self.is_musl() { 0 } else { TLS_MARGIN } {
+            return Some(format!(
+                "needs {size} bytes of static thread-local storage (TLS), and the C library has {room}: {remedy}"
+            ));
+        } else if size > room.saturating_sub(TLS_MARGIN) {
+            self.warnings.push(format!(
+                "{}: its {size} bytes of static thread-local storage (TLS) may not fit: {remedy}",
+                object.path
+            ));
+        }
+        self.static_tls += size;
+        None
+    }
+
+    fn warn_of_shared_statics(&mut self, object: &Object) {
+        let is_own = |name: &&String| !modreg_elf::is_standard_cxx(name.as_bytes());
+        for other in self
+            .addons
+            .iter()
+            .filter(|_| self.device.libc == Some(Libc::Glibc))
+        {
+            self.warnings.extend(object.statics.intersection(&other.statics).find(is_own).map(|name| {
+                format!("{}: shares the C++ static {name} with {}: build both with -fvisibility=hidden -fno-gnu-unique", object.path, other.path)
+            }));
+        }
+    }
+
+    /// Links one file with all that it needs, and gives what is wrong. The first is the program. An
+    /// add-on whose symbols are shared is bound lazily.
+    pub fn link(&mut self, file: Object, is_global: bool) -> Vec<String> {
+        let (is_program, mut problems) = (self.global.is_empty(), Vec::new());
+        let earlier: Vec<_> = self.loaded.values().cloned().collect();
+        let (scope, is_whole) = self.gather(file, &mut problems);
+        for user in scope.iter().filter(|user| !has(&earlier, user)) {
+            let subject = subject(&scope, user);
+            let is_defined = |name: &str| {
+                scope
+                    .iter()
+                    .chain(&self.global)
+                    .any(|object| object.defined.contains(name))
+            };
+            let is_lazy = is_global && !is_program;
+            // Without one of its libraries, every symbol of that library would be listed too.
+            let missing = user.imports.iter().filter(|import| {
+                is_whole && !(is_lazy && import.may_wait) && !is_defined(&import.name)
+            });
+            problems.extend(missing.map(|import| {
+                format!(
+                    "{subject}needs the symbol {}, which nothing defines",
+                    import.name
+                )
+            }));
+            problems.extend(
+                (!is_program)
+                    .then(|| self.refusal(user))
+                    .flatten()
+                    .map(|refusal| format!("{subject}{refusal}")),
+            );
+        }
+        if !is_program {
+            self.warn_of_shared_statics(&scope[0]);
+            self.addons.push(scope[0].clone());
+        }
+        if is_global {
             self.global.extend(scope);
         }
         problems

@@ -6,16 +6,16 @@ mod compare;
 mod inspect;
 mod links;
 mod new;
+mod object;
+mod output;
 mod root;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use modreg_board::doc::{Buffer, Doc};
+use modreg_service::doc::Doc;
+use output::{Result, emit, print};
 use std::ffi::OsString;
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
-
-type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 /// Makes, inspects and checks modreg modules and firmware images.
 #[derive(Parser)]
@@ -55,23 +55,7 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-/// Prints what `fill` writes: an object in JSON, and indented lines otherwise.
-fn emit(json: bool, mut fill: impl FnMut(&mut Doc<'_>)) -> Result {
-    static BUFFER: std::sync::Mutex<Buffer<{ 16 << 20 }>> = std::sync::Mutex::new(Buffer::new());
-    let mut buffer = BUFFER.lock().map_err(|_| "an earlier report failed")?;
-    buffer.clear();
-    let mut doc = Doc::new(&mut *buffer, json);
-    doc.object("", &mut fill);
-    doc.bytes(if json { b"\n" } else { b"" });
-    if doc.overflowed {
-        return Err("the report is over 16 MiB".into());
-    }
-    print(&buffer)
-}
-
-fn print(bytes: &[u8]) -> Result {
-    Ok(std::io::stdout().write_all(bytes)?)
-}
+modreg_dynload::watch_threads!();
 
 #[allow(unsafe_code)]
 fn board(args: Vec<OsString>) -> Result<ExitCode> {

@@ -8,7 +8,14 @@ use std::process::Command;
 use std::sync::Mutex;
 
 /// The crates that the pinned manifests name by their folders.
-const CRATES: [&str; 4] = ["core", "dynload", "static-modules", "board"];
+const CRATES: [&str; 6] = [
+    "core",
+    "elf",
+    "dynload",
+    "service",
+    "static-modules",
+    "board",
+];
 
 const WORKSPACE: &str = r#"[package]
 name = "pinned-tests"

@@ -5,12 +5,15 @@ use crate::{Result, build, image, root, run, setup, show, size};
 use std::time::Instant;
 
 /// A program or file, and the Debian package that has it.
-const TOOLS: [(&str, &str); 11] = [
+const TOOLS: [(&str, &str); 14] = [
     ("cc", "gcc"),
     ("g++", "g++"),
     ("gdb", "gdb"),
     ("git", "git"),
+    ("ld.gold", "binutils"),
+    ("ld.lld", "lld"),
     ("make", "make"),
+    ("patchelf", "patchelf"),
     ("mips-linux-gnu-gcc", "gcc-mips-linux-gnu"),
     ("signify-openbsd", "signify-openbsd"),
     ("pkg-config", "pkg-config"),
@@ -69,7 +72,7 @@ fn lints() -> Result {
         run(clippy.args(["--", "-D", "warnings"]))?;
     }
     cargo(
-        "doc --locked --quiet --no-deps --lib --package modreg --package modreg-dynload --package modreg-static-modules --package modreg-board",
+        "doc --locked --quiet --no-deps --lib --package modreg --package modreg-dynload --package modreg-static-modules --package modreg-service --package modreg-board",
     )
 }
 

@@ -306,11 +306,18 @@ pub struct Table(RawEntry);
 // SAFETY: it and all that it points to are constant.
 unsafe impl Sync for Table {}
 
+impl<T> ElfNote<T> {
+    /// What follows its header and owner.
+    pub const fn descriptor(&self) -> &T {
+        &self.2
+    }
+}
+
 impl Table {
     /// # Safety
     /// The note and the callbacks come from one [`Layout`] of a [`Declared`] module.
     pub const unsafe fn new<const N: usize>(
-        note: &'static ElfNote<[u8; N]>,
+        note: &'static [u8; N],
         callbacks: &'static [Option<Handler>],
     ) -> Self {
         Self(RawEntry {
@@ -318,7 +325,7 @@ impl Table {
             size: size_of::<RawEntry>() as u32,
             abi: abi::VERSION,
             note_size: N as u32,
-            note: note.2.as_ptr(),
+            note: note.as_ptr(),
             callbacks: callbacks.as_ptr(),
             callback_count: callbacks.len() as u32,
         })

@@ -342,17 +342,14 @@ macro_rules! __declare {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __tables {
-    ($unsafe:tt $module:ty, $(#[$note:meta])* NOTE, $(#[$entry:meta])* $table:ident, |$work:ident| $run:expr) => {
+    ($unsafe:tt $module:ty, $note:expr, $(#[$entry:meta])* $table:ident, |$work:ident| $run:expr) => {
         $crate::__guard!($unsafe __Guard, |$work| $run);
         const __PIECES: $crate::__private::Piece = <$module as $crate::__private::Declared<__Guard>>::PIECES;
         const __SIZE: $crate::__private::Layout<0, 0> = $crate::__private::Layout::of(__PIECES);
         const __LAYOUT: $crate::__private::Layout<{ __SIZE.bytes }, { __SIZE.count }> = $crate::__private::Layout::of(__PIECES);
-        $(#[$note])*
-        static __NOTE: $crate::__private::ElfNote<[u8; __SIZE.bytes]> =
-            $crate::__private::ElfNote::new($crate::abi::NOTE_MODULE, __LAYOUT.note);
         $(#[$entry])*
         // SAFETY: both come from one layout.
-        static $table: $crate::__private::Table = unsafe { $crate::__private::Table::new(&__NOTE, &__LAYOUT.callbacks) };
+        static $table: $crate::__private::Table = unsafe { $crate::__private::Table::new($note, &__LAYOUT.callbacks) };
     };
 }
 
@@ -363,11 +360,13 @@ macro_rules! builtin {
         const _: () = {
             $crate::__tables!(
                 unsafe $module,
-                #[cfg_attr(not(target_os = "none"), unsafe(link_section = ".note.modreg"))]
-                NOTE,
+                &__LAYOUT.note,
                 __TABLE,
                 |work| $crate::__private::blaming(&<$module as $crate::Scope>::NAME, work)
             );
+            // The entry has a copy of its own, since patchelf moves a note and writes over its old place.
+            #[cfg(not(target_os = "none"))]
+    $crate::__note!(unsafe __NOTE);
             #[used]
             #[unsafe(link_section = "modreg_modules")]
             static __SLOT: $crate::__private::Slot = __TABLE.slot();
@@ -386,10 +385,10 @@ macro_rules! addon {
                 $crate::__private::equal(::core::stringify!($name), <$module as $crate::Scope>::NAME),
                 "the word after `as` must be the module's name"
             );
+            $crate::__note!(unsafe __NOTE);
             $crate::__tables!(
                 unsafe $module,
-                #[unsafe(link_section = ".note.modreg")]
-                NOTE,
+                __NOTE.descriptor(),
                 #[unsafe(export_name = ::core::concat!("modreg_module_", ::core::stringify!($name)))]
                 __TABLE,
                 |work| work()
@@ -402,10 +401,22 @@ macro_rules! addon {
 #[macro_export]
 macro_rules! entry {
     ($module:ty) => {{
-        $crate::__tables!(unsafe $module, NOTE, __TABLE, |work| $crate::__private::blaming(
+        $crate::__tables!(unsafe $module, &__LAYOUT.note, __TABLE, |work| $crate::__private::blaming(
             &<$module as $crate::Scope>::NAME,
             work
         ));
         __TABLE.entry()
     }};
+}
+
+/// Emits the ELF note of the tables beside it.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __note {
+    ($unsafe:tt $name:ident) => {
+        #[used]
+        #[$unsafe(link_section = ".note.modreg")]
+        static $name: $crate::__private::ElfNote<[u8; __SIZE.bytes]> =
+            $crate::__private::ElfNote::new($crate::abi::NOTE_MODULE, __LAYOUT.note);
+    };
 }

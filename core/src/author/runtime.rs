@@ -116,13 +116,23 @@ macro_rules! runtime {
             #[link(name = "c")]
             unsafe extern "C" {
                 fn write(fd: i32, bytes: *const u8, count: usize) -> isize;
+                fn poll(fds: *mut Polled, count: usize, milliseconds: i32) -> i32;
                 safe fn abort() -> !;
             }
             // A prebuilt `core` calls `_Unwind_Resume`. The archive adds nothing if nothing does.
             #[link(name = "gcc_eh", kind = "static", modifiers = "-bundle")]
             unsafe extern "C" {}
-            // SAFETY: the length is the text's.
-            $crate::__private::report_panic(info, $blamed, |text| _ = unsafe { write(2, text.as_ptr(), text.len()) });
+            #[repr(C)]
+            struct Polled { fd: i32, events: i16, ready: i16 }
+            const STDERR: i32 = 2;
+            const POLLOUT: i16 = 4;
+            // Standard error that is stuck must not keep the host from recording the abort.
+            // SAFETY: there is one descriptor to poll, and the length is the text's.
+            $crate::__private::report_panic(info, $blamed, |text| unsafe {
+                if poll(&mut Polled { fd: STDERR, events: POLLOUT, ready: 0 }, 1, 100) > 0 {
+                    write(STDERR, text.as_ptr(), text.len());
+                }
+            });
             abort()
         }
 

@@ -32,7 +32,7 @@ impl<'a> Entry<'a> {
     ///
     /// # Safety
     /// `raw` is null, or points to as many bytes as its `size` says. Its pointers are null or valid
-    /// for `'a`, and its callbacks keep the contracts of `modreg.h`.
+    /// for `'a` and until its module has stopped, and its callbacks keep the contracts of `modreg.h`.
     pub const unsafe fn from_raw(raw: *const RawEntry) -> Self {
         Self(Form::Code(raw))
     }

@@ -371,7 +371,10 @@ impl Image {
             (Code::Entry(raw), false) => {
                 // SAFETY: the source vouches for the entry while the loan holds its token.
                 let contents = unsafe { Entry::from_raw(raw) }.read()?;
-                if contents.note != self.note().bytes() {
+                // patchelf moves a note and writes over its old place, where the entry may still point.
+                let was_moved = contents.note.len() == self.note().bytes().len()
+                    && Note::peek_name(contents.note).is_none();
+                if contents.note != self.note().bytes() && !was_moved {
                     return Err(disagrees());
                 }
                 contents

@@ -9,7 +9,7 @@ use crate::text::{cut, is_name, same, trim};
 use core::fmt;
 
 /// The longest key, in bytes.
-const MAX_KEY: usize = 255;
+pub(crate) const MAX_KEY: usize = 255;
 /// The longest `start_timeout`, in seconds.
 const DAY: i64 = 86_400;
 
@@ -30,6 +30,12 @@ pub const HOST_KEYS: &[&str] = &[
     "state_dir",
     "start_timeout",
 ];
+
+/// Further keys of the host. They count only before a file's first section, so they hide no setting.
+pub(crate) const LEADING_KEYS: &[&str] = &["settle_time"];
+
+/// Starts the key of what a reader of files has to say about them. No file can hold such a key.
+pub(crate) const REMARK: char = ';';
 
 /// Who set a value. A later variant wins over an earlier one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -107,6 +113,8 @@ impl<'r> Assignment<'r> {
             "On or Off"
         } else if same(key, "start_timeout") && !matches!(parse_int(value), Some(0..=DAY)) {
             "seconds, from 0 to 86400"
+        } else if same(key, "settle_time") && !matches!(parse_int(value), Some(1..=DAY)) {
+            "seconds, from 1 to 86400"
         } else if same(key, "min_version") && !is_floor() {
             "NAME VERSION"
         } else if same(key, "class_kind") && !is_method() {

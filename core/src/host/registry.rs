@@ -95,8 +95,7 @@ impl<'a> Registry<'a> {
 
     /// Like [`Registry::scope`], for a registry from [`Registry::in_memory`].
     pub fn run_scoped<T>(self, work: impl FnOnce(&mut Self) -> T) -> T {
-        // Inside a call, the scope or the storage that the call is in ends the registry.
-        let _ending = (!self.thread().gate().is_busy()).then(|| Ending(self.resident()));
+        let _endings = self.endings();
         let mut registry = self;
         work(&mut registry)
     }
@@ -105,8 +104,9 @@ impl<'a> Registry<'a> {
     ///
     /// A module's own threads may use its state until it stops, so the storage must stay where it
     /// is until then. With [`storage!`](crate::storage!) it does, and [`Registry::scope`] sees to
-    /// it. For other storage there is a limit: if the registry is forgotten, the modules stop when
-    /// the storage is dropped or used again, so it must not first be moved, or sent to another
+    /// it. For other storage there is a limit: if the registry is forgotten, or dropped inside one
+    /// of its own calls, the modules stop when the storage is dropped or used again,
+    /// so it must not first be moved, or sent to another
     /// thread, or forgotten too.
     pub fn new<const M: usize, const F: usize, const A: usize, const O: usize, const L: usize>(
         storage: &'a mut Storage<M, F, A, O, L>,
@@ -429,12 +429,17 @@ impl<'a> Registry<'a> {
     }
 }
 
+impl Registry<'_> {
+    /// If a callback of the host panics in the first, the second finishes without any. Inside a
+    /// call there are none: the modules run on until the storage ends, or the scope that the call is in.
+    fn endings(&self) -> Option<[Ending; 2]> {
+        (!self.thread().gate().is_busy())
+            .then(|| [Ending(self.resident()), Ending(self.resident())])
+    }
+}
+
 impl Drop for Registry<'_> {
     fn drop(&mut self) {
-        // Inside a call, the modules are left running until the storage ends.
-        if !self.thread().gate().is_busy() {
-            // If a callback of the host panics in the first, the second finishes without any.
-            let _endings = [Ending(self.resident()), Ending(self.resident())];
-        }
+        drop(self.endings());
     }
 }

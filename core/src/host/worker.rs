@@ -27,6 +27,9 @@ pub struct Workers<'w> {
 unsafe impl Sync for Workers<'_> {}
 
 /// One further thread's [`Session`]. Dropping it destroys that thread's objects and local state.
+///
+/// One that is forgotten destroys nothing. Its storage must then outlast the modules, if one of them
+/// keeps a pointer to its local state.
 pub struct Worker<'w>(Session<'w>);
 
 impl<'w> Workers<'w> {

@@ -223,6 +223,19 @@ pub(super) unsafe fn give_back(data: NonNull<u8>) {
     }
 }
 
+/// An arena over leaked memory.
+#[cfg(test)]
+pub(crate) fn for_test(size: usize) -> &'static Arena {
+    let words = std::vec![MaybeUninit::new(u64::MAX); (size_of::<Arena>() + size) / 8].leak();
+    // SAFETY: the words are never freed, and any bytes are valid as `MaybeUninit`.
+    unsafe {
+        Arena::lay_out(core::slice::from_raw_parts_mut(
+            words.as_mut_ptr().cast(),
+            size_of_val(words),
+        ))
+    }
+}
+
 /// Lets a test make any allocation fail.
 #[cfg(test)]
 pub(crate) mod failures {
@@ -243,18 +256,5 @@ pub(crate) mod failures {
         let strikes = successes == 0 && failures > 0;
         PLAN.set((successes.saturating_sub(1), failures - usize::from(strikes)));
         strikes
-    }
-}
-
-/// An arena over leaked memory.
-#[cfg(test)]
-pub(crate) fn for_test(size: usize) -> &'static Arena {
-    let words = std::vec![MaybeUninit::new(u64::MAX); (size_of::<Arena>() + size) / 8].leak();
-    // SAFETY: the words are never freed, and any bytes are valid as `MaybeUninit`.
-    unsafe {
-        Arena::lay_out(core::slice::from_raw_parts_mut(
-            words.as_mut_ptr().cast(),
-            size_of_val(words),
-        ))
     }
 }

@@ -10,7 +10,7 @@ use core::ptr::NonNull;
 
 /// Something that lasts as long as the registry: a part of its storage, or a loan from its host.
 #[repr(transparent)]
-pub(crate) struct Resident<T: ?Sized + 'static>(&'static T);
+pub(crate) struct Resident<T: ?Sized + 'static>(NonNull<T>);
 
 impl<T: ?Sized> Clone for Resident<T> {
     fn clone(&self) -> Self {
@@ -25,12 +25,13 @@ impl<T: ?Sized> Resident<T> {
     /// What `value` points to stays valid, and shared, for as long as any copy of this is used.
     pub(crate) const unsafe fn new(value: *const T) -> Self {
         // SAFETY: the caller's promise.
-        Self(unsafe { &*value })
+        Self(unsafe { NonNull::new_unchecked(value.cast_mut()) })
     }
 
     /// The value, for as long as `table`, which holds a copy of this, is borrowed.
     pub(crate) fn held_by(table: &Cell<Option<Self>>) -> Option<&T> {
-        table.get().map(|resident| resident.0)
+        // SAFETY: `new`'s promise.
+        table.get().map(|resident| unsafe { resident.0.as_ref() })
     }
 }
 
@@ -39,7 +40,8 @@ impl<T: ?Sized> core::ops::Deref for Resident<T> {
 
     #[inline(always)]
     fn deref(&self) -> &T {
-        self.0
+        // SAFETY: `new`'s promise.
+        unsafe { self.0.as_ref() }
     }
 }
 

@@ -102,3 +102,46 @@ fn a_host_of_the_older_form_relinks_unchanged() {
             .join("\n")
     );
 }
+
+#[test]
+fn a_careless_host_is_refused_and_still_learns_whose_thread_died() {
+    let scratch = Scratch::default();
+    let start = "pthread_t thread; pthread_create(&thread, 0, run, 0); pthread_join(thread, 0)";
+    let cam = Addon::new("cam")
+        .code("static void *run(void *p) { abort(); }")
+        .start(start)
+        .build(&scratch);
+    let output = run(
+        link(&scratch, &[fixture("careless_host.c")]).arg(addon("greet")),
+        &cam,
+    );
+    let told = [
+        "done",
+        "lies in the buffer",
+        "lies in the buffer",
+        "belongs to the thread",
+        "belongs to the thread",
+    ];
+    assert_eq!(output.out.lines().count(), told.len());
+    output
+        .out
+        .lines()
+        .zip(told)
+        .for_each(|(line, part)| assert_has!(line, part));
+    assert_has!(
+        output.err,
+        "was ignored",
+        "cam crashed with SIGABRT in a thread of its own"
+    );
+}
+
+#[test]
+fn load_ext_finds_a_bare_name_wherever_dlopen_would() {
+    let scratch = Scratch::default();
+    scratch.legacy("beside.so.1", "beside");
+    let mut host = link(
+        &scratch,
+        &[fixture("ext_host.c"), "-Wl,-rpath,$ORIGIN".into()],
+    );
+    assert_eq!(run(&mut host, "beside.so.1 absent.so.1").ok(), "1\n-2");
+}

@@ -1,12 +1,17 @@
 //! The stock board and real add-ons, on each target that can load them.
 
 mod abi;
+mod blame;
 mod c_hosts;
+mod changes;
+mod clients;
 mod command_line;
 mod configuration;
 mod dependencies;
+mod linking;
 mod loading;
 mod recovery;
 mod serving;
+mod sharing;
 mod stock_modules;
 mod updating;

@@ -30,7 +30,7 @@ fn whatever_kills_a_start_is_named_and_skipped_the_next_time() {
             "crashed with SIGSEGV in startup",
         ),
         (overflow, -11, "crashed with SIGSEGV in startup"),
-        ("exit(0)", 0, "called exit in startup"),
+        ("exit(0)", 1, "called exit in startup"),
         ("for (;;) pause()", -6, "hung past start_timeout in startup"),
     ];
     let sources =
@@ -97,15 +97,17 @@ fn quarantine_ends_with_new_bytes_or_forgiveness_and_spares_what_is_required() {
 }
 
 #[test]
-fn three_crashes_in_calls_quarantine_and_nothing_else_writes() {
+fn three_crashes_in_calls_quarantine_and_a_kill_leaves_only_a_mark() {
     let scratch = with_user();
     scratch.module("bad.so", "1", r#"X(FUNCTION, boom, fault, "()", "")"#, "");
     for signal in ["KILL", "SEGV"] {
         let mut shell = Shell::start(&mut scratch.board(), ARGS);
         shell.ok("bad.version");
         shell.child().signal(signal);
-        assert!(shell.finish().code < 0 && !scratch.0.join("state").exists());
+        assert!(shell.finish().code < 0 && record(&scratch).extension().unwrap() == "mark");
     }
+    Shell::start(&mut scratch.board(), ARGS).finish().ok();
+    assert_eq!(scratch.0.join("state").read_dir().unwrap().count(), 0);
     for _ in 0..3 {
         assert_has!(
             run(&mut scratch.board(), &format!("{ARGS} call bad.boom")).err,

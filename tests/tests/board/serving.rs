@@ -136,8 +136,8 @@ fn limits_are_refused_clearly() {
         exchange("probe.add 1 2") == "{\"ok\":true,\"result\":3}\n"
     });
     assert_has!(exchange("begin\nprobe.count\n"), "none of it ran");
-    assert_has!(exchange("'begin'\nprobe.count\n"), "\"result\":1");
-    assert_has!(exchange("probe.count\n"), "\"result\":2");
+    assert_has!(exchange("'begin'\nprobe.count\n"), "none of it ran");
+    assert_has!(exchange("probe.count\n"), "\"result\":1");
 }
 
 #[test]

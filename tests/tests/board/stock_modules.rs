@@ -176,6 +176,12 @@ fn the_log_goes_through_the_configured_logger_as_one_line_each() {
     talk("logger = log.syslog\n[logger]\nsocket = syslog\nident = dev\nfacility = 16\n").ok();
     let mut packet = [0; 100];
     let length = socket.recv(&mut packet).unwrap();
-    assert_eq!(&packet[..length], b"<132>dev: talker: a\\nb %s\n");
+    let (head, rest) = std::str::from_utf8(&packet[..length])
+        .unwrap()
+        .split_at("<132>Jan  1 00:00:00".len());
+    assert_eq!(
+        (&head[..5], &head[14..15], rest),
+        ("<132>", ":", " dev: talker: a\\nb %s\n")
+    );
     assert_has!(talk("logger = codec.hex\n").err, "of the kind logger");
 }

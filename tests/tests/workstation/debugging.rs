@@ -51,3 +51,41 @@ fn loading_calling_reloading_and_unloading_are_clean_under_valgrind() {
     }
     shell.finish().ok();
 }
+
+#[test]
+fn the_core_dump_of_a_sealed_add_on_has_its_symbols() {
+    let scratch = Scratch::default();
+    let code = "__attribute__((noinline)) static int culprit(void) { return CRASH; }";
+    Addon::new("cam")
+        .code(code)
+        .gives("culprit()")
+        .flags(&["-g"])
+        .build(&scratch);
+    // Where the kernel puts a core dump is the machine's affair, so gdb takes it as the fault repeats.
+    let stop = r#"static void stop(int signal) { TOUCH("dying"); for (;;) pause(); }
+        #include <sys/prctl.h>
+        __attribute__((constructor)) static void set(void) { signal(SIGSEGV, stop); prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY); }"#;
+    let stop = scratch.vendor_library("stop.so", stop, &[]);
+    let board = Child::spawn(
+        preload(&mut scratch.board(), stop.as_ref())
+            .args("-d sealed=On -l cam call cam.get".split(' ')),
+    );
+    scratch.await_file("dying");
+    run(
+        &mut user_shell(
+            &scratch.0,
+            &format!("gdb -nx -batch -p {} -ex 'gcore core'", board.id()),
+        ),
+        "",
+    )
+    .ok();
+    drop(board);
+    assert_has!(
+        run(
+            &mut user_shell(&scratch.0, "gdb -nx -batch -ex bt $(command -v board) core"),
+            ""
+        )
+        .ok(),
+        "culprit ()"
+    );
+}

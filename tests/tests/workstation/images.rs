@@ -1,29 +1,6 @@
+use crate::console::Console;
 use crate::*;
 use xtask::image::{self, Contents};
-
-/// A guest's serial console.
-struct Console(Child);
-
-impl Console {
-    fn boot(target: Target, contents: &Contents, scratch: &Scratch) -> Self {
-        let initramfs = image::build(target, contents, &scratch.0).unwrap();
-        Self(Child::spawn(&mut image::qemu(target, &initramfs).unwrap()))
-    }
-
-    /// Reads up to a line with this in it, and gives that line.
-    fn until(&mut self, text: &str) -> String {
-        let mut lines = std::iter::repeat_with(|| self.0.line()).inspect(|line| eprint!("{line}"));
-        lines
-            .find(|line| line.contains(text) || line.contains("Kernel panic"))
-            .filter(|line| line.contains(text))
-            .unwrap()
-    }
-
-    fn ask(&mut self, command: &str, answer: &str) -> String {
-        self.0.send(format!("{command}\n"));
-        self.until(answer)
-    }
-}
 
 /// Logs when it starts and stops, so that the console shows when the board is reading it.
 fn beacon(scratch: &Scratch, target: Target) -> std::path::PathBuf {

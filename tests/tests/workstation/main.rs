@@ -1,10 +1,13 @@
 //! What runs once, from the workstation: the tool, images, bare metal, debuggers, packaging and the guides.
 
 mod checking;
+mod console;
 mod debugging;
 mod guides;
 mod images;
+mod init;
 mod inspecting;
+mod linkers;
 mod new_modules;
 mod packaging;
 mod release;

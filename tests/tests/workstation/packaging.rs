@@ -34,7 +34,9 @@ fn the_crates_package_and_serve_a_crate_outside() {
     let scratch = snapshot();
     let names = [
         "modreg",
+        "modreg-elf",
         "modreg-dynload",
+        "modreg-service",
         "modreg-static-modules",
         "modreg-board",
         "modreg-capi",

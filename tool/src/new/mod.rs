@@ -3,7 +3,7 @@
 mod proto;
 mod stubs;
 
-use crate::{Result, emit};
+use crate::output::{Result, emit};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -70,7 +70,7 @@ fn read_skeleton(base: &Path, folder: &Path, files: &mut Vec<(String, String)>) 
         if kind.is_dir() && !entry.ends_with(".git") {
             read_skeleton(base, &entry, files)?;
         } else if !kind.is_dir() {
-            let text = String::from_utf8(crate::inspect::read(&entry)?)
+            let text = String::from_utf8(crate::output::read(&entry)?)
                 .map_err(|_| format!("{}: a template must be UTF-8", entry.display()))?;
             files.push((entry.strip_prefix(base)?.to_string_lossy().into(), text));
         }
@@ -120,7 +120,7 @@ pub fn run(options: &Options, json: bool) -> Result {
         return if json {
             emit(true, |doc| doc.text("stubs", stubs.code.trim_start()))
         } else {
-            crate::print(stubs.code.trim_start().as_bytes())
+            crate::output::print(stubs.code.trim_start().as_bytes())
         };
     }
     let values = [

@@ -1,6 +1,6 @@
 //! Prototype files: `int scale(int value [, float factor]) Scales a reading`, one a line.
 
-use crate::Result;
+use crate::output::Result;
 use std::path::Path;
 
 const TYPES: [(&str, char); 11] = [
@@ -56,7 +56,9 @@ fn identifier(name: &str) -> Result<String> {
 
 fn parse(line: &str) -> Result<Function> {
     let shape = "expected TYPE NAME(TYPE NAME [, TYPE NAME]) DESCRIPTION";
-    let (head, rest) = line.split_once('(').ok_or(shape)?;
+    // A bare name is a function that takes and gives nothing.
+    let bare = (!line.contains(char::is_whitespace)).then_some((line.trim_end_matches(';'), ")"));
+    let (head, rest) = line.split_once('(').or(bare).ok_or(shape)?;
     let (list, description) = rest.split_once(')').ok_or(shape)?;
     let (result, name) = match head.split_whitespace().collect::<Vec<_>>()[..] {
         [name] => ('-', identifier(name)?),
@@ -64,8 +66,12 @@ fn parse(line: &str) -> Result<Function> {
         _ => return Err(shape.into()),
     };
     let (required, optional) = list.split_once('[').unwrap_or((list, ""));
-    if list.matches('[').count() != list.matches(']').count()
-        || !(optional.is_empty() || list.trim_end().ends_with(']'))
+    // The closing parenthesis closes any bracket that is still open.
+    let after_brackets = optional
+        .rsplit_once(']')
+        .map_or("", |(_, after)| after.trim());
+    if list.matches(']').count() > list.matches('[').count()
+        || !(after_brackets.is_empty() || after_brackets.starts_with('['))
     {
         return Err("the optional parameters come last, in matching brackets".into());
     }
@@ -120,7 +126,7 @@ fn parse(line: &str) -> Result<Function> {
 }
 
 pub fn read(path: &Path) -> Result<Vec<Function>> {
-    let text = String::from_utf8(crate::inspect::read(path)?)
+    let text = String::from_utf8(crate::output::read(path)?)
         .map_err(|_| format!("{}: the text is not UTF-8", path.display()))?;
     let mut functions: Vec<Function> = Vec::new();
     for (number, line) in (1..).zip(

@@ -4,6 +4,7 @@ use super::{lifecycle, operation, resolve};
 use crate::declare::state::State;
 use crate::engine::run::thread::{Health, Report, Thread};
 use crate::engine::tables::modules::ModuleId;
+use crate::engine::tables::objects::Object;
 use crate::fault::{Fault, Outcome, fault};
 
 pub(crate) fn no_source(request: &str) -> Fault<'_> {
@@ -87,6 +88,12 @@ pub(crate) fn end_forgotten(thread: &Thread) {
     listeners
         .filter(|listener| listener.owner().module() == ModuleId::HOST)
         .for_each(|listener| _ = listener.end());
+    // These have no code, and their notes may be gone.
+    thread
+        .objects()
+        .live()
+        .filter(|object| thread.modules().get(object.module()).image().is_bare_note())
+        .for_each(Object::vacate);
     thread.modules().disown();
     end(thread);
 }

@@ -89,18 +89,20 @@ pub(crate) fn enrol<'a>(
     Ok(object)
 }
 
-/// Starts an instance that is not running, with the given settings or else the configured ones.
+/// What an instance was before it was halted.
+pub(crate) struct Former {
+    pub(crate) class: (ModuleId, u16),
+    pub(crate) settings: Option<Values>,
+}
+
+/// Starts an instance that is not running, as it was before or else as it is configured.
 /// If that fails, its row keeps the reason.
-pub(crate) fn start(
-    thread: &Thread,
-    object: &Object,
-    settings: Option<Values>,
-) -> Result<(), Error> {
+pub(crate) fn start(thread: &Thread, object: &Object, former: Option<Former>) -> Result<(), Error> {
     let Some(instance) = object.instance().filter(|_| object.is(Phase::Vacant)) else {
         return Ok(());
     };
     let outcome =
-        build(thread, object, &instance, settings).map_err(|fault| thread.message().explain(fault));
+        build(thread, object, &instance, former).map_err(|fault| thread.message().explain(fault));
     objects::end(thread, &|_| false);
     if outcome.as_ref().err().map_or("", Error::message) != instance.reason() {
         let reason = outcome
@@ -116,15 +118,30 @@ fn build<'a>(
     thread: &'a Thread,
     object: &'a Object,
     instance: &Instance,
-    settings: Option<Values>,
+    former: Option<Former>,
 ) -> Outcome<'a> {
     let about = |fault| thread.message().about(object.name(), fault);
     instance.set_failed(false);
-    let entry = thread
-        .entries()
-        .declaration(object.name())
-        .ok_or_else(|| object.fault())?;
-    let (module, class) = class_of(thread, &entry)?;
+    let (module, class) = match former.as_ref().map(|former| former.class) {
+        Some((module, index)) => {
+            let module = thread.modules().get(module);
+            (
+                module,
+                module
+                    .note()
+                    .classes()
+                    .nth(index.into())
+                    .ok_or_else(|| object.fault())?,
+            )
+        }
+        None => class_of(
+            thread,
+            &thread
+                .entries()
+                .declaration(object.name())
+                .ok_or_else(|| object.fault())?,
+        )?,
+    };
     lookup::ready(thread, module.id()).map_err(about)?;
     // From here on a failure is the instance's own.
     instance.set_failed(true);
@@ -132,11 +149,8 @@ fn build<'a>(
         Scope::of_object(object.name(), class),
         thread.arena().room_with_reserve(true),
     );
-    let settings = if settings.is_some() {
-        settings
-    } else {
-        scope.build(thread, room)?
-    };
+    let settings =
+        former.map_or_else(|| scope.build(thread, room), |former| Ok(former.settings))?;
     instance.set_epoch(unique::epoch().unwrap_or(0));
     let announce = |starting| {
         module

@@ -1,12 +1,13 @@
 //! Finding the keys of the configuration that nothing reads.
 
-use crate::declare::assignment::{Assignment, HOST_KEYS};
+use crate::declare::assignment::{Assignment, HOST_KEYS, LEADING_KEYS, REMARK};
+use crate::declare::record::Tag;
 use crate::engine::run::lookup;
 use crate::engine::run::set::Target;
 use crate::engine::run::settings::Scope;
-use crate::engine::run::thread::Thread;
+use crate::engine::run::thread::{AddonsPart, Thread};
 use crate::engine::tables::modules::ModuleId;
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 use crate::fault::{Outcome, Subject, fault};
 use crate::text::{cut, file_stem, same};
 
@@ -17,10 +18,17 @@ pub(crate) fn check(thread: &Thread, report: &mut dyn FnMut(&Assignment<'_>, &Er
         .iter()
         .filter(|entry| entry.instance().is_none())
     {
-        let checked = if entry.key.bytes().any(|byte| byte == b'.') {
-            check_setting(thread, entry.key)
-        } else {
-            check_host_key(thread, entry)
+        let checked = match entry.key.strip_prefix(REMARK) {
+            Some("") => {
+                report(
+                    &entry,
+                    &fault!(Setting, "{}: {}", entry.file, entry.value).into(),
+                );
+                continue;
+            }
+            Some(key) => check_not_hidden(thread, key),
+            None if entry.key.bytes().any(|byte| byte == b'.') => check_setting(thread, entry.key),
+            None => check_host_key(thread, entry),
         };
         if let Err(fault) = checked {
             report(&entry, &entry.locate(&thread.message().explain(fault)));
@@ -37,12 +45,19 @@ fn check_host_key<'a>(
         lookup::class(thread, entry.value, ModuleId::HOST)
             .map_or(true, |(_, class)| class.kind() == "logger")
     };
-    if !HOST_KEYS.iter().any(|known| same(known, key)) {
+    let known = || HOST_KEYS.iter().chain(LEADING_KEYS).copied();
+    if !known().any(|known| same(known, key)) {
         Err(fault!(
             NotFound,
             "unknown key {}{?}",
             key,
-            thread.hint(key, &mut HOST_KEYS.iter().copied())
+            thread.hint(key, &mut known())
+        ))
+    } else if same(key, "min_version") && !is_any_module(thread, cut(value, b' ').0) {
+        Err(fault!(
+            Setting,
+            "min_version = {}: no module or file has that name",
+            value
         ))
     } else if same(key, "logger")
         && !value.is_empty()
@@ -58,6 +73,43 @@ fn check_host_key<'a>(
     }
 }
 
+fn is_asked_for_in_vain(thread: &Thread, name: &str) -> bool {
+    thread
+        .entries()
+        .iter()
+        .any(|entry| asks_in_vain(thread, &entry, name))
+}
+
+fn is_any_module(thread: &Thread, name: &str) -> bool {
+    let is_on_disk = |addons: &AddonsPart| {
+        !(addons.peek)(thread, name, &|_| Ok(()))
+            .is_err_and(|error| error.kind() == ErrorKind::NotFound)
+    };
+    thread
+        .modules()
+        .all()
+        .any(|module| same(module.name(), name) || same(module.note().text(Tag::LegacyFile), name))
+        || is_asked_for_in_vain(thread, name)
+        || thread.addons().is_some_and(is_on_disk)
+}
+
+/// `key` is what a host's key that stood in a section would have been as a setting.
+fn check_not_hidden<'a>(thread: &'a Thread, key: &'a str) -> Outcome<'a> {
+    let (scope, name) = cut(key, b'.');
+    let is_meant =
+        || thread.entries().setting(scope, name).is_none() && check_setting(thread, key).is_ok();
+    let exists = Target::named(thread, scope).is_ok() || !is_asked_for_in_vain(thread, scope);
+    match exists && is_meant() {
+        true => Err(fault!(
+            Setting,
+            "{} is the host's key, even in a section: write {} for the setting, or put the host's first",
+            name,
+            key
+        )),
+        false => Ok(()),
+    }
+}
+
 fn check_setting<'a>(thread: &'a Thread, key: &'a str) -> Outcome<'a> {
     let (scope, name) = cut(key, b'.');
     let missing = match Target::named(thread, scope) {
@@ -70,12 +122,7 @@ fn check_setting<'a>(thread: &'a Thread, key: &'a str) -> Outcome<'a> {
         }
         Ok(target) => return target.scope.find(thread, name).map(drop),
         // An instance whose class is missing, or an add-on that was refused, has been reported as such.
-        Err(_)
-            if thread
-                .entries()
-                .iter()
-                .any(|entry| asks_in_vain(thread, &entry, scope)) =>
-        {
+        Err(_) if is_asked_for_in_vain(thread, scope) => {
             return Ok(());
         }
         Err(missing) => missing,

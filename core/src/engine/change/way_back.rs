@@ -2,7 +2,8 @@
 //!
 //! The state of the halted modules is not here: the arena's reserve keeps that when they stop.
 
-use super::{instances, lifecycle, resolve};
+use super::instances::{self, Former};
+use super::{lifecycle, resolve};
 use crate::code::image::Image;
 use crate::declare::abi;
 use crate::declare::arguments::Checked;
@@ -85,6 +86,8 @@ impl Head for HaltedModule {
 /// Its name follows it.
 struct HaltedInstance {
     handle: u64,
+    /// The configuration may have come to name another class for it.
+    class: (ModuleId, u16),
     settings: Cell<Option<Values>>,
     /// For if a new instance takes its row.
     nameplate: Cell<Option<Nameplate>>,
@@ -138,6 +141,7 @@ impl WayBack {
             let nameplate = Cell::new(Some(Instance::nameplate(room, object.name())?));
             let halted = HaltedInstance {
                 handle: object.handle(),
+                class: (object.module(), object.class()),
                 settings: object.with_settings(copy)?,
                 nameplate,
             };
@@ -213,9 +217,12 @@ impl WayBack {
         for halted in self.instances.iter() {
             let row = instances::enrol(thread, halted.tail(), halted.nameplate.take())
                 .map_err(Error::from);
-            result = result.and(
-                row.and_then(|object| instances::start(thread, object, halted.settings.take())),
-            );
+            let former = Former {
+                class: halted.class,
+                settings: halted.settings.take(),
+            };
+            result =
+                result.and(row.and_then(|object| instances::start(thread, object, Some(former))));
         }
         result
     }

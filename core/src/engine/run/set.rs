@@ -221,10 +221,9 @@ pub(crate) fn undo_request(thread: &Thread) {
             report::complain(thread, fault);
         }
     });
-    each_target(&|target, _| {
-        thread
-            .seat(target.module)
-            .show_settings(target.module.settings().get())
-    });
+    // Whatever their state: a panic of the host may have left one halfway to stopping.
+    for module in thread.modules().by_row() {
+        thread.seat(module).show_settings(module.settings().get());
+    }
     thread.overlay().forget(None);
 }

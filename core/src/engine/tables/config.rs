@@ -1,12 +1,13 @@
 //! The configuration: keys and values with their sources, in the order in which they were given.
 
-use crate::declare::assignment::{Assignment, Rank};
+use crate::declare::assignment::{Assignment, MAX_KEY, REMARK, Rank};
 use crate::error::Error;
 use crate::fault::{Outcome, Subject};
 use crate::memory::arena::Arena;
 use crate::memory::block::{Block, Buffer, Head};
 use crate::memory::chain::{Chain, Link, Node};
 use crate::text::{cut, same};
+use core::fmt::{Display, Write};
 
 /// The key, the value and the file follow it.
 struct Line {
@@ -125,7 +126,9 @@ impl<'r> Config<'r> {
 
     /// Every assignment, in order.
     pub fn entries(self) -> impl Iterator<Item = Assignment<'r>> + Clone {
-        self.entries.iter()
+        self.entries
+            .iter()
+            .filter(|entry| !entry.key.starts_with(REMARK))
     }
 
     /// The value that counts for `key`: the last one of the highest rank.
@@ -174,6 +177,24 @@ impl<'r> ConfigWriter<'r> {
         };
         self.push(entry)
             .map_err(|fault| entry.locate(&fault.into()))
+    }
+
+    /// Keeps a problem with `file` that stops nothing, to be reported with the unknown keys.
+    #[doc(hidden)]
+    pub fn remark(&mut self, problem: &str, file: &str) -> Result<(), Error> {
+        self.set(REMARK.encode_utf8(&mut [0]), problem, file, 0)
+    }
+
+    /// Keeps that a host's key stood in a section, to be reported if `setting` exists.
+    #[doc(hidden)]
+    pub fn remark_hidden(
+        &mut self,
+        setting: &dyn Display,
+        file: &str,
+        line: u32,
+    ) -> Result<(), Error> {
+        let mut key = heapless::String::<MAX_KEY>::new();
+        write!(key, "{REMARK}{setting}").map_or(Ok(()), |()| self.set(&key, "", file, line))
     }
 
     /// Adds an assignment whole, or not at all.

@@ -57,7 +57,10 @@ const PARTS: Parts = Parts::NONE.objects().events().overrides();
 fn run() -> Result<(), Error> {
     let clock = Clock(Cell::new(0));
     let mut storage = Storage::<10, 32, 2048, 2, 2>::new();
-    let mut registry = Registry::with_parts(&mut storage, &PARTS);
+    Registry::scope(&mut storage, &PARTS, |registry| tour(registry, &clock))
+}
+
+fn tour<'a>(registry: &mut Registry<'a>, clock: &'a Clock) -> Result<(), Error> {
     // With defmt, the registry logs these by itself.
     #[cfg(not(feature = "defmt"))]
     {
@@ -65,7 +68,7 @@ fn run() -> Result<(), Error> {
         registry.set_log(&|_, module, message| hprintln!("{}: {}", module, message));
         registry.observe(&|module, state, _| hprintln!("{}: {}", module, state));
     }
-    registry.set_platform(&clock);
+    registry.set_platform(clock);
     registry.configure("counter.step", "5")?;
     registry.configure("allow_override", "trace")?;
     registry.configure("trace.function", "blink.colour")?;

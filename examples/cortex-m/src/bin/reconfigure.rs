@@ -41,8 +41,7 @@ fn count(cx: &Context<Meter>) -> u8 {
 const PARTS: Parts = Parts::NONE.settings();
 
 fn run() -> Result<(), Error> {
-    let mut storage = Storage::<1, 1, 8192, 0, 0>::new();
-    let mut registry = Registry::with_parts(&mut storage, &PARTS);
+    let mut registry = Registry::with_parts(modreg::storage!(Storage<1, 1, 8192, 0, 0>), &PARTS);
     registry.add(modreg::entry!(Meter))?;
     registry.start()?;
     for step in ["2", "3", "4"] {

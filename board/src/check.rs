@@ -1,0 +1,62 @@
+//! `board check`.
+
+use crate::log::complain;
+use crate::shell::Shell;
+use core::fmt::Display;
+use modreg::{Registry, error};
+
+fn find_problems(
+    registry: &mut Registry<'_>,
+    addons: &[&str],
+    problem: &mut dyn FnMut(&dyn Display),
+) {
+    if let Err(error) = registry.start_with(addons, Some(&mut |error| problem(error))) {
+        problem(&error);
+    }
+    for module in registry
+        .modules()
+        .filter(|module| !module.fallback().is_empty())
+    {
+        problem(&module.fallback());
+    }
+    #[cfg(feature = "dlopen")]
+    {
+        modreg_dynload::check_keys(Default::default(), registry.config(), &mut |error| {
+            problem(error)
+        });
+        let _ =
+            modreg_dynload::check_state_dir(registry.config()).inspect_err(|error| problem(error));
+    }
+}
+
+/// Starts everything, and answers with what went wrong.
+#[inline(never)]
+pub(crate) fn run(registry: &mut Registry<'_>, addons: &[&str], shell: &Shell) {
+    shell.answer(&mut |doc, _| {
+        let mut count = 0;
+        doc.bytes(if doc.json { b"{" } else { b"" });
+        doc.list(if doc.json { "problems" } else { "" }, |doc| {
+            find_problems(registry, addons, &mut |text| {
+                count += 1;
+                if doc.json {
+                    doc.show("", text)
+                } else {
+                    complain(text)
+                }
+            });
+        });
+        let (modules, instances) = (registry.modules().count(), registry.instances().count());
+        match (doc.json, count) {
+            (true, _) => doc.print(format_args!(",\"ok\":{}}}\n", count == 0)),
+            (false, 0) => doc.print(format_args!(
+                "ok: {modules} modules, {instances} instances\n"
+            )),
+            (false, _) => {}
+        }
+        match count {
+            0 => Ok(()),
+            1 => Err(error!(Failed, "check found 1 problem")),
+            _ => Err(error!(Failed, "check found {count} problems")),
+        }
+    });
+}

@@ -1,0 +1,25 @@
+//! The board's own lines on standard error.
+
+use core::fmt::Display;
+use modreg::Level;
+use modreg::text::OneLine;
+use modreg_dynload::sys::streams;
+
+pub(crate) fn complain(message: &dyn Display) {
+    streams::flush_stdio();
+    streams::complain(format_args!("board: {}\n", OneLine(message)));
+}
+
+pub(crate) fn verbose(level: Level, module: &str, message: &dyn Display) {
+    match (module, level) {
+        ("modreg", Level::Error) => complain(message),
+        ("modreg", _) => complain(&format_args!("{level}: {message}")),
+        _ => complain(&format_args!("{level}: {module}: {message}")),
+    }
+}
+
+pub(crate) fn quiet(level: Level, module: &str, message: &dyn Display) {
+    if level < Level::Debug {
+        verbose(level, module, message);
+    }
+}

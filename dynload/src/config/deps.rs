@@ -1,0 +1,65 @@
+//! `NAME.deps`: further required modules, one a line. Not part of the interface.
+#![allow(missing_docs)]
+
+use super::ini::each_line;
+use crate::sys::{Files, Path};
+use modreg::text::{cut, folder, pieces, trim};
+use modreg::{Config, Error, error};
+
+const MAX_FILE: usize = 65_536;
+
+/// Names, each with a newline after it.
+pub(crate) type Names = heapless::String<1024, u16>;
+
+/// The name on a line, which is empty for a blank or a comment.
+pub fn parse_line(line: &str) -> Result<&str, &'static str> {
+    let name = trim(cut(line, b'#').0);
+    match name
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"_-.+".contains(&byte))
+    {
+        true if !name.ends_with(".so.so") => Ok(name.strip_suffix(".so").unwrap_or(name)),
+        _ => Err("expected one module's name"),
+    }
+}
+
+/// Reads the first `name.deps` in `deps_dir`, or else beside `origin` or in `extension_dir`.
+#[inline(never)]
+pub(crate) fn read(
+    files: Files<'_>,
+    config: Config<'_>,
+    name: &str,
+    origin: &str,
+    names: &mut Names,
+) -> Result<(), Error> {
+    let own = folder(origin).strip_suffix('/').unwrap_or(".");
+    let (first, rest) = config
+        .get("deps_dir")
+        .map_or((Some(own), config.get("extension_dir")), |dirs| {
+            (None, Some(dirs))
+        });
+    for dir in first
+        .into_iter()
+        .chain(pieces(rest.unwrap_or(""), b':').filter(|dir| Some(*dir) != first))
+    {
+        let path = Path::literal(format_args!("{dir}/{name}.deps"))?;
+        let Some(file) = files.find(path.as_str())? else {
+            continue;
+        };
+        file.regular(MAX_FILE)
+            .map_err(|error| error.within(&path.as_str()))?;
+        return each_line(
+            &file,
+            path.as_str(),
+            &mut |line, _| match parse_line(line) {
+                Ok("") => Ok(()),
+                Ok(name) => names
+                    .push_str(name)
+                    .and(names.push_str("\n"))
+                    .map_err(|_| error!(Invalid, "more than 1024 bytes of names")),
+                Err(cause) => Err(error!(Invalid, "{}", cause)),
+            },
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,6 @@
+//! Text files: the configuration, and lists of dependencies.
+
+#[cfg(feature = "dlopen")]
+pub mod deps;
+pub(crate) mod files;
+pub mod ini;

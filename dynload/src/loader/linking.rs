@@ -1,0 +1,189 @@
+//! Opening the very bytes that were checked, so that they link as the file in place would.
+//!
+//! Unsafe: opens libraries, for which whoever made the loader vouches.
+#![allow(unsafe_code)]
+
+use super::library::Library;
+use super::private::Survey;
+use super::stubs::{self, Descriptors};
+use super::table::{File, Mapping, Row, Seal};
+use super::{clashes, window};
+use crate::sys::{Path, Status, float, process};
+use crate::trust::seal;
+use core::fmt::Display;
+use modreg::text::folder;
+use modreg::{Error, Opening, error};
+use modreg_elf::{Dynamic, Elf};
+
+/// The functions with which a library asks where it is, or looks along its run path.
+const LOCATING: [&str; 5] = ["dladdr", "dladdr1", "dlinfo", "dlopen", "dlmopen"];
+
+pub(super) struct Request<'a> {
+    pub(super) row: &'a Row,
+    pub(super) rows: &'a [Row],
+    pub(super) opening: &'a Opening<'a>,
+    pub(super) is_global: bool,
+}
+
+fn mapping(library: Library, stub: Option<Library>, is_global: bool) -> Mapping {
+    Mapping {
+        library,
+        stub,
+        bias: library.bias(),
+        is_global,
+    }
+}
+
+fn is_in_place(path: &Path, file: &File) -> bool {
+    path.status()
+        .is_ok_and(|now| now.is_unchanged_from(&file.status))
+}
+
+/// Opens a file by its path, if that still leads to it. It needs no `/proc`.
+///
+/// # Safety
+/// As for [`Library::open`].
+pub(super) unsafe fn open_by_path(request: &Request<'_>) -> Result<Mapping, Error> {
+    let path = Path::new(request.opening.origin)?;
+    if !is_in_place(&path, &request.row.file.get()) {
+        return Err(error!(
+            Busy,
+            "it was replaced after it was checked: try again"
+        ));
+    }
+    // SAFETY: the caller's promise.
+    Ok(mapping(
+        unsafe { Library::open(&path, request.is_global) }?,
+        None,
+        request.is_global,
+    ))
+}
+
+/// Checks how the add-on will link, and opens it through its descriptor.
+///
+/// # Safety
+/// As for [`Library::open`].
+pub(super) unsafe fn open(request: &Request<'_>) -> Result<Mapping, Error> {
+    let &Request {
+        row, rows, opening, ..
+    } = request;
+    let (file, origin) = (row.file.get(), Path::new(opening.origin)?.absolute());
+    let fd = row.checked.get().ok_or_else(|| {
+        error!(
+            System,
+            "another add-on has closed its descriptor: try again"
+        )
+    })?;
+    let status = Status::of(fd).map_err(|errno| errno.about("fstat"))?;
+    if !file.is_sealed() && !status.is_unchanged_from(&file.status) {
+        return Err(error!(
+            Busy,
+            "it was overwritten after it was checked: try again"
+        ));
+    }
+    let warn =
+        |problem: &dyn Display| (opening.warn)(&format_args!("{}: {problem}", opening.origin));
+    // gdb takes a library whose name changes for a new one, and loses track of its breakpoints.
+    let may_rename = !process::is_traced();
+    let mode = float::Mode::current();
+    let opened = window::onto::<{ window::LARGE }, _>(fd, status.size, &mut |bytes| {
+        let elf = Elf::read(bytes)?;
+        let dynamic = Dynamic::read(&elf)?;
+        clashes::check_not_shadowed(&dynamic, &file, rows)?;
+        Survey {
+            file: &file,
+            rows,
+            machine: elf.machine,
+            may_rename,
+            warn: &warn,
+        }
+        .run(&dynamic, &origin)?;
+        clashes::warn_of_shared_statics(&dynamic, rows, &warn);
+        if file.is_sealed() && is_linked_in(&origin, &file, rows) {
+            if file.seal == Seal::Preferred {
+                row.file.set(file.unsealed());
+                // SAFETY: the caller's promise.
+                return unsafe { open_by_path(request) };
+            }
+            warn(
+                &"another library links to it, so it is mapped twice: load it first, or call it through the registry",
+            );
+        }
+        // SAFETY: the caller's promise.
+        unsafe { open_checked(request, &dynamic, (fd, &origin), may_rename) }
+    });
+    if mode.restore() {
+        warn(
+            &"changed the floating-point mode, which is now restored: link it without -Ofast and -ffast-math",
+        );
+    }
+    opened
+}
+
+/// Whether the dynamic loader has mapped the file on disk, on behalf of some other library.
+fn is_linked_in(origin: &Path, file: &File, rows: &[Row]) -> bool {
+    let is_ours = |row: &Row| {
+        row.is_mapped()
+            && !row.file.get().is_sealed()
+            && row.file.get().status.identity == file.status.identity
+    };
+    let (place, name) = origin.as_str().split_at(folder(origin.as_str()).len());
+    !rows.iter().any(is_ours)
+        && is_in_place(origin, file)
+        && stubs::fresh_path(&place, &name, 0)
+            .is_ok_and(|path| Library::with_loaded(path.as_c_str(), drop).is_some())
+}
+
+fn needs_its_folder(dynamic: &Dynamic<'_>) -> bool {
+    dynamic
+        .run_path(&mut [0; 4096])
+        .is_some_and(|run_path| run_path.mentions_origin())
+        || dynamic
+            .needed()
+            .any(|at| dynamic.elf.string(at, &mut [0; 2]).starts_with('$'))
+        || dynamic.imports(&LOCATING)
+}
+
+/// The name of a sealed copy, by which a debugger that attaches can read it.
+pub(crate) fn name_of_copy(fd: i32) -> Result<Path, Error> {
+    Path::literal(format_args!("{Descriptors}/{fd}"))
+}
+
+/// # Safety
+/// As for [`Library::open`].
+#[inline(never)]
+unsafe fn open_checked(
+    request: &Request<'_>,
+    dynamic: &Dynamic<'_>,
+    (fd, origin): (i32, &Path),
+    may_rename: bool,
+) -> Result<Mapping, Error> {
+    let (file, is_global, needs_folder) = (
+        request.row.file.get(),
+        request.is_global,
+        needs_its_folder(dynamic),
+    );
+    // SAFETY: the caller's promise.
+    unsafe {
+        // Nothing is more like the file in place than the file in place.
+        if !file.is_sealed()
+            && (needs_folder && is_in_place(origin, &file) || seal::check_reachable(fd).is_err())
+        {
+            return open_by_path(request);
+        } else if needs_folder {
+            let opened = stubs::open_at_home(dynamic, fd, origin, is_global, may_rename)?;
+            request.row.home.keep(opened.home);
+            return Ok(mapping(opened.library, Some(opened.stub), is_global));
+        }
+        let path = stubs::fresh_path(&Descriptors, &fd, origin.as_str().len() + 2)?;
+        let library = Library::open(&path, is_global)?;
+        match (may_rename, file.is_sealed()) {
+            (true, true) => {
+                library.rename(&path, &[name_of_copy(fd)?.as_str(), "\0", origin.as_str()])
+            }
+            (true, false) => library.rename(&path, &[origin.as_str()]),
+            (false, _) => {}
+        }
+        Ok(mapping(library, None, is_global))
+    }
+}

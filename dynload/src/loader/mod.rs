@@ -1,0 +1,13 @@
+//! From a request to mapped code.
+
+mod clashes;
+pub(crate) mod library;
+pub(crate) mod linking;
+mod note;
+mod private;
+mod search;
+pub(crate) mod source;
+mod stubs;
+pub mod system;
+pub(crate) mod table;
+mod window;

@@ -1,0 +1,60 @@
+//! What a checked file declares.
+
+use crate::config::deps::{self, Names};
+use crate::sys::Files;
+use modreg::{Buffer, Config, Error, abi, error};
+use modreg_elf::Dynamic;
+
+pub(super) fn text<'r>(config: Config<'r>, text: &str) -> Result<Buffer<'r>, Error> {
+    let mut buffer = config.buffer(text.len())?;
+    buffer
+        .iter_mut()
+        .zip(text.bytes())
+        .for_each(|(to, from)| *to = from);
+    Ok(buffer)
+}
+
+/// The names in its `.deps` file.
+#[inline(never)]
+pub(super) fn requires<'r>(
+    files: Files<'_>,
+    config: Config<'r>,
+    name: &str,
+    origin: &str,
+) -> Result<Buffer<'r>, Error> {
+    let mut names = Names::new();
+    deps::read(files, config, name, origin, &mut names)?;
+    text(config, &names)
+}
+
+/// The file's one module note, or `None` for an `ext_entry` add-on.
+pub(super) fn read<'r>(
+    dynamic: &Dynamic<'_>,
+    config: Config<'r>,
+) -> Result<Option<Buffer<'r>>, Error> {
+    let (mut found, mut count) = (None, 0usize);
+    dynamic
+        .elf
+        .notes(abi::NOTE_OWNER, abi::NOTE_MODULE, &mut |note| {
+            (found, count) = (Some(note), count + 1)
+        })?;
+    match found {
+        None if dynamic.defines("get_ext_entry") => Ok(None),
+        None => Err(error!(
+            NoEntry,
+            "has no entry: it has neither a modreg note nor get_ext_entry"
+        )),
+        Some(_) if count > 1 => Err(error!(
+            Invalid,
+            "holds {count} modules, but an add-on holds one"
+        )),
+        Some(note) => {
+            // One byte too many is enough for the registry to refuse an oversized note.
+            let mut buffer = config.buffer(note.size.min(modreg::MAX_NOTE + 1))?;
+            dynamic
+                .elf
+                .read_note(note, &mut buffer)
+                .map(|()| Some(buffer))
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! Paths and libraries without code that steer the dynamic loader to a descriptor's file.
+//!
+//! Unsafe: opens libraries, and has the dynamic loader call back while it does.
+#![allow(unsafe_code)]
+
+use super::library::{self, Library};
+use crate::sys::{self, Errno, Fd, Path, process};
+use crate::trust::seal;
+use core::fmt::{self, Display, Formatter, Write};
+use core::ptr::null_mut;
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering::SeqCst};
+use modreg::text::{Show, folder};
+use modreg::{Error, error};
+use modreg_elf::names::{DT_NEEDED, DT_RPATH, DT_RUNPATH, DT_SONAME};
+use modreg_elf::{Dynamic, Machine, Stub, WithOrigin};
+
+/// What a stub is called once its descriptor is closed.
+const STUB_NAME: &str = "modreg-stub";
+
+/// A spelling of `folder/name` that this process has not used before, and at least `room` long if
+/// that fits. glibc takes a path that it knows for the library that it knows, whatever is there now.
+pub(super) fn fresh_path(
+    folder: &dyn Display,
+    name: &dyn Display,
+    room: usize,
+) -> Result<Path, Error> {
+    static SERIAL: AtomicU32 = AtomicU32::new(1);
+    let serial = SERIAL.fetch_add(1, SeqCst);
+    let spell = |padding: usize| {
+        let detour = Show(|f: &mut Formatter<'_>| {
+            (0..=serial.ilog2())
+                .try_for_each(|bit| f.write_str(if serial >> bit & 1 == 1 { "./" } else { "/" }))?;
+            (0..padding).try_for_each(|_| f.write_char('/'))
+        });
+        Path::format(format_args!("{folder}/{detour}{name}"))
+    };
+    spell(room).or_else(|_| spell(0))
+}
+
+/// The folder of this process's descriptors. gdb hangs on `/proc/self`, which for it is another.
+pub(crate) struct Descriptors;
+
+impl Display for Descriptors {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "/proc/{}/fd", process::id())
+    }
+}
+
+/// A new handle on the library that was loaded from this descriptor's file, if it is mapped.
+pub(super) fn loaded_from(fd: i32) -> Option<Library> {
+    Library::loaded(fresh_path(&Descriptors, &fd, 0).ok()?.as_c_str())
+}
+
+/// A stub in a file of its own.
+struct Written {
+    _file: Fd,
+    path: Path,
+}
+
+impl Written {
+    #[inline(never)]
+    fn new(machine: Machine, fill: &dyn Fn(&mut Stub) -> Option<()>) -> Result<Self, Error> {
+        let mut stub = Stub::new(machine);
+        let bytes = fill(&mut stub).and_then(|()| stub.finish());
+        let bytes =
+            bytes.ok_or_else(|| error!(Invalid, "it needs too many libraries to be sealed"))?;
+        let file = seal::create(STUB_NAME, bytes.len() as u64, &mut |fd| {
+            sys::write_all(fd, bytes)
+        })?;
+        Ok(Self {
+            path: fresh_path(&Descriptors, &file.raw(), 0)?,
+            _file: file,
+        })
+    }
+
+    /// A debugger that attaches later must not open whatever has the number by then.
+    fn retire(self, may_rename: bool) {
+        Library::with_loaded(self.path.as_c_str(), |stub| {
+            may_rename.then(|| stub.rename(&self.path, &[STUB_NAME]))
+        });
+    }
+}
+
+/// Makes glibc take the sealed copy `fd` for the library `name`, from now on.
+pub(super) fn alias(machine: Machine, name: &str, fd: i32, may_rename: bool) -> Result<(), Error> {
+    let copy = fresh_path(&Descriptors, &fd, 0)?;
+    let stub = Written::new(machine, &|stub| {
+        stub.text(DT_SONAME, &name)
+            .and(stub.text(DT_NEEDED, &copy.as_str()))
+    })?;
+    // SAFETY: the stub has no code, and the copy is open already.
+    unsafe { Library::open(&stub.path, false) }?;
+    stub.retire(may_rename);
+    Ok(())
+}
+
+/// What is to be done between the mapping of an add-on and its first constructor.
+struct Arrival<'a> {
+    home: i32,
+    real_folder: i32,
+    path: &'a Path,
+    name: Option<&'a str>,
+}
+
+/// One `dlopen` at a time may have one.
+static ARRIVAL: AtomicPtr<Arrival<'static>> = AtomicPtr::new(null_mut());
+static IS_TAKEN: AtomicBool = AtomicBool::new(false);
+
+extern "C" fn arrive() {
+    // SAFETY: `open_at_home` is further up this thread's stack, inside the `dlopen` of `path`.
+    unsafe {
+        if let Some(arrival) = ARRIVAL.swap(null_mut(), SeqCst).as_ref() {
+            let _ = sys::redirect(arrival.home, arrival.real_folder);
+            arrival
+                .name
+                .inspect(|name| library::rename_while_opening(arrival.path.as_c_str(), name));
+        }
+    }
+    IS_TAKEN.store(false, SeqCst);
+}
+
+/// An add-on that [`open_at_home`] opened.
+pub(super) struct Opened {
+    pub(super) library: Library,
+    pub(super) stub: Library,
+    pub(super) home: Fd,
+}
+
+/// Opens the file `fd` as if it lay at `origin`, which is absolute.
+///
+/// Its path goes through a descriptor, `home`, which is first the folder of descriptors. A stub's
+/// constructor then makes that the add-on's real folder, so `$ORIGIN` leads there from the first
+/// instruction on. The libraries that it needs are looked for before that. So a second stub brings
+/// in the add-on and then those, with the real folder in its run path. That is one `dlopen`, in
+/// which the symbols are searched in the same order as for the file in place.
+///
+/// # Safety
+/// As for [`Library::open`].
+pub(super) unsafe fn open_at_home(
+    dynamic: &Dynamic<'_>,
+    fd: i32,
+    origin: &Path,
+    is_global: bool,
+    may_rename: bool,
+) -> Result<Opened, Error> {
+    let (machine, own_folder) = (dynamic.elf.machine, folder(origin.as_str()));
+    let open_folder = |path: Path| {
+        path.open(libc::O_PATH)
+            .map_err(|errno: Errno| errno.about(path.as_str()))
+    };
+    let home = open_folder(Path::literal(format_args!("{Descriptors}"))?)?;
+    let real_folder = open_folder(Path::new(own_folder)?)?;
+    let path = fresh_path(
+        &format_args!("{Descriptors}/{}", home.raw()),
+        &fd,
+        origin.as_str().len(),
+    )?;
+    let first = Written::new(machine, &|stub| {
+        stub.constructor(arrive as *const () as usize)
+    })?;
+    let group = Written::new(machine, &|stub| {
+        let mut expanded = |tag, path: &str| {
+            stub.text(
+                tag,
+                &WithOrigin {
+                    path,
+                    origin: own_folder.strip_suffix('/').unwrap_or(own_folder),
+                },
+            )
+        };
+        // musl runs constructors in this order.
+        expanded(DT_NEEDED, first.path.as_str())?;
+        expanded(DT_NEEDED, path.as_str())?;
+        dynamic.needed().try_for_each(|at| {
+            expanded(DT_NEEDED, dynamic.elf.string(at, &mut [0; sys::MAX_PATH]))
+        })?;
+        dynamic.run_path(&mut [0; 4096]).map_or(Some(()), |run| {
+            expanded(
+                if run.is_inherited {
+                    DT_RPATH
+                } else {
+                    DT_RUNPATH
+                },
+                run.folders,
+            )
+        })
+    })?;
+    let arrival = Arrival {
+        home: home.raw(),
+        real_folder: real_folder.raw(),
+        path: &path,
+        name: may_rename.then(|| origin.as_str()),
+    };
+    while IS_TAKEN.swap(true, SeqCst) {
+        sys::clock::sleep(core::time::Duration::from_millis(1));
+    }
+    let own = core::ptr::from_ref(&arrival).cast_mut().cast();
+    ARRIVAL.store(own, SeqCst);
+    // SAFETY: the caller's promise.
+    let stub = unsafe { Library::open(&group.path, is_global) };
+    if ARRIVAL
+        .compare_exchange(own, null_mut(), SeqCst, SeqCst)
+        .is_ok()
+    {
+        IS_TAKEN.store(false, SeqCst);
+    }
+    let stub = stub?;
+    let library = loaded_from(fd);
+    [first, group]
+        .into_iter()
+        .for_each(|stub| stub.retire(may_rename));
+    Ok(Opened {
+        library: library
+            .ok_or_else(|| error!(System, "its descriptor was closed while it was opened"))?,
+        stub,
+        home,
+    })
+}

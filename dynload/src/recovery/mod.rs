@@ -1,0 +1,11 @@
+//! Naming the add-on that kills the process, and keeping it out of the next start.
+
+mod blame;
+pub(crate) mod handlers;
+pub(crate) mod quarantine;
+pub(crate) mod starts;
+mod state_dir;
+pub(crate) mod supervise;
+pub(crate) mod threads;
+pub(crate) mod watch;
+mod watchdog;

@@ -1,0 +1,94 @@
+//! The floating-point mode: rounding, traps, and flushing small numbers to zero. It belongs to the
+//! thread, so an add-on that sets it, as `-Ofast` does in a constructor, changes everyone's sums.
+
+/// A mode that this thread has had.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Mode(u32);
+
+impl Mode {
+    pub fn current() -> Self {
+        Self(register::read() & register::CONTROL)
+    }
+
+    /// Gives whether it had changed.
+    pub fn restore(self) -> bool {
+        let now = register::read();
+        let has_changed = now & register::CONTROL != self.0;
+        if has_changed {
+            // SAFETY: these bits were read from the register, and the compiler assumes no others.
+            unsafe { register::write(now & !register::CONTROL | self.0) };
+        }
+        has_changed
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+mod register {
+    /// All of MXCSR but its six flags of status.
+    pub(super) const CONTROL: u32 = !0x3f;
+
+    pub(super) fn read() -> u32 {
+        let mut value = 0;
+        // SAFETY: it writes the one word.
+        unsafe { core::arch::asm!("stmxcsr [{}]", in(reg) &raw mut value, options(nostack)) };
+        value
+    }
+
+    pub(super) unsafe fn write(value: u32) {
+        // SAFETY: the caller passes a value that the register takes.
+        unsafe { core::arch::asm!("ldmxcsr [{}]", in(reg) &raw const value, options(nostack)) };
+    }
+}
+
+#[cfg(target_arch = "aarch64")]
+mod register {
+    pub(super) const CONTROL: u32 = !0;
+
+    pub(super) fn read() -> u32 {
+        let value: u64;
+        // SAFETY: it only reads the register.
+        unsafe { core::arch::asm!("mrs {}, fpcr", out(reg) value, options(nostack)) };
+        value as u32
+    }
+
+    pub(super) unsafe fn write(value: u32) {
+        // SAFETY: the caller passes a value that the register takes.
+        unsafe { core::arch::asm!("msr fpcr, {}", in(reg) u64::from(value), options(nostack)) };
+    }
+}
+
+/// FPSCR is reached as a register of coprocessor 10, which assembles for soft-float targets too.
+#[cfg(target_arch = "arm")]
+mod register {
+    /// Default NaN, flush to zero, rounding, and the traps.
+    pub(super) const CONTROL: u32 = 0x03c0_9f00;
+    const HWCAP_VFP: libc::c_ulong = 1 << 6;
+
+    pub(super) fn read() -> u32 {
+        let mut value = 0;
+        // SAFETY: the kernel says that the register is there, and it is only read.
+        unsafe {
+            if libc::getauxval(libc::AT_HWCAP) & HWCAP_VFP != 0 {
+                core::arch::asm!("mrc p10, 7, {}, c1, c0, 0", out(reg) value, options(nostack));
+            }
+        }
+        value
+    }
+
+    pub(super) unsafe fn write(value: u32) {
+        // SAFETY: the caller has seen the register change, and passes a value that it takes.
+        unsafe { core::arch::asm!("mcr p10, 7, {}, c1, c0, 0", in(reg) value, options(nostack)) };
+    }
+}
+
+/// Elsewhere no change is seen.
+#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64", target_arch = "arm")))]
+mod register {
+    pub(super) const CONTROL: u32 = 0;
+
+    pub(super) fn read() -> u32 {
+        0
+    }
+
+    pub(super) unsafe fn write(_: u32) {}
+}

@@ -1,0 +1,32 @@
+//! The one layer of system calls, for all the modreg crates. Not part of the interface.
+//!
+//! It goes through the C library, which `dlopen` needs anyway, so that preloaded libraries and
+//! sanitizers see every call. Nothing here allocates, and files may be used in a signal handler.
+//!
+//! Unsafe: calls libc, with pointers that come from slices, C strings and its own structs.
+#![allow(unsafe_code, missing_docs)]
+
+pub mod clock;
+mod descriptor;
+mod errno;
+pub mod float;
+pub mod init;
+mod kept;
+mod path;
+mod poll;
+pub mod process;
+pub mod signals;
+pub mod socket;
+mod status;
+pub mod streams;
+
+pub use descriptor::{Fd, overwrite, read, read_at, redirect, refill, write, write_all};
+pub use errno::Errno;
+pub use kept::Kept;
+pub use path::{Files, MAX_PATH, Path, pin_working_directory};
+pub use poll::{Epoll, wait, wait_writable};
+pub use status::Status;
+
+// In a static link the C library must follow the crates that call it, which it does if one names it.
+#[link(name = "c")]
+unsafe extern "C" {}

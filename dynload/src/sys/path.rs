@@ -1,0 +1,199 @@
+//! Paths, and the calls that take one.
+
+use super::clock;
+use super::descriptor::Fd;
+use super::errno::Errno;
+use super::status::Status;
+use core::ffi::CStr;
+use core::fmt::{self, Write};
+use core::mem::MaybeUninit;
+use core::ptr::null_mut;
+use core::sync::atomic::{AtomicBool, AtomicPtr, Ordering::SeqCst};
+use core::time::Duration;
+use modreg::text::Show;
+use modreg::{Error, error};
+
+/// The longest path, in bytes.
+pub const MAX_PATH: usize = 1023;
+
+/// Null, or the working directory that was pinned.
+static HOME: AtomicPtr<Path> = AtomicPtr::new(null_mut());
+
+/// Makes every relative [`Path`] mean what it means now, whichever add-on calls `chdir`.
+pub fn pin_working_directory() {
+    static mut PLACE: MaybeUninit<Path> = MaybeUninit::uninit();
+    static TAKEN: AtomicBool = AtomicBool::new(false);
+    if let Some(here) = Path::working_directory().filter(|_| !TAKEN.swap(true, SeqCst)) {
+        let place = (&raw mut PLACE).cast::<Path>();
+        // SAFETY: the flag lets one caller write it, before anyone can read it.
+        unsafe { place.write(here) };
+        HOME.store(place, SeqCst);
+    }
+}
+
+/// A path with a NUL after it, and none inside.
+#[derive(Clone, PartialEq)]
+pub struct Path(heapless::String<{ MAX_PATH + 1 }, u16>);
+
+impl Path {
+    /// A relative path starts from the pinned working directory, if there is one.
+    #[inline(never)]
+    pub fn format(path: fmt::Arguments<'_>) -> Result<Self, Error> {
+        let path = Self::literal(path)?;
+        // SAFETY: it is null, or points to a static that is not written again.
+        match unsafe { HOME.load(SeqCst).as_ref() } {
+            Some(home)
+                if path.is_relative() && Self::working_directory().as_ref() != Some(home) =>
+            {
+                path.under(home)
+            }
+            _ => Ok(path),
+        }
+    }
+
+    /// Just this text, such as the name of a library or a symbol.
+    #[inline(never)]
+    pub fn literal(path: fmt::Arguments<'_>) -> Result<Self, Error> {
+        let mut text = heapless::String::new();
+        if text.write_fmt(path).is_err()
+            || text.bytes().any(|byte| byte == 0)
+            || text.push_str("\0").is_err()
+        {
+            return Err(error!(Invalid, "a path is over 1023 bytes or holds a NUL"));
+        }
+        Ok(Self(text))
+    }
+
+    pub fn new(path: &str) -> Result<Self, Error> {
+        Self::format(format_args!("{path}"))
+    }
+
+    fn working_directory() -> Option<Self> {
+        let mut bytes = [0u8; MAX_PATH];
+        // SAFETY: the length is the buffer's.
+        Errno::check(unsafe { libc::syscall(libc::SYS_getcwd, bytes.as_mut_ptr(), bytes.len()) })
+            .ok()?;
+        let text = CStr::from_bytes_until_nul(&bytes).ok()?.to_str().ok()?;
+        Self::literal(format_args!("{text}")).ok()
+    }
+
+    fn is_relative(&self) -> bool {
+        !matches!(self.0.as_bytes(), [b'/' | 0, ..])
+    }
+
+    fn under(&self, folder: &Self) -> Result<Self, Error> {
+        Self::literal(format_args!("{}/{}", folder.as_str(), self.as_str()))
+    }
+
+    /// The same file by a path from the root, if there is one within the limit.
+    pub fn absolute(self) -> Self {
+        let here = self.is_relative().then(Self::working_directory).flatten();
+        here.and_then(|here| self.under(&here).ok()).unwrap_or(self)
+    }
+
+    pub fn as_str(&self) -> &str {
+        self.0.get(..self.0.len().saturating_sub(1)).unwrap_or("")
+    }
+
+    pub fn as_c_str(&self) -> &CStr {
+        // SAFETY: `literal` put one NUL in it, at its end.
+        unsafe { CStr::from_bytes_with_nul_unchecked(self.0.as_bytes()) }
+    }
+
+    pub fn open(&self, flags: i32) -> Result<Fd, Errno> {
+        self.open_with_mode(flags, 0o644)
+    }
+
+    /// `mode` is for a file that this creates.
+    pub fn open_with_mode(&self, flags: i32, mode: u32) -> Result<Fd, Errno> {
+        // SAFETY: the path is a C string.
+        Fd::new(unsafe {
+            libc::open64(
+                self.as_c_str().as_ptr(),
+                flags | libc::O_CLOEXEC | libc::O_NOCTTY,
+                mode,
+            )
+        })
+    }
+
+    /// Opens a folder and takes its lock, which lasts until it is closed. A holder that is stuck
+    /// must stop nobody, so after `patience` it goes on without.
+    pub fn lock_folder(&self, patience: Duration) -> Result<Fd, Errno> {
+        const PAUSE_MS: u64 = 5;
+        let folder = self.open(libc::O_RDONLY | libc::O_DIRECTORY)?;
+        for _ in 0..patience.as_millis() as u32 / PAUSE_MS as u32 {
+            if !folder.lock_is_taken() {
+                break;
+            }
+            clock::sleep(Duration::from_millis(PAUSE_MS));
+        }
+        Ok(folder)
+    }
+
+    pub fn status(&self) -> Result<Status, Errno> {
+        Status::at(libc::AT_FDCWD, self.as_c_str(), 0)
+    }
+
+    /// `access` is such as `W_OK`.
+    pub fn check_access(&self, access: i32) -> Result<(), Errno> {
+        // SAFETY: the path is a C string.
+        Errno::check(unsafe { libc::access(self.as_c_str().as_ptr(), access) }).map(drop)
+    }
+
+    pub fn remove(&self) -> Result<(), Errno> {
+        // SAFETY: the path is a C string.
+        Errno::check(unsafe { libc::unlink(self.as_c_str().as_ptr()) }).map(drop)
+    }
+
+    pub fn rename(&self, to: &Self) -> Result<(), Errno> {
+        // SAFETY: both are C strings.
+        Errno::check(unsafe { libc::rename(self.as_c_str().as_ptr(), to.as_c_str().as_ptr()) })
+            .map(drop)
+    }
+
+    pub fn make_folder(&self) -> Result<(), Errno> {
+        // SAFETY: the path is a C string.
+        Errno::check(unsafe { libc::mkdir(self.as_c_str().as_ptr(), 0o755) }).map(drop)
+    }
+}
+
+/// Where paths lead: to the real file system, or through a function into an image of another.
+#[derive(Clone, Copy, Default)]
+pub struct Files<'a>(Option<Mapping<'a>>);
+
+/// Writes the real path for a path on the device.
+type Mapping<'a> = &'a dyn Fn(&str, &mut dyn Write) -> fmt::Result;
+
+impl<'a> Files<'a> {
+    /// Paths are passed through `map`, which writes the real path.
+    pub fn mapped(map: Mapping<'a>) -> Self {
+        Self(Some(map))
+    }
+
+    pub(crate) fn open(self, path: &str) -> Result<Fd, Error> {
+        self.attempt(path)?.map_err(|errno| errno.about(path))
+    }
+
+    /// Gives `None` if there is no such file, without the cost of wording that.
+    #[inline(never)]
+    pub(crate) fn find(self, path: &str) -> Result<Option<Fd>, Error> {
+        match self.attempt(path)? {
+            Err(errno) if errno.is_absent() => Ok(None),
+            file => file.map(Some).map_err(|errno| errno.about(path)),
+        }
+    }
+
+    /// Opens without blocking, so that a FIFO cannot hang the caller.
+    #[inline(never)]
+    fn attempt(self, path: &str) -> Result<Result<Fd, Errno>, Error> {
+        // The device would refuse a path that is too long, however short it is once mapped.
+        let mut real = Path::new(path)?;
+        if let Some(map) = self.0 {
+            real = Path::format(format_args!(
+                "{}",
+                Show(|f: &mut fmt::Formatter<'_>| map(path, f))
+            ))?;
+        }
+        Ok(real.open(libc::O_RDONLY | libc::O_NONBLOCK))
+    }
+}

@@ -1,0 +1,66 @@
+//! This process, and the machine that it runs on.
+
+use super::descriptor;
+use super::path::Path;
+
+pub fn id() -> i32 {
+    // SAFETY: no pointer is passed.
+    unsafe { libc::getpid() }
+}
+
+/// Ends it without running anything more.
+pub fn exit_at_once(status: i32) -> ! {
+    // SAFETY: no pointer is passed.
+    unsafe { libc::_exit(status) }
+}
+
+/// Has `work` run in each child that `fork` makes. It may use only what a signal handler may.
+pub fn on_fork(work: extern "C" fn()) {
+    // SAFETY: it is a safe function, and the other two may be absent.
+    unsafe { libc::pthread_atfork(None, None, Some(work)) };
+}
+
+/// The size past which a write raises `SIGXFSZ`.
+#[allow(clippy::unnecessary_cast, reason = "the type differs between targets")]
+pub fn file_size_limit() -> u64 {
+    let mut limit = libc::rlimit {
+        rlim_cur: libc::RLIM_INFINITY,
+        rlim_max: 0,
+    };
+    // SAFETY: the pointer is to an `rlimit`.
+    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
+    limit.rlim_cur as u64
+}
+
+/// Whether a debugger is attached.
+pub fn is_traced() -> bool {
+    const KEY: &[u8] = b"\nTracerPid:\t";
+    let mut status = [0; 512];
+    let file = Path::new("/proc/self/status")
+        .ok()
+        .and_then(|path| path.open(libc::O_RDONLY).ok());
+    let _ = file.map(|file| descriptor::read(file.raw(), &mut status));
+    status
+        .windows(KEY.len() + 1)
+        .any(|part| part.starts_with(KEY) && !part.ends_with(b"0"))
+}
+
+/// Whether the byte at `address` can be read. The kernel says so where the processor would fault.
+pub fn is_readable(address: usize) -> bool {
+    // SAFETY: the kernel only reads there, and refuses what is not mapped.
+    let asked =
+        unsafe { libc::syscall(libc::SYS_faccessat, libc::AT_FDCWD, address, libc::F_OK, 0) };
+    super::errno::Errno::check(asked) != Err(super::errno::Errno(libc::EFAULT))
+}
+
+/// A field of `uname`.
+pub fn uname(field: fn(&libc::utsname) -> &[libc::c_char]) -> heapless::Vec<u8, 65> {
+    // SAFETY: all zeros are a valid `utsname`, and the pointer is to one.
+    let names = unsafe {
+        let mut names = core::mem::zeroed();
+        libc::uname(&mut names);
+        names
+    };
+    let bytes = field(&names).iter().map(|c| c.to_ne_bytes()[0]);
+    bytes.take_while(|&byte| byte != 0).take(65).collect()
+}

@@ -1,0 +1,95 @@
+//! Signals as a readable descriptor. Unlike blocking or ignoring them, this does not outlast `exec`.
+
+use super::descriptor::{self, Fd};
+use super::errno::Errno;
+use super::kept::Kept;
+use super::process;
+use core::ptr::null_mut;
+use core::sync::atomic::{AtomicI32, AtomicU32, Ordering::SeqCst};
+
+/// The process that asked for the handlers. A child that it forks has them too, and wants none.
+static OWNER: AtomicI32 = AtomicI32::new(0);
+static CAUGHT: AtomicU32 = AtomicU32::new(0);
+static READER: Kept = Kept::none();
+static WRITER: Kept = Kept::none();
+
+fn set_action(signal: i32, handler: libc::sighandler_t, flags: i32) {
+    // SAFETY: all zeros are a valid `sigaction`, and each handler of this file is async-signal-safe.
+    unsafe {
+        let mut action: libc::sigaction = core::mem::zeroed();
+        (action.sa_sigaction, action.sa_flags) = (handler, libc::SA_RESTART | flags);
+        libc::sigaction(signal, &action, null_mut());
+    }
+}
+
+/// Gives a signal its default action.
+pub fn release(signal: i32) {
+    set_action(signal, libc::SIG_DFL, 0);
+}
+
+/// In a forked child, lets the signal do what it would by default.
+extern "C" fn pass_over(signal: i32) {
+    if OWNER.load(SeqCst) != process::id() {
+        release(signal);
+        // SAFETY: no pointer is passed.
+        unsafe { libc::raise(signal) };
+    }
+}
+
+extern "C" fn note(signal: i32) {
+    let errno = Errno::last();
+    pass_over(signal);
+    if OWNER.load(SeqCst) == process::id() {
+        CAUGHT.fetch_or(1 << signal, SeqCst);
+        let _ = WRITER.get().map(|fd| descriptor::write(fd, &[0]));
+    }
+    errno.restore();
+}
+
+/// Makes a write to a broken pipe, or past the limit on a file's size, fail and not kill.
+pub fn survive_failed_writes() {
+    OWNER.store(process::id(), SeqCst);
+    for signal in [libc::SIGPIPE, libc::SIGXFSZ] {
+        set_action(signal, pass_over as *const () as usize, 0);
+    }
+}
+
+/// A process has one.
+pub struct Signals(());
+
+/// The signals that have come.
+#[derive(Clone, Copy, Default)]
+pub struct Caught(u32);
+
+impl Caught {
+    pub fn has(self, signal: i32) -> bool {
+        self.0 & 1 << signal != 0
+    }
+}
+
+impl Signals {
+    /// Catches `signals`, and each of `once` only the first time.
+    pub fn catch(signals: &[i32], once: &[i32]) -> Result<Self, Errno> {
+        let (reader, writer) = Fd::pipe()?;
+        READER.keep(reader);
+        WRITER.keep(writer);
+        CAUGHT.store(0, SeqCst);
+        OWNER.store(process::id(), SeqCst);
+        signals
+            .iter()
+            .for_each(|&signal| set_action(signal, note as *const () as usize, 0));
+        once.iter()
+            .for_each(|&signal| set_action(signal, note as *const () as usize, libc::SA_RESETHAND));
+        Ok(Self(()))
+    }
+
+    /// `None` once an add-on has closed it.
+    pub fn fd(&self) -> Option<i32> {
+        WRITER.get().and(READER.get())
+    }
+
+    pub fn take(&self) -> Caught {
+        let _ = READER.get().map(|fd| descriptor::read(fd, &mut [0; 64]));
+        Caught(CAUGHT.swap(0, SeqCst))
+    }
+}

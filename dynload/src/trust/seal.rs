@@ -1,0 +1,48 @@
+//! Sealed copies: files in memory that nothing can change, and that `dlopen` reaches through `/proc`.
+
+use super::contents::each_chunk;
+use crate::sys::{self, Errno, Fd, Path, Status, process};
+use modreg::{Error, error};
+
+/// Whether `/proc` leads to this descriptor's file. In a PID namespace with another's `/proc`, the
+/// path would be that of some other process's.
+pub(crate) fn check_reachable(fd: i32) -> Result<(), Errno> {
+    let path = Path::literal(format_args!("/proc/{}/fd/{fd}", process::id()));
+    let found = path.map_err(|_| Errno(libc::ENAMETOOLONG))?.status()?;
+    if found.identity == Status::of(fd)?.identity {
+        Ok(())
+    } else {
+        Err(Errno(libc::ESRCH))
+    }
+}
+
+/// A sealed file that holds the `size` bytes which `fill` writes to its descriptor.
+pub(crate) fn create(
+    name: &str,
+    size: u64,
+    fill: &mut dyn FnMut(i32) -> Result<(), Errno>,
+) -> Result<Fd, Error> {
+    const MAX_LABEL: usize = 64;
+    let unavailable =
+        |what: &str, errno: Errno| error!(System, "no sealed copy can be made: {what}: {errno}");
+    if size > process::file_size_limit() {
+        return Err(unavailable("ulimit -f", Errno(libc::EFBIG)));
+    }
+    let label = Path::literal(format_args!(
+        "{}",
+        name.get(..name.len().min(MAX_LABEL)).unwrap_or("addon")
+    ))?;
+    let copy =
+        Fd::in_memory(label.as_c_str()).map_err(|errno| unavailable("memfd_create", errno))?;
+    fill(copy.raw()).map_err(|errno| unavailable("copying", errno))?;
+    copy.seal().map_err(|errno| unavailable("sealing", errno))?;
+    check_reachable(copy.raw())
+        .map_err(|errno| unavailable("/proc is not mounted for this process", errno))?;
+    Ok(copy)
+}
+
+pub(crate) fn copy(original: &Fd, size: u64, name: &str) -> Result<Fd, Error> {
+    create(name, size, &mut |copy| {
+        each_chunk(original.raw(), &mut |chunk, _| sys::write_all(copy, chunk))
+    })
+}

@@ -1,0 +1,241 @@
+//! The dynamic section, its symbols and its relocations.
+
+use crate::file::{Elf, damaged};
+use crate::machine::Libc;
+use crate::names::*;
+use crate::run_path::RunPath;
+use modreg::Error;
+
+/// The tags below this are read once and kept.
+const LOW_TAGS: usize = DT_RELR as usize + 1;
+const MAX_SIZE: u64 = 1 << 16;
+
+/// A file's dynamic section.
+pub struct Dynamic<'e> {
+    pub elf: &'e Elf<'e>,
+    low: [u64; LOW_TAGS],
+    gnu_hash: u64,
+    start: u64,
+    count: u32,
+}
+
+#[derive(Clone, Copy)]
+pub struct Symbol {
+    pub index: u32,
+    /// Where its name lies in the file.
+    pub name_at: u64,
+    pub address: u64,
+    pub binding: u8,
+    pub kind: u8,
+    pub defined: bool,
+}
+
+/// A relocation that is made at load, however lazy the binding.
+#[derive(Clone, Copy)]
+pub struct Relocation {
+    pub symbol: u32,
+    pub kind: u32,
+}
+
+impl<'e> Dynamic<'e> {
+    #[inline(never)]
+    pub fn read(elf: &'e Elf<'e>) -> Result<Self, Error> {
+        let segment = elf
+            .of_kind(PT_DYNAMIC)
+            .next()
+            .ok_or_else(|| damaged("it has no dynamic section"))?;
+        let mut dynamic = Self {
+            elf,
+            low: [0; LOW_TAGS],
+            gnu_hash: 0,
+            start: segment.offset,
+            count: 0,
+        };
+        let room = segment.file_size.min(MAX_SIZE) as usize / dynamic.entry_size();
+        while let Some((tag, value)) = dynamic
+            .entry(dynamic.count)
+            .filter(|_| (dynamic.count as usize) < room)
+        {
+            match tag {
+                DT_NULL => return Ok(dynamic),
+                DT_GNU_HASH => dynamic.gnu_hash = value,
+                _ => _ = dynamic.low.get_mut(tag as usize).map(|kept| *kept = value),
+            }
+            dynamic.count += 1;
+        }
+        Err(damaged("its dynamic section has no end"))
+    }
+
+    fn entry_size(&self) -> usize {
+        2 * self.elf.machine.long_size()
+    }
+
+    fn entry(&self, index: u32) -> Option<(u32, u64)> {
+        let at = self
+            .start
+            .saturating_add((index as usize * self.entry_size()) as u64);
+        let mut fields = self.elf.fields(at, self.entry_size())?;
+        Some((fields.long().try_into().unwrap_or(u32::MAX), fields.long()))
+    }
+
+    /// The value of a tag, or zero.
+    pub fn value(&self, tag: u32) -> u64 {
+        match self.low.get(tag as usize) {
+            Some(&value) => value,
+            None if tag == DT_GNU_HASH => self.gnu_hash,
+            None => self.all(tag).next().unwrap_or(0),
+        }
+    }
+
+    /// Every value of a tag.
+    pub fn all(&self, tag: u32) -> impl Iterator<Item = u64> {
+        (0..self.count).filter_map(move |index| {
+            self.entry(index)
+                .filter(|entry| entry.0 == tag)
+                .map(|entry| entry.1)
+        })
+    }
+
+    /// Where in the file the table of a tag lies, if there is one.
+    pub fn table(&self, tag: u32) -> Option<u64> {
+        self.elf
+            .offset_of(Some(self.value(tag)).filter(|&address| address != 0)?, 1)
+    }
+
+    /// Where the string at `index` of the string table lies.
+    pub fn string_at(&self, index: u64) -> u64 {
+        self.table(DT_STRTAB)
+            .map_or(u64::MAX, |table| table.saturating_add(index))
+    }
+
+    /// Where the names of the needed libraries lie.
+    pub fn needed(&self) -> impl Iterator<Item = u64> {
+        self.all(DT_NEEDED).map(|index| self.string_at(index))
+    }
+
+    /// `DT_RUNPATH`, or else `DT_RPATH`.
+    pub fn run_path<'s>(&self, buffer: &'s mut [u8]) -> Option<RunPath<'s>> {
+        let tag = [DT_RUNPATH, DT_RPATH]
+            .into_iter()
+            .find(|&tag| self.value(tag) != 0)?;
+        Some(RunPath {
+            folders: self.elf.string(self.string_at(self.value(tag)), buffer),
+            is_inherited: tag == DT_RPATH,
+        })
+    }
+
+    pub fn libc(&self) -> Option<Libc> {
+        self.needed()
+            .find_map(|at| Libc::of(self.elf.string(at, &mut [0; 32])))
+    }
+
+    /// Whether it was linked with `-z now`.
+    pub fn binds_now(&self) -> bool {
+        self.value(DT_FLAGS) & DF_BIND_NOW != 0
+            || self.value(DT_FLAGS_1) & DF_1_NOW != 0
+            || self.all(DT_BIND_NOW).next().is_some()
+    }
+
+    /// Without section headers, only the hash table knows how many symbols there are.
+    fn symbol_count(&self) -> Option<u32> {
+        let word = |table: u64, index: u64| self.elf.word(table.saturating_add(4 * index));
+        if let Some(table) = self.table(DT_HASH) {
+            return word(table, 1);
+        }
+        let table = self.table(DT_GNU_HASH)?;
+        let (bucket_count, first_hashed, filter_size) =
+            (word(table, 0)?, word(table, 1)?, word(table, 2)?);
+        let buckets = 4 + (u64::from(filter_size) << u8::from(self.elf.machine.wide));
+        let chains = buckets + u64::from(bucket_count);
+        let mut last =
+            (buckets..chains).try_fold(0, |last, at| Some(word(table, at)?.max(last)))?;
+        if last < first_hashed {
+            // For a file that defines nothing GNU ld gives no count, but puts the strings next.
+            let gap = self.value(DT_STRTAB).saturating_sub(self.value(DT_SYMTAB)) as u32;
+            return Some(if first_hashed > 1 {
+                first_hashed
+            } else {
+                gap / self.elf.machine.symbol_size() as u32
+            });
+        }
+        // The lowest bit marks the end of a chain.
+        while word(table, chains + u64::from(last - first_hashed))? & 1 == 0 {
+            last = last.checked_add(1)?;
+        }
+        last.checked_add(1)
+    }
+
+    fn symbol(&self, table: u64, index: u32) -> Option<Symbol> {
+        let (size, wide) = (self.elf.machine.symbol_size(), self.elf.machine.wide);
+        let mut fields = self
+            .elf
+            .fields(table.saturating_add(u64::from(index) * size as u64), size)?;
+        let name = fields.word();
+        let early_address_and_size = (!wide).then(|| (fields.long(), fields.long()));
+        let (info, _visibility, section) = (fields.byte(), fields.byte(), fields.half());
+        Some(Symbol {
+            index,
+            name_at: self.string_at(name.into()),
+            address: early_address_and_size.map_or_else(|| fields.long(), |early| early.0),
+            binding: info >> 4,
+            kind: info & 0xf,
+            defined: section != SHN_UNDEF,
+        })
+    }
+
+    pub fn symbols(&self) -> impl Iterator<Item = Symbol> {
+        let table = self.table(DT_SYMTAB);
+        (1..self.symbol_count().unwrap_or(0)).map_while(move |index| self.symbol(table?, index))
+    }
+
+    pub fn defines(&self, name: &str) -> bool {
+        self.symbols()
+            .any(|symbol| symbol.defined && self.elf.string(symbol.name_at, &mut [0; 48]) == name)
+    }
+
+    /// Whether it takes any of these from another library.
+    pub fn imports(&self, names: &[&str]) -> bool {
+        self.symbols().any(|symbol| {
+            !symbol.defined && names.contains(&self.elf.string(symbol.name_at, &mut [0; 48]))
+        })
+    }
+
+    /// All but those of the procedure linkage table.
+    pub fn relocations(&self) -> impl Iterator<Item = Relocation> {
+        let machine = self.elf.machine;
+        let plt = self.table(DT_JMPREL).map_or(0..0, |start| {
+            start..start.saturating_add(self.value(DT_PLTRELSZ))
+        });
+        let places = [(DT_REL, DT_RELSZ, 2), (DT_RELA, DT_RELASZ, 3)]
+            .into_iter()
+            .filter_map(move |(tag, size, longs)| {
+                let start = self.table(tag)?;
+                Some(
+                    (start..start.saturating_add(self.value(size)))
+                        .step_by(longs * machine.long_size()),
+                )
+            });
+        places
+            .flatten()
+            .filter(move |at| !plt.contains(at))
+            .map_while(move |at| {
+                let mut fields = self.elf.fields(at, 2 * machine.long_size())?;
+                let (_target, info, kind_bits) = (
+                    fields.long(),
+                    fields.long(),
+                    if machine.wide { 32 } else { 8 },
+                );
+                Some(Relocation {
+                    symbol: (info >> kind_bits) as u32,
+                    kind: (info & ((1 << kind_bits) - 1)) as u32,
+                })
+            })
+    }
+}
+
+/// Whether a mangled name is that of a static of the C++ library, which means its own to be shared.
+pub fn is_standard_cxx(name: &[u8]) -> bool {
+    ["_ZSt", "_ZNSt", "_ZZNSt", "_ZGVNSt", "_ZGVZNSt"]
+        .iter()
+        .any(|start| name.starts_with(start.as_bytes()))
+}

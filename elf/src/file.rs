@@ -1,0 +1,265 @@
+//! The header, the program headers and the notes.
+
+use crate::fields::{Bytes, Fields};
+use crate::machine::Machine;
+use crate::names::*;
+use modreg::{Error, error};
+
+const MAX_SEGMENTS: usize = 48;
+/// The sizes of a note's name and descriptor, and its type.
+const NOTE_HEADER: u64 = 12;
+
+#[derive(Clone, Copy)]
+pub struct Segment {
+    pub kind: u32,
+    pub flags: u32,
+    pub offset: u64,
+    pub address: u64,
+    pub file_size: u64,
+    pub memory_size: u64,
+    pub align: u64,
+}
+
+impl Segment {
+    fn read(mut fields: Fields, wide: bool) -> Self {
+        let kind = fields.word();
+        let early_flags = wide.then(|| fields.word());
+        let (offset, address, _physical) = (fields.long(), fields.long(), fields.long());
+        let (file_size, memory_size) = (fields.long(), fields.long());
+        let flags = early_flags.unwrap_or_else(|| fields.word());
+        Self {
+            kind,
+            flags,
+            offset,
+            address,
+            file_size,
+            memory_size,
+            align: fields.long(),
+        }
+    }
+
+    pub fn end(&self) -> u64 {
+        self.address.saturating_add(self.memory_size)
+    }
+
+    pub fn allows(&self, access: u32) -> bool {
+        self.flags & access == access
+    }
+
+    /// Where in the file a range that this segment holds lies, if it all comes from there.
+    pub(crate) fn offset_of(&self, address: u64, size: u64) -> Option<u64> {
+        let into = address - self.address;
+        (into + size <= self.file_size).then(|| self.offset.wrapping_add(into))
+    }
+}
+
+/// Where a table of headers lies.
+#[derive(Clone, Copy)]
+pub(crate) struct Table {
+    pub(crate) offset: u64,
+    pub(crate) stride: u16,
+    pub(crate) count: u16,
+}
+
+impl Table {
+    pub(crate) fn offsets(self) -> impl Iterator<Item = u64> {
+        let into = move |index| u32::from(index) * u32::from(self.stride);
+        (0..self.count).map(move |index| self.offset.saturating_add(into(index).into()))
+    }
+}
+
+pub struct Elf<'b> {
+    pub bytes: &'b dyn Bytes,
+    pub machine: Machine,
+    pub segments: heapless::Vec<Segment, MAX_SEGMENTS>,
+    pub(crate) kind: u16,
+    pub(crate) program_headers: Table,
+    pub(crate) section_headers: Table,
+}
+
+pub(crate) fn damaged(what: &str) -> Error {
+    error!(Invalid, "a damaged library: {what}")
+}
+
+fn cut_short() -> Error {
+    damaged("it is cut short")
+}
+
+/// Where a note's descriptor lies.
+#[derive(Clone, Copy)]
+pub struct NoteAt {
+    pub offset: u64,
+    pub size: usize,
+}
+
+impl<'b> Elf<'b> {
+    /// Reads the header and the program headers.
+    #[inline(never)]
+    pub fn read(bytes: &'b dyn Bytes) -> Result<Self, Error> {
+        let mut elf = Self::read_header(bytes)?;
+        let (table, size) = (elf.program_headers, elf.machine.segment_size());
+        if usize::from(table.count) > MAX_SEGMENTS
+            || table.count > 0 && usize::from(table.stride) != size
+        {
+            return Err(damaged(
+                "the count or size of its program headers is out of range",
+            ));
+        }
+        for at in table.offsets() {
+            let fields = elf.fields(at, size).ok_or_else(cut_short)?;
+            let _ = elf.segments.push(Segment::read(fields, elf.machine.wide));
+        }
+        Ok(elf)
+    }
+
+    /// Reads the header alone, which tells the machine.
+    pub fn read_header(bytes: &'b dyn Bytes) -> Result<Self, Error> {
+        let mut ident = [0; 6];
+        let (
+            Some(()),
+            [
+                magic @ ..,
+                class @ (ELFCLASS32 | ELFCLASS64),
+                order @ (ELFDATA2LSB | ELFDATA2MSB),
+            ],
+        ) = (bytes.read(0, &mut ident), ident)
+        else {
+            return Err(not_elf());
+        };
+        if magic != MAGIC {
+            return Err(not_elf());
+        }
+        let mut machine = Machine {
+            wide: class == ELFCLASS64,
+            big_endian: order == ELFDATA2MSB,
+            id: 0,
+            flags: 0,
+            libc: None,
+        };
+        let size = machine.header_size() - IDENT_SIZE as usize;
+        let mut header = Fields::read(bytes, &machine, IDENT_SIZE, size).ok_or_else(cut_short)?;
+        let kind = header.half();
+        machine.id = header.half();
+        let (_version, _entry) = (header.word(), header.long());
+        let offsets = [header.long(), header.long()];
+        machine.flags = header.word();
+        let _own_size = header.half();
+        let [program_headers, section_headers] = offsets.map(|offset| Table {
+            offset,
+            stride: header.half(),
+            count: header.half(),
+        });
+        Ok(Self {
+            bytes,
+            machine,
+            segments: heapless::Vec::new(),
+            kind,
+            program_headers,
+            section_headers,
+        })
+    }
+
+    /// The record of `size` bytes at `at`.
+    pub fn fields(&self, at: u64, size: usize) -> Option<Fields> {
+        Fields::read(self.bytes, &self.machine, at, size)
+    }
+
+    pub fn word(&self, at: u64) -> Option<u32> {
+        Some(self.fields(at, size_of::<u32>())?.word())
+    }
+
+    pub fn of_kind(&self, kind: u32) -> impl Iterator<Item = &Segment> + Clone {
+        self.segments
+            .iter()
+            .filter(move |segment| segment.kind == kind)
+    }
+
+    /// The loadable segment that holds `size` bytes at `address`.
+    pub fn holder(&self, address: u64, size: u64) -> Option<&Segment> {
+        let end = address.checked_add(size)?;
+        self.of_kind(PT_LOAD).find(|load| {
+            load.address <= address
+                && end - load.address <= load.memory_size
+                && address - load.address < load.memory_size.max(1)
+        })
+    }
+
+    /// Where in the file the `size` bytes at `address` lie.
+    pub fn offset_of(&self, address: u64, size: u64) -> Option<u64> {
+        self.holder(address, size)?.offset_of(address, size)
+    }
+
+    /// From the first to the last address of the loadable segments that allow `access`.
+    pub fn span(&self, access: u32) -> core::ops::Range<u64> {
+        let mut loads = self.of_kind(PT_LOAD).filter(|load| load.allows(access));
+        let first = loads.next().map_or(0..0, |load| load.address..load.end());
+        first.start..loads.last().map_or(first.end, Segment::end)
+    }
+
+    /// Shows each note of this owner and type to `visit`. `owner` ends in its NUL.
+    pub fn notes(
+        &self,
+        owner: &[u8],
+        kind: u32,
+        visit: &mut dyn FnMut(NoteAt),
+    ) -> Result<(), Error> {
+        for segment in self.of_kind(PT_NOTE) {
+            let mask = if segment.align == 8 { 7 } else { 3 };
+            let pad = |at: u64| (at + mask) & !mask;
+            let mut at = 0;
+            while at + NOTE_HEADER <= segment.file_size {
+                let header = self.fields(segment.offset.saturating_add(at), NOTE_HEADER as usize);
+                let mut header = header.ok_or_else(cut_short)?;
+                let (name_size, size, found) = (header.word(), header.word(), header.word());
+                let (name_at, start) = (
+                    segment.offset + at + NOTE_HEADER,
+                    pad(at + NOTE_HEADER + u64::from(name_size)),
+                );
+                let end = start + u64::from(size);
+                if end > segment.file_size {
+                    return Err(damaged("a note runs past its segment"));
+                }
+                let mut name = [0; 8];
+                let name = name.get_mut(..owner.len()).unwrap_or_default();
+                if found == kind
+                    && name_size as usize == owner.len()
+                    && self.bytes.read(name_at, name).is_some()
+                    && name == owner
+                {
+                    visit(NoteAt {
+                        offset: segment.offset + start,
+                        size: size as usize,
+                    });
+                }
+                at = pad(end);
+            }
+        }
+        Ok(())
+    }
+
+    /// Fills `out` with a module note's descriptor, in this machine's byte order.
+    pub fn read_note(&self, note: NoteAt, out: &mut [u8]) -> Result<(), Error> {
+        self.bytes.read(note.offset, out).ok_or_else(cut_short)?;
+        if self.machine.big_endian != cfg!(target_endian = "big") {
+            modreg::Note::swap_bytes(out);
+        }
+        Ok(())
+    }
+
+    /// The string at `at`, as far as it fits in `buffer`. Empty if it is not UTF-8.
+    #[inline(never)]
+    pub fn string<'s>(&self, at: u64, buffer: &'s mut [u8]) -> &'s str {
+        let left = self.bytes.size().saturating_sub(at);
+        let room = buffer.len().min(left.try_into().unwrap_or(usize::MAX));
+        let buffer = buffer.get_mut(..room).unwrap_or_default();
+        let text = self
+            .bytes
+            .read(at, buffer)
+            .and_then(|()| buffer.split(|&byte| byte == 0).next());
+        core::str::from_utf8(text.unwrap_or(&[])).unwrap_or("")
+    }
+}
+
+fn not_elf() -> Error {
+    error!(Invalid, "not a shared library: it has no ELF header")
+}

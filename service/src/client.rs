@@ -1,0 +1,75 @@
+//! `board --socket PATH COMMAND`.
+
+use crate::doc::Doc;
+use crate::lines::{MAX_LINE, PLAIN, PLAIN_FAILED};
+use crate::words::Word;
+use modreg::{Error, error};
+use modreg_dynload::sys::{self, Path, socket, streams};
+
+/// The message of a service that is full, which answers in JSON before it knows what was asked for.
+fn refusal(reply: &[u8]) -> Option<&str> {
+    let (_, rest) = core::str::from_utf8(reply.strip_prefix(b"{")?)
+        .ok()?
+        .rsplit_once(':')?;
+    rest.split('"').nth(1)
+}
+
+/// Sends one command and passes its reply on. Gives whether the command succeeded.
+#[inline(never)]
+pub fn run(path: &str, words: &[Word<'_>], json: bool) -> Result<bool, Error> {
+    let mut line = heapless::Vec::<u8, MAX_LINE>::new();
+    let mut doc = Doc::new(&mut line, false);
+    doc.bytes(if json { b"" } else { PLAIN });
+    for word in words {
+        // Quoting makes a word text, so only what the service would misread is quoted.
+        let special = |byte: &u8| !byte.is_ascii_graphic() || b"\"'[#".contains(byte);
+        let is_array = word.bytes.starts_with(b"[")
+            && word.bytes.ends_with(b"]")
+            && !word.bytes.iter().any(u8::is_ascii_control);
+        let mut copy = heapless::Vec::<u8, MAX_LINE>::from_slice(word.bytes).unwrap_or_default();
+        if is_array && crate::words::split(&mut copy).is_ok_and(|words| words.len() == 1)
+            || !(word.bytes.is_empty() || word.bytes.iter().any(special))
+        {
+            doc.bytes(word.bytes);
+        } else {
+            doc.print(format_args!("\"{}\"", word.bytes.escape_ascii()));
+        }
+        doc.bytes(b" ");
+    }
+    doc.bytes(b"\n");
+    if doc.overflowed {
+        return Err(error!(
+            Arguments,
+            "the command is longer than {MAX_LINE} bytes"
+        ));
+    }
+    let socket = socket::connect(&Path::new(path)?, 0).map_err(|errno| errno.about(path))?;
+    // A service that is full has replied and hung up already, and its reply says so.
+    let _ = socket::send(socket.raw(), &line);
+    socket::end_sending(socket.raw());
+    let (mut chunk, mut succeeded) = ([0; 4096], None);
+    loop {
+        let mut reply = match (sys::read(socket.raw(), &mut chunk), succeeded) {
+            (Ok(count @ 1..), _) => &chunk[..count],
+            (_, Some(succeeded)) => return Ok(succeeded),
+            (_, None) => {
+                return Err(error!(
+                    System,
+                    "{path}: the service hung up without a reply"
+                ));
+            }
+        };
+        if let Some(message) = refusal(reply).filter(|_| !json && succeeded.is_none()) {
+            return Err(error!(Full, "{message}"));
+        } else if succeeded.is_none() {
+            succeeded = Some(!reply.starts_with(b"{\"ok\":false") && reply[0] != PLAIN_FAILED);
+            reply = &reply[usize::from(reply[0] != b'{')..];
+        }
+        let written = if json || succeeded == Some(true) {
+            streams::output(reply)
+        } else {
+            streams::error(reply)
+        };
+        written.map_err(|errno| errno.about("standard output"))?;
+    }
+}

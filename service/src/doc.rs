@@ -1,0 +1,296 @@
+//! One reply, written as a line of JSON or as indented text by the same calls. Not part of the interface.
+#![allow(missing_docs)]
+
+use core::fmt::{self, Display, Write};
+use modreg::text::{Lossy, OneLine};
+use modreg::{Error, Handle, Value, View};
+
+/// Room for a reply.
+pub type Buffer<const N: usize> = heapless::Vec<u8, N>;
+
+/// Gives the number by which a session knows a handle.
+pub type Numbering<'n> = &'n mut dyn FnMut(Handle) -> u64;
+
+pub struct Doc<'b> {
+    out: &'b mut heapless::VecView<u8>,
+    pub json: bool,
+    /// Something did not fit.
+    pub overflowed: bool,
+    depth: usize,
+    /// Nothing has been written at this depth yet.
+    first: bool,
+    /// In text, the next line begins an item of a list.
+    bullet: bool,
+}
+
+impl Write for Doc<'_> {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.bytes(text.as_bytes());
+        Ok(())
+    }
+}
+
+/// In JSON, the one key of an object that stands for bytes, and the start of a key that does.
+const HEX: &str = "$hex";
+const HEX_KEY: &str = "$hex:";
+
+struct Hex<'b>(&'b [u8]);
+
+impl Display for Hex<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+    }
+}
+
+struct Escaped<'d, 'b>(&'d mut Doc<'b>);
+
+impl Write for Escaped<'_, '_> {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        for byte in text.bytes() {
+            match byte {
+                b'"' | b'\\' => self.0.bytes(&[b'\\', byte]),
+                b'\n' => self.0.bytes(b"\\n"),
+                ..b' ' | 0x7f => self.0.print(format_args!("\\u{byte:04x}")),
+                _ => self.0.bytes(&[byte]),
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<'b> Doc<'b> {
+    /// Appends to `out`.
+    pub fn new(out: &'b mut heapless::VecView<u8>, json: bool) -> Self {
+        Self {
+            out,
+            json,
+            overflowed: false,
+            depth: 0,
+            first: true,
+            bullet: false,
+        }
+    }
+
+    pub fn bytes(&mut self, bytes: &[u8]) {
+        self.overflowed |= self.out.extend_from_slice(bytes).is_err();
+    }
+
+    pub fn print(&mut self, text: fmt::Arguments<'_>) {
+        let _ = self.write_fmt(text);
+    }
+
+    fn quoted(&mut self, text: &dyn Display) {
+        self.bytes(b"\"");
+        let _ = write!(Escaped(self), "{text}");
+        self.bytes(b"\"");
+    }
+
+    /// Begins a member, or with an empty key an item of a list.
+    fn begin(&mut self, key: &str) {
+        if self.json {
+            if !core::mem::take(&mut self.first) {
+                self.bytes(b",");
+            }
+            if !key.is_empty() {
+                self.quoted(&key);
+                self.bytes(b":");
+            }
+            return;
+        }
+        let bullet = core::mem::take(&mut self.bullet);
+        (usize::from(bullet)..self.depth).for_each(|_| self.bytes(b"  "));
+        self.bytes(if bullet || key.is_empty() && self.depth > 0 {
+            b"- "
+        } else {
+            b""
+        });
+        self.print(format_args!(
+            "{}{}",
+            OneLine(key),
+            if key.is_empty() { "" } else { ": " }
+        ));
+    }
+
+    fn group(&mut self, key: &str, brackets: [u8; 2], fill: &mut dyn FnMut(&mut Self)) {
+        let start = self.out.len();
+        let indents = self.json || !key.is_empty() || self.depth > 0;
+        if self.json {
+            self.begin(key);
+            self.bytes(&brackets[..1]);
+        } else if !key.is_empty() {
+            self.begin(key);
+            self.out.pop();
+            self.bytes(b"\n");
+        }
+        let body = self.out.len();
+        (self.first, self.bullet) = (true, key.is_empty() && self.depth > 0);
+        self.depth += usize::from(indents);
+        fill(self);
+        self.depth -= usize::from(indents);
+        (self.first, self.bullet) = (false, false);
+        match self.json {
+            true => self.bytes(&brackets[1..]),
+            false if self.out.len() == body => self.out.truncate(start),
+            false => {}
+        }
+    }
+
+    /// Text leaves out a group that stays empty.
+    pub fn object(&mut self, key: &str, mut fill: impl FnMut(&mut Self)) {
+        self.group(key, *b"{}", &mut fill);
+    }
+
+    pub fn list(&mut self, key: &str, mut fill: impl FnMut(&mut Self)) {
+        self.group(key, *b"[]", &mut fill);
+    }
+
+    /// A string member.
+    pub fn show(&mut self, key: &str, text: &dyn Display) {
+        self.begin(key);
+        if self.json {
+            self.quoted(text)
+        } else {
+            self.print(format_args!("{}\n", OneLine(text)))
+        }
+    }
+
+    /// A string member, which text leaves out if it is empty.
+    pub fn text(&mut self, key: &str, text: &str) {
+        if self.json || !text.is_empty() {
+            self.show(key, &text);
+        }
+    }
+
+    /// A number or boolean member.
+    pub fn plain(&mut self, key: &str, value: &dyn Display) {
+        self.begin(key);
+        self.print(format_args!("{value}{}", if self.json { "" } else { "\n" }));
+    }
+
+    /// A boolean member, which text leaves out if it is false.
+    pub fn flag(&mut self, key: &str, set: bool) {
+        if self.json || set {
+            self.plain(key, &set);
+        }
+    }
+
+    /// In text, a string that stands alone is written byte for byte, and null not at all.
+    pub fn value(&mut self, key: &str, value: Value<'_>, number: Numbering<'_>) {
+        if self.json {
+            return self.json_value(key, value, number);
+        }
+        let alone = key.is_empty() && self.depth == 0;
+        self.begin(key);
+        match value.view() {
+            View::Null if alone => return,
+            View::Text(text) if alone => self.bytes(text),
+            View::Text(text) => self.print(format_args!("{}", OneLine(Lossy(text)))),
+            _ => self.typed(value, number),
+        }
+        self.bytes(b"\n");
+    }
+
+    /// As the shell would read it back.
+    pub fn typed(&mut self, value: Value<'_>, number: Numbering<'_>) {
+        match value.view() {
+            View::Object(handle) | View::Resource(handle) => {
+                self.print(format_args!("@{}", number(handle)))
+            }
+            View::Array(items) => {
+                self.bytes(b"[");
+                for (at, item) in items.iter().enumerate() {
+                    self.bytes(if at > 0 { b", " } else { b"" });
+                    match item.key.as_str() {
+                        Some(key) if modreg::text::is_name(key) => {
+                            self.print(format_args!("{key}: "))
+                        }
+                        _ if item.key.view() == View::Null => {}
+                        _ => self.print(format_args!("{:?}: ", item.key)),
+                    }
+                    self.typed(item.value, number);
+                }
+                self.bytes(b"]");
+            }
+            _ => self.print(format_args!("{value:?}")),
+        }
+    }
+
+    fn json_value(&mut self, key: &str, value: Value<'_>, number: Numbering<'_>) {
+        let mut member = |doc: &mut Self, item: &modreg::Item<'_>| {
+            doc.begin("");
+            match item.key.as_bytes() {
+                // Such a key would be lost, or make its object look like bytes.
+                Some(bytes)
+                    if item
+                        .key
+                        .as_str()
+                        .is_none_or(|key| key == HEX || key.starts_with(HEX_KEY)) =>
+                {
+                    doc.quoted(&format_args!("{HEX_KEY}{}", Hex(bytes)))
+                }
+                _ => doc.quoted(&item.key),
+            }
+            doc.bytes(b":");
+            doc.first = true;
+            doc.json_value("", item.value, number);
+        };
+        let keyed = |item: &modreg::Item<'_>| item.key.view() != View::Null;
+        match (value.view(), value.as_str()) {
+            (_, Some(text)) => self.show(key, &text),
+            (View::Text(bytes), None) => self.object(key, |doc| doc.show(HEX, &Hex(bytes))),
+            (View::Double(double), _) if !double.is_finite() => self.show(key, &value),
+            (View::Object(handle) | View::Resource(handle), _) => {
+                self.show(key, &format_args!("@{}", number(handle)))
+            }
+            (View::Array(items @ [_, ..]), _) if items.iter().all(keyed) => {
+                self.object(key, |doc| items.iter().for_each(|item| member(doc, item)));
+            }
+            (View::Array(items), _) => self.list(key, |doc| {
+                for item in items {
+                    doc.json_value(
+                        "",
+                        if keyed(item) {
+                            core::slice::from_ref(item).into()
+                        } else {
+                            item.value
+                        },
+                        number,
+                    );
+                }
+            }),
+            _ => self.plain(key, &value),
+        }
+    }
+
+    /// Writes a whole reply, with the result that `fill` writes under the key it is given. If that
+    /// fails, JSON gets the error in its place and text gets nothing.
+    pub fn reply(
+        &mut self,
+        fill: &mut dyn FnMut(&mut Self, &str) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let start = self.out.len();
+        self.bytes(if self.json { b"{\"ok\":true" } else { b"" });
+        self.first = false;
+        let mut result = fill(self, if self.json { "result" } else { "" });
+        self.bytes(if self.json { b"}\n" } else { b"" });
+        if core::mem::take(&mut self.overflowed) {
+            result = result.and(Err(modreg::error!(
+                BufferTooSmall,
+                "the command ran, but its reply is over {} bytes",
+                self.out.capacity()
+            )));
+        }
+        result.inspect_err(|error| {
+            self.out.truncate(start);
+            if self.json {
+                self.print(format_args!(
+                    "{{\"ok\":false,\"error\":{{\"kind\":\"{:?}\",\"code\":{},\"message\":",
+                    error.kind(),
+                    error.code()
+                ));
+                self.quoted(error);
+                self.bytes(b"}}\n");
+            }
+        })
+    }
+}

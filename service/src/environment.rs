@@ -1,0 +1,63 @@
+//! What commands need to know beyond the registry.
+
+use core::cell::Cell;
+use modreg::{ConfigWriter, Error, Registry, error};
+
+/// Where process 1 keeps its records, unless it is told otherwise.
+const INIT_STATE_DIR: &str = "/run/modreg";
+
+/// What commands need to know beyond the registry.
+#[derive(Default)]
+#[non_exhaustive]
+pub struct Environment<'a> {
+    /// The configuration file that `reconfigure` reads.
+    pub config: &'a str,
+    /// The loader, for `info` to say what stays mapped and what has strikes.
+    #[cfg(feature = "dlopen")]
+    pub loader: Option<&'a modreg_dynload::Loader<'static>>,
+    #[doc(hidden)]
+    pub is_init: bool,
+    #[doc(hidden)]
+    pub power: Cell<Option<Power>>,
+}
+
+/// What a command asks of process 1.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Power {
+    Off = 1,
+    Reboot = 2,
+}
+
+impl Environment<'_> {
+    #[doc(hidden)]
+    pub fn read(&self, config: &mut ConfigWriter<'_>, path: &str) -> Result<(), Error> {
+        if self.is_init {
+            config.set("state_dir", INIT_STATE_DIR, "init", 0)?;
+        }
+        modreg_dynload::read_config(config, path)
+    }
+
+    /// Applies the configuration as it now is on disk.
+    pub fn reconfigure(&self, registry: &mut Registry<'_>) -> Result<(), Error> {
+        if self.config.is_empty() && registry.config().get("conf_dir").is_none() {
+            return Err(error!(
+                Setting,
+                "there is no configuration file to read again"
+            ));
+        }
+        registry.reconfigure(|config| self.read(config, self.config))
+    }
+
+    pub(crate) fn strikes(&self, _registry: &Registry<'_>, _module: &modreg::ModuleInfo<'_>) -> u8 {
+        #[cfg(feature = "dlopen")]
+        if let Some((loader, path)) = self.loader.zip(_module.path()) {
+            let name = if _module.is_legacy() {
+                modreg::text::file_stem(path)
+            } else {
+                _module.name()
+            };
+            return loader.strikes(_registry.config(), name);
+        }
+        0
+    }
+}

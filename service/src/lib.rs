@@ -1,0 +1,35 @@
+//! The commands of a board, their replies in text and JSON, and the socket that takes them.
+//!
+//! [`Service`] is `board serve` for a host with its own loop. The hidden items serve the other
+//! modreg crates.
+#![no_std]
+#![deny(unsafe_code, missing_docs, clippy::undocumented_unsafe_blocks)]
+
+#[doc(hidden)]
+pub mod client;
+#[doc(hidden)]
+pub mod commands;
+#[doc(hidden)]
+pub mod describe;
+#[doc(hidden)]
+pub mod doc;
+#[doc(hidden)]
+pub mod environment;
+#[doc(hidden)]
+pub mod events;
+#[doc(hidden)]
+pub mod lines;
+mod listener;
+mod once;
+mod outbox;
+#[doc(hidden)]
+pub mod session;
+mod socket;
+#[doc(hidden)]
+pub mod words;
+
+pub use environment::Environment;
+pub use lines::MAX_LINE;
+#[doc(hidden)]
+pub use once::Once;
+pub use socket::{MAX_CLIENTS, Service};

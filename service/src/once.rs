@@ -1,0 +1,48 @@
+//! Statics for what is too large for a stack, and belongs to one thread.
+//!
+//! Unsafe: lends a value that need not be `Sync` or `Send` from a static.
+#![allow(unsafe_code)]
+
+use core::cell::UnsafeCell;
+use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+/// A value for the first caller only. Its constant belongs to no thread until then.
+pub struct Once<T> {
+    value: UnsafeCell<T>,
+    is_taken: AtomicBool,
+}
+
+// SAFETY: only a static can be taken from, so the value is a constant, and one thread ever sees it.
+unsafe impl<T> Sync for Once<T> {}
+
+impl<T> Once<T> {
+    /// # Safety
+    /// This is the initializer of a static.
+    pub const unsafe fn new(value: T) -> Self {
+        Self {
+            value: UnsafeCell::new(value),
+            is_taken: AtomicBool::new(false),
+        }
+    }
+
+    /// The value, the first time.
+    #[allow(clippy::mut_from_ref, reason = "it is lent once")]
+    pub fn take(&'static self) -> Option<&'static mut T> {
+        // SAFETY: the flag lets one caller have it.
+        (!self.is_taken.swap(true, SeqCst)).then(|| unsafe { &mut *self.value.get() })
+    }
+}
+
+/// Gives a static value, the first time that this place is reached.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! once {
+    ($type:ty = $value:expr) => {{
+        #[allow(clippy::declare_interior_mutable_const, reason = "it is used once")]
+        const VALUE: $type = $value;
+        #[allow(unsafe_code)]
+        // SAFETY: it initializes a static.
+        static PLACE: $crate::Once<$type> = unsafe { $crate::Once::new(VALUE) };
+        PLACE.take()
+    }};
+}

@@ -1,0 +1,113 @@
+//! What waits to be sent to one client. Events reach it even while one of its commands is running.
+
+use crate::commands::MAX_REPLY;
+use crate::doc::Doc;
+use crate::events::{Patterns, write_event};
+use crate::lines::{MAX_LINE, PLAIN_DONE, PLAIN_FAILED};
+use modreg::text::OneLine;
+use modreg::{Value, error};
+use modreg_dynload::sys::{Errno, Kept, socket};
+
+/// Events are dropped, and commands wait, while this much waits for a client.
+const MAX_BACKLOG: usize = 64 << 10;
+
+pub(crate) struct Outbox {
+    bytes: heapless::Vec<u8, { MAX_REPLY + MAX_BACKLOG + MAX_LINE }>,
+    pub(crate) patterns: Patterns,
+    /// Replies of a group that found no room. Each becomes an error, once there is some.
+    owed: u32,
+    dropped_events: u64,
+    pub(crate) plain: bool,
+    /// Nothing can be sent any more. The client's commands still run.
+    pub(crate) is_deaf: bool,
+}
+
+impl Outbox {
+    pub(crate) const fn new() -> Self {
+        Self {
+            bytes: heapless::Vec::new(),
+            patterns: Patterns::new(),
+            owed: 0,
+            dropped_events: 0,
+            plain: false,
+            is_deaf: false,
+        }
+    }
+
+    /// It leaves the bytes alone, whose pages cost nothing until they are used.
+    pub(crate) fn reset(&mut self) {
+        self.bytes.clear();
+        self.patterns.clear();
+        (self.owed, self.dropped_events, self.plain, self.is_deaf) = (0, 0, false, false);
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.bytes.is_empty() && self.owed == 0 && self.dropped_events == 0
+    }
+
+    pub(crate) fn has_room(&self) -> bool {
+        self.owed == 0 && self.bytes.len() < MAX_BACKLOG
+    }
+
+    pub(crate) fn add_reply(&mut self, reply: &[u8], is_done: bool) {
+        if self.owed > 0 || self.bytes.len() + reply.len() >= self.bytes.capacity() {
+            self.owed += 1;
+            return;
+        } else if self.plain {
+            let _ = self
+                .bytes
+                .push(if is_done { PLAIN_DONE } else { PLAIN_FAILED });
+        }
+        let _ = self.bytes.extend_from_slice(reply);
+    }
+
+    pub(crate) fn add_event(&mut self, topic: &str, value: Value<'_>) {
+        let mut line = heapless::Vec::<u8, MAX_LINE>::new();
+        let mut doc = Doc::new(&mut line, !self.plain);
+        write_event(&mut doc, topic, value);
+        if doc.overflowed || self.dropped_events > 0 || !self.has_room() {
+            self.dropped_events += 1;
+        } else {
+            let _ = self.bytes.extend_from_slice(&line);
+        }
+    }
+
+    /// Says what was lost, now that all before it is sent.
+    fn make_amends(&mut self) {
+        let mut doc = Doc::new(&mut self.bytes, !self.plain);
+        if self.owed > 0 {
+            self.owed -= 1;
+            let lost = error!(
+                BufferTooSmall,
+                "the command ran, but the replies of its group are over {MAX_REPLY} bytes"
+            );
+            if doc.reply(&mut |_, _| Err(lost.clone())).is_err() && self.plain {
+                doc.print(format_args!(
+                    "{}board: {}\n",
+                    char::from(PLAIN_FAILED),
+                    OneLine(&lost)
+                ));
+            }
+        } else {
+            let count = core::mem::take(&mut self.dropped_events);
+            doc.object("", |doc| doc.plain("dropped", &count));
+            doc.bytes(if self.plain { b"" } else { b"\n" });
+        }
+    }
+
+    /// Sends as much as the socket takes.
+    pub(crate) fn flush(&mut self, to: &Kept) {
+        while !self.is_empty() && !self.is_deaf {
+            if self.bytes.is_empty() {
+                self.make_amends();
+            }
+            match to.get().map(|fd| socket::send(fd, &self.bytes)) {
+                Some(Ok(count)) => drop(self.bytes.drain(..count)),
+                Some(Err(Errno(libc::EAGAIN))) => return,
+                _ => self.is_deaf = true,
+            }
+        }
+        self.bytes.clear();
+        (self.owed, self.dropped_events) = (0, 0);
+    }
+}

@@ -1,0 +1,216 @@
+//! A sealed copy links as the file in place does, and what would be shared in silence is reported.
+
+use modreg_tests::*;
+
+const WITH_SDK: &[&str] = &["-lsdk", "-Wl,-rpath,$ORIGIN"];
+
+fn is_musl() -> bool {
+    target() == Target::Armv7Musl
+}
+
+/// What a call gives, after checking that it is the same sealed and not.
+#[track_caller]
+fn both_ways(scratch: &Scratch, args: &str) -> String {
+    let [direct, sealed] = ["Off", "On"]
+        .map(|sealed| run(&mut scratch.board(), &format!("-d sealed={sealed} {args}")));
+    assert_eq!((direct.ok(), &direct.err), (sealed.ok(), &sealed.err));
+    direct.ok().into()
+}
+
+#[test]
+fn a_private_library_calls_back_into_its_add_on() {
+    for default in [
+        "int hal(void);",
+        "__attribute__((weak)) int hal(void) { return 0; }",
+    ] {
+        let scratch = Scratch::default();
+        scratch.vendor_library(
+            "libsdk.so",
+            &format!("{default} int sdk(void) {{ return hal(); }}"),
+            &[],
+        );
+        Addon::new("cam")
+            .code("int sdk(void); int hal(void) { return 11; }")
+            .gives("sdk()")
+            .flags(WITH_SDK)
+            .build(&scratch);
+        assert_eq!(both_ways(&scratch, "-l cam call cam.get"), "11");
+    }
+}
+
+#[test]
+fn an_add_on_finds_its_folder_from_its_first_constructor_on() {
+    let scratch = Scratch::default();
+    scratch.vendor_library("lib/libbackend.so", "int backend;", &[]);
+    let code = r#"static int early;
+        static int where(void) {
+            Dl_info self; dladdr(where, &self);
+            return 10 * !!strstr(realpath(self.dli_fname, 0) ?: "", "/sub/cam.so") + !!dlopen("libbackend.so", RTLD_NOW);
+        }
+        __attribute__((constructor)) static void first(void) { early = where(); }"#;
+    Addon::new("sub/cam")
+        .code(code)
+        .gives("100 * early + where()")
+        .flags(&["-Wl,-rpath,$ORIGIN/../lib"])
+        .build(&scratch);
+    // musl's dlopen does not look along its caller's run path.
+    assert_eq!(
+        both_ways(&scratch, "-l sub/cam.so call cam.get"),
+        if is_musl() { "1010" } else { "1111" }
+    );
+}
+
+#[test]
+fn an_add_on_that_another_links_to_is_mapped_once() {
+    for (first, second) in [("base", "user"), ("user", "base")] {
+        let scratch = Scratch::default();
+        Addon::new("base")
+            .code("long total; long bump(void) { return ++total; }")
+            .gives("total")
+            .build(&scratch);
+        Addon::new("user")
+            .code("long bump(void);")
+            .start("bump()")
+            .flags(&["-l:base.so", "-Wl,-rpath,$ORIGIN"])
+            .build(&scratch);
+        let mut shell = Shell::start(&mut scratch.board(), &format!("-l {first}"));
+        shell.ok(&format!("load {second}"));
+        let is_once = shell.ok("base.get") == 1;
+        assert_eq!(
+            (is_once, shell.finish().err.contains("mapped twice")),
+            if is_musl() && first == "base" {
+                (false, true)
+            } else {
+                (true, false)
+            }
+        );
+    }
+}
+
+#[test]
+fn the_file_that_was_checked_is_the_one_that_is_opened() {
+    let scratch = Scratch::default();
+    Addon::new("aaa")
+        .start(r#"rename("short", "bbb.so")"#)
+        .build(&scratch);
+    let whole = std::fs::read(Addon::new("bbb").gives("7").build(&scratch)).unwrap();
+    scratch.write("short", &whole[..2000]);
+    assert_eq!(
+        run(
+            &mut scratch.board(),
+            "-d extension=aaa -d extension=bbb call bbb.get"
+        )
+        .ok(),
+        "7"
+    );
+}
+
+#[test]
+fn a_private_library_that_is_cut_short_refuses_only_its_add_on() {
+    let scratch = Scratch::default();
+    let inner = scratch.vendor_library("libinner.so", "char big[200000] = {1};", &[]);
+    scratch.vendor_library(
+        "libsdk.so",
+        "extern char big[]; int sdk(void) { return big[199999]; }",
+        &[
+            &format!("-L{}", scratch.0.display()),
+            "-linner",
+            WITH_SDK[1],
+        ],
+    );
+    Addon::new("cam")
+        .code("int sdk(void);")
+        .gives("sdk()")
+        .flags(WITH_SDK)
+        .build(&scratch);
+    scratch.write("libinner.so", &std::fs::read(inner).unwrap()[..30_000]);
+    assert_has!(
+        both_ways(&scratch, "-d extension=cam list"),
+        "libinner.so: a damaged library",
+        "running"
+    );
+}
+
+#[test]
+fn a_reload_that_would_run_old_code_is_refused() {
+    let scratch = Scratch::default();
+    let sdk = |value| {
+        scratch.vendor_library(
+            "libsdk.so",
+            &format!("int sdk(void) {{ return {value}; }}"),
+            &[],
+        )
+    };
+    let cam = Addon::new("cam")
+        .code("int sdk(void);")
+        .gives("sdk()")
+        .flags(WITH_SDK);
+    let fan = |code| {
+        Addon::new("fan")
+            .code(code)
+            .gives("scale()")
+            .build(&scratch)
+    };
+    sdk(1);
+    cam.build(&scratch);
+    fan("int scale(void) { return 1; }");
+    let mut shell = Shell::start(&mut scratch.board(), "-d shared_symbols=fan -l cam -l fan");
+    sdk(1);
+    cam.gives("sdk() + 10").build(&scratch);
+    fan("int scale(void) { return 2; }");
+    shell.ok("reload cam");
+    assert_has!(
+        shell.err("reload fan"),
+        "exports scale, which shared_symbols has bound to the old code"
+    );
+    sdk(2);
+    cam.gives("sdk() + 20").build(&scratch);
+    fan("static int scale(void) { return 3; }");
+    assert_has!(shell.err("reload cam"), "its library libsdk.so has changed");
+    shell.ok("reload fan");
+    assert_eq!([shell.ok("cam.get"), shell.ok("fan.get")], [11, 3]);
+}
+
+#[test]
+fn a_version_that_cannot_be_unmapped_is_not_taken_for_another() {
+    let scratch = Scratch::default();
+    let cam = Addon::new("cam")
+        .start("Dl_info self; dladdr(up, &self)")
+        .items("X(FLAGS, MODREG_UNMAPPABLE)")
+        .flags(&["-Wl,-z,nodelete"]);
+    cam.build(&scratch);
+    let mut shell = Shell::start(&mut scratch.board(), "-l cam");
+    cam.gives("2").build(&scratch);
+    assert_eq!(
+        ["reload cam", "unload cam", "load cam", "cam.get"].map(|line| shell.ok(line))[3],
+        2
+    );
+}
+
+#[test]
+fn two_add_ons_that_would_share_a_private_library_or_a_static_are_reported() {
+    let scratch = Scratch::default();
+    let unique = r#"int sdk(void); __asm__(".data; .globl config; .type config, %gnu_unique_object; config: .long 0; .text");"#;
+    for (folder, path) in [("one", "one/cam"), ("two", "two/fan")] {
+        scratch.vendor_library(
+            &format!("{folder}/libsdk.so"),
+            "int sdk(void) { return 1; }",
+            &[],
+        );
+        Addon::new(path)
+            .code(unique)
+            .gives("sdk()")
+            .flags(WITH_SDK)
+            .build(&scratch);
+    }
+    let output = run(&mut scratch.board(), "-l one/cam.so -l two/fan.so check");
+    output.ok();
+    assert_has!(
+        output.err,
+        "two/fan.so: gets the libsdk.so that is loaded already"
+    );
+    assert_eq!(
+        output.err.contains("shares the C++ static config with cam"),
+        !is_musl()
+    );
+}

@@ -1,0 +1,152 @@
+//! The rules of `docs/architecture.md`, held against the sources.
+
+use modreg_tests::root;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+/// Each file under `folder` by its module's path, without its comments and its unit tests.
+fn modules(folder: &Path, path: &[String], found: &mut BTreeMap<Vec<String>, String>) {
+    for file in folder
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+    {
+        let stem = file.file_stem().unwrap().to_str().unwrap().to_owned();
+        let own = [
+            path,
+            &[stem.clone()][..usize::from(!["mod", "lib", "main"].contains(&stem.as_str()))],
+        ]
+        .concat();
+        if file.is_dir() {
+            modules(&file, &own, found);
+        } else {
+            let text = std::fs::read_to_string(&file).unwrap();
+            let code = text
+                .split("#[cfg(test)]\nmod tests")
+                .next()
+                .unwrap()
+                .lines()
+                .filter(|line| !line.trim_start().starts_with("//"));
+            found.insert(own, code.collect::<Vec<_>>().join("\n"));
+        }
+    }
+}
+
+fn sources(folder: &str) -> BTreeMap<Vec<String>, String> {
+    let mut found = BTreeMap::new();
+    modules(&root().join(folder), &[], &mut found);
+    assert!(found.len() > 1, "{folder}");
+    found
+}
+
+/// The paths of a `use` tree or an expression that starts at `text`, and what follows it.
+fn expand<'t>(mut text: &'t str, mut path: Vec<String>, paths: &mut Vec<Vec<String>>) -> &'t str {
+    loop {
+        if let Some(mut rest) = text.strip_prefix('{') {
+            while !rest.trim_start().starts_with('}') {
+                rest = expand(rest.trim_start(), path.clone(), paths);
+                rest = rest[rest.find([',', '}']).unwrap()..].trim_start_matches(',');
+            }
+            return &rest.trim_start()[1..];
+        }
+        let (word, rest) = text.split_at(
+            text.find(|c: char| !c.is_alphanumeric() && c != '_')
+                .unwrap_or(text.len()),
+        );
+        match word {
+            "crate" => path.clear(),
+            "super" => _ = path.pop(),
+            _ => path.push(word.into()),
+        }
+        let Some(later) = rest.strip_prefix("::") else {
+            paths.push(path);
+            return rest;
+        };
+        text = later;
+    }
+}
+
+/// The other modules that one names. A macro's `$crate` is its user's business.
+fn imports<'m>(
+    own: &[String],
+    all: &'m BTreeMap<Vec<String>, String>,
+) -> BTreeSet<&'m Vec<String>> {
+    let (code, mut paths) = (&all[own], Vec::new());
+    for (at, _) in code
+        .match_indices("crate::")
+        .chain(code.match_indices("super::"))
+    {
+        if !code[..at].ends_with(['$', ':']) {
+            expand(&code[at..], own.to_vec(), &mut paths);
+        }
+    }
+    let module_of = |path: &Vec<String>| {
+        (1..=path.len())
+            .rev()
+            .find_map(|length| all.get_key_value(&path[..length]))
+            .map(|found| found.0)
+    };
+    paths
+        .iter()
+        .filter_map(module_of)
+        .filter(|other| *other != own)
+        .collect()
+}
+
+#[test]
+fn no_crate_has_a_circle_among_its_files() {
+    for name in [
+        "core",
+        "elf",
+        "dynload",
+        "static-modules",
+        "service",
+        "board",
+        "capi",
+        "tool",
+    ] {
+        let all = sources(&format!("{name}/src"));
+        let mut left: BTreeMap<_, _> = all.keys().map(|own| (own, imports(own, &all))).collect();
+        assert!(left.values().any(|imports| !imports.is_empty()), "{name}");
+        let is_outside = |own, left: &BTreeMap<_, BTreeSet<_>>| {
+            left[own].iter().all(|other| !left.contains_key(other))
+                || left.values().all(|imports| !imports.contains(own))
+        };
+        while let Some(own) = left.keys().copied().find(|own| is_outside(*own, &left)) {
+            left.remove(own);
+        }
+        assert!(left.is_empty(), "{name}: {:?}", left.keys());
+    }
+}
+
+#[test]
+fn in_the_engine_only_the_gate_is_unsafe() {
+    let is_unsafe = |code: &str| code.contains("unsafe");
+    let files: Vec<_> = sources("core/src/engine")
+        .into_iter()
+        .filter(|file| is_unsafe(&file.1))
+        .map(|file| file.0.join("/"))
+        .collect();
+    assert_eq!(files, ["run/gate"]);
+}
+
+#[test]
+fn a_table_shows_no_field_and_does_not_know_the_engine() {
+    for (path, code) in sources("core/src/engine/tables") {
+        let is_field = |line: &&str| {
+            let rest = line
+                .trim_start()
+                .strip_prefix("pub")
+                .map(|rest| rest.split_once(' ').map_or("", |split| split.1));
+            rest.is_some_and(|rest| rest.split(' ').next().unwrap().ends_with(':'))
+                || line.contains("(pub")
+        };
+        assert_eq!(code.lines().find(is_field), None, "{path:?}");
+        assert!(
+            !["engine::run", "engine::change", "engine::addons"]
+                .iter()
+                .any(|name| code.contains(name)),
+            "{path:?}"
+        );
+    }
+}
