@@ -1,4 +1,5 @@
 //! The board against real peers: signify, libmodbus and socat.
 
+mod bus;
 mod gateway;
 mod signatures;
