@@ -43,35 +43,48 @@ impl Fields {
         })
     }
 
-    /// The next field, least significant byte first.
+    #[inline]
     fn take<const N: usize>(&mut self) -> [u8; N] {
         let rest = self.bytes.get(self.at..).unwrap_or_default();
-        let mut field = rest.first_chunk().copied().unwrap_or([0; N]);
         self.at += N;
-        if self.big_endian {
-            field.reverse();
-        }
-        field
+        rest.first_chunk().copied().unwrap_or([0; N])
     }
 
     pub fn byte(&mut self) -> u8 {
-        u8::from_le_bytes(self.take())
+        u8::from_ne_bytes(self.take())
     }
 
+    #[inline]
     pub fn half(&mut self) -> u16 {
-        u16::from_le_bytes(self.take())
+        let field = u16::from_le_bytes(self.take());
+        if self.big_endian {
+            field.swap_bytes()
+        } else {
+            field
+        }
     }
 
+    #[inline]
     pub fn word(&mut self) -> u32 {
-        u32::from_le_bytes(self.take())
+        let field = u32::from_le_bytes(self.take());
+        if self.big_endian {
+            field.swap_bytes()
+        } else {
+            field
+        }
     }
 
     /// A field as wide as the file's class: an address, an offset or a size.
+    #[inline]
     pub fn long(&mut self) -> u64 {
-        if self.wide {
-            u64::from_le_bytes(self.take())
+        if !self.wide {
+            return self.word().into();
+        }
+        let field = u64::from_le_bytes(self.take());
+        if self.big_endian {
+            field.swap_bytes()
         } else {
-            self.word().into()
+            field
         }
     }
 }

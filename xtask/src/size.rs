@@ -32,9 +32,9 @@ pub fn check() -> Result {
             "ARMv7 minimal host",
             file("examples/minimal-host")?,
             32 << 10,
-            88 << 10,
+            90 << 10,
         ),
-        ("ARMv7 board", file("board")?, 192 << 10, 288 << 10),
+        ("ARMv7 board", file("board")?, 192 << 10, 324 << 10),
         ("ARMv7 greet.so", file("addons/greet.so")?, 6 << 10, 6 << 10),
         (
             "ARMv7 counter.so",

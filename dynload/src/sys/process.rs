@@ -34,15 +34,15 @@ pub fn file_size_limit() -> u64 {
 
 /// Whether a debugger is attached.
 pub fn is_traced() -> bool {
-    const KEY: &[u8] = b"\nTracerPid:\t";
     let mut status = [0; 512];
     let file = Path::new("/proc/self/status")
         .ok()
         .and_then(|path| path.open(libc::O_RDONLY).ok());
     let _ = file.map(|file| descriptor::read(file.raw(), &mut status));
-    status
-        .windows(KEY.len() + 1)
-        .any(|part| part.starts_with(KEY) && !part.ends_with(b"0"))
+    let tracer = status
+        .split(|&byte| byte == b'\n')
+        .find_map(|line| line.strip_prefix(b"TracerPid:\t"));
+    tracer.is_some_and(|id| id != b"0")
 }
 
 /// Whether the byte at `address` can be read. The kernel says so where the processor would fault.

@@ -119,15 +119,13 @@ fn a_start_is_recorded_with_no_descriptor_free_with_signals_blocked_and_with_sta
     ] {
         let scratch = Scratch::default();
         Addon::new("cam").start(start).build(&scratch);
-        assert!(
-            run(
-                &mut scratch.board_in(script),
-                &format!("{STATE} -d start_timeout=1 -l cam list")
-            )
-            .code
-                < 0
-        );
-        assert_eq!(scratch.strikes(), "cam=3", "{script}: {start}");
+        let args = format!("{STATE} -d start_timeout=1 -l cam list");
+        let board = Child::spawn(scratch.board_in(script).args(args.split(' ')));
+        wait_for(start, || scratch.strikes() == "cam=3");
+        // qemu announces the signal on standard error, and is then the one that is stuck.
+        if script != stuck || target() == Target::Native {
+            assert!(board.finish().code < 0, "{script}: {start}");
+        }
     }
 }
 
