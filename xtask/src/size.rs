@@ -32,7 +32,7 @@ pub fn check() -> Result {
             "ARMv7 minimal host",
             file("examples/minimal-host")?,
             32 << 10,
-            90 << 10,
+            88 << 10,
         ),
         ("ARMv7 board", file("board")?, 192 << 10, 324 << 10),
         ("ARMv7 greet.so", file("addons/greet.so")?, 6 << 10, 6 << 10),

@@ -347,7 +347,7 @@ impl Gate {
             .set(if wanted { abi::RESERVED_STATUS } else { 0 });
     }
 
-    /// Runs a handler.
+    /// Runs a handler. It is fetched last, so that a call can go straight through its row.
     ///
     /// # Safety
     /// `site` is alive, and is a function's row if the handler came from one. The handler belongs
@@ -356,14 +356,14 @@ impl Gate {
     unsafe fn enter(
         &self,
         site: *const Site<'_>,
-        handler: Handler,
+        handler: impl FnOnce() -> Handler,
         frame: &Frame,
         (args, count): (*const RawValue, u32),
         result: *mut RawResult,
     ) -> i32 {
         let outer = self.current.replace(site.cast());
         // SAFETY: the caller's promise. The pointer covers the whole frame, which services rely on.
-        let status = unsafe { handler(core::ptr::from_ref(frame).cast(), args, count, result) };
+        let status = unsafe { handler()(core::ptr::from_ref(frame).cast(), args, count, result) };
         self.current.set(outer);
         status
     }
@@ -385,7 +385,7 @@ impl Gate {
         unsafe {
             self.enter(
                 core::ptr::from_ref(function).cast(),
-                function.handler(),
+                || function.handler(),
                 frame,
                 args,
                 result,
@@ -442,7 +442,7 @@ impl Gate {
         unsafe {
             self.enter(
                 core::ptr::from_ref(function).cast(),
-                handler,
+                || handler,
                 frame,
                 raw(args.values()),
                 out.as_raw(),
@@ -485,7 +485,7 @@ impl Gate {
             self.handler(frame.module, callback),
         );
         // SAFETY: the handler is from the module's own image, and the arguments were checked.
-        unsafe { self.enter(&site, handler, frame, raw(args.values()), out.as_raw()) }
+        unsafe { self.enter(&site, || handler, frame, raw(args.values()), out.as_raw()) }
     }
 
     /// Prepares a request hook, for as long as its module runs on this thread.
