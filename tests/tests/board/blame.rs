@@ -3,6 +3,8 @@
 use modreg_tests::*;
 
 const STATE: &str = "-d state_dir=state";
+/// Runs the board with a full pipe, which nobody reads, as its standard error.
+const STUCK: &str = "mkfifo pipe; exec 9<>pipe; dd if=/dev/zero of=pipe oflag=nonblock bs=4096 count=4096 2>/dev/null; exec \"$@\" 2>pipe";
 const OVERFLOW: &str = "for (;;) *(volatile char *)__builtin_alloca(1024) = 0";
 const BLOCK_ALL: &str = "sigset_t all; sigfillset(&all); pthread_sigmask(SIG_BLOCK, &all, 0)";
 
@@ -102,7 +104,6 @@ fn a_call_a_timer_a_destructor_and_a_signal_handler_are_each_named() {
 #[test]
 fn a_start_is_recorded_with_no_descriptor_free_with_signals_blocked_and_with_standard_error_stuck()
 {
-    let stuck = "mkfifo pipe; exec 9<>pipe; dd if=/dev/zero of=pipe oflag=nonblock bs=4096 count=4096 2>/dev/null; exec \"$@\" 2>pipe";
     let hang = format!("{BLOCK_ALL}; for (;;) pause()");
     for (script, start) in [
         (
@@ -110,8 +111,8 @@ fn a_start_is_recorded_with_no_descriptor_free_with_signals_blocked_and_with_sta
             r#"for (;;) fgetc(fopen("/dev/null", "r"))"#,
         ),
         ("exec \"$@\"", &hang),
-        (stuck, "CRASH"),
-        (stuck, "assert(!context)"),
+        (STUCK, "CRASH"),
+        (STUCK, "assert(!context)"),
         (
             "mkfifo pipe; exec 8<>pipe 9>pipe 8<&-; exec \"$@\" 2>&9",
             "CRASH",
@@ -123,7 +124,7 @@ fn a_start_is_recorded_with_no_descriptor_free_with_signals_blocked_and_with_sta
         let board = Child::spawn(scratch.board_in(script).args(args.split(' ')));
         wait_for(start, || scratch.strikes() == "cam=3");
         // qemu announces the signal on standard error, and is then the one that is stuck.
-        if script != stuck || target() == Target::Native {
+        if script != STUCK || target() == Target::Native {
             assert!(board.finish().code < 0, "{script}: {start}");
         }
     }
@@ -264,4 +265,36 @@ fn strikes_show_and_lapse_after_long_healthy_running() {
         wait_for("the strike to lapse", || scratch.strikes().is_empty());
         assert_eq!(shell.row("cam")["strikes"], 0);
     }
+}
+
+#[test]
+fn a_watched_thread_may_still_exit_early_or_be_cancelled() {
+    let scratch = Scratch::default();
+    let code = r#"static void *leave(void *p) { pthread_exit(p); }
+        static void *linger(void *p) { for (;;) pause(); }
+        static long both(void) {
+            pthread_t thread; void *left, *cancelled;
+            pthread_create(&thread, 0, leave, (void *)7); pthread_join(thread, &left);
+            pthread_create(&thread, 0, linger, 0); pthread_cancel(thread); pthread_join(thread, &cancelled);
+            return (long)left + (cancelled == PTHREAD_CANCELED);
+        }"#;
+    Addon::new("cam").code(code).gives("both()").build(&scratch);
+    assert_eq!(board(&scratch, "-l cam call cam.get").ok(), "8");
+}
+
+#[test]
+fn a_panic_in_rust_is_recorded_although_standard_error_is_stuck() {
+    let scratch = Scratch::default();
+    let form = forms()
+        .iter()
+        .find(|form| form.name == "Rust add-on")
+        .unwrap();
+    let mut board = scratch.board_in(STUCK);
+    board
+        .arg("-l")
+        .arg(form.addon.as_ref().unwrap())
+        .args(STATE.split(' '))
+        .args(["call", "probe.crash"]);
+    let _board = Child::spawn(&mut board);
+    wait_for("the record", || scratch.strikes() == "probe=1");
 }
