@@ -57,11 +57,13 @@ mod register {
     }
 }
 
-/// FPSCR is reached as a register of coprocessor 10, which assembles for soft-float targets too.
+/// The instructions are given as numbers, which assemble for soft-float targets too.
 #[cfg(target_arch = "arm")]
 mod register {
     /// Default NaN, flush to zero, rounding, and the traps.
     pub(super) const CONTROL: u32 = 0x03c0_9f00;
+    const VMRS_R0_FPSCR: u32 = 0xeef1_0a10;
+    const VMSR_FPSCR_R0: u32 = 0xeee1_0a10;
     const HWCAP_VFP: libc::c_ulong = 1 << 6;
 
     pub(super) fn read() -> u32 {
@@ -69,7 +71,7 @@ mod register {
         // SAFETY: the kernel says that the register is there, and it is only read.
         unsafe {
             if libc::getauxval(libc::AT_HWCAP) & HWCAP_VFP != 0 {
-                core::arch::asm!("mrc p10, 7, {}, c1, c0, 0", out(reg) value, options(nostack));
+                core::arch::asm!(".inst {}", const VMRS_R0_FPSCR, out("r0") value, options(nostack));
             }
         }
         value
@@ -77,7 +79,9 @@ mod register {
 
     pub(super) unsafe fn write(value: u32) {
         // SAFETY: the caller has seen the register change, and passes a value that it takes.
-        unsafe { core::arch::asm!("mcr p10, 7, {}, c1, c0, 0", in(reg) value, options(nostack)) };
+        unsafe {
+            core::arch::asm!(".inst {}", const VMSR_FPSCR_R0, in("r0") value, options(nostack))
+        };
     }
 }
 
