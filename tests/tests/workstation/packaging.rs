@@ -47,7 +47,7 @@ fn the_crates_package_and_serve_a_crate_outside() {
         names.map(|name| format!(" -p {name}")).concat()
     );
     run(&mut user_shell(&scratch.0.join("source"), &script), "").ok();
-    let patches: String = names[..4]
+    let patches: String = names[..6]
         .iter()
         .map(|name| format!("{name}.path = \"../source/target/package/{name}-0.1.0\"\n"))
         .collect();
