@@ -98,12 +98,18 @@ impl<'b> Elf<'b> {
 
     /// Refuses a file that is too short for its loadable segments. Mapping one raises SIGBUS.
     pub fn check_length(&self) -> Result<(), Error> {
-        let fits = |load: &Segment| load.offset.saturating_add(load.file_size) <= self.bytes.size();
-        if self.of_kind(PT_LOAD).all(fits) {
+        if self
+            .of_kind(PT_LOAD)
+            .all(|load| self.is_long_enough_for(load))
+        {
             Ok(())
         } else {
             Err(damaged(PAST_THE_END))
         }
+    }
+
+    fn is_long_enough_for(&self, load: &Segment) -> bool {
+        load.offset.saturating_add(load.file_size) <= self.bytes.size()
     }
 
     /// Where in the file a range lies, if it is mapped with `access`.
@@ -129,7 +135,7 @@ impl<'b> Elf<'b> {
                         page_of(load.address)
                     }
             };
-            if load.offset.saturating_add(load.file_size) > self.bytes.size() {
+            if !self.is_long_enough_for(load) {
                 return Err(PAST_THE_END);
             } else if earlier.is_some_and(spoils) {
                 return Err("its segments overlap or are out of order");

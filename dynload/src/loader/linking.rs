@@ -5,13 +5,11 @@
 
 use super::library::Library;
 use super::private::Survey;
-use super::stubs::{self, Descriptors};
 use super::table::{File, Mapping, Row, Seal};
-use super::{clashes, window};
+use super::{clashes, stubs, window};
 use crate::sys::{Path, Status, float, process};
-use crate::trust::seal;
+use crate::trust::seal::{self, Descriptors};
 use core::fmt::Display;
-use modreg::text::folder;
 use modreg::{Error, Opening, error};
 use modreg_elf::{Dynamic, Elf};
 
@@ -127,11 +125,8 @@ fn is_linked_in(origin: &Path, file: &File, rows: &[Row]) -> bool {
             && !row.file.get().is_sealed()
             && row.file.get().status.identity == file.status.identity
     };
-    let (place, name) = origin.as_str().split_at(folder(origin.as_str()).len());
-    !rows.iter().any(is_ours)
-        && is_in_place(origin, file)
-        && stubs::fresh_path(&place, &name, 0)
-            .is_ok_and(|path| Library::with_loaded(path.as_c_str(), drop).is_some())
+
+    !rows.iter().any(is_ours) && is_in_place(origin, file) && stubs::is_file_mapped(origin)
 }
 
 fn needs_its_folder(dynamic: &Dynamic<'_>) -> bool {
@@ -142,11 +137,6 @@ fn needs_its_folder(dynamic: &Dynamic<'_>) -> bool {
             .needed()
             .any(|at| dynamic.elf.string(at, &mut [0; 2]).starts_with('$'))
         || dynamic.imports(&LOCATING)
-}
-
-/// The name of a sealed copy, by which a debugger that attaches can read it.
-pub(crate) fn name_of_copy(fd: i32) -> Result<Path, Error> {
-    Path::literal(format_args!("{Descriptors}/{fd}"))
 }
 
 /// # Safety
@@ -178,9 +168,10 @@ unsafe fn open_checked(
         let path = stubs::fresh_path(&Descriptors, &fd, origin.as_str().len() + 2)?;
         let library = Library::open(&path, is_global)?;
         match (may_rename, file.is_sealed()) {
-            (true, true) => {
-                library.rename(&path, &[name_of_copy(fd)?.as_str(), "\0", origin.as_str()])
-            }
+            (true, true) => library.rename(
+                &path,
+                &[seal::proc_path(fd)?.as_str(), "\0", origin.as_str()],
+            ),
             (true, false) => library.rename(&path, &[origin.as_str()]),
             (false, _) => {}
         }

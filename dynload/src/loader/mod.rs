@@ -2,7 +2,7 @@
 
 mod clashes;
 pub(crate) mod library;
-pub(crate) mod linking;
+mod linking;
 mod note;
 mod private;
 mod search;

@@ -156,15 +156,11 @@ impl Survey<'_> {
                 && row.file.get().status.is_unchanged_from(status)
         };
         let copy = self.rows.iter().find(is_copy);
+        // Only a new version of the add-on needs to know, and comparing reads the whole library.
         let has_its_code = Library::with_loaded(
             Path::literal(format_args!("{name}"))?.as_c_str(),
-            |loaded| has_code_of(loaded, elf),
+            |loaded| succeeds && has_code_of(loaded, elf),
         );
-        let is_this_file = || {
-            let (place, name) = path.as_str().split_at(folder(path.as_str()).len());
-            stubs::fresh_path(&place, &name, 0)
-                .is_ok_and(|path| Library::with_loaded(path.as_c_str(), drop).is_some())
-        };
         match (has_its_code, copy) {
             (None, None) => return Ok(false),
             (None, Some(other)) => match other.checked.get().filter(|_| cfg!(target_env = "gnu")) {
@@ -181,7 +177,7 @@ impl Survey<'_> {
                     .filter(|row| row.lingers_beside(&other.file.get()))
                     .count()
                     == 1 => {}
-            (Some(_), None) if is_this_file() => {}
+            (Some(_), None) if stubs::is_file_mapped(path) => {}
             (Some(true), _) if succeeds => {}
             (Some(false), _) if succeeds => {
                 return Err(error!(

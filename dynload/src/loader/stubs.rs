@@ -4,9 +4,9 @@
 #![allow(unsafe_code)]
 
 use super::library::{self, Library};
-use crate::sys::{self, Errno, Fd, Path, process};
-use crate::trust::seal;
-use core::fmt::{self, Display, Formatter, Write};
+use crate::sys::{self, Errno, Fd, Path};
+use crate::trust::seal::{self, Descriptors};
+use core::fmt::{Display, Formatter, Write};
 use core::ptr::null_mut;
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering::SeqCst};
 use modreg::text::{Show, folder};
@@ -37,13 +37,11 @@ pub(super) fn fresh_path(
     spell(room).or_else(|_| spell(0))
 }
 
-/// The folder of this process's descriptors. gdb hangs on `/proc/self`, which for it is another.
-pub(crate) struct Descriptors;
-
-impl Display for Descriptors {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write!(f, "/proc/{}/fd", process::id())
-    }
+/// Whether the dynamic loader has mapped the very file that is at `path` now.
+pub(super) fn is_file_mapped(path: &Path) -> bool {
+    let (place, name) = path.as_str().split_at(folder(path.as_str()).len());
+    fresh_path(&place, &name, 0)
+        .is_ok_and(|path| Library::with_loaded(path.as_c_str(), drop).is_some())
 }
 
 /// A new handle on the library that was loaded from this descriptor's file, if it is mapped.

@@ -6,9 +6,9 @@
 use super::blame::{self, Death, blame};
 use super::threads::{self, FATAL, HANDLER_STACK};
 use super::{watch, watchdog};
-use crate::loader::linking::name_of_copy;
 use crate::loader::table::Row;
 use crate::sys::{Errno, process, streams};
+use crate::trust::seal;
 use core::ffi::c_void;
 use core::mem::{MaybeUninit, zeroed};
 use core::ptr::{null, null_mut};
@@ -132,7 +132,8 @@ unsafe fn scene(_: *mut c_void) -> Death {
 /// no use once the process is gone.
 fn name_sealed_copies_after_their_files() {
     for row in watch::get().map_or(&[][..], |watch| watch.rows) {
-        if let (Some(mapping), Ok(shown)) = (row.mapping.get(), name_of_copy(row.checked.number()))
+        if let (Some(mapping), Ok(shown)) =
+            (row.mapping.get(), seal::proc_path(row.checked.number()))
         {
             mapping.library.reveal_name(&shown);
         }

@@ -2,13 +2,29 @@
 
 use super::contents::each_chunk;
 use crate::sys::{self, Errno, Fd, Path, Status, process};
+use core::fmt::{self, Display, Formatter};
 use modreg::{Error, error};
+
+/// The folder of this process's descriptors. gdb hangs on `/proc/self`, which for it is another.
+pub(crate) struct Descriptors;
+
+impl Display for Descriptors {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "/proc/{}/fd", process::id())
+    }
+}
+
+/// The plain path of a descriptor. A sealed copy goes by it, so that a debugger can read it.
+pub(crate) fn proc_path(fd: i32) -> Result<Path, Error> {
+    Path::literal(format_args!("{Descriptors}/{fd}"))
+}
 
 /// Whether `/proc` leads to this descriptor's file. In a PID namespace with another's `/proc`, the
 /// path would be that of some other process's.
 pub(crate) fn check_reachable(fd: i32) -> Result<(), Errno> {
-    let path = Path::literal(format_args!("/proc/{}/fd/{fd}", process::id()));
-    let found = path.map_err(|_| Errno(libc::ENAMETOOLONG))?.status()?;
+    let found = proc_path(fd)
+        .map_err(|_| Errno(libc::ENAMETOOLONG))?
+        .status()?;
     if found.identity == Status::of(fd)?.identity {
         Ok(())
     } else {
