@@ -4,6 +4,7 @@ use crate::log::complain;
 use crate::shutdown;
 use core::ffi::CStr;
 use core::time::Duration;
+use modreg::{Config, DEFAULT_STOP_TIMEOUT, parse_seconds};
 use modreg_dynload::sys::init::ProcessOne;
 use modreg_dynload::sys::signals::{self, Signals};
 use modreg_dynload::sys::{self, Errno, Fd, Kept, process};
@@ -35,12 +36,42 @@ const SIGNALS: [i32; 6] = [
 /// So that a registry that cannot start does not spin.
 const RESTART_DELAY: Duration = Duration::from_millis(500);
 
+/// What the child sends before a number of milliseconds. Any other byte is a [`Power`].
+const MORE_TIME: u8 = 0;
+
+/// The time that the child has asked for, if that is its next message. Any other is for `other`.
+fn read_request(from_child: &Fd, other: &mut Option<u8>) -> Option<Duration> {
+    let (mut kind, mut millis) = ([0], [0; 4]);
+    sys::read(from_child.raw(), &mut kind)
+        .ok()
+        .filter(|&count| count == 1)?;
+    if kind != [MORE_TIME] {
+        *other = Some(kind[0]);
+        return None;
+    }
+    sys::read(from_child.raw(), &mut millis).ok()?;
+    Some(Duration::from_millis(u32::from_ne_bytes(millis).into()))
+}
+
 /// How the child asks for the power to go. An exit status would not do: an add-on can call `exit`.
 pub(crate) struct Parent(Kept);
 
 impl Parent {
     pub(crate) fn ask(&self, power: Power) {
         let _ = self.0.get().map(|fd| sys::write_all(fd, &[power as u8]));
+    }
+
+    /// Says that the modules may need all of `stop_timeout`.
+    pub(crate) fn ask_for_time(&self, config: Config<'_>) {
+        let millis = config
+            .get("stop_timeout")
+            .and_then(parse_seconds)
+            .unwrap_or(DEFAULT_STOP_TIMEOUT);
+        let [a, b, c, d] = millis.to_ne_bytes();
+        let _ = self
+            .0
+            .get()
+            .map(|fd| sys::write_all(fd, &[MORE_TIME, a, b, c, d]));
     }
 }
 
@@ -100,7 +131,7 @@ impl Init {
         let status = loop {
             let caught = signals.map(Signals::take).unwrap_or_default();
             if let Some((_, command)) = REQUESTS.into_iter().find(|request| caught.has(request.0)) {
-                shutdown::stop_registry(&self.one, child);
+                shutdown::stop_registry(&self.one, child, &|| read_request(from_child, &mut None));
                 if !self.owns_machine {
                     shutdown::end_processes(&self.one);
                     process::exit_at_once(0);
@@ -116,9 +147,10 @@ impl Init {
             let fd = signals.and_then(Signals::fd);
             sys::wait([fd.unwrap_or(-1)], fd.is_none().then_some(RESTART_DELAY));
         };
-        let mut request = [0];
-        if sys::read(from_child.raw(), &mut request) == Ok(1) {
-            return self.power(if request[0] == Power::Reboot as u8 {
+        let mut request = None;
+        while read_request(from_child, &mut request).is_some() {}
+        if let Some(request) = request {
+            return self.power(if request == Power::Reboot as u8 {
                 libc::RB_AUTOBOOT
             } else {
                 libc::RB_POWER_OFF

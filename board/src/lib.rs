@@ -36,7 +36,7 @@ pub use {
 };
 
 /// The capacities of the stock board.
-pub type Storage = modreg::Storage<32, 1024, { 512 << 10 }, 128, 128>;
+pub type Storage = modreg::Storage<32, 1024, { 512 << 10 }, 128, 1024>;
 
 /// Defines `main` as the whole board, with the given `modreg::Storage` type or else [`Storage`].
 ///

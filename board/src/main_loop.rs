@@ -1,12 +1,13 @@
 //! The loop of `shell` and `serve`.
 
 use crate::fork;
+use crate::init::Parent;
 use crate::shell::{Input, Shell};
 use core::time::Duration;
-use modreg::{Error, Level, Registry, error};
-use modreg_dynload::Reactor;
+use modreg::{Error, ErrorKind, Level, Registry, error};
 use modreg_dynload::sys::signals::{Caught, Signals};
 use modreg_dynload::sys::{self, clock, float, streams};
+use modreg_dynload::{Reactor, sentry};
 use modreg_service::{Environment, Service};
 
 /// `settle_time`, in seconds.
@@ -20,6 +21,7 @@ pub(crate) struct Loop<'a> {
     pub(crate) signals: &'a Signals,
     pub(crate) shell: &'static Shell,
     pub(crate) service: Option<&'a Service>,
+    pub(crate) parent: Option<&'a Parent>,
 }
 
 fn now() -> Duration {
@@ -40,40 +42,35 @@ fn next_settling(registry: &Registry<'_>) -> Option<Duration> {
 }
 
 impl Loop<'_> {
-    /// Serves the socket, or else standard input, until told to stop.
+    /// Serves the socket, or else standard input, until told to stop, and then stops the modules.
     #[inline(never)]
     pub(crate) fn run(&self, registry: &mut Registry<'static>) -> Result<(), Error> {
+        self.serve(registry)?;
+        sentry::pick_up();
+        self.wind_down(registry)
+    }
+
+    fn serve(&self, registry: &mut Registry<'static>) -> Result<(), Error> {
         let (mode, mut settling) = (float::Mode::current(), next_settling(registry));
         // While the input of process 1 is at its end: when to read it again.
-        let mut resting = None;
+        let (mut resting, mut must_reconfigure) = (None, false);
         if self.service.is_none() {
             self.shell.prompt();
         }
         while self.environment.power.get().is_none() {
-            fork::end_if_child();
-            streams::flush_stdio();
             resting = resting.filter(|&until| now() < until);
-            let own_timeouts = [settling, resting]
-                .into_iter()
-                .flatten()
-                .map(|at| at.saturating_sub(now()));
-            let timeout = own_timeouts.chain(registry.timeout()).min();
-            let [_, is_signalled, has_input] =
-                sys::wait(self.descriptors(resting.is_none())?, timeout);
-            let caught = if is_signalled {
-                self.signals.take()
-            } else {
-                Caught::default()
-            };
+            let is_reading = resting.is_none() && !self.shell.is_waiting();
+            let can_reconfigure = must_reconfigure && !registry.is_winding_down();
+            let has_work = can_reconfigure || self.shell.can_go_on(registry);
+            let deadlines = [settling, resting, has_work.then_some(Duration::ZERO)];
+            let (caught, has_input) = self.wait(registry, &deadlines, is_reading)?;
+            if caught.has(libc::SIGINT) {
+                self.shell.cancel(registry);
+            }
             if caught.has(libc::SIGTERM) || caught.has(libc::SIGINT) {
                 break;
-            } else if caught.has(libc::SIGHUP) {
-                match self.environment.reconfigure(registry) {
-                    Ok(()) => {
-                        registry.log(Level::Info, "modreg", &"the new configuration is running")
-                    }
-                    Err(error) => registry.log(Level::Error, "modreg", &error),
-                }
+            } else if caught.has(libc::SIGHUP) || can_reconfigure {
+                must_reconfigure = !self.reconfigure(registry);
             }
             if settling.is_none_or(|at| at <= now()) {
                 #[cfg(feature = "dlopen")]
@@ -85,24 +82,96 @@ impl Loop<'_> {
             }
             let _ = registry.dispatch();
             mode.restore();
-            match self.service {
-                _ if !has_input => {}
-                Some(service) => service.dispatch(registry, self.environment),
-                None => match self.shell.dispatch(registry, self.environment) {
-                    Input::Open => {}
-                    // A device with no console runs on all the same.
-                    Input::AtEnd if self.environment.is_init => {
-                        resting = Some(if streams::input_is_terminal() {
-                            now() + TERMINAL_REST
-                        } else {
-                            Duration::MAX
-                        });
-                    }
-                    Input::AtEnd | Input::Ended => break,
-                },
+            match self.take_commands(registry, has_input) {
+                Input::Open => {}
+                // A device with no console runs on all the same.
+                Input::AtEnd if self.environment.is_init => {
+                    resting = Some(if streams::input_is_terminal() {
+                        now() + TERMINAL_REST
+                    } else {
+                        Duration::MAX
+                    });
+                }
+                Input::AtEnd | Input::Ended => break,
             }
         }
         Ok(())
+    }
+
+    /// Lets the modules finish their work, while clients are still answered.
+    fn wind_down(&self, registry: &mut Registry<'static>) -> Result<(), Error> {
+        let mut stopped = registry.try_stop();
+        if registry.must_try_again(&stopped) {
+            self.parent
+                .inspect(|parent| parent.ask_for_time(registry.config()));
+        }
+        while registry.is_winding_down() && !sentry::is_pressed() {
+            let (_, has_input) = self.wait(registry, &[], false)?;
+            let _ = registry.dispatch();
+            if let Some(service) = self
+                .service
+                .filter(|_| has_input && registry.is_winding_down())
+            {
+                service.dispatch(registry, self.environment);
+            }
+        }
+        // What a client has loaded meanwhile gets no time of its own.
+        while stopped
+            .as_ref()
+            .is_err_and(|error| error.kind() == ErrorKind::Waiting)
+        {
+            registry.stop_waiting()?;
+            stopped = registry.try_stop();
+        }
+        stopped
+    }
+
+    /// Sleeps until anything is to be done, or until the first of `deadlines`. Gives the signals
+    /// that have come, and whether there are commands to read.
+    fn wait(
+        &self,
+        registry: &Registry<'_>,
+        deadlines: &[Option<Duration>],
+        is_reading: bool,
+    ) -> Result<(Caught, bool), Error> {
+        fork::end_if_child();
+        streams::flush_stdio();
+        let own_timeouts = deadlines
+            .iter()
+            .flatten()
+            .map(|at| at.saturating_sub(now()));
+        let timeout = own_timeouts.chain(registry.timeout()).min();
+        let [_, is_signalled, has_input] = sys::wait(self.descriptors(is_reading)?, timeout);
+        Ok((
+            if is_signalled {
+                self.signals.take()
+            } else {
+                Caught::default()
+            },
+            has_input,
+        ))
+    }
+
+    /// Gives whether that is done with, for better or worse.
+    fn reconfigure(&self, registry: &mut Registry<'static>) -> bool {
+        match self.environment.try_reconfigure(registry) {
+            result if registry.must_try_again(&result) => return false,
+            Ok(()) => registry.log(Level::Info, "modreg", &"the new configuration is running"),
+            Err(error) => registry.log(Level::Error, "modreg", &error),
+        }
+        true
+    }
+
+    fn take_commands(&self, registry: &mut Registry<'static>, has_input: bool) -> Input {
+        match (self.service, has_input) {
+            (Some(service), true) => service.dispatch(registry, self.environment),
+            (None, true) => self.shell.read(),
+            (_, false) => {}
+        }
+        match self.service.is_none() && (has_input || self.shell.can_go_on(registry)) {
+            true => self.shell.dispatch(registry, self.environment),
+            false => Input::Open,
+        }
     }
 
     /// Those of the reactor, the signals and the commands. Without them the board would be deaf.

@@ -9,11 +9,11 @@ use core::ffi::{c_char, c_int};
 use core::fmt::Write;
 use core::mem::MaybeUninit;
 use modreg::{Error, Registry, error};
-use modreg_dynload::Reactor;
 use modreg_dynload::sys::init::ProcessOne;
 use modreg_dynload::sys::signals::{self, Signals};
 use modreg_dynload::sys::{self, float, streams};
-use modreg_service::{Environment, Service, client, once};
+use modreg_dynload::{Reactor, Timekeeper, once, sentry};
+use modreg_service::{Environment, Service, client};
 
 const WRONG_USAGE: c_int = 2;
 
@@ -85,7 +85,12 @@ pub unsafe fn run(
             client::run(options.socket.unwrap_or(""), &options.words, options.json)
                 .map(|done| shell.failed.set(!done))
         }
-        _ => operate(&mut options, &mut environment, shell, registry()),
+        _ => operate(
+            &mut options,
+            &mut environment,
+            (shell, parent.as_ref()),
+            registry(),
+        ),
     };
     if let Err(error) = result {
         shell.fail(&error);
@@ -159,11 +164,11 @@ fn configure(
     }
 }
 
-/// Starts the registry, runs the command, and stops it by dropping it.
+/// Starts the registry, runs the command, and stops it.
 fn operate(
     options: &mut Options<'_>,
     environment: &mut Environment<'_>,
-    shell: &'static Shell,
+    (shell, parent): (&'static Shell, Option<&init::Parent>),
     mut registry: Registry<'static>,
 ) -> Result<(), Error> {
     if options.json {
@@ -183,6 +188,10 @@ fn operate(
         .ok_or_else(twice)?
         .write(Reactor::new()?);
     registry.set_platform(reactor);
+    signals
+        .as_ref()
+        .inspect(|signals| sentry::guard_stop(signals));
+    registry.set_monitor(Timekeeper::take()?);
     registry.set_log(if options.verbose {
         &log::verbose
     } else {
@@ -218,6 +227,7 @@ fn operate(
             signals,
             shell,
             service,
+            parent,
         }
         .run(&mut registry)
         .inspect(|()| vouch(environment));
@@ -225,7 +235,11 @@ fn operate(
         vouch(environment);
         if result.is_ok() && options.mode == Mode::Once {
             shell.run(&mut registry, environment, &mut options.words);
+            while shell.is_waiting() && reactor.is_open() {
+                reactor.turn(&registry)?;
+            }
         }
+        result = result.and(registry.stop());
     }
     service.inspect(|service| service.close(&registry));
     shell.close(&registry);

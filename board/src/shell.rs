@@ -3,7 +3,7 @@
 use crate::fork;
 use crate::log::complain;
 use core::cell::{Cell, RefCell};
-use modreg::{Error, Registry, Subscriber, Value, topic_matches};
+use modreg::{Error, Recipient, Registry, Subscriber, Ticket, Value, error, topic_matches};
 use modreg_dynload::sys::streams;
 use modreg_service::commands::{Buffers, Command, MAX_RESULT};
 use modreg_service::doc::Doc;
@@ -25,6 +25,8 @@ pub(crate) enum Input {
 pub(crate) struct Shell {
     pub(crate) json: Cell<bool>,
     pub(crate) failed: Cell<bool>,
+    /// A command that waited has its reply now.
+    owes_prompt: Cell<bool>,
     lines: RefCell<Lines>,
     session: RefCell<Session>,
     patterns: RefCell<Patterns>,
@@ -51,11 +53,25 @@ impl Subscriber for Shell {
     }
 }
 
+impl Recipient for Shell {
+    fn receive(&self, ticket: Ticket, outcome: Result<Value<'_>, &Error>) {
+        if self.session.borrow().awaits(ticket) {
+            self.answer(&mut |doc, _| self.session.borrow_mut().conclude(doc, outcome));
+            self.owes_prompt.set(true);
+        }
+    }
+
+    fn takes_objects(&self, ticket: Ticket, result: Value<'_>) -> bool {
+        self.session.borrow().takes_objects(ticket, result)
+    }
+}
+
 impl Shell {
     pub(crate) const fn new() -> Self {
         Self {
             json: Cell::new(false),
             failed: Cell::new(false),
+            owes_prompt: Cell::new(false),
             lines: RefCell::new(Lines::new()),
             session: RefCell::new(Session::new()),
             patterns: RefCell::new(Patterns::new()),
@@ -82,7 +98,9 @@ impl Shell {
         let Buffers { result, reply } = &mut *self.buffers.borrow_mut();
         let outcome = write(&mut Doc::new(reply, self.json.get()), result);
         fork::end_if_child();
-        self.print(reply);
+        if !self.is_waiting() {
+            self.print(reply);
+        }
         reply.clear();
         self.failed.set(self.failed.get() | outcome.is_err());
         if let (Err(error), false) = (outcome, self.json.get()) {
@@ -94,11 +112,37 @@ impl Shell {
         self.answer(&mut |doc, _| doc.reply(&mut |_, _| Err(error.clone())));
     }
 
+    pub(crate) fn is_waiting(&self) -> bool {
+        self.session.borrow().is_waiting()
+    }
+
+    /// Whether [`Shell::dispatch`] has work, though no input has come.
+    pub(crate) fn can_go_on(&self, registry: &Registry<'_>) -> bool {
+        self.owes_prompt.get()
+            || self.session.borrow().awaits_change() && !registry.is_winding_down()
+    }
+
+    /// Gives up the call that it waits for.
+    pub(crate) fn cancel(&self, registry: &Registry<'_>) {
+        self.session.borrow().cancel(registry);
+    }
+
     pub(crate) fn run<'r>(
         &'r self,
         registry: &mut Registry<'r>,
         environment: &Environment<'_>,
         words: &mut [Word<'_>],
+    ) {
+        self.command(registry, environment, &mut |command, doc| {
+            command.run(words, doc)
+        });
+    }
+
+    fn command<'r>(
+        &'r self,
+        registry: &mut Registry<'r>,
+        environment: &Environment<'_>,
+        run: &mut dyn FnMut(&mut Command<'_, 'r>, &mut Doc<'_>) -> Result<(), Error>,
     ) {
         let watch = |registry: &Registry<'r>, pattern: &str| {
             if self.patterns.borrow().is_empty() {
@@ -106,16 +150,19 @@ impl Shell {
             }
             events::add_pattern(&mut self.patterns.borrow_mut(), pattern)
         };
-        let session = &mut *self.session.borrow_mut();
         self.answer(&mut |doc, buffer| {
-            Command {
-                registry,
-                environment,
-                session,
-                watch: &watch,
-                buffer,
-            }
-            .run(words, doc)
+            let session = &mut *self.session.borrow_mut();
+            run(
+                &mut Command {
+                    registry,
+                    environment,
+                    session,
+                    watch: &watch,
+                    recipient: self,
+                    buffer,
+                },
+                doc,
+            )
         });
     }
 
@@ -125,7 +172,14 @@ impl Shell {
         }
     }
 
-    /// Reads what standard input has, and runs its whole lines.
+    /// Reads what standard input has.
+    pub(crate) fn read(&self) {
+        self.lines
+            .borrow_mut()
+            .fill(streams::descriptor(libc::STDIN_FILENO).unwrap_or(-1));
+    }
+
+    /// Runs the whole lines that have been read, up to one that must wait.
     pub(crate) fn dispatch<'r>(
         &'r self,
         registry: &mut Registry<'r>,
@@ -133,26 +187,42 @@ impl Shell {
     ) -> Input {
         let lines = &mut *self.lines.borrow_mut();
         let over = || self.session.borrow().ended || environment.power.get().is_some();
-        lines.fill(streams::descriptor(libc::STDIN_FILENO).unwrap_or(-1));
-        while lines.has_line() && !over() {
+        if self.session.borrow().awaits_change() && !registry.is_winding_down() {
+            self.command(registry, environment, &mut |command, doc| {
+                command.resume(doc)
+            });
+            self.owes_prompt.set(true);
+        }
+        loop {
+            if self.owes_prompt.take() && !over() && !self.is_waiting() {
+                self.prompt();
+            }
+            if self.is_waiting() {
+                return Input::Open;
+            } else if over() {
+                return Input::Ended;
+            } else if !lines.has_line() {
+                return if core::mem::take(&mut lines.at_end) {
+                    Input::AtEnd
+                } else {
+                    Input::Open
+                };
+            }
             lines.take(&mut |words| match words {
                 Ok(words) => self.run(registry, environment, words),
                 Err(error) => self.fail(&error),
             });
-            if !over() {
-                self.prompt();
-            }
+            self.owes_prompt.set(true);
             // Timers go on, however many lines are waiting.
             let _ = registry.dispatch();
-        }
-        match (over(), core::mem::take(&mut lines.at_end)) {
-            (true, _) => Input::Ended,
-            (false, true) => Input::AtEnd,
-            (false, false) => Input::Open,
         }
     }
 
     pub(crate) fn close(&self, registry: &Registry<'_>) {
+        if self.is_waiting() {
+            let cause = error!(Cancelled, "the board has stopped");
+            self.answer(&mut |doc, _| self.session.borrow_mut().conclude(doc, Err(&cause)));
+        }
         self.session.borrow_mut().close(registry);
     }
 }

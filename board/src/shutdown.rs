@@ -12,10 +12,17 @@ const GRACE: Duration = Duration::from_secs(2);
 /// One file system may keep a file open on another, as a loop device does.
 const PASSES: usize = 3;
 
-/// Reaps until `child` has ended, or with `None` every one, but not for longer than `grace`.
-fn await_end(one: &ProcessOne, child: Option<i32>, grace: Duration) {
-    let deadline = clock::monotonic() + grace.as_micros() as u64;
+/// Reaps until `child` has ended, or with `None` every one, but not for longer than `grace` and
+/// the time that `more` gives.
+fn await_end(
+    one: &ProcessOne,
+    child: Option<i32>,
+    grace: Duration,
+    more: &dyn Fn() -> Option<Duration>,
+) {
+    let mut deadline = clock::monotonic() + grace.as_micros() as u64;
     while let Some(ended) = one.reap().ok().filter(|_| clock::monotonic() < deadline) {
+        deadline += more().unwrap_or_default().as_micros() as u64;
         match ended {
             Some((ended, _)) if Some(ended) == child => return,
             Some(_) => {}
@@ -25,16 +32,20 @@ fn await_end(one: &ProcessOne, child: Option<i32>, grace: Duration) {
 }
 
 /// Lets the modules stop while all that they use is still there.
-pub(crate) fn stop_registry(one: &ProcessOne, child: i32) {
+pub(crate) fn stop_registry(
+    one: &ProcessOne,
+    child: i32,
+    more_time: &dyn Fn() -> Option<Duration>,
+) {
     one.signal(child, libc::SIGTERM);
-    await_end(one, Some(child), REGISTRY_GRACE);
+    await_end(one, Some(child), REGISTRY_GRACE, more_time);
 }
 
 pub(crate) fn end_processes(one: &ProcessOne) {
     for signal in [libc::SIGTERM, libc::SIGKILL] {
         one.signal(EVERY_PROCESS, signal);
         one.signal(EVERY_PROCESS, libc::SIGCONT);
-        await_end(one, None, GRACE);
+        await_end(one, None, GRACE, &|| None);
     }
 }
 

@@ -87,6 +87,19 @@ int32_t modreg_reload(modreg *, const char *name);
 int32_t modreg_set(modreg *, const char *key, const char *value);
 int32_t modreg_get(modreg *, const char *key, modreg_result *result); /* A secret is masked. */
 
+/* modreg_stop, _unload, _reload, _reconfigure and _destroy wait up to stop_timeout for pending calls and
+ * drain hooks, and dispatch meanwhile. These give MODREG_E_WAITING instead: run your loop until
+ * modreg_is_winding_down is false, and call them again. */
+int32_t modreg_try_stop(modreg *);
+int32_t modreg_try_unload(modreg *, const char *name);
+int32_t modreg_try_reload(modreg *, const char *name);
+int32_t modreg_try_reconfigure(modreg *, const char *path);
+bool modreg_is_winding_down(modreg *);
+
+/* Applies slow_call and call_timeout to the modules that start from now on, but not to bound calls.
+ * Once in a process. With call_timeout set it starts a thread. */
+int32_t modreg_watch_calls(modreg *);
+
 /* Installs the handlers that name and quarantine a crashing add-on. Once in a process, before any
  * load, and only for memory that is never freed. */
 int32_t modreg_watch_crashes(modreg *);
@@ -105,6 +118,19 @@ int32_t modreg_call(modreg *, const char *name, const modreg_value *args, uint32
 int32_t modreg_begin_request(modreg *);
 int32_t modreg_end_request(modreg *);
 int32_t modreg_set_for_request(modreg *, const char *key, const char *value);
+
+/* modreg_call waits for a deferred function, and dispatches meanwhile. These start any function or
+ * method and do not wait. Unless they fail, `recipient` gets exactly one outcome, inside a later
+ * modreg_dispatch or when the modules stop: a status, and the result or else the message as text.
+ * They copy the arguments and keep `data`. A timeout is in microseconds, and zero is none. `ticket`
+ * may be null. */
+typedef void (*modreg_recipient)(void *data, uint64_t ticket, int32_t status, const modreg_value *value);
+int32_t modreg_start_call(modreg *, const char *name, const modreg_value *args, uint32_t count, uint64_t timeout,
+                          modreg_recipient recipient, void *data, uint64_t *ticket);
+int32_t modreg_start_method(modreg *, uint64_t handle, const char *name, const modreg_value *args, uint32_t count,
+                            uint64_t timeout, modreg_recipient recipient, void *data, uint64_t *ticket);
+/* Unless it has been decided already, the outcome is then MODREG_E_CANCELLED. */
+int32_t modreg_cancel_call(modreg *, uint64_t ticket);
 
 struct modreg_slot_ {
     void *site[2];
@@ -185,14 +211,14 @@ int32_t modreg_timeout(modreg *); /* Milliseconds, or -1 for ever. */
 int32_t modreg_dispatch(modreg *);
 int32_t modreg_emit(modreg *, const char *topic, modreg_value value);
 
-/* Keeps its pointers. A host has up to 16 subscriptions. */
+/* Keeps its pointers. Each takes one of the registry's listeners. */
 typedef void (*modreg_subscriber)(void *data, const char *topic, const modreg_value *value);
 int32_t modreg_subscribe(modreg *, const char *pattern, modreg_subscriber, void *data, uint64_t *id);
 int32_t modreg_unsubscribe(modreg *, uint64_t id);
 
 /* ---- Threads ---- */
 
-/* Runs `work` with the registry frozen. Inside, this thread calls through `session`, and any thread
+/* Runs `work` with the registry frozen. Inside, this thread calls and dispatches through `session`, and any thread
  * may make a worker. Destroy every worker before `work` returns. */
 int32_t modreg_with_workers(modreg *, void (*work)(modreg *session, const modreg_workers *, void *data), void *data);
 

@@ -1,10 +1,11 @@
 //! Calls, requests and objects.
 
 use crate::host::{Host, text};
-use core::ffi::c_char;
-use modreg::__private::{RawBound, lie_in};
+use core::ffi::{c_char, c_void};
+use core::time::Duration;
+use modreg::__private::{ForeignRecipient, OutcomeFunction, RawBound, lie_in};
 use modreg::abi::{FOR_REQUEST, RawItem, RawResult, RawValue};
-use modreg::{Error, Handle, Item, Lifetime, MAX_PARAMS, Type, Value, error};
+use modreg::{Error, Handle, Item, Lifetime, MAX_PARAMS, Ticket, Type, Value, error};
 
 /// Runs `work` over what is left of a result's buffer, and stores its value there.
 ///
@@ -111,6 +112,90 @@ pub unsafe extern "C" fn modreg_call_method(
         fill_apart(result, (name, args), &needs_buffer, &mut |buffer| {
             session.call_method(object, name, args, buffer)
         })
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn modreg_start_call(
+    host: &Host,
+    name: *const c_char,
+    args: *const RawValue,
+    count: u32,
+    timeout: u64,
+    recipient: OutcomeFunction,
+    data: *mut c_void,
+    ticket: *mut u64,
+) -> i32 {
+    // SAFETY: the header's contract.
+    unsafe {
+        start(
+            host,
+            (None, name),
+            (args, count),
+            timeout,
+            ForeignRecipient::new(recipient, data),
+            ticket,
+        )
+    }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn modreg_start_method(
+    host: &Host,
+    object: u64,
+    name: *const c_char,
+    args: *const RawValue,
+    count: u32,
+    timeout: u64,
+    recipient: OutcomeFunction,
+    data: *mut c_void,
+    ticket: *mut u64,
+) -> i32 {
+    // SAFETY: the header's contract.
+    unsafe {
+        start(
+            host,
+            (Some(object), name),
+            (args, count),
+            timeout,
+            ForeignRecipient::new(recipient, data),
+            ticket,
+        )
+    }
+}
+
+/// # Safety
+/// The header's contract.
+unsafe fn start(
+    host: &Host,
+    (object, name): (Option<u64>, *const c_char),
+    (args, count): (*const RawValue, u32),
+    timeout: u64,
+    recipient: ForeignRecipient,
+    ticket: *mut u64,
+) -> i32 {
+    let timeout = (timeout != 0).then(|| Duration::from_micros(timeout));
+    // SAFETY: the caller's promise.
+    host.session(&mut |session| unsafe {
+        let target = (object.map(handle).transpose()?, text(name)?);
+        let made = session.start_foreign(
+            target,
+            Value::from_raw_parts(args, count),
+            timeout,
+            recipient,
+        )?;
+        if !ticket.is_null() {
+            ticket.write(made.bits());
+        }
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn modreg_cancel_call(host: &Host, ticket: u64) -> i32 {
+    host.session(&mut |session| {
+        session.cancel_call(Ticket::from_bits(ticket));
+        Ok(())
     })
 }
 

@@ -4,18 +4,13 @@ use core::cell::{Cell, Ref, RefCell};
 use core::ffi::{CStr, c_char, c_void};
 use core::fmt::{Display, Write};
 use core::mem::MaybeUninit;
-use modreg::abi::RawValue;
 use modreg::text::Lossy;
-use modreg::{
-    Capacities, Error, Level, Parts, Registry, Session, State, Subscriber, Value, Worker, Workers,
-    error,
-};
+use modreg::{Capacities, Error, Level, Parts, Registry, Session, State, Worker, Workers, error};
 use modreg_dynload::Reactor;
 use modreg_dynload::sys::streams;
 
 pub type Sink = unsafe extern "C" fn(*mut c_void, u32, *const c_char, *const c_char);
 pub type Observer = unsafe extern "C" fn(*mut c_void, *const c_char, u32, *const c_char);
-pub type Hearer = unsafe extern "C" fn(*mut c_void, *const c_char, *const RawValue);
 
 /// A function of the host's, with its data.
 pub(crate) struct Callback<F>(pub(crate) Cell<Option<(F, *mut c_void)>>);
@@ -42,20 +37,6 @@ impl<const N: usize> CText<N> {
     }
 }
 
-pub(crate) struct Subscription {
-    pub(crate) id: Cell<u64>,
-    pub(crate) callback: Callback<Hearer>,
-}
-
-impl Subscriber for Subscription {
-    fn hear(&self, topic: &str, value: Value<'_>) {
-        if let Some((hear, data)) = self.callback.0.get() {
-            // SAFETY: the host gave this function and its data.
-            unsafe { hear(data, CText::<128>::new(&topic).as_ptr(), &value.raw()) }
-        }
-    }
-}
-
 /// What the registry borrows.
 pub(crate) struct Fixtures {
     #[cfg(feature = "dlopen")]
@@ -63,7 +44,6 @@ pub(crate) struct Fixtures {
     pub(crate) reactor: Option<Reactor>,
     pub(crate) sink: Callback<Sink>,
     pub(crate) observer: Callback<Observer>,
-    pub(crate) subscriptions: [Subscription; 16],
     modules: u32,
 }
 
@@ -71,7 +51,7 @@ enum Side {
     /// The pointer is the one that may drop the fixtures.
     Main(RefCell<Registry<'static>>, &'static Fixtures, *mut Fixtures),
     /// The registry's thread, inside `modreg_with_workers`.
-    Frozen(&'static Session<'static>, u32),
+    Frozen(&'static Session<'static>, &'static Fixtures),
     Worker(Worker<'static>),
     /// A worker that could not be made.
     Nothing,
@@ -124,6 +104,14 @@ impl Host {
                 WrongThread,
                 "a worker, or a registry that has workers, can only call"
             )),
+        }
+    }
+
+    pub(crate) fn fixtures(&self) -> Result<&'static Fixtures, Error> {
+        self.check_thread()?;
+        match self.side {
+            Side::Frozen(_, fixtures) => Ok(fixtures),
+            _ => Ok(self.main()?.1),
         }
     }
 
@@ -212,8 +200,7 @@ pub extern "C" fn modreg_memory_size(capacities: &Capacities) -> usize {
 #[unsafe(no_mangle)]
 pub extern "C" fn modreg_worker_size(host: &Host, capacities: &Capacities) -> usize {
     let modules = match host.side {
-        Side::Main(_, fixtures, _) => fixtures.modules,
-        Side::Frozen(_, modules) => modules,
+        Side::Main(_, fixtures, _) | Side::Frozen(_, fixtures) => fixtures.modules,
         _ => capacities.modules,
     };
     HOST_SIZE
@@ -241,7 +228,6 @@ pub unsafe extern "C" fn modreg_create(
         reactor: Reactor::new().ok(),
         sink: Callback(Cell::new(None)),
         observer: Callback(Cell::new(None)),
-        subscriptions: core::array::from_fn(|_| Subscription { id: Cell::new(0), callback: Callback(Cell::new(None)) }),
         modules: capacities.modules,
     });
     // SAFETY: it was just written, and stays until `modreg_destroy`.
@@ -317,7 +303,7 @@ pub unsafe extern "C" fn modreg_destroy(host: *mut Host) {
         }
         let place = &mut *host;
         if let Side::Main(registry, _, owner) = core::mem::replace(&mut place.side, Side::Nothing) {
-            drop(registry);
+            let _ = registry.into_inner().stop();
             owner.drop_in_place();
         }
     }
@@ -337,10 +323,7 @@ pub unsafe extern "C" fn modreg_with_workers(host: &Host, work: Work, data: *mut
         // SAFETY: the header's contract, by which the session is not used once `work` has returned.
         registry.with_workers(|session, workers| unsafe {
             work(
-                &Host::new(Side::Frozen(
-                    &*core::ptr::from_ref(session),
-                    fixtures.modules,
-                )),
+                &Host::new(Side::Frozen(&*core::ptr::from_ref(session), fixtures)),
                 workers,
                 data,
             )

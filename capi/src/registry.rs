@@ -1,10 +1,11 @@
 //! Changing a registry, and its events.
 
-use crate::host::{Hearer, Host, Observer, Sink, text};
+use crate::host::{Host, Observer, Sink, text};
 use core::ffi::{c_char, c_void};
+use modreg::__private::{EventFunction, ForeignSubscriber};
 use modreg::abi::{RawEntry, RawValue};
-use modreg::{Entry, Error, Subscription, Value, error};
-use modreg_dynload::read_config;
+use modreg::{Entry, Subscription, Value};
+use modreg_dynload::{Timekeeper, read_config};
 
 /// Defines functions that take C strings and change the registry.
 macro_rules! changes {
@@ -31,6 +32,11 @@ changes! {
     modreg_retry(name) |registry, _| registry.retry(name);
     modreg_unload(name) |registry, _| registry.unload(name);
     modreg_reload(name) |registry, _| registry.reload(name);
+    modreg_try_stop() |registry, _| registry.try_stop();
+    modreg_try_unload(name) |registry, _| registry.try_unload(name);
+    modreg_try_reload(name) |registry, _| registry.try_reload(name);
+    modreg_try_reconfigure(path) |registry, _| registry.try_reconfigure(|config| read_config(config, path));
+    modreg_watch_calls() |registry, _| Timekeeper::take().map(|timekeeper| registry.set_monitor(timekeeper));
     modreg_set(key, value) |registry, _| registry.set(key, value);
 }
 
@@ -71,15 +77,19 @@ pub unsafe extern "C" fn modreg_observe(
 
 #[unsafe(no_mangle)]
 pub extern "C" fn modreg_fd(host: &Host) -> i32 {
-    host.main()
+    host.fixtures()
         .ok()
-        .and_then(|(_, fixtures)| fixtures.reactor.as_ref())
+        .and_then(|fixtures| fixtures.reactor.as_ref())
         .map_or(-1, |reactor| reactor.fd())
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn modreg_timeout(host: &Host) -> i32 {
-    let timeout = host.registry().ok().and_then(|registry| registry.timeout());
+    let mut timeout = None;
+    host.session(&mut |session| {
+        timeout = session.timeout();
+        Ok(())
+    });
     timeout.map_or(-1, |time| {
         time.as_micros()
             .div_ceil(1000)
@@ -90,39 +100,34 @@ pub extern "C" fn modreg_timeout(host: &Host) -> i32 {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn modreg_dispatch(host: &Host) -> i32 {
-    host.look(&mut |registry| registry.dispatch())
+    host.session(&mut |session| session.dispatch())
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn modreg_is_winding_down(host: &Host) -> bool {
+    host.registry()
+        .is_ok_and(|registry| registry.is_winding_down())
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn modreg_emit(host: &Host, topic: *const c_char, value: RawValue) -> i32 {
     // SAFETY: the header's contract.
-    host.look(&mut |registry| unsafe { registry.emit(text(topic)?, Value::from_raw(value)) })
+    host.session(&mut |session| unsafe { session.emit(text(topic)?, Value::from_raw(value)) })
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn modreg_subscribe(
     host: &Host,
     pattern: *const c_char,
-    hear: Hearer,
+    hear: EventFunction,
     data: *mut c_void,
     id: *mut u64,
 ) -> i32 {
-    host.look(&mut |registry| -> Result<(), Error> {
-        let free = host
-            .main()?
-            .1
-            .subscriptions
-            .iter()
-            .find(|slot| slot.id.get() == 0);
-        let slot = free.ok_or_else(|| error!(Full, "a host in C has at most 16 subscriptions"))?;
-        slot.callback.0.set(Some((hear, data)));
-        // SAFETY: the header's contract.
-        unsafe {
-            slot.id
-                .set(registry.subscribe(text(pattern)?, slot)?.bits());
-            if !id.is_null() {
-                id.write(slot.id.get());
-            }
+    // SAFETY: the header's contract.
+    host.session(&mut |session| unsafe {
+        let made = session.subscribe_foreign(text(pattern)?, ForeignSubscriber::new(hear, data))?;
+        if !id.is_null() {
+            id.write(made.bits());
         }
         Ok(())
     })
@@ -130,14 +135,8 @@ pub unsafe extern "C" fn modreg_subscribe(
 
 #[unsafe(no_mangle)]
 pub extern "C" fn modreg_unsubscribe(host: &Host, id: u64) -> i32 {
-    host.look(&mut |registry| {
-        registry.unsubscribe(Subscription::from_bits(id));
-        host.main()?
-            .1
-            .subscriptions
-            .iter()
-            .filter(|slot| slot.id.get() == id)
-            .for_each(|slot| slot.id.set(0));
+    host.session(&mut |session| {
+        session.unsubscribe(Subscription::from_bits(id));
         Ok(())
     })
 }

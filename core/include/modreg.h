@@ -49,6 +49,9 @@ extern "C" {
 #define MODREG_E_SYSTEM (-1018)
 #define MODREG_E_PANICKED (-1019)
 #define MODREG_E_NO_ENTRY (-1020)
+#define MODREG_E_TIMED_OUT (-1021)
+#define MODREG_E_CANCELLED (-1022)
+#define MODREG_E_WAITING (-1023) /* Not yet. */
 
 #define MODREG_LOG_ERROR 1u
 #define MODREG_LOG_WARNING 2u
@@ -137,6 +140,8 @@ typedef struct modreg_context {
  * shutdown          if startup completed, last                                 the registry's
  * info              on demand; returns a keyed array                           the registry's
  * handover          before a reload stops the module; returns <= 4096 bytes    the registry's
+ * drain             once the pending calls are over, before an orderly stop    the registry's
+ *                   of its module or object; it may take a reply token
  * on-change         with the proposed value as args[0], and may refuse it:     the setter's
  *                   before startup or the constructor, and at each change
  * constructor       with the object's state zeroed                             the creator's
@@ -150,15 +155,20 @@ typedef int32_t (*modreg_handler)(modreg_context *context, const modreg_value *a
 #define MODREG_READABLE 1u
 #define MODREG_WRITABLE 2u
 #define MODREG_HANGUP 4u /* Or an error. Reported whether asked for or not. */
+#define MODREG_RESUMED 8u
+#define MODREG_CANCELLED 16u
 
 /* The host owns it, until the listener returns. */
 typedef struct modreg_event {
     uint32_t size;
-    uint32_t ready; /* For a watch. */
+    uint32_t ready; /* For a watch, and for a job's listener. */
     uint64_t id;
     modreg_value topic; /* For a subscription. */
-    modreg_value value; /* For a subscription. */
+    modreg_value value; /* For a subscription. For a call's outcome: its result, or its message. */
     void *data;         /* As given. */
+    /* Only a host that has deferred calls has these. */
+    int32_t status;        /* For a call's outcome. */
+    modreg_result *result; /* With MODREG_RESUMED. */
 } modreg_event;
 
 /* Runs on the registry's thread, with the context of the module or object that added it, and only
@@ -171,6 +181,23 @@ typedef struct modreg_wake {
     const void *bell;
     void (*ring)(const void *bell, uint64_t token);
 } modreg_wake;
+
+/* Ring it from any thread at any time, to resume the jobs that have asked for MODREG_RESUME_ON_ALARM. */
+typedef struct modreg_alarm {
+    void (*ring)(const struct modreg_alarm *alarm);
+} modreg_alarm;
+
+/* The token of a job: a deferred call, a drain hook or a task. Copy it freely, also to other threads.
+ * Replying is harmless even after the job, its module or the registry has ended. */
+typedef struct modreg_reply {
+    uint64_t id;
+    /* Zeroed. It and the call's arguments are valid until the job is over, that is: until the
+     * callback that replies returns, or a thread's reply returns, or a cancellation ends it. */
+    void *state;
+    const modreg_alarm *alarm;
+    const void *mailbox;
+    int32_t (*post)(const void *mailbox, uint64_t id, int32_t status, const modreg_value *value);
+} modreg_reply;
 
 /* ---- The host's services ----
  *
@@ -231,11 +258,46 @@ typedef struct modreg_event_services {
     /* A topic, or with a final * all that start so. */
     int32_t (*subscribe)(modreg_context *, const char *pattern, uint32_t length, modreg_listener,
                          void *data, uint64_t *id);
-    /* Harmless for zero, and for a listener that has ended. */
+    /* Also takes a task, an inbox, or a call that this module started. Harmless for any other id. */
     void (*cancel)(modreg_context *, uint64_t id);
     /* Runs the subscribers, oldest first, before it returns. */
     int32_t (*emit)(modreg_context *, const char *topic, uint32_t length, const modreg_value *value);
 } modreg_event_services;
+
+#define MODREG_RESUME_NOW 1u
+#define MODREG_RESUME_ON_ALARM 2u /* From now on, and perhaps more often than it rings. */
+
+/* The registry's thread only.
+ *
+ * A job's listener, which may be null, gets the job's state as its data, and one of these as `ready`:
+ *
+ * MODREG_CANCELLED  Nobody waits any more: the caller has gone or given up, or the owner is stopping.
+ *                   Returning ends the job, unless the status is MODREG_E_BUSY. With that, or with no
+ *                   listener, state and arguments stay until the reply or the owner's last hook.
+ * MODREG_RESUMED    Only after `resume`. MODREG_E_WAITING keeps the job. Any other status ends it, as
+ *                   a handler's does, with `event->result`. */
+typedef struct modreg_call_services {
+    uint32_t size;
+    /* Once, in the handler of a deferred function or a drain hook. If the handler then returns
+     * MODREG_OK, the call is pending. If it fails, or takes no token, the call is over. */
+    int32_t (*defer)(modreg_context *, uint32_t state_size, uint32_t state_align, modreg_listener, modreg_reply *);
+    /* A job that has no caller, and that no stop waits for. */
+    int32_t (*spawn)(modreg_context *, uint32_t state_size, uint32_t state_align, modreg_listener, modreg_reply *);
+    void (*resume)(modreg_context *, uint64_t id, uint32_t when);
+    /* Copies `value`: the result or, with a status, the message. Only the first reply counts. */
+    int32_t (*finish)(modreg_context *, uint64_t id, int32_t status, const modreg_value *value);
+    /* Starts any function or, with an object, any method. The arguments are copied. A timeout is in
+     * microseconds, and zero is none. The outcome waits for `expect` or `fetch`. */
+    int32_t (*start)(modreg_context *, uint64_t object, const char *name, uint32_t length,
+                     const modreg_value *args, uint32_t count, uint64_t timeout, uint64_t *id);
+    /* Subscribes to events that wait, up to 32, for `fetch`. */
+    int32_t (*inbox)(modreg_context *, const char *pattern, uint32_t length, uint64_t *id);
+    /* The listener gets a call's outcome, once. With `will_fetch` it hears, once, only that a call
+     * or inbox has something to fetch. It replaces any earlier one, and may be null. */
+    int32_t (*expect)(modreg_context *, uint64_t id, modreg_listener, void *data, bool will_fetch);
+    /* A call's outcome or an inbox's oldest event, or MODREG_E_WAITING. `topic` may be null. */
+    int32_t (*fetch)(modreg_context *, uint64_t id, modreg_value *topic, modreg_result *result);
+} modreg_call_services;
 
 typedef struct modreg_host {
     uint32_t size;
@@ -258,6 +320,7 @@ typedef struct modreg_host {
     const modreg_override_services *overrides;
     const modreg_object_services *objects;
     const modreg_event_services *events;
+    const modreg_call_services *calls; /* An older host lacks this field: use modreg_calls. */
 } modreg_host;
 
 /* What MODREG_MODULE exports. It is constant: the host never writes to it. */
@@ -408,6 +471,53 @@ MODREG_INLINE_ void modreg_cancel(modreg_context *c, uint64_t id) {
 }
 MODREG_INLINE_ void modreg_ring(const modreg_wake *wake) { wake->ring(wake->bell, wake->token); }
 
+/* ---- Calls that finish later ---- */
+
+/* Null if this host has no deferred calls. */
+MODREG_INLINE_ const modreg_call_services *modreg_calls(const modreg_context *c) {
+    return c->host->size >= offsetof(modreg_host, calls) + sizeof(void *) ? c->host->calls : NULL;
+}
+MODREG_INLINE_ int32_t modreg_no_calls_(modreg_context *c) {
+    return modreg_fail(c, MODREG_E_UNSUPPORTED, "needs a newer host, or one that does not leave deferred calls out");
+}
+
+/* Takes the reply token, with `state_size` bytes of state. `cancelled` may be null. */
+MODREG_INLINE_ int32_t modreg_defer(modreg_context *c, uint32_t state_size, modreg_listener cancelled,
+                                    modreg_reply *reply) {
+    if (!modreg_calls(c)) return modreg_no_calls_(c);
+    return modreg_calls(c)->defer(c, state_size, MODREG_ALIGNOF_(max_align_t), cancelled, reply);
+}
+MODREG_INLINE_ int32_t modreg_reply_(modreg_context *c, const modreg_reply *reply, int32_t status, modreg_value value) {
+    return c ? modreg_calls(c)->finish(c, reply->id, status, &value)
+             : reply->post(reply->mailbox, reply->id, status, &value);
+}
+/* Replies. In a callback pass its context, and on a thread of your own NULL. A thread's result that
+ * finds no room within two seconds becomes MODREG_E_FULL, for this and for the caller. */
+MODREG_INLINE_ int32_t modreg_finish(modreg_context *c, const modreg_reply *reply, modreg_value result) {
+    return modreg_reply_(c, reply, MODREG_OK, result);
+}
+MODREG_INLINE_ int32_t modreg_finish_failed(modreg_context *c, const modreg_reply *reply, int32_t code,
+                                            const char *text) {
+    return modreg_reply_(c, reply, code ? code : MODREG_E_FAILED, modreg_text(text));
+}
+
+/* Starts a call. Unless this fails, `listener` gets its one outcome later, in `event->status` and
+ * `event->value`. Without a listener a failure is logged. `id`, for modreg_cancel, may be null. */
+MODREG_INLINE_ int32_t modreg_start_on(modreg_context *c, uint64_t object, const char *name, const modreg_value *args,
+                                       uint32_t count, uint64_t timeout, modreg_listener listener, void *data,
+                                       uint64_t *id) {
+    uint64_t own;
+    if (!modreg_calls(c)) return modreg_no_calls_(c);
+    if (!id) id = &own;
+    int32_t status = modreg_calls(c)->start(c, object, MODREG_NAME_(name), args, count, timeout, id);
+    return status != MODREG_OK ? status : modreg_calls(c)->expect(c, *id, listener, data, false);
+}
+MODREG_INLINE_ int32_t modreg_start_function(modreg_context *c, const char *name, const modreg_value *args,
+                                             uint32_t count, uint64_t timeout, modreg_listener listener,
+                                             void *data, uint64_t *id) {
+    return modreg_start_on(c, 0, name, args, count, timeout, listener, data, id);
+}
+
 #ifdef __cplusplus
 }
 #endif
@@ -435,8 +545,12 @@ MODREG_INLINE_ void modreg_ring(const modreg_wake *wake) { wake->ring(wake->bell
  *     flags: "", or runtime and secret with a comma between them
  * X(ON_CHANGE, handler)               right after its setting
  * X(FUNCTION, name, handler, signature, description)
+ * X(DEFERRED, name, handler, signature, description)   a function that may finish later
+ * X(DRAIN, handler)                   the module's before any class, or else the current class's
+ * X(NEEDS, "deferred calls")          refuses a host without them; DEFERRED and DRAIN imply it
  * X(OVERRIDE, name, handler, signature, description)   the signature "(*)" fits any function
- * X(CLASS, name, state_type, kind, description)        then its HOOKs, CLASS_SETTINGs and METHODs
+ * X(CLASS, name, state_type, kind, description)        then its HOOKs, CLASS_SETTINGs, METHODs and
+ *                                                      DEFERRED_METHODs
  * X(RESOURCE, name, state_type, description)           then X(HOOK, destructor, handler) */
 
 /* Several threads may call it at once. Each has its own local state; shared state is yours to guard. */
@@ -477,6 +591,11 @@ MODREG_INLINE_ void modreg_ring(const modreg_wake *wake) { wake->ring(wake->bell
     P("P" #name "\t" type "\t" flags "\t" value "\0d" about "\0", CLASS_FIELD, name)
 #define MODREG_FUNCTION_(P, name, handler, signature, about) P("F" #name signature "\0d" about "\0", CALLBACK, handler)
 #define MODREG_METHOD_(P, name, handler, signature, about) P("M" #name signature "\0d" about "\0", CALLBACK, handler)
+#define MODREG_DEFERRED_(P, name, handler, signature, about) P("D" #name signature "\0d" about "\0", CALLBACK, handler)
+#define MODREG_DEFERRED_METHOD_(P, name, handler, signature, about)                                    \
+    P("E" #name signature "\0d" about "\0", CALLBACK, handler)
+#define MODREG_DRAIN_(P, handler) P("Gdrain\0", CALLBACK, handler)
+#define MODREG_NEEDS_(P, what) P("U" what "\0", NONE, )
 #define MODREG_OVERRIDE_(P, name, handler, signature, about) P("O" #name signature "\0d" about "\0", CALLBACK, handler)
 #define MODREG_CLASS_(P, name, type, kind, about) P("C" #name "\t" kind "\0d" about "\0", STATE, type)
 #define MODREG_RESOURCE_(P, name, type, about) P("T" #name "\0d" about "\0", STATE, type)
@@ -570,7 +689,7 @@ MODREG_INLINE_ void modreg_ring(const modreg_wake *wake) { wake->ring(wake->bell
     } note##_type;                                                                                     \
     MODREG_NOTE_(note, note##_type, MODREG_DESCRIPTOR_(text, states, LIST))                            \
     static const note##_type note##_copy = MODREG_DESCRIPTOR_(text, states, LIST);                     \
-static const modreg_handler callbacks[] = {LIST(MODREG_CALLBACKS_) NULL};                          \
+    static const modreg_handler callbacks[] = {LIST(MODREG_CALLBACKS_) NULL};                          \
     MODREG_EXTERN_ __attribute__((visibility("default"))) const modreg_entry entry;                    \
     const modreg_entry entry = {MODREG_MAGIC, sizeof(modreg_entry), MODREG_ABI, sizeof note##_copy,    \
                                 &note##_copy, callbacks, sizeof callbacks / sizeof *callbacks - 1};    \

@@ -64,6 +64,12 @@ kinds! {
     Panicked = -1019,
     /// A library that is not an add-on.
     NoEntry = -1020,
+    /// The deadline passed first.
+    TimedOut = -1021,
+    /// The call was given up, by its caller or because its module stopped.
+    Cancelled = -1022,
+    /// Not yet: something must finish first.
+    Waiting = -1023,
 }
 
 /// A failure whose message names the module, the cause and, where there is one, the remedy.

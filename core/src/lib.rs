@@ -37,6 +37,7 @@
 //! | --- | --- |
 //! | declare a module | [`module!`], with [`Parameter`] and [`Output`] for the types of its functions |
 //! | log, call, set timers and emit events from a module | [`Setup`], and [`Context`] for its state |
+//! | wait without blocking | an `async fn` that takes a [`Task`] |
 //! | test a module | [`testing`] |
 //! | host modules | [`Registry`], [`Storage`] and [`Parts`] |
 //! | call them | [`Session`], [`Value`] and [`Bound`]; [`Workers`] for other threads |
@@ -44,50 +45,61 @@
 #![no_std]
 #![deny(unsafe_code, missing_docs, clippy::undocumented_unsafe_blocks)]
 
-#[cfg(test)]
+#[cfg(any(test, feature = "std"))]
 extern crate std;
 
 mod author;
 mod code;
 mod declare;
+mod doorbell;
 mod engine;
 mod error;
 mod fault;
 mod host;
 mod log;
+mod mailbox;
 mod memory;
 #[cfg(test)]
 mod model;
+mod monitor;
 mod platform;
 pub mod testing;
 pub mod text;
 
+#[cfg(feature = "std")]
+pub use author::blocking::blocking;
 pub use author::context::{Context, Setup};
+pub use author::deferred::TaskParameter;
 pub use author::events::{Event, Ready, Wake};
 pub use author::failure::{Failure, Result};
 pub use author::field::{Field, TextField};
+pub use author::inbox::{Events, Started};
 pub use author::output::{Bytes, List, Map, Output, Text, write_output};
 pub use author::param::{Call, Parameter, Reply};
 pub use author::runtime::running_builtin;
 pub use author::scope::{Class, Module, Obj, Res, Resource, Scope};
+pub use author::task::Task;
 pub use code::entry::Entry;
 pub use code::source::{Candidate, Code, Opening, Query, Source};
-pub use declare::assignment::{Assignment, HOST_KEYS, Rank};
+pub use declare::assignment::{Assignment, DEFAULT_STOP_TIMEOUT, HOST_KEYS, Rank};
 pub use declare::dependency::{Dependency, Relation};
-pub use declare::handle::{Function, Handle, Lifetime, Subscription};
+pub use declare::handle::{Function, Handle, Lifetime, Subscription, Ticket};
 pub use declare::note::{ClassInfo, Note};
 pub use declare::outline::MAX_NOTE;
-pub use declare::setting::{MAX_VALUE, Setting, SettingType, parse_bool, parse_int};
+pub use declare::recipient::Recipient;
+pub use declare::setting::{MAX_VALUE, Setting, SettingType, parse_bool, parse_int, parse_seconds};
 pub use declare::signature::{MAX_PARAMS, Param, Signature, Type};
 pub use declare::state::{Observer, State};
 pub use declare::topic::{MAX_TOPIC, Subscriber, check_topic, topic_matches};
 pub use declare::value::{Item, Value, View};
 pub use declare::{abi, version};
+pub use doorbell::{Doorbell, MAX_WAKES};
 pub use engine::change::way_back::MAX_HANDOVER;
 pub use engine::run::thread::MAX_DEPTH;
 pub use engine::tables::config::{Config, ConfigWriter};
+pub use engine::tables::jobs::{MAX_PENDING, MAX_QUEUED_EVENTS};
 pub use error::{Error, ErrorKind};
-pub use host::activity::{Activity, Running};
+pub use host::activity::Activity;
 pub use host::bound::{Argument, Arguments, Bound, Returned};
 pub use host::info::{InstanceInfo, ModuleInfo, Refusal, SettingInfo, Usage};
 pub use host::parts::Parts;
@@ -96,9 +108,11 @@ pub use host::session::Session;
 pub use host::storage::{Storage, WorkerStorage};
 pub use host::worker::{Worker, Workers};
 pub use log::{Level, Log};
+pub use mailbox::{Mailbox, Word};
 pub use memory::block::Buffer;
 pub use memory::capacities::{Capacities, MAX_EXT_NUM};
-pub use platform::{Doorbell, MAX_WAKES, Platform};
+pub use monitor::{Monitor, Running};
+pub use platform::Platform;
 
 /// What the macros expand to. Not part of the interface.
 #[doc(hidden)]
@@ -107,6 +121,9 @@ pub mod __private {
     pub use crate::author::runtime::*;
     pub use crate::author::thunk::*;
     pub use crate::code::builtins::Slot;
+    pub use crate::code::reaction::{
+        EventFunction, ForeignRecipient, ForeignSubscriber, OutcomeFunction,
+    };
     pub use crate::declare::value::lie_in;
     pub use crate::host::bound::RawBound;
 }

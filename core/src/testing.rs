@@ -65,9 +65,20 @@ impl Platform for Clock {
     fn now(&self) -> u64 {
         self.0.get()
     }
+
+    /// A wait takes no real time. With no timer to wait for, it could never end.
+    fn wait(&self, timeout: Option<Duration>) -> bool {
+        timeout
+            .inspect(|time| {
+                self.0
+                    .update(|now| now.saturating_add(time.as_micros() as u64))
+            })
+            .is_some()
+    }
 }
 
-/// A started registry with a recorded log and a clock that moves only when told to.
+/// A started registry with a recorded log and a clock that moves only when told to, or while a
+/// call waits for a deferred function.
 pub struct Harness<'a> {
     registry: Registry<'a>,
     log: &'a Recorder,
@@ -120,6 +131,11 @@ impl Harness<'_> {
         let mut taken = LogText::new();
         self.log.with(|text| core::mem::swap(text, &mut taken));
         taken
+    }
+
+    /// The time on the clock, which starts at zero.
+    pub fn now(&self) -> Duration {
+        Duration::from_micros(self.clock.0.get())
     }
 
     /// Moves the clock on in one step, and runs the timers that are then due.

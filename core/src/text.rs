@@ -75,6 +75,15 @@ pub fn same(a: &str, b: &str) -> bool {
             .all(|(a, b)| a.eq_ignore_ascii_case(&b))
 }
 
+/// A number that seldom is the same for two texts.
+#[doc(hidden)]
+pub fn hash(text: &str) -> u32 {
+    const FNV_PRIME: u32 = 0x0100_0193;
+    text.bytes().fold(0, |hash, byte| {
+        (hash ^ u32::from(byte)).wrapping_mul(FNV_PRIME)
+    })
+}
+
 /// `path` up to and including its last slash.
 #[doc(hidden)]
 pub fn folder(path: &str) -> &str {

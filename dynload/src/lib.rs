@@ -3,6 +3,7 @@
 //! - [`Loader`] finds, checks and opens `.so` add-ons.
 //! - [`read_config`] reads INI files.
 //! - [`Reactor`] gives modules timers, watches and wakes, through one descriptor.
+//! - [`Timekeeper`] names the callbacks that are slow or hang.
 //!
 //! ```no_run
 //! use modreg::{Parts, Registry, Storage};
@@ -30,6 +31,7 @@ mod reactor;
 mod recovery;
 #[doc(hidden)]
 pub mod sys;
+mod timing;
 #[cfg(feature = "dlopen")]
 mod trust;
 
@@ -40,6 +42,9 @@ pub use reactor::Reactor;
 #[cfg(feature = "dlopen")]
 pub use recovery::quarantine::forgive;
 pub use sys::MAX_PATH;
+pub use timing::keeper::Timekeeper;
+#[doc(hidden)]
+pub use timing::sentry;
 
 #[cfg(feature = "dlopen")]
 #[doc(hidden)]

@@ -3,15 +3,21 @@
 use crate::sys::{self, Epoll, Errno, Fd, Kept};
 use core::cell::Cell;
 use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use modreg::{Doorbell, Error, Platform, Registry, abi, error};
+use core::time::Duration;
+use modreg::{Doorbell, Error, Mailbox, Platform, Session, Word, abi, error};
 
 const BELLS: usize = 8;
+const MAILBOX_BYTES: usize = 256 << 10;
 const BELL_TOKEN: u64 = 0;
 
 static BELL: [Doorbell; BELLS] = [const { Doorbell::new(notify) }; BELLS];
 static TAKEN: [AtomicBool; BELLS] = [const { AtomicBool::new(false) }; BELLS];
 /// Never closed: a late wake must not write to a number that has been reused.
 static EVENT_FD: [Kept; BELLS] = [const { Kept::none() }; BELLS];
+
+/// Their pages take memory only once they are used.
+static MAILBOX: [Mailbox<[Word; MAILBOX_BYTES / size_of::<Word>()]>; BELLS] =
+    [const { Mailbox::new() }; BELLS];
 
 fn notify(bell: &Doorbell) {
     if let Some((_, fd)) = BELL
@@ -23,9 +29,14 @@ fn notify(bell: &Doorbell) {
     }
 }
 
-/// The [`Platform`] for Linux, for one registry. Up to eight reactors at once can have wake handles.
+fn mailbox(slot: usize) -> &'static Mailbox {
+    &MAILBOX[slot]
+}
+
+/// The [`Platform`] for Linux, for one registry. Up to eight reactors at once can be woken by other
+/// threads: through wake handles, wakers and replies.
 ///
-/// Poll [`Reactor::fd`] for reading, for at most [`Registry::timeout`], then call [`Registry::dispatch`].
+/// Poll [`Reactor::fd`] for reading, for at most [`Session::timeout`], then call [`Session::dispatch`].
 pub struct Reactor {
     epoll: Epoll,
     bell: Cell<Option<usize>>,
@@ -46,9 +57,9 @@ impl Reactor {
     }
 
     /// For a host with no loop of its own: sleeps until something is ready, and dispatches it.
-    pub fn turn(&self, registry: &Registry<'_>) -> Result<(), Error> {
-        sys::wait([self.fd()], registry.timeout());
-        registry.dispatch()
+    pub fn turn(&self, session: &Session<'_>) -> Result<(), Error> {
+        self.wait(session.timeout());
+        session.dispatch()
     }
 
     /// False once an add-on has closed its descriptor. Nothing more will then be heard.
@@ -127,14 +138,25 @@ impl Platform for Reactor {
                 .inspect_err(|_| TAKEN[slot].store(false, SeqCst))
                 .ok()?;
             self.bell.set(Some(slot));
+            mailbox(slot).open(&BELL[slot], || sys::clock::sleep(Duration::from_millis(1)));
         }
         BELL.get(self.bell.get()?)
+    }
+
+    fn mailbox(&self) -> Option<&'static Mailbox> {
+        self.doorbell().and(self.bell.get()).map(mailbox)
+    }
+
+    fn wait(&self, timeout: Option<Duration>) -> bool {
+        sys::wait([self.fd()], timeout);
+        self.is_open()
     }
 }
 
 impl Drop for Reactor {
     fn drop(&mut self) {
         if let Some(slot) = self.bell.get() {
+            mailbox(slot).close();
             TAKEN[slot].store(false, SeqCst);
         }
     }

@@ -1,13 +1,14 @@
 //! The commands that the command line, the shell and the service share.
 
+use crate::change::{self, Change};
 use crate::describe;
 use crate::doc::Doc;
 use crate::environment::{Environment, Power};
-use crate::session::Session;
+use crate::session::{Session, Wait};
 use crate::words::{MAX_ITEMS, Reader, Word};
 use modreg::text::{Hint, cut, folder, pieces};
 use modreg::{
-    Error, ErrorKind, Item, Lifetime, MAX_PARAMS, Registry, Signature, Type, Value, error,
+    Error, ErrorKind, Item, Lifetime, MAX_PARAMS, Recipient, Registry, Signature, Value, error,
 };
 use modreg_dynload::sys::float;
 
@@ -16,6 +17,8 @@ pub const MAX_RESULT: usize = 64 << 10;
 /// The longest reply, in bytes. A result of control characters takes six times its size in JSON.
 pub(crate) const MAX_REPLY: usize = 6 * MAX_RESULT + 64;
 
+/// Other clients' commands would fall into its request.
+const NO_WAIT_IN_GROUP: &str = "over the socket a group cannot wait: send it outside begin and end";
 /// Where each line of [`HELP`] goes from usage to meaning.
 const USAGE_WIDTH: usize = 32;
 
@@ -50,6 +53,8 @@ pub struct Command<'c, 'r> {
     pub session: &'c mut Session,
     /// Takes the pattern of a `watch`.
     pub watch: &'c dyn Fn(&Registry<'r>, &str) -> Result<(), Error>,
+    /// Takes the outcome of a deferred call.
+    pub recipient: &'r dyn Recipient,
     pub buffer: &'c mut heapless::Vec<u8, MAX_RESULT>,
 }
 
@@ -82,7 +87,37 @@ fn usage(verb: &str) -> Error {
 }
 
 impl Command<'_, '_> {
-    /// Runs a command of one word or more, and writes its reply.
+    /// Tries again the change that the session waits for, and writes its reply as [`Command::run`] does.
+    pub fn resume(&mut self, doc: &mut Doc<'_>) -> Result<(), Error> {
+        let mode = float::Mode::current();
+        let outcome = doc.reply(&mut |_, _| match self.session.wait.take() {
+            Some(Wait::Change(change)) => self.change(change),
+            _ => Ok(()),
+        });
+        mode.restore();
+        outcome
+    }
+
+    fn change(&mut self, change: Change) -> Result<(), Error> {
+        let is_anothers = self.registry.is_winding_down();
+        let result = change.attempt(self.registry, self.environment);
+        if !self.registry.must_try_again(&result) {
+            return result;
+        } else if self.session.grouped && self.session.remote {
+            if !is_anothers {
+                self.registry.call_off_wind_down()?;
+            }
+            return Err(error!(
+                Busy,
+                "that must wait for pending work, and {NO_WAIT_IN_GROUP}"
+            ));
+        }
+        self.session.wait = Some(Wait::Change(change));
+        Ok(())
+    }
+
+    /// Runs a command of one word or more, and writes its reply. If the session then waits, that is
+    /// to be thrown away: the real one comes later.
     pub fn run(&mut self, words: &mut [Word<'_>], doc: &mut Doc<'_>) -> Result<(), Error> {
         let mode = float::Mode::current();
         doc.reply(&mut |doc, key| {
@@ -176,10 +211,10 @@ impl Command<'_, '_> {
             }
             ("load", [name]) => registry.load(name)?,
             ("start", [name]) => registry.retry(name)?,
-            ("unload", [name]) => registry.unload(name)?,
-            ("reload", [name]) => registry.reload(name)?,
+            ("unload", [name]) => self.change(Change::Unload(change::name(name)?))?,
+            ("reload", [name]) => self.change(Change::Reload(change::name(name)?))?,
             ("forgive", [name]) => forgive(registry, name)?,
-            ("reconfigure", []) => self.environment.reconfigure(registry)?,
+            ("reconfigure", []) => self.change(Change::Reconfigure)?,
             ("watch", [pattern]) => (self.watch)(registry, pattern)?,
             ("poweroff" | "reboot", []) if !self.environment.is_init => {
                 return Err(error!(
@@ -279,20 +314,34 @@ impl Command<'_, '_> {
             &mut reader,
         )
         .map_err(|error| error.within(&name))?;
-        let scalar = matches!(
-            signature.result(),
-            Type::None | Type::Int | Type::Double | Type::Bool
-        );
-        let buffer = Self::room(self.buffer, if scalar { 0 } else { MAX_RESULT });
         let own_request = !self.session.grouped;
-        if own_request {
+        if signature.is_deferred() && self.session.grouped && self.session.remote {
+            return Err(error!(Busy, "{name} is deferred, and {NO_WAIT_IN_GROUP}"));
+        } else if own_request {
             registry.begin_request()?;
         }
-        let result = match object {
-            Some(object) => registry.call_method(object, method, &args, buffer),
-            None => registry.call(name, &args, buffer),
+        let shown = if signature.is_deferred() {
+            held.forget_ended(registry);
+            let started = match object {
+                Some(object) => registry.start_method(object, method, &args, None, self.recipient),
+                None => registry.start_call(name, &args, None, self.recipient),
+            };
+            started.map(|ticket| self.session.wait = Some(Wait::Call(ticket)))
+        } else {
+            let buffer = Self::room(
+                self.buffer,
+                if signature.result().needs_buffer() {
+                    MAX_RESULT
+                } else {
+                    0
+                },
+            );
+            let result = match object {
+                Some(object) => registry.call_method(object, method, &args, buffer),
+                None => registry.call(name, &args, buffer),
+            };
+            result.and_then(|value| held.show(registry, doc, key, value))
         };
-        let shown = result.and_then(|value| held.show(registry, doc, key, value));
         if own_request {
             registry.end_request().and(shown)
         } else {

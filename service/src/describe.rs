@@ -3,7 +3,8 @@
 
 use crate::doc::Doc;
 use crate::environment::Environment;
-use modreg::text::OneLine;
+use core::fmt::{Display, Formatter};
+use modreg::text::{OneLine, Show};
 use modreg::{
     Dependency, Error, InstanceInfo, ModuleInfo, Note, Refusal, Registry, Relation, Setting,
     SettingInfo, Signature, State,
@@ -15,6 +16,16 @@ pub fn relation(relation: Relation) -> &'static str {
         Relation::Optional => "optional",
         _ => "conflicts",
     }
+}
+
+/// A signature, and whether it is deferred.
+pub fn declared(signature: Signature<'_>) -> impl Display {
+    let remark = if signature.is_deferred() {
+        " (deferred)"
+    } else {
+        ""
+    };
+    Show(move |f: &mut Formatter<'_>| write!(f, "{signature}{remark}"))
 }
 
 fn signatures<'a>(
@@ -29,9 +40,13 @@ fn signatures<'a>(
                     doc.text("name", signature.name());
                     doc.show("signature", &signature);
                     doc.text("description", description);
+                    doc.flag("deferred", signature.is_deferred());
                 }),
-                (false, "") => doc.show("", &signature),
-                (false, _) => doc.show("", &format_args!("{signature}    {description}")),
+                (false, "") => doc.show("", &declared(signature)),
+                (false, _) => doc.show(
+                    "",
+                    &format_args!("{}    {description}", declared(signature)),
+                ),
             }
         }
     });
@@ -85,6 +100,7 @@ pub fn declarations<'a>(
     doc.text("author", note.author());
     doc.flag("threads", note.threads());
     doc.flag("unmappable", note.unmappable());
+    doc.flag("defers", note.defers());
     doc.list("dependencies", |doc| {
         for need in &mut *dependencies {
             doc.object("", |doc| {

@@ -39,13 +39,24 @@ impl Environment<'_> {
 
     /// Applies the configuration as it now is on disk.
     pub fn reconfigure(&self, registry: &mut Registry<'_>) -> Result<(), Error> {
+        self.check_for_file(registry)?;
+        registry.reconfigure(|config| self.read(config, self.config))
+    }
+
+    /// The same, as `Registry::try_reconfigure` does it.
+    pub fn try_reconfigure(&self, registry: &mut Registry<'_>) -> Result<(), Error> {
+        self.check_for_file(registry)?;
+        registry.try_reconfigure(|config| self.read(config, self.config))
+    }
+
+    fn check_for_file(&self, registry: &Registry<'_>) -> Result<(), Error> {
         if self.config.is_empty() && registry.config().get("conf_dir").is_none() {
             return Err(error!(
                 Setting,
                 "there is no configuration file to read again"
             ));
         }
-        registry.reconfigure(|config| self.read(config, self.config))
+        Ok(())
     }
 
     pub(crate) fn strikes(&self, _registry: &Registry<'_>, _module: &modreg::ModuleInfo<'_>) -> u8 {

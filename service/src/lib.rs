@@ -5,10 +5,12 @@
 #![no_std]
 #![deny(unsafe_code, missing_docs, clippy::undocumented_unsafe_blocks)]
 
+mod change;
 #[doc(hidden)]
 pub mod client;
 #[doc(hidden)]
 pub mod commands;
+mod connection;
 #[doc(hidden)]
 pub mod describe;
 #[doc(hidden)]
@@ -20,7 +22,6 @@ pub mod events;
 #[doc(hidden)]
 pub mod lines;
 mod listener;
-mod once;
 mod outbox;
 #[doc(hidden)]
 pub mod session;
@@ -30,6 +31,4 @@ pub mod words;
 
 pub use environment::Environment;
 pub use lines::MAX_LINE;
-#[doc(hidden)]
-pub use once::Once;
 pub use socket::{MAX_CLIENTS, Service};

@@ -9,6 +9,8 @@ use modreg_dynload::sys::{Epoll, Errno, Fd, Kept, Path, clock, socket};
 pub(crate) const KNOCK: u64 = u64::MAX;
 /// How long accepting rests when there is no descriptor for a client.
 const REST: Duration = Duration::from_millis(100);
+/// How often a change that waits for a wind-down is looked at.
+const RECHECK: Duration = Duration::from_millis(20);
 /// How long one board waits for another to begin listening in the same folder.
 const PATIENCE: Duration = Duration::from_secs(5);
 
@@ -90,6 +92,13 @@ impl Listener {
             None => {}
         }
         accepted.ok()
+    }
+
+    /// Has the descriptor become readable soon, although no client does anything.
+    pub(crate) fn knock_later(&self) {
+        self.alarm
+            .get()
+            .inspect(|&alarm| clock::set_alarm(alarm, RECHECK));
     }
 
     /// Removes the file, unless another board's has taken its place.

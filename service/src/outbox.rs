@@ -4,6 +4,8 @@ use crate::commands::MAX_REPLY;
 use crate::doc::Doc;
 use crate::events::{Patterns, write_event};
 use crate::lines::{MAX_LINE, PLAIN_DONE, PLAIN_FAILED};
+use core::cell::{RefCell, RefMut};
+use core::ops::{Deref, DerefMut};
 use modreg::text::OneLine;
 use modreg::{Value, error};
 use modreg_dynload::sys::{Errno, Kept, socket};
@@ -11,8 +13,67 @@ use modreg_dynload::sys::{Errno, Kept, socket};
 /// Events are dropped, and commands wait, while this much waits for a client.
 const MAX_BACKLOG: usize = 64 << 10;
 
+/// How many clients may have a long reply waiting at once.
+const MAX_SPILLS: usize = 16;
+
+type Spill = heapless::Vec<u8, { MAX_REPLY + MAX_BACKLOG + MAX_LINE }>;
+
+/// Buffers that take the longest reply. A client borrows one for as long as it needs it.
+pub(crate) struct Spills([RefCell<Spill>; MAX_SPILLS]);
+
+impl Spills {
+    pub(crate) const fn new() -> Self {
+        Self([const { RefCell::new(Spill::new()) }; MAX_SPILLS])
+    }
+}
+
+/// Bytes in a client's own buffer, or else in a borrowed one.
+struct Backlog {
+    own: heapless::Vec<u8, { MAX_BACKLOG + MAX_LINE }>,
+    spill: Option<RefMut<'static, Spill>>,
+}
+
+impl Backlog {
+    /// Gives whether so many more bytes fit now.
+    fn make_room(&mut self, more: usize, spills: &'static Spills) -> bool {
+        if self.spill.is_none() && self.len() + more > self.capacity() {
+            self.spill = spills
+                .0
+                .iter()
+                .find_map(|spill| spill.try_borrow_mut().ok());
+            if let Some(spill) = &mut self.spill {
+                spill.clear();
+                let _ = spill.extend_from_slice(&self.own);
+            }
+        }
+        self.len() + more <= self.capacity()
+    }
+
+    fn reset(&mut self) {
+        self.spill = None;
+        self.own.clear();
+    }
+}
+
+impl Deref for Backlog {
+    type Target = heapless::VecView<u8>;
+    fn deref(&self) -> &Self::Target {
+        self.spill
+            .as_ref()
+            .map_or(self.own.as_view(), |spill| spill.as_view())
+    }
+}
+
+impl DerefMut for Backlog {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        self.spill
+            .as_mut()
+            .map_or(self.own.as_mut_view(), |spill| spill.as_mut_view())
+    }
+}
+
 pub(crate) struct Outbox {
-    bytes: heapless::Vec<u8, { MAX_REPLY + MAX_BACKLOG + MAX_LINE }>,
+    bytes: Backlog,
     pub(crate) patterns: Patterns,
     /// Replies of a group that found no room. Each becomes an error, once there is some.
     owed: u32,
@@ -25,7 +86,10 @@ pub(crate) struct Outbox {
 impl Outbox {
     pub(crate) const fn new() -> Self {
         Self {
-            bytes: heapless::Vec::new(),
+            bytes: Backlog {
+                own: heapless::Vec::new(),
+                spill: None,
+            },
             patterns: Patterns::new(),
             owed: 0,
             dropped_events: 0,
@@ -36,7 +100,7 @@ impl Outbox {
 
     /// It leaves the bytes alone, whose pages cost nothing until they are used.
     pub(crate) fn reset(&mut self) {
-        self.bytes.clear();
+        self.bytes.reset();
         self.patterns.clear();
         (self.owed, self.dropped_events, self.plain, self.is_deaf) = (0, 0, false, false);
     }
@@ -49,8 +113,8 @@ impl Outbox {
         self.owed == 0 && self.bytes.len() < MAX_BACKLOG
     }
 
-    pub(crate) fn add_reply(&mut self, reply: &[u8], is_done: bool) {
-        if self.owed > 0 || self.bytes.len() + reply.len() >= self.bytes.capacity() {
+    pub(crate) fn add_reply(&mut self, reply: &[u8], is_done: bool, spills: &'static Spills) {
+        if self.owed > 0 || !self.bytes.make_room(reply.len() + 1, spills) {
             self.owed += 1;
             return;
         } else if self.plain {
@@ -79,7 +143,7 @@ impl Outbox {
             self.owed -= 1;
             let lost = error!(
                 BufferTooSmall,
-                "the command ran, but the replies of its group are over {MAX_REPLY} bytes"
+                "the command ran, but too much is waiting to be read for its reply to be kept"
             );
             if doc.reply(&mut |_, _| Err(lost.clone())).is_err() && self.plain {
                 doc.print(format_args!(
@@ -107,7 +171,7 @@ impl Outbox {
                 _ => self.is_deaf = true,
             }
         }
-        self.bytes.clear();
+        self.bytes.reset();
         (self.owed, self.dropped_events) = (0, 0);
     }
 }

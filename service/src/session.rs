@@ -1,7 +1,8 @@
 //! One user's state between commands.
 
+use crate::change::Change;
 use crate::doc::Doc;
-use modreg::{Error, Handle, Registry, Value, error};
+use modreg::{Error, Handle, Item, Registry, Ticket, Value, error};
 
 const MAX_HELD: usize = 32;
 
@@ -21,14 +22,29 @@ impl Held {
         })
     }
 
-    /// Zero if there is no room, and the object is then released.
-    fn number(&mut self, registry: &Registry<'_>, handle: Handle) -> u64 {
+    pub(crate) fn forget_ended(&mut self, registry: &Registry<'_>) {
         self.objects
             .retain(|held| registry.class_of(held.1).is_ok());
+    }
+
+    fn count_new(&self, value: Value<'_>) -> usize {
+        let is_new = |handle| self.objects.iter().all(|held| held.1 != handle);
+        let in_item = |item: &Item<'_>| self.count_new(item.key) + self.count_new(item.value);
+        usize::from(value.as_handle().is_some_and(is_new))
+            + value
+                .as_array()
+                .map_or(0, |items| items.iter().map(in_item).sum())
+    }
+
+    fn has_room_for(&self, value: Value<'_>) -> bool {
+        self.objects.len() + self.count_new(value) <= MAX_HELD
+    }
+
+    /// Zero if there is no room.
+    fn number(&mut self, handle: Handle) -> u64 {
         if let Some(held) = self.objects.iter().find(|held| held.1 == handle) {
             return held.0;
         } else if self.objects.push((self.count + 1, handle)).is_err() {
-            let _ = registry.release(handle);
             return 0;
         }
         self.count += 1;
@@ -56,19 +72,30 @@ impl Held {
     ) -> Result<(), Error> {
         let mut fits = true;
         doc.value(key, value, &mut |handle| {
-            let number = self.number(registry, handle);
-            fits &= number != 0;
+            self.forget_ended(registry);
+            let number = self.number(handle);
+            if number == 0 {
+                fits = false;
+                let _ = registry.release(handle);
+            }
             number
         });
-        if fits {
-            Ok(())
-        } else {
-            Err(error!(
-                Full,
-                "a session holds at most {MAX_HELD} objects: drop some"
-            ))
-        }
+        if fits { Ok(()) } else { Err(too_many()) }
     }
+}
+
+fn too_many() -> Error {
+    error!(
+        Full,
+        "a session holds at most {MAX_HELD} objects: drop some"
+    )
+}
+
+/// What the command that has no reply yet is waiting for. The next commands wait behind it.
+#[allow(clippy::large_enum_variant, reason = "there is no heap to box it in")]
+pub(crate) enum Wait {
+    Call(Ticket),
+    Change(Change),
 }
 
 /// One user's state between commands.
@@ -80,6 +107,7 @@ pub struct Session {
     /// Over the socket: all of the group that the next line begins has arrived.
     pub(crate) has_whole_group: bool,
     pub(crate) grouped: bool,
+    pub(crate) wait: Option<Wait>,
     pub ended: bool,
 }
 
@@ -93,12 +121,56 @@ impl Session {
             remote: false,
             has_whole_group: false,
             grouped: false,
+            wait: None,
             ended: false,
         }
     }
 
-    /// Ends its group and its objects.
+    /// Whether a command has yet to get its reply.
+    pub fn is_waiting(&self) -> bool {
+        self.wait.is_some()
+    }
+
+    /// Whether that is a change, which is to be tried again when the wind-down is over.
+    pub fn awaits_change(&self) -> bool {
+        matches!(self.wait, Some(Wait::Change(_)))
+    }
+
+    pub fn awaits(&self, ticket: Ticket) -> bool {
+        matches!(self.wait, Some(Wait::Call(own)) if own == ticket)
+    }
+
+    pub fn takes_objects(&self, ticket: Ticket, result: Value<'_>) -> bool {
+        self.awaits(ticket) && self.held.has_room_for(result)
+    }
+
+    /// Writes the reply to the command that was waiting.
+    pub fn conclude(
+        &mut self,
+        doc: &mut Doc<'_>,
+        outcome: Result<Value<'_>, &Error>,
+    ) -> Result<(), Error> {
+        self.wait = None;
+        doc.reply(&mut |doc, key| match outcome {
+            Ok(value) if !self.held.has_room_for(value) => Err(too_many()),
+            Ok(value) => {
+                doc.value(key, value, &mut |handle| self.held.number(handle));
+                Ok(())
+            }
+            Err(error) => Err(error.clone()),
+        })
+    }
+
+    /// Gives up the call that it waits for. The outcome still comes.
+    pub fn cancel(&self, registry: &Registry<'_>) {
+        if let Some(Wait::Call(ticket)) = self.wait {
+            registry.cancel_call(ticket);
+        }
+    }
+
+    /// Ends its call, its group and its objects.
     pub fn close(&mut self, registry: &Registry<'_>) {
+        self.cancel(registry);
         if self.grouped {
             let _ = registry.end_request();
         }

@@ -1,85 +1,59 @@
 //! The shell's commands on a Unix socket, for many clients, on one thread that never blocks.
 
 use crate::commands::{Buffers, Command};
+use crate::connection::Client;
 use crate::doc::Doc;
 use crate::environment::Environment;
 use crate::events::add_pattern;
-use crate::lines::{Lines, too_long};
+use crate::lines::too_long;
 use crate::listener::Listener;
-use crate::outbox::Outbox;
-use crate::session::Session;
+use crate::outbox::Spills;
 use core::cell::{Cell, RefCell};
 use core::time::Duration;
-use modreg::text::OneLine;
-use modreg::{Error, Registry, Subscriber, Subscription, Value, error, topic_matches};
-use modreg_dynload::sys::{self, Epoll, Kept, socket};
+use modreg::{
+    Error, Recipient, Registry, Subscriber, Subscription, Ticket, Value, error, topic_matches,
+};
+use modreg_dynload::sys::{self, Epoll, socket};
 
 /// How many clients a [`Service`] takes at once.
-pub const MAX_CLIENTS: usize = 16;
-
+pub const MAX_CLIENTS: usize = 64;
 /// Commands of one client before the others get their turn.
 const BATCH: usize = 16;
 /// When the service closes, a client may take its last replies in so many waits of this length.
 const LAST_WAITS: usize = 5;
 const LAST_WAIT: Duration = Duration::from_millis(100);
 
-struct Client {
-    socket: Kept,
-    lines: RefCell<Lines>,
-    session: RefCell<Session>,
-    outbox: RefCell<Outbox>,
-    /// What the socket is watched for, and what its commands need of that.
-    watched: Cell<i32>,
-    interest: Cell<i32>,
-}
-
 /// `board serve`, for a host with its own loop: poll [`Service::fd`], then call [`Service::dispatch`].
 ///
-/// Its buffers are static, so a process has one: [`Service::take`] gives it. They span some 8 MB, of
+/// Its buffers are static, so a process has one: [`Service::take`] gives it. They span some 14 MB, of
 /// which only the pages in use take memory.
 pub struct Service {
     listening: RefCell<Option<(Listener, Subscription)>>,
     clients: [Client; MAX_CLIENTS],
     buffers: RefCell<Buffers>,
+    spills: Spills,
+    /// Some client's change may be waiting for a wind-down.
+    has_changes: Cell<bool>,
+    /// Itself, for the loans that outlast a call.
+    own: Cell<Option<&'static Self>>,
 }
 
-impl Client {
-    const fn new() -> Self {
-        Self {
-            socket: Kept::none(),
-            lines: RefCell::new(Lines::new()),
-            session: RefCell::new(Session::new()),
-            outbox: RefCell::new(Outbox::new()),
-            watched: Cell::new(0),
-            interest: Cell::new(0),
+impl Recipient for Service {
+    fn receive(&self, ticket: Ticket, outcome: Result<Value<'_>, &Error>) {
+        let caller = self
+            .clients
+            .iter()
+            .find(|client| client.session.borrow().awaits(ticket));
+        if let (Some(client), Some((listener, _))) = (caller, &*self.listening.borrow()) {
+            self.conclude(client, outcome);
+            client.plan(&listener.epoll);
         }
     }
 
-    /// Sends what it can, and watches for room for the rest.
-    fn flush(&self, epoll: &Epoll, token: usize) {
-        let outbox = &mut *self.outbox.borrow_mut();
-        outbox.flush(&self.socket);
-        let wanted = self.interest.get() | if outbox.is_empty() { 0 } else { libc::EPOLLOUT };
-        if self.watched.replace(wanted) != wanted {
-            let _ = epoll.control(
-                libc::EPOLL_CTL_MOD,
-                self.socket.number(),
-                wanted,
-                token as u64,
-            );
-        }
-    }
-
-    fn detach(&self, epoll: &Epoll, registry: &Registry<'_>) {
-        self.session.borrow_mut().close(registry);
-        self.lines.borrow_mut().reset();
-        self.outbox.borrow_mut().reset();
-        // A child that an add-on forked may still hold the descriptor, so closing is not enough.
-        if let Some(fd) = self.socket.get() {
-            let _ = epoll.control(libc::EPOLL_CTL_DEL, fd, 0, 0);
-            socket::end_sending(fd);
-        }
-        self.socket.close();
+    fn takes_objects(&self, ticket: Ticket, result: Value<'_>) -> bool {
+        self.clients
+            .iter()
+            .any(|client| client.session.borrow().takes_objects(ticket, result))
     }
 }
 
@@ -88,7 +62,7 @@ impl Subscriber for Service {
         let Some((listener, _)) = &*self.listening.borrow() else {
             return;
         };
-        for (token, client) in self.clients.iter().enumerate() {
+        for client in &self.clients {
             if client
                 .outbox
                 .borrow()
@@ -97,7 +71,7 @@ impl Subscriber for Service {
                 .any(|pattern| topic_matches(pattern, topic))
             {
                 client.outbox.borrow_mut().add_event(topic, value);
-                client.flush(&listener.epoll, token);
+                client.flush(&listener.epoll);
             }
         }
     }
@@ -106,7 +80,9 @@ impl Subscriber for Service {
 impl Service {
     /// The process's one service, the first time. It is not listening yet.
     pub fn take() -> Option<&'static Self> {
-        crate::once!(Service = Service::new()).map(|service| &*service)
+        let service = &*modreg_dynload::once!(Service = Service::new())?;
+        service.own.set(Some(service));
+        Some(service)
     }
 
     const fn new() -> Self {
@@ -114,6 +90,9 @@ impl Service {
             listening: RefCell::new(None),
             clients: [const { Client::new() }; MAX_CLIENTS],
             buffers: RefCell::new(Buffers::new()),
+            spills: Spills::new(),
+            has_changes: Cell::new(false),
+            own: Cell::new(None),
         }
     }
 
@@ -153,24 +132,54 @@ impl Service {
         }
     }
 
-    /// Accepts clients and runs the commands that have arrived. It never blocks.
+    /// Accepts clients and runs the commands that have arrived. It never blocks. A command that must
+    /// wait gets its reply in a later call of this, or of `Registry::dispatch`.
     pub fn dispatch(&self, registry: &mut Registry<'_>, environment: &Environment<'_>) {
-        let Some((listener, _)) = &*self.listening.borrow() else {
+        let (Some((listener, _)), Some(own)) = (&*self.listening.borrow(), self.own.get()) else {
             return;
         };
+        if self.has_changes.get() {
+            own.resume_changes(&listener.epoll, registry, environment);
+        }
         let mut knocked = false;
         listener
             .epoll
-            .ready(&mut |token, events| match usize::try_from(token) {
-                Ok(token @ ..MAX_CLIENTS) => {
-                    self.serve(&listener.epoll, token, events, registry, environment)
-                }
-                _ => knocked = true,
+            .ready(&mut |token, events| match usize::try_from(token)
+                .ok()
+                .and_then(|token| self.clients.get(token))
+            {
+                Some(client) => own.serve(&listener.epoll, client, events, registry, environment),
+                None => knocked = true,
             });
         // Last, so that a slot that was just vacated is free, and gets no event of its last client.
         if knocked {
             self.accept(listener, registry);
         }
+        if self.has_changes.get() {
+            listener.knock_later();
+        }
+    }
+
+    fn resume_changes(
+        &'static self,
+        epoll: &Epoll,
+        registry: &mut Registry<'_>,
+        environment: &Environment<'_>,
+    ) {
+        let waiting = || {
+            self.clients
+                .iter()
+                .filter(|client| client.session.borrow().awaits_change())
+        };
+        for client in waiting() {
+            if !registry.is_winding_down() {
+                self.command(client, registry, environment, &mut |command, doc| {
+                    command.resume(doc)
+                });
+                client.plan(epoll);
+            }
+        }
+        self.has_changes.set(waiting().next().is_some());
     }
 
     fn accept(&self, listener: &Listener, registry: &Registry<'_>) {
@@ -178,11 +187,11 @@ impl Service {
             return;
         };
         // A slot is also free if an add-on has closed its socket.
-        let Some((token, client)) = self
-            .clients
-            .iter()
-            .enumerate()
-            .find(|(_, client)| client.socket.get().is_none())
+        let find = |is_free: fn(&Client) -> bool| {
+            (0..).zip(&self.clients).find(|(_, client)| is_free(client))
+        };
+        let Some((token, client)) = find(|client| !client.socket.is_some())
+            .or_else(|| find(|client| client.socket.get().is_none()))
         else {
             let mut reply = heapless::Vec::<u8, 256>::new();
             let refusal = error!(
@@ -194,120 +203,124 @@ impl Service {
             return;
         };
         client.detach(&listener.epoll, registry);
-        if listener
-            .epoll
-            .control(
-                libc::EPOLL_CTL_ADD,
-                socket.raw(),
-                libc::EPOLLIN,
-                token as u64,
-            )
-            .is_ok()
-        {
-            client.socket.keep(socket);
-            client.watched.set(libc::EPOLLIN);
-            client.interest.set(libc::EPOLLIN);
-        }
+        client.attach(&listener.epoll, socket, token);
     }
 
     fn serve(
-        &self,
+        &'static self,
         epoll: &Epoll,
-        token: usize,
+        client: &Client,
         events: i32,
         registry: &mut Registry<'_>,
         environment: &Environment<'_>,
     ) {
-        let client = &self.clients[token];
         let Some(fd) = client.socket.get() else {
             return client.detach(epoll, registry);
         };
-        let (mut lines, mut session) = (client.lines.borrow_mut(), client.session.borrow_mut());
-        lines.fill(fd);
+        client.lines.borrow_mut().fill(fd);
         client.outbox.borrow_mut().is_deaf |= events & (libc::EPOLLHUP | libc::EPOLLERR) != 0;
         client.outbox.borrow_mut().flush(&client.socket);
-        if lines.at_end && client.outbox.borrow().is_deaf {
+        if client.lines.borrow().at_end && client.outbox.borrow().is_deaf {
             // Half a line, or half a group, may mean something that its sender did not.
-            lines.at_end = false;
-            session.ended |= !lines.is_ready();
+            client.lines.borrow_mut().at_end = false;
+            client.session.borrow_mut().ended |= !client.lines.borrow().is_ready();
         }
-        for _ in 0..BATCH {
-            if !session.ended && lines.is_ready() && client.outbox.borrow().has_room() {
-                self.run(client, &mut lines, &mut session, registry, environment);
-            }
+        for _ in (0..BATCH).take_while(|_| client.has_more() && client.outbox.borrow().has_room()) {
+            self.run(client, registry, environment);
         }
-        let has_more = !session.ended && lines.is_ready();
-        let is_reading = !(session.ended || lines.at_end || lines.is_full());
-        // A socket that is writable brings the next turn for commands that are left over.
-        client.interest.set(
-            if is_reading { libc::EPOLLIN } else { 0 } | if has_more { libc::EPOLLOUT } else { 0 },
-        );
-        client.flush(epoll, token);
-        let outbox = client.outbox.borrow();
-        let is_watching = !outbox.patterns.is_empty() && !outbox.is_deaf;
-        if outbox.is_empty() && (session.ended || lines.at_end && !has_more && !is_watching) {
-            drop((lines, session, outbox));
-            client.detach(epoll, registry);
+        if client.outbox.borrow().is_deaf {
+            client.session.borrow().cancel(registry);
+        }
+        client.outbox.borrow_mut().flush(&client.socket);
+        if client.is_done() {
+            client.detach(epoll, registry)
+        } else {
+            client.plan(epoll)
         }
     }
 
     /// Runs one command, or one whole group.
     fn run(
-        &self,
+        &'static self,
         client: &Client,
-        lines: &mut Lines,
-        session: &mut Session,
         registry: &mut Registry<'_>,
         environment: &Environment<'_>,
     ) {
+        let (lines, session) = (&mut *client.lines.borrow_mut(), &client.session);
         if lines.take_plain() {
             client.outbox.borrow_mut().plain = true;
             return;
         }
-        let Buffers {
-            result: buffer,
-            reply,
-        } = &mut *self.buffers.borrow_mut();
-        let watch = |_: &Registry<'_>, pattern: &str| {
-            add_pattern(&mut client.outbox.borrow_mut().patterns, pattern)
-        };
         let refusal = lines.lacks_its_end().then(|| match lines.at_end {
             true => error!(Arguments, "the group has no end, so none of it ran"),
             false => too_long(),
         });
-        (session.remote, session.has_whole_group) = (true, lines.begins_group());
+        session.borrow_mut().remote = true;
+        session.borrow_mut().has_whole_group = lines.begins_group();
         let mut is_first = true;
         while core::mem::take(&mut is_first)
-            || session.grouped && !session.ended && lines.has_line()
+            || session.borrow().grouped && !session.borrow().ended && lines.has_line()
         {
             lines.take(&mut |words| {
-                let plain = client.outbox.borrow().plain;
-                let mut doc = Doc::new(reply, !plain);
-                let outcome = match refusal.clone().map_or(words, Err) {
-                    Ok(words) => Command {
-                        registry,
-                        environment,
-                        session,
-                        watch: &watch,
-                        buffer,
-                    }
-                    .run(words, &mut doc),
-                    Err(error) => doc.reply(&mut |_, _| Err(error.clone())),
-                };
-                if let (true, Err(error)) = (plain, &outcome) {
-                    doc.print(format_args!("board: {}\n", OneLine(error)));
-                }
-                // It goes out at once, as the next command may be the process's last.
-                let outbox = &mut *client.outbox.borrow_mut();
-                outbox.add_reply(reply, outcome.is_ok());
-                outbox.flush(&client.socket);
-                reply.clear();
+                let mut words = refusal.clone().map_or(words, Err);
+                self.command(
+                    client,
+                    registry,
+                    environment,
+                    &mut |command, doc| match &mut words {
+                        Ok(words) => command.run(words, doc),
+                        Err(error) => doc.reply(&mut |_, _| Err(error.clone())),
+                    },
+                );
             });
         }
-        session.ended |= refusal.is_some();
-        if core::mem::take(&mut session.grouped) {
+        session.borrow_mut().ended |= refusal.is_some();
+        if core::mem::take(&mut session.borrow_mut().grouped) {
             // No request stays open for another client to fall into.
             let _ = registry.end_request();
+        }
+    }
+
+    fn command<'r>(
+        &'static self,
+        client: &Client,
+        registry: &mut Registry<'r>,
+        environment: &Environment<'_>,
+        run: &mut dyn FnMut(&mut Command<'_, 'r>, &mut Doc<'_>) -> Result<(), Error>,
+    ) {
+        let Buffers {
+            result: buffer,
+            reply,
+        } = &mut *self.buffers.borrow_mut();
+        let watch = &|_: &Registry<'_>, pattern: &str| {
+            add_pattern(&mut client.outbox.borrow_mut().patterns, pattern)
+        };
+        client.reply((reply, &self.spills), &mut |doc| {
+            let session = &mut *client.session.borrow_mut();
+            let outcome = run(
+                &mut Command {
+                    registry,
+                    environment,
+                    session,
+                    watch,
+                    recipient: self,
+                    buffer,
+                },
+                doc,
+            );
+            self.has_changes
+                .update(|any| any || session.awaits_change());
+            (!session.is_waiting()).then_some(outcome)
+        });
+    }
+
+    /// Replies to the command that a client waits for.
+    fn conclude(&self, client: &Client, outcome: Result<Value<'_>, &Error>) {
+        if let Some(own) = self.own.get() {
+            client.reply(
+                (&mut self.buffers.borrow_mut().reply, &own.spills),
+                &mut |doc| Some(client.session.borrow_mut().conclude(doc, outcome)),
+            );
         }
     }
 
@@ -317,15 +330,14 @@ impl Service {
             return;
         };
         registry.unsubscribe(subscription);
-        for (token, client) in self
-            .clients
-            .iter()
-            .enumerate()
-            .filter(|(_, client)| client.socket.is_some())
-        {
+        for client in self.clients.iter().filter(|client| client.socket.is_some()) {
+            if client.session.borrow().is_waiting() {
+                client.session.borrow().cancel(registry);
+                self.conclude(client, Err(&error!(Cancelled, "the service has closed")));
+            }
             for _ in (0..LAST_WAITS).take_while(|_| !client.outbox.borrow().is_empty()) {
                 sys::wait_writable(client.socket.number(), Some(LAST_WAIT));
-                client.flush(&listener.epoll, token);
+                client.flush(&listener.epoll);
             }
             client.detach(&listener.epoll, registry);
         }

@@ -42,6 +42,10 @@ fn members(
             Some((is, _)) if !still_takes(was, is) => {
                 breaks.push(format!("{owner}.{was} is now {is}"))
             }
+            Some((is, _)) if is.is_deferred() && !was.is_deferred() => breaks.push(format!(
+                "{owner}.{} is now deferred, so it can be neither bound, nor overridden, nor called plainly from a callback",
+                was.name()
+            )),
             Some(_) => {}
         }
     }
@@ -74,6 +78,10 @@ fn module(old: Note<'_>, new: Note<'_>, breaks: &mut Vec<String>) {
     }));
     breaks.extend(
         (old.threads() && !new.threads()).then(|| format!("{name} no longer allows threads")),
+    );
+    breaks.extend(
+        (new.defers() && !old.defers())
+            .then(|| format!("{name} now needs a host with deferred calls")),
     );
     for need in new
         .dependencies()

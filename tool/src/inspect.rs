@@ -161,8 +161,13 @@ fn members<'a>(
 ) -> std::fmt::Result {
     let function = |(signature, about): (Signature<'_>, &str)| {
         format!(
-            "`{}` | {}",
+            "`{}`{} | {}",
             signature.to_string().replace('|', "\\|"),
+            if signature.is_deferred() {
+                " (deferred)"
+            } else {
+                ""
+            },
             plain(about)
         )
     };

@@ -6,10 +6,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-const RUST_ADDONS: [&str; 9] = [
-    "codec", "counter", "crc", "led", "log", "modbus", "sys", "thermal", "trace",
+const RUST_ADDONS: [&str; 10] = [
+    "codec", "counter", "crc", "led", "log", "modbus", "nap", "sys", "thermal", "trace",
 ];
-const C_ADDONS: [&str; 3] = ["greet", "recorder", "tally"];
+const C_ADDONS: [&str; 4] = ["delay", "greet", "recorder", "tally"];
 pub const BUILTINS: &str = "sys,crc,led,thermal,log,codec";
 
 pub fn dist(target: Target) -> Result<PathBuf> {

@@ -1,8 +1,10 @@
 //! A callback's view of its module and its host.
 
-use super::failure::{Failure, LEFT_OUT, Result, check};
+use super::failure::{Failure, LEFT_OUT, NO_DEFERRED_CALLS, Result, check};
 use super::scope::{Class, Module, Res, Resource, Scope};
-use crate::declare::abi::{self, Host, ObjectServices, RawContext, RawObject, RawValue};
+use crate::declare::abi::{
+    self, CallServices, Host, LongHost, ObjectServices, RawContext, RawObject, RawValue,
+};
 use crate::declare::handle::{Function, Handle, Lifetime};
 use crate::declare::out::Out;
 use crate::declare::value::{Item, Value};
@@ -132,6 +134,14 @@ impl<S> Setup<S> {
             .ok()
             .and_then(|answer| answer.as_str())
             .unwrap_or("")
+    }
+
+    /// An older host's table ends before this field.
+    pub(crate) fn calls(&self) -> Result<&CallServices> {
+        let is_long = self.host().size as usize >= size_of::<LongHost>();
+        // SAFETY: the table's size covers the field.
+        let calls = is_long.then(|| unsafe { (*self.raw().host.cast::<LongHost>()).calls });
+        calls.flatten().ok_or(NO_DEFERRED_CALLS)
     }
 
     fn objects(&self) -> Result<&ObjectServices> {

@@ -10,7 +10,7 @@ use core::time::Duration;
 
 /// What a descriptor is ready for. Combine them with `|`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ready(u32);
+pub struct Ready(pub(crate) u32);
 
 impl Ready {
     /// A read would not block.
@@ -36,7 +36,7 @@ impl core::ops::BitOr for Ready {
 
 /// Why a listener runs.
 #[repr(transparent)]
-pub struct Event(RawEvent);
+pub struct Event(pub(crate) RawEvent);
 
 impl Event {
     /// The timer, watch, wake or subscription.
@@ -93,14 +93,14 @@ impl Wake {
 /// It runs with the context of the module or object that asked for it.
 type Listener<S> = fn(&Context<S>, &Event) -> Result;
 
-fn micros(time: Duration) -> u64 {
+pub(crate) fn micros(time: Duration) -> u64 {
     time.as_secs()
         .saturating_mul(1_000_000)
         .saturating_add(time.subsec_nanos().div_ceil(1000).into())
 }
 
 impl<S> Setup<S> {
-    fn events(&self) -> Result<&EventServices> {
+    pub(crate) fn events(&self) -> Result<&EventServices> {
         self.host().events.ok_or(LEFT_OUT)
     }
 
@@ -168,7 +168,7 @@ impl<S> Setup<S> {
         })
     }
 
-    /// Ends a timer, watch, wake or subscription of this module, if it has not ended already.
+    /// Ends a timer, watch, wake, subscription or task of this module, if it has not ended already.
     pub fn cancel(&self, id: Subscription) {
         if let Ok(events) = self.events() {
             // SAFETY: this is the callback's context, and the host checks the id.

@@ -62,3 +62,8 @@ pub(crate) const LEFT_OUT: Failure = Failure::new(
     ErrorKind::Unsupported as i32,
     "this host leaves that service out",
 );
+
+pub(crate) const NO_DEFERRED_CALLS: Failure = Failure::new(
+    ErrorKind::Unsupported as i32,
+    "needs a newer host, or one that does not leave deferred calls out",
+);

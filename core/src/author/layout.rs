@@ -1,10 +1,11 @@
 //! Lays out a note and its callbacks at compile time.
 
-use super::scope::{Letter, Module};
+use super::scope::{Letter, Letters, Module};
 use crate::code::builtins::Slot;
 use crate::code::entry::Entry;
 use crate::declare::abi::{self, Handler, RawEntry};
 use crate::declare::outline::{FIXED_SIZE, MAX_ALIGN, MAX_NOTE};
+use crate::declare::record::{DEFERRED_FUNCTION, DEFERRED_METHOD};
 use crate::declare::signature::MAX_PARAMS;
 use crate::memory::arena::MAX_ARENA;
 use crate::text::is_name;
@@ -21,13 +22,9 @@ pub enum Piece {
     /// A hook, with the letters that its function has and the result letter that it must have.
     Hook(&'static [&'static str], Handler),
     /// A tag, a name, the parameters' names, the letters, and the handler.
-    Function(
-        u8,
-        &'static str,
-        &'static [&'static str],
-        (&'static [(Letter, bool)], Letter),
-        Handler,
-    ),
+    Function(u8, &'static str, &'static [&'static str], Letters, Handler),
+    /// A drain hook.
+    Drain(Handler),
     /// Size and alignment of a block of state.
     State(usize, usize),
     /// Flags of the module.
@@ -60,7 +57,16 @@ pub struct Layout<const BYTES: usize, const CALLBACKS: usize> {
 }
 
 /// A hook's function takes nothing from the caller, and returns `result`.
-pub const fn hook_shape((mut params, (result, _)): (&[(Letter, bool)], Letter), wanted: &str) {
+pub const fn hook_shape(letters: Letters, wanted: &str, may_defer: bool) {
+    let Letters {
+        mut params,
+        result: (result, _),
+        is_deferred,
+    } = letters;
+    assert!(
+        may_defer || !is_deferred,
+        "of the hooks only drain may be async: let another start a task with `cx.spawn`"
+    );
     while let [((letter, _), _), rest @ ..] = params {
         assert!(letter.is_empty(), "a hook takes only its context");
         params = rest;
@@ -229,14 +235,33 @@ impl<const BYTES: usize, const CALLBACKS: usize> Layout<BYTES, CALLBACKS> {
                 self.record(b'H', texts);
                 self.callback(handler);
             }
-            Piece::Function(tag, name, names, (params, result), handler) => {
+            Piece::Drain(handler) => {
+                self.record(b'G', &["drain"]);
+                self.callback(handler);
+            }
+            Piece::Function(
+                tag,
+                name,
+                names,
+                Letters {
+                    params,
+                    result,
+                    is_deferred,
+                },
+                handler,
+            ) => {
                 if names.len() != params.len() {
                     refuse(
                         name,
                         "list a name for every parameter of the function, its context too",
                     );
                 }
-                self.byte(tag);
+                self.byte(match (tag, is_deferred) {
+                    (b'F', true) => DEFERRED_FUNCTION,
+                    (b'M', true) => DEFERRED_METHOD,
+                    (_, true) => refuse(name, "an override cannot be async"),
+                    _ => tag,
+                });
                 self.text(bare(name));
                 self.params(names, params);
                 if !result.0.is_empty() {

@@ -7,9 +7,12 @@
 /// become descriptions. Signatures come from the functions' types (see [`Parameter`](crate::Parameter)
 /// and [`Output`](crate::Output)), so a function's line lists only its parameters' names.
 ///
+/// A function, a method or the `drain` hook may be an `async fn`: see [`Task`](crate::Task). A module
+/// that has none, but cannot work without [`Setup::spawn`](crate::Setup::spawn), says so with the flag `tasks`.
+///
 /// `threads` lets several threads call the module at once, so its shared state must be `Sync`.
 /// `unsafe unmappable` lets the host unmap the add-on once it has stopped. It is your promise that
-/// no thread, thread-local destructor or other callback of yours is left to run by then.
+/// no thread, thread-local destructor, waker or other callback of yours is left to run by then.
 ///
 /// ```
 /// use core::cell::Cell;
@@ -30,7 +33,7 @@
 ///         startup: start,
 ///         shutdown: stop,
 ///         // local_startup and local_shutdown go here
-///         hooks: { request_startup: reset, info: rows },  // also request_shutdown, post_request
+///         hooks: { request_startup: reset, info: rows },  // also request_shutdown, post_request, drain
 ///         handover: save = 1,
 ///         settings: {
 ///             /// Percent of full speed.
@@ -49,7 +52,7 @@
 ///             blade: Blade {
 ///                 // kind: "logger" goes here
 ///                 constructor: Blade::new,
-///                 // configure and destructor go here
+///                 // configure, drain and destructor go here
 ///                 settings: { length: int = "3" },
 ///                 methods: { length(self) },
 ///             },
@@ -107,6 +110,7 @@ macro_rules! module {
                     $(kind: $kind:literal,)?
                     $(constructor: $constructor:path,)?
                     $(configure: $configure:path,)?
+                    $(drain: $drain:path,)?
                     $(destructor: $destructor:path,)?
                     $(settings: { $($class_settings:tt)* },)?
                     $(methods: { $($methods:tt)* },)?
@@ -162,6 +166,7 @@ macro_rules! module {
                     $crate::__declare!(@state $class_type, $class_type, Object, false,
                         "constructor" [$($constructor)?], "destructor" [$($destructor)?]),
                     $($crate::__declare!(@checked $class_type, ["configure"], "", $configure),)?
+                    $($crate::__declare!(@hook $class_type, drain, $drain),)?
                     $($crate::__declare!(@settings $class_type, b'P', $($class_settings)*),)?
                     $($crate::__declare!(@functions $class_type, b'M', $($methods)*),)?
                 )*)?
@@ -193,7 +198,8 @@ macro_rules! __declare {
         $crate::__private::Piece::Flags($crate::abi::FLAG_THREADS)
     }};
     (@flag $type:ty, unsafe unmappable) => { $crate::__private::Piece::Flags($crate::abi::FLAG_UNMAPPABLE) };
-    (@flag $type:ty, $($other:tt)*) => { compile_error!("the flags are `threads` and `unsafe unmappable`") };
+    (@flag $type:ty, tasks) => { $crate::__private::Piece::Record(b'U', &["deferred calls"]) };
+    (@flag $type:ty, $($other:tt)*) => { compile_error!("the flags are `threads`, `tasks` and `unsafe unmappable`") };
 
     (@field bool) => { $crate::Field<bool> };
     (@field int) => { $crate::Field<i64> };
@@ -288,11 +294,15 @@ macro_rules! __declare {
     (@hook $scope:ty, request_startup, $function:path) => { $crate::__declare!(@checked $scope, ["request_startup"], "", $function) };
     (@hook $scope:ty, request_shutdown, $function:path) => { $crate::__declare!(@checked $scope, ["request_shutdown"], "", $function) };
     (@hook $scope:ty, post_request, $function:path) => { $crate::__declare!(@checked $scope, ["post_request"], "", $function) };
+    (@hook $scope:ty, drain, $function:path) => {{
+        $crate::__private::hook_shape($crate::__private::letters::<$scope, _, _>($function), "", true);
+        $crate::__private::Piece::Drain($crate::__declare!(@handler $scope, $function))
+    }};
     (@hook $scope:ty, $other:ident, $function:path) => {
-        compile_error!("the hooks here are request_startup, request_shutdown, post_request and info")
+        compile_error!("the hooks here are request_startup, request_shutdown, post_request, info and drain")
     };
     (@checked $scope:ty, [$($text:expr),*], $result:literal, $function:path) => {{
-        $crate::__private::hook_shape($crate::__private::letters::<$scope, _, _>($function), $result);
+        $crate::__private::hook_shape($crate::__private::letters::<$scope, _, _>($function), $result, false);
         $crate::__private::Piece::Hook(&[$($text),*], $crate::__declare!(@handler $scope, $function))
     }};
 

@@ -7,7 +7,7 @@ use super::output::Output;
 pub use super::param::Inputs;
 use super::param::Parameter;
 use super::runtime::Guard;
-use super::scope::{Letter, Scope};
+use super::scope::{Letter, Letters, Scope};
 use crate::declare::abi::{RawContext, RawEvent, RawResult, RawValue};
 use crate::declare::out::Out;
 use crate::declare::value::Value;
@@ -17,13 +17,16 @@ use core::marker::PhantomData;
 /// A function that can be a handler, with the tuple of its parameter types as `Params`.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a safe function of types that a module can pass",
-    note = "`modreg::Parameter` and `modreg::Output` list the types: a float is `f64`, and an integer result fits `i64`"
+    note = "`modreg::Parameter` and `modreg::Output` list the types: a float is `f64`, and an integer result fits `i64`",
+    note = "an `async fn` takes `&Task<_>` in place of `&Context<_>`, and a `Handle` in place of `Obj` or `Res`: a setting may change, and an object end, while it waits"
 )]
 pub trait Callable<'a, S, Params> {
     /// Each parameter's letter, and whether it is optional.
     const PARAMS: &'static [(Letter, bool)];
     /// The result's letter.
     const RESULT: Letter;
+    /// Whether it is an `async fn`.
+    const IS_DEFERRED: bool = false;
     /// # Safety
     /// The host checked the arguments against `PARAMS`, and set up the result for `RESULT`.
     unsafe fn invoke(self, inputs: Inputs<'a, S>) -> Result;
@@ -39,7 +42,7 @@ const fn is_generic(params: &[(Letter, bool)]) -> bool {
 /// # Safety
 /// `result` is null only if `R` is no result, and has its buffer set unless `R` is a fixed scalar.
 #[inline(always)]
-unsafe fn give<R: Output>(value: R, result: *mut RawResult, generic: bool) -> Result {
+pub(crate) unsafe fn give<R: Output>(value: R, result: *mut RawResult, generic: bool) -> Result {
     // SAFETY: the caller's promise.
     unsafe {
         match R::LETTER.0.as_bytes() {
@@ -90,10 +93,12 @@ macro_rules! callables {
 callables!(A B C D E F G H I J K L M N);
 
 /// The letters of a function, for the note.
-pub const fn letters<'a, S, P, F: Callable<'a, S, P> + Copy>(
-    _: F,
-) -> (&'static [(Letter, bool)], Letter) {
-    (F::PARAMS, F::RESULT)
+pub const fn letters<'a, S, P, F: Callable<'a, S, P> + Copy>(_: F) -> Letters {
+    Letters {
+        params: F::PARAMS,
+        result: F::RESULT,
+        is_deferred: F::IS_DEFERRED,
+    }
 }
 
 /// What the host passes to a callback: its context, arguments, their count, and its result.

@@ -44,6 +44,11 @@ pub const QUERY_FUNCTION: u32 = 7;
 pub const READABLE: u32 = 1;
 pub const WRITABLE: u32 = 2;
 pub const HANGUP: u32 = 4;
+pub const RESUMED: u32 = 8;
+pub const CANCELLED: u32 = 16;
+
+pub const RESUME_NOW: u32 = 1;
+pub const RESUME_ON_ALARM: u32 = 2;
 
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -121,6 +126,47 @@ pub struct RawEvent {
     pub data: *mut c_void,
 }
 
+/// `modreg_event` with the fields that it has gained. Only a host with [`CallServices`] has them.
+#[repr(C)]
+pub struct RawLongEvent {
+    pub event: RawEvent,
+    pub status: i32,
+    pub result: *mut RawResult,
+}
+
+impl RawLongEvent {
+    pub(crate) fn new(id: u64, ready: u32) -> Self {
+        let (size, data) = (size_of::<Self>() as u32, core::ptr::null_mut());
+        Self {
+            event: RawEvent {
+                size,
+                ready,
+                id,
+                topic: RawValue::NULL,
+                value: RawValue::NULL,
+                data,
+            },
+            status: 0,
+            result: core::ptr::null_mut(),
+        }
+    }
+}
+
+#[repr(C)]
+pub struct RawAlarm {
+    pub ring: unsafe extern "C" fn(*const RawAlarm),
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct RawReply {
+    pub id: u64,
+    pub state: *mut c_void,
+    pub alarm: *const RawAlarm,
+    pub mailbox: *const c_void,
+    pub post: unsafe extern "C" fn(*const c_void, u64, i32, *const RawValue) -> i32,
+}
+
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct RawWake {
@@ -154,6 +200,26 @@ pub struct Host {
     pub overrides: Option<&'static OverrideServices>,
     pub objects: Option<&'static ObjectServices>,
     pub events: Option<&'static EventServices>,
+}
+
+/// `modreg_host` with the fields that it has gained. Read one only if `host.size` covers it.
+#[repr(C)]
+pub struct LongHost {
+    pub host: Host,
+    pub calls: Option<&'static CallServices>,
+}
+
+#[repr(C)]
+pub struct CallServices {
+    pub size: u32,
+    pub defer: unsafe extern "C" fn(Cx, u32, u32, Option<Listener>, *mut RawReply) -> i32,
+    pub spawn: unsafe extern "C" fn(Cx, u32, u32, Option<Listener>, *mut RawReply) -> i32,
+    pub resume: unsafe extern "C" fn(Cx, u64, u32),
+    pub finish: unsafe extern "C" fn(Cx, u64, i32, Args) -> i32,
+    pub start: unsafe extern "C" fn(Cx, u64, Name, u32, Args, u32, u64, *mut u64) -> i32,
+    pub inbox: unsafe extern "C" fn(Cx, Name, u32, *mut u64) -> i32,
+    pub expect: unsafe extern "C" fn(Cx, u64, Option<Listener>, *mut c_void, bool) -> i32,
+    pub fetch: unsafe extern "C" fn(Cx, u64, *mut RawValue, Out) -> i32,
 }
 
 #[repr(C)]

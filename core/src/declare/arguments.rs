@@ -1,5 +1,6 @@
 //! The check of a call's arguments against its signature.
 
+use super::shape::Shape;
 use super::signature::{ANY, MAX_PARAMS, Param, Signature, Type, noun};
 use super::value::Value;
 
@@ -21,6 +22,21 @@ impl<'a> Checked<'a> {
     /// For an on-change hook, which takes a value of its setting.
     pub(crate) fn setting(value: &'a Value<'a>) -> Self {
         Self(core::slice::from_ref(value))
+    }
+
+    /// The arguments as they are, if their tags alone show that they fit.
+    pub(crate) fn by_shape(shape: Shape, args: &'a [Value<'a>]) -> Option<Self> {
+        shape.fits(args).then_some(Self(args))
+    }
+
+    /// `copy` in place of these, if its values are of the same types.
+    pub(crate) fn copied<'c>(self, copy: &'c [Value<'c>]) -> Option<Checked<'c>> {
+        let tag = |value: &Value<'_>| value.raw().kind;
+        self.0
+            .iter()
+            .map(tag)
+            .eq(copy.iter().map(tag))
+            .then_some(Checked(copy))
     }
 
     /// Copies `args` to `room`, with each integer widened where a double is declared.

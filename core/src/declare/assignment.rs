@@ -1,6 +1,6 @@
 //! One key of the configuration with its value, and the checks on the host's own keys.
 
-use super::setting::{MAX_VALUE, parse_bool, parse_int};
+use super::setting::{MAX_VALUE, parse_bool, parse_int, parse_seconds};
 use super::signature::Signature;
 use super::version;
 use crate::error::Error;
@@ -12,6 +12,10 @@ use core::fmt;
 pub(crate) const MAX_KEY: usize = 255;
 /// The longest `start_timeout`, in seconds.
 const DAY: i64 = 86_400;
+
+/// `stop_timeout` where it is not set, in milliseconds.
+#[doc(hidden)]
+pub const DEFAULT_STOP_TIMEOUT: u32 = 30_000;
 
 /// The keys that belong to the host and not to a module.
 pub const HOST_KEYS: &[&str] = &[
@@ -32,7 +36,8 @@ pub const HOST_KEYS: &[&str] = &[
 ];
 
 /// Further keys of the host. They count only before a file's first section, so they hide no setting.
-pub(crate) const LEADING_KEYS: &[&str] = &["settle_time"];
+pub(crate) const LEADING_KEYS: &[&str] =
+    &["settle_time", "stop_timeout", "slow_call", "call_timeout"];
 
 /// Starts the key of what a reader of files has to say about them. No file can hold such a key.
 pub(crate) const REMARK: char = ';';
@@ -105,6 +110,9 @@ impl<'r> Assignment<'r> {
             let (kind, method) = cut(value, b'.');
             is_name(kind) && Signature::parse(method).is_some()
         };
+        let is_time_limit = ["stop_timeout", "slow_call", "call_timeout"]
+            .iter()
+            .any(|limit| same(key, limit));
         let expected = if value.len() > MAX_VALUE || key.len() > MAX_KEY {
             "a key of at most 255 bytes and a value of at most 4096"
         } else if key.bytes().chain(value.bytes()).any(|byte| byte == 0) {
@@ -115,6 +123,8 @@ impl<'r> Assignment<'r> {
             "seconds, from 0 to 86400"
         } else if same(key, "settle_time") && !matches!(parse_int(value), Some(1..=DAY)) {
             "seconds, from 1 to 86400"
+        } else if is_time_limit && parse_seconds(value).is_none() {
+            "seconds, such as 30 or 0.5, up to 86400"
         } else if same(key, "min_version") && !is_floor() {
             "NAME VERSION"
         } else if same(key, "class_kind") && !is_method() {

@@ -54,3 +54,19 @@ impl Subscription {
         Self(bits)
     }
 }
+
+/// Names a call that was started, until its outcome has been told.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Ticket(pub(crate) u64);
+
+impl Ticket {
+    /// The number that C uses for it. It is never zero.
+    pub fn bits(self) -> u64 {
+        self.0
+    }
+
+    /// The inverse of [`Ticket::bits`].
+    pub fn from_bits(bits: u64) -> Self {
+        Self(bits)
+    }
+}

@@ -8,6 +8,7 @@ pub(crate) mod handle;
 pub(crate) mod note;
 pub(crate) mod out;
 pub(crate) mod outline;
+pub(crate) mod recipient;
 pub(crate) mod record;
 pub(crate) mod setting;
 pub(crate) mod shape;

@@ -254,6 +254,11 @@ impl<'a> Note<'a> {
         Field::Flags.of(self.bytes()) & abi::FLAG_UNMAPPABLE != 0
     }
 
+    /// Whether it needs a host that has deferred calls.
+    pub fn defers(&self) -> bool {
+        self.has(Tag::Deferral)
+    }
+
     /// Bytes of shared state and of local state.
     pub fn state_sizes(&self) -> (u32, u32) {
         (self.state(StateOf::Shared).0, self.state(StateOf::Local).0)
@@ -268,6 +273,7 @@ impl<'a> Note<'a> {
             .tagged(Tag::Hook)
             .map(|record| cut(record.text, b' ').0)
             .filter(of_module)
+            .chain(self.records().drain_hook().map(|record| record.text))
     }
 
     /// Its relations to other modules.

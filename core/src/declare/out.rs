@@ -19,12 +19,20 @@ pub struct Out<'a>(RawResult, PhantomData<&'a mut [u8]>);
 impl<'a> Out<'a> {
     #[inline(always)]
     pub(crate) fn new(buffer: &'a mut [u8]) -> Self {
+        // SAFETY: the buffer is borrowed exclusively, and only ever gets initialised bytes.
+        unsafe { Self::over(buffer.as_mut_ptr(), buffer.len()) }
+    }
+
+    /// # Safety
+    /// The `length` bytes at `buffer` are borrowed exclusively for `'a`. They need not be initialised.
+    #[inline(always)]
+    pub(crate) unsafe fn over(buffer: *mut u8, length: usize) -> Self {
         // One below the limit, so that a saturated `used` always exceeds it.
-        let capacity = buffer.len().min(u32::MAX as usize - 1) as u32;
+        let capacity = length.min(u32::MAX as usize - 1) as u32;
         Self(
             RawResult {
                 value: RawValue::NULL,
-                buffer: buffer.as_mut_ptr(),
+                buffer,
                 capacity,
                 used: 0,
             },
@@ -162,6 +170,13 @@ impl<'a> Out<'a> {
         } else {
             self.copy(value)
         }
+    }
+
+    /// The bytes that deep copies of `values` take.
+    pub(crate) fn measure(values: &[Value<'_>]) -> usize {
+        let mut out = Out::new(&mut []);
+        values.iter().for_each(|&value| _ = out.copy(value));
+        out.used() as usize
     }
 
     /// A deep copy of `value` in the buffer.

@@ -15,6 +15,7 @@ pub(crate) const FIXED_SIZE: usize = 16;
 /// Every module has shared and local state, before that of its classes.
 pub(crate) const MODULE_STATES: usize = 2;
 
+const NEWER_HOST: &str = "needs a newer host, for";
 const BAD_NAME: &str = "a name is 1 to 31 of a-z, 0-9 and _";
 
 /// The fixed fields, by their offsets.
@@ -112,7 +113,7 @@ impl Outline {
             checker
                 .check(&record, hook)
                 .map_err(|(cause, text)| refusal(cause, text))?;
-            outline.present.add(record.tag, hook);
+            outline.present.add(&record, hook);
             outline.functions += u16::from(record.tag.is_function());
             outline.callbacks += u16::from(record.tag.has_callback());
             if record.dependency().is_some() {
@@ -246,9 +247,11 @@ impl<'a> Checker<'a> {
                 }),
                 "no such hook in this place",
             ),
+            Tag::Drain => (record.text == "drain", NEWER_HOST),
+            Tag::Deferral => (record.text == "deferred calls", NEWER_HOST),
             _ => (
                 tag == Tag::Version || tag.is_remark() || tag == Tag::LegacyFunction && self.legacy,
-                "needs a newer host, for",
+                NEWER_HOST,
             ),
         };
         (!good).then_some(flaw)
@@ -259,7 +262,7 @@ impl<'a> Checker<'a> {
         let may_repeat = record.tag == Tag::Version
             || record.dependency().is_some()
             || hook == Some(Hook::Change);
-        let per_class = matches!(record.tag, Tag::Method | Tag::ClassSetting)
+        let per_class = matches!(record.tag, Tag::Method | Tag::ClassSetting | Tag::Drain)
             || hook.is_some_and(Hook::belongs_to_class);
         let mut scope = self.class.filter(|_| per_class).unwrap_or(self.all);
         let alike = |other: &Record<'_>| {

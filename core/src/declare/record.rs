@@ -4,6 +4,9 @@ use super::dependency::{Dependency, Relation};
 use super::signature::Signature;
 use crate::text::cut;
 
+pub(crate) const DEFERRED_FUNCTION: u8 = b'D';
+pub(crate) const DEFERRED_METHOD: u8 = b'E';
+
 /// What a record declares.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Tag {
@@ -25,6 +28,10 @@ pub(crate) enum Tag {
     /// In the note that the registry writes for an `ext_entry` add-on: a function, and its file's name.
     LegacyFunction,
     LegacyFile,
+    /// The hook that lets a module or object finish its work.
+    Drain,
+    /// It needs a host with deferred calls. A deferred function and a drain hook say so too.
+    Deferral,
     /// A later release's, which this one may pass over.
     Skippable,
     /// A later release's, which this one must refuse.
@@ -41,13 +48,15 @@ impl Tag {
             b'R' => Self::Requires,
             b'W' => Self::Optional,
             b'X' => Self::Conflicts,
-            b'F' => Self::Function,
+            b'F' | DEFERRED_FUNCTION => Self::Function,
             b'O' => Self::Override,
             b'S' => Self::Setting,
             b'H' => Self::Hook,
             b'C' => Self::Class,
             b'T' => Self::Resource,
-            b'M' => Self::Method,
+            b'M' | DEFERRED_METHOD => Self::Method,
+            b'G' => Self::Drain,
+            b'U' => Self::Deferral,
             b'P' => Self::ClassSetting,
             b'L' => Self::LegacyFunction,
             b'f' => Self::LegacyFile,
@@ -65,7 +74,7 @@ impl Tag {
     }
 
     pub(crate) fn has_callback(self) -> bool {
-        self.has_signature() || self == Self::Hook
+        self.has_signature() || matches!(self, Self::Hook | Self::Drain)
     }
 
     /// A class or a resource type. Each lasts until the next.
@@ -136,12 +145,18 @@ pub(crate) struct Present(u32);
 
 impl Present {
     pub(crate) const NOTHING: Self = Self(0);
-    /// The bits of the hooks follow those of the tags.
-    const HOOKS_AT: u32 = Tag::Unknown as u32 + 1;
+    /// The bits of the hooks follow those of the tags that this release knows.
+    const HOOKS_AT: u32 = Tag::Skippable as u32;
 
-    pub(crate) fn add(&mut self, tag: Tag, hook: Option<Hook>) {
+    pub(crate) fn add(&mut self, record: &Record<'_>, hook: Option<Hook>) {
         const { assert!(Self::HOOKS_AT + (Hook::Destructor as u32) < u32::BITS) };
-        self.0 |= 1 << tag as u32 | hook.map_or(0, |hook| 1 << (Self::HOOKS_AT + hook as u32));
+        if record.tag != Tag::Skippable {
+            self.0 |= 1 << record.tag as u32;
+        }
+        if record.is_deferred || record.tag == Tag::Drain {
+            self.0 |= 1 << Tag::Deferral as u32;
+        }
+        self.0 |= hook.map_or(0, |hook| 1 << (Self::HOOKS_AT + hook as u32));
     }
 
     pub(crate) fn has(self, tag: Tag) -> bool {
@@ -160,6 +175,7 @@ pub(crate) struct Record<'a> {
     pub(crate) text: &'a str,
     /// The index of its callback, if its tag has one.
     pub(crate) callback: u16,
+    is_deferred: bool,
     pub(crate) rest: Records<'a>,
 }
 
@@ -177,7 +193,8 @@ impl<'a> Iterator for Records<'a> {
 
     #[inline]
     fn next(&mut self) -> Option<Record<'a>> {
-        let tag = Tag::of(self.text.bytes().next().filter(|&byte| byte != 0)?);
+        let letter = self.text.bytes().next().filter(|&byte| byte != 0)?;
+        let tag = Tag::of(letter);
         if self.in_class && tag.begins_class() {
             return None;
         }
@@ -189,6 +206,7 @@ impl<'a> Iterator for Records<'a> {
             tag,
             text: record.get(1..).unwrap_or(""),
             callback,
+            is_deferred: matches!(letter, DEFERRED_FUNCTION | DEFERRED_METHOD),
             rest: *self,
         })
     }
@@ -228,6 +246,15 @@ impl<'a> Records<'a> {
             .then(|| self.tagged(Tag::Hook).find(named))?
     }
 
+    /// The drain hook of the module or class whose records these are.
+    pub(crate) fn drain_hook(self) -> Option<Record<'a>> {
+        Self {
+            in_class: true,
+            ..self
+        }
+        .seek(Tag::Drain)
+    }
+
     /// The record that has this callback.
     pub(crate) fn with_callback(mut self, callback: u16) -> Option<Record<'a>> {
         self.find(|record| record.tag.has_callback() && record.callback == callback)
@@ -243,7 +270,7 @@ impl<'a> Record<'a> {
     pub(crate) fn signature(&self) -> Signature<'a> {
         match self.tag {
             Tag::LegacyFunction => Signature::bare(self.text),
-            _ => Signature::trusted(self.text),
+            _ => Signature::trusted(self.text).deferred(self.is_deferred),
         }
     }
 

@@ -199,6 +199,20 @@ pub fn parse_int(text: &str) -> Option<i64> {
     }
 }
 
+/// Reads up to a day in seconds, with at most three decimals, and gives milliseconds.
+#[doc(hidden)]
+pub fn parse_seconds(text: &str) -> Option<u32> {
+    const DAY: u32 = 86_400_000;
+    let (whole, decimals) = cut(trim(text), b'.');
+    if whole.is_empty() || decimals.len() > 3 {
+        return None;
+    }
+    let thousandths = decimals.bytes().chain(core::iter::repeat(b'0')).take(3);
+    whole.bytes().chain(thousandths).try_fold(0, |sum, digit| {
+        Some(sum * 10 + char::from(digit).to_digit(10)?).filter(|&sum| sum <= DAY)
+    })
+}
+
 /// An integer with an optional K, M or G, each 1024 times the last.
 fn parse_scaled(text: &str) -> Option<i64> {
     let text = trim(text);

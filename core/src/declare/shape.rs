@@ -15,6 +15,9 @@ const TAG_MASK: Word = (1 << TAG_BITS) - 1;
 const COUNTS_AT: usize = TAG_BITS;
 /// Above those are the tags of the first parameters.
 const TAGS_AT: usize = COUNTS_AT + 16;
+/// The counts leave two bits for the functions whose calls by name take the longer way.
+const DEFERRED: Word = 1 << (TAGS_AT - 1);
+const TIMED: Word = 1 << (TAGS_AT - 2);
 /// How many parameters have their tag here. A longer call is checked against the signature.
 const TAGS: usize = (Word::BITS as usize - TAGS_AT) / TAG_BITS;
 /// A handle must never pass on its tag alone, so its parameter gets a tag that no value has.
@@ -41,7 +44,17 @@ impl Shape {
             }
             count += 1;
         }
-        Self(word | 1 << (COUNTS_AT + count))
+        let deferred = if signature.is_deferred() { DEFERRED } else { 0 };
+        Self(word | deferred | 1 << (COUNTS_AT + count))
+    }
+
+    pub(crate) fn is_deferred(self) -> bool {
+        self.0 & DEFERRED != 0
+    }
+
+    /// The same, for a host that has a monitor.
+    pub(crate) fn timed(self) -> Self {
+        Self(self.0 | TIMED)
     }
 
     /// The tag of a parameter, if it is one of the first.
@@ -53,7 +66,12 @@ impl Shape {
         count <= MAX_PARAMS && self.0 & 1 << (COUNTS_AT + count) != 0
     }
 
-    /// Whether the tags alone show that these arguments fit. Where the caller's types are
+    /// Whether the tags alone show that these arguments fit.
+    pub(crate) fn fits(self, args: &[Value<'_>]) -> bool {
+        Self(self.0 & !(DEFERRED | TIMED)).accepts(args)
+    }
+
+    /// Whether they fit, and the handler may simply be entered. Where the caller's types are
     /// constants, this is one comparison.
     #[inline(always)]
     pub(crate) fn accepts(self, args: &[Value<'_>]) -> bool {
@@ -67,7 +85,8 @@ impl Shape {
             all |= kind;
         }
         let count = 1 << (COUNTS_AT + args.len());
-        all < ANY && self.0 & (mask << TAGS_AT | count) == tags << TAGS_AT | count
+        all < ANY
+            && self.0 & (mask << TAGS_AT | count | DEFERRED | TIMED) == tags << TAGS_AT | count
     }
 
     /// The tag of the result.

@@ -57,7 +57,7 @@ impl<'a> Type<'a> {
 
     /// Whether a result of this type may be written to the caller's buffer.
     pub fn needs_buffer(self) -> bool {
-        matches!(self, Self::Text | Self::Array | Self::Any)
+        needs_buffer(self.tag())
     }
 
     pub(crate) fn is_handle(self) -> bool {
@@ -104,6 +104,11 @@ pub(crate) fn is_scalar(tag: u32) -> bool {
     tag <= abi::BOOL
 }
 
+/// Whether a result with this tag may be written to the caller's buffer.
+pub(crate) fn needs_buffer(tag: u32) -> bool {
+    matches!(tag, abi::TEXT | abi::ARRAY | ANY)
+}
+
 /// One parameter of a [`Signature`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -122,6 +127,7 @@ pub struct Signature<'a> {
     name: &'a str,
     /// All after the opening parenthesis.
     rest: &'a str,
+    is_deferred: bool,
 }
 
 impl<'a> Signature<'a> {
@@ -137,12 +143,32 @@ impl<'a> Signature<'a> {
 
     pub(crate) fn trusted(text: &'a str) -> Self {
         let (name, rest) = cut(text, b'(');
-        Self { name, rest }
+        Self {
+            name,
+            rest,
+            is_deferred: false,
+        }
+    }
+
+    pub(crate) fn deferred(self, is_deferred: bool) -> Self {
+        Self {
+            is_deferred,
+            ..self
+        }
+    }
+
+    /// Whether a call may finish after its handler has returned.
+    pub fn is_deferred(&self) -> bool {
+        self.is_deferred
     }
 
     /// A function of an `ext_entry` add-on, whose name may hold anything.
     pub(crate) fn bare(name: &'a str) -> Self {
-        Self { name, rest: ")" }
+        Self {
+            name,
+            rest: ")",
+            is_deferred: false,
+        }
     }
 
     /// The function's name.

@@ -223,6 +223,11 @@ impl<'a> Value<'a> {
         }
     }
 
+    /// The value for good, unless it is text or an array.
+    pub(crate) fn detached(&self) -> Option<Value<'static>> {
+        (!matches!(self.0.kind, abi::TEXT | abi::ARRAY)).then_some(Value(self.0, PhantomData))
+    }
+
     /// The first item of an array with this key.
     pub fn get(&self, key: &str) -> Option<Self> {
         self.as_array()?

@@ -1,10 +1,10 @@
 //! What lies behind each seam. A host links one of these only by naming its part.
 
 use super::addons::{candidates, open, stage};
-use super::change::{instances, keys, kinds};
+use super::change::{closing, instances, keys, kinds};
 use super::run::settings::Scope;
-use super::run::thread::{AddonsPart, ObjectsPart, SettingsPart};
-use super::run::{objects, set};
+use super::run::thread::{AddonsPart, JobsPart, ObjectsPart, SettingsPart};
+use super::run::{fetch, objects, set, settle};
 
 pub(crate) const SETTINGS: SettingsPart = SettingsPart {
     build: |thread, room, note| Scope::of_module(note).build(thread, room),
@@ -41,4 +41,20 @@ pub(crate) const ADDONS: AddonsPart = AddonsPart {
     peek: candidates::peek,
     note_refusals: stage::note_refusals,
     stage_all: stage::all,
+};
+
+pub(crate) const JOBS: JobsPart = JobsPart {
+    wait: fetch::wait,
+    settle: settle::settle,
+    poll: |thread, now| {
+        settle::poll(thread, now);
+        closing::advance(thread, now);
+    },
+    deadline: settle::deadline,
+    keep_event: fetch::keep_event,
+    cancel: fetch::cancel,
+    end: settle::end,
+    finish: settle::finish,
+    wind_down: closing::wind_down,
+    give_up: closing::give_up,
 };

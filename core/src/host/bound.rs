@@ -6,11 +6,11 @@
 use super::session::Session;
 use crate::declare::abi::{self, RawResult, RawValue};
 use crate::declare::out::Out;
-use crate::declare::signature::{ANY, Type};
+use crate::declare::signature::{Type, needs_buffer};
 use crate::declare::value::{Item, Value};
 use crate::engine::run::gate::Frame;
-use crate::engine::run::lookup::{self, Callee};
-use crate::engine::run::thread::Thread;
+use crate::engine::run::lookup;
+use crate::engine::run::thread::{Callee, Thread};
 use crate::engine::run::{call, services};
 use crate::engine::tables::functions::Function;
 use crate::error;
@@ -164,6 +164,14 @@ impl RawBound {
             &**lookup::ready(thread, function.module())?,
             lookup::signature(thread, function),
         );
+        if signature.is_deferred() {
+            return Err(fault!(
+                Arguments,
+                "{}: a deferred function cannot be bound: call it by name, or start it",
+                name
+            )
+            .into());
+        }
         let fits = function.shape().takes(types.len())
             && signature
                 .params()
@@ -200,7 +208,7 @@ impl RawBound {
 
     /// Whether the result may be written to the caller's buffer.
     pub fn needs_buffer(&self) -> bool {
-        matches!(self.function.shape().result(), abi::TEXT | abi::ARRAY | ANY)
+        needs_buffer(self.function.shape().result())
     }
 
     /// What is left to do when a call failed, or dropped an object.

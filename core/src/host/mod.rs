@@ -3,10 +3,16 @@
 
 pub(crate) mod activity;
 pub(crate) mod bound;
+mod caller;
+mod changes;
+mod events;
 pub(crate) mod info;
+mod job_thunks;
+mod loan;
 pub(crate) mod parts;
 pub(crate) mod registry;
 pub(crate) mod session;
+mod start;
 pub(crate) mod storage;
 mod thunks;
 pub(crate) mod worker;

@@ -1,6 +1,7 @@
 //! The optional parts of the registry, chosen at compile time.
 
-use super::thunks;
+use super::{job_thunks, thunks};
+use crate::declare::abi::LongHost;
 use crate::declare::setting::parse_double;
 use crate::engine::parts;
 use crate::engine::run::thread::Seams;
@@ -22,7 +23,12 @@ pub struct Parts(Seams);
 impl Parts {
     /// Lifecycle, dependencies, requests, calls and logging.
     pub const NONE: Self = Self(Seams {
-        host: thunks::HOST,
+        host: LongHost {
+            host: thunks::HOST,
+            calls: None,
+        },
+        timed_hook: thunks::timed_hook,
+        jobs: None,
         settings: None,
         objects: None,
         events: None,
@@ -32,7 +38,12 @@ impl Parts {
     });
 
     /// Everything.
-    pub const ALL: Self = Self::NONE.doubles().objects().events().overrides().hints();
+    pub const ALL: Self = Self::NONE
+        .doubles()
+        .objects()
+        .deferred()
+        .overrides()
+        .hints();
 
     pub(super) const fn seams(&self) -> &Seams {
         &self.0
@@ -53,21 +64,28 @@ impl Parts {
     /// Adds classes, resources and instances, and with them settings.
     pub const fn objects(mut self) -> Self {
         self.0.objects = Some(&parts::OBJECTS);
-        self.0.host.objects = Some(&thunks::OBJECTS);
+        self.0.host.host.objects = Some(&thunks::OBJECTS);
         self.settings()
     }
 
     /// Adds timers, watches, wakes and topics.
     pub const fn events(mut self) -> Self {
         self.0.events = Some(listen::end_all);
-        self.0.host.events = Some(&thunks::EVENTS);
+        self.0.host.host.events = Some(&thunks::EVENTS);
         self
+    }
+
+    /// Adds deferred calls, tasks and drain hooks, and with them events.
+    pub const fn deferred(mut self) -> Self {
+        self.0.jobs = Some(&parts::JOBS);
+        self.0.host.calls = Some(&job_thunks::CALLS);
+        self.events()
     }
 
     /// Adds overrides.
     pub const fn overrides(mut self) -> Self {
         self.0.overrides = Some(overrides::revoke);
-        self.0.host.overrides = Some(&thunks::OVERRIDES);
+        self.0.host.host.overrides = Some(&thunks::OVERRIDES);
         self
     }
 

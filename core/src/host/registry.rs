@@ -1,9 +1,9 @@
 //! The registry: the host's side of loading, configuring and running modules.
 //!
-//! Unsafe: hands the engine what the host lends, without its lifetime. That is `'a`, in which a
-//! registry is invariant, and everything that reaches the tables is bound by `'a` too.
+//! Unsafe: hands the engine what the host lends, as `loan.rs` explains.
 #![allow(unsafe_code)]
 
+use super::loan::resident;
 use super::parts::Parts;
 use super::session::Session;
 use super::storage::{self, Storage};
@@ -11,33 +11,30 @@ use super::worker::Workers;
 use crate::code::builtins::builtins;
 use crate::code::entry::Entry;
 use crate::code::image::Image;
-use crate::code::reaction::Reaction;
 use crate::code::source::Source;
 use crate::declare::assignment::{Assignment, Rank};
-use crate::declare::handle::{Handle, Lifetime, Subscription};
+use crate::declare::handle::{Handle, Lifetime};
 use crate::declare::state::{Observer, State};
-use crate::declare::topic::Subscriber;
-use crate::declare::value::{Item, Value};
+use crate::declare::value::Item;
 use crate::engine::change::operation::{self, Work};
-use crate::engine::change::{boot, lifecycle, load, reconfigure, reload};
+use crate::engine::change::{boot, lifecycle, load};
 use crate::engine::parts::ADDONS;
-use crate::engine::run::listen::{self, Wish};
 use crate::engine::run::thread::{Health, Thread};
-use crate::engine::run::{call, dispatch, lookup, report, set};
+use crate::engine::run::{call, lookup, report, set};
 use crate::engine::tables::config::{Config, ConfigWriter};
 use crate::engine::tables::fixtures::{Sink, Watcher};
-use crate::engine::tables::modules::ModuleId;
 use crate::error::Error;
 use crate::log::{Level, Log};
 use crate::memory::capacities::Capacities;
 use crate::memory::exclusive::Exclusive;
 use crate::memory::rows::Resident;
+use crate::monitor::Monitor;
 use crate::platform::Platform;
 use crate::text::{cut, is_name};
 use core::mem::MaybeUninit;
-use core::time::Duration;
 
-/// A set of modules, in memory that is borrowed for `'a`. Dropping it stops them all.
+/// A set of modules, in memory that is borrowed for `'a`. Dropping it stops them all at once,
+/// whereas [`Registry::stop`] and the end of a [`Registry::scope`] let them finish their work.
 ///
 /// It dereferences to a [`Session`], which has the calls. Methods that take `&mut self` give
 /// `ErrorKind::Busy` from inside a call.
@@ -50,18 +47,6 @@ impl<'a> core::ops::Deref for Registry<'a> {
     fn deref(&self) -> &Session<'a> {
         &self.0
     }
-}
-
-/// Turns a loan of the host's, which lasts for the registry's `'a`, into a resident of this type.
-macro_rules! resident {
-    ($loan:expr, $borrowed:ty => $erased:ty) => {
-        // SAFETY: only the lifetime changes, as the head of this file explains.
-        unsafe {
-            Resident::new(core::mem::transmute::<*const $borrowed, *const $erased>(
-                $loan,
-            ))
-        }
-    };
 }
 
 /// Ends a registry when it is dropped, unless that has happened.
@@ -97,7 +82,12 @@ impl<'a> Registry<'a> {
     pub fn run_scoped<T>(self, work: impl FnOnce(&mut Self) -> T) -> T {
         let _endings = self.endings();
         let mut registry = self;
-        work(&mut registry)
+        let result = work(&mut registry);
+        // Inside a call, or once it has ended, there is nothing to wait for.
+        if registry.thread().jobs_part().is_some() {
+            let _ = registry.stop();
+        }
+        result
     }
 
     /// An empty registry with every part.
@@ -145,7 +135,7 @@ impl<'a> Registry<'a> {
     }
 
     /// Runs a change that starts and stops nothing.
-    fn amend(&mut self, work: Work<'_>) -> Result<(), Error> {
+    pub(super) fn amend(&mut self, work: Work<'_>) -> Result<(), Error> {
         let thread = self.thread();
         // SAFETY: all that the tables lend to the host is a borrow of this registry, which is
         // borrowed mutably. `amend` refuses to run inside a call, which may hold others.
@@ -158,7 +148,7 @@ impl<'a> Registry<'a> {
 
     /// Runs one change of the set of modules.
     #[inline(never)]
-    fn operate(&mut self, work: Work<'_>) -> Result<(), Error> {
+    pub(super) fn operate(&mut self, work: Work<'_>) -> Result<(), Error> {
         self.amend(&mut |operation| operation::run(operation, work))
     }
 
@@ -210,6 +200,16 @@ impl<'a> Registry<'a> {
             .tables()
             .fixtures()
             .set_platform(resident!(platform, (dyn Platform + 'a) => dyn Platform));
+    }
+
+    /// Sets what stands around the callbacks of the modules that start from now on. Calls by name
+    /// then take a longer way, and bound calls stay as they are.
+    pub fn set_monitor(&mut self, monitor: &'a dyn Monitor) {
+        self.thread()
+            .tables()
+            .fixtures()
+            .set_monitor(resident!(monitor, (dyn Monitor + 'a) => dyn Monitor));
+        call::as_host(self.thread(), || monitor.configure(self.config()));
     }
 
     /// Adds a module that is part of the program. It starts with the next start or load.
@@ -293,14 +293,6 @@ impl<'a> Registry<'a> {
         })
     }
 
-    /// Ends the open request and the host's objects, and stops every module, last started first.
-    pub fn stop(&mut self) -> Result<(), Error> {
-        self.operate(&mut |operation| {
-            lifecycle::stop_all(operation.get());
-            Ok(())
-        })
-    }
-
     /// Loads and starts an add-on, by name or by path, with the modules that it requires.
     ///
     /// If it fails, the same modules run as before. A refused file leaves no trace, and a module
@@ -316,29 +308,6 @@ impl<'a> Registry<'a> {
         self.operate(&mut |operation| {
             operation::step(operation, |thread| load::retry(thread, name))
         })
-    }
-
-    /// Stops an add-on and forgets it. Refused while dependents or others' objects use it.
-    pub fn unload(&mut self, name: &str) -> Result<(), Error> {
-        self.operate(&mut |operation| {
-            operation::step(operation, |thread| load::unload(thread, name))
-        })
-    }
-
-    /// Switches an add-on to the file now on disk, restarting its dependents and instances. If that
-    /// fails, the old version runs again.
-    pub fn reload(&mut self, name: &str) -> Result<(), Error> {
-        self.operate(&mut |operation| reload::reload(operation, name))
-    }
-
-    /// Replaces what the configuration files said with what `read` says, and restarts what that
-    /// changes. An add-on whose running version cannot take the new settings is switched to the file
-    /// now on disk. If anything new fails, or anything that ran before, the old configuration runs again.
-    pub fn reconfigure(
-        &mut self,
-        mut read: impl FnMut(&mut ConfigWriter<'_>) -> Result<(), Error>,
-    ) -> Result<(), Error> {
-        self.operate(&mut |operation| reconfigure::reconfigure(operation, &mut read))
     }
 
     /// Changes a setting of a module or instance for good. While that runs, it must be a run-time one.
@@ -370,55 +339,8 @@ impl<'a> Registry<'a> {
         ))
     }
 
-    /// Delivers an event to its subscribers, in the order in which they subscribed.
-    pub fn emit(&self, topic: &str, value: Value<'_>) -> Result<(), Error> {
-        self.word(call::as_host(self.thread(), || {
-            dispatch::emit(self.thread(), topic, value)
-        }))
-    }
-
-    /// Subscribes to a topic, or with a final `*` to all that start so.
-    pub fn subscribe(
-        &self,
-        pattern: &str,
-        subscriber: &'a dyn Subscriber,
-    ) -> Result<Subscription, Error> {
-        let reaction =
-            Reaction::Host(resident!(subscriber, (dyn Subscriber + 'a) => dyn Subscriber));
-        self.word(listen::add(
-            self.thread(),
-            None,
-            reaction,
-            Wish::Topic(pattern),
-        ))
-        .map(Subscription)
-    }
-
-    /// Ends one of the host's subscriptions.
-    pub fn unsubscribe(&self, subscription: Subscription) {
-        listen::cancel(self.thread(), subscription.0, ModuleId::HOST);
-    }
-
-    /// Runs the watches, wakes and timers that are ready. It never blocks.
-    pub fn dispatch(&self) -> Result<(), Error> {
-        self.word(call::between_calls(self.thread(), || {
-            dispatch::dispatch(self.thread())
-        }))
-    }
-
-    /// How long the host may sleep before the next timer is due. `None` means for ever.
-    pub fn timeout(&self) -> Option<Duration> {
-        let (deadline, platform) = (
-            dispatch::deadline(self.thread())?,
-            self.thread().tables().fixtures().platform()?,
-        );
-        Some(Duration::from_micros(
-            deadline.saturating_sub(platform.now()),
-        ))
-    }
-
     /// Runs `work` with the set of modules, the overrides and the lasting settings frozen. It gets
-    /// this thread's session, and [`Workers`] to share with other threads.
+    /// this thread's session, which can still dispatch, and [`Workers`] to share with other threads.
     pub fn with_workers<T>(
         &mut self,
         work: impl FnOnce(&Session<'a>, &Workers<'_>) -> T,

@@ -160,7 +160,7 @@ impl Session<'_> {
         Ok(out.value())
     }
 
-    fn method(&self, object: Handle, name: &str) -> Result<Method<'_>, Error> {
+    pub(super) fn method(&self, object: Handle, name: &str) -> Result<Method<'_>, Error> {
         self.word(objects::method(
             self.thread(),
             self.thread.objects().get(object.bits())?,

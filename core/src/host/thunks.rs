@@ -1,11 +1,9 @@
 //! The host table: the C functions that modules call, each a thunk into the engine.
 //!
-//! Unsafe: each adopts pointers from a module. All share one contract, which `modreg.h` states: the
-//! context is the one that the running callback was given, a pointer with a length covers that many
-//! items, values are well formed, and results and out-parameters are writable.
+//! Unsafe: each adopts pointers from a module. The file's contract is that of `caller.rs`.
 #![allow(unsafe_code)]
 
-use crate::code::reaction::{Callback, Reaction};
+use super::caller::{Caller, Cx, give};
 use crate::declare::abi::{
     self, EventServices, Host, Listener, ObjectServices, OverrideServices, RawContext, RawItem,
     RawObject, RawResult, RawValue, RawWake,
@@ -13,21 +11,18 @@ use crate::declare::abi::{
 use crate::declare::handle::{Function, Lifetime};
 use crate::declare::out::Out;
 use crate::declare::signature::{ANY, MAX_PARAMS, is_scalar};
-use crate::declare::value::{Value, overlaps, slice};
-use crate::engine::run::gate::Frame;
+use crate::declare::value::{Value, slice};
+use crate::doorbell::Doorbell;
 use crate::engine::run::listen::{self, Wish};
-use crate::engine::run::lookup::{self, Callee};
-use crate::engine::run::thread::Thread;
-use crate::engine::run::{call, dispatch, objects, overrides, report, services};
+use crate::engine::run::thread::Callee;
+use crate::engine::run::{call, dispatch, lookup, objects, overrides, report, request, services};
 use crate::error::{Error, ErrorKind};
-use crate::fault::{Outcome, fault};
 use crate::log::Level;
-use crate::platform::Doorbell;
 use crate::text::Lossy;
 use core::ffi::c_void;
 
 pub(super) const HOST: Host = Host {
-    size: size_of::<Host>() as u32,
+    size: size_of::<abi::LongHost>() as u32,
     abi: abi::VERSION,
     context_size: size_of::<RawContext>() as u32,
     object_size: size_of::<RawObject>() as u32,
@@ -68,118 +63,6 @@ pub(super) const EVENTS: EventServices = EventServices {
     cancel,
     emit,
 };
-
-type Cx = *const RawContext;
-
-/// The callback that asks for a service, and the name that it passed, if any.
-#[derive(Clone, Copy)]
-struct Caller<'a> {
-    thread: &'a Thread,
-    frame: &'a Frame,
-    name: &'a [u8],
-}
-
-impl<'a> Caller<'a> {
-    /// # Safety
-    /// The file's contract.
-    unsafe fn new(context: Cx) -> Self {
-        // SAFETY: the caller's promise, and a thread starts with its gate.
-        unsafe {
-            let frame = Frame::of(context);
-            Self {
-                thread: &*frame.thread_address().cast(),
-                frame,
-                name: &[],
-            }
-        }
-    }
-
-    /// # Safety
-    /// The file's contract.
-    unsafe fn naming(context: Cx, name: *const u8, length: u32) -> Self {
-        // SAFETY: the caller's promise.
-        unsafe {
-            Self {
-                name: slice(name, length),
-                ..Self::new(context)
-            }
-        }
-    }
-
-    /// Runs a service with the name as text, and gives its status.
-    #[inline(never)]
-    fn serve(self, work: &mut dyn FnMut(&'a str) -> Outcome<'a>) -> i32 {
-        let name =
-            core::str::from_utf8(self.name).map_err(|_| fault!(NotFound, "a name is not UTF-8"));
-        self.thread.message().status(name.and_then(work))
-    }
-
-    /// Runs a service that calls further, one level deeper.
-    ///
-    /// # Safety
-    /// The file's contract. The result may be null.
-    #[inline(never)]
-    unsafe fn serve_call(
-        self,
-        (args, count): (*const RawValue, u32),
-        result: *mut RawResult,
-        work: &dyn Fn(&'a str, &[Value<'_>], &mut Out<'_>) -> Outcome<'a>,
-    ) -> i32 {
-        // SAFETY: the caller's promise.
-        let args = unsafe { Value::from_raw_parts(args, count) };
-        if !result.is_null()
-            && overlaps(
-                args,
-                &(result.addr()..result.addr() + size_of::<RawResult>()),
-            )
-        {
-            return self.serve(&mut |_| {
-                Err(fault!(
-                    Arguments,
-                    "an argument is the result's own value: copy it first"
-                ))
-            });
-        }
-        let mut spare = Out::new(&mut []);
-        let out = if result.is_null() {
-            &mut spare
-        } else {
-            // SAFETY: the caller's promise.
-            unsafe { Out::from_raw(result) }
-        };
-        out.set(Value::NULL);
-        self.serve(&mut |name| self.thread.nested(&mut || work(name, args, out)))
-    }
-
-    /// Adds a listener.
-    ///
-    /// # Safety
-    /// The file's contract. `id` may be null.
-    unsafe fn listen(
-        self,
-        (function, data): (Listener, *mut c_void),
-        id: *mut u64,
-        wish: &dyn Fn(&'a str) -> Wish<'a>,
-    ) -> i32 {
-        self.serve(&mut |name| {
-            // SAFETY: the caller's promise.
-            let reaction = Reaction::Module(unsafe { Callback::new(function, data) });
-            let made = listen::add(self.thread, Some(self.frame), reaction, wish(name))?;
-            // SAFETY: the caller's promise.
-            unsafe { give(id, made) }
-        })
-    }
-}
-
-/// # Safety
-/// `place` is null or writable.
-unsafe fn give<T>(place: *mut T, value: T) -> Outcome<'static> {
-    if !place.is_null() {
-        // SAFETY: the caller's promise.
-        unsafe { place.write(value) };
-    }
-    Ok(())
-}
 
 fn lifetime(flags: u32) -> Lifetime {
     if flags & abi::FOR_REQUEST != 0 {
@@ -532,6 +415,9 @@ unsafe extern "C" fn cancel(context: Cx, id: u64) {
     // SAFETY: the file's contract.
     let Caller { thread, frame, .. } = unsafe { Caller::new(context) };
     listen::cancel(thread, id, frame.module());
+    thread
+        .jobs_part()
+        .inspect(|part| (part.cancel)(thread, id, frame.module()));
 }
 
 unsafe extern "C" fn emit(
@@ -548,4 +434,16 @@ unsafe extern "C" fn emit(
         )
     };
     caller.serve(&mut |topic| dispatch::emit(caller.thread, topic, value))
+}
+
+/// The handler of a request hook while there is a monitor.
+pub(super) unsafe extern "C" fn timed_hook(
+    context: Cx,
+    _: *const RawValue,
+    _: u32,
+    _: *mut RawResult,
+) -> i32 {
+    // SAFETY: the gate passes a step its module's context.
+    let Caller { thread, frame, .. } = unsafe { Caller::new(context) };
+    request::run_timed(thread, frame)
 }

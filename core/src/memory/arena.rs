@@ -86,6 +86,16 @@ impl Arena {
         used as usize
     }
 
+    /// The size of its largest free span, or of the first that has `enough` bytes.
+    pub(super) fn largest_free(&self, enough: usize) -> usize {
+        let mut largest = 0;
+        self.spans.find_free(|free| {
+            largest = largest.max(free.size() as usize);
+            (largest >= enough).then_some(())
+        });
+        largest
+    }
+
     /// Its free memory.
     pub(crate) fn room(&self) -> Room<'_> {
         self.room_with_reserve(false)
@@ -157,6 +167,18 @@ impl Room<'_> {
     /// The data of a new block: `length` zeros. `align` is a power of two.
     #[inline(never)]
     pub(super) fn allocate(self, length: usize, align: usize) -> Outcome<'static, NonNull<u8>> {
+        // SAFETY: the block is new, and that long.
+        self.allocate_unset(length, align)
+            .inspect(|data| unsafe { data.write_bytes(0, length) })
+    }
+
+    /// The same, with its bytes as they were left.
+    #[inline(never)]
+    pub(super) fn allocate_unset(
+        self,
+        length: usize,
+        align: usize,
+    ) -> Outcome<'static, NonNull<u8>> {
         let arena = self.arena;
         let size = Span::of_block(0, length.min(MAX_ARENA) as u32).size();
         let (need, lender) = (
@@ -183,9 +205,7 @@ impl Room<'_> {
                 size: length as u32,
                 link: span.start | flags,
             });
-            let data = header.add(1).cast::<u8>();
-            data.write_bytes(0, length);
-            Ok(NonNull::new_unchecked(data))
+            Ok(NonNull::new_unchecked(header.add(1).cast()))
         }
     }
 }

@@ -6,6 +6,7 @@
 //!   been in a slot may still be borrowed when it is dropped, so it is only *retired* then.
 //! - An [`Exclusive`](exclusive::Exclusive) proves that no such borrow is left, and *sweeps*: it
 //!   frees the retired blocks.
+//! - A [`Parcel`](parcel::Parcel) is freed with its last owner, and so needs no sweep.
 //! - A [`Reserve`](reserve::Reserve) keeps what halted modules gave back, for when they resume.
 
 pub(crate) mod arena;
@@ -14,8 +15,10 @@ pub(crate) mod capacities;
 pub(crate) mod chain;
 pub(crate) mod exclusive;
 pub(crate) mod label;
+pub(crate) mod parcel;
 pub(crate) mod reserve;
 pub(crate) mod rows;
+pub(crate) mod scratch;
 mod spans;
 pub(crate) mod unique;
 pub(crate) mod values;

@@ -4,7 +4,7 @@ use super::library::Library;
 use crate::sys::{Kept, Status};
 use core::cell::Cell;
 use core::ops::Range;
-use modreg::text::MAX_NAME;
+use modreg::text::{MAX_NAME, hash};
 
 /// The largest add-on, in bytes.
 pub const MAX_ADDON_FILE: usize = 256 << 20;
@@ -39,13 +39,9 @@ pub(crate) struct File {
 
 impl File {
     pub(crate) fn new(status: Status, path: &str) -> Self {
-        const FNV_PRIME: u32 = 0x0100_0193;
-        let path_hash = path.bytes().fold(0, |hash, byte| {
-            (hash ^ u32::from(byte)).wrapping_mul(FNV_PRIME)
-        });
         Self {
             status,
-            path_hash,
+            path_hash: hash(path),
             ..Self::default()
         }
     }

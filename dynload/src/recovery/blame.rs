@@ -7,11 +7,12 @@ use crate::sys::{clock, streams};
 use core::fmt::Display;
 use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use core::time::Duration;
+use modreg::Running;
 use modreg::text::OneLine;
 
 /// How a thread came to its end.
 #[derive(Clone, Copy)]
-pub(super) enum Death {
+pub(crate) enum Death<'a> {
     /// By a signal, at this instruction and with this stack pointer.
     Signal {
         instruction: usize,
@@ -20,6 +21,8 @@ pub(super) enum Death {
     Exit,
     /// The add-on that is starting has taken too long.
     Hang,
+    /// The callback of this add-on, or of a built-in, has taken too long.
+    Stall(&'a Running<'a>),
 }
 
 static IS_CLAIMED: AtomicBool = AtomicBool::new(false);
@@ -31,9 +34,10 @@ pub(super) fn expect_destructors() {
     IS_ENDING.store(true, SeqCst);
 }
 
-fn culprit(watch: &Watch, death: Death) -> Option<u16> {
+fn culprit(watch: &Watch, death: Death<'_>) -> Option<u16> {
     match (death, watch.is_registry_thread()) {
         (Death::Hang, _) => watch::phase().map(|(token, _)| token),
+        (Death::Stall(callback), _) => callback.token.filter(|_| watch.is_source_of(callback)),
         (Death::Exit, true) => watch.entered(),
         (Death::Exit, false) => threads::owner().or_else(|| threads::began_in(watch)),
         (Death::Signal { instruction, stack }, true) => {
@@ -62,20 +66,24 @@ fn await_record() {
 
 /// Records the culprit, and then names it: standard error may be stuck. Only the first death of a
 /// process counts. Gives whether a module is to blame for this one.
-pub(super) fn blame(death: Death, what: &dyn Display) -> bool {
+pub(crate) fn blame(death: Death<'_>, what: &dyn Display) -> bool {
     let Some(watch) = watch::get() else {
         return false;
     };
     let token = culprit(watch, death);
     // An add-on's own signal handler may have interrupted another's callback.
     let is_entered = token == watch.entered() || matches!(death, Death::Hang);
-    let running = watch.running().filter(|_| is_entered);
+    let own = watch.running().filter(|_| is_entered);
+    let running = if let Death::Stall(callback) = death {
+        Some(callback)
+    } else {
+        own.as_ref()
+    };
     let file = token
         .and_then(|token| watch.rows.get(usize::from(token)))
         .map(|row| row.file.get());
     // A built-in is named for a crash, and may end the program by `exit` if it sees fit.
     let built_in = running
-        .as_ref()
         .filter(|_| !matches!(death, Death::Exit))
         .map(|running| running.module);
     let name = file.as_ref().map(|file| file.name()).or(built_in);

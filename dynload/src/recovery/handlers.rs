@@ -78,7 +78,7 @@ fn is_answering_a_request_to_stop() -> bool {
 }
 
 /// `kill` sends to the process, so the thread that takes it is the sender only if it is inside `kill`.
-fn is_inside_kill(death: Death) -> bool {
+fn is_inside_kill(death: Death<'_>) -> bool {
     const LENGTH: usize = 64;
     matches!(death, Death::Signal { instruction, .. } if instruction.wrapping_sub(libc::kill as *const () as usize) < LENGTH)
 }
@@ -101,7 +101,7 @@ fn wipe_stack() {
 /// # Safety
 /// `context` is the third argument of a handler.
 #[cfg(any(target_arch = "x86_64", target_arch = "arm", target_arch = "aarch64"))]
-unsafe fn scene(context: *mut c_void) -> Death {
+unsafe fn scene(context: *mut c_void) -> Death<'static> {
     // SAFETY: the caller's promise.
     let machine = unsafe { &(*context.cast::<libc::ucontext_t>()).uc_mcontext };
     #[cfg(target_arch = "x86_64")]
@@ -121,7 +121,7 @@ unsafe fn scene(context: *mut c_void) -> Death {
 
 /// Elsewhere a thread is known only by its owner.
 #[cfg(not(any(target_arch = "x86_64", target_arch = "arm", target_arch = "aarch64")))]
-unsafe fn scene(_: *mut c_void) -> Death {
+unsafe fn scene(_: *mut c_void) -> Death<'static> {
     Death::Signal {
         instruction: 0,
         stack: 0,

@@ -1,6 +1,6 @@
 //! Naming the add-on that kills the process, and keeping it out of the next start.
 
-mod blame;
+pub(crate) mod blame;
 pub(crate) mod handlers;
 pub(crate) mod quarantine;
 pub(crate) mod starts;

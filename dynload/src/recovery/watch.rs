@@ -4,7 +4,7 @@
 //! on another thread may see a row half written, which at worst blames nobody, as the process is dying.
 #![allow(unsafe_code)]
 
-use crate::loader::table::Row;
+use crate::loader::table::{File, Row};
 use crate::sys::process;
 use core::mem::MaybeUninit;
 use core::ptr::null_mut;
@@ -86,6 +86,11 @@ pub(super) fn phase() -> Option<(u16, Phase)> {
         .map(|phase| (word as u16, phase))
 }
 
+/// The add-on that is being started or unloaded.
+pub(crate) fn file_in_phase() -> Option<File> {
+    Some(get()?.rows.get(usize::from(phase()?.0))?.file.get())
+}
+
 /// Gives the phase that it replaces.
 pub(crate) fn enter(rows: &[Row], new: Option<(u16, Phase)>) -> Option<(u16, Phase)> {
     let old = phase();
@@ -113,11 +118,15 @@ impl Watch {
             .then(|| unsafe { self.activity.now() })?
     }
 
+    pub(super) fn is_source_of(&self, running: &Running<'_>) -> bool {
+        running.is_from(self.source)
+    }
+
     /// The add-on that the registry's thread has entered last, if this is that thread.
     pub(super) fn entered(&self) -> Option<u16> {
         let called = self
             .running()
-            .filter(|running| running.is_from(self.source))
+            .filter(|running| self.is_source_of(running))
             .and_then(|running| running.token);
         called
             .or(phase().map(|(token, _)| token))

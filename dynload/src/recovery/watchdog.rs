@@ -5,9 +5,8 @@
 
 use super::blame::{Death, blame};
 use super::watch;
-use crate::sys::clock;
+use crate::sys::{clock, thread};
 use core::ffi::c_void;
-use core::mem::zeroed;
 use core::ptr::null_mut;
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::SeqCst};
 use core::time::Duration;
@@ -17,7 +16,6 @@ pub(super) const HUNG: &str = "hung past start_timeout";
 /// It counts these, and reads no clock. A process that is stopped then loses one at most.
 const TICK: Duration = Duration::from_millis(100);
 const TICKS_A_SECOND: u32 = 10;
-const STACK: usize = 256 << 10;
 
 /// The seconds that the add-on has, or zero once it has started.
 static SECONDS: AtomicU32 = AtomicU32::new(0);
@@ -33,7 +31,7 @@ extern "C" fn keep_time(_: *mut c_void) -> *mut c_void {
     let seconds = SECONDS.load(SeqCst);
     let is_due = || seconds != 0 && SECONDS.load(SeqCst) != 0;
     for _ in (0..seconds * TICKS_A_SECOND).take_while(|_| is_due()) {
-        clock::sleep_while(&SECONDS, seconds, TICK);
+        clock::sleep_while(&SECONDS, seconds, Some(TICK));
     }
     if let Some(watch) = watch::get().filter(|_| is_due()) {
         HAS_EXPIRED.store(true, SeqCst);
@@ -51,21 +49,10 @@ extern "C" fn keep_time(_: *mut c_void) -> *mut c_void {
 /// Ends the process unless [`disarm`] comes within `seconds`.
 pub(super) fn arm(seconds: u32) {
     SECONDS.store(seconds, SeqCst);
-    // SAFETY: all zeros are valid for each C struct, and each pointer passed is to one. The thread
-    // is made with every signal blocked, so that it takes none of the host's.
-    unsafe {
-        let (mut all, mut earlier, mut attributes, mut thread) =
-            (zeroed(), zeroed(), zeroed(), zeroed());
-        libc::sigfillset(&mut all);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut earlier);
-        libc::pthread_attr_init(&mut attributes);
-        libc::pthread_attr_setstacksize(&mut attributes, STACK);
-        if libc::pthread_create(&mut thread, &attributes, keep_time, null_mut()) == 0 {
-            THREAD.store(thread as usize, SeqCst);
-        }
-        libc::pthread_attr_destroy(&mut attributes);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &earlier, null_mut());
-    }
+    THREAD.store(
+        thread::spawn(keep_time, &[]).map_or(0, |thread| thread as usize),
+        SeqCst,
+    );
 }
 
 pub(super) fn disarm() {

@@ -48,16 +48,16 @@ pub fn sleep(time: Duration) {
 }
 
 /// Sleeps for at most `time`, and only while `word` holds `value`.
-pub fn sleep_while(word: &AtomicU32, value: u32, time: Duration) {
-    let time = [time.as_secs() as c_long, time.subsec_nanos() as c_long];
-    // SAFETY: the pointers are to a word and to the kernel's `timespec`.
+pub fn sleep_while(word: &AtomicU32, value: u32, time: Option<Duration>) {
+    let time = time.map(|time| [time.as_secs() as c_long, time.subsec_nanos() as c_long]);
+    // SAFETY: the pointers are to a word and, unless it is null, to the kernel's `timespec`.
     unsafe {
         libc::syscall(
             libc::SYS_futex,
             word.as_ptr(),
             libc::FUTEX_WAIT,
             value,
-            time.as_ptr(),
+            time.as_ref().map_or(null(), |time| time.as_ptr()),
         )
     };
 }

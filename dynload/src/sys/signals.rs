@@ -5,11 +5,12 @@ use super::errno::Errno;
 use super::kept::Kept;
 use super::process;
 use core::ptr::null_mut;
-use core::sync::atomic::{AtomicI32, AtomicU32, Ordering::SeqCst};
+use core::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32, Ordering::SeqCst};
 
 /// The process that asked for the handlers. A child that it forks has them too, and wants none.
 static OWNER: AtomicI32 = AtomicI32::new(0);
 static CAUGHT: AtomicU32 = AtomicU32::new(0);
+static LISTENER: AtomicPtr<()> = AtomicPtr::new(null_mut());
 static READER: Kept = Kept::none();
 static WRITER: Kept = Kept::none();
 
@@ -27,6 +28,19 @@ pub fn release(signal: i32) {
     set_action(signal, libc::SIG_DFL, 0);
 }
 
+/// Ends the process as `signal` does by default, from any thread.
+pub fn die_of(signal: i32) -> ! {
+    release(signal);
+    // SAFETY: all zeros are a valid set, and each pointer is to it.
+    unsafe {
+        let mut only = core::mem::zeroed();
+        libc::sigaddset(&mut only, signal);
+        libc::pthread_sigmask(libc::SIG_UNBLOCK, &only, null_mut());
+        libc::raise(signal);
+    }
+    process::exit_at_once(1)
+}
+
 /// In a forked child, lets the signal do what it would by default.
 extern "C" fn pass_over(signal: i32) {
     if OWNER.load(SeqCst) != process::id() {
@@ -41,6 +55,10 @@ extern "C" fn note(signal: i32) {
     pass_over(signal);
     if OWNER.load(SeqCst) == process::id() {
         CAUGHT.fetch_or(1 << signal, SeqCst);
+        // SAFETY: it is null, or came from a `fn(i32)`.
+        let listener =
+            unsafe { core::mem::transmute::<*mut (), Option<fn(i32)>>(LISTENER.load(SeqCst)) };
+        listener.inspect(|listener| listener(signal));
         let _ = WRITER.get().map(|fd| descriptor::write(fd, &[0]));
     }
     errno.restore();
@@ -81,6 +99,11 @@ impl Signals {
         once.iter()
             .for_each(|&signal| set_action(signal, note as *const () as usize, libc::SA_RESETHAND));
         Ok(Self(()))
+    }
+
+    /// Has `listener` run in the handler too. It may use only what a signal handler may.
+    pub fn tell(&self, listener: fn(i32)) {
+        LISTENER.store(listener as *mut (), SeqCst);
     }
 
     /// `None` once an add-on has closed it.

@@ -2,24 +2,55 @@
 
 use crate::fault::Fault;
 use crate::serial::{Format, Serial};
-use core::cell::RefCell;
+use core::cell::{Cell, RefCell};
 use core::ffi::CStr;
-use modreg::{Handle, Wake};
+use core::future::poll_fn;
+use core::task::{Poll, Waker};
+use core::time::Duration;
+use modreg::Handle;
 
 const MAX_PORTS: usize = 64;
+const MAX_WAITING: usize = 128;
 
 struct Member {
     port: Handle,
     serial: Serial,
     format: Format,
-    /// It has the turn or waits for it. Such members stand in the order of their asking.
-    is_queued: bool,
-    /// Tells a member that had to wait.
-    wake: Option<Wake>,
+    /// Until then, the answer to a request that was given up may still come.
+    unanswered_until: Duration,
+}
+
+/// A request that has the turn on its line, or waits for it.
+struct Place {
+    number: u64,
+    line: u32,
+    waker: Option<Waker>,
 }
 
 #[derive(Default)]
-pub struct Buses(RefCell<heapless::Vec<Member, MAX_PORTS>>);
+pub struct Buses {
+    members: RefCell<heapless::Vec<Member, MAX_PORTS>>,
+    /// In the order of their asking.
+    queue: RefCell<heapless::Vec<Place, MAX_WAITING>>,
+    last_number: Cell<u64>,
+}
+
+/// A place in the queue, which is given up when this is dropped.
+pub struct Turn<'a> {
+    buses: &'a Buses,
+    number: u64,
+    line: u32,
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        let queue = &mut *self.buses.queue.borrow_mut();
+        queue.retain(|place| place.number != self.number);
+        let next = queue.iter_mut().find(|place| place.line == self.line);
+        next.and_then(|next| next.waker.take())
+            .inspect(Waker::wake_by_ref);
+    }
+}
 
 impl Buses {
     /// Lends `work` the port's own descriptor, if it is open.
@@ -30,7 +61,7 @@ impl Buses {
     ) -> Result<T, Fault> {
         work(
             &self
-                .0
+                .members
                 .borrow()
                 .iter()
                 .find(|member| member.port == port)
@@ -41,7 +72,7 @@ impl Buses {
 
     /// Opens the port, unless it is open.
     pub fn join(&self, port: Handle, device: &CStr, format: Format) -> Result<(), Fault> {
-        let members = &mut *self.0.borrow_mut();
+        let members = &mut *self.members.borrow_mut();
         if members.iter().any(|member| member.port == port) {
             return Ok(());
         }
@@ -60,45 +91,67 @@ impl Buses {
                 port,
                 serial,
                 format,
-                is_queued: false,
-                wake: None,
+                unanswered_until: Duration::ZERO,
             })
             .map_err(|_| Fault::Crowded)
     }
 
-    /// Queues the port, unless it is queued. Gives whether the turn is its own.
-    pub fn ask(&self, port: Handle, wake: Option<Wake>) -> bool {
-        let members = &mut *self.0.borrow_mut();
-        let Some(at) = members.iter().position(|member| member.port == port) else {
-            return false;
+    /// Waits until the port's line is free for one request.
+    pub async fn turn(&self, port: Handle) -> Result<Turn<'_>, Fault> {
+        self.last_number.update(|last| last + 1);
+        let (number, line) = (
+            self.last_number.get(),
+            self.with(port, |serial| Ok(serial.line()))?,
+        );
+        self.queue
+            .borrow_mut()
+            .push(Place {
+                number,
+                line,
+                waker: None,
+            })
+            .map_err(|_| Fault::Crowded)?;
+        let turn = Turn {
+            buses: self,
+            number,
+            line,
         };
-        let line = members[at].serial.line();
-        members[at].wake = wake;
-        if !core::mem::replace(&mut members[at].is_queued, true) {
-            members[at..].rotate_left(1);
-        }
-        first_on(members, line).is_some_and(|first| first.port == port)
+        poll_fn(|context| {
+            let queue = &mut *self.queue.borrow_mut();
+            let mut behind_the_first = queue.iter_mut().filter(|place| place.line == line).skip(1);
+            match behind_the_first.find(|place| place.number == number) {
+                Some(place) => place.waker = Some(context.waker().clone()),
+                None => return Poll::Ready(()),
+            }
+            Poll::Pending
+        })
+        .await;
+        Ok(turn)
     }
 
-    /// Takes the port out of the queue, and with `close` closes it.
-    pub fn release(&self, port: Handle, close: bool) {
-        let members = &mut *self.0.borrow_mut();
-        let Some(at) = members.iter().position(|member| member.port == port) else {
-            return;
-        };
-        let line = members[at].serial.line();
-        members[at].is_queued = false;
-        if close {
-            members.remove(at);
-        }
-        first_on(members, line)
-            .and_then(|next| next.wake.as_ref())
-            .inspect(|wake| wake.wake());
+    pub fn expect_answer(&self, port: Handle, until: Duration) {
+        let members = &mut *self.members.borrow_mut();
+        members
+            .iter_mut()
+            .filter(|member| member.port == port)
+            .for_each(|member| member.unanswered_until = until);
     }
-}
 
-fn first_on(members: &[Member], line: u32) -> Option<&Member> {
-    members
-        .iter()
-        .find(|member| member.is_queued && member.serial.line() == line)
+    /// When no earlier request on this turn's line can be answered any more.
+    pub fn settled_at(&self, turn: &Turn<'_>) -> Duration {
+        let members = self.members.borrow();
+        let on_line = members
+            .iter()
+            .filter(|member| member.serial.line() == turn.line);
+        on_line
+            .map(|member| member.unanswered_until)
+            .max()
+            .unwrap_or_default()
+    }
+
+    pub fn close(&self, port: Handle) {
+        self.members
+            .borrow_mut()
+            .retain(|member| member.port != port);
+    }
 }

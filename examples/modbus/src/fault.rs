@@ -11,11 +11,19 @@ pub enum Fault {
     Mismatch,
     Crowded,
     Gone,
+    /// The host has no listener left, or cannot watch the port.
+    Unwatchable,
     Noisy,
     Late,
     Checksum,
     Unasked,
     Exception(u8),
+}
+
+impl From<modreg::Failure> for Fault {
+    fn from(_: modreg::Failure) -> Self {
+        Self::Unwatchable
+    }
 }
 
 fn meaning(exception: u8) -> &'static str {
@@ -42,7 +50,8 @@ impl Display for Fault {
                 "baud must be 1200, 2400, 4800, 9600, 19200, 38400, 57600, 115200 or 230400"
             }
             Self::Mismatch => "another instance on this bus has other baud, parity or stop_bits",
-            Self::Crowded => "too many ports are open",
+            Self::Crowded => "too many ports are open, or too many requests wait",
+            Self::Unwatchable => "the host cannot wait for the port",
             Self::Gone => "the device has gone",
             Self::Noisy => "the bus is never silent",
             Self::Late => "no answer in time",

@@ -57,12 +57,31 @@ fn start_all<'a>(thread: &'a Thread, wanted: &[&'a str], report: Report<'_>) -> 
     operation::check_required(thread)
 }
 
+/// Lets go of all that the host has lent, and of the calls that it waits for.
+fn forget_host(thread: &Thread) {
+    thread.tables().fixtures().forget();
+    if let Some(part) = thread.jobs_part() {
+        (part.end)(thread, &|owner| owner.module() == ModuleId::HOST, true);
+    }
+}
+
+/// Stops every module once each has finished its work.
+pub(crate) fn stop(thread: &Thread) -> Outcome<'static> {
+    thread
+        .modules()
+        .running()
+        .for_each(|module| thread.plan(module).halt());
+    lifecycle::wind_down(thread, &|_| false, true)?;
+    lifecycle::stop_all(thread);
+    Ok(())
+}
+
 /// Stops every module and gives back every add-on, for good. It does so from any state, also
 /// from the middle of an operation that a panic cut short. No callback is running.
 pub(crate) fn end(thread: &Thread) {
     let _host = thread.gate().hold();
     if thread.health() != Health::Sound {
-        thread.tables().fixtures().forget();
+        forget_host(thread);
     }
     thread.set_health(Health::Changing);
     // One that was in the middle of its start is not among the running.
@@ -83,11 +102,12 @@ pub(crate) fn end(thread: &Thread) {
 /// Like [`end`], for a registry that was forgotten. All that its host lent it may be gone, so
 /// nothing of that is touched.
 pub(crate) fn end_forgotten(thread: &Thread) {
-    thread.tables().fixtures().forget();
-    let listeners = thread.tables().listeners().active();
+    forget_host(thread);
+    let listeners = thread.tables().listeners();
     listeners
+        .active()
         .filter(|listener| listener.owner().module() == ModuleId::HOST)
-        .for_each(|listener| _ = listener.end());
+        .for_each(|listener| _ = listeners.end(listener));
     // These have no code, and their notes may be gone.
     thread
         .objects()

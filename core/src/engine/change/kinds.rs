@@ -23,9 +23,9 @@ pub(crate) fn check<'a>(thread: &'a Thread, note: Note<'a>) -> Outcome<'a> {
             .filter(|(kind, _)| *kind == class.kind())
             .peekable();
         let is_missing = |wanted: Signature<'_>| {
-            !class
-                .methods()
-                .any(|(has, _)| has.name() == wanted.name() && has.same_types(&wanted))
+            !class.methods().any(|(has, _)| {
+                has.name() == wanted.name() && has.same_types(&wanted) && !has.is_deferred()
+            })
         };
         let fault = if methods.peek().is_none() {
             fault!(
@@ -36,7 +36,12 @@ pub(crate) fn check<'a>(thread: &'a Thread, note: Note<'a>) -> Outcome<'a> {
         } else if let Some((kind, method)) =
             methods.find(|(_, method)| is_missing(Signature::trusted(method)))
         {
-            fault!(Invalid, "a {} needs the method {}", kind, method)
+            fault!(
+                Invalid,
+                "a {} needs the method {}, not deferred",
+                kind,
+                method
+            )
         } else {
             continue;
         };

@@ -9,8 +9,9 @@ use crate::declare::state::State;
 use crate::engine::run::gate::{Scope, run_nothing};
 use crate::engine::run::objects::allocate_state;
 use crate::engine::run::thread::Thread;
-use crate::engine::run::{call, report, request};
-use crate::engine::tables::modules::{Module, ModuleId, Reason};
+use crate::engine::run::{call, report, request, timing};
+use crate::engine::tables::modules::{Closing, Module, ModuleId, Reason};
+use crate::engine::tables::objects::Object;
 use crate::engine::tables::plan::{Before, Turn};
 use crate::error::ErrorKind;
 use crate::fault::{Outcome, fault};
@@ -51,6 +52,7 @@ pub(crate) fn admit<'a>(thread: &'a Thread, module: &Module, note: Note<'a>) -> 
         }
     }
     let missing = match (thread.seams().objects, thread.seams().settings) {
+        _ if note.defers() && thread.seams().jobs.is_none() => "deferred calls",
         (Some(part), _) => return (part.check_kinds)(thread, note),
         (None, _) if note.has_classes() => "objects",
         (None, None) if note.has(Tag::Setting) => "settings",
@@ -129,10 +131,12 @@ fn try_start<'a>(thread: &'a Thread, module: &'a Module) -> Outcome<'a> {
     if let Some(addons) = thread.addons().filter(|_| module.image().is_addon()) {
         (addons.open)(thread, module)?;
     }
-    thread
-        .tables()
-        .functions()
-        .connect(module, &|function| thread.gate().own_handler(function));
+    thread.tables().functions().connect(module, &|function| {
+        if timing::is_on(thread) {
+            function.set_timed();
+        }
+        thread.gate().own_handler(function)
+    });
     let seat = thread.seat(module);
     seat.show_settings(module.settings().get());
     report::set_state(thread, module, State::Starting);
@@ -174,6 +178,9 @@ pub(crate) fn revoke(thread: &Thread, module: ModuleId, held: bool) {
     let seams = thread.seams();
     if thread.gate().is_main() && module != ModuleId::HOST {
         seams
+            .jobs
+            .inspect(|part| (part.end)(thread, &|owner| owner.module() == module, held));
+        seams
             .events
             .inspect(|end| end(thread, &|owner, _| owner == module));
         seams.overrides.inspect(|end| end(thread, module));
@@ -195,6 +202,7 @@ pub(crate) fn dismantle(thread: &Thread, module: &Module) {
     }
     revoke(thread, module.id(), true);
     thread.tables().functions().withdraw(module);
+    module.set_closing(Closing::No);
     seat.show_settings(&[]);
     if let Some(part) = thread.seams().settings {
         (part.forget)(thread, module.id());
@@ -223,6 +231,22 @@ pub(crate) fn stop_all(thread: &Thread) {
     request::abort(thread);
     revoke(thread, ModuleId::HOST, true);
     stop_down_to(thread, 0);
+    if let Some(part) = thread.jobs_part() {
+        thread.tables().jobs().set_patience(None);
+        (part.finish)(thread);
+    }
+}
+
+/// Succeeds if the modules that the plan halts, and the objects that `also` picks, have finished
+/// their work. If not, they begin to. With `is_final`, they do so even while others are.
+pub(crate) fn wind_down(
+    thread: &Thread,
+    also: &dyn Fn(&Object) -> bool,
+    is_final: bool,
+) -> Outcome<'static> {
+    thread
+        .jobs_part()
+        .map_or(Ok(()), |part| (part.wind_down)(thread, also, is_final))
 }
 
 /// Records why a module does not run, and turns to its next candidate if it has one. Its first

@@ -129,6 +129,7 @@ pub(crate) fn unload<'a>(thread: &'a Thread, name: &'a str) -> Outcome<'a> {
     }
     thread.plan(module).halt();
     switch::check_unheld(thread)?;
+    lifecycle::wind_down(thread, &|_| false, false)?;
     lifecycle::remove(thread, module);
     Ok(())
 }

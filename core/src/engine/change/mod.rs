@@ -2,6 +2,7 @@
 //! completes, or leaves the same modules and instances running with the same settings.
 
 pub(crate) mod boot;
+pub(crate) mod closing;
 pub(crate) mod instances;
 pub(crate) mod keys;
 pub(crate) mod kinds;

@@ -35,7 +35,15 @@ pub(crate) fn amend(
         .into());
     }
     thread.set_health(Health::Changing);
-    let result = call::as_host(thread, || work(operation));
+    let result = call::as_host(thread, || {
+        let result = work(operation);
+        thread
+            .tables()
+            .fixtures()
+            .monitor()
+            .inspect(|monitor| monitor.configure(thread.config()));
+        result
+    });
     operation.sweep();
     thread.set_health(Health::Sound);
     result

@@ -2,7 +2,7 @@
 
 use super::operation::{self, Operation};
 use super::way_back::{Versions, WayBack};
-use super::{instances, resolve};
+use super::{instances, lifecycle, resolve};
 use crate::declare::dependency::Relation;
 use crate::declare::state::State;
 use crate::engine::run::objects;
@@ -114,7 +114,9 @@ impl Switch {
     /// Halts, resumes, and then commits or rolls back.
     pub(super) fn run(&self, operation: &mut Operation<'_>) -> Result<(), Error> {
         let thread = operation.get();
-        let is_changed = |object: &Object| self.is_changed(thread, object.name());
+        let is_changed =
+            |object: &Object| object.is_instance() && self.is_changed(thread, object.name());
+        lifecycle::wind_down(thread, &is_changed, false).inspect_err(|_| self.abandon(thread))?;
         let way_back =
             WayBack::reserve(thread, &is_changed).inspect_err(|_| self.abandon(thread))?;
         let mut scratch = way_back.scratch(thread);

@@ -1,9 +1,8 @@
 //! Checking a call, taking it through the gate, and judging what comes back.
 
 use super::gate::{Frame, Site};
-use super::lookup::{self, Callee};
-use super::report;
-use super::thread::{Thread, busy};
+use super::thread::{Callee, Thread, busy};
+use super::{lookup, report, timing};
 use crate::declare::abi::{self, RawObject};
 use crate::declare::arguments::{Checked, Mismatch};
 use crate::declare::out::Out;
@@ -11,6 +10,7 @@ use crate::declare::record::{Hook, Records};
 use crate::declare::signature::{ANY, MAX_PARAMS, Signature, is_scalar, noun};
 use crate::declare::value::Value;
 use crate::engine::tables::functions::Function;
+use crate::engine::tables::listeners::Owner;
 use crate::engine::tables::objects::{Object, Phase};
 use crate::engine::tables::overlay::Holder;
 use crate::error::{Error, ErrorKind};
@@ -71,7 +71,7 @@ pub(crate) fn between_calls<'a>(
     }
 }
 
-/// Judges what a handler left, which is to be a result with the tag `declared`.
+/// Judges what a handler left, gives its objects to the caller, and destroys those that it dropped.
 #[inline(never)]
 pub(crate) fn finish(
     thread: &Thread,
@@ -80,9 +80,50 @@ pub(crate) fn finish(
     declared: u32,
     out: &mut Out<'_>,
 ) -> Outcome<'static> {
-    let (name, given) = (describe(thread, site), out.tag());
-    let outcome = if out.overflowed() && (status == 0 || status == ErrorKind::BufferTooSmall as i32)
+    let outcome = judge(thread, site, status, declared, out);
+    if let Some(part) = thread
+        .seams()
+        .objects
+        .filter(|_| outcome.is_ok() && !is_scalar(declared))
     {
+        (part.hand_over)(
+            thread,
+            out.value(),
+            site.owner(),
+            Some(thread.gate().caller()),
+        );
+    }
+    tidy(thread);
+    outcome
+}
+
+#[cold]
+pub(crate) fn wrong_result(
+    thread: &Thread,
+    site: Site<'_>,
+    given: u32,
+    declared: u32,
+) -> Fault<'static> {
+    let ([given, declared], name) = (
+        [given, declared].map(|tag| Subject::Text(noun(tag))),
+        describe(thread, site),
+    );
+    thread.message().word(
+        ErrorKind::Failed,
+        format_args!("{name} returned {given}, but declares {declared}"),
+    )
+}
+
+/// Judges what a handler left, which is to be a result with the tag `declared`.
+pub(crate) fn judge(
+    thread: &Thread,
+    site: Site<'_>,
+    status: i32,
+    declared: u32,
+    out: &mut Out<'_>,
+) -> Outcome<'static> {
+    let (name, given) = (describe(thread, site), out.tag());
+    if out.overflowed() && (status == 0 || status == ErrorKind::BufferTooSmall as i32) {
         let [needed, capacity] =
             [out.used(), out.capacity()].map(|size| Subject::Number(size as usize));
         let text = format_args!(
@@ -97,19 +138,10 @@ pub(crate) fn finish(
         out.tag_scalar(declared);
         Ok(())
     } else if given == declared || declared == ANY {
-        if let Some(part) = thread.seams().objects {
-            (part.hand_over)(thread, out.value(), site.owner());
-        }
         Ok(())
     } else {
-        let [given, declared] = [given, declared].map(|tag| Subject::Text(noun(tag)));
-        Err(thread.message().word(
-            ErrorKind::Failed,
-            format_args!("{name} returned {given}, but declares {declared}"),
-        ))
-    };
-    tidy(thread);
-    outcome
+        Err(wrong_result(thread, site, given, declared))
+    }
 }
 
 /// Checks `args` for the callback at `site`, and copies them to `room`.
@@ -147,6 +179,25 @@ pub(crate) fn check<'c, 'v: 'c>(
         Ok(checked)
     });
     with_handles.map_err(|fault| message.within(&describe(thread, site), fault))
+}
+
+/// Like [`check`], and without reading the signature if the tags alone show that they fit.
+pub(crate) fn check_for<'c, 'v: 'c>(
+    thread: &Thread,
+    function: &Function,
+    args: &'c [Value<'v>],
+    room: &'c mut [Value<'v>; MAX_PARAMS],
+) -> Outcome<'static, Checked<'c>> {
+    match Checked::by_shape(function.shape(), args) {
+        Some(args) => Ok(args),
+        None => check(
+            thread,
+            function.label(),
+            &lookup::signature(thread, function),
+            args,
+            room,
+        ),
+    }
 }
 
 /// Calls by name, with the usual case in the caller's own code.
@@ -205,24 +256,33 @@ pub(crate) fn call<'a>(
     }
 }
 
-/// For arguments that need more than their tags compared, and for errors.
+/// For arguments that need more than their tags compared, deferred and timed calls, and errors.
 #[inline(never)]
 fn with_checks<'a>(
     thread: &'a Thread,
-    function: &Function,
+    function: &'a Function,
     args: &[Value<'_>],
     out: &mut Out<'_>,
 ) -> Outcome<'a> {
     lookup::ready(thread, function.module())?;
+    if let Some(part) = thread
+        .seams()
+        .jobs
+        .filter(|_| function.shape().is_deferred())
+    {
+        return (part.wait)(
+            thread,
+            Callee::Function(function),
+            function.label().name(),
+            args,
+            out,
+        );
+    }
     let mut room = [Value::NULL; MAX_PARAMS];
-    let args = check(
-        thread,
-        function.label(),
-        &lookup::signature(thread, function),
-        args,
-        &mut room,
-    )?;
-    let status = thread.gate().call(function, args, out);
+    let args = check_for(thread, function, args, &mut room)?;
+    let status = timing::timed(thread, function.label(), &mut || {
+        thread.gate().call(function, args, out)
+    });
     finish(
         thread,
         function.label(),
@@ -242,14 +302,11 @@ pub(crate) fn run(
     declared: u32,
     out: &mut Out<'_>,
 ) -> Outcome<'static> {
-    let status = thread.gate().run(frame, (name, callback), args, out);
-    finish(
-        thread,
-        Site::new(name, frame.module()),
-        status,
-        declared,
-        out,
-    )
+    let site = Site::new(name, frame.module());
+    let status = timing::timed(thread, site, &mut || {
+        thread.gate().run(frame, (name, callback), args, out)
+    });
+    finish(thread, site, status, declared, out)
 }
 
 /// Runs a hook that takes and returns nothing, if it is among `records`.
@@ -321,4 +378,25 @@ pub(crate) fn with_object<'a>(
         .gate()
         .seat(object.module())
         .for_object(&raw_object(thread, object), is_built, work)
+}
+
+/// Runs `work` with the context of a module or one of its objects, unless that has gone.
+pub(crate) fn with_owner(thread: &Thread, owner: Owner, work: &mut dyn FnMut(&Frame)) {
+    if owner.object() == 0 {
+        work(thread.gate().seat(owner.module()));
+    } else if let Some(object) = thread.objects().named_by(owner.object()) {
+        let _ = with_object(thread, object, &mut |frame| {
+            work(frame);
+            Ok(())
+        });
+    }
+}
+
+/// Whether a module or object has finished starting, and has not begun to end.
+pub(crate) fn is_alive(thread: &Thread, owner: Owner) -> bool {
+    let runs = thread
+        .modules()
+        .try_get(owner.module())
+        .is_some_and(|module| thread.seat(module).epoch() != 0);
+    runs && (owner.object() == 0 || thread.objects().get(owner.object()).is_ok())
 }

@@ -1,14 +1,15 @@
 //! Running the listeners that are due, and delivering events.
 
-use super::gate::{Frame, Site};
+use super::gate::Site;
 use super::thread::{Thread, too_deep};
-use super::{call, listen, lookup, report};
+use super::{call, listen, lookup, report, timing};
 use crate::code::reaction::Reaction;
-use crate::declare::abi::RawEvent;
-use crate::declare::topic;
+use crate::declare::abi::RawLongEvent;
+use crate::declare::topic::{self, Subscriber};
 use crate::declare::value::Value;
 use crate::engine::tables::listeners::Listener;
-use crate::fault::Outcome;
+use crate::fault::{Outcome, fault};
+use core::time::Duration;
 
 /// Why a listener runs.
 #[derive(Clone, Copy)]
@@ -34,40 +35,41 @@ fn fire(thread: &Thread, listener: &Listener, id: u64, occasion: Occasion<'_>) {
             let _host = thread.gate().hold();
             return subscriber.hear(topic, value);
         }
-    };
-    let Ok(seat) = lookup::ready(thread, listener.owner().module()) else {
-        return;
-    };
-    let mut run = |frame: &Frame| {
-        let (size, topic) = (size_of::<RawEvent>() as u32, Value::from(topic).raw());
-        let event = RawEvent {
-            size,
-            ready,
-            id,
-            topic,
-            value: value.raw(),
-            data: core::ptr::null_mut(),
-        };
-        match thread.gate().notify(frame, name, callback, event) {
-            0 => Ok(()),
-            status => Err(call::failure(
-                thread,
-                Site::new(name, frame.module()),
-                status,
-            )),
+        Reaction::Foreign(subscriber) => {
+            let _host = thread.gate().hold();
+            return subscriber.hear(topic, value);
+        }
+        Reaction::Inbox => {
+            thread
+                .jobs_part()
+                .inspect(|part| (part.keep_event)(thread, id, topic, value));
+            return;
         }
     };
-    let outcome = match listener.owner().object() {
-        0 => run(seat),
-        handle => thread
-            .objects()
-            .get(handle)
-            .map_or(Ok(()), |object| call::with_object(thread, object, &mut run)),
-    };
-    // A runaway is reported once, to whoever began it.
-    if let (Err(fault), false) = (outcome, thread.is_runaway()) {
-        report::complain(thread, fault);
+    let (owner, mut status) = (listener.owner(), 0);
+    if !call::is_alive(thread, owner) {
+        return;
     }
+    let (site, mut event) = (
+        Site::new(name, owner.module()),
+        RawLongEvent::new(id, ready),
+    );
+    (event.event.topic, event.event.value) = (Value::from(topic).raw(), value.raw());
+    call::with_owner(thread, owner, &mut |frame| {
+        status = timing::timed(thread, site, &mut || {
+            thread.gate().notify(frame, name, callback, &mut event)
+        });
+    });
+    // A runaway is reported once, to whoever began it.
+    if status != 0 && !thread.is_runaway() {
+        report::complain(thread, call::failure(thread, site, status));
+    }
+}
+
+/// The same at the top of the loop, where the jobs that it has moved on can be settled.
+fn fire_and_settle(thread: &Thread, listener: &Listener, id: u64, occasion: Occasion<'_>) {
+    fire(thread, listener, id, occasion);
+    thread.jobs_part().inspect(|part| (part.settle)(thread));
 }
 
 /// Delivers to the subscribers that exist now, oldest first.
@@ -102,41 +104,58 @@ pub(crate) fn dispatch(thread: &Thread) -> Outcome<'static> {
     let newest = listeners.newest();
     platform.poll(&mut |id, ready| {
         if let Some(listener) = listeners.get(id) {
-            fire(thread, listener, id, Occasion::Watch(ready));
+            fire_and_settle(thread, listener, id, Occasion::Watch(ready));
         }
     });
-    for listener in listeners.active() {
+    for listener in listeners.active().take_while(|_| listeners.has_wakes()) {
         if listener
             .wake_slot()
             .is_some_and(|slot| platform.doorbell().is_some_and(|bell| bell.take(slot)))
         {
-            fire(thread, listener, listener.id(), Occasion::Wake);
+            fire_and_settle(thread, listener, listener.id(), Occasion::Wake);
         }
     }
     let now = platform.now();
     let is_overdue = |listener: &&Listener| {
         listener.id() <= newest && listener.due().is_some_and(|due| due <= now)
     };
-    while let Some(timer) = listeners
-        .active()
-        .filter(is_overdue)
-        .min_by_key(|timer| (timer.due(), timer.id()))
-    {
+    let first_overdue = || {
+        listeners.deadline().filter(|&deadline| deadline <= now)?;
+        listeners
+            .active()
+            .filter(is_overdue)
+            .min_by_key(|timer| (timer.due(), timer.id()))
+    };
+    while let Some(timer) = first_overdue() {
         let id = timer.id();
-        if !timer.repeat_after(now) {
+        if !listeners.repeat_after(timer, now) {
             listen::end(thread, timer);
         }
-        fire(thread, timer, id, Occasion::Timer);
+        fire_and_settle(thread, timer, id, Occasion::Timer);
     }
+    thread.jobs_part().inspect(|part| (part.poll)(thread, now));
     Ok(())
 }
 
-/// When the next timer is due, on the platform's clock.
-pub(crate) fn deadline(thread: &Thread) -> Option<u64> {
-    thread
-        .tables()
-        .listeners()
-        .active()
-        .filter_map(Listener::due)
-        .min()
+/// How long the host may sleep. `None` means for ever.
+pub(crate) fn timeout(thread: &Thread) -> Option<Duration> {
+    let platform = listen::platform(thread).ok()?;
+    let deadlines = [
+        thread.tables().listeners().deadline(),
+        thread.jobs_part().and_then(|part| (part.deadline)(thread)),
+    ];
+    let deadline = deadlines.into_iter().flatten().min()?;
+    Some(Duration::from_micros(
+        deadline.saturating_sub(platform.now()),
+    ))
+}
+
+/// Sleeps until something is ready, and dispatches it. Gives false if the platform cannot sleep.
+pub(crate) fn turn(thread: &Thread) -> bool {
+    let turned = call::between_calls(thread, || match timeout(thread) {
+        Some(Duration::ZERO) => dispatch(thread),
+        timeout if listen::platform(thread)?.wait(timeout) => dispatch(thread),
+        _ => Err(fault!(Unsupported, "this host's platform cannot wait")),
+    });
+    turned.is_ok()
 }

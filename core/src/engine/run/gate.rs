@@ -7,7 +7,7 @@
 use crate::code::image::Callable;
 use crate::code::reaction::Callback;
 use crate::declare::abi::{
-    self, Handler, Host, RawContext, RawEvent, RawObject, RawResult, RawValue,
+    self, Handler, LongHost, RawContext, RawLongEvent, RawObject, RawResult, RawValue,
 };
 use crate::declare::arguments::Checked;
 use crate::declare::out::Out;
@@ -25,6 +25,8 @@ use core::ptr::{null, null_mut};
 /// What a thread is running: the name of a callback, and its module.
 pub(crate) type Site<'a> = Label<'a, ModuleId>;
 
+const MAY_DEFER: u16 = u16::MAX;
+
 /// A module's context. A call to an object or an override gets an altered copy.
 #[repr(C)]
 pub(crate) struct Frame {
@@ -34,8 +36,9 @@ pub(crate) struct Frame {
     /// Names the module's start while it may be called on this thread, and is otherwise zero.
     epoch: Cell<u32>,
     module: ModuleId,
-    /// In an override: one more than its place among the overrides. Otherwise zero.
-    next_override: u16,
+    /// In an override: one more than its place among the overrides. In a handler that may take a
+    /// reply token: [`MAY_DEFER`]. Otherwise zero.
+    role: Cell<u16>,
 }
 
 impl Frame {
@@ -73,7 +76,16 @@ impl Frame {
 
     /// The place of the override that is running, if one is.
     pub(crate) fn overriding(&self) -> Option<u16> {
-        self.next_override.checked_sub(1)
+        self.role.get().checked_sub(1).filter(|_| !self.may_defer())
+    }
+
+    pub(crate) fn may_defer(&self) -> bool {
+        self.role.get() == MAY_DEFER
+    }
+
+    /// A handler takes its token once.
+    pub(crate) fn use_deferral(&self) {
+        self.role.set(0);
     }
 
     pub(crate) fn has(&self, flag: u32) -> bool {
@@ -84,6 +96,7 @@ impl Frame {
         Self {
             raw: self.raw.clone(),
             epoch: self.epoch.clone(),
+            role: self.role.clone(),
             ..*self
         }
     }
@@ -110,7 +123,15 @@ impl Frame {
     /// Runs `work` with a context for the override at `place`.
     pub(crate) fn for_override<T>(&self, place: u16, work: impl FnOnce(&Self) -> T) -> T {
         work(&Self {
-            next_override: place + 1,
+            role: Cell::new(place + 1),
+            ..self.copy()
+        })
+    }
+
+    /// Runs `work` with a context for the handler of a job.
+    pub(crate) fn for_job<T>(&self, may_defer: bool, work: impl FnOnce(&Self) -> T) -> T {
+        work(&Self {
+            role: Cell::new(if may_defer { MAY_DEFER } else { 0 }),
             ..self.copy()
         })
     }
@@ -227,12 +248,12 @@ impl Gate {
         place: *const Self,
         tables: Resident<Tables>,
         seats: Rows<Seat>,
-        host: &'static Host,
+        host: &'static LongHost,
         is_main: bool,
     ) -> Self {
         let seats = seats.filled(|index| {
             let raw = RawContext {
-                host,
+                host: core::ptr::from_ref(host).cast(),
                 shared: Cell::new(null_mut()),
                 local: Cell::new(null_mut()),
                 settings: Cell::new(null()),
@@ -244,7 +265,7 @@ impl Gate {
                 gate: place,
                 epoch: Cell::new(0),
                 module: ModuleId::new(index),
-                next_override: 0,
+                role: Cell::new(0),
             })
         });
         Self {
@@ -415,7 +436,18 @@ impl Gate {
 
     /// Calls a function, or the overrides over it. Panics unless its module runs on this thread.
     pub(crate) fn call(&self, function: &Function, args: Checked<'_>, out: &mut Out<'_>) -> i32 {
-        self.call_through(function, function.handler(), args, out)
+        self.call_in(self.seat(function.module()), function, args, out)
+    }
+
+    /// The same, with a copy of its module's context.
+    pub(crate) fn call_in(
+        &self,
+        frame: &Frame,
+        function: &Function,
+        args: Checked<'_>,
+        out: &mut Out<'_>,
+    ) -> i32 {
+        self.call_through(frame, function, function.handler(), args, out)
     }
 
     /// Calls the function itself, beneath any override.
@@ -425,18 +457,27 @@ impl Gate {
         args: Checked<'_>,
         out: &mut Out<'_>,
     ) -> i32 {
-        self.call_through(function, self.own_handler(function), args, out)
+        self.call_through(
+            self.seat(function.module()),
+            function,
+            self.own_handler(function),
+            args,
+            out,
+        )
     }
 
     fn call_through(
         &self,
+        frame: &Frame,
         function: &Function,
         handler: Handler,
         args: Checked<'_>,
         out: &mut Out<'_>,
     ) -> i32 {
-        let frame = self.seat(function.module());
-        assert!(frame.epoch() != 0, "modreg: a stopped module was called");
+        assert!(
+            frame.epoch() != 0 && frame.module == function.module(),
+            "modreg: a stopped module was called"
+        );
         // SAFETY: both callers pass a handler of this function. Its module runs on this thread,
         // and the arguments were checked.
         unsafe {
@@ -488,13 +529,19 @@ impl Gate {
         unsafe { self.enter(&site, || handler, frame, raw(args.values()), out.as_raw()) }
     }
 
-    /// Prepares a request hook, for as long as its module runs on this thread.
-    pub(crate) fn step(&self, module: &Module, (name, callback): (&'static str, u16)) -> Step {
+    /// Prepares a request hook, for as long as its module runs on this thread. `detour` stands in for
+    /// its handler, and takes neither arguments nor a result.
+    pub(crate) fn step(
+        &self,
+        module: &Module,
+        (name, callback): (&'static str, u16),
+        detour: Option<Handler>,
+    ) -> Step {
         // SAFETY: the seat lies in the thread's storage, as does every step.
         let frame = unsafe { Resident::new(&self.seat(module.id()).0) };
         Step {
             site: Site::new(name, module.id()),
-            handler: self.handler(module.id(), callback),
+            handler: detour.unwrap_or(self.handler(module.id(), callback)),
             frame,
         }
     }
@@ -505,13 +552,18 @@ impl Gate {
         frame: &Frame,
         name: &str,
         callback: Callback,
-        mut event: RawEvent,
+        event: &mut RawLongEvent,
     ) -> i32 {
         let (site, (function, data)) = (Site::new(name, frame.module), callback.parts());
-        event.data = data;
+        event.event.data = data;
         let outer = self.current.replace(core::ptr::from_ref(&site).cast());
         // SAFETY: the module vouched for the callback, and its listeners end before it stops.
-        let status = unsafe { function(core::ptr::from_ref(frame).cast(), &event) };
+        let status = unsafe {
+            function(
+                core::ptr::from_ref(frame).cast(),
+                core::ptr::from_ref(event).cast(),
+            )
+        };
         self.current.set(outer);
         status
     }

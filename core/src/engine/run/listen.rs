@@ -5,12 +5,13 @@ use super::lookup;
 use super::thread::Thread;
 use crate::code::reaction::Reaction;
 use crate::declare::topic;
+use crate::doorbell::{Doorbell, MAX_WAKES};
 use crate::engine::tables::listeners::{Listener, Owner, Trigger};
 use crate::engine::tables::modules::ModuleId;
 use crate::engine::tables::objects::{Object, Phase};
 use crate::fault::{Outcome, Subject, fault};
 use crate::memory::block::Text;
-use crate::platform::{Doorbell, MAX_WAKES, Platform};
+use crate::platform::Platform;
 
 /// What to listen for.
 pub(crate) enum Wish<'a> {
@@ -38,13 +39,8 @@ pub(crate) fn platform(thread: &Thread) -> Outcome<'static, &dyn Platform> {
     }
 }
 
-/// Adds a listener for the module or object of `caller`, or else for the host, and gives its id.
-pub(crate) fn add(
-    thread: &Thread,
-    caller: Option<&Frame>,
-    reaction: Reaction,
-    wish: Wish<'_>,
-) -> Outcome<'static, u64> {
+/// The module or object of `caller`, or else the host, unless it can own nothing more.
+pub(crate) fn owner(thread: &Thread, caller: Option<&Frame>) -> Outcome<'static, Owner> {
     lookup::on_main(thread)?;
     let owner = caller.map_or(Owner::HOST, |frame| {
         Owner::new(frame.module(), frame.object())
@@ -58,9 +54,24 @@ pub(crate) fn add(
     {
         return Err(fault!(Stale, "the object is ending"));
     }
+    Ok(owner)
+}
+
+/// Adds a listener for the module or object of `caller`, or else for the host, and gives its id.
+pub(crate) fn add(
+    thread: &Thread,
+    caller: Option<&Frame>,
+    reaction: Reaction,
+    wish: Wish<'_>,
+) -> Outcome<'static, u64> {
+    let (owner, listeners) = (owner(thread, caller)?, thread.tables().listeners());
     // The row is taken first, since the platform is the host's code and may come back in.
-    let listener = thread.tables().listeners().add(owner, reaction)?;
-    listener.arm(trigger(thread, caller, wish, listener.id()).inspect_err(|_| _ = listener.end())?);
+    let listener = listeners.add(owner, reaction)?;
+    let trigger = trigger(thread, caller, wish, listener.id());
+    listeners.arm(
+        listener,
+        trigger.inspect_err(|_| _ = listeners.end(listener))?,
+    );
     Ok(listener.id())
 }
 
@@ -108,7 +119,10 @@ fn trigger(
 }
 
 pub(crate) fn end(thread: &Thread, listener: &Listener) {
-    let (trigger, Some(platform)) = (listener.end(), thread.tables().fixtures().platform()) else {
+    let (trigger, Some(platform)) = (
+        thread.tables().listeners().end(listener),
+        thread.tables().fixtures().platform(),
+    ) else {
         return;
     };
     let is_watched = |fd| {

@@ -1,7 +1,7 @@
 //! Finding modules, functions, classes and instances by name, or saying why there is none.
 
 use super::gate::Seat;
-use super::thread::{Method, Thread};
+use super::thread::{Callee, Method, Thread};
 use crate::declare::handle::Function as Token;
 use crate::declare::note::{ClassInfo, Note};
 use crate::declare::signature::Signature;
@@ -11,14 +11,6 @@ use crate::engine::tables::modules::{Module, ModuleId, corrupt};
 use crate::engine::tables::objects::{Object, Phase};
 use crate::fault::{Fault, Outcome, fault};
 use crate::text::{cut, same};
-
-/// What a name with a dot can call.
-#[derive(Clone, Copy)]
-pub(crate) enum Callee<'a> {
-    Function(&'a Function),
-    /// Of a configured instance.
-    Method(Method<'a>),
-}
 
 pub(crate) fn no_module<'a>(thread: &'a Thread, name: &'a str) -> Fault<'a> {
     let hint = thread.hint(name, &mut thread.modules().all().map(Module::name));

@@ -1,7 +1,9 @@
 //! What happens while modules run. Nothing here starts or stops one.
 
 pub(crate) mod call;
+pub(crate) mod defer;
 pub(crate) mod dispatch;
+pub(crate) mod fetch;
 pub(crate) mod gate;
 pub(crate) mod listen;
 pub(crate) mod lookup;
@@ -12,4 +14,7 @@ pub(crate) mod request;
 pub(crate) mod services;
 pub(crate) mod set;
 pub(crate) mod settings;
+pub(crate) mod settle;
 pub(crate) mod thread;
+pub(crate) mod timing;
+pub(crate) mod verdict;

@@ -2,7 +2,7 @@
 
 use super::gate::{Frame, Site};
 use super::settings::Scope;
-use super::thread::{Method, Thread};
+use super::thread::{Callee, Method, Thread};
 use super::{call, lookup};
 use crate::declare::assignment::{Assignment, Rank};
 use crate::declare::handle::{Handle, Lifetime};
@@ -235,7 +235,14 @@ fn end_listeners(thread: &Thread, object: &Object) {
     }
 }
 
+fn end_jobs(thread: &Thread, object: &Object, is_gone: bool) {
+    if let Some(part) = thread.jobs_part() {
+        (part.end)(thread, &|owner| owner.object() == object.handle(), is_gone);
+    }
+}
+
 fn vacate(thread: &Thread, object: &Object) {
+    end_jobs(thread, object, true);
     end_listeners(thread, object);
     object.vacate();
 }
@@ -272,6 +279,7 @@ pub(crate) fn end(thread: &Thread, is_due: &dyn Fn(&Object) -> bool) {
         .max_by_key(|object| object.handle())
     {
         object.enter(Phase::Ending);
+        end_jobs(thread, object, false);
         end_listeners(thread, object);
         let (_, class) = lookup::class_of(thread, object);
         let _ = call::with_object(thread, object, &mut |frame| {
@@ -335,13 +343,13 @@ pub(crate) fn check_handle<'a>(
     Err(about(thread.message().word(ErrorKind::Arguments, text)))
 }
 
-/// A module that returns a handle gives the object to its caller.
-pub(crate) fn hand_over(thread: &Thread, value: Value<'_>, from: ModuleId) {
+/// A module that returns a handle gives the object to its caller. If nobody takes it, it ends.
+pub(crate) fn hand_over(thread: &Thread, value: Value<'_>, from: ModuleId, to: Option<ModuleId>) {
     match value.view() {
         View::Array(items) => {
             for item in items {
-                hand_over(thread, item.key, from);
-                hand_over(thread, item.value, from);
+                hand_over(thread, item.key, from, to);
+                hand_over(thread, item.value, from, to);
             }
         }
         View::Object(handle) | View::Resource(handle) => {
@@ -350,7 +358,10 @@ pub(crate) fn hand_over(thread: &Thread, value: Value<'_>, from: ModuleId) {
                 .named_by(handle.bits())
                 .filter(|object| object.holder() == from)
             {
-                object.give_to(thread.gate().caller());
+                match to {
+                    Some(holder) => object.give_to(holder),
+                    None => _ = release(thread, handle.bits()),
+                }
             }
         }
         _ => {}
@@ -416,6 +427,21 @@ pub(crate) fn method_at(thread: &Thread, row: usize, callback: u16) -> Option<Me
     })
 }
 
+/// `instance.method`, or `module.class.method`.
+pub(crate) fn label(
+    thread: &Thread,
+    Method {
+        object, signature, ..
+    }: Method<'_>,
+) -> Clipped<MAX_LABEL> {
+    let owner: &dyn Display = if object.is_instance() {
+        &Subject::Text(object.name())
+    } else {
+        &class_name(thread, object)
+    };
+    Clipped::format(format_args!("{owner}.{}", Subject::Text(signature.name())))
+}
+
 pub(crate) fn call_method<'a>(
     thread: &'a Thread,
     method: Method<'a>,
@@ -428,13 +454,10 @@ pub(crate) fn call_method<'a>(
         callback,
     } = method;
     lookup::ready(thread, object.module())?;
-    let owner: &dyn Display = if object.is_instance() {
-        &Subject::Text(object.name())
-    } else {
-        &class_name(thread, object)
-    };
-    let label =
-        Clipped::<MAX_LABEL>::format(format_args!("{owner}.{}", Subject::Text(signature.name())));
+    let label = label(thread, method);
+    if let Some(part) = thread.seams().jobs.filter(|_| signature.is_deferred()) {
+        return (part.wait)(thread, Callee::Method(method), label.as_str(), args, out);
+    }
     let mut room = [Value::NULL; MAX_PARAMS];
     let args = call::check(
         thread,

@@ -5,7 +5,7 @@
 
 use super::gate::Frame;
 use super::thread::Thread;
-use super::{call, lookup};
+use super::{call, lookup, timing};
 use crate::declare::abi::Handler;
 use crate::declare::arguments::Checked;
 use crate::declare::out::Out;
@@ -63,7 +63,13 @@ pub(crate) fn install<'a>(
         return Err(owner.fault());
     }
     let (ours, theirs) = (record.signature(), lookup::signature(thread, function));
-    if !ours.is_generic() && !ours.same_types(&theirs) {
+    if theirs.is_deferred() {
+        return Err(fault!(
+            Unsupported,
+            "{} is deferred, and cannot be overridden",
+            target
+        ));
+    } else if !ours.is_generic() && !ours.same_types(&theirs) {
         let text = format_args!(
             "{ours} cannot override {}, which is {theirs}",
             Subject::Text(target)
@@ -146,7 +152,9 @@ pub(crate) fn call_next<'a>(
         return run(thread, function, next, args, out);
     }
     lookup::ready(thread, function.module())?;
-    let status = thread.gate().call_own(function, args, out);
+    let status = timing::timed(thread, function.label(), &mut || {
+        thread.gate().call_own(function, args, out)
+    });
     call::finish(
         thread,
         function.label(),

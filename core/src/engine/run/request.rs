@@ -1,8 +1,10 @@
 //! Requests: opening and closing them, and the modules that join and leave.
 
-use super::gate::{Hold, Step};
+use super::gate::{Frame, Hold, Site, Step};
 use super::thread::{Moment, Thread, busy};
-use super::{call, report};
+use super::{call, report, timing};
+use crate::declare::arguments::Checked;
+use crate::declare::out::Out;
 use crate::declare::record::Hook;
 use crate::engine::tables::modules::{Module, ModuleId};
 use crate::engine::tables::objects::Object;
@@ -135,9 +137,10 @@ fn clean(thread: &Thread) {
 /// Puts a module that has just started on the lists, and into the open request.
 pub(crate) fn join(thread: &Thread, module: &Module) -> Outcome<'static> {
     let mut steps = [None, None, None];
+    let detour = timing::is_on(thread).then_some(thread.seams().timed_hook);
     for (step, (_, hook, name)) in steps.iter_mut().zip(HOOKS) {
         if let Some(record) = module.note().records().hook(hook) {
-            let link = Link::new(thread.gate().step(module, (name, record.callback)));
+            let link = Link::new(thread.gate().step(module, (name, record.callback), detour));
             *step = Some(Block::new(thread.room_for(module.id()), link, 0)?);
         }
     }
@@ -177,4 +180,21 @@ pub(crate) fn leave(thread: &Thread, module: &Module) {
             call::closing_hook(thread, thread.seat(module), module.note().records(), hook);
         }
     }
+}
+
+/// Runs the hook of the step that the thread is in, where the monitor sees it.
+pub(crate) fn run_timed(thread: &Thread, frame: &Frame) -> i32 {
+    let hook = thread.gate().with_site(|site| Hook::of(site?.name()));
+    let records = thread.modules().get(frame.module()).note().records();
+    hook.and_then(|hook| records.hook(hook))
+        .map_or(0, |record| {
+            timing::timed(thread, Site::new(record.text, frame.module()), &mut || {
+                thread.gate().run(
+                    frame,
+                    (record.text, record.callback),
+                    Checked::NONE,
+                    &mut Out::new(&mut []),
+                )
+            })
+        })
 }

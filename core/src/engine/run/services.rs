@@ -1,9 +1,8 @@
 //! What modules ask of the host, where that is more than one call into the rest of the engine.
 
 use super::gate::Frame;
-use super::lookup::{self, Callee};
-use super::thread::Thread;
-use super::{call, listen, overrides};
+use super::thread::{Callee, Thread};
+use super::{call, listen, lookup, overrides};
 use crate::declare::abi;
 use crate::declare::out::Out;
 use crate::declare::signature::Signature;

@@ -1,12 +1,14 @@
 //! One thread's view of a registry, and the seams behind which its optional parts lie.
 
 use super::gate::{Frame, Gate, Seat, Step};
-use crate::declare::abi::Host;
+use crate::declare::abi::{Handler, LongHost};
 use crate::declare::note::Note;
 use crate::declare::out::Out;
 use crate::declare::signature::{Param, Signature};
 use crate::declare::value::Value;
 use crate::engine::tables::config::{Config, Entries};
+use crate::engine::tables::functions::Function;
+use crate::engine::tables::listeners::Owner;
 use crate::engine::tables::message::Message;
 use crate::engine::tables::modules::{Module, ModuleId, Modules};
 use crate::engine::tables::objects::{Object, Objects};
@@ -49,8 +51,8 @@ pub(crate) struct ObjectsPart {
     pub(crate) check_kinds: for<'a> fn(&'a Thread, Note<'a>) -> Outcome<'a>,
     /// Checks a handle that is passed to a callback of this module.
     pub(crate) check_handle: for<'a> fn(&'a Thread, ModuleId, Param<'a>, Value<'_>) -> Outcome<'a>,
-    /// Gives the objects in a module's result to its caller.
-    pub(crate) hand_over: fn(&Thread, Value<'_>, ModuleId),
+    /// Gives the objects in a module's result to another, or ends them.
+    pub(crate) hand_over: fn(&Thread, Value<'_>, ModuleId, Option<ModuleId>),
     /// Destroys the dropped objects, and those that the closure picks.
     pub(crate) end: fn(&Thread, &dyn Fn(&Object) -> bool),
     pub(crate) start_instances: fn(&Thread, Report<'_>),
@@ -61,6 +63,27 @@ pub(crate) struct ObjectsPart {
         for<'a> fn(&'a Thread, Method<'a>, &[Value<'_>], &mut Out<'_>) -> Outcome<'a>,
     /// Gives whether the configured logger took the message.
     pub(crate) log: fn(&Thread, Level, &str, &dyn Display) -> bool,
+}
+
+/// Deferred calls, tasks and drain hooks.
+pub(crate) struct JobsPart {
+    /// A plain call of the deferred function that has this name.
+    pub(crate) wait:
+        for<'a> fn(&'a Thread, Callee<'a>, &str, &[Value<'_>], &mut Out<'_>) -> Outcome<'a>,
+    /// Does what listeners have made due.
+    pub(crate) settle: fn(&Thread),
+    /// Ends a turn of the loop, at this time.
+    pub(crate) poll: fn(&Thread, u64),
+    pub(crate) deadline: fn(&Thread) -> Option<u64>,
+    pub(crate) keep_event: fn(&Thread, u64, &str, Value<'_>),
+    pub(crate) cancel: fn(&Thread, u64, ModuleId),
+    /// Ends the jobs of the owners that the closure picks: before their last hooks, and after.
+    pub(crate) end: fn(&Thread, &dyn Fn(Owner) -> bool, bool),
+    /// Tells the host of what the end of all modules has cancelled.
+    pub(crate) finish: fn(&Thread),
+    /// Whether the modules that the plan halts, and the objects that the closure picks, may stop.
+    pub(crate) wind_down: fn(&Thread, &dyn Fn(&Object) -> bool, bool) -> Outcome<'static>,
+    pub(crate) give_up: fn(&Thread),
 }
 
 /// Add-ons. The first source brings this part.
@@ -88,7 +111,10 @@ type Hinter = for<'a> fn(&str, &mut dyn Iterator<Item = &'a str>) -> Hint<'a>;
 /// leaves it out does not link it.
 pub(crate) struct Seams {
     /// The table of services that modules get.
-    pub(crate) host: Host,
+    pub(crate) host: LongHost,
+    /// Stands in for a request hook while there is a monitor.
+    pub(crate) timed_hook: Handler,
+    pub(crate) jobs: Option<&'static JobsPart>,
     pub(crate) settings: Option<&'static SettingsPart>,
     pub(crate) objects: Option<&'static ObjectsPart>,
     /// Ends the listeners that the closure picks by their module and object.
@@ -105,6 +131,13 @@ pub(crate) struct Method<'a> {
     pub(crate) object: &'a Object,
     pub(crate) signature: Signature<'a>,
     pub(crate) callback: u16,
+}
+
+/// What a name with a dot can call.
+#[derive(Clone, Copy)]
+pub(crate) enum Callee<'a> {
+    Function(&'a Function),
+    Method(Method<'a>),
 }
 
 /// A thread's request. Each hook has a list of just the modules that declare it, in running order.
@@ -262,6 +295,11 @@ impl Thread {
 
     pub(crate) fn seams(&self) -> &'static Seams {
         self.seams
+    }
+
+    /// `None` on a worker.
+    pub(crate) fn jobs_part(&self) -> Option<&'static JobsPart> {
+        self.seams.jobs.filter(|_| self.gate.is_main())
     }
 
     pub(crate) fn addons(&self) -> Option<&'static AddonsPart> {

@@ -1,4 +1,4 @@
-//! What the host has lent to the registry: its sources, platform, log and observer.
+//! What the host has lent to the registry: its sources, platform, log, observer and monitor.
 
 use crate::code::source::Source;
 use crate::declare::state::State;
@@ -8,6 +8,7 @@ use crate::memory::arena::Room;
 use crate::memory::block::{Block, Head};
 use crate::memory::chain::{Chain, Link};
 use crate::memory::rows::Resident;
+use crate::monitor::Monitor;
 use crate::platform::Platform;
 use core::cell::Cell;
 use core::fmt::Display;
@@ -27,6 +28,7 @@ pub(crate) struct Fixtures {
     platform: Cell<Option<Resident<dyn Platform>>>,
     sink: Cell<Option<Resident<Sink>>>,
     observer: Cell<Option<Resident<Watcher>>>,
+    monitor: Cell<Option<Resident<dyn Monitor>>>,
 }
 
 impl Fixtures {
@@ -86,11 +88,20 @@ impl Fixtures {
         self.observer.set(Some(observer));
     }
 
+    pub(crate) fn monitor(&self) -> Option<&(dyn Monitor + 'static)> {
+        Resident::held_by(&self.monitor)
+    }
+
+    pub(crate) fn set_monitor(&self, monitor: Resident<dyn Monitor>) {
+        self.monitor.set(Some(monitor));
+    }
+
     /// Lets go of all of them, for when they may be gone or may panic again.
     pub(crate) fn forget(&self) {
         self.source.set(None);
         self.platform.set(None);
         self.sink.set(None);
         self.observer.set(None);
+        self.monitor.set(None);
     }
 }

@@ -62,6 +62,11 @@ impl Function {
         self.shape.get()
     }
 
+    /// Makes its calls by name take the way on which they are timed.
+    pub(crate) fn set_timed(&self) {
+        self.shape.update(Shape::timed);
+    }
+
     /// The index of its callback in its module's note.
     pub(crate) fn callback(&self) -> u16 {
         self.callback.get()

@@ -1,10 +1,12 @@
 //! Timers, watches, wakes and subscriptions, each with an owner.
 
+use super::earliest::Earliest;
 use super::modules::ModuleId;
 use crate::code::reaction::Reaction;
 use crate::declare::topic::topic_matches;
 use crate::fault::{Outcome, fault};
 use crate::memory::block::Text;
+use crate::memory::capacities::MAX_ROWS;
 use crate::memory::rows::Rows;
 use crate::memory::unique::Ids;
 use core::cell::{Cell, RefCell};
@@ -22,8 +24,8 @@ pub(crate) enum Trigger {
     Topic(Text),
 }
 
-/// Whose a listener is.
-#[derive(Clone, Copy)]
+/// Whose a listener or a job is.
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Owner {
     module: ModuleId,
     object: u64,
@@ -71,16 +73,6 @@ impl Listener {
         self.reaction.get()
     }
 
-    pub(crate) fn arm(&self, trigger: Trigger) {
-        self.trigger.replace(Some(trigger));
-    }
-
-    /// Frees the row.
-    pub(crate) fn end(&self) -> Option<Trigger> {
-        self.id.set(0);
-        self.trigger.take()
-    }
-
     pub(crate) fn due(&self) -> Option<u64> {
         match *self.trigger.borrow() {
             Some(Trigger::Timer { due, .. }) => Some(due),
@@ -88,9 +80,7 @@ impl Listener {
         }
     }
 
-    /// Moves a periodic timer past `now`, by whole periods, so that it neither drifts nor bursts
-    /// after a stall. Gives whether it has such a deadline.
-    pub(crate) fn repeat_after(&self, now: u64) -> bool {
+    fn repeat_after(&self, now: u64) -> bool {
         let Some(Trigger::Timer {
             due,
             period: period @ 1..,
@@ -121,6 +111,8 @@ impl Listener {
 pub(crate) struct Listeners {
     rows: Rows<Listener>,
     ids: Ids,
+    earliest: Earliest,
+    wakes: Cell<u8>,
 }
 
 impl Listeners {
@@ -128,6 +120,8 @@ impl Listeners {
         Self {
             rows,
             ids: Ids::default(),
+            earliest: Earliest::default(),
+            wakes: Cell::new(0),
         }
     }
 
@@ -148,6 +142,46 @@ impl Listeners {
     /// Ids rise, so this tells the listeners that exist now from those that come later.
     pub(crate) fn newest(&self) -> u64 {
         self.ids.newest()
+    }
+
+    /// An id that is no listener's, for a job. So one `cancel` serves for both.
+    pub(crate) fn spare_id(&self) -> u64 {
+        self.ids.next(MAX_ROWS as u16)
+    }
+
+    pub(crate) fn arm(&self, listener: &Listener, trigger: Trigger) {
+        listener.trigger.replace(Some(trigger));
+        self.wakes
+            .update(|wakes| wakes + u8::from(listener.wake_slot().is_some()));
+        self.earliest.add(listener.due());
+    }
+
+    /// Frees a row.
+    pub(crate) fn end(&self, listener: &Listener) -> Option<Trigger> {
+        self.wakes
+            .update(|wakes| wakes - u8::from(listener.wake_slot().is_some()));
+        self.earliest.remove(listener.due());
+        listener.id.set(0);
+        listener.trigger.take()
+    }
+
+    /// Moves a periodic timer past `now`, by whole periods, so that it neither drifts nor bursts
+    /// after a stall. Gives whether it has such a deadline.
+    pub(crate) fn repeat_after(&self, timer: &Listener, now: u64) -> bool {
+        self.earliest.remove(timer.due());
+        let repeats = timer.repeat_after(now);
+        self.earliest.add(timer.due());
+        repeats
+    }
+
+    /// When the next timer is due.
+    pub(crate) fn deadline(&self) -> Option<u64> {
+        self.earliest
+            .get(&|| self.active().filter_map(Listener::due).min())
+    }
+
+    pub(crate) fn has_wakes(&self) -> bool {
+        self.wakes.get() > 0
     }
 
     /// Takes a row, which waits for nothing until it is armed.

@@ -2,8 +2,11 @@
 //! rest of the engine and never runs a callback.
 
 pub(crate) mod config;
+mod earliest;
 pub(crate) mod fixtures;
 pub(crate) mod functions;
+pub(crate) mod job;
+pub(crate) mod jobs;
 pub(crate) mod listeners;
 pub(crate) mod message;
 pub(crate) mod modules;

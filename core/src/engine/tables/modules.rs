@@ -61,6 +61,17 @@ impl Reason {
 
 impl Head for Reason {}
 
+/// How far a running module or object has got with finishing its work, before it stops.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Closing {
+    #[default]
+    No,
+    /// It takes no new deferred calls, and its pending ones are waited for.
+    Finishing,
+    /// They are over, and its drain hook has been started if it has one.
+    Draining,
+}
+
 /// A row. A free one has an empty name.
 pub(crate) struct Module {
     image: Image,
@@ -72,6 +83,7 @@ pub(crate) struct Module {
     state: Cell<State>,
     /// The host loaded it, so no configuration unloads it.
     is_manual: Cell<bool>,
+    closing: Cell<Closing>,
 }
 
 impl Module {
@@ -84,6 +96,7 @@ impl Module {
             id: ModuleId(index),
             state: Cell::new(State::Stopped),
             is_manual: Cell::new(false),
+            closing: Cell::default(),
         }
     }
 
@@ -147,6 +160,14 @@ impl Module {
 
     pub(crate) fn set_manual(&self) {
         self.is_manual.set(true);
+    }
+
+    pub(crate) fn closing(&self) -> Closing {
+        self.closing.get()
+    }
+
+    pub(crate) fn set_closing(&self, closing: Closing) {
+        self.closing.set(closing);
     }
 
     /// The reason counts only in a state of failure, and may be kept meanwhile for a way back.

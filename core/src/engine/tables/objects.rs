@@ -1,6 +1,6 @@
 //! One thread's objects, resources and instances, with their state in its arena.
 
-use super::modules::ModuleId;
+use super::modules::{Closing, ModuleId};
 use crate::declare::value::Value;
 use crate::fault::{Fault, Outcome, Subject, fault};
 use crate::memory::arena::Room;
@@ -106,6 +106,7 @@ pub(crate) struct Object {
     phase: Cell<Phase>,
     /// It was made after the table was last marked.
     is_recent: Cell<bool>,
+    closing: Cell<Closing>,
 }
 
 impl Object {
@@ -118,6 +119,7 @@ impl Object {
             lineage: Cell::new(Lineage::new(ModuleId::HOST, 0, ModuleId::HOST, false)),
             phase: Cell::default(),
             is_recent: Cell::new(false),
+            closing: Cell::default(),
         }
     }
 
@@ -179,6 +181,14 @@ impl Object {
         self.instance().is_some()
     }
 
+    pub(crate) fn closing(&self) -> Closing {
+        self.closing.get()
+    }
+
+    pub(crate) fn set_closing(&self, closing: Closing) {
+        self.closing.set(closing);
+    }
+
     /// Empty unless it is an instance.
     pub(crate) fn name(&self) -> &str {
         self.instance().map_or("", Ref::tail)
@@ -194,6 +204,7 @@ impl Object {
         self.state.take();
         self.settings.take();
         self.handle.set(0);
+        self.closing.take();
         self.phase.set(Phase::Vacant);
     }
 

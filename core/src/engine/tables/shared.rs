@@ -3,6 +3,7 @@
 use super::config::Entries;
 use super::fixtures::Fixtures;
 use super::functions::Functions;
+use super::jobs::Jobs;
 use super::listeners::Listeners;
 use super::modules::Modules;
 use super::notes::Notes;
@@ -15,6 +16,7 @@ pub(crate) struct Tables {
     functions: Functions,
     modules: Modules,
     listeners: Listeners,
+    jobs: Jobs,
     plan: Plan,
     overrides: Overrides,
     config: Entries,
@@ -34,6 +36,7 @@ impl Tables {
             modules,
             listeners,
             plan,
+            jobs: Jobs::default(),
             overrides: Overrides::default(),
             config: Entries::default(),
             notes: Notes::default(),
@@ -52,6 +55,10 @@ impl Tables {
 
     pub(crate) fn listeners(&self) -> &Listeners {
         &self.listeners
+    }
+
+    pub(crate) fn jobs(&self) -> &Jobs {
+        &self.jobs
     }
 
     pub(crate) fn plan(&self) -> &Plan {

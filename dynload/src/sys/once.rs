@@ -1,7 +1,6 @@
 //! Statics for what is too large for a stack, and belongs to one thread.
 //!
 //! Unsafe: lends a value that need not be `Sync` or `Send` from a static.
-#![allow(unsafe_code)]
 
 use core::cell::UnsafeCell;
 use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -42,7 +41,7 @@ macro_rules! once {
         const VALUE: $type = $value;
         #[allow(unsafe_code)]
         // SAFETY: it initializes a static.
-        static PLACE: $crate::Once<$type> = unsafe { $crate::Once::new(VALUE) };
+        static PLACE: $crate::sys::Once<$type> = unsafe { $crate::sys::Once::new(VALUE) };
         PLACE.take()
     }};
 }

@@ -1,0 +1,44 @@
+//! Awaiting code that blocks.
+#![deny(unsafe_code)]
+
+use super::failure::{Failure, Result};
+use crate::error::ErrorKind;
+use core::future::poll_fn;
+use core::task::{Poll, Waker};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::{Arc, Mutex, PoisonError};
+
+struct Meeting<T> {
+    outcome: Option<std::thread::Result<T>>,
+    waker: Option<Waker>,
+}
+
+/// Runs `work` on a thread of its own, and waits for what it gives. It needs the feature `std`.
+///
+/// If the future is dropped, the thread still runs to its end, so a module that uses this is not
+/// `unmappable`. A panic of `work` becomes one of the future.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
+    const NO_THREAD: Failure = Failure::new(ErrorKind::System as i32, "no thread can be started");
+    let ours = Arc::new(Mutex::new(Meeting {
+        outcome: None,
+        waker: None,
+    }));
+    let theirs = Arc::clone(&ours);
+    let run = move || {
+        let outcome = catch_unwind(AssertUnwindSafe(work));
+        let mut meeting = theirs.lock().unwrap_or_else(PoisonError::into_inner);
+        meeting.outcome = Some(outcome);
+        let waker = meeting.waker.take();
+        drop(meeting);
+        waker.inspect(Waker::wake_by_ref);
+    };
+    std::thread::Builder::new()
+        .spawn(run)
+        .map_err(|_| NO_THREAD)?;
+    let outcome = poll_fn(|context| {
+        let mut meeting = ours.lock().unwrap_or_else(PoisonError::into_inner);
+        meeting.waker = Some(context.waker().clone());
+        meeting.outcome.take().map_or(Poll::Pending, Poll::Ready)
+    });
+    Ok(outcome.await.unwrap_or_else(|panic| resume_unwind(panic)))
+}

@@ -1,0 +1,131 @@
+//! Awaiting what the host keeps until it is fetched: the outcome of a call, and events.
+
+use super::context::len;
+use super::failure::{Result, check};
+use super::task::Task;
+use super::wait::Waiting;
+use crate::declare::abi::RawValue;
+use crate::declare::handle::{Handle, Subscription};
+use crate::declare::out::Out;
+use crate::declare::value::Value;
+use crate::error::ErrorKind;
+use core::pin::pin;
+
+/// A call or a subscription, which ends when this is dropped.
+struct Claim<'t, S> {
+    task: &'t Task<S>,
+    id: u64,
+}
+
+impl<S> Claim<'_, S> {
+    async fn fetch<'b>(&mut self, buffer: &'b mut [u8]) -> Result<(Value<'b>, Value<'b>)> {
+        let (mut out, mut topic) = (Out::new(buffer), RawValue::NULL);
+        loop {
+            // SAFETY: this is the callback's context. The host writes to the buffer only now.
+            let status = unsafe {
+                (self.task.setup().calls()?.fetch)(
+                    self.task.setup().raw,
+                    self.id,
+                    &mut topic,
+                    out.as_raw(),
+                )
+            };
+            if status != ErrorKind::Waiting as i32 {
+                // SAFETY: the host leaves a topic that lies in the buffer.
+                return check(status).map(|()| (unsafe { Value::from_raw(topic) }, out.value()));
+            }
+            pin!(Waiting::new(self.task))
+                .as_ref()
+                .expect(self.id)
+                .await?;
+        }
+    }
+}
+
+impl<S> Drop for Claim<'_, S> {
+    fn drop(&mut self) {
+        self.task.setup().cancel(Subscription(self.id));
+    }
+}
+
+/// A call that is under way. Dropping it cancels the call.
+pub struct Started<'t, S>(Claim<'t, S>);
+
+impl<S> Started<'_, S> {
+    /// Waits for the outcome. Text and array results are written to `buffer`.
+    pub async fn finish(mut self, buffer: &mut [u8]) -> Result<Value<'_>> {
+        Ok(self.0.fetch(buffer).await?.1)
+    }
+}
+
+/// The events on some topics, which wait here until they are read. Dropping it unsubscribes.
+pub struct Events<'t, S>(Claim<'t, S>);
+
+impl<S> Events<'_, S> {
+    /// Waits for the next event, and writes its topic and value to `buffer`.
+    ///
+    /// Up to [`MAX_QUEUED_EVENTS`](crate::MAX_QUEUED_EVENTS) wait. If more come, then once those
+    /// have been read this fails, once, with `ErrorKind::Full` and the number that was lost.
+    pub async fn next<'b>(&mut self, buffer: &'b mut [u8]) -> Result<(&'b str, Value<'b>)> {
+        let (topic, value) = self.0.fetch(buffer).await?;
+        Ok((topic.as_str().unwrap_or(""), value))
+    }
+}
+
+impl<S> Task<S> {
+    /// Calls `module.function` or `instance.method`, deferred or not, and waits for its outcome.
+    pub async fn call<'b>(
+        &self,
+        name: &str,
+        args: &[Value<'_>],
+        buffer: &'b mut [u8],
+    ) -> Result<Value<'b>> {
+        self.start(name, args)?.finish(buffer).await
+    }
+
+    /// The same for a method of an object.
+    pub async fn call_method<'b>(
+        &self,
+        object: Handle,
+        name: &str,
+        args: &[Value<'_>],
+        buffer: &'b mut [u8],
+    ) -> Result<Value<'b>> {
+        self.start_on(object.bits(), name, args)?
+            .finish(buffer)
+            .await
+    }
+
+    /// Starts a call now, so that several can be under way at once. The arguments are copied.
+    pub fn start(&self, name: &str, args: &[Value<'_>]) -> Result<Started<'_, S>> {
+        self.start_on(0, name, args)
+    }
+
+    fn start_on(&self, object: u64, name: &str, args: &[Value<'_>]) -> Result<Started<'_, S>> {
+        let (setup, name, mut id, no_timeout) = (self.setup(), name.as_bytes(), 0, 0);
+        // SAFETY: this is the callback's context, and each length is its slice's.
+        check(unsafe {
+            (setup.calls()?.start)(
+                setup.raw,
+                object,
+                name.as_ptr(),
+                len(name),
+                args.as_ptr().cast(),
+                len(args),
+                no_timeout,
+                &mut id,
+            )
+        })?;
+        Ok(Started(Claim { task: self, id }))
+    }
+
+    /// Subscribes to a topic, or with a final `*` to all that start so.
+    pub fn events(&self, pattern: &str) -> Result<Events<'_, S>> {
+        let (setup, pattern, mut id) = (self.setup(), pattern.as_bytes(), 0);
+        // SAFETY: this is the callback's context, and the length is the pattern's.
+        check(unsafe {
+            (setup.calls()?.inbox)(setup.raw, pattern.as_ptr(), len(pattern), &mut id)
+        })?;
+        Ok(Events(Claim { task: self, id }))
+    }
+}

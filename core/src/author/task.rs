@@ -1,0 +1,327 @@
+//! Futures in the arena: how one is stored, polled, woken and dropped. The host is the executor.
+
+use super::context::{Context, Setup, state};
+use super::events::Event;
+use super::failure::{Failure, Result, check};
+use super::output::Output;
+use super::scope::{Class, Module, Scope};
+use super::thunk::give;
+use crate::declare::abi::{self, Listener, RawAlarm, RawContext, RawEvent, RawLongEvent, RawReply};
+use crate::declare::handle::Subscription;
+use crate::declare::value::Value;
+use crate::error::ErrorKind;
+use crate::log::Level;
+use core::cell::Cell;
+use core::fmt::Display;
+use core::marker::PhantomData;
+use core::mem::MaybeUninit;
+use core::pin::Pin;
+use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use core::task::{Poll, RawWaker, RawWakerVTable, Waker};
+use core::time::Duration;
+
+/// What an `async fn` of a module has in place of a [`Context`].
+///
+/// An `async fn` may be a function, a method or the `drain` hook, and [`Setup::spawn`] runs one as
+/// a task of the module's own. Its future lives in the arena, and runs on the registry's thread
+/// while its module or object does. Cancelling it drops it.
+///
+/// ```
+/// use core::time::Duration;
+/// use modreg::{Result, Task};
+///
+/// modreg::module! {
+///     Valve { name: "valve", version: "1.0.0", settings: { travel: int = "20" }, functions: { open(cx) }, }
+/// }
+///
+/// async fn open(cx: &Task<Valve>) -> Result<bool> {
+///     let seconds = cx.settings(|settings| settings.travel.get());
+///     cx.sleep(Duration::from_secs(seconds as u64)).await?;
+///     Ok(true)
+/// }
+///
+/// modreg::testing::run(&[modreg::entry!(Valve)], &[], |test| {
+///     assert_eq!(test.call("valve.open", &[], &mut [])?, true.into());
+///     assert_eq!(test.now(), Duration::from_secs(20));
+///     Ok(())
+/// })?;
+/// # Ok::<(), modreg::Error>(())
+/// ```
+///
+/// A setting may change, and another object may end, during any `await`. So those are lent only to
+/// the closures of [`Task::settings`] and [`Task::with`]. Its arguments and its own state it may keep.
+pub struct Task<S> {
+    /// The context of the callback that polls or drops its future. At no other time is it in reach.
+    raw: Cell<*const RawContext>,
+    deliver: Listener,
+    id: u64,
+    bell: Bell,
+    scope: PhantomData<fn(S) -> S>,
+}
+
+/// What the waker points to that a future is lent while it is polled. A clone of that may outlive
+/// the task, so it points to the host's alarm, which wakes every task that has given out a clone.
+struct Bell {
+    alarm: *const RawAlarm,
+    is_rung: AtomicBool,
+    is_cloned: AtomicBool,
+}
+
+static LENT: RawWakerVTable = RawWakerVTable::new(clone_lent, ring_lent, ring_lent, drop);
+static KEPT: RawWakerVTable = RawWakerVTable::new(clone_kept, ring_kept, ring_kept, drop);
+
+unsafe fn clone_lent(bell: *const ()) -> RawWaker {
+    // SAFETY: such a waker is only borrowed, and only while its task is polled.
+    let bell = unsafe { &*bell.cast::<Bell>() };
+    bell.is_cloned.store(true, SeqCst);
+    clone_kept(bell.alarm.cast())
+}
+
+unsafe fn ring_lent(bell: *const ()) {
+    // SAFETY: as above.
+    unsafe { &*bell.cast::<Bell>() }.is_rung.store(true, SeqCst);
+}
+
+fn clone_kept(alarm: *const ()) -> RawWaker {
+    RawWaker::new(alarm, &KEPT)
+}
+
+unsafe fn ring_kept(alarm: *const ()) {
+    // SAFETY: the host promises that its alarm may be rung from any thread, at any later time.
+    unsafe { ((*alarm.cast::<RawAlarm>()).ring)(alarm.cast()) }
+}
+
+/// The state of a job.
+#[repr(C)]
+struct Stored<S, F> {
+    task: Task<S>,
+    /// It holds a future, which has not been dropped.
+    is_filled: bool,
+    future: MaybeUninit<F>,
+}
+
+impl<S> Setup<S> {
+    /// Runs `work` under the panic guard of the final artefact, which only `deliver` knows.
+    pub(crate) fn guarded(&self, mut work: &mut dyn FnMut() -> Result) -> i32 {
+        fn run(_: &Context<()>, event: &Event) -> Result {
+            // SAFETY: the event is the one below, whose id is the address of `work`.
+            unsafe {
+                (*core::ptr::with_exposed_provenance_mut::<&mut dyn FnMut() -> Result>(
+                    event.0.id as usize,
+                ))()
+            }
+        }
+        let mut event = RawLongEvent::new((&raw mut work).expose_provenance() as u64, 0).event;
+        event.data = run as *mut _;
+        // SAFETY: this is the callback's context, and `deliver` expects a listener as its data.
+        unsafe { (self.deliver)(self.raw, &event) }
+    }
+
+    /// Stores the future that `make` gives, and has it polled. `begin` is `defer` or `spawn`.
+    ///
+    /// # Safety
+    /// All that the future borrows lasts until the host has cancelled the job, and it cannot pass
+    /// the task on to anything that outlives it.
+    pub(crate) unsafe fn launch<'t, F: Future<Output: Output>>(
+        &self,
+        begin: unsafe extern "C" fn(
+            *const RawContext,
+            u32,
+            u32,
+            Option<Listener>,
+            *mut RawReply,
+        ) -> i32,
+        make: impl FnOnce(&'t Task<S>) -> Result<F>,
+    ) -> Result<u64>
+    where
+        S: 't,
+    {
+        let (calls, mut reply) = (self.calls()?, MaybeUninit::<RawReply>::uninit());
+        let [size, align] = [size_of::<Stored<S, F>>(), align_of::<Stored<S, F>>()]
+            .map(|bytes| bytes.try_into().unwrap_or(u32::MAX));
+        // SAFETY: on success the host has filled in the reply, with zeroed state of that size and
+        // alignment. It calls `step` only from a later callback, and frees the state after the last.
+        unsafe {
+            check(begin(
+                self.raw,
+                size,
+                align,
+                Some(step::<S, F>),
+                reply.as_mut_ptr(),
+            ))?;
+            let RawReply {
+                id, state, alarm, ..
+            } = reply.assume_init();
+            let (stored, bell) = (
+                state.cast::<Stored<S, F>>(),
+                Bell {
+                    alarm,
+                    is_rung: false.into(),
+                    is_cloned: false.into(),
+                },
+            );
+            (&raw mut (*stored).task).write(Task {
+                raw: Cell::new(self.raw),
+                deliver: self.deliver,
+                id,
+                bell,
+                scope: PhantomData,
+            });
+            (*stored).future.write(make(&(*stored).task)?);
+            (*stored).is_filled = true;
+            (calls.resume)(self.raw, id, abi::RESUME_NOW);
+            Ok(id)
+        }
+    }
+
+    /// Starts a task of this module or object: `cx.spawn(async |cx| { ... })`.
+    ///
+    /// It first runs in the loop, once its owner has started. It is dropped when that stops, or by
+    /// [`Setup::cancel`], and nothing waits for it. If it fails, that is logged.
+    pub fn spawn(
+        &self,
+        task: impl AsyncFnOnce(&Task<S>) -> Result + 'static,
+    ) -> Result<Subscription> {
+        // SAFETY: `task` borrows nothing, and takes a `Task` of any lifetime. It is not called
+        // before the first poll, since the state may not be built yet.
+        unsafe { self.launch(self.calls()?.spawn, |cx| Ok(async move { task(cx).await })) }
+            .map(Subscription)
+    }
+}
+
+/// The listener of a job whose state is a [`Stored`].
+unsafe extern "C" fn step<S, F: Future<Output: Output>>(
+    raw: *const RawContext,
+    event: *const RawEvent,
+) -> i32 {
+    // SAFETY: a host that has jobs passes the long event, with the job's state as its data. It never
+    // runs two listeners of one job at once, nor one after another has ended the job.
+    unsafe {
+        let (event, mut is_pending) = (&*event.cast::<RawLongEvent>(), false);
+        let stored = event.event.data.cast::<Stored<S, F>>();
+        let (task, future) = (&(*stored).task, (&raw mut (*stored).future).cast::<F>());
+        task.raw.set(raw);
+        if !(*stored).is_filled {
+            return 0;
+        }
+        let mut status = 0;
+        if event.event.ready == abi::RESUMED {
+            let waker = Waker::new((&raw const task.bell).cast(), &LENT);
+            status = task.setup().guarded(&mut || {
+                match Pin::new_unchecked(&mut *future)
+                    .poll(&mut core::task::Context::from_waker(&waker))
+                {
+                    Poll::Ready(output) => return give(output, event.result, false),
+                    Poll::Pending => is_pending = true,
+                }
+                Ok(())
+            });
+        }
+        if is_pending {
+            task.plan_next_poll();
+            return ErrorKind::Waiting as i32;
+        }
+        (*stored).is_filled = false;
+        let dropped = task.setup().guarded(&mut || {
+            future.drop_in_place();
+            Ok(())
+        });
+        match if status == 0 { dropped } else { status } {
+            // This one would tell the host that the job goes on.
+            status if status == ErrorKind::Waiting as i32 => ErrorKind::Failed as i32,
+            status => status,
+        }
+    }
+}
+
+impl<S> Task<S> {
+    /// The result must not be kept across an `await`.
+    pub(crate) fn setup(&self) -> Setup<S> {
+        Setup {
+            raw: self.raw.get(),
+            deliver: self.deliver,
+            scope: PhantomData,
+        }
+    }
+
+    pub(crate) fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// Whether this is the waker that the task itself lends, so that resuming it is enough.
+    pub(crate) fn has_waker(&self, waker: &Waker) -> bool {
+        waker.data() == (&raw const self.bell).cast() && core::ptr::eq(waker.vtable(), &LENT)
+    }
+
+    fn plan_next_poll(&self) {
+        let take = |flag: &AtomicBool, when: u32| {
+            let was_set = flag.load(SeqCst);
+            flag.store(false, SeqCst);
+            if was_set { when } else { 0 }
+        };
+        let when = take(&self.bell.is_rung, abi::RESUME_NOW)
+            | take(&self.bell.is_cloned, abi::RESUME_ON_ALARM);
+        if let (1.., Ok(calls)) = (when, self.setup().calls()) {
+            // SAFETY: this is the callback's context.
+            unsafe { (calls.resume)(self.raw.get(), self.id, when) }
+        }
+    }
+
+    /// Lends `work` the whole context, with every service that does not wait.
+    pub fn with<T>(&self, work: impl FnOnce(&Context<S>) -> T) -> T {
+        work(&Context(self.setup()))
+    }
+
+    /// See [`Setup::log`].
+    pub fn log(&self, level: Level, message: impl Display) {
+        self.setup().log(level, message);
+    }
+
+    /// See [`Setup::fail`]. Return it before the next `await`.
+    pub fn fail(&self, message: impl Display) -> Failure {
+        self.setup().fail(message)
+    }
+
+    /// See [`Setup::emit`].
+    pub fn emit<'v>(&self, topic: &str, value: impl Into<Value<'v>>) -> Result {
+        self.setup().emit(topic, value)
+    }
+
+    /// See [`Setup::now`].
+    pub fn now(&self) -> Result<Duration> {
+        self.setup().now()
+    }
+
+    /// See [`Setup::spawn`].
+    pub fn spawn(&self, task: impl AsyncFnOnce(&Self) -> Result + 'static) -> Result<Subscription> {
+        self.setup().spawn(task)
+    }
+}
+
+impl<S: Scope> Task<S> {
+    /// Lends `look` the settings of the module or, in a class, of the object.
+    pub fn settings<T>(&self, look: impl FnOnce(&S::Settings) -> T) -> T {
+        self.with(|cx| look(cx.settings()))
+    }
+
+    /// The module's shared state.
+    pub fn shared(&self) -> &<S::Module as Module>::Shared {
+        // SAFETY: a future first runs when the states are built, and is dropped before they end.
+        unsafe { &*state(self.setup().raw().shared.get()) }
+    }
+
+    /// The local state of the registry's thread.
+    pub fn local(&self) -> &<S::Module as Module>::Local {
+        // SAFETY: as for `shared`.
+        unsafe { &*state(self.setup().raw().local.get()) }
+    }
+
+    /// The object that it runs for. When that ends, its futures are dropped first.
+    pub fn this(&self) -> &S
+    where
+        S: Class,
+    {
+        // SAFETY: as for `shared`.
+        unsafe { &*state(self.setup().object().state) }
+    }
+}

@@ -1,0 +1,191 @@
+//! Awaiting a listener: a sleep, a descriptor, and a time-out around anything.
+
+use super::context::Setup;
+use super::events::{Ready, micros};
+use super::failure::{Failure, Result, check};
+use super::task::Task;
+use crate::declare::abi::{self, Listener, RawContext, RawEvent};
+use crate::declare::handle::Subscription;
+use crate::error::ErrorKind;
+use core::cell::Cell;
+use core::ffi::c_void;
+use core::future::poll_fn;
+use core::marker::{PhantomData, PhantomPinned};
+use core::pin::{Pin, pin};
+use core::task::{Poll, Waker};
+use core::time::Duration;
+
+/// What a listener reports to. The host has its address until the [`Waiting`] around it is dropped.
+struct Latch {
+    task: u64,
+    deliver: Listener,
+    /// The bits of the event, once it has come.
+    ready: Cell<Option<u32>>,
+    /// If it is not the task's own.
+    waker: Cell<Option<Waker>>,
+    /// A watch would fire again and again, so its listener ends it.
+    watch: Cell<u64>,
+    _pinned: PhantomPinned,
+}
+
+unsafe extern "C" fn report(raw: *const RawContext, event: *const RawEvent) -> i32 {
+    // SAFETY: the data is a pinned latch, whose drop would have taken this listener back. It may
+    // have been leaked, so nothing here leads to its task but by the id.
+    unsafe {
+        let latch = &*(*event).data.cast::<Latch>();
+        let setup = Setup::<()> {
+            raw,
+            deliver: latch.deliver,
+            scope: PhantomData,
+        };
+        latch.ready.set(Some((*event).ready));
+        if let watch @ 1.. = latch.watch.get() {
+            setup.cancel(Subscription(watch));
+        }
+        let (task, mut waker) = (latch.task, latch.waker.take());
+        setup.guarded(&mut || {
+            match waker.take() {
+                Some(waker) => waker.wake(),
+                None => (setup.calls()?.resume)(raw, task, abi::RESUME_NOW),
+            }
+            Ok(())
+        })
+    }
+}
+
+/// How the host came by a latch's address, and so how it is taken back.
+#[derive(Clone, Copy)]
+enum Lent {
+    Not,
+    Listener(u64),
+    Expectation(u64),
+}
+
+pub(super) struct Waiting<'t, S> {
+    task: &'t Task<S>,
+    latch: Latch,
+    lent: Cell<Lent>,
+}
+
+impl<'t, S> Waiting<'t, S> {
+    pub(super) fn new(task: &'t Task<S>) -> Self {
+        let latch = Latch {
+            task: task.id(),
+            deliver: task.setup().deliver,
+            ready: Cell::new(None),
+            waker: Cell::new(None),
+            watch: Cell::new(0),
+            _pinned: PhantomPinned,
+        };
+        Self {
+            task,
+            latch,
+            lent: Cell::new(Lent::Not),
+        }
+    }
+
+    fn address(self: Pin<&Self>) -> *mut c_void {
+        (&raw const self.latch).cast_mut().cast()
+    }
+
+    fn take_back(&self) {
+        let setup = self.task.setup();
+        match (self.lent.replace(Lent::Not), setup.calls()) {
+            (Lent::Listener(id), _) => setup.cancel(Subscription(id)),
+            // SAFETY: this is the callback's context. It fails only if there is no such call any more.
+            (Lent::Expectation(id), Ok(calls)) => {
+                _ = unsafe { (calls.expect)(setup.raw, id, None, core::ptr::null_mut(), true) }
+            }
+            _ => {}
+        }
+    }
+
+    fn poll(&self, waker: &Waker) -> Poll<u32> {
+        if let Some(ready) = self.latch.ready.take() {
+            return Poll::Ready(ready);
+        }
+        self.latch
+            .waker
+            .set((!self.task.has_waker(waker)).then(|| waker.clone()));
+        Poll::Pending
+    }
+
+    /// Waits until the call or inbox `id` has something to fetch.
+    pub(super) async fn expect(self: Pin<&Self>, id: u64) -> Result {
+        // SAFETY: this is the callback's context, and `report` expects a latch as its data.
+        check(unsafe {
+            (self.task.setup().calls()?.expect)(
+                self.task.setup().raw,
+                id,
+                Some(report),
+                self.address(),
+                true,
+            )
+        })?;
+        self.lent.set(Lent::Expectation(id));
+        poll_fn(|context| self.poll(context.waker())).await;
+        // The host has used the listener up.
+        self.lent.set(Lent::Not);
+        Ok(())
+    }
+
+    fn set_timer(self: Pin<&Self>, delay: Duration) -> Result {
+        let (setup, mut id) = (self.task.setup(), 0);
+        // SAFETY: as in `expect`.
+        check(unsafe {
+            (setup.events()?.timer)(setup.raw, micros(delay), 0, report, self.address(), &mut id)
+        })?;
+        self.lent.set(Lent::Listener(id));
+        Ok(())
+    }
+
+    fn watch(self: Pin<&Self>, fd: i32, interest: Ready) -> Result {
+        let (setup, mut id) = (self.task.setup(), 0);
+        // SAFETY: as in `expect`.
+        check(unsafe {
+            (setup.events()?.watch)(setup.raw, fd, interest.0, report, self.address(), &mut id)
+        })?;
+        self.lent.set(Lent::Listener(id));
+        self.latch.watch.set(id);
+        Ok(())
+    }
+}
+
+impl<S> Drop for Waiting<'_, S> {
+    fn drop(&mut self) {
+        self.take_back();
+    }
+}
+
+/// Each of these takes one of the registry's listeners while it waits.
+impl<S> Task<S> {
+    /// Waits for `delay`.
+    pub async fn sleep(&self, delay: Duration) -> Result {
+        let waiting = pin!(Waiting::new(self));
+        waiting.as_ref().set_timer(delay)?;
+        poll_fn(|context| waiting.poll(context.waker())).await;
+        Ok(())
+    }
+
+    /// Waits until `fd` is ready for any of `interest`. One future at a time may wait for a
+    /// descriptor, and that must stay open meanwhile.
+    pub async fn ready(&self, fd: i32, interest: Ready) -> Result<Ready> {
+        let waiting = pin!(Waiting::new(self));
+        waiting.as_ref().watch(fd, interest)?;
+        Ok(Ready(
+            poll_fn(|context| waiting.poll(context.waker())).await,
+        ))
+    }
+
+    /// Gives what `future` gives, or drops it after `limit` and fails with `ErrorKind::TimedOut`.
+    pub async fn timeout<F: Future>(&self, limit: Duration, future: F) -> Result<F::Output> {
+        const LATE: Failure = Failure::new(ErrorKind::TimedOut as i32, "timed out");
+        let (waiting, mut future) = (pin!(Waiting::new(self)), pin!(future));
+        waiting.as_ref().set_timer(limit)?;
+        poll_fn(|context| match future.as_mut().poll(context) {
+            Poll::Ready(output) => Poll::Ready(Ok(output)),
+            Poll::Pending => waiting.poll(context.waker()).map(|_| Err(LATE)),
+        })
+        .await
+    }
+}

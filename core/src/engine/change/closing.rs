@@ -1,0 +1,221 @@
+//! Winding down: letting the modules and objects that are about to stop finish their work.
+//!
+//! They are marked, and then the loop runs on. Each has its drain hook started when its pending
+//! calls are over, and so are those of all that depend on it. One wind-down is under way at a time.
+
+use super::operation::{self, Operation};
+use super::switch::{self, Switch};
+use crate::declare::assignment::DEFAULT_STOP_TIMEOUT;
+use crate::declare::record::Record;
+use crate::declare::setting::parse_seconds;
+use crate::engine::run::thread::Thread;
+use crate::engine::run::{defer, listen, lookup, report, verdict};
+use crate::engine::tables::job::{Cut, Job, Kind};
+use crate::engine::tables::listeners::Owner;
+use crate::engine::tables::modules::{Closing, Module};
+use crate::engine::tables::objects::Object;
+use crate::engine::tables::plan::Need;
+use crate::error::Error;
+use crate::fault::{Outcome, Subject, fault};
+
+/// A module or an object.
+#[derive(Clone, Copy)]
+struct Unit<'a> {
+    module: &'a Module,
+    object: Option<&'a Object>,
+}
+
+impl<'a> Unit<'a> {
+    /// Objects come before modules, and those before the modules that they depend on.
+    fn all(thread: &'a Thread) -> impl Iterator<Item = Self> {
+        let of_object = |object: &'a Object| Self {
+            module: thread.modules().get(object.module()),
+            object: Some(object),
+        };
+        let modules = thread.modules().running().rev().map(|module| Self {
+            module,
+            object: None,
+        });
+        thread.objects().live().map(of_object).chain(modules)
+    }
+
+    fn closing(self) -> Closing {
+        self.object.map_or(self.module.closing(), Object::closing)
+    }
+
+    fn mark(self, closing: Closing) {
+        match self.object {
+            Some(object) => object.set_closing(closing),
+            None => self.module.set_closing(closing),
+        }
+    }
+
+    fn drain_hook(self, thread: &'a Thread) -> Option<Record<'a>> {
+        match self.object {
+            Some(object) => lookup::class_of(thread, object).1.records().drain_hook(),
+            None => self.module.note().records().drain_hook(),
+        }
+    }
+
+    /// Whether it is one of its calls or drain hooks, and not over. A module's include its objects'.
+    fn awaits(self, job: &Job) -> bool {
+        matches!(job.kind(), Kind::Call | Kind::Drain)
+            && job.is_open()
+            && job.owner().module() == self.module.id()
+            && self
+                .object
+                .is_none_or(|object| object.handle() == job.owner().object())
+    }
+
+    fn has_work(self, thread: &Thread) -> bool {
+        thread.tables().jobs().all().any(|job| self.awaits(&job))
+    }
+
+    fn is_unfinished(self, thread: &Thread) -> bool {
+        match self.closing() {
+            Closing::No => false,
+            Closing::Finishing => true,
+            Closing::Draining => self.has_work(thread),
+        }
+    }
+
+    /// Whether something must finish before its drain hook may start.
+    fn must_wait(self, thread: &'a Thread) -> bool {
+        let comes_first = |other: &Self| match other.object {
+            Some(_) => self.object.is_none() && other.module.id() == self.module.id(),
+            None => {
+                switch::dependents(thread, self.module).any(|user| user.id() == other.module.id())
+            }
+        };
+        self.has_work(thread)
+            || Self::all(thread).any(|other| other.is_unfinished(thread) && comes_first(&other))
+    }
+
+    fn drain(self, thread: &Thread) {
+        self.mark(Closing::Draining);
+        let owner = Owner::new(self.module.id(), self.object.map_or(0, Object::handle));
+        if let Some(Err(fault)) = self
+            .drain_hook(thread)
+            .map(|hook| defer::drain(thread, owner, hook))
+        {
+            report::complain(thread, thread.message().about(self.module.name(), fault));
+        }
+    }
+}
+
+/// Succeeds if the modules that the plan halts, and the objects that `also` picks, may stop now.
+/// If not, they begin to wind down, unless others are doing so. With `is_final` they join those.
+pub(crate) fn wind_down(
+    thread: &Thread,
+    also: &dyn Fn(&Object) -> bool,
+    is_final: bool,
+) -> Outcome<'static> {
+    let jobs = thread.tables().jobs();
+    let Ok(platform) = listen::platform(thread) else {
+        return Ok(());
+    };
+    let planned = || {
+        Unit::all(thread)
+            .filter(|unit| thread.plan(unit.module).is_halted() || unit.object.is_some_and(also))
+    };
+    let is_ready = |unit: Unit<'_>| match unit.closing() {
+        Closing::No => !unit.has_work(thread) && unit.drain_hook(thread).is_none(),
+        _ => jobs.patience().is_none(),
+    };
+    if (is_final || jobs.patience().is_none()) && !planned().all(is_ready) {
+        let timeout = thread
+            .entries()
+            .get("stop_timeout")
+            .and_then(parse_seconds)
+            .unwrap_or(DEFAULT_STOP_TIMEOUT);
+        planned()
+            .filter(|unit| unit.closing() == Closing::No)
+            .for_each(|unit| unit.mark(Closing::Finishing));
+        // The work goes on in the loop, where no plan is half made.
+        jobs.set_patience(jobs.patience().or(Some(
+            platform.now().saturating_add(u64::from(timeout) * 1000),
+        )));
+        jobs.set_hurried(true);
+    }
+    match planned().all(is_ready) {
+        true => Ok(()),
+        false => Err(fault!(
+            Waiting,
+            "it waits for pending calls and drain hooks: try again when they are over"
+        )),
+    }
+}
+
+/// Takes a wind-down as far as it can go now. No callback is running.
+pub(crate) fn advance(thread: &Thread, now: u64) {
+    let jobs = thread.tables().jobs();
+    let Some(until) = jobs.patience() else { return };
+    jobs.set_hurried(false);
+    let is_next = |unit: &Unit<'_>| unit.closing() == Closing::Finishing && !unit.must_wait(thread);
+    while let Some(unit) = Unit::all(thread).find(is_next) {
+        unit.drain(thread);
+    }
+    if now >= until {
+        give_up(thread);
+    } else if !Unit::all(thread).any(|unit| unit.is_unfinished(thread)) {
+        jobs.set_patience(None);
+    }
+}
+
+/// Ends a wind-down at once. Each drain hook that has not run gets as far as its first wait.
+pub(crate) fn give_up(thread: &Thread) {
+    let jobs = thread.tables().jobs();
+    let cancel = |unit: Unit<'_>| {
+        let mut late = jobs
+            .all()
+            .filter(|job| unit.awaits(job))
+            .inspect(|job| verdict::cut(thread, job, Cut::Stopped));
+        if let Some(newest) = late.next() {
+            let [module, name] = [unit.module.name(), newest.label()].map(Subject::Text);
+            let others = Subject::Number(late.count());
+            report::warn(
+                thread,
+                &format_args!(
+                    "{module} did not finish in time: cancelled {name} and {others} more"
+                ),
+            );
+        }
+    };
+    while let Some(unit) = Unit::all(thread).find(|unit| unit.closing() == Closing::Finishing) {
+        cancel(unit);
+        unit.drain(thread);
+    }
+    Unit::all(thread)
+        .filter(|unit| unit.closing() != Closing::No)
+        .for_each(cancel);
+    jobs.set_patience(None);
+}
+
+/// Takes back what is left of a wind-down that is over, since its change did not happen after all.
+/// What has run its drain hook is restarted.
+pub(crate) fn reopen(operation: &mut Operation<'_>) -> Result<(), Error> {
+    let thread = operation.get();
+    let mut drained = Unit::all(thread)
+        .filter(|unit| unit.closing() == Closing::Draining && unit.drain_hook(thread).is_some())
+        .peekable();
+    let must_restart = drained.peek().is_some();
+    drained.for_each(|unit| thread.plan(unit.module).halt());
+    thread
+        .modules()
+        .running()
+        .for_each(|module| _ = thread.plan(module).raise(Need::Kept));
+    let result = match must_restart {
+        true => operation::step(operation, |thread| switch::halt_dependents(thread))
+            .and_then(|()| Switch::default().run(operation)),
+        false => Ok(()),
+    };
+    Unit::all(operation.get()).for_each(|unit| unit.mark(Closing::No));
+    operation.get().tables().jobs().set_patience(None);
+    result
+}
+
+/// Whether [`reopen`] has anything to do.
+pub(crate) fn is_left_over(thread: &Thread) -> bool {
+    thread.tables().jobs().patience().is_none()
+        && Unit::all(thread).any(|unit| unit.closing() != Closing::No)
+}

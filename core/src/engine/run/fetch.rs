@@ -1,0 +1,185 @@
+//! The client's side of a job, for a module or for a host that waits: inboxes, fetching, cancelling.
+
+use super::defer::{self, Client};
+use super::gate::Frame;
+use super::listen::{self, Wish};
+use super::thread::{Callee, Thread};
+use super::{call, dispatch, settle, verdict};
+use crate::code::reaction::{Callback, Reaction};
+use crate::declare::abi;
+use crate::declare::out::Out;
+use crate::declare::value::Value;
+use crate::engine::tables::job::{Cut, Job, Kind, Post, Verdict, Way};
+use crate::engine::tables::jobs::MAX_QUEUED_EVENTS;
+use crate::engine::tables::listeners::Owner;
+use crate::engine::tables::modules::ModuleId;
+use crate::error::Error;
+use crate::fault::{Outcome, fault};
+use crate::memory::parcel::Parcel;
+
+/// The job with this id, while `client` waits for it.
+fn awaited(thread: &Thread, client: ModuleId, id: u64) -> Outcome<'static, Parcel<Job>> {
+    let job = thread
+        .gate()
+        .is_main()
+        .then(|| thread.tables().jobs().get(id));
+    job.flatten()
+        .filter(|job| job.client().module() == client && job.way().is_some())
+        .ok_or_else(|| fault!(Stale, "that call or subscription has ended"))
+}
+
+/// Subscribes to events that wait until they are fetched.
+pub(crate) fn inbox(thread: &Thread, frame: &Frame, pattern: &str) -> Outcome<'static, u64> {
+    let owner = listen::owner(thread, Some(frame))?;
+    let id = listen::add(thread, Some(frame), Reaction::Inbox, Wish::Topic(pattern))?;
+    let job = Job::new(id, Kind::Inbox, owner, abi::NULL).for_client(owner, Way::Fetch(None), None);
+    let job = Parcel::new(thread.room_in(frame), job, pattern, &[]);
+    thread
+        .tables()
+        .jobs()
+        .add(&job.inspect_err(|_| listen::cancel(thread, id, owner.module()))?);
+    Ok(id)
+}
+
+pub(crate) fn keep_event(thread: &Thread, id: u64, topic: &str, value: Value<'_>) {
+    if let Some(job) = thread.tables().jobs().get(id) {
+        job.add_event(MAX_QUEUED_EVENTS, || {
+            Parcel::new(thread.arena().room(), Post::new(0), topic, &[value]).ok()
+        });
+        thread.tables().jobs().make_due(&job);
+    }
+}
+
+/// Says which listener hears of a job's outcome. With `will_fetch`, it hears only that there is one.
+pub(crate) fn expect(
+    thread: &Thread,
+    frame: &Frame,
+    id: u64,
+    listener: Option<Callback>,
+    will_fetch: bool,
+) -> Outcome<'static> {
+    let job = awaited(thread, frame.module(), id)?;
+    if job.client().object() != frame.object() || job.kind() == Kind::Inbox && !will_fetch {
+        return Err(fault!(Denied, "that is not this caller's call"));
+    }
+    job.set_way(Some(if will_fetch {
+        Way::Fetch(listener)
+    } else {
+        Way::Listener(listener)
+    }));
+    if job.has_verdict() {
+        thread.tables().jobs().make_due(&job);
+    }
+    Ok(())
+}
+
+/// Copies a call's result, or an inbox's oldest event, to `out`. Gives the event's topic, or
+/// `None` if there is nothing yet.
+pub(crate) fn fetch<'o>(
+    thread: &Thread,
+    client: ModuleId,
+    id: u64,
+    out: &mut Out<'o>,
+) -> Outcome<'static, Option<Value<'o>>> {
+    let job = awaited(thread, client, id)?;
+    let Some(verdict) = job.take_verdict() else {
+        return Ok(None);
+    };
+    if job.kind() == Kind::Call {
+        job.set_way(None);
+        thread.tables().jobs().make_due(&job);
+    }
+    if let Some(error) = verdict::error(&job, &verdict) {
+        return Err(thread.message().tell(error));
+    }
+    let topic = match &verdict {
+        Verdict::Posted(post) => out.copy(post.label().into()),
+        _ => Value::NULL,
+    };
+    let copy = out.copy(verdict::value(&verdict));
+    out.set(copy);
+    if job.kind() == Kind::Call {
+        verdict::pass_objects(
+            thread,
+            &job,
+            verdict::value(&verdict),
+            (!out.overflowed()).then_some(client),
+        );
+    }
+    if out.overflowed() {
+        let (needed, capacity) = (out.used() as usize, out.capacity() as usize);
+        let fault = fault!(
+            BufferTooSmall,
+            "{} ran, but its result needs {} bytes and the buffer has {}",
+            job.label(),
+            needed,
+            capacity
+        );
+        return Err(thread
+            .message()
+            .tell(Error::from(fault).with_needed(out.used())));
+    }
+    Ok(Some(topic))
+}
+
+/// Cancels a call that `client` has started, or ends one of its tasks or inboxes. Any other id is
+/// no error.
+pub(crate) fn cancel(thread: &Thread, id: u64, client: ModuleId) {
+    let job = thread
+        .gate()
+        .is_main()
+        .then(|| thread.tables().jobs().get(id));
+    match job
+        .flatten()
+        .filter(|job| job.client().module() == client && job.kind() != Kind::Drain)
+    {
+        Some(job) if matches!(job.way(), Some(Way::Fetch(_))) => verdict::forsake(thread, &job),
+        Some(job) => verdict::cut(thread, &job, Cut::Cancelled),
+        None => {}
+    }
+}
+
+/// A plain call of a deferred function. It runs the loop until the outcome is there.
+pub(crate) fn wait<'a>(
+    thread: &'a Thread,
+    callee: Callee<'a>,
+    name: &str,
+    args: &[Value<'_>],
+    out: &mut Out<'_>,
+) -> Outcome<'a> {
+    let refuse = |fault| Err(thread.message().about(name, fault));
+    if !thread.gate().is_main() {
+        return refuse(fault!(
+            WrongThread,
+            "it is deferred, so only the registry's thread can call it"
+        ));
+    } else if thread.gate().is_busy() {
+        return refuse(fault!(
+            Busy,
+            "it is deferred, and a callback cannot wait: await it in a task, or start it with start_call"
+        ));
+    }
+    let client = Client {
+        owner: Owner::HOST,
+        way: Way::Fetch(None),
+        timeout: None,
+    };
+    let id = call::as_host(thread, || defer::start(thread, client, callee, args))?;
+    let outcome = loop {
+        match fetch(thread, ModuleId::HOST, id, out) {
+            Ok(None) if dispatch::turn(thread) => {}
+            Ok(None) => {
+                cancel(thread, id, ModuleId::HOST);
+                break refuse(fault!(
+                    Unsupported,
+                    "it is deferred, and this host's platform cannot wait: use start_call"
+                ));
+            }
+            outcome => break outcome.map(drop),
+        }
+    };
+    thread
+        .message()
+        .aside(&mut || call::as_host(thread, || settle::settle(thread)));
+    outcome
+}

@@ -1,0 +1,263 @@
+//! Doing what is due for jobs: resuming and cancelling their work, and telling their clients.
+
+use super::gate::Site;
+use super::thread::Thread;
+use super::{call, report, timing, verdict};
+use crate::code::reaction::Callback;
+use crate::declare::abi::{self, RawLongEvent};
+use crate::declare::handle::Ticket;
+use crate::declare::recipient::Recipient;
+use crate::declare::signature::needs_buffer;
+use crate::declare::value::Value;
+use crate::engine::tables::job::{Cut, Job, Way, Work};
+use crate::engine::tables::listeners::Owner;
+use crate::engine::tables::modules::ModuleId;
+use crate::error::ErrorKind;
+use crate::mailbox::{Alarm, Mailbox};
+use crate::memory::parcel::Parcel;
+use crate::memory::scratch::Scratch;
+
+/// How many times in a row the queue is worked off. What has become due by then waits for the next
+/// turn of the loop, so that a future which is always ready starves nobody.
+const ROUNDS: usize = 4;
+
+/// Runs a listener of `owner`, and gives its status.
+fn notify(
+    thread: &Thread,
+    (owner, name): (Owner, &str),
+    listener: Callback,
+    mut event: RawLongEvent,
+) -> i32 {
+    let mut status = 0;
+    call::with_owner(thread, owner, &mut |frame| {
+        status = timing::timed(thread, Site::new(name, owner.module()), &mut || {
+            thread.gate().notify(frame, name, listener, &mut event)
+        });
+    });
+    status
+}
+
+/// Lets a job's work go on, if it has asked to. Its listener is not running.
+pub(crate) fn resume(thread: &Thread, job: &Parcel<Job>) {
+    let is_due =
+        job.work() == Work::Open && job.set_resumed(false) && call::is_alive(thread, job.owner());
+    let Some(listener) = job.listener().filter(|_| is_due) else {
+        return;
+    };
+    let mut scratch = Scratch::new(thread.arena(), needs_buffer(job.declared()));
+    let mut out = scratch.out();
+    let mut event = RawLongEvent::new(job.id(), abi::RESUMED);
+    event.result = out.as_raw();
+    match notify(thread, (job.owner(), job.label()), listener, event) {
+        status if status == ErrorKind::Waiting as i32 => {}
+        status => verdict::judge(thread, job, status, &mut out),
+    }
+}
+
+/// Tells a module that nobody waits for a job any more.
+fn tell_cancelled(thread: &Thread, job: &Parcel<Job>) {
+    job.set_work(Work::Abandoned);
+    let Some(listener) = job.listener() else {
+        return;
+    };
+    thread.message().aside(&mut || {
+        let event = RawLongEvent::new(job.id(), abi::CANCELLED);
+        match notify(thread, (job.owner(), job.label()), listener, event) {
+            status if status == ErrorKind::Busy as i32 => return,
+            0 => {}
+            status => {
+                let site = Site::new(job.label(), job.owner().module());
+                report::complain(thread, call::failure(thread, site, status));
+            }
+        }
+        job.set_work(Work::Over);
+    });
+}
+
+fn tell_host(thread: &Thread, job: &Parcel<Job>, recipient: &dyn Recipient) {
+    job.set_way(None);
+    let Some(verdict) = job.take_verdict() else {
+        return;
+    };
+    let (ticket, result, _host) = (
+        Ticket(job.id()),
+        verdict::value(&verdict),
+        thread.gate().hold(),
+    );
+    if let Some(error) = verdict::error(job, &verdict) {
+        return recipient.receive(ticket, Err(&error));
+    }
+    verdict::pass_objects(
+        thread,
+        job,
+        result,
+        recipient
+            .takes_objects(ticket, result)
+            .then_some(ModuleId::HOST),
+    );
+    recipient.receive(ticket, Ok(result));
+}
+
+fn tell_module(thread: &Thread, job: &Parcel<Job>, listener: Callback, event: RawLongEvent) {
+    const NAME: &str = "outcome";
+    let status = notify(thread, (job.client(), NAME), listener, event);
+    if status != 0 {
+        report::complain(
+            thread,
+            call::failure(thread, Site::new(NAME, job.client().module()), status),
+        );
+    }
+}
+
+/// Tells the client of a job that has its outcome.
+fn tell_client(thread: &Thread, job: &Parcel<Job>) {
+    let mut event = RawLongEvent::new(job.id(), 0);
+    match job.way() {
+        Some(Way::Host(recipient)) => tell_host(thread, job, &*recipient),
+        Some(Way::Foreign(recipient)) => tell_host(thread, job, &recipient),
+        // An object that has been dropped forsakes its calls when it ends.
+        _ if !call::is_alive(thread, job.client()) => {}
+        None | Some(Way::Fetch(None)) => {}
+        Some(Way::Fetch(Some(listener))) => {
+            job.set_way(Some(Way::Fetch(None)));
+            tell_module(thread, job, listener, event);
+        }
+        Some(Way::Listener(listener)) => {
+            job.set_way(None);
+            let Some(verdict) = job.take_verdict() else {
+                return;
+            };
+            let (result, error) = (verdict::value(&verdict), verdict::error(job, &verdict));
+            verdict::pass_objects(thread, job, result, listener.map(|_| job.client().module()));
+            event.status = error.as_ref().map_or(0, |error| error.code());
+            event.event.value = error
+                .as_ref()
+                .map_or(result, |error| Value::from(error.message()))
+                .raw();
+            match (listener, &error) {
+                (Some(listener), _) => tell_module(thread, job, listener, event),
+                (None, Some(error)) => report::log_error(thread, error),
+                (None, None) => {}
+            }
+        }
+    }
+}
+
+/// Frees what nothing needs any more. None of the job's callbacks is running.
+fn clear(thread: &Thread, job: &Parcel<Job>) {
+    if job.work() == Work::Over {
+        job.free_state();
+        if job.way().is_none() {
+            thread.tables().jobs().remove(job);
+        }
+    }
+}
+
+/// Works off the queue. No callback is running.
+pub(crate) fn settle(thread: &Thread) {
+    let jobs = thread.tables().jobs();
+    for last in core::iter::from_fn(|| jobs.last_due()).take(ROUNDS) {
+        while let Some(job) = jobs.take_due() {
+            resume(thread, &job);
+            if job.work() == Work::Cancelled {
+                tell_cancelled(thread, &job);
+            }
+            if job.has_verdict() {
+                tell_client(thread, &job);
+            }
+            clear(thread, &job);
+            if job.is(&last) {
+                break;
+            }
+        }
+    }
+}
+
+pub(crate) fn mailbox(thread: &Thread) -> Option<&'static Mailbox> {
+    let _host = thread.gate().hold();
+    thread.tables().fixtures().platform()?.mailbox()
+}
+
+/// Takes in what other threads have left and what time has brought, and then settles.
+pub(crate) fn poll(thread: &Thread, now: u64) {
+    let jobs = thread.tables().jobs();
+    if jobs.is_empty() {
+        return;
+    }
+    let mailbox = mailbox(thread);
+    if let Some(mailbox) = mailbox {
+        mailbox.collect(&mut |id, status, value| {
+            if let Some(job) = jobs.get(id).filter(|job| job.work() != Work::Over) {
+                verdict::reply(thread, &job, status, value);
+                // One at a time, so that the arena need not hold all their results at once.
+                settle(thread);
+            }
+        });
+    }
+    let alarms = Alarm::of(mailbox).count();
+    if alarms != jobs.alarms() {
+        jobs.set_alarms(alarms);
+        jobs.all()
+            .filter(|job| job.hears_alarm())
+            .for_each(|job| wake(thread, &job));
+    }
+    if jobs.deadline().is_some_and(|deadline| deadline <= now) {
+        jobs.all()
+            .filter(|job| job.deadline().is_some_and(|deadline| deadline <= now))
+            .for_each(|job| verdict::cut(thread, &job, Cut::TimedOut));
+    }
+    settle(thread);
+}
+
+/// Has a job's listener run soon.
+pub(crate) fn wake(thread: &Thread, job: &Parcel<Job>) {
+    job.set_resumed(true);
+    thread.tables().jobs().make_due(job);
+}
+
+/// When [`poll`] next has something to do.
+pub(crate) fn deadline(thread: &Thread) -> Option<u64> {
+    let jobs = thread.tables().jobs();
+    let has_work = jobs.is_hurried()
+        || jobs.last_due().is_some()
+        || !jobs.is_empty() && Alarm::of(mailbox(thread)).count() != jobs.alarms();
+    [has_work.then_some(0), jobs.deadline(), jobs.patience()]
+        .into_iter()
+        .flatten()
+        .min()
+}
+
+/// Ends the jobs of the modules or objects that `is_due` picks, and forsakes their calls. None of
+/// those jobs' listeners is running. With `is_gone`, their owner has run its last hook.
+pub(crate) fn end(thread: &Thread, is_due: &dyn Fn(Owner) -> bool, is_gone: bool) {
+    let jobs = thread.tables().jobs();
+    let is_running =
+        |job: &Parcel<Job>| is_due(job.owner()) && (job.is_open() || job.work() == Work::Cancelled);
+    while let Some(job) = jobs.all().find(is_running) {
+        verdict::cut(thread, &job, Cut::Stopped);
+        tell_cancelled(thread, &job);
+    }
+    while let Some(job) = jobs
+        .all()
+        .find(|job| is_due(job.client()) && job.way().is_some())
+    {
+        verdict::forsake(thread, &job);
+    }
+    let mut rest = jobs.all().next();
+    while let Some(job) = rest {
+        rest = jobs.older_than(&job);
+        if is_due(job.owner()) && is_gone {
+            job.set_work(Work::Over);
+            clear(thread, &job);
+        }
+    }
+    // What has gone from the table must be free before its module starts again.
+    jobs.retain_due(&|job| !(is_gone && is_due(job.owner()) && job.way().is_none()));
+}
+
+/// Tells the host of every call that it still waits for, once all modules have stopped.
+pub(crate) fn finish(thread: &Thread) {
+    while thread.tables().jobs().last_due().is_some() {
+        settle(thread);
+    }
+}

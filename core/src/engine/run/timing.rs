@@ -1,0 +1,42 @@
+//! Showing callbacks to the host's monitor.
+
+use super::gate::Site;
+use super::report;
+use super::thread::Thread;
+use crate::engine::tables::modules::Module;
+use crate::error::ErrorKind;
+use crate::monitor::Running;
+
+pub(crate) fn running<'a>(module: &'a Module, callback: &'a str) -> Running<'a> {
+    let origin = module.image().origin();
+    Running {
+        module: module.name(),
+        callback,
+        token: origin.and_then(|origin| origin.token()),
+        source: origin.map_or(0, |origin| origin.source_address().addr()),
+    }
+}
+
+pub(crate) fn is_on(thread: &Thread) -> bool {
+    thread.gate().is_main() && thread.tables().fixtures().monitor().is_some()
+}
+
+/// Gives the status of `enter`, which takes the callback at `site` through the gate.
+#[inline(never)]
+pub(crate) fn timed(thread: &Thread, site: Site<'_>, enter: &mut dyn FnMut() -> i32) -> i32 {
+    let monitor = thread
+        .gate()
+        .is_main()
+        .then(|| thread.tables().fixtures().monitor());
+    let Some(monitor) = monitor.flatten() else {
+        return enter();
+    };
+    // The monitor is the host's code, and must find nothing that it could change.
+    let (_host, mut status) = (thread.gate().hold(), None);
+    monitor.around(
+        &running(thread.modules().get(site.owner()), site.name()),
+        &mut || _ = status.get_or_insert_with(&mut *enter),
+        &|text| report::warn(thread, text),
+    );
+    status.unwrap_or(ErrorKind::Failed as i32)
+}

@@ -1,0 +1,128 @@
+//! The changes that stop modules, and so may have to wait for them to finish their work.
+
+use super::registry::Registry;
+use crate::engine::change::operation::{self, Work};
+use crate::engine::change::{boot, closing, load, reconfigure, reload};
+use crate::engine::run::{call, dispatch, report};
+use crate::engine::tables::config::ConfigWriter;
+use crate::error::{Error, ErrorKind};
+
+/// Each of these first lets the modules that it stops *wind down*: it waits up to `stop_timeout` for
+/// their pending calls and drain hooks, and then cancels what is left. Timers and watches run on.
+///
+/// A host with a loop of its own uses the `try_` forms, which never block. They give
+/// `ErrorKind::Waiting` while [`Registry::is_winding_down`], and are called again once that is over.
+impl Registry<'_> {
+    /// Ends the open request and the host's objects, and stops every module, last started first.
+    pub fn stop(&mut self) -> Result<(), Error> {
+        self.patiently(&mut Self::try_stop)
+    }
+
+    /// Stops an add-on and forgets it. Refused while dependents or others' objects use it.
+    pub fn unload(&mut self, name: &str) -> Result<(), Error> {
+        self.patiently(&mut |registry| registry.try_unload(name))
+    }
+
+    /// Switches an add-on to the file now on disk, restarting its dependents and instances. If that
+    /// fails, the old version runs again.
+    pub fn reload(&mut self, name: &str) -> Result<(), Error> {
+        self.patiently(&mut |registry| registry.try_reload(name))
+    }
+
+    /// Replaces what the configuration files said with what `read` says, and restarts what that
+    /// changes. An add-on whose running version cannot take the new settings is switched to the file
+    /// now on disk. If anything new fails, or anything that ran before, the old configuration runs again.
+    ///
+    /// After a wind-down, `read` is called again.
+    pub fn reconfigure(
+        &mut self,
+        mut read: impl FnMut(&mut ConfigWriter<'_>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        self.patiently(&mut |registry| registry.try_reconfigure(&mut read))
+    }
+
+    /// [`Registry::stop`], unless it would have to wait.
+    pub fn try_stop(&mut self) -> Result<(), Error> {
+        self.operate(&mut |operation| operation::step(operation, |thread| boot::stop(thread)))
+    }
+
+    /// [`Registry::unload`], unless it would have to wait.
+    pub fn try_unload(&mut self, name: &str) -> Result<(), Error> {
+        self.change(&mut |operation| {
+            operation::step(operation, |thread| load::unload(thread, name))
+        })
+    }
+
+    /// [`Registry::reload`], unless it would have to wait.
+    pub fn try_reload(&mut self, name: &str) -> Result<(), Error> {
+        self.change(&mut |operation| reload::reload(operation, name))
+    }
+
+    /// [`Registry::reconfigure`], unless it would have to wait.
+    pub fn try_reconfigure(
+        &mut self,
+        mut read: impl FnMut(&mut ConfigWriter<'_>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        self.change(&mut |operation| reconfigure::reconfigure(operation, &mut read))
+    }
+
+    /// Whether a change is waiting for modules to finish their work.
+    pub fn is_winding_down(&self) -> bool {
+        self.thread().tables().jobs().patience().is_some()
+    }
+
+    /// Whether `result` says that a `try_` form must be called again.
+    pub fn must_try_again(&self, result: &Result<(), Error>) -> bool {
+        result
+            .as_ref()
+            .is_err_and(|error| error.kind() == ErrorKind::Waiting)
+            && self.is_winding_down()
+    }
+
+    /// Ends a wind-down now, as if `stop_timeout` had passed.
+    pub fn stop_waiting(&mut self) -> Result<(), Error> {
+        let thread = self.thread();
+        self.word(call::between_calls(thread, || {
+            thread.jobs_part().inspect(|part| (part.give_up)(thread));
+            Ok(())
+        }))
+    }
+
+    /// Ends a wind-down whose change is not wanted after all. What has run its drain hook restarts.
+    pub fn call_off_wind_down(&mut self) -> Result<(), Error> {
+        self.change(&mut |operation| {
+            operation.get().tables().jobs().set_patience(None);
+            Ok(())
+        })
+    }
+
+    fn change(&mut self, work: Work<'_>) -> Result<(), Error> {
+        let result = self.operate(work);
+        let thread = self.thread();
+        if !thread.gate().is_busy() && closing::is_left_over(thread) {
+            let reopened = self.operate(&mut closing::reopen);
+            let thread = self.thread();
+            call::as_host(thread, || {
+                _ = reopened.inspect_err(|error| report::log_error(thread, error))
+            });
+        }
+        result
+    }
+
+    fn patiently(
+        &mut self,
+        attempt: &mut dyn FnMut(&mut Self) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        loop {
+            let result = attempt(self);
+            if !self.must_try_again(&result) {
+                return result;
+            }
+            while self.is_winding_down() {
+                if !dispatch::turn(self.thread()) {
+                    self.stop_waiting()?;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! Events and the loop, from the host. They belong to the registry's thread, also while it has workers.
+//!
+//! Unsafe: hands the engine what the host lends, as `loan.rs` explains.
+#![allow(unsafe_code)]
+
+use super::loan::resident;
+use super::registry::Registry;
+use super::session::Session;
+use crate::code::reaction::{ForeignSubscriber, Reaction};
+use crate::declare::handle::Subscription;
+use crate::declare::topic::Subscriber;
+use crate::declare::value::Value;
+use crate::engine::run::listen::{self, Wish};
+use crate::engine::run::{call, dispatch};
+use crate::engine::tables::modules::ModuleId;
+use crate::error::Error;
+use crate::memory::rows::Resident;
+use core::time::Duration;
+
+/// On a worker these give `ErrorKind::WrongThread`, or do nothing.
+impl<'a> Session<'a> {
+    /// Delivers an event to its subscribers, in the order in which they subscribed.
+    pub fn emit(&self, topic: &str, value: Value<'_>) -> Result<(), Error> {
+        self.word(call::as_host(self.thread(), || {
+            dispatch::emit(self.thread(), topic, value)
+        }))
+    }
+
+    /// Subscribes to a topic, or with a final `*` to all that start so.
+    pub fn subscribe(
+        &self,
+        pattern: &str,
+        subscriber: &'a dyn Subscriber,
+    ) -> Result<Subscription, Error> {
+        let reaction =
+            Reaction::Host(resident!(subscriber, (dyn Subscriber + 'a) => dyn Subscriber));
+        self.word(listen::add(
+            self.thread(),
+            None,
+            reaction,
+            Wish::Topic(pattern),
+        ))
+        .map(Subscription)
+    }
+
+    /// The same for a host in C.
+    #[doc(hidden)]
+    pub fn subscribe_foreign(
+        &self,
+        pattern: &str,
+        subscriber: ForeignSubscriber,
+    ) -> Result<Subscription, Error> {
+        self.word(listen::add(
+            self.thread(),
+            None,
+            Reaction::Foreign(subscriber),
+            Wish::Topic(pattern),
+        ))
+        .map(Subscription)
+    }
+
+    /// Ends one of the host's subscriptions.
+    pub fn unsubscribe(&self, subscription: Subscription) {
+        listen::cancel(self.thread(), subscription.0, ModuleId::HOST);
+    }
+
+    /// Runs the watches, wakes, timers and tasks that are ready, and tells of the calls that have
+    /// finished. It never blocks.
+    pub fn dispatch(&self) -> Result<(), Error> {
+        self.word(call::between_calls(self.thread(), || {
+            dispatch::dispatch(self.thread())
+        }))
+    }
+
+    /// How long the host may sleep before something is due. `None` means for ever.
+    pub fn timeout(&self) -> Option<Duration> {
+        dispatch::timeout(self.thread())
+    }
+}
+
+impl<'a> Registry<'a> {
+    /// See [`Session::emit`].
+    pub fn emit(&self, topic: &str, value: Value<'_>) -> Result<(), Error> {
+        Session::emit(self, topic, value)
+    }
+
+    /// See [`Session::subscribe`].
+    pub fn subscribe(
+        &self,
+        pattern: &str,
+        subscriber: &'a dyn Subscriber,
+    ) -> Result<Subscription, Error> {
+        Session::subscribe(self, pattern, subscriber)
+    }
+
+    /// See [`Session::unsubscribe`].
+    pub fn unsubscribe(&self, subscription: Subscription) {
+        Session::unsubscribe(self, subscription);
+    }
+
+    /// See [`Session::dispatch`].
+    pub fn dispatch(&self) -> Result<(), Error> {
+        Session::dispatch(self)
+    }
+
+    /// See [`Session::timeout`].
+    pub fn timeout(&self) -> Option<Duration> {
+        Session::timeout(self)
+    }
+}

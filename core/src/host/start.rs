@@ -1,0 +1,102 @@
+//! Starting calls, from the host.
+//!
+//! Unsafe: hands the engine what the host lends, as `loan.rs` explains.
+#![allow(unsafe_code)]
+
+use super::loan::resident;
+use super::session::Session;
+use crate::author::events::micros;
+use crate::code::reaction::ForeignRecipient;
+use crate::declare::handle::{Handle, Ticket};
+use crate::declare::recipient::Recipient;
+use crate::declare::value::Value;
+use crate::engine::run::defer::{self, Client};
+use crate::engine::run::thread::Callee;
+use crate::engine::run::{call, lookup};
+use crate::engine::tables::job::Way;
+use crate::engine::tables::listeners::Owner;
+use crate::engine::tables::modules::ModuleId;
+use crate::error::Error;
+use crate::fault::fault;
+use crate::memory::rows::Resident;
+use core::time::Duration;
+
+impl<'a> Session<'a> {
+    /// Starts `module.function` or `instance.method`, deferred or not. The arguments are copied.
+    ///
+    /// After an error it has not run. Otherwise `recipient` gets exactly one outcome, in a later
+    /// [`Session::dispatch`]: the result, the module's failure, `ErrorKind::TimedOut` once `timeout`
+    /// has passed, or `ErrorKind::Cancelled`. A result holds up to 64 KiB, if the arena has the room.
+    pub fn start_call(
+        &self,
+        name: &str,
+        args: &[Value<'_>],
+        timeout: Option<Duration>,
+        recipient: &'a dyn Recipient,
+    ) -> Result<Ticket, Error> {
+        self.start((None, name), args, timeout, Self::way(recipient))
+    }
+
+    /// The same for a method of an object.
+    pub fn start_method(
+        &self,
+        object: Handle,
+        name: &str,
+        args: &[Value<'_>],
+        timeout: Option<Duration>,
+        recipient: &'a dyn Recipient,
+    ) -> Result<Ticket, Error> {
+        self.start((Some(object), name), args, timeout, Self::way(recipient))
+    }
+
+    /// The same for a host in C.
+    #[doc(hidden)]
+    pub fn start_foreign(
+        &self,
+        target: (Option<Handle>, &str),
+        args: &[Value<'_>],
+        timeout: Option<Duration>,
+        recipient: ForeignRecipient,
+    ) -> Result<Ticket, Error> {
+        self.start(target, args, timeout, Way::Foreign(recipient))
+    }
+
+    /// Gives up a call. Unless its outcome has been decided already, that is `ErrorKind::Cancelled`.
+    pub fn cancel_call(&self, ticket: Ticket) {
+        if let Some(part) = self.thread().jobs_part() {
+            call::as_host(self.thread(), || {
+                (part.cancel)(self.thread(), ticket.0, ModuleId::HOST)
+            });
+        }
+    }
+
+    fn way(recipient: &'a dyn Recipient) -> Way {
+        Way::Host(resident!(recipient, (dyn Recipient + 'a) => dyn Recipient))
+    }
+
+    fn start(
+        &self,
+        (object, name): (Option<Handle>, &str),
+        args: &[Value<'_>],
+        timeout: Option<Duration>,
+        way: Way,
+    ) -> Result<Ticket, Error> {
+        let thread = self.thread();
+        if thread.seams().jobs.is_none() {
+            return Err(fault!(Unsupported, "this host leaves deferred calls out").into());
+        }
+        let callee = match object {
+            Some(object) => Callee::Method(self.method(object, name)?),
+            None => self.word(lookup::callee(thread, name))?,
+        };
+        let client = Client {
+            owner: Owner::HOST,
+            way,
+            timeout: timeout.map(micros),
+        };
+        self.word(call::as_host(thread, || {
+            defer::start(thread, client, callee, args)
+        }))
+        .map(Ticket)
+    }
+}

@@ -1,0 +1,355 @@
+//! What other threads leave for the registry's: replies, and word that a future can go on.
+//!
+//! Unsafe: threads write letters into one static, without a lock. Each first reserves words that
+//! no other has, and those are given out again only once every letter has been read.
+#![allow(unsafe_code)]
+
+use crate::declare::abi::{RawAlarm, RawValue};
+use crate::declare::out::Out;
+use crate::declare::value::Value;
+use crate::doorbell::Doorbell;
+use crate::error::ErrorKind;
+use core::cell::UnsafeCell;
+use core::ffi::c_void;
+use core::mem::MaybeUninit;
+use core::ptr::{NonNull, null_mut};
+use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize, Ordering::SeqCst};
+
+/// Letters are laid out in these.
+#[derive(Clone, Copy)]
+#[repr(C, align(8))]
+pub struct Word([MaybeUninit<u8>; 8]);
+
+/// A desk counts its letters above these bits, and the words that they take in them.
+const WORD_BITS: u32 = 20;
+const MAX_WORDS: u32 = (1 << WORD_BITS) - 1;
+const LETTER: u32 = 1 << WORD_BITS;
+/// How many pauses a thread waits for room.
+const PATIENCE: usize = 2000;
+
+/// Gives what the counter held. A core that cannot do this in one step has no mailbox.
+fn update(_counter: &AtomicU32, _next: impl FnMut(u32) -> Option<u32>) -> Option<u32> {
+    #[cfg(target_has_atomic = "32")]
+    return _counter.fetch_update(SeqCst, SeqCst, _next).ok();
+    #[cfg(not(target_has_atomic = "32"))]
+    None
+}
+
+/// What every waker of a registry's futures points to. It starts as [`RawAlarm`] does.
+#[repr(C)]
+pub(crate) struct Alarm {
+    ring: AtomicPtr<c_void>,
+    count: AtomicU32,
+    bell: AtomicPtr<Doorbell>,
+}
+
+/// For the hosts that have no mailbox. They notice it at their next `timeout` or `dispatch`.
+static SILENT: Alarm = Alarm::new(ring as *mut c_void);
+
+unsafe extern "C" fn ring(alarm: *const RawAlarm) {
+    // SAFETY: only an `Alarm`, which is static, holds this function.
+    let alarm = unsafe { &*alarm.cast::<Alarm>() };
+    if update(&alarm.count, |count| Some(count.wrapping_add(1))).is_none() {
+        // Such a core has one thread, which reads the count between interrupts.
+        alarm.count.store(alarm.count().wrapping_add(1), SeqCst);
+    }
+    alarm.knock();
+}
+
+impl Alarm {
+    const fn new(ring: *mut c_void) -> Self {
+        Self {
+            ring: AtomicPtr::new(ring),
+            count: AtomicU32::new(0),
+            bell: AtomicPtr::new(null_mut()),
+        }
+    }
+
+    pub(crate) fn of(mailbox: Option<&'static Mailbox>) -> &'static Self {
+        let opened = |alarm: &&Self| !alarm.ring.load(SeqCst).is_null();
+        let own = mailbox.map(|mailbox| &mailbox.desk.alarm);
+        own.filter(opened).unwrap_or(&SILENT)
+    }
+
+    /// Changes with each ring.
+    pub(crate) fn count(&self) -> u32 {
+        self.count.load(SeqCst)
+    }
+
+    pub(crate) fn as_raw(&'static self) -> *const RawAlarm {
+        core::ptr::from_ref(self).cast()
+    }
+
+    /// Gives whether anyone is there.
+    fn knock(&self) -> bool {
+        // SAFETY: it is null, or came from a `&'static Doorbell`.
+        unsafe { self.bell.load(SeqCst).as_ref() }
+            .inspect(|bell| bell.knock())
+            .is_some()
+    }
+}
+
+/// The copies of its text and items follow it.
+#[repr(C)]
+struct Letter {
+    /// One more than the place of the next letter on its list, or zero.
+    next: u32,
+    status: i32,
+    id: u64,
+    value: RawValue,
+}
+
+/// All of a mailbox but its words, so that a thin pointer leads to it.
+struct Desk {
+    alarm: Alarm,
+    words: AtomicPtr<Word>,
+    length: AtomicUsize,
+    pause: AtomicPtr<c_void>,
+    usage: AtomicU32,
+    /// Like [`Letter::next`].
+    newest: AtomicU32,
+}
+
+/// Where modules' own threads leave the replies to deferred calls. It is `'static`, so that a late
+/// reply is harmless even after the registry is gone. An unused one is all zeros.
+///
+/// `modreg_dynload::Reactor` has one. A platform of your own returns it from
+/// [`Platform::mailbox`](crate::Platform::mailbox), after [`Mailbox::open`].
+pub struct Mailbox<W: ?Sized = [Word]> {
+    desk: Desk,
+    words: UnsafeCell<W>,
+}
+
+// SAFETY: the head of this file says how the words are shared.
+unsafe impl<const N: usize> Sync for Mailbox<[Word; N]> {}
+// SAFETY: as above.
+unsafe impl Sync for Mailbox {}
+
+impl<const N: usize> Mailbox<[Word; N]> {
+    /// One with room for `N` words of eight bytes. A reply takes four, and its text and items.
+    #[allow(clippy::new_without_default, reason = "it is of use only in a static")]
+    pub const fn new() -> Self {
+        Self {
+            desk: Desk {
+                alarm: Alarm::new(null_mut()),
+                words: AtomicPtr::new(null_mut()),
+                length: AtomicUsize::new(0),
+                pause: AtomicPtr::new(null_mut()),
+                usage: AtomicU32::new(0),
+                newest: AtomicU32::new(0),
+            },
+            words: UnsafeCell::new([Word([MaybeUninit::uninit(); 8]); N]),
+        }
+    }
+}
+
+impl Mailbox {
+    /// Lets it take replies. Each rings `bell`. A thread that finds no room calls `pause`, which
+    /// should take about a millisecond, up to 2,000 times.
+    pub fn open(&'static self, bell: &'static Doorbell, pause: fn()) {
+        let (desk, words) = (&self.desk, self.words.get());
+        desk.words.store(words.cast(), SeqCst);
+        desk.length
+            .store(words.len().min(MAX_WORDS as usize), SeqCst);
+        desk.pause.store(pause as *mut c_void, SeqCst);
+        desk.alarm.ring.store(ring as *mut c_void, SeqCst);
+        desk.alarm
+            .bell
+            .store(core::ptr::from_ref(bell).cast_mut(), SeqCst);
+    }
+
+    /// Makes it drop further replies, for when its registry has ended.
+    pub fn close(&self) {
+        self.desk.alarm.bell.store(null_mut(), SeqCst);
+    }
+
+    /// What [`post`] takes.
+    pub(crate) fn address(&'static self) -> *const c_void {
+        (&raw const self.desk).cast()
+    }
+
+    /// Shows `read` the id, status and value of each letter, oldest first.
+    pub(crate) fn collect(&self, read: &mut dyn FnMut(u64, i32, Value<'_>)) {
+        let desk = &self.desk;
+        let mut pile = Pile { desk, first: 0 };
+        let mut newest = update(&desk.newest, |newest| (newest != 0).then_some(0)).unwrap_or(0);
+        // SAFETY: each letter on the list is whole, and the exchange has made the list this
+        // thread's. A letter's words stay as they are until `release`.
+        unsafe {
+            while let Some(mut letter) = desk.letter(newest) {
+                let earlier = core::mem::replace(&mut letter.as_mut().next, pile.first);
+                (pile.first, newest) = (newest, earlier);
+            }
+            while let Some(letter) = desk.letter(pile.first) {
+                let letter = letter.read();
+                read(letter.id, letter.status, Value::from_raw(letter.value));
+                pile.first = letter.next;
+                desk.release();
+            }
+        }
+    }
+}
+
+/// Letters that are yet to be read. If their reader panics, they are thrown away.
+struct Pile<'a> {
+    desk: &'a Desk,
+    first: u32,
+}
+
+impl Drop for Pile<'_> {
+    fn drop(&mut self) {
+        while let Some(letter) = self.desk.letter(self.first) {
+            // SAFETY: as in `collect`.
+            self.first = unsafe { letter.as_ref() }.next;
+            self.desk.release();
+        }
+    }
+}
+
+impl Desk {
+    fn letter(&self, link: u32) -> Option<NonNull<Letter>> {
+        let place = link.checked_sub(1)? as usize;
+        NonNull::new(self.words.load(SeqCst).wrapping_add(place).cast())
+    }
+
+    fn release(&self) {
+        update(&self.usage, |usage| {
+            Some(usage.checked_sub(2 * LETTER).map_or(0, |_| usage - LETTER))
+        });
+    }
+
+    /// Gives the link of a letter with `size` bytes after it. One that has any leaves an eighth of
+    /// the words free, so that there is room to say that a result was lost.
+    fn reserve(&self, size: usize) -> Option<u32> {
+        let length = self.length.load(SeqCst);
+        let limit = if size == 0 {
+            length
+        } else {
+            length - length / 8
+        };
+        let needed = size
+            .checked_add(size_of::<Letter>())?
+            .div_ceil(size_of::<Word>());
+        let left = limit.checked_sub(needed)? as u32;
+        let take = |usage: u32| {
+            usage
+                .checked_add(LETTER + needed as u32)
+                .filter(|_| usage & MAX_WORDS <= left)
+        };
+        for _ in 0..PATIENCE {
+            if let Some(usage) = update(&self.usage, take) {
+                return Some((usage & MAX_WORDS) + 1);
+            }
+            self.alarm.knock().then_some(())?;
+            // SAFETY: `open` stored a `fn()` there before it stored the bell.
+            unsafe { core::mem::transmute::<*mut c_void, fn()>(self.pause.load(SeqCst))() };
+        }
+        None
+    }
+
+    fn send(&self, id: u64, status: i32, value: Value<'_>) -> Option<()> {
+        let size = Out::measure(&[value]);
+        let link = self.reserve(size)?;
+        let letter = self.letter(link)?;
+        // SAFETY: the words are this thread's, and hold a letter and `size` bytes. It writes to
+        // them only until the exchange has put them on the list.
+        unsafe {
+            let value = Out::over(letter.add(1).as_ptr().cast(), size)
+                .copy(value)
+                .raw();
+            update(&self.newest, |next| {
+                letter.write(Letter {
+                    next,
+                    status,
+                    id,
+                    value,
+                });
+                Some(link)
+            });
+        }
+        self.alarm.knock();
+        Some(())
+    }
+}
+
+/// `modreg_reply.post`.
+///
+/// # Safety
+/// `mailbox` is null or an [`address`](Mailbox::address), and `value` is well formed.
+pub(crate) unsafe extern "C" fn post(
+    mailbox: *const c_void,
+    id: u64,
+    status: i32,
+    value: *const RawValue,
+) -> i32 {
+    // SAFETY: the caller's promise.
+    let (desk, value) = unsafe {
+        (
+            mailbox.cast::<Desk>().as_ref(),
+            Value::from_raw(value.read()),
+        )
+    };
+    match desk {
+        None => ErrorKind::Unsupported as i32,
+        Some(desk) if desk.alarm.bell.load(SeqCst).is_null() => 0,
+        Some(desk) if desk.send(id, status, value).is_some() => 0,
+        Some(desk) => {
+            desk.send(id, ErrorKind::Full as i32, Value::NULL);
+            ErrorKind::Full as i32
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::vec::Vec;
+
+    fn send(mailbox: &'static Mailbox, id: u64, text: &[u8]) -> i32 {
+        // SAFETY: both are what `post` asks for.
+        unsafe { post(mailbox.address(), id, 0, &Value::from(text).raw()) }
+    }
+
+    static BELL: Doorbell = Doorbell::new(|_| {});
+
+    #[test]
+    fn letters_of_many_threads_arrive_whole_and_in_each_threads_order() {
+        static SMALL: Mailbox<[Word; 256]> = Mailbox::new();
+        let mailbox: &'static Mailbox = &SMALL;
+        mailbox.open(&BELL, || {
+            std::thread::sleep(core::time::Duration::from_millis(5))
+        });
+        let mut counts = [0; 4];
+        std::thread::scope(|scope| {
+            for thread in 0..4 {
+                scope.spawn(move || {
+                    for at in 0..200 {
+                        assert_eq!(send(mailbox, thread, &[at; 200][..at.into()]), 0);
+                    }
+                });
+            }
+            while counts != [200; 4] {
+                mailbox.collect(&mut |id, _, value| {
+                    let at: u8 = counts[id as usize];
+                    assert_eq!(value.as_bytes(), Some(&[at; 200][..at.into()]));
+                    counts[id as usize] += 1;
+                });
+            }
+        });
+        assert_eq!(mailbox.desk.usage.load(SeqCst), 0);
+    }
+
+    #[test]
+    fn a_result_that_finds_no_room_becomes_a_failure_and_a_closed_mailbox_drops_all() {
+        static SMALL: Mailbox<[Word; 64]> = Mailbox::new();
+        let mailbox: &'static Mailbox = &SMALL;
+        mailbox.open(&BELL, || {});
+        assert_eq!(send(mailbox, 1, &[0; 300]), 0);
+        assert_eq!(send(mailbox, 2, &[0; 300]), ErrorKind::Full as i32);
+        mailbox.close();
+        assert_eq!(send(mailbox, 3, &[]), 0);
+        let mut read = Vec::new();
+        mailbox.collect(&mut |id, status, _| read.push((id, status)));
+        assert_eq!(read, [(1, 0), (2, ErrorKind::Full as i32)]);
+    }
+}

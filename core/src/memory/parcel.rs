@@ -1,0 +1,178 @@
+//! A block with several owners, which holds a head, a label and deep copies of some values.
+//!
+//! Unsafe: counts those owners, and makes values that point into their own block.
+#![allow(unsafe_code)]
+
+use super::arena::{self, Room};
+use crate::declare::out::Out;
+use crate::declare::value::Value;
+use crate::fault::Outcome;
+use core::cell::Cell;
+use core::ptr::NonNull;
+
+/// The values follow it, then the label, and then what the values point to.
+#[repr(C, align(8))]
+struct Contents<H> {
+    owners: Cell<u32>,
+    values: u16,
+    label_length: u16,
+    head: H,
+}
+
+/// It dereferences to the head, and is freed when its last clone is dropped.
+pub(crate) struct Parcel<H>(NonNull<Contents<H>>);
+
+impl<H> Parcel<H> {
+    /// Panics beyond 65,535 values or bytes of the label.
+    pub(crate) fn new(
+        room: Room<'_>,
+        head: H,
+        label: &str,
+        values: &[Value<'_>],
+    ) -> Outcome<'static, Self> {
+        let (Ok(count), Ok(label_length)) = (values.len().try_into(), label.len().try_into())
+        else {
+            panic!("modreg: a parcel is too large")
+        };
+        let (fixed, pointed_to) = (
+            size_of::<Contents<H>>() + size_of_val(values) + label.len(),
+            Out::measure(values),
+        );
+        let data =
+            room.allocate_unset(fixed.saturating_add(pointed_to), align_of::<Contents<H>>())?;
+        let parcel = Self(data.cast());
+        // SAFETY: the block is new, and has room for each of these in this order.
+        unsafe {
+            parcel.0.write(Contents {
+                owners: Cell::new(1),
+                values: count,
+                label_length,
+                head,
+            });
+            let mut out = Out::over(data.as_ptr().add(fixed), pointed_to);
+            for (at, &value) in values.iter().enumerate() {
+                parcel.first_value().add(at).write(out.copy(value));
+            }
+            let text = parcel.first_value().add(values.len()).cast::<u8>();
+            text.copy_from_nonoverlapping(label.as_ptr(), label.len());
+        }
+        Ok(parcel)
+    }
+
+    fn contents(&self) -> &Contents<H> {
+        // SAFETY: this is one of its owners.
+        unsafe { self.0.as_ref() }
+    }
+
+    fn first_value<'v>(&self) -> *mut Value<'v> {
+        self.0.as_ptr().wrapping_add(1).cast()
+    }
+
+    pub(crate) fn values(&self) -> &[Value<'_>] {
+        // SAFETY: `new` wrote that many, and nothing changes them.
+        unsafe { core::slice::from_raw_parts(self.first_value(), self.contents().values.into()) }
+    }
+
+    pub(crate) fn label(&self) -> &str {
+        let Contents {
+            values,
+            label_length,
+            ..
+        } = *self.contents();
+        // SAFETY: `new` copied a `str` of that length to this place.
+        unsafe {
+            let start = self.first_value().add(values.into()).cast();
+            core::str::from_utf8_unchecked(core::slice::from_raw_parts(start, label_length.into()))
+        }
+    }
+
+    /// The bytes of its block.
+    pub(crate) fn size(&self) -> usize {
+        // SAFETY: a block follows its header.
+        unsafe { (*arena::header(self.0.cast())).size as usize }
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        self.0 == other.0
+    }
+}
+
+impl<H> core::ops::Deref for Parcel<H> {
+    type Target = H;
+    fn deref(&self) -> &H {
+        &self.contents().head
+    }
+}
+
+impl<H> Clone for Parcel<H> {
+    fn clone(&self) -> Self {
+        // Each owner takes memory of its own, and none is forgotten, so the count cannot wrap.
+        self.contents().owners.update(|owners| owners + 1);
+        Self(self.0)
+    }
+}
+
+impl<H> Drop for Parcel<H> {
+    #[inline]
+    fn drop(&mut self) {
+        self.contents().owners.update(|owners| owners - 1);
+        if self.contents().owners.get() == 0 {
+            // SAFETY: this was the last owner.
+            unsafe {
+                self.0.drop_in_place();
+                arena::give_back(self.0.cast());
+            }
+        }
+    }
+}
+
+/// Holds a parcel, or nothing, in a table that is only ever shared.
+pub(crate) struct Pocket<H>(Cell<Option<Parcel<H>>>);
+
+impl<H> Default for Pocket<H> {
+    fn default() -> Self {
+        Self(Cell::new(None))
+    }
+}
+
+impl<H> Pocket<H> {
+    #[inline]
+    pub(crate) fn get(&self) -> Option<Parcel<H>> {
+        // SAFETY: cloning a parcel changes no pocket.
+        unsafe { &*self.0.as_ptr() }.clone()
+    }
+
+    pub(crate) fn replace(&self, parcel: Option<Parcel<H>>) -> Option<Parcel<H>> {
+        self.0.replace(parcel)
+    }
+
+    pub(crate) fn take(&self) -> Option<Parcel<H>> {
+        self.0.take()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::declare::value::Item;
+
+    #[test]
+    fn a_parcel_outlives_what_it_copied_and_goes_with_its_last_owner() {
+        let arena = arena::for_test(512);
+        let text = std::string::String::from("inner");
+        let items = [Item::keyed("key", text.as_str())];
+        let parcel = Parcel::new(arena.room(), 7, "odd", &[1.into(), (&items).into()])
+            .ok()
+            .unwrap();
+        drop(text);
+        let pocket = Pocket::default();
+        pocket.replace(Some(parcel));
+        let parcel = pocket.get().unwrap();
+        pocket.take();
+        assert_eq!((*parcel, parcel.label()), (7, "odd"));
+        assert_eq!(parcel.values()[1].get("key"), Some("inner".into()));
+        assert_ne!(arena.used(), 0);
+        drop(parcel);
+        assert_eq!(arena.used(), 0);
+    }
+}

@@ -1,0 +1,34 @@
+//! Letting a host see each callback begin and end.
+
+use crate::code::source::Source;
+use crate::engine::tables::config::Config;
+use core::fmt::Display;
+
+/// The callback that a thread is inside.
+#[non_exhaustive]
+pub struct Running<'r> {
+    /// The module's name.
+    pub module: &'r str,
+    /// `module.function`, `instance.method` or the name of a hook.
+    pub callback: &'r str,
+    /// The [`Source`]'s token, for an add-on.
+    pub token: Option<u16>,
+    pub(crate) source: usize,
+}
+
+impl Running<'_> {
+    /// Whether it is an add-on of this source, and so whether the token is that one's.
+    pub fn is_from(&self, source: *const dyn Source) -> bool {
+        self.source == source.addr()
+    }
+}
+
+/// Stands around every callback on the registry's thread, but for those of a bound call.
+/// `modreg_dynload::Timekeeper` is one that finds slow and hanging ones.
+pub trait Monitor {
+    /// Calls `run`, once. `warn` writes to the registry's log.
+    fn around(&self, callback: &Running<'_>, run: &mut dyn FnMut(), warn: &dyn Fn(&dyn Display));
+
+    /// Shows the configuration, whenever that may have changed.
+    fn configure(&self, _config: Config<'_>) {}
+}

@@ -1,0 +1,61 @@
+//! The callback that the registry's thread is inside, for another thread to see.
+//!
+//! Unsafe: lends that other thread a record on the registry's stack. It first freezes the record:
+//! each of the two stores its own flag and then reads the other's, so either the reader finds the
+//! record gone, or its callback cannot return.
+#![allow(unsafe_code)]
+
+use crate::sys::clock;
+use core::ptr::null_mut;
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering::SeqCst};
+use core::time::Duration;
+use modreg::Running;
+
+static INNERMOST: AtomicPtr<Running<'static>> = AtomicPtr::new(null_mut());
+static IS_FROZEN: AtomicBool = AtomicBool::new(false);
+/// Counts each begin and end of an outermost callback, so it is odd inside one.
+static BEAT: AtomicU32 = AtomicU32::new(0);
+
+pub(super) fn beat() -> u32 {
+    BEAT.load(SeqCst)
+}
+
+pub(super) fn is_inside(beat: u32) -> bool {
+    beat % 2 == 1
+}
+
+struct Leaving(*mut Running<'static>);
+
+impl Drop for Leaving {
+    fn drop(&mut self) {
+        INNERMOST.store(self.0, SeqCst);
+        if self.0.is_null() {
+            BEAT.fetch_add(1, SeqCst);
+        }
+        while IS_FROZEN.load(SeqCst) {
+            clock::sleep(Duration::from_millis(10));
+        }
+    }
+}
+
+/// Runs `work` with `callback` as the current one. Only the one `Timekeeper` calls this.
+pub(super) fn within(callback: &Running<'_>, work: &mut dyn FnMut()) {
+    let leaving = Leaving(INNERMOST.swap(core::ptr::from_ref(callback).cast_mut().cast(), SeqCst));
+    if leaving.0.is_null() {
+        BEAT.fetch_add(1, SeqCst);
+    }
+    work();
+}
+
+/// Shows `look` the innermost callback, which does not return meanwhile. Only the sentry calls this.
+pub(super) fn freeze(look: &dyn Fn(Option<&Running<'_>>)) {
+    IS_FROZEN.store(true, SeqCst);
+    // SAFETY: as the head of this file explains. A `Running` holds only numbers and shared text.
+    look(unsafe { INNERMOST.load(SeqCst).as_ref() });
+    IS_FROZEN.store(false, SeqCst);
+}
+
+/// For a forked child, which has no sentry to thaw it.
+pub(super) extern "C" fn thaw() {
+    IS_FROZEN.store(false, SeqCst);
+}

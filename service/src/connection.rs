@@ -1,0 +1,128 @@
+//! One client of the socket: what it has sent, what waits for it, and what it is watched for.
+
+use crate::doc::Doc;
+use crate::lines::Lines;
+use crate::outbox::{Outbox, Spills};
+use crate::session::Session;
+use core::cell::{Cell, RefCell};
+use modreg::text::OneLine;
+use modreg::{Error, Registry};
+use modreg_dynload::sys::{Epoll, Fd, Kept, socket};
+
+pub(crate) struct Client {
+    pub(crate) socket: Kept,
+    pub(crate) lines: RefCell<Lines>,
+    pub(crate) session: RefCell<Session>,
+    pub(crate) outbox: RefCell<Outbox>,
+    /// Its place among the clients.
+    token: Cell<u64>,
+    /// What the socket is watched for, and what its commands need of that.
+    watched: Cell<i32>,
+    interest: Cell<i32>,
+}
+
+impl Client {
+    pub(crate) const fn new() -> Self {
+        Self {
+            socket: Kept::none(),
+            lines: RefCell::new(Lines::new()),
+            session: RefCell::new(Session::new()),
+            outbox: RefCell::new(Outbox::new()),
+            token: Cell::new(0),
+            watched: Cell::new(0),
+            interest: Cell::new(0),
+        }
+    }
+
+    pub(crate) fn attach(&self, epoll: &Epoll, socket: Fd, token: u64) {
+        if epoll
+            .control(libc::EPOLL_CTL_ADD, socket.raw(), libc::EPOLLIN, token)
+            .is_ok()
+        {
+            self.socket.keep(socket);
+            self.token.set(token);
+            self.watched.set(libc::EPOLLIN);
+            self.interest.set(libc::EPOLLIN);
+        }
+    }
+
+    pub(crate) fn detach(&self, epoll: &Epoll, registry: &Registry<'_>) {
+        self.session.borrow_mut().close(registry);
+        self.lines.borrow_mut().reset();
+        self.outbox.borrow_mut().reset();
+        // A child that an add-on forked may still hold the descriptor, so closing is not enough.
+        if let Some(fd) = self.socket.get() {
+            let _ = epoll.control(libc::EPOLL_CTL_DEL, fd, 0, 0);
+            socket::end_sending(fd);
+        }
+        self.socket.close();
+    }
+
+    /// Sends the reply that `write` makes in `room`, unless it gives none.
+    pub(crate) fn reply(
+        &self,
+        (room, spills): (&mut heapless::VecView<u8>, &'static Spills),
+        write: &mut dyn FnMut(&mut Doc<'_>) -> Option<Result<(), Error>>,
+    ) {
+        let plain = self.outbox.borrow().plain;
+        let mut doc = Doc::new(room, !plain);
+        if let Some(outcome) = write(&mut doc) {
+            if let (true, Err(error)) = (plain, &outcome) {
+                doc.print(format_args!("board: {}\n", OneLine(error)));
+            }
+            // It goes out at once, as the next command may be the process's last.
+            let outbox = &mut *self.outbox.borrow_mut();
+            outbox.add_reply(room, outcome.is_ok(), spills);
+            outbox.flush(&self.socket);
+        }
+        room.clear();
+    }
+
+    /// Whether it has a command that can run now.
+    pub(crate) fn has_more(&self) -> bool {
+        let session = self.session.borrow();
+        !session.ended && !session.is_waiting() && self.lines.borrow().is_ready()
+    }
+
+    /// Whether nothing is left to do for it.
+    pub(crate) fn is_done(&self) -> bool {
+        let (session, outbox) = (self.session.borrow(), self.outbox.borrow());
+        let is_watching = !outbox.patterns.is_empty() && !outbox.is_deaf;
+        let has_said_all = self.lines.borrow().at_end && !self.has_more() && !is_watching;
+        outbox.is_empty() && !session.is_waiting() && (session.ended || has_said_all)
+    }
+
+    /// Watches for whatever lets it go on.
+    pub(crate) fn plan(&self, epoll: &Epoll) {
+        let (lines, session) = (self.lines.borrow(), self.session.borrow());
+        let mut interest = 0;
+        if !(session.ended || lines.at_end || lines.is_full()) {
+            interest |= libc::EPOLLIN;
+        }
+        // A socket that is writable brings the next turn.
+        if self.has_more() || self.is_done() {
+            interest |= libc::EPOLLOUT;
+        }
+        // A hang-up would be reported again and again.
+        if session.is_waiting() && self.outbox.borrow().is_deaf {
+            interest = libc::EPOLLONESHOT;
+        }
+        self.interest.set(interest);
+        self.flush(epoll);
+    }
+
+    /// Sends what it can, and watches for room for the rest.
+    pub(crate) fn flush(&self, epoll: &Epoll) {
+        let outbox = &mut *self.outbox.borrow_mut();
+        outbox.flush(&self.socket);
+        let wanted = self.interest.get() | if outbox.is_empty() { 0 } else { libc::EPOLLOUT };
+        if self.watched.replace(wanted) != wanted {
+            let _ = epoll.control(
+                libc::EPOLL_CTL_MOD,
+                self.socket.number(),
+                wanted,
+                self.token.get(),
+            );
+        }
+    }
+}
