@@ -2,10 +2,12 @@
 
 mod addon;
 mod process;
+mod race;
 mod scratch;
 
 pub use addon::Addon;
 pub use process::{Child, Output, Server, Shell, run, wait_for};
+pub use race::Race;
 pub use scratch::Scratch;
 pub use serde_json::{Value, json};
 use std::path::{Path, PathBuf};

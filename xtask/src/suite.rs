@@ -2,6 +2,8 @@
 
 use crate::target::{LINUX, Target, build_std, plain_cargo};
 use crate::{Result, build, image, root, run, setup, show, size};
+use std::path::PathBuf;
+use std::process::Command;
 use std::time::Instant;
 
 /// A program or file, and the Debian package that has it.
@@ -22,11 +24,12 @@ const TOOLS: [(&str, &str); 14] = [
     ("/usr/include/modbus/modbus.h", "libmodbus-dev"),
 ];
 
-const WORKSPACES: [&str; 4] = [
+const WORKSPACES: [&str; 5] = [
     "Cargo.toml",
     "benches/Cargo.toml",
     "fuzz/Cargo.toml",
     "examples/cortex-m/Cargo.toml",
+    "tests/fixtures/with_std/Cargo.toml",
 ];
 
 fn cargo(args: &str) -> Result {
@@ -58,6 +61,8 @@ fn lints() -> Result {
         "--package modreg-capi --no-default-features",
         "--manifest-path benches/Cargo.toml --workspace --all-targets",
         "--manifest-path fuzz/Cargo.toml",
+        "--manifest-path tests/fixtures/with_std/Cargo.toml",
+        "--package modreg --features std",
     ] {
         cargo(&format!(
             "clippy --locked --quiet --target-dir target {scope} -- -D warnings"
@@ -119,24 +124,26 @@ fn core_on_arm() -> Result {
     )
 }
 
-fn thread_sanitizer() -> Result {
-    let mut cargo = plain_cargo();
+/// Cargo with the thread sanitizer, and the folder that it builds into.
+pub fn under_thread_sanitizer(verb: &str) -> Result<(Command, PathBuf)> {
+    let (mut cargo, folder) = (plain_cargo(), root().join("target/build/tsan"));
+    let triple = format!("{}-unknown-linux-gnu", std::env::consts::ARCH);
     build_std(&mut cargo, "std")?;
     cargo
         .env("RUSTFLAGS", "-Zsanitizer=thread")
         .env("CARGO_PROFILE_DEV_PANIC", "unwind");
-    cargo.args([
-        "test",
-        "--locked",
-        "--package",
-        "modreg",
-        "--test",
-        "threads",
-        "--target-dir",
-        "target/build/tsan",
-        "--target",
-    ]);
-    show(cargo.arg(format!("{}-unknown-linux-gnu", std::env::consts::ARCH)))
+    cargo
+        .args([verb, "--locked", "--target", &triple, "--target-dir"])
+        .arg(&folder);
+    Ok((cargo, folder.join(triple).join("debug")))
+}
+
+fn thread_sanitizer() -> Result {
+    show(under_thread_sanitizer("test")?.0.args([
+        "--package=modreg",
+        "--test=threads",
+        "--test=deferred",
+    ]))
 }
 
 pub fn all() -> Result {

@@ -92,8 +92,8 @@ impl<'t, S> Waiting<'t, S> {
         let setup = self.task.setup();
         match (self.lent.replace(Lent::Not), setup.calls()) {
             (Lent::Listener(id), _) => setup.cancel(Subscription(id)),
-            // SAFETY: this is the callback's context. It fails only if there is no such call any more.
             (Lent::Expectation(id), Ok(calls)) => {
+                // SAFETY: this is the callback's context. It fails only if there is no such call any more.
                 _ = unsafe { (calls.expect)(setup.raw, id, None, core::ptr::null_mut(), true) }
             }
             _ => {}

@@ -2,7 +2,7 @@ use modreg_tests::*;
 use std::fs;
 
 /// Each C struct with its Rust twin, and their fields where the names differ.
-const TABLES: [(&str, &str, &str); 12] = [
+const TABLES: [(&str, &str, &str); 15] = [
     ("modreg_value", "RawValue", "kind length as=data"),
     ("modreg_item", "RawItem", "key value"),
     ("modreg_result", "RawResult", "value buffer capacity used"),
@@ -12,7 +12,18 @@ const TABLES: [(&str, &str, &str); 12] = [
         "RawContext",
         "host shared local settings object flags",
     ),
-    ("modreg_event", "RawEvent", "size ready id topic value data"),
+    (
+        "modreg_event",
+        "RawLongEvent",
+        "size=event.size ready=event.ready id=event.id topic=event.topic value=event.value data=event.data status result",
+    ),
+    ("modreg_alarm", "RawAlarm", "ring"),
+    ("modreg_reply", "RawReply", "id state alarm mailbox post"),
+    (
+        "modreg_call_services",
+        "CallServices",
+        "size defer spawn resume finish start inbox expect fetch",
+    ),
     ("modreg_wake", "RawWake", "token bell ring"),
     (
         "modreg_override_services",
@@ -31,8 +42,10 @@ const TABLES: [(&str, &str, &str); 12] = [
     ),
     (
         "modreg_host",
-        "Host",
-        "size abi context_size object_size log fail query copy call bind call_bound overrides objects events",
+        "LongHost",
+        "size=host.size abi=host.abi context_size=host.context_size object_size=host.object_size log=host.log \
+         fail=host.fail query=host.query copy=host.copy call=host.call bind=host.bind call_bound=host.call_bound \
+         overrides=host.overrides objects=host.objects events=host.events calls",
     ),
     (
         "modreg_entry",

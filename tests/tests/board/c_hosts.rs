@@ -145,3 +145,28 @@ fn load_ext_finds_a_bare_name_wherever_dlopen_would() {
     );
     assert_eq!(run(&mut host, "beside.so.1 absent.so.1").ok(), "1\n-2");
 }
+
+#[test]
+fn a_c_host_starts_cancels_and_awaits_calls() {
+    let scratch = Scratch::default();
+    let output = run(
+        link(&scratch, &[fixture("waiting_host.c")]).arg(addon("delay")),
+        "",
+    );
+    let mut lines: Vec<_> = output.ok().lines().collect();
+    lines[..2].sort();
+    assert_eq!(
+        lines,
+        [
+            "cancelled: -1022 delay.wait: cancelled by its caller",
+            "late: -1021 delay.wait: no answer before the deadline",
+            "frozen: 2",
+            "plain: 3",
+            "events: 30",
+            "try: -1023",
+            "awaited: 4",
+            "again: 0",
+            "last: 5"
+        ]
+    );
+}

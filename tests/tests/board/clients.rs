@@ -116,16 +116,16 @@ fn a_client_waits_for_a_free_descriptor_while_the_service_rests() {
 #[test]
 fn a_plain_client_of_a_full_service_gets_plain_text() {
     let scratch = Scratch::default();
-    let server = serve(&scratch, Addon::new("idle"));
+    let server = Server::start(&mut scratch.board(), "s".into());
     let _clients =
-        [(); 16].map(|()| Some(server.connect()).map(|mut client| (client.ok("list"), client)));
+        [(); 64].map(|()| Some(server.connect()).map(|mut client| (client.ok("list"), client)));
     assert_eq!(
         run(
             &mut bare_board(),
             &format!("--socket {} list", server.socket)
         )
         .failed(),
-        "board: the service takes at most 16 clients at once\n"
+        "board: the service takes at most 64 clients at once\n"
     );
 }
 

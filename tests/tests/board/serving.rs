@@ -116,9 +116,9 @@ fn no_client_holds_up_another_and_a_vanished_one_leaves_nothing() {
 fn limits_are_refused_clearly() {
     let scratch = Scratch::default();
     let server = serve(&scratch);
-    let mut clients: Vec<Shell> = (0..16).map(|_| server.connect()).collect();
+    let mut clients: Vec<Shell> = (0..64).map(|_| server.connect()).collect();
     clients.iter_mut().for_each(|client| _ = client.ok("list"));
-    assert_has!(server.connect().reply(), "at most 16 clients");
+    assert_has!(server.connect().reply(), "at most 64 clients");
     assert_has!(
         clients[0].err(&"x".repeat(50_000)),
         "longer than 16384 bytes"

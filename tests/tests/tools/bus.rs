@@ -132,3 +132,29 @@ fn a_range_past_the_last_register_and_a_mismatch_on_one_bus_are_refused() {
     assert_has!(shell.row("past")["reason"], "past register 65535");
     assert_has!(shell.row("fast")["reason"], "other baud");
 }
+
+#[test]
+fn read_now_takes_its_turn_and_never_gets_the_answer_to_a_cancelled_request() {
+    let scratch = Scratch::default();
+    let mut line = Line::new(&scratch);
+    let config = scratch.write(
+        "board.ini",
+        "[modbus.port:meter]\ndevice = tty\nperiod = 86400000\ntimeout = 3000\n",
+    );
+    let server = Server::start(board().args(["-c", &config]), scratch.path("s"));
+    let (mut first, mut second) = (server.connect(), server.connect());
+    first.send("meter.read_now 258 2\n");
+    assert_eq!(line.request()[2..6], [0, 0, 0, 1]);
+    line.send(&framed(&[1, 3, 2, 0, 9]));
+    assert_eq!(line.request()[2..6], [1, 2, 0, 2]);
+    assert_eq!(second.ok("meter.read"), json!([9]));
+    drop(first);
+    second.send("meter.read_now 7 2\n");
+    std::thread::sleep(Duration::from_millis(100));
+    line.send(&framed(&[1, 3, 4, 0, 1, 0, 1]));
+    assert_eq!(line.request()[2..6], [0, 7, 0, 2]);
+    line.send(&framed(&[1, 3, 4, 0, 70, 0, 80]));
+    assert_eq!(second.reply()["result"], json!([70, 80]));
+    assert_has!(second.err("meter.read_now 65535 2"), "past register 65535");
+    assert_has!(second.err("meter.read_now 0 0"), "from 1 to 125");
+}

@@ -3,3 +3,4 @@
 mod bus;
 mod gateway;
 mod signatures;
+mod with_std;

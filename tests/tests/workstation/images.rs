@@ -310,3 +310,12 @@ fn the_linux_board_logs_its_add_ons_through_defmt() {
         expected
     );
 }
+
+#[test]
+fn bare_metal_runs_async_modules() {
+    let output = cortex_m(&xtask::build::cortex_m("tasks", "").unwrap());
+    assert_eq!(
+        String::from_utf8(output).unwrap(),
+        "beacon: flash\n500 ms: nap.wait: no answer before the deadline\nbeacon: flash\n1000 ms: slept 1000\nbeacon: signed off\n"
+    );
+}

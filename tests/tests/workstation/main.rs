@@ -8,9 +8,11 @@ mod images;
 mod init;
 mod inspecting;
 mod linkers;
+mod mistakes;
 mod new_modules;
 mod packaging;
 mod release;
+mod sanitizers;
 
 use modreg_tests::*;
 use std::path::Path;

@@ -222,7 +222,7 @@ mod tests {
         };
         let first = add().unwrap();
         assert_eq!(add(), None);
-        listeners.get(first).unwrap().end();
+        listeners.end(listeners.get(first).unwrap());
         let second = add().unwrap();
         assert!(
             second > first && listeners.get(first).is_none() && listeners.get(second).is_some()

@@ -7,7 +7,9 @@ use core::time::Duration;
 use cortex_m_semihosting::{debug, hprintln};
 #[cfg(feature = "defmt")]
 use defmt_semihosting as _;
-use modreg::{Error, Level, Parts, Platform, Registry, Result, Setup, Storage, Task, Ticket, Value};
+use modreg::{
+    Error, Level, Parts, Platform, Registry, Result, Setup, Storage, Task, Ticket, Value,
+};
 
 modreg::module! {
     Beacon {
@@ -44,7 +46,9 @@ impl Platform for Clock {
     }
 
     fn wait(&self, timeout: Option<Duration>) -> bool {
-        timeout.inspect(|time| self.0.update(|now| now + time.as_micros() as u64)).is_some()
+        timeout
+            .inspect(|time| self.0.update(|now| now + time.as_micros() as u64))
+            .is_some()
     }
 }
 
@@ -53,7 +57,11 @@ const PARTS: Parts = Parts::NONE.deferred();
 fn run() -> Result<(), Error> {
     let clock = Clock(Cell::new(0));
     let told = |_: Ticket, outcome: Result<Value<'_>, &Error>| {
-        hprintln!("{} ms: {}", clock.now() / 1000, outcome.map_or_else(Error::message, |_| "answered"));
+        hprintln!(
+            "{} ms: {}",
+            clock.now() / 1000,
+            outcome.map_or_else(Error::message, |_| "answered")
+        );
     };
     let mut storage = Storage::<2, 2, 4096, 0, 4>::new();
     Registry::scope(&mut storage, &PARTS, |registry| {
@@ -62,9 +70,18 @@ fn run() -> Result<(), Error> {
         registry.add(modreg::entry!(nap::Nap))?;
         registry.add(modreg::entry!(Beacon))?;
         registry.start()?;
-        registry.start_call("nap.wait", &[5000.into()], Some(Duration::from_millis(500)), &told)?;
+        registry.start_call(
+            "nap.wait",
+            &[5000.into()],
+            Some(Duration::from_millis(500)),
+            &told,
+        )?;
         let slept = registry.call("nap.wait", &[1000.into()], &mut [])?;
-        hprintln!("{} ms: slept {}", clock.now() / 1000, slept.as_int().unwrap_or(-1));
+        hprintln!(
+            "{} ms: slept {}",
+            clock.now() / 1000,
+            slept.as_int().unwrap_or(-1)
+        );
         Ok(())
     })
 }
@@ -73,7 +90,11 @@ fn run() -> Result<(), Error> {
 fn main() -> ! {
     let result = run().inspect_err(|error| hprintln!("{}", error));
     loop {
-        debug::exit(if result.is_ok() { debug::EXIT_SUCCESS } else { debug::EXIT_FAILURE });
+        debug::exit(if result.is_ok() {
+            debug::EXIT_SUCCESS
+        } else {
+            debug::EXIT_FAILURE
+        });
     }
 }
 

@@ -1,0 +1,47 @@
+//! What must not compile. Each file of `tests/fixtures/mistakes/` starts with what its error says.
+
+use crate::*;
+
+#[test]
+fn each_mistake_is_refused_with_its_message_and_its_remedy_compiles() {
+    let scratch = Scratch::default();
+    let manifest = format!(
+        "[package]\nname = \"mistakes\"\nedition = \"2024\"\n[dependencies]\nmodreg.path = {:?}\n",
+        root().join("core")
+    );
+    scratch.write("Cargo.toml", manifest);
+    scratch.copy(root().join("Cargo.lock"), "Cargo.lock");
+    let compile = |source: String| {
+        scratch.write("src/lib.rs", source);
+        let mut cargo = xtask::target::plain_cargo();
+        cargo
+            .current_dir(&scratch.0)
+            .args(["build", "--quiet", "--target-dir"])
+            .arg(root().join("target/build/mistakes"));
+        run(&mut cargo, "")
+    };
+    let files: Vec<_> = fixture("mistakes")
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .collect();
+    assert!(files.len() >= 8);
+    for file in files {
+        let source = std::fs::read_to_string(&file).unwrap();
+        let without = |mark: &str| {
+            source
+                .lines()
+                .filter(|line| !line.ends_with(mark))
+                .collect::<Vec<_>>()
+                .join("\n")
+        };
+        let (wrong, right) = (compile(without("// right")), compile(without("// wrong")));
+        let expected = source.lines().next().unwrap().strip_prefix("// ").unwrap();
+        assert!(
+            wrong.code != 0 && wrong.err.contains(expected),
+            "{file:?}: {}",
+            wrong.err
+        );
+        assert_eq!(right.code, 0, "{file:?}: {}", right.err);
+    }
+}
