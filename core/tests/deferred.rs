@@ -565,3 +565,105 @@ fn timers_run_on_the_registrys_thread_while_it_has_workers() {
         })
     });
 }
+
+#[test]
+fn a_call_leaves_nothing_due_however_often_it_has_yielded() {
+    modreg::module! { Shy { name: "shy", version: "1", functions: { wait(cx, times) }, } }
+    async fn wait(_: &Task<Shy>, mut times: u32) {
+        poll_fn(|context| match times.checked_sub(1) {
+            None => Poll::Ready(()),
+            Some(left) => {
+                times = left;
+                context.waker().wake_by_ref();
+                Poll::Pending
+            }
+        })
+        .await
+    }
+    run(&[entry!(Shy)], &[], |test| {
+        for times in 0..12 {
+            let told = &*Box::leak(Box::<Outcomes>::default());
+            test.start_call("shy.wait", &[times.into()], None, told)?;
+            (0..5).try_for_each(|_| test.dispatch())?;
+            assert_eq!((told.0.take().len(), test.timeout()), (1, None), "{times}");
+        }
+        Ok(())
+    })
+    .unwrap();
+}
+
+#[test]
+fn no_stop_waits_for_the_calls_of_a_module_that_has_finished() {
+    modreg::module! { Pest { name: "pest", version: "1", requires: ["slow"], flags: [tasks], startup: start, } }
+    fn start(cx: &Setup<Pest>) -> Result {
+        cx.spawn(async |cx| {
+            loop {
+                cx.call("slow.wait", &[], &mut []).await?;
+            }
+        })
+        .map(drop)
+    }
+    run(&[entry!(Slow), entry!(Pest)], &[], |test| {
+        test.dispatch()?;
+        test.stop()?;
+        assert_eq!(test.now(), ms(0));
+        Ok(())
+    })
+    .unwrap();
+}
+
+#[test]
+fn an_object_that_is_made_during_a_wind_down_does_not_begin_another() {
+    modreg::module! { Hydra { name: "hydra", version: "1", classes: { head: Head { drain: Head::drain, }, }, } }
+    #[derive(Default)]
+    struct Head;
+    impl Head {
+        fn drain(&self, cx: &Context<Self>) -> Result {
+            cx.create("head", &[], Lifetime::Lasting).map(drop)
+        }
+    }
+    run(&[entry!(Hydra)], &[], |test| {
+        test.create("hydra.head", &[], Lifetime::Lasting)?;
+        assert_eq!(test.try_stop().unwrap_err().kind(), ErrorKind::Waiting);
+        test.dispatch()?;
+        test.try_stop()
+    })
+    .unwrap();
+}
+
+#[test]
+fn an_instance_that_has_drained_in_vain_restarts_with_its_siblings() {
+    run(&[entry!(Slow)], &[(":kept", "slow.line")], |test| {
+        test.reconfigure(|config| config.set(":gone", "slow.line", "file", 1))?;
+        test.call("gone.send", &[1.into()], &mut [])?;
+        assert_eq!(
+            test.try_reconfigure(|_| Ok(())).unwrap_err().kind(),
+            ErrorKind::Waiting
+        );
+        test.dispatch()?;
+        test.call_off_wind_down()?;
+        assert_eq!(test.call("gone.send", &[1.into()], &mut [])?, 1.into());
+        Ok(())
+    })
+    .unwrap();
+}
+
+#[test]
+fn a_monitor_cannot_keep_a_callback_from_running() {
+    struct Lazy;
+    impl modreg::Monitor for Lazy {
+        fn around(
+            &self,
+            _: &modreg::Running<'_>,
+            _: &mut dyn FnMut(),
+            _: &dyn Fn(&dyn std::fmt::Display),
+        ) {
+        }
+    }
+    run(&[entry!(Slow)], &[], |test| {
+        test.set_monitor(&Lazy);
+        assert_eq!(test.call("slow.wait", &[], &mut [])?, 100.into());
+        Ok(())
+    })
+    .unwrap();
+}

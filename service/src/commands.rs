@@ -90,8 +90,8 @@ impl Command<'_, '_> {
     /// Tries again the change that the session waits for, and writes its reply as [`Command::run`] does.
     pub fn resume(&mut self, doc: &mut Doc<'_>) -> Result<(), Error> {
         let mode = float::Mode::current();
-        let outcome = doc.reply(&mut |_, _| match self.session.wait.take() {
-            Some(Wait::Change(change)) => self.change(change),
+        let outcome = doc.reply(&mut |_, _| match core::mem::take(&mut self.session.wait) {
+            Wait::Change(change) => self.change(change),
             _ => Ok(()),
         });
         mode.restore();
@@ -112,7 +112,7 @@ impl Command<'_, '_> {
                 "that must wait for pending work, and {NO_WAIT_IN_GROUP}"
             ));
         }
-        self.session.wait = Some(Wait::Change(change));
+        self.session.wait = Wait::Change(change);
         Ok(())
     }
 
@@ -326,7 +326,7 @@ impl Command<'_, '_> {
                 Some(object) => registry.start_method(object, method, &args, None, self.recipient),
                 None => registry.start_call(name, &args, None, self.recipient),
             };
-            started.map(|ticket| self.session.wait = Some(Wait::Call(ticket)))
+            started.map(|ticket| self.session.wait = Wait::Call(ticket))
         } else {
             let buffer = Self::room(
                 self.buffer,

@@ -93,7 +93,12 @@ fn too_many() -> Error {
 
 /// What the command that has no reply yet is waiting for. The next commands wait behind it.
 #[allow(clippy::large_enum_variant, reason = "there is no heap to box it in")]
+#[derive(Default)]
+#[repr(u8)]
 pub(crate) enum Wait {
+    /// Zero, unlike a `None`, so that the statics which hold sessions take no room in the file.
+    #[default]
+    Nothing,
     Call(Ticket),
     Change(Change),
 }
@@ -107,7 +112,7 @@ pub struct Session {
     /// Over the socket: all of the group that the next line begins has arrived.
     pub(crate) has_whole_group: bool,
     pub(crate) grouped: bool,
-    pub(crate) wait: Option<Wait>,
+    pub(crate) wait: Wait,
     pub ended: bool,
 }
 
@@ -121,23 +126,23 @@ impl Session {
             remote: false,
             has_whole_group: false,
             grouped: false,
-            wait: None,
+            wait: Wait::Nothing,
             ended: false,
         }
     }
 
     /// Whether a command has yet to get its reply.
     pub fn is_waiting(&self) -> bool {
-        self.wait.is_some()
+        !matches!(self.wait, Wait::Nothing)
     }
 
     /// Whether that is a change, which is to be tried again when the wind-down is over.
     pub fn awaits_change(&self) -> bool {
-        matches!(self.wait, Some(Wait::Change(_)))
+        matches!(self.wait, Wait::Change(_))
     }
 
     pub fn awaits(&self, ticket: Ticket) -> bool {
-        matches!(self.wait, Some(Wait::Call(own)) if own == ticket)
+        matches!(self.wait, Wait::Call(own) if own == ticket)
     }
 
     pub fn takes_objects(&self, ticket: Ticket, result: Value<'_>) -> bool {
@@ -150,7 +155,7 @@ impl Session {
         doc: &mut Doc<'_>,
         outcome: Result<Value<'_>, &Error>,
     ) -> Result<(), Error> {
-        self.wait = None;
+        self.wait = Wait::Nothing;
         doc.reply(&mut |doc, key| match outcome {
             Ok(value) if !self.held.has_room_for(value) => Err(too_many()),
             Ok(value) => {
@@ -163,7 +168,7 @@ impl Session {
 
     /// Gives up the call that it waits for. The outcome still comes.
     pub fn cancel(&self, registry: &Registry<'_>) {
-        if let Some(Wait::Call(ticket)) = self.wait {
+        if let Wait::Call(ticket) = self.wait {
             registry.cancel_call(ticket);
         }
     }

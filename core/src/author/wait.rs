@@ -94,7 +94,7 @@ impl<'t, S> Waiting<'t, S> {
             (Lent::Listener(id), _) => setup.cancel(Subscription(id)),
             (Lent::Expectation(id), Ok(calls)) => {
                 // SAFETY: this is the callback's context. It fails only if there is no such call any more.
-                _ = unsafe { (calls.expect)(setup.raw, id, None, core::ptr::null_mut(), true) }
+                unsafe { (calls.expect)(setup.raw, id, None, core::ptr::null_mut(), true) };
             }
             _ => {}
         }

@@ -43,7 +43,7 @@ impl Registry<'_> {
 
     /// [`Registry::stop`], unless it would have to wait.
     pub fn try_stop(&mut self) -> Result<(), Error> {
-        self.operate(&mut |operation| operation::step(operation, |thread| boot::stop(thread)))
+        self.operate(&mut |operation| operation::step(operation, boot::stop))
     }
 
     /// [`Registry::unload`], unless it would have to wait.

@@ -92,7 +92,7 @@ impl<'a> Registry<'a> {
 
     /// An empty registry with every part.
     ///
-    /// A module's own threads may use its state until it stops, so the storage must stay where it
+    /// A module's own threads and pinned futures may use its state until it stops, so the storage must stay where it
     /// is until then. With [`storage!`](crate::storage!) it does, and [`Registry::scope`] sees to
     /// it. For other storage there is a limit: if the registry is forgotten, or dropped inside one
     /// of its own calls, the modules stop when the storage is dropped or used again,

@@ -205,7 +205,7 @@ fn a_group_cannot_wait_over_the_socket_and_can_in_the_shell() {
         .lines()
         .map(|line| line.parse().unwrap())
         .collect();
-    assert!(matches!(lines[..], [60, 2.., 1]), "{lines:?}");
+    assert!(matches!(lines[..], [60, (2..), 1]), "{lines:?}");
     assert_eq!(run(&mut board(&scratch, ""), "call nap.wait 5").ok(), "5");
 }
 

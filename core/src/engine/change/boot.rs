@@ -66,7 +66,7 @@ fn forget_host(thread: &Thread) {
 }
 
 /// Stops every module once each has finished its work.
-pub(crate) fn stop(thread: &Thread) -> Outcome<'static> {
+pub(crate) fn stop(thread: &Thread) -> Outcome<'_> {
     thread
         .modules()
         .running()

@@ -68,7 +68,11 @@ impl<'a> Unit<'a> {
     }
 
     fn has_work(self, thread: &Thread) -> bool {
-        thread.tables().jobs().all().any(|job| self.awaits(&job))
+        thread
+            .tables()
+            .jobs()
+            .all()
+            .any(|job| self.awaits(&job) && !is_orphan(thread, &job))
     }
 
     fn is_unfinished(self, thread: &Thread) -> bool {
@@ -103,6 +107,21 @@ impl<'a> Unit<'a> {
     }
 }
 
+/// Whether it is a call by a module that has finished winding down, and so has no use for it.
+fn is_orphan(thread: &Thread, job: &Job) -> bool {
+    let client = job.client().module();
+    let is_draining = || {
+        thread.tables().jobs().all().any(|other| {
+            other.kind() == Kind::Drain && other.is_open() && other.owner().module() == client
+        })
+    };
+    let is_marked = thread
+        .modules()
+        .try_get(client)
+        .is_some_and(|module| module.closing() == Closing::Draining);
+    job.kind() == Kind::Call && is_marked && !is_draining()
+}
+
 /// Succeeds if the modules that the plan halts, and the objects that `also` picks, may stop now.
 /// If not, they begin to wind down, unless others are doing so. With `is_final` they join those.
 pub(crate) fn wind_down(
@@ -119,7 +138,10 @@ pub(crate) fn wind_down(
             .filter(|unit| thread.plan(unit.module).is_halted() || unit.object.is_some_and(also))
     };
     let is_ready = |unit: Unit<'_>| match unit.closing() {
-        Closing::No => !unit.has_work(thread) && unit.drain_hook(thread).is_none(),
+        // An object that was made meanwhile gets no time of its own.
+        Closing::No if unit.module.closing() == Closing::No => {
+            !unit.has_work(thread) && unit.drain_hook(thread).is_none()
+        }
         _ => jobs.patience().is_none(),
     };
     if (is_final || jobs.patience().is_none()) && !planned().all(is_ready) {
@@ -204,14 +226,21 @@ pub(crate) fn reopen(operation: &mut Operation<'_>) -> Result<(), Error> {
         .modules()
         .running()
         .for_each(|module| _ = thread.plan(module).raise(Need::Kept));
-    let result = match must_restart {
-        true => operation::step(operation, |thread| switch::halt_dependents(thread))
-            .and_then(|()| Switch::default().run(operation)),
-        false => Ok(()),
-    };
+    if must_restart {
+        operation::step(operation, halt_at_once)?;
+        Switch::default().run(operation)?;
+    }
     Unit::all(operation.get()).for_each(|unit| unit.mark(Closing::No));
-    operation.get().tables().jobs().set_patience(None);
-    result
+    Ok(())
+}
+
+/// Adds their dependents to the modules that the plan halts, and lets none of them wait.
+fn halt_at_once(thread: &Thread) -> Outcome<'_> {
+    switch::halt_dependents(thread)?;
+    if wind_down(thread, &|_| false, false).is_err() {
+        give_up(thread);
+    }
+    Ok(())
 }
 
 /// Whether [`reopen`] has anything to do.

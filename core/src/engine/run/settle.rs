@@ -56,15 +56,17 @@ pub(crate) fn resume(thread: &Thread, job: &Parcel<Job>) {
 
 /// Tells a module that nobody waits for a job any more.
 fn tell_cancelled(thread: &Thread, job: &Parcel<Job>) {
-    job.set_work(Work::Abandoned);
     let Some(listener) = job.listener() else {
-        return;
+        return job.set_work(Work::Abandoned);
     };
+    // It stays cancelled meanwhile, so that it is told again if the host panics before it has heard.
     thread.message().aside(&mut || {
         let event = RawLongEvent::new(job.id(), abi::CANCELLED);
         match notify(thread, (job.owner(), job.label()), listener, event) {
-            status if status == ErrorKind::Busy as i32 => return,
-            0 => {}
+            status if status == ErrorKind::Busy as i32 && job.work() == Work::Cancelled => {
+                return job.set_work(Work::Abandoned);
+            }
+            status if status == ErrorKind::Busy as i32 || status == 0 => {}
             status => {
                 let site = Site::new(job.label(), job.owner().module());
                 report::complain(thread, call::failure(thread, site, status));
@@ -181,7 +183,7 @@ pub(crate) fn mailbox(thread: &Thread) -> Option<&'static Mailbox> {
 /// Takes in what other threads have left and what time has brought, and then settles.
 pub(crate) fn poll(thread: &Thread, now: u64) {
     let jobs = thread.tables().jobs();
-    if jobs.is_empty() {
+    if jobs.is_empty() && jobs.last_due().is_none() {
         return;
     }
     let mailbox = mailbox(thread);
@@ -253,6 +255,8 @@ pub(crate) fn end(thread: &Thread, is_due: &dyn Fn(Owner) -> bool, is_gone: bool
     }
     // What has gone from the table must be free before its module starts again.
     jobs.retain_due(&|job| !(is_gone && is_due(job.owner()) && job.way().is_none()));
+    // A wind-down may have been waiting for these.
+    jobs.set_hurried(true);
 }
 
 /// Tells the host of every call that it still waits for, once all modules have stopped.

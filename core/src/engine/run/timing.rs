@@ -4,7 +4,6 @@ use super::gate::Site;
 use super::report;
 use super::thread::Thread;
 use crate::engine::tables::modules::Module;
-use crate::error::ErrorKind;
 use crate::monitor::Running;
 
 pub(crate) fn running<'a>(module: &'a Module, callback: &'a str) -> Running<'a> {
@@ -38,5 +37,6 @@ pub(crate) fn timed(thread: &Thread, site: Site<'_>, enter: &mut dyn FnMut() -> 
         &mut || _ = status.get_or_insert_with(&mut *enter),
         &|text| report::warn(thread, text),
     );
-    status.unwrap_or(ErrorKind::Failed as i32)
+    // The engine counts on the callback having run, whatever a monitor does.
+    status.unwrap_or_else(enter)
 }
