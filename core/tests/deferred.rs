@@ -594,7 +594,7 @@ fn a_call_leaves_nothing_due_however_often_it_has_yielded() {
 
 #[test]
 fn no_stop_waits_for_the_calls_of_a_module_that_has_finished() {
-    modreg::module! { Pest { name: "pest", version: "1", requires: ["slow"], flags: [tasks], startup: start, } }
+    modreg::module! { Pest { name: "pest", version: "1", flags: [tasks], requires: ["slow"], startup: start, } }
     fn start(cx: &Setup<Pest>) -> Result {
         cx.spawn(async |cx| {
             loop {
