@@ -167,8 +167,8 @@ typedef struct modreg_event {
     modreg_value value; /* For a subscription. For a call's outcome: its result, or its message. */
     void *data;         /* As given. */
     /* Only a host that has deferred calls has these. */
-    int32_t status;        /* For a call's outcome. */
-    modreg_result *result; /* With MODREG_RESUMED. */
+    __attribute__((aligned(8))) int32_t status; /* For a call's outcome. */
+    modreg_result *result;                      /* With MODREG_RESUMED. */
 } modreg_event;
 
 /* Runs on the registry's thread, with the context of the module or object that added it, and only

@@ -158,9 +158,22 @@ fn rust_and_c_agree_on_every_size_offset_and_constant() {
 #[test]
 fn no_field_of_the_first_header_has_moved() {
     let scratch = Scratch::default();
-    let offsets = TABLES.iter().flat_map(|(c, _, fields)| {
+    let first = fs::read_to_string(fixture("pinned/modreg.h")).unwrap();
+    let tables = TABLES
+        .iter()
+        .filter(|table| first.contains(&format!("}} {};", table.0)));
+    let is_old = |c: &str, field: &str| {
+        ![
+            "modreg_event.status",
+            "modreg_event.result",
+            "modreg_host.calls",
+        ]
+        .contains(&&*format!("{c}.{field}"))
+    };
+    let offsets = tables.flat_map(|(c, _, fields)| {
         fields
             .split(' ')
+            .filter(move |field| is_old(c, field))
             .map(move |field| format!("offsetof({c}, {})", field.split('=').next().unwrap()))
     });
     let offsets: Vec<String> = offsets.collect();

@@ -18,8 +18,8 @@ const GATE: &str = r#"static modreg_reply replies[300]; static int held, cancels
     MODREG_HANDLER(cheat) { modreg_reply reply; return modreg_defer(context, 0, 0, &reply); }
     MODREG_HANDLER(lie) { modreg_reply reply; modreg_defer(context, 0, 0, &reply); return modreg_finish(context, &reply, modreg_text("x")); }
     MODREG_HANDLER(early) { return modreg_return(context, result, modreg_text("at once")); }"#;
-const ITEMS: &str = r#"X(DEFERRED, hold, hold, "() -> l", "") X(FUNCTION, free, release, "()", "")
-    X(FUNCTION, state, state, "() -> a", "") X(FUNCTION, fill, fill, "(name:s, count:l)", "") X(FUNCTION, cheat, cheat, "()", "")
+const ITEMS: &str = r#"X(DEFERRED, hold, hold, "() -> l", "") X(FUNCTION, free, release, "()", "") \
+    X(FUNCTION, state, state, "() -> a", "") X(FUNCTION, fill, fill, "(name:s, count:l)", "") X(FUNCTION, cheat, cheat, "()", "") \
     X(DEFERRED, lie, lie, "() -> l", "") X(DEFERRED, early, early, "() -> s", "") X(SETTING, mood, "int", "", "0", "")"#;
 
 fn board(scratch: &Scratch, config: &str) -> std::process::Command {
