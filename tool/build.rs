@@ -4,7 +4,8 @@
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
-const CRATES: [(&str, &str); 6] = [
+const CRATES: [(&str, &str); 7] = [
+    ("isolate", "MODREG_ISOLATE"),
     ("core", "MODREG"),
     ("elf", "MODREG_ELF"),
     ("service", "MODREG_SERVICE"),
@@ -30,10 +31,17 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             PathBuf::from(std::env::var(format!("DEP_{key}_ROOT"))?),
             Vec::new(),
         );
-        for part in ["Cargo.toml", "build.rs", "defmt-linux.x", "include", "src"]
-            .map(|part| root.join(part))
-            .iter()
-            .filter(|part| part.exists())
+        for part in [
+            "Cargo.toml",
+            "build.rs",
+            "defmt-linux.x",
+            "include",
+            "runner",
+            "src",
+        ]
+        .map(|part| root.join(part))
+        .iter()
+        .filter(|part| part.exists())
         {
             println!("cargo::rerun-if-changed={}", part.display());
             list(part, &mut files)?;

@@ -1,6 +1,7 @@
 //! `cargo xtask bench`. Every workload is a command that takes a count and prints nanoseconds for one.
 
 mod fixtures;
+mod processes;
 mod work;
 
 use serde_json::json;
@@ -10,93 +11,59 @@ use xtask::{Result, read};
 
 const ROUNDS: usize = 21;
 
-/// What is measured, by which host, its workload, how many make one timing, and the row to compare with.
-const ROWS: [(&str, &str, &str, i64, usize); 25] = [
-    (
-        "function pointer, Rust host",
-        "rust",
-        "pointer",
-        10_000_000,
-        0,
-    ),
-    ("libloading", "rust", "libloading", 10_000_000, 0),
-    ("abi_stable", "rust", "abi_stable", 10_000_000, 0),
-    (
-        "modreg bound call, Rust host",
-        "rust",
-        "bound",
-        10_000_000,
-        0,
-    ),
-    ("function pointer, C host", "c", "pointer", 10_000_000, 4),
-    ("modreg bound call, C host", "c", "bound", 10_000_000, 4),
-    ("PHP extension function", "php", "direct", 1_000_000, 0),
-    (
-        "by name: hashbrown with foldhash",
-        "rust",
-        "hashbrown",
-        1_000_000,
-        7,
-    ),
-    ("by name: modreg, 10 x 16", "rust", "name:16", 1_000_000, 7),
-    (
-        "by name: modreg, 10 x 256",
-        "rust",
-        "name:256",
-        1_000_000,
-        8,
-    ),
-    ("by name: linear strcmp", "c", "strcmp", 200_000, 7),
-    ("by name: dlsym", "c", "dlsym", 200_000, 7),
-    ("by name: PHP", "php", "named", 200_000, 7),
-    (
-        "empty request, the 2 hooked modules alone",
-        "rust",
-        "request:2",
-        1_000_000,
-        13,
-    ),
-    (
-        "empty request, 32 modules",
-        "rust",
-        "request:32",
-        1_000_000,
-        13,
-    ),
-    ("load: bare dlopen and dlsym", "rust", "dlopen", 300, 15),
-    ("load: modreg, unsealed", "rust", "load", 300, 15),
-    ("load: modreg, sealed", "rust", "load-sealed", 100, 15),
-    ("load: modreg, signed", "rust", "load-signed", 20, 15),
-    ("start of 25 modules", "rust", "start:25", 100, 19),
-    ("start of 250 modules", "rust", "start:250", 10, 19),
-    (
-        "process: bare C dlopen host",
-        "spawn",
-        "./bare_host",
-        50,
-        21,
-    ),
-    (
-        "process: board",
-        "spawn",
-        "BOARD -d extension_dir=. -l counter call counter.add 2 40",
-        50,
-        21,
-    ),
-    (
-        "deepest stack of a load, bytes",
-        "stack",
-        "stack-load",
-        1,
-        23,
-    ),
-    (
-        "deepest stack of a call, bytes",
-        "stack",
-        "stack-call",
-        1,
-        24,
-    ),
+/// What is measured, by which host, its workload, and how many make one timing.
+type Row = (&'static str, &'static str, &'static str, i64);
+
+/// Each row is compared with the first of its group.
+#[rustfmt::skip]
+const GROUPS: &[&[Row]] = &[
+    &[
+        ("function pointer, Rust host", "rust", "pointer", 10_000_000),
+        ("libloading", "rust", "libloading", 10_000_000),
+        ("abi_stable", "rust", "abi_stable", 10_000_000),
+        ("modreg bound call, Rust host", "rust", "bound", 10_000_000),
+        ("PHP extension function", "php", "direct", 1_000_000),
+    ],
+    &[
+        ("function pointer, C host", "c", "pointer", 10_000_000),
+        ("modreg bound call, C host", "c", "bound", 10_000_000),
+    ],
+    &[
+        ("by name: hashbrown with foldhash", "rust", "hashbrown", 1_000_000),
+        ("by name: modreg, 10 x 16", "rust", "name:16", 1_000_000),
+        ("by name: modreg, 10 x 256", "rust", "name:256", 1_000_000),
+        ("by name: linear strcmp", "c", "strcmp", 200_000),
+        ("by name: dlsym", "c", "dlsym", 200_000),
+        ("by name: PHP", "php", "named", 200_000),
+    ],
+    &[
+        ("empty request, the 2 hooked modules alone", "rust", "request:2", 1_000_000),
+        ("empty request, 32 modules", "rust", "request:32", 1_000_000),
+    ],
+    &[
+        ("load: bare dlopen and dlsym", "rust", "dlopen", 300),
+        ("load: modreg, unsealed", "rust", "load", 300),
+        ("load: modreg, sealed", "rust", "load-sealed", 100),
+        ("load: modreg, signed", "rust", "load-signed", 20),
+    ],
+    &[
+        ("start of 25 modules", "rust", "start:25", 100),
+        ("start of 250 modules", "rust", "start:250", 10),
+    ],
+    &[
+        ("process: bare C dlopen host", "spawn", "./bare_host", 50),
+        ("process: board", "spawn", "BOARD -d extension_dir=. -l counter call counter.add 2 40", 50),
+    ],
+    &[
+        ("bare SOCK_SEQPACKET round trip", "pinned", "round-trip", 10_000),
+        ("isolated call, and the runner's dirty KiB", "pinned", "isolated", 10_000),
+    ],
+    &[
+        ("bare fork, exec and dlopen", "pinned", "fork-exec-dlopen", 30),
+        ("first answer after a crash", "pinned", "restart", 30),
+    ],
+    &[("deepest stack of a load, bytes", "stack", "stack-load", 1)],
+    &[("deepest stack of a call, bytes", "stack", "stack-call", 1)],
 ];
 
 struct Bench<'a> {
@@ -105,11 +72,7 @@ struct Bench<'a> {
 }
 
 impl Bench<'_> {
-    fn command(
-        &self,
-        (_, host, work, ..): (&str, &str, &str, i64, usize),
-        count: i64,
-    ) -> Result<Vec<String>> {
+    fn command(&self, (_, host, work, ..): Row, count: i64) -> Result<Vec<String>> {
         let (work, count, text) = (work.to_owned(), count.to_string(), |path: &Path| {
             path.display().to_string()
         });
@@ -130,7 +93,12 @@ impl Bench<'_> {
                 .collect(),
             _ => vec![
                 text(&std::env::current_exe()?),
-                "--work".into(),
+                if host == "pinned" {
+                    "--pinned"
+                } else {
+                    "--work"
+                }
+                .into(),
                 work,
                 count,
             ],
@@ -181,19 +149,30 @@ fn measure(dist: &Path, as_json: bool) -> Result {
         dist,
     };
     let php = fixtures::build(bench.folder, dist)?;
-    let present = |row: usize| php || ROWS[row].1 != "php";
-    let mut samples = vec![Vec::new(); ROWS.len()];
+    let rows: Vec<Row> = GROUPS.concat();
+    let base_of = |row: Row| {
+        GROUPS
+            .iter()
+            .find(|group| group.contains(&row))
+            .and_then(|group| rows.iter().position(|first| *first == group[0]))
+    };
+    let present = |row: usize| php || rows[row].1 != "php";
+    let mut samples = vec![Vec::new(); rows.len()];
     // Round by round, so that a slow spell of the machine falls on all alike.
     for row in (0..ROUNDS)
-        .flat_map(|_| 0..ROWS.len())
+        .flat_map(|_| 0..rows.len())
         .filter(|&row| present(row))
     {
-        samples[row].push(bench.numbers(&bench.command(ROWS[row], ROWS[row].3)?)?);
+        samples[row].push(bench.numbers(&bench.command(rows[row], rows[row].3)?)?);
     }
     let mut results = Vec::new();
-    for (at, row @ (name, host, work, count, base)) in
-        ROWS.into_iter().enumerate().filter(|(at, _)| present(*at))
+    for (at, row @ (name, host, work, count)) in rows
+        .iter()
+        .copied()
+        .enumerate()
+        .filter(|(at, _)| present(*at))
     {
+        let base = base_of(row).unwrap_or(at);
         let value = |column: usize| {
             median(
                 samples[at]
@@ -212,7 +191,7 @@ fn measure(dist: &Path, as_json: bool) -> Result {
         let few = (count / 100).max(5);
         // The difference between two counts leaves out all but the loop.
         let instructions = match host {
-            "spawn" | "stack" => None,
+            "spawn" | "stack" | "pinned" => None,
             _ => Some(
                 (bench.instructions(&bench.command(row, 2 * few)?)?
                     - bench.instructions(&bench.command(row, few)?)?)
@@ -221,7 +200,7 @@ fn measure(dist: &Path, as_json: bool) -> Result {
         };
         results.push(match host {
             "stack" => json!({"name": name, "work": work, "bytes": value(0)}),
-            _ => json!({"name": name, "work": work, "ns": value(0), "against": ROWS[base].0, "time_ratio": ratio(0), "instructions": instructions, "rss_kib": value(1), "rss_ratio": ratio(1)}),
+            _ => json!({"name": name, "work": work, "ns": value(0), "against": rows[base].0, "time_ratio": ratio(0), "instructions": instructions, "rss_kib": value(1), "rss_ratio": ratio(1)}),
         });
     }
     if as_json {
@@ -230,7 +209,7 @@ fn measure(dist: &Path, as_json: bool) -> Result {
     }
     println!(
         "{:42} {:>12} {:>7} {:>13} {:>8} {:>7}",
-        "Work", "ns", "ratio", "instructions", "RSS KiB", "ratio"
+        "Work", "ns", "ratio", "instructions", "KiB", "ratio"
     );
     for result in &results {
         let cell = |key: &str, digits: usize| {
@@ -260,6 +239,8 @@ fn main() -> Result {
     let args: Vec<String> = std::env::args().skip(1).collect();
     match &args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["--work", name, count] => work::run(name, count.parse()?).map(|value| println!("{value}")),
+        ["--pinned", name, count] => processes::run(name, count.parse()?)
+            .map(|values| values.iter().for_each(|value| println!("{value}"))),
         [dist, rest @ ..] => measure(Path::new(dist), rest == ["--json"]),
         [] => Err("run this with: cargo xtask bench".into()),
     }

@@ -9,7 +9,7 @@ use xtask::Result;
 
 type Adder = extern "C" fn(i64, i64) -> i64;
 
-fn timed(count: i64, work: impl FnOnce() -> Option<i64>) -> Result<f64> {
+pub fn timed(count: i64, work: impl FnOnce() -> Option<i64>) -> Result<f64> {
     let start = Instant::now();
     let sum = work();
     let each = start.elapsed().as_nanos() as f64 / count as f64;

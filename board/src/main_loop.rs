@@ -80,7 +80,7 @@ impl Loop<'_> {
                     .inspect(|loader| loader.settled(registry));
                 settling = next_settling(registry);
             }
-            let _ = registry.dispatch();
+            let _ = registry.dispatch().and_then(|()| registry.tend());
             mode.restore();
             match self.take_commands(registry, has_input) {
                 Input::Open => {}

@@ -10,7 +10,7 @@ const MAX_REPEATS: usize = 64;
 const INIT_CONFIG: &str = "/etc/board.ini";
 
 pub(crate) const USAGE: &str = "\
-usage: board [-c FILE] [-d KEY=VALUE]... [-l NAME_OR_PATH]... [--json] COMMAND
+usage: board [-c FILE] [-d KEY=VALUE]... [-l|-i NAME_OR_PATH]... [--json] COMMAND
        board --socket PATH [--json] SHELL_COMMAND
 
 commands:
@@ -25,6 +25,7 @@ options:
   -c FILE          reads a configuration file
   -d KEY=VALUE     sets one key over it, such as extension_dir=DIR
   -l NAME_OR_PATH  loads an add-on, which must start
+  -i NAME_OR_PATH  the same, in a confined process of its own
   -v, --verbose    also logs debug messages
   --json           gives one line of JSON for each command
   --socket PATH    without serve: sends the command to a board that serves
@@ -121,6 +122,14 @@ impl<'a> Options<'a> {
                 }
                 ("-c", _) => self.config = value()?,
                 ("-l", _) => self.addons.push(value()?).map_err(|_| too_many())?,
+                ("-i", _) => {
+                    let addon = value()?;
+                    self.addons
+                        .push(addon)
+                        .ok()
+                        .and(self.defines.push(("isolate", addon)).ok())
+                        .ok_or_else(too_many)?;
+                }
                 ("-d", _) => {
                     let (key, value) = value()?
                         .split_once('=')
@@ -183,7 +192,7 @@ impl<'a> Options<'a> {
             (.., Some(_)) if local => {
                 return Err(error!(
                     Arguments,
-                    "-c, -d and -l belong to the board that serves"
+                    "-c, -d, -i and -l belong to the board that serves"
                 ));
             }
             (.., Some(_)) => Mode::Client,

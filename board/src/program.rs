@@ -122,7 +122,11 @@ fn attach_loader(
     use modreg_dynload::Loader;
     let place = once!(MaybeUninit<Loader<'static>> = MaybeUninit::uninit()).ok_or_else(twice)?;
     // SAFETY: the caller of `run` vouches for the add-ons.
-    let loader = &*place.write(unsafe { Loader::full() }.with_sealing(options.mode != Mode::Once));
+    let loader = &*place.write(
+        unsafe { Loader::full() }
+            .with_isolation(modreg_isolate::RUNNER)
+            .with_sealing(options.mode != Mode::Once),
+    );
     registry.set_source(loader);
     environment.loader = Some(loader);
     loader.watch_crashes(registry)?;

@@ -214,7 +214,7 @@ impl Shell {
             });
             self.owes_prompt.set(true);
             // Timers go on, however many lines are waiting.
-            let _ = registry.dispatch();
+            let _ = registry.dispatch().and_then(|()| registry.tend());
         }
     }
 

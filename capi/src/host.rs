@@ -224,7 +224,7 @@ pub unsafe extern "C" fn modreg_create(
     let owner: *mut Fixtures = fixtures.write(Fixtures {
         #[cfg(feature = "dlopen")]
         // SAFETY: the header makes the host vouch for its add-ons.
-        loader: unsafe { modreg_dynload::Loader::full() },
+        loader: unsafe { modreg_dynload::Loader::full() }.with_isolation(modreg_isolate::RUNNER),
         reactor: Reactor::new().ok(),
         sink: Callback(Cell::new(None)),
         observer: Callback(Cell::new(None)),

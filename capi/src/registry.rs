@@ -100,7 +100,14 @@ pub extern "C" fn modreg_timeout(host: &Host) -> i32 {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn modreg_dispatch(host: &Host) -> i32 {
-    host.session(&mut |session| session.dispatch())
+    let status = host.session(&mut |session| session.dispatch());
+    // With workers about, or inside a callback, that is left to a later call.
+    let registry = host
+        .main()
+        .ok()
+        .and_then(|(registry, _)| registry.try_borrow_mut().ok())
+        .filter(|_| status == 0);
+    registry.map_or(status, |mut registry| host.status(registry.tend()))
 }
 
 #[unsafe(no_mangle)]

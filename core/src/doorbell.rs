@@ -25,7 +25,8 @@ impl Doorbell {
     }
 
     /// Invalidates the slot's tokens, and gives a new one.
-    pub(crate) fn renew(&self, slot: usize) -> u64 {
+    #[doc(hidden)]
+    pub fn renew(&self, slot: usize) -> u64 {
         let generation = self.generations[slot % MAX_WAKES]
             .load(Ordering::SeqCst)
             .wrapping_add(1);
@@ -34,7 +35,8 @@ impl Doorbell {
         u64::from(generation) << 32 | slot as u64
     }
 
-    pub(crate) fn ring(&self, token: u64) {
+    #[doc(hidden)]
+    pub fn ring(&self, token: u64) {
         let slot = token as usize % MAX_WAKES;
         if self.generations[slot].load(Ordering::SeqCst) == (token >> 32) as u32 {
             self.rung[slot].store(1, Ordering::SeqCst);
@@ -48,7 +50,8 @@ impl Doorbell {
     }
 
     /// A ring between the load and the store is not lost: the callback has yet to run.
-    pub(crate) fn take(&self, slot: usize) -> bool {
+    #[doc(hidden)]
+    pub fn take(&self, slot: usize) -> bool {
         let rung = self.rung[slot % MAX_WAKES].load(Ordering::SeqCst) != 0;
         if rung {
             self.rung[slot % MAX_WAKES].store(0, Ordering::SeqCst);

@@ -80,6 +80,7 @@ pub use author::runtime::running_builtin;
 pub use author::scope::{Class, Module, Obj, Res, Resource, Scope};
 pub use author::task::Task;
 pub use code::entry::Entry;
+pub use code::proxy::Isolation;
 pub use code::source::{Candidate, Code, Opening, Query, Source};
 pub use declare::assignment::{Assignment, DEFAULT_STOP_TIMEOUT, HOST_KEYS, Rank};
 pub use declare::dependency::{Dependency, Relation};
@@ -113,6 +114,19 @@ pub use memory::block::Buffer;
 pub use memory::capacities::{Capacities, MAX_EXT_NUM};
 pub use monitor::{Monitor, Running};
 pub use platform::Platform;
+
+/// What `modreg-isolate` needs of the engine. Not part of the interface.
+#[doc(hidden)]
+pub mod __proxy {
+    pub use crate::code::entry::entry_parts;
+    pub use crate::code::legacy::legacy_parts;
+    pub use crate::code::proxy::{Declared, Milestone, Standing};
+    pub use crate::declare::isolate::Named;
+    pub use crate::declare::setting::parse_scaled;
+    pub use crate::host::guest::{Answer, Ear, Found, Guest, ObjectView, Target, Tie};
+    pub use crate::host::proxy_thunks::{Entrance, Proxy, Purpose, Signal, raw_proxy};
+    pub use crate::host::thunks::copy;
+}
 
 /// What the macros expand to. Not part of the interface.
 #[doc(hidden)]

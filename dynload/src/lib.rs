@@ -37,7 +37,7 @@ mod trust;
 
 pub use config::files::{MAX_CONFIG_FILE, read_config};
 #[cfg(feature = "dlopen")]
-pub use loader::{source::Loader, table::MAX_ADDON_FILE};
+pub use loader::{isolation::Isolator, source::Loader, table::MAX_ADDON_FILE};
 pub use reactor::Reactor;
 #[cfg(feature = "dlopen")]
 pub use recovery::quarantine::forgive;
@@ -49,8 +49,9 @@ pub use timing::sentry;
 #[cfg(feature = "dlopen")]
 #[doc(hidden)]
 pub use {
-    config::deps, loader::system, recovery::quarantine::check_state_dir,
-    recovery::threads::create as __create_thread, trust::signature::check_keys,
+    config::deps, loader::isolation, loader::lone, loader::system,
+    recovery::quarantine::check_state_dir, recovery::threads::create as __create_thread,
+    trust::signature::check_keys,
 };
 #[doc(hidden)]
 pub use {config::files::read_config_in, config::ini, modreg_elf as elf, sys::Files};

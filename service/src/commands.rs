@@ -320,7 +320,13 @@ impl Command<'_, '_> {
         } else if own_request {
             registry.begin_request()?;
         }
-        let shown = if signature.is_deferred() {
+        // A group is one request, in which an isolated function must run to its end.
+        let must_start = signature.is_deferred()
+            || own_request
+                && registry
+                    .may_wait(object, if object.is_some() { method } else { name })
+                    .unwrap_or(false);
+        let shown = if must_start {
             held.forget_ended(registry);
             let started = match object {
                 Some(object) => registry.start_method(object, method, &args, None, self.recipient),

@@ -6,8 +6,8 @@ use crate::environment::Environment;
 use core::fmt::{Display, Formatter};
 use modreg::text::{OneLine, Show};
 use modreg::{
-    Dependency, Error, InstanceInfo, ModuleInfo, Note, Refusal, Registry, Relation, Setting,
-    SettingInfo, Signature, State,
+    Dependency, Error, InstanceInfo, Isolation, ModuleInfo, Note, Refusal, Registry, Relation,
+    Setting, SettingInfo, Signature, State,
 };
 
 pub fn relation(relation: Relation) -> &'static str {
@@ -138,6 +138,7 @@ struct Heading<'a> {
     reason: &'a str,
     fallback: &'a str,
     strikes: u8,
+    isolation: Option<Isolation>,
 }
 
 impl<'a> Heading<'a> {
@@ -154,6 +155,7 @@ impl<'a> Heading<'a> {
             reason: module.reason(),
             fallback: module.fallback(),
             strikes: environment.strikes(registry, module),
+            isolation: module.isolation(),
         }
     }
 
@@ -199,6 +201,16 @@ impl<'a> Heading<'a> {
         if doc.json || self.strikes > 0 {
             doc.plain("strikes", &self.strikes);
         }
+        if let Some(isolation) = &self.isolation {
+            doc.object("isolated", |doc| {
+                doc.plain("process", &isolation.process.unwrap_or(0));
+                doc.plain("restarts", &isolation.restarts);
+                doc.text(
+                    "last_failure",
+                    isolation.last_failure.as_ref().map_or("", Error::message),
+                );
+            });
+        }
     }
 
     fn cells(&self) -> [&'a str; 3] {
@@ -223,6 +235,23 @@ impl<'a> Heading<'a> {
             if !text.is_empty() {
                 doc.print(format_args!(" ({label}{})", OneLine(text)));
             }
+        }
+        match &self.isolation {
+            Some(Isolation {
+                process: None,
+                last_failure: Some(cause),
+                ..
+            }) => doc.print(format_args!(" (isolated, down: {})", OneLine(cause))),
+            Some(Isolation {
+                restarts,
+                last_failure: Some(cause),
+                ..
+            }) => doc.print(format_args!(
+                " (isolated, restarts: {restarts}, last: {})",
+                OneLine(cause)
+            )),
+            Some(_) => doc.bytes(b" (isolated)"),
+            None => {}
         }
         if self.strikes > 0 {
             doc.print(format_args!(" (strikes: {})", self.strikes));

@@ -138,6 +138,7 @@ impl Service {
         let (Some((listener, _)), Some(own)) = (&*self.listening.borrow(), self.own.get()) else {
             return;
         };
+        let _ = registry.tend();
         if self.has_changes.get() {
             own.resume_changes(&listener.epoll, registry, environment);
         }

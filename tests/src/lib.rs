@@ -1,11 +1,13 @@
 //! Builds fixtures for, and runs boards on, the target that `MODREG_TARGET` names (by default, native).
 
 mod addon;
+mod cage;
 mod process;
 mod race;
 mod scratch;
 
 pub use addon::Addon;
+pub use cage::Cage;
 pub use process::{Child, Output, Server, Shell, run, wait_for};
 pub use race::Race;
 pub use scratch::Scratch;
@@ -62,11 +64,62 @@ pub fn preload<'c>(command: &'c mut Command, library: &Path) -> &'c mut Command 
     }
 }
 
+/// The lines of configuration, before any section, that an isolated add-on needs on the target.
+/// qemu runs no program of its own kind, and has neither Landlock nor seccomp.
+pub fn emulation_keys(addon: &str) -> Vec<String> {
+    static SCRIPT: OnceLock<PathBuf> = OnceLock::new();
+    let script = || {
+        let (runner, path) = (
+            target().runner(&dist().join("modreg-runner")),
+            xtask::folder("fixtures")
+                .unwrap()
+                .join(format!("runner-{}", target().name())),
+        );
+        let words: Vec<_> = [runner.get_program()]
+            .into_iter()
+            .chain(runner.get_args())
+            .map(|word| format!("'{}'", word.display().to_string().replace('\'', r"'\''")))
+            .collect();
+        // Through a shell, since a file that this process has open for writing cannot be run.
+        let write = "printf '#!/bin/sh\\nexec %s \"$@\"\\n' \"$1\" > \"$0\" && chmod +x \"$0\"";
+        xtask::replace(&path, |new| {
+            xtask::run(
+                Command::new("sh")
+                    .args(["-c", write])
+                    .arg(new)
+                    .arg(words.join(" ")),
+            )
+        })
+        .unwrap();
+        path
+    };
+    match target() {
+        Target::Native => vec![format!("runner={}", dist().join("modreg-runner").display())],
+        _ => vec![
+            format!("runner={}", SCRIPT.get_or_init(script).display()),
+            format!("isolate:{addon}.confine=Off"),
+        ],
+    }
+}
+
+/// Has a board isolate an add-on, with these keys of its section.
+pub fn isolate<'c>(board: &'c mut Command, addon: &str, keys: &[&str]) -> &'c mut Command {
+    let keys = keys.iter().map(|key| format!("isolate:{addon}.{key}"));
+    board.args(
+        emulation_keys(addon)
+            .into_iter()
+            .chain([format!("isolate={addon}")])
+            .chain(keys)
+            .flat_map(|key| ["-d".into(), key]),
+    )
+}
+
 /// The probe in one language and form.
 pub struct Form {
     pub name: &'static str,
     program: PathBuf,
     pub addon: Option<PathBuf>,
+    pub is_isolated: bool,
 }
 
 impl Form {
@@ -77,11 +130,15 @@ impl Form {
                 .iter()
                 .flat_map(|path| ["-d".into(), format!("extension={}", path.display())]),
         );
+        if self.is_isolated {
+            isolate(&mut board, "probe", &["emit=*", "subscribe=*"]);
+        }
         board
     }
 }
 
-/// The probe in Rust and in C, each built in and, where the target can load one, as an add-on.
+/// The probe in Rust and in C, each built in and, where the target can load one, as an add-on and
+/// as an isolated one.
 pub fn forms() -> &'static [Form] {
     static FORMS: OnceLock<Vec<Form>> = OnceLock::new();
     FORMS.get_or_init(|| {
@@ -136,11 +193,13 @@ pub fn forms() -> &'static [Form] {
                 name: "Rust built-in",
                 program: rust,
                 addon: None,
+                is_isolated: false,
             },
             Form {
                 name: "C built-in",
                 program: keep("bare", "with-c-probe"),
                 addon: None,
+                is_isolated: false,
             },
         ];
         if target.loads_addons() {
@@ -156,16 +215,23 @@ pub fn forms() -> &'static [Form] {
                     .arg(folder.join("probe.so")),
             )
             .unwrap();
-            forms.push(Form {
-                name: "Rust add-on",
-                program: bare.clone(),
-                addon: Some(keep("examples/libprobe.so", "libprobe.so")),
-            });
-            forms.push(Form {
-                name: "C add-on",
-                program: bare,
-                addon: Some(folder.join("probe.so")),
-            });
+            let (rust, c) = (
+                keep("examples/libprobe.so", "libprobe.so"),
+                folder.join("probe.so"),
+            );
+            for (name, addon, is_isolated) in [
+                ("Rust add-on", &rust, false),
+                ("C add-on", &c, false),
+                ("Rust isolated", &rust, true),
+                ("C isolated", &c, true),
+            ] {
+                forms.push(Form {
+                    name,
+                    program: bare.clone(),
+                    addon: Some(addon.clone()),
+                    is_isolated,
+                });
+            }
         }
         forms
     })

@@ -214,3 +214,89 @@ fn versions_compare_by_number() {
         .iter()
         .for_each(|range| assert_eq!(modreg::version::matches(range, "1"), None));
 }
+
+fn any_value(random: &mut Random, depth: usize) -> Typed<'static> {
+    let handle = modreg::Handle::from_bits(1 + random.below(9) as u64).unwrap();
+    match random.below(if depth < 3 { 8 } else { 7 }) {
+        0 => Typed::NULL,
+        1 => (random.below(1 << 30) as i64 * -977).into(),
+        2 => (random.below(99) as f64 / 7.0).into(),
+        3 => (random.below(2) == 1).into(),
+        4 => handle.into(),
+        5 => Typed::resource(handle),
+        6 => (&*text(random, &["a", "\0", "é"]).leak()).into(),
+        _ => (&*(0..random.below(4))
+            .map(|_| Item {
+                key: any_value(random, 3),
+                value: any_value(random, depth + 1),
+            })
+            .collect::<Vec<_>>()
+            .leak())
+            .into(),
+    }
+}
+
+#[test]
+fn a_runners_message_reads_back_whole_and_a_damaged_one_is_refused_or_another() {
+    use modreg_isolate::wire::{Ask, Message, Outcome, Service};
+    let (mut random, mut room, mut refused) = (
+        Random(14),
+        Box::new_uninit_slice(modreg_isolate::MAX_ITEMS),
+        0,
+    );
+    let write = |message: &Message<'_>| {
+        let mut bytes = vec![0; 8192];
+        let mut writer =
+            modreg_isolate::values::Writer::new(&mut bytes, message.kind() as u8, &|_| ());
+        message.write(&mut writer);
+        writer.finish().map(|length| bytes[..length].to_vec())
+    };
+    for _ in 0..20_000 {
+        let outcome = Outcome {
+            status: random.pick(&[0, -1001, 7]),
+            needed: random.below(3) as u32,
+            value: any_value(&mut random, 0),
+        };
+        let args = (0..random.below(4))
+            .map(|_| any_value(&mut random, 0))
+            .collect();
+        let message = match Service::of(random.below(40) as u32) {
+            Some(service) => Message::Ask(Ask {
+                service,
+                object: 3,
+                numbers: [u64::MAX, 0],
+                name: b"a.b",
+                args,
+            }),
+            None => Message::Post { id: 9, outcome },
+        };
+        let mut bytes = write(&message).unwrap();
+        assert_eq!(
+            Message::read(&bytes, &mut room, &|handle| handle),
+            Some(message)
+        );
+        assert_eq!(
+            Message::read(&bytes[..random.below(bytes.len())], &mut room, &|handle| {
+                handle
+            }),
+            None
+        );
+        let at = random.below(bytes.len());
+        bytes[at] ^= 1 << random.below(8);
+        match Message::read(&bytes, &mut room, &|handle| handle) {
+            Some(other) => assert_eq!(write(&other).unwrap().len(), bytes.len()),
+            None => refused += 1,
+        }
+    }
+    assert!(refused > 2000, "{refused}");
+    let deep = (0..=modreg_isolate::MAX_NESTING).fold(Typed::NULL, |inner, _| {
+        (&*vec![Item::new(inner)].leak()).into()
+    });
+    assert_eq!(
+        write(&Message::Post {
+            id: 1,
+            outcome: Outcome::of(deep)
+        }),
+        None
+    );
+}

@@ -1,4 +1,6 @@
-//! One suite for the probe in Rust and in C, built in and as an add-on, on every Linux target.
+//! One suite for the probe in Rust and in C, built in, as an add-on and isolated, on every Linux target.
+//!
+//! Every test runs in every form. Only what a crash does to the board differs for an isolated one.
 
 use modreg_tests::*;
 
@@ -77,6 +79,10 @@ fn both_languages_declare_the_same() {
         assert_eq!(
             info["rows"],
             json!({"shared": 11, "aligned": true, "name": "probe"})
+        );
+        assert_eq!(
+            info.as_object_mut().unwrap().remove("isolated").is_some(),
+            form.is_isolated
         );
         assert_eq!(
             info["origin"].take(),
@@ -364,7 +370,7 @@ fn timers_wakes_and_topics_run_while_the_shell_waits() {
 fn a_crash_names_the_module_and_function() {
     each_form(|form| {
         let output = run(&mut form.board(), "call probe.crash");
-        assert_eq!(output.code, -6);
+        assert_eq!(output.code, if form.is_isolated { 1 } else { -6 });
         assert_eq!(
             output.err.contains("module probe panicked at"),
             form.name.starts_with("Rust"),
@@ -372,9 +378,11 @@ fn a_crash_names_the_module_and_function() {
             output.err
         );
         assert_eq!(
-            output
-                .err
-                .contains("probe crashed with SIGABRT in probe.crash"),
+            output.err.contains(if form.is_isolated {
+                "probe.crash: its process crashed with SIGABRT in crash"
+            } else {
+                "probe crashed with SIGABRT in probe.crash"
+            }),
             target().loads_addons(),
             "{}",
             output.err

@@ -100,6 +100,7 @@ fn no_crate_has_a_circle_among_its_files() {
         "elf",
         "dynload",
         "static-modules",
+        "isolate",
         "service",
         "board",
         "capi",

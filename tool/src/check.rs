@@ -167,6 +167,17 @@ pub fn run(options: &Options, json: bool) -> Result<bool> {
         .for_each(|module| note(&module.fallback()));
     if loads_addons {
         modreg_dynload::check_keys(files, registry.config(), &mut |error| note(error));
+        let beside = format!(
+            "{}{}",
+            modreg::text::folder(program),
+            modreg_isolate::PROGRAM
+        );
+        let runner = registry.config().get("runner").unwrap_or(&beside);
+        if registry.config().get("isolate").is_some() && !root.has(runner) {
+            note(&format_args!(
+                "an add-on is isolated, but the image has no {runner}: put it there, or set runner"
+            ));
+        }
     }
     let usage: Vec<_> = registry.usage().collect();
     other_bad_settings(&mut registry, &note);

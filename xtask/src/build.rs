@@ -63,6 +63,12 @@ pub fn board_and_addons(target: Target) -> Result<PathBuf> {
     run(&mut board)?;
     install(target, &built.join("board"), &dist.join("board"))?;
     if target.loads_addons() {
+        run(&mut release(target, &["--package", "modreg-isolate"])?)?;
+        install(
+            target,
+            &built.join("modreg-runner"),
+            &dist.join("modreg-runner"),
+        )?;
         let addons = folder(dist.join("addons"))?;
         run(&mut release(
             target,

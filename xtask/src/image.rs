@@ -128,6 +128,12 @@ pub fn build(target: Target, contents: &Contents, folder: &Path) -> Result<PathB
     };
     let mut tree = Tree::from([("init".into(), read_file(&dist.join("board"))?)]);
     add_libraries(&mut tree, target, &dist.join("board"))?;
+    if target.loads_addons() {
+        tree.insert(
+            "modreg-runner".into(),
+            read_file(&dist.join("modreg-runner"))?,
+        );
+    }
     let mut config = format!("extension_dir = /{ADDONS}\n");
     for addon in &addons {
         let name = addon

@@ -35,6 +35,12 @@ pub fn check() -> Result {
             88 << 10,
         ),
         ("ARMv7 board", file("board")?, 192 << 10, 324 << 10),
+        (
+            "ARMv7 modreg-runner",
+            file("modreg-runner")?,
+            128 << 10,
+            128 << 10,
+        ),
         ("ARMv7 greet.so", file("addons/greet.so")?, 6 << 10, 6 << 10),
         (
             "ARMv7 counter.so",

@@ -77,7 +77,7 @@ fn lints() -> Result {
         run(clippy.args(["--", "-D", "warnings"]))?;
     }
     cargo(
-        "doc --locked --quiet --no-deps --lib --package modreg --package modreg-dynload --package modreg-static-modules --package modreg-service --package modreg-board",
+        "doc --locked --quiet --no-deps --lib --package modreg --package modreg-dynload --package modreg-static-modules --package modreg-isolate --package modreg-service --package modreg-board",
     )
 }
 

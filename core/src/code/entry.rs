@@ -114,3 +114,15 @@ impl Contents<'_> {
         Ok(Some(table.as_ptr().cast()))
     }
 }
+
+/// The note and the callbacks of an entry, for the process that an isolated add-on runs in.
+///
+/// # Safety
+/// As for [`Entry::from_raw`], for good.
+#[doc(hidden)]
+pub unsafe fn entry_parts(
+    raw: *const RawEntry,
+) -> Result<(&'static [u8], &'static [Option<Handler>]), crate::error::Error> {
+    let Contents { note, callbacks } = Entry(Form::Code(raw)).read()?;
+    Ok((note, callbacks.unwrap_or(&[])))
+}

@@ -5,10 +5,12 @@
 #![allow(unsafe_code)]
 
 use super::entry::Entry;
-use super::legacy::Legacy;
+use super::legacy::{self, Legacy};
+use super::proxy::{Declared, Handlers, RawProxy};
 use super::source::{Candidate, Code, Opening, Source};
 use crate::declare::abi::{FunctionEntry, Handler};
 use crate::declare::dependency::{Dependency, Relation};
+use crate::declare::isolate::Named;
 use crate::declare::note::Note;
 use crate::declare::record::Tag;
 use crate::engine::tables::config::Config;
@@ -40,6 +42,8 @@ struct Loan {
     is_legacy: bool,
     may_unmap: Cell<bool>,
     is_open: Cell<bool>,
+    /// While it is open in another process.
+    proxy: Cell<Option<RawProxy>>,
     path_length: u16,
     request_length: u16,
     note: Cell<Option<Block>>,
@@ -49,6 +53,7 @@ struct Loan {
 impl Loan {
     fn give_back(&self) {
         self.is_open.set(false);
+        self.proxy.set(None);
         if let Some(token) = self.token.take() {
             // SAFETY: this held the token, the image gives no more callbacks, and its note vouches
             // for unmapping.
@@ -119,6 +124,8 @@ pub(crate) enum Callable {
     Handler(Handler),
     /// A function of an `ext_entry` add-on.
     Plain(unsafe extern "C" fn()),
+    /// It runs in another process.
+    Proxied(&'static Handlers),
     /// Nothing is to run.
     Nothing,
 }
@@ -130,6 +137,10 @@ pub(crate) struct Terms<'a> {
     pub(crate) warn: &'a dyn Fn(&dyn Display),
     /// Judges the note of an `ext_entry` add-on, which only opening it reveals.
     pub(crate) approve: &'a dyn Fn(Note<'_>) -> Result<(), Error>,
+}
+
+fn disagrees() -> Error {
+    fault!(Invalid, "its entry does not agree with its note").into()
 }
 
 /// Dropping it gives an add-on back to its source.
@@ -182,6 +193,7 @@ impl Image {
             is_legacy: found.note.is_none(),
             may_unmap: Cell::new(false),
             is_open: Cell::new(false),
+            proxy: Cell::new(None),
             path_length: length(&path),
             request_length: length(&Subject::Text(request)),
             note: Cell::new(None),
@@ -290,12 +302,27 @@ impl Image {
         self.origin().map_or("built-in", Origin::path)
     }
 
+    pub(crate) fn named(&self) -> Named<'_> {
+        Named {
+            module: self.name(),
+            path: self.origin().map_or("", Origin::path),
+        }
+    }
+
     pub(crate) fn is_addon(&self) -> bool {
         self.origin().is_some()
     }
 
     pub(crate) fn is_legacy(&self) -> bool {
         self.origin().is_some_and(|origin| origin.loan.is_legacy)
+    }
+
+    pub(crate) fn proxy(&self) -> Option<RawProxy> {
+        self.origin()?.loan.proxy.get()
+    }
+
+    pub(crate) fn is_proxied(&self) -> bool {
+        self.proxy().is_some()
     }
 
     /// Whether both are one add-on of one source.
@@ -365,18 +392,34 @@ impl Image {
             config,
             warn,
         })?;
-        let disagrees = || fault!(Invalid, "its entry does not agree with its note").into();
         self.table.set(match (code, self.is_legacy()) {
             (Code::Unrun, _) => core::ptr::null(),
+            (Code::Proxy(proxy), is_legacy) => {
+                proxy
+                    .standing()
+                    .declared(&mut |declared| match (declared, is_legacy) {
+                        (Declared::Entry { note, callbacks }, false)
+                            if callbacks == self.note().callback_count() =>
+                        {
+                            self.check_agreement(note)
+                        }
+                        (Declared::Legacy(names), true) => {
+                            let mut names = names.split(|&byte| byte == 0);
+                            let name = names.next().unwrap_or(&[]);
+                            self.adopt_note(
+                                legacy::note(arena.room(), self.file_name(), name, names)?,
+                                approve,
+                            )
+                        }
+                        _ => Err(disagrees()),
+                    })?;
+                origin.loan.proxy.set(Some(proxy));
+                core::ptr::null()
+            }
             (Code::Entry(raw), false) => {
                 // SAFETY: the source vouches for the entry while the loan holds its token.
                 let contents = unsafe { Entry::from_raw(raw) }.read()?;
-                // patchelf moves a note and writes over its old place, where the entry may still point.
-                let was_moved = contents.note.len() == self.note().bytes().len()
-                    && Note::peek_name(contents.note).is_none();
-                if contents.note != self.note().bytes() && !was_moved {
-                    return Err(disagrees());
-                }
+                self.check_agreement(contents.note)?;
                 contents
                     .handlers(self.note())?
                     .map_or(core::ptr::null(), <*const _>::cast)
@@ -393,6 +436,17 @@ impl Image {
         Ok(())
     }
 
+    /// `note` is the one that its entry points to.
+    fn check_agreement(&self, note: &[u8]) -> Result<(), Error> {
+        // patchelf moves a note and writes over its old place, where the entry may still point.
+        let was_moved = note.len() == self.note().bytes().len() && Note::peek_name(note).is_none();
+        if note == self.note().bytes() || was_moved {
+            Ok(())
+        } else {
+            Err(disagrees())
+        }
+    }
+
     /// Lets go of an add-on's code. Its note stays.
     pub(crate) fn close(&self) {
         if let Some(origin) = self.origin() {
@@ -403,7 +457,11 @@ impl Image {
 
     pub(crate) fn callable(&self, index: u16) -> Callable {
         let (table, index) = (self.table.get(), usize::from(index));
-        if table.is_null() || index >= self.note().callback_count() {
+        if table.is_null() {
+            return self.proxy().map_or(Callable::Nothing, |proxy| {
+                Callable::Proxied(proxy.handlers())
+            });
+        } else if index >= self.note().callback_count() {
             return Callable::Nothing;
         }
         // SAFETY: the table was checked to have a row of this form for each callback of the note.

@@ -71,24 +71,49 @@ impl<'a> Legacy<'a> {
 
     /// A note that lists its functions in the order of its table, and the name of its file.
     pub(super) fn note(self, room: Room<'_>, file: &str) -> Outcome<'static, Block> {
-        let records = Show(|f: &mut fmt::Formatter<'_>| {
-            write!(f, "N{}\0f{}\0", Lossy(self.name), Subject::Text(file))?;
-            self.functions.iter().try_for_each(|function| {
-                write!(
-                    f,
-                    "L{}\0",
-                    // SAFETY: `read` refused a null name.
-                    Lossy(unsafe { CStr::from_ptr(function.fname) }.to_bytes())
-                )
-            })
-        });
-        let (flags, states) = (0, 0);
-        let fixed = [FIXED_SIZE as u32, abi::VERSION, flags, states].map(u32::to_ne_bytes);
-        let mut block = Block::new(room, (), FIXED_SIZE + print(&mut [], &records))?;
-        if let Some((head, rest)) = block.tail_mut().split_first_chunk_mut::<FIXED_SIZE>() {
-            head.copy_from_slice(fixed.as_flattened());
-            print(rest, &records);
-        }
-        Ok(block)
+        note(room, file, self.name, self.names())
     }
+
+    fn names(self) -> impl Iterator<Item = &'a [u8]> + Clone {
+        // SAFETY: `read` refused a null name.
+        self.functions
+            .iter()
+            .map(|function| unsafe { CStr::from_ptr(function.fname) }.to_bytes())
+    }
+}
+
+/// The name and the functions, for the process that an isolated add-on runs in.
+///
+/// # Safety
+/// `raw` is null, or it and its non-null pointers are valid for good.
+#[doc(hidden)]
+pub unsafe fn legacy_parts(
+    raw: *const ExtEntry,
+) -> Result<(&'static [u8], &'static [FunctionEntry]), crate::error::Error> {
+    // SAFETY: the caller's promise.
+    let Legacy { name, functions } = unsafe { Legacy::read(raw) }?;
+    Ok((name, functions))
+}
+
+/// No name holds a NUL.
+pub(super) fn note<'a>(
+    room: Room<'_>,
+    file: &str,
+    name: &[u8],
+    functions: impl Iterator<Item = &'a [u8]> + Clone,
+) -> Outcome<'static, Block> {
+    let records = Show(|f: &mut fmt::Formatter<'_>| {
+        write!(f, "N{}\0f{}\0", Lossy(name), Subject::Text(file))?;
+        functions
+            .clone()
+            .try_for_each(|function| write!(f, "L{}\0", Lossy(function)))
+    });
+    let (flags, states) = (0, 0);
+    let fixed = [FIXED_SIZE as u32, abi::VERSION, flags, states].map(u32::to_ne_bytes);
+    let mut block = Block::new(room, (), FIXED_SIZE + print(&mut [], &records))?;
+    if let Some((head, rest)) = block.tail_mut().split_first_chunk_mut::<FIXED_SIZE>() {
+        head.copy_from_slice(fixed.as_flattened());
+        print(rest, &records);
+    }
+    Ok(block)
 }

@@ -3,6 +3,7 @@
 //! Unsafe: whoever implements a source vouches for the code that it gives.
 #![allow(unsafe_code)]
 
+use super::proxy::RawProxy;
 use crate::declare::abi::{ExtEntry, RawEntry};
 use crate::engine::tables::config::Config;
 use crate::error::Error;
@@ -61,6 +62,8 @@ pub enum Code {
     Entry(*const RawEntry),
     /// What `get_ext_entry` returned.
     Legacy(*const ExtEntry),
+    #[doc(hidden)]
+    Proxy(RawProxy),
     /// Nothing is to run: the registry goes through the motions, to judge an image offline.
     Unrun,
 }

@@ -36,8 +36,14 @@ pub const HOST_KEYS: &[&str] = &[
 ];
 
 /// Further keys of the host. They count only before a file's first section, so they hide no setting.
-pub(crate) const LEADING_KEYS: &[&str] =
-    &["settle_time", "stop_timeout", "slow_call", "call_timeout"];
+pub(crate) const LEADING_KEYS: &[&str] = &[
+    "settle_time",
+    "stop_timeout",
+    "slow_call",
+    "call_timeout",
+    "isolate",
+    "runner",
+];
 
 /// Starts the key of what a reader of files has to say about them. No file can hold such a key.
 pub(crate) const REMARK: char = ';';

@@ -5,6 +5,7 @@ pub(crate) mod arguments;
 pub(crate) mod assignment;
 pub(crate) mod dependency;
 pub(crate) mod handle;
+pub(crate) mod isolate;
 pub(crate) mod note;
 pub(crate) mod out;
 pub(crate) mod outline;

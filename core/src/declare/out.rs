@@ -65,6 +65,24 @@ impl<'a> Out<'a> {
         self.0.capacity
     }
 
+    /// The bytes that are left.
+    pub(crate) fn room(&self) -> u32 {
+        self.0.capacity.saturating_sub(self.0.used)
+    }
+
+    /// Counts a result that does not fit.
+    pub(crate) fn claim(&mut self, needed: u32) {
+        self.reserve(needed.max(self.room().saturating_add(1)) as usize);
+    }
+
+    /// One that a result of `needed` bytes has overflowed. Nothing is ever written to it.
+    pub(crate) fn lacking(needed: u32, capacity: u32) -> Self {
+        let mut out = Self::new(&mut []);
+        out.0.capacity = capacity.min(u32::MAX - 1);
+        out.claim(needed);
+        out
+    }
+
     /// The addresses that later writes may change.
     pub(crate) fn unused(&self) -> Range<usize> {
         let at = |offset: u32| self.0.buffer.addr().saturating_add(offset as usize);

@@ -214,7 +214,8 @@ pub fn parse_seconds(text: &str) -> Option<u32> {
 }
 
 /// An integer with an optional K, M or G, each 1024 times the last.
-fn parse_scaled(text: &str) -> Option<i64> {
+#[doc(hidden)]
+pub fn parse_scaled(text: &str) -> Option<i64> {
     let text = trim(text);
     let shift = match text.as_bytes().last()?.to_ascii_lowercase() {
         b'k' => 10,

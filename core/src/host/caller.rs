@@ -8,10 +8,13 @@
 use crate::code::reaction::{Callback, Reaction};
 use crate::declare::abi::{Listener, RawContext, RawResult, RawValue};
 use crate::declare::out::Out;
+use crate::declare::signature::{ANY, MAX_PARAMS, is_scalar};
 use crate::declare::value::{Value, overlaps, slice};
 use crate::engine::run::gate::Frame;
 use crate::engine::run::listen::{self, Wish};
+use crate::engine::run::lookup;
 use crate::engine::run::thread::Thread;
+use crate::engine::tables::functions::Function;
 use crate::fault::{Outcome, fault};
 use core::ffi::c_void;
 
@@ -95,6 +98,59 @@ impl<'a> Caller<'a> {
         };
         out.set(Value::NULL);
         self.serve(&mut |name| self.thread.nested(&mut || work(name, args, out)))
+    }
+
+    /// The arguments of a handler in a function's row, with the tags that a bound call leaves out.
+    ///
+    /// # Safety
+    /// They are those that the handler was given.
+    pub(super) unsafe fn tagged<'r, 'v>(
+        self,
+        function: &Function,
+        (args, count): (*const RawValue, u32),
+        room: &'r mut [Value<'v>; MAX_PARAMS],
+    ) -> &'r [Value<'v>] {
+        let tagged = room.get_mut(..count as usize).unwrap_or_default();
+        for (at, value) in tagged.iter_mut().enumerate() {
+            let declared = || {
+                lookup::signature(self.thread, function)
+                    .params()
+                    .nth(at)
+                    .map_or(ANY, |param| param.kind.tag())
+            };
+            let tag = function.shape().tag(at).unwrap_or_else(declared);
+            // SAFETY: the caller checked `count` arguments. A bound call writes only a scalar's payload.
+            *value = unsafe {
+                Value::from_raw(if is_scalar(tag) {
+                    RawValue::scalar(tag, (*args.add(at)).data.integer)
+                } else {
+                    args.add(at).read()
+                })
+            };
+        }
+        tagged
+    }
+
+    /// Lends `work` the result of such a handler, whose function declares this tag.
+    ///
+    /// # Safety
+    /// It is the one that the handler was given.
+    pub(super) unsafe fn with_out(
+        declared: u32,
+        result: *mut RawResult,
+        work: &mut dyn FnMut(&mut Out<'_>) -> i32,
+    ) -> i32 {
+        if !is_scalar(declared) {
+            // SAFETY: for such a result, the caller has set every field.
+            return work(unsafe { Out::from_raw(result) });
+        }
+        // A bound call leaves the fields of the buffer unset.
+        let mut spare = Out::new(&mut []);
+        spare.tag_scalar(declared);
+        let status = work(&mut spare);
+        // SAFETY: every result has room for a value.
+        unsafe { (&raw mut (*result).value).write(spare.value().raw()) };
+        status
     }
 
     /// Adds a listener.

@@ -2,7 +2,7 @@
 
 use super::registry::Registry;
 use crate::engine::change::operation::{self, Work};
-use crate::engine::change::{boot, closing, load, reconfigure, reload};
+use crate::engine::change::{boot, closing, load, reconfigure, reload, revival};
 use crate::engine::run::{call, dispatch, report};
 use crate::engine::tables::config::ConfigWriter;
 use crate::error::{Error, ErrorKind};
@@ -64,6 +64,18 @@ impl Registry<'_> {
         mut read: impl FnMut(&mut ConfigWriter<'_>) -> Result<(), Error>,
     ) -> Result<(), Error> {
         self.change(&mut |operation| reconfigure::reconfigure(operation, &mut read))
+    }
+
+    /// Quarantines the isolated add-ons that keep failing, and starts their fallbacks. Call it after
+    /// each [`Registry::dispatch`]. Until then their calls fail. Inside a request it does nothing.
+    pub fn tend(&mut self) -> Result<(), Error> {
+        while !self.in_request() && revival::is_any_given_up(self.thread()) {
+            self.operate(&mut |operation| {
+                revival::quarantine(operation.get());
+                Ok(())
+            })?;
+        }
+        Ok(())
     }
 
     /// Whether a change is waiting for modules to finish their work.

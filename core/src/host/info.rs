@@ -66,6 +66,11 @@ impl<'r> ModuleInfo<'r> {
             .map_or("", |origin| origin.fallback().text())
     }
 
+    /// How its process fares, if it is isolated and has been opened.
+    pub fn isolation(&self) -> Option<crate::code::proxy::Isolation> {
+        Some(self.module.image().proxy()?.standing().isolation())
+    }
+
     /// Its dependencies, with those of its `.deps` file.
     pub fn dependencies(&self) -> impl Iterator<Item = Dependency<'r>> + use<'r> {
         self.module.image().dependencies()

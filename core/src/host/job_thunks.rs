@@ -7,13 +7,11 @@ use super::caller::{Caller, Cx, give};
 use crate::code::reaction::Callback;
 use crate::declare::abi::{self, CallServices, Listener, RawReply, RawResult, RawValue};
 use crate::declare::value::Value;
-use crate::engine::run::defer::{self, Client, Terms};
-use crate::engine::run::gate::Frame;
-use crate::engine::run::thread::{Callee, Thread};
+use crate::engine::run::defer::{self, Begin, Client, Terms};
+use crate::engine::run::thread::Callee;
 use crate::engine::run::{fetch, listen, lookup, objects, settle, verdict};
 use crate::engine::tables::job::Way;
 use crate::error::ErrorKind;
-use crate::fault::Outcome;
 use crate::mailbox::{self, Alarm, Mailbox};
 use core::ffi::c_void;
 use core::ptr::{null, null_mut};
@@ -29,8 +27,6 @@ pub(super) const CALLS: CallServices = CallServices {
     expect,
     fetch,
 };
-
-type Begin = fn(&Thread, &Frame, Terms<'_>) -> Outcome<'static, (u64, *mut c_void)>;
 
 /// # Safety
 /// The file's contract.

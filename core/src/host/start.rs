@@ -12,7 +12,7 @@ use crate::declare::recipient::Recipient;
 use crate::declare::value::Value;
 use crate::engine::run::defer::{self, Client};
 use crate::engine::run::thread::Callee;
-use crate::engine::run::{call, lookup};
+use crate::engine::run::{call, lookup, services};
 use crate::engine::tables::job::Way;
 use crate::engine::tables::listeners::Owner;
 use crate::engine::tables::modules::ModuleId;
@@ -61,6 +61,21 @@ impl<'a> Session<'a> {
         self.start(target, args, timeout, Way::Foreign(recipient))
     }
 
+    /// Whether a plain call of this function, or of this method of an object, may have to wait: it
+    /// is deferred, or its add-on is isolated. A loop that must go on meanwhile starts it instead.
+    pub fn may_wait(&self, object: Option<Handle>, name: &str) -> Result<bool, Error> {
+        let (thread, callee) = (self.thread(), self.callee(object, name)?);
+        Ok(services::is_deferred(callee)
+            || thread.modules().get(callee.module()).image().is_proxied())
+    }
+
+    fn callee(&self, object: Option<Handle>, name: &str) -> Result<Callee<'_>, Error> {
+        match object {
+            Some(object) => self.method(object, name).map(Callee::Method),
+            None => self.word(lookup::callee(self.thread(), name)),
+        }
+    }
+
     /// Gives up a call. Unless its outcome has been decided already, that is `ErrorKind::Cancelled`.
     pub fn cancel_call(&self, ticket: Ticket) {
         if let Some(part) = self.thread().jobs_part() {
@@ -85,10 +100,7 @@ impl<'a> Session<'a> {
         if thread.seams().jobs.is_none() {
             return Err(fault!(Unsupported, "this host leaves deferred calls out").into());
         }
-        let callee = match object {
-            Some(object) => Callee::Method(self.method(object, name)?),
-            None => self.word(lookup::callee(thread, name))?,
-        };
+        let callee = self.callee(object, name)?;
         let client = Client {
             owner: Owner::HOST,
             way,

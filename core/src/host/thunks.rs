@@ -10,7 +10,7 @@ use crate::declare::abi::{
 };
 use crate::declare::handle::{Function, Lifetime};
 use crate::declare::out::Out;
-use crate::declare::signature::{ANY, MAX_PARAMS, is_scalar};
+use crate::declare::signature::MAX_PARAMS;
 use crate::declare::value::{Value, slice};
 use crate::doorbell::Doorbell;
 use crate::engine::run::listen::{self, Wish};
@@ -117,7 +117,11 @@ unsafe extern "C" fn query(context: Cx, what: u32, answer: *mut RawValue) -> i32
     }
 }
 
-unsafe extern "C" fn copy(value: *const RawValue, result: *mut RawResult) {
+/// `modreg_host.copy`.
+///
+/// # Safety
+/// The file's contract.
+pub unsafe extern "C" fn copy(value: *const RawValue, result: *mut RawResult) {
     // SAFETY: the file's contract.
     let (value, out) = unsafe { (Value::from_raw(value.read()), Out::from_raw(result)) };
     let copy = out.copy(value);
@@ -216,40 +220,14 @@ unsafe extern "C" fn trampoline(
     result: *mut RawResult,
 ) -> i32 {
     // SAFETY: this handler is only ever put in a function's row.
-    let (thread, function) = unsafe {
-        let thread = Caller::new(context).thread;
-        (thread, thread.gate().called())
-    };
-    let (shape, mut tagged) = (function.shape(), [Value::NULL; MAX_PARAMS]);
-    let tagged = tagged.get_mut(..count as usize).unwrap_or_default();
-    for (at, value) in tagged.iter_mut().enumerate() {
-        let declared = || {
-            lookup::signature(thread, function)
-                .params()
-                .nth(at)
-                .map_or(ANY, |param| param.kind.tag())
-        };
-        let tag = shape.tag(at).unwrap_or_else(declared);
-        // SAFETY: the caller checked `count` arguments. A bound call writes only a scalar's payload.
-        *value = unsafe {
-            Value::from_raw(if is_scalar(tag) {
-                RawValue::scalar(tag, (*args.add(at)).data.integer)
-            } else {
-                args.add(at).read()
-            })
-        };
+    unsafe {
+        let (caller, mut room) = (Caller::new(context), [Value::NULL; MAX_PARAMS]);
+        let function = caller.thread.gate().called();
+        let args = caller.tagged(function, (args, count), &mut room);
+        Caller::with_out(function.shape().result(), result, &mut |out| {
+            overrides::enter(caller.thread, function, args, out)
+        })
     }
-    if !is_scalar(shape.result()) {
-        // SAFETY: for such a result, the caller has set every field.
-        return overrides::enter(thread, function, tagged, unsafe { Out::from_raw(result) });
-    }
-    // A bound call leaves the fields of the buffer unset.
-    let mut spare = Out::new(&mut []);
-    spare.tag_scalar(shape.result());
-    let status = overrides::enter(thread, function, tagged, &mut spare);
-    // SAFETY: every result has room for a value.
-    unsafe { (&raw mut (*result).value).write(spare.value().raw()) };
-    status
 }
 
 unsafe extern "C" fn create(
@@ -436,7 +414,7 @@ unsafe extern "C" fn emit(
     caller.serve(&mut |topic| dispatch::emit(caller.thread, topic, value))
 }
 
-/// The handler of a request hook while there is a monitor.
+/// The handler of a request hook that must go through `Gate::run`.
 pub(super) unsafe extern "C" fn timed_hook(
     context: Cx,
     _: *const RawValue,

@@ -67,7 +67,7 @@ impl Workers<'_> {
         let mut shared = thread
             .modules()
             .running()
-            .filter(|module| module.note().threads());
+            .filter(|module| module.note().threads() && !module.image().is_proxied());
         worker.word(call::as_host(&thread, || {
             shared.try_for_each(|module| {
                 thread.gate().share(self.main.seat(module));

@@ -11,6 +11,9 @@ pub const MAX_CONFIG_FILE: usize = 1 << 20;
 
 const MAX_FILES: usize = 256;
 
+/// Each `[GROUP:NAME]` sets `GROUP = NAME`, and its keys are `GROUP:NAME.KEY`.
+const GROUPS: [&str; 1] = ["isolate"];
+
 type Key = heapless::String<255>;
 
 /// Reads the INI file at `path`, and then each `*.ini` in `conf_dir`, in name order.
@@ -94,6 +97,25 @@ fn read_file(file: &Fd, config: &mut ConfigWriter<'_>, path: &str) -> Result<(),
         };
         match parse_line(text, &mut value).map_err(|cause| error!(Setting, "{}", cause))? {
             Line::Blank => Ok(()),
+            Line::Section(name)
+                if GROUPS
+                    .iter()
+                    .any(|group| same(group, cut(name, b':').0.trim()))
+                    && name.contains(':') =>
+            {
+                let (group, name) = (
+                    lower_case(format_args!("{}", cut(name, b':').0.trim()))?,
+                    cut(name, b':').1.trim(),
+                );
+                if name.is_empty() || name.contains(['.', '/']) {
+                    return Err(error!(
+                        Setting,
+                        "expected [{group}:NAME], with a name that has no dot or slash"
+                    ));
+                }
+                section = lower_case(format_args!("{group}:{name}"))?;
+                set(&group, name)
+            }
             Line::Section(name) if name.bytes().any(|byte| byte == b':') => {
                 let ((module, class), instance) =
                     (cut(cut(name, b':').0, b'.'), cut(name, b':').1.trim());
@@ -114,13 +136,32 @@ fn read_file(file: &Fd, config: &mut ConfigWriter<'_>, path: &str) -> Result<(),
                     config.remark_hidden(&format_args!("{section}.{key}"), path, line)
                 }
             }
-            Line::Pair(key) if section.is_empty() || key.bytes().any(|byte| byte == b'.') => {
-                set(key, &value)
+            Line::Pair(key) => {
+                let is_whole = section.is_empty() || key.bytes().any(|byte| byte == b'.');
+                let lowered = if is_whole {
+                    lower_case(format_args!("{key}"))
+                } else {
+                    lower_case(format_args!("{section}.{key}"))
+                }?;
+                let anchored = is_path(&lowered, &value)
+                    .then(|| anchor("conf_dir", &value, folder(path)))
+                    .transpose()?;
+                set(
+                    if is_whole { key } else { &lowered },
+                    anchored.as_ref().unwrap_or(&value),
+                )
             }
-            Line::Pair(key) => set(&lower_case(format_args!("{}.{}", &section, key))?, &value),
         }
     });
     refused.map_or(read, Err)
+}
+
+/// Whether the value of a key that is not one of [`HOST_KEYS`] is a path of the host's.
+fn is_path(key: &str, value: &str) -> bool {
+    match key.strip_prefix("isolate:") {
+        Some(rest) => matches!(cut(rest, b'.').1, "read" | "write"),
+        None => key == "runner" || key == "isolate" && !folder(value).is_empty(),
+    }
 }
 
 /// Whether a `trusted_key` is the key itself, and not the path of its file.

@@ -94,6 +94,7 @@ pub(super) unsafe fn open(request: &Request<'_>) -> Result<Mapping, Error> {
             machine: elf.machine,
             may_rename,
             warn: &warn,
+            found: &|_| (),
         }
         .run(&dynamic, &origin)?;
         clashes::warn_of_shared_statics(&dynamic, rows, &warn);
@@ -129,7 +130,7 @@ fn is_linked_in(origin: &Path, file: &File, rows: &[Row]) -> bool {
     !rows.iter().any(is_ours) && is_in_place(origin, file) && stubs::is_file_mapped(origin)
 }
 
-fn needs_its_folder(dynamic: &Dynamic<'_>) -> bool {
+pub(super) fn needs_its_folder(dynamic: &Dynamic<'_>) -> bool {
     dynamic
         .run_path(&mut [0; 4096])
         .is_some_and(|run_path| run_path.mentions_origin())
@@ -161,7 +162,8 @@ unsafe fn open_checked(
         {
             return open_by_path(request);
         } else if needs_folder {
-            let opened = stubs::open_at_home(dynamic, fd, origin, is_global, may_rename)?;
+            let opened =
+                stubs::open_at_home(dynamic, (fd, origin), is_global, may_rename, &|| Ok(()))?;
             request.row.home.keep(opened.home);
             return Ok(mapping(opened.library, Some(opened.stub), is_global));
         }

@@ -1,8 +1,10 @@
 //! From a request to mapped code.
 
 mod clashes;
+pub mod isolation;
 pub(crate) mod library;
 mod linking;
+pub mod lone;
 mod note;
 mod private;
 mod search;

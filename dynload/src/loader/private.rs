@@ -83,6 +83,8 @@ pub(super) struct Survey<'a> {
     pub(super) machine: Machine,
     pub(super) may_rename: bool,
     pub(super) warn: &'a dyn Fn(&dyn Display),
+    /// Sees each library.
+    pub(super) found: &'a dyn Fn(&Fd),
 }
 
 type Seen = heapless::Vec<[u64; 2], MAX_LIBRARIES>;
@@ -125,6 +127,7 @@ impl Survey<'_> {
                 let within =
                     |error: Error| error.within(&format_args!("its library {}", path.as_str()));
                 let elf = Elf::read(bytes).map_err(within)?;
+                (self.found)(&file);
                 if self.is_loaded(name, (&path, &status), &elf)? {
                     return Ok(());
                 }

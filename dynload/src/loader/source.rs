@@ -1,5 +1,6 @@
 //! The loader, as a registry's source of add-ons.
 
+use super::isolation::{Isolator, Section};
 use super::library::{self, Library};
 use super::linking::{self, Request};
 use super::table::{File, MAX_ADDON_FILE, Mapping, Row, Seal};
@@ -9,6 +10,7 @@ use crate::recovery::{handlers, quarantine, starts, supervise, watch};
 use crate::sys::{Fd, Files};
 use crate::trust::{contents, seal, signature};
 use core::cell::Cell;
+use modreg::__proxy::Named;
 use modreg::text::{file_stem, same};
 use modreg::{Candidate, Code, Config, Error, Note, Opening, Query, Registry, Source, error};
 use modreg_elf::names::{NT_GNU_BUILD_ID, PF_X};
@@ -31,13 +33,23 @@ struct Recovery {
     forget: fn(&[Row]),
 }
 
+struct Isolating {
+    check: fn(Section<'_>, Option<&[u8]>) -> Result<(), Error>,
+    open: fn(&Isolator, &Row, &Opening<'_>) -> Result<Code, Error>,
+}
+
+const ISOLATING: Isolating = Isolating {
+    check: |section, note| section.check(note),
+    open: Isolator::open,
+};
+
 type Identify = fn(&Elf<'_>, &Fd, &mut File) -> Result<(), Error>;
 type Verify = fn(Files<'_>, Config<'_>, &str, &Fd) -> Result<(), Error>;
 
 /// Finds, checks and opens `.so` add-ons. Hand it to `Registry::set_source`.
 ///
 /// It reads `extension_dir`, `deps_dir`, `shared_symbols`, `sealed`, `trusted_key`, `state_dir` and
-/// `start_timeout` from the registry's configuration. `FILES` bounds the add-ons in use together
+/// `start_timeout`, and the `[isolate:NAME]` sections, from the registry's configuration. `FILES` bounds the add-ons in use together
 /// with the versions that stay mapped.
 pub struct Loader<'a, const FILES: usize = 64> {
     table: [Row; FILES],
@@ -50,7 +62,20 @@ pub struct Loader<'a, const FILES: usize = 64> {
     sealed_by_default: bool,
     sealing: Option<&'static Sealing>,
     verify: Option<Verify>,
+    isolating: Option<&'static Isolating>,
+    isolator: Option<&'static Isolator>,
     recovery: Cell<Option<&'static Recovery>>,
+}
+
+fn section<'a>(config: Config<'a>, module: &'a str, path: &'a str) -> Section<'a> {
+    Section {
+        config,
+        addon: Named { module, path },
+    }
+}
+
+fn left_out() -> Error {
+    error!(Unsupported, "is to be isolated, which this host leaves out")
 }
 
 /// Gives a file its fingerprint and build id.
@@ -81,6 +106,8 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
             sealed_by_default: false,
             sealing: None,
             verify: None,
+            isolating: None,
+            isolator: None,
             recovery: Cell::new(None),
         }
     }
@@ -100,6 +127,7 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
         // SAFETY: it opens no library.
         let mut loader = unsafe { Self::new() }.with_signatures();
         (loader.files, loader.machine, loader.is_offline) = (files, device, true);
+        loader.isolating = Some(&ISOLATING);
         loader
     }
 
@@ -124,6 +152,14 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
     /// Adds the checking of signatures, for when `trusted_key` is set, and with it sealing.
     pub fn with_signatures(mut self) -> Self {
         self.verify = Some(signature::verify);
+        let by_default = self.sealed_by_default;
+        self.with_sealing(by_default)
+    }
+
+    /// Adds `[isolate:NAME]`, and with it sealing. Give it `modreg_isolate::RUNNER`. Without this, an
+    /// add-on that the configuration isolates is refused.
+    pub fn with_isolation(mut self, isolator: &'static Isolator) -> Self {
+        (self.isolating, self.isolator) = (Some(&ISOLATING), Some(isolator));
         let by_default = self.sealed_by_default;
         self.with_sealing(by_default)
     }
@@ -166,7 +202,7 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
     }
 
     /// Whether the file must or should be sealed.
-    fn seal_for(&self, query: &Query<'_>, file: &File) -> Seal {
+    fn seal_for(&self, query: &Query<'_>, origin: &str, file: &File) -> Seal {
         // Opened in place, it would be taken for the older version that is still mapped.
         let is_shadowed = self
             .rows()
@@ -177,13 +213,20 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
                 (old.status.identity == file.status.identity || old.path_hash == file.path_hash)
                     && !old.status.is_unchanged_from(&file.status)
             });
-        if query.config.get("trusted_key").is_some() || query.reloading || is_shadowed {
+        // Its module's name is not known yet, so an add-on that is isolated by that gets only the default.
+        let isolates = self.isolator.is_some() && query.config.get("isolate").is_some();
+        let is_isolated = isolates && section(query.config, "", origin).exists();
+        if query.config.get("trusted_key").is_some()
+            || query.reloading
+            || is_shadowed
+            || is_isolated
+        {
             Seal::Required
         } else if query
             .config
             .get("sealed")
             .and_then(modreg::parse_bool)
-            .unwrap_or(self.sealed_by_default)
+            .unwrap_or(self.sealed_by_default || isolates)
         {
             Seal::Preferred
         } else {
@@ -200,7 +243,7 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
         file: &mut File,
     ) -> Result<Fd, Error> {
         let (wanted, is_signed) = (
-            self.seal_for(query, file),
+            self.seal_for(query, origin, file),
             query.config.get("trusted_key").is_some(),
         );
         if wanted == Seal::None {
@@ -275,6 +318,13 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
             Note::peek_name(note).unwrap_or("")
         });
         file.set_name(name);
+        let section = section(query.config, name, origin);
+        file.is_isolated = section.exists();
+        match self.isolating.filter(|_| file.is_isolated) {
+            Some(part) => (part.check)(section, note.as_deref())?,
+            None if file.is_isolated => return Err(left_out()),
+            None => {}
+        }
         [file.span, file.code] = [0, PF_X]
             .map(|access| elf.span(access))
             .map(|span| (span.start as usize, span.end as usize));
@@ -299,6 +349,7 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
             .find(|(_, row)| self.is_twin(row, (file, contents), query.reloading));
         let (token, row) = twin.map_or_else(|| self.new_row(query, dynamic, file), Ok)?;
         row.users.set(row.users.get() + 1);
+        row.file.update(|known| known.isolated(file.is_isolated));
         Ok(Candidate {
             token: token as u16,
             origin,
@@ -313,7 +364,9 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
         dynamic: &Dynamic<'_>,
         file: &File,
     ) -> Result<(usize, &Row), Error> {
-        if query.reloading || self.rows().iter().any(|row| row.lingers_beside(file)) {
+        if !file.is_isolated
+            && (query.reloading || self.rows().iter().any(|row| row.lingers_beside(file)))
+        {
             clashes::check_no_unique(dynamic)?;
         }
         let free = self.table.iter().enumerate().find(|(_, row)| row.is_free());
@@ -459,6 +512,10 @@ unsafe impl<const FILES: usize> Source for Loader<'_, FILES> {
         if let Some(recovery) = self.recovery.get().filter(|_| !opening.essential) {
             (recovery.check)(opening.config, &row.file.get())?;
         }
+        if section(opening.config, row.file.get().name(), opening.origin).exists() {
+            let (isolator, part) = self.isolator.zip(self.isolating).ok_or_else(left_out)?;
+            return (part.open)(isolator, row, &opening);
+        }
         let mapping = row
             .mapping
             .get()
@@ -476,6 +533,10 @@ unsafe impl<const FILES: usize> Source for Loader<'_, FILES> {
             // SAFETY: the last user is gone, and the caller vouches for unmapping.
             unsafe { self.unmap(token, row, mapping) };
         }
+        if let Some(isolator) = self.isolator.filter(|_| row.users.get() == 0) {
+            // SAFETY: the last user is gone.
+            unsafe { isolator.close(row) };
+        }
         if row.is_free() {
             row.checked.close();
             row.home.close();
@@ -483,8 +544,14 @@ unsafe impl<const FILES: usize> Source for Loader<'_, FILES> {
     }
 
     fn starting(&self, token: Option<u16>, config: Config<'_>) {
+        // What happens in another process is no fault of this one.
+        let is_here = |token: &u16| {
+            self.table
+                .get(usize::from(*token))
+                .is_some_and(|row| !row.file.get().is_isolated)
+        };
         if let Some(recovery) = self.recovery.get() {
-            (recovery.starting)(&self.table, token, config);
+            (recovery.starting)(&self.table, token.filter(is_here), config);
         }
     }
 }

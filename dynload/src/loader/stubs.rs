@@ -124,7 +124,7 @@ pub(super) struct Opened {
     pub(super) home: Fd,
 }
 
-/// Opens the file `fd` as if it lay at `origin`, which is absolute.
+/// Opens the file `fd` as if it lay at `origin`, which is absolute. `last` runs before any of its code.
 ///
 /// Its path goes through a descriptor, `home`, which is first the folder of descriptors. A stub's
 /// constructor then makes that the add-on's real folder, so `$ORIGIN` leads there from the first
@@ -136,10 +136,10 @@ pub(super) struct Opened {
 /// As for [`Library::open`].
 pub(super) unsafe fn open_at_home(
     dynamic: &Dynamic<'_>,
-    fd: i32,
-    origin: &Path,
+    (fd, origin): (i32, &Path),
     is_global: bool,
     may_rename: bool,
+    last: &dyn Fn() -> Result<(), Error>,
 ) -> Result<Opened, Error> {
     let (machine, own_folder) = (dynamic.elf.machine, folder(origin.as_str()));
     let open_folder = |path: Path| {
@@ -189,6 +189,7 @@ pub(super) unsafe fn open_at_home(
         path: &path,
         name: may_rename.then(|| origin.as_str()),
     };
+    last()?;
     while IS_TAKEN.swap(true, SeqCst) {
         sys::clock::sleep(core::time::Duration::from_millis(1));
     }

@@ -29,6 +29,8 @@ pub(crate) struct File {
     pub(crate) fingerprint: u64,
     pub(crate) path_hash: u32,
     pub(crate) seal: Seal,
+    /// When it was last found.
+    pub(crate) is_isolated: bool,
     /// In the file's own addresses: all of it, and its code.
     pub(crate) span: (usize, usize),
     pub(crate) code: (usize, usize),
@@ -49,6 +51,13 @@ impl File {
     pub(crate) fn unsealed(self) -> Self {
         Self {
             seal: Seal::None,
+            ..self
+        }
+    }
+
+    pub(crate) fn isolated(self, is_isolated: bool) -> Self {
+        Self {
+            is_isolated,
             ..self
         }
     }
@@ -105,6 +114,8 @@ pub(crate) struct Row {
     pub(crate) checked: Kept,
     /// The folder that is the `$ORIGIN` of a sealed copy.
     pub(crate) home: Kept,
+    /// What stands in for it where it is isolated, while it is in use.
+    pub(crate) proxy: Cell<Option<core::ptr::NonNull<()>>>,
 }
 
 impl Row {

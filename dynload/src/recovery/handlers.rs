@@ -4,9 +4,10 @@
 #![allow(unsafe_code)]
 
 use super::blame::{self, Death, blame};
-use super::threads::{self, FATAL, HANDLER_STACK};
+use super::threads::{self, HANDLER_STACK};
 use super::{watch, watchdog};
 use crate::loader::table::Row;
+use crate::sys::signals::FATAL;
 use crate::sys::{Errno, process, streams};
 use crate::trust::seal;
 use core::ffi::c_void;

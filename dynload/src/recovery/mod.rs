@@ -4,7 +4,7 @@ pub(crate) mod blame;
 pub(crate) mod handlers;
 pub(crate) mod quarantine;
 pub(crate) mod starts;
-mod state_dir;
+pub(crate) mod state_dir;
 pub(crate) mod supervise;
 pub(crate) mod threads;
 pub(crate) mod watch;

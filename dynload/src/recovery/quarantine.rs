@@ -11,7 +11,7 @@ use modreg::text::{OneLine, Show, cut, folder, pieces, same};
 use modreg::{Config, Error, error};
 
 /// Deaths that quarantine an add-on. One at its start counts as all.
-pub(super) const STRIKES: u8 = 3;
+pub(crate) const STRIKES: u8 = 3;
 
 const FORMAT: &str = "modreg-quarantine 1\n";
 const CRASH: &str = "crash";
@@ -123,7 +123,7 @@ pub(super) fn record_dying(
 }
 
 /// Adds strikes to an add-on's record. It may run in a signal handler.
-pub(super) fn record(dir: &Path, file: &File, strikes: u8, cause: &dyn Display) -> Option<()> {
+pub(crate) fn record(dir: &Path, file: &File, strikes: u8, cause: &dyn Display) -> Option<()> {
     let _ = dir.make_folder();
     let (lock, target) = (
         dir.lock_folder(PATIENCE),

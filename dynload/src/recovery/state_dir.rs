@@ -7,7 +7,7 @@ use modreg::Config;
 /// Ends at its first NUL.
 static TEXT: [AtomicU8; MAX_PATH] = [const { AtomicU8::new(0) }; MAX_PATH];
 
-pub(super) fn of(config: Config<'_>) -> Option<&str> {
+pub(crate) fn of(config: Config<'_>) -> Option<&str> {
     config.get("state_dir").filter(|dir| !dir.is_empty())
 }
 

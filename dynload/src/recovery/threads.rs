@@ -6,21 +6,12 @@
 
 use super::watch::{self, Watch};
 use crate::sys::process;
+use crate::sys::signals::FATAL;
 use core::ffi::{c_int, c_void};
 use core::ops::Range;
 use core::ptr::{null, null_mut};
 use core::sync::atomic::{AtomicPtr, AtomicU32, Ordering::SeqCst};
 
-/// The signals by which a thread's own code kills the process.
-pub(super) const FATAL: [(i32, &str); 7] = [
-    (libc::SIGSEGV, "SIGSEGV"),
-    (libc::SIGBUS, "SIGBUS"),
-    (libc::SIGILL, "SIGILL"),
-    (libc::SIGFPE, "SIGFPE"),
-    (libc::SIGABRT, "SIGABRT"),
-    (libc::SIGTRAP, "SIGTRAP"),
-    (libc::SIGSYS, "SIGSYS"),
-];
 /// The stack that a handler runs on, since the thread's own may be what has run out.
 pub(super) const HANDLER_STACK: usize = 64 << 10;
 /// How much of a stack is searched for an add-on's code.

@@ -6,6 +6,7 @@
 //! Unsafe: calls libc, with pointers that come from slices, C strings and its own structs.
 #![allow(unsafe_code, missing_docs)]
 
+pub mod child;
 pub mod clock;
 mod descriptor;
 mod errno;
@@ -13,6 +14,7 @@ pub mod float;
 pub mod init;
 mod kept;
 mod once;
+mod pages;
 mod path;
 mod poll;
 pub mod process;
@@ -26,6 +28,7 @@ pub use descriptor::{Fd, overwrite, read, read_at, redirect, refill, write, writ
 pub use errno::Errno;
 pub use kept::Kept;
 pub use once::Once;
+pub use pages::Pages;
 pub use path::{Files, MAX_PATH, Path, pin_working_directory};
 pub use poll::{Epoll, wait, wait_writable};
 pub use status::Status;

@@ -140,6 +140,22 @@ impl Path {
         Errno::check(unsafe { libc::access(self.as_c_str().as_ptr(), access) }).map(drop)
     }
 
+    /// Where a symbolic link leads.
+    pub fn target(&self) -> Result<Self, Errno> {
+        let mut bytes = [0u8; MAX_PATH];
+        // SAFETY: the path is a C string, and the length is the buffer's.
+        let length = Errno::check(unsafe {
+            libc::readlink(
+                self.as_c_str().as_ptr(),
+                bytes.as_mut_ptr().cast(),
+                bytes.len(),
+            )
+        })?;
+        let text =
+            core::str::from_utf8(&bytes[..length as usize]).map_err(|_| Errno(libc::EILSEQ))?;
+        Self::literal(format_args!("{text}")).map_err(|_| Errno(libc::ENAMETOOLONG))
+    }
+
     pub fn remove(&self) -> Result<(), Errno> {
         // SAFETY: the path is a C string.
         Errno::check(unsafe { libc::unlink(self.as_c_str().as_ptr()) }).map(drop)

@@ -7,6 +7,17 @@ use super::process;
 use core::ptr::null_mut;
 use core::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32, Ordering::SeqCst};
 
+/// The signals by which a thread's own code kills the process.
+pub const FATAL: [(i32, &str); 7] = [
+    (libc::SIGSEGV, "SIGSEGV"),
+    (libc::SIGBUS, "SIGBUS"),
+    (libc::SIGILL, "SIGILL"),
+    (libc::SIGFPE, "SIGFPE"),
+    (libc::SIGABRT, "SIGABRT"),
+    (libc::SIGTRAP, "SIGTRAP"),
+    (libc::SIGSYS, "SIGSYS"),
+];
+
 /// The process that asked for the handlers. A child that it forks has them too, and wants none.
 static OWNER: AtomicI32 = AtomicI32::new(0);
 static CAUGHT: AtomicU32 = AtomicU32::new(0);

@@ -108,3 +108,88 @@ pub fn send_to(socket: i32, path: &Path, bytes: &[u8]) -> Result<(), Errno> {
         )
     })
 }
+
+/// Two ends that keep the bounds of messages.
+pub fn pair() -> Result<[Fd; 2], Errno> {
+    let mut ends = [-1; 2];
+    // SAFETY: the pointer is to two descriptors.
+    Errno::check(unsafe {
+        libc::socketpair(
+            libc::AF_UNIX,
+            libc::SOCK_SEQPACKET | libc::SOCK_CLOEXEC,
+            0,
+            ends.as_mut_ptr(),
+        )
+    })?;
+    Ok([Fd::new(ends[0])?, Fd::new(ends[1])?])
+}
+
+fn set_option<T>(socket: i32, option: i32, value: T) -> Result<(), Errno> {
+    // SAFETY: the length is the value's.
+    Errno::check(unsafe {
+        libc::setsockopt(
+            socket,
+            libc::SOL_SOCKET,
+            option,
+            (&raw const value).cast(),
+            size_of::<T>() as _,
+        )
+    })
+    .map(drop)
+}
+
+/// Gives how many integers of `values` it filled in.
+fn option(socket: i32, option: i32, values: &mut [u32]) -> Result<usize, Errno> {
+    let mut length = size_of_val(values) as libc::socklen_t;
+    // SAFETY: the length is the slice's.
+    Errno::check(unsafe {
+        libc::getsockopt(
+            socket,
+            libc::SOL_SOCKET,
+            option,
+            values.as_mut_ptr().cast(),
+            &mut length,
+        )
+    })?;
+    Ok(length as usize / size_of::<u32>())
+}
+
+/// Asks for room to send so many bytes unread, and gives what there is.
+pub fn widen(socket: i32, bytes: usize) -> Result<usize, Errno> {
+    let mut size = [0];
+    set_option(socket, libc::SO_SNDBUF, bytes as i32)?;
+    option(socket, libc::SO_SNDBUF, &mut size).map(|_| size[0] as usize)
+}
+
+/// Makes [`receive`] wait for at most `time`, which is below a second.
+pub fn limit_waiting(socket: i32, time: core::time::Duration) -> Result<(), Errno> {
+    set_option(
+        socket,
+        libc::SO_RCVTIMEO,
+        libc::timeval {
+            tv_sec: 0,
+            tv_usec: time.subsec_micros() as _,
+        },
+    )
+}
+
+/// Like [`send`], without waiting for room.
+pub fn send_now(socket: i32, bytes: &[u8]) -> Result<usize, Errno> {
+    // SAFETY: the length is the slice's.
+    retry(|| unsafe {
+        libc::send(
+            socket,
+            bytes.as_ptr().cast(),
+            bytes.len(),
+            libc::MSG_NOSIGNAL | libc::MSG_DONTWAIT,
+        )
+    })
+}
+
+/// One message, or as much of it as fits.
+pub fn receive(socket: i32, bytes: &mut [u8], may_wait: bool) -> Result<usize, Errno> {
+    let flags = if may_wait { 0 } else { libc::MSG_DONTWAIT };
+    // SAFETY: the length is the slice's.
+    Errno::check(unsafe { libc::recv(socket, bytes.as_mut_ptr().cast(), bytes.len(), flags) })
+        .map(|length| length as usize)
+}

@@ -20,6 +20,11 @@ pub(super) fn beat() -> u32 {
     BEAT.load(SeqCst)
 }
 
+/// Has the time of the callback that is running count anew.
+pub(super) fn renew() {
+    BEAT.fetch_add(2, SeqCst);
+}
+
 pub(super) fn is_inside(beat: u32) -> bool {
     beat % 2 == 1
 }

@@ -74,6 +74,13 @@ pub(super) fn rouse() {
     }
 }
 
+/// Says that the callback waits under a time limit of its own, so that `call_timeout` does not apply.
+pub fn pardon() {
+    if CALL_TIMEOUT.load(SeqCst) != 0 && WATCHED.load(SeqCst) == thread::number() {
+        current::renew();
+    }
+}
+
 /// Has it time each SIGTERM, which it takes itself if the registry's thread blocks that. Call this
 /// before the timekeeper is handed to a registry.
 pub fn guard_stop(signals: &Signals) {

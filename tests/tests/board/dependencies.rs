@@ -119,7 +119,11 @@ fn deps_files_add_required_modules_to_both_forms() {
 
 #[test]
 fn overrides_need_leave_stack_show_and_end_in_any_order() {
-    for probe in forms().iter().filter_map(|form| form.addon.as_ref()) {
+    for probe in forms()
+        .iter()
+        .filter(|form| !form.is_isolated)
+        .filter_map(|form| form.addon.as_ref())
+    {
         let args = format!(
             "-l counter -d trace.function=counter.add -d probe.wrap=counter.add -d allow_override=probe -l {}",
             probe.display()

@@ -9,6 +9,7 @@ mod command_line;
 mod configuration;
 mod deferred;
 mod dependencies;
+mod isolation;
 mod linking;
 mod loading;
 mod recovery;

@@ -305,7 +305,11 @@ fn two_hundred_reloads_lose_no_call_of_eight_clients() {
 
 #[test]
 fn nothing_of_a_stopped_owner_runs() {
-    for probe in forms().iter().filter_map(|form| form.addon.as_ref()) {
+    for probe in forms()
+        .iter()
+        .filter(|form| !form.is_isolated)
+        .filter_map(|form| form.addon.as_ref())
+    {
         let mut shell = Shell::start(&mut board(), &format!("-l {}", probe.display()));
         [
             "watch probe.*",

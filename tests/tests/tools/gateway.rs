@@ -60,7 +60,24 @@ impl Gateway {
 
 #[test]
 fn two_ports_are_polled_and_each_survives_its_own_faults() {
+    poll_two_ports(Gateway::new());
+}
+
+#[test]
+fn the_same_holds_with_the_driver_isolated() {
     let gateway = Gateway::new();
+    let (keys, config) = (
+        emulation_keys("modbus").join("\n"),
+        gateway.scratch.read("board.ini"),
+    );
+    gateway.scratch.write(
+        "board.ini",
+        format!("{keys}\n{config}[isolate:modbus]\nwrite = /dev/pts\nemit = fault.modbus.*\n"),
+    );
+    poll_two_ports(gateway);
+}
+
+fn poll_two_ports(gateway: Gateway) {
     let (left, right) = (gateway.peer(1, 100), gateway.peer(2, 200));
     let mut board = bare_board();
     gateway.scratch.count_allocations(&mut board);

@@ -41,6 +41,7 @@ fn loading_calling_reloading_and_unloading_are_clean_under_valgrind() {
     );
     for probe in forms()
         .iter()
+        .filter(|form| !form.is_isolated)
         .filter_map(|form| form.addon.as_ref())
         .cycle()
         .take(40)

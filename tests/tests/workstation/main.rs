@@ -1,6 +1,7 @@
 //! What runs once, from the workstation: the tool, images, bare metal, debuggers, packaging and the guides.
 
 mod checking;
+mod confinement;
 mod console;
 mod debugging;
 mod guides;

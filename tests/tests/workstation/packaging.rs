@@ -36,6 +36,7 @@ fn the_crates_package_and_serve_a_crate_outside() {
         "modreg",
         "modreg-elf",
         "modreg-dynload",
+        "modreg-isolate",
         "modreg-service",
         "modreg-static-modules",
         "modreg-board",
@@ -47,7 +48,7 @@ fn the_crates_package_and_serve_a_crate_outside() {
         names.map(|name| format!(" -p {name}")).concat()
     );
     run(&mut user_shell(&scratch.0.join("source"), &script), "").ok();
-    let patches: String = names[..6]
+    let patches: String = names[..7]
         .iter()
         .map(|name| format!("{name}.path = \"../source/target/package/{name}-0.1.0\"\n"))
         .collect();
@@ -64,8 +65,8 @@ fn a_git_url_installs_the_programs_and_serves_a_crate_outside() {
     let scratch = snapshot();
     let url = format!("file://{}", scratch.path("source"));
     let script = format!(
-        "cargo install --quiet --locked --git {url} --root . modreg-board modreg-tool
-        bin/modreg new siren --lang c >&2 && make -C siren >&2 && bin/board -l siren/siren.so call siren.confirm_compiled x"
+        "cargo install --quiet --locked --git {url} --root . modreg-board modreg-isolate modreg-tool
+        bin/modreg new siren --lang c >&2 && make -C siren >&2 && bin/board -i siren/siren.so call siren.confirm_compiled x"
     );
     assert_eq!(
         run(&mut user_shell(&scratch.0, &script), "").ok(),

@@ -3,6 +3,7 @@
 use super::candidates::{self, Search};
 use crate::code::image::{Image, Position};
 use crate::declare::dependency::Dependency;
+use crate::declare::isolate::Named;
 use crate::declare::state::State;
 use crate::engine::change::{lifecycle, resolve};
 use crate::engine::run::report;
@@ -10,7 +11,7 @@ use crate::engine::run::thread::{Report, Thread};
 use crate::engine::tables::modules::Module;
 use crate::engine::tables::plan::{Need, Turn};
 use crate::error::{Error, ErrorKind};
-use crate::fault::{Outcome, Subject};
+use crate::fault::{Outcome, Subject, fault};
 use crate::memory::block::Text;
 use crate::text::{cut, same};
 use core::fmt::Display;
@@ -150,6 +151,39 @@ pub(crate) fn configured<'a>(
         // What this line loaded earlier stays as it is, whatever its file holds by now.
         let loaded = known(entry.value).or_else(|| thread.modules().loaded_as(entry.value));
         match loaded.map_or_else(|| by_request(thread, entry.value, None), Ok) {
+            Ok(module) => keep(module),
+            Err(fault) => refused(entry.value, &entry.locate(&thread.message().explain(fault))),
+        }
+    }
+    for entry in thread
+        .entries()
+        .iter()
+        .filter(|entry| same(entry.key, "isolate"))
+    {
+        let loaded = thread
+            .modules()
+            .all()
+            .find(|module| module.image().named().is(entry.value));
+        if loaded.is_none()
+            && thread
+                .entries()
+                .all("extension")
+                .any(|path| Named { module: "", path }.is(entry.value))
+        {
+            // It has been refused already.
+            continue;
+        }
+        let isolated = loaded
+            .map_or_else(|| by_request(thread, entry.value, None), Ok)
+            .and_then(|module| match module.image().is_addon() {
+                true => Ok(module),
+                false => Err(fault!(
+                    Denied,
+                    "{} is built in, and only an add-on can be isolated",
+                    module.name()
+                )),
+            });
+        match isolated {
             Ok(module) => keep(module),
             Err(fault) => refused(entry.value, &entry.locate(&thread.message().explain(fault))),
         }

@@ -61,6 +61,7 @@ impl<'a> Unit<'a> {
     fn awaits(self, job: &Job) -> bool {
         matches!(job.kind(), Kind::Call | Kind::Drain)
             && job.is_open()
+            && !job.is_late()
             && job.owner().module() == self.module.id()
             && self
                 .object

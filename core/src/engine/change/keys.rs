@@ -1,6 +1,7 @@
 //! Finding the keys of the configuration that nothing reads.
 
 use crate::declare::assignment::{Assignment, HOST_KEYS, LEADING_KEYS, REMARK};
+use crate::declare::isolate::{self, Named};
 use crate::declare::record::Tag;
 use crate::engine::run::lookup;
 use crate::engine::run::set::Target;
@@ -27,6 +28,7 @@ pub(crate) fn check(thread: &Thread, report: &mut dyn FnMut(&Assignment<'_>, &Er
                 continue;
             }
             Some(key) => check_not_hidden(thread, key),
+            None if isolate::split(entry.key).is_some() => check_isolated(thread, entry.key),
             None if entry.key.bytes().any(|byte| byte == b'.') => check_setting(thread, entry.key),
             None => check_host_key(thread, entry),
         };
@@ -70,6 +72,26 @@ fn check_host_key<'a>(
         ))
     } else {
         Ok(())
+    }
+}
+
+/// The source of add-ons judges the keys of an `[isolate:NAME]` section.
+fn check_isolated<'a>(thread: &Thread, key: &'a str) -> Outcome<'a> {
+    let name = isolate::split(key).map_or("", |(name, _)| name);
+    match thread.entries().all("isolate").any(|given| {
+        Named {
+            module: "",
+            path: given,
+        }
+        .is(name)
+    }) {
+        true => Ok(()),
+        false => Err(fault!(
+            NotFound,
+            "unknown key {}: {} is not isolated",
+            key,
+            name
+        )),
     }
 }
 
@@ -148,7 +170,7 @@ fn asks_in_vain(thread: &Thread, entry: &Assignment<'_>, name: &str) -> bool {
         return same(instance, name);
     }
     let stem = file_stem(entry.value);
-    same(entry.key, "extension")
+    (same(entry.key, "extension") || same(entry.key, "isolate"))
         && (same(stem, name) || stem.strip_prefix("lib") == Some(name))
         && thread.modules().loaded_as(entry.value).is_none()
 }

@@ -1,6 +1,7 @@
 //! Starting and stopping one module.
 
 use crate::code::image::Image;
+use crate::code::proxy::Milestone;
 use crate::declare::abi;
 use crate::declare::dependency::Relation;
 use crate::declare::note::{Note, StateOf};
@@ -9,7 +10,7 @@ use crate::declare::state::State;
 use crate::engine::run::gate::{Scope, run_nothing};
 use crate::engine::run::objects::allocate_state;
 use crate::engine::run::thread::Thread;
-use crate::engine::run::{call, report, request, timing};
+use crate::engine::run::{call, milestone, report, request, timing};
 use crate::engine::tables::modules::{Closing, Module, ModuleId, Reason};
 use crate::engine::tables::objects::Object;
 use crate::engine::tables::plan::{Before, Turn};
@@ -140,11 +141,13 @@ fn try_start<'a>(thread: &'a Thread, module: &'a Module) -> Outcome<'a> {
     let seat = thread.seat(module);
     seat.show_settings(module.settings().get());
     report::set_state(thread, module, State::Starting);
+    milestone::reach(thread, seat, Milestone::Starting)?;
     if let Some(part) = thread.seams().settings {
         (part.announce)(thread, module)?;
     }
     call::hook(thread, seat, module.note().records(), Hook::Startup)?;
-    attach(thread, module, epoch)
+    attach(thread, module, epoch)?;
+    milestone::reach(thread, seat, Milestone::Running)
 }
 
 /// Builds the local state of a module whose shared state is built, and opens it to calls on this
@@ -196,10 +199,12 @@ pub(crate) fn revoke(thread: &Thread, module: ModuleId, held: bool) {
 #[inline(never)]
 pub(crate) fn dismantle(thread: &Thread, module: &Module) {
     let seat = thread.seat(module);
+    milestone::pass(thread, seat, Milestone::Stopping);
     detach(thread, module);
     if seat.mark(abi::HAS_SHARED, false) {
         call::closing_hook(thread, seat, module.note().records(), Hook::Shutdown);
     }
+    milestone::pass(thread, seat, Milestone::Stopped);
     revoke(thread, module.id(), true);
     thread.tables().functions().withdraw(module);
     module.set_closing(Closing::No);

@@ -12,5 +12,6 @@ pub(crate) mod operation;
 pub(crate) mod reconfigure;
 pub(crate) mod reload;
 pub(crate) mod resolve;
+pub(crate) mod revival;
 mod switch;
 pub(crate) mod way_back;

@@ -6,6 +6,7 @@ use super::way_back::Versions;
 use super::{instances, keys, lifecycle, reload, resolve};
 use crate::code::image::{Image, Position};
 use crate::declare::assignment::Rank;
+use crate::declare::isolate::Named;
 use crate::declare::note::Note;
 use crate::declare::state::State;
 use crate::engine::addons::{candidates, stage};
@@ -17,6 +18,7 @@ use crate::engine::tables::modules::Module;
 use crate::engine::tables::objects::Object;
 use crate::engine::tables::plan::{Before, Need};
 use crate::error::{Error, ErrorKind};
+use crate::fault::fault;
 use crate::memory::values::Values;
 use crate::text::{cut, same};
 
@@ -166,8 +168,26 @@ fn check_fit(thread: &Thread, old: &Entries, note: Note<'_>) -> Result<Option<Va
     }
 }
 
+/// Whether the new configuration moves an add-on to another process, or changes what it may do there.
+fn is_isolated_otherwise(thread: &Thread, old: &Entries, module: &Module) -> bool {
+    fn terms<'a>(
+        config: &'a Entries,
+        named: Named<'a>,
+    ) -> impl Iterator<Item = (&'a str, &'a str)> {
+        config.iter().filter_map(move |entry| {
+            if named.is_isolated_by(&entry) {
+                Some(("", ""))
+            } else {
+                named.key_of(&entry).zip(Some(entry.value))
+            }
+        })
+    }
+    let named = module.image().named();
+    !terms(old, named).eq(terms(thread.entries(), named))
+}
+
 /// An add-on stays as it is, whatever its file holds by now, unless the configuration names another
-/// file for it, or says something that only the new contents of its file can take.
+/// file for it, isolates it otherwise, or says something that only the new contents of its file can take.
 fn find_new_versions(thread: &Thread, old: &Entries, versions: &Versions) -> Result<(), Error> {
     let Some(addons) = thread.addons() else {
         return Ok(());
@@ -205,6 +225,18 @@ fn find_new_versions(thread: &Thread, old: &Entries, versions: &Versions) -> Res
         .by_row()
         .filter(|module| versions.of(module).is_none())
     {
+        if let Some(origin) = module
+            .image()
+            .origin()
+            .filter(|_| module.is(State::Running) && is_isolated_otherwise(thread, old, module))
+        {
+            let new = candidates::fetch(thread, origin.requested_as(), origin.position(), true)?;
+            add(
+                module,
+                new.ok_or_else(|| fault!(NotFound, "{}: its file is gone", module.name()))?,
+            )?;
+            continue;
+        }
         let fit = check_fit(thread, old, module.note());
         let is_misfit = fit.is_err_and(|error| error.kind() != ErrorKind::Full);
         let Some(origin) = module.image().origin().filter(|_| is_misfit) else {

@@ -368,16 +368,21 @@ pub(crate) fn raw_object(thread: &Thread, object: &Object) -> RawObject {
 }
 
 /// Runs `work` with a context in which the object is the current one.
-pub(crate) fn with_object<'a>(
-    thread: &Thread,
-    object: &Object,
-    work: &mut dyn FnMut(&Frame) -> Outcome<'a>,
-) -> Outcome<'a> {
+pub(crate) fn in_object<T>(thread: &Thread, object: &Object, work: impl FnOnce(&Frame) -> T) -> T {
     let is_built = object.is(Phase::Live) || object.is(Phase::Dropped);
     thread
         .gate()
         .seat(object.module())
         .for_object(&raw_object(thread, object), is_built, work)
+}
+
+/// The same, in one copy for all that give an outcome.
+pub(crate) fn with_object<'a>(
+    thread: &Thread,
+    object: &Object,
+    work: &mut dyn FnMut(&Frame) -> Outcome<'a>,
+) -> Outcome<'a> {
+    in_object(thread, object, work)
 }
 
 /// Runs `work` with the context of a module or one of its objects, unless that has gone.

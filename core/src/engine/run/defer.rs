@@ -47,9 +47,14 @@ pub(crate) fn start<'a>(
     let deadline = client
         .timeout
         .map(|timeout| platform.now().saturating_add(timeout));
-    let begin = |owner: Owner, label: &str, declared, is_deferred, args: Checked<'_>| {
-        if is_deferred {
-            admit(thread, owner, client.owner, label)?;
+    // An isolated function finishes later, but is served like a plain one while its module winds down.
+    let is_proxied = thread.modules().get(callee.module()).image().is_proxied();
+    let begin = |owner: Owner, label: &str, declared, is_deferred: bool, args: Checked<'_>| {
+        let is_late = is_closing(thread, owner)
+            && !is_closing(thread, client.owner)
+            && owner.module() != client.owner.module();
+        if is_deferred || is_proxied {
+            admit(thread, owner, is_deferred && is_late, label)?;
         }
         let job = Job::new(
             thread.tables().listeners().spare_id(),
@@ -57,7 +62,9 @@ pub(crate) fn start<'a>(
             owner,
             declared,
         );
-        let job = job.for_client(client.owner, client.way, deadline);
+        let job = job
+            .for_client(client.owner, client.way, deadline)
+            .late(is_late);
         Parcel::new(thread.arena().room(), job, label, args.values())
             .map_err(|fault| thread.message().about(label, fault))
     };
@@ -77,9 +84,12 @@ pub(crate) fn start<'a>(
                 args,
             )?;
             let args = args.copied(job.values()).unwrap_or_else(|| corrupt());
-            run(thread, &job, shape.is_deferred(), &|frame, out| {
-                gate.call_in(frame, function, args, out)
-            });
+            run(
+                thread,
+                &job,
+                shape.is_deferred() || is_proxied,
+                &|frame, out| gate.call_in(frame, function, args, out),
+            );
             Ok(job.id())
         }
         Callee::Method(method) => {
@@ -102,9 +112,12 @@ pub(crate) fn start<'a>(
                 args,
             )?;
             let args = args.copied(job.values()).unwrap_or_else(|| corrupt());
-            run(thread, &job, signature.is_deferred(), &|frame, out| {
-                gate.run(frame, (job.label(), method.callback), args, out)
-            });
+            run(
+                thread,
+                &job,
+                signature.is_deferred() || is_proxied,
+                &|frame, out| gate.run(frame, (job.label(), method.callback), args, out),
+            );
             Ok(job.id())
         }
     }
@@ -119,13 +132,10 @@ fn is_closing(thread: &Thread, owner: Owner) -> bool {
 
 /// Refuses a further pending call. The limits are for each module, so that one which never answers
 /// leaves room for the calls of the rest.
-fn admit(thread: &Thread, owner: Owner, client: Owner, label: &str) -> Outcome<'static> {
+fn admit(thread: &Thread, owner: Owner, is_late: bool, label: &str) -> Outcome<'static> {
     let (jobs, share) = (thread.tables().jobs(), thread.arena().size() / 4);
     let is_within = |(calls, bytes)| calls < MAX_PENDING && bytes <= share;
-    let fault = if is_closing(thread, owner)
-        && !is_closing(thread, client)
-        && owner.module() != client.module()
-    {
+    let fault = if is_late {
         fault!(
             Busy,
             "it is about to stop, and takes no further deferred calls"
@@ -193,6 +203,9 @@ pub(crate) struct Terms<'a> {
     /// Makes the job's listener, which gets the state as its data.
     pub(crate) listener: &'a dyn Fn(*mut c_void) -> Option<Callback>,
 }
+
+/// Begins the work of a job, and gives its id and its state.
+pub(crate) type Begin = fn(&Thread, &Frame, Terms<'_>) -> Outcome<'static, (u64, *mut c_void)>;
 
 /// Gives a job its state and listener, and gives the state's address.
 fn open(job: &Job, state: Option<Block>, terms: Terms<'_>) -> *mut c_void {

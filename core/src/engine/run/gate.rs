@@ -203,6 +203,13 @@ impl Step {
     }
 }
 
+/// The site of a callback that is not in the function table, and its index in the note.
+#[repr(C)]
+struct Entered<'a> {
+    site: Site<'a>,
+    callback: u16,
+}
+
 /// Marks the thread as busy until it is dropped.
 pub(crate) struct Hold<'a> {
     gate: &'a Gate,
@@ -496,10 +503,10 @@ impl Gate {
     }
 
     fn handler(&self, module: ModuleId, callback: u16) -> Handler {
-        if let Callable::Handler(handler) = self.callable(module, callback) {
-            handler
-        } else {
-            run_nothing
+        match self.callable(module, callback) {
+            Callable::Handler(handler) => handler,
+            Callable::Proxied(handlers) => handlers.callback,
+            _ => run_nothing,
         }
     }
 
@@ -508,6 +515,7 @@ impl Gate {
         match self.callable(function.module(), function.callback()) {
             Callable::Handler(handler) => handler,
             Callable::Plain(_) => run_plain,
+            Callable::Proxied(handlers) => handlers.function,
             Callable::Nothing => run_nothing,
         }
     }
@@ -521,12 +529,23 @@ impl Gate {
         args: Checked<'_>,
         out: &mut Out<'_>,
     ) -> i32 {
-        let (site, handler) = (
-            Site::new(name, frame.module),
+        let (entered, handler) = (
+            Entered {
+                site: Site::new(name, frame.module),
+                callback,
+            },
             self.handler(frame.module, callback),
         );
         // SAFETY: the handler is from the module's own image, and the arguments were checked.
-        unsafe { self.enter(&site, || handler, frame, raw(args.values()), out.as_raw()) }
+        unsafe {
+            self.enter(
+                (&raw const entered).cast(),
+                || handler,
+                frame,
+                raw(args.values()),
+                out.as_raw(),
+            )
+        }
     }
 
     /// Prepares a request hook, for as long as its module runs on this thread. `detour` stands in for
@@ -575,6 +594,15 @@ impl Gate {
     pub(crate) unsafe fn called(&self) -> &Function {
         // SAFETY: such a handler is entered with the row as the current site.
         unsafe { &*self.current.get().cast() }
+    }
+
+    /// The index of the callback that a handler was entered for.
+    ///
+    /// # Safety
+    /// Only a handler that [`Gate::run`] entered may ask, before it calls further.
+    pub(crate) unsafe fn entered(&self) -> u16 {
+        // SAFETY: such a handler has this as the current site.
+        unsafe { (*self.current.get().cast::<Entered<'_>>()).callback }
     }
 }
 

@@ -31,6 +31,12 @@ pub(crate) fn ready(thread: &Thread, id: ModuleId) -> Outcome<'_, &Seat> {
     let seat = thread.seat(module);
     if seat.epoch() != 0 {
         Ok(seat)
+    } else if !thread.gate().is_main() && module.image().is_proxied() {
+        Err(fault!(
+            WrongThread,
+            "{} is isolated, so only the registry's thread can call it",
+            module.name()
+        ))
     } else if !thread.gate().is_main() && module.is(State::Running) && !module.note().threads() {
         Err(fault!(
             WrongThread,

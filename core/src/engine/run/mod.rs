@@ -7,6 +7,7 @@ pub(crate) mod fetch;
 pub(crate) mod gate;
 pub(crate) mod listen;
 pub(crate) mod lookup;
+pub(crate) mod milestone;
 pub(crate) mod objects;
 pub(crate) mod overrides;
 pub(crate) mod report;

@@ -3,7 +3,8 @@
 use super::gate::{Frame, Site};
 use super::settings::Scope;
 use super::thread::{Callee, Method, Thread};
-use super::{call, lookup};
+use super::{call, lookup, milestone};
+use crate::code::proxy::Milestone;
 use crate::declare::assignment::{Assignment, Rank};
 use crate::declare::handle::{Handle, Lifetime};
 use crate::declare::note::{ClassInfo, StateOf};
@@ -12,6 +13,7 @@ use crate::declare::record::{Hook, Tag};
 use crate::declare::setting::MAX_VALUE;
 use crate::declare::signature::{MAX_PARAMS, Param, Type, noun};
 use crate::declare::value::{Item, Value, View};
+use crate::engine::tables::listeners::Owner;
 use crate::engine::tables::modules::{Module, ModuleId};
 use crate::engine::tables::objects::{Lineage, Object, Phase};
 use crate::error::{Clipped, ErrorKind};
@@ -244,11 +246,16 @@ fn end_jobs(thread: &Thread, object: &Object, is_gone: bool) {
 fn vacate(thread: &Thread, object: &Object) {
     end_jobs(thread, object, true);
     end_listeners(thread, object);
+    call::with_owner(
+        thread,
+        Owner::new(object.module(), object.handle()),
+        &mut |frame| milestone::pass(thread, frame, Milestone::Gone),
+    );
     object.vacate();
 }
 
 /// Makes an object invalid at once. It is destroyed when no call can be using it.
-fn condemn(thread: &Thread, object: &Object) {
+pub(crate) fn condemn(thread: &Thread, object: &Object) {
     object.enter(Phase::Dropped);
     end_listeners(thread, object);
     thread.gate().set_attention(true);

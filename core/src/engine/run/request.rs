@@ -137,7 +137,9 @@ fn clean(thread: &Thread) {
 /// Puts a module that has just started on the lists, and into the open request.
 pub(crate) fn join(thread: &Thread, module: &Module) -> Outcome<'static> {
     let mut steps = [None, None, None];
-    let detour = timing::is_on(thread).then_some(thread.seams().timed_hook);
+    // A proxy must learn which hook it is entered for.
+    let detour =
+        (timing::is_on(thread) || module.image().is_proxied()).then_some(thread.seams().timed_hook);
     for (step, (_, hook, name)) in steps.iter_mut().zip(HOOKS) {
         if let Some(record) = module.note().records().hook(hook) {
             let link = Link::new(thread.gate().step(module, (name, record.callback), detour));
@@ -182,7 +184,7 @@ pub(crate) fn leave(thread: &Thread, module: &Module) {
     }
 }
 
-/// Runs the hook of the step that the thread is in, where the monitor sees it.
+/// Runs the hook of the step that the thread is in, where the monitor sees it and the gate knows its index.
 pub(crate) fn run_timed(thread: &Thread, frame: &Frame) -> i32 {
     let hook = thread.gate().with_site(|site| Hook::of(site?.name()));
     let records = thread.modules().get(frame.module()).note().records();

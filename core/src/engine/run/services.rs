@@ -58,6 +58,13 @@ pub(crate) fn signature<'a>(thread: &'a Thread, callee: Callee<'a>) -> Signature
     }
 }
 
+pub(crate) fn is_deferred(callee: Callee<'_>) -> bool {
+    match callee {
+        Callee::Function(function) => function.shape().is_deferred(),
+        Callee::Method(method) => method.signature.is_deferred(),
+    }
+}
+
 /// A call from a module, which may have been written in C.
 pub(crate) fn call<'a>(
     thread: &'a Thread,

@@ -112,7 +112,7 @@ type Hinter = for<'a> fn(&str, &mut dyn Iterator<Item = &'a str>) -> Hint<'a>;
 pub(crate) struct Seams {
     /// The table of services that modules get.
     pub(crate) host: LongHost,
-    /// Stands in for a request hook while there is a monitor.
+    /// Stands in for a request hook while there is a monitor, and for an isolated add-on.
     pub(crate) timed_hook: Handler,
     pub(crate) jobs: Option<&'static JobsPart>,
     pub(crate) settings: Option<&'static SettingsPart>,
@@ -138,6 +138,15 @@ pub(crate) struct Method<'a> {
 pub(crate) enum Callee<'a> {
     Function(&'a Function),
     Method(Method<'a>),
+}
+
+impl Callee<'_> {
+    pub(crate) fn module(self) -> ModuleId {
+        match self {
+            Self::Function(function) => function.module(),
+            Self::Method(method) => method.object.module(),
+        }
+    }
 }
 
 /// A thread's request. Each hook has a list of just the modules that declare it, in running order.

@@ -86,7 +86,7 @@ pub(crate) enum Verdict {
 pub(crate) struct Job {
     id: u64,
     kind: Kind,
-    owner: Owner,
+    owner: Cell<Owner>,
     /// The tag of its result.
     declared: u32,
     work: Cell<Work>,
@@ -94,6 +94,8 @@ pub(crate) struct Job {
     state: RefCell<Option<Block>>,
     is_resumed: Cell<bool>,
     hears_alarm: Cell<bool>,
+    /// It came while its module was winding down, which does not wait for it.
+    is_late: bool,
     client: Owner,
     way: Cell<Option<Way>>,
     deadline: Cell<Option<u64>>,
@@ -130,7 +132,7 @@ impl Job {
         Self {
             id,
             kind,
-            owner,
+            owner: Cell::new(owner),
             declared,
             work: Cell::new(if kind == Kind::Inbox {
                 Work::Over
@@ -141,6 +143,7 @@ impl Job {
             state: RefCell::new(None),
             is_resumed: Cell::new(false),
             hears_alarm: Cell::new(false),
+            is_late: false,
             client: owner,
             way: Cell::new(None),
             deadline: Cell::new(None),
@@ -157,6 +160,14 @@ impl Job {
         self
     }
 
+    pub(crate) fn late(self, is_late: bool) -> Self {
+        Self { is_late, ..self }
+    }
+
+    pub(crate) fn is_late(&self) -> bool {
+        self.is_late
+    }
+
     pub(super) fn links(&self) -> &Links {
         &self.links
     }
@@ -170,7 +181,12 @@ impl Job {
     }
 
     pub(crate) fn owner(&self) -> Owner {
-        self.owner
+        self.owner.get()
+    }
+
+    /// Lets it outlive its object.
+    pub(crate) fn leave_object(&self) {
+        self.owner.update(|owner| Owner::new(owner.module(), 0));
     }
 
     pub(crate) fn declared(&self) -> u32 {

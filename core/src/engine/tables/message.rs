@@ -105,6 +105,11 @@ impl Message {
         fault
     }
 
+    /// Takes back a failure that went to another process and has returned, as placed as it was.
+    pub(crate) fn take_back(&self, error: Error) {
+        self.error.replace(Some(error));
+    }
+
     /// Shows the text to `look`. It stays where it is until the next failure.
     pub(crate) fn with_text<T>(&self, look: impl FnOnce(&str) -> T) -> T {
         look(self.error.borrow().as_ref().map_or("", Error::message))

@@ -8,7 +8,7 @@ MODREG_DEPENDENCIES = host-modreg
 
 MODREG_RUST_ADDONS = counter modbus trace
 MODREG_C_ADDONS = greet recorder tally
-MODREG_CARGO_BUILD_OPTS = --package modreg-board --package example-addons --bins --examples
+MODREG_CARGO_BUILD_OPTS = --package modreg-board --package modreg-isolate --package example-addons --bins --examples
 MODREG_BUILT = $(@D)/target/$(RUSTC_TARGET_NAME)/$(if $(BR2_ENABLE_DEBUG),debug,release)
 
 # Buildroot vendors crates only for sources that it downloads, and then builds offline.
@@ -27,6 +27,7 @@ MODREG_POST_BUILD_HOOKS += MODREG_BUILD_C_ADDONS
 
 define MODREG_INSTALL_TARGET_CMDS
 	$(INSTALL) -D -m 755 $(MODREG_BUILT)/board $(TARGET_DIR)/usr/bin/board
+	$(INSTALL) -D -m 755 $(MODREG_BUILT)/modreg-runner $(TARGET_DIR)/usr/bin/modreg-runner
 	$(foreach name,$(MODREG_RUST_ADDONS), \
 		$(INSTALL) -D -m 755 $(MODREG_BUILT)/examples/lib$(name).so $(TARGET_DIR)/usr/lib/addons/$(name).so$(sep))
 	$(foreach name,$(MODREG_C_ADDONS), \

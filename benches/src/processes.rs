@@ -1,0 +1,138 @@
+//! The workloads that cross to another process. All of their processes are pinned to one core, where
+//! a round trip is steady. Each gives nanoseconds for one, and may add KiB.
+
+use crate::work::timed;
+use modreg::{Registry, Storage};
+use modreg_dynload::sys::{self, socket};
+use modreg_dynload::{Loader, Reactor};
+use std::io::Read;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+use xtask::Result;
+
+fn pin() -> Result {
+    // SAFETY: all zeros are an empty set, and the size is the set's.
+    let status = unsafe {
+        let mut set = std::mem::zeroed();
+        libc::CPU_SET(libc::sched_getcpu() as usize, &mut set);
+        libc::sched_setaffinity(0, size_of_val(&set), &set)
+    };
+    if status == 0 {
+        Ok(())
+    } else {
+        Err(std::io::Error::last_os_error().into())
+    }
+}
+
+/// Two integers go to a child, and their sum comes back.
+fn bare_round_trips(count: i64) -> Result<f64> {
+    let [own, other] = socket::pair().map_err(|errno| errno.about("socketpair"))?;
+    let mut pair = [[0; 8]; 2];
+    // SAFETY: this process has one thread.
+    if unsafe { libc::fork() } == 0 {
+        drop(own);
+        while sys::read(other.raw(), pair.as_flattened_mut()) == Ok(16) {
+            let _ = socket::send(
+                other.raw(),
+                &pair
+                    .map(i64::from_ne_bytes)
+                    .iter()
+                    .sum::<i64>()
+                    .to_ne_bytes(),
+            );
+        }
+        sys::process::exit_at_once(0);
+    }
+    let mut add = |sum: i64| {
+        socket::send(own.raw(), [sum, 1].map(i64::to_ne_bytes).as_flattened()).ok()?;
+        sys::read(own.raw(), &mut pair[0])
+            .ok()
+            .map(|_| i64::from_ne_bytes(pair[0]))
+    };
+    timed(count, || (0..count).try_fold(0, |sum, _| add(sum)))
+}
+
+/// From starting a program that opens a library to reading its answer.
+fn bare_starts(count: i64) -> Result<f64> {
+    let mut total = Duration::ZERO;
+    for _ in 0..count {
+        let start = Instant::now();
+        let mut child = Command::new("./bare_host")
+            .env_clear()
+            .stdout(Stdio::piped())
+            .spawn()?;
+        child
+            .stdout
+            .take()
+            .ok_or("no pipe")?
+            .read_exact(&mut [0; 3])?;
+        total += start.elapsed();
+        child.wait()?;
+    }
+    Ok(total.as_nanos() as f64 / count as f64)
+}
+
+fn private_dirty_kib(process: u32) -> Result<f64> {
+    let sums = std::fs::read_to_string(format!("/proc/{process}/smaps_rollup"))?;
+    let line = sums
+        .lines()
+        .find_map(|line| line.strip_prefix("Private_Dirty:"))
+        .ok_or("no Private_Dirty")?;
+    Ok(line.trim().trim_end_matches(" kB").parse()?)
+}
+
+fn isolating(addon: &str) -> Result<Registry<'static>> {
+    // SAFETY: the fixtures are ours.
+    let loader: Loader = unsafe { Loader::full() }.with_isolation(modreg_isolate::RUNNER);
+    let mut registry = Registry::new(modreg::storage!(Storage));
+    registry.set_source(Box::leak(Box::new(loader)));
+    registry.set_platform(Box::leak(Box::new(Reactor::new()?)));
+    registry.configure("runner", "./modreg-runner")?;
+    registry.configure("isolate", &format!("./{addon}.so"))?;
+    registry.configure(&format!("isolate:{addon}.restarts"), "1000000")?;
+    registry.configure(&format!("isolate:{addon}.restart_delay"), "0")?;
+    registry.start()?;
+    Ok(registry)
+}
+
+fn isolated_calls(count: i64) -> Result<Vec<f64>> {
+    let registry = isolating("counter")?;
+    let add = registry.bind::<(i64, i64), i64>("counter.add")?;
+    let each = timed(count, || {
+        (0..count).try_fold(0, |sum, _| add.call((sum, 1)).ok())
+    })?;
+    let process = registry
+        .module("counter")?
+        .isolation()
+        .and_then(|isolation| isolation.process);
+    Ok(vec![
+        each,
+        private_dirty_kib(process.ok_or("counter has no process")?)?,
+    ])
+}
+
+/// From the error of the call that crashed to the answer of the next.
+fn restarts(count: i64) -> Result<f64> {
+    let (registry, mut total) = (isolating("frail")?, Duration::ZERO);
+    for _ in 0..count {
+        registry
+            .call("frail.crash", &[], &mut [])
+            .err()
+            .ok_or("it did not crash")?;
+        let start = Instant::now();
+        registry.call("frail.func_0", &[2.into(), 40.into()], &mut [])?;
+        total += start.elapsed();
+    }
+    Ok(total.as_nanos() as f64 / count as f64)
+}
+
+pub fn run(work: &str, count: i64) -> Result<Vec<f64>> {
+    pin()?;
+    match work {
+        "round-trip" => bare_round_trips(count).map(|each| vec![each]),
+        "isolated" => isolated_calls(count),
+        "fork-exec-dlopen" => bare_starts(count).map(|each| vec![each]),
+        "restart" => restarts(count).map(|each| vec![each]),
+        _ => Err(format!("no work {work}").into()),
+    }
+}

@@ -1,0 +1,118 @@
+//! Starting a program without a heap, and ending it.
+
+use super::clock;
+use super::errno::Errno;
+use core::ffi::{CStr, c_char, c_int, c_void};
+use core::mem::{MaybeUninit, zeroed};
+use core::ptr::{null, null_mut};
+use core::time::Duration;
+
+/// The status of a child that could not run its program.
+pub const NOT_RUN: i32 = 127;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Exit {
+    Status(i32),
+    Signal(i32),
+    /// Other code of this process has reaped it.
+    Unknown,
+}
+
+/// A process that this one started, and has not reaped.
+pub struct Child(i32);
+
+struct Plan<'a> {
+    args: &'a [*const c_char],
+    inherited: &'a [i32],
+    errno: i32,
+}
+
+/// It shares its parent's memory, and the parent waits until it has ended or runs the program.
+extern "C" fn become_program(plan: *mut c_void) -> c_int {
+    // SAFETY: `spawn` passes its plan, whose arguments are C strings and end in null.
+    unsafe {
+        let plan = &mut *plan.cast::<Plan<'_>>();
+        plan.inherited
+            .iter()
+            .for_each(|&fd| _ = libc::fcntl(fd, libc::F_SETFD, 0));
+        libc::execve(plan.args[0], plan.args.as_ptr(), [null()].as_ptr());
+        plan.errno = Errno::last().0;
+        libc::_exit(NOT_RUN)
+    }
+}
+
+impl Child {
+    /// Runs `program` with one argument, no environment and every signal blocked. The descriptors
+    /// in `inherited` stay open in it.
+    pub fn spawn(program: &CStr, argument: &CStr, inherited: &[i32]) -> Result<Self, Errno> {
+        let mut stack = MaybeUninit::<[u128; 1024]>::uninit();
+        let mut plan = Plan {
+            args: &[program.as_ptr(), argument.as_ptr(), null()],
+            inherited,
+            errno: 0,
+        };
+        // SAFETY: all zeros are a valid set. No handler can run in the child, which has a stack of its
+        // own, and this thread stands still for as long as the child uses that and the plan.
+        let id = unsafe {
+            let (mut all, mut earlier) = (zeroed(), zeroed());
+            libc::sigfillset(&mut all);
+            libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut earlier);
+            let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+            let id = Errno::check(libc::clone(
+                become_program,
+                stack.as_mut_ptr().add(1).cast(),
+                flags,
+                (&raw mut plan).cast(),
+            ));
+            libc::pthread_sigmask(libc::SIG_SETMASK, &earlier, null_mut());
+            id
+        }?;
+        if plan.errno != 0 {
+            Self(id).wait(Duration::from_secs(1));
+            return Err(Errno(plan.errno));
+        }
+        Ok(Self(id))
+    }
+
+    pub fn id(&self) -> i32 {
+        self.0
+    }
+
+    fn reap(&self) -> Option<Exit> {
+        let mut status = 0;
+        // SAFETY: the pointer is to an integer.
+        match unsafe { libc::waitpid(self.0, &mut status, libc::WNOHANG) } {
+            0 => None,
+            -1 => Some(Exit::Unknown),
+            _ if libc::WIFSIGNALED(status) => Some(Exit::Signal(libc::WTERMSIG(status))),
+            _ => Some(Exit::Status(libc::WEXITSTATUS(status))),
+        }
+    }
+
+    /// Reaps it if it ends within `patience`. It must then not be used again.
+    pub fn wait(&self, patience: Duration) -> Option<Exit> {
+        let (deadline, mut pause) = (
+            clock::monotonic() + patience.as_micros() as u64,
+            Duration::from_micros(20),
+        );
+        loop {
+            match self.reap() {
+                None if clock::monotonic() < deadline => {
+                    clock::sleep_while(&0.into(), 0, Some(pause))
+                }
+                exit => return exit,
+            }
+            pause = Duration::from_millis(10).min(pause * 2);
+        }
+    }
+
+    /// The same, after SIGKILL. One that sleeps inside a driver may outlast even that.
+    pub fn kill(&self, patience: Duration) -> Option<Exit> {
+        // Its id is another's only once it has been reaped.
+        self.reap().or_else(|| {
+            // SAFETY: no pointer is passed.
+            unsafe { libc::kill(self.0, libc::SIGKILL) };
+            self.wait(patience)
+        })
+    }
+}

@@ -1,0 +1,59 @@
+//! `modreg-runner`: the process that one isolated add-on runs in. Only a host starts it.
+//!
+//! It keeps the add-on's code and state, runs the callbacks that the host sends, and passes each
+//! service on to the host. Nothing here is trusted once the add-on is open, so unlike a host it
+//! may use the C library's heap.
+#![no_std]
+#![no_main]
+#![deny(clippy::undocumented_unsafe_blocks)]
+
+extern crate alloc;
+
+mod executor;
+mod heap;
+mod landlock;
+mod listeners;
+mod post;
+mod privileges;
+mod seccomp;
+mod services;
+mod setup;
+mod state;
+
+use core::ffi::{CStr, c_char, c_int};
+use modreg_dynload::sys::streams;
+use modreg_isolate::wire::VERSION;
+
+modreg::runtime!();
+
+/// The descriptors of the socket and the sealed copy, and the host's process id.
+fn parse(argument: &CStr) -> Option<[i32; 3]> {
+    let mut numbers = argument
+        .to_str()
+        .ok()?
+        .strip_prefix(VERSION)?
+        .strip_prefix(',')?
+        .split(',')
+        .map(|word| modreg::parse_int(word)?.try_into().ok());
+    Some([numbers.next()??, numbers.next()??, numbers.next()??])
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn main(count: c_int, args: *const *const c_char) -> c_int {
+    // SAFETY: these are the process's arguments.
+    let Some([socket, copy, host]) = (count == 2)
+        .then(|| parse(unsafe { CStr::from_ptr(*args.add(1)) }))
+        .flatten()
+    else {
+        streams::complain(format_args!(
+            "modreg-runner {VERSION}: only a host of that version starts this, for an [isolate:NAME] section\n"
+        ));
+        return 2;
+    };
+    post::adopt(socket);
+    privileges::detach([socket, copy]);
+    match setup::open(copy, host) {
+        Some(code) => executor::run(code, &services::HOST),
+        None => 1,
+    }
+}

@@ -1,0 +1,47 @@
+//! Runs an add-on, unchanged, in a confined process of its own. Its callers cannot tell, and when it
+//! crashes or hangs only its own calls fail. `docs/isolation.md` has the configuration.
+//!
+//! ```no_run
+//! use modreg::{Parts, Registry, Storage};
+//! use modreg_dynload::{Loader, Reactor};
+//!
+//! // SAFETY: the add-ons that are not isolated are sound.
+//! let loader: Loader = unsafe { Loader::full() }.with_isolation(modreg_isolate::RUNNER);
+//! let (reactor, mut storage): (_, Storage) = (Reactor::new()?, Storage::new());
+//! Registry::scope(&mut storage, &Parts::ALL, |registry| {
+//!     registry.set_source(&loader);
+//!     registry.set_platform(&reactor);
+//!     registry.configure("isolate", "/usr/lib/addons/vendor.so")?;
+//!     registry.start()?;
+//!     while reactor.is_open() {
+//!         reactor.turn(registry)?;
+//!         registry.tend()?;
+//!     }
+//!     Ok(())
+//! })?;
+//! # Ok::<(), modreg::Error>(())
+//! ```
+//!
+//! The host's registry does all the bookkeeping, as for any module. Only the callbacks cross: the
+//! program `modreg-runner` holds the add-on's code and state, and asks the host for each service.
+#![no_std]
+#![deny(unsafe_code, missing_docs, clippy::undocumented_unsafe_blocks)]
+
+mod asks;
+mod channel;
+mod launch;
+mod link;
+mod proxy;
+mod queue;
+mod rules;
+mod seam;
+#[doc(hidden)]
+pub mod values;
+#[doc(hidden)]
+pub mod wire;
+
+#[doc(hidden)]
+pub use launch::PROGRAM;
+pub use seam::RUNNER;
+pub use values::{MAX_ITEMS, MAX_MESSAGE, MAX_NESTING};
+pub use wire::MAX_RESULT;
