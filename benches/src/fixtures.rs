@@ -94,14 +94,7 @@ pub fn build(folder: &Path, dist: &Path) -> Result<bool> {
         "many.so",
         &(HANDLERS.to_owned() + &chained.chain(hooked).collect::<String>()),
     )?;
-    let crash = "MODREG_HANDLER(crash) { __builtin_trap(); }\n";
-    library(
-        folder,
-        "frail.so",
-        &(HANDLERS.to_owned()
-            + crash
-            + &module("frail", 1, r#"X(FUNCTION, crash, crash, "()", "")"#)),
-    )?;
+    fs::copy(dist.join("addons/frail.so"), folder.join("frail.so"))?;
     fs::copy(dist.join("modreg-runner"), folder.join("modreg-runner"))?;
     fs::copy(dist.join("addons/counter.so"), folder.join("counter.so"))?;
 

@@ -120,7 +120,7 @@ fn restarts(count: i64) -> Result<f64> {
             .err()
             .ok_or("it did not crash")?;
         let start = Instant::now();
-        registry.call("frail.func_0", &[2.into(), 40.into()], &mut [])?;
+        registry.call("frail.add", &[2.into(), 40.into()], &mut [])?;
         total += start.elapsed();
     }
     Ok(total.as_nanos() as f64 / count as f64)

@@ -208,7 +208,7 @@ int32_t modreg_usage(modreg *, modreg_result *result);
 
 int32_t modreg_fd(modreg *);
 int32_t modreg_timeout(modreg *); /* Milliseconds, or -1 for ever. */
-int32_t modreg_dispatch(modreg *);
+int32_t modreg_dispatch(modreg *); /* It also quarantines the isolated add-ons that keep failing. */
 int32_t modreg_emit(modreg *, const char *topic, modreg_value value);
 
 /* Keeps its pointers. Each takes one of the registry's listeners. */

@@ -9,7 +9,7 @@ use std::process::Command;
 const RUST_ADDONS: [&str; 10] = [
     "codec", "counter", "crc", "led", "log", "modbus", "nap", "sys", "thermal", "trace",
 ];
-const C_ADDONS: [&str; 4] = ["delay", "greet", "recorder", "tally"];
+const C_ADDONS: [&str; 5] = ["delay", "frail", "greet", "recorder", "tally"];
 pub const BUILTINS: &str = "sys,crc,led,thermal,log,codec";
 
 pub fn dist(target: Target) -> Result<PathBuf> {

@@ -118,6 +118,10 @@ pub(crate) fn start<'a>(
                 signature.is_deferred() || is_proxied,
                 &|frame, out| gate.run(frame, (job.label(), method.callback), args, out),
             );
+            if !signature.is_deferred() {
+                // A runner finishes a plain method before it comes to the destructor.
+                job.leave_object();
+            }
             Ok(job.id())
         }
     }
