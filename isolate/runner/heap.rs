@@ -45,11 +45,11 @@ impl Block {
     /// They are not cleared.
     pub fn unset((size, align): (u32, u32)) -> Option<Self> {
         let layout = Layout::from_size_align(size as usize, align.max(1) as usize).ok()?;
-        // SAFETY: the size is not zero.
         Some(Self(
             if size == 0 {
                 null_mut()
             } else {
+                // SAFETY: the size is not zero.
                 unsafe { HEAP.alloc(layout) }
             },
             layout,
@@ -57,9 +57,9 @@ impl Block {
     }
 
     pub fn zeroed(shape: (u32, u32)) -> Option<Self> {
-        // SAFETY: the block has that size.
         Self::unset(shape).inspect(|block| {
             if shape.0 > 0 {
+                // SAFETY: the block has that size.
                 unsafe { block.0.write_bytes(0, block.1.size()) }
             }
         })

@@ -91,12 +91,14 @@ macro_rules! services {
 /// # Safety
 /// The file's contract.
 unsafe fn slice<'a, T>(start: *const T, count: u32) -> &'a [T] {
-    // SAFETY: the caller's promise. An empty one may be null.
     if count == 0 {
         &[]
     } else {
-        unsafe { core::slice::from_raw_parts(start, count as usize) }
-    }
+            if count == 0 {
+ return &[];
+ }
+ // SAFETY: the caller's promise.
+ unsafe { core::slice::from_raw_parts(start, count as usize) }
 }
 
 /// # Safety

@@ -49,6 +49,7 @@ pub(crate) enum Awaited<'e> {
     Nested(&'e Entry),
 }
 
+#[allow(clippy::large_enum_variant, reason = "there is no heap to box it in")]
 enum Step {
     Nothing,
     Other,

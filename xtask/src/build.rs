@@ -18,7 +18,14 @@ pub fn dist(target: Target) -> Result<PathBuf> {
 
 /// A release build without `std`.
 pub fn release(target: Target, args: &[&str]) -> Result<Command> {
-    let mut cargo = target.cargo("build", "core")?;
+    let mut cargo = target.cargo(
+        "build",
+        if target.loads_addons() {
+            "core,alloc"
+        } else {
+            "core"
+        },
+    )?;
     cargo.args(["--release", "--quiet"]).args(args);
     if let Some(triple) = target.triple().filter(|triple| triple.starts_with("armv7")) {
         // Thumb-2 is a quarter smaller. The compiler warns that it may rename the feature.
