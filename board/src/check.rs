@@ -19,6 +19,9 @@ fn find_problems(
     {
         problem(&module.fallback());
     }
+    modreg_service::access::check(Default::default(), registry.config(), &mut |error| {
+        problem(error)
+    });
     #[cfg(feature = "dlopen")]
     {
         modreg_dynload::check_keys(Default::default(), registry.config(), &mut |error| {

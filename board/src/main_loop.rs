@@ -8,7 +8,7 @@ use modreg::{Error, ErrorKind, Level, Registry, error};
 use modreg_dynload::sys::signals::{Caught, Signals};
 use modreg_dynload::sys::{self, clock, float, streams};
 use modreg_dynload::{Reactor, sentry};
-use modreg_service::{Environment, Service};
+use modreg_service::{Environment, Service, manager};
 
 /// `settle_time`, in seconds.
 const DEFAULT_SETTLE_TIME: i64 = 60;
@@ -47,6 +47,7 @@ impl Loop<'_> {
     pub(crate) fn run(&self, registry: &mut Registry<'static>) -> Result<(), Error> {
         self.serve(registry)?;
         sentry::pick_up();
+        manager::stopping();
         self.wind_down(registry)
     }
 
@@ -62,7 +63,17 @@ impl Loop<'_> {
             let is_reading = resting.is_none() && !self.shell.is_waiting();
             let can_reconfigure = must_reconfigure && !registry.is_winding_down();
             let has_work = can_reconfigure || self.shell.can_go_on(registry);
-            let deadlines = [settling, resting, has_work.then_some(Duration::ZERO)];
+            let dropped_lines = self
+                .environment
+                .timekeeper
+                .and_then(|timekeeper| timekeeper.report(registry, false))
+                .map(|time| now() + time);
+            let deadlines = [
+                settling,
+                resting,
+                dropped_lines,
+                has_work.then_some(Duration::ZERO),
+            ];
             let (caught, has_input) = self.wait(registry, &deadlines, is_reading)?;
             if caught.has(libc::SIGINT) {
                 self.shell.cancel(registry);
@@ -164,9 +175,11 @@ impl Loop<'_> {
 
     fn take_commands(&self, registry: &mut Registry<'static>, has_input: bool) -> Input {
         match (self.service, has_input) {
-            (Some(service), true) => service.dispatch(registry, self.environment),
+            (Some(service), _) if has_input || service.is_behind(registry) => {
+                service.dispatch(registry, self.environment)
+            }
             (None, true) => self.shell.read(),
-            (_, false) => {}
+            _ => {}
         }
         match self.service.is_none() && (has_input || self.shell.can_go_on(registry)) {
             true => self.shell.dispatch(registry, self.environment),

@@ -3,6 +3,7 @@
 use modreg::text::{Hint, Lossy, cut, trim};
 use modreg::{Error, error};
 use modreg_dynload::sys::Path;
+use modreg_service::manager;
 use modreg_service::words::{Word, Words};
 
 const MAX_REPEATS: usize = 64;
@@ -19,7 +20,8 @@ commands:
   call MODULE.FUNCTION [ARG]...  calls a function, or an instance's method
   check                          starts everything, and fails on any problem
   shell                          reads one command a line; try help
-  serve --socket PATH            takes the shell's commands on a Unix socket
+  serve --socket PATH            takes the shell's commands and Varlink on a Unix socket,
+                                 or on the one that a service manager passes
 
 options:
   -c FILE          reads a configuration file
@@ -72,7 +74,7 @@ impl<'a> Options<'a> {
             // What follows a function's or setting's name is its own, so `call counter.add -1 3` works.
             plain |= match self.words.as_slice() {
                 [verb] => verb.bytes.contains(&b'.'),
-                [verb, _] => matches!(&*verb.bytes, b"call" | b"set"),
+                [verb, _] => matches!(&*verb.bytes, b"call" | b"set" | b"save"),
                 _ => false,
             };
             if plain || !bytes.starts_with(b"-") {
@@ -182,7 +184,9 @@ impl<'a> Options<'a> {
         };
         let local = !(self.config.is_empty() && self.defines.is_empty() && self.addons.is_empty());
         Ok(match (&*verb.bytes, self.words.len(), self.socket) {
-            (b"serve", 1, Some(_)) => Mode::Serve,
+            (b"serve", 1, socket) if socket.is_some() || manager::has_passed_sockets() => {
+                Mode::Serve
+            }
             (b"serve", ..) => {
                 return Err(error!(
                     Arguments,

@@ -195,7 +195,9 @@ fn operate(
     signals
         .as_ref()
         .inspect(|signals| sentry::guard_stop(signals));
-    registry.set_monitor(Timekeeper::take()?);
+    let timekeeper = Timekeeper::take()?;
+    registry.set_monitor(timekeeper);
+    environment.timekeeper = Some(timekeeper);
     registry.set_log(if options.verbose {
         &log::verbose
     } else {
@@ -206,13 +208,15 @@ fn operate(
     configure(&mut registry, options, environment)?;
     registry.add_builtins()?;
     // Before any module starts, so that a second board does not touch the first one's devices.
-    let listen = |path| {
-        Service::take()
-            .ok_or_else(twice)
-            .and_then(|service| service.listen(path, &registry).map(|()| service))
+    let listen = || {
+        Service::take().ok_or_else(twice).and_then(|service| {
+            service
+                .listen_under_manager(options.socket, &registry)
+                .map(|()| service)
+        })
     };
     let (service, mode) = (
-        options.socket.map(listen).transpose()?,
+        (options.mode == Mode::Serve).then(listen).transpose()?,
         float::Mode::current(),
     );
     fork::prepare(service);
@@ -245,6 +249,7 @@ fn operate(
         }
         result = result.and(registry.stop());
     }
+    timekeeper.report(&registry, true);
     service.inspect(|service| service.close(&registry));
     shell.close(&registry);
     result

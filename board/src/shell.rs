@@ -5,7 +5,7 @@ use crate::log::complain;
 use core::cell::{Cell, RefCell};
 use modreg::{Error, Recipient, Registry, Subscriber, Ticket, Value, error, topic_matches};
 use modreg_dynload::sys::streams;
-use modreg_service::commands::{Buffers, Command, MAX_RESULT};
+use modreg_service::commands::{Buffers, Command, ResultBuffer, Stats};
 use modreg_service::doc::Doc;
 use modreg_service::events::{self, Patterns};
 use modreg_service::lines::Lines;
@@ -27,6 +27,7 @@ pub(crate) struct Shell {
     pub(crate) failed: Cell<bool>,
     /// A command that waited has its reply now.
     owes_prompt: Cell<bool>,
+    is_subscribed: Cell<bool>,
     lines: RefCell<Lines>,
     session: RefCell<Session>,
     patterns: RefCell<Patterns>,
@@ -34,6 +35,10 @@ pub(crate) struct Shell {
 }
 
 impl Subscriber for Shell {
+    fn hear_state(&self, module: &str, state: modreg::State, reason: &str) {
+        events::tell_state(self, module, state, reason);
+    }
+
     fn hear(&self, topic: &str, value: Value<'_>) {
         if self
             .patterns
@@ -56,7 +61,9 @@ impl Subscriber for Shell {
 impl Recipient for Shell {
     fn receive(&self, ticket: Ticket, outcome: Result<Value<'_>, &Error>) {
         if self.session.borrow().awaits(ticket) {
-            self.answer(&mut |doc, _| self.session.borrow_mut().conclude(doc, outcome));
+            self.answer(&mut |doc, (_, stats)| {
+                self.session.borrow_mut().conclude(doc, stats, outcome)
+            });
             self.owes_prompt.set(true);
         }
     }
@@ -72,6 +79,7 @@ impl Shell {
             json: Cell::new(false),
             failed: Cell::new(false),
             owes_prompt: Cell::new(false),
+            is_subscribed: Cell::new(false),
             lines: RefCell::new(Lines::new()),
             session: RefCell::new(Session::new()),
             patterns: RefCell::new(Patterns::new()),
@@ -90,13 +98,14 @@ impl Shell {
     /// Prints the reply that `write` makes.
     pub(crate) fn answer(
         &self,
-        write: &mut dyn FnMut(
-            &mut Doc<'_>,
-            &mut heapless::Vec<u8, MAX_RESULT>,
-        ) -> Result<(), Error>,
+        write: &mut dyn FnMut(&mut Doc<'_>, (&mut ResultBuffer, &mut Stats)) -> Result<(), Error>,
     ) {
-        let Buffers { result, reply } = &mut *self.buffers.borrow_mut();
-        let outcome = write(&mut Doc::new(reply, self.json.get()), result);
+        let Buffers {
+            result,
+            reply,
+            stats,
+        } = &mut *self.buffers.borrow_mut();
+        let outcome = write(&mut Doc::new(reply, self.json.get()), (result, stats));
         fork::end_if_child();
         if !self.is_waiting() {
             self.print(reply);
@@ -144,20 +153,23 @@ impl Shell {
         environment: &Environment<'_>,
         run: &mut dyn FnMut(&mut Command<'_, 'r>, &mut Doc<'_>) -> Result<(), Error>,
     ) {
-        let watch = |registry: &Registry<'r>, pattern: &str| {
-            if self.patterns.borrow().is_empty() {
-                modreg::check_topic(pattern, true).and_then(|()| registry.subscribe("*", self))?;
+        let watches = |registry: &Registry<'r>,
+                       change: &dyn Fn(&mut Patterns) -> Result<(), Error>| {
+            if !self.is_subscribed.get() {
+                registry.subscribe("*", self)?;
+                self.is_subscribed.set(true);
             }
-            events::add_pattern(&mut self.patterns.borrow_mut(), pattern)
+            change(&mut self.patterns.borrow_mut())
         };
-        self.answer(&mut |doc, buffer| {
+        self.answer(&mut |doc, (buffer, stats)| {
             let session = &mut *self.session.borrow_mut();
             run(
                 &mut Command {
                     registry,
                     environment,
                     session,
-                    watch: &watch,
+                    watches: &watches,
+                    stats,
                     recipient: self,
                     buffer,
                 },
@@ -221,7 +233,9 @@ impl Shell {
     pub(crate) fn close(&self, registry: &Registry<'_>) {
         if self.is_waiting() {
             let cause = error!(Cancelled, "the board has stopped");
-            self.answer(&mut |doc, _| self.session.borrow_mut().conclude(doc, Err(&cause)));
+            self.answer(&mut |doc, (_, stats)| {
+                self.session.borrow_mut().conclude(doc, stats, Err(&cause))
+            });
         }
         self.session.borrow_mut().close(registry);
     }

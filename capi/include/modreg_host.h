@@ -96,7 +96,7 @@ int32_t modreg_try_reload(modreg *, const char *name);
 int32_t modreg_try_reconfigure(modreg *, const char *path);
 bool modreg_is_winding_down(modreg *);
 
-/* Applies slow_call and call_timeout to the modules that start from now on, but not to bound calls.
+/* Applies slow_call, call_timeout and log_limit to the modules that start from now on, but not to bound calls.
  * Once in a process. With call_timeout set it starts a thread. */
 int32_t modreg_watch_calls(modreg *);
 
@@ -215,6 +215,15 @@ int32_t modreg_emit(modreg *, const char *topic, modreg_value value);
 typedef void (*modreg_subscriber)(void *data, const char *topic, const modreg_value *value);
 int32_t modreg_subscribe(modreg *, const char *pattern, modreg_subscriber, void *data, uint64_t *id);
 int32_t modreg_unsubscribe(modreg *, uint64_t id);
+
+/* ---- The board's socket: its commands, Varlink, access rules, updates and a service manager's protocols ---- */
+
+/* For one registry in a process, until modreg_destroy. It listens on the socket that LISTEN_FDS passes, or else at
+ * `socket`. `config` is the file that the command reconfigure reads. Either may be null. It takes one listener. */
+int32_t modreg_serve(modreg *, const char *socket, const char *config);
+/* Poll this for reading beside modreg_fd, and call modreg_service_dispatch after each modreg_dispatch. */
+int32_t modreg_service_fd(modreg *);
+int32_t modreg_service_dispatch(modreg *);
 
 /* ---- Threads ---- */
 

@@ -6,8 +6,9 @@ use core::fmt::{Display, Write};
 use core::mem::MaybeUninit;
 use modreg::text::Lossy;
 use modreg::{Capacities, Error, Level, Parts, Registry, Session, State, Worker, Workers, error};
-use modreg_dynload::Reactor;
 use modreg_dynload::sys::streams;
+use modreg_dynload::{MAX_PATH, Reactor, Timekeeper};
+use modreg_service::Service;
 
 pub type Sink = unsafe extern "C" fn(*mut c_void, u32, *const c_char, *const c_char);
 pub type Observer = unsafe extern "C" fn(*mut c_void, *const c_char, u32, *const c_char);
@@ -37,6 +38,16 @@ impl<const N: usize> CText<N> {
     }
 }
 
+/// The service of a registry that has one.
+#[derive(Clone, Copy)]
+pub(crate) struct Serving {
+    pub(crate) service: &'static Service,
+    /// The file that `reconfigure` reads.
+    pub(crate) config: &'static RefCell<heapless::String<MAX_PATH>>,
+    /// A pointer, so that only a host which serves links it.
+    pub(crate) close: fn(&Service, &Registry<'_>),
+}
+
 /// What the registry borrows.
 pub(crate) struct Fixtures {
     #[cfg(feature = "dlopen")]
@@ -44,6 +55,8 @@ pub(crate) struct Fixtures {
     pub(crate) reactor: Option<Reactor>,
     pub(crate) sink: Callback<Sink>,
     pub(crate) observer: Callback<Observer>,
+    pub(crate) timekeeper: Cell<Option<&'static Timekeeper>>,
+    pub(crate) serving: Cell<Option<Serving>>,
     modules: u32,
 }
 
@@ -228,6 +241,7 @@ pub unsafe extern "C" fn modreg_create(
         reactor: Reactor::new().ok(),
         sink: Callback(Cell::new(None)),
         observer: Callback(Cell::new(None)),
+timekeeper: Cell::new(None), serving: Cell::new(None),
         modules: capacities.modules,
     });
     // SAFETY: it was just written, and stays until `modreg_destroy`.
@@ -302,8 +316,16 @@ pub unsafe extern "C" fn modreg_destroy(host: *mut Host) {
             ));
         }
         let place = &mut *host;
-        if let Side::Main(registry, _, owner) = core::mem::replace(&mut place.side, Side::Nothing) {
-            let _ = registry.into_inner().stop();
+        if let Side::Main(registry, fixtures, owner) =
+            core::mem::replace(&mut place.side, Side::Nothing)
+        {
+            let mut registry = registry.into_inner();
+            let _ = registry.stop();
+            fixtures
+                .serving
+                .get()
+                .inspect(|serving| (serving.close)(serving.service, &registry));
+            drop(registry);
             owner.drop_in_place();
         }
     }

@@ -11,5 +11,6 @@ mod ext;
 mod host;
 mod inspect;
 mod registry;
+mod service;
 
 modreg::runtime!();

@@ -36,7 +36,7 @@ changes! {
     modreg_try_unload(name) |registry, _| registry.try_unload(name);
     modreg_try_reload(name) |registry, _| registry.try_reload(name);
     modreg_try_reconfigure(path) |registry, _| registry.try_reconfigure(|config| read_config(config, path));
-    modreg_watch_calls() |registry, _| Timekeeper::take().map(|timekeeper| registry.set_monitor(timekeeper));
+    modreg_watch_calls() |registry, fixtures| Timekeeper::take().inspect(|&keeper| fixtures.timekeeper.set(Some(keeper))).map(|keeper| registry.set_monitor(keeper));
     modreg_set(key, value) |registry, _| registry.set(key, value);
 }
 

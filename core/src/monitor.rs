@@ -29,6 +29,11 @@ pub trait Monitor {
     /// Calls `run`, once. `warn` writes to the registry's log.
     fn around(&self, callback: &Running<'_>, run: &mut dyn FnMut(), warn: &dyn Fn(&dyn Display));
 
+    /// Whether a module's next line goes to the log.
+    fn may_log(&self, _module: &str, _level: crate::log::Level) -> bool {
+        true
+    }
+
     /// Shows the configuration, whenever that may have changed.
     fn configure(&self, _config: Config<'_>) {}
 }

@@ -44,14 +44,14 @@ pub use recovery::quarantine::forgive;
 pub use sys::MAX_PATH;
 pub use timing::keeper::Timekeeper;
 #[doc(hidden)]
-pub use timing::sentry;
+pub use {config::saved, config::shelf, config::users, timing::sentry, timing::throttle};
 
 #[cfg(feature = "dlopen")]
 #[doc(hidden)]
 pub use {
     config::deps, loader::isolation, loader::lone, loader::system,
     recovery::quarantine::check_state_dir, recovery::threads::create as __create_thread,
-    trust::signature::check_keys,
+    trust::install, trust::signature::check_keys,
 };
 #[doc(hidden)]
 pub use {config::files::read_config_in, config::ini, modreg_elf as elf, sys::Files};

@@ -45,24 +45,22 @@ impl Block {
     /// They are not cleared.
     pub fn unset((size, align): (u32, u32)) -> Option<Self> {
         let layout = Layout::from_size_align(size as usize, align.max(1) as usize).ok()?;
-        Some(Self(
-            if size == 0 {
-                null_mut()
-            } else {
-                // SAFETY: the size is not zero.
-                unsafe { HEAP.alloc(layout) }
-            },
-            layout,
-        ))
+        // SAFETY: the size is not zero.
+        let start = if size == 0 {
+            null_mut()
+        } else {
+            unsafe { HEAP.alloc(layout) }
+        };
+        Some(Self(start, layout))
     }
 
     pub fn zeroed(shape: (u32, u32)) -> Option<Self> {
-        Self::unset(shape).inspect(|block| {
-            if shape.0 > 0 {
-                // SAFETY: the block has that size.
-                unsafe { block.0.write_bytes(0, block.1.size()) }
-            }
-        })
+        let block = Self::unset(shape)?;
+        if shape.0 > 0 {
+            // SAFETY: the block has that size.
+            unsafe { block.0.write_bytes(0, block.1.size()) };
+        }
+        Some(block)
     }
 
     pub fn address(&self) -> *mut c_void {

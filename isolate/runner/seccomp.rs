@@ -25,7 +25,7 @@ const EVERYWHERE: &[c_long] = &[
     SYS_flock, SYS_getdents64, SYS_sendfile, SYS_copy_file_range, SYS_ppoll, SYS_pselect6, SYS_epoll_create1, SYS_epoll_ctl,
     SYS_epoll_pwait, SYS_eventfd2, SYS_signalfd4, SYS_timerfd_create, SYS_timerfd_settime, SYS_timerfd_gettime,
     // Sockets that it has.
-    SYS_sendmsg, SYS_recvmsg, SYS_sendmmsg, SYS_recvmmsg, SYS_shutdown, SYS_getsockopt, SYS_setsockopt, SYS_getsockname,
+    SYS_sendmsg, SYS_recvmsg, SYS_sendmmsg, SYS_recvmmsg, SYS_shutdown, SYS_getsockopt, SYS_getsockname,
     SYS_getpeername,
     // Files.
     SYS_statx, SYS_fstat, SYS_faccessat, SYS_faccessat2, SYS_readlinkat, SYS_getcwd, SYS_chdir, SYS_fchdir, SYS_umask, SYS_mkdirat,
@@ -48,7 +48,7 @@ const EVERYWHERE: &[c_long] = &[
 #[rustfmt::skip]
 const OLDER: &[c_long] = &[
     SYS_poll, SYS_epoll_create, SYS_epoll_wait, SYS_eventfd, SYS_dup2, SYS_pipe, SYS_pause, SYS_stat, SYS_lstat, SYS_access,
-    SYS_readlink, SYS_mkdir, SYS_rmdir, SYS_unlink, SYS_rename, SYS_link, SYS_symlink,
+    SYS_readlink, SYS_mkdir, SYS_rmdir, SYS_unlink, SYS_rename, SYS_link, SYS_symlink, SYS_creat,
 ];
 #[cfg(not(any(target_arch = "x86_64", target_arch = "arm")))]
 const OLDER: &[c_long] = &[];
@@ -144,6 +144,7 @@ impl Filter {
 /// `scopes_signals` says that Landlock keeps signals inside the process.
 #[allow(clippy::unnecessary_cast, reason = "the types differ between targets")]
 pub fn enforce(network: bool, scopes_signals: bool) -> Result<(), Error> {
+    const F_SETSIG: u32 = 10;
     const F_SETOWN_EX: u32 = 15;
     const FIOSETOWN: u32 = 0x8901;
     const SIOCSPGRP: u32 = 0x8902;
@@ -174,7 +175,7 @@ pub fn enforce(network: bool, scopes_signals: bool) -> Result<(), Error> {
     #[cfg(any(target_arch = "x86_64", target_arch = "arm"))]
     filter.call_if(SYS_open, Test(1, mode, &unseen), DENY);
     // These have signals sent to another process, type into a terminal, or change a file's attributes.
-    let owners = [F_SETOWN as u32, F_SETOWN_EX, F_SETLEASE as u32];
+    let owners = [F_SETOWN as u32, F_SETSIG, F_SETOWN_EX, F_SETLEASE as u32];
     filter.call_if(SYS_fcntl, is(1, &owners), DENY);
     #[cfg(target_arch = "arm")]
     filter.call_if(SYS_fcntl64, is(1, &owners), DENY);
@@ -214,6 +215,8 @@ pub fn enforce(network: bool, scopes_signals: bool) -> Result<(), Error> {
         ),
         ALLOW,
     );
+    // A socket that lingers, sent over the channel, would hold the host when that drops it.
+    filter.call_if(SYS_setsockopt, is(2, &[SO_LINGER as u32]), DENY);
     // A pair of streams is a pipe. One of datagrams could be aimed at any socket with a name.
     filter.call_if(
         SYS_socketpair,

@@ -92,13 +92,10 @@ macro_rules! services {
 /// The file's contract.
 unsafe fn slice<'a, T>(start: *const T, count: u32) -> &'a [T] {
     if count == 0 {
-        &[]
-    } else {
-            if count == 0 {
- return &[];
- }
- // SAFETY: the caller's promise.
- unsafe { core::slice::from_raw_parts(start, count as usize) }
+        return &[];
+    }
+    // SAFETY: the caller's promise.
+    unsafe { core::slice::from_raw_parts(start, count as usize) }
 }
 
 /// # Safety

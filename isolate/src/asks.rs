@@ -117,6 +117,12 @@ pub(crate) fn serve<'a>(
             | Service::Spawn
     ) {
         rules.may_take_more()?;
+        // What it made would be its module's, and nothing would end it.
+        if ask.object != guest.object()
+            && !matches!(ask.service, Service::Create | Service::Resource)
+        {
+            return Err(error!(Stale, "the object that asks has been released"));
+        }
     }
     let call = |target, buffer| {
         guest

@@ -12,8 +12,10 @@ use modreg_dynload::sys::{self, Errno, Fd, Kept, Pages, socket};
 pub(crate) const MOMENT: Duration = Duration::from_millis(500);
 /// How often a wait looks at the clock.
 const TICK: Duration = Duration::from_millis(50);
-/// What the kernel charges for a message beyond its length, at most.
+/// What the kernel charges for keeping a message, at most.
 const OVERHEAD: usize = 1024;
+/// It rounds so many of a message's bytes up to a power of two, which may double them.
+const ROUNDED: usize = 16 * 1024;
 
 /// Room for one message that has come, and for the result of the service that it asks for.
 pub(crate) struct Desk {
@@ -116,7 +118,7 @@ impl Channel {
         let mut writer = Writer::new(buffer, order as u8, lend);
         write(&mut writer);
         let length = writer.finish().ok_or(Unsent::TooLarge)?;
-        let weight = length + OVERHEAD;
+        let weight = length + length.min(ROUNDED) + OVERHEAD;
         if matches!(urgency, Urgency::Optional(under_way @ 1..) if under_way + weight > self.budget.get())
         {
             return Err(Unsent::Congested);

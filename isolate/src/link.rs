@@ -87,6 +87,7 @@ pub(crate) struct Link {
     serving: Cell<u32>,
     depth: Cell<u32>,
     pub(crate) is_replaying: Cell<bool>,
+    is_concluding: Cell<bool>,
     /// The link's own listeners, or zero.
     watch: Cell<u64>,
     clock: Cell<u64>,
@@ -120,6 +121,7 @@ impl Link {
             serving: Cell::new(0),
             depth: Cell::new(0),
             is_replaying: Cell::new(false),
+            is_concluding: Cell::new(false),
             watch: Cell::new(0),
             clock: Cell::new(0),
         })
@@ -136,6 +138,26 @@ impl Link {
     /// Whether the runner waits for a service, so that what it is sent now runs at once.
     pub(crate) fn is_serving(&self) -> bool {
         self.serving.get() > 0
+    }
+
+    /// Whether a wait that began now could take an outcome that an outer wait is for.
+    pub(crate) fn must_not_wait(&self) -> bool {
+        self.is_concluding.get() && self.queue.len() > 0
+    }
+
+    /// Runs what follows from an outcome, such as a logger. The runner waits for nothing meanwhile.
+    fn conclude<T>(&self, work: impl FnOnce() -> T) -> T {
+        let (generation, serving, outer) = (
+            self.generation.get(),
+            self.serving.take(),
+            self.is_concluding.replace(true),
+        );
+        let result = work();
+        self.is_concluding.set(outer);
+        if self.generation.get() == generation {
+            self.serving.set(serving);
+        }
+        result
     }
 
     pub(crate) fn generation(&self) -> u32 {
@@ -255,12 +277,13 @@ impl Link {
         Ok(true)
     }
 
-    /// Takes the messages that are there. Gives whether there were any.
-    pub(crate) fn drain(&self, guest: Guest<'_>) -> bool {
-        let take = |_: &usize| {
-            self.is_up() && !matches!(self.step(guest, None, &mut |_| ()), Step::Nothing)
-        };
-        (0..BATCH).take_while(take).count() > 0
+    /// Takes the messages that are there.
+    pub(crate) fn drain(&self, guest: Guest<'_>) {
+        for _ in 0..BATCH {
+            if !self.is_up() || matches!(self.step(guest, None, &mut |_| ()), Step::Nothing) {
+                break;
+            }
+        }
     }
 
     /// Takes one message. It waits for that only if something is awaited.
@@ -284,13 +307,16 @@ impl Link {
                     Message::Done {
                         outcome,
                         is_pending,
-                    } => return self.done(guest, awaited, (outcome, is_pending), give),
+                    } => {
+                        return self
+                            .conclude(|| self.done(guest, awaited, (outcome, is_pending), give));
+                    }
                     Message::Ask(ask) => self.serve(guest, &ask, &mut **result)?,
                     Message::Ready { cause, id, object } => {
                         self.signal_ready(guest, cause, (id, object))
                     }
                     Message::Post { id, outcome } => {
-                        guest.finish(id, answer_of(outcome), MAX_RESULT as u32);
+                        self.conclude(|| guest.finish(id, answer_of(outcome), MAX_RESULT as u32));
                         let _ = self.tell(guest, Order::Over, &|to| _ = to.number(id));
                     }
                 }
@@ -341,6 +367,7 @@ impl Link {
             self.depth.set(outer.1);
             if self.generation.get() == generation {
                 self.serving.set(outer.0);
+                self.excuse_lateness();
                 let reply = |served| {
                     self.send(guest, Order::Reply, Urgency::Awaited, &|to| {
                         asks::write_reply(guest, served, to)
@@ -466,6 +493,15 @@ impl Link {
         Some(self.queue.since()? + timeout)
     }
 
+    /// It has waited for a service, which something else may have held up. So it gets a moment more, once.
+    fn excuse_lateness(&self) {
+        if let (Some(deadline), Some(since)) = (self.deadline(), self.queue.since())
+            && let Some(overdue) = (now() + MOMENT.as_micros() as u64).checked_sub(deadline)
+        {
+            self.queue.excuse(since + overdue);
+        }
+    }
+
     fn check_deadline(&self, guest: Guest<'_>) {
         if self.deadline().is_some_and(|deadline| deadline <= now()) {
             self.kill(guest, ErrorKind::TimedOut, &"hung past call_timeout");
@@ -494,15 +530,7 @@ impl Link {
     pub(crate) fn tick(&self, guest: Guest<'_>) {
         self.clock.set(0);
         self.process.reap_stuck();
-        // It may have been waiting for this host, which was held up by something else.
-        if self.drain(guest)
-            && let Some(deadline) = self.deadline().filter(|&deadline| deadline <= now())
-        {
-            let extra = now() - deadline + MOMENT.as_micros() as u64;
-            self.queue
-                .since()
-                .inspect(|since| self.queue.excuse(since + extra));
-        }
+        self.drain(guest);
         self.check_deadline(guest);
         let _ = self.revive(guest);
     }

@@ -8,6 +8,7 @@ use crate::queue::{Entry, What};
 use crate::values::MAX_MESSAGE;
 use crate::wire::{Cause, MAX_RESULT, Order, bits};
 use core::cell::{Cell, RefCell};
+use core::time::Duration;
 use modreg::__proxy::{
     Answer, Declared, Ear, Entrance, Guest, Milestone, Proxy, Purpose, Signal, Standing,
 };
@@ -224,6 +225,14 @@ impl Remote {
             && guest.object() <= link.health.lost_objects.get()
             && !guest.is_instance();
         match entrance.purpose {
+            Purpose::Call | Purpose::Info | Purpose::Change | Purpose::Build
+                if link.must_not_wait() =>
+            {
+                Err(busy())
+            }
+            Purpose::Call if link.is_serving() && link.queue.will_rebuild(guest.object()) => Err(
+                error!(NotRunning, "it has yet to be made again after a restart"),
+            ),
             Purpose::Call => self.call(guest, entrance, give),
             Purpose::Destroy | Purpose::Drain | Purpose::Stop if is_lost || !link.is_up() => Ok(()),
             Purpose::Destroy => self.offer(guest, entrance, bits::CLOSES),
@@ -325,6 +334,15 @@ impl Remote {
             (Ok(()), true) if lost.get() > 0 && link.queue.len() == 1 => {
                 Err(error!(Full, "{} events were lost", lost.take()))
             }
+            // Its listener hears that the outcome was too large to cross.
+            (Err(error), false) if link.is_up() && signal.status == 0 => self.signal(
+                guest,
+                &Signal {
+                    status: error.code(),
+                    value: error.message().into(),
+                    ..*signal
+                },
+            ),
             _ => Ok(()),
         }
     }
@@ -336,12 +354,13 @@ impl Remote {
             .queue
             .head()
             .is_some_and(|head| head.job != 0 && !guest.is_awaited(head.job));
-        if let Ok(false) = link.wait(
-            guest,
-            Awaited::Rest,
-            is_given_up.then_some(MOMENT),
-            &mut |_| (),
-        ) {
+        // One limit for all of it, since a runner can keep its own queue from ever being empty.
+        let patience = match link.limits.get().call_timeout {
+            _ if is_given_up => Some(MOMENT),
+            0 => None,
+            millis => Some(Duration::from_millis(millis.into()) + MOMENT),
+        };
+        if let Ok(false) = link.wait(guest, Awaited::Rest, patience, &mut |_| ()) {
             let cause = link.kill(
                 guest,
                 ErrorKind::Cancelled,
@@ -402,7 +421,7 @@ impl Proxy for Remote {
     fn hear(&self, guest: Guest<'_>, signal: Signal<'_>) -> Result<(), Error> {
         let mut result = Ok(());
         match signal.ear {
-            Ear::Channel => _ = self.link.drain(guest),
+            Ear::Channel => self.link.drain(guest),
             Ear::Clock => self.link.tick(guest),
             Ear::Listener | Ear::Job => result = self.signal(guest, &signal),
         }

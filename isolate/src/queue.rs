@@ -1,5 +1,6 @@
 //! The callbacks that a runner has been sent and has not done, oldest first.
 
+use crate::wire::bits;
 use core::cell::{Cell, RefCell};
 
 /// Calls and events take only the first of these places, so that there is room for what must arrive.
@@ -85,6 +86,14 @@ impl Queue {
             .iter()
             .skip(1)
             .any(|entry| entry.timer == id)
+    }
+
+    /// Whether a callback that makes this object anew waits behind the one that is running.
+    pub(crate) fn will_rebuild(&self, object: u64) -> bool {
+        let rebuilds = |entry: &Entry| entry.object == object && entry.bits & bits::REBUILDS != 0;
+        object != 0
+            && self.head().is_some_and(|head| head.object != object)
+            && self.entries.borrow().iter().any(rebuilds)
     }
 
     /// There is room for it.

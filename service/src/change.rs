@@ -1,6 +1,7 @@
 //! The commands that stop modules, in a form that can be tried again after a wind-down.
 
 use crate::environment::Environment;
+use core::fmt::{self, Display, Formatter};
 use modreg::{Error, Registry, error};
 
 pub(crate) type Name = heapless::String<{ modreg_dynload::MAX_PATH }>;
@@ -9,6 +10,8 @@ pub(crate) enum Change {
     Unload(Name),
     Reload(Name),
     Reconfigure,
+    #[cfg(feature = "dlopen")]
+    Update(crate::update::Update),
 }
 
 pub(crate) fn name(text: &str) -> Result<Name, Error> {
@@ -26,6 +29,21 @@ impl Change {
             Self::Unload(name) => registry.try_unload(name),
             Self::Reload(name) => registry.try_reload(name),
             Self::Reconfigure => environment.try_reconfigure(registry),
+            #[cfg(feature = "dlopen")]
+            Self::Update(update) => update.attempt(registry),
+        }
+    }
+}
+
+/// As it was typed.
+impl Display for Change {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unload(name) => write!(f, "unload {name}"),
+            Self::Reload(name) => write!(f, "reload {name}"),
+            Self::Reconfigure => f.write_str("reconfigure"),
+            #[cfg(feature = "dlopen")]
+            Self::Update(update) => update.fmt(f),
         }
     }
 }

@@ -20,7 +20,18 @@ pub fn run(path: &str, words: &[Word<'_>], json: bool) -> Result<bool, Error> {
     let mut line = heapless::Vec::<u8, MAX_LINE>::new();
     let mut doc = Doc::new(&mut line, false);
     doc.bytes(if json { b"" } else { PLAIN });
-    for word in words {
+    let is_install = matches!(words, [verb, _] if verb.bytes == b"install");
+    for (at, word) in words.iter().enumerate() {
+        // The service has a working directory of its own.
+        if is_install && at == 1 {
+            let file =
+                Path::format(format_args!("{}", modreg::text::Lossy(word.bytes)))?.absolute();
+            doc.print(format_args!(
+                "\"{}\"",
+                file.as_str().as_bytes().escape_ascii()
+            ));
+            continue;
+        }
         // Quoting makes a word text, so only what the service would misread is quoted.
         let special = |byte: &u8| !byte.is_ascii_graphic() || b"\"'[#".contains(byte);
         let is_array = word.bytes.starts_with(b"[")

@@ -1,12 +1,13 @@
 //! One client of the socket: what it has sent, what waits for it, and what it is watched for.
 
-use crate::doc::Doc;
+use crate::access::Peer;
+use crate::doc::{Doc, Form};
 use crate::lines::Lines;
 use crate::outbox::{Outbox, Spills};
 use crate::session::Session;
 use core::cell::{Cell, RefCell};
 use modreg::text::OneLine;
-use modreg::{Error, Registry};
+use modreg::{Config, Error, Registry};
 use modreg_dynload::sys::{Epoll, Fd, Kept, socket};
 
 pub(crate) struct Client {
@@ -58,16 +59,45 @@ impl Client {
         self.socket.close();
     }
 
+    pub(crate) fn read(&self, fd: i32) {
+        let lines = &mut *self.lines.borrow_mut();
+        lines.fill(fd);
+        lines.choose_protocol();
+        if lines.is_varlink {
+            self.outbox.borrow_mut().form = Form::Varlink;
+        }
+    }
+
+    /// Gives it the rights that it has under a new configuration, and ends the watches that it has lost.
+    pub(crate) fn judge_anew(&self, epoll: &Epoll, config: Config<'_>) {
+        let (old, peer) = (
+            self.session.borrow().peer,
+            Peer::at(self.socket.number(), config),
+        );
+        // Without any section the socket is the owner's alone again.
+        let peer = if old.is_limited && !peer.is_limited {
+            old.shut_out()
+        } else {
+            peer
+        };
+        self.session.borrow_mut().peer = peer;
+        self.outbox
+            .borrow_mut()
+            .patterns
+            .retain(|pattern| peer.may(config, "watch", pattern));
+        self.plan(epoll);
+    }
+
     /// Sends the reply that `write` makes in `room`, unless it gives none.
     pub(crate) fn reply(
         &self,
         (room, spills): (&mut heapless::VecView<u8>, &'static Spills),
         write: &mut dyn FnMut(&mut Doc<'_>) -> Option<Result<(), Error>>,
     ) {
-        let plain = self.outbox.borrow().plain;
-        let mut doc = Doc::new(room, !plain);
-        if let Some(outcome) = write(&mut doc) {
-            if let (true, Err(error)) = (plain, &outcome) {
+        let form = self.outbox.borrow().form;
+        let mut doc = Doc::of(room, form);
+        if let Some(outcome) = write(&mut doc).filter(|_| !self.session.borrow().is_oneway) {
+            if let (Form::Text, Err(error)) = (form, &outcome) {
                 doc.print(format_args!("board: {}\n", OneLine(error)));
             }
             // It goes out at once, as the next command may be the process's last.
@@ -89,7 +119,9 @@ impl Client {
         let (session, outbox) = (self.session.borrow(), self.outbox.borrow());
         let is_watching = !outbox.patterns.is_empty() && !outbox.is_deaf;
         let has_said_all = self.lines.borrow().at_end && !self.has_more() && !is_watching;
-        outbox.is_empty() && !session.is_waiting() && (session.ended || has_said_all)
+        let is_cut_off = session.awaits_events() && (session.ended || !is_watching);
+        outbox.is_empty()
+            && (is_cut_off || !session.is_waiting() && (session.ended || has_said_all))
     }
 
     /// Watches for whatever lets it go on.
@@ -104,7 +136,7 @@ impl Client {
             interest |= libc::EPOLLOUT;
         }
         // A hang-up would be reported again and again.
-        if session.is_waiting() && self.outbox.borrow().is_deaf {
+        if session.is_waiting() && !session.awaits_events() && self.outbox.borrow().is_deaf {
             interest = libc::EPOLLONESHOT;
         }
         self.interest.set(interest);

@@ -410,6 +410,7 @@ pub(crate) fn info(
                 .map(|loader| loader.usage())
                 .inspect(|(used, capacity)| usage(doc, "files", *used, *capacity));
         });
+        doc.flag("needs_restart", environment.needs_restart());
         doc.list("retained", |_doc| {
             #[cfg(feature = "dlopen")]
             if let Some(loader) = environment.loader {

@@ -11,9 +11,21 @@ pub type Buffer<const N: usize> = heapless::Vec<u8, N>;
 /// Gives the number by which a session knows a handle.
 pub type Numbering<'n> = &'n mut dyn FnMut(Handle) -> u64;
 
+/// How a client is spoken to.
+#[derive(Clone, Copy, Default, PartialEq)]
+#[repr(u8)]
+pub(crate) enum Form {
+    #[default]
+    Json,
+    Text,
+    Varlink,
+}
+
 pub struct Doc<'b> {
     out: &'b mut heapless::VecView<u8>,
     pub json: bool,
+    /// The JSON is a message of Varlink's.
+    is_varlink: bool,
     /// Something did not fit.
     pub overflowed: bool,
     depth: usize,
@@ -31,8 +43,8 @@ impl Write for Doc<'_> {
 }
 
 /// In JSON, the one key of an object that stands for bytes, and the start of a key that does.
-const HEX: &str = "$hex";
-const HEX_KEY: &str = "$hex:";
+pub(crate) const HEX: &str = "$hex";
+pub(crate) const HEX_KEY: &str = "$hex:";
 
 struct Hex<'b>(&'b [u8]);
 
@@ -64,10 +76,18 @@ impl<'b> Doc<'b> {
         Self {
             out,
             json,
+            is_varlink: false,
             overflowed: false,
             depth: 0,
             first: true,
             bullet: false,
+        }
+    }
+
+    pub(crate) fn of(out: &'b mut heapless::VecView<u8>, form: Form) -> Self {
+        Self {
+            is_varlink: form == Form::Varlink,
+            ..Self::new(out, form != Form::Text)
         }
     }
 
@@ -154,6 +174,15 @@ impl<'b> Doc<'b> {
         }
     }
 
+    /// A string that stands alone, and keeps its lines in text.
+    pub(crate) fn paragraph(&mut self, key: &str, text: &dyn Display) {
+        if self.json {
+            self.show(key, text)
+        } else {
+            self.print(format_args!("{text}\n"))
+        }
+    }
+
     /// A string member, which text leaves out if it is empty.
     pub fn text(&mut self, key: &str, text: &str) {
         if self.json || !text.is_empty() {
@@ -176,7 +205,10 @@ impl<'b> Doc<'b> {
 
     /// In text, a string that stands alone is written byte for byte, and null not at all.
     pub fn value(&mut self, key: &str, value: Value<'_>, number: Numbering<'_>) {
-        if self.json {
+        if self.is_varlink && self.depth == 0 && value == Value::NULL {
+            // A method without a result has no such field, and for any other that is null.
+            return;
+        } else if self.json {
             return self.json_value(key, value, number);
         }
         let alone = key.is_empty() && self.depth == 0;
@@ -262,17 +294,65 @@ impl<'b> Doc<'b> {
         }
     }
 
+    /// Writes what a watch gives: an event, or else the count of those that were dropped.
+    pub(crate) fn notice(&mut self, event: Result<(&str, Value<'_>), u64>) {
+        self.bytes(if self.is_varlink {
+            b"{\"continues\":true,\"parameters\":"
+        } else {
+            b""
+        });
+        match event {
+            Ok((topic, value)) if !self.json => {
+                self.print(format_args!("{topic} "));
+                self.typed(value, &mut |_| 0);
+            }
+            Ok((topic, value)) => self.object("", |doc| {
+                doc.text(if doc.is_varlink { "topic" } else { "event" }, topic);
+                doc.value("value", value, &mut |_| 0);
+            }),
+            Err(count) if !self.json => self.print(format_args!("dropped: {count}")),
+            Err(count) => self.object("", |doc| {
+                doc.is_varlink.then(|| doc.text("topic", ""));
+                doc.plain("dropped", &count);
+            }),
+        }
+        self.bytes(if self.is_varlink { b"}\0" } else { b"\n" });
+    }
+
+    /// Puts one of Varlink's standard errors in the place of all that was written.
+    pub(crate) fn refuse(&mut self, error: &str, parameter: Option<(&str, &str)>) {
+        self.out.clear();
+        self.print(format_args!(
+            "{{\"error\":\"org.varlink.service.{error}\",\"parameters\":"
+        ));
+        self.first = true;
+        self.object("", |doc| {
+            _ = parameter.map(|(name, value)| doc.text(name, value))
+        });
+        self.bytes(b"}\0");
+    }
+
     /// Writes a whole reply, with the result that `fill` writes under the key it is given. If that
     /// fails, JSON gets the error in its place and text gets nothing.
     pub fn reply(
         &mut self,
         fill: &mut dyn FnMut(&mut Self, &str) -> Result<(), Error>,
     ) -> Result<(), Error> {
+        let [done, failed, end] = match (self.json, self.is_varlink) {
+            (false, _) => ["", "", ""],
+            (true, false) => [r#"{"ok":true"#, r#"{"ok":false,"error":"#, "}\n"],
+            (true, true) => [
+                r#"{"parameters":{"#,
+                r#"{"error":"modreg.board.Error","parameters":"#,
+                "}\0",
+            ],
+        };
         let start = self.out.len();
-        self.bytes(if self.json { b"{\"ok\":true" } else { b"" });
-        self.first = false;
+        self.bytes(done.as_bytes());
+        self.first = self.is_varlink;
         let mut result = fill(self, if self.json { "result" } else { "" });
-        self.bytes(if self.json { b"}\n" } else { b"" });
+        self.bytes(if self.is_varlink { b"}" } else { b"" });
+        self.bytes(end.as_bytes());
         if core::mem::take(&mut self.overflowed) {
             result = result.and(Err(modreg::error!(
                 BufferTooSmall,
@@ -284,12 +364,12 @@ impl<'b> Doc<'b> {
             self.out.truncate(start);
             if self.json {
                 self.print(format_args!(
-                    "{{\"ok\":false,\"error\":{{\"kind\":\"{:?}\",\"code\":{},\"message\":",
+                    r#"{failed}{{"kind":"{:?}","code":{},"message":"#,
                     error.kind(),
                     error.code()
                 ));
                 self.quoted(error);
-                self.bytes(b"}}\n");
+                self.print(format_args!("}}{end}"));
             }
         })
     }

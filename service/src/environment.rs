@@ -1,5 +1,6 @@
 //! What commands need to know beyond the registry.
 
+use crate::manager;
 use core::cell::Cell;
 use modreg::{ConfigWriter, Error, Registry, error};
 
@@ -15,6 +16,8 @@ pub struct Environment<'a> {
     /// The loader, for `info` to say what stays mapped and what has strikes.
     #[cfg(feature = "dlopen")]
     pub loader: Option<&'a modreg_dynload::Loader<'static>>,
+    /// The registry's monitor, for `stats` to say how long each module has run.
+    pub timekeeper: Option<&'a modreg_dynload::Timekeeper>,
     #[doc(hidden)]
     pub is_init: bool,
     #[doc(hidden)]
@@ -40,13 +43,21 @@ impl Environment<'_> {
     /// Applies the configuration as it now is on disk.
     pub fn reconfigure(&self, registry: &mut Registry<'_>) -> Result<(), Error> {
         self.check_for_file(registry)?;
-        registry.reconfigure(|config| self.read(config, self.config))
+        manager::reloading();
+        let result = registry.reconfigure(|config| self.read(config, self.config));
+        manager::ready();
+        result
     }
 
     /// The same, as `Registry::try_reconfigure` does it.
     pub fn try_reconfigure(&self, registry: &mut Registry<'_>) -> Result<(), Error> {
         self.check_for_file(registry)?;
-        registry.try_reconfigure(|config| self.read(config, self.config))
+        manager::reloading();
+        let result = registry.try_reconfigure(|config| self.read(config, self.config));
+        if !registry.must_try_again(&result) {
+            manager::ready();
+        }
+        result
     }
 
     fn check_for_file(&self, registry: &Registry<'_>) -> Result<(), Error> {
@@ -57,6 +68,17 @@ impl Environment<'_> {
             ));
         }
         Ok(())
+    }
+
+    /// Whether no further version of an add-on can be mapped.
+    pub(crate) fn needs_restart(&self) -> bool {
+        #[cfg(feature = "dlopen")]
+        return self
+            .loader
+            .map(|loader| loader.usage())
+            .is_some_and(|(used, all)| used == all);
+        #[cfg(not(feature = "dlopen"))]
+        false
     }
 
     pub(crate) fn strikes(&self, _registry: &Registry<'_>, _module: &modreg::ModuleInfo<'_>) -> u8 {

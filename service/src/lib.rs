@@ -5,6 +5,9 @@
 #![no_std]
 #![deny(unsafe_code, missing_docs, clippy::undocumented_unsafe_blocks)]
 
+#[doc(hidden)]
+pub mod access;
+mod calls;
 mod change;
 #[doc(hidden)]
 pub mod client;
@@ -19,13 +22,24 @@ pub mod doc;
 pub mod environment;
 #[doc(hidden)]
 pub mod events;
+mod interfaces;
+#[doc(hidden)]
+pub mod json;
 #[doc(hidden)]
 pub mod lines;
 mod listener;
+#[doc(hidden)]
+pub mod manager;
 mod outbox;
 #[doc(hidden)]
 pub mod session;
 mod socket;
+mod stats;
+#[cfg(feature = "dlopen")]
+mod update;
+mod varlink;
+#[doc(hidden)]
+pub mod verbs;
 #[doc(hidden)]
 pub mod words;
 

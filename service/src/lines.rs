@@ -18,6 +18,9 @@ pub struct Lines {
     /// The rest of a line that was too long is being thrown away.
     skipping: bool,
     pub at_end: bool,
+    has_begun: bool,
+    /// It began with a brace, so it has messages that end in a NUL in place of lines.
+    pub(crate) is_varlink: bool,
 }
 
 pub(crate) fn too_long() -> Error {
@@ -44,12 +47,26 @@ impl Lines {
             bytes: heapless::Vec::new(),
             skipping: false,
             at_end: false,
+            has_begun: false,
+            is_varlink: false,
         }
     }
 
     pub fn reset(&mut self) {
         self.bytes.clear();
-        (self.skipping, self.at_end) = (false, false);
+        (self.skipping, self.at_end, self.has_begun, self.is_varlink) =
+            (false, false, false, false);
+    }
+
+    /// For a socket: looks at the first byte, once there is one.
+    pub(crate) fn choose_protocol(&mut self) {
+        if let Some(&first) = self.bytes.first().filter(|_| !self.has_begun) {
+            (self.has_begun, self.is_varlink) = (true, first == b'{');
+        }
+    }
+
+    fn terminator(&self) -> u8 {
+        if self.is_varlink { 0 } else { b'\n' }
     }
 
     /// Reads once, if there is room.
@@ -68,7 +85,9 @@ impl Lines {
     }
 
     pub fn has_line(&self) -> bool {
-        self.bytes.contains(&b'\n') || self.is_full() || self.at_end && !self.bytes.is_empty()
+        self.bytes.contains(&self.terminator())
+            || self.is_full()
+            || self.at_end && !self.bytes.is_empty()
     }
 
     fn whole(&self) -> impl Iterator<Item = &[u8]> {
@@ -79,6 +98,7 @@ impl Lines {
 
     pub(crate) fn begins_group(&self) -> bool {
         !self.skipping
+            && !self.is_varlink
             && self
                 .whole()
                 .next()
@@ -96,25 +116,39 @@ impl Lines {
 
     /// Takes the next line if it asks for text.
     pub(crate) fn take_plain(&mut self) -> bool {
-        let asks = !self.skipping && self.bytes.starts_with(PLAIN);
+        let asks = !self.skipping && !self.is_varlink && self.bytes.starts_with(PLAIN);
         self.bytes.drain(..if asks { PLAIN.len() } else { 0 });
         asks
     }
 
-    /// Gives the words of the next line to `run`, unless it is blank. Call it only after `has_line`.
-    pub fn take(&mut self, run: &mut dyn FnMut(Result<&mut [Word<'_>], Error>)) {
-        let newline = self.bytes.iter().position(|&byte| byte == b'\n');
-        let end = newline.map_or(self.bytes.len(), |at| at + 1);
-        let overlong = newline.is_none() && self.is_full();
+    /// Gives the next line or message to `run`. Call it only after `has_line`.
+    pub(crate) fn take_bytes(&mut self, run: &mut dyn FnMut(Result<&mut [u8], Error>)) {
+        let length = self
+            .bytes
+            .iter()
+            .position(|&byte| byte == self.terminator());
+        let (end, overlong) = (
+            length.unwrap_or(self.bytes.len()),
+            length.is_none() && self.is_full(),
+        );
         match (core::mem::replace(&mut self.skipping, overlong), overlong) {
             (true, _) => {}
+            (false, true) if self.is_varlink => run(Err(error!(
+                Arguments,
+                "a message is longer than {MAX_LINE} bytes"
+            ))),
             (false, true) => run(Err(too_long())),
-            (false, false) => match words::split(&mut self.bytes[..end]) {
-                Ok(words) if words.is_empty() => {}
-                Ok(mut words) => run(Ok(&mut words)),
-                Err(error) => run(Err(error)),
-            },
+            (false, false) => run(Ok(&mut self.bytes[..end])),
         }
-        self.bytes.drain(..end);
+        self.bytes.drain(..end + usize::from(length.is_some()));
+    }
+
+    /// The same with its words, unless it is blank.
+    pub fn take(&mut self, run: &mut dyn FnMut(Result<&mut [Word<'_>], Error>)) {
+        self.take_bytes(&mut |line| match line.and_then(words::split) {
+            Ok(words) if words.is_empty() => {}
+            Ok(mut words) => run(Ok(&mut words)),
+            Err(error) => run(Err(error)),
+        });
     }
 }

@@ -1,5 +1,6 @@
 //! The socket's file, and accepting clients there.
 
+use core::cell::Cell;
 use core::time::Duration;
 use modreg::text::folder;
 use modreg::{Error, error};
@@ -7,6 +8,8 @@ use modreg_dynload::sys::{Epoll, Errno, Fd, Kept, Path, clock, socket};
 
 /// The token of whatever says that a client may be waiting.
 pub(crate) const KNOCK: u64 = u64::MAX;
+/// That of the timer for a service manager's watchdog.
+pub(crate) const FEED: u64 = u64::MAX - 1;
 /// How long accepting rests when there is no descriptor for a client.
 const REST: Duration = Duration::from_millis(100);
 /// How often a change that waits for a wind-down is looked at.
@@ -19,9 +22,11 @@ pub(crate) struct Listener {
     pub(crate) epoll: Epoll,
     /// Ends a rest. A kernel may lack such timers.
     alarm: Kept,
-    path: Path,
-    /// Of the socket's file.
-    identity: [u64; 2],
+    watchdog: Option<(Kept, Duration)>,
+    /// The socket's file and its identity, unless a service manager has made it.
+    file: Option<(Path, [u64; 2])>,
+    /// Its mode lets anyone connect.
+    is_public: Cell<bool>,
 }
 
 fn remove_if_stale(file: &Path, path: &str) -> Result<(), Error> {
@@ -46,24 +51,73 @@ impl Listener {
         // Between its `bind` and its `listen`, another board's socket would look stale.
         let _turn = Path::format(format_args!("{}.", folder(path)))?.lock_folder(PATIENCE);
         remove_if_stale(&file, path)?;
-        let (epoll, socket) = (
-            Epoll::new().map_err(failed)?,
-            socket::listen(&file).map_err(failed)?,
-        );
-        let alarm = clock::alarm().map_or(Kept::none(), Kept::new);
-        for fd in [socket.raw()].into_iter().chain(alarm.get()) {
-            epoll
-                .control(libc::EPOLL_CTL_ADD, fd, libc::EPOLLIN, KNOCK)
-                .map_err(failed)?;
-        }
+        let socket = socket::listen(&file).map_err(failed)?;
         let identity = file.status().map_err(failed)?.identity;
+        Ok(Self {
+            file: Some((file.absolute(), identity)),
+            ..Self::over(socket).map_err(failed)?
+        })
+    }
+
+    /// For a socket that is listening already.
+    pub(crate) fn over(socket: Fd) -> Result<Self, Errno> {
+        let (epoll, alarm) = (
+            Epoll::new()?,
+            clock::alarm().map_or(Kept::none(), Kept::new),
+        );
+        for fd in [socket.raw()].into_iter().chain(alarm.get()) {
+            epoll.control(libc::EPOLL_CTL_ADD, fd, libc::EPOLLIN, KNOCK)?;
+        }
         Ok(Self {
             socket: Kept::new(socket),
             epoll,
             alarm,
-            path: file.absolute(),
-            identity,
+            watchdog: None,
+            file: None,
+            is_public: Cell::new(false),
         })
+    }
+
+    /// Has [`FEED`] come up soon, and then each `period` after [`Listener::rewind_watchdog`].
+    pub(crate) fn add_watchdog(&mut self, period: Duration) -> Result<(), Errno> {
+        let timer = clock::alarm()?;
+        self.epoll
+            .control(libc::EPOLL_CTL_ADD, timer.raw(), libc::EPOLLIN, FEED)?;
+        clock::set_alarm(timer.raw(), Duration::from_nanos(1));
+        self.watchdog = Some((Kept::new(timer), period));
+        Ok(())
+    }
+
+    pub(crate) fn rewind_watchdog(&self) {
+        if let Some((Some(timer), period)) = self
+            .watchdog
+            .as_ref()
+            .map(|(timer, period)| (timer.get(), *period))
+        {
+            clock::set_alarm(timer, period);
+        }
+    }
+
+    /// Its path, while that leads to this socket.
+    fn own_file(&self) -> Option<&Path> {
+        let (path, identity) = self.file.as_ref()?;
+        path.status()
+            .is_ok_and(|status| status.identity == *identity)
+            .then_some(path)
+    }
+
+    /// Lets everyone connect, or the owner alone. A mode that someone else has set stays until this changes.
+    pub(crate) fn set_public(&self, is_public: bool) -> Result<(), Error> {
+        match (self.is_public.get() != is_public)
+            .then(|| self.own_file())
+            .flatten()
+        {
+            Some(path) => path
+                .set_mode(if is_public { 0o666 } else { 0o600 })
+                .map(|()| self.is_public.set(is_public))
+                .map_err(|errno| errno.about(path.as_str())),
+            None => Ok(()),
+        }
     }
 
     pub(crate) fn is_open(&self) -> bool {
@@ -103,12 +157,6 @@ impl Listener {
 
     /// Removes the file, unless another board's has taken its place.
     pub(crate) fn remove(self) {
-        if self
-            .path
-            .status()
-            .is_ok_and(|status| status.identity == self.identity)
-        {
-            let _ = self.path.remove();
-        }
+        let _ = self.own_file().map(Path::remove);
     }
 }

@@ -1,7 +1,7 @@
 //! What waits to be sent to one client. Events reach it even while one of its commands is running.
 
-use crate::commands::MAX_REPLY;
-use crate::doc::Doc;
+use crate::calls::MAX_REPLY;
+use crate::doc::{Doc, Form};
 use crate::events::{Patterns, write_event};
 use crate::lines::{MAX_LINE, PLAIN_DONE, PLAIN_FAILED};
 use core::cell::{RefCell, RefMut};
@@ -78,7 +78,7 @@ pub(crate) struct Outbox {
     /// Replies of a group that found no room. Each becomes an error, once there is some.
     owed: u32,
     dropped_events: u64,
-    pub(crate) plain: bool,
+    pub(crate) form: Form,
     /// Nothing can be sent any more. The client's commands still run.
     pub(crate) is_deaf: bool,
 }
@@ -93,7 +93,7 @@ impl Outbox {
             patterns: Patterns::new(),
             owed: 0,
             dropped_events: 0,
-            plain: false,
+            form: Form::Json,
             is_deaf: false,
         }
     }
@@ -102,7 +102,7 @@ impl Outbox {
     pub(crate) fn reset(&mut self) {
         self.bytes.reset();
         self.patterns.clear();
-        (self.owed, self.dropped_events, self.plain, self.is_deaf) = (0, 0, false, false);
+        (self.owed, self.dropped_events, self.form, self.is_deaf) = (0, 0, Form::Json, false);
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -117,7 +117,7 @@ impl Outbox {
         if self.owed > 0 || !self.bytes.make_room(reply.len() + 1, spills) {
             self.owed += 1;
             return;
-        } else if self.plain {
+        } else if self.form == Form::Text {
             let _ = self
                 .bytes
                 .push(if is_done { PLAIN_DONE } else { PLAIN_FAILED });
@@ -127,7 +127,7 @@ impl Outbox {
 
     pub(crate) fn add_event(&mut self, topic: &str, value: Value<'_>) {
         let mut line = heapless::Vec::<u8, MAX_LINE>::new();
-        let mut doc = Doc::new(&mut line, !self.plain);
+        let mut doc = Doc::of(&mut line, self.form);
         write_event(&mut doc, topic, value);
         if doc.overflowed || self.dropped_events > 0 || !self.has_room() {
             self.dropped_events += 1;
@@ -138,14 +138,14 @@ impl Outbox {
 
     /// Says what was lost, now that all before it is sent.
     fn make_amends(&mut self) {
-        let mut doc = Doc::new(&mut self.bytes, !self.plain);
+        let mut doc = Doc::of(&mut self.bytes, self.form);
         if self.owed > 0 {
             self.owed -= 1;
             let lost = error!(
                 BufferTooSmall,
                 "the command ran, but too much is waiting to be read for its reply to be kept"
             );
-            if doc.reply(&mut |_, _| Err(lost.clone())).is_err() && self.plain {
+            if doc.reply(&mut |_, _| Err(lost.clone())).is_err() && self.form == Form::Text {
                 doc.print(format_args!(
                     "{}board: {}\n",
                     char::from(PLAIN_FAILED),
@@ -153,9 +153,7 @@ impl Outbox {
                 ));
             }
         } else {
-            let count = core::mem::take(&mut self.dropped_events);
-            doc.object("", |doc| doc.plain("dropped", &count));
-            doc.bytes(if self.plain { b"" } else { b"\n" });
+            doc.notice(Err(core::mem::take(&mut self.dropped_events)));
         }
     }
 

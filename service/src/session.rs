@@ -1,7 +1,10 @@
 //! One user's state between commands.
 
+use crate::access::Peer;
 use crate::change::Change;
 use crate::doc::Doc;
+use crate::stats::{Begun, Stats};
+use modreg::text::OneLine;
 use modreg::{Error, Handle, Item, Registry, Ticket, Value, error};
 
 const MAX_HELD: usize = 32;
@@ -99,8 +102,10 @@ pub(crate) enum Wait {
     /// Zero, unlike a `None`, so that the statics which hold sessions take no room in the file.
     #[default]
     Nothing,
-    Call(Ticket),
+    Call(Ticket, Begun),
     Change(Change),
+    /// A Varlink `Watch`, whose replies never end.
+    Events,
 }
 
 /// One user's state between commands.
@@ -112,6 +117,10 @@ pub struct Session {
     /// Over the socket: all of the group that the next line begins has arrived.
     pub(crate) has_whole_group: bool,
     pub(crate) grouped: bool,
+    pub(crate) peer: Peer,
+    /// Of the last command: it gets no reply, and its client lacked the right.
+    pub(crate) is_oneway: bool,
+    pub(crate) was_denied: bool,
     pub(crate) wait: Wait,
     pub ended: bool,
 }
@@ -126,6 +135,9 @@ impl Session {
             remote: false,
             has_whole_group: false,
             grouped: false,
+            peer: Peer::owner(),
+            is_oneway: false,
+            was_denied: false,
             wait: Wait::Nothing,
             ended: false,
         }
@@ -141,8 +153,44 @@ impl Session {
         matches!(self.wait, Wait::Change(_))
     }
 
+    pub(crate) fn awaits_events(&self) -> bool {
+        matches!(self.wait, Wait::Events)
+    }
+
+    /// `subject` is the command's first argument, or empty.
+    pub(crate) fn permit(
+        &mut self,
+        registry: &Registry<'_>,
+        stats: &mut Stats,
+        verb: &str,
+        subject: &str,
+    ) -> Result<(), Error> {
+        if self.peer.may(registry.config(), verb, subject) {
+            Ok(())
+        } else {
+            Err(self.deny(registry, stats, verb, modreg::text::cut(subject, b'=').0))
+        }
+    }
+
+    pub(crate) fn deny(
+        &mut self,
+        registry: &Registry<'_>,
+        stats: &mut Stats,
+        verb: &str,
+        subject: &str,
+    ) -> Error {
+        let space = if subject.is_empty() { "" } else { " " };
+        let error = error!(
+            Denied,
+            "{verb}{space}{subject}: denied, since no access section grants that"
+        );
+        stats.log_denial(registry, &OneLine(format_args!("{}: {error}", self.peer)));
+        self.was_denied = true;
+        error
+    }
+
     pub fn awaits(&self, ticket: Ticket) -> bool {
-        matches!(self.wait, Wait::Call(own) if own == ticket)
+        matches!(self.wait, Wait::Call(own, _) if own == ticket)
     }
 
     pub fn takes_objects(&self, ticket: Ticket, result: Value<'_>) -> bool {
@@ -153,9 +201,12 @@ impl Session {
     pub fn conclude(
         &mut self,
         doc: &mut Doc<'_>,
+        stats: &mut Stats,
         outcome: Result<Value<'_>, &Error>,
     ) -> Result<(), Error> {
-        self.wait = Wait::Nothing;
+        if let Wait::Call(_, begun) = core::mem::take(&mut self.wait) {
+            stats.end(begun, outcome.is_err());
+        }
         doc.reply(&mut |doc, key| match outcome {
             Ok(value) if !self.held.has_room_for(value) => Err(too_many()),
             Ok(value) => {
@@ -168,7 +219,7 @@ impl Session {
 
     /// Gives up the call that it waits for. The outcome still comes.
     pub fn cancel(&self, registry: &Registry<'_>) {
-        if let Wait::Call(ticket) = self.wait {
+        if let Wait::Call(ticket, _) = self.wait {
             registry.cancel_call(ticket);
         }
     }

@@ -1,22 +1,29 @@
 //! The shell's commands on a Unix socket, for many clients, on one thread that never blocks.
 
+use crate::access::{self, Peer};
 use crate::commands::{Buffers, Command};
 use crate::connection::Client;
 use crate::doc::Doc;
+use crate::doc::Form;
 use crate::environment::Environment;
-use crate::events::add_pattern;
-use crate::lines::too_long;
-use crate::listener::Listener;
+use crate::events::{Patterns, tell_state};
+use crate::lines::{MAX_LINE, too_long};
+use crate::listener::{FEED, Listener};
+use crate::manager;
 use crate::outbox::Spills;
 use core::cell::{Cell, RefCell};
 use core::time::Duration;
 use modreg::{
     Error, Recipient, Registry, Subscriber, Subscription, Ticket, Value, error, topic_matches,
 };
+use modreg::{Level, State};
 use modreg_dynload::sys::{self, Epoll, socket};
 
 /// How many clients a [`Service`] takes at once.
 pub const MAX_CLIENTS: usize = 64;
+/// How many of those places stay free for the owner, and how many go to clients that no section names.
+const OWNERS_PLACES: usize = 4;
+const MAX_STRANGERS: usize = 8;
 /// Commands of one client before the others get their turn.
 const BATCH: usize = 16;
 /// When the service closes, a client may take its last replies in so many waits of this length.
@@ -34,6 +41,12 @@ pub struct Service {
     spills: Spills,
     /// Some client's change may be waiting for a wind-down.
     has_changes: Cell<bool>,
+    /// Room for the strings of a Varlink message.
+    strings: RefCell<[u8; MAX_LINE]>,
+    /// The registry's, when the rights were last worked out.
+    revision: Cell<u32>,
+    /// The access sections that were last checked, as a hash.
+    checked: Cell<u32>,
     /// Itself, for the loans that outlast a call.
     own: Cell<Option<&'static Self>>,
 }
@@ -58,6 +71,10 @@ impl Recipient for Service {
 }
 
 impl Subscriber for Service {
+    fn hear_state(&self, module: &str, state: State, reason: &str) {
+        tell_state(self, module, state, reason);
+    }
+
     fn hear(&self, topic: &str, value: Value<'_>) {
         let Some((listener, _)) = &*self.listening.borrow() else {
             return;
@@ -92,19 +109,108 @@ impl Service {
             buffers: RefCell::new(Buffers::new()),
             spills: Spills::new(),
             has_changes: Cell::new(false),
+            strings: RefCell::new([0; MAX_LINE]),
+            revision: Cell::new(0),
+            checked: Cell::new(0),
             own: Cell::new(None),
         }
     }
 
-    /// Listens at `path`, with mode 0600. A stale socket there is replaced; a live one or any other
-    /// file is not.
-    #[inline(never)]
+    /// Listens at `path`. A stale socket there is replaced; a live one or any other file is not. Its
+    /// mode is 0600, unless the configuration has `[access:NAME]` sections.
     pub fn listen<'r>(&'r self, path: &str, registry: &Registry<'r>) -> Result<(), Error> {
-        self.close(registry);
-        let listener = Listener::new(path)?;
+        self.hang_up(registry);
+        self.open(Listener::new(path)?, registry)
+    }
+
+    /// The same for a process that a service manager may have started. It takes the socket from
+    /// `LISTEN_FDS` if there is one, and needs `path` only otherwise. From the first
+    /// [`Service::dispatch`] on it reports to `NOTIFY_SOCKET`, and feeds `WATCHDOG_USEC` from there.
+    pub fn listen_under_manager<'r>(
+        &'r self,
+        path: Option<&str>,
+        registry: &Registry<'r>,
+    ) -> Result<(), Error> {
+        self.hang_up(registry);
+        let mut listener = match (manager::adopt()?, path) {
+            (Some(socket), _) => {
+                Listener::over(socket).map_err(|errno| errno.about("LISTEN_FDS"))?
+            }
+            (None, Some(path)) => Listener::new(path)?,
+            (None, None) => {
+                return Err(error!(
+                    Setting,
+                    "the service has no path for its socket, and LISTEN_FDS has none"
+                ));
+            }
+        };
+        if let Some(period) = manager::watchdog_period() {
+            listener
+                .add_watchdog(period)
+                .map_err(|errno| errno.about("WATCHDOG_USEC"))?;
+        }
+        self.open(listener, registry)
+    }
+
+    #[inline(never)]
+    fn open<'r>(&'r self, listener: Listener, registry: &Registry<'r>) -> Result<(), Error> {
+        listener.set_public(access::has_sections(registry.config()))?;
+        // So that the first dispatch comes without a client.
+        listener.knock_later();
+        self.revision.set(registry.revision().wrapping_sub(1));
         self.listening
             .replace(Some((listener, registry.subscribe("*", self)?)));
         Ok(())
+    }
+
+    /// Whether the modules or the configuration have changed since the last [`Service::dispatch`].
+    /// After a change of your own, such as on SIGHUP, dispatch so that it applies to the clients.
+    pub fn is_behind(&self, registry: &Registry<'_>) -> bool {
+        self.revision.get() != registry.revision()
+    }
+
+    /// Applies the access sections as they now are, and tells the service manager how things stand.
+    fn catch_up(
+        &self,
+        listener: &Listener,
+        registry: &Registry<'_>,
+        environment: &Environment<'_>,
+    ) {
+        if self.revision.replace(registry.revision()) == registry.revision() {
+            return;
+        }
+        let (config, complain) = (registry.config(), &mut |error: &Error| {
+            registry.log(Level::Error, "modreg", error)
+        });
+        let fingerprint = access::fingerprint(config);
+        if self.checked.replace(fingerprint) != fingerprint {
+            access::check(Default::default(), config, complain);
+            let _ = listener
+                .set_public(access::has_sections(config))
+                .inspect_err(|error| complain(error));
+            self.clients
+                .iter()
+                .filter(|client| client.socket.is_some())
+                .for_each(|client| client.judge_anew(&listener.epoll, config));
+        }
+        let running = registry
+            .modules()
+            .filter(|module| module.state() == State::Running)
+            .count();
+        let (others, remark) = (
+            registry.modules().count() + registry.refusals().count() - running,
+            if environment.needs_restart() {
+                "; it needs a restart"
+            } else {
+                ""
+            },
+        );
+        manager::notify(format_args!(
+            "STATUS={running} modules run, and {others} do not{remark}"
+        ));
+        if !registry.is_winding_down() {
+            manager::ready();
+        }
     }
 
     /// The one descriptor to poll for reading, or -1 while it is not listening.
@@ -142,6 +248,7 @@ impl Service {
         if self.has_changes.get() {
             own.resume_changes(&listener.epoll, registry, environment);
         }
+        self.catch_up(listener, registry, environment);
         let mut knocked = false;
         listener
             .epoll
@@ -149,13 +256,20 @@ impl Service {
                 .ok()
                 .and_then(|token| self.clients.get(token))
             {
-                Some(client) => own.serve(&listener.epoll, client, events, registry, environment),
+                Some(client) => own.serve(listener, client, events, registry, environment),
+                None if token == FEED => {
+                    listener.rewind_watchdog();
+                    manager::notify(format_args!("WATCHDOG=1"));
+                }
                 None => knocked = true,
             });
         // Last, so that a slot that was just vacated is free, and gets no event of its last client.
         if knocked {
             self.accept(listener, registry);
         }
+        environment
+            .timekeeper
+            .inspect(|timekeeper| _ = timekeeper.report(registry, false));
         if self.has_changes.get() {
             listener.knock_later();
         }
@@ -191,34 +305,54 @@ impl Service {
         let find = |is_free: fn(&Client) -> bool| {
             (0..).zip(&self.clients).find(|(_, client)| is_free(client))
         };
-        let Some((token, client)) = find(|client| !client.socket.is_some())
-            .or_else(|| find(|client| client.socket.get().is_none()))
-        else {
-            let mut reply = heapless::Vec::<u8, 256>::new();
-            let refusal = error!(
+        let (peer, place) = (
+            Peer::at(socket.raw(), registry.config()),
+            find(|client| !client.socket.is_some())
+                .or_else(|| find(|client| client.socket.get().is_none())),
+        );
+        let count = |is_alike: fn(Peer) -> bool| {
+            self.clients
+                .iter()
+                .filter(|client| client.socket.is_some() && is_alike(client.session.borrow().peer))
+                .count()
+        };
+        let refusal = match place {
+            _ if peer.is_stranger() && count(Peer::is_stranger) >= MAX_STRANGERS => error!(
+                Full,
+                "the service takes at most {MAX_STRANGERS} clients that have no rights"
+            ),
+            _ if peer.is_limited && count(|_| true) >= MAX_CLIENTS - OWNERS_PLACES => error!(
+                Full,
+                "the service keeps its last {OWNERS_PLACES} places for its owner"
+            ),
+            None => error!(
                 Full,
                 "the service takes at most {MAX_CLIENTS} clients at once"
-            );
-            let _ = Doc::new(&mut reply, true).reply(&mut |_, _| Err(refusal.clone()));
-            let _ = socket::send(socket.raw(), &reply);
-            return;
+            ),
+            Some((token, client)) => {
+                client.detach(&listener.epoll, registry);
+                client.session.borrow_mut().peer = peer;
+                return client.attach(&listener.epoll, socket, token);
+            }
         };
-        client.detach(&listener.epoll, registry);
-        client.attach(&listener.epoll, socket, token);
+        let mut reply = heapless::Vec::<u8, 256>::new();
+        let _ = Doc::new(&mut reply, true).reply(&mut |_, _| Err(refusal.clone()));
+        let _ = socket::send(socket.raw(), &reply);
     }
 
     fn serve(
         &'static self,
-        epoll: &Epoll,
+        listener: &Listener,
         client: &Client,
         events: i32,
         registry: &mut Registry<'_>,
         environment: &Environment<'_>,
     ) {
+        let epoll = &listener.epoll;
         let Some(fd) = client.socket.get() else {
             return client.detach(epoll, registry);
         };
-        client.lines.borrow_mut().fill(fd);
+        client.read(fd);
         client.outbox.borrow_mut().is_deaf |= events & (libc::EPOLLHUP | libc::EPOLLERR) != 0;
         client.outbox.borrow_mut().flush(&client.socket);
         if client.lines.borrow().at_end && client.outbox.borrow().is_deaf {
@@ -228,6 +362,7 @@ impl Service {
         }
         for _ in (0..BATCH).take_while(|_| client.has_more() && client.outbox.borrow().has_room()) {
             self.run(client, registry, environment);
+            self.catch_up(listener, registry, environment);
         }
         if client.outbox.borrow().is_deaf {
             client.session.borrow().cancel(registry);
@@ -248,15 +383,30 @@ impl Service {
         environment: &Environment<'_>,
     ) {
         let (lines, session) = (&mut *client.lines.borrow_mut(), &client.session);
+        session.borrow_mut().remote = true;
         if lines.take_plain() {
-            client.outbox.borrow_mut().plain = true;
+            client.outbox.borrow_mut().form = Form::Text;
             return;
+        } else if lines.is_varlink {
+            return lines.take_bytes(&mut |message| {
+                session.borrow_mut().is_oneway = false;
+                self.command(
+                    client,
+                    registry,
+                    environment,
+                    &mut |command, doc| match &message {
+                        Ok(message) => {
+                            command.run_varlink(message, &mut *self.strings.borrow_mut(), doc)
+                        }
+                        Err(error) => doc.reply(&mut |_, _| Err(error.clone())),
+                    },
+                );
+            });
         }
         let refusal = lines.lacks_its_end().then(|| match lines.at_end {
             true => error!(Arguments, "the group has no end, so none of it ran"),
             false => too_long(),
         });
-        session.borrow_mut().remote = true;
         session.borrow_mut().has_whole_group = lines.begins_group();
         let mut is_first = true;
         while core::mem::take(&mut is_first)
@@ -292,9 +442,10 @@ impl Service {
         let Buffers {
             result: buffer,
             reply,
+            stats,
         } = &mut *self.buffers.borrow_mut();
-        let watch = &|_: &Registry<'_>, pattern: &str| {
-            add_pattern(&mut client.outbox.borrow_mut().patterns, pattern)
+        let watches = &|_: &Registry<'_>, change: &dyn Fn(&mut Patterns) -> Result<(), Error>| {
+            change(&mut client.outbox.borrow_mut().patterns)
         };
         client.reply((reply, &self.spills), &mut |doc| {
             let session = &mut *client.session.borrow_mut();
@@ -303,7 +454,8 @@ impl Service {
                     registry,
                     environment,
                     session,
-                    watch,
+                    watches,
+                    stats,
                     recipient: self,
                     buffer,
                 },
@@ -318,15 +470,20 @@ impl Service {
     /// Replies to the command that a client waits for.
     fn conclude(&self, client: &Client, outcome: Result<Value<'_>, &Error>) {
         if let Some(own) = self.own.get() {
-            client.reply(
-                (&mut self.buffers.borrow_mut().reply, &own.spills),
-                &mut |doc| Some(client.session.borrow_mut().conclude(doc, outcome)),
-            );
+            let Buffers { reply, stats, .. } = &mut *self.buffers.borrow_mut();
+            client.reply((reply, &own.spills), &mut |doc| {
+                Some(client.session.borrow_mut().conclude(doc, stats, outcome))
+            });
         }
     }
 
     /// Sends the last replies, hangs up on every client, frees their objects, and removes the socket.
     pub fn close(&self, registry: &Registry<'_>) {
+        manager::stopping();
+        self.hang_up(registry);
+    }
+
+    fn hang_up(&self, registry: &Registry<'_>) {
         let Some((listener, subscription)) = self.listening.take() else {
             return;
         };

@@ -9,7 +9,7 @@ use modreg::{Error, Handle, Item, Type, Value, error, parse_bool, parse_int};
 pub const MAX_WORDS: usize = 40;
 /// Items of all the arrays of one command.
 pub const MAX_ITEMS: usize = 256;
-const MAX_NESTING: usize = 8;
+pub(crate) const MAX_NESTING: usize = 8;
 
 #[derive(Default)]
 pub struct Word<'a> {

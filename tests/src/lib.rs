@@ -5,6 +5,7 @@ mod cage;
 mod process;
 mod race;
 mod scratch;
+mod varlink;
 
 pub use addon::Addon;
 pub use cage::Cage;
@@ -15,6 +16,7 @@ pub use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
+pub use varlink::Varlink;
 pub use xtask::root;
 pub use xtask::target::Target;
 

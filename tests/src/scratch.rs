@@ -110,6 +110,22 @@ impl Scratch {
         )
     }
 
+    /// Links a host of `tests/fixtures` against the C library, and gives a command that runs it here.
+    pub fn c_host(&self, source: &str) -> Command {
+        let (mut cc, host) = (target().cc().unwrap(), self.path("host"));
+        cc.arg(fixture(source))
+            .arg(crate::dist().join("libmodreg.a"));
+        xtask::run(cc.args(["-pthread", "-o", &host])).unwrap();
+        let mut command = target().runner(host.as_ref());
+        command.current_dir(&self.0);
+        command
+    }
+
+    /// Runs signify here, with arguments that are split at spaces.
+    pub fn signify(&self, args: &str) {
+        crate::run(Command::new("signify-openbsd").current_dir(&self.0), args).ok();
+    }
+
     /// The stock board, with this folder as its `extension_dir`.
     pub fn board(&self) -> Command {
         let mut board = crate::bare_board();

@@ -4,7 +4,7 @@ use modreg::{Item, Note, Type, Value as Typed};
 use modreg_board::doc::Doc;
 use modreg_board::words::{Reader, split};
 use modreg_dynload::ini::{Line, ValueText, parse_line};
-use modreg_tests::Random;
+use modreg_tests::{Random, Value, json};
 
 fn text(random: &mut Random, pieces: &[&str]) -> String {
     (0..random.below(12)).map(|_| random.pick(pieces)).collect()
@@ -299,4 +299,69 @@ fn a_runners_message_reads_back_whole_and_a_damaged_one_is_refused_or_another() 
         }),
         None
     );
+}
+
+fn any_json(random: &mut Random, depth: usize) -> Value {
+    let text = |random: &mut Random| {
+        (0..random.below(5))
+            .map(|_| random.pick(&['a', '"', '\\', '\n', '\0', 'é', '𝄞', ',', ']']))
+            .collect::<String>()
+    };
+    match random.below(if depth < 3 { 7 } else { 5 }) {
+        0 => Value::Null,
+        1 => json!(random.below(2) == 0),
+        2 => json!(random.pick(&[i64::MIN, i64::MAX, 0, -1, (1 << 53) + 1])),
+        3 => json!(random.pick(&[0.5, -1e300, 2.5e-7])),
+        4 => json!(text(random)),
+        5 => (0..random.below(4))
+            .map(|_| any_json(random, depth + 1))
+            .collect(),
+        _ => Value::Object(
+            (0..=random.below(3))
+                .map(|_| (text(random), any_json(random, depth + 1)))
+                .collect(),
+        ),
+    }
+}
+
+#[test]
+fn json_is_read_as_another_parser_reads_it() {
+    use modreg_service::doc::{Buffer, Doc};
+    use modreg_service::json::{MAX_ITEMS, Room, parse};
+    let through = |bytes: &[u8]| {
+        let (mut text, mut items) = (
+            vec![0; bytes.len()],
+            [modreg::Item::new(modreg::Value::NULL); MAX_ITEMS],
+        );
+        let value = parse(
+            bytes,
+            Room {
+                text: &mut text,
+                items: &mut items,
+            },
+        )
+        .ok()?;
+        let mut out = Buffer::<8192>::new();
+        Doc::new(&mut out, true).value("", value, &mut |_| 0);
+        Some(serde_json::from_slice::<Value>(&out).unwrap())
+    };
+    let mut random = Random(15);
+    for _ in 0..5000 {
+        let value = any_json(&mut random, 0);
+        let mut bytes = if random.below(2) == 0 {
+            serde_json::to_vec(&value)
+        } else {
+            serde_json::to_vec_pretty(&value)
+        }
+        .unwrap();
+        assert_eq!(through(&bytes), Some(value));
+        let at = random.below(bytes.len());
+        bytes[at] = random.pick(b"\"\\,:[]{} x");
+        let theirs = serde_json::from_str::<Value>(&String::from_utf8_lossy(&bytes));
+        assert!(
+            theirs.is_ok() || through(&bytes).is_none(),
+            "{}",
+            bytes.escape_ascii()
+        );
+    }
 }

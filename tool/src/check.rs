@@ -179,6 +179,7 @@ pub fn run(options: &Options, json: bool) -> Result<bool> {
             ));
         }
     }
+    modreg_service::access::check(files, registry.config(), &mut |error| note(error));
     let usage: Vec<_> = registry.usage().collect();
     other_bad_settings(&mut registry, &note);
 

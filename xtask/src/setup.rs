@@ -29,11 +29,7 @@ fn exists(need: &str) -> bool {
 }
 
 fn apt() -> Result<Command> {
-    let mut apt = Command::new(if read(Command::new("id").arg("-u"))?.trim() == "0" {
-        "env"
-    } else {
-        "sudo"
-    });
+    let mut apt = as_root()?;
     apt.args([
         "DEBIAN_FRONTEND=noninteractive",
         "apt-get",
@@ -65,6 +61,32 @@ pub fn packages(needs: &[(&str, &str)]) -> Result {
     run(apt()?
         .args(["install", "-y", "--no-install-recommends"])
         .args(missing))
+}
+
+/// Gives a folder for `PYTHONPATH` that has this `NAME==VERSION` from PyPI.
+pub fn python_package(requirement: &str) -> Result<PathBuf> {
+    packages(&[("pip3", "python3-pip")])?;
+    let _turn = one_at_a_time();
+    let place = folder("tools/python")?.join(requirement);
+    if !place.exists() {
+        replace(&place, |new| {
+            run(Command::new("pip3")
+                .args(["install", "--quiet", requirement, "--target"])
+                .arg(new))
+        })?;
+    }
+    Ok(place)
+}
+
+/// A command that runs its arguments as root.
+pub fn as_root() -> Result<Command> {
+    Ok(Command::new(
+        if read(Command::new("id").arg("-u"))?.trim() == "0" {
+            "env"
+        } else {
+            "sudo"
+        },
+    ))
 }
 
 fn sysroot() -> Result<PathBuf> {

@@ -7,7 +7,7 @@ use std::process::Command;
 use std::time::Instant;
 
 /// A program or file, and the Debian package that has it.
-const TOOLS: [(&str, &str); 14] = [
+const TOOLS: &[(&str, &str)] = &[
     ("cc", "gcc"),
     ("g++", "g++"),
     ("gdb", "gdb"),
@@ -21,6 +21,9 @@ const TOOLS: [(&str, &str); 14] = [
     ("pkg-config", "pkg-config"),
     ("socat", "socat"),
     ("valgrind", "valgrind"),
+    ("strace", "strace"),
+    ("setpriv", "util-linux"),
+    ("systemd-analyze", "systemd"),
     ("/usr/include/modbus/modbus.h", "libmodbus-dev"),
 ];
 
@@ -148,7 +151,7 @@ fn thread_sanitizer() -> Result {
 
 pub fn all() -> Result {
     step("set-up", || {
-        setup::packages(&TOOLS)?;
+        setup::packages(TOOLS)?;
         LINUX
             .iter()
             .try_for_each(|target| target.compiler().and_then(|_| target.need_runner()))?;

@@ -43,6 +43,9 @@ pub(crate) const LEADING_KEYS: &[&str] = &[
     "call_timeout",
     "isolate",
     "runner",
+    "access",
+    "install_dir",
+    "log_limit",
 ];
 
 /// Starts the key of what a reader of files has to say about them. No file can hold such a key.
@@ -56,6 +59,8 @@ pub enum Rank {
     Default,
     /// A configuration file.
     File,
+    /// The command `save`.
+    Saved,
     /// [`Registry::configure`](crate::Registry::configure), or `-d`.
     Host,
     /// [`Registry::set`](crate::Registry::set).
@@ -129,6 +134,8 @@ impl<'r> Assignment<'r> {
             "seconds, from 0 to 86400"
         } else if same(key, "settle_time") && !matches!(parse_int(value), Some(1..=DAY)) {
             "seconds, from 1 to 86400"
+        } else if same(key, "log_limit") && !matches!(parse_int(value), Some(0..=0xffff_ffff)) {
+            "lines in ten seconds, or 0 for no limit"
         } else if is_time_limit && parse_seconds(value).is_none() {
             "seconds, such as 30 or 0.5, up to 86400"
         } else if same(key, "min_version") && !is_floor() {
@@ -156,6 +163,7 @@ impl fmt::Display for Assignment<'_> {
         f.write_str(match self.rank {
             Rank::Default => "default",
             Rank::File => return write!(f, "{file}:{line}"),
+            Rank::Saved => "saved",
             Rank::Host => "host",
             Rank::Runtime => "run time",
             Rank::Request => "this request",

@@ -11,6 +11,9 @@ pub const MAX_TOPIC: usize = 127;
 pub trait Subscriber {
     /// Takes the topic and value of an event.
     fn hear(&self, topic: &str, value: Value<'_>);
+
+    /// Whatever its pattern: a module has a new state, with the reason if that is a failure.
+    fn hear_state(&self, _module: &str, _state: super::state::State, _reason: &str) {}
 }
 
 impl<F: Fn(&str, Value<'_>)> Subscriber for F {

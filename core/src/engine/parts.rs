@@ -2,7 +2,7 @@
 
 use super::addons::{candidates, open, stage};
 use super::change::{closing, instances, keys, kinds};
-use super::run::settings::Scope;
+use super::run::settings::{self, Scope};
 use super::run::thread::{AddonsPart, JobsPart, ObjectsPart, SettingsPart};
 use super::run::{fetch, objects, set, settle};
 
@@ -15,6 +15,7 @@ pub(crate) const SETTINGS: SettingsPart = SettingsPart {
             module.settings().get(),
         )
     },
+    past_refusals: settings::past_refusals,
     end_request: set::undo_request,
     forget: |thread, module| thread.overlay().forget(Some(module)),
     check_keys: |thread, report| keys::check(thread, &mut |_, error| report(error)),

@@ -15,7 +15,7 @@ use crate::engine::run::listen::{self, Wish};
 use crate::engine::run::thread::{Callee, Thread};
 use crate::engine::run::{call, dispatch, fetch, lookup, objects, report, services, verdict};
 use crate::engine::tables::config::Config;
-use crate::engine::tables::job::Way;
+use crate::engine::tables::job::{Way, Work};
 use crate::engine::tables::listeners::Owner;
 use crate::engine::tables::modules::Module;
 use crate::engine::tables::objects::Object;
@@ -279,7 +279,7 @@ impl<'a> Guest<'a> {
     }
 
     pub fn log(self, level: u32, text: &[u8]) {
-        report::log(self.thread, Level::of(level), self.name(), &Lossy(text));
+        report::log_for(self.thread, Level::of(level), self.module(), &Lossy(text));
     }
 
     /// Logs in the registry's own name.
@@ -488,7 +488,9 @@ impl<'a> Guest<'a> {
     /// Ends one of the module's jobs. `capacity` is what a result that did not fit was measured against.
     pub fn finish(self, id: u64, outcome: Result<Answer<'_>, Error>, capacity: u32) {
         let thread = self.thread;
-        match (verdict::own(thread, self.frame, id), outcome) {
+        // A runner can guess the id of a call that it has not been sent yet.
+        let job = verdict::own(thread, self.frame, id).filter(|job| job.work() != Work::Starting);
+        match (job, outcome) {
             (Some(job), Err(error)) => {
                 verdict::reply(thread, &job, error.code(), error.message().into())
             }

@@ -66,6 +66,11 @@ impl<'r> ModuleInfo<'r> {
             .map_or("", |origin| origin.fallback().text())
     }
 
+    /// How often it has started since it was loaded, up to 65,535.
+    pub fn starts(&self) -> u32 {
+        self.module.starts().into()
+    }
+
     /// How its process fares, if it is isolated and has been opened.
     pub fn isolation(&self) -> Option<crate::code::proxy::Isolation> {
         Some(self.module.image().proxy()?.standing().isolation())

@@ -32,6 +32,7 @@ impl Parts {
         settings: None,
         objects: None,
         events: None,
+        states: None,
         overrides: None,
         double: None,
         hint: None,
@@ -71,6 +72,7 @@ impl Parts {
     /// Adds timers, watches, wakes and topics.
     pub const fn events(mut self) -> Self {
         self.0.events = Some(listen::end_all);
+        self.0.states = Some(listen::tell_state);
         self.0.host.host.events = Some(&thunks::EVENTS);
         self
     }

@@ -10,12 +10,13 @@ use super::storage::{self, Storage};
 use super::worker::Workers;
 use crate::code::builtins::builtins;
 use crate::code::entry::Entry;
-use crate::code::image::Image;
+use crate::code::image::{Image, Position};
 use crate::code::source::Source;
 use crate::declare::assignment::{Assignment, Rank};
 use crate::declare::handle::{Handle, Lifetime};
 use crate::declare::state::{Observer, State};
 use crate::declare::value::Item;
+use crate::engine::addons::candidates;
 use crate::engine::change::operation::{self, Work};
 use crate::engine::change::{boot, lifecycle, load};
 use crate::engine::parts::ADDONS;
@@ -315,6 +316,42 @@ impl<'a> Registry<'a> {
         self.amend(&mut |operation| {
             operation::step(operation, |thread| set::for_good(thread, key, value))
         })
+    }
+
+    /// Like [`Registry::set`] for a value that is saved, or with `None` is so no longer. Nothing
+    /// changes unless `keep` succeeds, which runs once the module has taken the value.
+    #[doc(hidden)]
+    pub fn set_saved(
+        &mut self,
+        key: &str,
+        value: Option<&str>,
+        keep: &mut dyn FnMut() -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        self.amend(&mut |operation| {
+            operation::step(operation, |thread| {
+                set::save(thread, key, value, &mut || {
+                    keep().map_err(|error| thread.message().tell(error))
+                })
+            })
+        })
+    }
+
+    /// Checks the add-on at `path` as a load would, without running any of it. Shows `look` the name
+    /// that finds it in a folder.
+    #[doc(hidden)]
+    pub fn examine(&mut self, path: &str, look: &mut dyn FnMut(&str)) -> Result<(), Error> {
+        self.amend(&mut |operation| {
+            let image = candidates::fetch(operation.get(), path, Position::default(), false)?;
+            image
+                .map(|image| look(image.file_name()))
+                .ok_or_else(|| crate::error!(NotFound, "{path}: no such add-on"))
+        })
+    }
+
+    /// Changes with each change of the modules or the configuration, and with each attempt at one.
+    #[doc(hidden)]
+    pub fn revision(&self) -> u32 {
+        self.thread().revision()
     }
 
     /// Like [`Session::create`], but loads the class's add-on first if need be.

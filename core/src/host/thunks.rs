@@ -79,10 +79,10 @@ unsafe extern "C" fn log(context: Cx, level: u32, text: *const u8, length: u32) 
         frame,
         name: text,
     } = unsafe { Caller::naming(context, text, length) };
-    report::log(
+    report::log_for(
         thread,
         Level::of(level),
-        thread.modules().get(frame.module()).name(),
+        thread.modules().get(frame.module()),
         &Lossy(text),
     );
 }

@@ -35,6 +35,8 @@ pub(crate) fn read(
     let own = folder(origin).strip_suffix('/').unwrap_or(".");
     let (first, rest) = config
         .get("deps_dir")
+        // An installed version has brought its own.
+        .filter(|_| super::shelf::install_dir(config).is_none_or(|dir| !origin.starts_with(dir)))
         .map_or((Some(own), config.get("extension_dir")), |dirs| {
             (None, Some(dirs))
         });

@@ -1,6 +1,7 @@
 //! Configuration files: sections, relative paths and `conf_dir`.
 
 use super::ini::{Line, ValueText, each_line, parse_line};
+use super::{saved, shelf};
 use crate::sys::{Fd, Files, Path};
 use core::fmt::Write;
 use modreg::text::{cut, folder, pieces, same};
@@ -12,13 +13,14 @@ pub const MAX_CONFIG_FILE: usize = 1 << 20;
 const MAX_FILES: usize = 256;
 
 /// Each `[GROUP:NAME]` sets `GROUP = NAME`, and its keys are `GROUP:NAME.KEY`.
-const GROUPS: [&str; 1] = ["isolate"];
+const GROUPS: [&str; 2] = ["isolate", "access"];
 
 type Key = heapless::String<255>;
 
-/// Reads the INI file at `path`, and then each `*.ini` in `conf_dir`, in name order.
+/// Reads the INI file at `path`, and then each `*.ini` in `conf_dir`, in name order. It adds
+/// what is installed in `install_dir`, and the settings that are saved in `state_dir`.
 ///
-/// With an empty `path` it reads only `conf_dir`. Pass this to `Registry::read_config` or `reconfigure`.
+/// `path` may be empty. Pass this to `Registry::read_config` or `reconfigure`.
 pub fn read_config(config: &mut ConfigWriter<'_>, path: &str) -> Result<(), Error> {
     read_config_in(Files::default(), config, path)
 }
@@ -33,6 +35,12 @@ pub fn read_config_in(
     if !path.is_empty() {
         read_file(&files.open(path)?, config, path)?;
     }
+    read_conf_dir(files, config)?;
+    shelf::add_extensions(files, config)?;
+    saved::read(files, config)
+}
+
+fn read_conf_dir(files: Files<'_>, config: &mut ConfigWriter<'_>) -> Result<(), Error> {
     let Some(dir) = config
         .config()
         .get("conf_dir")
@@ -160,7 +168,9 @@ fn read_file(file: &Fd, config: &mut ConfigWriter<'_>, path: &str) -> Result<(),
 fn is_path(key: &str, value: &str) -> bool {
     match key.strip_prefix("isolate:") {
         Some(rest) => matches!(cut(rest, b'.').1, "read" | "write"),
-        None => key == "runner" || key == "isolate" && !folder(value).is_empty(),
+        None => {
+            key == "runner" || key == "install_dir" || key == "isolate" && !folder(value).is_empty()
+        }
     }
 }
 

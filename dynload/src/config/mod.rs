@@ -4,3 +4,6 @@
 pub mod deps;
 pub(crate) mod files;
 pub mod ini;
+pub mod saved;
+pub mod shelf;
+pub mod users;

@@ -1,7 +1,9 @@
 //! From a name or path to a file.
 
+use crate::config::shelf;
 use crate::sys::{Fd, Files, Path};
 use core::fmt::{self, Write};
+use modreg::text::file_stem;
 use modreg::text::{Show, folder, pieces};
 use modreg::{Error, Query, error};
 
@@ -17,9 +19,23 @@ pub(crate) fn candidate<T>(
             .map(Some)
             .map_err(|error| error.within(&path))
     };
-    let request = query.request;
+    let (request, mut skip) = (query.request, query.attempt);
+    if let Some((dir, name)) = installed(query) {
+        let below = |limit| shelf::version_below(files, dir, &name, limit);
+        for version in core::iter::successors(below(u32::MAX), |&version| below(version)) {
+            if skip == 0 {
+                let path = shelf::file(dir, &name, version)?;
+                // One that is missing must not look like the end of the search.
+                let file = files
+                    .find(path.as_str())?
+                    .ok_or_else(|| error!(Invalid, "{}: it is missing", path.as_str()))?;
+                return found(file, path.as_str());
+            }
+            skip -= 1;
+        }
+    }
     if !folder(request).is_empty() {
-        return if query.attempt == 0 {
+        return if skip == 0 {
             found(files.open(request)?, request)
         } else {
             Ok(None)
@@ -37,7 +53,6 @@ pub(crate) fn candidate<T>(
     let spellings = spellings
         .get(..1 + usize::from(name.bytes().any(|byte| byte.is_ascii_uppercase())))
         .unwrap_or(&[]);
-    let mut skip = query.attempt;
     for dir in pieces(dirs, b':') {
         for (name, prefix) in spellings
             .iter()
@@ -65,5 +80,18 @@ pub(crate) fn candidate<T>(
             NotFound,
             "{name}: no {name}.so or lib{name}.so in {dirs}"
         )),
+    }
+}
+
+/// Where the installed versions are that come before any other. A path that neither the
+/// configuration names nor a running add-on came by means just that file.
+fn installed<'r>(query: &Query<'r>) -> Option<(&'r str, shelf::Name)> {
+    let (dir, request) = (shelf::install_dir(query.config)?, query.request);
+    let is_configured = || query.config.all("extension").any(|given| given == request);
+    let stem = file_stem(request);
+    match folder(request).is_empty() {
+        true => Some((dir, shelf::name(stem)?)),
+        false => Some((dir, shelf::name(stem.strip_prefix("lib").unwrap_or(stem))?))
+            .filter(|_| query.reloading || is_configured()),
     }
 }

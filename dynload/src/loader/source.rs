@@ -373,7 +373,7 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
         let (token, row) = free.ok_or_else(|| {
             error!(
                 Full,
-                "{FILES} add-ons are in use or stay mapped: restart, or raise FILES"
+                "this program needs a restart, since {FILES} add-ons are in use or stay mapped: restart it, isolate the add-on, or raise FILES"
             )
         })?;
         self.high.set(self.high.get().max(token + 1));

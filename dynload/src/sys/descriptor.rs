@@ -82,8 +82,16 @@ impl Fd {
     }
 
     pub fn sync(&self) {
+        let _ = self.flush();
+    }
+
+    /// Returns once it is on the disk. Some file systems cannot say so of a folder.
+    pub fn flush(&self) -> Result<(), Errno> {
         // SAFETY: no pointer is passed.
-        unsafe { libc::fsync(self.0) };
+        match Errno::check(unsafe { libc::fsync(self.0) }) {
+            Err(Errno(libc::EINVAL)) | Ok(_) => Ok(()),
+            Err(errno) => Err(errno),
+        }
     }
 
     /// Takes the lock of a file or folder until this is closed. Gives whether another holds it.

@@ -161,6 +161,16 @@ impl Path {
         Errno::check(unsafe { libc::unlink(self.as_c_str().as_ptr()) }).map(drop)
     }
 
+    pub fn remove_folder(&self) -> Result<(), Errno> {
+        // SAFETY: the path is a C string.
+        Errno::check(unsafe { libc::rmdir(self.as_c_str().as_ptr()) }).map(drop)
+    }
+
+    pub fn set_mode(&self, mode: u32) -> Result<(), Errno> {
+        // SAFETY: the path is a C string.
+        Errno::check(unsafe { libc::chmod(self.as_c_str().as_ptr(), mode) }).map(drop)
+    }
+
     pub fn rename(&self, to: &Self) -> Result<(), Errno> {
         // SAFETY: both are C strings.
         Errno::check(unsafe { libc::rename(self.as_c_str().as_ptr(), to.as_c_str().as_ptr()) })

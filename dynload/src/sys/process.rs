@@ -64,3 +64,16 @@ pub fn uname(field: fn(&libc::utsname) -> &[libc::c_char]) -> heapless::Vec<u8, 
     let bytes = field(&names).iter().map(|c| c.to_ne_bytes()[0]);
     bytes.take_while(|&byte| byte != 0).take(65).collect()
 }
+
+/// The effective user.
+pub fn user() -> u32 {
+    // SAFETY: it takes nothing.
+    unsafe { libc::geteuid() }
+}
+
+/// A variable of the environment, if it is short and in UTF-8.
+pub fn variable(name: &core::ffi::CStr) -> Option<Path> {
+    // SAFETY: the name is a C string, and so is the result unless it is null.
+    let value = unsafe { core::ffi::CStr::from_ptr(libc::getenv(name.as_ptr()).as_ref()?) };
+    Path::literal(format_args!("{}", value.to_str().ok()?)).ok()
+}

@@ -193,3 +193,68 @@ pub fn receive(socket: i32, bytes: &mut [u8], may_wait: bool) -> Result<usize, E
     Errno::check(unsafe { libc::recv(socket, bytes.as_mut_ptr().cast(), bytes.len(), flags) })
         .map(|length| length as usize)
 }
+
+/// Like [`send_to`], where a first `@` stands for the NUL of an abstract name.
+pub fn notify(socket: i32, name: &Path, bytes: &[u8]) -> Result<(), Errno> {
+    if !name.as_str().starts_with('@') {
+        return send_to(socket, name, bytes);
+    }
+    let length = core::mem::offset_of!(libc::sockaddr_un, sun_path) + name.as_str().len();
+    // SAFETY: the address is a whole `sockaddr_un`, and the name fits in it.
+    with_address(name, |address, _| unsafe {
+        let mut hidden = address.cast::<libc::sockaddr_un>().read();
+        hidden.sun_path[0] = 0;
+        libc::sendto(
+            socket,
+            bytes.as_ptr().cast(),
+            bytes.len(),
+            0,
+            (&raw const hidden).cast(),
+            length as _,
+        )
+    })
+}
+
+/// Owns a socket that was inherited, if it is one that [`listen`] could have made.
+pub fn adopt_listener(fd: i32) -> Result<Fd, Errno> {
+    for (name, expected) in [
+        (libc::SO_DOMAIN, libc::AF_UNIX),
+        (libc::SO_TYPE, libc::SOCK_STREAM),
+        (libc::SO_ACCEPTCONN, 1),
+    ] {
+        let mut value = [0];
+        option(fd, name, &mut value)?;
+        (value == [expected as u32])
+            .then_some(())
+            .ok_or(Errno(libc::EPROTOTYPE))?;
+    }
+    // SAFETY: no pointer is passed.
+    unsafe {
+        Errno::check(libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC))?;
+        Errno::check(libc::fcntl(fd, libc::F_SETFL, libc::O_NONBLOCK))?;
+    }
+    Fd::new(fd)
+}
+
+/// Who was at the other end when it connected.
+pub struct Credentials {
+    pub pid: u32,
+    pub uid: u32,
+    /// Its own group and, from Linux 4.13 on, the others, if they are at most 255.
+    pub groups: heapless::Vec<u32, 256>,
+}
+
+impl Credentials {
+    pub fn of(socket: i32) -> Result<Self, Errno> {
+        const SO_PEERGROUPS: i32 = 59;
+        let (mut ids, mut others) = ([0; 3], [0; 255]);
+        option(socket, libc::SO_PEERCRED, &mut ids)?;
+        let ([pid, uid, gid], count) =
+            (ids, option(socket, SO_PEERGROUPS, &mut others).unwrap_or(0));
+        Ok(Self {
+            pid,
+            uid,
+            groups: others.into_iter().take(count).chain([gid]).collect(),
+        })
+    }
+}

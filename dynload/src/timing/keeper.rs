@@ -1,14 +1,19 @@
-//! `slow_call`: timing each callback, and logging those that hold the loop.
+//! Timing each callback, logging those that hold the loop, and limiting what modules log.
 
+use super::accounts::Accounts;
 use super::{current, sentry};
 use crate::sys::clock;
 use core::cell::Cell;
 use core::fmt::Display;
+use core::time::Duration;
 use modreg::text::Show;
 use modreg::{Config, DEFAULT_STOP_TIMEOUT, Error, Monitor, Running, error, parse_seconds};
+use modreg::{Level, Session};
 
 /// `slow_call`, in milliseconds.
 const DEFAULT_SLOW_CALL: u32 = 1000;
+/// `log_limit`, in lines for each ten seconds.
+const DEFAULT_LOG_LIMIT: i64 = 1000;
 /// One module is logged at most once in so many microseconds.
 const QUIET_TIME: u64 = 60_000_000;
 /// How many modules may be in their quiet time at once.
@@ -22,7 +27,7 @@ struct Offender {
     unlogged: u32,
 }
 
-/// The [`Monitor`] that applies `slow_call` and `call_timeout`. Hand it to `Registry::set_monitor`
+/// The [`Monitor`] that applies `slow_call`, `call_timeout` and `log_limit`. Hand it to `Registry::set_monitor`
 /// before any module starts.
 ///
 /// With `call_timeout` set it starts a thread, which sleeps while no callback runs. After
@@ -33,6 +38,10 @@ pub struct Timekeeper {
     /// The time that the current callback has spent in others which were found slow themselves.
     excused: Cell<u64>,
     offenders: [Cell<Offender>; MAX_OFFENDERS],
+    /// The time that the current callback has spent in any others.
+    nested: Cell<u64>,
+    log_limit: Cell<u32>,
+    accounts: Accounts,
 }
 
 impl Timekeeper {
@@ -47,6 +56,9 @@ impl Timekeeper {
             Timekeeper = Timekeeper {
                 slow_call: Cell::new(0),
                 excused: Cell::new(0),
+                nested: Cell::new(0),
+                log_limit: Cell::new(0),
+                accounts: Accounts::new(),
                 offenders: [const { Cell::new(NOBODY) }; MAX_OFFENDERS],
             }
         );
@@ -56,6 +68,24 @@ impl Timekeeper {
                 "calls are watched already: a process has one timekeeper"
             )
         })
+    }
+
+    /// How long the module's callbacks have held the registry's thread, without the others that they called.
+    pub fn time_in(&self, module: &str) -> Duration {
+        Duration::from_micros(self.accounts.charge(module, 0))
+    }
+
+    /// Logs how many lines `log_limit` has dropped, once its ten seconds are over or with `at_once`.
+    /// The next callback does so too. Gives how long it is until there is more to tell.
+    pub fn report(&self, session: &Session<'_>, at_once: bool) -> Option<Duration> {
+        let now = self.accounts.due().map(|_| clock::monotonic())?;
+        self.accounts
+            .report(if at_once { u64::MAX } else { now }, &|text| {
+                session.log(Level::Warning, "modreg", text)
+            });
+        self.accounts
+            .due()
+            .map(|due| Duration::from_micros(due.saturating_sub(now)))
     }
 
     /// Gives how many of the module's slow callbacks went unlogged, if this one is to be logged.
@@ -90,11 +120,17 @@ impl Timekeeper {
 impl Monitor for Timekeeper {
     fn around(&self, callback: &Running<'_>, run: &mut dyn FnMut(), warn: &dyn Fn(&dyn Display)) {
         let (start, outer_excused) = (clock::monotonic(), self.excused.take());
+        let outer_nested = self.nested.take();
+        self.accounts.report(start, warn);
         current::within(callback, &mut || {
             sentry::rouse();
             run();
         });
         let (end, excused) = (clock::monotonic(), self.excused.get());
+        self.accounts.charge(
+            callback.module,
+            (end - start).saturating_sub(self.nested.replace(outer_nested + end - start)),
+        );
         let is_slow = self.slow_call.get() != 0 && end - start - excused > self.slow_call.get();
         self.excused
             .set(outer_excused + if is_slow { end - start } else { excused });
@@ -116,7 +152,18 @@ impl Monitor for Timekeeper {
         }
     }
 
+    fn may_log(&self, module: &str, level: Level) -> bool {
+        self.accounts
+            .admit(module, level, clock::monotonic(), self.log_limit.get())
+    }
+
     fn configure(&self, config: Config<'_>) {
+        self.log_limit.set(
+            config
+                .get("log_limit")
+                .and_then(modreg::parse_int)
+                .unwrap_or(DEFAULT_LOG_LIMIT) as u32,
+        );
         let millis = |key, default| config.get(key).and_then(parse_seconds).unwrap_or(default);
         self.slow_call
             .set(u64::from(millis("slow_call", DEFAULT_SLOW_CALL)) * 1000);

@@ -462,15 +462,6 @@ fn replies_from_its_threads_race_without_a_lost_outcome() {
 #[test]
 fn a_host_in_c_calls_it_through_a_bound_handle_across_a_crash() {
     let scratch = Scratch::default();
-    xtask::run(
-        target()
-            .cc()
-            .unwrap()
-            .arg(fixture("isolating_host.c"))
-            .arg(dist().join("libmodreg.a"))
-            .args(["-pthread", "-o", &scratch.path("host")]),
-    )
-    .unwrap();
     Addon::new("vendor")
         .code(VENDOR)
         .items(&format!("X(FLAGS, MODREG_THREADS) {ITEMS}"))
@@ -483,8 +474,23 @@ fn a_host_in_c_calls_it_through_a_bound_handle_across_a_crash() {
         ),
     );
     assert_eq!(
-        run(&mut target().runner(scratch.path("host").as_ref()), &config).ok(),
+        run(&mut scratch.c_host("isolating_host.c"), &config).ok(),
         "1\nvendor.lie: returned a double, but declares an integer\nvendor.crash: its process crashed with SIGSEGV in crash\n1\n\
          vendor is isolated, so only the registry's thread can call it\nstate 7"
     );
+}
+
+#[test]
+fn one_is_not_blamed_for_the_time_that_another_hung() {
+    let scratch = Scratch::default();
+    vendor("other").build(&scratch);
+    let mut board = board(&scratch, &["call=other.*", "call_timeout=3"]);
+    let mut shell = Shell::start(isolate(&mut board, "other", &["call_timeout=4"]), "");
+    let before = process(&mut shell, "vendor");
+    assert_has!(
+        shell.err("vendor.relay other.hang"),
+        "other.hang",
+        "hung past call_timeout"
+    );
+    assert_eq!(process(&mut shell, "vendor"), before);
 }

@@ -1,27 +1,18 @@
 use modreg_tests::*;
-use std::process::Command;
-
-fn signify(scratch: &Scratch, args: &str) {
-    run(
-        Command::new("signify-openbsd").current_dir(&scratch.0),
-        args,
-    )
-    .ok();
-}
 
 #[test]
 fn only_what_a_trusted_key_signed_runs_however_it_is_asked_for() {
     let scratch = Scratch::default();
     ["a", "b", "stranger"]
         .iter()
-        .for_each(|key| signify(&scratch, &format!("-G -n -p {key}.pub -s {key}.sec")));
+        .for_each(|key| scratch.signify(&format!("-G -n -p {key}.pub -s {key}.sec")));
     let marked = |version| {
         Scratch::source("m", version, r#"X(CLASS, c, int, "", "")"#, "")
             + r#"__attribute__((constructor)) static void mark(void) { fclose(fopen("ran", "w")); }"#
     };
     scratch.library("m.so", &marked("2.0"), &[]);
     scratch.module("user.so", "1", r#"X(REQUIRES, "m")"#, "");
-    signify(&scratch, "-S -s a.sec -m user.so");
+    scratch.signify("-S -s a.sec -m user.so");
     scratch.legacy("old.so", "old");
     let inline = scratch.read("b.pub").lines().nth(1).unwrap().to_owned();
     let config = scratch.write(
@@ -38,16 +29,16 @@ fn only_what_a_trusted_key_signed_runs_however_it_is_asked_for() {
     refused("needs a valid signature");
     scratch.write("m.so.sig", "untrusted comment: x\nAAAA\n");
     refused("not a signify signature");
-    signify(&scratch, "-S -s stranger.sec -m m.so");
+    scratch.signify("-S -s stranger.sec -m m.so");
     refused("not a trusted_key");
-    signify(&scratch, "-S -s a.sec -m m.so");
+    scratch.signify("-S -s a.sec -m m.so");
     scratch.library("m.so", &marked("1.0"), &[]);
     refused("does not match its contents");
-    signify(&scratch, "-S -s a.sec -m m.so");
+    scratch.signify("-S -s a.sec -m m.so");
     refused("below min_version");
     assert_has!(shell.err("load old"), "needs a valid signature");
     scratch.library("m.so", &marked("2.1"), &[]);
-    signify(&scratch, "-S -s b.sec -m m.so");
+    scratch.signify("-S -s b.sec -m m.so");
     scratch.write("m.so.sig", scratch.read("m.so.sig").replace('\n', "\r\n"));
     shell.ok("load user");
     // The bytes that run are the sealed ones that were verified, although `sealed` is off.

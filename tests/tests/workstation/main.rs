@@ -9,9 +9,11 @@ mod images;
 mod init;
 mod inspecting;
 mod linkers;
+mod managers;
 mod mistakes;
 mod new_modules;
 mod packaging;
+mod power_cuts;
 mod release;
 mod sanitizers;
 

@@ -5,7 +5,7 @@ use crate::declare::handle::Lifetime;
 use crate::declare::note::ClassInfo;
 use crate::engine::run::lookup;
 use crate::engine::run::objects::{self, Order};
-use crate::engine::run::settings::Scope;
+use crate::engine::run::settings::{self, Scope};
 use crate::engine::run::thread::{Report, Thread};
 use crate::engine::tables::modules::{Module, ModuleId};
 use crate::engine::tables::objects::{Instance, Nameplate, Object, Phase};
@@ -101,8 +101,11 @@ pub(crate) fn start(thread: &Thread, object: &Object, former: Option<Former>) ->
     let Some(instance) = object.instance().filter(|_| object.is(Phase::Vacant)) else {
         return Ok(());
     };
-    let outcome =
-        build(thread, object, &instance, former).map_err(|fault| thread.message().explain(fault));
+    let mut former = former;
+    let outcome = settings::past_refusals(thread, &mut || {
+        build(thread, object, &instance, former.take())
+    })
+    .map_err(|fault| thread.message().explain(fault));
     objects::end(thread, &|_| false);
     if outcome.as_ref().err().map_or("", Error::message) != instance.reason() {
         let reason = outcome

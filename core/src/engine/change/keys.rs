@@ -1,11 +1,11 @@
 //! Finding the keys of the configuration that nothing reads.
 
-use crate::declare::assignment::{Assignment, HOST_KEYS, LEADING_KEYS, REMARK};
+use crate::declare::assignment::{Assignment, HOST_KEYS, LEADING_KEYS, REMARK, Rank};
 use crate::declare::isolate::{self, Named};
 use crate::declare::record::Tag;
 use crate::engine::run::lookup;
 use crate::engine::run::set::Target;
-use crate::engine::run::settings::Scope;
+use crate::engine::run::settings::{self, Scope};
 use crate::engine::run::thread::{AddonsPart, Thread};
 use crate::engine::tables::modules::ModuleId;
 use crate::error::{Error, ErrorKind};
@@ -28,11 +28,15 @@ pub(crate) fn check(thread: &Thread, report: &mut dyn FnMut(&Assignment<'_>, &Er
                 continue;
             }
             Some(key) => check_not_hidden(thread, key),
+            // The service judges its own sections.
+            None if entry.key.starts_with("access:") => Ok(()),
             None if isolate::split(entry.key).is_some() => check_isolated(thread, entry.key),
             None if entry.key.bytes().any(|byte| byte == b'.') => check_setting(thread, entry.key),
             None => check_host_key(thread, entry),
         };
-        if let Err(fault) = checked {
+        if let (Err(fault), Rank::Saved) = (checked, entry.rank) {
+            settings::pass_over(thread, entry, fault);
+        } else if let Err(fault) = checked {
             report(&entry, &entry.locate(&thread.message().explain(fault)));
         }
     }

@@ -106,15 +106,17 @@ pub(crate) fn provide<'a>(thread: &'a Thread, module: &'a Module) -> Outcome<'a>
 
 /// Starts a module whose dependencies are running, or else undoes the steps that completed.
 pub(crate) fn start<'a>(thread: &'a Thread, module: &'a Module) -> Outcome<'a> {
-    let outcome = try_start(thread, module);
-    if outcome.is_err() {
-        dismantle(thread, module);
-    }
+    let mut attempt = || try_start(thread, module).inspect_err(|_| dismantle(thread, module));
+    let outcome = match thread.seams().settings {
+        Some(part) => (part.past_refusals)(thread, &mut attempt),
+        None => attempt(),
+    };
     if let Some(origin) = module.image().origin() {
         origin.announce(false, thread.config());
     }
     outcome?;
     thread.modules().add_running(module);
+    module.count_start();
     report::set_state(thread, module, State::Running);
     Ok(())
 }

@@ -135,6 +135,7 @@ fn check_fit(thread: &Thread, old: &Entries, note: Note<'_>) -> Result<Option<Va
             if same(owner, name)
                 && !setting.is_empty()
                 && !setting.contains('.')
+                && entry.rank != Rank::Saved
                 && is_new(old, entry.key)
             {
                 scope

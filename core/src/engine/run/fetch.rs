@@ -43,8 +43,18 @@ pub(crate) fn inbox(thread: &Thread, frame: &Frame, pattern: &str) -> Outcome<'s
 
 pub(crate) fn keep_event(thread: &Thread, id: u64, topic: &str, value: Value<'_>) {
     if let Some(job) = thread.tables().jobs().get(id) {
+        let (arena, is_isolated) = (
+            thread.arena(),
+            thread
+                .modules()
+                .get(job.client().module())
+                .image()
+                .is_proxied(),
+        );
         job.add_event(MAX_QUEUED_EVENTS, || {
-            Parcel::new(thread.arena().room(), Post::new(0), topic, &[value]).ok()
+            let event = Parcel::new(arena.room(), Post::new(0), topic, &[value]).ok();
+            // An isolated add-on leaves the arena's last eighth to the others.
+            event.filter(|_| !is_isolated || arena.used() <= arena.size() / 8 * 7)
         });
         thread.tables().jobs().make_due(&job);
     }

@@ -7,7 +7,7 @@ use crate::code::reaction::Reaction;
 use crate::declare::topic;
 use crate::doorbell::{Doorbell, MAX_WAKES};
 use crate::engine::tables::listeners::{Listener, Owner, Trigger};
-use crate::engine::tables::modules::ModuleId;
+use crate::engine::tables::modules::{Module, ModuleId};
 use crate::engine::tables::objects::{Object, Phase};
 use crate::fault::{Outcome, Subject, fault};
 use crate::memory::block::Text;
@@ -160,6 +160,16 @@ pub(crate) fn end_all(thread: &Thread, is_due: &dyn Fn(ModuleId, u64) -> bool) {
     for listener in thread.tables().listeners().active() {
         if is_due(listener.owner().module(), listener.owner().object()) {
             end(thread, listener);
+        }
+    }
+}
+
+pub(crate) fn tell_state(thread: &Thread, module: &Module) {
+    // A registry that is ending may have outlived its subscribers.
+    let is_lent = thread.tables().fixtures().platform().is_some();
+    for listener in thread.tables().listeners().active().filter(|_| is_lent) {
+        if let Reaction::Host(subscriber) = listener.reaction() {
+            subscriber.hear_state(module.name(), module.state(), module.reason());
         }
     }
 }

@@ -27,6 +27,22 @@ pub(crate) fn log(thread: &Thread, level: Level, source: &str, message: &dyn Dis
     });
 }
 
+/// Logs what a module says, unless the monitor finds that too much.
+pub(crate) fn log_for(thread: &Thread, level: Level, module: &Module, message: &dyn Display) {
+    let monitor = thread
+        .gate()
+        .is_main()
+        .then(|| thread.tables().fixtures().monitor())
+        .flatten();
+    let is_admitted = monitor.is_none_or(|monitor| {
+        let _host = thread.gate().hold();
+        monitor.may_log(module.name(), level)
+    });
+    if is_admitted {
+        log(thread, level, module.name(), message);
+    }
+}
+
 pub(crate) fn warn(thread: &Thread, message: &dyn Display) {
     log(thread, Level::Warning, REGISTRY, message);
 }
@@ -52,5 +68,8 @@ pub(crate) fn set_state(thread: &Thread, module: &Module, state: State) {
     }
     if let Some(observer) = thread.tables().fixtures().observer() {
         observer(module.name(), state, module.reason());
+    }
+    if let Some(tell) = thread.seams().states {
+        tell(thread, module);
     }
 }

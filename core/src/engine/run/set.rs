@@ -158,31 +158,126 @@ fn prepare<'a>(
     Ok((target, index, value))
 }
 
-pub(crate) fn for_good<'a>(thread: &'a Thread, key: &'a str, text: &'a str) -> Outcome<'a> {
-    let entry = Assignment::new(key, text, Rank::Runtime);
-    let (target, index, value) = prepare(thread, entry)?;
-    if !thread.overlay().is_empty() {
-        return Err(fault!(
-            Busy,
-            "{}: end the request that has changed settings first",
-            key
-        ));
-    }
-    // All memory is taken before the hook hears of the value.
-    let line = Entries::default();
-    ConfigWriter::new(&line, thread.arena()).push(entry)?;
-    if target.is_running {
-        let values = target.propose(thread, index, value)?;
-        match target.object {
-            Some(object) => object.set_settings(values),
-            None => drop(target.module.settings().replace(values)),
+impl Target<'_> {
+    /// Changes one lasting value of what runs, once its hook has taken it and `keep` has succeeded.
+    fn change(
+        &self,
+        thread: &Thread,
+        key: &str,
+        (index, value): (usize, Value<'_>),
+        keep: &mut dyn FnMut() -> Outcome<'static>,
+    ) -> Outcome<'static> {
+        if !thread.overlay().is_empty() {
+            return Err(thread.message().about(
+                key,
+                fault!(Busy, "end the request that has changed settings first"),
+            ));
+        } else if !self.is_running {
+            return keep();
         }
-        target.show_current(thread);
+        let values = self.propose(thread, index, value)?;
+        keep().inspect_err(|_| {
+            thread
+                .message()
+                .aside(&mut || _ = self.with_lasting(|old| self.offer(thread, old, index)))
+        })?;
+        match self.object {
+            Some(object) => object.set_settings(values),
+            None => drop(self.module.settings().replace(values)),
+        }
+        self.show_current(thread);
+        Ok(())
     }
-    thread
+}
+
+pub(crate) fn for_good<'a>(thread: &'a Thread, key: &'a str, text: &'a str) -> Outcome<'a> {
+    assign(
+        thread,
+        Assignment::new(key, text, Rank::Runtime),
+        &mut || Ok(()),
+    )
+}
+
+fn assign<'a>(
+    thread: &'a Thread,
+    entry: Assignment<'a>,
+    keep: &mut dyn FnMut() -> Outcome<'static>,
+) -> Outcome<'a> {
+    let ((target, index, value), entries) = (prepare(thread, entry)?, thread.entries());
+    // All memory is taken before the hook hears of the value.
+    let lines = Entries::default();
+    let mut writer = ConfigWriter::new(&lines, thread.arena());
+    writer.push(entry)?;
+    if entry.rank == Rank::Saved
+        && entries
+            .iter()
+            .any(|other| other.rank == Rank::Host && same(other.key, entry.key))
+    {
+        // It runs now, though the host's value wins at the next start.
+        writer.push(Assignment {
+            rank: Rank::Runtime,
+            ..entry
+        })?;
+    }
+    target.change(thread, entry.key, (index, value), keep)?;
+    [Rank::Runtime, entry.rank]
+        .into_iter()
+        .for_each(|rank| entries.remove(entry.key, rank));
+    entries.append(&lines);
+    Ok(())
+}
+
+/// Sets a saved value or, with `None`, goes back to what lies beneath that. `keep` writes that down.
+pub(crate) fn save<'a>(
+    thread: &'a Thread,
+    key: &'a str,
+    text: Option<&'a str>,
+    keep: &mut dyn FnMut() -> Outcome<'static>,
+) -> Outcome<'a> {
+    if let Some(text) = text {
+        return assign(thread, Assignment::new(key, text, Rank::Saved), keep);
+    }
+    let (scope, name) = cut(key, b'.');
+    let is_in_force = thread
         .entries()
-        .retain(&mut |earlier| !(earlier.rank == Rank::Runtime && same(earlier.key, key)));
-    thread.entries().append(&line);
+        .setting(scope, name)
+        .is_some_and(|entry| entry.rank == Rank::Saved);
+    let target = Target::named(thread, scope).ok().filter(|_| is_in_force);
+    match target.and_then(|target| {
+        Some((
+            target
+                .scope
+                .find(thread, name)
+                .ok()
+                .filter(|found| found.1.runtime)?,
+            target,
+        ))
+    }) {
+        Some(((index, setting), target)) => {
+            let beneath = thread
+                .entries()
+                .unsaved_setting(scope, name)
+                .unwrap_or(Assignment::new(name, setting.default, Rank::Default));
+            let values = target
+                .scope
+                .build_from(thread, thread.arena().room(), &|other| {
+                    (
+                        if other.name == setting.name {
+                            beneath
+                        } else {
+                            target.scope.assignment(thread, other)
+                        },
+                        None,
+                    )
+                })?;
+            let value = values
+                .as_ref()
+                .and_then(|values| values.get().get(index).copied());
+            target.change(thread, key, (index, value.unwrap_or(Value::NULL)), keep)?;
+        }
+        None => keep()?,
+    }
+    thread.entries().remove(key, Rank::Saved);
     Ok(())
 }
 

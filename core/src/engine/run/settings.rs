@@ -1,8 +1,8 @@
 //! Turning assignments into the values that a module or an object reads.
 
-use super::call;
 use super::gate::Frame;
 use super::thread::Thread;
+use super::{call, report};
 use crate::declare::abi;
 use crate::declare::arguments::Checked;
 use crate::declare::assignment::{Assignment, Rank};
@@ -12,7 +12,7 @@ use crate::declare::record::{Record, Records, Tag};
 use crate::declare::setting::{Setting, SettingType};
 use crate::declare::value::Value;
 use crate::error::ErrorKind;
-use crate::fault::{Outcome, Subject, fault};
+use crate::fault::{Fault, Outcome, Subject, fault};
 use crate::memory::arena::Room;
 use crate::memory::values::Values;
 use crate::text::{folder, same};
@@ -67,7 +67,20 @@ impl<'a> Scope<'a> {
 
     /// The lasting assignment that counts for `setting`.
     pub(crate) fn assignment(self, thread: &'a Thread, setting: &Setting<'a>) -> Assignment<'a> {
-        let given = thread.entries().setting(self.name, setting.name);
+        // A saved value may be from a version that took more.
+        let is_refused = |entry: &Assignment<'_>| {
+            entry.rank == Rank::Saved
+                && setting
+                    .kind
+                    .read(entry.value, thread.seams().double.unwrap_or(|_| None))
+                    .is_none()
+        };
+        let given = match thread.entries().setting(self.name, setting.name) {
+            Some(entry) if is_refused(&entry) => {
+                thread.entries().unsaved_setting(self.name, setting.name)
+            }
+            given => given,
+        };
         given.unwrap_or(Assignment::new(
             setting.name,
             setting.default,
@@ -178,16 +191,62 @@ impl<'a> Scope<'a> {
         values: &[Value<'_>],
     ) -> Outcome<'static> {
         for (index, (setting, record)) in self.declared().enumerate() {
-            if record.change_hook().is_some() {
-                let offered = self.offer(thread, frame, values, index);
-                offered.map_err(|fault| {
+            let saved = thread
+                .entries()
+                .setting(self.name, setting.name)
+                .filter(|entry| entry.rank == Rank::Saved);
+            let offered = if record.change_hook().is_some() {
+                self.offer(thread, frame, values, index)
+            } else {
+                Ok(())
+            };
+            match (saved, offered) {
+                (Some(saved), Ok(())) => {
+                    _ = self
+                        .read(thread, &setting, (saved, None))
+                        .map_err(|fault| pass_over(thread, saved, fault))
+                }
+                (Some(saved), Err(fault))
+                    if self.assignment(thread, &setting).rank == Rank::Saved =>
+                {
+                    pass_over(thread, saved, fault);
+                    // Whoever is starting it sees that the value has gone, and tries again.
+                    thread.entries().remove(saved.key, Rank::Saved);
+                    return Err(fault!(Setting, "a saved value was refused"));
+                }
+                (_, offered) => offered.map_err(|fault| {
                     thread
                         .message()
                         .at(&self.assignment(thread, &setting), fault)
-                })?;
+                })?,
             }
         }
         Ok(())
+    }
+}
+
+pub(crate) fn pass_over(thread: &Thread, saved: Assignment<'_>, fault: Fault<'_>) {
+    let cause = thread.message().explain(fault);
+    report::warn(
+        thread,
+        &format_args!(
+            "the saved {} is passed over: {cause}",
+            Subject::Text(saved.key)
+        ),
+    );
+}
+
+/// Runs `start` again for as long as it fails and has passed over a saved value.
+pub(crate) fn past_refusals<'a>(
+    thread: &Thread,
+    start: &mut dyn FnMut() -> Outcome<'a>,
+) -> Outcome<'a> {
+    loop {
+        let saved = thread.entries().count_saved();
+        match start() {
+            Err(_) if thread.entries().count_saved() < saved => {}
+            outcome => return outcome,
+        }
     }
 }
 

@@ -40,6 +40,7 @@ pub(crate) struct SettingsPart {
     pub(crate) build: for<'a> fn(&'a Thread, Room<'_>, Note<'a>) -> Outcome<'a, Option<Values>>,
     /// Offers each first value to its on-change hook.
     pub(crate) announce: for<'a> fn(&'a Thread, &'a Module) -> Outcome<'a>,
+    pub(crate) past_refusals: for<'a> fn(&Thread, &mut dyn FnMut() -> Outcome<'a>) -> Outcome<'a>,
     pub(crate) end_request: fn(&Thread),
     /// Forgets what the open request has changed of a module that stops.
     pub(crate) forget: fn(&Thread, ModuleId),
@@ -119,6 +120,8 @@ pub(crate) struct Seams {
     pub(crate) objects: Option<&'static ObjectsPart>,
     /// Ends the listeners that the closure picks by their module and object.
     pub(crate) events: Option<fn(&Thread, &dyn Fn(ModuleId, u64) -> bool)>,
+    /// Tells the host's subscribers of a module's new state.
+    pub(crate) states: Option<fn(&Thread, &Module)>,
     /// Ends the overrides of a module, and those over its functions.
     pub(crate) overrides: Option<fn(&Thread, ModuleId)>,
     pub(crate) double: Option<fn(&str) -> Option<f64>>,
@@ -213,6 +216,7 @@ pub(crate) struct Thread {
     is_runaway: Cell<bool>,
     is_logging: Cell<bool>,
     health: Cell<Health>,
+    revision: Cell<u32>,
     seams: &'static Seams,
     addons: Cell<Option<&'static AddonsPart>>,
     arena: Resident<Arena>,
@@ -244,6 +248,7 @@ impl Thread {
             is_runaway: Cell::new(false),
             is_logging: Cell::new(false),
             health: Cell::new(Health::Sound),
+            revision: Cell::new(0),
             seams,
             addons: Cell::new(None),
             arena,
@@ -325,6 +330,11 @@ impl Thread {
 
     pub(crate) fn set_health(&self, health: Health) {
         self.health.set(health);
+        self.revision.update(|revision| revision.wrapping_add(1));
+    }
+
+    pub(crate) fn revision(&self) -> u32 {
+        self.revision.get()
     }
 
     pub(crate) fn arena(&self) -> &Arena {

@@ -36,6 +36,11 @@ fn assignment(line: Node<'_, Line, str>) -> Assignment<'_> {
     }
 }
 
+fn is_setting(entry: &Assignment<'_>, scope: &str, name: &str) -> bool {
+    let (left, right) = cut(entry.key, b'.');
+    same(right, name) && same(left, scope)
+}
+
 #[derive(Default)]
 pub(crate) struct Entries(Chain<Line, str>);
 
@@ -65,10 +70,22 @@ impl Entries {
 
     /// The assignment that counts for `scope.name`.
     pub(crate) fn setting(&self, scope: &str, name: &str) -> Option<Assignment<'_>> {
-        self.best(&|entry| {
-            let (left, right) = cut(entry.key, b'.');
-            same(right, name) && same(left, scope)
-        })
+        self.best(&|entry| is_setting(entry, scope, name))
+    }
+
+    /// The same, as if nothing were saved.
+    pub(crate) fn unsaved_setting(&self, scope: &str, name: &str) -> Option<Assignment<'_>> {
+        self.best(&|entry| entry.rank != Rank::Saved && is_setting(entry, scope, name))
+    }
+
+    pub(crate) fn count_saved(&self) -> usize {
+        self.iter()
+            .filter(|entry| entry.rank == Rank::Saved)
+            .count()
+    }
+
+    pub(crate) fn remove(&self, key: &str, rank: Rank) {
+        self.retain(&mut |entry| !(entry.rank == rank && same(entry.key, key)));
     }
 
     /// The declaration that counts for an instance. Its value is `module.class`.
@@ -177,6 +194,24 @@ impl<'r> ConfigWriter<'r> {
         };
         self.push(entry)
             .map_err(|fault| entry.locate(&fault.into()))
+    }
+
+    /// Adds a value that the command `save` has kept.
+    #[doc(hidden)]
+    pub fn set_saved(
+        &mut self,
+        key: &str,
+        value: &str,
+        file: &str,
+        line: u32,
+    ) -> Result<(), Error> {
+        Ok(self.push(Assignment {
+            key,
+            value,
+            rank: Rank::Saved,
+            file,
+            line,
+        })?)
     }
 
     /// Keeps a problem with `file` that stops nothing, to be reported with the unknown keys.

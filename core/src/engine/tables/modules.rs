@@ -84,6 +84,7 @@ pub(crate) struct Module {
     /// The host loaded it, so no configuration unloads it.
     is_manual: Cell<bool>,
     closing: Cell<Closing>,
+    starts: Cell<u16>,
 }
 
 impl Module {
@@ -97,6 +98,7 @@ impl Module {
             state: Cell::new(State::Stopped),
             is_manual: Cell::new(false),
             closing: Cell::default(),
+            starts: Cell::new(0),
         }
     }
 
@@ -160,6 +162,14 @@ impl Module {
 
     pub(crate) fn set_manual(&self) {
         self.is_manual.set(true);
+    }
+
+    pub(crate) fn starts(&self) -> u16 {
+        self.starts.get()
+    }
+
+    pub(crate) fn count_start(&self) {
+        self.starts.update(|starts| starts.saturating_add(1));
     }
 
     pub(crate) fn closing(&self) -> Closing {
@@ -421,6 +431,7 @@ impl Modules {
         self.exchange(module, &Image::default());
         module.reason.take();
         module.is_manual.set(false);
+        module.starts.set(0);
         module.set_state(State::Stopped);
     }
 }

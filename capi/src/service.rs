@@ -1,0 +1,71 @@
+//! The board's socket, for a host in C. A program that calls none of this links none of it.
+
+use crate::host::{Host, Serving, text};
+use core::cell::RefCell;
+use core::ffi::c_char;
+use modreg::{Error, error};
+use modreg_dynload::{MAX_PATH, once};
+use modreg_service::{Environment, Service};
+
+fn take() -> Option<Serving> {
+    let config =
+        once!(RefCell<heapless::String<MAX_PATH>> = RefCell::new(heapless::String::new()))?;
+    Some(Serving {
+        service: Service::take()?,
+        config,
+        close: Service::close,
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn modreg_serve(
+    host: &Host,
+    socket: *const c_char,
+    config: *const c_char,
+) -> i32 {
+    host.change(&mut |registry, fixtures| {
+        // SAFETY: the header's contract.
+        let read = |given| unsafe { text(given) };
+        let [socket, config] =
+            [socket, config].map(|given| (!given.is_null()).then(|| read(given)).transpose());
+        let serving = fixtures.serving.get().or_else(take).ok_or_else(|| {
+            error!(
+                Busy,
+                "a process has one service, and another registry has it"
+            )
+        })?;
+        fixtures.serving.set(Some(serving));
+        serving.config.replace(
+            config?
+                .unwrap_or("")
+                .try_into()
+                .map_err(|_| error!(Invalid, "a path is over {MAX_PATH} bytes"))?,
+        );
+        serving.service.listen_under_manager(socket?, registry)
+    })
+}
+
+fn not_serving() -> Error {
+    error!(NotRunning, "call modreg_serve first")
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn modreg_service_fd(host: &Host) -> i32 {
+    host.fixtures()
+        .ok()
+        .and_then(|fixtures| fixtures.serving.get())
+        .map_or(-1, |serving| serving.service.fd())
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn modreg_service_dispatch(host: &Host) -> i32 {
+    host.change(&mut |registry, fixtures| {
+        let serving = fixtures.serving.get().ok_or_else(not_serving)?;
+        let (config, mut environment) = (serving.config.borrow(), Environment::default());
+        (environment.config, environment.timekeeper) = (config.as_str(), fixtures.timekeeper.get());
+        #[cfg(feature = "dlopen")]
+        environment.loader.replace(&fixtures.loader);
+        serving.service.dispatch(registry, &environment);
+        Ok(())
+    })
+}

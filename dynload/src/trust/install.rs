@@ -1,0 +1,193 @@
+//! Adding versions to `install_dir` and taking them away, so that a power cut leaves each whole or absent.
+//! Not part of the interface.
+#![allow(missing_docs)]
+
+use super::contents::{each_chunk, identical};
+use crate::config::shelf::{self, Name};
+use crate::loader::table::MAX_ADDON_FILE;
+use crate::sys::{self, Errno, Files, Path};
+use modreg::text::{file_stem, folder};
+use modreg::{Config, Error, error};
+
+/// The folders that are no version: one that is being filled, and one that is on its way out.
+const DRAFT: &str = "new";
+const RETIRED: &str = "old";
+const SUFFIXES: [&str; 3] = [".so", ".so.sig", ".deps"];
+
+/// The installed versions of one add-on.
+pub struct Shelf<'a> {
+    dir: &'a str,
+    name: Name,
+}
+
+fn sync_folder(path: &Path) -> Result<(), Error> {
+    path.open(libc::O_RDONLY | libc::O_DIRECTORY)
+        .and_then(|folder| folder.flush())
+        .map_err(|errno| errno.about(path.as_str()))
+}
+
+/// Gives whether there was such a file.
+fn copy(from: &Path, to: &Path) -> Result<bool, Error> {
+    let Some(source) = Files::default().find(from.as_str())? else {
+        return Ok(false);
+    };
+    source
+        .regular(MAX_ADDON_FILE)
+        .map_err(|error| error.within(&from.as_str()))?;
+    let copied = to
+        .open(libc::O_WRONLY | libc::O_CREAT | libc::O_EXCL)
+        .and_then(|target| {
+            each_chunk(source.raw(), &mut |chunk, _| {
+                sys::write_all(target.raw(), chunk)
+            })?;
+            target.flush()
+        });
+    copied
+        .map(|()| true)
+        .map_err(|errno| errno.about(to.as_str()))
+}
+
+impl<'a> Shelf<'a> {
+    pub fn dir(config: Config<'a>) -> Result<&'a str, Error> {
+        shelf::install_dir(config)
+            .ok_or_else(|| error!(Denied, "no install_dir is set, so nothing can be installed"))
+    }
+
+    pub fn new(dir: &'a str, addon: &str) -> Result<Self, Error> {
+        Ok(Self {
+            dir,
+            name: shelf::name(addon).ok_or_else(|| {
+                error!(Invalid, "{addon} cannot be the name of an installed add-on")
+            })?,
+        })
+    }
+
+    fn path(&self, inside: &dyn core::fmt::Display) -> Result<Path, Error> {
+        Path::format(format_args!("{}/{}/{inside}", self.dir, self.name))
+    }
+
+    fn below(&self, limit: u32) -> Option<u32> {
+        shelf::version_below(Files::default(), self.dir, &self.name, limit)
+    }
+
+    pub fn newest(&self) -> Option<u32> {
+        self.below(u32::MAX)
+    }
+
+    /// The version that lies at `path`, if one does.
+    pub fn version_at(&self, path: &str) -> Option<u32> {
+        core::iter::successors(self.newest(), |&version| self.below(version)).find(|&version| {
+            shelf::file(self.dir, &self.name, version).is_ok_and(|file| file.as_str() == path)
+        })
+    }
+
+    fn erase(&self, inside: &str) -> Result<(), Error> {
+        for suffix in SUFFIXES {
+            let _ = self
+                .path(&format_args!("{inside}/{}{suffix}", self.name))?
+                .remove();
+        }
+        let place = self.path(&inside)?;
+        place.remove_folder().or_else(|errno| {
+            if errno.is_absent() {
+                Ok(())
+            } else {
+                Err(errno.about(place.as_str()))
+            }
+        })
+    }
+
+    fn rename(
+        &self,
+        from: &dyn core::fmt::Display,
+        to: &dyn core::fmt::Display,
+    ) -> Result<(), Error> {
+        let (from, to) = (self.path(from)?, self.path(to)?);
+        from.rename(&to).map_err(|errno| errno.about(to.as_str()))?;
+        sync_folder(&self.path(&"")?).inspect_err(|_| _ = to.rename(&from))
+    }
+
+    /// Copies `file` with what lies beside it, and gives the path of the copy. It is no version yet.
+    pub fn draft(&self, file: &str) -> Result<Path, Error> {
+        self.erase(DRAFT).and_then(|()| self.erase(RETIRED))?;
+        let (top, draft) = (Path::new(self.dir)?, self.path(&DRAFT)?);
+        for place in [&top, &self.path(&"")?, &draft] {
+            place.make_folder().or_else(|errno| {
+                if errno == Errno(libc::EEXIST) {
+                    Ok(())
+                } else {
+                    Err(errno.about(place.as_str()))
+                }
+            })?;
+        }
+        let target = |suffix: &str| self.path(&format_args!("{DRAFT}/{}{suffix}", self.name));
+        copy(&Path::new(file)?, &target(".so")?)?;
+        copy(
+            &Path::format(format_args!("{file}.sig"))?,
+            &target(".so.sig")?,
+        )?;
+        for stem in [self.name.as_str(), file_stem(file)] {
+            if copy(
+                &Path::format(format_args!("{}{stem}.deps", folder(file)))?,
+                &target(".deps")?,
+            )? {
+                break;
+            }
+        }
+        [
+            &draft,
+            &top,
+            &Path::format(format_args!("{}/..", self.dir))?,
+        ]
+        .into_iter()
+        .try_for_each(sync_folder)?;
+        target(".so")
+    }
+
+    /// Whether the draft is that version over again.
+    pub fn is_draft_of(&self, version: u32) -> bool {
+        let open = |inside: &dyn core::fmt::Display, suffix| {
+            self.path(&format_args!("{inside}/{}{suffix}", self.name))
+                .ok()?
+                .open(libc::O_RDONLY)
+                .ok()
+        };
+        SUFFIXES.into_iter().all(
+            |suffix| match (open(&DRAFT, suffix), open(&version, suffix)) {
+                (Some(new), Some(old)) => identical(new.raw(), old.raw()),
+                (new, old) => new.is_none() && old.is_none(),
+            },
+        )
+    }
+
+    /// Makes the draft the newest version.
+    pub fn publish(&self) -> Result<u32, Error> {
+        let version = self.newest().map_or(1, |newest| newest + 1);
+        self.rename(&DRAFT, &version).map(|()| version)
+    }
+
+    /// Takes a version out of use. Until [`Shelf::tidy`] it can be restored.
+    pub fn retire(&self, version: u32) -> Result<(), Error> {
+        self.erase(RETIRED)
+            .and_then(|()| self.rename(&version, &RETIRED))
+    }
+
+    pub fn restore(&self, version: u32) -> Result<(), Error> {
+        self.rename(&RETIRED, &version)
+    }
+
+    /// Removes the versions that `keep` does not pick, and all that is no version. What stays by
+    /// mishap does no harm.
+    pub fn tidy(&self, keep: &dyn Fn(u32) -> bool) {
+        for version in core::iter::successors(self.newest(), |&version| self.below(version))
+            .filter(|&version| !keep(version))
+        {
+            let _ = self.retire(version);
+        }
+        let _ = (
+            self.erase(DRAFT),
+            self.erase(RETIRED),
+            self.path(&"").map(|own| own.remove_folder()),
+        );
+    }
+}

@@ -1,0 +1,200 @@
+//! Who a client is, and what the `[access:NAME]` sections grant it. Not part of the interface.
+
+use crate::verbs::Verb;
+use core::fmt::{self, Display, Formatter};
+use modreg::text::{cut, same, trim};
+use modreg::{Assignment, Config, Error, check_topic, error, parse_int, topic_matches};
+use modreg_dynload::sys::socket::Credentials;
+use modreg_dynload::sys::{Files, process};
+use modreg_dynload::users;
+
+const MAX_SECTIONS: usize = u64::BITS as usize;
+
+/// Where a client stands. All zeros are one that may do anything.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Peer {
+    uid: u32,
+    pid: u32,
+    /// It is neither root nor the board's owner, and there are sections.
+    pub(crate) is_limited: bool,
+    /// A bit for each section that names it.
+    sections: u64,
+}
+
+impl Display for Peer {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(f, "uid {} (pid {})", self.uid, self.pid)
+    }
+}
+
+pub(crate) fn has_sections(config: Config<'_>) -> bool {
+    config.get("access").is_some()
+}
+
+/// Zero if there are no sections, and otherwise changes when they do.
+pub(crate) fn fingerprint(config: Config<'_>) -> u32 {
+    let texts = config
+        .entries()
+        .filter(|entry| {
+            entry
+                .key
+                .get(..6)
+                .is_some_and(|start| same(start, "access"))
+        })
+        .flat_map(|entry| [entry.key, entry.value]);
+    texts.fold(0, |sum, text| {
+        modreg::text::hash(text).wrapping_add(sum.wrapping_mul(31))
+    })
+}
+
+/// The section and the key, for a key of such a section.
+fn split<'a>(entry: &Assignment<'a>) -> Option<(&'a str, &'a str)> {
+    Some(cut(entry.key.strip_prefix("access:")?, b'.'))
+}
+
+/// The values of one key, each with its section's bit.
+fn values<'a>(config: Config<'a>, key: &'static str) -> impl Iterator<Item = (u64, &'a str)> {
+    config.entries().filter_map(move |entry| {
+        let (section, _) = split(&entry).filter(|(_, own)| same(own, key))?;
+        Some((
+            1 << config
+                .all("access")
+                .take(MAX_SECTIONS)
+                .position(|name| same(name, section))?,
+            entry.value,
+        ))
+    })
+}
+
+/// The verb of an `allow`, and its pattern if it has one.
+fn grant(value: &str) -> (&str, &str) {
+    match cut(value, b' ') {
+        (function, "") if function.contains('.') => ("call", function),
+        (verb, pattern) => (verb, trim(pattern)),
+    }
+}
+
+fn id_of(files: Files<'_>, key: &str, name: &str) -> Option<u32> {
+    let table = if same(key, "user") {
+        "/etc/passwd"
+    } else {
+        "/etc/group"
+    };
+    parse_int(name).map_or_else(|| users::id_of(files, table, name), |id| id.try_into().ok())
+}
+
+/// Reports each line that grants nothing, because it is mistyped.
+pub fn check(files: Files<'_>, config: Config<'_>, report: &mut dyn FnMut(&Error)) {
+    if config.all("access").count() > MAX_SECTIONS {
+        report(&error!(
+            Full,
+            "only the first {MAX_SECTIONS} access sections count"
+        ));
+    }
+    for entry in config.entries() {
+        let (Some((section, key)), value) = (split(&entry), entry.value) else {
+            continue;
+        };
+        let checked = match () {
+            () if !config.all("access").any(|name| same(name, section)) => {
+                Err(error!(Setting, "there is no [access:{section}]"))
+            }
+            () if same(key, "user") || same(key, "group") => id_of(files, key, value)
+                .map(drop)
+                .ok_or_else(|| error!(Setting, "no {key} {value}")),
+            () if same(key, "allow") => match grant(value) {
+                ("*", _) => Err(error!(
+                    Setting,
+                    "name each command; call * grants every function"
+                )),
+                (verb, "") => Verb::named(verb).map(drop),
+                (verb, pattern) => Verb::named(verb).and(
+                    check_topic(pattern, true)
+                        .map_err(|_| error!(Setting, "expected one name, or its start and a *")),
+                ),
+            },
+            () => Err(error!(Setting, "expected user, group or allow")),
+        };
+        let _ = checked.inspect_err(|error| report(&entry.locate(&error.within(&entry.key))));
+    }
+}
+
+impl Peer {
+    pub(crate) const fn owner() -> Self {
+        Self {
+            uid: 0,
+            pid: 0,
+            is_limited: false,
+            sections: 0,
+        }
+    }
+
+    /// Whoever cannot be told is nobody.
+    pub(crate) fn at(socket: i32, config: Config<'_>) -> Self {
+        let Ok(Credentials { pid, uid, groups }) = Credentials::of(socket) else {
+            return Self {
+                uid: u32::MAX,
+                is_limited: has_sections(config),
+                ..Self::owner()
+            };
+        };
+        let is_limited = has_sections(config) && uid != 0 && uid != process::user();
+        let naming = |key, is_own: &dyn Fn(u32) -> bool| {
+            let named = values(config, key).filter(|(_, name)| {
+                is_limited && id_of(Files::default(), key, name).is_some_and(is_own)
+            });
+            named.fold(0, |bits, (bit, _)| bits | bit)
+        };
+        Self {
+            uid,
+            pid,
+            is_limited,
+            sections: naming("user", &|id| id == uid) | naming("group", &|id| groups.contains(&id)),
+        }
+    }
+
+    pub(crate) fn shut_out(self) -> Self {
+        Self {
+            sections: 0,
+            ..self
+        }
+    }
+
+    /// No section names it.
+    pub(crate) fn is_stranger(self) -> bool {
+        self.is_limited && self.sections == 0
+    }
+
+    /// Whether it has a grant of `verb` whose pattern `covers` takes. One without a pattern covers all.
+    fn has(self, config: Config<'_>, verb: &str, covers: &dyn Fn(&str) -> bool) -> bool {
+        let own = || {
+            values(config, "allow")
+                .filter(|(bit, _)| self.sections & bit != 0)
+                .map(|(_, value)| grant(value))
+        };
+        !self.is_limited
+            || own().any(|(granted, pattern)| {
+                granted == verb && (pattern.is_empty() || covers(pattern))
+            })
+    }
+
+    /// `subject` is the command's first argument, or empty.
+    pub(crate) fn may(self, config: Config<'_>, verb: &str, subject: &str) -> bool {
+        let undoes = |other| self.has(config, other, &|_| true);
+        match verb {
+            "exit" => true,
+            "end" if undoes("begin") => true,
+            "unwatch" if undoes("watch") => true,
+            "drop" if undoes("new") => true,
+            _ => self.has(config, verb, &|pattern| topic_matches(pattern, subject)),
+        }
+    }
+
+    /// Whether it may call anything of this module or instance.
+    pub(crate) fn may_know(self, config: Config<'_>, target: &str) -> bool {
+        self.has(config, "call", &|pattern| {
+            cut(pattern, b'.').0 == target
+                || pattern.ends_with('*') && topic_matches(pattern, target)
+        })
+    }
+}

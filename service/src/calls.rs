@@ -1,0 +1,204 @@
+//! Calling a function or a method for a session, whichever protocol has named it.
+
+use crate::doc::Doc;
+use crate::session::{Session, Wait};
+use crate::stats::{Begun, Stats};
+use core::fmt::Write;
+use modreg::text::{Hint, cut, same};
+use modreg::{Error, ErrorKind, Handle, Recipient, Registry, Signature, Value, error};
+
+/// The most bytes of a function's result.
+const MAX_RESULT: usize = 64 << 10;
+/// The longest reply, in bytes. A result of control characters takes six times its size in JSON.
+pub(crate) const MAX_REPLY: usize = 6 * MAX_RESULT + 64;
+/// Other clients' commands would fall into its request.
+pub(crate) const NO_WAIT_IN_GROUP: &str =
+    "over the socket a group cannot wait: send it outside begin and end";
+
+/// Room for one call's result.
+pub type ResultBuffer = heapless::Vec<u8, MAX_RESULT>;
+
+/// The buffer grows when it is first needed, so that its pages cost nothing until then.
+pub(crate) fn room(buffer: &mut ResultBuffer, is_needed: bool) -> &mut [u8] {
+    let _ = buffer.resize(if is_needed { MAX_RESULT } else { buffer.len() }, 0);
+    buffer
+}
+
+/// `module.function`, `instance.method` or `module.class.method`.
+pub(crate) type Name = heapless::String<256>;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Callee<'c> {
+    /// As it was given.
+    name: &'c str,
+    object: Option<Handle>,
+    pub(crate) signature: Signature<'c>,
+}
+
+pub(crate) struct Caller<'c, 'r> {
+    pub(crate) registry: &'c Registry<'r>,
+    pub(crate) session: &'c mut Session,
+    pub(crate) stats: &'c mut Stats,
+    pub(crate) recipient: &'r dyn Recipient,
+    pub(crate) buffer: &'c mut ResultBuffer,
+}
+
+impl<'c> Caller<'c, '_> {
+    /// The name that rules and statistics know it by.
+    fn proper_name(&self, name: &str) -> Result<Name, Error> {
+        let ((target, method), mut proper) = (cut(name, b'.'), Name::new());
+        if target.starts_with('@') {
+            let (module, class) = self
+                .registry
+                .class_of(self.session.held.find(self.registry, target)?)?;
+            let _ = write!(proper, "{module}.{}", class.name());
+        } else {
+            let _ = proper.push_str(target);
+        }
+        proper.make_ascii_lowercase();
+        let _ = proper.push('.').and(proper.push_str(method));
+        Ok(proper)
+    }
+
+    /// Its rights are checked first, so that no error tells a client what it may not know.
+    pub(crate) fn find<'n>(&mut self, name: &'n str) -> Result<Callee<'n>, Error>
+    where
+        'c: 'n,
+    {
+        let (registry, (target, method)) = (self.registry, cut(name, b'.'));
+        if self.session.peer.is_limited {
+            let proper = self.proper_name(name);
+            self.session.permit(
+                registry,
+                self.stats,
+                "call",
+                proper.as_deref().unwrap_or(name),
+            )?;
+        }
+        let is_object = target.starts_with('@')
+            || registry
+                .instances()
+                .any(|instance| same(instance.name, target));
+        let object = (is_object && registry.module(target).is_err())
+            .then(|| self.session.held.find(registry, target))
+            .transpose()?;
+        let signature = match object {
+            Some(object) => registry.method_signature(object, method),
+            None => registry
+                .signature(name)
+                .map_err(|error| with_advice(registry, error, (target, method))),
+        };
+        Ok(Callee {
+            name,
+            object,
+            signature: signature?,
+        })
+    }
+
+    /// The value for `@N` or an instance's name.
+    pub(crate) fn handle(&mut self, name: &str) -> Result<Value<'static>, Error> {
+        if !name.starts_with('@') && !self.session.peer.may_know(self.registry.config(), name) {
+            return Err(self.session.deny(self.registry, self.stats, "use", name));
+        }
+        let handle = self.session.held.find(self.registry, name)?;
+        Ok(if self.registry.class_of(handle)?.1.is_resource() {
+            Value::resource(handle)
+        } else {
+            handle.into()
+        })
+    }
+
+    /// Writes its result, unless the session must wait for that.
+    pub(crate) fn call(
+        &mut self,
+        callee: &Callee<'_>,
+        args: &[Value<'_>],
+        doc: &mut Doc<'_>,
+        key: &str,
+    ) -> Result<(), Error> {
+        let (registry, own_request) = (self.registry, !self.session.grouped);
+        if callee.signature.is_deferred() && self.session.grouped && self.session.remote {
+            return Err(error!(
+                Busy,
+                "{} is deferred, and {NO_WAIT_IN_GROUP}", callee.name
+            ));
+        }
+        let begun = self.stats.begin(&self.proper_name(callee.name)?);
+        let mut result = if own_request {
+            registry.begin_request()
+        } else {
+            Ok(())
+        };
+        if result.is_ok() {
+            result = self.enter(callee, args, begun, doc, key);
+            result = if own_request {
+                registry.end_request().and(result)
+            } else {
+                result
+            };
+        }
+        if !self.session.is_waiting() {
+            self.stats.end(begun, result.is_err());
+        }
+        result
+    }
+
+    fn enter(
+        &mut self,
+        &Callee {
+            name,
+            object,
+            signature,
+        }: &Callee<'_>,
+        args: &[Value<'_>],
+        begun: Begun,
+        doc: &mut Doc<'_>,
+        key: &str,
+    ) -> Result<(), Error> {
+        let (registry, name) = (
+            self.registry,
+            if object.is_some() {
+                cut(name, b'.').1
+            } else {
+                name
+            },
+        );
+        // A group is one request, in which an isolated function must run to its end.
+        if signature.is_deferred() || !self.session.grouped && registry.may_wait(object, name)? {
+            self.session.held.forget_ended(registry);
+            let ticket = match object {
+                Some(object) => registry.start_method(object, name, args, None, self.recipient),
+                None => registry.start_call(name, args, None, self.recipient),
+            }?;
+            if !self.session.is_oneway {
+                self.session.wait = Wait::Call(ticket, begun);
+            }
+            return Ok(());
+        }
+        let buffer = room(self.buffer, signature.result().needs_buffer());
+        let value = match object {
+            Some(object) => registry.call_method(object, name, args, buffer),
+            None => registry.call(name, args, buffer),
+        }?;
+        self.session.held.show(registry, doc, key, value)
+    }
+}
+
+/// For a name whose module is unknown.
+fn with_advice(registry: &Registry<'_>, error: Error, (target, method): (&str, &str)) -> Error {
+    let hint = Hint::new(
+        target,
+        &mut registry.instances().map(|instance| instance.name),
+    );
+    let is_unknown = error.kind() == ErrorKind::NotFound
+        && registry.module(target).is_err()
+        && !error.message().ends_with('?');
+    match is_unknown.then(|| error!(NotFound, "{error}{hint}")) {
+        Some(hinted) if hinted.message().ends_with('?') || method.is_empty() => hinted,
+        Some(_) => error!(
+            NotFound,
+            "{error}: load an add-on with -l, load or extension"
+        ),
+        None => error,
+    }
+}

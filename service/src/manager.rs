@@ -1,0 +1,86 @@
+//! What a service manager passes to a process and wants to hear from it, in the words of systemd.
+//! Until [`adopt`], nothing is sent. Not part of the interface.
+#![allow(missing_docs)]
+
+use core::fmt::{Arguments, Write};
+use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use core::time::Duration;
+use modreg::{Error, error, parse_int};
+use modreg_dynload::sys::{Fd, clock, process, socket};
+
+const FIRST_PASSED: i32 = 3;
+
+static IS_ADOPTED: AtomicBool = AtomicBool::new(false);
+static IS_STOPPING: AtomicBool = AtomicBool::new(false);
+static IS_READY: AtomicBool = AtomicBool::new(false);
+
+fn number(variable: &core::ffi::CStr) -> Option<i64> {
+    parse_int(process::variable(variable)?.as_str())
+}
+
+pub fn has_passed_sockets() -> bool {
+    number(c"LISTEN_PID") == Some(process::id().into()) && number(c"LISTEN_FDS") > Some(0)
+}
+
+/// Gives the socket that the manager has passed, the first time.
+pub(crate) fn adopt() -> Result<Option<Fd>, Error> {
+    match (
+        !IS_ADOPTED.swap(true, SeqCst) && has_passed_sockets(),
+        number(c"LISTEN_FDS"),
+    ) {
+        (false, _) => Ok(None),
+        (true, Some(1)) => socket::adopt_listener(FIRST_PASSED)
+            .map(Some)
+            .map_err(|errno| {
+                error!(
+                    Setting,
+                    "LISTEN_FDS: expected a listening Unix stream socket: {errno}"
+                )
+            }),
+        (true, _) => Err(error!(Setting, "LISTEN_FDS: expected one socket")),
+    }
+}
+
+/// How often the watchdog is to be fed, if there is one.
+pub(crate) fn watchdog_period() -> Option<Duration> {
+    let is_ours = number(c"WATCHDOG_PID").is_none_or(|pid| pid == process::id().into());
+    number(c"WATCHDOG_USEC")
+        .filter(|&micros| is_ours && micros > 1)
+        .map(|micros| Duration::from_micros(micros as u64 / 2))
+}
+
+/// A manager that is absent or full costs the message, and never the board.
+pub(crate) fn notify(message: Arguments<'_>) {
+    let mut text = heapless::String::<256>::new();
+    if let Some(address) = IS_ADOPTED
+        .load(SeqCst)
+        .then(|| process::variable(c"NOTIFY_SOCKET"))
+        .flatten()
+    {
+        let _ = text.write_fmt(message);
+        let _ =
+            socket::datagram().and_then(|own| socket::notify(own.raw(), &address, text.as_bytes()));
+    }
+}
+
+/// Says that the start or a reconfigure is over, unless that has been said.
+pub(crate) fn ready() {
+    if !IS_STOPPING.load(SeqCst) && !IS_READY.swap(true, SeqCst) {
+        notify(format_args!("READY=1"));
+    }
+}
+
+pub(crate) fn reloading() {
+    if IS_READY.swap(false, SeqCst) {
+        notify(format_args!(
+            "RELOADING=1\nMONOTONIC_USEC={}",
+            clock::monotonic()
+        ));
+    }
+}
+
+pub fn stopping() {
+    if !IS_STOPPING.swap(true, SeqCst) {
+        notify(format_args!("STOPPING=1"));
+    }
+}

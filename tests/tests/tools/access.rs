@@ -1,0 +1,236 @@
+//! The socket as another user finds it. Becoming one takes root, or sudo.
+
+use modreg_service::verbs::VERBS;
+use modreg_tests::*;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixStream;
+
+const USER: u32 = 60_123;
+const GROUP: u32 = 60_456;
+
+struct Gateway {
+    server: Server,
+    /// Connects to the server as [`USER`], for whoever connects to it.
+    _relay: Child,
+    relayed: String,
+    scratch: Scratch,
+}
+
+impl Gateway {
+    fn start(sections: &str) -> Self {
+        let scratch = Scratch::default();
+        Addon::new("vault")
+            .items(r#"X(SETTING, key, "string", "runtime secret", "hunter2", "")"#)
+            .build(&scratch);
+        Self::configure(&scratch, sections);
+        let server = Server::start(
+            board().args(["-c", &scratch.path("a.ini")]),
+            scratch.path("s"),
+        );
+        let relayed = scratch.path("open/relay");
+        std::fs::set_permissions(scratch.0.join("open"), PermissionsExt::from_mode(0o777)).unwrap();
+        let relay = Child::spawn(xtask::setup::as_root().unwrap().args([
+            "setpriv",
+            &format!("--reuid={USER}"),
+            &format!("--regid={USER}"),
+            &format!("--groups={GROUP}"),
+            "socat",
+            &format!("UNIX-LISTEN:{relayed},fork,mode=666,backlog=128"),
+            &format!("UNIX-CONNECT:{}", server.socket),
+        ]));
+        wait_for("the relay", || UnixStream::connect(&relayed).is_ok());
+        Self {
+            server,
+            _relay: relay,
+            relayed,
+            scratch,
+        }
+    }
+
+    fn configure(scratch: &Scratch, sections: &str) {
+        scratch.write(
+            "a.ini",
+            format!("extension = counter\nextension = ./vault.so\n[codec.hex:hex]\n{sections}"),
+        );
+    }
+
+    fn grant(&self, sections: &str) {
+        Self::configure(&self.scratch, sections);
+        self.server.connect().ok("reconfigure");
+    }
+
+    fn mode(&self) -> u32 {
+        std::fs::metadata(&self.server.socket)
+            .unwrap()
+            .permissions()
+            .mode()
+            & 0o777
+    }
+}
+
+/// A use of each command that changes nothing: as a line, and as the parameters of its method.
+fn harmless(verb: &str) -> (String, Option<Value>) {
+    let (words, parameters) = match verb {
+        "list" | "info" | "stats" | "help" | "reconfigure" | "poweroff" | "reboot" => {
+            ("", json!({}))
+        }
+        "call" => (
+            "counter.add 1 2",
+            json!({"function": "counter.add", "args": [1, 2]}),
+        ),
+        "get" | "unsave" => ("counter.step", json!({"key": "counter.step"})),
+        "set" | "save" => (
+            "counter.step 1",
+            json!({"key": "counter.step", "value": "1"}),
+        ),
+        "new" => ("codec.hex", json!({"name": "codec.hex"})),
+        "drop" => ("@1", json!({"handle": "@1"})),
+        "classes" => ("codec", json!({"kind": "codec"})),
+        "load" | "start" | "unload" | "reload" | "rollback" | "forgive" => {
+            ("absent", json!({"name": "absent"}))
+        }
+        "install" => ("absent.so", json!({"file": "absent.so"})),
+        "watch" => ("a.*", json!({"topic": "a.*"})),
+        "begin" => ("\nend", Value::Null),
+        "end" | "unwatch" | "exit" => ("", Value::Null),
+        _ => panic!("this test does not know the command {verb}"),
+    };
+    (
+        format!("{verb} {words}"),
+        Some(parameters).filter(Value::is_object),
+    )
+}
+
+#[test]
+fn each_command_is_denied_unless_it_is_the_one_granted_in_both_protocols() {
+    let gateway = Gateway::start("[access:one]\n");
+    // `poweroff` and `reboot` are never granted here. Their own guard is tried inside qemu.
+    let grants = VERBS
+        .iter()
+        .map(|verb| verb.name())
+        .filter(|name| !["poweroff", "reboot"].contains(name));
+    for granted in grants {
+        gateway.grant(&format!("[access:one]\nuser = {USER}\nallow = {granted}\n"));
+        for verb in VERBS.iter().map(|verb| verb.name()) {
+            let undoes = [("begin", "end"), ("watch", "unwatch"), ("new", "drop")]
+                .contains(&(granted, verb));
+            let (is_allowed, (line, parameters)) =
+                (verb == granted || verb == "exit" || undoes, harmless(verb));
+            let reply = Shell::connect(&gateway.relayed).ask(&line);
+            assert_eq!(
+                reply.to_string().contains("may not"),
+                !is_allowed,
+                "{granted}, {line}: {reply}"
+            );
+            let Some(parameters) = parameters else {
+                continue;
+            };
+            let mut varlink = Varlink::connect(&gateway.relayed);
+            // A stream that is allowed has nothing to say yet, and one without `more` is refused otherwise.
+            let is_stream = verb == "watch" && !is_allowed;
+            let method = format!("modreg.board.{}{}", verb[..1].to_uppercase(), &verb[1..]);
+            let reply = varlink
+                .send(json!({"method": method, "parameters": parameters, "more": is_stream}))
+                .reply();
+            assert_eq!(
+                reply["error"] == "org.varlink.service.PermissionDenied",
+                !is_allowed,
+                "{granted}, {method}: {reply}"
+            );
+        }
+    }
+    assert_has!(gateway.server.child.err(), format!("uid {USER}"), "denied");
+}
+
+#[test]
+fn no_route_leads_past_a_grant_and_secrets_stay_masked() {
+    let grants = "allow = counter.add\nallow = new codec.*\nallow = codec.base64.encode\nallow = begin\nallow = info\nallow = get\nallow = watch a.*";
+    let gateway = Gateway::start(&format!("[access:one]\ngroup = {GROUP}\n{grants}\n"));
+    let mut lines = Shell::connect(&gateway.relayed);
+    assert_eq!(
+        (lines.ok("counter.add 2 40"), lines.ok("new codec.base64")),
+        (json!(42), json!("@1"))
+    );
+    assert_eq!(lines.ok("@1.encode a"), "YQ==");
+    lines.ok("watch a.b.*");
+    for line in [
+        "counter.bump",
+        "COUNTER.BUMP",
+        "hex.encode a",
+        "@1.decode YQ==",
+        "new log.syslog",
+        "watch *",
+        "watch b.c",
+        "absent.thing",
+    ] {
+        assert_has!(lines.err(line), "may not");
+    }
+    lines.send("begin\ncounter.bump\nset counter.step 2\nend\n");
+    assert_eq!(
+        [(); 4].map(|()| lines.reply()["ok"] == true),
+        [true, false, false, true]
+    );
+    for line in ["info vault", "get vault.key"] {
+        assert!(!lines.ok(line).to_string().contains("hunter2"));
+    }
+    let mut varlink = Varlink::connect(&gateway.relayed);
+    assert_eq!(
+        varlink.ok("modreg.module.counter.Add", json!({"a": 2, "b": 40})),
+        42
+    );
+    for (method, parameters) in [
+        ("modreg.module.counter.Bump", json!({})),
+        ("modreg.module.hex.Encode", json!({"data": "a"})),
+        ("modreg.board.Call", json!({"function": "counter.bump"})),
+        (
+            "org.varlink.service.GetInterfaceDescription",
+            json!({"interface": "modreg.module.vault"}),
+        ),
+    ] {
+        assert_eq!(
+            varlink.call(method, parameters)["error"],
+            "org.varlink.service.PermissionDenied",
+            "{method}"
+        );
+    }
+    assert_eq!(gateway.server.connect().ok("counter.bump"), 1);
+    // A grant that is taken back ends for a client that is connected.
+    gateway.grant("[access:one]\n");
+    assert_has!(lines.err("counter.add 2 40"), "may not");
+}
+
+#[test]
+fn the_socket_opens_only_with_a_section_and_others_cannot_crowd_the_owner_out() {
+    let gateway = Gateway::start("");
+    assert_eq!(gateway.mode(), 0o600);
+    gateway.grant(&format!("[access:one]\nuser = {USER}\nallow = list\n"));
+    assert_eq!(gateway.mode(), 0o666);
+    let mut crowd = Vec::new();
+    let refusal = loop {
+        let mut client = Shell::connect(&gateway.relayed);
+        match crowd.len() {
+            ..60 => _ = client.ok("list"),
+            _ => break client.reply(),
+        }
+        crowd.push(client);
+    };
+    assert_has!(refusal, "for its owner");
+    gateway.grant("");
+    assert_eq!(gateway.mode(), 0o600);
+    assert_has!(crowd[0].err("list"), "may not");
+}
+
+#[test]
+fn a_mistyped_section_fails_the_check() {
+    let scratch = Scratch::default();
+    let config = scratch.write(
+        "a.ini",
+        "[access:one]\nuser = no-such-user\nallow = lisst\nalow = list\n",
+    );
+    assert_has!(
+        run(&mut board(), &format!("-c {config} check")).failed(),
+        "no user no-such-user",
+        "did you mean list",
+        "expected user, group or allow"
+    );
+}

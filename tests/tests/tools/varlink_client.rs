@@ -1,0 +1,51 @@
+//! The client from the makers of Varlink, unchanged.
+
+use modreg_tests::*;
+use std::process::Command;
+
+fn prepare(scratch: &Scratch) -> String {
+    Addon::new("beat")
+        .code(r#"MODREG_LISTENER(tick) { return modreg_publish(context, "beat.tick", modreg_long(1)); }"#)
+        .start("modreg_timer(context, 10000, 10000, tick, 0, 0)")
+        .items(r#"X(CLASS, door, int, "", "") X(METHOD, get, get, "() -> l", "Says whether it is open.")"#)
+        .build(scratch);
+    let folders = format!("extension_dir = .:{}", dist().join("addons").display());
+    scratch.write("a.ini", folders + "\nextension = counter\nextension = delay\nextension = tally\n[beat.door:left_door]\n")
+}
+
+fn use_it(scratch: &Scratch) {
+    let mut python = Command::new("python3");
+    python.env(
+        "PYTHONPATH",
+        xtask::setup::python_package("varlink==31.0.0").unwrap(),
+    );
+    assert_has!(
+        run(python.arg(fixture("varlink_client.py")), &scratch.path("s")).ok(),
+        "interface modreg.board",
+        "# Says whether it is open.\nmethod Get() -> (result: int)",
+        "sum {'result': 4611686018427387905}\nwaited {'result': 5}\nmethod {'result': 1}",
+        "refused modreg.board.Error NotFound",
+        "events ['beat.tick', 'beat.tick', 'beat.tick']"
+    );
+}
+
+#[test]
+fn it_works_against_the_board() {
+    let scratch = Scratch::default();
+    let _server = Server::start(
+        bare_board().args(["-c", &prepare(&scratch)]),
+        scratch.path("s"),
+    );
+    use_it(&scratch);
+}
+
+#[test]
+fn it_works_against_a_host_in_c() {
+    let scratch = Scratch::default();
+    let host = Child::spawn(scratch.c_host("serving_host.c").arg(prepare(&scratch)));
+    assert_eq!(host.line(), "serving\n");
+    use_it(&scratch);
+    Shell::connect(&scratch.path("s")).ok("reconfigure");
+    host.finish().ok();
+    assert!(!scratch.0.join("s").exists());
+}
