@@ -4,7 +4,7 @@
 
 use modreg::{Parts, Registry, Storage, Value};
 use modreg_board::{Environment, Service};
-use modreg_dynload::{Loader, Reactor, read_config};
+use modreg_dynload::{Loader, Reactor, Timekeeper, read_config};
 use std::io::Read;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -13,30 +13,31 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     };
     // SAFETY: the user names the configuration, and vouches for its add-ons.
     let loader: Loader = unsafe { Loader::full() };
-    let reactor = Reactor::new()?;
+    let (reactor, timekeeper) = (Reactor::new()?, Timekeeper::take()?);
+    let mut environment = Environment::default();
+    (environment.config, environment.timekeeper) = (config, Some(timekeeper));
     let print = |topic: &str, value: Value<'_>| println!("{topic} {value}");
     let mut storage: Storage = Storage::new();
     Registry::scope(&mut storage, &Parts::ALL, |registry| {
         registry.set_log(&|level, module, message| eprintln!("{level}: {module}: {message}"));
         registry.set_source(&loader);
         registry.set_platform(&reactor);
+        registry.set_monitor(timekeeper);
         registry.subscribe("*", &print)?;
         registry.read_config(|writer| read_config(writer, config))?;
         registry.start()?;
-        serve(registry, &reactor, config, socket)
+        serve(registry, &reactor, &environment, socket)
     })
 }
 
 fn serve(
     registry: &mut Registry<'_>,
     reactor: &Reactor,
-    config: &str,
+    environment: &Environment<'_>,
     socket: &str,
 ) -> Result<(), Box<dyn std::error::Error>> {
     let service = Service::take().ok_or("the service is taken")?;
-    let mut environment = Environment::default();
-    environment.config = config;
-    service.listen(socket, registry)?;
+    service.listen_under_manager(Some(socket), registry)?;
     loop {
         let mut fds = [0, reactor.fd(), service.fd()].map(|fd| libc::pollfd {
             fd,
@@ -54,6 +55,6 @@ fn serve(
             return Ok(());
         }
         registry.dispatch()?;
-        service.dispatch(registry, &environment);
+        service.dispatch(registry, environment);
     }
 }

@@ -45,10 +45,10 @@ impl Block {
     /// They are not cleared.
     pub fn unset((size, align): (u32, u32)) -> Option<Self> {
         let layout = Layout::from_size_align(size as usize, align.max(1) as usize).ok()?;
-        // SAFETY: the size is not zero.
         let start = if size == 0 {
             null_mut()
         } else {
+            // SAFETY: the size is not zero.
             unsafe { HEAP.alloc(layout) }
         };
         Some(Self(start, layout))

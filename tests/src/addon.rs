@@ -140,7 +140,8 @@ impl Scratch {
             .map(|entry| entry.unwrap().path());
         let records = files
             .filter(|file| file.extension().is_some_and(|end| end == "crash"))
-            .map(|file| std::fs::read_to_string(file).unwrap());
+            // A running board may remove a record meanwhile.
+            .filter_map(|file| std::fs::read_to_string(file).ok());
         let field = |record: &str, key| {
             record
                 .lines()

@@ -20,6 +20,7 @@ const TOOLS: &[(&str, &str)] = &[
     ("signify-openbsd", "signify-openbsd"),
     ("pkg-config", "pkg-config"),
     ("socat", "socat"),
+    ("shellcheck", "shellcheck"),
     ("valgrind", "valgrind"),
     ("strace", "strace"),
     ("setpriv", "util-linux"),

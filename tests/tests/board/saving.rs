@@ -13,7 +13,7 @@ fn start(scratch: &Scratch, args: &str) -> Shell {
 
 fn knob(scratch: &Scratch, range: &str) {
     let items = format!(
-        r#"X(SETTING, level, "int {range}", "runtime", "1", "") X(SETTING, word, "string", "runtime", "", "")"#
+        r#"X(SETTING, level, "int({range})", "runtime", "1", "") X(SETTING, word, "text", "runtime", "", "")"#
     );
     Addon::new("knob").items(&items).build(scratch);
 }
@@ -21,7 +21,7 @@ fn knob(scratch: &Scratch, range: &str) {
 #[test]
 fn a_saved_value_lies_above_the_files_and_below_the_command_line() {
     let scratch = Scratch::default();
-    knob(&scratch, "0..9");
+    knob(&scratch, "0, 9");
     let mut shell = start(&scratch, "");
     shell.ok("save knob.level 5");
     shell.ok(r#"save knob.word " a;\"b\\n\n""#);
@@ -59,10 +59,10 @@ fn a_saved_value_lies_above_the_files_and_below_the_command_line() {
 #[test]
 fn a_saved_value_that_a_later_version_refuses_is_reported_and_passed_over() {
     let scratch = Scratch::default();
-    knob(&scratch, "0..9");
+    knob(&scratch, "0, 9");
     let mut shell = start(&scratch, "");
     shell.ok("save knob.level 8");
-    knob(&scratch, "0..4");
+    knob(&scratch, "0, 4");
     shell.ok("reload knob");
     for mut shell in [shell, start(&scratch, "")] {
         assert_eq!(shell.ok("get knob.level"), 2);
@@ -73,7 +73,7 @@ fn a_saved_value_that_a_later_version_refuses_is_reported_and_passed_over() {
 #[test]
 fn the_first_format_of_saved_settings_opens() {
     let scratch = Scratch::default();
-    knob(&scratch, "0..9");
+    knob(&scratch, "0, 9");
     scratch.copy(fixture("pinned/v1.settings"), "state/settings");
     let mut shell = start(&scratch, "");
     assert_eq!(

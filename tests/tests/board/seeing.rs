@@ -39,7 +39,7 @@ fn stats_count_calls_failures_and_time() {
 fn each_change_is_one_line_with_who_asked_and_an_event() {
     let scratch = Scratch::default();
     Addon::new("vault")
-        .items(r#"X(SETTING, key, "string", "runtime secret", "", "")"#)
+        .items(r#"X(SETTING, key, "text", "runtime, secret", "", "")"#)
         .build(&scratch);
     let server = Server::start(&mut scratch.board(), scratch.path("s"));
     let (mut client, mut watcher) = (server.connect(), server.connect());

@@ -20,7 +20,7 @@ impl Gateway {
     fn start(sections: &str) -> Self {
         let scratch = Scratch::default();
         Addon::new("vault")
-            .items(r#"X(SETTING, key, "string", "runtime secret", "hunter2", "")"#)
+            .items(r#"X(SETTING, key, "text", "runtime, secret", "hunter2", "")"#)
             .build(&scratch);
         Self::configure(&scratch, sections);
         let server = Server::start(
@@ -118,7 +118,7 @@ fn each_command_is_denied_unless_it_is_the_one_granted_in_both_protocols() {
                 (verb == granted || verb == "exit" || undoes, harmless(verb));
             let reply = Shell::connect(&gateway.relayed).ask(&line);
             assert_eq!(
-                reply.to_string().contains("may not"),
+                reply.to_string().contains("denied"),
                 !is_allowed,
                 "{granted}, {line}: {reply}"
             );
@@ -163,7 +163,7 @@ fn no_route_leads_past_a_grant_and_secrets_stay_masked() {
         "watch b.c",
         "absent.thing",
     ] {
-        assert_has!(lines.err(line), "may not");
+        assert_has!(lines.err(line), "denied");
     }
     lines.send("begin\ncounter.bump\nset counter.step 2\nend\n");
     assert_eq!(
@@ -196,7 +196,7 @@ fn no_route_leads_past_a_grant_and_secrets_stay_masked() {
     assert_eq!(gateway.server.connect().ok("counter.bump"), 1);
     // A grant that is taken back ends for a client that is connected.
     gateway.grant("[access:one]\n");
-    assert_has!(lines.err("counter.add 2 40"), "may not");
+    assert_has!(lines.err("counter.add 2 40"), "denied");
 }
 
 #[test]
@@ -217,7 +217,7 @@ fn the_socket_opens_only_with_a_section_and_others_cannot_crowd_the_owner_out() 
     assert_has!(refusal, "for its owner");
     gateway.grant("");
     assert_eq!(gateway.mode(), 0o600);
-    assert_has!(crowd[0].err("list"), "may not");
+    assert_has!(crowd[0].err("list"), "denied");
 }
 
 #[test]

@@ -121,3 +121,10 @@ fn the_init_script_starts_the_board_again_after_a_crash_and_stops_it() {
     assert_eq!((script("stop"), script("status")), (0, 3));
     assert!(!scratch.0.join("s").exists());
 }
+
+#[test]
+fn shellcheck_accepts_the_init_scripts() {
+    // procd itself reads the variables that its script only sets.
+    let script = "shellcheck sysv/modreg && shellcheck --shell=sh --exclude=SC2034 procd/modreg";
+    run(&mut user_shell(&root().join("packaging"), script), "").ok();
+}
