@@ -212,6 +212,8 @@ typedef struct modreg_reply {
 #define MODREG_QUERY_HANDOVER_VERSION 5u /* Their version, or null. */
 #define MODREG_QUERY_NOW 6u              /* Microseconds on the monotonic clock. */
 #define MODREG_QUERY_FUNCTION 7u         /* In an override: the function's "module.name". */
+#define MODREG_QUERY_SIGNATURE 8u        /* Of the token from `bind` that answer->as.handle holds before the query:
+                                          * text such as "(a:l) -> l", valid until the next service. */
 
 #define MODREG_FOR_REQUEST 1u /* The object ends with the open request. */
 
@@ -647,6 +649,40 @@ MODREG_INLINE_ int32_t modreg_start_function(modreg_context *c, const char *name
 #define MODREG_COUNT_OF_(text, what, x) MODREG_PICK_(MODREG_IS_COUNTED_##what##_, x)
 #define MODREG_CLASS_COUNT_(kind, ...) MODREG_##kind##_(MODREG_COUNT_OF_, __VA_ARGS__)
 
+/* The first pass names what is wrong with an item. A kind that has no MODREG_CHECK_<kind>_ is unknown. */
+#ifdef __cplusplus
+#define MODREG_ASSERT_ static_assert
+#else
+#define MODREG_ASSERT_ __extension__ _Static_assert
+#endif
+#define MODREG_UNKNOWN_(kind, ...) MODREG_ASSERT_(0, "modreg: " kind " is no kind of item: modreg.h lists them");
+#define MODREG_ANY_(...)
+#define MODREG_SIGNED_(kind, name, handler, signature, ...)                                            \
+    MODREG_ASSERT_(sizeof #name == 1 || __builtin_strncmp(signature, "(", 1) == 0,                     \
+                   "modreg: the signature of " #name " starts at its parenthesis, as in (a:l) -> l, without the name");
+#define MODREG_CHECKS_(kind, ...) MODREG_CHOOSE_(MODREG_CHECK_##kind##_, MODREG_UNKNOWN_, ~)(#kind, __VA_ARGS__)
+#define MODREG_CHECK_FUNCTION_ ~, MODREG_SIGNED_
+#define MODREG_CHECK_METHOD_ ~, MODREG_SIGNED_
+#define MODREG_CHECK_DEFERRED_ ~, MODREG_SIGNED_
+#define MODREG_CHECK_DEFERRED_METHOD_ ~, MODREG_SIGNED_
+#define MODREG_CHECK_OVERRIDE_ ~, MODREG_SIGNED_
+#define MODREG_CHECK_AUTHOR_ ~, MODREG_ANY_
+#define MODREG_CHECK_FLAGS_ ~, MODREG_ANY_
+#define MODREG_CHECK_REQUIRES_ ~, MODREG_ANY_
+#define MODREG_CHECK_OPTIONAL_ ~, MODREG_ANY_
+#define MODREG_CHECK_CONFLICTS_ ~, MODREG_ANY_
+#define MODREG_CHECK_SHARED_ ~, MODREG_ANY_
+#define MODREG_CHECK_LOCAL_ ~, MODREG_ANY_
+#define MODREG_CHECK_HOOK_ ~, MODREG_ANY_
+#define MODREG_CHECK_HANDOVER_ ~, MODREG_ANY_
+#define MODREG_CHECK_ON_CHANGE_ ~, MODREG_ANY_
+#define MODREG_CHECK_SETTING_ ~, MODREG_ANY_
+#define MODREG_CHECK_CLASS_SETTING_ ~, MODREG_ANY_
+#define MODREG_CHECK_DRAIN_ ~, MODREG_ANY_
+#define MODREG_CHECK_NEEDS_ ~, MODREG_ANY_
+#define MODREG_CHECK_CLASS_ ~, MODREG_ANY_
+#define MODREG_CHECK_RESOURCE_ ~, MODREG_ANY_
+
 /* Keeps the section's entry through --gc-sections, where the toolchain knows how. */
 #if defined(__has_attribute) && defined(__linux__)
 #if __has_attribute(retain)
@@ -673,6 +709,7 @@ MODREG_INLINE_ int32_t modreg_start_function(modreg_context *c, const char *name
 
 /* Emits the note, the entry modreg_module_<name>, and its pointer in the link section. */
 #define MODREG_MODULE(name, version, description, LIST)                                                \
+    LIST(MODREG_CHECKS_)                                                                               \
     MODREG_EMIT_(modreg_note_##name, modreg_callbacks_##name, modreg_module_##name, modreg_slot_##name, \
                  "N" #name "\0d" description "\0V" version "\0" LIST(MODREG_RECORDS_),                 \
                  (2 LIST(MODREG_CLASS_COUNT_)), LIST)

@@ -37,6 +37,7 @@
 //! | --- | --- |
 //! | declare a module | [`module!`], with [`Parameter`] and [`Output`] for the types of its functions |
 //! | log, call, set timers and emit events from a module | [`Setup`], and [`Context`] for its state |
+//! | call another module with types | [`Import`] |
 //! | wait without blocking | an `async fn` that takes a [`Task`] |
 //! | test a module | [`testing`] |
 //! | host modules | [`Registry`], [`Storage`] and [`Parts`] |
@@ -45,6 +46,8 @@
 #![no_std]
 #![deny(unsafe_code, missing_docs, clippy::undocumented_unsafe_blocks)]
 
+#[cfg(feature = "alloc")]
+extern crate alloc;
 #[cfg(any(test, feature = "std"))]
 extern crate std;
 
@@ -68,16 +71,22 @@ pub mod text;
 
 #[cfg(feature = "std")]
 pub use author::blocking::blocking;
+#[cfg(feature = "std")]
+pub use author::causes::AnyResult;
 pub use author::context::{Context, Setup};
+pub use author::convert::FromValue;
 pub use author::deferred::TaskParameter;
 pub use author::events::{Event, Ready, Wake};
 pub use author::failure::{Failure, Result};
 pub use author::field::{Field, TextField};
+pub use author::import::{Import, Passed};
 pub use author::inbox::{Events, Started};
 pub use author::output::{Bytes, List, Map, Output, Text, write_output};
 pub use author::param::{Call, Parameter, Reply};
 pub use author::runtime::running_builtin;
 pub use author::scope::{Class, Module, Obj, Res, Resource, Scope};
+#[cfg(feature = "serde")]
+pub use author::structured::Serde;
 pub use author::task::Task;
 pub use code::entry::Entry;
 pub use code::proxy::Isolation;

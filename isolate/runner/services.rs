@@ -299,7 +299,8 @@ services! {
             (abi::QUERY_ERROR, _) => Value::from(&frame.runner.failure.borrow().text[..]).raw(),
             (abi::QUERY_NOW, _) => Value::from(clock::monotonic() as i64).raw(),
             _ => {
-                let (value, letter) = frame.ask(Service::Query, [what.into(), 0], b"", &[])?;
+                let token = if what == abi::QUERY_SIGNATURE { (*answer).data.handle } else { 0 };
+                let (value, letter) = frame.ask(Service::Query, [what.into(), token], b"", &[])?;
                 frame.kept.borrow_mut().1.push(letter.parcel);
                 value.raw()
             }

@@ -131,6 +131,10 @@ pub(crate) fn serve<'a>(
     };
     match ask.service {
         Service::Log => Ok(NOTHING),
+        Service::Query if first == abi::QUERY_SIGNATURE.into() => rules
+            .find(Target::Bound(second))
+            .and_then(|_| guest.signature(second))
+            .map(Served::Value),
         Service::Query => guest.query(first as u32).map(Served::Value),
         Service::Call => call(Target::Named(name), buffer),
         Service::CallBound => call(Target::Bound(first), buffer),

@@ -2,6 +2,7 @@
 
 pub mod build;
 pub mod image;
+pub mod install;
 pub mod pinned;
 pub mod setup;
 pub mod size;

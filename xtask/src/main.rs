@@ -10,6 +10,8 @@ usage: cargo xtask COMMAND [--target native|armv7|aarch64|armv7-musl|armv7-stati
 
   build           fills target/dist/TARGET/
   run [-- ARGS]   runs the board, under qemu if need be; without ARGS, a short tour
+  install --prefix DIR
+                  installs the programs, headers, library and service files; honours DESTDIR
   test            runs every check and test on every target, and installs what they need
   image           builds an initramfs  [--config FILE] [--addon FILE]...
   boot            starts one on an ARM kernel in qemu; takes the options of image
@@ -40,6 +42,7 @@ fn dispatch() -> Result<ExitCode> {
         .into_owned();
     let (mut target, mut contents, mut json, mut rest) =
         (None, image::Contents::default(), false, Vec::new());
+    let mut prefix = None;
     let makes_image = matches!(command.as_str(), "image" | "boot");
     while let Some(arg) = args.next() {
         let arg = arg.to_string_lossy();
@@ -60,6 +63,7 @@ fn dispatch() -> Result<ExitCode> {
             }
             "--config" if makes_image => contents.config = Some(PathBuf::from(value()?)),
             "--addon" if makes_image => contents.addons.push(PathBuf::from(value()?)),
+            "--prefix" if command == "install" => prefix = Some(PathBuf::from(value()?)),
             "--json" if command == "bench" => json = true,
             "--" if command == "run" => rest.extend(args.by_ref()),
             _ => return Err(format!("unexpected {arg}\n{USAGE}").into()),
@@ -95,6 +99,7 @@ fn dispatch() -> Result<ExitCode> {
                 show(board().args(line.split(' ')))?;
             }
         }
+        "install" => xtask::install::install(target, &prefix.ok_or("install needs --prefix DIR")?)?,
         "test" => suite::all()?,
         "image" => println!(
             "{}",

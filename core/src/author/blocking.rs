@@ -4,9 +4,35 @@
 use super::failure::{Failure, Result};
 use crate::error::ErrorKind;
 use core::future::poll_fn;
+use core::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use core::task::{Poll, Waker};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Mutex, PoisonError};
+
+static STARTED: AtomicUsize = AtomicUsize::new(0);
+static RUNNING: AtomicUsize = AtomicUsize::new(0);
+
+/// How many closures have been started, and how many still run, for the clock of a test.
+pub(crate) fn closures() -> (usize, usize) {
+    (STARTED.load(SeqCst), RUNNING.load(SeqCst))
+}
+
+/// One closure in those counts.
+struct Counted;
+
+impl Counted {
+    fn new() -> Self {
+        STARTED.fetch_add(1, SeqCst);
+        RUNNING.fetch_add(1, SeqCst);
+        Self
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        RUNNING.fetch_sub(1, SeqCst);
+    }
+}
 
 struct Meeting<T> {
     outcome: Option<std::thread::Result<T>>,
@@ -23,7 +49,7 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
         outcome: None,
         waker: None,
     }));
-    let theirs = Arc::clone(&ours);
+    let (theirs, counted) = (Arc::clone(&ours), Counted::new());
     let run = move || {
         let outcome = catch_unwind(AssertUnwindSafe(work));
         let mut meeting = theirs.lock().unwrap_or_else(PoisonError::into_inner);
@@ -31,6 +57,7 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
         let waker = meeting.waker.take();
         drop(meeting);
         waker.inspect(Waker::wake_by_ref);
+        drop(counted);
     };
     std::thread::Builder::new()
         .spawn(run)

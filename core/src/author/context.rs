@@ -8,7 +8,7 @@ use crate::declare::abi::{
 use crate::declare::handle::{Function, Handle, Lifetime};
 use crate::declare::out::Out;
 use crate::declare::value::{Item, Value};
-use crate::error::Clipped;
+use crate::error::{Clipped, Error};
 use crate::fault::Subject;
 use crate::log::Level;
 use crate::text::Show;
@@ -98,6 +98,16 @@ impl<S> Setup<S> {
         unsafe { &*self.raw().host }
     }
 
+    /// A copy for a cold path, so that the usual one keeps nothing on the stack.
+    #[inline(always)]
+    pub(crate) fn erased(&self) -> Setup<()> {
+        Setup {
+            raw: self.raw,
+            deliver: self.deliver,
+            scope: PhantomData,
+        }
+    }
+
     /// Only for the callbacks of a class or resource type.
     pub(crate) fn object(&self) -> &RawObject {
         // SAFETY: the host sets this for each of them.
@@ -110,7 +120,7 @@ impl<S> Setup<S> {
         if failure.message.is_empty() {
             failure.code
         } else {
-            self.tell(failure.code, failure.message)
+            failure.with_message(|message| self.tell(failure.code, message))
         }
     }
 
@@ -183,13 +193,12 @@ impl<S> Setup<S> {
 
     /// A failure with a formatted message. Return it before using another service that may fail.
     pub fn fail(&self, message: impl Display) -> Failure {
-        Failure {
-            code: self.tell(
-                0,
-                Clipped::<MAX_TEXT>::format(format_args!("{message}")).as_str(),
-            ),
-            message: "",
-        }
+        let text = Clipped::<MAX_TEXT>::format(format_args!("{message}"));
+        Failure::of_host(self.tell(0, text.as_str()))
+    }
+
+    pub(crate) fn pass_on(&self, error: &Error) -> Failure {
+        Failure::of_host(self.tell(error.code(), error.message()))
     }
 
     /// A copy of the message of the service that failed last.
@@ -240,7 +249,15 @@ impl<S> Setup<S> {
         args: &[Value<'_>],
         buffer: &'b mut [u8],
     ) -> Result<Value<'b>> {
-        let mut out = Out::new(buffer);
+        self.call_into(function, args, Out::new(buffer))
+    }
+
+    pub(crate) fn call_into<'b>(
+        &self,
+        function: Function,
+        args: &[Value<'_>],
+        mut out: Out<'b>,
+    ) -> Result<Value<'b>> {
         // SAFETY: as in `call`. The host checks the token.
         check(unsafe {
             (self.host().call_bound)(

@@ -43,7 +43,7 @@ macro_rules! as_in_a_plain_function {
 }
 
 as_in_a_plain_function!(
-    i64, i32, u32, i16, u16, i8, u8, u64, usize, f64, bool, Handle
+    i8, u8, i16, u16, i32, u32, i64, u64, i128, u128, isize, usize, f32, f64, bool, Handle
 );
 as_in_a_plain_function!(&'a [u8], &'a str, &'a [Item<'a>], Value<'a>);
 
@@ -98,12 +98,12 @@ macro_rules! callables {
             const RESULT: Letter = <Fut::Output as Output>::LETTER;
             const IS_DEFERRED: bool = true;
 
-            #[allow(unused_mut)]
-            unsafe fn invoke(self, mut inputs: Inputs<'a, S>) -> Result {
-                let cx = inputs.context;
+            #[allow(unused_mut, unused_variables)]
+            unsafe fn invoke(self, mut inputs: Inputs<'a, S>, names: &'static [&'static str]) -> Result {
+                let (cx, mut names) = (inputs.context, names.iter());
                 // SAFETY: the arguments are taken in the declared order, and last as long as the
                 // job. The thunk makes `'a` any lifetime, so the function can keep nothing beyond.
-                unsafe { cx.launch(cx.calls()?.defer, |_task| Ok(self($($name::keep(&mut inputs, _task)?),*))) }.map(drop)
+                unsafe { cx.launch(cx.calls()?.defer, |_task| Ok(self($($name::keep(inputs.named(names.next()), _task)?),*))) }.map(drop)
             }
         }
     };

@@ -18,8 +18,8 @@ struct Claim<'t, S> {
 }
 
 impl<S> Claim<'_, S> {
-    async fn fetch<'b>(&mut self, buffer: &'b mut [u8]) -> Result<(Value<'b>, Value<'b>)> {
-        let (mut out, mut topic) = (Out::new(buffer), RawValue::NULL);
+    async fn fetch<'b>(&mut self, mut out: Out<'b>) -> Result<(Value<'b>, Value<'b>)> {
+        let mut topic = RawValue::NULL;
         loop {
             // SAFETY: this is the callback's context. The host writes to the buffer only now.
             let status = unsafe {
@@ -54,7 +54,11 @@ pub struct Started<'t, S>(Claim<'t, S>);
 impl<S> Started<'_, S> {
     /// Waits for the outcome. Text and array results are written to `buffer`.
     pub async fn finish(mut self, buffer: &mut [u8]) -> Result<Value<'_>> {
-        Ok(self.0.fetch(buffer).await?.1)
+        Ok(self.0.fetch(Out::new(buffer)).await?.1)
+    }
+
+    pub(crate) async fn finish_into(mut self, out: Out<'_>) -> Result<Value<'_>> {
+        Ok(self.0.fetch(out).await?.1)
     }
 }
 
@@ -67,7 +71,7 @@ impl<S> Events<'_, S> {
     /// Up to [`MAX_QUEUED_EVENTS`](crate::MAX_QUEUED_EVENTS) wait. If more come, then once those
     /// have been read this fails, once, with `ErrorKind::Full` and the number that was lost.
     pub async fn next<'b>(&mut self, buffer: &'b mut [u8]) -> Result<(&'b str, Value<'b>)> {
-        let (topic, value) = self.0.fetch(buffer).await?;
+        let (topic, value) = self.0.fetch(Out::new(buffer)).await?;
         Ok((topic.as_str().unwrap_or(""), value))
     }
 }

@@ -3,7 +3,7 @@
 /// Declares a module, once for both forms. It emits no symbols: [`builtin!`](crate::builtin!),
 /// [`addon!`](crate::addon!) and [`entry!`](crate::entry!) do.
 ///
-/// Only `name` and `version` are needed. The other sections keep the order shown. Doc comments
+/// Only `name` and `version` are needed. Sections come in any order. Doc comments
 /// become descriptions. Signatures come from the functions' types (see [`Parameter`](crate::Parameter)
 /// and [`Output`](crate::Output)), so a function's line lists only its parameters' names.
 ///
@@ -32,7 +32,7 @@
 ///         local: Cell<i64>,         // built by `local_startup`, or by `Default`
 ///         startup: start,
 ///         shutdown: stop,
-///         // local_startup and local_shutdown go here
+///         // also local_startup and local_shutdown
 ///         hooks: { request_startup: reset, info: rows },  // also request_shutdown, post_request, drain
 ///         handover: save = 1,
 ///         settings: {
@@ -46,13 +46,13 @@
 ///             speed(cx),
 ///             scale(value, factor) = scaled,
 ///         },
-///         // overrides: { name(cx, call) } goes here
+///         // also overrides: { name(cx, call) }
 ///         classes: {
 ///             /// One blade.
 ///             blade: Blade {
-///                 // kind: "logger" goes here
+///                 // also kind: "logger"
 ///                 constructor: Blade::new,
-///                 // configure, drain and destructor go here
+///                 // also configure, drain and destructor
 ///                 settings: { length: int = "3" },
 ///                 methods: { length(self) },
 ///             },
@@ -83,6 +83,18 @@
 /// ```
 #[macro_export]
 macro_rules! module {
+    ($(#[doc = $doc:literal])* $vis:vis $type:ident { $($sections:tt)* }) => {
+        $crate::__sections! { [module $(#[doc = $doc])* $vis $type] [] $($sections)* }
+    };
+    ($($other:tt)*) => {
+        ::core::compile_error! { "a declaration names its type first: `module! { pub Fan { name: \"fan\", version: \"1.0.0\" } }`" }
+    };
+}
+
+/// [`module!`] with its sections in order. Not part of the interface.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __module {
     (
         $(#[doc = $doc:literal])*
         $vis:vis $type:ident {
@@ -106,15 +118,7 @@ macro_rules! module {
             $(overrides: { $($overrides:tt)* },)?
             $(classes: { $(
                 $(#[doc = $class_doc:literal])*
-                $class:ident: $class_type:ty {
-                    $(kind: $kind:literal,)?
-                    $(constructor: $constructor:path,)?
-                    $(configure: $configure:path,)?
-                    $(drain: $drain:path,)?
-                    $(destructor: $destructor:path,)?
-                    $(settings: { $($class_settings:tt)* },)?
-                    $(methods: { $($methods:tt)* },)?
-                }
+                $class:ident: $class_type:ty { $($class_sections:tt)* }
             ),* $(,)? },)?
             $(resources: { $($(#[doc = $resource_doc:literal])* $resource:ident: $resource_type:ty),* $(,)? },)?
         }
@@ -124,9 +128,7 @@ macro_rules! module {
 
         $crate::__declare!(unsafe scope $type, $type, false, $name, $($($settings)*)?);
         $($(
-            $crate::__declare!(unsafe scope $class_type, $type, true, ::core::stringify!($class), $($($class_settings)*)?);
-            // SAFETY: the note lists this type under this name.
-            unsafe impl $crate::Class for $class_type {}
+            $crate::__sections! { [class unsafe scope $type, $class, $class_type] [] $($class_sections)* }
         )*)?
         $($(
             $crate::__declare!(unsafe scope $resource_type, $type, true, ::core::stringify!($resource),);
@@ -160,16 +162,7 @@ macro_rules! module {
                 $($crate::__declare!(@settings $type, b'S', $($settings)*),)?
                 $($crate::__declare!(@functions $type, b'F', $($functions)*),)?
                 $($crate::__declare!(@functions $type, b'O', $($overrides)*),)?
-                $($(
-                    $crate::__private::Piece::Named(b'C', &[<$class_type as $crate::Scope>::NAME, $("\t", $kind)?]),
-                    $crate::__private::Piece::Doc(&[$($class_doc),*]),
-                    $crate::__declare!(@state $class_type, $class_type, Object, false,
-                        "constructor" [$($constructor)?], "destructor" [$($destructor)?]),
-                    $($crate::__declare!(@checked $class_type, ["configure"], "", $configure),)?
-                    $($crate::__declare!(@hook $class_type, drain, $drain),)?
-                    $($crate::__declare!(@settings $class_type, b'P', $($class_settings)*),)?
-                    $($crate::__declare!(@functions $class_type, b'M', $($methods)*),)?
-                )*)?
+                $($($crate::__sections! { [class pieces [$($class_doc),*], $class_type] [] $($class_sections)* },)*)?
                 $($(
                     $crate::__private::Piece::Named(b'T', &[<$resource_type as $crate::Scope>::NAME]),
                     $crate::__private::Piece::Doc(&[$($resource_doc),*]),
@@ -178,6 +171,38 @@ macro_rules! module {
                 )*)?
             ]);
         }
+    };
+    ($(#[doc = $doc:literal])* $vis:vis $type:ident { $($sections:tt)* }) => { $crate::__mistake! { $($sections)* } };
+}
+
+/// One class of [`module!`], with its sections in order. Not part of the interface.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __class {
+    (unsafe scope $module:ty, $class:ident, $type:ty {
+        $(kind: $kind:literal,)? $(constructor: $constructor:path,)? $(configure: $configure:path,)? $(drain: $drain:path,)?
+        $(destructor: $destructor:path,)? $(settings: { $($settings:tt)* },)? $(methods: $methods:tt,)?
+    }) => {
+        $crate::__declare!(unsafe scope $type, $module, true, ::core::stringify!($class), $($($settings)*)?);
+        // SAFETY: the note lists this type under this name.
+        unsafe impl $crate::Class for $type {}
+    };
+    (pieces [$($doc:literal),*], $type:ty {
+        $(kind: $kind:literal,)? $(constructor: $constructor:path,)? $(configure: $configure:path,)? $(drain: $drain:path,)?
+        $(destructor: $destructor:path,)? $(settings: { $($settings:tt)* },)? $(methods: { $($methods:tt)* },)?
+    }) => {
+        $crate::__private::Piece::Group(&[
+            $crate::__private::Piece::Named(b'C', &[<$type as $crate::Scope>::NAME, $("\t", $kind)?]),
+            $crate::__private::Piece::Doc(&[$($doc),*]),
+            $crate::__declare!(@state $type, $type, Object, false, "constructor" [$($constructor)?], "destructor" [$($destructor)?]),
+            $($crate::__declare!(@checked $type, ["configure"], "", $configure),)?
+            $($crate::__declare!(@hook $type, drain, $drain),)?
+            $($crate::__declare!(@settings $type, b'P', $($settings)*),)?
+            $($crate::__declare!(@functions $type, b'M', $($methods)*),)?
+        ])
+    };
+    ($($other:tt)*) => {
+        ::core::compile_error! { "a section of a class is given twice, or has the wrong form. Write `kind: \"logger\"` and `methods: { read(self) }`" }
     };
 }
 
@@ -234,6 +259,10 @@ macro_rules! __declare {
         };
     };
 
+    (unsafe scope $($other:tt)*) => {
+        ::core::compile_error!("a setting is written `speed: int(0, 100) = \"50\" [runtime],`, and needs its default");
+    };
+
     (@callback $adapter:ident::<$($type:ty),*>($($argument:tt)*), $($item:item)*) => {{
         $($item)*
         unsafe extern "C" fn __callback<__G: $crate::__private::Guard>(
@@ -247,13 +276,13 @@ macro_rules! __declare {
         }
         __callback::<__G>
     }};
-    (@handler $scope:ty, $function:expr) => {
+    (@handler $scope:ty, $function:expr $(, $param:ident)*) => {
         $crate::__declare!(@callback with_inputs::<$scope>(__invoke),
             #[inline(always)]
             fn __invoke(inputs: $crate::__private::Inputs<'_, $scope>) -> $crate::Result {
                 let function = $function;
                 // SAFETY: the host checked the arguments against the record made from this function.
-                unsafe { $crate::__private::Callable::invoke(function, inputs) }
+                unsafe { $crate::__private::Callable::invoke(function, inputs, &[$(::core::stringify!($param)),*]) }
             }
         )
     };
@@ -268,7 +297,7 @@ macro_rules! __declare {
                     @callback construct::<$scope, $state>($crate::__private::Place::$place, __make()),
                     #[inline(always)]
                     fn __make() -> fn(&$crate::Setup<$scope>) -> $crate::Result<$state> {
-                        $crate::__declare!(@or [$crate::__private::default] $($make)?)
+                        $crate::__declare!(@or [$crate::__private::default] $(|setup| $crate::__private::Gives::given($make(setup)))?)
                     }
                 ))
             },
@@ -322,12 +351,15 @@ macro_rules! __declare {
                 @callback offer::<$scope, $crate::__declare!(@field $kind)>(__judge),
                 #[inline(always)]
                 fn __judge(setup: &$crate::Setup<$scope>, value: &$crate::__declare!(@field $kind)) -> $crate::Result {
-                    $hook(setup, value)
+                    $crate::__private::Gives::given($hook(setup, value))
                 }
             )),)?
 
         )*])
     };
+
+    // `scope` has said what is wrong.
+    (@settings $($other:tt)*) => { $crate::__private::Piece::Group(&[]) };
 
     (@functions $scope:ty, $tag:tt, $(
         $(#[doc = $doc:literal])* $name:ident($($param:ident),* $(,)?) $(= $function:path)?
@@ -338,10 +370,13 @@ macro_rules! __declare {
                 ::core::stringify!($name),
                 &[$(::core::stringify!($param)),*],
                 $crate::__private::letters::<$scope, _, _>($crate::__declare!(@path $tag $scope, $name $($function)?)),
-                $crate::__declare!(@handler $scope, $crate::__declare!(@path $tag $scope, $name $($function)?)),
+                $crate::__declare!(@handler $scope, $crate::__declare!(@path $tag $scope, $name $($function)?) $(, $param)*),
             ),
             $crate::__private::Piece::Doc(&[$($doc),*]),
         )*])
+    };
+    (@functions $($other:tt)*) => {
+        ::core::compile_error!("list each function with the names of its parameters, and no types: `add(cx, a, b),`")
     };
     (@path b'M' $scope:ty, $name:ident) => { <$scope>::$name };
     (@path $tag:tt $scope:ty, $name:ident) => { $name };

@@ -6,18 +6,27 @@
 
 #[cfg(feature = "std")]
 pub(crate) mod blocking;
+#[cfg(feature = "std")]
+pub(crate) mod causes;
 pub(crate) mod context;
+pub(crate) mod convert;
 pub(crate) mod deferred;
 pub(crate) mod events;
 pub(crate) mod failure;
 pub(crate) mod field;
+pub(crate) mod import;
 pub(crate) mod inbox;
 pub(crate) mod layout;
 mod macros;
 pub(crate) mod output;
+#[cfg(feature = "alloc")]
+mod owned;
 pub(crate) mod param;
 pub(crate) mod runtime;
 pub(crate) mod scope;
+mod sections;
+#[cfg(feature = "serde")]
+pub(crate) mod structured;
 pub(crate) mod task;
 pub(crate) mod thunk;
 mod wait;

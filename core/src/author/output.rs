@@ -1,5 +1,6 @@
 //! What Rust functions may return.
 
+use super::convert::for_tuples;
 use super::failure::{Failure, Result};
 use super::param::Reply;
 use super::scope::{Class, Letter, Obj, Res, Resource};
@@ -15,11 +16,11 @@ use core::fmt::{self, Display, Write};
 /// | Rust | Letter |
 /// | --- | --- |
 /// | `()` | none |
-/// | `i64`, and integers of up to 32 bits; `f64`; `bool` | `l`; `d`; `b` |
-/// | `&str`, `&[u8]`, `heapless::String`, `heapless::Vec<u8, N>`, [`Text`], [`Bytes`] | `s` |
-/// | `[T; N]`, `&[Item]`, [`List`], [`Map`] | `a` |
+/// | every integer type, if the value fits `i64`; `f64` and `f32`; `bool` | `l`; `d`; `b` |
+/// | `&str`, `&[u8]`, `String` and `Vec<u8>`, also those of `heapless`; [`Text`], [`Bytes`] | `s` |
+/// | `[T; N]`, a tuple, `Vec`, `BTreeMap`, `HashMap`, `&[Item]`, [`List`], [`Map`] | `a` |
 /// | [`Handle`]; [`Obj`]; [`Res`] | `o`; `O`; `r` |
-/// | [`Value`], `Option<T>` | `z` |
+/// | [`Value`], `Option<T>`, `Serde<T>` | `z` |
 /// | `Result<T, E>`, where `E` converts into [`Failure`] | that of `T` |
 ///
 /// # Safety
@@ -29,6 +30,19 @@ pub unsafe trait Output {
     const LETTER: Letter;
     #[doc(hidden)]
     fn write<'o>(self, out: &mut Out<'o>) -> Result<Value<'o>>;
+
+    /// The letter of a `Vec` of these.
+    #[doc(hidden)]
+    const VEC_LETTER: Letter = ("a", "");
+
+    #[cfg(feature = "alloc")]
+    #[doc(hidden)]
+    fn write_vec<'o>(items: alloc::vec::Vec<Self>, out: &mut Out<'o>) -> Result<Value<'o>>
+    where
+        Self: Sized,
+    {
+        List(items).write(out)
+    }
 }
 
 /// Text that is formatted straight into the caller's buffer.
@@ -47,7 +61,7 @@ macro_rules! outputs {
             const LETTER: Letter = $letter;
 
             #[inline(always)]
-            fn write<'o>(self, $out: &mut Out<'o>) -> Result<Value<'o>> {
+            fn write<'o>(self, $out: &mut $crate::declare::out::Out<'o>) -> Result<Value<'o>> {
                 let $value = self;
                 $write
             }
@@ -58,12 +72,54 @@ macro_rules! outputs {
     };
 }
 
-outputs!("l": i64, i32, u32, i16, u16, i8, u8);
+#[cfg(feature = "alloc")]
+pub(super) use outputs;
+
+macro_rules! wide_integers {
+    ($($type:ty),*) => {
+        outputs! { $([] $type, ("l", ""), |value, _out| i64::try_from(value).map(Value::from).map_err(|_| TOO_WIDE);)* }
+    };
+}
+
+macro_rules! tuple {
+    ($($name:ident $at:tt)*) => {
+        outputs! {
+            [$($name: Output),*] ($($name,)*), ("a", ""), |value, out| {
+                let items = [$(value.$at.write(out)?),*];
+                let mut rest = items.iter();
+                Ok(out.array(items.len(), &mut |_| rest.next().copied().map(Item::new)))
+            };
+        }
+    };
+}
+
+const TOO_WIDE: Failure = Failure::new(0, "an integer of the result is out of range for i64");
+
+// SAFETY: it writes an integer, and a `Vec` of them as text.
+unsafe impl Output for u8 {
+    const LETTER: Letter = ("l", "");
+    const VEC_LETTER: Letter = ("s", "");
+
+    #[inline(always)]
+    fn write<'o>(self, _: &mut Out<'o>) -> Result<Value<'o>> {
+        Ok(self.into())
+    }
+
+    #[cfg(feature = "alloc")]
+    fn write_vec<'o>(items: alloc::vec::Vec<u8>, out: &mut Out<'o>) -> Result<Value<'o>> {
+        items.as_slice().write(out)
+    }
+}
+
+for_tuples!(tuple);
+wide_integers!(u64, i128, u128, isize, usize);
+outputs!("l": i64, i32, u32, i16, u16, i8);
 outputs!("d": f64);
 outputs!("b": bool);
 outputs!("o": Handle);
 outputs! {
     [] (), ("", ""), |_value, _out| Ok(Value::NULL);
+    [] f32, ("d", ""), |value, _out| Ok(f64::from(value).into());
     [] &[u8], ("s", ""), |value, out| Ok(out.text(|append| append(value)));
     [] &str, ("s", ""), |value, out| value.as_bytes().write(out);
     [const N: usize] heapless::String<N>, ("s", ""), |value, out| value.as_bytes().write(out);
@@ -128,7 +184,7 @@ pub fn write_output<'b>(output: impl Output, buffer: &'b mut [u8]) -> Result<Val
     let mut out = Out::new(buffer);
     let value = output
         .write(&mut out)
-        .map_err(|failure| error!(Failed, "{}", failure.message))?;
+        .map_err(|failure| failure.with_message(|message| error!(Failed, "{message}")))?;
     if out.overflowed() {
         return Err(
             error!(BufferTooSmall, "the result needs {} bytes", out.used()).with_needed(out.used()),

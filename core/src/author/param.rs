@@ -1,7 +1,9 @@
 //! What Rust functions may take.
 
 use super::context::{Context, Setup, len};
+use super::convert::{FromValue, for_tuples};
 use super::failure::{Failure, LEFT_OUT, Result, check};
+use super::layout::bare;
 use super::scope::{Class, Letter, Obj, Res, Resource, Scope};
 use crate::declare::abi::{self, RawResult, RawValue};
 use crate::declare::handle::Handle;
@@ -14,6 +16,8 @@ pub struct Inputs<'a, S> {
     pub(crate) context: &'a Context<S>,
     pub(crate) next: *const RawValue,
     pub(crate) left: u32,
+    /// Of the parameter that is being taken.
+    pub(crate) name: &'static str,
     pub(crate) result: *mut RawResult,
     /// The function has returned, and its output is being written to the result.
     pub(crate) returned: &'a Cell<bool>,
@@ -36,6 +40,27 @@ impl<'a, S> Inputs<'a, S> {
         unsafe { Value::from_raw(self.advance().read()) }
     }
 
+    /// # Safety
+    /// As for `value`.
+    pub(super) unsafe fn convert<T: FromValue<'a>>(&mut self) -> Result<T> {
+        // `FromValue` is a safe trait, so its letter is not taken on trust.
+        const { assert!(matches!(T::LETTER.0.as_bytes(), b"s" | b"a" | b"z") && T::LETTER.1.is_empty()) };
+        // SAFETY: the caller's promise.
+        T::from_value(unsafe { self.value() })
+            .map_err(|error| self.context.pass_on(&error.within(&bare(self.name))))
+    }
+
+    #[inline(always)]
+    pub(super) fn named(&mut self, name: Option<&&'static str>) -> &mut Self {
+        self.name = name.unwrap_or(&"");
+        self
+    }
+
+    #[inline(always)]
+    fn refuse(&self, cause: &str) -> Failure {
+        refuse(self.context.erased(), self.name, cause)
+    }
+
     #[inline(always)]
     fn advance(&mut self) -> *const RawValue {
         let taken = self.next;
@@ -44,18 +69,30 @@ impl<'a, S> Inputs<'a, S> {
     }
 }
 
+/// Fails with `name: cause`, and links no formatting for that.
+#[cold]
+fn refuse(setup: Setup<()>, name: &str, cause: &str) -> Failure {
+    let mut text = heapless::String::<128, u8>::new();
+    for part in [bare(name), ": ", cause] {
+        let _ = text.push_str(part);
+    }
+    Failure::of_host(setup.tell(ErrorKind::Arguments as i32, &text))
+}
+
 /// A parameter of a module's function.
 ///
 /// | Rust | Letter |
 /// | --- | --- |
-/// | `i64`, and other integers up to `u64` with a range check; `f64`; `bool` | `l`; `d`; `b` |
-/// | `&[u8]`, and `&str` with a UTF-8 check | `s` |
-/// | `&[Item]` | `a` |
+/// | every integer type, with a range check; `f64` and `f32`; `bool` | `l`; `d`; `b` |
+/// | `&[u8]` and `Vec<u8>`; `&str` and `String`, with a UTF-8 check | `s` |
+/// | `&[Item]`; a tuple, `Vec`, `BTreeMap` or `HashMap` of [`FromValue`] types | `a` |
 /// | [`Handle`]; [`Obj`]; [`Res`] | `o`; `O`; `r` |
-/// | [`Value`] | `z` |
+/// | [`Value`], `Serde<T>` | `z` |
 /// | `Option<T>` | that of `T`, optional |
 /// | `&Context<_>`, and `&self` in a method | none: the caller does not pass it |
 /// | [`Call`] | `*`, in a generic override |
+///
+/// The types that own memory need the feature `alloc`, `std` or `serde`.
 ///
 /// # Safety
 /// Not for implementing: the letter must match what is read.
@@ -120,8 +157,6 @@ impl<'a> Call<'a> {
     }
 }
 
-const NOT_UTF8: Failure = Failure::new(ErrorKind::Arguments as i32, "text is not UTF-8");
-
 macro_rules! parameters {
     ($([$($generics:tt)*] $type:ty, $letter:expr, |$inputs:ident| $take:expr;)*) => {$(
         // SAFETY: each line below reads its argument as its letter says.
@@ -138,18 +173,19 @@ macro_rules! parameters {
     )*};
     ($($type:ty),*) => {
         parameters! { $([] $type, ("l", ""), |inputs| inputs.bits().try_into().map_err(|_| {
-            Failure::new(ErrorKind::Arguments as i32, concat!("an integer is out of range for ", stringify!($type)))
+            inputs.refuse(concat!("an integer is out of range for ", stringify!($type)))
         });)* }
     };
 }
 
-parameters!(i32, u32, i16, u16, i8, u8, u64, usize);
+parameters!(i8, u8, i16, u16, i32, u32, u64, i128, u128, isize, usize);
 parameters! {
     [] i64, ("l", ""), |inputs| Ok(inputs.bits());
     [] f64, ("d", ""), |inputs| Ok(f64::from_bits(inputs.bits() as u64));
+    [] f32, ("d", ""), |inputs| Ok(f64::from_bits(inputs.bits() as u64) as f32);
     [] bool, ("b", ""), |inputs| Ok(inputs.bits() != 0);
     [] &'a [u8], ("s", ""), |inputs| Ok(inputs.value().as_bytes().unwrap_or_default());
-    [] &'a str, ("s", ""), |inputs| inputs.value().as_str().ok_or(NOT_UTF8);
+    [] &'a str, ("s", ""), |inputs| inputs.value().as_str().ok_or_else(|| inputs.refuse("text is not UTF-8"));
     [] &'a [Item<'a>], ("a", ""), |inputs| Ok(inputs.value().as_array().unwrap_or_default());
     [] Value<'a>, ("z", ""), |inputs| Ok(inputs.value());
     [] Handle, ("o", ""), |inputs| Ok(Handle::lenient(inputs.bits() as u64));
@@ -169,6 +205,39 @@ parameters! {
         returned: inputs.returned,
     });
 }
+
+/// Makes parameters of [`FromValue`] types whose letter is not that of a fixed scalar.
+macro_rules! converted {
+    ($([$($generics:tt)*] $type:ty),*) => {$(
+        // SAFETY: the host sets the tag of such an argument, and `from_value` looks at it.
+        unsafe impl<'a, S: $crate::Scope, $($generics)*> $crate::Parameter<'a, S> for $type {
+            const LETTER: Letter = <Self as FromValue<'a>>::LETTER;
+
+            unsafe fn take(inputs: &mut $crate::__private::Inputs<'a, S>) -> Result<Self> {
+                // SAFETY: the caller's promise.
+                unsafe { inputs.convert() }
+            }
+        }
+
+        // SAFETY: as above, and the host keeps the arguments of a deferred call until it is over.
+        unsafe impl<'a, S: $crate::Scope, $($generics)*> $crate::TaskParameter<'a, S> for $type {
+            const LETTER: Letter = <Self as FromValue<'a>>::LETTER;
+
+            unsafe fn keep(inputs: &mut $crate::__private::Inputs<'a, S>, _: &'a $crate::Task<S>) -> Result<Self> {
+                // SAFETY: the caller's promise.
+                unsafe { inputs.convert() }
+            }
+        }
+    )*};
+}
+#[cfg(feature = "alloc")]
+pub(super) use converted;
+
+macro_rules! tuple {
+    ($($name:ident $at:tt)*) => { converted!([$($name: FromValue<'a>),*] ($($name,)*)); };
+}
+
+for_tuples!(tuple);
 
 // SAFETY: reads no argument.
 unsafe impl<'a, S: Class> Parameter<'a, S> for &'a S {

@@ -17,7 +17,7 @@ use core::marker::PhantomData;
 /// A function that can be a handler, with the tuple of its parameter types as `Params`.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a safe function of types that a module can pass",
-    note = "`modreg::Parameter` and `modreg::Output` list the types: a float is `f64`, and an integer result fits `i64`",
+    note = "`modreg::Parameter` and `modreg::Output` list the types: `String` and `Vec` need modreg's feature `alloc` or `std`, and a struct of your own goes in `modreg::Serde`",
     note = "an `async fn` takes `&Task<_>` in place of `&Context<_>`, and a `Handle` in place of `Obj` or `Res`: a setting may change, and an object end, while it waits"
 )]
 pub trait Callable<'a, S, Params> {
@@ -29,7 +29,7 @@ pub trait Callable<'a, S, Params> {
     const IS_DEFERRED: bool = false;
     /// # Safety
     /// The host checked the arguments against `PARAMS`, and set up the result for `RESULT`.
-    unsafe fn invoke(self, inputs: Inputs<'a, S>) -> Result;
+    unsafe fn invoke(self, inputs: Inputs<'a, S>, names: &'static [&'static str]) -> Result;
 }
 
 const fn is_generic(params: &[(Letter, bool)]) -> bool {
@@ -76,12 +76,13 @@ macro_rules! callables {
             const RESULT: Letter = R::LETTER;
 
             #[inline(always)]
-            #[allow(unused_mut)]
-            unsafe fn invoke(self, mut inputs: Inputs<'a, S>) -> Result {
+            #[allow(unused_mut, unused_variables)]
+            unsafe fn invoke(self, mut inputs: Inputs<'a, S>, names: &'static [&'static str]) -> Result {
+                let mut names = names.iter();
                 let generic = const { is_generic(<Self as Callable<'a, S, ($($name,)*)>>::PARAMS) };
                 // SAFETY: the caller's promise, and the arguments are taken in the declared order.
                 unsafe {
-                    let output = self($($name::take(&mut inputs)?),*);
+                    let output = self($($name::take(inputs.named(names.next()))?),*);
                     inputs.returned.set(generic);
                     give(output, inputs.result, generic)
                 }
@@ -155,6 +156,7 @@ pub unsafe fn with_inputs<S, G: Guard>(
                 context: &*core::ptr::from_ref(setup).cast(),
                 next,
                 left,
+                name: "",
                 result,
                 returned: &Default::default(),
             })
@@ -220,9 +222,35 @@ pub unsafe fn destroy<S, T, G: Guard>((raw, ..): Raw, which: Place, end: fn(&Set
     }
 }
 
+/// State that needs no constructor.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` has no constructor: derive `Default` for it, or name a `startup`, `local_startup` or `constructor`"
+)]
+pub trait Plain: Default {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Default> Plain for T {}
+
 /// The constructor of state that has none of its own.
-pub fn default<S, T: Default>(_: &Setup<S>) -> Result<T> {
+pub fn default<S, T: Plain>(_: &Setup<S>) -> Result<T> {
     Ok(T::default())
+}
+
+/// What a constructor or an on-change hook may return.
+#[diagnostic::on_unimplemented(
+    message = "this hook must return `modreg::Result<{T}>`, and not `{Self}`"
+)]
+pub trait Gives<T> {
+    /// With any error as a failure.
+    fn given(self) -> Result<T>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T, E: Into<Failure>> Gives<T> for Result<T, E> {
+    #[inline(always)]
+    fn given(self) -> Result<T> {
+        self.map_err(E::into)
+    }
 }
 
 /// The destructor of state that has none of its own.
@@ -242,5 +270,18 @@ pub unsafe fn offer<S: Scope, F, G: Guard>(
     unsafe { with_setup::<S, G>(raw, |setup| hook(setup, &*value.cast())) }
 }
 
+/// State that threads may share.
+#[diagnostic::on_unimplemented(
+    message = "with the flag `threads`, the shared state `{Self}` must be `Sync`: use atomics there, or move it to `local`"
+)]
+///
+/// # Safety
+/// The type is `Sync`.
+pub unsafe trait Shareable {}
+
+#[diagnostic::do_not_recommend]
+// SAFETY: by the bound.
+unsafe impl<T: Sync> Shareable for T {}
+
 /// Compiles only for state that threads may share.
-pub const fn shareable<T: Sync>() {}
+pub const fn shareable<T: Shareable>() {}

@@ -40,6 +40,7 @@ pub const QUERY_HANDOVER: u32 = 4;
 pub const QUERY_HANDOVER_VERSION: u32 = 5;
 pub const QUERY_NOW: u32 = 6;
 pub const QUERY_FUNCTION: u32 = 7;
+pub const QUERY_SIGNATURE: u32 = 8;
 
 pub const READABLE: u32 = 1;
 pub const WRITABLE: u32 = 2;

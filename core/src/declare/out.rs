@@ -23,6 +23,11 @@ impl<'a> Out<'a> {
         unsafe { Self::over(buffer.as_mut_ptr(), buffer.len()) }
     }
 
+    pub(crate) fn unset(buffer: &'a mut [core::mem::MaybeUninit<u8>]) -> Self {
+        // SAFETY: the buffer is borrowed exclusively.
+        unsafe { Self::over(buffer.as_mut_ptr().cast(), buffer.len()) }
+    }
+
     /// # Safety
     /// The `length` bytes at `buffer` are borrowed exclusively for `'a`. They need not be initialised.
     #[inline(always)]

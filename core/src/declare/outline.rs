@@ -229,7 +229,7 @@ impl<'a> Checker<'a> {
             Tag::Function | Tag::Method | Tag::Override => (
                 Signature::parse(record.text)
                     .is_some_and(|parsed| tag == Tag::Override || !parsed.is_generic()),
-                "expected a signature of up to 12 parameters, such as f(a:l | b:s) -> d",
+                "expected a signature of up to 12 parameters, such as f(a:l | b:s) -> d, with the types l d b s a z o",
             ),
             Tag::Setting | Tag::ClassSetting | Tag::Class | Tag::Resource => {
                 (is_name(record.name()), BAD_NAME)

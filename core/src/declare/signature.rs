@@ -125,7 +125,7 @@ pub struct Param<'a> {
 #[derive(Clone, Copy, Debug)]
 pub struct Signature<'a> {
     name: &'a str,
-    /// All after the opening parenthesis.
+    /// From the opening parenthesis on.
     rest: &'a str,
     is_deferred: bool,
 }
@@ -142,10 +142,10 @@ impl<'a> Signature<'a> {
     }
 
     pub(crate) fn trusted(text: &'a str) -> Self {
-        let (name, rest) = cut(text, b'(');
+        let name = cut(text, b'(').0;
         Self {
             name,
-            rest,
+            rest: text.get(name.len()..).unwrap_or(""),
             is_deferred: false,
         }
     }
@@ -166,7 +166,7 @@ impl<'a> Signature<'a> {
     pub(crate) fn bare(name: &'a str) -> Self {
         Self {
             name,
-            rest: ")",
+            rest: "()",
             is_deferred: false,
         }
     }
@@ -176,9 +176,13 @@ impl<'a> Signature<'a> {
         self.name
     }
 
+    pub(crate) fn without_name(&self) -> &'a str {
+        self.rest
+    }
+
     /// Whether this is `name(*)`, an override that takes the arguments of any function.
     pub fn is_generic(&self) -> bool {
-        self.rest.as_bytes().starts_with(b"*)")
+        self.rest.as_bytes().starts_with(b"(*)")
     }
 
     fn raw_params(&self) -> impl Iterator<Item = Option<Param<'a>>> + use<'a> {
@@ -186,7 +190,7 @@ impl<'a> Signature<'a> {
             if self.is_generic() {
                 ""
             } else {
-                cut(self.rest, b')').0
+                cut(self.rest, b')').0.get(1..).unwrap_or("")
             },
             b'|',
         );
@@ -242,7 +246,7 @@ impl<'a> Signature<'a> {
 
 impl core::fmt::Display for Signature<'_> {
     fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
-        [self.name, "(", self.rest]
+        [self.name, self.rest]
             .iter()
             .try_for_each(|part| f.write_str(part))
     }

@@ -291,6 +291,10 @@ impl<'a> Guest<'a> {
         self.word(services::query(self.thread, self.frame, what))
     }
 
+    pub fn signature(self, token: u64) -> Result<Value<'a>, Error> {
+        self.word(services::signature_of(self.thread, Function(token)))
+    }
+
     pub fn find(self, target: Target<'a>) -> Result<Found<'a>, Error> {
         let thread = self.thread;
         let callee = match target {

@@ -160,6 +160,7 @@ impl<'a> Registry<'a> {
             .tables()
             .fixtures()
             .set_sink(resident!(sink, Borrowed<'a> => Sink));
+        self.tell_of_ignored_source();
     }
 
     /// Asks to be told of every change of a module's state.
@@ -172,13 +173,24 @@ impl<'a> Registry<'a> {
     }
 
     /// Sets where add-ons come from, and links the code that loads them. Only the first call
-    /// counts: [`Registry::add_source`] adds another.
+    /// counts, and a second is logged as an error: [`Registry::add_source`] adds another.
     pub fn set_source(&mut self, source: &'a dyn Source) {
         self.thread()
             .tables()
             .fixtures()
             .set_first_source(resident!(source, (dyn Source + 'a) => dyn Source));
         self.thread().set_addons(&ADDONS);
+        self.tell_of_ignored_source();
+    }
+
+    /// It waits for a sink, which may be set later.
+    fn tell_of_ignored_source(&self) {
+        if self.thread().tables().fixtures().take_ignored_source() {
+            report::log_error(
+                self.thread(),
+                &"a second set_source is ignored: use add_source",
+            );
+        }
     }
 
     /// Adds a source of add-ons. It is asked for those that the earlier ones do not have.

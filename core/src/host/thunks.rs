@@ -112,6 +112,10 @@ unsafe extern "C" fn query(context: Cx, what: u32, answer: *mut RawValue) -> i32
                 answer,
                 thread.message().with_text(|text| Value::from(text).raw()),
             ),
+            abi::QUERY_SIGNATURE => give(
+                answer,
+                services::signature_of(thread, Function((*answer).data.handle))?.raw(),
+            ),
             _ => give(answer, services::query(thread, frame, what)?.raw()),
         })
     }

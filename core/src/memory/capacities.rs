@@ -39,3 +39,27 @@ impl Capacities {
             && self.arena as usize <= MAX_ARENA
     }
 }
+
+/// A [`Storage`](struct@crate::Storage) type with its [`Capacities`] given by name. The others have their defaults.
+///
+/// ```
+/// type Small = modreg::Storage![modules: 4, arena: 8 << 10];
+/// assert_eq!((Small::CAPACITIES.arena, Small::CAPACITIES.objects), (8192, 16));
+/// ```
+#[macro_export]
+macro_rules! Storage {
+    (@$field:ident $($given:tt)*) => {{
+        #[allow(clippy::needless_update)]
+        let all = $crate::Capacities { $($given)* ..<$crate::Storage>::CAPACITIES };
+        all.$field as usize
+    }};
+    ($($name:ident: $size:expr),* $(,)?) => {
+        $crate::Storage<
+            { $crate::Storage!(@modules $($name: $size,)*) },
+            { $crate::Storage!(@functions $($name: $size,)*) },
+            { $crate::Storage!(@arena $($name: $size,)*) },
+            { $crate::Storage!(@objects $($name: $size,)*) },
+            { $crate::Storage!(@listeners $($name: $size,)*) },
+        >
+    };
+}

@@ -1,44 +1,13 @@
 //! `modreg new`: a project from templates.
 
+mod kinds;
 mod proto;
 mod stubs;
 
 use crate::output::{Result, emit};
+use kinds::{Build, Language};
 use std::fs;
 use std::path::{Path, PathBuf};
-
-const VENDOR: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/vendor.rs"));
-
-macro_rules! templates {
-    ($folder:literal: $($path:literal = $file:literal),* $(,)?) => {
-        &[$(($path, include_str!(concat!("../../skel/", $folder, "/", $file)))),*]
-    };
-}
-
-// A `Cargo.toml` or `.gitignore` under its own name would keep the folder out of the package.
-const RUST: &[(&str, &str)] = templates! { "rust":
-    ".cargo/config.toml" = "config.toml.in",
-    ".gitignore" = "gitignore.in",
-    "Cargo.toml" = "Cargo.toml.in",
-    "README.md" = "README.md.in",
-    "addon/Cargo.toml" = "addon.toml.in",
-    "addon/src/lib.rs" = "addon.rs.in",
-    "firmware/Cargo.toml" = "firmware.toml.in",
-    "firmware/src/main.rs" = "firmware.rs.in",
-    "src/lib.rs" = "lib.rs.in",
-};
-const C: &[(&str, &str)] = templates! { "c":
-    ".gitignore" = "gitignore.in",
-    "Makefile" = "Makefile.in",
-    "README.md" = "README.md.in",
-    "{{name}}.c" = "module.c.in",
-};
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Language {
-    Rust,
-    C,
-}
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -47,6 +16,18 @@ pub struct Options {
     /// The language
     #[arg(long, value_enum, default_value = "rust")]
     lang: Language,
+    /// For Rust: an add-on that uses the standard library
+    #[arg(long)]
+    std: bool,
+    /// For Rust: depends on modreg at this git URL, with no copy of it
+    #[arg(long, value_name = "URL")]
+    git: Option<String>,
+    /// For Rust: depends on this checkout of modreg, with no copy of it
+    #[arg(long, value_name = "DIR", conflicts_with = "git")]
+    path: Option<PathBuf>,
+    /// For C: the build system. CMake and Meson use an installed modreg [default: make]
+    #[arg(long, value_enum)]
+    build: Option<Build>,
     /// The folder to make, which must be new or empty [default: NAME]
     #[arg(long)]
     dir: Option<PathBuf>,
@@ -107,6 +88,7 @@ pub fn run(options: &Options, json: bool) -> Result {
         )
         .into());
     }
+    let templates = options.templates()?;
     let functions = options
         .proto
         .as_deref()
@@ -129,6 +111,9 @@ pub fn run(options: &Options, json: bool) -> Result {
         ("declarations", stubs.declarations),
         ("types", stubs.types),
         ("stubs", stubs.code),
+        ("source", options.source("core")?),
+        ("board_source", options.source("board")?),
+        ("vendor", options.vendor_section()),
         ("version", env!("CARGO_PKG_VERSION").into()),
         (
             "tool",
@@ -143,7 +128,7 @@ pub fn run(options: &Options, json: bool) -> Result {
     match &options.skel {
         Some(folder) => read_skeleton(folder, folder, &mut files)?,
         None => files.extend(
-            if options.lang == Language::C { C } else { RUST }
+            templates
                 .iter()
                 .map(|(path, text)| (path.to_string(), text.to_string())),
         ),
@@ -159,15 +144,7 @@ pub fn run(options: &Options, json: bool) -> Result {
         .collect();
     files.sort();
     let own = files.len();
-    files.extend(VENDOR.iter().filter_map(|(path, text)| {
-        match options.lang {
-            Language::Rust => Some((format!("vendor/{path}"), text.to_string())),
-            Language::C => path
-                .strip_prefix("core/")
-                .filter(|path| path.starts_with("include/"))
-                .map(|path| (path.into(), text.to_string())),
-        }
-    }));
+    files.extend(options.copies());
     let dir = options.dir.clone().unwrap_or(name.into());
     write(&dir, &files)?;
     emit(json, |doc| {

@@ -4,13 +4,14 @@ use super::gate::Frame;
 use super::thread::{Callee, Thread};
 use super::{call, listen, lookup, overrides};
 use crate::declare::abi;
+use crate::declare::handle::Function;
 use crate::declare::out::Out;
 use crate::declare::signature::Signature;
 use crate::declare::value::{Value, lie_in};
 use crate::fault::{Fault, Outcome, fault};
 use core::ops::Range;
 
-/// Answers every query but that for the last error, which borrows from the thread's message.
+/// Answers every query but those for the last error and for a signature.
 pub(crate) fn query<'a>(thread: &'a Thread, frame: &Frame, what: u32) -> Outcome<'a, Value<'a>> {
     let module = thread.modules().get(frame.module());
     let handover = thread.tables().notes().handover(module.id());
@@ -28,6 +29,12 @@ pub(crate) fn query<'a>(thread: &'a Thread, frame: &Frame, what: u32) -> Outcome
         _ => None,
     };
     answer.ok_or_else(|| fault!(Unsupported, "no answer to that query here"))
+}
+
+pub(crate) fn signature_of(thread: &Thread, token: Function) -> Outcome<'_, Value<'_>> {
+    Ok(signature(thread, lookup::by_token(thread, token)?)
+        .without_name()
+        .into())
 }
 
 /// Refuses arguments that lie where the callee may write its result. Only C can pass such.

@@ -25,6 +25,7 @@ pub(crate) struct Fixtures {
     /// The first source takes nothing from the arena, so setting it cannot fail.
     source: Cell<Option<Resident<dyn Source>>>,
     further_sources: Chain<Further>,
+    has_ignored_source: Cell<bool>,
     platform: Cell<Option<Resident<dyn Platform>>>,
     sink: Cell<Option<Resident<Sink>>>,
     observer: Cell<Option<Resident<Watcher>>>,
@@ -46,7 +47,15 @@ impl Fixtures {
 
     /// Does nothing if there is one.
     pub(crate) fn set_first_source(&self, source: Resident<dyn Source>) {
-        self.source.set(self.source.get().or(Some(source)));
+        match self.source.get() {
+            None => self.source.set(Some(source)),
+            Some(_) => self.has_ignored_source.set(true),
+        }
+    }
+
+    /// Whether a source was ignored, once there is a sink to tell.
+    pub(crate) fn take_ignored_source(&self) -> bool {
+        self.sink.get().is_some() && self.has_ignored_source.take()
     }
 
     pub(crate) fn add_source(
@@ -58,8 +67,9 @@ impl Fixtures {
             self.further_sources
                 .end()
                 .push_front(Block::new(room, Link::new(Further(source)), 0)?);
+        } else {
+            self.set_first_source(source);
         }
-        self.set_first_source(source);
         Ok(())
     }
 

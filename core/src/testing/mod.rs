@@ -26,17 +26,21 @@
 //! ```
 #![cfg(target_has_atomic = "8")]
 
+mod clock;
+
 use crate::code::entry::Entry;
+use crate::declare::{handle::Ticket, recipient::Recipient, topic::Subscriber, value::Value};
 use crate::error::Error;
 use crate::host::registry::Registry;
 use crate::host::storage::Storage;
 use crate::platform::Platform;
-use core::cell::{Cell, UnsafeCell};
+use clock::Clock;
+use core::cell::UnsafeCell;
 use core::fmt::Write;
 use core::sync::atomic::{AtomicBool, Ordering};
 use core::time::Duration;
 
-/// Lines of the form `level: module: message`.
+/// Recorded lines. Those of the log have the form `level: module: message`.
 pub type LogText = heapless::String<16_384>;
 
 /// A log sink must be `Sync`, and `core` has no mutex.
@@ -57,32 +61,50 @@ impl Recorder {
         change(unsafe { &mut *self.1.get() });
         self.0.store(false, Ordering::Release);
     }
-}
 
-struct Clock(Cell<u64>);
-
-impl Platform for Clock {
-    fn now(&self) -> u64 {
-        self.0.get()
+    fn add(&self, message: core::fmt::Arguments<'_>) {
+        let mut line = LogText::new();
+        let mut fits = writeln!(line, "{message}").is_ok();
+        self.with(|text| fits &= text.push_str(&line).is_ok());
+        assert!(fits, "the test's record is full: take it more often");
     }
 
-    /// A wait takes no real time. With no timer to wait for, it could never end.
-    fn wait(&self, timeout: Option<Duration>) -> bool {
-        timeout
-            .inspect(|time| {
-                self.0
-                    .update(|now| now.saturating_add(time.as_micros() as u64))
-            })
-            .is_some()
+    fn take(&self) -> LogText {
+        let mut taken = LogText::new();
+        self.with(|text| core::mem::swap(text, &mut taken));
+        taken
+    }
+}
+
+#[derive(Default)]
+struct Heard {
+    events: Recorder,
+    outcomes: Recorder,
+}
+
+impl Subscriber for Heard {
+    fn hear(&self, topic: &str, value: Value<'_>) {
+        self.events.add(format_args!("{topic} {value}"));
+    }
+}
+
+impl Recipient for Heard {
+    fn receive(&self, _: Ticket, outcome: Result<Value<'_>, &Error>) {
+        match outcome {
+            Ok(value) => self.outcomes.add(format_args!("{value}")),
+            Err(error) => self.outcomes.add(format_args!("{error:?}")),
+        }
     }
 }
 
 /// A started registry with a recorded log and a clock that moves only when told to, or while a
-/// call waits for a deferred function.
+/// call waits for a deferred function. With the feature `std`, other threads can wake a future, and
+/// the clock keeps real time while a call waits for a closure of `blocking`.
 pub struct Harness<'a> {
     registry: Registry<'a>,
     log: &'a Recorder,
     clock: &'a Clock,
+    heard: &'a Heard,
 }
 
 /// Starts the modules with the given keys and values, runs `test`, and stops them.
@@ -93,12 +115,9 @@ pub fn run<T>(
     config: &[(&str, &str)],
     test: impl FnOnce(&mut Harness<'_>) -> Result<T, Error>,
 ) -> Result<T, Error> {
-    let (log, clock) = (Recorder::default(), Clock(Cell::new(0)));
+    let (log, clock, heard) = (Recorder::default(), Clock::default(), Heard::default());
     let sink = |level, module: &str, message: &dyn core::fmt::Display| {
-        let mut line = LogText::new();
-        let mut fits = writeln!(line, "{level}: {module}: {message}").is_ok();
-        log.with(|text| fits &= text.push_str(&line).is_ok());
-        assert!(fits, "the test's log is full: call take_log more often");
+        log.add(format_args!("{level}: {module}: {message}"))
     };
     let mut storage = Storage::<16, 512, 131_072, 64, 64>::new();
     let mut registry = Registry::new(&mut storage);
@@ -119,6 +138,7 @@ pub fn run<T>(
                 registry,
                 log: &log,
                 clock: &clock,
+                heard: &heard,
             })
         },
         Err,
@@ -128,22 +148,57 @@ pub fn run<T>(
 impl Harness<'_> {
     /// What was logged since the last time.
     pub fn take_log(&self) -> LogText {
-        let mut taken = LogText::new();
-        self.log.with(|text| core::mem::swap(text, &mut taken));
-        taken
+        self.log.take()
+    }
+
+    /// Records the events of a topic, or with a final `*` of all that start so.
+    pub fn record_events(&self, pattern: &str) -> Result<(), Error> {
+        self.registry.subscribe(pattern, self.heard).map(drop)
+    }
+
+    /// The recorded events since the last time, a line of `topic value` each.
+    pub fn take_events(&self) -> LogText {
+        self.heard.events.take()
+    }
+
+    /// Starts a call, deferred or not, and runs it until it waits. [`Harness::take_outcomes`] has its end.
+    pub fn begin_call(&self, name: &str, args: &[Value<'_>]) -> Result<Ticket, Error> {
+        let ticket = self.registry.start_call(name, args, None, self.heard)?;
+        self.run_for(Duration::ZERO).map(|()| ticket)
+    }
+
+    /// A line for each begun call that has ended since the last time: its result, or `Kind: message`.
+    pub fn take_outcomes(&self) -> LogText {
+        self.heard.outcomes.take()
     }
 
     /// The time on the clock, which starts at zero.
     pub fn now(&self) -> Duration {
-        Duration::from_micros(self.clock.0.get())
+        Duration::from_micros(self.clock.now())
     }
 
     /// Moves the clock on in one step, and runs the timers that are then due.
     pub fn advance(&self, time: Duration) -> Result<(), Error> {
-        self.clock
-            .0
-            .set(self.clock.0.get().saturating_add(time.as_micros() as u64));
+        self.clock.advance(time);
         self.registry.dispatch()
+    }
+
+    /// Moves the clock on from timer to timer, so that each runs at its own time.
+    ///
+    /// Panics if the modules never come to rest at one instant.
+    pub fn run_for(&self, time: Duration) -> Result<(), Error> {
+        const MAX_ROUNDS: u32 = 100_000;
+        let (mut left, mut rounds) = (time, 0);
+        self.registry.dispatch()?;
+        while let Some(step) = self.registry.timeout().filter(|&step| step <= left) {
+            (left, rounds) = (left - step, if step.is_zero() { rounds + 1 } else { 0 });
+            assert!(
+                rounds < MAX_ROUNDS,
+                "a task or timer keeps running without any time passing"
+            );
+            self.advance(step)?;
+        }
+        self.advance(left)
     }
 }
 

@@ -1,0 +1,225 @@
+//! Calling another module's function with ordinary types.
+
+use super::context::Setup;
+use super::convert::{FromValue, for_tuples};
+use super::failure::{Failure, Result, check};
+use super::layout::equal;
+use super::output::Output;
+use super::scope::Letter;
+use super::task::Task;
+use crate::declare::abi::{self, RawValue};
+use crate::declare::handle::Function;
+use crate::declare::out::Out;
+use crate::declare::signature::{MAX_PARAMS, Signature, Type};
+use crate::declare::value::Value;
+use crate::error;
+use crate::error::ErrorKind;
+use core::marker::PhantomData;
+use core::mem::MaybeUninit;
+
+/// Another module's function, whose types were checked by [`Setup::import`].
+///
+/// `A` is a tuple of [`Output`] types, and `R` is an owned [`FromValue`] type. A call may pass any
+/// types of the same letters, such as `&str` for `String`. The arguments, and the result, hold up to
+/// 1 MiB with the feature `alloc`, and otherwise 256 bytes.
+///
+/// ```
+/// use modreg::{Context, Import, Result, Setup};
+///
+/// modreg::module! { Maths { name: "maths", version: "1", functions: { divide(a, b) } } }
+/// modreg::module! {
+///     Clock { name: "clock", version: "1", requires: ["maths"], shared: Divide, startup: start, functions: { hour(cx, minutes) } }
+/// }
+///
+/// fn divide(a: u32, b: u32) -> (u32, u32) { (a / b, a % b) }
+///
+/// type Divide = Import<(u32, u32), (u32, u32)>;
+///
+/// fn start(cx: &Setup<Clock>) -> Result<Divide> { cx.import("maths.divide") }
+/// fn hour(cx: &Context<Clock>, minutes: u32) -> Result<u32> { Ok(cx.shared().call(cx, (minutes, 60))?.0) }
+///
+/// modreg::testing::run(&[modreg::entry!(Maths), modreg::entry!(Clock)], &[], |test| {
+///     assert_eq!(test.call("clock.hour", &[150.into()], &mut [])?, 2.into());
+///     Ok(())
+/// })?;
+/// # Ok::<(), modreg::Error>(())
+/// ```
+pub struct Import<A, R> {
+    function: Function,
+    name: heapless::String<128, u8>,
+    types: PhantomData<fn(A) -> R>,
+}
+
+/// The arguments of an [`Import`]: a tuple of [`Output`] types.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a tuple of arguments",
+    note = "one argument is written `(value,)`, and `modreg::Output` lists the types"
+)]
+pub trait Passed {
+    #[doc(hidden)]
+    const LETTERS: &'static [Letter];
+    #[doc(hidden)]
+    fn write<'o>(self, out: &mut Out<'o>, values: &mut [Value<'o>; MAX_PARAMS]) -> Result;
+}
+
+macro_rules! tuple {
+    ($($name:ident $at:tt)*) => {
+        impl<$($name: Output),*> Passed for ($($name,)*) {
+            const LETTERS: &'static [Letter] = &[$($name::LETTER),*];
+
+            fn write<'o>(self, _out: &mut Out<'o>, _values: &mut [Value<'o>; MAX_PARAMS]) -> Result {
+                $(_values[$at] = self.$at.write(_out)?;)*
+                Ok(())
+            }
+        }
+    };
+}
+
+tuple!();
+for_tuples!(tuple);
+
+/// Memory for values. Only the pages that are written take any.
+#[cfg(feature = "alloc")]
+fn room(letters: &[Letter]) -> alloc::boxed::Box<[MaybeUninit<u8>]> {
+    let is_needed = letters
+        .iter()
+        .any(|letter| matches!(letter.0, "s" | "a" | "z"));
+    alloc::boxed::Box::new_uninit_slice(if is_needed { 1 << 20 } else { 0 })
+}
+
+#[cfg(not(feature = "alloc"))]
+fn room(_: &[Letter]) -> [MaybeUninit<u8>; 256] {
+    [MaybeUninit::uninit(); 256]
+}
+
+fn passing<A: Passed, T>(args: A, call: impl FnOnce(&[Value<'_>]) -> Result<T>) -> Result<T> {
+    const TOO_LARGE: Failure = Failure::new(
+        ErrorKind::Full as i32,
+        "the arguments of an import are too large",
+    );
+    let mut room = room(A::LETTERS);
+    let (mut out, mut values) = (Out::unset(&mut room), [Value::NULL; MAX_PARAMS]);
+    args.write(&mut out, &mut values)?;
+    if out.overflowed() {
+        Err(TOO_LARGE)
+    } else {
+        call(&values[..A::LETTERS.len()])
+    }
+}
+
+const fn are_alike(a: &[Letter], b: &[Letter]) -> bool {
+    match (a, b) {
+        ([x, a @ ..], [y, b @ ..]) => equal(x.0, y.0) && are_alike(a, b),
+        _ => a.is_empty() && b.is_empty(),
+    }
+}
+
+/// Where either side has `z`, each call checks the value.
+fn fits((letter, _): Letter, kind: Type<'_>) -> bool {
+    matches!(
+        (letter, kind),
+        ("", Type::None)
+            | ("l", Type::Int)
+            | ("d", Type::Double)
+            | ("b", Type::Bool)
+            | ("s", Type::Text)
+            | ("a", Type::Array)
+            | ("o" | "O", Type::Object(_))
+            | ("r", Type::Resource(_))
+            | ("z", _)
+            | (_, Type::Any)
+    )
+}
+
+impl<S> Setup<S> {
+    /// Looks up `module.function` or `instance.method`, and checks it against `A` and `R`.
+    ///
+    /// It goes stale when that module stops. A module that requires it is then restarted too.
+    pub fn import<A: Passed, R: for<'a> FromValue<'a>>(&self, name: &str) -> Result<Import<A, R>> {
+        let own_name = name
+            .try_into()
+            .map_err(|_| "the name of an import holds at most 128 bytes")?;
+        let function = self.function(name)?;
+        self.check_types((name, function), A::LETTERS, R::LETTER)?;
+        Ok(Import {
+            function,
+            name: own_name,
+            types: PhantomData,
+        })
+    }
+
+    fn check_types(
+        &self,
+        (name, function): (&str, Function),
+        params: &[Letter],
+        result: Letter,
+    ) -> Result {
+        const OLD_HOST: Failure = Failure::new(
+            ErrorKind::Unsupported as i32,
+            "needs a newer host, for imports",
+        );
+        let mut answer = RawValue::scalar(abi::LONG, function.0 as i64);
+        // SAFETY: this is the callback's context. The answer is well-formed, and lasts until the next service.
+        let text = unsafe {
+            check((self.host().query)(
+                self.raw,
+                abi::QUERY_SIGNATURE,
+                &mut answer,
+            ))
+            .map_err(|_| OLD_HOST)?;
+            Value::from_raw(answer).as_str().unwrap_or("")
+        };
+        let signature = Signature::trusted(text);
+        let needed = signature.params().filter(|param| !param.optional).count();
+        let is_alike = (needed..=signature.params().count()).contains(&params.len())
+            && signature
+                .params()
+                .zip(params)
+                .all(|(param, &letter)| fits(letter, param.kind))
+            && fits(result, signature.result());
+        if is_alike {
+            return Ok(());
+        }
+        Err(self.pass_on(&error!(
+            Arguments,
+            "{name} cannot be imported with these types: it is {text}"
+        )))
+    }
+}
+
+impl<A: Passed, R: for<'a> FromValue<'a>> Import<A, R> {
+    const fn check<B: Passed>() {
+        const {
+            assert!(
+                are_alike(A::LETTERS, B::LETTERS),
+                "pass the types that the import was made with"
+            )
+        }
+    }
+
+    fn read<S>(&self, cx: &Setup<S>, result: Value<'_>) -> Result<R> {
+        R::from_value(result).map_err(|error| {
+            cx.pass_on(&error.within(&format_args!("the result of {}", self.name)))
+        })
+    }
+
+    /// Makes the call. A deferred function needs [`Import::wait`].
+    pub fn call<S, B: Passed>(&self, cx: &Setup<S>, args: B) -> Result<R> {
+        Self::check::<B>();
+        let mut room = room(&[R::LETTER]);
+        let result = passing(args, |args| {
+            cx.call_into(self.function, args, Out::unset(&mut room))
+        })?;
+        self.read(cx, result)
+    }
+
+    /// Makes the call from an `async fn`, and waits for it, deferred or not.
+    pub async fn wait<S, B: Passed>(&self, cx: &Task<S>, args: B) -> Result<R> {
+        Self::check::<B>();
+        let mut room = room(&[R::LETTER]);
+        let result = passing(args, |args| cx.start(&self.name, args))?
+            .finish_into(Out::unset(&mut room))
+            .await?;
+        self.read(&cx.setup(), result)
+    }
+}
