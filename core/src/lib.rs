@@ -149,4 +149,5 @@ pub mod __private {
     };
     pub use crate::declare::value::lie_in;
     pub use crate::host::bound::RawBound;
+    pub use crate::memory::claim::Claim;
 }

@@ -1,6 +1,7 @@
 //! The header, the program headers and the notes.
 
 use crate::fields::{Bytes, Fields};
+use crate::float::FloatAbi;
 use crate::machine::Machine;
 use crate::names::*;
 use modreg::{Error, error};
@@ -107,12 +108,17 @@ impl<'b> Elf<'b> {
         }
         for at in table.offsets() {
             let fields = elf.fields(at, size).ok_or_else(cut_short)?;
-            let _ = elf.segments.push(Segment::read(fields, elf.machine.wide));
+            let (segment, mut abi) = (Segment::read(fields, elf.machine.wide), [0; 8]);
+            if (elf.machine.id, segment.kind) == (EM_MIPS, PT_MIPS_ABIFLAGS) {
+                bytes.read(segment.offset, &mut abi).ok_or_else(cut_short)?;
+                elf.machine.float = FloatAbi::of_mips(abi);
+            }
+            let _ = elf.segments.push(segment);
         }
         Ok(elf)
     }
 
-    /// Reads the header alone, which tells the machine.
+    /// Reads the header alone, which tells the machine, but for the float ABI of MIPS.
     pub fn read_header(bytes: &'b dyn Bytes) -> Result<Self, Error> {
         let mut ident = [0; 6];
         let (
@@ -134,6 +140,7 @@ impl<'b> Elf<'b> {
             big_endian: order == ELFDATA2MSB,
             id: 0,
             flags: 0,
+            float: None,
             libc: None,
         };
         let size = machine.header_size() - IDENT_SIZE as usize;
@@ -143,6 +150,7 @@ impl<'b> Elf<'b> {
         let (_version, _entry) = (header.word(), header.long());
         let offsets = [header.long(), header.long()];
         machine.flags = header.word();
+        machine.float = FloatAbi::of_header(machine.id, machine.flags);
         let _own_size = header.half();
         let [program_headers, section_headers] = offsets.map(|offset| Table {
             offset,

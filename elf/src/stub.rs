@@ -4,15 +4,18 @@ use crate::machine::Machine;
 use crate::names::*;
 use core::fmt::{Display, Write};
 
-const SEGMENTS: usize = 3;
 /// The parts of the file, by offset. Before `HASH` lie the headers.
-const HASH: usize = 256;
+const HASH: usize = 288;
 /// The one symbol is the null one, and the hash table before it has one empty bucket.
 const SYMBOLS: usize = HASH + 16;
 const CONSTRUCTORS: usize = SYMBOLS + 24;
-const DYNAMIC: usize = CONSTRUCTORS + 8;
-const STRINGS: usize = 1536;
-const SIZE: usize = 6144;
+/// For MIPS: a global offset table with only the two entries that the dynamic loader fills.
+const GOT: usize = CONSTRUCTORS + 8;
+/// For MIPS: all zeros, which suit every float ABI. A file without them rules out 64-bit registers.
+const ABI_FLAGS: usize = GOT + 16;
+const DYNAMIC: usize = ABI_FLAGS + 24;
+const STRINGS: usize = 1608;
+const SIZE: usize = 6216;
 /// No Linux has a larger page.
 const PAGE: u64 = 1 << 16;
 
@@ -102,6 +105,7 @@ impl Stub {
             ELFDATA2LSB
         };
         let (own_size, entry, section_headers) = (machine.header_size() as u64, 0, 0);
+        let segments = if machine.id == EM_MIPS { 4 } else { 3 };
         self.at = 0;
         MAGIC
             .iter()
@@ -114,20 +118,21 @@ impl Stub {
         self.put(4, machine.flags.into())?;
         self.put_all(
             2,
-            &[
-                own_size,
-                machine.segment_size() as u64,
-                SEGMENTS as u64,
-                0,
-                0,
-                0,
-            ],
+            &[own_size, machine.segment_size() as u64, segments, 0, 0, 0],
         )
     }
 
     /// The whole file.
     pub fn finish(&mut self) -> Option<&[u8]> {
         let (size, symbol_size) = (self.image.len(), self.machine.symbol_size());
+        let is_mips = self.machine.id == EM_MIPS;
+        if is_mips {
+            // Its dynamic loader reads these without asking whether they are there.
+            self.entry(DT_PLTGOT, GOT as u64)?;
+            self.entry(DT_MIPS_LOCAL_GOTNO, 2)?;
+            self.entry(DT_MIPS_SYMTABNO, 1)?;
+            self.entry(DT_MIPS_GOTSYM, 1)?;
+        }
         for (tag, value) in [
             (DT_HASH, HASH),
             (DT_STRTAB, STRINGS),
@@ -143,6 +148,9 @@ impl Stub {
         self.segment(PT_DYNAMIC, DYNAMIC, STRINGS - DYNAMIC, 8)?;
         // Without this, loading it would make the stack executable.
         self.segment(PT_GNU_STACK, 0, 0, 16)?;
+        if is_mips {
+            self.segment(PT_MIPS_ABIFLAGS, ABI_FLAGS, DYNAMIC - ABI_FLAGS, 8)?;
+        }
         self.at = HASH;
         let (buckets, symbols) = (1, 1);
         self.put_all(4, &[buckets, symbols])?;
@@ -157,12 +165,18 @@ mod tests {
 
     #[test]
     fn a_stub_of_any_class_and_byte_order_passes_the_checks_and_reads_back() {
-        for (wide, big_endian) in [(false, false), (false, true), (true, false), (true, true)] {
+        let forms = [(false, false), (false, true), (true, false), (true, true)];
+        let kinds = [(EM_RISCV, Some(crate::FloatAbi::Hard)), (EM_MIPS, None)];
+        for ((wide, big_endian), (id, float)) in forms
+            .into_iter()
+            .flat_map(|form| kinds.map(|kind| (form, kind)))
+        {
             let machine = Machine {
                 wide,
                 big_endian,
-                id: EM_RISCV,
+                id,
                 flags: 5,
+                float,
                 libc: None,
             };
             let mut stub = Stub::new(machine);

@@ -17,6 +17,11 @@ const ARCHITECTURE: Option<u32> = match () {
     () => None,
 };
 
+/// Refuses an architecture on which the filter has not been tried.
+pub fn architecture() -> Result<u32, Error> {
+    ARCHITECTURE.ok_or_else(|| error!(Unsupported, "cannot be confined, since the filter of system calls has not been tried on this architecture: set confine = Off"))
+}
+
 #[rustfmt::skip]
 const EVERYWHERE: &[c_long] = &[
     // Descriptors that it has.
@@ -29,7 +34,7 @@ const EVERYWHERE: &[c_long] = &[
     SYS_getpeername,
     // Files.
     SYS_statx, SYS_fstat, SYS_faccessat, SYS_faccessat2, SYS_readlinkat, SYS_getcwd, SYS_chdir, SYS_fchdir, SYS_umask, SYS_mkdirat,
-    SYS_unlinkat, SYS_renameat, SYS_renameat2, SYS_linkat, SYS_symlinkat, SYS_mknodat, SYS_statfs, SYS_fstatfs,
+    SYS_unlinkat, SYS_renameat2, SYS_linkat, SYS_symlinkat, SYS_mknodat, SYS_statfs, SYS_fstatfs,
     // Memory.
     SYS_brk, SYS_munmap, SYS_mremap, SYS_mprotect, SYS_madvise, SYS_msync, SYS_mlock, SYS_munlock, SYS_membarrier,
     // Its own threads and signals.
@@ -48,7 +53,7 @@ const EVERYWHERE: &[c_long] = &[
 #[rustfmt::skip]
 const OLDER: &[c_long] = &[
     SYS_poll, SYS_epoll_create, SYS_epoll_wait, SYS_eventfd, SYS_dup2, SYS_pipe, SYS_pause, SYS_stat, SYS_lstat, SYS_access,
-    SYS_readlink, SYS_mkdir, SYS_rmdir, SYS_unlink, SYS_rename, SYS_link, SYS_symlink, SYS_creat,
+    SYS_readlink, SYS_mkdir, SYS_rmdir, SYS_unlink, SYS_rename, SYS_link, SYS_symlink, SYS_creat, SYS_renameat,
 ];
 #[cfg(not(any(target_arch = "x86_64", target_arch = "arm")))]
 const OLDER: &[c_long] = &[];
@@ -64,7 +69,7 @@ const OWN: &[c_long] = &[
     SYS_arch_prctl,
 ];
 #[cfg(target_arch = "aarch64")]
-const OWN: &[c_long] = &[SYS_mmap, SYS_newfstatat];
+const OWN: &[c_long] = &[SYS_mmap, SYS_newfstatat, SYS_renameat];
 #[cfg(target_arch = "arm")]
 #[rustfmt::skip]
 const OWN: &[c_long] = &[
@@ -149,7 +154,7 @@ pub fn enforce(network: bool, scopes_signals: bool) -> Result<(), Error> {
     const FIOSETOWN: u32 = 0x8901;
     const SIOCSPGRP: u32 = 0x8902;
     const FS_IOC_FSSETXATTR: u32 = 0x401c_5820;
-    let architecture = ARCHITECTURE.ok_or_else(|| error!(Unsupported, "cannot be confined, since the filter of system calls has not been tried on this architecture: set confine = Off"))?;
+    let architecture = architecture()?;
     let (mut filter, own_id) = (Filter(Vec::with_capacity(320)), [process::id() as u32]);
     let is = |argument, values| Test(argument, u32::MAX, values);
     filter.load(core::mem::offset_of!(seccomp_data, arch));

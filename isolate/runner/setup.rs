@@ -50,9 +50,10 @@ impl<'a> Setup<'a> {
     }
 
     fn open(&self, copy: i32, host: i32) -> Result<Code, Error> {
+        // The architecture comes first, since no change to the kernel would help there.
         let files = self
             .confine
-            .then(|| Ruleset::new(self.network))
+            .then(|| seccomp::architecture().and_then(|_| Ruleset::new(self.network)))
             .transpose()?;
         if let Some(files) = &files {
             self.grants

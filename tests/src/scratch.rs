@@ -114,8 +114,11 @@ impl Scratch {
     pub fn c_host(&self, source: &str) -> Command {
         let (mut cc, host) = (target().cc().unwrap(), self.path("host"));
         cc.arg(fixture(source))
-            .arg(crate::dist().join("libmodreg.a"));
-        xtask::run(cc.args(["-pthread", "-o", &host])).unwrap();
+            .arg(crate::dist().join("libmodreg.a"))
+            .args(target().extra_libraries());
+        // GNU ld complains of a damaged `.eh_frame`, and then succeeds.
+        let linked = crate::run(cc.args(["-pthread", "-o", &host]), "");
+        assert_eq!((linked.code, linked.err.as_str()), (0, ""));
         let mut command = target().runner(host.as_ref());
         command.current_dir(&self.0);
         command

@@ -28,12 +28,29 @@ pub fn release(target: Target, args: &[&str]) -> Result<Command> {
     )?;
     cargo.args(["--release", "--quiet"]).args(args);
     if let Some(triple) = target.triple().filter(|triple| triple.starts_with("armv7")) {
-        // Thumb-2 is a quarter smaller. The compiler warns that it may rename the feature.
+        // Thumb-2 is a quarter smaller. Rust's only targets that choose it by themselves need NEON,
+        // which some ARMv7 processors lack.
         cargo.arg(format!(
-            "--config=target.{triple}.rustflags=['-Ctarget-feature=+thumb-mode', '-Cforce-unwind-tables=no', '-Awarnings']"
+            "--config=target.{triple}.rustflags=['-Ctarget-feature=+thumb-mode', '-Cforce-unwind-tables=no']"
         ));
     }
     Ok(cargo)
+}
+
+/// Runs a command from [`release`]. Of all that it reports, this drops only the compiler's notice
+/// that the feature `thumb-mode` is unstable. That is no lint, so no flag allows it alone.
+pub fn compile(cargo: &mut Command) -> Result {
+    const NOTICE: &str = "warning: unstable feature specified for `-Ctarget-feature`: `thumb-mode`";
+    let output = cargo.arg("--color=never").output()?;
+    String::from_utf8_lossy(&output.stderr)
+        .split_inclusive("\n\n")
+        .filter(|message| !message.starts_with(NOTICE))
+        .for_each(|message| eprint!("{message}"));
+    if output.status.success() {
+        Ok(())
+    } else {
+        Err(format!("{cargo:?}: {}", output.status).into())
+    }
 }
 
 fn install(target: Target, from: &Path, to: &Path) -> Result {
@@ -67,17 +84,17 @@ pub fn board_and_addons(target: Target) -> Result<PathBuf> {
     if !target.loads_addons() {
         board.args(["--no-default-features", "--features", BUILTINS]);
     }
-    run(&mut board)?;
+    compile(&mut board)?;
     install(target, &built.join("board"), &dist.join("board"))?;
     if target.loads_addons() {
-        run(&mut release(target, &["--package", "modreg-isolate"])?)?;
+        compile(&mut release(target, &["--package", "modreg-isolate"])?)?;
         install(
             target,
             &built.join("modreg-runner"),
             &dist.join("modreg-runner"),
         )?;
         let addons = folder(dist.join("addons"))?;
-        run(&mut release(
+        compile(&mut release(
             target,
             &["--package", "example-addons", "--examples"],
         )?)?;
@@ -101,7 +118,7 @@ pub fn board_and_addons(target: Target) -> Result<PathBuf> {
 
 /// The workstation's `modreg`.
 pub fn tool() -> Result<PathBuf> {
-    run(&mut release(Target::Native, &["--package", "modreg-tool"])?)?;
+    compile(&mut release(Target::Native, &["--package", "modreg-tool"])?)?;
     let path = dist(Target::Native)?.join("modreg");
     install(
         Target::Native,
@@ -115,7 +132,7 @@ pub fn tool() -> Result<PathBuf> {
 /// beside other Rust libraries.
 fn c_library(target: Target, dist: &Path) -> Result {
     let mut cargo = release(target, &["--package", "modreg-capi"])?;
-    run(cargo.args((!target.loads_addons()).then_some("--no-default-features")))?;
+    compile(cargo.args((!target.loads_addons()).then_some("--no-default-features")))?;
     let (archive, object) = (
         target.output("release").join("libmodreg_capi.a"),
         folder(format!(
@@ -140,7 +157,9 @@ fn c_library(target: Target, dist: &Path) -> Result {
         .collect();
     let mut link = Command::new(target.tool("ld"));
     run(link
-        .args(["-r", "--gc-sections", "-S"])
+        .args(["-r", "-S"])
+        // On RISC-V that would corrupt `.eh_frame`, and cost the host its own table for unwinding.
+        .args((target != Target::Riscv64).then_some("--gc-sections"))
         .args(names.iter().map(|name| format!("-u{name}")))
         .arg(&archive)
         .arg("-o")
@@ -150,13 +169,24 @@ fn c_library(target: Target, dist: &Path) -> Result {
     hide.args(
         [".group", ".llvmbc", ".llvmcmd"].map(|section| format!("--remove-section={section}")),
     );
-    run(hide
-        .args(
+    if target == Target::Mips {
+        // Its code reaches a local symbol in another way than a global one, so none may become
+        // local. The others are the compiler's helpers, which may as well give way to a host's.
+        let defined = read(
+            Command::new(target.tool("nm"))
+                .args(["--extern-only", "--defined-only", "--format=just-symbols"])
+                .arg(&object),
+        )?;
+        let others = defined.lines().filter(|name| !exported(name));
+        hide.args(others.map(|name| format!("--weaken-symbol={name}")));
+    } else {
+        hide.args(
             names
                 .iter()
                 .map(|name| format!("--keep-global-symbol={name}")),
-        )
-        .arg(&object))?;
+        );
+    }
+    run(hide.arg(&object))?;
     replace(&dist.join("libmodreg.a"), |new| {
         run(Command::new(target.tool("ar"))
             .arg("crsD")
@@ -166,8 +196,11 @@ fn c_library(target: Target, dist: &Path) -> Result {
     fs::remove_dir_all(object.with_file_name(""))?;
     let description = format!(
         "Name: modreg\nDescription: A module registry for embedded Linux\nVersion: {}\n\
-         Cflags: -I${{pcfiledir}}/include\nLibs: -L${{pcfiledir}} -lmodreg -Wl,--gc-sections -ldl -lrt -lpthread\n",
-        env!("CARGO_PKG_VERSION")
+         Cflags: -I${{pcfiledir}}/include\nLibs: -L${{pcfiledir}} -lmodreg -Wl,--gc-sections -ldl -lrt {}\n",
+        env!("CARGO_PKG_VERSION"),
+        [&["-lpthread"], target.extra_libraries()]
+            .concat()
+            .join(" ")
     );
     replace(&dist.join("modreg.pc"), |new| {
         Ok(fs::write(new, description)?)
@@ -189,7 +222,7 @@ pub fn everything(target: Target) -> Result<PathBuf> {
     }
     c_library(target, &dist)?;
     if target.loads_addons() {
-        run(&mut release(
+        compile(&mut release(
             target,
             &["--package", "example-hosts", "--bin", "minimal-host"],
         )?)?;
@@ -219,6 +252,13 @@ pub fn cortex_m(program: &str, features: &str) -> Result<PathBuf> {
             features,
         ],
     )?;
-    run(cargo.env("DEFMT_LOG", "info").env("CC", target.compiler()?))?;
+    compile(cargo.env("DEFMT_LOG", "info").env("CC", target.compiler()?))?;
     Ok(target.output("release").join(program))
+}
+
+/// Builds `examples/riscv` for one of [`RISCV32`](crate::target::RISCV32), and gives its path.
+pub fn riscv(target: Target) -> Result<PathBuf> {
+    let mut cargo = release(target, &["--manifest-path", "examples/riscv/Cargo.toml"])?;
+    compile(cargo.env("CC", target.compiler()?))?;
+    Ok(target.output("release").join("example-riscv"))
 }

@@ -115,7 +115,7 @@ fn archive(tree: &Tree) -> Vec<u8> {
 /// Writes `root/` and, once `modreg check` has passed that, `initramfs.cpio` into `folder`.
 pub fn build(target: Target, contents: &Contents, folder: &Path) -> Result<PathBuf> {
     if target == Target::Native {
-        return Err("an image is for an ARM target: give --target armv7".into());
+        return Err("an image is for a cross target: give --target armv7".into());
     }
     let dist = build::board_and_addons(target)?;
     let examples = contents.addons.is_empty() && target.loads_addons();
@@ -198,8 +198,11 @@ pub fn need_qemu() -> Result {
 
 /// qemu with the image's console on standard input and output, and no network.
 pub fn qemu(target: Target, initramfs: &Path) -> Result<Command> {
-    if target == Target::Aarch64 {
-        return Err("only ARMv7 images boot here".into());
+    if !matches!(
+        target,
+        Target::Armv7 | Target::Armv7Musl | Target::Armv7Static | Target::Armv5
+    ) {
+        return Err("only images for 32-bit ARM boot here".into());
     }
     need_qemu()?;
     let mut qemu = Command::new("qemu-system-arm");

@@ -6,7 +6,7 @@ use xtask::target::Target;
 use xtask::{Result, build, image, show, size, suite};
 
 const USAGE: &str = "\
-usage: cargo xtask COMMAND [--target native|armv7|aarch64|armv7-musl|armv7-static]
+usage: cargo xtask COMMAND [--target native|armv7|aarch64|armv7-musl|armv7-static|armv5|mips|riscv64]
 
   build           fills target/dist/TARGET/
   run [-- ARGS]   runs the board, under qemu if need be; without ARGS, a short tour

@@ -16,7 +16,6 @@ const TOOLS: &[(&str, &str)] = &[
     ("ld.lld", "lld"),
     ("make", "make"),
     ("patchelf", "patchelf"),
-    ("mips-linux-gnu-gcc", "gcc-mips-linux-gnu"),
     ("signify-openbsd", "signify-openbsd"),
     ("pkg-config", "pkg-config"),
     ("socat", "socat"),
@@ -28,12 +27,13 @@ const TOOLS: &[(&str, &str)] = &[
     ("/usr/include/modbus/modbus.h", "libmodbus-dev"),
 ];
 
-const WORKSPACES: [&str; 5] = [
+const WORKSPACES: [&str; 6] = [
     "Cargo.toml",
     "benches/Cargo.toml",
     "fuzz/Cargo.toml",
     "examples/cortex-m/Cargo.toml",
     "tests/fixtures/with_std/Cargo.toml",
+    "examples/riscv/Cargo.toml",
 ];
 
 fn cargo(args: &str) -> Result {
@@ -80,6 +80,9 @@ fn lints() -> Result {
             .env("CC", Target::CortexM3.compiler()?);
         run(clippy.args(["--", "-D", "warnings"]))?;
     }
+    let mut clippy = Target::Riscv32Imc.cargo("clippy", "core")?;
+    clippy.args(["--quiet", "--manifest-path", WORKSPACES[5]]).env("CC", Target::Riscv32Imc.compiler()?);
+    run(clippy.args(["--", "-D", "warnings"]))?;
     cargo(
         "doc --locked --quiet --no-deps --lib --package modreg --package modreg-dynload --package modreg-static-modules --package modreg-isolate --package modreg-service --package modreg-board",
     )
@@ -172,14 +175,17 @@ pub fn all() -> Result {
         suites(Target::Armv7Musl, "scenarios board")
     })?;
     step("armv7-static", || suites(Target::Armv7Static, "scenarios"))?;
+    for target in [Target::Armv5, Target::Mips, Target::Riscv64] {
+        step(target.name(), || suites(target, "scenarios board"))?;
+    }
     step("cortex-m0", || {
-        run(&mut build::release(
+        build::compile(&mut build::release(
             Target::CortexM0,
             &["--package", "modreg"],
         )?)
     })?;
     step(
-        "the tool, images, Cortex-M, packaging and the guides",
+        "the tool, images, bare metal, packaging and the guides",
         || suites(Target::Native, "workstation"),
     )?;
     step("sizes", size::check)

@@ -13,11 +13,27 @@ pub enum Target {
     Armv7Static,
     CortexM3,
     CortexM0,
+    Armv5,
+    Mips,
+    Riscv64,
+    Riscv32Imac,
+    Riscv32Imc,
 }
 
 use Target::*;
 
-pub const LINUX: [Target; 5] = [Native, Armv7, Aarch64, Armv7Musl, Armv7Static];
+pub const LINUX: [Target; 8] = [
+    Native,
+    Armv7,
+    Aarch64,
+    Armv7Musl,
+    Armv7Static,
+    Armv5,
+    Mips,
+    Riscv64,
+];
+/// Without an operating system: one with atomic instructions, and one without.
+pub const RISCV32: [Target; 2] = [Riscv32Imac, Riscv32Imc];
 
 /// Every C file of the project is held to these.
 pub const C_WARNINGS: [&str; 3] = ["-Wall", "-Wextra", "-Werror"];
@@ -68,6 +84,11 @@ impl Target {
             "armv7-static",
             "cortex-m3",
             "cortex-m0",
+            "armv5",
+            "mips",
+            "riscv64",
+            "riscv32imac",
+            "riscv32imc",
         ][self as usize]
     }
 
@@ -79,38 +100,50 @@ impl Target {
             Armv7Musl | Armv7Static => "armv7-unknown-linux-musleabihf",
             CortexM3 => "thumbv7m-none-eabi",
             CortexM0 => "thumbv6m-none-eabi",
+            Armv5 => "armv5te-unknown-linux-gnueabi",
+            Mips => "mips-unknown-linux-gnu",
+            Riscv64 => "riscv64gc-unknown-linux-gnu",
+            Riscv32Imac => "riscv32imac-unknown-none-elf",
+            Riscv32Imc => "riscv32imc-unknown-none-elf",
         })
     }
 
     pub fn loads_addons(self) -> bool {
-        matches!(self, Native | Armv7 | Aarch64 | Armv7Musl)
+        LINUX.contains(&self) && self != Armv7Static
+    }
+
+    /// The prefix of its GNU toolchain, and Debian's name for that architecture.
+    fn toolchain(self) -> Option<(&'static str, &'static str)> {
+        Some(match self {
+            Native => return None,
+            Armv7 | Armv7Musl | Armv7Static | CortexM3 | CortexM0 => {
+                ("arm-linux-gnueabihf", "armhf")
+            }
+            Aarch64 => ("aarch64-linux-gnu", "arm64"),
+            Armv5 => ("arm-linux-gnueabi", "armel"),
+            Mips => ("mips-linux-gnu", "mips"),
+            Riscv64 | Riscv32Imac | Riscv32Imc => ("riscv64-linux-gnu", "riscv64"),
+        })
     }
 
     /// A program of the target's GNU toolchain, such as `strip`.
     pub fn tool(self, name: &str) -> String {
-        match self {
-            Native => name.into(),
-            Aarch64 => format!("aarch64-linux-gnu-{name}"),
-            _ => format!("arm-linux-gnueabihf-{name}"),
-        }
+        self.toolchain()
+            .map_or(name.into(), |(prefix, _)| format!("{prefix}-{name}"))
     }
 
     /// The C compiler, installed if need be.
     pub fn compiler(self) -> Result<PathBuf> {
-        match self {
-            Native => return Ok("cc".into()),
-            Aarch64 => setup::packages(&[
-                ("aarch64-linux-gnu-gcc", "gcc-aarch64-linux-gnu"),
-                ("/usr/aarch64-linux-gnu/lib/crt1.o", "libc6-dev-arm64-cross"),
-            ])?,
-            _ => setup::packages(&[
-                ("arm-linux-gnueabihf-gcc", "gcc-arm-linux-gnueabihf"),
-                (
-                    "/usr/arm-linux-gnueabihf/lib/crt1.o",
-                    "libc6-dev-armhf-cross",
-                ),
-            ])?,
-        }
+        let Some((prefix, architecture)) = self.toolchain() else {
+            return Ok("cc".into());
+        };
+        setup::packages(&[
+            (&self.tool("gcc"), &format!("gcc-{prefix}")),
+            (
+                &format!("/usr/{prefix}/lib/crt1.o"),
+                &format!("libc6-dev-{architecture}-cross"),
+            ),
+        ])?;
         if matches!(self, Armv7Musl | Armv7Static) {
             setup::musl_compiler()
         } else {
@@ -135,9 +168,22 @@ impl Target {
                 "-fno-pic",
                 "-U__linux__",
             ]),
+            Riscv32Imac | Riscv32Imc => cc.args([
+                "-march=rv32imc",
+                "-mabi=ilp32",
+                "-ffreestanding",
+                "-fno-pic",
+                "-U__linux__",
+            ]),
             _ => cc.arg("-fPIC"),
         };
         Ok(cc)
+    }
+
+    /// What a C program needs after `libmodreg.a`, beyond what it does on every target.
+    pub fn extra_libraries(self) -> &'static [&'static str] {
+        // The floating-point mode is read through the maths library there.
+        if self == Mips { &["-lm"] } else { &[] }
     }
 
     /// Sets up `command`, and the cargo that it starts, for this target. `library` names the crates
@@ -165,6 +211,8 @@ impl Target {
                 self.compiler().map(|_| self.tool("ld"))?.into(),
                 "-Clinker-flavor=ld",
             ),
+            // Rust's own linker serves.
+            Riscv32Imac | Riscv32Imc => return Ok(()),
             _ => (self.compiler()?, ""),
         };
         command
@@ -206,39 +254,42 @@ impl Target {
 
     /// The folder that holds the target's `/lib`.
     pub fn sysroot(self) -> PathBuf {
-        match self {
-            Native => "/".into(),
-            Aarch64 => "/usr/aarch64-linux-gnu".into(),
-            Armv7Musl | Armv7Static => setup::musl_root(),
-            _ => "/usr/arm-linux-gnueabihf".into(),
+        match self.toolchain() {
+            None => "/".into(),
+            Some(_) if matches!(self, Armv7Musl | Armv7Static) => setup::musl_root(),
+            Some((prefix, _)) => Path::new("/usr").join(prefix),
         }
     }
 
+    /// The qemu that runs its Linux programs, and the options that choose a processor.
+    fn emulator(self) -> Option<(&'static str, &'static [&'static str])> {
+        Some(match self {
+            Native => return None,
+            // The default processor signs pointers, which is slow to emulate.
+            Aarch64 => ("qemu-aarch64", &["-cpu", "cortex-a53"]),
+            // The default one would also run the instructions of ARMv7.
+            Armv5 => ("qemu-arm", &["-cpu", "arm926"]),
+            Mips => ("qemu-mips", &[]),
+            Riscv64 => ("qemu-riscv64", &[]),
+            _ => ("qemu-arm", &[]),
+        })
+    }
+
     pub fn need_runner(self) -> Result {
-        if self == Native {
-            Ok(())
-        } else {
-            setup::packages(&[("qemu-arm", "qemu-user")])
-        }
+        self.emulator()
+            .map_or(Ok(()), |(qemu, _)| setup::packages(&[(qemu, "qemu-user")]))
     }
 
     /// A command that runs a Linux program of this target.
     pub fn runner(self, program: &Path) -> Command {
-        if self == Native {
+        let Some((qemu, processor)) = self.emulator() else {
             return Command::new(program);
-        }
-        let mut qemu = Command::new(if self == Aarch64 {
-            "qemu-aarch64"
-        } else {
-            "qemu-arm"
-        });
-        // The default processor signs pointers, which is slow to emulate.
-        qemu.args(if self == Aarch64 {
-            &["-cpu", "cortex-a53"][..]
-        } else {
-            &[]
-        });
-        qemu.arg("-L").arg(self.sysroot()).arg(program);
+        };
+        let mut qemu = Command::new(qemu);
+        qemu.args(processor)
+            .arg("-L")
+            .arg(self.sysroot())
+            .arg(program);
         qemu
     }
 }

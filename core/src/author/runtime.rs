@@ -138,10 +138,21 @@ macro_rules! runtime {
 
         // Unwind tables name these, though nothing unwinds. Weak, so that real ones win, and hidden,
         // so that an add-on exports only its entry. On ARM they save linking 6 KB of unwinder.
-        #[cfg(not(panic = "unwind"))]
+        #[cfg(not(any(panic = "unwind", target_arch = "mips")))]
         $crate::runtime!(@stubs "rust_eh_personality");
         #[cfg(all(not(panic = "unwind"), target_arch = "arm"))]
         $crate::runtime!(@stubs "__aeabi_unwind_cpp_pr0" "__aeabi_unwind_cpp_pr1");
+        // Stable Rust has no assembly for MIPS, and no other way to make a symbol weak or hidden.
+        #[cfg(all(not(panic = "unwind"), target_arch = "mips"))]
+        const _: () = {
+            #[unsafe(no_mangle)]
+            extern "C" fn rust_eh_personality() -> ! {
+                unsafe extern "C" {
+                    safe fn abort() -> !;
+                }
+                abort()
+            }
+        };
     };
     (@stubs $($symbol:literal)*) => {
         ::core::arch::global_asm!(
@@ -158,7 +169,7 @@ macro_rules! runtime {
     };
 }
 
-/// An undefined instruction.
+/// An undefined instruction. On AArch64 and RISC-V, zero is one.
 pub const TRAP: u32 = if cfg!(target_arch = "arm") {
     0xe7fe_deff
 } else if cfg!(any(target_arch = "x86", target_arch = "x86_64")) {

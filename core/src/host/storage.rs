@@ -439,13 +439,9 @@ macro_rules! storage {
         static NOTE: $crate::__private::ElfNote<$crate::Capacities> =
             $crate::__private::ElfNote::new($crate::abi::NOTE_PROGRAM, <$type>::CAPACITIES);
         static mut STORAGE: $type = <$type>::new();
-        static TAKEN: ::core::sync::atomic::AtomicBool =
-            ::core::sync::atomic::AtomicBool::new(false);
-        ::core::assert!(
-            !TAKEN.swap(true, ::core::sync::atomic::Ordering::SeqCst),
-            "this storage is already taken"
-        );
-        // SAFETY: the flag lets only one caller get here.
+        static CLAIM: $crate::__private::Claim = $crate::__private::Claim::new();
+        ::core::assert!(CLAIM.take(), "this storage is already taken");
+        // SAFETY: the claim lets only one caller get here.
         unsafe { &mut *&raw mut STORAGE }
     }};
 }

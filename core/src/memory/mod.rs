@@ -13,6 +13,7 @@ pub(crate) mod arena;
 pub(crate) mod block;
 pub(crate) mod capacities;
 pub(crate) mod chain;
+pub(crate) mod claim;
 pub(crate) mod exclusive;
 pub(crate) mod label;
 pub(crate) mod parcel;

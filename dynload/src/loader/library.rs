@@ -74,7 +74,7 @@ pub(crate) fn own_machine() -> Machine {
         .map_or(&[][..], |start| unsafe {
             core::slice::from_raw_parts(start, PAGE)
         });
-    Elf::read_header(&page).map_or(Machine::COMPILED, |elf| Machine {
+    Elf::read(&page).map_or(Machine::COMPILED, |elf| Machine {
         libc: Machine::COMPILED.libc,
         ..elf.machine
     })

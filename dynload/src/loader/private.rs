@@ -37,7 +37,7 @@ impl Seeker<'_> {
                 .filter(|status| status.is(libc::S_IFREG))?;
             let is_foreign =
                 window::onto::<{ window::SMALL }, _>(file.raw(), status.size, &mut |bytes| {
-                    Elf::read_header(bytes).is_ok_and(|elf| elf.machine.fits(machine).is_err())
+                    Elf::read(bytes).is_ok_and(|elf| elf.machine.fits(machine).is_err())
                 });
             (!is_foreign).then_some((path, file, status))
         };

@@ -101,7 +101,12 @@ fn wipe_stack() {
 
 /// # Safety
 /// `context` is the third argument of a handler.
-#[cfg(any(target_arch = "x86_64", target_arch = "arm", target_arch = "aarch64"))]
+#[cfg(any(
+    target_arch = "x86_64",
+    target_arch = "arm",
+    target_arch = "aarch64",
+    target_arch = "riscv64"
+))]
 unsafe fn scene(context: *mut c_void) -> Death<'static> {
     // SAFETY: the caller's promise.
     let machine = unsafe { &(*context.cast::<libc::ucontext_t>()).uc_mcontext };
@@ -114,14 +119,44 @@ unsafe fn scene(context: *mut c_void) -> Death<'static> {
     let (instruction, stack) = (machine.arm_pc, machine.arm_sp);
     #[cfg(target_arch = "aarch64")]
     let (instruction, stack) = (machine.pc, machine.sp);
+    // The program counter has the place of x0, and x2 is the stack pointer.
+    #[cfg(target_arch = "riscv64")]
+    let (instruction, stack) = (machine.__gregs[0], machine.__gregs[2]);
     Death::Signal {
         instruction: instruction as usize,
         stack: stack as usize,
     }
 }
 
+/// # Safety
+/// `context` is the third argument of a handler.
+#[cfg(target_arch = "mips")]
+unsafe fn scene(context: *mut c_void) -> Death<'static> {
+    /// How the kernel's `ucontext` begins under the o32 ABI. The `libc` crate lacks it.
+    #[repr(C)]
+    struct Context {
+        flags_link_and_stack: [u32; 5],
+        mask_and_status: u64,
+        instruction: u64,
+        registers: [u64; 32],
+    }
+    const STACK_POINTER: usize = 29;
+    // SAFETY: the caller's promise.
+    let context = unsafe { &*context.cast::<Context>() };
+    Death::Signal {
+        instruction: context.instruction as usize,
+        stack: context.registers[STACK_POINTER] as usize,
+    }
+}
+
 /// Elsewhere a thread is known only by its owner.
-#[cfg(not(any(target_arch = "x86_64", target_arch = "arm", target_arch = "aarch64")))]
+#[cfg(not(any(
+    target_arch = "x86_64",
+    target_arch = "arm",
+    target_arch = "aarch64",
+    target_arch = "riscv64",
+    target_arch = "mips"
+)))]
 unsafe fn scene(_: *mut c_void) -> Death<'static> {
     Death::Signal {
         instruction: 0,

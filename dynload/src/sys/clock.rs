@@ -27,9 +27,18 @@ pub fn monotonic() -> u64 {
 pub fn calendar() -> i64 {
     if cfg!(all(
         target_pointer_width = "32",
-        any(target_arch = "arm", target_arch = "x86")
+        any(
+            target_arch = "arm",
+            target_arch = "x86",
+            target_arch = "mips"
+        )
     )) {
-        const SYS_CLOCK_GETTIME64: c_long = 403;
+        // MIPS numbers its calls from 4000.
+        const SYS_CLOCK_GETTIME64: c_long = if cfg!(target_arch = "mips") {
+            4403
+        } else {
+            403
+        };
         let mut time = [0i64; 2];
         // SAFETY: the pointer is to the kernel's 64-bit `timespec`.
         if unsafe { libc::syscall(SYS_CLOCK_GETTIME64, libc::CLOCK_REALTIME, time.as_mut_ptr()) }

@@ -85,8 +85,58 @@ mod register {
     }
 }
 
+/// The rounding mode is all that RISC-V has.
+#[cfg(target_arch = "riscv64")]
+mod register {
+    pub(super) const CONTROL: u32 = !0;
+
+    pub(super) fn read() -> u32 {
+        let value;
+        // SAFETY: it only reads the register.
+        unsafe { core::arch::asm!("frrm {}", out(reg) value, options(nostack)) };
+        value
+    }
+
+    pub(super) unsafe fn write(value: u32) {
+        // SAFETY: the caller passes a value that the register takes.
+        unsafe { core::arch::asm!("fsrm {}", in(reg) value, options(nostack)) };
+    }
+}
+
+/// Stable Rust has no assembly for MIPS. The C library's `fenv_t` is the one word of FCSR, and with
+/// soft floats these functions touch no register.
+#[cfg(target_arch = "mips")]
+mod register {
+    /// Flush to zero, the traps, and rounding.
+    pub(super) const CONTROL: u32 = 0x0100_0f83;
+
+    #[link(name = "m")]
+    unsafe extern "C" {
+        fn fegetenv(environment: *mut u32) -> i32;
+        fn fesetenv(environment: *const u32) -> i32;
+    }
+
+    pub(super) fn read() -> u32 {
+        let mut value = 0;
+        // SAFETY: it writes at most the one word.
+        unsafe { fegetenv(&mut value) };
+        value
+    }
+
+    pub(super) unsafe fn write(value: u32) {
+        // SAFETY: the caller passes a value that the register takes.
+        unsafe { fesetenv(&value) };
+    }
+}
+
 /// Elsewhere no change is seen.
-#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64", target_arch = "arm")))]
+#[cfg(not(any(
+    target_arch = "x86_64",
+    target_arch = "aarch64",
+    target_arch = "arm",
+    target_arch = "riscv64",
+    target_arch = "mips"
+)))]
 mod register {
     pub(super) const CONTROL: u32 = 0;
 

@@ -101,6 +101,28 @@ fn a_call_a_timer_a_destructor_and_a_signal_handler_are_each_named() {
     }
 }
 
+/// `idle` is the one that was entered, so only the program counter points to `cam`.
+#[test]
+fn the_faulting_instruction_outweighs_the_callback_that_was_entered() {
+    let scratch = Scratch::default();
+    Addon::new("cam")
+        .code("int lent(void) { return CRASH; }")
+        .build(&scratch);
+    Addon::new("idle")
+        .code("int lent(void);")
+        .gives("lent() + 1")
+        .build(&scratch);
+    let output = board(
+        &scratch,
+        "-d shared_symbols=cam -l cam -l idle call idle.get",
+    );
+    assert_eq!(scratch.strikes(), "cam=1", "{output:?}");
+    assert_has!(
+        output.err,
+        "modreg: cam crashed with SIGSEGV outside its callbacks"
+    );
+}
+
 #[test]
 fn a_start_is_recorded_with_no_descriptor_free_with_signals_blocked_and_with_standard_error_stuck()
 {

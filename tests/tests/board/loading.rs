@@ -300,25 +300,6 @@ fn shared_symbols_binds_lazily_and_globally() {
     run(&mut scratch.board(), "-d shared_symbols=base -l user list").ok();
 }
 
-#[test]
-fn another_machine_is_refused_with_both_named() {
-    let scratch = Scratch::default();
-    let (mut bytes, ours) = (
-        fs::read(addon("greet")).unwrap(),
-        run(tool().arg("inspect").arg(addon("greet")), "--json").json()["machine"].take(),
-    );
-    bytes[18] = 243;
-    assert_has!(
-        run(
-            &mut bare_board(),
-            &format!("-l {} list", scratch.write("x.so", bytes))
-        )
-        .failed(),
-        "RISC-V, but this device is",
-        ours.as_str().unwrap()
-    );
-}
-
 /// Offsets and widths of the fields of the ELF header, and of each program header.
 fn header_fields(elf: &[u8]) -> Vec<(usize, usize)> {
     let word = if elf[4] == 2 { 8 } else { 4 };

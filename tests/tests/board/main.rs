@@ -13,6 +13,7 @@ mod installing;
 mod isolation;
 mod linking;
 mod loading;
+mod machines;
 mod recovery;
 mod saving;
 mod seeing;

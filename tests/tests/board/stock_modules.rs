@@ -36,6 +36,9 @@ fn sys_and_crc_give_the_real_values() {
         let machine = match target() {
             Target::Native => std::env::consts::ARCH,
             Target::Aarch64 => "aarch64",
+            Target::Armv5 => "armv5tel",
+            Target::Mips => "mips",
+            Target::Riscv64 => "riscv64",
             _ => "armv7l",
         };
         assert_eq!(shell.ok("sys.machine"), machine);

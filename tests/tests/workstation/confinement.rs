@@ -27,13 +27,18 @@ fn each_restriction_has_its_effect_and_each_key_lifts_only_its_own() {
 
 #[test]
 fn the_same_holds_on_an_arm_kernel() {
+    try_on_an_arm_kernel(Target::Armv7);
+}
+
+/// ARMv5 shares its filter with ARMv7, but has another C library.
+#[test]
+fn the_same_holds_for_armv5_programs() {
+    try_on_an_arm_kernel(Target::Armv5);
+}
+
+fn try_on_an_arm_kernel(target: Target) {
     let scratch = Scratch::default();
-    let cage = Cage::new(
-        &scratch,
-        Target::Armv7,
-        ("/run/scene", "/modreg-runner"),
-        true,
-    );
+    let cage = Cage::new(&scratch, target, ("/run/scene", "/modreg-runner"), true);
     let config = scratch.write(
         "a.ini",
         format!("extension_dir = /usr/lib/addons\n{}", cage.config),
@@ -42,7 +47,7 @@ fn the_same_holds_on_an_arm_kernel() {
         config: Some(config.into()),
         addons: cage.addons.iter().map(Into::into).collect(),
     };
-    let mut console = Console::boot(Target::Armv7, &contents, &scratch);
+    let mut console = Console::boot(target, &contents, &scratch);
     for (command, effects) in &cage.attempts {
         assert_has!(console.ask(command, "constructor:"), effects);
     }

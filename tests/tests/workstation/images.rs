@@ -280,7 +280,7 @@ fn the_linux_board_logs_its_add_ons_through_defmt() {
         ],
     )
     .unwrap();
-    xtask::run(
+    xtask::build::compile(
         cargo
             .env("DEFMT_LOG", "info")
             .arg("--target-dir")

@@ -13,7 +13,7 @@ fn any_architecture_reads_the_same_with_or_without_section_headers() {
         ("aarch64-linux-gnu-gcc", "AArch64"),
         ("mips-linux-gnu-gcc", "big-endian MIPS"),
     ];
-    [Target::Armv7, Target::Aarch64]
+    [Target::Armv7, Target::Aarch64, Target::Mips]
         .iter()
         .for_each(|target| _ = target.compiler().unwrap());
     for (compiler, machine) in machines {

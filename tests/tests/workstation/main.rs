@@ -15,6 +15,7 @@ mod new_modules;
 mod packaging;
 mod power_cuts;
 mod release;
+mod riscv;
 mod sanitizers;
 
 use modreg_tests::*;

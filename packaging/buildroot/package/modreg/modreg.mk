@@ -1,15 +1,28 @@
-MODREG_VERSION = 0.1.0
+################################################################################
+#
+# modreg
+#
+################################################################################
+
 MODREG_SITE = $(BR2_EXTERNAL_MODREG_PATH)/../..
+MODREG_VERSION = $(shell sed -n 's/^version = "\(.*\)"/\1/p' $(MODREG_SITE)/core/Cargo.toml)
 MODREG_SITE_METHOD = local
 MODREG_OVERRIDE_SRCDIR_RSYNC_EXCLUSIONS = --exclude target --exclude .cargo
 MODREG_LICENSE = MIT or Apache-2.0
 MODREG_LICENSE_FILES = LICENSE-MIT LICENSE-APACHE
 MODREG_DEPENDENCIES = host-modreg
+MODREG_INSTALL_STAGING = YES
 
 MODREG_RUST_ADDONS = counter modbus trace
 MODREG_C_ADDONS = greet recorder tally
 MODREG_CARGO_BUILD_OPTS = --package modreg-board --package modreg-isolate --package example-addons --bins --examples
 MODREG_BUILT = $(@D)/target/$(RUSTC_TARGET_NAME)/$(if $(BR2_ENABLE_DEBUG),debug,release)
+
+# Rust links musl statically by default, and can then neither build an add-on nor load one.
+# Unlike RUSTFLAGS, --config adds to the flags that Buildroot sets.
+ifeq ($(BR2_TOOLCHAIN_USES_MUSL),y)
+MODREG_CARGO_BUILD_OPTS += --config 'target.$(RUSTC_TARGET_NAME).rustflags=["-Ctarget-feature=-crt-static"]'
+endif
 
 # Buildroot vendors crates only for sources that it downloads, and then builds offline.
 define MODREG_FETCH_CRATES
@@ -25,7 +38,14 @@ define MODREG_BUILD_C_ADDONS
 endef
 MODREG_POST_BUILD_HOOKS += MODREG_BUILD_C_ADDONS
 
+define MODREG_INSTALL_STAGING_CMDS
+	$(INSTALL) -D -m 644 $(@D)/core/include/modreg.h $(STAGING_DIR)/usr/include/modreg.h
+	$(INSTALL) -D -m 644 $(@D)/capi/include/ext.h $(STAGING_DIR)/usr/include/ext.h
+endef
+
+# The systemd unit needs /etc/board.ini. An overlay replaces this one.
 define MODREG_INSTALL_TARGET_CMDS
+	$(INSTALL) -D -m 644 $(MODREG_PKGDIR)/board.ini $(TARGET_DIR)/etc/board.ini
 	$(INSTALL) -D -m 755 $(MODREG_BUILT)/board $(TARGET_DIR)/usr/bin/board
 	$(INSTALL) -D -m 755 $(MODREG_BUILT)/modreg-runner $(TARGET_DIR)/usr/bin/modreg-runner
 	$(foreach name,$(MODREG_RUST_ADDONS), \
@@ -34,12 +54,22 @@ define MODREG_INSTALL_TARGET_CMDS
 		$(INSTALL) -D -m 755 $(@D)/$(name).so $(TARGET_DIR)/usr/lib/addons/$(name).so$(sep))
 endef
 
+define MODREG_INSTALL_INIT_SYSV
+	$(INSTALL) -D -m 755 $(@D)/packaging/sysv/modreg $(TARGET_DIR)/etc/init.d/S90modreg
+endef
+
+define MODREG_INSTALL_INIT_SYSTEMD
+	$(foreach unit,modreg.service modreg.socket, \
+		$(INSTALL) -D -m 644 $(@D)/packaging/systemd/$(unit) $(TARGET_DIR)/usr/lib/systemd/system/$(unit)$(sep))
+endef
+
 # This hook runs after stripping, overlays and post-build scripts, just before each image is made.
 define MODREG_CHECK_IMAGE
 	$(HOST_DIR)/bin/modreg check --root $(TARGET_DIR)
 endef
 MODREG_ROOTFS_PRE_CMD_HOOKS += MODREG_CHECK_IMAGE
 
+HOST_MODREG_OVERRIDE_SRCDIR_RSYNC_EXCLUSIONS = $(MODREG_OVERRIDE_SRCDIR_RSYNC_EXCLUSIONS)
 HOST_MODREG_CARGO_BUILD_OPTS = --package modreg-tool
 
 define HOST_MODREG_INSTALL_CMDS
