@@ -7,7 +7,13 @@ use modreg_service::json::{MAX_ITEMS, Room, parse};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let (mut text, mut items) = (vec![0; data.len()], [Item::new(Value::NULL); MAX_ITEMS]);
-    if let Ok(value) = parse(data, Room { text: &mut text, items: &mut items }) {
+    if let Ok(value) = parse(
+        data,
+        Room {
+            text: &mut text,
+            items: &mut items,
+        },
+    ) {
         let mut out = Buffer::<65_536>::new();
         Doc::new(&mut out, true).value("", value, &mut |_| 0);
         assert!(!out.contains(&0));

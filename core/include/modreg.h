@@ -694,9 +694,15 @@ MODREG_INLINE_ int32_t modreg_start_function(modreg_context *c, const char *name
 #endif
 
 /* The entry points to a copy of the descriptor, since patchelf moves a note and writes over its old
- * place. Bare metal has no program headers to find a note by, so it gets only that copy. Without
- * aligned(4), a compiler may align the note to 32, and readers then find nothing. */
-#ifdef __linux__
+ * place. A firmware has no program headers to find a note by, so it gets only that copy, and an add-on
+ * for one only the note. Without aligned(4), a compiler may align the note to 32, and readers then
+ * find nothing. */
+#ifdef MODREG_BARE_H
+#define MODREG_DESCRIPTOR_OF_(note) &note.descriptor
+#else
+#define MODREG_DESCRIPTOR_OF_(note) &note##_copy
+#endif
+#if defined(__linux__) || defined(MODREG_BARE_H)
 #define MODREG_NOTE_(note, type, ...)                                                                  \
     __attribute__((section(".note.modreg"), used, aligned(4))) static const struct {                   \
         uint32_t head[3];                                                                              \
@@ -729,7 +735,8 @@ MODREG_INLINE_ int32_t modreg_start_function(modreg_context *c, const char *name
     static const modreg_handler callbacks[] = {LIST(MODREG_CALLBACKS_) NULL};                          \
     MODREG_EXTERN_ __attribute__((visibility("default"))) const modreg_entry entry;                    \
     const modreg_entry entry = {MODREG_MAGIC, sizeof(modreg_entry), MODREG_ABI, sizeof note##_copy,    \
-                                &note##_copy, callbacks, sizeof callbacks / sizeof *callbacks - 1};    \
+                                MODREG_DESCRIPTOR_OF_(note), callbacks,                                \
+                                sizeof callbacks / sizeof *callbacks - 1};                             \
     __attribute__((MODREG_RETAIN_ used, section("modreg_modules"))) static const modreg_entry *const slot = &entry
 
 #endif

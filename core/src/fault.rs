@@ -28,8 +28,10 @@ impl Cause {
 /// A name or number that a failure is about. It displays without the code for padding, which a
 /// small firmware would otherwise link for messages alone.
 #[derive(Clone, Copy)]
-pub(crate) enum Subject<'a> {
+pub enum Subject<'a> {
+    /// A name.
     Text(&'a str),
+    /// A count or size.
     Number(usize),
 }
 

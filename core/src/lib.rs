@@ -148,6 +148,7 @@ pub mod __private {
         EventFunction, ForeignRecipient, ForeignSubscriber, OutcomeFunction,
     };
     pub use crate::declare::value::lie_in;
+    pub use crate::fault::Subject;
     pub use crate::host::bound::RawBound;
     pub use crate::memory::claim::Claim;
 }

@@ -43,6 +43,7 @@ pub const PF_R: u32 = 4;
 
 pub const SHT_DYNAMIC: u32 = 6;
 pub const SHT_NOBITS: u32 = 8;
+pub const SHT_ARM_ATTRIBUTES: u32 = 0x7000_0003;
 pub const SHF_WRITE: u64 = 1;
 pub const SHF_ALLOC: u64 = 2;
 pub const SHF_EXECINSTR: u64 = 4;
@@ -98,5 +99,7 @@ pub const STT_TLS: u8 = 6;
 pub const SHN_UNDEF: u16 = 0;
 
 pub const R_X86_64_TPOFF64: u32 = 18;
+pub const R_ARM_NONE: u32 = 0;
+pub const R_ARM_RELATIVE: u32 = 23;
 pub const R_ARM_TLS_TPOFF32: u32 = 19;
 pub const R_AARCH64_TLS_TPREL: u32 = 1030;

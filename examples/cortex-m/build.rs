@@ -34,9 +34,19 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed={}", var("DEP_MODREG_INCLUDE")?);
     println!("cargo::rustc-link-search={}", var("CARGO_MANIFEST_DIR")?);
     println!("cargo::rustc-link-arg-bin=firmware={object}");
-    println!("cargo::rustc-link-arg=-Tlink.x");
-    if var("CARGO_FEATURE_DEFMT").is_ok() {
-        println!("cargo::rustc-link-arg=-Tdefmt.x");
+    // `counter-addon` is no firmware, and has the linker's own layout.
+    for firmware in [
+        "firmware",
+        "reconfigure",
+        "size",
+        "tasks",
+        "trials",
+        "updates",
+    ] {
+        println!("cargo::rustc-link-arg-bin={firmware}=-Tlink.x");
+        if var("CARGO_FEATURE_DEFMT").is_ok() {
+            println!("cargo::rustc-link-arg-bin={firmware}=-Tdefmt.x");
+        }
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-/* The LM3S6965 that qemu emulates. */
+/* The LM3S6965 that qemu emulates. Its MPS2 boards have more, at the same addresses. */
 MEMORY
 {
   FLASH : ORIGIN = 0x00000000, LENGTH = 256K

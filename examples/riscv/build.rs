@@ -9,7 +9,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     // These let a compiler for Linux serve.
     cc.args(["-fno-pic", "-U__linux__"]);
     cc.args(["-Wall", "-Wextra", "-Werror", "-I", &include]);
-    if !cc.args(["-c", "../c/greet.c", "-o", &object]).status()?.success() {
+    if !cc
+        .args(["-c", "../c/greet.c", "-o", &object])
+        .status()?
+        .success()
+    {
         return Err("greet.c did not compile".into());
     }
     for input in ["../c/greet.c", "virt.x", &include] {

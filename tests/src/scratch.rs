@@ -115,7 +115,7 @@ impl Scratch {
         let (mut cc, host) = (target().cc().unwrap(), self.path("host"));
         cc.arg(fixture(source))
             .arg(crate::dist().join("libmodreg.a"))
-            .args(target().extra_libraries());
+            .args(target().libraries());
         // GNU ld complains of a damaged `.eh_frame`, and then succeeds.
         let linked = crate::run(cc.args(["-pthread", "-o", &host]), "");
         assert_eq!((linked.code, linked.err.as_str()), (0, ""));

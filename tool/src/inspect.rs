@@ -2,6 +2,7 @@
 
 use crate::output::{Result, emit, read};
 use modreg::{Capacities, Note, Setting, Signature, abi};
+use modreg_elf::ram::Image;
 use modreg_elf::{Dynamic, Elf, Machine};
 use modreg_service::describe;
 use std::fmt::Write;
@@ -65,7 +66,12 @@ impl Declared {
 }
 
 pub fn run(path: &Path, markdown: bool, json: bool) -> Result {
-    let file = Declared::read(path)?;
+    let (bytes, placed) = (read(path)?, |error: modreg::Error| {
+        error.within(&path.display())
+    });
+    let file = Declared::parse(&bytes).map_err(placed)?;
+    let in_ram = Image::is_meant(&bytes).then(|| Image::check(&bytes));
+    let in_ram = in_ram.transpose().map_err(placed)?;
     if file.notes.is_empty() && (markdown || !file.legacy && file.capacities.is_none()) {
         return Err(format!("{}: has no modreg note", path.display()).into());
     } else if markdown {
@@ -95,6 +101,11 @@ pub fn run(path: &Path, markdown: bool, json: bool) -> Result {
                 ""
             },
         );
+        if let Some(image) = in_ram {
+            doc.show("processor", &image.processor());
+            doc.plain("ram_bytes", &image.size());
+            doc.plain("ram_alignment", &image.align());
+        }
         if let Some(Capacities {
             modules,
             functions,

@@ -196,11 +196,9 @@ fn c_library(target: Target, dist: &Path) -> Result {
     fs::remove_dir_all(object.with_file_name(""))?;
     let description = format!(
         "Name: modreg\nDescription: A module registry for embedded Linux\nVersion: {}\n\
-         Cflags: -I${{pcfiledir}}/include\nLibs: -L${{pcfiledir}} -lmodreg -Wl,--gc-sections -ldl -lrt {}\n",
+         Cflags: -I${{pcfiledir}}/include\nLibs: -L${{pcfiledir}} -lmodreg -Wl,--gc-sections {}\n",
         env!("CARGO_PKG_VERSION"),
-        [&["-lpthread"], target.extra_libraries()]
-            .concat()
-            .join(" ")
+        target.libraries().join(" ")
     );
     replace(&dist.join("modreg.pc"), |new| {
         Ok(fs::write(new, description)?)
@@ -212,6 +210,7 @@ pub fn everything(target: Target) -> Result<PathBuf> {
     let include = folder(dist.join("include"))?;
     for (package, header) in [
         ("core", "modreg.h"),
+        ("core", "modreg_bare.h"),
         ("capi", "modreg_host.h"),
         ("capi", "ext.h"),
     ] {
@@ -240,23 +239,24 @@ pub fn everything(target: Target) -> Result<PathBuf> {
 
 /// Builds a program of `examples/cortex-m`, and gives its path.
 pub fn cortex_m(program: &str, features: &str) -> Result<PathBuf> {
-    let target = Target::CortexM3;
-    let mut cargo = release(
-        target,
-        &[
-            "--manifest-path",
-            "examples/cortex-m/Cargo.toml",
-            "--bin",
-            program,
-            "--features",
-            features,
-        ],
-    )?;
-    compile(cargo.env("DEFMT_LOG", "info").env("CC", target.compiler()?))?;
+    cortex_m_for(Target::CortexM3, program, features)
+}
+
+/// Like [`cortex_m`], for any of the cores.
+pub fn cortex_m_for(target: Target, program: &str, features: &str) -> Result<PathBuf> {
+    compile(&mut cortex_m_command(target, program, features)?)?;
     Ok(target.output("release").join(program))
 }
 
-/// Builds `examples/riscv` for one of [`RISCV32`](crate::target::RISCV32), and gives its path.
+/// The command that [`cortex_m_for`] runs.
+pub fn cortex_m_command(target: Target, program: &str, features: &str) -> Result<Command> {
+    let mut cargo = release(target, &["--manifest-path", "examples/cortex-m/Cargo.toml"])?;
+    cargo.args(["--bin", program, "--features", features]);
+    cargo.env("DEFMT_LOG", "info").env("CC", target.compiler()?);
+    Ok(cargo)
+}
+
+/// Builds `examples/riscv` for 32-bit RISC-V, and gives its path.
 pub fn riscv(target: Target) -> Result<PathBuf> {
     let mut cargo = release(target, &["--manifest-path", "examples/riscv/Cargo.toml"])?;
     compile(cargo.env("CC", target.compiler()?))?;

@@ -15,11 +15,12 @@ const COMPLETIONS: [(&str, &str); 3] = [
 ];
 
 /// Its paths start from its own folder, so the prefix may be moved or be part of a sysroot.
-fn pkg_config() -> String {
+fn pkg_config(target: Target) -> String {
     format!(
         "prefix=${{pcfiledir}}/../..\nbindir=${{prefix}}/bin\n\n\
          Name: modreg\nDescription: A module registry for embedded Linux\nVersion: {VERSION}\n\
-         Cflags: -I${{prefix}}/include\nLibs: -L${{prefix}}/lib -lmodreg -Wl,--gc-sections -ldl -lrt -lpthread\n"
+         Cflags: -I${{prefix}}/include\nLibs: -L${{prefix}}/lib -lmodreg -Wl,--gc-sections {}\n",
+        target.libraries().join(" ")
     )
 }
 
@@ -84,10 +85,15 @@ pub fn install(target: Target, prefix: &Path) -> Result {
         0o644,
         &fs::read(dist.join("libmodreg.a"))?,
     )?;
-    put("lib/pkgconfig/modreg.pc", 0o644, pkg_config().as_bytes())?;
-    for name in ["modregConfig.cmake", "modregConfigVersion.cmake.in"] {
+    put(
+        "lib/pkgconfig/modreg.pc",
+        0o644,
+        pkg_config(target).as_bytes(),
+    )?;
+    for name in ["modregConfig.cmake.in", "modregConfigVersion.cmake.in"] {
         let text = fs::read_to_string(root().join("packaging/cmake").join(name))?
-            .replace("@VERSION@", VERSION);
+            .replace("@VERSION@", VERSION)
+            .replace("@LIBRARIES@", &target.libraries().join(";"));
         put(
             &format!("lib/cmake/modreg/{}", name.trim_end_matches(".in")),
             0o644,

@@ -3,6 +3,7 @@
 pub mod build;
 pub mod image;
 pub mod install;
+pub mod mcu;
 pub mod pinned;
 pub mod setup;
 pub mod size;

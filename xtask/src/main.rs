@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use xtask::target::Target;
-use xtask::{Result, build, image, show, size, suite};
+use xtask::target::{CORTEX_M, Target};
+use xtask::{Result, build, image, mcu, show, size, suite};
 
 const USAGE: &str = "\
 usage: cargo xtask COMMAND [--target native|armv7|aarch64|armv7-musl|armv7-static|armv5|mips|riscv64]
@@ -15,6 +15,8 @@ usage: cargo xtask COMMAND [--target native|armv7|aarch64|armv7-musl|armv7-stati
   test            runs every check and test on every target, and installs what they need
   image           builds an initramfs  [--config FILE] [--addon FILE]...
   boot            starts one on an ARM kernel in qemu; takes the options of image
+  mcu [--target cortex-m3|cortex-m4f] [-- LINE...]
+                  sends lines to a firmware that takes add-ons over its UART; without LINE, a short tour
   size            prints the sizes, and fails if one is over its budget
   bench [--json]  measures modreg beside its peers";
 
@@ -58,6 +60,9 @@ fn dispatch() -> Result<ExitCode> {
                 .ok_or(format!("{option} needs a value"))
         };
         match option {
+            "--target" if command == "mcu" => {
+                target = Some(Target::among(&CORTEX_M, &value()?.to_string_lossy())?)
+            }
             "--target" if !matches!(command.as_str(), "test" | "size" | "bench") => {
                 target = Some(Target::named(&value()?.to_string_lossy())?)
             }
@@ -65,14 +70,14 @@ fn dispatch() -> Result<ExitCode> {
             "--addon" if makes_image => contents.addons.push(PathBuf::from(value()?)),
             "--prefix" if command == "install" => prefix = Some(PathBuf::from(value()?)),
             "--json" if command == "bench" => json = true,
-            "--" if command == "run" => rest.extend(args.by_ref()),
+            "--" if matches!(command.as_str(), "run" | "mcu") => rest.extend(args.by_ref()),
             _ => return Err(format!("unexpected {arg}\n{USAGE}").into()),
         }
     }
-    let target = target.unwrap_or(if makes_image {
-        Target::Armv7
-    } else {
-        Target::Native
+    let target = target.unwrap_or(match command.as_str() {
+        "mcu" => Target::CortexM3,
+        _ if makes_image => Target::Armv7,
+        _ => Target::Native,
     });
     match command.as_str() {
         "build" => println!("{}", build::everything(target)?.display()),
@@ -119,6 +124,12 @@ fn dispatch() -> Result<ExitCode> {
             eprintln!("Booting. Type help for the commands, and poweroff to leave.");
             show(&mut image::qemu(target, &initramfs)?)?;
         }
+        "mcu" => mcu::show(
+            target,
+            rest.iter()
+                .map(|line| line.to_string_lossy().into())
+                .collect(),
+        )?,
         "size" => size::check()?,
         "bench" => suite::bench(json)?,
         "help" | "--help" | "-h" => println!("{USAGE}"),

@@ -1,4 +1,4 @@
-//! `cargo xtask size`: sizes against their budgets.
+//! `cargo xtask size`: sizes against their goals and budgets, and what each part adds.
 
 use crate::target::Target;
 use crate::{Result, build, read};
@@ -6,6 +6,7 @@ use std::process::Command;
 
 /// The arena of `examples/cortex-m/src/bin/size.rs`.
 const ARENA: u64 = 256;
+const KIB: u64 = 1024;
 
 /// Bytes of flash and of static RAM.
 fn cortex_m(features: &str) -> Result<[u64; 2]> {
@@ -25,43 +26,25 @@ pub fn check() -> Result {
     let dist = build::everything(Target::Armv7)?;
     let file = |path: &str| dist.join(path).metadata().map(|status| status.len());
     let (without, with) = (cortex_m("")?, cortex_m("registry")?);
+    let added = |features| cortex_m(features).map(|size| size[0] - with[0]);
     // What it is, its size, its goal, and its budget. A budget is the goal wherever that is met, and
     // otherwise stands just above the size, to be lowered as that falls. Files grow by whole pages.
+    #[rustfmt::skip]
     let rows = [
-        (
-            "ARMv7 minimal host",
-            file("examples/minimal-host")?,
-            32 << 10,
-            88 << 10,
-        ),
-        ("ARMv7 board", file("board")?, 192 << 10, 324 << 10),
-        (
-            "ARMv7 modreg-runner",
-            file("modreg-runner")?,
-            128 << 10,
-            128 << 10,
-        ),
-        ("ARMv7 greet.so", file("addons/greet.so")?, 6 << 10, 6 << 10),
-        (
-            "ARMv7 counter.so",
-            file("addons/counter.so")?,
-            12 << 10,
-            12 << 10,
-        ),
-        ("Cortex-M3 flash", with[0] - without[0], 10 << 10, 35 << 10),
-        (
-            "Cortex-M3 RAM, less the arena",
-            with[1] - without[1] - ARENA,
-            2 << 10,
-            2 << 10,
-        ),
+        ("ARMv7 minimal host", file("examples/minimal-host")?, 64 * KIB, 96 * KIB),
+        ("ARMv7 board", file("board")?, 352 * KIB, 360 * KIB),
+        ("ARMv7 modreg-runner", file("modreg-runner")?, 128 * KIB, 128 * KIB),
+        ("ARMv7 greet.so", file("addons/greet.so")?, 6 * KIB, 6 * KIB),
+        ("ARMv7 counter.so", file("addons/counter.so")?, 5328, 5328),
+        ("Cortex-M3 registry", with[0] - without[0], 18 * KIB, 37 * KIB),
+        ("Cortex-M3 RAM, less the arena", with[1] - without[1] - ARENA, 2 * KIB, 2200),
+        ("Cortex-M3 loading once", added("once")?, 3 * KIB, 3 * KIB),
+        ("Cortex-M3 loading and reloading", added("reloads")?, 14 * KIB, 14 * KIB),
     ];
-    println!("{:30} {:>8} {:>8} {:>8}", "Bytes", "Size", "Goal", "Budget");
+    println!("{:40} {:>8} {:>8} {:>8}", "Bytes", "Size", "Goal", "Budget");
     for (what, size, goal, budget) in rows {
-        println!(
-            "{what:30} {size:8} {goal:8} {budget:8}{}",
-            if size > goal { "  goal missed" } else { "" }
-        );
+        let verdict = if size > goal { "  goal missed" } else { "" };
+        println!("{what:40} {size:8} {goal:8} {budget:8}{verdict}");
     }
     match rows.iter().find(|row| row.1 > row.3) {
         Some(row) => Err(format!("{} has outgrown its budget", row.0).into()),

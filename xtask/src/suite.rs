@@ -15,6 +15,11 @@ const TOOLS: &[(&str, &str)] = &[
     ("ld.gold", "binutils"),
     ("ld.lld", "lld"),
     ("make", "make"),
+    ("arm-none-eabi-gcc", "gcc-arm-none-eabi"),
+    ("cmake", "cmake"),
+    ("meson", "meson"),
+    ("/usr/sbin/mosquitto", "mosquitto"),
+    ("mosquitto_sub", "mosquitto-clients"),
     ("patchelf", "patchelf"),
     ("signify-openbsd", "signify-openbsd"),
     ("pkg-config", "pkg-config"),
@@ -27,13 +32,14 @@ const TOOLS: &[(&str, &str)] = &[
     ("/usr/include/modbus/modbus.h", "libmodbus-dev"),
 ];
 
-const WORKSPACES: [&str; 6] = [
+const WORKSPACES: [&str; 7] = [
     "Cargo.toml",
     "benches/Cargo.toml",
     "fuzz/Cargo.toml",
     "examples/cortex-m/Cargo.toml",
     "tests/fixtures/with_std/Cargo.toml",
     "examples/riscv/Cargo.toml",
+    "examples/mqtt/Cargo.toml",
 ];
 
 fn cargo(args: &str) -> Result {
@@ -65,8 +71,10 @@ fn lints() -> Result {
         "--package modreg-capi --no-default-features",
         "--manifest-path benches/Cargo.toml --workspace --all-targets",
         "--manifest-path fuzz/Cargo.toml",
-        "--manifest-path tests/fixtures/with_std/Cargo.toml",
-        "--package modreg --features std",
+        "--manifest-path tests/fixtures/with_std/Cargo.toml --all-targets",
+        "--manifest-path examples/mqtt/Cargo.toml",
+        "--package modreg --features alloc",
+        "--package modreg --features std,serde",
     ] {
         cargo(&format!(
             "clippy --locked --quiet --target-dir target {scope} -- -D warnings"
@@ -81,7 +89,9 @@ fn lints() -> Result {
         run(clippy.args(["--", "-D", "warnings"]))?;
     }
     let mut clippy = Target::Riscv32Imc.cargo("clippy", "core")?;
-    clippy.args(["--quiet", "--manifest-path", WORKSPACES[5]]).env("CC", Target::Riscv32Imc.compiler()?);
+    clippy
+        .args(["--quiet", "--manifest-path", WORKSPACES[5]])
+        .env("CC", Target::Riscv32Imc.compiler()?);
     run(clippy.args(["--", "-D", "warnings"]))?;
     cargo(
         "doc --locked --quiet --no-deps --lib --package modreg --package modreg-dynload --package modreg-static-modules --package modreg-isolate --package modreg-service --package modreg-board",
@@ -164,7 +174,11 @@ pub fn all() -> Result {
     })?;
     step("format, lints and documentation", lints)?;
     step("native", || {
-        cargo("test --locked --workspace").and_then(|()| suites(Target::Native, "tools"))
+        cargo("test --locked --workspace")?;
+        cargo(
+            "test --locked --target-dir target --manifest-path tests/fixtures/with_std/Cargo.toml",
+        )?;
+        suites(Target::Native, "tools")
     })?;
     step("thread sanitizer", thread_sanitizer)?;
     step("armv7", || {

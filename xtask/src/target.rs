@@ -18,6 +18,7 @@ pub enum Target {
     Riscv64,
     Riscv32Imac,
     Riscv32Imc,
+    CortexM4F,
 }
 
 use Target::*;
@@ -32,8 +33,8 @@ pub const LINUX: [Target; 8] = [
     Mips,
     Riscv64,
 ];
-/// Without an operating system: one with atomic instructions, and one without.
-pub const RISCV32: [Target; 2] = [Riscv32Imac, Riscv32Imc];
+/// The microcontrollers that run add-ons under qemu.
+pub const CORTEX_M: [Target; 2] = [CortexM3, CortexM4F];
 
 /// Every C file of the project is held to these.
 pub const C_WARNINGS: [&str; 3] = ["-Wall", "-Wextra", "-Werror"];
@@ -67,10 +68,16 @@ pub fn build_std(command: &mut Command, crates: &str) -> Result {
 }
 
 impl Target {
+    /// The Linux target of this name.
     pub fn named(name: &str) -> Result<Self> {
-        let known = || LINUX.map(Self::name).join(", ");
-        LINUX
-            .into_iter()
+        Self::among(&LINUX, name)
+    }
+
+    pub fn among(targets: &[Self], name: &str) -> Result<Self> {
+        let known = || Vec::from_iter(targets.iter().map(|target| target.name())).join(", ");
+        targets
+            .iter()
+            .copied()
             .find(|target| target.name() == name)
             .ok_or_else(|| format!("no target {name}: choose one of {}", known()).into())
     }
@@ -89,6 +96,7 @@ impl Target {
             "riscv64",
             "riscv32imac",
             "riscv32imc",
+            "cortex-m4f",
         ][self as usize]
     }
 
@@ -100,6 +108,7 @@ impl Target {
             Armv7Musl | Armv7Static => "armv7-unknown-linux-musleabihf",
             CortexM3 => "thumbv7m-none-eabi",
             CortexM0 => "thumbv6m-none-eabi",
+            CortexM4F => "thumbv7em-none-eabihf",
             Armv5 => "armv5te-unknown-linux-gnueabi",
             Mips => "mips-unknown-linux-gnu",
             Riscv64 => "riscv64gc-unknown-linux-gnu",
@@ -116,7 +125,7 @@ impl Target {
     fn toolchain(self) -> Option<(&'static str, &'static str)> {
         Some(match self {
             Native => return None,
-            Armv7 | Armv7Musl | Armv7Static | CortexM3 | CortexM0 => {
+            Armv7 | Armv7Musl | Armv7Static | CortexM3 | CortexM0 | CortexM4F => {
                 ("arm-linux-gnueabihf", "armhf")
             }
             Aarch64 => ("aarch64-linux-gnu", "arm64"),
@@ -159,31 +168,26 @@ impl Target {
             .arg(root().join("core/include"))
             .arg("-I")
             .arg(root().join("capi/include"));
-        match self {
-            CortexM3 | CortexM0 => cc.args([
-                "-mcpu=cortex-m3",
-                "-mthumb",
-                "-mfloat-abi=soft",
-                "-ffreestanding",
-                "-fno-pic",
-                "-U__linux__",
-            ]),
-            Riscv32Imac | Riscv32Imc => cc.args([
-                "-march=rv32imc",
-                "-mabi=ilp32",
-                "-ffreestanding",
-                "-fno-pic",
-                "-U__linux__",
-            ]),
-            _ => cc.arg("-fPIC"),
-        };
+        cc.arg("-fPIC");
         Ok(cc)
     }
 
-    /// What a C program needs after `libmodreg.a`, beyond what it does on every target.
-    pub fn extra_libraries(self) -> &'static [&'static str] {
-        // The floating-point mode is read through the maths library there.
-        if self == Mips { &["-lm"] } else { &[] }
+    /// What tells a C compiler the core, for Cortex-M.
+    pub fn core_flags(self) -> [&'static str; 3] {
+        match self {
+            CortexM0 => ["-mthumb", "-mcpu=cortex-m0", "-mfloat-abi=soft"],
+            CortexM4F => ["-mthumb", "-mcpu=cortex-m4", "-mfloat-abi=hard"],
+            _ => ["-mthumb", "-mcpu=cortex-m3", "-mfloat-abi=soft"],
+        }
+    }
+
+    /// What a C program links after `libmodreg.a`.
+    pub fn libraries(self) -> &'static [&'static str] {
+        match self {
+            // The floating-point mode is read through the maths library there.
+            Mips => &["-ldl", "-lrt", "-lpthread", "-lm"],
+            _ => &["-ldl", "-lrt", "-lpthread"],
+        }
     }
 
     /// Sets up `command`, and the cargo that it starts, for this target. `library` names the crates
@@ -207,12 +211,8 @@ impl Target {
                 self.compiler()?,
                 "-Ctarget-feature=+crt-static -Clink-self-contained=no -Crelocation-model=static",
             ),
-            CortexM3 | CortexM0 => (
-                self.compiler().map(|_| self.tool("ld"))?.into(),
-                "-Clinker-flavor=ld",
-            ),
             // Rust's own linker serves.
-            Riscv32Imac | Riscv32Imc => return Ok(()),
+            CortexM3 | CortexM0 | CortexM4F | Riscv32Imac | Riscv32Imc => return Ok(()),
             _ => (self.compiler()?, ""),
         };
         command

@@ -101,6 +101,8 @@ macro_rules! __guard {
 ///
 /// Put it once in the final crate. With `panic = "unwind"` it links `std` in place of all that.
 /// Leave it out of a crate that uses `std`. In an add-on, give the module: `runtime!(Counter)`.
+///
+/// In an add-on for Cortex-M, a panic raises a fault, and the firmware's handler decides what follows.
 #[macro_export]
 macro_rules! runtime {
     () => {
@@ -110,7 +112,14 @@ macro_rules! runtime {
         #[cfg(panic = "unwind")]
         extern crate std as _;
 
-        #[cfg(not(panic = "unwind"))]
+        #[cfg(all(target_os = "none", target_arch = "arm"))]
+        #[panic_handler]
+        fn __modreg_panic(_: &::core::panic::PanicInfo<'_>) -> ! {
+            // SAFETY: the instruction is undefined for good, so it faults and never returns.
+            unsafe { ::core::arch::asm!("udf #0", options(noreturn, nomem, nostack)) }
+        }
+
+        #[cfg(not(any(panic = "unwind", all(target_os = "none", target_arch = "arm"))))]
         #[panic_handler]
         fn __modreg_panic(info: &::core::panic::PanicInfo<'_>) -> ! {
             #[link(name = "c")]

@@ -189,7 +189,8 @@ impl<'a> Note<'a> {
         self.outline.functions.into()
     }
 
-    pub(crate) fn callback_count(&self) -> usize {
+    #[doc(hidden)]
+    pub fn callback_count(&self) -> usize {
         self.outline.callbacks.into()
     }
 

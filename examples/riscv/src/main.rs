@@ -25,9 +25,13 @@ fn run() -> Result<(), Error> {
     registry.add_builtins()?;
     registry.start()?;
 
-    let sum = registry.bind::<(i64, i64), i64>("counter.add")?.call((2, 40))?;
+    let sum = registry
+        .bind::<(i64, i64), i64>("counter.add")?
+        .call((2, 40))?;
     let count = registry.bind::<(), i64>("counter.bump")?.call(())?;
-    let check = registry.bind::<(&str,), i64>("crc.crc32")?.call(("123456789",))?;
+    let check = registry
+        .bind::<(&str,), i64>("crc.crc32")?
+        .call(("123456789",))?;
     print_line(format_args!("{sum} {count} {check:x}"));
     let mut text = [0; 32];
     let greeting = registry.call("greet.hello", &["RISC-V".into()], &mut text)?;

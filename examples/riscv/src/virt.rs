@@ -49,6 +49,8 @@ pub fn exit(success: bool) -> ! {
     const FAIL_WITH_1: u32 = 0x1_3333;
     loop {
         // SAFETY: the machine's test device is there.
-        unsafe { register::<u32>(FINISHER).write_volatile(if success { PASS } else { FAIL_WITH_1 }) };
+        unsafe {
+            register::<u32>(FINISHER).write_volatile(if success { PASS } else { FAIL_WITH_1 })
+        };
     }
 }

@@ -194,7 +194,7 @@ fn a_host_built_against_the_first_headers_still_runs() {
     xtask::run(
         cc.args(["pinned/c_host.c", "pinned/probe.c"].map(fixture))
             .arg(dist().join("libmodreg.a"))
-            .args(target().extra_libraries())
+            .args(target().libraries())
             .args(["-o", &scratch.path("host")]),
     )
     .unwrap();

@@ -1,13 +1,13 @@
 use modreg_tests::*;
 use std::process::Command;
 
-struct Gateway {
-    scratch: Scratch,
-    config: String,
+pub struct Gateway {
+    pub scratch: Scratch,
+    pub config: String,
 }
 
 impl Gateway {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let scratch = Scratch::default();
         xtask::run(
             Target::Native
@@ -29,7 +29,7 @@ impl Gateway {
         }
     }
 
-    fn peer(&self, unit: u8, base: u16) -> Child {
+    pub fn peer(&self, unit: u8, base: u16) -> Child {
         let link = self.scratch.path(&format!("tty{unit}"));
         let _ = std::fs::remove_file(&link);
         let peer = Child::spawn(Command::new(self.scratch.path("peer")).args([

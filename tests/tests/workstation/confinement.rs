@@ -48,6 +48,8 @@ fn try_on_an_arm_kernel(target: Target) {
         addons: cage.addons.iter().map(Into::into).collect(),
     };
     let mut console = Console::boot(target, &contents, &scratch);
+    // What is typed before the console is up would be lost.
+    console.until("scene: set");
     for (command, effects) in &cage.attempts {
         assert_has!(console.ask(command, "constructor:"), effects);
     }

@@ -3,11 +3,13 @@
 mod checking;
 mod confinement;
 mod console;
+mod cortex_m;
 mod debugging;
 mod guides;
 mod images;
 mod init;
 mod inspecting;
+mod installing;
 mod linkers;
 mod managers;
 mod mistakes;

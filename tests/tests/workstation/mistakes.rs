@@ -25,7 +25,7 @@ fn each_mistake_is_refused_with_its_message_and_its_remedy_compiles() {
         .unwrap()
         .map(|entry| entry.unwrap().path())
         .collect();
-    assert!(files.len() >= 8);
+    assert!(files.len() >= 20);
     for file in files {
         let source = std::fs::read_to_string(&file).unwrap();
         let without = |mark: &str| {
@@ -43,5 +43,40 @@ fn each_mistake_is_refused_with_its_message_and_its_remedy_compiles() {
             wrong.err
         );
         assert_eq!(right.code, 0, "{file:?}: {}", right.err);
+    }
+}
+
+#[test]
+fn a_mistake_in_a_c_declaration_is_an_error_that_says_so() {
+    let scratch = Scratch::default();
+    let compile = |compiler: &str, item: &str| {
+        let source = Scratch::source("m", "1", item, "");
+        let mut cc = Command::new("cc");
+        cc.arg("-I")
+            .arg(root().join("core/include"))
+            .args(xtask::target::C_WARNINGS);
+        run(
+            &mut cc,
+            &format!("{compiler} -fsyntax-only {}", scratch.write("m.c", source)),
+        )
+    };
+    for compiler in ["-x c -std=c11", "-x c++ -std=c++17"] {
+        compile(compiler, r#"X(FUNCTION, get, nothing, "() -> l", "")"#).ok();
+        for (item, message) in [
+            (
+                r#"X(FUNCTION, get, nothing, "get() -> l", "")"#,
+                "the signature of get starts at its parenthesis",
+            ),
+            (
+                r#"X(DEFERRED, get, nothing, "a:l", "")"#,
+                "the signature of get starts at its parenthesis",
+            ),
+            (
+                r#"X(FUNCTON, get, nothing, "() -> l", "")"#,
+                "modreg: FUNCTON is",
+            ),
+        ] {
+            assert_has!(compile(compiler, item).failed(), message);
+        }
     }
 }

@@ -34,17 +34,25 @@ fn make(language: &str, options: &str) {
         let mut shell = user_shell(&project, script);
         if script.contains("armv7") {
             Target::Armv7.prepare(&mut shell, "core").unwrap();
+        } else if script.contains("thumbv7m") {
+            Target::CortexM3.prepare(&mut shell, "core").unwrap();
         }
         let output = run(
             shell.env("CFLAGS", "-O2 -Wall -Wextra -Werror -Wtrigraphs"),
             "",
         );
         assert!(
-            output.ok().ends_with("Congratulations! siren got: hello") || script.contains("arm"),
+            output.ok().ends_with("Congratulations! siren got: hello")
+                || script.contains("arm")
+                || script.contains("mcu"),
             "{output:?}"
         );
         assert!(!output.err.contains("warning"), "{}", output.err);
     }
+    cortex_m::confirms(&project.join(match language {
+        "rust" => "target/thumbv7m-none-eabi/release/siren-mcu",
+        _ => "siren-mcu.so",
+    }));
     let arm = |path: &Path| Target::Armv7.runner(path);
     let addon = if language == "rust" {
         let built = project.join("target/armv7-unknown-linux-gnueabihf/release");

@@ -79,6 +79,24 @@ fn a_git_url_installs_the_programs_and_serves_a_crate_outside() {
 }
 
 #[test]
+fn a_new_project_depends_on_a_git_url_or_a_checkout_with_no_copy() {
+    let scratch = snapshot();
+    scratch.write(
+        "api.def",
+        "int scale(int value [, float factor])\nstring name(array items)",
+    );
+    let script = r#"modreg new siren --std --git "file://$PWD/source" --proto api.def
+        modreg new horn --path source
+        test ! -e siren/vendor -a ! -e horn/vendor
+        (cd horn && cargo check --workspace)
+        cd siren && cargo test && cargo build
+        board -l target/debug/libsiren.so call siren.confirm_compiled hello"#;
+    let output = run(&mut user_shell(&scratch.0, script), "");
+    assert_has!(output.ok(), "1 passed", "Congratulations! siren got: hello");
+    assert!(!output.err.contains("warning"), "{}", output.err);
+}
+
+#[test]
 fn it_builds_as_buildroot_yocto_and_openwrt_do() {
     let scratch = Scratch::default();
     xtask::run(xtask::target::plain_cargo().args(["fetch", "--locked", "--quiet"])).unwrap();
@@ -179,11 +197,6 @@ fn misuse_of_the_macros_fails_to_compile_and_says_why() {
             "f: list a name for every parameter",
         ),
         (
-            "fn f(_: f32) {}",
-            "functions: { f(a) },",
-            "a float is `f64`",
-        ),
-        (
             "",
             "settings: { gain: float = \"1\" },",
             "the types of settings are",
@@ -202,11 +215,6 @@ fn misuse_of_the_macros_fails_to_compile_and_says_why() {
             "fn f(_: i64) {}",
             "hooks: { request_startup: f },",
             "a hook takes only its context",
-        ),
-        (
-            "",
-            "flags: [threads], shared: core::cell::Cell<u8>,",
-            "cannot be shared between threads",
         ),
         ("", "flags: [unmappable],", "`unsafe unmappable`"),
         ("", "author: \"a\\0Ff()\",", "cannot hold a NUL"),

@@ -6,9 +6,16 @@ use crate::*;
 fn lines(target: Target, has_atomics: bool) -> Vec<String> {
     xtask::setup::packages(&[("qemu-system-riscv32", "qemu-system-misc")]).unwrap();
     let mut qemu = Command::new("qemu-system-riscv32");
-    qemu.arg("-kernel").arg(xtask::build::riscv(target).unwrap());
-    let machine = format!("-M virt -cpu rv32,a={has_atomics},f=false,d=false -bios none -nographic -nic none");
-    run(&mut qemu, &machine).ok().lines().map(String::from).collect()
+    qemu.arg("-kernel")
+        .arg(xtask::build::riscv(target).unwrap());
+    let machine = format!(
+        "-M virt -cpu rv32,a={has_atomics},f=false,d=false -bios none -nographic -nic none"
+    );
+    run(&mut qemu, &machine)
+        .ok()
+        .lines()
+        .map(String::from)
+        .collect()
 }
 
 const EXPECTED: [&str; 15] = [

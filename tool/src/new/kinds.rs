@@ -24,10 +24,12 @@ const RUST: Templates = templates! {
     "addon/src/lib.rs" = "rust/addon.rs",
     "firmware/Cargo.toml" = "rust/firmware.toml",
     "firmware/src/main.rs" = "rust/firmware.rs",
+    "mcu/Cargo.toml" = "rust/mcu.toml",
+    "mcu/src/main.rs" = "rust/mcu.rs",
     "src/lib.rs" = "rust/lib.rs",
 };
 const STD: Templates = templates! {
-    ".cargo/config.toml" = "rust/config.toml",
+    ".cargo/config.toml" = "std/config.toml",
     ".gitignore" = "rust/gitignore",
     "Cargo.toml" = "std/Cargo.toml",
     "README.md" = "std/README.md",

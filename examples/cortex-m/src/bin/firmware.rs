@@ -4,9 +4,9 @@
 
 use core::cell::Cell;
 use core::time::Duration;
-use cortex_m_semihosting::debug;
 #[cfg(feature = "defmt")]
 use defmt_semihosting as _;
+use example_cortex_m::exit;
 use modreg::{Context, Error, Level, Lifetime, Parts, Platform, Registry, Result, Setup, Storage};
 
 modreg::builtin!(counter::Counter);
@@ -109,16 +109,6 @@ fn tour<'a>(registry: &mut Registry<'a>, clock: &'a Clock) -> Result<(), Error> 
         registry.dispatch()?;
     }
     Ok(())
-}
-
-fn exit(success: bool) -> ! {
-    loop {
-        debug::exit(if success {
-            debug::EXIT_SUCCESS
-        } else {
-            debug::EXIT_FAILURE
-        });
-    }
 }
 
 #[cortex_m_rt::entry]

@@ -3,7 +3,7 @@
 #![no_main]
 
 use core::cell::Cell;
-use cortex_m_semihosting::{debug, hprintln};
+use cortex_m_semihosting::hprintln;
 #[cfg(feature = "defmt")]
 use defmt_semihosting as _;
 use modreg::{Bytes, Context, Error, Output, Parts, Registry, Setup, Storage};
@@ -60,13 +60,7 @@ fn run() -> Result<(), Error> {
 #[cortex_m_rt::entry]
 fn main() -> ! {
     let result = run().inspect_err(|error| hprintln!("{}", error));
-    loop {
-        debug::exit(if result.is_ok() {
-            debug::EXIT_SUCCESS
-        } else {
-            debug::EXIT_FAILURE
-        });
-    }
+    example_cortex_m::exit(result.is_ok())
 }
 
 #[panic_handler]

@@ -1,4 +1,4 @@
-//! What the registry adds to a firmware: `cargo xtask size` builds this with and without `registry`.
+//! What the registry adds to a firmware: `cargo xtask size` builds this with and without each feature.
 #![no_std]
 #![no_main]
 
@@ -15,13 +15,46 @@ modreg::module! {
 #[cfg(feature = "registry")]
 modreg::builtin!(Maths);
 
+#[cfg(any(feature = "once", feature = "reloads"))]
+const DEVICE: modreg_elf::ram::Device = match cfg!(feature = "signed") {
+    true => example_cortex_m::DEVICE.trusting(&[""]),
+    false => example_cortex_m::DEVICE,
+};
+#[cfg(any(feature = "once", feature = "reloads"))]
+const NO_FILE: modreg_elf::ram::File<'static> = modreg_elf::ram::File {
+    bytes: &[],
+    signature: &[],
+};
+
 #[cfg(feature = "registry")]
 fn run() -> Option<i64> {
     const ARENA: usize = 256;
+    #[cfg(feature = "reloads")]
+    let files = black_box([("a", NO_FILE)]);
+    #[cfg(feature = "reloads")]
+    // SAFETY: it is only measured, and is given no add-on.
+    let loader: modreg_elf::ram::Loader<'_> =
+        unsafe { modreg_elf::ram::Loader::new(black_box(&mut []), DEVICE, &files) };
     let storage = modreg::storage!(modreg::Storage<10, 32, ARENA, 0, 0>);
     let mut registry = modreg::Registry::with_parts(storage, &modreg::Parts::NONE);
     registry.add_builtins().ok()?;
+    #[cfg(feature = "once")]
+    {
+        // SAFETY: it is only measured, and is given no add-on.
+        let mut once = unsafe { modreg_elf::ram::Once::new(black_box(&mut []), DEVICE) };
+        // The messages count too.
+        registry
+            .add(black_box(once.load(black_box(NO_FILE))).ok()?)
+            .ok()?;
+    }
     registry.start().ok()?;
+    #[cfg(feature = "reloads")]
+    {
+        registry.set_source(&loader);
+        registry.load(black_box("a")).ok()?;
+        registry.reload(black_box("a")).ok()?;
+        registry.unload(black_box("a")).ok()?;
+    }
     registry.begin_request().ok()?;
     let sum = registry
         .call(black_box("maths.add"), &[2.into(), 40.into()], &mut [])
@@ -38,15 +71,7 @@ fn run() -> Option<i64> {
 
 #[cortex_m_rt::entry]
 fn main() -> ! {
-    use cortex_m_semihosting::debug;
-    let status = if run() == Some(42) {
-        debug::EXIT_SUCCESS
-    } else {
-        debug::EXIT_FAILURE
-    };
-    loop {
-        debug::exit(status);
-    }
+    example_cortex_m::exit(run() == Some(42))
 }
 
 #[panic_handler]

@@ -4,7 +4,7 @@
 
 use core::cell::Cell;
 use core::time::Duration;
-use cortex_m_semihosting::{debug, hprintln};
+use cortex_m_semihosting::hprintln;
 #[cfg(feature = "defmt")]
 use defmt_semihosting as _;
 use modreg::{
@@ -89,13 +89,7 @@ fn run() -> Result<(), Error> {
 #[cortex_m_rt::entry]
 fn main() -> ! {
     let result = run().inspect_err(|error| hprintln!("{}", error));
-    loop {
-        debug::exit(if result.is_ok() {
-            debug::EXIT_SUCCESS
-        } else {
-            debug::EXIT_FAILURE
-        });
-    }
+    example_cortex_m::exit(result.is_ok())
 }
 
 #[panic_handler]
