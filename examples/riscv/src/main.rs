@@ -12,6 +12,8 @@ use virt::{exit, print_line};
 modreg::builtin!(counter::Counter);
 modreg::builtin!(modreg_static_modules::Crc);
 
+const PARTS: Parts = Parts::NONE.settings();
+
 type Room = Storage<4, 16, 1024, 0, 0>;
 
 fn storage() -> &'static mut Room {
@@ -19,7 +21,7 @@ fn storage() -> &'static mut Room {
 }
 
 fn run() -> Result<(), Error> {
-    let mut registry = Registry::with_parts(storage(), &Parts::NONE.settings());
+    let mut registry = Registry::with_parts(storage(), &PARTS);
     registry.observe(&|module, state, _| print_line(format_args!("{module}: {state}")));
     registry.configure("counter.step", "5")?;
     registry.add_builtins()?;

@@ -69,7 +69,7 @@ fn both_loaders_run_the_examples_refuse_every_cut_and_flipped_bit_and_free_their
                 "Full",
                 "as free as before: true",
                 "Hello, RAM! 42",
-                ": ticker: it is cut short; falling back to ticker",
+                "modreg: ticker: it is cut short; falling back to ticker",
                 "ticker: tick",
                 "free at the end: 8192",
                 flipped,
