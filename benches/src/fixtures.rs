@@ -94,9 +94,16 @@ pub fn build(folder: &Path, dist: &Path) -> Result<bool> {
         "many.so",
         &(HANDLERS.to_owned() + &chained.chain(hooked).collect::<String>()),
     )?;
-    fs::copy(dist.join("addons/frail.so"), folder.join("frail.so"))?;
-    fs::copy(dist.join("modreg-runner"), folder.join("modreg-runner"))?;
-    fs::copy(dist.join("addons/counter.so"), folder.join("counter.so"))?;
+    let deferring = r#"MODREG_HANDLER(later) {
+            modreg_reply reply;
+            int32_t status = modreg_defer(context, 0, NULL, &reply);
+            return status != 0 ? status : modreg_finish(context, &reply, modreg_long(args[0].as.integer + args[1].as.integer));
+        }"#;
+    let later = module("later", 1, r#"X(HOOK, startup, hook) X(DEFERRED, add, later, "(a:l, b:l) -> l", "")"#);
+    library(folder, "later.so", &[HANDLERS, deferring, "\n", &later].concat())?;
+    for path in ["board", "modreg-runner", "addons/counter.so", "addons/delay.so", "addons/frail.so"] {
+        fs::copy(dist.join(path), folder.join(path.trim_start_matches("addons/")))?;
+    }
 
     xtask::setup::packages(&[("signify-openbsd", "signify-openbsd")])?;
     for args in ["-G -n -p key.pub -s key.sec", "-S -s key.sec -m one.so"]
@@ -121,6 +128,7 @@ pub fn build(folder: &Path, dist: &Path) -> Result<bool> {
         .arg(source("bare_host.c"))
         .arg("-o")
         .arg(folder.join("bare_host")))?;
+    run(Target::Native.cc()?.arg("-O2").arg(source("sd_bus_peer.c")).args(["-l:libsystemd.so.0", "-o"]).arg(folder.join("sd_bus_peer")))?;
     let Ok(includes) = read(Command::new("php-config").arg("--includes")) else {
         return Ok(false);
     };

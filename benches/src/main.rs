@@ -2,6 +2,7 @@
 
 mod fixtures;
 mod processes;
+mod sockets;
 mod work;
 
 use serde_json::json;
@@ -40,6 +41,7 @@ const GROUPS: &[&[Row]] = &[
         ("empty request, the 2 hooked modules alone", "rust", "request:2", 1_000_000),
         ("empty request, 32 modules", "rust", "request:32", 1_000_000),
     ],
+    &[("deferred call, started and finished", "rust", "deferred", 200_000)],
     &[
         ("load: bare dlopen and dlsym", "rust", "dlopen", 300),
         ("load: modreg, unsealed", "rust", "load", 300),
@@ -57,6 +59,12 @@ const GROUPS: &[&[Row]] = &[
     &[
         ("bare SOCK_SEQPACKET round trip", "pinned", "round-trip", 10_000),
         ("isolated call, and the runner's dirty KiB", "pinned", "isolated", 10_000),
+        ("socket, line protocol", "pinned", "lines", 5_000),
+        ("socket, Varlink", "pinned", "varlink", 5_000),
+        ("socket, lines, 60 idle and 200 pending", "pinned", "lines-crowded", 5_000),
+        ("socket, Varlink, 60 idle and 200 pending", "pinned", "varlink-crowded", 5_000),
+        ("socket, lines, client blocked in read", "pinned", "lines-blocking", 5_000),
+        ("sd-bus with no daemon", "pinned", "sd-bus", 5_000),
     ],
     &[
         ("bare fork, exec and dlopen", "pinned", "fork-exec-dlopen", 30),
@@ -200,7 +208,7 @@ fn measure(dist: &Path, as_json: bool) -> Result {
         };
         results.push(match host {
             "stack" => json!({"name": name, "work": work, "bytes": value(0)}),
-            _ => json!({"name": name, "work": work, "ns": value(0), "against": rows[base].0, "time_ratio": ratio(0), "instructions": instructions, "rss_kib": value(1), "rss_ratio": ratio(1)}),
+            _ => json!({"name": name, "work": work, "ns": value(0), "against": rows[base].0, "time_ratio": ratio(0), "instructions": instructions, "rss_kib": value(1), "rss_ratio": ratio(1), "context_switches": value(2)}),
         });
     }
     if as_json {
@@ -208,8 +216,8 @@ fn measure(dist: &Path, as_json: bool) -> Result {
         return Ok(());
     }
     println!(
-        "{:42} {:>12} {:>7} {:>13} {:>8} {:>7}",
-        "Work", "ns", "ratio", "instructions", "KiB", "ratio"
+        "{:42} {:>12} {:>7} {:>13} {:>8} {:>7} {:>8}",
+        "Work", "ns", "ratio", "instructions", "KiB", "ratio", "switches"
     );
     for result in &results {
         let cell = |key: &str, digits: usize| {
@@ -222,11 +230,11 @@ fn measure(dist: &Path, as_json: bool) -> Result {
             cell("ns", 1) + &cell("bytes", 0),
         );
         println!(
-            "{name:42} {first:>12} {:>7} {:>13} {:>8} {:>7}",
+            "{name:42} {first:>12} {:>7} {:>13} {:>8} {:>7} {:>8}",
             cell("time_ratio", 2),
             cell("instructions", 0),
             cell("rss_kib", 0),
-            cell("rss_ratio", 2)
+            cell("rss_ratio", 2), cell("context_switches", 1)
         );
     }
     if !php {

@@ -1,5 +1,5 @@
 //! The workloads that cross to another process. All of their processes are pinned to one core, where
-//! a round trip is steady. Each gives nanoseconds for one, and may add KiB.
+//! a round trip is steady. Each gives nanoseconds for one, and may add KiB and context switches.
 
 use crate::work::timed;
 use modreg::{Registry, Storage};
@@ -133,6 +133,11 @@ pub fn run(work: &str, count: i64) -> Result<Vec<f64>> {
         "isolated" => isolated_calls(count),
         "fork-exec-dlopen" => bare_starts(count).map(|each| vec![each]),
         "restart" => restarts(count).map(|each| vec![each]),
+        "sd-bus" => {
+            let printed = xtask::read(Command::new("./sd_bus_peer").arg(count.to_string()))?;
+            printed.split_whitespace().map(|number| Ok(number.parse()?)).collect()
+        }
+        _ if work.starts_with("lines") || work.starts_with("varlink") => crate::sockets::calls(work, count),
         _ => Err(format!("no work {work}").into()),
     }
 }

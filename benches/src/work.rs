@@ -62,6 +62,15 @@ fn requests(registry: &Registry<'_>, count: i64) -> Option<i64> {
         .map(|()| count)
 }
 
+/// Keeps the result of a deferred call.
+struct Sum(std::cell::Cell<Option<i64>>);
+
+impl modreg::Recipient for Sum {
+    fn receive(&self, _: modreg::Ticket, outcome: std::result::Result<modreg::Value<'_>, &modreg::Error>) {
+        self.0.set(outcome.ok().and_then(|value| value.as_int()));
+    }
+}
+
 /// A symbol of one of the fixtures, which stays loaded.
 fn symbol<T: Copy>(file: &str, name: &str) -> Result<T> {
     // SAFETY: the fixtures are ours, and each caller names the symbol's own type.
@@ -138,6 +147,17 @@ pub fn run(work: &str, count: i64) -> Result<f64> {
             registry.load("./counter.so")?;
             let add = registry.bind("counter.add")?;
             timed(count, || by_bound(add, count))
+        }
+        "deferred" => {
+            let sum = &*Box::leak(Box::new(Sum(Default::default())));
+            registry.set_platform(Box::leak(Box::new(modreg_dynload::Reactor::new()?)));
+            registry.load("./later.so")?;
+            let add_one = |so_far: i64| {
+                registry.start_call("later.add", &[so_far.into(), 1.into()], None, sum).ok()?;
+                registry.dispatch().ok()?;
+                sum.0.take()
+            };
+            timed(count, || (0..count).try_fold(0, |so_far, _| add_one(so_far)))
         }
         "name" => {
             (0..10).try_for_each(|at| registry.load(&format!("{size}/mod{at}.so")))?;

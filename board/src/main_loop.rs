@@ -24,21 +24,28 @@ pub(crate) struct Loop<'a> {
     pub(crate) parent: Option<&'a Parent>,
 }
 
+/// What has ended a sleep.
+struct Woken {
+    caught: Caught,
+    /// The registry has something to dispatch.
+    is_due: bool,
+    /// There are commands to read.
+    has_input: bool,
+}
+
 fn now() -> Duration {
     Duration::from_micros(clock::monotonic())
 }
 
 /// When the board will next have run well for long enough, if there is anywhere to say so.
 fn next_settling(registry: &Registry<'_>) -> Option<Duration> {
+    registry.config().get("state_dir")?;
     let seconds = registry
         .config()
         .get("settle_time")
         .and_then(modreg::parse_int)
         .unwrap_or(DEFAULT_SETTLE_TIME);
-    registry
-        .config()
-        .get("state_dir")
-        .map(|_| now() + Duration::from_secs(seconds as u64))
+    Some(now() + Duration::from_secs(seconds as u64))
 }
 
 impl Loop<'_> {
@@ -74,7 +81,11 @@ impl Loop<'_> {
                 dropped_lines,
                 has_work.then_some(Duration::ZERO),
             ];
-            let (caught, has_input) = self.wait(registry, &deadlines, is_reading)?;
+            let Woken {
+                caught,
+                is_due,
+                has_input,
+            } = self.wait(registry, &deadlines, is_reading)?;
             if caught.has(libc::SIGINT) {
                 self.shell.cancel(registry);
             }
@@ -91,7 +102,10 @@ impl Loop<'_> {
                     .inspect(|loader| loader.settled(registry));
                 settling = next_settling(registry);
             }
-            let _ = registry.dispatch().and_then(|()| registry.tend());
+            if is_due {
+                let _ = registry.dispatch();
+            }
+            let _ = registry.tend();
             mode.restore();
             match self.take_commands(registry, has_input) {
                 Input::Open => {}
@@ -117,7 +131,7 @@ impl Loop<'_> {
                 .inspect(|parent| parent.ask_for_time(registry.config()));
         }
         while registry.is_winding_down() && !sentry::is_pressed() {
-            let (_, has_input) = self.wait(registry, &[], false)?;
+            let has_input = self.wait(registry, &[], false)?.has_input;
             let _ = registry.dispatch();
             if let Some(service) = self
                 .service
@@ -137,14 +151,13 @@ impl Loop<'_> {
         stopped
     }
 
-    /// Sleeps until anything is to be done, or until the first of `deadlines`. Gives the signals
-    /// that have come, and whether there are commands to read.
+    /// Sleeps until anything is to be done, or until the first of `deadlines`.
     fn wait(
         &self,
         registry: &Registry<'_>,
         deadlines: &[Option<Duration>],
         is_reading: bool,
-    ) -> Result<(Caught, bool), Error> {
+    ) -> Result<Woken, Error> {
         fork::end_if_child();
         streams::flush_stdio();
         let own_timeouts = deadlines
@@ -152,15 +165,12 @@ impl Loop<'_> {
             .flatten()
             .map(|at| at.saturating_sub(now()));
         let timeout = own_timeouts.chain(registry.timeout()).min();
-        let [_, is_signalled, has_input] = sys::wait(self.descriptors(is_reading)?, timeout);
-        Ok((
-            if is_signalled {
-                self.signals.take()
-            } else {
-                Caught::default()
-            },
+        let [is_ready, is_signalled, has_input] = sys::wait(self.descriptors(is_reading)?, timeout);
+        Ok(Woken {
+            caught: if is_signalled { self.signals.take() } else { Caught::default() },
+            is_due: is_ready || registry.timeout() == Some(Duration::ZERO),
             has_input,
-        ))
+        })
     }
 
     /// Gives whether that is done with, for better or worse.

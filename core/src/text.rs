@@ -44,7 +44,6 @@ pub fn cut(text: &str, separator: u8) -> (&str, &str) {
 }
 
 /// `text` without ASCII white space at either end.
-#[inline(never)]
 #[doc(hidden)]
 pub fn trim(text: &str) -> &str {
     text.trim_ascii()
@@ -149,9 +148,10 @@ impl<F: Fn(&mut fmt::Formatter<'_>) -> fmt::Result> fmt::Display for Show<F> {
 pub struct Hint<'a>(pub Option<&'a str>);
 
 impl<'a> Hint<'a> {
-    /// Picks the nearest of `candidates`, if it is near enough to be a slip of the hand.
+    /// Picks the nearest of `candidates`, if it is near enough to be a slip of the hand: one edit
+    /// for every three letters.
     pub fn new(typed: &str, candidates: &mut dyn Iterator<Item = &'a str>) -> Self {
-        let (mut fewest, mut nearest) = (typed.len() / 3 + 2, None);
+        let (mut fewest, mut nearest) = (typed.len() / 3 + 1, None);
         for candidate in candidates {
             let edits = distance(typed.as_bytes(), candidate.as_bytes());
             if edits < fewest {
@@ -171,21 +171,38 @@ impl fmt::Display for Hint<'_> {
     }
 }
 
+/// The fewest edits from one to the other. An edit adds, drops or changes a letter, or swaps two neighbours.
 fn distance(typed: &[u8], known: &[u8]) -> usize {
-    let mut row: [u8; MAX_FUNCTION_NAME] = core::array::from_fn(|at| at as u8 + 1);
     if typed.len() > MAX_FUNCTION_NAME || known.len() > MAX_FUNCTION_NAME {
         return usize::MAX;
     }
-    let mut left = known.len() as u8;
-    for (done, a) in (0..).zip(typed) {
-        let mut diagonal: u8 = done;
-        left = done + 1;
-        for (above, b) in row.iter_mut().zip(known) {
-            left = (diagonal + u8::from(!a.eq_ignore_ascii_case(b)))
-                .min(left + 1)
-                .min(*above + 1);
-            diagonal = core::mem::replace(above, left);
+    let is_same = |i: usize, j: usize| typed[i].eq_ignore_ascii_case(&known[j]);
+    // The edits from a start of `typed` to each start of `known`.
+    let mut row: [u8; MAX_FUNCTION_NAME + 1] = core::array::from_fn(|at| at as u8);
+    let mut last = row;
+    for i in 0..typed.len() {
+        let before_last = core::mem::replace(&mut last, row);
+        row[0] = i as u8 + 1;
+        for j in 0..known.len() {
+            let changed = last[j] + u8::from(!is_same(i, j));
+            row[j + 1] = changed.min(row[j] + 1).min(last[j + 1] + 1);
+            if i > 0 && j > 0 && is_same(i, j - 1) && is_same(i - 1, j) {
+                row[j + 1] = row[j + 1].min(before_last[j - 1] + 1);
+            }
         }
     }
-    left.into()
+    row[known.len()].into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Hint;
+
+    #[test]
+    fn a_slip_of_the_hand_gets_a_hint_and_another_word_gets_none() {
+        let hint = |typed| Hint::new(typed, &mut ["drop", "list", "reconfigure", "a"].into_iter()).0;
+        assert_eq!(["lsit", "lst", "Dropp", "reconfig"].map(|typed| hint(typed).is_some()), [true, true, true, false]);
+        assert_eq!(["stop", "test", "b", ""].map(hint), [None; 4]);
+        assert_eq!(hint("reconfgiur"), Some("reconfigure"));
+    }
 }

@@ -119,6 +119,10 @@ pub fn check(files: Files<'_>, config: Config<'_>, report: &mut dyn FnMut(&Error
     }
 }
 
+fn is_owner(uid: u32) -> bool {
+    uid == 0 || uid == process::user()
+}
+
 impl Peer {
     pub(crate) const fn owner() -> Self {
         Self {
@@ -138,7 +142,7 @@ impl Peer {
                 ..Self::owner()
             };
         };
-        let is_limited = has_sections(config) && uid != 0 && uid != process::user();
+        let is_limited = has_sections(config) && !is_owner(uid);
         let naming = |key, is_own: &dyn Fn(u32) -> bool| {
             let named = values(config, key).filter(|(_, name)| {
                 is_limited && id_of(Files::default(), key, name).is_some_and(is_own)
@@ -151,6 +155,11 @@ impl Peer {
             is_limited,
             sections: naming("user", &|id| id == uid) | naming("group", &|id| groups.contains(&id)),
         }
+    }
+
+    /// It is root, or the board's own user.
+    pub(crate) fn is_owner(self) -> bool {
+        is_owner(self.uid)
     }
 
     pub(crate) fn shut_out(self) -> Self {

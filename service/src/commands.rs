@@ -10,11 +10,11 @@ use crate::session::{Session, Wait};
 #[cfg(feature = "dlopen")]
 use crate::update::Update;
 use crate::verbs::{VERBS, Verb};
-use crate::words::{MAX_ITEMS, MAX_WORDS, Reader, Word};
+use crate::words::{ItemRoom, MAX_ITEMS, MAX_WORDS, Reader, Word};
 use core::cell::RefCell;
 use core::fmt::{Display, Formatter};
 use modreg::text::{OneLine, Show, cut, folder};
-use modreg::{Error, Item, Level, Lifetime, MAX_PARAMS, Recipient, Registry, Value, error};
+use modreg::{Error, Item, Level, Lifetime, MAX_PARAMS, Recipient, Registry, Type, Value, error};
 use modreg_dynload::saved::Draft;
 use modreg_dynload::sys::float;
 
@@ -148,10 +148,15 @@ impl<'c, 'r> Command<'c, 'r> {
                 .map(|handle| (handle, value == Value::resource(handle)))
                 .ok_or_else(|| error!(Stale, "{name} is no object"))
         };
-        let (mut items, mut params) = (
-            [Item::new(Value::NULL); MAX_ITEMS],
-            callee.signature.params(),
-        );
+        let params: heapless::Vec<_, MAX_PARAMS> = callee.signature.params().collect();
+        let mut items = ItemRoom::<MAX_ITEMS>::default();
+        if params
+            .iter()
+            .any(|param| matches!(param.kind, Type::Array | Type::Any))
+        {
+            let _ = items.resize(MAX_ITEMS, Item::new(Value::NULL));
+        }
+        let mut params = params.iter();
         let (mut reader, mut args) = (
             Reader {
                 items: &mut items,

@@ -90,19 +90,23 @@ pub(crate) fn board_description(f: &mut Formatter<'_>) -> fmt::Result {
 #[derive(Clone, Copy)]
 pub(crate) struct Interface<'r> {
     pub(crate) target: &'r str,
-    description: &'r str,
     note: modreg::Note<'r>,
     class: Option<modreg::ClassInfo<'r>>,
 }
 
 impl<'r> Interface<'r> {
+    /// Those whose names Varlink can spell.
     pub(crate) fn all(registry: &'r Registry<'_>) -> impl Iterator<Item = Self> {
+        Self::running(registry).filter(|interface| is_plain(interface.target))
+    }
+
+    fn running(registry: &'r Registry<'_>) -> impl Iterator<Item = Self> {
         let modules = registry
             .modules()
             .filter(|module| module.state() == State::Running);
         let modules = modules.map(|module| Self {
             target: module.name(),
-            description: module.note().description(),
+
             note: module.note(),
             class: None,
         });
@@ -112,19 +116,23 @@ impl<'r> Interface<'r> {
                 .ok()?;
             Some(Self {
                 target: instance.name,
-                description: class.description(),
+
                 note: registry.module(module).ok()?.note(),
                 class: Some(class),
             })
         });
-        modules
-            .chain(instances)
-            .filter(|interface| is_plain(interface.target))
+        modules.chain(instances)
     }
 
     pub(crate) fn named(registry: &'r Registry<'_>, name: &str) -> Option<Self> {
         let wanted = name.strip_prefix(MODULE_PREFIX)?;
-        Self::all(registry).find(|interface| interface.letters().eq(wanted.chars()))
+        Self::running(registry)
+            .find(|interface| interface.letters().eq(wanted.chars()) && is_plain(interface.target))
+    }
+
+    fn description(self) -> &'r str {
+        self.class
+            .map_or_else(|| self.note.description(), |class| class.description())
     }
 
     fn letters(self) -> impl Iterator<Item = char> {
@@ -196,7 +204,7 @@ impl<'r> Interface<'r> {
                 .filter(|line| !line.is_empty());
             lines.try_for_each(|line| writeln!(f, "# {}", OneLine(line)))
         };
-        comment(f, self.description)?;
+        comment(f, self.description())?;
         writeln!(f, "interface {}", self.name())?;
         for (signature, description) in self.methods(is_shown) {
             f.write_str("\n")?;

@@ -33,6 +33,10 @@ pub(crate) fn too_long() -> Error {
 /// Whether the line is this one word, however that is quoted.
 fn is_word(line: &[u8], word: &[u8]) -> bool {
     const LONGEST: usize = 64;
+    // Every call has a dot, and need not be split for this.
+    if line.contains(&b'.') {
+        return false;
+    }
     let Ok(mut copy) =
         heapless::Vec::<u8, LONGEST>::from_slice(words::without_mark(line).trim_ascii())
     else {

@@ -17,7 +17,8 @@ use modreg::{
     Error, Recipient, Registry, Subscriber, Subscription, Ticket, Value, error, topic_matches,
 };
 use modreg::{Level, State};
-use modreg_dynload::sys::{self, Epoll, socket};
+use modreg_dynload::once;
+use modreg_dynload::sys::{self, Epoll, Fd, socket};
 
 /// How many clients a [`Service`] takes at once.
 pub const MAX_CLIENTS: usize = 64;
@@ -36,13 +37,13 @@ const LAST_WAIT: Duration = Duration::from_millis(100);
 /// which only the pages in use take memory.
 pub struct Service {
     listening: RefCell<Option<(Listener, Subscription)>>,
-    clients: [Client; MAX_CLIENTS],
-    buffers: RefCell<Buffers>,
-    spills: Spills,
+    clients: &'static [Client; MAX_CLIENTS],
+    buffers: &'static RefCell<Buffers>,
+    spills: &'static Spills,
     /// Some client's change may be waiting for a wind-down.
     has_changes: Cell<bool>,
     /// Room for the strings of a Varlink message.
-    strings: RefCell<[u8; MAX_LINE]>,
+    strings: &'static RefCell<[u8; MAX_LINE]>,
     /// The registry's, when the rights were last worked out.
     revision: Cell<u32>,
     /// The access sections that were last checked, as a hash.
@@ -79,7 +80,7 @@ impl Subscriber for Service {
         let Some((listener, _)) = &*self.listening.borrow() else {
             return;
         };
-        for client in &self.clients {
+        for client in self.clients {
             if client
                 .outbox
                 .borrow()
@@ -97,23 +98,20 @@ impl Subscriber for Service {
 impl Service {
     /// The process's one service, the first time. It is not listening yet.
     pub fn take() -> Option<&'static Self> {
-        let service = &*modreg_dynload::once!(Service = Service::new())?;
-        service.own.set(Some(service));
-        Some(service)
-    }
-
-    const fn new() -> Self {
-        Self {
+        // Each of the large ones is all zeros, and so takes no room in the program's file.
+        let service = &*once!(Option<Service> = None)?.insert(Self {
             listening: RefCell::new(None),
-            clients: [const { Client::new() }; MAX_CLIENTS],
-            buffers: RefCell::new(Buffers::new()),
-            spills: Spills::new(),
+            clients: once!([Client; MAX_CLIENTS] = [const { Client::new() }; _])?,
+            buffers: once!(RefCell<Buffers> = RefCell::new(Buffers::new()))?,
+            spills: once!(Spills = Spills::new())?,
             has_changes: Cell::new(false),
-            strings: RefCell::new([0; MAX_LINE]),
+            strings: once!(RefCell<[u8; MAX_LINE]> = RefCell::new([0; _]))?,
             revision: Cell::new(0),
             checked: Cell::new(0),
             own: Cell::new(None),
-        }
+        });
+        service.own.set(Some(service));
+        Some(service)
     }
 
     /// Listens at `path`. A stale socket there is replaced; a live one or any other file is not. Its
@@ -185,9 +183,19 @@ impl Service {
         let fingerprint = access::fingerprint(config);
         if self.checked.replace(fingerprint) != fingerprint {
             access::check(Default::default(), config, complain);
+            let was_public = listener.is_public();
             let _ = listener
                 .set_public(access::has_sections(config))
                 .inspect_err(|error| complain(error));
+            // Whoever has connected under the old mode must not pass for one whom the new mode lets in.
+            while was_public
+                && !listener.is_public()
+                && let Some(socket) = listener.accept()
+            {
+                if Peer::at(socket.raw(), config).is_owner() {
+                    self.admit(listener, socket, registry);
+                }
+            }
             self.clients
                 .iter()
                 .filter(|client| client.socket.is_some())
@@ -264,8 +272,8 @@ impl Service {
                 None => knocked = true,
             });
         // Last, so that a slot that was just vacated is free, and gets no event of its last client.
-        if knocked {
-            self.accept(listener, registry);
+        if knocked && let Some(socket) = listener.accept() {
+            self.admit(listener, socket, registry);
         }
         environment
             .timekeeper
@@ -297,13 +305,10 @@ impl Service {
         self.has_changes.set(waiting().next().is_some());
     }
 
-    fn accept(&self, listener: &Listener, registry: &Registry<'_>) {
-        let Some(socket) = listener.accept() else {
-            return;
-        };
+    fn admit(&self, listener: &Listener, socket: Fd, registry: &Registry<'_>) {
         // A slot is also free if an add-on has closed its socket.
         let find = |is_free: fn(&Client) -> bool| {
-            (0..).zip(&self.clients).find(|(_, client)| is_free(client))
+            (0..).zip(self.clients).find(|(_, client)| is_free(client))
         };
         let (peer, place) = (
             Peer::at(socket.raw(), registry.config()),
@@ -447,7 +452,7 @@ impl Service {
         let watches = &|_: &Registry<'_>, change: &dyn Fn(&mut Patterns) -> Result<(), Error>| {
             change(&mut client.outbox.borrow_mut().patterns)
         };
-        client.reply((reply, &self.spills), &mut |doc| {
+        client.reply((reply, self.spills), &mut |doc| {
             let session = &mut *client.session.borrow_mut();
             let outcome = run(
                 &mut Command {
@@ -469,12 +474,10 @@ impl Service {
 
     /// Replies to the command that a client waits for.
     fn conclude(&self, client: &Client, outcome: Result<Value<'_>, &Error>) {
-        if let Some(own) = self.own.get() {
-            let Buffers { reply, stats, .. } = &mut *self.buffers.borrow_mut();
-            client.reply((reply, &own.spills), &mut |doc| {
-                Some(client.session.borrow_mut().conclude(doc, stats, outcome))
-            });
-        }
+        let Buffers { reply, stats, .. } = &mut *self.buffers.borrow_mut();
+        client.reply((reply, self.spills), &mut |doc| {
+            Some(client.session.borrow_mut().conclude(doc, stats, outcome))
+        });
     }
 
     /// Sends the last replies, hangs up on every client, frees their objects, and removes the socket.

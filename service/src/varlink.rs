@@ -7,6 +7,7 @@ use crate::interfaces::{self, BOARD, Interface, STANDARD, STANDARD_DESCRIPTION, 
 use crate::json::{self, Room};
 use crate::session::Wait;
 use crate::verbs::{VERBS, Verb};
+use crate::words::ItemRoom;
 use core::fmt::{Display, Formatter, Write};
 use modreg::text::Show;
 use modreg::{Error, Item, MAX_PARAMS, Type, Value, View, error};
@@ -85,7 +86,9 @@ impl Command<'_, '_> {
         text: &mut [u8],
         doc: &mut Doc<'_>,
     ) -> Result<(), Error> {
-        let mut items = [Item::new(Value::NULL); json::MAX_ITEMS];
+        // A message has fewer items than bytes, so a short one need not prepare all of the room.
+        let mut items = ItemRoom::<{ json::MAX_ITEMS }>::default();
+        let _ = items.resize(message.len().min(json::MAX_ITEMS), Item::new(Value::NULL));
         let message = json::parse(
             message,
             Room {
@@ -289,18 +292,13 @@ impl Command<'_, '_> {
     ) -> Served {
         let mut caller = self.caller();
         let callee @ Callee { signature, .. } = caller.find(name)?;
-        let given = given.only(|name| signature.params().any(|param| param.name == name))?;
-        let is_needed = |(_, param): &(usize, modreg::Param<'_>)| {
-            !param.optional || given.get(param.name) != Value::NULL
-        };
-        let count = signature
-            .params()
-            .enumerate()
-            .filter(is_needed)
-            .last()
-            .map_or(0, |(at, _)| at + 1);
+        let params: heapless::Vec<_, MAX_PARAMS> = signature.params().collect();
+        let given = given.only(|name| params.iter().any(|param| param.name == name))?;
+        let is_needed =
+            |param: &modreg::Param<'_>| !param.optional || given.get(param.name) != Value::NULL;
+        let count = params.iter().rposition(is_needed).map_or(0, |at| at + 1);
         let mut args = heapless::Vec::<_, MAX_PARAMS>::new();
-        for param in signature.params().take(count) {
+        for param in params.iter().take(count) {
             let value = convert(given.get(param.name), param.kind, &mut |name| {
                 caller.handle(name)
             })?;

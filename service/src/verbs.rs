@@ -87,11 +87,13 @@ impl Verb {
     pub(crate) fn named(name: &str) -> Result<&'static Self, Error> {
         let wanted = if name == "quit" { "exit" } else { name };
         let unknown = || {
-            error!(
-                NotFound,
-                "no command {name}{}",
-                Hint::new(name, &mut VERBS.iter().map(Self::name))
-            )
+            let hint = match name {
+                "stop" | "remove" => Hint(Some("unload")),
+                "restart" => Hint(Some("reload")),
+                "ls" | "status" => Hint(Some("list")),
+                _ => Hint::new(name, &mut VERBS.iter().map(Self::name)),
+            };
+            error!(NotFound, "no command {name}{hint}")
         };
         VERBS
             .iter()

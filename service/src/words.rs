@@ -11,6 +11,9 @@ pub const MAX_WORDS: usize = 40;
 pub const MAX_ITEMS: usize = 256;
 pub(crate) const MAX_NESTING: usize = 8;
 
+/// Items that may point to each other. Only a vector with no destructor may be borrowed by its own items.
+pub(crate) type ItemRoom<'a, const N: usize> = core::mem::ManuallyDrop<heapless::Vec<Item<'a>, N>>;
+
 #[derive(Default)]
 pub struct Word<'a> {
     pub bytes: &'a mut [u8],

@@ -182,7 +182,7 @@ impl<S> Setup<S> {
         }
         Err(self.pass_on(&error!(
             Arguments,
-            "{name} cannot be imported with these types: it is {text}"
+            "{name} cannot be imported with these types: its signature is {text}"
         )))
     }
 }

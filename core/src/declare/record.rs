@@ -188,6 +188,29 @@ pub(crate) struct Records<'a> {
     in_class: bool,
 }
 
+/// As `cut` with a NUL, but a word at a time: most of a module's start goes into finding records.
+fn cut_at_nul(text: &str) -> (&str, &str) {
+    const WORD: usize = size_of::<usize>();
+    const ONES: usize = usize::from_le_bytes([1; WORD]);
+    let (words, tail) = text.as_bytes().as_chunks::<WORD>();
+    let in_word = |(index, &word): (usize, &[u8; WORD])| {
+        // The first zero byte is the first whose top bit the subtraction sets.
+        let word = usize::from_le_bytes(word);
+        let marks = word.wrapping_sub(ONES) & !word & ONES << 7;
+        (marks != 0).then(|| index * WORD + marks.trailing_zeros() as usize / 8)
+    };
+    let in_tail = || words.len() * WORD + tail.iter().take_while(|&&byte| byte != 0).count();
+    let at = words
+        .iter()
+        .enumerate()
+        .find_map(in_word)
+        .unwrap_or_else(in_tail);
+    (
+        text.get(..at).unwrap_or(text),
+        text.get(at + 1..).unwrap_or(""),
+    )
+}
+
 impl<'a> Iterator for Records<'a> {
     type Item = Record<'a>;
 
@@ -198,7 +221,7 @@ impl<'a> Iterator for Records<'a> {
         if self.in_class && tag.begins_class() {
             return None;
         }
-        let (record, rest) = cut(self.text, 0);
+        let (record, rest) = cut_at_nul(self.text);
         let callback = self.callbacks;
         self.text = rest;
         self.callbacks += u16::from(tag.has_callback());
@@ -304,5 +327,26 @@ impl<'a> Record<'a> {
             _ => return None,
         };
         Some(Dependency::parse(relation, self.text))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_nul_is_found_at_any_place_among_any_bytes() {
+        for filler in ["a", "\u{1}", "\u{80}", "\u{100}"] {
+            for (before, after) in
+                (0..20).flat_map(|before| (0..10).map(move |after| (before, after)))
+            {
+                let (before, after) = (filler.repeat(before), filler.repeat(after) + "\0");
+                assert_eq!(
+                    cut_at_nul(&std::format!("{before}\0{after}")),
+                    (&*before, &*after)
+                );
+                assert_eq!(cut_at_nul(&before), (&*before, ""));
+            }
+        }
     }
 }

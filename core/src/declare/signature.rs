@@ -197,20 +197,21 @@ impl<'a> Signature<'a> {
         let mut optional = false;
         core::iter::from_fn(move || {
             if trim(current).is_empty() {
-                (current, optional) = (core::mem::take(&mut later), true);
+                (current, optional) = (trim(core::mem::take(&mut later)), true);
+            }
+            if current.is_empty() {
+                return None;
             }
             let (piece, rest) = cut(current, b',');
             let (name, kind) = cut(piece, b':');
-            let (name, more) = (trim(name), !trim(current).is_empty());
+            let name = trim(name);
             current = rest;
             let kind = Type::parse(trim(kind)).filter(|_| is_identifier(name));
-            more.then(|| {
-                kind.map(|kind| Param {
-                    name,
-                    kind,
-                    optional,
-                })
-            })
+            Some(kind.map(|kind| Param {
+                name,
+                kind,
+                optional,
+            }))
         })
     }
 

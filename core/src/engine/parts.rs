@@ -27,6 +27,8 @@ pub(crate) const OBJECTS: ObjectsPart = ObjectsPart {
     hand_over: objects::hand_over,
     end: objects::end,
     start_instances: instances::start_waiting,
+    start_instance: instances::start_named,
+    restart_instance: instances::restart,
     find_method: objects::find_method,
     method_at: objects::method_at,
     call_method: objects::call_method,
@@ -58,4 +60,7 @@ pub(crate) const JOBS: JobsPart = JobsPart {
     finish: settle::finish,
     wind_down: closing::wind_down,
     give_up: closing::give_up,
+    wait_out: closing::wait_out,
+    is_left_over: closing::is_left_over,
+    reopen: closing::reopen,
 };

@@ -2,8 +2,8 @@
 
 use super::registry::Registry;
 use crate::engine::change::operation::{self, Work};
-use crate::engine::change::{boot, closing, load, reconfigure, reload, revival};
-use crate::engine::run::{call, dispatch, report};
+use crate::engine::change::{boot, load, reconfigure, reload, revival};
+use crate::engine::run::{call, report};
 use crate::engine::tables::config::ConfigWriter;
 use crate::error::{Error, ErrorKind};
 
@@ -111,8 +111,9 @@ impl Registry<'_> {
     fn change(&mut self, work: Work<'_>) -> Result<(), Error> {
         let result = self.operate(work);
         let thread = self.thread();
-        if !thread.gate().is_busy() && closing::is_left_over(thread) {
-            let reopened = self.operate(&mut closing::reopen);
+        let part = thread.seams().jobs.filter(|_| !thread.gate().is_busy());
+        if let Some(part) = part.filter(|part| (part.is_left_over)(thread)) {
+            let reopened = self.operate(&mut |operation| (part.reopen)(operation));
             let thread = self.thread();
             call::as_host(thread, || {
                 _ = reopened.inspect_err(|error| report::log_error(thread, error))
@@ -130,10 +131,12 @@ impl Registry<'_> {
             if !self.must_try_again(&result) {
                 return result;
             }
-            while self.is_winding_down() {
-                if !dispatch::turn(self.thread()) {
-                    self.stop_waiting()?;
-                }
+            let thread = self.thread();
+            if !thread
+                .jobs_part()
+                .is_some_and(|part| (part.wait_out)(thread))
+            {
+                self.stop_waiting()?;
             }
         }
     }

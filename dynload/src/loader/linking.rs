@@ -130,6 +130,8 @@ fn is_linked_in(origin: &Path, file: &File, rows: &[Row]) -> bool {
     !rows.iter().any(is_ours) && is_in_place(origin, file) && stubs::is_file_mapped(origin)
 }
 
+/// Its buffer is off the stack again before `dlopen` needs that.
+#[inline(never)]
 pub(super) fn needs_its_folder(dynamic: &Dynamic<'_>) -> bool {
     dynamic
         .run_path(&mut [0; 4096])

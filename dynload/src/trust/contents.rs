@@ -4,7 +4,7 @@ use crate::loader::table::MAX_ADDON_FILE;
 use crate::sys::{self, Errno};
 use modreg::Error;
 
-const CHUNK: usize = 8192;
+const CHUNK: usize = 4096;
 
 pub(crate) static CHECKSUM: crc::Crc<u64> = crc::Crc::<u64>::new(&crc::CRC_64_XZ);
 

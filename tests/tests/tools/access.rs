@@ -2,6 +2,7 @@
 
 use modreg_service::verbs::VERBS;
 use modreg_tests::*;
+use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 
@@ -56,7 +57,10 @@ impl Gateway {
 
     fn grant(&self, sections: &str) {
         Self::configure(&self.scratch, sections);
-        self.server.connect().ok("reconfigure");
+        let mut owner = self.server.connect();
+        owner.ok("reconfigure");
+        // The socket's mode follows the reply, and comes before the next command.
+        owner.ok("list");
     }
 
     fn mode(&self) -> u32 {
@@ -233,4 +237,28 @@ fn a_mistyped_section_fails_the_check() {
         "did you mean list",
         "expected user, group or allow"
     );
+}
+
+#[test]
+fn a_stranger_who_waits_to_be_accepted_gains_nothing_when_the_sections_go() {
+    let gateway = Gateway::start("[access:one]\n");
+    let mut owner = gateway.server.connect();
+    owner.ok("list");
+    Gateway::configure(&gateway.scratch, "");
+    gateway.server.child.signal("STOP");
+    owner.send("reconfigure\n");
+    let mut stranger = UnixStream::connect(&gateway.relayed).unwrap();
+    stranger.write_all(b"list\nexit\n").unwrap();
+    // A connection that waits has no inode yet.
+    let waiting = format!(" 0 {}", gateway.server.socket);
+    wait_for("the relay to connect", || {
+        std::fs::read_to_string("/proc/net/unix")
+            .unwrap()
+            .contains(&waiting)
+    });
+    gateway.server.child.signal("CONT");
+    assert_eq!(owner.reply()["ok"], true);
+    let mut replies = String::new();
+    let _ = stranger.read_to_string(&mut replies);
+    assert!(!replies.contains("modules"), "{replies}");
 }

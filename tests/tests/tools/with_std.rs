@@ -150,7 +150,7 @@ fn an_error_keeps_its_causes_and_an_import_its_types() {
         assert_eq!(shell.ok("typed.wait 5"), 5);
         assert_has!(
             shell.err("typed.misimport"),
-            "greet.hello cannot be imported with these types: it is hello(name:s) -> s"
+            "greet.hello cannot be imported with these types: its signature is (name:s) -> s"
         );
     }
 }

@@ -9,7 +9,7 @@ use crate::declare::assignment::DEFAULT_STOP_TIMEOUT;
 use crate::declare::record::Record;
 use crate::declare::setting::parse_seconds;
 use crate::engine::run::thread::Thread;
-use crate::engine::run::{defer, listen, lookup, report, verdict};
+use crate::engine::run::{defer, dispatch, listen, lookup, report, verdict};
 use crate::engine::tables::job::{Cut, Job, Kind};
 use crate::engine::tables::listeners::Owner;
 use crate::engine::tables::modules::{Closing, Module};
@@ -183,6 +183,13 @@ pub(crate) fn advance(thread: &Thread, now: u64) {
     } else if !Unit::all(thread).any(|unit| unit.is_unfinished(thread)) {
         jobs.set_patience(None);
     }
+}
+
+/// Runs the loop until the wind-down is over. Gives false if the platform cannot sleep.
+pub(crate) fn wait_out(thread: &Thread) -> bool {
+    let is_over = || thread.tables().jobs().patience().is_none();
+    while !is_over() && dispatch::turn(thread) {}
+    is_over()
 }
 
 /// Ends a wind-down at once. Each drain hook that has not run gets as far as its first wait.

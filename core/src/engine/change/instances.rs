@@ -6,14 +6,13 @@ use crate::declare::note::ClassInfo;
 use crate::engine::run::lookup;
 use crate::engine::run::objects::{self, Order};
 use crate::engine::run::settings::{self, Scope};
-use crate::engine::run::thread::{Report, Thread};
+use crate::engine::run::thread::{Former, Report, Thread};
 use crate::engine::tables::modules::{Module, ModuleId};
 use crate::engine::tables::objects::{Instance, Nameplate, Object, Phase};
 use crate::error::Error;
 use crate::fault::{Outcome, fault};
 use crate::memory::block::Text;
 use crate::memory::unique;
-use crate::memory::values::Values;
 use crate::text::{cut, is_name};
 
 /// The module that a declaration names, if it is in the table.
@@ -65,11 +64,7 @@ pub(crate) fn forget_undeclared(thread: &Thread) {
 }
 
 /// The row of an instance. A new one gets `spare` as its nameplate, if that is given.
-pub(crate) fn enrol<'a>(
-    thread: &'a Thread,
-    name: &str,
-    spare: Option<Nameplate>,
-) -> Outcome<'a, &'a Object> {
+fn enrol<'a>(thread: &'a Thread, name: &str, spare: Option<Nameplate>) -> Outcome<'a, &'a Object> {
     if let Some(object) = thread.objects().instance(name) {
         return Ok(object);
     }
@@ -89,15 +84,18 @@ pub(crate) fn enrol<'a>(
     Ok(object)
 }
 
-/// What an instance was before it was halted.
-pub(crate) struct Former {
-    pub(crate) class: (ModuleId, u16),
-    pub(crate) settings: Option<Values>,
+/// Starts an instance that was halted, as it was.
+pub(crate) fn restart(thread: &Thread, name: &str, mut former: Former) -> Result<(), Error> {
+    start(
+        thread,
+        enrol(thread, name, former.nameplate.take())?,
+        Some(former),
+    )
 }
 
 /// Starts an instance that is not running, as it was before or else as it is configured.
 /// If that fails, its row keeps the reason.
-pub(crate) fn start(thread: &Thread, object: &Object, former: Option<Former>) -> Result<(), Error> {
+fn start(thread: &Thread, object: &Object, former: Option<Former>) -> Result<(), Error> {
     let Some(instance) = object.instance().filter(|_| object.is(Phase::Vacant)) else {
         return Ok(());
     };

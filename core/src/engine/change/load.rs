@@ -1,6 +1,6 @@
 //! Loading, retrying and unloading: the operations that halt nothing.
 
-use super::{instances, lifecycle, operation, resolve, switch};
+use super::{lifecycle, operation, resolve, switch};
 use crate::declare::dependency::Dependency;
 use crate::declare::state::State;
 use crate::engine::addons::stage;
@@ -25,12 +25,12 @@ pub(crate) fn retry<'a>(thread: &'a Thread, name: &'a str) -> Outcome<'a> {
     let declared = thread
         .entries()
         .declaration(name)
-        .filter(|_| thread.seams().objects.is_some());
-    let Some(entry) = declared.filter(|_| thread.modules().find(name).is_none()) else {
+        .zip(thread.seams().objects);
+    let Some((entry, part)) = declared.filter(|_| thread.modules().find(name).is_none()) else {
         return bring_up(thread, lookup::module(thread, name)?, &|| Ok(()));
     };
     let start =
-        || instances::start_named(thread, name).map_err(|error| thread.message().tell(error));
+        || (part.start_instance)(thread, name).map_err(|error| thread.message().tell(error));
     match stage::require(thread, cut(entry.value, b'.').0) {
         // If the module cannot run, the instance's reason says why.
         Ok(module) => bring_up(thread, module, &start).or_else(|fault| {

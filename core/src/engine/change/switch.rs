@@ -150,9 +150,13 @@ impl Switch {
                 let Err(cause) = self.resume(thread, way_back) else {
                     return Ok(());
                 };
-                objects::end(thread, &|object| {
+                let is_new = |object: &Object| {
                     object.is_instance() && thread.objects().is_recent(object.handle())
-                });
+                };
+                thread
+                    .seams()
+                    .objects
+                    .inspect(|part| (part.end)(thread, &is_new));
                 operation::undo_starts(thread, running, &|_| false);
                 self.versions.exchange(thread);
                 cause
@@ -226,6 +230,8 @@ impl Switch {
         if self.other_config.is_some() {
             operation::check_required(thread).map_err(explain)?;
         }
-        needed_instances().try_for_each(|name| instances::start_named(thread, name))
+        thread.seams().objects.map_or(Ok(()), |part| {
+            needed_instances().try_for_each(|name| (part.start_instance)(thread, name))
+        })
     }
 }

@@ -2,7 +2,6 @@
 //!
 //! The state of the halted modules is not here: the arena's reserve keeps that when they stop.
 
-use super::instances::{self, Former};
 use super::{lifecycle, resolve};
 use crate::code::image::Image;
 use crate::declare::abi;
@@ -13,8 +12,8 @@ use crate::declare::record::Hook;
 use crate::declare::setting::parse_int;
 use crate::declare::state::State;
 use crate::declare::value::Value;
-use crate::engine::run::thread::Thread;
-use crate::engine::run::{call, objects, report, settings};
+use crate::engine::run::thread::{Former, Thread};
+use crate::engine::run::{call, report, settings};
 use crate::engine::tables::modules::{Module, ModuleId};
 use crate::engine::tables::objects::{Instance, Nameplate, Object};
 use crate::error::{Error, ErrorKind};
@@ -192,11 +191,15 @@ impl WayBack {
             hand_over(thread, module, scratch)?;
             lifecycle::stop(thread, module);
         }
-        objects::end(thread, &|object| {
+        let is_halted = |object: &Object| {
             self.instances
                 .iter()
                 .any(|halted| halted.handle == object.handle())
-        });
+        };
+        thread
+            .seams()
+            .objects
+            .inspect(|part| (part.end)(thread, &is_halted));
         Ok(())
     }
 
@@ -214,15 +217,16 @@ impl WayBack {
                 result = result.and(Err(module.fault().into()));
             }
         }
+        let Some(part) = thread.seams().objects else {
+            return result;
+        };
         for halted in self.instances.iter() {
-            let row = instances::enrol(thread, halted.tail(), halted.nameplate.take())
-                .map_err(Error::from);
             let former = Former {
                 class: halted.class,
                 settings: halted.settings.take(),
+                nameplate: halted.nameplate.take(),
             };
-            result =
-                result.and(row.and_then(|object| instances::start(thread, object, Some(former))));
+            result = result.and((part.restart_instance)(thread, halted.tail(), former));
         }
         result
     }

@@ -11,6 +11,7 @@ use crate::engine::tables::functions::Function;
 use crate::engine::tables::listeners::Owner;
 use crate::engine::tables::message::Message;
 use crate::engine::tables::modules::{Module, ModuleId, Modules};
+use crate::engine::tables::objects::Nameplate;
 use crate::engine::tables::objects::{Object, Objects};
 use crate::engine::tables::overlay::Overlay;
 use crate::engine::tables::plan::Row;
@@ -20,6 +21,7 @@ use crate::fault::{Fault, Outcome, fault};
 use crate::log::Level;
 use crate::memory::arena::{Arena, Room};
 use crate::memory::chain::Chain;
+use crate::memory::exclusive::Exclusive;
 use crate::memory::rows::Resident;
 use crate::memory::values::Values;
 use crate::text::Hint;
@@ -57,6 +59,10 @@ pub(crate) struct ObjectsPart {
     /// Destroys the dropped objects, and those that the closure picks.
     pub(crate) end: fn(&Thread, &dyn Fn(&Object) -> bool),
     pub(crate) start_instances: fn(&Thread, Report<'_>),
+    /// Starts the declared instance of this name, unless it runs.
+    pub(crate) start_instance: fn(&Thread, &str) -> Result<(), Error>,
+    /// Starts an instance that was halted, as it was.
+    pub(crate) restart_instance: fn(&Thread, &str, Former) -> Result<(), Error>,
     /// Finds `instance.method`. `None` if there is no such instance.
     pub(crate) find_method: for<'a> fn(&'a Thread, &str) -> Option<Outcome<'static, Method<'a>>>,
     pub(crate) method_at: fn(&Thread, usize, u16) -> Option<Method<'_>>,
@@ -85,6 +91,11 @@ pub(crate) struct JobsPart {
     /// Whether the modules that the plan halts, and the objects that the closure picks, may stop.
     pub(crate) wind_down: fn(&Thread, &dyn Fn(&Object) -> bool, bool) -> Outcome<'static>,
     pub(crate) give_up: fn(&Thread),
+    /// Runs the loop until the wind-down is over. Gives false if the platform cannot sleep.
+    pub(crate) wait_out: fn(&Thread) -> bool,
+    /// Whether a wind-down has left marks for a change that did not happen.
+    pub(crate) is_left_over: fn(&Thread) -> bool,
+    pub(crate) reopen: fn(&mut Exclusive<'_, Thread>) -> Result<(), Error>,
 }
 
 /// Add-ons. The first source brings this part.
@@ -126,6 +137,15 @@ pub(crate) struct Seams {
     pub(crate) overrides: Option<fn(&Thread, ModuleId)>,
     pub(crate) double: Option<fn(&str) -> Option<f64>>,
     pub(crate) hint: Option<Hinter>,
+}
+
+/// What an instance was before it was halted.
+pub(crate) struct Former {
+    /// The configuration may have come to name another class for it.
+    pub(crate) class: (ModuleId, u16),
+    pub(crate) settings: Option<Values>,
+    /// For if a new instance has taken its row.
+    pub(crate) nameplate: Option<Nameplate>,
 }
 
 /// A method of a live object.
