@@ -167,7 +167,11 @@ impl Loop<'_> {
         let timeout = own_timeouts.chain(registry.timeout()).min();
         let [is_ready, is_signalled, has_input] = sys::wait(self.descriptors(is_reading)?, timeout);
         Ok(Woken {
-            caught: if is_signalled { self.signals.take() } else { Caught::default() },
+            caught: if is_signalled {
+                self.signals.take()
+            } else {
+                Caught::default()
+            },
             is_due: is_ready || registry.timeout() == Some(Duration::ZERO),
             has_input,
         })

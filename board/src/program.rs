@@ -168,6 +168,25 @@ fn configure(
     }
 }
 
+/// Refuses the call of a module whose failure has just been printed, so that it is not printed again.
+fn check_callee(registry: &Registry<'_>, options: &Options<'_>) -> Result<(), Error> {
+    let is_printed = !options.json && registry.config().get("logger").is_none();
+    let name = match &options.words[..] {
+        [verb, name, ..] if is_printed && verb.bytes == b"call" => {
+            core::str::from_utf8(name.bytes).unwrap_or("")
+        }
+        _ => return Ok(()),
+    };
+    match registry.module(modreg::text::cut(name, b'.').0) {
+        Ok(module) if module.state() != modreg::State::Running => Err(error!(
+            NotRunning,
+            "{name}: {} did not start",
+            module.name()
+        )),
+        _ => Ok(()),
+    }
+}
+
 /// Starts the registry, runs the command, and stops it.
 fn operate(
     options: &mut Options<'_>,
@@ -241,6 +260,7 @@ fn operate(
         .inspect(|()| vouch(environment));
     } else {
         vouch(environment);
+        result = result.and_then(|()| check_callee(&registry, options));
         if result.is_ok() && options.mode == Mode::Once {
             shell.run(&mut registry, environment, &mut options.words);
             while shell.is_waiting() && reactor.is_open() {

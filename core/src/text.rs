@@ -149,9 +149,10 @@ pub struct Hint<'a>(pub Option<&'a str>);
 
 impl<'a> Hint<'a> {
     /// Picks the nearest of `candidates`, if it is near enough to be a slip of the hand: one edit
-    /// for every three letters.
+    /// for every three letters, and never all of them.
     pub fn new(typed: &str, candidates: &mut dyn Iterator<Item = &'a str>) -> Self {
-        let (mut fewest, mut nearest) = (typed.len() / 3 + 1, None);
+        let allowed = (typed.len() / 3).max(1);
+        let (mut fewest, mut nearest) = (typed.len().min(allowed + 1), None);
         for candidate in candidates {
             let edits = distance(typed.as_bytes(), candidate.as_bytes());
             if edits < fewest {
@@ -200,8 +201,12 @@ mod tests {
 
     #[test]
     fn a_slip_of_the_hand_gets_a_hint_and_another_word_gets_none() {
-        let hint = |typed| Hint::new(typed, &mut ["drop", "list", "reconfigure", "a"].into_iter()).0;
-        assert_eq!(["lsit", "lst", "Dropp", "reconfig"].map(|typed| hint(typed).is_some()), [true, true, true, false]);
+        let hint =
+            |typed| Hint::new(typed, &mut ["drop", "list", "reconfigure", "a"].into_iter()).0;
+        assert_eq!(
+            ["lsit", "lst", "Dropp", "reconfig"].map(|typed| hint(typed).is_some()),
+            [true, true, true, false]
+        );
         assert_eq!(["stop", "test", "b", ""].map(hint), [None; 4]);
         assert_eq!(hint("reconfgiur"), Some("reconfigure"));
     }

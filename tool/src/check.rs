@@ -93,6 +93,7 @@ pub fn run(options: &Options, json: bool) -> Result<bool> {
         options
             .root
             .canonicalize()
+            .and_then(|root| root.join(".").metadata().map(|_| root))
             .map_err(|error| format!("{}: {error}", options.root.display()))?,
     );
     let program = options

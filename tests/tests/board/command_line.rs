@@ -145,3 +145,21 @@ fn a_hundred_thousand_requests_allocate_nothing() {
         [before.to_string(), (before + 1).to_string()]
     );
 }
+
+#[test]
+fn a_cause_is_printed_once() {
+    for args in [
+        "-d thermal.unit=x call thermal.read",
+        "-d thermal.unit=x -d required=thermal list",
+        "-d extension=absent -d required=absent list",
+    ] {
+        let output = run(&mut board(), args);
+        let causes =
+            ["expected one of", "no absent.so"].map(|cause| output.failed().matches(cause).count());
+        assert_eq!(causes.iter().sum::<usize>(), 1, "{output:?}");
+    }
+    assert_has!(
+        Shell::start(&mut board(), "").err("stop counter"),
+        "did you mean unload?"
+    );
+}

@@ -152,6 +152,12 @@ pub(crate) fn configured<'a>(
         let loaded = known(entry.value).or_else(|| thread.modules().loaded_as(entry.value));
         match loaded.map_or_else(|| by_request(thread, entry.value, None), Ok) {
             Ok(module) => keep(module),
+            // It is asked for again below, where its failure is the whole start's.
+            Err(_)
+                if thread
+                    .entries()
+                    .all("required")
+                    .any(|name| name == entry.value) => {}
             Err(fault) => refused(entry.value, &entry.locate(&thread.message().explain(fault))),
         }
     }

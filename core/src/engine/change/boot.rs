@@ -3,7 +3,7 @@
 use super::{lifecycle, operation, resolve};
 use crate::declare::state::State;
 use crate::engine::run::thread::{Health, Report, Thread};
-use crate::engine::tables::modules::ModuleId;
+use crate::engine::tables::modules::{Module, ModuleId};
 use crate::engine::tables::objects::Object;
 use crate::fault::{Fault, Outcome, fault};
 
@@ -43,7 +43,9 @@ fn start_all<'a>(thread: &'a Thread, wanted: &[&'a str], report: Report<'_>) -> 
             .map_or(Ok(()), |name| Err(no_source(name)))?;
     }
     resolve::start_pending(thread);
-    operation::report_failures(thread, report);
+    let have_wanted = operation::all_run(thread, &|module| thread.plan(module).is_wanted());
+    let fatal = first_lacking(thread).filter(|_| have_wanted.is_ok());
+    operation::report_failures(thread, fatal, report);
     if let Some(addons) = thread.addons() {
         (addons.note_refusals)(thread);
     }
@@ -53,8 +55,19 @@ fn start_all<'a>(thread: &'a Thread, wanted: &[&'a str], report: Report<'_>) -> 
     if let Some(part) = thread.seams().settings {
         (part.check_keys)(thread, report);
     }
-    operation::all_run(thread, &|module| thread.plan(module).is_wanted())?;
+    have_wanted?;
     operation::check_required(thread)
+}
+
+/// The first `required` module that does not run, if it is in the table.
+fn first_lacking(thread: &Thread) -> Option<ModuleId> {
+    let mut required = thread
+        .entries()
+        .all("required")
+        .map_while(|name| thread.modules().find(name));
+    required
+        .find(|module| !module.is(State::Running))
+        .map(Module::id)
 }
 
 /// Lets go of all that the host has lent, and of the calls that it waits for.

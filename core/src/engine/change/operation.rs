@@ -7,7 +7,7 @@ use super::lifecycle;
 use crate::declare::state::State;
 use crate::engine::run::thread::{Health, Report, Thread, busy};
 use crate::engine::run::{call, lookup, report};
-use crate::engine::tables::modules::Module;
+use crate::engine::tables::modules::{Module, ModuleId};
 use crate::engine::tables::plan::{Before, Turn};
 use crate::error::Error;
 use crate::fault::{Outcome, fault};
@@ -105,11 +105,12 @@ pub(crate) fn check_required(thread: &Thread) -> Outcome<'_> {
     Ok(())
 }
 
-/// Tells of the modules that failed in this operation, but for those whose failure is its own.
-pub(crate) fn report_failures(thread: &Thread, report: Report<'_>) {
+/// Tells of the modules that failed in this operation, but for those whose failure is its own: the
+/// wanted ones, and `fatal`.
+pub(crate) fn report_failures(thread: &Thread, fatal: Option<ModuleId>, report: Report<'_>) {
     for module in thread.modules().all().filter(|module| module.has_failed()) {
         let plan = thread.plan(module);
-        if plan.turn() != Turn::Unseen && !plan.is_wanted() {
+        if plan.turn() != Turn::Unseen && !plan.is_wanted() && fatal != Some(module.id()) {
             report(&module.fault().into());
         }
     }
@@ -119,7 +120,7 @@ pub(crate) fn report_failures(thread: &Thread, report: Report<'_>) {
 /// that were waiting.
 pub(crate) fn follow_up(thread: &Thread) {
     let log = &mut |error: &Error| report::log_error(thread, error);
-    report_failures(thread, log);
+    report_failures(thread, None, log);
     if let Some(part) = thread.seams().objects {
         (part.start_instances)(thread, log);
     }
