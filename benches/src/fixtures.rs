@@ -99,10 +99,27 @@ pub fn build(folder: &Path, dist: &Path) -> Result<bool> {
             int32_t status = modreg_defer(context, 0, NULL, &reply);
             return status != 0 ? status : modreg_finish(context, &reply, modreg_long(args[0].as.integer + args[1].as.integer));
         }"#;
-    let later = module("later", 1, r#"X(HOOK, startup, hook) X(DEFERRED, add, later, "(a:l, b:l) -> l", "")"#);
-    library(folder, "later.so", &[HANDLERS, deferring, "\n", &later].concat())?;
-    for path in ["board", "modreg-runner", "addons/counter.so", "addons/delay.so", "addons/frail.so"] {
-        fs::copy(dist.join(path), folder.join(path.trim_start_matches("addons/")))?;
+    let later = module(
+        "later",
+        1,
+        r#"X(HOOK, startup, hook) X(DEFERRED, add, later, "(a:l, b:l) -> l", "")"#,
+    );
+    library(
+        folder,
+        "later.so",
+        &[HANDLERS, deferring, "\n", &later].concat(),
+    )?;
+    for path in [
+        "board",
+        "modreg-runner",
+        "addons/counter.so",
+        "addons/delay.so",
+        "addons/frail.so",
+    ] {
+        fs::copy(
+            dist.join(path),
+            folder.join(path.trim_start_matches("addons/")),
+        )?;
     }
 
     xtask::setup::packages(&[("signify-openbsd", "signify-openbsd")])?;
@@ -128,7 +145,12 @@ pub fn build(folder: &Path, dist: &Path) -> Result<bool> {
         .arg(source("bare_host.c"))
         .arg("-o")
         .arg(folder.join("bare_host")))?;
-    run(Target::Native.cc()?.arg("-O2").arg(source("sd_bus_peer.c")).args(["-l:libsystemd.so.0", "-o"]).arg(folder.join("sd_bus_peer")))?;
+    run(Target::Native
+        .cc()?
+        .arg("-O2")
+        .arg(source("sd_bus_peer.c"))
+        .args(["-l:libsystemd.so.0", "-o"])
+        .arg(folder.join("sd_bus_peer")))?;
     let Ok(includes) = read(Command::new("php-config").arg("--includes")) else {
         return Ok(false);
     };

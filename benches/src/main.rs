@@ -234,7 +234,8 @@ fn measure(dist: &Path, as_json: bool) -> Result {
             cell("time_ratio", 2),
             cell("instructions", 0),
             cell("rss_kib", 0),
-            cell("rss_ratio", 2), cell("context_switches", 1)
+            cell("rss_ratio", 2),
+            cell("context_switches", 1)
         );
     }
     if !php {

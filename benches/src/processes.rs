@@ -135,9 +135,14 @@ pub fn run(work: &str, count: i64) -> Result<Vec<f64>> {
         "restart" => restarts(count).map(|each| vec![each]),
         "sd-bus" => {
             let printed = xtask::read(Command::new("./sd_bus_peer").arg(count.to_string()))?;
-            printed.split_whitespace().map(|number| Ok(number.parse()?)).collect()
+            printed
+                .split_whitespace()
+                .map(|number| Ok(number.parse()?))
+                .collect()
         }
-        _ if work.starts_with("lines") || work.starts_with("varlink") => crate::sockets::calls(work, count),
+        _ if work.starts_with("lines") || work.starts_with("varlink") => {
+            crate::sockets::calls(work, count)
+        }
         _ => Err(format!("no work {work}").into()),
     }
 }

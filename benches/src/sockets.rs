@@ -36,7 +36,12 @@ impl Client {
                 (Err(_), Some(status)) => return Err(format!("board: {status}").into()),
             }
         };
-        let mut client = Self { stream, is_varlink, polls, text: Vec::new() };
+        let mut client = Self {
+            stream,
+            is_varlink,
+            polls,
+            text: Vec::new(),
+        };
         client.add_one(0).ok_or("the board gave no sum")?;
         Ok(client)
     }
@@ -44,10 +49,18 @@ impl Client {
     fn add_one(&mut self, sum: i64) -> Option<i64> {
         self.text.clear();
         let (written, end) = match self.is_varlink {
-            true => (write!(self.text, "{{\"method\":\"modreg.module.counter.Add\",\"parameters\":{{\"a\":{sum},\"b\":1}}}}\0"), 0),
+            true => (
+                write!(
+                    self.text,
+                    "{{\"method\":\"modreg.module.counter.Add\",\"parameters\":{{\"a\":{sum},\"b\":1}}}}\0"
+                ),
+                0,
+            ),
             false => (writeln!(self.text, "counter.add {sum} 1"), b'\n'),
         };
-        written.and_then(|()| self.stream.get_ref().write_all(&self.text)).ok()?;
+        written
+            .and_then(|()| self.stream.get_ref().write_all(&self.text))
+            .ok()?;
         if self.polls {
             sys::wait([self.stream.get_ref().as_raw_fd()], None);
         }
@@ -61,26 +74,53 @@ impl Client {
 /// How often a process's first thread has left the processor.
 fn switches(process: u32) -> Result<f64> {
     let status = std::fs::read_to_string(format!("/proc/{process}/status"))?;
-    let counts = status.lines().filter_map(|line| line.split_once("ctxt_switches:"));
-    counts.map(|(_, count)| Ok(count.trim().parse::<f64>()?)).sum()
+    let counts = status
+        .lines()
+        .filter_map(|line| line.split_once("ctxt_switches:"));
+    counts
+        .map(|(_, count)| Ok(count.trim().parse::<f64>()?))
+        .sum()
 }
 
 /// Gives nanoseconds for one call, no figure for memory, and context switches for one call.
 pub fn calls(work: &str, count: i64) -> Result<Vec<f64>> {
     let mut board = Command::new("./board");
-    board.args(["-l", "./counter.so", "-l", "./delay.so", "serve", "--socket", SOCKET]);
+    board.args([
+        "-l",
+        "./counter.so",
+        "-l",
+        "./delay.so",
+        "serve",
+        "--socket",
+        SOCKET,
+    ]);
     let (mut board, mut crowd) = (Board(board.spawn()?), Vec::new());
     if work.ends_with("crowded") {
         for _ in 0..60 {
             crowd.push(Client::connect(&mut board, true, true)?);
         }
         let wait = "{\"method\":\"modreg.module.delay.Wait\",\"parameters\":{\"millis\":600000},\"oneway\":true}\0";
-        crowd[0].stream.get_ref().write_all(wait.repeat(200).as_bytes())?;
-        crowd[0].add_one(0).ok_or("the board took no pending calls")?;
+        crowd[0]
+            .stream
+            .get_ref()
+            .write_all(wait.repeat(200).as_bytes())?;
+        crowd[0]
+            .add_one(0)
+            .ok_or("the board took no pending calls")?;
     }
-    let mut client = Client::connect(&mut board, work.starts_with("varlink"), !work.ends_with("blocking"))?;
-    let both = || Ok::<_, Box<dyn std::error::Error + Send + Sync>>(switches(board.0.id())? + switches(std::process::id())?);
+    let mut client = Client::connect(
+        &mut board,
+        work.starts_with("varlink"),
+        !work.ends_with("blocking"),
+    )?;
+    let both = || {
+        Ok::<_, Box<dyn std::error::Error + Send + Sync>>(
+            switches(board.0.id())? + switches(std::process::id())?,
+        )
+    };
     let before = both()?;
-    let each = timed(count, || (0..count).try_fold(0, |sum, _| client.add_one(sum)))?;
+    let each = timed(count, || {
+        (0..count).try_fold(0, |sum, _| client.add_one(sum))
+    })?;
     Ok(vec![each, f64::NAN, (both()? - before) / count as f64])
 }

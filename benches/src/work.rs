@@ -66,7 +66,11 @@ fn requests(registry: &Registry<'_>, count: i64) -> Option<i64> {
 struct Sum(std::cell::Cell<Option<i64>>);
 
 impl modreg::Recipient for Sum {
-    fn receive(&self, _: modreg::Ticket, outcome: std::result::Result<modreg::Value<'_>, &modreg::Error>) {
+    fn receive(
+        &self,
+        _: modreg::Ticket,
+        outcome: std::result::Result<modreg::Value<'_>, &modreg::Error>,
+    ) {
         self.0.set(outcome.ok().and_then(|value| value.as_int()));
     }
 }
@@ -153,11 +157,15 @@ pub fn run(work: &str, count: i64) -> Result<f64> {
             registry.set_platform(Box::leak(Box::new(modreg_dynload::Reactor::new()?)));
             registry.load("./later.so")?;
             let add_one = |so_far: i64| {
-                registry.start_call("later.add", &[so_far.into(), 1.into()], None, sum).ok()?;
+                registry
+                    .start_call("later.add", &[so_far.into(), 1.into()], None, sum)
+                    .ok()?;
                 registry.dispatch().ok()?;
                 sum.0.take()
             };
-            timed(count, || (0..count).try_fold(0, |so_far, _| add_one(so_far)))
+            timed(count, || {
+                (0..count).try_fold(0, |so_far, _| add_one(so_far))
+            })
         }
         "name" => {
             (0..10).try_for_each(|at| registry.load(&format!("{size}/mod{at}.so")))?;

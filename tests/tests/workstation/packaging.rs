@@ -50,12 +50,12 @@ fn the_crates_package_and_serve_a_crate_outside() {
     run(&mut user_shell(&scratch.0.join("source"), &script), "").ok();
     let patches: String = names[..7]
         .iter()
-        .map(|name| format!("{name}.path = \"../source/target/package/{name}-0.1.0\"\n"))
+        .map(|name| format!("{name}.path = \"../source/target/package/{name}-0.2.0\"\n"))
         .collect();
     outside_crate(
         &scratch,
         &format!(
-            "[dependencies]\nmodreg = \"0.1\"\nmodreg-board = \"0.1\"\n[patch.crates-io]\n{patches}"
+            "[dependencies]\nmodreg = \"0.2\"\nmodreg-board = \"0.2\"\n[patch.crates-io]\n{patches}"
         ),
     );
 }
@@ -113,6 +113,7 @@ fn it_builds_as_buildroot_yocto_and_openwrt_do() {
                 "--bins",
                 "--examples",
                 "-pmodreg-board",
+"-pmodreg-isolate",
                 "-pexample-addons",
                 "-pexample-firmware",
                 "--target-dir",
@@ -128,6 +129,7 @@ fn it_builds_as_buildroot_yocto_and_openwrt_do() {
         for (from, to) in [
             ("board", "board"),
             ("firmware", "firmware"),
+("modreg-runner", "modreg-runner"),
             ("examples/libcounter.so", "counter.so"),
         ] {
             xtask::run(
@@ -143,10 +145,10 @@ fn it_builds_as_buildroot_yocto_and_openwrt_do() {
             )
             .unwrap();
         }
-        let script = "./board -l ./counter.so call counter.add 2 40; ./firmware call counter.bump; modreg inspect --json firmware";
+        let script = "./board -i ./counter.so call counter.bump; ./board -l ./counter.so call counter.add 2 40; ./firmware call counter.bump; modreg inspect --json firmware";
         assert_has!(
             run(&mut user_shell(&scratch.0, script), "").ok(),
-            "42\n1\n",
+            "1\n42\n1\n",
             "\"modules\":8",
             "\"name\":\"counter\""
         );
