@@ -22,6 +22,12 @@ pub fn architecture() -> Result<u32, Error> {
     ARCHITECTURE.ok_or_else(|| error!(Unsupported, "cannot be confined, since the filter of system calls has not been tried on this architecture: set confine = Off"))
 }
 
+/// glibc aborts a thread that cannot make this call. musl never does, and its bindings lack the number.
+const OF_LIBC: &[c_long] = &[
+    #[cfg(target_env = "gnu")]
+    SYS_rseq,
+];
+
 #[rustfmt::skip]
 const EVERYWHERE: &[c_long] = &[
     // Descriptors that it has.
@@ -38,7 +44,7 @@ const EVERYWHERE: &[c_long] = &[
     // Memory.
     SYS_brk, SYS_munmap, SYS_mremap, SYS_mprotect, SYS_madvise, SYS_msync, SYS_mlock, SYS_munlock, SYS_membarrier,
     // Its own threads and signals.
-    SYS_futex, SYS_set_robust_list, SYS_set_tid_address, SYS_rseq, SYS_sched_yield, SYS_sched_getaffinity, SYS_sched_getparam,
+    SYS_futex, SYS_set_robust_list, SYS_set_tid_address, SYS_sched_yield, SYS_sched_getaffinity, SYS_sched_getparam,
     SYS_sched_getscheduler, SYS_sched_get_priority_min, SYS_sched_get_priority_max, SYS_getpriority, SYS_exit, SYS_exit_group,
     SYS_rt_sigaction, SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_rt_sigpending, SYS_rt_sigsuspend, SYS_rt_sigtimedwait,
     SYS_sigaltstack, SYS_restart_syscall,
@@ -161,7 +167,7 @@ pub fn enforce(network: bool, scopes_signals: bool) -> Result<(), Error> {
     filter.push(BPF_JMP | BPF_JEQ | BPF_K, architecture, (1, 0));
     filter.give(DENY);
     filter.load(core::mem::offset_of!(seccomp_data, nr));
-    [EVERYWHERE, OLDER, OWN]
+    [EVERYWHERE, OLDER, OWN, OF_LIBC]
         .into_iter()
         .for_each(|calls| filter.calls(calls, ALLOW));
     filter.calls(&[SYS_clone3, SYS_openat2], ABSENT);

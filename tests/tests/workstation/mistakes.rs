@@ -2,24 +2,24 @@
 
 use crate::*;
 
-#[test]
-fn each_mistake_is_refused_with_its_message_and_its_remedy_compiles() {
-    let scratch = Scratch::default();
+/// Builds `source` as a library that depends on modreg.
+pub fn compile(scratch: &Scratch, source: &str) -> Output {
     let manifest = format!(
         "[package]\nname = \"mistakes\"\nedition = \"2024\"\n[dependencies]\nmodreg.path = {:?}\n",
         root().join("core")
     );
     scratch.write("Cargo.toml", manifest);
     scratch.copy(root().join("Cargo.lock"), "Cargo.lock");
-    let compile = |source: String| {
-        scratch.write("src/lib.rs", source);
-        let mut cargo = xtask::target::plain_cargo();
-        cargo
-            .current_dir(&scratch.0)
-            .args(["build", "--quiet", "--target-dir"])
-            .arg(root().join("target/build/mistakes"));
-        run(&mut cargo, "")
-    };
+    scratch.write("src/lib.rs", source);
+    let mut cargo = xtask::target::plain_cargo();
+    cargo.current_dir(&scratch.0).args(["build", "--quiet", "--target-dir"]);
+    run(cargo.arg(root().join("target/build/mistakes")), "")
+}
+
+#[test]
+fn each_mistake_is_refused_with_its_message_and_its_remedy_compiles() {
+    let scratch = Scratch::default();
+    let compile = |source: String| compile(&scratch, &source);
     let files: Vec<_> = fixture("mistakes")
         .read_dir()
         .unwrap()
