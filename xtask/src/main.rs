@@ -12,7 +12,7 @@ usage: cargo xtask COMMAND [--target native|armv7|aarch64|armv7-musl|armv7-stati
   run [-- ARGS]   runs the board, under qemu if need be; without ARGS, a short tour
   install --prefix DIR
                   installs the programs, headers, library and service files; honours DESTDIR
-  test            runs every check and test on every target, and installs what they need
+  test [STEP...]  runs every check and test on every target, or some steps, and installs what they need
   image           builds an initramfs  [--config FILE] [--addon FILE]...
   boot            starts one on an ARM kernel in qemu; takes the options of image
   mcu [--target cortex-m3|cortex-m4f] [-- LINE...]
@@ -44,7 +44,7 @@ fn dispatch() -> Result<ExitCode> {
         .into_owned();
     let (mut target, mut contents, mut json, mut rest) =
         (None, image::Contents::default(), false, Vec::new());
-    let mut prefix = None;
+    let (mut prefix, mut steps) = (None, Vec::new());
     let makes_image = matches!(command.as_str(), "image" | "boot");
     while let Some(arg) = args.next() {
         let arg = arg.to_string_lossy();
@@ -71,6 +71,7 @@ fn dispatch() -> Result<ExitCode> {
             "--prefix" if command == "install" => prefix = Some(PathBuf::from(value()?)),
             "--json" if command == "bench" => json = true,
             "--" if matches!(command.as_str(), "run" | "mcu") => rest.extend(args.by_ref()),
+            step if command == "test" && !step.starts_with('-') => steps.push(step.to_owned()),
             _ => return Err(format!("unexpected {arg}\n{USAGE}").into()),
         }
     }
@@ -105,7 +106,7 @@ fn dispatch() -> Result<ExitCode> {
             }
         }
         "install" => xtask::install::install(target, &prefix.ok_or("install needs --prefix DIR")?)?,
-        "test" => suite::all()?,
+        "test" => suite::test(&steps)?,
         "image" => println!(
             "{}",
             image::build(

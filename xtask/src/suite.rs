@@ -32,6 +32,10 @@ const TOOLS: &[(&str, &str)] = &[
     ("/usr/include/modbus/modbus.h", "libmodbus-dev"),
 ];
 
+/// The board's endurance tests, by the start of their names. They repeat what shorter tests do on
+/// every target, for minutes under qemu, and so run only natively and on ARMv7.
+const ENDURANCE: &[&str] = &["a_damaged_add_on", "ten_thousand_cycles"];
+
 const WORKSPACES: [&str; 7] = [
     "Cargo.toml",
     "benches/Cargo.toml",
@@ -48,14 +52,6 @@ fn cargo(args: &str) -> Result {
             .args(args.split(' '))
             .env("RUSTDOCFLAGS", "-D warnings"),
     )
-}
-
-fn step(name: &str, work: impl FnOnce() -> Result) -> Result {
-    let start = Instant::now();
-    println!("==== {name}");
-    work().map_err(|error| format!("{name}: {error}"))?;
-    println!("==== {name}: passed in {} s", start.elapsed().as_secs());
-    Ok(())
 }
 
 fn lints() -> Result {
@@ -104,6 +100,7 @@ fn suites(target: Target, names: &str) -> Result {
         .args([
             "test",
             "--locked",
+            "--no-fail-fast",
             "--package",
             "modreg-tests",
             "--features",
@@ -111,14 +108,11 @@ fn suites(target: Target, names: &str) -> Result {
         ])
         .env("MODREG_TARGET", target.name());
     cargo.args(names.split(' ').map(|name| format!("--test={name}")));
-    if target == Target::Aarch64 {
-        // Its add-ons are padded to 64 KiB, which makes these two take ten times as long.
-        println!("Left out on this target: the add-on cut at every length, and the 10,000 cycles.");
-        cargo.args([
-            "--",
-            "--skip=a_damaged_add_on",
-            "--skip=ten_thousand_cycles",
-        ]);
+    if !matches!(target, Target::Native | Target::Armv7) {
+        println!("Left out on this target: {}", ENDURANCE.join(", "));
+        cargo
+            .arg("--")
+            .args(ENDURANCE.iter().map(|name| format!("--skip={name}")));
     }
     show(&mut cargo)
 }
@@ -163,46 +157,86 @@ fn thread_sanitizer() -> Result {
     ]))
 }
 
-pub fn all() -> Result {
-    step("set-up", || {
-        setup::packages(TOOLS)?;
-        LINUX
-            .iter()
-            .try_for_each(|target| target.compiler().and_then(|_| target.need_runner()))?;
-        image::need_qemu()?;
-        setup::kernel().map(drop)
-    })?;
-    step("format, lints and documentation", lints)?;
-    step("native", || {
-        cargo("test --locked --workspace")?;
-        cargo(
-            "test --locked --target-dir target --manifest-path tests/fixtures/with_std/Cargo.toml",
-        )?;
-        suites(Target::Native, "tools")
-    })?;
-    step("thread sanitizer", thread_sanitizer)?;
-    step("armv7", || {
-        suites(Target::Armv7, "scenarios board tools").and_then(|()| core_on_arm())
-    })?;
-    step("aarch64", || suites(Target::Aarch64, "scenarios board"))?;
-    step("armv7-musl", || {
+fn set_up() -> Result {
+    setup::packages(TOOLS)?;
+    LINUX
+        .iter()
+        .try_for_each(|target| target.compiler().and_then(|_| target.need_runner()))?;
+    image::need_qemu()?;
+    setup::kernel().map(drop)
+}
+
+fn native() -> Result {
+    cargo("test --locked --no-fail-fast --workspace")?;
+    cargo("test --locked --target-dir target --manifest-path tests/fixtures/with_std/Cargo.toml")
+}
+
+fn core_on_cortex_m0() -> Result {
+    build::compile(&mut build::release(
+        Target::CortexM0,
+        &["--package", "modreg"],
+    )?)
+}
+
+type Step = (&'static str, fn() -> Result);
+
+const STEPS: &[Step] = &[
+    ("lints", lints),
+    ("native", native),
+    ("peers", || suites(Target::Native, "tools")),
+    ("thread-sanitizer", thread_sanitizer),
+    ("armv7", || suites(Target::Armv7, "scenarios board tools")),
+    ("armv7-core", core_on_arm),
+    ("aarch64", || suites(Target::Aarch64, "scenarios board")),
+    ("armv7-musl", || {
         suites(Target::Armv7Musl, "scenarios board")
-    })?;
-    step("armv7-static", || suites(Target::Armv7Static, "scenarios"))?;
-    for target in [Target::Armv5, Target::Mips, Target::Riscv64] {
-        step(target.name(), || suites(target, "scenarios board"))?;
+    }),
+    ("armv7-static", || suites(Target::Armv7Static, "scenarios")),
+    ("armv5", || suites(Target::Armv5, "scenarios board")),
+    ("mips", || suites(Target::Mips, "scenarios board")),
+    ("riscv64", || suites(Target::Riscv64, "scenarios board")),
+    ("cortex-m0", core_on_cortex_m0),
+    ("workstation", || suites(Target::Native, "workstation")),
+    ("sizes", size::check),
+];
+
+/// Runs a step, and gives whether it passed and a line that says so.
+fn timed((name, work): Step) -> (bool, String) {
+    let start = Instant::now();
+    println!("==== {name}");
+    let outcome = work().inspect_err(|error| println!("{error}"));
+    let verdict = if outcome.is_ok() { "passed" } else { "FAILED" };
+    let line = format!("{name}: {verdict} in {} s", start.elapsed().as_secs());
+    println!("==== {line}");
+    (outcome.is_ok(), line)
+}
+
+fn step_named(name: &str) -> Result<Step> {
+    let known = || Vec::from_iter(STEPS.iter().map(|step| step.0)).join(", ");
+    let found = STEPS.iter().copied().find(|step| step.0 == name);
+    found.ok_or_else(|| format!("no step {name}: choose among {}", known()).into())
+}
+
+/// Runs the steps of these names, or all of them. One that fails does not stop the rest.
+pub fn test(names: &[String]) -> Result {
+    let steps = match names {
+        [] => STEPS.to_vec(),
+        _ => names
+            .iter()
+            .map(|name| step_named(name))
+            .collect::<Result<_>>()?,
+    };
+    let start = Instant::now();
+    if let (false, line) = timed(("set-up", set_up)) {
+        return Err(line.into());
     }
-    step("cortex-m0", || {
-        build::compile(&mut build::release(
-            Target::CortexM0,
-            &["--package", "modreg"],
-        )?)
-    })?;
-    step(
-        "the tool, images, bare metal, packaging and the guides",
-        || suites(Target::Native, "workstation"),
-    )?;
-    step("sizes", size::check)
+    let outcomes: Vec<_> = steps.into_iter().map(timed).collect();
+    println!("==== in all, {} s", start.elapsed().as_secs());
+    outcomes.iter().for_each(|(_, line)| println!("{line}"));
+    match outcomes.iter().filter(|(passed, _)| !passed).count() {
+        0 => Ok(()),
+        failed => Err(format!("{failed} of {} steps failed", outcomes.len()).into()),
+    }
 }
 
 pub fn bench(json: bool) -> Result {

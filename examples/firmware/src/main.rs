@@ -3,4 +3,6 @@
 #![no_main]
 
 modreg::builtin!(counter::Counter);
-modreg_board::main!(modreg::Storage![modules: 8, functions: 64, arena: 65_536, objects: 8, listeners: 8]);
+modreg_board::main!(
+    modreg::Storage![modules: 8, functions: 64, arena: 65_536, objects: 8, listeners: 8]
+);

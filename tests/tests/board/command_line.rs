@@ -116,8 +116,13 @@ fn a_rust_add_on_exports_its_entry_and_nothing_else() {
                 .arg(path),
         )
         .unwrap();
+        // Stable Rust has no way to hide this one on MIPS.
+        let is_unavoidable = |line: &&str| {
+            target() == xtask::target::Target::Mips && line.ends_with(" rust_eh_personality")
+        };
+        let own = symbols.lines().filter(|line| !is_unavoidable(line));
         assert!(
-            symbols.lines().count() == 1 && symbols.contains(" modreg_module_"),
+            own.count() == 1 && symbols.contains(" modreg_module_"),
             "{symbols}"
         );
     }

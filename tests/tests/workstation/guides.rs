@@ -49,7 +49,11 @@ fn follow(page: &str, folder: &Path) -> usize {
                 count += 1;
             }
         } else if language == "rust" && page == "README.md" {
-            mistakes::compile(&Scratch::default(), &format!("{block}modreg::builtin!(Maths);")).ok();
+            mistakes::compile(
+                &Scratch::default(),
+                &format!("{block}modreg::builtin!(Maths);"),
+            )
+            .ok();
         } else {
             assert!(
                 matches!(language, "text" | "ini" | "sh"),

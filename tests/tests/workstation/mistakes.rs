@@ -12,7 +12,9 @@ pub fn compile(scratch: &Scratch, source: &str) -> Output {
     scratch.copy(root().join("Cargo.lock"), "Cargo.lock");
     scratch.write("src/lib.rs", source);
     let mut cargo = xtask::target::plain_cargo();
-    cargo.current_dir(&scratch.0).args(["build", "--quiet", "--target-dir"]);
+    cargo
+        .current_dir(&scratch.0)
+        .args(["build", "--quiet", "--target-dir"]);
     run(cargo.arg(root().join("target/build/mistakes")), "")
 }
 

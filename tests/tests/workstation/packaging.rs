@@ -113,7 +113,7 @@ fn it_builds_as_buildroot_yocto_and_openwrt_do() {
                 "--bins",
                 "--examples",
                 "-pmodreg-board",
-"-pmodreg-isolate",
+                "-pmodreg-isolate",
                 "-pexample-addons",
                 "-pexample-firmware",
                 "--target-dir",
@@ -129,7 +129,7 @@ fn it_builds_as_buildroot_yocto_and_openwrt_do() {
         for (from, to) in [
             ("board", "board"),
             ("firmware", "firmware"),
-("modreg-runner", "modreg-runner"),
+            ("modreg-runner", "modreg-runner"),
             ("examples/libcounter.so", "counter.so"),
         ] {
             xtask::run(
