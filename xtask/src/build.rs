@@ -1,7 +1,7 @@
 //! Filling `target/dist/`.
 
 use crate::target::Target;
-use crate::{Result, folder, read, replace, root, run};
+use crate::{Result, c_library, folder, replace, root, run};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -128,83 +128,6 @@ pub fn tool() -> Result<PathBuf> {
     .map(|()| path)
 }
 
-/// Links Rust's static library into one object that shows only the C interface, so that it stands
-/// beside other Rust libraries.
-fn c_library(target: Target, dist: &Path) -> Result {
-    let mut cargo = release(target, &["--package", "modreg-capi"])?;
-    compile(cargo.args((!target.loads_addons()).then_some("--no-default-features")))?;
-    let (archive, object) = (
-        target.output("release").join("libmodreg_capi.a"),
-        folder(format!(
-            "build/object-{}-{}",
-            target.name(),
-            std::process::id()
-        ))?
-        .join("modreg.o"),
-    );
-    let symbols = read(
-        Command::new(target.tool("readelf"))
-            .args(["--syms", "--wide"])
-            .arg(&archive),
-    )?;
-    let exported =
-        |name: &&str| name.starts_with("modreg_") || ["load_ext", "call_ext_func"].contains(name);
-    let names: Vec<&str> = symbols
-        .lines()
-        .filter(|line| line.contains("FUNC    GLOBAL"))
-        .filter_map(|line| line.rsplit(' ').next())
-        .filter(exported)
-        .collect();
-    let mut link = Command::new(target.tool("ld"));
-    run(link
-        .args(["-r", "-S"])
-        // On RISC-V that would corrupt `.eh_frame`, and cost the host its own table for unwinding.
-        .args((target != Target::Riscv64).then_some("--gc-sections"))
-        .args(names.iter().map(|name| format!("-u{name}")))
-        .arg(&archive)
-        .arg("-o")
-        .arg(&object))?;
-    let mut hide = Command::new(target.tool("objcopy"));
-    // A section group would be merged with another library's group of the same name.
-    hide.args(
-        [".group", ".llvmbc", ".llvmcmd"].map(|section| format!("--remove-section={section}")),
-    );
-    if target == Target::Mips {
-        // Its code reaches a local symbol in another way than a global one, so none may become
-        // local. The others are the compiler's helpers, which may as well give way to a host's.
-        let defined = read(
-            Command::new(target.tool("nm"))
-                .args(["--extern-only", "--defined-only", "--format=just-symbols"])
-                .arg(&object),
-        )?;
-        let others = defined.lines().filter(|name| !exported(name));
-        hide.args(others.map(|name| format!("--weaken-symbol={name}")));
-    } else {
-        hide.args(
-            names
-                .iter()
-                .map(|name| format!("--keep-global-symbol={name}")),
-        );
-    }
-    run(hide.arg(&object))?;
-    replace(&dist.join("libmodreg.a"), |new| {
-        run(Command::new(target.tool("ar"))
-            .arg("crsD")
-            .arg(new)
-            .arg(&object))
-    })?;
-    fs::remove_dir_all(object.with_file_name(""))?;
-    let description = format!(
-        "Name: modreg\nDescription: A module registry for embedded Linux\nVersion: {}\n\
-         Cflags: -I${{pcfiledir}}/include\nLibs: -L${{pcfiledir}} -lmodreg -Wl,--gc-sections {}\n",
-        env!("CARGO_PKG_VERSION"),
-        target.libraries().join(" ")
-    );
-    replace(&dist.join("modreg.pc"), |new| {
-        Ok(fs::write(new, description)?)
-    })
-}
-
 pub fn everything(target: Target) -> Result<PathBuf> {
     let dist = board_and_addons(target)?;
     let include = folder(dist.join("include"))?;
@@ -219,7 +142,7 @@ pub fn everything(target: Target) -> Result<PathBuf> {
             Ok(fs::copy(source, new).map(drop)?)
         })?;
     }
-    c_library(target, &dist)?;
+    c_library::build(target, &dist)?;
     if target.loads_addons() {
         compile(&mut release(
             target,

@@ -1,6 +1,7 @@
 //! The project's own chores. The tests use this library to build for, and run on, each target.
 
 pub mod build;
+mod c_library;
 pub mod image;
 pub mod install;
 pub mod mcu;

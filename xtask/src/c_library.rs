@@ -1,0 +1,87 @@
+//! `libmodreg.a` and its `modreg.pc`. The library must link beside others that are written in Rust.
+
+use crate::build::{compile, release};
+use crate::target::Target;
+use crate::{Result, folder, read, replace, run};
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+/// An `objcopy` that drops the compiler's bitcode, which a host's linker has no use for.
+fn objcopy(target: Target) -> Command {
+    let mut objcopy = Command::new(target.tool("objcopy"));
+    objcopy.args(["--remove-section=.llvmbc", "--remove-section=.llvmcmd"]);
+    objcopy
+}
+
+/// The functions of the C interface.
+fn interface(target: Target, archive: &Path) -> Result<Vec<String>> {
+    let mut readelf = Command::new(target.tool("readelf"));
+    Ok(read(readelf.args(["--syms", "--wide"]).arg(archive))?
+        .lines()
+        .filter(|line| line.contains("FUNC    GLOBAL"))
+        .filter_map(|line| line.rsplit(' ').next())
+        .filter(|name| name.starts_with("modreg_") || ["load_ext", "call_ext_func"].contains(name))
+        .map(String::from)
+        .collect())
+}
+
+/// Links Rust's archive into one object that shows only the C interface.
+fn as_one_object(target: Target, archive: &Path, library: &Path) -> Result {
+    let scratch = folder(format!(
+        "build/object-{}-{}",
+        target.name(),
+        std::process::id()
+    ))?;
+    let (object, names) = (scratch.join("modreg.o"), interface(target, archive)?);
+    run(Command::new(target.tool("ld"))
+        .args(["-r", "-S"])
+        // On RISC-V that would corrupt `.eh_frame`, and cost the host its own table for unwinding.
+        .args((target != Target::Riscv64).then_some("--gc-sections"))
+        .args(names.iter().map(|name| format!("-u{name}")))
+        .arg(archive)
+        .arg("-o")
+        .arg(&object))?;
+    run(objcopy(target)
+        // A section group would be merged with another library's group of the same name.
+        .arg("--remove-section=.group")
+        .args(
+            names
+                .iter()
+                .map(|name| format!("--keep-global-symbol={name}")),
+        )
+        .arg(&object))?;
+    run(Command::new(target.tool("ar"))
+        .arg("crsD")
+        .arg(library)
+        .arg(&object))?;
+    Ok(fs::remove_dir_all(scratch)?)
+}
+
+/// Keeps Rust's archive, in which only one symbol would clash with another library's. This is for
+/// MIPS, whose code reaches a local symbol in another way than a global one: a host crashes after
+/// `ld -r`, and after a symbol is hidden.
+fn as_it_is(target: Target, archive: &Path, library: &Path) -> Result {
+    run(objcopy(target)
+        .args(["--strip-debug", "--weaken-symbol=rust_eh_personality"])
+        .args([archive, library]))
+}
+
+pub fn build(target: Target, dist: &Path) -> Result {
+    let mut cargo = release(target, &["--package", "modreg-capi"])?;
+    compile(cargo.args((!target.loads_addons()).then_some("--no-default-features")))?;
+    let archive = target.output("release").join("libmodreg_capi.a");
+    replace(&dist.join("libmodreg.a"), |new| match target {
+        Target::Mips => as_it_is(target, &archive, new),
+        _ => as_one_object(target, &archive, new),
+    })?;
+    let description = format!(
+        "Name: modreg\nDescription: A module registry for embedded Linux\nVersion: {}\n\
+         Cflags: -I${{pcfiledir}}/include\nLibs: -L${{pcfiledir}} -lmodreg -Wl,--gc-sections {}\n",
+        env!("CARGO_PKG_VERSION"),
+        target.libraries().join(" ")
+    );
+    replace(&dist.join("modreg.pc"), |new| {
+        Ok(fs::write(new, description)?)
+    })
+}
