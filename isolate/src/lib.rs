@@ -17,7 +17,7 @@
 //!         reactor.turn(registry)?;
 //!         registry.tend()?;
 //!     }
-//!     Ok(())
+//!     Ok::<(), modreg::Error>(())
 //! })?;
 //! # Ok::<(), modreg::Error>(())
 //! ```

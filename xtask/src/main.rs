@@ -17,7 +17,7 @@ usage: cargo xtask COMMAND [--target native|armv7|aarch64|armv7-musl|armv7-stati
   boot            starts one on an ARM kernel in qemu; takes the options of image
   mcu [--target cortex-m3|cortex-m4f] [-- LINE...]
                   sends lines to a firmware that takes add-ons over its UART; without LINE, a short tour
-  size            prints the sizes, and fails if one is over its budget
+  size            prints the sizes and what each part adds, and fails if one is over its budget
   bench [--json]  measures modreg beside its peers";
 
 const TOUR: [&str; 5] = [
@@ -131,7 +131,7 @@ fn dispatch() -> Result<ExitCode> {
                 .map(|line| line.to_string_lossy().into())
                 .collect(),
         )?,
-        "size" => size::check()?,
+        "size" => size::parts().and_then(|()| size::check())?,
         "bench" => suite::bench(json)?,
         "help" | "--help" | "-h" => println!("{USAGE}"),
         _ => return Err(USAGE.into()),

@@ -2,16 +2,41 @@
 
 use crate::target::Target;
 use crate::{Result, build, read};
+use std::path::Path;
 use std::process::Command;
 
 /// The arena of `examples/cortex-m/src/bin/size.rs`.
 const ARENA: u64 = 256;
 const KIB: u64 = 1024;
 
+/// The features of that program that each add one thing, and what a host writes for it.
+const CORE_PARTS: [(&str, &str); 9] = [
+    ("settings", "settings()"),
+    ("doubles", "doubles(), with settings"),
+    ("objects", "objects(), with settings"),
+    ("events", "events()"),
+    ("deferred", "deferred(), with events"),
+    ("overrides", "overrides()"),
+    ("hints", "hints()"),
+    ("registry,defmt", "the feature defmt, with a logger"),
+    ("once,signed", "loading once, with signatures"),
+];
+
+/// The same for `examples/hosts/size.rs`.
+const LINUX_PARTS: [(&str, &str); 8] = [
+    ("files", "read_config"),
+    ("reload", "reload"),
+    ("sealing", "with_sealing"),
+    ("signatures", "with_signatures, with sealing"),
+    ("isolation", "with_isolation and tend, with sealing"),
+    ("crashes", "watch_crashes"),
+    ("timekeeper", "Timekeeper"),
+    ("service", "Service, with all that its commands do"),
+];
+
 /// Bytes of flash and of static RAM.
-fn cortex_m(features: &str) -> Result<[u64; 2]> {
-    let table =
-        read(Command::new(Target::CortexM3.tool("size")).arg(build::cortex_m("size", features)?))?;
+fn sections(program: &Path) -> Result<[u64; 2]> {
+    let table = read(Command::new(Target::Armv7.tool("size")).arg(program))?;
     let columns: Vec<u64> = table
         .split_whitespace()
         .filter_map(|word| word.parse().ok())
@@ -22,6 +47,53 @@ fn cortex_m(features: &str) -> Result<[u64; 2]> {
     Ok([text + data, data + bss])
 }
 
+fn cortex_m(features: &str) -> Result<[u64; 2]> {
+    sections(&build::cortex_m("size", features)?)
+}
+
+fn linux(features: &str) -> Result<[u64; 2]> {
+    let args = [
+        "--package=example-hosts",
+        "--bin=sized-host",
+        "--features",
+        features,
+    ];
+    build::compile(&mut build::release(Target::Armv7, &args)?)?;
+    sections(&Target::Armv7.output("release").join("sized-host"))
+}
+
+fn print_added(
+    title: &str,
+    base: &str,
+    parts: &[(&str, &str)],
+    measure: fn(&str) -> Result<[u64; 2]>,
+) -> Result {
+    let [flash, _] = measure(base)?;
+    println!("\n{title:40} {flash:8}");
+    for (features, what) in parts {
+        let added = measure(features)?[0] as i64 - flash as i64;
+        println!("  {what:38} {added:+8}");
+    }
+    Ok(())
+}
+
+/// Prints the code and data that each part adds to a host.
+pub fn parts() -> Result {
+    print_added(
+        "Cortex-M3 firmware with Parts::NONE",
+        "registry",
+        &CORE_PARTS,
+        cortex_m,
+    )?;
+    print_added(
+        "ARMv7 host with Parts::ALL and a loop",
+        "",
+        &LINUX_PARTS,
+        linux,
+    )
+}
+
+/// Prints the sizes that have a budget, and fails if one is over it.
 pub fn check() -> Result {
     let dist = build::everything(Target::Armv7)?;
     let file = |path: &str| dist.join(path).metadata().map(|status| status.len());

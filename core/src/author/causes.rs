@@ -1,15 +1,11 @@
 //! The errors of `std` and of other crates as failures, with their chains of causes.
-//!
-//! A [`Failure`] is `Copy` and owns no text, so its message waits here until its callback returns.
 #![deny(unsafe_code)]
 
 use super::failure::Failure;
-use crate::error::Clipped;
+use super::messages;
 use alloc::boxed::Box;
 use alloc::string::{String, ToString};
 use core::error::Error;
-use core::num::NonZeroU32;
-use std::sync::{Mutex, PoisonError};
 
 /// A result in which `?` takes any error, text or [`Failure`]. It needs the feature `std`.
 ///
@@ -17,40 +13,11 @@ use std::sync::{Mutex, PoisonError};
 /// [`Result`](crate::Result). The caller reads each cause in turn: `no port: Permission denied`.
 pub type AnyResult<T = ()> = Result<T, Box<dyn Error + Send + Sync>>;
 
-/// A message lasts until so many more have been made.
-const KEPT: usize = 64;
-
-struct Messages {
-    count: u32,
-    slots: [Option<(NonZeroU32, Clipped<512>)>; KEPT],
-}
-
-static MESSAGES: Mutex<Messages> = Mutex::new(Messages {
-    count: 0,
-    slots: [const { None }; KEPT],
-});
-
 fn keep(code: i32, message: &str) -> Failure {
-    let messages = &mut *MESSAGES.lock().unwrap_or_else(PoisonError::into_inner);
-    let ticket = NonZeroU32::new(messages.count.wrapping_add(1)).unwrap_or(NonZeroU32::MIN);
-    messages.count = ticket.get();
-    messages.slots[ticket.get() as usize % KEPT] =
-        Some((ticket, Clipped::format(format_args!("{message}"))));
     Failure {
-        ticket: Some(ticket),
+        ticket: Some(messages::keep(message)),
         ..Failure::new(code, "an error was kept too long to have its message")
     }
-}
-
-pub(super) fn message(failure: &Failure) -> Option<Clipped<512>> {
-    let ticket = failure.ticket?;
-    let slot = MESSAGES
-        .lock()
-        .unwrap_or_else(PoisonError::into_inner)
-        .slots[ticket.get() as usize % KEPT]
-        .clone();
-    slot.filter(|(own, _)| *own == ticket)
-        .map(|(_, message)| message)
 }
 
 fn chain(error: &(dyn Error + 'static)) -> Failure {

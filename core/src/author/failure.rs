@@ -52,7 +52,7 @@ impl Failure {
 
     pub(crate) fn with_message<T>(&self, read: impl FnOnce(&str) -> T) -> T {
         #[cfg(feature = "std")]
-        if let Some(message) = super::causes::message(self) {
+        if let Some(message) = self.ticket.and_then(super::messages::find) {
             return read(message.as_str());
         }
         read(self.message)

@@ -3,6 +3,8 @@
 #![no_main]
 
 use core::hint::black_box;
+#[cfg(feature = "defmt")]
+use defmt_semihosting as _;
 
 fn add(a: i64, b: i64) -> i64 {
     a.wrapping_add(b)
@@ -27,6 +29,21 @@ const NO_FILE: modreg_elf::ram::File<'static> = modreg_elf::ram::File {
 };
 
 #[cfg(feature = "registry")]
+const PARTS: modreg::Parts = {
+    let none = modreg::Parts::NONE;
+    match () {
+        () if cfg!(feature = "settings") => none.settings(),
+        () if cfg!(feature = "doubles") => none.doubles(),
+        () if cfg!(feature = "objects") => none.objects(),
+        () if cfg!(feature = "events") => none.events(),
+        () if cfg!(feature = "deferred") => none.deferred(),
+        () if cfg!(feature = "overrides") => none.overrides(),
+        () if cfg!(feature = "hints") => none.hints(),
+        () => none,
+    }
+};
+
+#[cfg(feature = "registry")]
 fn run() -> Option<i64> {
     const ARENA: usize = 256;
     #[cfg(feature = "reloads")]
@@ -36,7 +53,7 @@ fn run() -> Option<i64> {
     let loader: modreg_elf::ram::Loader<'_> =
         unsafe { modreg_elf::ram::Loader::new(black_box(&mut []), DEVICE, &files) };
     let storage = modreg::storage!(modreg::Storage<10, 32, ARENA, 0, 0>);
-    let mut registry = modreg::Registry::with_parts(storage, &modreg::Parts::NONE);
+    let mut registry = modreg::Registry::with_parts(storage, &PARTS);
     registry.add_builtins().ok()?;
     #[cfg(feature = "once")]
     {
