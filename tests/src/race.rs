@@ -1,11 +1,15 @@
 //! Replies from threads, raced against cancellation, deadlines, reloads and clients that vanish.
 
 use crate::{Random, Scratch, Shell, fixture, wait_for};
+use serde_json::Value;
+use std::sync::OnceLock;
 
 pub struct Race {
     pub scratch: Scratch,
     pub config: String,
     pub socket: String,
+    /// The arena's use before the first run. After that, a vanished client's call may still be on its way.
+    idle_arena: OnceLock<Value>,
 }
 
 impl Default for Race {
@@ -19,6 +23,7 @@ impl Default for Race {
         Self {
             config: scratch.write("race.ini", config),
             socket: scratch.path("s"),
+            idle_arena: OnceLock::new(),
             scratch,
         }
     }
@@ -69,15 +74,17 @@ impl Race {
     /// Runs four clients, and checks that each call had one outcome and has left nothing behind.
     pub fn run(&self, seed: u64, steps: usize, reloads: bool) {
         let mut judge = self.connect();
-        let before = judge.usage()["arena"].clone();
+        let before = self
+            .idle_arena
+            .get_or_init(|| judge.usage()["arena"].clone());
         std::thread::scope(|scope| {
             for client in 0..4 {
                 scope.spawn(move || self.client(Random(seed * 4 + client), steps, reloads));
             }
         });
         wait_for("every outcome", || judge.ok("driver.tally")["open"] == 0);
-        wait_for("the arena to be as it was", || {
-            judge.usage()["arena"] == before
+        wait_for(&format!("the arena to be {before} again"), || {
+            judge.usage()["arena"] == *before
         });
         let tally = judge.ok("driver.tally");
         assert!(
