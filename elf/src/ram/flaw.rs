@@ -17,7 +17,10 @@ pub(super) enum Flaw {
     ThreadLocal,
     Relocation,
     NoEntry,
+    SeveralEntries,
     Entry,
+    Abi,
+    InitFunction,
 }
 
 pub(super) type Checked<T = ()> = Result<T, Flaw>;
@@ -50,6 +53,9 @@ impl From<Flaw> for Error {
             Flaw::ThreadLocal => (Unsupported, "has thread-local data"),
             Flaw::Relocation => (Unsupported, "bad relocation: needs -fPIC -Bsymbolic"),
             Flaw::NoEntry => (NoEntry, "has no module, or no DT_HASH"),
+            Flaw::SeveralEntries => (Invalid, "holds several modules"),
+            Flaw::Abi => (Unsupported, "needs another ABI version"),
+            Flaw::InitFunction => (Unsupported, "has _init or _fini: use constructors"),
             Flaw::Entry => (Invalid, "its entry or a constructor is damaged"),
         };
         refusal(kind, "", Subject::Text(text), "")

@@ -1,7 +1,7 @@
 //! The checks of an add-on's file, and its relocation.
 
 use super::flaw::{Checked, Flaw, need, refusal};
-use super::layout::{Layout, put, word};
+use super::layout::{Layout, POINTER_SIZE, put, word};
 use super::processor::Processor;
 use crate::names::*;
 use core::ops::Range;
@@ -11,6 +11,8 @@ use modreg::{Error, ErrorKind, Note, abi};
 /// The offsets of the fields of `modreg_entry`, where a pointer has four bytes.
 mod entry {
     pub const MAGIC: usize = 0;
+    pub const OWN_SIZE: usize = 4;
+    pub const ABI: usize = 8;
     pub const NOTE_SIZE: usize = 12;
     pub const NOTE: u32 = 16;
     pub const CALLBACKS: u32 = 20;
@@ -20,7 +22,6 @@ mod entry {
 
 /// Its name, its address, its size, and then its kind and section.
 const SYMBOL_SIZE: u32 = 16;
-const POINTER_SIZE: u32 = 4;
 
 /// The address to change, and then the symbol's index above a byte for the kind.
 type Relocation = [u8; 8];
@@ -88,6 +89,7 @@ impl<'f> Image<'f> {
                     ": link that in",
                 ));
             } else if name.starts_with(b"modreg_module_") {
+                need(self.entry == 0, Flaw::SeveralEntries)?;
                 self.entry = word(symbol, 4);
             }
         }
@@ -148,7 +150,11 @@ impl<'f> Image<'f> {
     /// Gives how many callbacks it has.
     fn read_entry(&mut self) -> Checked<u32> {
         let fields = self.layout.at(self.entry, entry::SIZE)?;
-        need(word(fields, entry::MAGIC) == abi::MAGIC, Flaw::Entry)?;
+        let is_whole = word(fields, entry::MAGIC) == abi::MAGIC
+            && word(fields, entry::OWN_SIZE) >= entry::SIZE
+            && self.entry.is_multiple_of(POINTER_SIZE);
+        need(is_whole, Flaw::Entry)?;
+        need(word(fields, entry::ABI) == abi::VERSION, Flaw::Abi)?;
         let note = self.pointer(self.entry + entry::NOTE)?;
         self.note = self.layout.at(note, word(fields, entry::NOTE_SIZE))?;
         let count = word(fields, entry::CALLBACK_COUNT);
@@ -156,6 +162,8 @@ impl<'f> Image<'f> {
             let first = self.pointer(self.entry + entry::CALLBACKS)?;
             self.check_functions(first..first.saturating_add(count.saturating_mul(POINTER_SIZE)))?;
         }
+        let has_init = self.layout.tag(DT_INIT) | self.layout.tag(DT_FINI) != 0;
+        need(!has_init, Flaw::InitFunction)?;
         self.check_functions(self.constructors())?;
         self.check_functions(self.destructors())?;
         Ok(count)

@@ -34,6 +34,8 @@ mod section {
 type Segment = [u8; 32];
 type Section = [u8; 40];
 
+/// Also the least alignment, whatever the segments say: the loader reads pointers in place.
+pub(super) const POINTER_SIZE: u32 = 4;
 const MAX_SEGMENTS: usize = 16;
 /// The most RAM that an add-on may take, and its strictest alignment.
 const MAX_SIZE: u32 = 1 << 24;
@@ -90,7 +92,7 @@ impl<'f> Layout<'f> {
             file,
             segments: segments.as_chunks().0,
             size: 0,
-            align: 1,
+            align: POINTER_SIZE as usize,
             attributes: &[],
             dynamic: &[],
         };

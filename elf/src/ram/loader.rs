@@ -16,8 +16,8 @@ use modreg::{Candidate, Code, Error, ErrorKind, Opening, Query, Source};
 pub trait Files {
     /// Shows `visit` the file of this name, if there is one.
     ///
-    /// A firmware that keeps a factory copy shows it for `attempt` 1. That is asked for when the first
-    /// is refused or fails to start.
+    /// `attempt` counts the files that it has by this name, from 0. The next is asked for when one is
+    /// refused or fails to start. So a factory copy is number 1 behind an update, and 0 without one.
     fn show(&self, name: &str, attempt: u8, visit: &mut dyn FnMut(File<'_>));
 }
 
@@ -36,7 +36,7 @@ struct Resident {
     start: usize,
     end: usize,
     /// Of its file, to know that again. `None` until it is ready to run.
-    hash: Option<u32>,
+    hash: Option<u64>,
     /// How often the registry holds its token.
     holders: u16,
     is_constructed: bool,
@@ -45,7 +45,7 @@ struct Resident {
 /// A source of add-ons that has up to `N` in RAM at once. A reload needs room for both versions.
 ///
 /// An add-on imports nothing, so only the registry knows its callbacks. Its RAM is therefore freed
-/// as soon as it has stopped, whether or not it has the flag `unmappable`.
+/// when it is unloaded, is replaced or has failed, whether or not it has the flag `unmappable`.
 pub struct Loader<'a, const N: usize = 4> {
     ram: Range<*mut u8>,
     device: Device,
@@ -53,9 +53,9 @@ pub struct Loader<'a, const N: usize = 4> {
     residents: [Cell<Option<Resident>>; N],
 }
 
-fn fnv1a(bytes: &[u8]) -> u32 {
-    let mix = |hash: u32, &byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
-    bytes.iter().fold(0x811c_9dc5, mix)
+fn fnv1a(bytes: &[u8]) -> u64 {
+    let mix = |hash: u64, &byte| (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3);
+    bytes.iter().fold(0xcbf2_9ce4_8422_2325, mix)
 }
 
 impl<'a, const N: usize> Loader<'a, N> {
@@ -98,7 +98,7 @@ impl<'a, const N: usize> Loader<'a, N> {
     }
 
     /// Gives the token of a file's copy in RAM. A reload gets one of its own, with fresh statics.
-    fn hold(&self, image: &Image<'_>, hash: u32, is_reload: bool) -> Result<u16, Error> {
+    fn hold(&self, image: &Image<'_>, hash: u64, is_reload: bool) -> Result<u16, Error> {
         for (token, slot) in (0..).zip(&self.residents) {
             if let Some(mut twin) = slot
                 .get()

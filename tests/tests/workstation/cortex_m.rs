@@ -135,6 +135,18 @@ fn a_file_for_another_device_or_wrongly_linked_is_refused_with_the_cause() {
         (m3, "", "-Wl,--hash-style=gnu", "no DT_HASH"),
         (
             m3,
+            "void _init(void); void _init(void) {}",
+            "",
+            "has _init or _fini",
+        ),
+        (
+            m3,
+            "#define NONE(X)\nMODREG_MODULE(second, \"1\", \"\", NONE);",
+            "",
+            "holds several modules",
+        ),
+        (
+            m3,
             "char large[20000] __attribute__((visibility(\"default\")));",
             "",
             "no room for its 2",
@@ -245,6 +257,9 @@ fn a_damaged_file_is_refused_or_relocates_within_its_ram() {
             );
             at += if is_pointer { 4 } else { 1 };
         }
+        let [size, abi] = [4, 8].map(|field| word(&low, image.entry() + field));
+        assert!(size >= 28 && abi == 1, "{round}");
+        assert!(image.align() >= 4 && image.entry() % 4 == 0, "{round}");
         let follow = |at: usize| (word(&high, at) - BASE) as usize;
         let (note, callbacks) = (follow(image.entry() + 16), follow(image.entry() + 20));
         assert!(low[note..].starts_with(image.note()), "{round}");

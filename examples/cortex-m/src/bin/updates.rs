@@ -133,7 +133,7 @@ fn main() -> ! {
     static mut RAM: [u8; 10_240] = [0; _];
     Uart::start();
     let shelf = Shelf::default();
-    // SAFETY: any Cortex-M may execute its SRAM. Without a key, whoever has the UART is trusted.
+    // SAFETY: any Cortex-M may execute its SRAM. Without a key, the UART and its user are trusted.
     let loader = unsafe { Loader::new(RAM, TRUSTING, &shelf) };
     let storage = modreg::storage!(
         modreg::Storage![modules: 4, functions: 16, arena: 4096, objects: 0, listeners: 0]
