@@ -46,7 +46,7 @@ fn run(place: &'static mut Place) -> Result<(), Error> {
     registry.start()?;
     registry.load(black_box(""))?;
     registry.call(black_box(""), &[], &mut [])?;
-    reactor.turn(&mut registry)?;
+    reactor.turn(&registry)?;
     if cfg!(feature = "reload") {
         registry.reload(black_box(""))?;
     }
@@ -54,7 +54,7 @@ fn run(place: &'static mut Place) -> Result<(), Error> {
         registry.tend()?;
     }
     if let Some(service) = cfg!(feature = "service").then(Service::take).flatten() {
-        service.listen_under_manager(None, &mut registry)?;
+        service.listen_under_manager(None, &registry)?;
         service.dispatch(&mut registry, black_box(&Environment::default()));
     }
     Ok(())
