@@ -17,6 +17,8 @@ pub struct Dynamic<'e> {
     gnu_hash: u64,
     start: u64,
     count: u32,
+    /// No entry from here on names a needed library. Linkers put those first.
+    needed_end: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -50,6 +52,7 @@ impl<'e> Dynamic<'e> {
             gnu_hash: 0,
             start: segment.offset,
             count: 0,
+            needed_end: 0,
         };
         let room = segment.file_size.min(MAX_SIZE) as usize / dynamic.entry_size();
         while let Some((tag, value)) = dynamic
@@ -62,6 +65,9 @@ impl<'e> Dynamic<'e> {
                 _ => _ = dynamic.low.get_mut(tag as usize).map(|kept| *kept = value),
             }
             dynamic.count += 1;
+            if tag == DT_NEEDED {
+                dynamic.needed_end = dynamic.count;
+            }
         }
         Err(damaged("its dynamic section has no end"))
     }
@@ -89,7 +95,12 @@ impl<'e> Dynamic<'e> {
 
     /// Every value of a tag.
     pub fn all(&self, tag: u32) -> impl Iterator<Item = u64> {
-        (0..self.count).filter_map(move |index| {
+        let end = if tag == DT_NEEDED {
+            self.needed_end
+        } else {
+            self.count
+        };
+        (0..end).filter_map(move |index| {
             self.entry(index)
                 .filter(|entry| entry.0 == tag)
                 .map(|entry| entry.1)
@@ -113,11 +124,15 @@ impl<'e> Dynamic<'e> {
         self.all(DT_NEEDED).map(|index| self.string_at(index))
     }
 
-    /// `DT_RUNPATH`, or else `DT_RPATH`.
-    pub fn run_path<'s>(&self, buffer: &'s mut [u8]) -> Option<RunPath<'s>> {
-        let tag = [DT_RUNPATH, DT_RPATH]
+    /// `DT_RUNPATH`, or else `DT_RPATH`, if it has either.
+    pub fn run_path_tag(&self) -> Option<u32> {
+        [DT_RUNPATH, DT_RPATH]
             .into_iter()
-            .find(|&tag| self.value(tag) != 0)?;
+            .find(|&tag| self.value(tag) != 0)
+    }
+
+    pub fn run_path<'s>(&self, buffer: &'s mut [u8]) -> Option<RunPath<'s>> {
+        let tag = self.run_path_tag()?;
         Some(RunPath {
             folders: self.elf.string(self.string_at(self.value(tag)), buffer),
             is_inherited: tag == DT_RPATH,

@@ -195,7 +195,11 @@ impl<'a> Note<'a> {
     }
 
     pub(crate) fn function_records(&self) -> impl Iterator<Item = Record<'a>> + Clone + use<'a> {
-        self.records().filter(|record| record.tag.is_function())
+        let tag = match self.has(Tag::LegacyFunction) {
+            true => Tag::LegacyFunction,
+            false => Tag::Function,
+        };
+        self.records().tagged(tag).take(self.function_count())
     }
 
     /// Size and alignment of a block of state.
@@ -281,7 +285,7 @@ impl<'a> Note<'a> {
     pub fn dependencies(&self) -> impl Iterator<Item = Dependency<'a>> + use<'a> {
         let text = self
             .record_text()
-            .get(..self.outline.dependencies_end.into());
+            .get(self.outline.dependencies_at.into()..);
         Records::new(text.unwrap_or(""), self.outline.present)
             .filter_map(|record| record.dependency())
     }

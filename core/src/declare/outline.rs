@@ -72,8 +72,8 @@ pub(crate) struct Outline {
     pub(crate) records_at: u16,
     /// The name follows the first record's tag.
     pub(crate) name_length: u16,
-    /// No dependency lies past this offset into the records.
-    pub(crate) dependencies_end: u16,
+    /// No dependency lies before this offset into the records.
+    pub(crate) dependencies_at: u16,
     pub(crate) functions: u16,
     pub(crate) callbacks: u16,
 }
@@ -84,7 +84,7 @@ impl Outline {
         length: 0,
         records_at: 0,
         name_length: 0,
-        dependencies_end: 0,
+        dependencies_at: 0,
         functions: 0,
         callbacks: 0,
     };
@@ -103,6 +103,7 @@ impl Outline {
             length: bytes.len() as u16,
             records_at: (bytes.len() - text.len()) as u16,
             name_length: name.len() as u16,
+            dependencies_at: text.len() as u16,
             ..Self::EMPTY
         };
         let mut checker = Checker::new(Records::new(text, Present::NOTHING), legacy);
@@ -117,7 +118,8 @@ impl Outline {
             outline.functions += u16::from(record.tag.is_function());
             outline.callbacks += u16::from(record.tag.has_callback());
             if record.dependency().is_some() {
-                outline.dependencies_end = (text.len() - record.rest.length()) as u16;
+                let at = text.len() - record.rest.length() - record.size();
+                outline.dependencies_at = outline.dependencies_at.min(at as u16);
             }
         }
         let (version, states) = (

@@ -216,18 +216,11 @@ impl<'a> Iterator for Records<'a> {
 
     #[inline]
     fn next(&mut self) -> Option<Record<'a>> {
-        let letter = self.text.bytes().next().filter(|&byte| byte != 0)?;
-        let tag = Tag::of(letter);
-        if self.in_class && tag.begins_class() {
-            return None;
-        }
-        let (record, rest) = cut_at_nul(self.text);
+        let (letter, tag) = self.peek()?;
         let callback = self.callbacks;
-        self.text = rest;
-        self.callbacks += u16::from(tag.has_callback());
         Some(Record {
             tag,
-            text: record.get(1..).unwrap_or(""),
+            text: self.pass(tag).get(1..).unwrap_or(""),
             callback,
             is_deferred: matches!(letter, DEFERRED_FUNCTION | DEFERRED_METHOD),
             rest: *self,
@@ -250,12 +243,32 @@ impl<'a> Records<'a> {
         self.text.len()
     }
 
+    /// The next record's letter and tag.
+    #[inline(always)]
+    fn peek(&self) -> Option<(u8, Tag)> {
+        let letter = self.text.bytes().next().filter(|&byte| byte != 0)?;
+        Some((letter, Tag::of(letter))).filter(|(_, tag)| !(self.in_class && tag.begins_class()))
+    }
+
+    /// Moves past the next record, which has this tag, and gives it with its letter.
+    #[inline]
+    fn pass(&mut self, tag: Tag) -> &'a str {
+        let record;
+        (record, self.text) = cut_at_nul(self.text);
+        self.callbacks += u16::from(tag.has_callback());
+        record
+    }
+
     /// The next record with this tag.
     #[inline(never)]
-    pub(crate) fn seek(&mut self, tag: Tag) -> Option<Record<'a>> {
-        self.present
-            .has(tag)
-            .then(|| self.find(|record| record.tag == tag))?
+    pub(crate) fn seek(&mut self, wanted: Tag) -> Option<Record<'a>> {
+        if !self.present.has(wanted) {
+            return None;
+        }
+        while let Some((_, tag)) = self.peek().filter(|&(_, tag)| tag != wanted) {
+            self.pass(tag);
+        }
+        self.next()
     }
 
     pub(crate) fn tagged(mut self, tag: Tag) -> impl Iterator<Item = Record<'a>> + Clone {
@@ -285,6 +298,11 @@ impl<'a> Records<'a> {
 }
 
 impl<'a> Record<'a> {
+    /// In bytes, with its letter and its NUL.
+    pub(crate) fn size(&self) -> usize {
+        self.text.len() + 2
+    }
+
     pub(crate) fn description(mut self) -> &'a str {
         let next = self.rest.next().filter(|next| next.tag == Tag::Description);
         next.map_or("", |next| next.text)

@@ -132,10 +132,14 @@ fn is_linked_in(origin: &Path, file: &File, rows: &[Row]) -> bool {
 
 /// Its buffer is off the stack again before `dlopen` needs that.
 #[inline(never)]
-pub(super) fn needs_its_folder(dynamic: &Dynamic<'_>) -> bool {
+fn run_path_mentions_origin(dynamic: &Dynamic<'_>) -> bool {
     dynamic
         .run_path(&mut [0; 4096])
         .is_some_and(|run_path| run_path.mentions_origin())
+}
+
+pub(super) fn needs_its_folder(dynamic: &Dynamic<'_>) -> bool {
+    dynamic.run_path_tag().is_some() && run_path_mentions_origin(dynamic)
         || dynamic
             .needed()
             .any(|at| dynamic.elf.string(at, &mut [0; 2]).starts_with('$'))

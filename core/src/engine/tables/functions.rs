@@ -222,12 +222,16 @@ impl Functions {
         }
         self.check_room(module.note(), 0)?;
         let records = module.note().function_records();
+        let (prefix, is_legacy) = (module.name(), module.image().is_legacy());
         let labels = Show(|f: &mut fmt::Formatter<'_>| {
             for record in records.clone() {
-                module
-                    .name()
-                    .chars()
-                    .try_for_each(|c| f.write_char(c.to_ascii_lowercase()))?;
+                // Only an `ext_entry` add-on may have capitals in its name.
+                match is_legacy {
+                    true => prefix
+                        .chars()
+                        .try_for_each(|c| f.write_char(c.to_ascii_lowercase()))?,
+                    false => f.write_str(prefix)?,
+                }
                 f.write_str(".")?;
                 f.write_str(record.name())?;
             }
@@ -238,7 +242,7 @@ impl Functions {
             let Some(function) = self.take_row(stand_in) else {
                 break;
             };
-            let end = start + module.name().len() + ".".len() + record.name().len();
+            let end = start + prefix.len() + ".".len() + record.name().len();
             names.lend(start..end, module.id(), &function.label);
             start = end;
             function.handler.set(stand_in);
