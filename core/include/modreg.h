@@ -683,14 +683,20 @@ MODREG_INLINE_ int32_t modreg_start_function(modreg_context *c, const char *name
 #define MODREG_CHECK_CLASS_ ~, MODREG_ANY_
 #define MODREG_CHECK_RESOURCE_ ~, MODREG_ANY_
 
-/* Keeps the section's entry through --gc-sections, where the toolchain knows how. */
-#if defined(__has_attribute) && defined(__linux__)
-#if __has_attribute(retain)
-#define MODREG_RETAIN_ retain,
+/* The entry's pointer in the link section, marked so that --gc-sections keeps it. GCC for bare metal
+ * ignores the attribute retain, but its assembler knows the flag. */
+#ifdef __has_attribute
+#if __has_attribute(retain) && defined(__linux__)
+#define MODREG_SLOT_(slot, entry)                                                                      \
+    __attribute__((retain, used, section("modreg_modules"))) static const modreg_entry *const slot = &entry
+#elif __has_attribute(retain) && defined(__ELF__) && !defined(__PIC__) && __SIZEOF_POINTER__ == 4
+#define MODREG_SLOT_(slot, entry)                                                                      \
+    __asm__(".pushsection modreg_modules, \"aR\"\n.balign 4\n.4byte " #entry "\n.popsection")
 #endif
 #endif
-#ifndef MODREG_RETAIN_
-#define MODREG_RETAIN_
+#ifndef MODREG_SLOT_
+#define MODREG_SLOT_(slot, entry)                                                                      \
+    __attribute__((used, section("modreg_modules"))) static const modreg_entry *const slot = &entry
 #endif
 
 /* The entry points to a copy of the descriptor, since patchelf moves a note and writes over its old
@@ -734,9 +740,10 @@ MODREG_INLINE_ int32_t modreg_start_function(modreg_context *c, const char *name
     static const note##_type note##_copy = MODREG_DESCRIPTOR_(text, states, LIST);                     \
     static const modreg_handler callbacks[] = {LIST(MODREG_CALLBACKS_) NULL};                          \
     MODREG_EXTERN_ __attribute__((visibility("default"))) const modreg_entry entry;                    \
+    __attribute__((used))                                                                              \
     const modreg_entry entry = {MODREG_MAGIC, sizeof(modreg_entry), MODREG_ABI, sizeof note##_copy,    \
                                 MODREG_DESCRIPTOR_OF_(note), callbacks,                                \
                                 sizeof callbacks / sizeof *callbacks - 1};                             \
-    __attribute__((MODREG_RETAIN_ used, section("modreg_modules"))) static const modreg_entry *const slot = &entry
+    MODREG_SLOT_(slot, entry)
 
 #endif
