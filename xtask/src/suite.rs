@@ -4,6 +4,7 @@ use crate::target::{LINUX, Target, build_std, plain_cargo};
 use crate::{Result, build, image, root, run, setup, show, size};
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::Once;
 use std::time::Instant;
 
 /// A program or file, and the Debian package that has it.
@@ -34,7 +35,12 @@ const TOOLS: &[(&str, &str)] = &[
 
 /// The board's endurance tests, by the start of their names. They repeat what shorter tests do on
 /// every target, for minutes under qemu, and so run only natively and on ARMv7.
-const ENDURANCE: &[&str] = &["a_damaged_add_on", "ten_thousand_cycles"];
+const ENDURANCE: &[&str] = &[
+    "a_damaged_add_on",
+    "a_hundred_thousand_requests",
+    "a_thousand_updates",
+    "ten_thousand_cycles",
+];
 
 const WORKSPACES: [&str; 7] = [
     "Cargo.toml",
@@ -94,7 +100,21 @@ fn lints() -> Result {
     )
 }
 
+/// Fills a target's `dist/` once, with the time that others leave idle. A second caller waits for
+/// the first, so no file is replaced under a test. The suites build again, and report any failure.
+fn build_ahead(target: Target) {
+    static DONE: [Once; LINUX.len()] = [const { Once::new() }; _];
+    let mut nice = Command::new("nice");
+    // Its path would not do, as the tests may build it anew.
+    nice.args(["-n19", &format!("/proc/{}/exe", std::process::id())])
+        .args(["build", "--target", target.name()]);
+    if let Some(place) = LINUX.iter().position(|&other| other == target) {
+        DONE[place].call_once(|| _ = nice.output());
+    }
+}
+
 fn suites(target: Target, names: &str) -> Result {
+    build_ahead(target);
     let mut cargo = plain_cargo();
     cargo
         .args([
@@ -162,11 +182,13 @@ fn set_up() -> Result {
     LINUX
         .iter()
         .try_for_each(|target| target.compiler().and_then(|_| target.need_runner()))?;
+    setup::source_toolchain()?;
     image::need_qemu()?;
     setup::kernel().map(drop)
 }
 
 fn native() -> Result {
+    build_ahead(Target::Native);
     cargo("test --locked --no-fail-fast --workspace")?;
     cargo("test --locked --target-dir target --manifest-path tests/fixtures/with_std/Cargo.toml")
 }
@@ -230,7 +252,11 @@ pub fn test(names: &[String]) -> Result {
     if let (false, line) = timed(("set-up", set_up)) {
         return Err(line.into());
     }
-    let outcomes: Vec<_> = steps.into_iter().map(timed).collect();
+    let targets = steps.iter().filter_map(|step| Target::named(step.0).ok());
+    let outcomes: Vec<_> = std::thread::scope(|scope| {
+        scope.spawn(|| targets.for_each(build_ahead));
+        steps.iter().copied().map(timed).collect()
+    });
     println!("==== in all, {} s", start.elapsed().as_secs());
     outcomes.iter().for_each(|(_, line)| println!("{line}"));
     match outcomes.iter().filter(|(passed, _)| !passed).count() {

@@ -236,13 +236,10 @@ impl Target {
         Ok(cargo)
     }
 
-    /// The two musl targets have one triple and different flags, so each has a folder.
+    /// Each target has a folder, so that its builds wait for no other's lock. The two for musl also
+    /// have one triple and different flags.
     pub fn build_dir(self) -> PathBuf {
-        root().join(if self == Armv7Static {
-            "target/build/static"
-        } else {
-            "target/build/main"
-        })
+        root().join("target/build").join(self.name())
     }
 
     /// Where `cargo` leaves what it built with `profile`.

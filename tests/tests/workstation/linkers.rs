@@ -257,12 +257,12 @@ fn a_board_built_from_a_target_file_without_an_abi_loads_hard_float_add_ons() {
         "--profile=fixture",
         "-Zjson-target-spec",
         "--package=modreg-board",
-        "--target-dir=target/build/main",
+        "--target-dir=target/build/yocto",
         "--target",
     ]);
     xtask::run(cargo.arg(fixture("armv7-poky-linux-gnueabi.json"))).unwrap();
     let mut board = Target::Armv7
-        .runner(&root().join("target/build/main/armv7-poky-linux-gnueabi/fixture/board"));
+        .runner(&root().join("target/build/yocto/armv7-poky-linux-gnueabi/fixture/board"));
     assert_eq!(
         run(
             board.arg("-l").arg(arm_dist().join("addons/counter.so")),
