@@ -238,7 +238,8 @@ pub fn default<S, T: Plain>(_: &Setup<S>) -> Result<T> {
 
 /// What a constructor or an on-change hook may return.
 #[diagnostic::on_unimplemented(
-    message = "this hook must return `modreg::Result<{T}>`, and not `{Self}`"
+    message = "this hook must return a `modreg::Result`, and not `{Self}`",
+    note = "wrap its value in `Ok`"
 )]
 pub trait Gives<T> {
     /// With any error as a failure.
