@@ -69,9 +69,10 @@ fn a_call_a_timer_a_destructor_and_a_signal_handler_are_each_named() {
     let timer = cam
         .code("MODREG_LISTENER(later) { exit(0); }")
         .start("modreg_timer(context, 0, 0, later, 0, 0)");
+    // qemu for RISC-V reads a handler's mask one word too far, where `signal` leaves it unset.
     let alarm = cam
         .code("static void ring(int signal) { CRASH; }")
-        .start("signal(SIGALRM, ring)");
+        .start("sigaction(SIGALRM, &(struct sigaction){.sa_handler = ring}, 0)");
     for (addon, command, cause) in [
         (
             cam.gives("(exit(0), 0)"),
@@ -96,7 +97,7 @@ fn a_call_a_timer_a_destructor_and_a_signal_handler_are_each_named() {
         Addon::new("idle").gives("raise(SIGALRM)").build(&scratch);
         let output = board(&scratch, &format!("-l cam -l idle {command}"));
         assert_ne!(output.code, 0);
-        assert_eq!(scratch.strikes(), "cam=1", "{output:?}");
+        assert_eq!(scratch.strikes(), "cam=1", "{cause}: {output:?}");
         assert_has!(output.err, format!("modreg: cam {cause}"));
     }
 }

@@ -85,7 +85,7 @@ fn another_byte_order_or_abi_is_refused_with_both_named() {
         Target::Armv7 | Target::Armv7Musl => (
             "ARM hard-float",
             &[
-                ("-mbig-endian", "big-endian ARM hard-float"),
+                ("-mbig-endian -Wl,-EB", "big-endian ARM hard-float"),
                 ("-mfloat-abi=soft", "ARM soft-float"),
             ],
         ),

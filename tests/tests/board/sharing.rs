@@ -128,10 +128,13 @@ fn a_broken_pipe_and_a_limit_on_file_size_fail_only_the_write() {
 #[test]
 fn the_floating_point_mode_is_put_back() {
     let scratch = Scratch::default();
-    let set = "#include <fenv.h>\nstatic volatile double one = 1, tiny = 1e-20;\n";
+    // Soft floats round alike in every mode, so the mode is also asked for.
+    let set = "#include <fenv.h>\nstatic volatile double one = 1, tiny = 1e-20;
+        #define IS_USUAL (one + tiny == one && fegetround() == FE_TONEAREST)\n";
     Addon::new("exact")
         .code(set)
-        .gives("one + tiny == one")
+        .gives("IS_USUAL")
+        .flags(&["-lm"])
         .build(&scratch);
     let code = format!(
         "{set}__attribute__((constructor)) static void early(void) {{ fesetround(FE_UPWARD); }}"
@@ -139,7 +142,7 @@ fn the_floating_point_mode_is_put_back() {
     Addon::new("turbo")
         .code(&code)
         .start("early()")
-        .gives("(early(), one + tiny == one)")
+        .gives("(early(), IS_USUAL)")
         .flags(&["-lm"])
         .build(&scratch);
     let mut shell = Shell::start(&mut scratch.board(), "-l exact -l turbo");

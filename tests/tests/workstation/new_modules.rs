@@ -30,7 +30,10 @@ fn make(language: &str, options: &str) {
             "Congratulations! siren got: hello"
         )
     };
-    for (_, _, script) in blocks(&readme).into_iter().filter(|block| block.0 == "sh") {
+    // The prototypes need objects, which the example firmware leaves out.
+    let is_for_mcu = !options.contains("--proto");
+    let scripts = blocks(&readme).into_iter().filter(|block| block.0 == "sh");
+    for (_, _, script) in scripts.filter(|block| is_for_mcu || !block.2.contains("mcu")) {
         let mut shell = user_shell(&project, script);
         if script.contains("armv7") {
             Target::Armv7.prepare(&mut shell, "core").unwrap();
@@ -49,10 +52,12 @@ fn make(language: &str, options: &str) {
         );
         assert!(!output.err.contains("warning"), "{}", output.err);
     }
-    cortex_m::confirms(&project.join(match language {
-        "rust" => "target/thumbv7m-none-eabi/release/siren-mcu",
-        _ => "siren-mcu.so",
-    }));
+    if is_for_mcu {
+        cortex_m::confirms(&project.join(match language {
+            "rust" => "target/thumbv7m-none-eabi/release/siren-mcu",
+            _ => "siren-mcu.so",
+        }));
+    }
     let arm = |path: &Path| Target::Armv7.runner(path);
     let addon = if language == "rust" {
         let built = project.join("target/armv7-unknown-linux-gnueabihf/release");
