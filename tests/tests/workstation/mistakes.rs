@@ -28,6 +28,7 @@ fn each_mistake_is_refused_with_its_message_and_its_remedy_compiles() {
         .map(|entry| entry.unwrap().path())
         .collect();
     assert!(files.len() >= 20);
+    let mut failures = String::new();
     for file in files {
         let source = std::fs::read_to_string(&file).unwrap();
         let without = |mark: &str| {
@@ -39,13 +40,14 @@ fn each_mistake_is_refused_with_its_message_and_its_remedy_compiles() {
         };
         let (wrong, right) = (compile(without("// right")), compile(without("// wrong")));
         let expected = source.lines().next().unwrap().strip_prefix("// ").unwrap();
-        assert!(
-            wrong.code != 0 && wrong.err.contains(expected),
-            "{file:?}: {}",
-            wrong.err
-        );
-        assert_eq!(right.code, 0, "{file:?}: {}", right.err);
+        if wrong.code == 0 || !wrong.err.contains(expected) || right.code != 0 {
+            failures += &format!(
+                "{file:?}:\n{}\nwith the remedy:\n{}\n",
+                wrong.err, right.err
+            );
+        }
     }
+    assert!(failures.is_empty(), "{failures}");
 }
 
 #[test]
