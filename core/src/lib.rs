@@ -1,7 +1,7 @@
 //! A module registry for embedded systems, without `std` or a heap.
 //!
 //! A module is declared once with [`module!`], and is then linked in with [`builtin!`] or built into
-//! a `.so` with [`addon!`]. A host keeps its modules in a [`Registry`], over [`Storage`] of its own.
+//! a `.so` with [`addon!`]. A host keeps its modules in a [`Registry`], over [`Storage`](struct@Storage) of its own.
 //!
 //! ```
 //! use modreg::{Registry, Storage};
@@ -40,7 +40,7 @@
 //! | call another module with types | [`Import`] |
 //! | wait without blocking | an `async fn` that takes a [`Task`] |
 //! | test a module | [`testing`] |
-//! | host modules | [`Registry`], [`Storage`] and [`Parts`] |
+//! | host modules | [`Registry`], [`Storage`](struct@Storage) and [`Parts`] |
 //! | call them | [`Session`], [`Value`] and [`Bound`]; [`Workers`] for other threads |
 //! | port to another system | [`Platform`] and [`Source`] |
 #![no_std]

@@ -1,5 +1,5 @@
 //! What a service manager passes to a process and wants to hear from it, in the words of systemd.
-//! Until [`adopt`], nothing is sent. Not part of the interface.
+//! Until `adopt`, nothing is sent. Not part of the interface.
 #![allow(missing_docs)]
 
 use core::fmt::{Arguments, Write};
