@@ -11,7 +11,7 @@ use crate::sys::{Path, Status, float, process};
 use crate::trust::seal::{self, Descriptors};
 use core::fmt::Display;
 use modreg::{Error, Opening, error};
-use modreg_elf::{Dynamic, Elf};
+use modreg_elf::Dynamic;
 
 /// The functions with which a library asks where it is, or looks along its run path.
 const LOCATING: [&str; 5] = ["dladdr", "dladdr1", "dlinfo", "dlopen", "dlmopen"];
@@ -83,10 +83,9 @@ pub(super) unsafe fn open(request: &Request<'_>) -> Result<Mapping, Error> {
         |problem: &dyn Display| (opening.warn)(&format_args!("{}: {problem}", opening.origin));
     // gdb takes a library whose name changes for a new one, and loses track of its breakpoints.
     let may_rename = !process::is_traced();
-    let mode = float::Mode::current();
-    let opened = window::onto::<{ window::LARGE }, _>(fd, status.size, &mut |bytes| {
-        let elf = Elf::read(bytes)?;
-        let dynamic = Dynamic::read(&elf)?;
+    // The window is off the stack again before `dlopen` and the add-on's constructors need that.
+    let needs_folder = window::onto_elf::<{ window::LARGE }, _>(fd, status.size, &mut |elf| {
+        let dynamic = Dynamic::read(elf)?;
         clashes::check_not_shadowed(&dynamic, &file, rows)?;
         Survey {
             file: &file,
@@ -98,19 +97,32 @@ pub(super) unsafe fn open(request: &Request<'_>) -> Result<Mapping, Error> {
         }
         .run(&dynamic, &origin)?;
         clashes::warn_of_shared_statics(&dynamic, rows, &warn);
-        if file.is_sealed() && is_linked_in(&origin, &file, rows) {
-            if file.seal == Seal::Preferred {
-                row.file.set(file.unsealed());
-                // SAFETY: the caller's promise.
-                return unsafe { open_by_path(request) };
-            }
-            warn(
-                &"another library links to it, so it is mapped twice: load it first, or call it through the registry",
-            );
+        Ok(needs_its_folder(&dynamic))
+    })?;
+    let is_linked_in = file.is_sealed() && is_linked_in(&origin, &file, rows);
+    if is_linked_in && file.seal == Seal::Preferred {
+        row.file.set(file.unsealed());
+    } else if is_linked_in {
+        warn(
+            &"another library links to it, so it is mapped twice: load it first, or call it through the registry",
+        );
+    }
+    // Nothing is more like the file in place than the file in place.
+    let stays_in_place = !row.file.get().is_sealed()
+        && (is_linked_in
+            || needs_folder && is_in_place(&origin, &file)
+            || seal::check_reachable(fd).is_err());
+    let mode = float::Mode::current();
+    // SAFETY: the caller's promise.
+    let opened = unsafe {
+        if stays_in_place {
+            open_by_path(request)
+        } else if needs_folder {
+            open_at_home(request, (fd, status.size), &origin, may_rename)
+        } else {
+            open_by_descriptor(request, fd, &origin, may_rename)
         }
-        // SAFETY: the caller's promise.
-        unsafe { open_checked(request, &dynamic, (fd, &origin), may_rename) }
-    });
+    };
     if mode.restore() {
         warn(
             &"changed the floating-point mode, which is now restored: link it without -Ofast and -ffast-math",
@@ -130,7 +142,7 @@ fn is_linked_in(origin: &Path, file: &File, rows: &[Row]) -> bool {
     !rows.iter().any(is_ours) && is_in_place(origin, file) && stubs::is_file_mapped(origin)
 }
 
-/// Its buffer is off the stack again before `dlopen` needs that.
+/// Its buffer is on the stack only for a file that has a run path.
 #[inline(never)]
 fn run_path_mentions_origin(dynamic: &Dynamic<'_>) -> bool {
     dynamic
@@ -149,40 +161,42 @@ pub(super) fn needs_its_folder(dynamic: &Dynamic<'_>) -> bool {
 /// # Safety
 /// As for [`Library::open`].
 #[inline(never)]
-unsafe fn open_checked(
+unsafe fn open_at_home(
     request: &Request<'_>,
-    dynamic: &Dynamic<'_>,
-    (fd, origin): (i32, &Path),
+    (fd, size): (i32, u64),
+    origin: &Path,
     may_rename: bool,
 ) -> Result<Mapping, Error> {
-    let (file, is_global, needs_folder) = (
-        request.row.file.get(),
-        request.is_global,
-        needs_its_folder(dynamic),
-    );
+    window::onto_elf::<{ window::SMALL }, _>(fd, size, &mut |elf| {
+        let (dynamic, is_global) = (Dynamic::read(elf)?, request.is_global);
+        // SAFETY: the caller's promise.
+        let opened = unsafe {
+            stubs::open_at_home(&dynamic, (fd, origin), is_global, may_rename, &|| Ok(()))
+        }?;
+        request.row.home.keep(opened.home);
+        Ok(mapping(opened.library, Some(opened.stub), is_global))
+    })
+}
+
+/// # Safety
+/// As for [`Library::open`].
+#[inline(never)]
+unsafe fn open_by_descriptor(
+    request: &Request<'_>,
+    fd: i32,
+    origin: &Path,
+    may_rename: bool,
+) -> Result<Mapping, Error> {
+    let path = stubs::fresh_path(&Descriptors, &fd, origin.as_str().len() + 2)?;
     // SAFETY: the caller's promise.
-    unsafe {
-        // Nothing is more like the file in place than the file in place.
-        if !file.is_sealed()
-            && (needs_folder && is_in_place(origin, &file) || seal::check_reachable(fd).is_err())
-        {
-            return open_by_path(request);
-        } else if needs_folder {
-            let opened =
-                stubs::open_at_home(dynamic, (fd, origin), is_global, may_rename, &|| Ok(()))?;
-            request.row.home.keep(opened.home);
-            return Ok(mapping(opened.library, Some(opened.stub), is_global));
-        }
-        let path = stubs::fresh_path(&Descriptors, &fd, origin.as_str().len() + 2)?;
-        let library = Library::open(&path, is_global)?;
-        match (may_rename, file.is_sealed()) {
-            (true, true) => library.rename(
-                &path,
-                &[seal::proc_path(fd)?.as_str(), "\0", origin.as_str()],
-            ),
-            (true, false) => library.rename(&path, &[origin.as_str()]),
-            (false, _) => {}
-        }
-        Ok(mapping(library, None, is_global))
+    let library = unsafe { Library::open(&path, request.is_global) }?;
+    match (may_rename, request.row.file.get().is_sealed()) {
+        (true, true) => library.rename(
+            &path,
+            &[seal::proc_path(fd)?.as_str(), "\0", origin.as_str()],
+        ),
+        (true, false) => library.rename(&path, &[origin.as_str()]),
+        (false, _) => {}
     }
+    Ok(mapping(library, None, request.is_global))
 }

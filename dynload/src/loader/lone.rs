@@ -10,7 +10,7 @@ use super::{linking, stubs, window};
 use crate::sys::{Fd, Path, Status};
 use crate::trust::seal;
 use modreg::{Code, Error};
-use modreg_elf::{Dynamic, Elf};
+use modreg_elf::Dynamic;
 
 /// Opens the sealed copy `fd` as if it lay at `origin`. `found` sees each of its private libraries.
 /// `confine` runs after that, and before any code of theirs. `name` is its module's, if it has a note.
@@ -24,9 +24,8 @@ pub unsafe fn open(
     confine: &dyn Fn() -> Result<(), Error>,
 ) -> Result<Code, Error> {
     let size = Status::of(fd).map_err(|errno| errno.about("fstat"))?.size;
-    window::onto::<{ window::SMALL }, _>(fd, size, &mut |bytes| {
-        let elf = Elf::read(bytes)?;
-        let dynamic = Dynamic::read(&elf)?;
+    window::onto_elf::<{ window::SMALL }, _>(fd, size, &mut |elf| {
+        let dynamic = Dynamic::read(elf)?;
         Survey {
             file: &File::default(),
             rows: &[],

@@ -235,6 +235,7 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
     }
 
     /// The descriptor to read and run: a sealed copy, or else the file's own.
+    #[inline(never)]
     fn seal(
         &self,
         query: &Query<'_>,
@@ -283,15 +284,15 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
         } else {
             file.status.size
         };
-        let candidate = window::onto::<{ window::LARGE }, _>(contents.raw(), size, &mut |bytes| {
-            let elf = Elf::read(bytes)?;
-            self.enrol(
-                query,
-                &elf.check(&self.machine)?,
-                (&contents, origin),
-                &mut file,
-            )
-        })?;
+        let candidate =
+            window::onto_elf::<{ window::LARGE }, _>(contents.raw(), size, &mut |elf| {
+                self.enrol(
+                    query,
+                    &elf.check(&self.machine)?,
+                    (&contents, origin),
+                    &mut file,
+                )
+            })?;
         let row = self.table.get(usize::from(candidate.token));
         if let Some(row) = row.filter(|row| {
             self.sealing.is_some()

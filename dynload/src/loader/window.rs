@@ -1,12 +1,13 @@
-//! Reads a file through a window. A small add-on comes in with one call.
+//! Reads a file through a window, so that neighbouring records come in with one call.
 
 use crate::sys;
 use core::cell::RefCell;
 use heapless::{Vec, VecView};
-use modreg_elf::Bytes;
+use modreg::Error;
+use modreg_elf::{Bytes, Elf};
 
 /// For an add-on. Its libraries get a smaller one, as each has its own while they are followed.
-pub(super) const LARGE: usize = 16_384;
+pub(super) const LARGE: usize = 4096;
 pub(super) const SMALL: usize = 1024;
 
 struct Window<'f> {
@@ -29,6 +30,18 @@ pub(super) fn onto<const SIZE: usize, T>(
         fd,
         size,
         cache: (0, room.as_mut_view()).into(),
+    })
+}
+
+/// The same for a file whose headers `work` needs. They are lent, as a move would copy 2 KiB.
+pub(super) fn onto_elf<const SIZE: usize, T>(
+    fd: i32,
+    size: u64,
+    work: &mut dyn FnMut(&Elf<'_>) -> Result<T, Error>,
+) -> Result<T, Error> {
+    onto::<SIZE, _>(fd, size, &mut |bytes| match Elf::read(bytes) {
+        Ok(ref elf) => work(elf),
+        Err(error) => Err(error),
     })
 }
 

@@ -37,17 +37,20 @@ pub struct Path(heapless::String<{ MAX_PATH + 1 }, u16>);
 
 impl Path {
     /// A relative path starts from the pinned working directory, if there is one.
-    #[inline(never)]
     pub fn format(path: fmt::Arguments<'_>) -> Result<Self, Error> {
-        let path = Self::literal(path)?;
         // SAFETY: it is null, or points to a static that is not written again.
         match unsafe { HOME.load(SeqCst).as_ref() } {
-            Some(home)
-                if path.is_relative() && Self::working_directory().as_ref() != Some(home) =>
-            {
-                path.under(home)
-            }
-            _ => Ok(path),
+            Some(home) => Self::starting_from(home, path),
+            None => Self::literal(path),
+        }
+    }
+
+    #[inline(never)]
+    fn starting_from(home: &Self, path: fmt::Arguments<'_>) -> Result<Self, Error> {
+        let path = Self::literal(path)?;
+        match path.is_relative() && Self::working_directory().as_ref() != Some(home) {
+            true => path.under(home),
+            false => Ok(path),
         }
     }
 
@@ -187,6 +190,9 @@ impl Path {
 #[derive(Clone, Copy, Default)]
 pub struct Files<'a>(Option<Mapping<'a>>);
 
+/// Opening does not block, so that a FIFO cannot hang the caller.
+const READ_AT_ONCE: i32 = libc::O_RDONLY | libc::O_NONBLOCK;
+
 /// Writes the real path for a path on the device.
 type Mapping<'a> = &'a dyn Fn(&str, &mut dyn Write) -> fmt::Result;
 
@@ -209,17 +215,19 @@ impl<'a> Files<'a> {
         }
     }
 
-    /// Opens without blocking, so that a FIFO cannot hang the caller.
     #[inline(never)]
     fn attempt(self, path: &str) -> Result<Result<Fd, Errno>, Error> {
         // The device would refuse a path that is too long, however short it is once mapped.
-        let mut real = Path::new(path)?;
-        if let Some(map) = self.0 {
-            real = Path::format(format_args!(
-                "{}",
-                Show(|f: &mut fmt::Formatter<'_>| map(path, f))
-            ))?;
+        match (&Path::new(path), self.0) {
+            (Err(error), _) => Err(error.clone()),
+            (Ok(real), None) => Ok(real.open(READ_AT_ONCE)),
+            (Ok(_), Some(map)) => Self::attempt_through(map, path),
         }
-        Ok(real.open(libc::O_RDONLY | libc::O_NONBLOCK))
+    }
+
+    #[inline(never)]
+    fn attempt_through(map: Mapping<'_>, path: &str) -> Result<Result<Fd, Errno>, Error> {
+        let real = Show(|f: &mut fmt::Formatter<'_>| map(path, f));
+        Ok(Path::format(format_args!("{real}"))?.open(READ_AT_ONCE))
     }
 }

@@ -6,7 +6,7 @@ use crate::config::ini::each_line;
 use crate::sys::{Fd, Files, Path};
 use modreg::text::same;
 use modreg::{Config, Error, error};
-use modreg_elf::signify::{Key, Line};
+use modreg_elf::signify::{Key, Line, Signed};
 
 /// Reads the line of base64 that follows the comment.
 fn read<const N: usize>(files: Files<'_>, path: &str, what: &str) -> Result<Line<N>, Error> {
@@ -40,6 +40,18 @@ pub fn check_keys(files: Files<'_>, config: Config<'_>, report: &mut dyn FnMut(&
     }
 }
 
+/// Its buffers and those for reading a key are never on the stack together.
+#[inline(never)]
+fn check(signed: &Signed, key: &Key, copy: &Fd) -> Result<(), Error> {
+    signed.check(key, &mut |state| {
+        let mut absorb = |chunk: &[u8], _| {
+            state.absorb(chunk);
+            Ok(())
+        };
+        each_chunk(copy.raw(), &mut absorb).is_ok()
+    })
+}
+
 /// Checks `copy`, which is sealed, against `origin.sig` and the trusted keys.
 pub(crate) fn verify(
     files: Files<'_>,
@@ -64,13 +76,7 @@ pub(crate) fn verify(
                 continue;
             }
         };
-        return signed.check(&key, &mut |state| {
-            let mut absorb = |chunk: &[u8], _| {
-                state.absorb(chunk);
-                Ok(())
-            };
-            each_chunk(copy.raw(), &mut absorb).is_ok()
-        });
+        return check(&signed, &key, copy);
     }
     Err(unreadable.map_or_else(
         || {
