@@ -22,21 +22,28 @@ impl Mode {
     }
 }
 
+/// The low half is MXCSR. The high half is the control word of the x87, which rules `long double`.
 #[cfg(target_arch = "x86_64")]
 mod register {
-    /// All of MXCSR but its six flags of status.
+    /// All but MXCSR's six flags of status.
     pub(super) const CONTROL: u32 = !0x3f;
+    const SSE: u32 = 0xffff;
 
     pub(super) fn read() -> u32 {
-        let mut value = 0;
-        // SAFETY: it writes the one word.
-        unsafe { core::arch::asm!("stmxcsr [{}]", in(reg) &raw mut value, options(nostack)) };
-        value
+        let (mut sse, mut x87) = (0u32, 0u16);
+        // SAFETY: each instruction writes the one variable, which is of its size.
+        unsafe {
+            core::arch::asm!("stmxcsr [{}]", "fnstcw [{}]", in(reg) &raw mut sse, in(reg) &raw mut x87, options(nostack));
+        }
+        (u32::from(x87) << 16) | (sse & SSE)
     }
 
     pub(super) unsafe fn write(value: u32) {
-        // SAFETY: the caller passes a value that the register takes.
-        unsafe { core::arch::asm!("ldmxcsr [{}]", in(reg) &raw const value, options(nostack)) };
+        let (sse, x87) = (value & SSE, (value >> 16) as u16);
+        // SAFETY: the caller passes values that the registers take.
+        unsafe {
+            core::arch::asm!("ldmxcsr [{}]", "fldcw [{}]", in(reg) &raw const sse, in(reg) &raw const x87, options(nostack));
+        }
     }
 }
 
