@@ -37,7 +37,8 @@ fn user_shell(folder: &Path, script: &str) -> Command {
         .args(["-euo", "pipefail", "-c", script])
         .current_dir(folder)
         .env("PATH", path)
-        .env("MODREG_SOURCE", root());
+        .env("MODREG_SOURCE", root())
+        .envs(xtask::target::BUILT_ONCE);
     shell.env_remove("CARGO").env_remove("CARGO_TARGET_DIR");
     shell
 }

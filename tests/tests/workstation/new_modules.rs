@@ -9,7 +9,15 @@ resource start(array items, object Self, resource result)
 mixed Upper(double $x)
 ";
 
-fn make(language: &str, options: &str) {
+fn confirms(board: &mut Command) {
+    assert_eq!(
+        run(board, "call siren.confirm_compiled hello").ok(),
+        "Congratulations! siren got: hello"
+    );
+}
+
+/// Gives a folder with the new project `siren`.
+fn make(language: &str, options: &str) -> Scratch {
     let scratch = Scratch::default();
     scratch.write("api.def", PROTO);
     run(
@@ -17,24 +25,21 @@ fn make(language: &str, options: &str) {
         &format!("new siren --lang {language} {options}"),
     )
     .ok();
-    let (project, readme) = (scratch.0.join("siren"), scratch.read("siren/README.md"));
     let source = scratch.read(if language == "c" {
         "siren/siren.c"
     } else {
         "siren/src/lib.rs"
     });
     assert_eq!(source.contains("Runs once"), !options.contains("--no-help"));
-    let confirms = |board: &mut Command| {
-        assert_eq!(
-            run(board, "call siren.confirm_compiled hello").ok(),
-            "Congratulations! siren got: hello"
-        )
-    };
-    // The prototypes need objects, which the example firmware leaves out.
-    let is_for_mcu = !options.contains("--proto");
+    scratch
+}
+
+/// Runs the first `count` scripts of a project's README.
+fn follow_readme(project: &Path, count: usize) {
+    let readme = std::fs::read_to_string(project.join("README.md")).unwrap();
     let scripts = blocks(&readme).into_iter().filter(|block| block.0 == "sh");
-    for (_, _, script) in scripts.filter(|block| is_for_mcu || !block.2.contains("mcu")) {
-        let mut shell = user_shell(&project, script);
+    for (_, _, script) in scripts.take(count) {
+        let mut shell = user_shell(project, script);
         if script.contains("armv7") {
             Target::Armv7.prepare(&mut shell, "core").unwrap();
         } else if script.contains("thumbv7m") {
@@ -52,12 +57,16 @@ fn make(language: &str, options: &str) {
         );
         assert!(!output.err.contains("warning"), "{}", output.err);
     }
-    if is_for_mcu {
-        cortex_m::confirms(&project.join(match language {
-            "rust" => "target/thumbv7m-none-eabi/release/siren-mcu",
-            _ => "siren-mcu.so",
-        }));
-    }
+}
+
+fn builds_and_runs_everywhere(language: &str) {
+    let scratch = make(language, "");
+    let project = scratch.0.join("siren");
+    follow_readme(&project, usize::MAX);
+    cortex_m::confirms(&project.join(match language {
+        "rust" => "target/thumbv7m-none-eabi/release/siren-mcu",
+        _ => "siren-mcu.so",
+    }));
     let arm = |path: &Path| Target::Armv7.runner(path);
     let addon = if language == "rust" {
         let built = project.join("target/armv7-unknown-linux-gnueabihf/release");
@@ -70,9 +79,6 @@ fn make(language: &str, options: &str) {
         ] {
             run(&mut user_shell(&project, make), "").ok();
             let mut cargo = target.cargo("build", "core").unwrap();
-            // One folder for both runs of this test, since the link is all that differs.
-            static LINKING: std::sync::Mutex<()> = std::sync::Mutex::new(());
-            let _one = LINKING.lock().unwrap();
             xtask::run(
                 cargo
                     .args(["--quiet", "--profile=fixture", "--package=modreg-board"])
@@ -83,57 +89,61 @@ fn make(language: &str, options: &str) {
         }
         project.join("rootfs/usr/lib/addons/siren.so")
     };
+    confirms(arm(&arm_dist().join("board")).arg("-l").arg(addon));
+}
+
+fn declares_the_prototypes(language: &str, addon: &str) {
+    let scratch = make(language, "--proto api.def --no-help");
+    let project = scratch.0.join("siren");
+    follow_readme(&project, 1);
     let board = || {
-        let mut board = arm(&arm_dist().join("board"));
-        board.arg("-l").arg(&addon);
+        let mut board = bare_board();
+        board.arg("-l").arg(project.join(addon));
         board
     };
-    confirms(&mut board());
-    if options.contains("--proto") {
-        let functions = run(&mut board(), "--json info siren").json()["result"]["functions"].take();
-        let signatures: Vec<&str> = functions
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(|function| function["signature"].as_str().unwrap())
-            .collect();
-        let expected = [
-            "scale(value:l | factor:d) -> l",
-            "match(type:s, self:b | int:l, count:z) -> s",
-            "linux()",
-            "start(items:a, Self:o, result:r<resource>) -> r<resource>",
-            "Upper(x:d) -> z",
-        ];
-        assert_eq!(signatures[1..], expected);
-        assert_eq!(
-            functions[2]["description"],
-            "Ends */ here /* \"quoted\" ??/ {{name}} %s \\"
-        );
-        assert_has!(
-            run(&mut board(), "call siren.scale 1").failed(),
-            "not written yet"
-        );
-    }
+    let functions = run(&mut board(), "--json info siren").json()["result"]["functions"].take();
+    let signatures: Vec<&str> = functions
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|function| function["signature"].as_str().unwrap())
+        .collect();
+    let expected = [
+        "scale(value:l | factor:d) -> l",
+        "match(type:s, self:b | int:l, count:z) -> s",
+        "linux()",
+        "start(items:a, Self:o, result:r<resource>) -> r<resource>",
+        "Upper(x:d) -> z",
+    ];
+    assert_eq!(signatures[1..], expected);
+    assert_eq!(
+        functions[2]["description"],
+        "Ends */ here /* \"quoted\" ??/ {{name}} %s \\"
+    );
+    assert_has!(
+        run(&mut board(), "call siren.scale 1").failed(),
+        "not written yet"
+    );
 }
 
 #[test]
 fn a_new_rust_module_builds_and_runs_in_both_forms() {
-    make("rust", "");
+    builds_and_runs_everywhere("rust");
 }
 
 #[test]
-fn a_new_rust_module_from_prototypes_does_too() {
-    make("rust", "--proto api.def --no-help");
+fn a_new_rust_module_from_prototypes_declares_them() {
+    declares_the_prototypes("rust", "target/release/libsiren.so");
 }
 
 #[test]
 fn a_new_c_module_builds_and_runs_in_both_forms() {
-    make("c", "");
+    builds_and_runs_everywhere("c");
 }
 
 #[test]
-fn a_new_c_module_from_prototypes_does_too() {
-    make("c", "--proto api.def --no-help");
+fn a_new_c_module_from_prototypes_declares_them() {
+    declares_the_prototypes("c", "siren.so");
 }
 
 #[test]

@@ -65,7 +65,7 @@ fn a_git_url_installs_the_programs_and_serves_a_crate_outside() {
     let scratch = snapshot();
     let url = format!("file://{}", scratch.path("source"));
     let script = format!(
-        "cargo install --quiet --locked --git {url} --root . modreg-board modreg-isolate modreg-tool
+        "cargo install --quiet --locked --git {url} --root . --target-dir built modreg-board modreg-isolate modreg-tool
         bin/modreg new siren --lang c >&2 && make -C siren >&2 && bin/board -i siren/siren.so call siren.confirm_compiled x"
     );
     assert_eq!(
