@@ -100,13 +100,14 @@ fn lints() -> Result {
     )
 }
 
-/// Fills a target's `dist/` once, with the time that others leave idle. A second caller waits for
-/// the first, so no file is replaced under a test. The suites build again, and report any failure.
+/// Fills a target's `dist/` once, behind the tests in priority but not so far that a busy machine
+/// starves it. A second caller waits for the first, so no file is replaced under a test. The suites
+/// build again, and report any failure.
 fn build_ahead(target: Target) {
     static DONE: [Once; LINUX.len()] = [const { Once::new() }; _];
     let mut nice = Command::new("nice");
     // Its path would not do, as the tests may build it anew.
-    nice.args(["-n19", &format!("/proc/{}/exe", std::process::id())])
+    nice.args(["-n5", &format!("/proc/{}/exe", std::process::id())])
         .args(["build", "--target", target.name()]);
     if let Some(place) = LINUX.iter().position(|&other| other == target) {
         DONE[place].call_once(|| _ = nice.output());
