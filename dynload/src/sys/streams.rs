@@ -67,6 +67,7 @@ pub fn reserve_output() {
 
 unsafe extern "C" {
     static stdout: *mut libc::FILE;
+    fn __fpending(stream: *mut libc::FILE) -> usize;
     fn ftrylockfile(stream: *mut libc::FILE) -> i32;
     fn funlockfile(stream: *mut libc::FILE);
 }
@@ -76,8 +77,10 @@ unsafe extern "C" {
 pub fn flush_stdio() {
     // SAFETY: the C library's own stream, which stays valid even when it is closed.
     unsafe {
-        if wait_writable(libc::STDOUT_FILENO, Some(Duration::ZERO)) && ftrylockfile(stdout) == 0 {
-            libc::fflush(stdout);
+        if ftrylockfile(stdout) == 0 {
+            if __fpending(stdout) > 0 && wait_writable(libc::STDOUT_FILENO, Some(Duration::ZERO)) {
+                libc::fflush(stdout);
+            }
             funlockfile(stdout);
         }
     }
