@@ -30,7 +30,7 @@ impl Seeker<'_> {
     fn find(&self, name: &str, machine: &Machine) -> Option<(Path, Fd, Status)> {
         let open = |path: Result<Path, Error>| {
             let path = path.ok()?;
-            let file = path.open(libc::O_RDONLY | libc::O_NONBLOCK).ok()?;
+            let file = path.open_to_read().ok()?;
             let status = file
                 .status()
                 .ok()

@@ -33,12 +33,7 @@ fn path(dir: &str, file: &File, suffix: &str) -> Result<Path, Error> {
 
 /// The strikes and the last cause. A record that is missing or torn gives `None`.
 fn read<'b>(path: &Path, buffer: &'b mut [u8; MAX_RECORD]) -> Option<(u8, &'b str)> {
-    let length = sys::read_at(
-        path.open(libc::O_RDONLY | libc::O_NONBLOCK).ok()?.raw(),
-        buffer,
-        0,
-    )
-    .ok()?;
+    let length = sys::read_at(path.open_to_read().ok()?.raw(), buffer, 0).ok()?;
     let text = core::str::from_utf8(&buffer[..length]).ok()?;
     let (body, last) = text.split_at_checked(length.checked_sub("checksum=\n".len() + DIGITS)?)?;
     let checksum =

@@ -107,6 +107,11 @@ impl Path {
         self.open_with_mode(flags, 0o644)
     }
 
+    /// Does not block, so that a FIFO cannot hang the caller.
+    pub(crate) fn open_to_read(&self) -> Result<Fd, Errno> {
+        self.open(libc::O_RDONLY | libc::O_NONBLOCK)
+    }
+
     /// `mode` is for a file that this creates.
     pub fn open_with_mode(&self, flags: i32, mode: u32) -> Result<Fd, Errno> {
         // SAFETY: the path is a C string.
@@ -190,9 +195,6 @@ impl Path {
 #[derive(Clone, Copy, Default)]
 pub struct Files<'a>(Option<Mapping<'a>>);
 
-/// Opening does not block, so that a FIFO cannot hang the caller.
-const READ_AT_ONCE: i32 = libc::O_RDONLY | libc::O_NONBLOCK;
-
 /// Writes the real path for a path on the device.
 type Mapping<'a> = &'a dyn Fn(&str, &mut dyn Write) -> fmt::Result;
 
@@ -220,7 +222,7 @@ impl<'a> Files<'a> {
         // The device would refuse a path that is too long, however short it is once mapped.
         match (&Path::new(path), self.0) {
             (Err(error), _) => Err(error.clone()),
-            (Ok(real), None) => Ok(real.open(READ_AT_ONCE)),
+            (Ok(real), None) => Ok(real.open_to_read()),
             (Ok(_), Some(map)) => Self::attempt_through(map, path),
         }
     }
@@ -228,6 +230,6 @@ impl<'a> Files<'a> {
     #[inline(never)]
     fn attempt_through(map: Mapping<'_>, path: &str) -> Result<Result<Fd, Errno>, Error> {
         let real = Show(|f: &mut fmt::Formatter<'_>| map(path, f));
-        Ok(Path::format(format_args!("{real}"))?.open(READ_AT_ONCE))
+        Ok(Path::format(format_args!("{real}"))?.open_to_read())
     }
 }
