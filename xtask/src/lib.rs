@@ -5,7 +5,6 @@ mod c_library;
 pub mod image;
 pub mod install;
 pub mod mcu;
-pub mod pinned;
 pub mod setup;
 pub mod size;
 pub mod suite;

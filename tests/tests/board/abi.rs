@@ -158,7 +158,7 @@ fn rust_and_c_agree_on_every_size_offset_and_constant() {
 #[test]
 fn no_field_of_the_first_header_has_moved() {
     let scratch = Scratch::default();
-    let first = fs::read_to_string(fixture("pinned/modreg.h")).unwrap();
+    let first = fs::read_to_string(fixture("releases/0.1/addons/modreg.h")).unwrap();
     let tables = TABLES
         .iter()
         .filter(|table| first.contains(&format!("}} {};", table.0)));
@@ -181,33 +181,9 @@ fn no_field_of_the_first_header_has_moved() {
         c_values(&scratch, "modreg.h", &offsets),
         c_values(
             &scratch,
-            fixture("pinned/modreg.h").to_str().unwrap(),
+            fixture("releases/0.1/addons/modreg.h").to_str().unwrap(),
             &offsets
         )
-    );
-}
-
-#[test]
-fn a_host_built_against_the_first_headers_still_runs() {
-    let scratch = Scratch::default();
-    let mut cc = target().cc().unwrap();
-    xtask::run(
-        cc.args(["pinned/c_host.c", "pinned/probe.c"].map(fixture))
-            .arg(dist().join("libmodreg.a"))
-            .args(target().libraries())
-            .args(["-o", &scratch.path("host")]),
-    )
-    .unwrap();
-    let config = scratch.write("a.ini", "no.such = key\n[probe.cell:jar]\n");
-    assert_eq!(
-        run(
-            target()
-                .runner(scratch.path("host").as_ref())
-                .arg(dist().join("addons")),
-            &config
-        )
-        .ok(),
-        "done"
     );
 }
 

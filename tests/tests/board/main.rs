@@ -15,6 +15,7 @@ mod linking;
 mod loading;
 mod machines;
 mod recovery;
+mod releases;
 mod saving;
 mod seeing;
 mod serving;

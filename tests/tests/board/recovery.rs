@@ -154,7 +154,7 @@ fn a_record_of_the_first_format_still_opens() {
     let scratch = with_user();
     scratch.module("bad.so", "1", "", "abort()");
     run(&mut scratch.board(), &format!("{ARGS} list"));
-    fs::copy(fixture("pinned/v1.crash"), record(&scratch)).unwrap();
+    fs::copy(fixture("releases/0.1/state/bad.crash"), record(&scratch)).unwrap();
     assert_has!(
         run(&mut scratch.board(), &format!("{ARGS} list")).ok(),
         "quarantined, because bad crashed with SIGBUS in startup"

@@ -158,7 +158,7 @@ fn an_image_is_reproducible_minimal_and_checked() {
     );
 }
 
-pub fn cortex_m(program: &Path) -> Vec<u8> {
+fn cortex_m(program: &Path) -> Vec<u8> {
     let mut qemu = Command::new("timeout");
     qemu.args([
         "120",

@@ -121,7 +121,7 @@ fn patched_programs_run_and_load_patched_add_ons_of_the_first_release() {
     let scratch = Scratch::default();
     scratch.copy(addon("counter"), "counter.so");
     let script = r#"cp "$(command -v board)" .; dist=$(dirname "$(command -v board)")
-        cc -shared -fPIC "$MODREG_SOURCE/tests/fixtures/pinned/probe.c" -o probe.so
+        cc -shared -fPIC "$MODREG_SOURCE/tests/fixtures/releases/0.1/addons/probe.c" -o probe.so
         cc "$MODREG_SOURCE"/examples/c/{host,greet}.c $(PKG_CONFIG_PATH=$dist pkg-config --cflags --libs modreg) -o host
         ln -s "$(patchelf --print-interpreter board)" an-interpreter-under-another-name
         for file in board host; do patchelf --set-interpreter "$PWD/an-interpreter-under-another-name" $file; done

@@ -16,7 +16,6 @@ mod mistakes;
 mod new_modules;
 mod packaging;
 mod power_cuts;
-mod release;
 mod riscv;
 mod sanitizers;
 
