@@ -1,7 +1,7 @@
 //! The checks of an ELF file, and all that is read from one.
 #![no_main]
 
-use modreg_dynload::elf::Elf;
+use modreg_elf::Elf;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let Ok(elf) = Elf::read(&data) else { return };

@@ -6,8 +6,8 @@ libfuzzer_sys::fuzz_target!(|line: &str| {
         !modreg_dynload::deps::parse_line(line)
             .is_ok_and(|name| name.contains(['/', ' ', '\n', '\0']))
     );
-    let mut value = modreg_dynload::ini::ValueText::new();
+    let mut value = modreg_linux::config::ini::ValueText::new();
     assert!(
-        modreg_dynload::ini::parse_line(line, &mut value).is_err() || value.len() <= line.len()
+        modreg_linux::config::ini::parse_line(line, &mut value).is_err() || value.len() <= line.len()
     );
 });

@@ -4,12 +4,14 @@
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
-const CRATES: [(&str, &str); 7] = [
+const CRATES: [(&str, &str); 9] = [
     ("isolate", "MODREG_ISOLATE"),
     ("core", "MODREG"),
     ("elf", "MODREG_ELF"),
     ("service", "MODREG_SERVICE"),
+    ("linux", "MODREG_LINUX"),
     ("dynload", "MODREG_DYNLOAD"),
+    ("update", "MODREG_UPDATE"),
     ("static-modules", "MODREG_STATIC_MODULES"),
     ("board", "MODREG_BOARD"),
 ];

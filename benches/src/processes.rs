@@ -3,7 +3,7 @@
 
 use crate::work::timed;
 use modreg::{Registry, Storage};
-use modreg_dynload::sys::{self, socket};
+use modreg_linux::sys::{self, socket};
 use modreg_dynload::{Loader, Reactor};
 use std::io::Read;
 use std::process::{Command, Stdio};

@@ -1,7 +1,7 @@
 //! Calls through the socket of `board serve`.
 
 use crate::work::timed;
-use modreg_dynload::sys;
+use modreg_linux::sys;
 use std::io::{BufRead, BufReader, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;

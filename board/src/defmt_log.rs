@@ -4,9 +4,9 @@
 use core::ffi::CStr;
 use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use modreg::{Error, error};
-use modreg_dynload::sys::{self, Kept, Path};
+use modreg_linux::sys::{self, GuardedFd, Path};
 
-static FILE: Kept = Kept::none();
+static FILE: GuardedFd = GuardedFd::none();
 static TAKEN: AtomicBool = AtomicBool::new(false);
 static mut STATE: (defmt::Encoder, heapless::Vec<u8, 256>) =
     (defmt::Encoder::new(), heapless::Vec::new());

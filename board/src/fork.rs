@@ -5,7 +5,7 @@
 
 use core::ptr::null_mut;
 use core::sync::atomic::{AtomicBool, AtomicPtr, Ordering::SeqCst};
-use modreg_dynload::sys::{process, streams};
+use modreg_linux::sys::{process, streams};
 use modreg_service::Service;
 
 static SERVICE: AtomicPtr<Service> = AtomicPtr::new(null_mut());

@@ -5,9 +5,9 @@ use crate::shutdown;
 use core::ffi::CStr;
 use core::time::Duration;
 use modreg::{Config, DEFAULT_STOP_TIMEOUT, parse_seconds};
-use modreg_dynload::sys::init::ProcessOne;
-use modreg_dynload::sys::signals::{self, Signals};
-use modreg_dynload::sys::{self, Errno, Fd, Kept, process};
+use modreg_linux::sys::init::ProcessOne;
+use modreg_linux::sys::signals::{self, Signals};
+use modreg_linux::sys::{self, Errno, Fd, GuardedFd, process};
 use modreg_service::environment::Power;
 
 const MOUNTS: [(&CStr, &CStr); 4] = [
@@ -54,7 +54,7 @@ fn read_request(from_child: &Fd, other: &mut Option<u8>) -> Option<Duration> {
 }
 
 /// How the child asks for the power to go. An exit status would not do: an add-on can call `exit`.
-pub(crate) struct Parent(Kept);
+pub(crate) struct Parent(GuardedFd);
 
 impl Parent {
     pub(crate) fn ask(&self, power: Power) {
@@ -117,7 +117,7 @@ impl Init {
             match Fd::pipe().and_then(|pipe| Ok((unsafe { self.one.fork() }?, pipe))) {
                 Ok((0, (_, to_parent))) => {
                     SIGNALS.into_iter().for_each(signals::release);
-                    return Parent(Kept::new(to_parent));
+                    return Parent(GuardedFd::new(to_parent));
                 }
                 Ok((child, (from_child, _))) => self.attend(child, &from_child, signals.as_ref()),
                 Err(errno) => complain(&format_args!("init: {errno}")),

@@ -3,7 +3,7 @@
 use core::fmt::Display;
 use modreg::Level;
 use modreg::text::OneLine;
-use modreg_dynload::sys::streams;
+use modreg_linux::sys::streams;
 
 pub(crate) fn complain(message: &dyn Display) {
     streams::flush_stdio();

@@ -5,9 +5,9 @@ use crate::init::Parent;
 use crate::shell::{Input, Shell};
 use core::time::Duration;
 use modreg::{Error, ErrorKind, Level, Registry, error};
-use modreg_dynload::sys::signals::{Caught, Signals};
-use modreg_dynload::sys::{self, clock, float, streams};
-use modreg_dynload::{Reactor, sentry};
+use modreg_linux::sys::signals::{Caught, Signals};
+use modreg_linux::sys::{self, clock, float, streams};
+use modreg_linux::{Reactor, deadline};
 use modreg_service::{Environment, Service, manager};
 
 /// `settle_time`, in seconds.
@@ -53,7 +53,7 @@ impl Loop<'_> {
     #[inline(never)]
     pub(crate) fn run(&self, registry: &mut Registry<'static>) -> Result<(), Error> {
         self.serve(registry)?;
-        sentry::pick_up();
+        deadline::acknowledge_stop();
         manager::stopping();
         self.wind_down(registry)
     }
@@ -130,7 +130,7 @@ impl Loop<'_> {
             self.parent
                 .inspect(|parent| parent.ask_for_time(registry.config()));
         }
-        while registry.is_winding_down() && !sentry::is_pressed() {
+        while registry.is_winding_down() && !deadline::is_stop_forced() {
             let has_input = self.wait(registry, &[], false)?.has_input;
             let _ = registry.dispatch();
             if let Some(service) = self

@@ -2,7 +2,7 @@
 
 use modreg::text::{Hint, Lossy, cut, trim};
 use modreg::{Error, error};
-use modreg_dynload::sys::Path;
+use modreg_linux::sys::Path;
 use modreg_service::manager;
 use modreg_service::words::{Word, Words};
 

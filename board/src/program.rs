@@ -9,10 +9,10 @@ use core::ffi::{c_char, c_int};
 use core::fmt::Write;
 use core::mem::MaybeUninit;
 use modreg::{Error, Registry, error};
-use modreg_dynload::sys::init::ProcessOne;
-use modreg_dynload::sys::signals::{self, Signals};
-use modreg_dynload::sys::{self, float, streams};
-use modreg_dynload::{Reactor, Timekeeper, once, sentry};
+use modreg_linux::sys::init::ProcessOne;
+use modreg_linux::sys::signals::{self, Signals};
+use modreg_linux::sys::{self, float, streams};
+use modreg_linux::{Reactor, Timekeeper, deadline, once};
 use modreg_service::{Environment, Service, client};
 
 const WRONG_USAGE: c_int = 2;
@@ -213,7 +213,7 @@ fn operate(
     registry.set_platform(reactor);
     signals
         .as_ref()
-        .inspect(|signals| sentry::guard_stop(signals));
+        .inspect(|signals| deadline::guard_stop(signals));
     let timekeeper = Timekeeper::take()?;
     registry.set_monitor(timekeeper);
     environment.timekeeper = Some(timekeeper);

@@ -4,7 +4,7 @@ use crate::fork;
 use crate::log::complain;
 use core::cell::{Cell, RefCell};
 use modreg::{Error, Recipient, Registry, Subscriber, Ticket, Value, error, topic_matches};
-use modreg_dynload::sys::streams;
+use modreg_linux::sys::streams;
 use modreg_service::commands::{Buffers, Command, ResultBuffer, Stats};
 use modreg_service::doc::Doc;
 use modreg_service::events::{self, Patterns};

@@ -2,8 +2,8 @@
 
 use core::ffi::CStr;
 use core::time::Duration;
-use modreg_dynload::sys::init::ProcessOne;
-use modreg_dynload::sys::{self, MAX_PATH, Path, clock};
+use modreg_linux::sys::init::ProcessOne;
+use modreg_linux::sys::{self, MAX_PATH, Path, clock};
 
 const EVERY_PROCESS: i32 = -1;
 /// How long the modules have to stop, and then every other process.

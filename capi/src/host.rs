@@ -6,8 +6,9 @@ use core::fmt::{Display, Write};
 use core::mem::MaybeUninit;
 use modreg::text::Lossy;
 use modreg::{Capacities, Error, Level, Parts, Registry, Session, State, Worker, Workers, error};
-use modreg_dynload::sys::streams;
-use modreg_dynload::{MAX_PATH, Reactor, Timekeeper};
+use modreg_linux::sys::MAX_PATH;
+use modreg_linux::sys::streams;
+use modreg_linux::{Reactor, Timekeeper};
 use modreg_service::Service;
 
 pub type Sink = unsafe extern "C" fn(*mut c_void, u32, *const c_char, *const c_char);

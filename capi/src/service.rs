@@ -4,7 +4,8 @@ use crate::host::{Host, Serving, text};
 use core::cell::RefCell;
 use core::ffi::c_char;
 use modreg::{Error, error};
-use modreg_dynload::{MAX_PATH, once};
+use modreg_linux::once;
+use modreg_linux::sys::MAX_PATH;
 use modreg_service::{Environment, Service};
 
 fn take() -> Option<Serving> {

@@ -23,38 +23,26 @@
 #![no_std]
 #![deny(unsafe_code, missing_docs, clippy::undocumented_unsafe_blocks)]
 
-mod config;
 #[cfg(feature = "dlopen")]
 mod loader;
-mod reactor;
 #[cfg(feature = "dlopen")]
 mod recovery;
-#[doc(hidden)]
-pub mod sys;
-mod timing;
 #[cfg(feature = "dlopen")]
 mod trust;
 
-pub use config::files::{MAX_CONFIG_FILE, read_config};
 #[cfg(feature = "dlopen")]
 pub use loader::{isolation::Isolator, source::Loader, table::MAX_ADDON_FILE};
-pub use reactor::Reactor;
+pub use modreg_linux::{Reactor, Timekeeper, read_config};
 #[cfg(feature = "dlopen")]
 pub use recovery::quarantine::forgive;
-pub use sys::MAX_PATH;
-pub use timing::keeper::Timekeeper;
-#[doc(hidden)]
-pub use {config::saved, config::shelf, config::users, timing::sentry, timing::throttle};
 
 #[cfg(feature = "dlopen")]
 #[doc(hidden)]
 pub use {
-    config::deps, loader::isolation, loader::lone, loader::system,
+    loader::deps, loader::isolation, loader::standalone, loader::system,
     recovery::quarantine::check_state_dir, recovery::threads::create as __create_thread,
-    trust::install, trust::signature::check_keys,
+    trust::contents, trust::signature::check_keys,
 };
-#[doc(hidden)]
-pub use {config::files::read_config_in, config::ini, modreg_elf as elf, sys::Files};
 
 /// Without the feature `dlopen` there are no add-ons whose threads could be watched.
 #[cfg(not(feature = "dlopen"))]

@@ -11,10 +11,10 @@ use core::cell::{Cell, OnceCell, RefCell};
 use core::ptr::{null, null_mut};
 use modreg::abi::{self, LongHost, RawContext, RawEvent, RawLongEvent, RawResult, RawValue};
 use modreg::{Error, ErrorKind, Value, error};
-use modreg_dynload::sys::{self, Pages, process};
 use modreg_isolate::MAX_MESSAGE;
 use modreg_isolate::values::Reader;
 use modreg_isolate::wire::{Ask, Cause, MAX_RESULT, Message, Order, Outcome, bits};
+use modreg_linux::sys::{self, Pages, process};
 
 /// How many futures of one owner go on after a listener, before the host has its turn.
 const ROUNDS: usize = 8;

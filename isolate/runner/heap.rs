@@ -3,7 +3,7 @@
 use core::alloc::{GlobalAlloc, Layout};
 use core::ffi::c_void;
 use core::ptr::null_mut;
-use modreg_dynload::sys::streams;
+use modreg_linux::sys::streams;
 
 struct Malloc;
 

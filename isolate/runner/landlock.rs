@@ -3,7 +3,7 @@
 use core::ffi::CStr;
 use core::ptr::null;
 use modreg::{Error, error};
-use modreg_dynload::sys::{Errno, Fd, Path};
+use modreg_linux::sys::{Errno, Fd, Path};
 
 const EXECUTE: u64 = 1;
 const WRITE_FILE: u64 = 1 << 1;

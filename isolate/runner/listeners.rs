@@ -11,8 +11,8 @@ use core::sync::atomic::{AtomicBool, AtomicI32, Ordering::SeqCst};
 use modreg::abi::{self, Listener, RawAlarm, RawWake};
 use modreg::{Doorbell, Error, MAX_WAKES, Platform, error};
 use modreg_dynload::Reactor;
-use modreg_dynload::sys::{self, Fd};
 use modreg_isolate::wire::Cause;
+use modreg_linux::sys::{self, Fd};
 
 /// The ids of watches and wakes start here, above any of the host's.
 pub const FIRST_OWN_ID: u64 = 1 << 63;

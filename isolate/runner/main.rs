@@ -21,8 +21,8 @@ mod setup;
 mod state;
 
 use core::ffi::{CStr, c_char, c_int};
-use modreg_dynload::sys::streams;
 use modreg_isolate::wire::VERSION;
+use modreg_linux::sys::streams;
 
 modreg::runtime!();
 

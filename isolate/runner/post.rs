@@ -7,9 +7,9 @@ use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 use core::sync::atomic::{AtomicI32, Ordering::SeqCst};
 use modreg::{Error, Item};
-use modreg_dynload::sys::{self, Errno, socket};
 use modreg_isolate::values::{Reader, Writer, items_in, too_large};
 use modreg_isolate::wire::{Message, Order, Outcome};
+use modreg_linux::sys::{self, Errno, socket};
 
 static SOCKET: AtomicI32 = AtomicI32::new(-1);
 

@@ -2,7 +2,7 @@
 
 use core::ptr::null_mut;
 use modreg::{Error, error, parse_int};
-use modreg_dynload::sys::{Errno, Path, signals};
+use modreg_linux::sys::{Errno, Path, signals};
 
 fn check(what: &str, result: i32) -> Result<(), Error> {
     Errno::check(result)

@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 use core::ffi::c_long;
 use libc::*;
 use modreg::{Error, error};
-use modreg_dynload::sys::{Errno, process};
+use modreg_linux::sys::{Errno, process};
 
 /// The kernel's name for this architecture's calls, where the list below has been tried.
 const ARCHITECTURE: Option<u32> = match () {

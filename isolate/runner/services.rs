@@ -19,8 +19,8 @@ use modreg::abi::{
 };
 use modreg::text::Lossy;
 use modreg::{Error, ErrorKind, Item, Platform, Value, error};
-use modreg_dynload::sys::clock;
 use modreg_isolate::wire::{Ask, Cause, MAX_ARGS, Message, Outcome, Service};
+use modreg_linux::sys::clock;
 
 type Cx = *const RawContext;
 type Args = *const RawValue;

@@ -9,11 +9,11 @@ use core::cell::RefCell;
 use core::ffi::CStr;
 use modreg::__proxy::{entry_parts, legacy_parts};
 use modreg::{Code, Error, Item, error};
-use modreg_dynload::lone;
-use modreg_dynload::sys::{Pages, Path};
+use modreg_dynload::standalone;
 use modreg_isolate::MAX_MESSAGE;
 use modreg_isolate::values::Reader;
 use modreg_isolate::wire::{Message, Order, Outcome};
+use modreg_linux::sys::{Pages, Path};
 
 struct Setup<'a> {
     /// Empty for an `ext_entry` add-on.
@@ -84,7 +84,7 @@ impl<'a> Setup<'a> {
         };
         // SAFETY: the process is for nothing else.
         unsafe {
-            lone::open(
+            standalone::open(
                 (copy, &Path::new(self.path)?),
                 Some(self.name).filter(|name| !name.is_empty()),
                 &found,

@@ -6,7 +6,7 @@ use core::cell::{Cell, RefCell};
 use core::mem::MaybeUninit;
 use core::time::Duration;
 use modreg::{Error, Item};
-use modreg_dynload::sys::{self, Errno, Fd, Kept, Pages, socket};
+use modreg_linux::sys::{self, Errno, Fd, GuardedFd, Pages, socket};
 
 /// How long the host waits for what a healthy runner does at once.
 pub(crate) const MOMENT: Duration = Duration::from_millis(500);
@@ -48,7 +48,7 @@ pub(crate) enum Urgency {
 }
 
 pub(crate) struct Channel {
-    socket: Kept,
+    socket: GuardedFd,
     /// The bytes that optional messages may have under way.
     budget: Cell<usize>,
     outgoing: RefCell<Pages<[u8; MAX_MESSAGE]>>,
@@ -63,7 +63,7 @@ fn no_memory(errno: Errno) -> Error {
 impl Channel {
     pub(crate) fn new() -> Result<Self, Error> {
         Ok(Self {
-            socket: Kept::none(),
+            socket: GuardedFd::none(),
             budget: Cell::new(0),
             outgoing: RefCell::new(Pages::zeroed().map_err(no_memory)?),
             spare: RefCell::default(),

@@ -9,8 +9,8 @@ use core::time::Duration;
 use modreg::text::{Show, folder};
 use modreg::{Config, Error, error};
 use modreg_dynload::isolation::{Limits, Sealed};
-use modreg_dynload::sys::child::{Child, Exit, NOT_RUN};
-use modreg_dynload::sys::{Path, process, signals};
+use modreg_linux::sys::child::{Child, Exit, NOT_RUN};
+use modreg_linux::sys::{Path, process, signals};
 
 /// Its file's name, beside the host's program.
 pub const PROGRAM: &str = "modreg-runner";

@@ -14,8 +14,8 @@ use core::time::Duration;
 use modreg::__proxy::{Answer, Ear, Guest};
 use modreg::{Error, ErrorKind, Item, Value, error};
 use modreg_dynload::isolation::{Limits, Sealed};
-use modreg_dynload::sentry;
-use modreg_dynload::sys::clock::monotonic as now;
+use modreg_linux::deadline;
+use modreg_linux::sys::clock::monotonic as now;
 
 /// The topic of the events that tell of a runner's end and of its restart.
 const TOPIC: &str = "modreg.runner";
@@ -266,7 +266,7 @@ impl Link {
                 return result.map(|()| true);
             }
             // Its own `call_timeout` applies, and not the host's.
-            sentry::pardon();
+            deadline::restart_call_timer();
             self.check_deadline(guest);
             if self.generation.get() != generation {
                 return Err(self.failure());
@@ -737,7 +737,7 @@ impl Link {
                             "its process hung past call_timeout in {OPENING}"
                         ));
                     }
-                    Received::Nothing => sentry::pardon(),
+                    Received::Nothing => deadline::restart_call_timer(),
                 }
             }
         });

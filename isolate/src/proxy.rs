@@ -14,7 +14,7 @@ use modreg::__proxy::{
 };
 use modreg::{Config, Error, ErrorKind, Isolation, abi, error};
 use modreg_dynload::isolation::Sealed;
-use modreg_dynload::sys::Pages;
+use modreg_linux::sys::Pages;
 
 /// A runner that is busy takes part in a request only if it is called in that.
 #[derive(Default)]

@@ -9,7 +9,7 @@ use modreg::__proxy::raw_proxy;
 use modreg::{Code, Error, Opening};
 use modreg_dynload::Isolator;
 use modreg_dynload::isolation::Sealed;
-use modreg_dynload::sys::Pages;
+use modreg_linux::sys::Pages;
 
 /// What `Loader::with_isolation` takes: each isolated add-on runs in a `modreg-runner`. That lies
 /// beside the host's program, or where the key `runner` says.

@@ -4,9 +4,9 @@ use crate::verbs::Verb;
 use core::fmt::{self, Display, Formatter};
 use modreg::text::{cut, same, trim};
 use modreg::{Assignment, Config, Error, check_topic, error, parse_int, topic_matches};
-use modreg_dynload::sys::socket::Credentials;
-use modreg_dynload::sys::{Files, process};
-use modreg_dynload::users;
+use modreg_linux::config::users;
+use modreg_linux::sys::socket::Credentials;
+use modreg_linux::sys::{Files, process};
 
 const MAX_SECTIONS: usize = u64::BITS as usize;
 

@@ -4,14 +4,14 @@ use crate::environment::Environment;
 use core::fmt::{self, Display, Formatter};
 use modreg::{Error, Registry, error};
 
-pub(crate) type Name = heapless::String<{ modreg_dynload::MAX_PATH }>;
+pub(crate) type Name = heapless::String<{ modreg_linux::sys::MAX_PATH }>;
 
 pub(crate) enum Change {
     Unload(Name),
     Reload(Name),
     Reconfigure,
     #[cfg(feature = "dlopen")]
-    Update(crate::update::Update),
+    Update(modreg_update::Update),
 }
 
 pub(crate) fn name(text: &str) -> Result<Name, Error> {

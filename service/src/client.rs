@@ -4,7 +4,7 @@ use crate::doc::Doc;
 use crate::lines::{MAX_LINE, PLAIN, PLAIN_FAILED};
 use crate::words::Word;
 use modreg::{Error, error};
-use modreg_dynload::sys::{self, Path, socket, streams};
+use modreg_linux::sys::{self, Path, socket, streams};
 
 /// The message of a service that is full, which answers in JSON before it knows what was asked for.
 fn refusal(reply: &[u8]) -> Option<&str> {

@@ -7,16 +7,16 @@ use crate::doc::Doc;
 use crate::environment::{Environment, Power};
 use crate::events::{self, Patterns};
 use crate::session::{Session, Wait};
-#[cfg(feature = "dlopen")]
-use crate::update::Update;
 use crate::verbs::{VERBS, Verb};
 use crate::words::{ItemRoom, MAX_ITEMS, MAX_WORDS, Reader, Word};
 use core::cell::RefCell;
 use core::fmt::{Display, Formatter};
 use modreg::text::{OneLine, Show, cut, folder};
 use modreg::{Error, Item, Level, Lifetime, MAX_PARAMS, Recipient, Registry, Type, Value, error};
-use modreg_dynload::saved::Draft;
-use modreg_dynload::sys::float;
+use modreg_linux::sys::float;
+use modreg_update::Draft;
+#[cfg(feature = "dlopen")]
+use modreg_update::Update;
 
 pub use crate::calls::ResultBuffer;
 pub use crate::stats::Stats;

@@ -8,10 +8,10 @@ use crate::session::Session;
 use core::cell::{Cell, RefCell};
 use modreg::text::OneLine;
 use modreg::{Config, Error, Registry};
-use modreg_dynload::sys::{Epoll, Fd, Kept, socket};
+use modreg_linux::sys::{Epoll, Fd, GuardedFd, socket};
 
 pub(crate) struct Client {
-    pub(crate) socket: Kept,
+    pub(crate) socket: GuardedFd,
     pub(crate) lines: RefCell<Lines>,
     pub(crate) session: RefCell<Session>,
     pub(crate) outbox: RefCell<Outbox>,
@@ -25,7 +25,7 @@ pub(crate) struct Client {
 impl Client {
     pub(crate) const fn new() -> Self {
         Self {
-            socket: Kept::none(),
+            socket: GuardedFd::none(),
             lines: RefCell::new(Lines::new()),
             session: RefCell::new(Session::new()),
             outbox: RefCell::new(Outbox::new()),

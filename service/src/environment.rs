@@ -17,7 +17,7 @@ pub struct Environment<'a> {
     #[cfg(feature = "dlopen")]
     pub loader: Option<&'a modreg_dynload::Loader<'static>>,
     /// The registry's monitor, for `stats` to say how long each module has run.
-    pub timekeeper: Option<&'a modreg_dynload::Timekeeper>,
+    pub timekeeper: Option<&'a modreg_linux::Timekeeper>,
     #[doc(hidden)]
     pub is_init: bool,
     #[doc(hidden)]
@@ -37,7 +37,7 @@ impl Environment<'_> {
         if self.is_init {
             config.set("state_dir", INIT_STATE_DIR, "init", 0)?;
         }
-        modreg_dynload::read_config(config, path)
+        modreg_linux::read_config(config, path)
     }
 
     /// Applies the configuration as it now is on disk.

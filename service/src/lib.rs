@@ -35,8 +35,6 @@ mod outbox;
 pub mod session;
 mod socket;
 mod stats;
-#[cfg(feature = "dlopen")]
-mod update;
 mod varlink;
 #[doc(hidden)]
 pub mod verbs;

@@ -2,7 +2,7 @@
 
 use crate::words::{self, Word};
 use modreg::{Error, error};
-use modreg_dynload::sys::{self, Errno};
+use modreg_linux::sys::{self, Errno};
 
 /// The longest command, in bytes. Over the socket, also the longest group from `begin` to `end`.
 pub const MAX_LINE: usize = 16 << 10;

@@ -4,7 +4,7 @@ use core::cell::Cell;
 use core::time::Duration;
 use modreg::text::folder;
 use modreg::{Error, error};
-use modreg_dynload::sys::{Epoll, Errno, Fd, Kept, Path, clock, socket};
+use modreg_linux::sys::{Epoll, Errno, Fd, GuardedFd, Path, clock, socket};
 
 /// The token of whatever says that a client may be waiting.
 pub(crate) const KNOCK: u64 = u64::MAX;
@@ -18,11 +18,11 @@ const RECHECK: Duration = Duration::from_millis(20);
 const PATIENCE: Duration = Duration::from_secs(5);
 
 pub(crate) struct Listener {
-    pub(crate) socket: Kept,
+    pub(crate) socket: GuardedFd,
     pub(crate) epoll: Epoll,
     /// Ends a rest. A kernel may lack such timers.
-    alarm: Kept,
-    watchdog: Option<(Kept, Duration)>,
+    alarm: GuardedFd,
+    watchdog: Option<(GuardedFd, Duration)>,
     /// The socket's file and its identity, unless a service manager has made it.
     file: Option<(Path, [u64; 2])>,
     /// Its mode lets anyone connect.
@@ -63,13 +63,13 @@ impl Listener {
     pub(crate) fn over(socket: Fd) -> Result<Self, Errno> {
         let (epoll, alarm) = (
             Epoll::new()?,
-            clock::alarm().map_or(Kept::none(), Kept::new),
+            clock::alarm().map_or(GuardedFd::none(), GuardedFd::new),
         );
         for fd in [socket.raw()].into_iter().chain(alarm.get()) {
             epoll.control(libc::EPOLL_CTL_ADD, fd, libc::EPOLLIN, KNOCK)?;
         }
         Ok(Self {
-            socket: Kept::new(socket),
+            socket: GuardedFd::new(socket),
             epoll,
             alarm,
             watchdog: None,
@@ -84,7 +84,7 @@ impl Listener {
         self.epoll
             .control(libc::EPOLL_CTL_ADD, timer.raw(), libc::EPOLLIN, FEED)?;
         clock::set_alarm(timer.raw(), Duration::from_nanos(1));
-        self.watchdog = Some((Kept::new(timer), period));
+        self.watchdog = Some((GuardedFd::new(timer), period));
         Ok(())
     }
 

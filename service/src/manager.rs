@@ -6,7 +6,7 @@ use core::fmt::{Arguments, Write};
 use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use core::time::Duration;
 use modreg::{Error, error, parse_int};
-use modreg_dynload::sys::{Fd, clock, process, socket};
+use modreg_linux::sys::{Fd, clock, process, socket};
 
 const FIRST_PASSED: i32 = 3;
 

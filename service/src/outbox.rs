@@ -8,7 +8,7 @@ use core::cell::{RefCell, RefMut};
 use core::ops::{Deref, DerefMut};
 use modreg::text::OneLine;
 use modreg::{Value, error};
-use modreg_dynload::sys::{Errno, Kept, socket};
+use modreg_linux::sys::{Errno, GuardedFd, socket};
 
 /// Events are dropped, and commands wait, while this much waits for a client.
 const MAX_BACKLOG: usize = 64 << 10;
@@ -158,7 +158,7 @@ impl Outbox {
     }
 
     /// Sends as much as the socket takes.
-    pub(crate) fn flush(&mut self, to: &Kept) {
+    pub(crate) fn flush(&mut self, to: &GuardedFd) {
         while !self.is_empty() && !self.is_deaf {
             if self.bytes.is_empty() {
                 self.make_amends();

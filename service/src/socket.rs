@@ -17,8 +17,8 @@ use modreg::{
     Error, Recipient, Registry, Subscriber, Subscription, Ticket, Value, error, topic_matches,
 };
 use modreg::{Level, State};
-use modreg_dynload::once;
-use modreg_dynload::sys::{self, Epoll, Fd, socket};
+use modreg_linux::once;
+use modreg_linux::sys::{self, Epoll, Fd, socket};
 
 /// How many clients a [`Service`] takes at once.
 pub const MAX_CLIENTS: usize = 64;

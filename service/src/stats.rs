@@ -5,8 +5,8 @@ use crate::environment::Environment;
 use core::fmt::Display;
 use modreg::text::{cut, same};
 use modreg::{Error, Level, ModuleInfo, Registry};
-use modreg_dynload::sys::clock;
-use modreg_dynload::throttle::Throttle;
+use modreg_linux::sys::clock;
+use modreg_linux::throttle::Throttle;
 
 /// Further functions are counted in the last row.
 const MAX_ROWS: usize = 256;

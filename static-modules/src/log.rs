@@ -3,7 +3,7 @@ use crate::timestamp::Timestamp;
 use core::fmt::{Arguments, Write};
 use modreg::text::{Lossy, OneLine};
 use modreg::{Context, Field, Level, Result, Setup};
-use modreg_dynload::sys::{Errno, Kept, Path, clock, socket, streams};
+use modreg_linux::sys::{Errno, GuardedFd, Path, clock, socket, streams};
 
 modreg::module! {
     /// Loggers. The host's key `logger` names the one that takes its log.
@@ -115,7 +115,7 @@ impl LogFile {
     }
 }
 
-pub struct Syslog(Kept);
+pub struct Syslog(GuardedFd);
 
 /// Syslog's numbers for an error, a warning, information and debugging.
 const SEVERITIES: [i64; 4] = [3, 4, 6, 7];
@@ -123,7 +123,7 @@ const SEVERITIES: [i64; 4] = [3, 4, 6, 7];
 impl Syslog {
     fn new(cx: &Setup<Self>) -> Result<Self> {
         socket::datagram()
-            .map(Kept::new)
+            .map(GuardedFd::new)
             .map(Self)
             .map_err(|errno| cx.fail(format_args!("socket: {errno}")))
     }

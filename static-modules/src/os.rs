@@ -7,7 +7,7 @@
 
 use core::fmt::Arguments;
 use modreg::{Result, Scope, Setup};
-use modreg_dynload::sys::{self, Errno, Fd, Path};
+use modreg_linux::sys::{self, Errno, Fd, Path};
 
 /// Opens a file without blocking, and lends it to `work`.
 fn with_file<S: Scope, T>(

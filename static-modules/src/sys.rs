@@ -71,9 +71,9 @@ fn memory(cx: &Context<Sys>) -> Result<impl Output> {
 }
 
 fn machine() -> impl Output {
-    modreg_dynload::sys::process::uname(|names| &names.machine)
+    modreg_linux::sys::process::uname(|names| &names.machine)
 }
 
 fn hostname() -> impl Output {
-    modreg_dynload::sys::process::uname(|names| &names.nodename)
+    modreg_linux::sys::process::uname(|names| &names.nodename)
 }

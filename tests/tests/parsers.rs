@@ -3,7 +3,7 @@
 use modreg::{Item, Note, Type, Value as Typed};
 use modreg_board::doc::Doc;
 use modreg_board::words::{Reader, split};
-use modreg_dynload::ini::{Line, ValueText, parse_line};
+use modreg_linux::config::ini::{Line, ValueText, parse_line};
 use modreg_tests::{Random, Value, json};
 
 fn text(random: &mut Random, pieces: &[&str]) -> String {

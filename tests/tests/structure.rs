@@ -98,7 +98,9 @@ fn no_crate_has_a_circle_among_its_files() {
     for name in [
         "core",
         "elf",
+        "linux",
         "dynload",
+        "update",
         "static-modules",
         "isolate",
         "service",

@@ -9,8 +9,10 @@ use modreg::text::{cut, file_stem};
 use modreg::{
     Candidate, Code, Entry, Error, Opening, Parts, Query, Registry, Relation, Source, State, error,
 };
-use modreg_dynload::{Files, Loader, read_config_in};
+use modreg_dynload::Loader;
 use modreg_elf::Libc;
+use modreg_linux::config::files::read_config_in;
+use modreg_linux::sys::Files;
 use modreg_service::describe;
 use std::cell::RefCell;
 use std::fmt::Write;

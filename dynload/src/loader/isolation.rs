@@ -4,7 +4,6 @@
 
 use super::table::{File, Row};
 use crate::recovery::{quarantine, state_dir};
-use crate::sys::{Fd, Kept, Path};
 use core::fmt::Display;
 use core::ptr::NonNull;
 use modreg::__proxy::{Named, parse_scaled};
@@ -13,6 +12,7 @@ use modreg::{
     Assignment, Code, Config, Error, Note, Opening, check_topic, error, parse_bool, parse_int,
     parse_seconds,
 };
+use modreg_linux::sys::{Fd, GuardedFd, Path};
 
 const KEYS: [&str; 12] = [
     "user",
@@ -74,7 +74,7 @@ impl Isolator {
 
 /// A sealed copy that has passed every check.
 pub struct Sealed {
-    pub copy: Kept,
+    pub copy: GuardedFd,
     /// From the root.
     pub path: Path,
     pub is_legacy: bool,
@@ -83,7 +83,7 @@ pub struct Sealed {
 
 impl Sealed {
     fn new(copy: i32, file: File, opening: &Opening<'_>) -> Result<Self, Error> {
-        let copy = Kept::new(Fd::duplicate(copy).map_err(|errno| errno.about("dup"))?);
+        let copy = GuardedFd::new(Fd::duplicate(copy).map_err(|errno| errno.about("dup"))?);
         Ok(Self {
             copy,
             path: Path::new(opening.origin)?.absolute(),

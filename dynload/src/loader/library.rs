@@ -3,7 +3,6 @@
 //! Unsafe: opening a library runs its constructors, and its entry is read on trust.
 #![allow(unsafe_code)]
 
-use crate::sys::Path;
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ops::Range;
 use core::ptr::{NonNull, null};
@@ -11,6 +10,7 @@ use modreg::abi::{ExtEntry, MAGIC, RawEntry, VERSION};
 use modreg::text::Lossy;
 use modreg::{Code, Error, error};
 use modreg_elf::{Elf, Machine};
+use modreg_linux::sys::Path;
 
 // Before glibc 2.34 these functions are in a library of their own.
 #[link(name = "dl")]
@@ -262,7 +262,7 @@ impl Library {
         let start = self.bias().wrapping_add(address);
         let is_mapped = [start, start.wrapping_add(bytes.len().saturating_sub(1))]
             .into_iter()
-            .all(crate::sys::process::is_readable);
+            .all(modreg_linux::sys::process::is_readable);
         // SAFETY: less than a page, of which the first and the last byte can be read.
         is_mapped
             && bytes.len() <= PAGE

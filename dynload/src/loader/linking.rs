@@ -7,11 +7,11 @@ use super::library::Library;
 use super::private::Survey;
 use super::table::{File, Mapping, Row, Seal};
 use super::{clashes, stubs, window};
-use crate::sys::{Path, Status, float, process};
 use crate::trust::seal::{self, Descriptors};
 use core::fmt::Display;
 use modreg::{Error, Opening, error};
 use modreg_elf::Dynamic;
+use modreg_linux::sys::{Path, Status, float, process};
 
 /// The functions with which a library asks where it is, or looks along its run path.
 const LOCATING: [&str; 5] = ["dladdr", "dladdr1", "dlinfo", "dlopen", "dlmopen"];

@@ -1,14 +1,15 @@
 //! From a request to mapped code.
 
 mod clashes;
+pub mod deps;
 pub mod isolation;
 pub(crate) mod library;
 mod linking;
-pub mod lone;
 mod note;
 mod private;
 mod search;
 pub(crate) mod source;
+pub mod standalone;
 mod stubs;
 pub mod system;
 pub(crate) mod table;

@@ -1,9 +1,9 @@
 //! What a checked file declares.
 
-use crate::config::deps::{self, Names};
-use crate::sys::Files;
+use super::deps::{self, Names};
 use modreg::{Buffer, Config, Error, abi, error};
 use modreg_elf::Dynamic;
+use modreg_linux::sys::Files;
 
 pub(super) fn text<'r>(config: Config<'r>, text: &str) -> Result<Buffer<'r>, Error> {
     let mut buffer = config.buffer(text.len())?;

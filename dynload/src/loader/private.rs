@@ -3,12 +3,12 @@
 use super::library::{self, Library};
 use super::table::{File, Row};
 use super::{stubs, window};
-use crate::sys::{Fd, MAX_PATH, Path, Status};
 use core::fmt::Display;
 use modreg::text::{folder, pieces};
 use modreg::{Error, error};
 use modreg_elf::names::{DT_RELR, PF_R, PF_W, PT_LOAD};
 use modreg_elf::{Dynamic, Elf, Machine, RunPath, WithOrigin, musl};
+use modreg_linux::sys::{Fd, MAX_PATH, Path, Status};
 
 /// Libraries beyond these limits are left to the dynamic loader alone.
 const MAX_DEPTH: usize = 4;

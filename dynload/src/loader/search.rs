@@ -1,11 +1,11 @@
 //! From a name or path to a file.
 
-use crate::config::shelf;
-use crate::sys::{Fd, Files, Path};
 use core::fmt::{self, Write};
 use modreg::text::file_stem;
 use modreg::text::{Show, folder, pieces};
 use modreg::{Error, Query, error};
+use modreg_linux::config::installed;
+use modreg_linux::sys::{Fd, Files, Path};
 
 /// Opens the candidate that `query` asks for, and shows it to `examine` with its path.
 #[inline(never)]
@@ -21,10 +21,10 @@ pub(crate) fn candidate<T>(
     };
     let (request, mut skip) = (query.request, query.attempt);
     if let Some((dir, name)) = installed(query) {
-        let below = |limit| shelf::version_below(files, dir, &name, limit);
+        let below = |limit| installed::version_below(files, dir, &name, limit);
         for version in core::iter::successors(below(u32::MAX), |&version| below(version)) {
             if skip == 0 {
-                let path = shelf::file(dir, &name, version)?;
+                let path = installed::file(dir, &name, version)?;
                 // One that is missing must not look like the end of the search.
                 let file = files
                     .find(path.as_str())?
@@ -85,13 +85,16 @@ pub(crate) fn candidate<T>(
 
 /// Where the installed versions are that come before any other. A path that neither the
 /// configuration names nor a running add-on came by means just that file.
-fn installed<'r>(query: &Query<'r>) -> Option<(&'r str, shelf::Name)> {
-    let (dir, request) = (shelf::install_dir(query.config)?, query.request);
+fn installed<'r>(query: &Query<'r>) -> Option<(&'r str, installed::Name)> {
+    let (dir, request) = (installed::install_dir(query.config)?, query.request);
     let is_configured = || query.config.all("extension").any(|given| given == request);
     let stem = file_stem(request);
     match folder(request).is_empty() {
-        true => Some((dir, shelf::name(stem)?)),
-        false => Some((dir, shelf::name(stem.strip_prefix("lib").unwrap_or(stem))?))
-            .filter(|_| query.reloading || is_configured()),
+        true => Some((dir, installed::name(stem)?)),
+        false => Some((
+            dir,
+            installed::name(stem.strip_prefix("lib").unwrap_or(stem))?,
+        ))
+        .filter(|_| query.reloading || is_configured()),
     }
 }

@@ -7,7 +7,6 @@ use super::table::{File, MAX_ADDON_FILE, Mapping, Row, Seal};
 use super::{clashes, note, search, stubs, window};
 use crate::recovery::watch::Phase;
 use crate::recovery::{handlers, quarantine, starts, supervise, watch};
-use crate::sys::{Fd, Files};
 use crate::trust::{contents, seal, signature};
 use core::cell::Cell;
 use modreg::__proxy::Named;
@@ -15,6 +14,7 @@ use modreg::text::{file_stem, same};
 use modreg::{Candidate, Code, Config, Error, Note, Opening, Query, Registry, Source, error};
 use modreg_elf::names::{NT_GNU_BUILD_ID, PF_X};
 use modreg_elf::{Dynamic, Elf, Machine};
+use modreg_linux::sys::{Fd, Files};
 
 /// The parts. Each is a table of functions, so that a host links only those that it names.
 struct Sealing {

@@ -4,7 +4,6 @@
 #![allow(unsafe_code)]
 
 use super::library::{self, Library};
-use crate::sys::{self, Errno, Fd, Path};
 use crate::trust::seal::{self, Descriptors};
 use core::fmt::{Display, Formatter, Write};
 use core::ptr::null_mut;
@@ -13,6 +12,7 @@ use modreg::text::{Show, folder};
 use modreg::{Error, error};
 use modreg_elf::names::{DT_NEEDED, DT_RPATH, DT_RUNPATH, DT_SONAME};
 use modreg_elf::{Dynamic, Machine, Stub, WithOrigin};
+use modreg_linux::sys::{self, Errno, Fd, Path};
 
 /// What a stub is called once its descriptor is closed.
 const STUB_NAME: &str = "modreg-stub";

@@ -1,7 +1,7 @@
 //! Where `dlopen` would find a name without a slash. Not part of the interface.
 
 use super::library::Library;
-use crate::sys::Path;
+use modreg_linux::sys::Path;
 
 /// Looks along the program's run path, `LD_LIBRARY_PATH` and the system's folders. Only glibc tells them.
 pub fn find_in_folders(name: &str) -> Option<Path> {

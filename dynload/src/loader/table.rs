@@ -1,10 +1,10 @@
 //! The table of add-on files, from the first check to the mapping that outlives them.
 
 use super::library::Library;
-use crate::sys::{Kept, Status};
 use core::cell::Cell;
 use core::ops::Range;
 use modreg::text::{MAX_NAME, hash};
+use modreg_linux::sys::{GuardedFd, Status};
 
 /// The largest add-on, in bytes.
 pub const MAX_ADDON_FILE: usize = 256 << 20;
@@ -111,9 +111,9 @@ pub(crate) struct Row {
     pub(crate) mapping: Cell<Option<Mapping>>,
     /// The very bytes that were checked: a sealed copy for as long as it is mapped, and the file
     /// itself until it is opened.
-    pub(crate) checked: Kept,
+    pub(crate) checked: GuardedFd,
     /// The folder that is the `$ORIGIN` of a sealed copy.
-    pub(crate) home: Kept,
+    pub(crate) home: GuardedFd,
     /// What stands in for it where it is isolated, while it is in use.
     pub(crate) proxy: Cell<Option<core::ptr::NonNull<()>>>,
 }

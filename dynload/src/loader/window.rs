@@ -1,10 +1,10 @@
 //! Reads a file through a window, so that neighbouring records come in with one call.
 
-use crate::sys;
 use core::cell::RefCell;
 use heapless::{Vec, VecView};
 use modreg::Error;
 use modreg_elf::{Bytes, Elf};
+use modreg_linux::sys;
 
 /// For an add-on. Its libraries get a smaller one, as each has its own while they are followed.
 pub(super) const LARGE: usize = 4096;

@@ -3,12 +3,13 @@
 use super::quarantine::{self, STRIKES};
 use super::watch::{self, Phase, Watch};
 use super::{starts, state_dir, threads};
-use crate::sys::{clock, streams};
 use core::fmt::Display;
 use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use core::time::Duration;
 use modreg::Running;
 use modreg::text::OneLine;
+use modreg_linux::deadline;
+use modreg_linux::sys::{clock, streams};
 
 /// How a thread came to its end.
 #[derive(Clone, Copy)]
@@ -32,6 +33,23 @@ static IS_ENDING: AtomicBool = AtomicBool::new(false);
 
 pub(super) fn expect_destructors() {
     IS_ENDING.store(true, SeqCst);
+}
+
+/// Keeps the records when the deadline thread ends the process.
+pub(super) struct OnDeadline;
+
+impl deadline::Recovery for OnDeadline {
+    fn blame_hang(&self, callback: &Running<'_>, what: &str) -> bool {
+        blame(Death::Stall(callback), &what)
+    }
+
+    fn addon_in_transition(&self, visit: &mut dyn FnMut(&str)) {
+        watch::file_in_phase().inspect(|file| visit(file.name()));
+    }
+
+    fn stopping(&self) {
+        starts::clear();
+    }
 }
 
 fn culprit(watch: &Watch, death: Death<'_>) -> Option<u16> {

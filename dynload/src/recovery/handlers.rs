@@ -7,13 +7,13 @@ use super::blame::{self, Death, blame};
 use super::threads::{self, HANDLER_STACK};
 use super::{watch, watchdog};
 use crate::loader::table::Row;
-use crate::sys::signals::FATAL;
-use crate::sys::{Errno, process, streams};
 use crate::trust::seal;
 use core::ffi::c_void;
 use core::mem::{MaybeUninit, zeroed};
 use core::ptr::{null, null_mut};
 use modreg::{Activity, Error, Source};
+use modreg_linux::sys::signals::FATAL;
+use modreg_linux::sys::{Errno, process, streams};
 
 /// The status of a process whose add-on called `exit`. The add-on's own might claim success.
 const EXITED: i32 = 1;
@@ -33,6 +33,7 @@ pub(crate) fn install(
     activity: Activity,
 ) -> Result<(), Error> {
     watch::begin(rows, source, activity)?;
+    modreg_linux::deadline::set_recovery(&(&blame::OnDeadline as _));
     let stack = threads::stack_for_handlers();
     // SAFETY: `begin` lets one caller reach the statics. All zeros are a valid `sigaction`, and each
     // earlier action is kept before its signal can get here.

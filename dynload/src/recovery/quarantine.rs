@@ -3,12 +3,12 @@
 
 use super::state_dir;
 use crate::loader::table::File;
-use crate::sys::{self, Errno, Fd, Files, Path};
 use crate::trust::contents::CHECKSUM;
 use core::fmt::{self, Display, Write};
 use core::time::Duration;
 use modreg::text::{OneLine, Show, cut, folder, pieces, same};
 use modreg::{Config, Error, error};
+use modreg_linux::sys::{self, Errno, Fd, Files, Path};
 
 /// Deaths that quarantine an add-on. One at its start counts as all.
 pub(crate) const STRIKES: u8 = 3;

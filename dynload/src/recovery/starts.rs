@@ -7,11 +7,11 @@
 use super::quarantine::{self, STRIKES};
 use super::state_dir;
 use crate::loader::table::{File, Row};
-use crate::sys::{self, Kept, Path};
 use crate::trust::contents::CHECKSUM;
 use core::fmt::Write;
 use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering::SeqCst};
 use modreg::text::{cut, pieces};
+use modreg_linux::sys::{self, GuardedFd, Path};
 
 const FORMAT: &str = "modreg-start 1\n";
 /// Programs of one role that may start at once. Each claims a mark of its own.
@@ -22,7 +22,7 @@ const TRACED: u8 = STRIKES - 1;
 /// A hash of the role, or zero if the host guards no starts.
 static ROLE: AtomicU32 = AtomicU32::new(0);
 static IS_DUE: AtomicBool = AtomicBool::new(false);
-static MARK: Kept = Kept::none();
+static MARK: GuardedFd = GuardedFd::none();
 static SLOT: AtomicU8 = AtomicU8::new(0);
 static DEATHS: AtomicU8 = AtomicU8::new(0);
 /// An add-on that was left out is being tried, and stays the suspect until the mark goes.

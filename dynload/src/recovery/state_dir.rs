@@ -1,8 +1,8 @@
 //! `state_dir`, where a signal handler can read it.
 
-use crate::sys::{MAX_PATH, Path};
 use core::sync::atomic::{AtomicU8, Ordering::SeqCst};
 use modreg::Config;
+use modreg_linux::sys::{MAX_PATH, Path};
 
 /// Ends at its first NUL.
 static TEXT: [AtomicU8; MAX_PATH] = [const { AtomicU8::new(0) }; MAX_PATH];

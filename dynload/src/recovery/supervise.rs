@@ -3,10 +3,10 @@
 use super::watch::{self, Phase};
 use super::{handlers, quarantine, starts, state_dir, watchdog};
 use crate::loader::table::Row;
-use crate::sys::Path;
 use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use modreg::text::MAX_NAME;
 use modreg::{Config, Level, Registry, State};
+use modreg_linux::sys::Path;
 
 /// `start_timeout` where there is a `state_dir`, in seconds.
 const DEFAULT_TIMEOUT: i64 = 30;

@@ -5,12 +5,12 @@
 #![allow(unsafe_code)]
 
 use super::watch::{self, Watch};
-use crate::sys::process;
-use crate::sys::signals::FATAL;
 use core::ffi::{c_int, c_void};
 use core::ops::Range;
 use core::ptr::{null, null_mut};
 use core::sync::atomic::{AtomicPtr, AtomicU32, Ordering::SeqCst};
+use modreg_linux::sys::process;
+use modreg_linux::sys::signals::FATAL;
 
 /// The stack that a handler runs on, since the thread's own may be what has run out.
 pub(super) const HANDLER_STACK: usize = 64 << 10;

@@ -5,11 +5,11 @@
 #![allow(unsafe_code)]
 
 use crate::loader::table::{File, Row};
-use crate::sys::process;
 use core::mem::MaybeUninit;
 use core::ptr::null_mut;
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering::SeqCst};
 use modreg::{Activity, Error, Running, Source, error};
+use modreg_linux::sys::process;
 
 pub(super) struct Watch {
     pub(super) rows: &'static [Row],

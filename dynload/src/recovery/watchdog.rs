@@ -5,11 +5,11 @@
 
 use super::blame::{Death, blame};
 use super::watch;
-use crate::sys::{clock, thread};
 use core::ffi::c_void;
 use core::ptr::null_mut;
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::SeqCst};
 use core::time::Duration;
+use modreg_linux::sys::{clock, thread};
 
 pub(super) const HUNG: &str = "hung past start_timeout";
 

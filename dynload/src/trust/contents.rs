@@ -1,15 +1,15 @@
 //! Reading a whole file, to copy, fingerprint or compare it.
 
 use crate::loader::table::MAX_ADDON_FILE;
-use crate::sys::{self, Errno};
 use modreg::Error;
+use modreg_linux::sys::{self, Errno};
 
 const CHUNK: usize = 4096;
 
 pub(crate) static CHECKSUM: crc::Crc<u64> = crc::Crc::<u64>::new(&crc::CRC_64_XZ);
 
 /// Shows the contents of a file to `visit`, piece by piece, with each piece's offset.
-pub(crate) fn each_chunk(
+pub fn each_chunk(
     fd: i32,
     visit: &mut dyn FnMut(&[u8], u64) -> Result<(), Errno>,
 ) -> Result<(), Errno> {
@@ -38,7 +38,7 @@ pub(crate) fn fingerprint(fd: i32) -> Result<u64, Error> {
 }
 
 /// Whether two files hold the same bytes.
-pub(crate) fn identical(a: i32, b: i32) -> bool {
+pub fn identical(a: i32, b: i32) -> bool {
     let mut other = [0; CHUNK];
     let mut compare = |chunk: &[u8], at| match sys::read_at(b, &mut other, at)? {
         count if other[..count] == *chunk => Ok(()),

@@ -1,9 +1,9 @@
 //! Sealed copies: files in memory that nothing can change, and that `dlopen` reaches through `/proc`.
 
 use super::contents::each_chunk;
-use crate::sys::{self, Errno, Fd, Path, Status, process};
 use core::fmt::{self, Display, Formatter};
 use modreg::{Error, error};
+use modreg_linux::sys::{self, Errno, Fd, Path, Status, process};
 
 /// The folder of this process's descriptors. gdb hangs on `/proc/self`, which for it is another.
 pub(crate) struct Descriptors;

@@ -1,12 +1,12 @@
 //! Holding a file against its `.sig` file and the trusted keys.
 
 use super::contents::each_chunk;
-use crate::config::files::is_inline_key;
-use crate::config::ini::each_line;
-use crate::sys::{Fd, Files, Path};
 use modreg::text::same;
 use modreg::{Config, Error, error};
 use modreg_elf::signify::{Key, Line, Signed};
+use modreg_linux::config::files::is_inline_key;
+use modreg_linux::config::ini::each_line;
+use modreg_linux::sys::{Fd, Files, Path};
 
 /// Reads the line of base64 that follows the comment.
 fn read<const N: usize>(files: Files<'_>, path: &str, what: &str) -> Result<Line<N>, Error> {

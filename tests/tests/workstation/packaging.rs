@@ -35,7 +35,9 @@ fn the_crates_package_and_serve_a_crate_outside() {
     let names = [
         "modreg",
         "modreg-elf",
+        "modreg-linux",
         "modreg-dynload",
+        "modreg-update",
         "modreg-isolate",
         "modreg-service",
         "modreg-static-modules",
@@ -48,7 +50,7 @@ fn the_crates_package_and_serve_a_crate_outside() {
         names.map(|name| format!(" -p {name}")).concat()
     );
     run(&mut user_shell(&scratch.0.join("source"), &script), "").ok();
-    let patches: String = names[..7]
+    let patches: String = names[..9]
         .iter()
         .map(|name| format!("{name}.path = \"../source/target/package/{name}-0.2.0\"\n"))
         .collect();

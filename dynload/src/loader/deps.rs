@@ -1,10 +1,10 @@
 //! `NAME.deps`: further required modules, one a line. Not part of the interface.
 #![allow(missing_docs)]
 
-use super::ini::each_line;
-use crate::sys::{Files, Path};
 use modreg::text::{cut, folder, pieces, trim};
 use modreg::{Config, Error, error};
+use modreg_linux::config::{ini::each_line, installed};
+use modreg_linux::sys::{Files, Path};
 
 const MAX_FILE: usize = 65_536;
 
@@ -36,7 +36,7 @@ pub(crate) fn read(
     let (first, rest) = config
         .get("deps_dir")
         // An installed version has brought its own.
-        .filter(|_| super::shelf::install_dir(config).is_none_or(|dir| !origin.starts_with(dir)))
+        .filter(|_| installed::install_dir(config).is_none_or(|dir| !origin.starts_with(dir)))
         .map_or((Some(own), config.get("extension_dir")), |dirs| {
             (None, Some(dirs))
         });

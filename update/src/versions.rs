@@ -1,13 +1,11 @@
 //! Adding versions to `install_dir` and taking them away, so that a power cut leaves each whole or absent.
-//! Not part of the interface.
-#![allow(missing_docs)]
 
-use super::contents::{each_chunk, identical};
-use crate::config::shelf::{self, Name};
-use crate::loader::table::MAX_ADDON_FILE;
-use crate::sys::{self, Errno, Files, Path};
 use modreg::text::{file_stem, folder};
 use modreg::{Config, Error, error};
+use modreg_dynload::MAX_ADDON_FILE;
+use modreg_dynload::contents::{each_chunk, identical};
+use modreg_linux::config::installed::{self, Name};
+use modreg_linux::sys::{self, Errno, Files, Path};
 
 /// The folders that are no version: one that is being filled, and one that is on its way out.
 const DRAFT: &str = "new";
@@ -15,7 +13,7 @@ const RETIRED: &str = "old";
 const SUFFIXES: [&str; 3] = [".so", ".so.sig", ".deps"];
 
 /// The installed versions of one add-on.
-pub struct Shelf<'a> {
+pub(crate) struct Versions<'a> {
     dir: &'a str,
     name: Name,
 }
@@ -47,16 +45,16 @@ fn copy(from: &Path, to: &Path) -> Result<bool, Error> {
         .map_err(|errno| errno.about(to.as_str()))
 }
 
-impl<'a> Shelf<'a> {
-    pub fn dir(config: Config<'a>) -> Result<&'a str, Error> {
-        shelf::install_dir(config)
+impl<'a> Versions<'a> {
+    pub(crate) fn dir(config: Config<'a>) -> Result<&'a str, Error> {
+        installed::install_dir(config)
             .ok_or_else(|| error!(Denied, "no install_dir is set, so nothing can be installed"))
     }
 
-    pub fn new(dir: &'a str, addon: &str) -> Result<Self, Error> {
+    pub(crate) fn new(dir: &'a str, addon: &str) -> Result<Self, Error> {
         Ok(Self {
             dir,
-            name: shelf::name(addon).ok_or_else(|| {
+            name: installed::name(addon).ok_or_else(|| {
                 error!(Invalid, "{addon} cannot be the name of an installed add-on")
             })?,
         })
@@ -67,17 +65,17 @@ impl<'a> Shelf<'a> {
     }
 
     fn below(&self, limit: u32) -> Option<u32> {
-        shelf::version_below(Files::default(), self.dir, &self.name, limit)
+        installed::version_below(Files::default(), self.dir, &self.name, limit)
     }
 
-    pub fn newest(&self) -> Option<u32> {
+    pub(crate) fn newest(&self) -> Option<u32> {
         self.below(u32::MAX)
     }
 
     /// The version that lies at `path`, if one does.
-    pub fn version_at(&self, path: &str) -> Option<u32> {
+    pub(crate) fn version_at(&self, path: &str) -> Option<u32> {
         core::iter::successors(self.newest(), |&version| self.below(version)).find(|&version| {
-            shelf::file(self.dir, &self.name, version).is_ok_and(|file| file.as_str() == path)
+            installed::file(self.dir, &self.name, version).is_ok_and(|file| file.as_str() == path)
         })
     }
 
@@ -108,7 +106,7 @@ impl<'a> Shelf<'a> {
     }
 
     /// Copies `file` with what lies beside it, and gives the path of the copy. It is no version yet.
-    pub fn draft(&self, file: &str) -> Result<Path, Error> {
+    pub(crate) fn draft(&self, file: &str) -> Result<Path, Error> {
         self.erase(DRAFT).and_then(|()| self.erase(RETIRED))?;
         let (top, draft) = (Path::new(self.dir)?, self.path(&DRAFT)?);
         for place in [&top, &self.path(&"")?, &draft] {
@@ -145,7 +143,7 @@ impl<'a> Shelf<'a> {
     }
 
     /// Whether the draft is that version over again.
-    pub fn is_draft_of(&self, version: u32) -> bool {
+    pub(crate) fn is_draft_of(&self, version: u32) -> bool {
         let open = |inside: &dyn core::fmt::Display, suffix| {
             self.path(&format_args!("{inside}/{}{suffix}", self.name))
                 .ok()?
@@ -161,24 +159,24 @@ impl<'a> Shelf<'a> {
     }
 
     /// Makes the draft the newest version.
-    pub fn publish(&self) -> Result<u32, Error> {
+    pub(crate) fn publish(&self) -> Result<u32, Error> {
         let version = self.newest().map_or(1, |newest| newest + 1);
         self.rename(&DRAFT, &version).map(|()| version)
     }
 
-    /// Takes a version out of use. Until [`Shelf::tidy`] it can be restored.
-    pub fn retire(&self, version: u32) -> Result<(), Error> {
+    /// Takes a version out of use. Until [`Versions::tidy`] it can be restored.
+    pub(crate) fn retire(&self, version: u32) -> Result<(), Error> {
         self.erase(RETIRED)
             .and_then(|()| self.rename(&version, &RETIRED))
     }
 
-    pub fn restore(&self, version: u32) -> Result<(), Error> {
+    pub(crate) fn restore(&self, version: u32) -> Result<(), Error> {
         self.rename(&RETIRED, &version)
     }
 
     /// Removes the versions that `keep` does not pick, and all that is no version. What stays by
     /// mishap does no harm.
-    pub fn tidy(&self, keep: &dyn Fn(u32) -> bool) {
+    pub(crate) fn tidy(&self, keep: &dyn Fn(u32) -> bool) {
         for version in core::iter::successors(self.newest(), |&version| self.below(version))
             .filter(|&version| !keep(version))
         {

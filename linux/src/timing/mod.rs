@@ -2,6 +2,6 @@
 
 mod accounts;
 mod current;
-pub(crate) mod keeper;
-pub mod sentry;
+pub mod deadline;
 pub mod throttle;
+pub(crate) mod timekeeper;

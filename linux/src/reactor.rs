@@ -1,6 +1,6 @@
 //! Linux's clock and descriptors for a registry.
 
-use crate::sys::{self, Epoll, Errno, Fd, Kept};
+use crate::sys::{self, Epoll, Errno, Fd, GuardedFd};
 use core::cell::Cell;
 use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use core::time::Duration;
@@ -13,7 +13,7 @@ const BELL_TOKEN: u64 = 0;
 static BELL: [Doorbell; BELLS] = [const { Doorbell::new(notify) }; BELLS];
 static TAKEN: [AtomicBool; BELLS] = [const { AtomicBool::new(false) }; BELLS];
 /// Never closed: a late wake must not write to a number that has been reused.
-static EVENT_FD: [Kept; BELLS] = [const { Kept::none() }; BELLS];
+static EVENT_FD: [GuardedFd; BELLS] = [const { GuardedFd::none() }; BELLS];
 
 /// Their pages take memory only once they are used.
 static MAILBOX: [Mailbox<[Word; MAILBOX_BYTES / size_of::<Word>()]>; BELLS] =

@@ -9,7 +9,7 @@ use core::sync::atomic::{AtomicI32, AtomicU32, Ordering::SeqCst};
 ///
 /// An empty one is all zeros, so that a static of them takes no room in the program's file.
 #[derive(Default)]
-pub struct Kept {
+pub struct GuardedFd {
     /// One more than the number.
     successor: AtomicI32,
     identity: AtomicU32,
@@ -21,7 +21,7 @@ fn identify(fd: i32) -> Option<u32> {
     Some((mixed ^ mixed >> 32) as u32)
 }
 
-impl Kept {
+impl GuardedFd {
     pub const fn none() -> Self {
         Self {
             successor: AtomicI32::new(0),
@@ -70,7 +70,7 @@ impl Kept {
     }
 }
 
-impl Drop for Kept {
+impl Drop for GuardedFd {
     fn drop(&mut self) {
         self.close();
     }

@@ -15,7 +15,7 @@ impl Errno {
     }
 
     /// Puts it back, for the code that a signal interrupted.
-    pub(crate) fn restore(self) {
+    pub fn restore(self) {
         // SAFETY: as above.
         unsafe { *libc::__errno_location() = self.0 }
     }

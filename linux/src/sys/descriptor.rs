@@ -71,7 +71,7 @@ impl Fd {
     }
 
     /// The status of a regular file of at most `limit` bytes.
-    pub(crate) fn regular(&self, limit: usize) -> Result<Status, Error> {
+    pub fn regular(&self, limit: usize) -> Result<Status, Error> {
         match self.status() {
             Ok(status) if !status.is(libc::S_IFREG) => Err(error!(Invalid, "not a regular file")),
             Ok(status) if status.size > limit as u64 => {

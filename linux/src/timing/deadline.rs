@@ -6,7 +6,7 @@
 
 use super::current;
 use crate::sys::signals::{self, Signals};
-use crate::sys::{clock, process, streams, thread};
+use crate::sys::{StaticRef, clock, process, streams, thread};
 use core::ffi::c_void;
 use core::fmt::{Display, Formatter};
 use core::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, Ordering::SeqCst};
@@ -75,7 +75,7 @@ pub(super) fn rouse() {
 }
 
 /// Says that the callback waits under a time limit of its own, so that `call_timeout` does not apply.
-pub fn pardon() {
+pub fn restart_call_timer() {
     if CALL_TIMEOUT.load(SeqCst) != 0 && WATCHED.load(SeqCst) == thread::number() {
         current::renew();
     }
@@ -99,12 +99,12 @@ pub fn guard_stop(signals: &Signals) {
 }
 
 /// Says that the loop has begun to stop.
-pub fn pick_up() {
+pub fn acknowledge_stop() {
     IS_PICKED_UP.store(true, SeqCst);
 }
 
 /// Whether a second SIGTERM has come, so that nothing is to be waited for.
-pub fn is_pressed() -> bool {
+pub fn is_stop_forced() -> bool {
     REQUESTS.load(SeqCst) > 1
 }
 
@@ -118,7 +118,7 @@ fn is_calling(beat: u32) -> bool {
 
 extern "C" fn keep_watch(_: *mut c_void) -> *mut c_void {
     let (mut beat, mut in_call, mut unanswered, mut pressed) = (current::beat(), 0, 0, 0);
-    let is_needed = |beat| is_calling(beat) || is_unanswered() || is_pressed();
+    let is_needed = |beat| is_calling(beat) || is_unanswered() || is_stop_forced();
     loop {
         // While callbacks come and go it keeps ticking, which is cheaper than being roused for each.
         let last = core::mem::replace(&mut beat, current::beat());
@@ -131,7 +131,7 @@ extern "C" fn keep_watch(_: *mut c_void) -> *mut c_void {
             beat = current::beat();
         }
         in_call = if beat == last { in_call } else { 0 };
-        let (was_unanswered, was_pressed) = (is_unanswered(), is_pressed());
+        let (was_unanswered, was_pressed) = (is_unanswered(), is_stop_forced());
         clock::sleep(Duration::from_millis(TICK.into()));
         in_call += if is_calling(beat) { TICK } else { 0 };
         unanswered += if was_unanswered { TICK } else { 0 };
@@ -152,13 +152,26 @@ extern "C" fn keep_watch(_: *mut c_void) -> *mut c_void {
     }
 }
 
+/// What knows the add-ons of this process, and keeps their records.
+pub trait Recovery: Sync {
+    /// Records and names the module whose callback hung. Returns false if it named none.
+    fn blame_hang(&self, callback: &Running<'_>, what: &str) -> bool;
+    /// Shows `visit` the name of the add-on that is being opened or closed, if one is.
+    fn addon_in_transition(&self, visit: &mut dyn FnMut(&str));
+    /// Says that the process ends on request, so that this start is no early death.
+    fn stopping(&self);
+}
+
+static RECOVERY: StaticRef<&dyn Recovery> = StaticRef::none();
+
+/// Has `recovery` told when a deadline ends the process.
+pub fn set_recovery(recovery: &'static &'static dyn Recovery) {
+    RECOVERY.set(recovery);
+}
+
 fn end_for_hang(callback: &Running<'_>) {
-    #[cfg(feature = "dlopen")]
-    let is_named =
-        crate::recovery::blame::blame(crate::recovery::blame::Death::Stall(callback), &HUNG);
-    #[cfg(not(feature = "dlopen"))]
-    let is_named = false;
-    if !is_named {
+    let recovery = RECOVERY.get();
+    if !recovery.is_some_and(|recovery| recovery.blame_hang(callback, HUNG)) {
         let cause = format_args!("{} {HUNG} in {}", callback.module, callback.callback);
         streams::complain(format_args!("modreg: {}\n", OneLine(cause)));
     }
@@ -166,20 +179,16 @@ fn end_for_hang(callback: &Running<'_>) {
 }
 
 fn end_for_request(cause: &str, callback: Option<&Running<'_>>) {
-    #[cfg(feature = "dlopen")]
-    let file = crate::recovery::watch::file_in_phase();
-    #[cfg(feature = "dlopen")]
-    let addon = file.as_ref().map(|file| file.name());
-    #[cfg(not(feature = "dlopen"))]
-    let addon = None::<&str>;
-    let holder = Show(|f: &mut Formatter<'_>| match (callback, addon) {
+    let mut addon = heapless::String::<{ modreg::text::MAX_NAME }>::new();
+    if let Some(recovery) = RECOVERY.get() {
+        recovery.addon_in_transition(&mut |name| _ = addon.push_str(name));
+        recovery.stopping();
+    }
+    let holder = Show(|f: &mut Formatter<'_>| match (callback, addon.as_str()) {
         (Some(callback), _) => name(callback).fmt(f),
-        (None, Some(addon)) => write!(f, "{addon}, which is being opened or closed,"),
-        (None, None) => f.write_str("something other than a callback"),
+        (None, "") => f.write_str("something other than a callback"),
+        (None, addon) => write!(f, "{addon}, which is being opened or closed,"),
     });
-    // Whoever asked for the end did not find the start at fault.
-    #[cfg(feature = "dlopen")]
-    crate::recovery::starts::clear();
     streams::complain(format_args!(
         "modreg: {cause}, and {} holds the loop: ending now\n",
         OneLine(holder)

@@ -1,7 +1,7 @@
 //! Timing each callback, logging those that hold the loop, and limiting what modules log.
 
 use super::accounts::Accounts;
-use super::{current, sentry};
+use super::{current, deadline};
 use crate::sys::clock;
 use core::cell::Cell;
 use core::fmt::Display;
@@ -123,7 +123,7 @@ impl Monitor for Timekeeper {
         let outer_nested = self.nested.take();
         self.accounts.report(start, warn);
         current::within(callback, &mut || {
-            sentry::rouse();
+            deadline::rouse();
             run();
         });
         let (end, excused) = (clock::monotonic(), self.excused.get());
@@ -142,7 +142,7 @@ impl Monitor for Timekeeper {
                     " ({unlogged} more of its slow callbacks were not logged)"
                 ),
             });
-            let (name, millis) = (sentry::name(callback), (end - start) / 1000);
+            let (name, millis) = (deadline::name(callback), (end - start) / 1000);
             warn(&format_args!(
                 "{name} held the loop for {millis} ms, which is over slow_call{more}"
             ));
@@ -167,7 +167,7 @@ impl Monitor for Timekeeper {
         let millis = |key, default| config.get(key).and_then(parse_seconds).unwrap_or(default);
         self.slow_call
             .set(u64::from(millis("slow_call", DEFAULT_SLOW_CALL)) * 1000);
-        sentry::set_limits(
+        deadline::set_limits(
             millis("call_timeout", 0),
             millis("stop_timeout", DEFAULT_STOP_TIMEOUT),
         );

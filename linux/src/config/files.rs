@@ -1,7 +1,7 @@
 //! Configuration files: sections, relative paths and `conf_dir`.
 
 use super::ini::{Line, ValueText, each_line, parse_line};
-use super::{saved, shelf};
+use super::{installed, saved};
 use crate::sys::{Fd, Files, Path};
 use core::fmt::Write;
 use modreg::text::{cut, folder, pieces, same};
@@ -36,7 +36,7 @@ pub fn read_config_in(
         read_file(&files.open(path)?, config, path)?;
     }
     read_conf_dir(files, config)?;
-    shelf::add_extensions(files, config)?;
+    installed::add_extensions(files, config)?;
     saved::read(files, config)
 }
 
@@ -175,7 +175,7 @@ fn is_path(key: &str, value: &str) -> bool {
 }
 
 /// Whether a `trusted_key` is the key itself, and not the path of its file.
-pub(crate) fn is_inline_key(value: &str) -> bool {
+pub fn is_inline_key(value: &str) -> bool {
     value.len() == 56 && value.starts_with("RW") && value.bytes().all(|byte| byte != b'.')
 }
 

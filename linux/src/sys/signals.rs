@@ -2,7 +2,7 @@
 
 use super::descriptor::{self, Fd};
 use super::errno::Errno;
-use super::kept::Kept;
+use super::guarded::GuardedFd;
 use super::process;
 use core::ptr::null_mut;
 use core::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32, Ordering::SeqCst};
@@ -22,8 +22,8 @@ pub const FATAL: [(i32, &str); 7] = [
 static OWNER: AtomicI32 = AtomicI32::new(0);
 static CAUGHT: AtomicU32 = AtomicU32::new(0);
 static LISTENER: AtomicPtr<()> = AtomicPtr::new(null_mut());
-static READER: Kept = Kept::none();
-static WRITER: Kept = Kept::none();
+static READER: GuardedFd = GuardedFd::none();
+static WRITER: GuardedFd = GuardedFd::none();
 
 fn set_action(signal: i32, handler: libc::sighandler_t, flags: i32) {
     // SAFETY: all zeros are a valid `sigaction`, and each handler of this file is async-signal-safe.

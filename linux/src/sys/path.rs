@@ -108,7 +108,7 @@ impl Path {
     }
 
     /// Does not block, so that a FIFO cannot hang the caller.
-    pub(crate) fn open_to_read(&self) -> Result<Fd, Errno> {
+    pub fn open_to_read(&self) -> Result<Fd, Errno> {
         self.open(libc::O_RDONLY | libc::O_NONBLOCK)
     }
 
@@ -204,13 +204,13 @@ impl<'a> Files<'a> {
         Self(Some(map))
     }
 
-    pub(crate) fn open(self, path: &str) -> Result<Fd, Error> {
+    pub fn open(self, path: &str) -> Result<Fd, Error> {
         self.attempt(path)?.map_err(|errno| errno.about(path))
     }
 
     /// Gives `None` if there is no such file, without the cost of wording that.
     #[inline(never)]
-    pub(crate) fn find(self, path: &str) -> Result<Option<Fd>, Error> {
+    pub fn find(self, path: &str) -> Result<Option<Fd>, Error> {
         match self.attempt(path)? {
             Err(errno) if errno.is_absent() => Ok(None),
             file => file.map(Some).map_err(|errno| errno.about(path)),

@@ -2,7 +2,7 @@
 
 use super::descriptor::{self, Fd};
 use super::errno::Errno;
-use super::kept::Kept;
+use super::guarded::GuardedFd;
 use super::poll::wait_writable;
 use core::fmt::{self, Write};
 use core::sync::atomic::{AtomicU32, Ordering::SeqCst};
@@ -12,7 +12,7 @@ use core::time::Duration;
 const PATIENCE: Duration = Duration::from_millis(500);
 
 /// By standard number: the program's own descriptor for that stream, once adopted.
-static OWN: [Kept; 3] = [const { Kept::none() }; 3];
+static OWN: [GuardedFd; 3] = [const { GuardedFd::none() }; 3];
 /// The lines for standard error that were dropped since the last that got through.
 static DROPPED: AtomicU32 = AtomicU32::new(0);
 
@@ -38,7 +38,7 @@ pub fn adopt() {
 
 /// For a forked child, which must not hold its parent's pipes open behind its own back.
 pub fn disown() {
-    OWN.iter().for_each(Kept::close);
+    OWN.iter().for_each(GuardedFd::close);
 }
 
 /// A descriptor that still leads where the standard one of this number first did.

@@ -7,10 +7,10 @@ use super::library::Library;
 use super::private::Survey;
 use super::table::File;
 use super::{linking, stubs, window};
-use crate::sys::{Fd, Path, Status};
 use crate::trust::seal;
 use modreg::{Code, Error};
 use modreg_elf::Dynamic;
+use modreg_linux::sys::{Fd, Path, Status};
 
 /// Opens the sealed copy `fd` as if it lay at `origin`. `found` sees each of its private libraries.
 /// `confine` runs after that, and before any code of theirs. `name` is its module's, if it has a note.

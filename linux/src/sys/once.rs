@@ -3,7 +3,7 @@
 //! Unsafe: lends a value that need not be `Sync` or `Send` from a static.
 
 use core::cell::UnsafeCell;
-use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicPtr, Ordering::SeqCst};
 
 /// A value for the first caller only. Its constant belongs to no thread until then.
 pub struct Once<T> {
@@ -29,6 +29,24 @@ impl<T> Once<T> {
     pub fn take(&'static self) -> Option<&'static mut T> {
         // SAFETY: the flag lets one caller have it.
         (!self.is_taken.swap(true, SeqCst)).then(|| unsafe { &mut *self.value.get() })
+    }
+}
+
+/// A reference to a static, which any thread and any signal handler may set and read.
+pub struct StaticRef<T>(AtomicPtr<T>);
+
+impl<T: Sync> StaticRef<T> {
+    pub const fn none() -> Self {
+        Self(AtomicPtr::new(core::ptr::null_mut()))
+    }
+
+    pub fn set(&self, value: &'static T) {
+        self.0.store(core::ptr::from_ref(value).cast_mut(), SeqCst);
+    }
+
+    pub fn get(&self) -> Option<&'static T> {
+        // SAFETY: the pointer is null, or `set` made it from a `&'static T`.
+        unsafe { self.0.load(SeqCst).as_ref() }
     }
 }
 

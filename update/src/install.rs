@@ -4,15 +4,18 @@
 //! worked. So nothing is left half done while a wind-down runs, and a start after a power cut finds
 //! either the new version ahead of the old, or the old alone.
 
+use crate::versions::Versions;
 use core::fmt::{self, Display, Formatter};
 use modreg::text::{file_stem, folder};
 use modreg::{Error, ErrorKind, Registry, State, error};
-use modreg_dynload::install::Shelf;
-use modreg_dynload::shelf::{self, Name};
-use modreg_dynload::sys::Path;
+use modreg_linux::config::installed::{self, Name};
+use modreg_linux::sys::Path;
 
-pub(crate) enum Update {
+/// A change to what is installed.
+pub enum Update {
+    /// Installs this file.
     Install(Path),
+    /// Takes back the newest version of this add-on.
     Rollback(Path),
 }
 
@@ -28,7 +31,7 @@ impl Display for Update {
 /// The name under which a file is installed, if it passes every check that needs none of its code.
 fn examine(registry: &mut Registry<'_>, path: &str) -> Result<Name, Error> {
     let mut name = None;
-    registry.examine(path, &mut |found| name = shelf::name(found))?;
+    registry.examine(path, &mut |found| name = installed::name(found))?;
     name.ok_or_else(|| {
         error!(
             Invalid,
@@ -39,8 +42,8 @@ fn examine(registry: &mut Registry<'_>, path: &str) -> Result<Name, Error> {
 }
 
 /// The installed version that runs, if it is one.
-fn running(registry: &Registry<'_>, shelf: &Shelf<'_>, name: &str) -> Option<u32> {
-    shelf.version_at(
+fn running(registry: &Registry<'_>, versions: &Versions<'_>, name: &str) -> Option<u32> {
+    versions.version_at(
         registry
             .module(name)
             .ok()
@@ -59,7 +62,8 @@ fn switch(registry: &mut Registry<'_>, name: &str) -> Result<(), Error> {
 }
 
 impl Update {
-    pub(crate) fn install(file: &str) -> Result<Self, Error> {
+    /// A `file` without a folder lies in the working directory.
+    pub fn install(file: &str) -> Result<Self, Error> {
         Path::format(format_args!(
             "{}{file}",
             if folder(file).is_empty() { "./" } else { "" }
@@ -67,22 +71,24 @@ impl Update {
         .map(Self::Install)
     }
 
-    pub(crate) fn rollback(name: &str) -> Result<Self, Error> {
+    /// `name` is that of an installed add-on.
+    pub fn rollback(name: &str) -> Result<Self, Error> {
         Path::literal(format_args!("{name}")).map(Self::Rollback)
     }
 
-    pub(crate) fn attempt(&self, registry: &mut Registry<'_>) -> Result<(), Error> {
-        let dir = Path::literal(format_args!("{}", Shelf::dir(registry.config())?))?;
+    /// Makes the change, or none of it. Repeat the call while `Registry::must_try_again` says so.
+    pub fn attempt(&self, registry: &mut Registry<'_>) -> Result<(), Error> {
+        let dir = Path::literal(format_args!("{}", Versions::dir(registry.config())?))?;
         match self {
             Self::Install(file) => {
                 let name = examine(registry, file.as_str())?;
-                let shelf = Shelf::new(dir.as_str(), &name)?;
-                install(registry, &shelf, &name, file.as_str())
-                    .inspect_err(|_| shelf.tidy(&|_| true))
+                let versions = Versions::new(dir.as_str(), &name)?;
+                install(registry, &versions, &name, file.as_str())
+                    .inspect_err(|_| versions.tidy(&|_| true))
             }
             Self::Rollback(name) => rollback(
                 registry,
-                &Shelf::new(dir.as_str(), name.as_str())?,
+                &Versions::new(dir.as_str(), name.as_str())?,
                 name.as_str(),
             ),
         }
@@ -91,7 +97,7 @@ impl Update {
 
 fn install(
     registry: &mut Registry<'_>,
-    shelf: &Shelf<'_>,
+    versions: &Versions<'_>,
     name: &str,
     file: &str,
 ) -> Result<(), Error> {
@@ -102,21 +108,21 @@ fn install(
         return Err(error!(NameTaken, "{file}: {name} is built in"));
     }
     // Someone may be writing to the file, so what counts is the copy.
-    if examine(registry, shelf.draft(file)?.as_str())? != name {
+    if examine(registry, versions.draft(file)?.as_str())? != name {
         return Err(error!(Busy, "{file}: it changed while it was copied"));
     }
-    let (before, newest) = (running(registry, shelf, name), shelf.newest());
+    let (before, newest) = (running(registry, versions, name), versions.newest());
     let was_running = registry
         .module(name)
         .is_ok_and(|module| module.state() == State::Running);
-    if before.is_some_and(|version| before == newest && shelf.is_draft_of(version)) {
+    if before.is_some_and(|version| before == newest && versions.is_draft_of(version)) {
         // An updater that tries again must not push out the version before.
-        shelf.tidy(&|_| true);
+        versions.tidy(&|_| true);
         return Ok(());
     }
-    let version = shelf.publish()?;
+    let version = versions.publish()?;
     let switched = switch(registry, name).and_then(|()| match registry.module(name)? {
-        _ if running(registry, shelf, name) == Some(version) => Ok(()),
+        _ if running(registry, versions, name) == Some(version) => Ok(()),
         module => Err(error!(
             Failed,
             "{}; an earlier version is running",
@@ -124,28 +130,28 @@ fn install(
         )),
     });
     match &switched {
-        Ok(()) => shelf.tidy(&|other| {
+        Ok(()) => versions.tidy(&|other| {
             other == version || Some(other) == if was_running { before } else { newest }
         }),
-        Err(error) => shelf
+        Err(error) => versions
             .retire(version)
             .map_err(|second| error!(System, "{error}; and it could not be removed: {second}"))?,
     }
     switched
 }
 
-fn rollback(registry: &mut Registry<'_>, shelf: &Shelf<'_>, name: &str) -> Result<(), Error> {
-    let version = shelf
+fn rollback(registry: &mut Registry<'_>, versions: &Versions<'_>, name: &str) -> Result<(), Error> {
+    let version = versions
         .newest()
         .ok_or_else(|| error!(NotFound, "{name} has no installed version to take back"))?;
-    shelf.retire(version)?;
+    versions.retire(version)?;
     let switched = switch(registry, name).map_err(|error| match error.kind() {
         ErrorKind::NotFound => error!(NotFound, "{name} has no earlier version ({error})"),
         _ => error,
     });
     if switched.is_err() {
-        shelf.restore(version)?;
+        versions.restore(version)?;
     }
-    shelf.tidy(&|_| true);
+    versions.tidy(&|_| true);
     switched
 }

@@ -2,17 +2,17 @@
 
 use super::descriptor::Fd;
 use super::errno::Errno;
-use super::kept::Kept;
+use super::guarded::GuardedFd;
 use core::time::Duration;
 
 /// A set of descriptors to wait on.
-pub struct Epoll(Kept);
+pub struct Epoll(GuardedFd);
 
 impl Epoll {
     pub fn new() -> Result<Self, Errno> {
         // SAFETY: no pointer is passed.
         Fd::new(unsafe { libc::epoll_create1(libc::EPOLL_CLOEXEC) })
-            .map(Kept::new)
+            .map(GuardedFd::new)
             .map(Self)
     }
 

@@ -10,7 +10,7 @@ pub const MAX_LINE: usize = 8192;
 /// Shows each line of a UTF-8 file to `visit`, with its number. LF, CRLF and CR all end a line.
 /// An error gets the path and the line in front.
 #[inline(never)]
-pub(crate) fn each_line(
+pub fn each_line(
     file: &Fd,
     path: &str,
     visit: &mut dyn FnMut(&str, u32) -> Result<(), Error>,

@@ -1,0 +1,8 @@
+//! Reading what makes up a configuration: INI files, installed add-ons and saved settings.
+#![allow(missing_docs)]
+
+pub mod files;
+pub mod ini;
+pub mod installed;
+pub mod saved;
+pub mod users;

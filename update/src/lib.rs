@@ -1,0 +1,17 @@
+//! Changes what a device keeps across a reboot: installed add-ons and saved settings. A power cut
+//! leaves each change whole or absent.
+//!
+//! `modreg-service` gives these to clients as `install`, `rollback`, `save` and `unsave`.
+//! `modreg-linux` reads what is written here, as part of the configuration.
+#![no_std]
+#![deny(unsafe_code, missing_docs)]
+
+#[cfg(feature = "dlopen")]
+mod install;
+mod settings;
+#[cfg(feature = "dlopen")]
+mod versions;
+
+#[cfg(feature = "dlopen")]
+pub use install::Update;
+pub use settings::Draft;
