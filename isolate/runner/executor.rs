@@ -9,7 +9,7 @@ use alloc::rc::Rc;
 use alloc::vec::Vec;
 use core::cell::{Cell, OnceCell, RefCell};
 use core::ptr::{null, null_mut};
-use modreg::abi::{self, LongHost, RawContext, RawEvent, RawLongEvent, RawResult, RawValue};
+use modreg::abi::{self, Host, RawContext, RawEvent, RawResult, RawValue};
 use modreg::{Error, ErrorKind, Value, error};
 use modreg_isolate::MAX_MESSAGE;
 use modreg_isolate::values::Reader;
@@ -27,7 +27,7 @@ pub struct Module {
 
 pub struct Runner {
     callbacks: Callbacks,
-    host: &'static LongHost,
+    host: &'static Host,
     pub module: OnceCell<Module>,
     settings: Current,
     pub objects: Objects,
@@ -109,7 +109,7 @@ impl Out {
 }
 
 /// Serves the host until it hangs up.
-pub fn run(callbacks: Callbacks, host: &'static LongHost) -> i32 {
+pub fn run(callbacks: Callbacks, host: &'static Host) -> i32 {
     let Ok(inbox) = Pages::zeroed() else { return 1 };
     // The add-on's threads and exit handlers may use its state to the end.
     let runner = core::mem::ManuallyDrop::new(Runner {
@@ -373,24 +373,11 @@ impl Runner {
         slot: &Slot,
         context: &Context,
         ready: u32,
-        fill: &mut dyn FnMut(&mut RawLongEvent),
+        fill: &mut dyn FnMut(&mut RawEvent),
     ) -> Option<i32> {
-        let event = RawEvent {
-            size: size_of::<RawLongEvent>() as u32,
-            ready,
-            id: slot.id,
-            topic: RawValue::NULL,
-            value: RawValue::NULL,
-            data: slot.data,
-        };
-        let (listener, mut event) = (
-            slot.listener?,
-            RawLongEvent {
-                event,
-                status: 0,
-                result: null_mut(),
-            },
-        );
+        let listener = slot.listener?;
+        let mut event = RawEvent::new(slot.id, ready);
+        event.data = slot.data;
         fill(&mut event);
         // SAFETY: the add-on gave this listener and its data, and has not taken them back.
         self.in_frame(context, |_, raw| unsafe {
@@ -466,7 +453,7 @@ impl Runner {
                     self.listeners.remove(cause, id);
                 }
                 self.notify(&slot, &context, ready, &mut |event| {
-                    (event.event.topic, event.event.value, event.status) =
+                    (event.topic, event.value, event.status) =
                         (topic.raw(), value.raw(), status as i32)
                 })
             }

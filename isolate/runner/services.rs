@@ -14,7 +14,7 @@ use core::ffi::c_void;
 use core::ptr::{null, null_mut};
 use modreg::__proxy::copy;
 use modreg::abi::{
-    self, CallServices, EventServices, Host, Listener, LongHost, ObjectServices, OverrideServices,
+    self, CallServices, EventServices, Host, Listener, ObjectServices, OverrideServices,
     RawContext, RawItem, RawObject, RawReply, RawResult, RawValue, RawWake,
 };
 use modreg::text::Lossy;
@@ -27,43 +27,41 @@ type Args = *const RawValue;
 /// Zero is success.
 type Status<T = ()> = Result<T, i32>;
 
-pub const HOST: LongHost = LongHost {
-    host: Host {
-        size: size_of::<LongHost>() as u32,
-        abi: abi::VERSION,
-        context_size: size_of::<RawContext>() as u32,
-        object_size: size_of::<RawObject>() as u32,
-        log,
-        fail,
-        query,
-        copy,
-        call,
-        bind,
-        call_bound,
-        overrides: Some(&OverrideServices {
-            size: size_of::<OverrideServices>() as u32,
-            install,
-            call_next,
-        }),
-        objects: Some(&ObjectServices {
-            size: size_of::<ObjectServices>() as u32,
-            create,
-            resource,
-            instance,
-            access,
-            call_method,
-            release,
-        }),
-        events: Some(&EventServices {
-            size: size_of::<EventServices>() as u32,
-            timer,
-            watch,
-            wake,
-            subscribe,
-            cancel,
-            emit,
-        }),
-    },
+pub const HOST: Host = Host {
+    size: size_of::<Host>() as u32,
+    abi: abi::VERSION,
+    context_size: size_of::<RawContext>() as u32,
+    object_size: size_of::<RawObject>() as u32,
+    log,
+    fail,
+    query,
+    copy,
+    call,
+    bind,
+    call_bound,
+    overrides: Some(&OverrideServices {
+        size: size_of::<OverrideServices>() as u32,
+        install,
+        call_next,
+    }),
+    objects: Some(&ObjectServices {
+        size: size_of::<ObjectServices>() as u32,
+        create,
+        resource,
+        instance,
+        access,
+        call_method,
+        release,
+    }),
+    events: Some(&EventServices {
+        size: size_of::<EventServices>() as u32,
+        timer,
+        watch,
+        wake,
+        subscribe,
+        cancel,
+        emit,
+    }),
     calls: Some(&CallServices {
         size: size_of::<CallServices>() as u32,
         defer,

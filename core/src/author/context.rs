@@ -3,7 +3,7 @@
 use super::failure::{Failure, LEFT_OUT, NO_DEFERRED_CALLS, Result, check};
 use super::scope::{Class, Module, Res, Resource, Scope};
 use crate::declare::abi::{
-    self, CallServices, Host, LongHost, ObjectServices, RawContext, RawObject, RawValue,
+    self, CallServices, Host, ObjectServices, RawContext, RawObject, RawValue,
 };
 use crate::declare::handle::{Function, Handle, Lifetime};
 use crate::declare::out::Out;
@@ -92,10 +92,10 @@ impl<S> Setup<S> {
         unsafe { &*self.raw }
     }
 
+    /// The host's table, which outlives every context. It has every field up to `events`.
     #[inline(always)]
-    pub(crate) fn host(&self) -> &Host {
-        // SAFETY: the host's table outlives every context.
-        unsafe { &*self.raw().host }
+    pub(crate) fn host(&self) -> *const Host {
+        self.raw().host
     }
 
     /// A copy for a cold path, so that the usual one keeps nothing on the stack.
@@ -126,7 +126,7 @@ impl<S> Setup<S> {
 
     pub(crate) fn tell(&self, code: i32, message: &str) -> i32 {
         // SAFETY: this is the callback's context, and the length is the text's.
-        unsafe { (self.host().fail)(self.raw, code, message.as_ptr(), len(message.as_bytes())) }
+        unsafe { ((*self.host()).fail)(self.raw, code, message.as_ptr(), len(message.as_bytes())) }
     }
 
     /// The caller shortens the lifetime to what `modreg.h` promises for `what`.
@@ -134,7 +134,7 @@ impl<S> Setup<S> {
         let mut answer = RawValue::NULL;
         // SAFETY: this is the callback's context, and the host answers with a well-formed value.
         unsafe {
-            check((self.host().query)(self.raw, what, &mut answer))
+            check(((*self.host()).query)(self.raw, what, &mut answer))
                 .map(|()| Value::from_raw(answer))
         }
     }
@@ -148,14 +148,21 @@ impl<S> Setup<S> {
 
     /// An older host's table ends before this field.
     pub(crate) fn calls(&self) -> Result<&CallServices> {
-        let is_long = self.host().size as usize >= size_of::<LongHost>();
-        // SAFETY: the table's size covers the field.
-        let calls = is_long.then(|| unsafe { (*self.raw().host.cast::<LongHost>()).calls });
+        const END: usize = core::mem::offset_of!(Host, calls) + size_of::<usize>();
+        let host = self.host();
+        // SAFETY: every table starts with its size, and `calls` is read only if that covers it.
+        let calls = unsafe { ((*host).size as usize >= END).then(|| (*host).calls) };
         calls.flatten().ok_or(NO_DEFERRED_CALLS)
     }
 
     fn objects(&self) -> Result<&ObjectServices> {
-        self.host().objects.ok_or(LEFT_OUT)
+        // SAFETY: every host's table has this field.
+        unsafe { (*self.host()).objects }.ok_or(LEFT_OUT)
+    }
+
+    pub(crate) fn overrides(&self) -> Result<&abi::OverrideServices> {
+        // SAFETY: every host's table has this field.
+        unsafe { (*self.host()).overrides }.ok_or(LEFT_OUT)
     }
 
     /// The module's name.
@@ -182,7 +189,7 @@ impl<S> Setup<S> {
         let text = Clipped::<MAX_TEXT>::format(format_args!("{message}"));
         // SAFETY: this is the callback's context, and the length is the text's.
         unsafe {
-            (self.host().log)(
+            ((*self.host()).log)(
                 self.raw,
                 level as u32,
                 text.as_str().as_ptr(),
@@ -220,7 +227,7 @@ impl<S> Setup<S> {
         let (mut out, name) = (Out::new(buffer), name.as_bytes());
         // SAFETY: this is the callback's context, and each length is its slice's.
         check(unsafe {
-            (self.host().call)(
+            ((*self.host()).call)(
                 self.raw,
                 name.as_ptr(),
                 len(name),
@@ -237,7 +244,7 @@ impl<S> Setup<S> {
         let mut token = 0;
         // SAFETY: as in `call`.
         check(unsafe {
-            (self.host().bind)(self.raw, name.as_ptr(), len(name.as_bytes()), &mut token)
+            ((*self.host()).bind)(self.raw, name.as_ptr(), len(name.as_bytes()), &mut token)
         })?;
         Ok(Function(token))
     }
@@ -260,7 +267,7 @@ impl<S> Setup<S> {
     ) -> Result<Value<'b>> {
         // SAFETY: as in `call`. The host checks the token.
         check(unsafe {
-            (self.host().call_bound)(
+            ((*self.host()).call_bound)(
                 self.raw,
                 function.0,
                 args.as_ptr().cast(),
@@ -274,7 +281,7 @@ impl<S> Setup<S> {
     /// In `startup`: puts this module's declared override `name` over `module.function`.
     pub fn install_override(&self, target: &str, name: &str) -> Result {
         let (install, target, name) = (
-            self.host().overrides.ok_or(LEFT_OUT)?.install,
+            self.overrides()?.install,
             target.as_bytes(),
             name.as_bytes(),
         );
@@ -292,10 +299,7 @@ impl<S> Setup<S> {
 
     /// In an override: calls the function beneath it.
     pub fn call_next<'b>(&self, args: &[Value<'_>], buffer: &'b mut [u8]) -> Result<Value<'b>> {
-        let (mut out, next) = (
-            Out::new(buffer),
-            self.host().overrides.ok_or(LEFT_OUT)?.call_next,
-        );
+        let (mut out, next) = (Out::new(buffer), self.overrides()?.call_next);
         // SAFETY: as in `call`.
         check(unsafe { next(self.raw, args.as_ptr().cast(), len(args), out.as_raw()) })?;
         Ok(out.value())

@@ -35,10 +35,23 @@ impl core::ops::BitOr for Ready {
 }
 
 /// Why a listener runs.
-#[repr(transparent)]
-pub struct Event(pub(crate) RawEvent);
+pub struct Event(RawEvent);
 
 impl Event {
+    /// Copies the fields that every host's event has.
+    ///
+    /// # Safety
+    /// `raw` is the event of the running listener, and the copy does not outlive that.
+    pub(crate) unsafe fn read(raw: *const RawEvent) -> Self {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let mut event = RawEvent::new((*raw).id, (*raw).ready);
+            event.topic = (*raw).topic;
+            event.value = (*raw).value;
+            Self(event)
+        }
+    }
+
     /// The timer, watch, wake or subscription.
     pub fn id(&self) -> Subscription {
         Subscription(self.0.id)
@@ -101,7 +114,8 @@ pub(crate) fn micros(time: Duration) -> u64 {
 
 impl<S> Setup<S> {
     pub(crate) fn events(&self) -> Result<&EventServices> {
-        self.host().events.ok_or(LEFT_OUT)
+        // SAFETY: every host's table has this field.
+        unsafe { (*self.host()).events }.ok_or(LEFT_OUT)
     }
 
     fn listen(

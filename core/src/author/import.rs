@@ -161,7 +161,7 @@ impl<S> Setup<S> {
         let mut answer = RawValue::scalar(abi::LONG, function.0 as i64);
         // SAFETY: this is the callback's context. The answer is well-formed, and lasts until the next service.
         let text = unsafe {
-            check((self.host().query)(
+            check(((*self.host()).query)(
                 self.raw,
                 abi::QUERY_SIGNATURE,
                 &mut answer,

@@ -2,7 +2,7 @@
 
 use super::context::{Context, Setup, len};
 use super::convert::{FromValue, for_tuples};
-use super::failure::{Failure, LEFT_OUT, Result, check};
+use super::failure::{Failure, Result, check};
 use super::layout::bare;
 use super::scope::{Class, Letter, Obj, Res, Resource, Scope};
 use crate::declare::abi::{self, RawResult, RawValue};
@@ -142,7 +142,7 @@ impl<'a> Call<'a> {
         if self.returned.get() {
             return Err("forward the call before the override returns".into());
         }
-        let next = self.setup.host().overrides.ok_or(LEFT_OUT)?.call_next;
+        let next = self.setup.overrides()?.call_next;
         // SAFETY: an override's result has every field set, and nothing else uses it until the
         // function returns. Later writes go after what this call leaves in the buffer.
         unsafe {

@@ -6,7 +6,7 @@ use super::failure::{Failure, Result, check};
 use super::output::Output;
 use super::scope::{Class, Module, Scope};
 use super::thunk::give;
-use crate::declare::abi::{self, Listener, RawAlarm, RawContext, RawEvent, RawLongEvent, RawReply};
+use crate::declare::abi::{self, Listener, RawAlarm, RawContext, RawEvent, RawReply};
 use crate::declare::handle::Subscription;
 use crate::declare::value::Value;
 use crate::error::ErrorKind;
@@ -107,11 +107,11 @@ impl<S> Setup<S> {
             // SAFETY: the event is the one below, whose id is the address of `work`.
             unsafe {
                 (*core::ptr::with_exposed_provenance_mut::<&mut dyn FnMut() -> Result>(
-                    event.0.id as usize,
+                    event.id().0 as usize,
                 ))()
             }
         }
-        let mut event = RawLongEvent::new((&raw mut work).expose_provenance() as u64, 0).event;
+        let mut event = RawEvent::new((&raw mut work).expose_provenance() as u64, 0);
         event.data = run as *mut _;
         // SAFETY: this is the callback's context, and `deliver` expects a listener as its data.
         unsafe { (self.deliver)(self.raw, &event) }
@@ -194,18 +194,18 @@ unsafe extern "C" fn step<S, F: Future<Output: Output>>(
     raw: *const RawContext,
     event: *const RawEvent,
 ) -> i32 {
-    // SAFETY: a host that has jobs passes the long event, with the job's state as its data. It never
+    // SAFETY: a host that has jobs passes a whole event, with the job's state as its data. It never
     // runs two listeners of one job at once, nor one after another has ended the job.
     unsafe {
-        let (event, mut is_pending) = (&*event.cast::<RawLongEvent>(), false);
-        let stored = event.event.data.cast::<Stored<S, F>>();
+        let (event, mut is_pending) = (&*event, false);
+        let stored = event.data.cast::<Stored<S, F>>();
         let (task, future) = (&(*stored).task, (&raw mut (*stored).future).cast::<F>());
         task.raw.set(raw);
         if !(*stored).is_filled {
             return 0;
         }
         let mut status = 0;
-        if event.event.ready == abi::RESUMED {
+        if event.ready == abi::RESUMED {
             let waker = Waker::new((&raw const task.bell).cast(), &LENT);
             status = task.setup().guarded(&mut || {
                 match Pin::new_unchecked(&mut *future)

@@ -171,7 +171,7 @@ unsafe extern "C" fn deliver<G: Guard>(raw: *const RawContext, event: *const Raw
         let listener =
             core::mem::transmute::<*mut c_void, fn(&Context<()>, &Event) -> Result>((*event).data);
         with_setup::<(), G>(raw, |setup| {
-            listener(&*core::ptr::from_ref(setup).cast(), &*event.cast())
+            listener(&*core::ptr::from_ref(setup).cast(), &Event::read(event))
         })
     }
 }

@@ -117,6 +117,7 @@ pub struct RawContext {
     pub flags: Cell<u32>,
 }
 
+/// An older host's event ends early, so a module reads it field by field, through its pointer.
 #[repr(C)]
 pub struct RawEvent {
     pub size: u32,
@@ -125,28 +126,22 @@ pub struct RawEvent {
     pub topic: RawValue,
     pub value: RawValue,
     pub data: *mut c_void,
-}
-
-/// `modreg_event` with the fields that it has gained. Only a host with [`CallServices`] has them.
-#[repr(C)]
-pub struct RawLongEvent {
-    pub event: RawEvent,
+    /// Aligns the fields below to 8. Only a host with [`CallServices`] has them.
+    padding: [RawValue; 0],
     pub status: i32,
     pub result: *mut RawResult,
 }
 
-impl RawLongEvent {
-    pub(crate) fn new(id: u64, ready: u32) -> Self {
-        let (size, data) = (size_of::<Self>() as u32, core::ptr::null_mut());
+impl RawEvent {
+    pub fn new(id: u64, ready: u32) -> Self {
         Self {
-            event: RawEvent {
-                size,
-                ready,
-                id,
-                topic: RawValue::NULL,
-                value: RawValue::NULL,
-                data,
-            },
+            size: size_of::<Self>() as u32,
+            ready,
+            id,
+            topic: RawValue::NULL,
+            value: RawValue::NULL,
+            data: core::ptr::null_mut(),
+            padding: [],
             status: 0,
             result: core::ptr::null_mut(),
         }
@@ -184,8 +179,8 @@ type Name = *const u8;
 pub type Handler = unsafe extern "C" fn(Cx, Args, u32, Out) -> i32;
 pub type Listener = unsafe extern "C" fn(Cx, *const RawEvent) -> i32;
 
+/// An older host's table ends early, so a module reads it field by field, through its pointer.
 #[repr(C)]
-#[derive(Clone, Copy)]
 pub struct Host {
     pub size: u32,
     pub abi: u32,
@@ -201,12 +196,7 @@ pub struct Host {
     pub overrides: Option<&'static OverrideServices>,
     pub objects: Option<&'static ObjectServices>,
     pub events: Option<&'static EventServices>,
-}
-
-/// `modreg_host` with the fields that it has gained. Read one only if `host.size` covers it.
-#[repr(C)]
-pub struct LongHost {
-    pub host: Host,
+    /// From here on, read a field only if `size` covers it.
     pub calls: Option<&'static CallServices>,
 }
 

@@ -1,7 +1,6 @@
 //! The optional parts of the registry, chosen at compile time.
 
 use super::{job_thunks, thunks};
-use crate::declare::abi::LongHost;
 use crate::declare::setting::parse_double;
 use crate::engine::parts;
 use crate::engine::run::thread::Seams;
@@ -23,10 +22,7 @@ pub struct Parts(Seams);
 impl Parts {
     /// Lifecycle, dependencies, requests, calls and logging.
     pub const NONE: Self = Self(Seams {
-        host: LongHost {
-            host: thunks::HOST,
-            calls: None,
-        },
+        host: thunks::HOST,
         timed_hook: thunks::timed_hook,
         jobs: None,
         settings: None,
@@ -65,7 +61,7 @@ impl Parts {
     /// Adds classes, resources and instances, and with them settings.
     pub const fn objects(mut self) -> Self {
         self.0.objects = Some(&parts::OBJECTS);
-        self.0.host.host.objects = Some(&thunks::OBJECTS);
+        self.0.host.objects = Some(&thunks::OBJECTS);
         self.settings()
     }
 
@@ -73,7 +69,7 @@ impl Parts {
     pub const fn events(mut self) -> Self {
         self.0.events = Some(listen::end_all);
         self.0.states = Some(listen::tell_state);
-        self.0.host.host.events = Some(&thunks::EVENTS);
+        self.0.host.events = Some(&thunks::EVENTS);
         self
     }
 
@@ -87,7 +83,7 @@ impl Parts {
     /// Adds overrides.
     pub const fn overrides(mut self) -> Self {
         self.0.overrides = Some(overrides::revoke);
-        self.0.host.host.overrides = Some(&thunks::OVERRIDES);
+        self.0.host.overrides = Some(&thunks::OVERRIDES);
         self
     }
 

@@ -8,7 +8,7 @@ use super::caller::{Caller, Cx};
 use super::guest::{Answer, Ear, Guest};
 use crate::code::proxy::{Handlers, Milestone, RawProxy, Standing};
 use crate::code::reaction::Callback;
-use crate::declare::abi::{self, RawEvent, RawLongEvent, RawResult, RawValue};
+use crate::declare::abi::{self, RawEvent, RawResult, RawValue};
 use crate::declare::out::Out;
 use crate::declare::record::{Hook, Tag};
 use crate::declare::signature::{ANY, MAX_PARAMS, is_scalar, noun};
@@ -238,7 +238,7 @@ unsafe extern "C" fn callback<P: Proxy>(
 unsafe extern "C" fn listener<P: Proxy>(context: Cx, event: *const RawEvent) -> i32 {
     // SAFETY: the gate passes a long event, whose values are whole.
     let ((proxy, guest), signal) = unsafe {
-        let RawLongEvent { event, status, .. } = &*event.cast();
+        let event = &*event;
         let ear = EARS[event.data.addr() % EARS.len()];
         let [topic, value] = [event.topic, event.value].map(|raw| Value::from_raw(raw));
         (
@@ -247,7 +247,7 @@ unsafe extern "C" fn listener<P: Proxy>(context: Cx, event: *const RawEvent) -> 
                 ear,
                 id: event.id,
                 ready: event.ready,
-                status: *status,
+                status: event.status,
                 topic,
                 value,
             },

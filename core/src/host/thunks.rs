@@ -22,7 +22,7 @@ use crate::text::Lossy;
 use core::ffi::c_void;
 
 pub(super) const HOST: Host = Host {
-    size: size_of::<abi::LongHost>() as u32,
+    size: size_of::<Host>() as u32,
     abi: abi::VERSION,
     context_size: size_of::<RawContext>() as u32,
     object_size: size_of::<RawObject>() as u32,
@@ -36,6 +36,7 @@ pub(super) const HOST: Host = Host {
     overrides: None,
     objects: None,
     events: None,
+    calls: None,
 };
 
 pub(super) const OVERRIDES: OverrideServices = OverrideServices {

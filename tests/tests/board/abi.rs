@@ -14,8 +14,8 @@ const TABLES: [(&str, &str, &str); 15] = [
     ),
     (
         "modreg_event",
-        "RawLongEvent",
-        "size=event.size ready=event.ready id=event.id topic=event.topic value=event.value data=event.data status result",
+        "RawEvent",
+        "size ready id topic value data status result",
     ),
     ("modreg_alarm", "RawAlarm", "ring"),
     ("modreg_reply", "RawReply", "id state alarm mailbox post"),
@@ -42,10 +42,10 @@ const TABLES: [(&str, &str, &str); 15] = [
     ),
     (
         "modreg_host",
-        "LongHost",
-        "size=host.size abi=host.abi context_size=host.context_size object_size=host.object_size log=host.log \
-         fail=host.fail query=host.query copy=host.copy call=host.call bind=host.bind call_bound=host.call_bound \
-         overrides=host.overrides objects=host.objects events=host.events calls",
+        "Host",
+        "size abi context_size object_size log \
+         fail query copy call bind call_bound \
+         overrides objects events calls",
     ),
     (
         "modreg_entry",

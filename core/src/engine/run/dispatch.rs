@@ -4,7 +4,7 @@ use super::gate::Site;
 use super::thread::{Thread, too_deep};
 use super::{call, listen, lookup, report, timing};
 use crate::code::reaction::Reaction;
-use crate::declare::abi::RawLongEvent;
+use crate::declare::abi::RawEvent;
 use crate::declare::topic::{self, Subscriber};
 use crate::declare::value::Value;
 use crate::engine::tables::listeners::Listener;
@@ -50,11 +50,8 @@ fn fire(thread: &Thread, listener: &Listener, id: u64, occasion: Occasion<'_>) {
     if !call::is_alive(thread, owner) {
         return;
     }
-    let (site, mut event) = (
-        Site::new(name, owner.module()),
-        RawLongEvent::new(id, ready),
-    );
-    (event.event.topic, event.event.value) = (Value::from(topic).raw(), value.raw());
+    let (site, mut event) = (Site::new(name, owner.module()), RawEvent::new(id, ready));
+    (event.topic, event.value) = (Value::from(topic).raw(), value.raw());
     call::with_owner(thread, owner, &mut |frame| {
         status = timing::timed(thread, site, &mut || {
             thread.gate().notify(frame, name, callback, &mut event)

@@ -7,7 +7,7 @@
 use crate::code::image::Callable;
 use crate::code::reaction::Callback;
 use crate::declare::abi::{
-    self, Handler, LongHost, RawContext, RawLongEvent, RawObject, RawResult, RawValue,
+    self, Handler, Host, RawContext, RawEvent, RawObject, RawResult, RawValue,
 };
 use crate::declare::arguments::Checked;
 use crate::declare::out::Out;
@@ -255,12 +255,12 @@ impl Gate {
         place: *const Self,
         tables: Resident<Tables>,
         seats: Rows<Seat>,
-        host: &'static LongHost,
+        host: &'static Host,
         is_main: bool,
     ) -> Self {
         let seats = seats.filled(|index| {
             let raw = RawContext {
-                host: core::ptr::from_ref(host).cast(),
+                host: host,
                 shared: Cell::new(null_mut()),
                 local: Cell::new(null_mut()),
                 settings: Cell::new(null()),
@@ -571,18 +571,13 @@ impl Gate {
         frame: &Frame,
         name: &str,
         callback: Callback,
-        event: &mut RawLongEvent,
+        event: &mut RawEvent,
     ) -> i32 {
         let (site, (function, data)) = (Site::new(name, frame.module), callback.parts());
-        event.event.data = data;
+        event.data = data;
         let outer = self.current.replace(core::ptr::from_ref(&site).cast());
         // SAFETY: the module vouched for the callback, and its listeners end before it stops.
-        let status = unsafe {
-            function(
-                core::ptr::from_ref(frame).cast(),
-                core::ptr::from_ref(event).cast(),
-            )
-        };
+        let status = unsafe { function(core::ptr::from_ref(frame).cast(), event) };
         self.current.set(outer);
         status
     }

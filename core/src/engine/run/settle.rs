@@ -4,7 +4,7 @@ use super::gate::Site;
 use super::thread::Thread;
 use super::{call, report, timing, verdict};
 use crate::code::reaction::Callback;
-use crate::declare::abi::{self, RawLongEvent};
+use crate::declare::abi::{self, RawEvent};
 use crate::declare::handle::Ticket;
 use crate::declare::recipient::Recipient;
 use crate::declare::signature::needs_buffer;
@@ -26,7 +26,7 @@ fn notify(
     thread: &Thread,
     (owner, name): (Owner, &str),
     listener: Callback,
-    mut event: RawLongEvent,
+    mut event: RawEvent,
 ) -> i32 {
     let mut status = 0;
     call::with_owner(thread, owner, &mut |frame| {
@@ -46,7 +46,7 @@ pub(crate) fn resume(thread: &Thread, job: &Parcel<Job>) {
     };
     let mut scratch = Scratch::new(thread.arena(), needs_buffer(job.declared()));
     let mut out = scratch.out();
-    let mut event = RawLongEvent::new(job.id(), abi::RESUMED);
+    let mut event = RawEvent::new(job.id(), abi::RESUMED);
     event.result = out.as_raw();
     match notify(thread, (job.owner(), job.label()), listener, event) {
         status if status == ErrorKind::Waiting as i32 => {}
@@ -61,7 +61,7 @@ fn tell_cancelled(thread: &Thread, job: &Parcel<Job>) {
     };
     // It stays cancelled meanwhile, so that it is told again if the host panics before it has heard.
     thread.message().aside(&mut || {
-        let event = RawLongEvent::new(job.id(), abi::CANCELLED);
+        let event = RawEvent::new(job.id(), abi::CANCELLED);
         match notify(thread, (job.owner(), job.label()), listener, event) {
             status if status == ErrorKind::Busy as i32 && job.work() == Work::Cancelled => {
                 return job.set_work(Work::Abandoned);
@@ -100,7 +100,7 @@ fn tell_host(thread: &Thread, job: &Parcel<Job>, recipient: &dyn Recipient) {
     recipient.receive(ticket, Ok(result));
 }
 
-fn tell_module(thread: &Thread, job: &Parcel<Job>, listener: Callback, event: RawLongEvent) {
+fn tell_module(thread: &Thread, job: &Parcel<Job>, listener: Callback, event: RawEvent) {
     const NAME: &str = "outcome";
     let status = notify(thread, (job.client(), NAME), listener, event);
     if status != 0 {
@@ -113,7 +113,7 @@ fn tell_module(thread: &Thread, job: &Parcel<Job>, listener: Callback, event: Ra
 
 /// Tells the client of a job that has its outcome.
 fn tell_client(thread: &Thread, job: &Parcel<Job>) {
-    let mut event = RawLongEvent::new(job.id(), 0);
+    let mut event = RawEvent::new(job.id(), 0);
     match job.way() {
         Some(Way::Host(recipient)) => tell_host(thread, job, &*recipient),
         Some(Way::Foreign(recipient)) => tell_host(thread, job, &recipient),
@@ -132,7 +132,7 @@ fn tell_client(thread: &Thread, job: &Parcel<Job>) {
             let (result, error) = (verdict::value(&verdict), verdict::error(job, &verdict));
             verdict::pass_objects(thread, job, result, listener.map(|_| job.client().module()));
             event.status = error.as_ref().map_or(0, |error| error.code());
-            event.event.value = error
+            event.value = error
                 .as_ref()
                 .map_or(result, |error| Value::from(error.message()))
                 .raw();

@@ -1,7 +1,7 @@
 //! One thread's view of a registry, and the seams behind which its optional parts lie.
 
 use super::gate::{Frame, Gate, Seat, Step};
-use crate::declare::abi::{Handler, LongHost};
+use crate::declare::abi::{Handler, Host};
 use crate::declare::note::Note;
 use crate::declare::out::Out;
 use crate::declare::signature::{Param, Signature};
@@ -123,7 +123,7 @@ type Hinter = for<'a> fn(&str, &mut dyn Iterator<Item = &'a str>) -> Hint<'a>;
 /// leaves it out does not link it.
 pub(crate) struct Seams {
     /// The table of services that modules get.
-    pub(crate) host: LongHost,
+    pub(crate) host: Host,
     /// Stands in for a request hook while there is a monitor, and for an isolated add-on.
     pub(crate) timed_hook: Handler,
     pub(crate) jobs: Option<&'static JobsPart>,
