@@ -79,7 +79,7 @@ impl<'f> Image<'f> {
             .skip(1)
         {
             let name = strings.get(word(symbol, 0) as usize..).unwrap_or_default();
-            if word(symbol, 12) >> 16 == SHN_UNDEF.into() {
+            if word(symbol, 12) >> 16 == u32::from(SHN_UNDEF) {
                 let name = name.split(|&byte| byte == 0).next().unwrap_or_default();
                 let name = Subject::Text(core::str::from_utf8(name).unwrap_or_default());
                 return Err(refusal(

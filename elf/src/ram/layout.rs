@@ -74,7 +74,7 @@ impl<'f> Layout<'f> {
         let class_and_order = word(file, MAGIC.len()) as u16;
         let is_arm = word(file, 0) == u32::from_le_bytes(MAGIC)
             && class_and_order == u16::from_le_bytes([ELFCLASS32, ELFDATA2LSB])
-            && kinds >> 16 == EM_ARM.into();
+            && kinds >> 16 == u32::from(EM_ARM);
         need(is_arm, Flaw::Machine)?;
         need(kinds as u16 == ET_DYN, Flaw::NotShared)?;
         // Linkers put the sections' headers last, so this finds any cut.
