@@ -128,7 +128,6 @@ pub use platform::Platform;
 #[doc(hidden)]
 pub mod __proxy {
     pub use crate::code::entry::entry_parts;
-    pub use crate::code::legacy::legacy_parts;
     pub use crate::code::proxy::{Declared, Milestone, Standing};
     pub use crate::declare::isolate::Named;
     pub use crate::declare::setting::parse_scaled;

@@ -208,7 +208,8 @@ unsafe impl Source for Shelf {
         Ok(Some(Candidate {
             token: token as u16,
             origin: copy(b"memory")?,
-            note: Some(copy(note)?),
+            note: copy(note)?,
+            alias: None,
             requires: copy(b"")?,
         }))
     }

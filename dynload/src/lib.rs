@@ -39,7 +39,7 @@ pub use recovery::quarantine::forgive;
 #[cfg(feature = "dlopen")]
 #[doc(hidden)]
 pub use {
-    loader::deps, loader::isolation, loader::standalone, loader::system,
+    loader::deps, loader::ext_entry, loader::isolation, loader::standalone, loader::system,
     recovery::quarantine::check_state_dir, recovery::threads::create as __create_thread,
     trust::contents, trust::signature::check_keys,
 };

@@ -333,11 +333,7 @@ impl Runner {
                             )
                         })
                     }
-                    Callbacks::Plain(all) => all
-                        .get(callback as usize)
-                        .and_then(|function| function.handler)
-                        .map(|run| run())
-                        .map(|()| 0),
+                    Callbacks::ExtEntry(table) => table.call(callback as usize).map(|()| 0),
                 }
             }
         })??;

@@ -6,10 +6,9 @@ use crate::state::Callbacks;
 use crate::{privileges, seccomp};
 use alloc::vec::Vec;
 use core::cell::RefCell;
-use core::ffi::CStr;
-use modreg::__proxy::{entry_parts, legacy_parts};
-use modreg::{Code, Error, Item, error};
-use modreg_dynload::standalone;
+use modreg::__proxy::entry_parts;
+use modreg::{Error, Item, error};
+use modreg_dynload::standalone::{self, Exported};
 use modreg_isolate::MAX_MESSAGE;
 use modreg_isolate::values::Reader;
 use modreg_isolate::wire::{Message, Order, Outcome};
@@ -49,7 +48,7 @@ impl<'a> Setup<'a> {
         })
     }
 
-    fn open(&self, copy: i32, host: i32) -> Result<Code, Error> {
+    fn open(&self, copy: i32, host: i32) -> Result<Exported, Error> {
         // The architecture comes first, since no change to the kernel would help there.
         let files = self
             .confine
@@ -94,26 +93,19 @@ impl<'a> Setup<'a> {
     }
 }
 
-/// The callbacks, and what the host compares with the file: the note, or the names in a legacy table.
-fn examine(code: Code) -> Result<(Callbacks, Vec<u8>), Error> {
-    // SAFETY: the add-on is open for good, and a table that lies costs only this process.
-    unsafe {
-        match code {
-            Code::Entry(raw) => match entry_parts(raw)? {
-                (_, callbacks) if callbacks.iter().any(Option::is_none) => {
-                    Err(error!(Invalid, "its entry has a null callback"))
-                }
-                (note, callbacks) => Ok((Callbacks::Handlers(callbacks), note.into())),
-            },
-            Code::Legacy(raw) => {
-                let (name, functions) = legacy_parts(raw)?;
-                let mut names = Vec::from(name);
-                functions.iter().for_each(|function| {
-                    names.extend([&[0], CStr::from_ptr(function.fname).to_bytes()].concat())
-                });
-                Ok((Callbacks::Plain(functions), names))
+/// The callbacks, and what the host compares with the file: the note, or the names in an `ext_entry`.
+fn examine(exported: Exported) -> Result<(Callbacks, Vec<u8>), Error> {
+    match exported {
+        // SAFETY: the add-on is open for good, and a table that lies costs only this process.
+        Exported::Entry(raw) => match unsafe { entry_parts(raw) }? {
+            (_, callbacks) if callbacks.iter().any(Option::is_none) => {
+                Err(error!(Invalid, "its entry has a null callback"))
             }
-            _ => Err(error!(Invalid, "it has no code")),
+            (note, callbacks) => Ok((Callbacks::Handlers(callbacks), note.into())),
+        },
+        Exported::ExtEntry(table) => {
+            let names = table.names().collect::<Vec<_>>().join(&0);
+            Ok((Callbacks::ExtEntry(table), names))
         }
     }
 }

@@ -6,7 +6,7 @@ use alloc::boxed::Box;
 use alloc::rc::Rc;
 use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
-use modreg::abi::{FunctionEntry, Handler, RawObject, RawValue};
+use modreg::abi::{Handler, RawObject, RawValue};
 use modreg::{Error, Value};
 use modreg_isolate::values::Reader;
 use modreg_isolate::wire::Outcome;
@@ -14,15 +14,14 @@ use modreg_isolate::wire::Outcome;
 #[derive(Clone, Copy)]
 pub enum Callbacks {
     Handlers(&'static [Option<Handler>]),
-    /// Of an `ext_entry` add-on.
-    Plain(&'static [FunctionEntry]),
+    ExtEntry(modreg_dynload::ext_entry::Table),
 }
 
 impl Callbacks {
     pub fn count(self) -> usize {
         match self {
             Self::Handlers(handlers) => handlers.len(),
-            Self::Plain(functions) => functions.len(),
+            Self::ExtEntry(table) => table.function_count(),
         }
     }
 }

@@ -71,6 +71,13 @@ impl Remote {
         })
     }
 
+    /// Gives the registry the note of an `ext_entry` add-on, from the names that its process sent.
+    pub(crate) fn describe(&self, opening: &modreg::Opening<'_>) -> Result<(), Error> {
+        let greeting = self.greeting.borrow();
+        let names = greeting.text[..greeting.length].split(|&byte| byte == 0);
+        modreg_dynload::ext_entry::describe(opening, names)
+    }
+
     fn has_joined(&self) -> bool {
         self.request.joined.get() == Some(self.link.generation())
     }
@@ -385,13 +392,9 @@ impl Standing for Remote {
             length,
             callbacks,
         } = *self.greeting.borrow();
-        look(if self.link.addon.is_legacy {
-            Declared::Legacy(&text[..length])
-        } else {
-            Declared::Entry {
-                note: &text[..length],
-                callbacks,
-            }
+        look(Declared {
+            note: &text[..length],
+            callbacks,
         })
     }
 

@@ -28,9 +28,11 @@ unsafe fn open(remote: NonNull<()>, opening: &Opening<'_>) -> Result<Code, Error
     unsafe {
         let remote = remote.cast::<Remote>().as_ref();
         remote.link.is_essential.set(opening.essential);
-        remote
-            .open(opening.config)
-            .map(|()| Code::Proxy(raw_proxy(remote)))
+        remote.open(opening.config)?;
+        if opening.name.is_none() {
+            remote.describe(opening)?;
+        }
+        Ok(Code::Proxy(raw_proxy(remote)))
     }
 }
 

@@ -84,7 +84,7 @@ impl Environment<'_> {
     pub(crate) fn strikes(&self, _registry: &Registry<'_>, _module: &modreg::ModuleInfo<'_>) -> u8 {
         #[cfg(feature = "dlopen")]
         if let Some((loader, path)) = self.loader.zip(_module.path()) {
-            let name = if _module.is_legacy() {
+            let name = if _module.alias().is_some() {
                 modreg::text::file_stem(path)
             } else {
                 _module.name()

@@ -222,7 +222,7 @@ pub fn run(options: &Options, json: bool) -> Result<bool> {
         });
         doc.list("unchecked", |doc| {
             running()
-                .filter(|module| module.is_legacy())
+                .filter(|module| module.alias().is_some())
                 .for_each(|module| doc.text("", module.path().unwrap_or("")))
         });
         doc.object("usage", |doc| {
@@ -242,7 +242,7 @@ pub fn run(options: &Options, json: bool) -> Result<bool> {
 
 /// An `ext_entry` add-on tells its name only when it runs, so here it goes by its file's.
 fn display_name(module: modreg::ModuleInfo<'_>) -> &str {
-    if module.is_legacy() {
+    if module.alias().is_some() {
         file_stem(module.name())
     } else {
         module.name()

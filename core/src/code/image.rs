@@ -5,21 +5,19 @@
 #![allow(unsafe_code)]
 
 use super::entry::Entry;
-use super::legacy::{self, Legacy};
-use super::proxy::{Declared, Handlers, RawProxy};
+use super::proxy::{Handlers, RawProxy};
 use super::source::{Candidate, Code, Opening, Source};
-use crate::declare::abi::{FunctionEntry, Handler};
+use crate::declare::abi::Handler;
 use crate::declare::dependency::{Dependency, Relation};
 use crate::declare::isolate::Named;
 use crate::declare::note::Note;
-use crate::declare::record::Tag;
 use crate::engine::tables::config::Config;
 use crate::error::Error;
 use crate::fault::{Outcome, Subject, fault};
 use crate::memory::arena::Arena;
-use crate::memory::block::{Block, Head, Slot, print};
+use crate::memory::block::{Block, Buffer, Head, Slot, print};
 use crate::memory::rows::Resident;
-use crate::text::{Lossy, file_stem, folder, pieces};
+use crate::text::{Lossy, pieces};
 use core::cell::Cell;
 use core::fmt::Display;
 
@@ -32,20 +30,26 @@ pub(crate) struct Position {
     pub(crate) attempt: u8,
 }
 
+type Adapter = unsafe fn(*const (), usize);
+
 /// An add-on's loan from its source. The texts follow it in its block, in this order: its path,
-/// the request that found it, and the names in its `.deps` file.
+/// the request that found it, its alias, and the names in its `.deps` file.
 struct Loan {
     source: Resident<dyn Source>,
     /// `None` once it has been given back.
     token: Cell<Option<u16>>,
     position: Position,
-    is_legacy: bool,
+    /// The file has no note, so the source writes one.
+    has_alias: bool,
+    /// While it is open as [`Code::Adapted`].
+    adapter: Cell<Option<Adapter>>,
     may_unmap: Cell<bool>,
     is_open: Cell<bool>,
     /// While it is open in another process.
     proxy: Cell<Option<RawProxy>>,
     path_length: u16,
     request_length: u16,
+    alias_length: u16,
     note: Cell<Option<Block>>,
     fallback: Slot<(), str>,
 }
@@ -54,6 +58,7 @@ impl Loan {
     fn give_back(&self) {
         self.is_open.set(false);
         self.proxy.set(None);
+        self.adapter.set(None);
         if let Some(token) = self.token.take() {
             // SAFETY: this held the token, the image gives no more callbacks, and its note vouches
             // for unmapping.
@@ -84,6 +89,10 @@ impl<'a> Origin<'a> {
 
     fn request_end(self) -> usize {
         usize::from(self.loan.path_length) + usize::from(self.loan.request_length)
+    }
+
+    fn alias_end(self) -> usize {
+        self.request_end() + usize::from(self.loan.alias_length)
     }
 
     /// The name or path that finds it again.
@@ -122,8 +131,8 @@ impl<'a> Origin<'a> {
 /// One callback of an image.
 pub(crate) enum Callable {
     Handler(Handler),
-    /// A function of an `ext_entry` add-on.
-    Plain(unsafe extern "C" fn()),
+    /// The `call` and `table` of [`Code::Adapted`].
+    Adapted(Adapter, *const ()),
     /// It runs in another process.
     Proxied(&'static Handlers),
     /// Nothing is to run.
@@ -135,7 +144,7 @@ pub(crate) struct Terms<'a> {
     pub(crate) essential: bool,
     pub(crate) config: Config<'a>,
     pub(crate) warn: &'a dyn Fn(&dyn Display),
-    /// Judges the note of an `ext_entry` add-on, which only opening it reveals.
+    /// Judges a note that replaces a provisional one.
     pub(crate) approve: &'a dyn Fn(Note<'_>) -> Result<(), Error>,
 }
 
@@ -184,18 +193,22 @@ impl Image {
         request: &str,
         found: Candidate<'_>,
     ) -> Result<Self, Error> {
-        let (path, requires) = (Lossy(&found.origin), Lossy(&found.requires));
+        let path = Lossy(&found.origin);
+        let alias = Lossy(found.alias.as_deref().unwrap_or(&[]));
+        let requires = Lossy(&found.requires);
         let length = |text: &dyn Display| print(&mut [], text).try_into().unwrap_or(u16::MAX);
         let loan = Loan {
             source,
             token: Cell::new(Some(found.token)),
             position,
-            is_legacy: found.note.is_none(),
+            has_alias: found.alias.is_some(),
+            adapter: Cell::new(None),
             may_unmap: Cell::new(false),
             is_open: Cell::new(false),
             proxy: Cell::new(None),
             path_length: length(&path),
             request_length: length(&Subject::Text(request)),
+            alias_length: length(&alias),
             note: Cell::new(None),
             fallback: Slot::default(),
         };
@@ -203,26 +216,12 @@ impl Image {
         let filled = Block::text(
             arena.room(),
             loan,
-            &format_args!("{path}{}{requires}", Subject::Text(request)),
+            &format_args!("{path}{}{alias}{requires}", Subject::Text(request)),
         )
         .map_err(Error::from)
         .and_then(|loan| {
             image.loan.set(Some(loan));
-            let note = match found.note {
-                Some(note) if note.is_empty() => Block::new(arena.room(), (), 0)?,
-                Some(note) => note
-                    .into_block(arena)
-                    .ok_or_else(|| fault!(Invalid, "its note is in another registry's memory"))?,
-                None => {
-                    let file = file_stem(if folder(request).is_empty() {
-                        request
-                    } else {
-                        image.place()
-                    });
-                    Legacy::unopened(image.place()).note(arena.room(), file)?
-                }
-            };
-            image.adopt_note(note, &|_| Ok(()))
+            image.adopt_note(arena, found.note, &|_| Ok(()))
         });
         filled.map(|()| image).map_err(|error| error.within(&path))
     }
@@ -237,13 +236,20 @@ impl Image {
 
     fn adopt_note(
         &self,
-        block: Block,
+        arena: &Arena,
+        note: Buffer<'_>,
         approve: &dyn Fn(Note<'_>) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let Some(Origin { loan, .. }) = self.origin() else {
             return Ok(());
         };
-        let note = Note::check(block.tail(), loan.is_legacy)?;
+        let block = match note.is_empty() {
+            true => Block::new(arena.room(), (), 0)?,
+            false => note
+                .into_block(arena)
+                .ok_or_else(|| fault!(Invalid, "its note is in another registry's memory"))?,
+        };
+        let note = Note::check(block.tail(), loan.has_alias)?;
         approve(note)?;
         loan.may_unmap.set(note.unmappable());
         // SAFETY: the loan keeps the block, and the one that it replaces is shown first.
@@ -313,8 +319,10 @@ impl Image {
         self.origin().is_some()
     }
 
-    pub(crate) fn is_legacy(&self) -> bool {
-        self.origin().is_some_and(|origin| origin.loan.is_legacy)
+    /// For an add-on whose note its source wrote, the name that finds its file.
+    pub(crate) fn alias(&self) -> Option<&str> {
+        let origin = self.origin().filter(|origin| origin.loan.has_alias)?;
+        origin.texts.get(origin.request_end()..origin.alias_end())
     }
 
     pub(crate) fn proxy(&self) -> Option<RawProxy> {
@@ -345,20 +353,16 @@ impl Image {
         self.table.get().is_null() && !self.is_addon()
     }
 
-    /// The name that finds this add-on in a folder. An `ext_entry` add-on is found by its file's.
+    /// The name that finds this add-on in a folder.
     pub(crate) fn file_name(&self) -> &str {
-        if self.is_legacy() {
-            self.note().text(Tag::LegacyFile)
-        } else {
-            self.name()
-        }
+        self.alias().unwrap_or(self.name())
     }
 
     /// Its dependencies, from the note and from its `.deps` file.
     pub(crate) fn dependencies(&self) -> impl Iterator<Item = Dependency<'_>> {
         let listed = self
             .origin()
-            .and_then(|origin| origin.texts.get(origin.request_end()..));
+            .and_then(|origin| origin.texts.get(origin.alias_end()..));
         let required = |name| Dependency {
             relation: Relation::Requires,
             name,
@@ -383,40 +387,37 @@ impl Image {
             warn,
             approve,
         } = *terms;
-        let name = (!self.is_legacy()).then(|| self.name());
+        let has_own_note = !origin.loan.has_alias;
+        let describe = |note: Buffer<'_>| match has_own_note {
+            true => Err(disagrees()),
+            false => self.adopt_note(arena, note, approve),
+        };
         let code = origin.loan.source.open(Opening {
             token,
             origin: origin.path(),
-            name,
+            name: has_own_note.then(|| self.name()),
+            describe: &describe,
             essential,
             config,
             warn,
         })?;
-        self.table.set(match (code, self.is_legacy()) {
-            (Code::Unrun, _) => core::ptr::null(),
-            (Code::Proxy(proxy), is_legacy) => {
-                proxy
-                    .standing()
-                    .declared(&mut |declared| match (declared, is_legacy) {
-                        (Declared::Entry { note, callbacks }, false)
-                            if callbacks == self.note().callback_count() =>
+        self.table.set(match code {
+            Code::Unrun => core::ptr::null(),
+            Code::Proxy(proxy) => {
+                if has_own_note {
+                    proxy
+                        .standing()
+                        .declared(&mut |declared| match declared.callbacks
+                            == self.note().callback_count()
                         {
-                            self.check_agreement(note)
-                        }
-                        (Declared::Legacy(names), true) => {
-                            let mut names = names.split(|&byte| byte == 0);
-                            let name = names.next().unwrap_or(&[]);
-                            self.adopt_note(
-                                legacy::note(arena.room(), self.file_name(), name, names)?,
-                                approve,
-                            )
-                        }
-                        _ => Err(disagrees()),
-                    })?;
+                            true => self.check_agreement(declared.note),
+                            false => Err(disagrees()),
+                        })?;
+                }
                 origin.loan.proxy.set(Some(proxy));
                 core::ptr::null()
             }
-            (Code::Entry(raw), false) => {
+            Code::Entry(raw) => {
                 // SAFETY: the source vouches for the entry while the loan holds its token.
                 let contents = unsafe { Entry::from_raw(raw) }.read()?;
                 self.check_agreement(contents.note)?;
@@ -424,13 +425,10 @@ impl Image {
                     .handlers(self.note())?
                     .map_or(core::ptr::null(), <*const _>::cast)
             }
-            (Code::Legacy(raw), true) => {
-                // SAFETY: as above.
-                let legacy = unsafe { Legacy::read(raw)? };
-                self.adopt_note(legacy.note(arena.room(), self.file_name())?, approve)?;
-                legacy.functions().cast()
+            Code::Adapted { table, call } => {
+                origin.loan.adapter.set(Some(call));
+                table
             }
-            _ => return Err(disagrees()),
         });
         origin.loan.is_open.set(true);
         Ok(())
@@ -464,15 +462,10 @@ impl Image {
         } else if index >= self.note().callback_count() {
             return Callable::Nothing;
         }
-        // SAFETY: the table was checked to have a row of this form for each callback of the note.
-        unsafe {
-            if self.is_legacy() {
-                (*table.cast::<FunctionEntry>().add(index))
-                    .handler
-                    .map_or(Callable::Nothing, Callable::Plain)
-            } else {
-                Callable::Handler(table.cast::<Handler>().add(index).read())
-            }
+        match self.origin().and_then(|origin| origin.loan.adapter.get()) {
+            Some(call) => Callable::Adapted(call, table),
+            // SAFETY: the table was checked to have a handler for each callback of the note.
+            None => Callable::Handler(unsafe { table.cast::<Handler>().add(index).read() }),
         }
     }
 }

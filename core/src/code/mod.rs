@@ -1,13 +1,11 @@
 //! The one seam between the engine and a module's code.
 //!
 //! The engine holds an [`Image`](image::Image) and asks it for callbacks. Only this folder knows
-//! whether those were linked in, come from a [`Source`](source::Source) in either form, or run in
-//! another process.
+//! whether those were linked in, come from a [`Source`](source::Source), or run in another process.
 
 pub(crate) mod builtins;
 pub(crate) mod entry;
 pub(crate) mod image;
-pub(crate) mod legacy;
 pub(crate) mod proxy;
 pub(crate) mod reaction;
 pub(crate) mod source;

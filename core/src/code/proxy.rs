@@ -23,13 +23,9 @@ pub struct Isolation {
 
 /// What the other process found in the add-on. Nothing vouches for it.
 #[doc(hidden)]
-pub enum Declared<'a> {
-    Entry {
-        note: &'a [u8],
-        callbacks: usize,
-    },
-    /// The name of an `ext_entry` add-on and then those of its functions, with NULs between them.
-    Legacy(&'a [u8]),
+pub struct Declared<'a> {
+    pub note: &'a [u8],
+    pub callbacks: usize,
 }
 
 /// What can be asked of a proxy outside its callbacks.

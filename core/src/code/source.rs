@@ -4,7 +4,7 @@
 #![allow(unsafe_code)]
 
 use super::proxy::RawProxy;
-use crate::declare::abi::{ExtEntry, RawEntry};
+use crate::declare::abi::RawEntry;
 use crate::engine::tables::config::Config;
 use crate::error::Error;
 use crate::memory::block::Buffer;
@@ -33,8 +33,10 @@ pub struct Opening<'r> {
     pub token: u16,
     /// Its path.
     pub origin: &'r str,
-    /// Its module's name, or `None` for an `ext_entry` add-on.
+    /// Its module's name, or `None` if its note is provisional: see [`Candidate::alias`].
     pub name: Option<&'r str>,
+    /// Replaces a provisional note. Call it before returning the code that the new note describes.
+    pub describe: &'r dyn Fn(Buffer<'_>) -> Result<(), Error>,
     /// Whether the start fails without it, so that it must not be refused as quarantined.
     pub essential: bool,
     /// The registry's configuration.
@@ -49,8 +51,13 @@ pub struct Candidate<'r> {
     pub token: u16,
     /// Its path, in UTF-8.
     pub origin: Buffer<'r>,
-    /// Its note's descriptor, or `None` for an `ext_entry` add-on.
-    pub note: Option<Buffer<'r>>,
+    /// Its note's descriptor.
+    pub note: Buffer<'r>,
+    /// For a file that has no note of its own, the name that finds it, in UTF-8.
+    ///
+    /// The source then writes a provisional `note`, and replaces it through [`Opening::describe`].
+    /// Such a note needs no version, and its module and its functions without parameters may have any names.
+    pub alias: Option<Buffer<'r>>,
     /// Further required modules, with newlines between them.
     pub requires: Buffer<'r>,
 }
@@ -60,8 +67,13 @@ pub struct Candidate<'r> {
 pub enum Code {
     /// What `modreg_module_<name>` points to.
     Entry(*const RawEntry),
-    /// What `get_ext_entry` returned.
-    Legacy(*const ExtEntry),
+    /// Functions that take and return nothing, in a table that only the source can read.
+    Adapted {
+        /// Not null.
+        table: *const (),
+        /// Takes `table`, and runs the function that has this index in the note.
+        call: unsafe fn(*const (), usize),
+    },
     #[doc(hidden)]
     Proxy(RawProxy),
     /// Nothing is to run: the registry goes through the motions, to judge an image offline.

@@ -4,7 +4,7 @@
 #![allow(missing_docs)]
 
 use core::cell::Cell;
-use cty::{c_char, c_int, c_void};
+use cty::{c_char, c_void};
 
 pub const VERSION: u32 = 1;
 pub const MAGIC: u32 = 0x4d52_4547;
@@ -252,20 +252,4 @@ pub struct RawEntry {
     pub note: *const u8,
     pub callbacks: *const Option<Handler>,
     pub callback_count: u32,
-}
-
-/// What `get_ext_entry` of an add-on in the older form returns.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct ExtEntry {
-    pub name: *const c_char,
-    pub func_nums: c_int,
-    pub functions: *const FunctionEntry,
-}
-
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct FunctionEntry {
-    pub fname: *const c_char,
-    pub handler: Option<unsafe extern "C" fn()>,
 }

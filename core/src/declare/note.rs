@@ -109,9 +109,9 @@ impl<'a> Note<'a> {
         Ok(Self::check(bytes, false)?)
     }
 
-    /// With `legacy`, this is a note that the registry wrote for an `ext_entry` add-on.
-    pub(crate) fn check(bytes: &'a [u8], legacy: bool) -> Outcome<'a, Self> {
-        let outline = Outline::of(bytes, legacy)?;
+    /// With `any_names`, a source wrote the note.
+    pub(crate) fn check(bytes: &'a [u8], any_names: bool) -> Outcome<'a, Self> {
+        let outline = Outline::of(bytes, any_names)?;
         Ok(Self {
             start: bytes.as_ptr(),
             outline,
@@ -195,11 +195,9 @@ impl<'a> Note<'a> {
     }
 
     pub(crate) fn function_records(&self) -> impl Iterator<Item = Record<'a>> + Clone + use<'a> {
-        let tag = match self.has(Tag::LegacyFunction) {
-            true => Tag::LegacyFunction,
-            false => Tag::Function,
-        };
-        self.records().tagged(tag).take(self.function_count())
+        self.records()
+            .tagged(Tag::Function)
+            .take(self.function_count())
     }
 
     /// Size and alignment of a block of state.
@@ -209,12 +207,7 @@ impl<'a> Note<'a> {
             StateOf::Local => 1,
             StateOf::Class(class) => MODULE_STATES + usize::from(class),
         };
-        // The note of an `ext_entry` add-on declares none.
-        if index < Field::States.of(self.bytes()) as usize {
-            outline::state(self.bytes(), index)
-        } else {
-            (0, 1)
-        }
+        outline::state(self.bytes(), index)
     }
 
     /// The text of the first record with this tag.
@@ -229,7 +222,7 @@ impl<'a> Note<'a> {
             .unwrap_or("")
     }
 
-    /// The module's version; empty for an `ext_entry` add-on.
+    /// The module's version; empty for an add-on whose file has no note.
     pub fn version(&self) -> &'a str {
         self.text(Tag::Version)
     }

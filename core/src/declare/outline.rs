@@ -89,14 +89,14 @@ impl Outline {
         callbacks: 0,
     };
 
-    /// Checks a note. With `legacy`, the registry wrote it for an `ext_entry` add-on.
-    pub(crate) fn of(bytes: &[u8], legacy: bool) -> Outcome<'_, Self> {
+    /// Checks a note. With `any_names`, a source wrote it.
+    pub(crate) fn of(bytes: &[u8], any_names: bool) -> Outcome<'_, Self> {
         let text = record_text(bytes)?;
         let name = cut(text, 0).0.strip_prefix('N').unwrap_or("");
         let refusal = |cause: &'static str, text| {
             fault!(Invalid, "{}: {}: \"{}\"", name, cause, cut(text, b'\t').0)
         };
-        if !(is_name(name) || legacy && !name.is_empty()) {
+        if !(is_name(name) || any_names && !name.is_empty()) {
             return Err(refusal(BAD_NAME, name));
         }
         let mut outline = Self {
@@ -106,7 +106,7 @@ impl Outline {
             dependencies_at: text.len() as u16,
             ..Self::EMPTY
         };
-        let mut checker = Checker::new(Records::new(text, Present::NOTHING), legacy);
+        let mut checker = Checker::new(Records::new(text, Present::NOTHING), any_names);
         for record in checker.all.skip(1) {
             let hook = (record.tag == Tag::Hook)
                 .then(|| Hook::of(record.text))
@@ -130,9 +130,7 @@ impl Outline {
             let (_, align) = state(bytes, index);
             align.is_power_of_two() && align <= MAX_ALIGN
         };
-        if legacy {
-            Ok(outline)
-        } else if !version::is_valid(version) {
+        if !any_names && !version::is_valid(version) {
             Err(refusal("bad version", version))
         } else if states != MODULE_STATES + checker.classes || !(0..states).all(aligned) {
             Err(refusal("bad sizes of state", name))
@@ -183,11 +181,11 @@ struct Checker<'a> {
     version: Option<&'a str>,
     after_setting: bool,
     seen: Seen,
-    legacy: bool,
+    any_names: bool,
 }
 
 impl<'a> Checker<'a> {
-    fn new(all: Records<'a>, legacy: bool) -> Self {
+    fn new(all: Records<'a>, any_names: bool) -> Self {
         Self {
             all,
             class: None,
@@ -195,7 +193,7 @@ impl<'a> Checker<'a> {
             version: None,
             after_setting: false,
             seen: Seen([0; 64]),
-            legacy,
+            any_names,
         }
     }
 
@@ -228,6 +226,7 @@ impl<'a> Checker<'a> {
         let (tag, in_class) = (record.tag, self.class.is_some());
         let (good, flaw) = match tag {
             Tag::Method | Tag::ClassSetting if !in_class => (false, "outside a class"),
+            Tag::Function if self.any_names && record.text.ends_with("()") => return None,
             Tag::Function | Tag::Method | Tag::Override => (
                 Signature::parse(record.text)
                     .is_some_and(|parsed| tag == Tag::Override || !parsed.is_generic()),
@@ -251,10 +250,7 @@ impl<'a> Checker<'a> {
             ),
             Tag::Drain => (record.text == "drain", NEWER_HOST),
             Tag::Deferral => (record.text == "deferred calls", NEWER_HOST),
-            _ => (
-                tag == Tag::Version || tag.is_remark() || tag == Tag::LegacyFunction && self.legacy,
-                NEWER_HOST,
-            ),
+            _ => (tag == Tag::Version || tag.is_remark(), NEWER_HOST),
         };
         (!good).then_some(flaw)
     }

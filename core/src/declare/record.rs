@@ -25,9 +25,6 @@ pub(crate) enum Tag {
     Resource,
     Method,
     ClassSetting,
-    /// In the note that the registry writes for an `ext_entry` add-on: a function, and its file's name.
-    LegacyFunction,
-    LegacyFile,
     /// The hook that lets a module or object finish its work.
     Drain,
     /// It needs a host with deferred calls. A deferred function and a drain hook say so too.
@@ -58,15 +55,13 @@ impl Tag {
             b'G' => Self::Drain,
             b'U' => Self::Deferral,
             b'P' => Self::ClassSetting,
-            b'L' => Self::LegacyFunction,
-            b'f' => Self::LegacyFile,
             _ if byte.is_ascii_lowercase() => Self::Skippable,
             _ => Self::Unknown,
         }
     }
 
     pub(crate) fn is_function(self) -> bool {
-        matches!(self, Self::Function | Self::LegacyFunction)
+        self == Self::Function
     }
 
     pub(crate) fn has_signature(self) -> bool {
@@ -84,10 +79,7 @@ impl Tag {
 
     /// Whether it only says more about the module or the record before it.
     pub(crate) fn is_remark(self) -> bool {
-        matches!(
-            self,
-            Self::Author | Self::Description | Self::LegacyFile | Self::Skippable
-        )
+        matches!(self, Self::Author | Self::Description | Self::Skippable)
     }
 }
 
@@ -309,10 +301,11 @@ impl<'a> Record<'a> {
     }
 
     pub(crate) fn signature(&self) -> Signature<'a> {
-        match self.tag {
-            Tag::LegacyFunction => Signature::bare(self.text),
-            _ => Signature::trusted(self.text).deferred(self.is_deferred),
+        match self.text.strip_suffix("()") {
+            Some(name) => Signature::bare(name),
+            None => Signature::trusted(self.text),
         }
+        .deferred(self.is_deferred)
     }
 
     pub(crate) fn name(&self) -> &'a str {

@@ -162,7 +162,7 @@ impl<'a> Signature<'a> {
         self.is_deferred
     }
 
-    /// A function of an `ext_entry` add-on, whose name may hold anything.
+    /// A function without parameters, whose name may hold anything.
     pub(crate) fn bare(name: &'a str) -> Self {
         Self {
             name,

@@ -53,9 +53,9 @@ impl<'r> ModuleInfo<'r> {
         Some(self.module.image().origin()?.path())
     }
 
-    /// Whether it is an add-on of the older `ext_entry` form.
-    pub fn is_legacy(&self) -> bool {
-        self.module.image().is_legacy()
+    /// For an add-on whose file has no note, the name that finds that file.
+    pub fn alias(&self) -> Option<&'r str> {
+        self.module.image().alias()
     }
 
     /// Why an earlier file in `extension_dir` is not the one in use. Otherwise empty.

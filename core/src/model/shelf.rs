@@ -200,7 +200,8 @@ unsafe impl Source for Shelf {
         let candidate = Candidate {
             token: token as u16,
             origin: copy(query.request.as_bytes())?,
-            note: Some(copy(note_of(self.entries[token]))?),
+            note: copy(note_of(self.entries[token]))?,
+            alias: None,
             requires: copy(b"")?,
         };
         self.tokens_held.set(self.tokens_held.get() + 1);

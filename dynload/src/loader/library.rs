@@ -3,14 +3,23 @@
 //! Unsafe: opening a library runs its constructors, and its entry is read on trust.
 #![allow(unsafe_code)]
 
+use super::ext_entry;
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ops::Range;
 use core::ptr::{NonNull, null};
-use modreg::abi::{ExtEntry, MAGIC, RawEntry, VERSION};
+use modreg::abi::{MAGIC, RawEntry, VERSION};
 use modreg::text::Lossy;
-use modreg::{Code, Error, error};
+use modreg::{Error, error};
 use modreg_elf::{Elf, Machine};
 use modreg_linux::sys::Path;
+
+/// The table that an opened add-on exports.
+pub enum Exported {
+    /// What `modreg_module_<name>` points to.
+    Entry(*const RawEntry),
+    /// What `get_ext_entry` returned.
+    ExtEntry(ext_entry::Table),
+}
 
 // Before glibc 2.34 these functions are in a library of their own.
 #[link(name = "dl")]
@@ -292,10 +301,10 @@ impl Library {
         self,
         name: Option<&str>,
         own: &Range<usize>,
-    ) -> Result<Code, Error> {
+    ) -> Result<Exported, Error> {
         /// An entry of any ABI starts with its magic number, size and version.
         const LEAST: usize = size_of::<[u32; 3]>();
-        let prefix = name.map_or("get_ext_entry", |_| "modreg_module_");
+        let prefix = name.map_or(ext_entry::SYMBOL, |_| "modreg_module_");
         let symbol = Path::literal(format_args!("{prefix}{}", name.unwrap_or("")))?;
         let inside = |start: usize, size: usize| own.contains(&start) && size <= own.end - start;
         let Some(address) = self
@@ -311,10 +320,7 @@ impl Library {
         let raw = core::ptr::with_exposed_provenance::<RawEntry>(address);
         if name.is_none() {
             // SAFETY: the caller's promise.
-            let get = unsafe {
-                core::mem::transmute::<*const RawEntry, extern "C" fn() -> *const ExtEntry>(raw)
-            };
-            return Ok(Code::Legacy(get()));
+            return unsafe { ext_entry::Table::read(raw.cast()) }.map(Exported::ExtEntry);
         }
         // The registry names every other fault of an entry.
         if raw.is_aligned() && inside(address, size_of::<RawEntry>()) {
@@ -330,7 +336,7 @@ impl Library {
                 return Err(error!(Invalid, "its entry points outside the file"));
             }
         }
-        Ok(Code::Entry(raw))
+        Ok(Exported::Entry(raw))
     }
 
     /// # Safety

@@ -2,6 +2,7 @@
 
 mod clashes;
 pub mod deps;
+pub mod ext_entry;
 pub mod isolation;
 pub(crate) mod library;
 mod linking;

@@ -39,7 +39,7 @@ pub(super) fn read<'r>(
             (found, count) = (Some(note), count + 1)
         })?;
     match found {
-        None if dynamic.defines("get_ext_entry") => Ok(None),
+        None if dynamic.defines(super::ext_entry::SYMBOL) => Ok(None),
         None => Err(error!(
             NoEntry,
             "has no entry: it has neither a modreg note nor get_ext_entry"

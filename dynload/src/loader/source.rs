@@ -1,10 +1,10 @@
 //! The loader, as a registry's source of add-ons.
 
 use super::isolation::{Isolator, Section};
-use super::library::{self, Library};
+use super::library::{self, Exported, Library};
 use super::linking::{self, Request};
 use super::table::{File, MAX_ADDON_FILE, Mapping, Row, Seal};
-use super::{clashes, note, search, stubs, window};
+use super::{clashes, ext_entry, note, search, stubs, window};
 use crate::recovery::watch::Phase;
 use crate::recovery::{handlers, quarantine, starts, supervise, watch};
 use crate::trust::{contents, seal, signature};
@@ -330,6 +330,16 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
             .map(|access| elf.span(access))
             .map(|span| (span.start as usize, span.end as usize));
         let requires = note::requires(self.files, query.config, name, origin)?;
+        let (note, alias) = match note {
+            Some(note) => (note, None),
+            None => (
+                ext_entry::provisional_note(query.config, origin)?,
+                Some(note::text(
+                    query.config,
+                    ext_entry::alias(query.request, origin),
+                )?),
+            ),
+        };
         let origin = note::text(query.config, origin)?;
         let for_copy = self
             .sealing
@@ -355,6 +365,7 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
             token: token as u16,
             origin,
             note,
+            alias,
             requires,
         })
     }
@@ -522,7 +533,10 @@ unsafe impl<const FILES: usize> Source for Loader<'_, FILES> {
             .get()
             .map_or_else(|| self.map(row, &opening), Ok)?;
         // SAFETY: whoever made the loader vouches for the file.
-        unsafe { mapping.library.entry(opening.name, &row.memory()) }
+        match unsafe { mapping.library.entry(opening.name, &row.memory()) }? {
+            Exported::Entry(raw) => Ok(Code::Entry(raw)),
+            Exported::ExtEntry(table) => table.adapt(&opening),
+        }
     }
 
     unsafe fn release(&self, token: u16, unmap: bool) {

@@ -3,12 +3,13 @@
 //! Unsafe: opens a library, which is all that the process is for.
 #![allow(unsafe_code, missing_docs)]
 
+pub use super::library::Exported;
 use super::library::Library;
 use super::private::Survey;
 use super::table::File;
 use super::{linking, stubs, window};
 use crate::trust::seal;
-use modreg::{Code, Error};
+use modreg::Error;
 use modreg_elf::Dynamic;
 use modreg_linux::sys::{Fd, Path, Status};
 
@@ -22,7 +23,7 @@ pub unsafe fn open(
     name: Option<&str>,
     found: &dyn Fn(&Fd),
     confine: &dyn Fn() -> Result<(), Error>,
-) -> Result<Code, Error> {
+) -> Result<Exported, Error> {
     let size = Status::of(fd).map_err(|errno| errno.about("fstat"))?.size;
     window::onto_elf::<{ window::SMALL }, _>(fd, size, &mut |elf| {
         let dynamic = Dynamic::read(elf)?;

@@ -150,7 +150,8 @@ impl<'a, const N: usize> Loader<'a, N> {
         };
         Ok(Candidate {
             origin: copy(query.request.as_bytes())?,
-            note: Some(copy(image.note())?),
+            note: copy(image.note())?,
+            alias: None,
             requires: copy(&[])?,
             token: self.hold(&image, fnv1a(file.bytes), query.reloading)?,
         })

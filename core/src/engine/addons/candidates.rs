@@ -2,7 +2,6 @@
 
 use crate::code::image::{Image, Position};
 use crate::code::source::Query;
-use crate::declare::record::Tag;
 use crate::declare::version;
 use crate::engine::change::boot::no_source;
 use crate::engine::run::report;
@@ -59,7 +58,7 @@ fn check_floor<'a>(thread: &'a Thread, image: &'a Image) -> Outcome<'a> {
     let has = image.note().version();
     for floor in thread.entries().all("min_version") {
         let (name, least) = cut(floor, b' ');
-        let applies = same(name, image.name()) || same(name, image.note().text(Tag::LegacyFile));
+        let applies = same(name, image.name()) || same(name, image.file_name());
         if applies && (has.is_empty() || version::compare(has, trim(least)).is_lt()) {
             return Err(fault!(
                 Denied,
@@ -89,7 +88,8 @@ pub(crate) fn first_usable(
     for attempt in from.attempt..u8::MAX {
         let error = match fetch(thread, request, Position { attempt, ..from }, false) {
             Ok(Some(image))
-                if !image.is_legacy() && name.is_some_and(|name| !same(name, image.name())) =>
+                if image.alias().is_none()
+                    && name.is_some_and(|name| !same(name, image.name())) =>
             {
                 fault!(
                     Invalid,

@@ -51,7 +51,7 @@ pub(crate) fn image(thread: &Thread, module: &Module, image: &Image) -> Result<(
 pub(crate) fn module<'a>(thread: &'a Thread, module: &'a Module) -> Outcome<'a> {
     let opened =
         image(thread, module, module.image()).map_err(|error| thread.message().tell(error));
-    // An `ext_entry` add-on has only now told its name and its functions.
+    // An add-on whose note was provisional has only now told its name and its functions.
     let published = opened.and_then(|()| {
         thread.modules().sort(module);
         let published =

@@ -2,7 +2,6 @@
 
 use crate::declare::assignment::{Assignment, HOST_KEYS, LEADING_KEYS, REMARK, Rank};
 use crate::declare::isolate::{self, Named};
-use crate::declare::record::Tag;
 use crate::engine::run::lookup;
 use crate::engine::run::set::Target;
 use crate::engine::run::settings::{self, Scope};
@@ -114,7 +113,7 @@ fn is_any_module(thread: &Thread, name: &str) -> bool {
     thread
         .modules()
         .all()
-        .any(|module| same(module.name(), name) || same(module.note().text(Tag::LegacyFile), name))
+        .any(|module| same(module.name(), name) || same(module.image().file_name(), name))
         || is_asked_for_in_vain(thread, name)
         || thread.addons().is_some_and(is_on_disk)
 }

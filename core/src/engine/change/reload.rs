@@ -91,8 +91,8 @@ fn renamed<'a>(module: &'a Module, new: &'a Image) -> Fault<'a> {
 
 /// All that can be checked of a new version while the old one serves. It finds what that requires.
 pub(super) fn prepare<'a>(thread: &'a Thread, module: &'a Module, new: &'a Image) -> Outcome<'a> {
-    if new.is_legacy() != module.image().is_legacy()
-        || !new.is_legacy() && new.name() != module.name()
+    if new.alias().is_some() != module.image().alias().is_some()
+        || new.alias().is_none() && new.name() != module.name()
     {
         return Err(renamed(module, new));
     }

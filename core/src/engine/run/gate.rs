@@ -514,7 +514,7 @@ impl Gate {
     pub(crate) fn own_handler(&self, function: &Function) -> Handler {
         match self.callable(function.module(), function.callback()) {
             Callable::Handler(handler) => handler,
-            Callable::Plain(_) => run_plain,
+            Callable::Adapted(..) => run_adapted,
             Callable::Proxied(handlers) => handlers.function,
             Callable::Nothing => run_nothing,
         }
@@ -620,8 +620,8 @@ pub(crate) unsafe extern "C" fn run_nothing(
     0
 }
 
-/// The handler of every function of an `ext_entry` add-on.
-unsafe extern "C" fn run_plain(
+/// The handler of every function that a source calls for the registry.
+unsafe extern "C" fn run_adapted(
     context: *const RawContext,
     _: *const RawValue,
     _: u32,
@@ -631,8 +631,10 @@ unsafe extern "C" fn run_plain(
     unsafe {
         let gate = &*Frame::of(context).gate;
         let function = gate.called();
-        if let Callable::Plain(plain) = gate.callable(function.module(), function.callback()) {
-            plain();
+        if let Callable::Adapted(call, table) =
+            gate.callable(function.module(), function.callback())
+        {
+            call(table, function.callback().into());
         }
     }
     0

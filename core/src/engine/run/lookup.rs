@@ -55,7 +55,7 @@ pub(crate) fn function<'a: 'n, 'n>(thread: &'a Thread, name: &'n str) -> Outcome
     if let Some(function) = functions.find(name) {
         return Ok(function);
     }
-    // The name of an `ext_entry` add-on may itself hold dots.
+    // In a note that a source wrote, the name of the module may itself hold dots.
     let mut dots = name.bytes().enumerate().filter(|(_, byte)| *byte == b'.');
     let found = dots
         .find_map(|(at, _)| Some((thread.modules().find(name.get(..at)?)?, name.get(at + 1..)?)));

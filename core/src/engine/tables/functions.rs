@@ -222,16 +222,12 @@ impl Functions {
         }
         self.check_room(module.note(), 0)?;
         let records = module.note().function_records();
-        let (prefix, is_legacy) = (module.name(), module.image().is_legacy());
+        let prefix = module.name();
         let labels = Show(|f: &mut fmt::Formatter<'_>| {
             for record in records.clone() {
-                // Only an `ext_entry` add-on may have capitals in its name.
-                match is_legacy {
-                    true => prefix
-                        .chars()
-                        .try_for_each(|c| f.write_char(c.to_ascii_lowercase()))?,
-                    false => f.write_str(prefix)?,
-                }
+                prefix
+                    .chars()
+                    .try_for_each(|c| f.write_char(c.to_ascii_lowercase()))?;
                 f.write_str(".")?;
                 f.write_str(record.name())?;
             }

@@ -258,10 +258,10 @@ pub(crate) struct Modules {
     rows: Rows<Module>,
     by_name: Order,
     started: Order,
-    /// Whether any ever declared a conflict, or was of the `ext_entry` form. If none did, there is
+    /// Whether any ever declared a conflict, or had an alias. If none did, there is
     /// no need to look.
     any_conflict: Cell<bool>,
-    any_legacy: Cell<bool>,
+    any_alias: Cell<bool>,
 }
 
 impl Modules {
@@ -272,7 +272,7 @@ impl Modules {
             by_name: Order::new(by_name),
             started: Order::new(started),
             any_conflict: Cell::new(false),
-            any_legacy: Cell::new(false),
+            any_alias: Cell::new(false),
         }
     }
 
@@ -343,7 +343,7 @@ impl Modules {
         self.nth(self.place_of(name).ok()?)
     }
 
-    /// The module of this name, or else an `ext_entry` add-on whose file has it.
+    /// The module of this name, or else the add-on with this alias.
     #[inline(never)]
     pub(crate) fn find(&self, name: &str) -> Option<&Module> {
         let by_file = || {
@@ -351,7 +351,7 @@ impl Modules {
                 .find(|module| same(module.image.file_name(), name))
         };
         self.named(name)
-            .or_else(|| self.any_legacy.get().then(by_file)?)
+            .or_else(|| self.any_alias.get().then(by_file)?)
     }
 
     /// The add-on that this name or path has loaded.
@@ -421,8 +421,8 @@ impl Modules {
             self.by_name.insert(place, module.id);
             self.any_conflict
                 .update(|any| any || module.note().has(Tag::Conflicts));
-            self.any_legacy
-                .update(|any| any || module.image.is_legacy());
+            self.any_alias
+                .update(|any| any || module.image.alias().is_some());
         }
     }
 
