@@ -25,16 +25,17 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     .concat();
     for bytes in [data, &plausible] {
         let mut storage = modreg::Storage::<1, 64, 8192, 0, 0>::new();
-        let mut registry = modreg::Registry::new(&mut storage);
-        if registry.add(modreg::Entry::unrun(bytes)).is_ok() && registry.start().is_ok() {
-            let failed = registry.modules().any(|module| !module.reason().is_empty());
-            assert!(registry.stop().is_ok());
-            assert!(
-                failed
-                    || registry
-                        .usage()
-                        .all(|table| table.used == 0 || table.table == "modules")
-            );
-        }
+        modreg::Registry::scope(&mut storage, &modreg::Parts::ALL, |registry| {
+            if registry.add(modreg::Entry::unrun(bytes)).is_ok() && registry.start().is_ok() {
+                let failed = registry.modules().any(|module| !module.reason().is_empty());
+                assert!(registry.stop().is_ok());
+                assert!(
+                    failed
+                        || registry
+                            .usage()
+                            .all(|table| table.used == 0 || table.table == "modules")
+                );
+            }
+        });
     }
 });

@@ -236,10 +236,12 @@ pub fn run(work: &str, count: i64) -> Result<f64> {
                 objects: 0,
                 listeners: 0,
             };
-            let mut memory = Box::new_uninit_slice(capacities.memory_size());
+            let memory = Box::into_raw(Box::new_uninit_slice(capacities.memory_size()));
             loads(count, |started| {
+                // SAFETY: the last round's registry is never used again, and its modules keep no pointer.
+                let memory = unsafe { &mut *memory };
                 let mut registry = std::mem::ManuallyDrop::new(Registry::in_memory(
-                    &mut memory,
+                    memory,
                     &capacities,
                     &Parts::ALL,
                 )?);

@@ -45,7 +45,7 @@ impl Doorbell {
     }
 
     /// Only makes the host's loop call `dispatch`.
-    pub(crate) fn knock(&self) {
+    pub(crate) fn notify_loop(&self) {
         (self.notify)(self);
     }
 

@@ -59,6 +59,7 @@ mod engine;
 mod error;
 mod fault;
 mod host;
+mod linked;
 mod log;
 mod mailbox;
 mod memory;
@@ -104,7 +105,7 @@ pub use declare::topic::{MAX_TOPIC, Subscriber, check_topic, topic_matches};
 pub use declare::value::{Item, Value, View};
 pub use declare::{abi, version};
 pub use doorbell::{Doorbell, MAX_WAKES};
-pub use engine::change::way_back::MAX_HANDOVER;
+pub use engine::change::rollback::MAX_HANDOVER;
 pub use engine::run::thread::MAX_DEPTH;
 pub use engine::tables::config::{Config, ConfigWriter};
 pub use engine::tables::jobs::{MAX_PENDING, MAX_QUEUED_EVENTS};
@@ -149,5 +150,5 @@ pub mod __private {
     pub use crate::declare::value::lie_in;
     pub use crate::fault::Subject;
     pub use crate::host::bound::RawBound;
-    pub use crate::memory::claim::Claim;
+    pub use crate::memory::once::TakeOnce;
 }

@@ -23,9 +23,9 @@ pub struct Word([MaybeUninit<u8>; 8]);
 /// A desk counts its letters above these bits, and the words that they take in them.
 const WORD_BITS: u32 = 20;
 const MAX_WORDS: u32 = (1 << WORD_BITS) - 1;
-const LETTER: u32 = 1 << WORD_BITS;
+const ONE_REPLY: u32 = 1 << WORD_BITS;
 /// How many pauses a thread waits for room.
-const PATIENCE: usize = 2000;
+const MAX_PAUSES: usize = 2000;
 
 /// Gives what the counter held. A core that cannot do this in one step has no mailbox.
 fn update(_counter: &AtomicU32, _next: impl FnMut(u32) -> Option<u32>) -> Option<u32> {
@@ -53,7 +53,7 @@ unsafe extern "C" fn ring(alarm: *const RawAlarm) {
         // Such a core has one thread, which reads the count between interrupts.
         alarm.count.store(alarm.count().wrapping_add(1), SeqCst);
     }
-    alarm.knock();
+    alarm.notify_loop();
 }
 
 impl Alarm {
@@ -67,7 +67,7 @@ impl Alarm {
 
     pub(crate) fn of(mailbox: Option<&'static Mailbox>) -> &'static Self {
         let opened = |alarm: &&Self| !alarm.ring.load(SeqCst).is_null();
-        let own = mailbox.map(|mailbox| &mailbox.desk.alarm);
+        let own = mailbox.map(|mailbox| &mailbox.queue.alarm);
         own.filter(opened).unwrap_or(&SILENT)
     }
 
@@ -81,17 +81,17 @@ impl Alarm {
     }
 
     /// Gives whether anyone is there.
-    fn knock(&self) -> bool {
+    fn notify_loop(&self) -> bool {
         // SAFETY: it is null, or came from a `&'static Doorbell`.
         unsafe { self.bell.load(SeqCst).as_ref() }
-            .inspect(|bell| bell.knock())
+            .inspect(|bell| bell.notify_loop())
             .is_some()
     }
 }
 
 /// The copies of its text and items follow it.
 #[repr(C)]
-struct Letter {
+struct Reply {
     /// One more than the place of the next letter on its list, or zero.
     next: u32,
     status: i32,
@@ -100,13 +100,13 @@ struct Letter {
 }
 
 /// All of a mailbox but its words, so that a thin pointer leads to it.
-struct Desk {
+struct Queue {
     alarm: Alarm,
     words: AtomicPtr<Word>,
     length: AtomicUsize,
     pause: AtomicPtr<c_void>,
     usage: AtomicU32,
-    /// Like [`Letter::next`].
+    /// Like [`Reply::next`].
     newest: AtomicU32,
 }
 
@@ -116,7 +116,7 @@ struct Desk {
 /// `modreg_dynload::Reactor` has one. A platform of your own returns it from
 /// [`Platform::mailbox`](crate::Platform::mailbox), after [`Mailbox::open`].
 pub struct Mailbox<W: ?Sized = [Word]> {
-    desk: Desk,
+    queue: Queue,
     words: UnsafeCell<W>,
 }
 
@@ -130,7 +130,7 @@ impl<const N: usize> Mailbox<[Word; N]> {
     #[allow(clippy::new_without_default, reason = "it is of use only in a static")]
     pub const fn new() -> Self {
         Self {
-            desk: Desk {
+            queue: Queue {
                 alarm: Alarm::new(null_mut()),
                 words: AtomicPtr::new(null_mut()),
                 length: AtomicUsize::new(0),
@@ -147,74 +147,80 @@ impl Mailbox {
     /// Lets it take replies. Each rings `bell`. A thread that finds no room calls `pause`, which
     /// should take about a millisecond, up to 2,000 times.
     pub fn open(&'static self, bell: &'static Doorbell, pause: fn()) {
-        let (desk, words) = (&self.desk, self.words.get());
-        desk.words.store(words.cast(), SeqCst);
-        desk.length
+        let (queue, words) = (&self.queue, self.words.get());
+        queue.words.store(words.cast(), SeqCst);
+        queue
+            .length
             .store(words.len().min(MAX_WORDS as usize), SeqCst);
-        desk.pause.store(pause as *mut c_void, SeqCst);
-        desk.alarm.ring.store(ring as *mut c_void, SeqCst);
-        desk.alarm
+        queue.pause.store(pause as *mut c_void, SeqCst);
+        queue.alarm.ring.store(ring as *mut c_void, SeqCst);
+        queue
+            .alarm
             .bell
             .store(core::ptr::from_ref(bell).cast_mut(), SeqCst);
     }
 
     /// Makes it drop further replies, for when its registry has ended.
     pub fn close(&self) {
-        self.desk.alarm.bell.store(null_mut(), SeqCst);
+        self.queue.alarm.bell.store(null_mut(), SeqCst);
     }
 
     /// What [`post`] takes.
     pub(crate) fn address(&'static self) -> *const c_void {
-        (&raw const self.desk).cast()
+        (&raw const self.queue).cast()
     }
 
     /// Shows `read` the id, status and value of each letter, oldest first.
     pub(crate) fn collect(&self, read: &mut dyn FnMut(u64, i32, Value<'_>)) {
-        let desk = &self.desk;
-        let mut pile = Pile { desk, first: 0 };
-        let mut newest = update(&desk.newest, |newest| (newest != 0).then_some(0)).unwrap_or(0);
+        let queue = &self.queue;
+        let mut unread = Unread { queue, first: 0 };
+        let mut newest = update(&queue.newest, |newest| (newest != 0).then_some(0)).unwrap_or(0);
         // SAFETY: each letter on the list is whole, and the exchange has made the list this
         // thread's. A letter's words stay as they are until `release`.
         unsafe {
-            while let Some(mut letter) = desk.letter(newest) {
-                let earlier = core::mem::replace(&mut letter.as_mut().next, pile.first);
-                (pile.first, newest) = (newest, earlier);
+            while let Some(mut reply) = queue.reply(newest) {
+                let earlier = core::mem::replace(&mut reply.as_mut().next, unread.first);
+                (unread.first, newest) = (newest, earlier);
             }
-            while let Some(letter) = desk.letter(pile.first) {
-                let letter = letter.read();
-                read(letter.id, letter.status, Value::from_raw(letter.value));
-                pile.first = letter.next;
-                desk.release();
+            while let Some(reply) = queue.reply(unread.first) {
+                let reply = reply.read();
+                read(reply.id, reply.status, Value::from_raw(reply.value));
+                unread.first = reply.next;
+                queue.release();
             }
         }
     }
 }
 
 /// Letters that are yet to be read. If their reader panics, they are thrown away.
-struct Pile<'a> {
-    desk: &'a Desk,
+struct Unread<'a> {
+    queue: &'a Queue,
     first: u32,
 }
 
-impl Drop for Pile<'_> {
+impl Drop for Unread<'_> {
     fn drop(&mut self) {
-        while let Some(letter) = self.desk.letter(self.first) {
+        while let Some(reply) = self.queue.reply(self.first) {
             // SAFETY: as in `collect`.
-            self.first = unsafe { letter.as_ref() }.next;
-            self.desk.release();
+            self.first = unsafe { reply.as_ref() }.next;
+            self.queue.release();
         }
     }
 }
 
-impl Desk {
-    fn letter(&self, link: u32) -> Option<NonNull<Letter>> {
+impl Queue {
+    fn reply(&self, link: u32) -> Option<NonNull<Reply>> {
         let place = link.checked_sub(1)? as usize;
         NonNull::new(self.words.load(SeqCst).wrapping_add(place).cast())
     }
 
     fn release(&self) {
         update(&self.usage, |usage| {
-            Some(usage.checked_sub(2 * LETTER).map_or(0, |_| usage - LETTER))
+            Some(
+                usage
+                    .checked_sub(2 * ONE_REPLY)
+                    .map_or(0, |_| usage - ONE_REPLY),
+            )
         });
     }
 
@@ -228,19 +234,19 @@ impl Desk {
             length - length / 8
         };
         let needed = size
-            .checked_add(size_of::<Letter>())?
+            .checked_add(size_of::<Reply>())?
             .div_ceil(size_of::<Word>());
         let left = limit.checked_sub(needed)? as u32;
         let take = |usage: u32| {
             usage
-                .checked_add(LETTER + needed as u32)
+                .checked_add(ONE_REPLY + needed as u32)
                 .filter(|_| usage & MAX_WORDS <= left)
         };
-        for _ in 0..PATIENCE {
+        for _ in 0..MAX_PAUSES {
             if let Some(usage) = update(&self.usage, take) {
                 return Some((usage & MAX_WORDS) + 1);
             }
-            self.alarm.knock().then_some(())?;
+            self.alarm.notify_loop().then_some(())?;
             // SAFETY: `open` stored a `fn()` there before it stored the bell.
             unsafe { core::mem::transmute::<*mut c_void, fn()>(self.pause.load(SeqCst))() };
         }
@@ -250,15 +256,15 @@ impl Desk {
     fn send(&self, id: u64, status: i32, value: Value<'_>) -> Option<()> {
         let size = Out::measure(&[value]);
         let link = self.reserve(size)?;
-        let letter = self.letter(link)?;
+        let reply = self.reply(link)?;
         // SAFETY: the words are this thread's, and hold a letter and `size` bytes. It writes to
         // them only until the exchange has put them on the list.
         unsafe {
-            let value = Out::over(letter.add(1).as_ptr().cast(), size)
+            let value = Out::over(reply.add(1).as_ptr().cast(), size)
                 .copy(value)
                 .raw();
             update(&self.newest, |next| {
-                letter.write(Letter {
+                reply.write(Reply {
                     next,
                     status,
                     id,
@@ -267,7 +273,7 @@ impl Desk {
                 Some(link)
             });
         }
-        self.alarm.knock();
+        self.alarm.notify_loop();
         Some(())
     }
 }
@@ -283,18 +289,18 @@ pub(crate) unsafe extern "C" fn post(
     value: *const RawValue,
 ) -> i32 {
     // SAFETY: the caller's promise.
-    let (desk, value) = unsafe {
+    let (queue, value) = unsafe {
         (
-            mailbox.cast::<Desk>().as_ref(),
+            mailbox.cast::<Queue>().as_ref(),
             Value::from_raw(value.read()),
         )
     };
-    match desk {
+    match queue {
         None => ErrorKind::Unsupported as i32,
-        Some(desk) if desk.alarm.bell.load(SeqCst).is_null() => 0,
-        Some(desk) if desk.send(id, status, value).is_some() => 0,
-        Some(desk) => {
-            desk.send(id, ErrorKind::Full as i32, Value::NULL);
+        Some(queue) if queue.alarm.bell.load(SeqCst).is_null() => 0,
+        Some(queue) if queue.send(id, status, value).is_some() => 0,
+        Some(queue) => {
+            queue.send(id, ErrorKind::Full as i32, Value::NULL);
             ErrorKind::Full as i32
         }
     }
@@ -336,7 +342,7 @@ mod tests {
                 });
             }
         });
-        assert_eq!(mailbox.desk.usage.load(SeqCst), 0);
+        assert_eq!(mailbox.queue.usage.load(SeqCst), 0);
     }
 
     #[test]

@@ -549,8 +549,8 @@ fn timers_run_on_the_registrys_thread_while_it_has_workers() {
         test.with_workers(|session, workers| {
             std::thread::scope(|scope| {
                 scope.spawn(|| {
-                    let mut storage = modreg::WorkerStorage::<16>::new();
-                    let worker = workers.worker(&mut storage).unwrap();
+                    let storage = Box::leak(Box::<modreg::WorkerStorage<16>>::default());
+                    let worker = workers.worker(storage).unwrap();
                     assert_eq!(
                         worker.dispatch().unwrap_err().kind(),
                         ErrorKind::WrongThread

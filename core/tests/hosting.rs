@@ -258,8 +258,7 @@ fn an_observer_hears_every_change_and_a_full_table_is_an_ordinary_error() {
     let heard = RefCell::new(Vec::new());
     let observer =
         |name: &str, state: State, _: &str| heard.borrow_mut().push(format!("{name} {state}"));
-    let mut storage = Storage::<1, 16, 1024, 0, 0>::new();
-    let mut registry = Registry::with_parts(&mut storage, &Parts::NONE);
+    let mut registry = Registry::with_parts(storage!(Storage<1, 16, 1024, 0, 0>), &Parts::NONE);
     registry.observe(&observer);
     registry.add(entry!(Sample)).unwrap();
     assert_eq!(kind(registry.add(entry!(Sample))), ErrorKind::NameTaken);
@@ -314,8 +313,7 @@ fn only_small(cx: &Setup<Small>) -> Result {
 
 #[test]
 fn a_rollback_also_undoes_the_start_of_a_module_that_had_failed() {
-    let mut storage: Storage = Storage::new();
-    let mut registry = Registry::new(&mut storage);
+    let mut registry = Registry::new(storage!(Storage));
     [entry!(Even), entry!(Small)]
         .into_iter()
         .for_each(|entry| registry.add(entry).unwrap());
@@ -399,8 +397,7 @@ fn dozen(
 
 #[test]
 fn names_of_every_length_and_the_last_of_twelve_arguments_are_told_apart() {
-    let mut storage = Storage::<1, 8, 1024>::new();
-    let mut registry = Registry::new(&mut storage);
+    let mut registry = Registry::new(storage!(Storage<1, 8, 1024>));
     registry.add(entry!(W)).unwrap();
     registry.start().unwrap();
     let call = |name: &str| {

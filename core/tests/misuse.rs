@@ -121,11 +121,13 @@ fn no_worker_takes_a_handle_of_the_main_thread_however_many_came_before() {
     let mut storage: WorkerStorage = WorkerStorage::new();
     let accepted = registry.with_workers(|_, workers| {
         (0..70_000).any(|_| {
-            let worker = workers.worker(&mut storage).unwrap();
-            worker
-                .create("shop.number", &[], Lifetime::Lasting)
-                .unwrap();
-            worker.call_method(own, "n", &[], &mut []).is_ok()
+            let is_accepted = workers.scope(&mut storage, |worker| {
+                worker
+                    .create("shop.number", &[], Lifetime::Lasting)
+                    .unwrap();
+                worker.call_method(own, "n", &[], &mut []).is_ok()
+            });
+            is_accepted.unwrap()
         })
     });
     assert!(!accepted.unwrap());
@@ -234,8 +236,5 @@ fn storage_never_ends_under_a_running_module() {
             Registry::scope(&mut storage, &Parts::ALL, work)
         }));
         assert_eq!(SHUTDOWNS.get(), before + 1);
-        let _ = catch_unwind(AssertUnwindSafe(|| work(&mut Registry::new(&mut storage))));
-        drop(storage);
-        assert_eq!(SHUTDOWNS.get(), before + 2);
     }
 }

@@ -308,15 +308,15 @@ fn with_registry<T>(plans: &[Plan], work: impl FnOnce(&mut Registry<'_>) -> T) -
         Storage::<COUNT, COUNT, 32_768, 64, 0>::new(),
     );
     WORLD.with_borrow_mut(|world| world.targets = std::array::from_fn(|me| plans[me].target));
-    let mut registry = Registry::new(&mut storage);
-    registry.set_source(&shelf);
-    (0..COUNT).for_each(|me| {
-        registry
-            .configure("allow_override", &format!("m{me}"))
-            .unwrap()
+    let result = Registry::scope(&mut storage, &modreg::Parts::ALL, |registry| {
+        registry.set_source(&shelf);
+        (0..COUNT).for_each(|me| {
+            registry
+                .configure("allow_override", &format!("m{me}"))
+                .unwrap()
+        });
+        work(registry)
     });
-    let result = work(&mut registry);
-    drop(registry);
     assert_eq!(
         (WORLD.with_borrow(|world| world.alive), shelf.tokens.get()),
         ([[0; 3]; COUNT], 0)

@@ -92,8 +92,7 @@ fn four_threads_run_requests_with_their_own_state_and_no_allocation() {
     const ROUNDS: i64 = 5000;
     let logged = AtomicI64::new(0);
     let log = |_, _: &str, _: &dyn std::fmt::Display| _ = logged.fetch_add(1, Relaxed);
-    let mut storage: Storage = Storage::new();
-    let mut registry = Registry::new(&mut storage);
+    let mut registry = Registry::new(modreg::storage!(Storage));
     registry.set_log(&log);
     registry.configure("allow_override", "wrap").unwrap();
     [entry!(Tally), entry!(Wrap), entry!(Single)]
@@ -122,8 +121,8 @@ fn four_threads_run_requests_with_their_own_state_and_no_allocation() {
         std::thread::scope(|scope| {
             for step in ["1", "2", "3", "4"] {
                 scope.spawn(move || {
-                    let mut storage: WorkerStorage = WorkerStorage::new();
-                    let worker = workers.worker(&mut storage).unwrap();
+                    let storage = Box::leak(Box::<WorkerStorage>::default());
+                    let worker = workers.worker(storage).unwrap();
                     requests(&worker, step);
                     let refused = worker.call("single.one", &[], &mut []).unwrap_err();
                     assert_eq!(

@@ -618,7 +618,7 @@ impl Link {
         };
         let delay = failures.checked_sub(2).map_or(0, doubled);
         health.restart_at.set(now() + delay * 1000);
-        guest.complain(&format_args!(
+        guest.log_failure(&format_args!(
             "{}: {cause}; restarting it in {delay} ms",
             guest.name()
         ));

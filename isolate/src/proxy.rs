@@ -373,7 +373,7 @@ impl Remote {
                 ErrorKind::Cancelled,
                 &"was still busy when its module stopped,",
             );
-            guest.complain(&cause.within(&guest.name()));
+            guest.log_failure(&cause.within(&guest.name()));
         }
     }
 }

@@ -147,8 +147,8 @@ pub fn run(options: &Options, json: bool) -> Result<bool> {
             .filter(|_| level == modreg::Level::Error)
             .for_each(|mut logged| logged.push(message.to_string()));
     };
-    let mut memory = Box::new_uninit_slice(capacities.memory_size().min(1 << 31));
-    let mut registry = Registry::in_memory(&mut memory, &capacities, &Parts::ALL)?;
+    let memory = Box::leak(Box::new_uninit_slice(capacities.memory_size().min(1 << 31)));
+    let mut registry = Registry::in_memory(memory, &capacities, &Parts::ALL)?;
     registry.set_log(&log);
     if loads_addons {
         registry.set_source(&source);

@@ -14,9 +14,10 @@ use crate::declare::note::Note;
 use crate::engine::tables::config::Config;
 use crate::error::Error;
 use crate::fault::{Outcome, Subject, fault};
+use crate::linked;
 use crate::memory::arena::Arena;
 use crate::memory::block::{Block, Buffer, Head, Slot, print};
-use crate::memory::rows::Resident;
+use crate::memory::erased::Erased;
 use crate::text::{Lossy, pieces};
 use core::cell::Cell;
 use core::fmt::Display;
@@ -35,7 +36,7 @@ type Adapter = unsafe fn(*const (), usize);
 /// An add-on's loan from its source. The texts follow it in its block, in this order: its path,
 /// the request that found it, its alias, and the names in its `.deps` file.
 struct Loan {
-    source: Resident<dyn Source>,
+    source: Erased<dyn Source>,
     /// `None` once it has been given back.
     token: Cell<Option<u16>>,
     position: Position,
@@ -189,7 +190,7 @@ impl Image {
     /// Takes over what a source found. An error gives it back.
     pub(crate) fn found(
         arena: &Arena,
-        (source, position): (Resident<dyn Source>, Position),
+        (source, position): (Erased<dyn Source>, Position),
         request: &str,
         found: Candidate<'_>,
     ) -> Result<Self, Error> {
@@ -214,7 +215,7 @@ impl Image {
         };
         let image = Self::default();
         let filled = Block::text(
-            arena.room(),
+            arena.allocator(),
             loan,
             &format_args!("{path}{}{alias}{requires}", Subject::Text(request)),
         )
@@ -244,7 +245,7 @@ impl Image {
             return Ok(());
         };
         let block = match note.is_empty() {
-            true => Block::new(arena.room(), (), 0)?,
+            true => Block::new(arena.allocator(), (), 0)?,
             false => note
                 .into_block(arena)
                 .ok_or_else(|| fault!(Invalid, "its note is in another registry's memory"))?,
@@ -294,6 +295,9 @@ impl Image {
 
     /// `None` for a built-in.
     pub(crate) fn origin(&self) -> Option<Origin<'_>> {
+        if !linked::ADDONS.is_set() {
+            return None;
+        }
         // SAFETY: nothing changes the cell during this read. Through a shared borrow only `swap`
         // takes the block away, and it shows the block first.
         let block = unsafe { &*self.loan.as_ptr() }.as_ref()?.borrow();
@@ -341,16 +345,6 @@ impl Image {
                 .and_then(|origin| Some((origin.position().source, origin.token()?)))
         };
         identity(self).is_some() && identity(self) == identity(other)
-    }
-
-    /// Makes sure that its source, which may be gone, never hears from it again.
-    pub(crate) fn disown(&self) {
-        self.origin().inspect(|origin| origin.loan.token.set(None));
-    }
-
-    /// Whether it is a built-in with no code, whose note the host lent.
-    pub(crate) fn is_bare_note(&self) -> bool {
-        self.table.get().is_null() && !self.is_addon()
     }
 
     /// The name that finds this add-on in a folder.

@@ -5,7 +5,7 @@
 
 use crate::declare::abi::Handler;
 use crate::error::Error;
-use crate::memory::rows::Resident;
+use crate::memory::erased::Erased;
 
 /// How the process of an isolated add-on fares.
 #[derive(Clone, Debug, Default)]
@@ -80,7 +80,7 @@ pub(crate) struct Handlers {
 #[derive(Clone, Copy)]
 pub struct RawProxy {
     handlers: &'static Handlers,
-    standing: Resident<dyn Standing>,
+    standing: Erased<dyn Standing>,
 }
 
 impl RawProxy {
@@ -90,7 +90,7 @@ impl RawProxy {
         Self {
             handlers,
             // SAFETY: the caller's promise.
-            standing: unsafe { Resident::new(standing) },
+            standing: unsafe { Erased::new(standing) },
         }
     }
 

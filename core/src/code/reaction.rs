@@ -9,7 +9,7 @@ use crate::declare::recipient::Recipient;
 use crate::declare::topic::{MAX_TOPIC, Subscriber};
 use crate::declare::value::Value;
 use crate::error::Error;
-use crate::memory::rows::Resident;
+use crate::memory::erased::Erased;
 use core::ffi::{c_char, c_void};
 
 /// A listener's callback, with the data that its module gave.
@@ -34,7 +34,7 @@ impl Callback {
 #[derive(Clone, Copy)]
 pub(crate) enum Reaction {
     Module(Callback),
-    Host(Resident<dyn Subscriber>),
+    Host(Erased<dyn Subscriber>),
     Foreign(ForeignSubscriber),
     /// Events are kept in the inbox that has the listener's id.
     Inbox,

@@ -10,6 +10,6 @@
 
 pub(crate) mod addons;
 pub(crate) mod change;
-pub(crate) mod parts;
+pub(crate) mod linked_parts;
 pub(crate) mod run;
 pub(crate) mod tables;

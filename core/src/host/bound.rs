@@ -8,15 +8,16 @@ use crate::declare::abi::{self, RawResult, RawValue};
 use crate::declare::out::Out;
 use crate::declare::signature::{Type, needs_buffer};
 use crate::declare::value::{Item, Value};
+use crate::engine::run::callee::Callee;
 use crate::engine::run::gate::Frame;
 use crate::engine::run::lookup;
-use crate::engine::run::thread::{Callee, Thread};
+use crate::engine::run::thread::Thread;
 use crate::engine::run::{call, services};
 use crate::engine::tables::functions::Function;
 use crate::error;
 use crate::error::Error;
 use crate::fault::{Subject, fault};
-use crate::memory::rows::Resident;
+use crate::memory::erased::Erased;
 use core::marker::PhantomData;
 use core::mem::MaybeUninit;
 
@@ -133,9 +134,9 @@ tuples! {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct RawBound {
-    function: Resident<Function>,
-    frame: Resident<Frame>,
-    thread: Resident<Thread>,
+    function: Erased<Function>,
+    frame: Erased<Frame>,
+    thread: Erased<Thread>,
     epoch: u32,
     count: u32,
 }
@@ -186,11 +187,11 @@ impl RawBound {
             ));
         }
         // SAFETY: both are rows in the storage, which the caller vouches for.
-        let (function, frame) = unsafe { (Resident::new(function), Resident::new(frame)) };
+        let (function, frame) = unsafe { (Erased::new(function), Erased::new(frame)) };
         Ok(Self {
             function,
             frame,
-            thread: session.resident(),
+            thread: session.erased(),
             epoch: frame.epoch(),
             count: types.len() as u32,
         })

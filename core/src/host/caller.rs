@@ -11,7 +11,7 @@ use crate::declare::out::Out;
 use crate::declare::signature::{ANY, MAX_PARAMS, is_scalar};
 use crate::declare::value::{Value, overlaps, slice};
 use crate::engine::run::gate::Frame;
-use crate::engine::run::listen::{self, Wish};
+use crate::engine::run::listen::{self, ListenFor};
 use crate::engine::run::lookup;
 use crate::engine::run::thread::Thread;
 use crate::engine::tables::functions::Function;
@@ -161,12 +161,12 @@ impl<'a> Caller<'a> {
         self,
         (function, data): (Listener, *mut c_void),
         id: *mut u64,
-        wish: &dyn Fn(&'a str) -> Wish<'a>,
+        wanted: &dyn Fn(&'a str) -> ListenFor<'a>,
     ) -> i32 {
         self.serve(&mut |name| {
             // SAFETY: the caller's promise.
             let reaction = Reaction::Module(unsafe { Callback::new(function, data) });
-            let made = listen::add(self.thread, Some(self.frame), reaction, wish(name))?;
+            let made = listen::add(self.thread, Some(self.frame), reaction, wanted(name))?;
             // SAFETY: the caller's promise.
             unsafe { give(id, made) }
         })

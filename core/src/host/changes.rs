@@ -2,7 +2,7 @@
 
 use super::registry::Registry;
 use crate::engine::change::operation::{self, Work};
-use crate::engine::change::{boot, load, reconfigure, reload, revival};
+use crate::engine::change::{boot, load, reconfigure, reload, revival, wind_down};
 use crate::engine::run::{call, report};
 use crate::engine::tables::config::ConfigWriter;
 use crate::error::{Error, ErrorKind};
@@ -80,7 +80,7 @@ impl Registry<'_> {
 
     /// Whether a change is waiting for modules to finish their work.
     pub fn is_winding_down(&self) -> bool {
-        self.thread().tables().jobs().patience().is_some()
+        self.thread().tables().jobs().stop_deadline().is_some()
     }
 
     /// Whether `result` says that a `try_` form must be called again.
@@ -95,7 +95,9 @@ impl Registry<'_> {
     pub fn stop_waiting(&mut self) -> Result<(), Error> {
         let thread = self.thread();
         self.word(call::between_calls(thread, || {
-            thread.jobs_part().inspect(|part| (part.give_up)(thread));
+            if thread.jobs_part().is_some() {
+                wind_down::give_up(thread);
+            }
             Ok(())
         }))
     }
@@ -103,7 +105,7 @@ impl Registry<'_> {
     /// Ends a wind-down whose change is not wanted after all. What has run its drain hook restarts.
     pub fn call_off_wind_down(&mut self) -> Result<(), Error> {
         self.change(&mut |operation| {
-            operation.get().tables().jobs().set_patience(None);
+            operation.get().tables().jobs().set_stop_deadline(None);
             Ok(())
         })
     }
@@ -111,9 +113,11 @@ impl Registry<'_> {
     fn change(&mut self, work: Work<'_>) -> Result<(), Error> {
         let result = self.operate(work);
         let thread = self.thread();
-        let part = thread.seams().jobs.filter(|_| !thread.gate().is_busy());
-        if let Some(part) = part.filter(|part| (part.is_left_over)(thread)) {
-            let reopened = self.operate(&mut |operation| (part.reopen)(operation));
+        if thread.jobs_part().is_some()
+            && !thread.gate().is_busy()
+            && wind_down::is_left_over(thread)
+        {
+            let reopened = self.operate(&mut wind_down::reopen);
             let thread = self.thread();
             call::as_host(thread, || {
                 _ = reopened.inspect_err(|error| report::log_error(thread, error))
@@ -132,10 +136,7 @@ impl Registry<'_> {
                 return result;
             }
             let thread = self.thread();
-            if !thread
-                .jobs_part()
-                .is_some_and(|part| (part.wait_out)(thread))
-            {
+            if thread.jobs_part().is_none() || !wind_down::wait_out(thread) {
                 self.stop_waiting()?;
             }
         }

@@ -3,18 +3,17 @@
 //! Unsafe: hands the engine what the host lends, as `loan.rs` explains.
 #![allow(unsafe_code)]
 
-use super::loan::resident;
-use super::registry::Registry;
+use super::loan::erase;
 use super::session::Session;
 use crate::code::reaction::{ForeignSubscriber, Reaction};
 use crate::declare::handle::Subscription;
 use crate::declare::topic::Subscriber;
 use crate::declare::value::Value;
-use crate::engine::run::listen::{self, Wish};
+use crate::engine::run::listen::{self, ListenFor};
 use crate::engine::run::{call, dispatch};
 use crate::engine::tables::modules::ModuleId;
 use crate::error::Error;
-use crate::memory::rows::Resident;
+use crate::memory::erased::Erased;
 use core::time::Duration;
 
 /// On a worker these give `ErrorKind::WrongThread`, or do nothing.
@@ -32,13 +31,12 @@ impl<'a> Session<'a> {
         pattern: &str,
         subscriber: &'a dyn Subscriber,
     ) -> Result<Subscription, Error> {
-        let reaction =
-            Reaction::Host(resident!(subscriber, (dyn Subscriber + 'a) => dyn Subscriber));
+        let reaction = Reaction::Host(erase!(subscriber, (dyn Subscriber + 'a) => dyn Subscriber));
         self.word(listen::add(
             self.thread(),
             None,
             reaction,
-            Wish::Topic(pattern),
+            ListenFor::Topic(pattern),
         ))
         .map(Subscription)
     }
@@ -54,7 +52,7 @@ impl<'a> Session<'a> {
             self.thread(),
             None,
             Reaction::Foreign(subscriber),
-            Wish::Topic(pattern),
+            ListenFor::Topic(pattern),
         ))
         .map(Subscription)
     }
@@ -75,36 +73,5 @@ impl<'a> Session<'a> {
     /// How long the host may sleep before something is due. `None` means for ever.
     pub fn timeout(&self) -> Option<Duration> {
         dispatch::timeout(self.thread())
-    }
-}
-
-impl<'a> Registry<'a> {
-    /// See [`Session::emit`].
-    pub fn emit(&self, topic: &str, value: Value<'_>) -> Result<(), Error> {
-        Session::emit(self, topic, value)
-    }
-
-    /// See [`Session::subscribe`].
-    pub fn subscribe(
-        &self,
-        pattern: &str,
-        subscriber: &'a dyn Subscriber,
-    ) -> Result<Subscription, Error> {
-        Session::subscribe(self, pattern, subscriber)
-    }
-
-    /// See [`Session::unsubscribe`].
-    pub fn unsubscribe(&self, subscription: Subscription) {
-        Session::unsubscribe(self, subscription);
-    }
-
-    /// See [`Session::dispatch`].
-    pub fn dispatch(&self) -> Result<(), Error> {
-        Session::dispatch(self)
-    }
-
-    /// See [`Session::timeout`].
-    pub fn timeout(&self) -> Option<Duration> {
-        Session::timeout(self)
     }
 }

@@ -9,13 +9,14 @@ use crate::declare::note::StateOf;
 use crate::declare::out::Out;
 use crate::declare::value::{Item, Value};
 use crate::engine::change::revival;
+use crate::engine::run::callee::Callee;
 use crate::engine::run::defer::{self, Client, Terms};
 use crate::engine::run::gate::{Frame, Site};
-use crate::engine::run::listen::{self, Wish};
-use crate::engine::run::thread::{Callee, Thread};
-use crate::engine::run::{call, dispatch, fetch, lookup, objects, report, services, verdict};
+use crate::engine::run::listen::{self, ListenFor};
+use crate::engine::run::thread::Thread;
+use crate::engine::run::{call, complete, dispatch, fetch, lookup, objects, report, services};
 use crate::engine::tables::config::Config;
-use crate::engine::tables::job::{Way, Work};
+use crate::engine::tables::job::{Delivery, Work};
 use crate::engine::tables::listeners::Owner;
 use crate::engine::tables::modules::Module;
 use crate::engine::tables::objects::Object;
@@ -211,15 +212,12 @@ impl<'a> Guest<'a> {
 
     /// Runs `work` for one of the module's own objects, or else for the module.
     pub fn on_behalf_of<T>(self, handle: u64, work: impl FnOnce(Guest<'_>) -> T) -> T {
-        let seat = self.thread.seat(self.module());
+        let own = self.thread.context(self.module());
         match self.own_object(handle) {
             Some(object) => {
                 call::in_object(self.thread, object, |frame| work(Guest { frame, ..self }))
             }
-            None => work(Guest {
-                frame: seat,
-                ..self
-            }),
+            None => work(Guest { frame: own, ..self }),
         }
     }
 
@@ -283,7 +281,7 @@ impl<'a> Guest<'a> {
     }
 
     /// Logs in the registry's own name.
-    pub fn complain(self, text: &dyn Display) {
+    pub fn log_failure(self, text: &dyn Display) {
         report::log_error(self.thread, text);
     }
 
@@ -359,7 +357,7 @@ impl<'a> Guest<'a> {
                 self.thread,
                 Client {
                     owner,
-                    way: Way::Fetch(None),
+                    delivery: Delivery::Fetch(None),
                     timeout,
                 },
                 callee,
@@ -398,21 +396,21 @@ impl<'a> Guest<'a> {
         self.word(objects::release(self.thread, handle))
     }
 
-    fn listen(self, ear: Ear, wish: Wish<'_>) -> Result<u64, Error> {
+    fn listen(self, ear: Ear, wanted: ListenFor<'_>) -> Result<u64, Error> {
         self.word(listen::add(
             self.thread,
             Some(self.frame),
             Reaction::Module((self.ear)(ear)),
-            wish,
+            wanted,
         ))
     }
 
     pub fn timer(self, ear: Ear, delay: u64, period: u64) -> Result<u64, Error> {
-        self.listen(ear, Wish::Timer { delay, period })
+        self.listen(ear, ListenFor::Timer { delay, period })
     }
 
     pub fn watch_channel(self, fd: i32) -> Result<u64, Error> {
-        if self.thread.seams().jobs.is_none() {
+        if self.thread.parts().jobs().is_none() {
             return Err(fault!(
                 Unsupported,
                 "isolation needs deferred calls, which this host leaves out"
@@ -421,7 +419,7 @@ impl<'a> Guest<'a> {
         }
         self.listen(
             Ear::Channel,
-            Wish::Watch {
+            ListenFor::Watch {
                 fd,
                 interest: abi::READABLE,
             },
@@ -429,7 +427,7 @@ impl<'a> Guest<'a> {
     }
 
     pub fn subscribe(self, pattern: &str) -> Result<u64, Error> {
-        self.listen(Ear::Listener, Wish::Topic(pattern))
+        self.listen(Ear::Listener, ListenFor::Topic(pattern))
     }
 
     pub fn inbox(self, pattern: &str) -> Result<u64, Error> {
@@ -486,21 +484,21 @@ impl<'a> Guest<'a> {
 
     /// Whether anyone still waits for one of the module's jobs.
     pub fn is_awaited(self, id: u64) -> bool {
-        verdict::own(self.thread, self.frame, id).is_some_and(|job| job.is_open())
+        complete::own(self.thread, self.frame, id).is_some_and(|job| job.is_open())
     }
 
     /// Ends one of the module's jobs. `capacity` is what a result that did not fit was measured against.
     pub fn finish(self, id: u64, outcome: Result<Answer<'_>, Error>, capacity: u32) {
         let thread = self.thread;
         // A runner can guess the id of a call that it has not been sent yet.
-        let job = verdict::own(thread, self.frame, id).filter(|job| job.work() != Work::Starting);
+        let job = complete::own(thread, self.frame, id).filter(|job| job.work() != Work::Starting);
         match (job, outcome) {
             (Some(job), Err(error)) => {
-                verdict::reply(thread, &job, error.code(), error.message().into())
+                complete::reply(thread, &job, error.code(), error.message().into())
             }
-            (Some(job), Ok(Answer { value, needed: 0 })) => verdict::reply(thread, &job, 0, value),
+            (Some(job), Ok(Answer { value, needed: 0 })) => complete::reply(thread, &job, 0, value),
             (Some(job), Ok(Answer { needed, .. })) => {
-                verdict::judge(thread, &job, 0, &mut Out::lacking(needed, capacity))
+                complete::judge(thread, &job, 0, &mut Out::lacking(needed, capacity))
             }
             (None, Ok(answer)) => self.disown(answer.value),
             (None, Err(_)) => {}
@@ -518,7 +516,7 @@ impl<'a> Guest<'a> {
             .thread
             .message()
             .status(Err(self.thread.message().tell(error)));
-        report::complain(
+        report::log_failure(
             self.thread,
             call::failure(
                 self.thread,

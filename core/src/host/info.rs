@@ -179,7 +179,7 @@ impl Registry<'_> {
         let refusals = self
             .thread()
             .tables()
-            .notes()
+            .leftovers()
             .refusals()
             .map(|(request, reason)| {
                 let stem = file_stem(request);
@@ -300,11 +300,11 @@ impl Registry<'_> {
     /// The keyed rows from a running module's `info` hook, written to `buffer`.
     pub fn info<'b>(&self, name: &str, buffer: &'b mut [u8]) -> Result<&'b [Item<'b>], Error> {
         let (thread, module) = (self.thread(), lookup::module(self.thread(), name)?);
-        let (seat, mut out) = (lookup::ready(thread, module.id())?, Out::new(buffer));
+        let (own, mut out) = (lookup::ready(thread, module.id())?, Out::new(buffer));
         if let Some(record) = module.note().records().hook(Hook::Info) {
             self.word(call::run(
                 thread,
-                seat,
+                own,
                 (record.text, record.callback),
                 Checked::NONE,
                 abi::ARRAY,

@@ -7,10 +7,10 @@ use super::caller::{Caller, Cx, give};
 use crate::code::reaction::Callback;
 use crate::declare::abi::{self, CallServices, Listener, RawReply, RawResult, RawValue};
 use crate::declare::value::Value;
+use crate::engine::run::callee::Callee;
 use crate::engine::run::defer::{self, Begin, Client, Terms};
-use crate::engine::run::thread::Callee;
-use crate::engine::run::{fetch, listen, lookup, objects, settle, verdict};
-use crate::engine::tables::job::Way;
+use crate::engine::run::{complete, fetch, listen, lookup, objects, settle};
+use crate::engine::tables::job::Delivery;
 use crate::error::ErrorKind;
 use crate::mailbox::{self, Alarm, Mailbox};
 use core::ffi::c_void;
@@ -97,7 +97,7 @@ unsafe extern "C" fn spawn(
 unsafe extern "C" fn resume(context: Cx, id: u64, when: u32) {
     // SAFETY: the file's contract.
     let Caller { thread, frame, .. } = unsafe { Caller::new(context) };
-    let Some(job) = verdict::own(thread, frame, id) else {
+    let Some(job) = complete::own(thread, frame, id) else {
         return;
     };
     if when & abi::RESUME_ON_ALARM != 0 {
@@ -114,7 +114,7 @@ unsafe extern "C" fn finish(context: Cx, id: u64, status: i32, value: *const Raw
         unsafe { (Caller::new(context), Value::from_raw(value.read())) };
     caller.serve(&mut |_| {
         lookup::on_main(thread)?;
-        verdict::own(thread, frame, id).inspect(|job| verdict::reply(thread, job, status, value));
+        complete::own(thread, frame, id).inspect(|job| complete::reply(thread, job, status, value));
         Ok(())
     })
 }
@@ -151,7 +151,7 @@ unsafe extern "C" fn start(
                     thread,
                     Client {
                         owner,
-                        way: Way::Fetch(None),
+                        delivery: Delivery::Fetch(None),
                         timeout,
                     },
                     callee,

@@ -4,15 +4,15 @@
 //! the tables is bound by `'a` too.
 
 /// Turns a loan of the host's, which lasts for the registry's `'a`, into a resident of this type.
-macro_rules! resident {
+macro_rules! erase {
     ($loan:expr, $borrowed:ty => $erased:ty) => {
         // SAFETY: only the lifetime changes, as the head of `loan.rs` explains.
         unsafe {
-            Resident::new(core::mem::transmute::<*const $borrowed, *const $erased>(
+            Erased::new(core::mem::transmute::<*const $borrowed, *const $erased>(
                 $loan,
             ))
         }
     };
 }
 
-pub(super) use resident;
+pub(super) use erase;

@@ -9,6 +9,7 @@ mod events;
 pub(crate) mod guest;
 pub(crate) mod info;
 mod job_thunks;
+mod layout;
 mod loan;
 pub(crate) mod parts;
 pub(crate) mod proxy_thunks;

@@ -2,9 +2,10 @@
 
 use super::{job_thunks, thunks};
 use crate::declare::setting::parse_double;
-use crate::engine::parts;
-use crate::engine::run::thread::Seams;
-use crate::engine::run::{listen, overrides};
+use crate::engine::linked_parts;
+use crate::engine::run::overrides;
+use crate::engine::run::parts::PartTable;
+use crate::engine::run::thread::Thread;
 use crate::text::Hint;
 
 /// Which parts of the registry a host links. A part that it does not name costs it no flash, and a
@@ -17,18 +18,17 @@ use crate::text::Hint;
 /// let registry = Registry::with_parts(modreg::storage!(Storage<4, 16, 1024, 0, 0>), &PARTS);
 /// assert_eq!(registry.modules().count(), 0);
 /// ```
-pub struct Parts(Seams);
+pub struct Parts(PartTable<Thread>);
 
 impl Parts {
     /// Lifecycle, dependencies, requests, calls and logging.
-    pub const NONE: Self = Self(Seams {
+    pub const NONE: Self = Self(PartTable {
         host: thunks::HOST,
         timed_hook: thunks::timed_hook,
         jobs: None,
         settings: None,
         objects: None,
         events: None,
-        states: None,
         overrides: None,
         double: None,
         hint: None,
@@ -42,13 +42,15 @@ impl Parts {
         .overrides()
         .hints();
 
-    pub(super) const fn seams(&self) -> &Seams {
+    #[inline(always)]
+    pub(super) fn link(&self) -> &PartTable<Thread> {
+        self.0.link();
         &self.0
     }
 
     /// Adds settings of every type but double.
     pub const fn settings(mut self) -> Self {
-        self.0.settings = Some(&parts::SETTINGS);
+        self.0.settings = Some(&linked_parts::SETTINGS);
         self
     }
 
@@ -60,22 +62,21 @@ impl Parts {
 
     /// Adds classes, resources and instances, and with them settings.
     pub const fn objects(mut self) -> Self {
-        self.0.objects = Some(&parts::OBJECTS);
+        self.0.objects = Some(&linked_parts::OBJECTS);
         self.0.host.objects = Some(&thunks::OBJECTS);
         self.settings()
     }
 
     /// Adds timers, watches, wakes and topics.
     pub const fn events(mut self) -> Self {
-        self.0.events = Some(listen::end_all);
-        self.0.states = Some(listen::tell_state);
+        self.0.events = Some(&linked_parts::EVENTS);
         self.0.host.events = Some(&thunks::EVENTS);
         self
     }
 
     /// Adds deferred calls, tasks and drain hooks, and with them events.
     pub const fn deferred(mut self) -> Self {
-        self.0.jobs = Some(&parts::JOBS);
+        self.0.jobs = Some(&linked_parts::JOBS);
         self.0.host.calls = Some(&job_thunks::CALLS);
         self.events()
     }

@@ -126,7 +126,7 @@ fn status(guest: Guest<'_>, outcome: Result<(), Error>) -> i32 {
 
 /// Enters the proxy, and leaves its result in `out` if that is of the declared type.
 fn enter<P: Proxy>(proxy: &P, guest: Guest<'_>, entrance: Entrance<'_>, out: &mut Out<'_>) -> i32 {
-    let mut verdict = Ok(());
+    let mut completion = Ok(());
     let outcome = proxy.enter(guest, entrance, &mut |Answer { value, needed }| {
         let (given, declared) = (value.raw().kind, entrance.declared);
         if needed > entrance.capacity && !is_scalar(declared) {
@@ -135,7 +135,7 @@ fn enter<P: Proxy>(proxy: &P, guest: Guest<'_>, entrance: Entrance<'_>, out: &mu
             let copy = out.copy(value);
             out.set(copy);
         } else {
-            verdict = Err(fault!(
+            completion = Err(fault!(
                 Failed,
                 "returned {}, but declares {}",
                 noun(given),
@@ -144,7 +144,7 @@ fn enter<P: Proxy>(proxy: &P, guest: Guest<'_>, entrance: Entrance<'_>, out: &mu
             .into());
         }
     });
-    status(guest, outcome.and(verdict))
+    status(guest, outcome.and(completion))
 }
 
 unsafe extern "C" fn function<P: Proxy>(

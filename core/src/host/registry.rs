@@ -3,10 +3,11 @@
 //! Unsafe: hands the engine what the host lends, as `loan.rs` explains.
 #![allow(unsafe_code)]
 
-use super::loan::resident;
+use super::layout::Splitter;
+use super::loan::erase;
 use super::parts::Parts;
 use super::session::Session;
-use super::storage::{self, Storage};
+use super::storage::Storage;
 use super::worker::Workers;
 use crate::code::builtins::builtins;
 use crate::code::entry::Entry;
@@ -19,22 +20,22 @@ use crate::declare::value::Item;
 use crate::engine::addons::candidates;
 use crate::engine::change::operation::{self, Work};
 use crate::engine::change::{boot, lifecycle, load};
-use crate::engine::parts::ADDONS;
-use crate::engine::run::thread::{Health, Thread};
+use crate::engine::linked_parts::ADDONS;
+use crate::engine::run::thread::{Condition, Thread};
 use crate::engine::run::{call, lookup, report, set};
 use crate::engine::tables::config::{Config, ConfigWriter};
-use crate::engine::tables::fixtures::{Sink, Watcher};
+use crate::engine::tables::hooks::{Sink, Watcher};
 use crate::error::Error;
 use crate::log::{Level, Log};
 use crate::memory::capacities::Capacities;
+use crate::memory::erased::Erased;
 use crate::memory::exclusive::Exclusive;
-use crate::memory::rows::Resident;
 use crate::monitor::Monitor;
 use crate::platform::Platform;
 use crate::text::{cut, is_name};
 use core::mem::MaybeUninit;
 
-/// A set of modules, in memory that is borrowed for `'a`. Dropping it stops them all at once,
+/// A set of modules, with all that the host lends it borrowed for `'a`. Dropping it stops them all at once,
 /// whereas [`Registry::stop`] and the end of a [`Registry::scope`] let them finish their work.
 ///
 /// It dereferences to a [`Session`], which has the calls. Methods that take `&mut self` give
@@ -51,11 +52,11 @@ impl<'a> core::ops::Deref for Registry<'a> {
 }
 
 /// Ends a registry when it is dropped, unless that has happened.
-struct Ending(Resident<Thread>);
+struct Ending(Erased<Thread>);
 
 impl Drop for Ending {
     fn drop(&mut self) {
-        if self.0.health() != Health::Ended {
+        if self.0.condition() != Condition::Ended {
             boot::end(&self.0);
         }
     }
@@ -64,6 +65,7 @@ impl Drop for Ending {
 impl<'a> Registry<'a> {
     /// Runs `work` with an empty registry that links the given parts. Its modules have stopped when
     /// this returns, whatever `work` did with it, and also if that panics.
+    #[inline(always)]
     pub fn scope<
         T,
         const M: usize,
@@ -76,37 +78,20 @@ impl<'a> Registry<'a> {
         parts: &'static Parts,
         work: impl FnOnce(&mut Self) -> T,
     ) -> T {
-        Self::with_parts(storage, parts).run_scoped(work)
+        Self::lend(storage, parts, |mut registry| {
+            let result = work(&mut registry);
+            // Inside a call, or once the registry has ended, there is nothing to wait for.
+            if registry.thread().jobs_part().is_some() {
+                let _ = registry.stop();
+            }
+            result
+        })
     }
 
-    /// Like [`Registry::scope`], for a registry from [`Registry::in_memory`].
-    pub fn run_scoped<T>(self, work: impl FnOnce(&mut Self) -> T) -> T {
-        let _endings = self.endings();
-        let mut registry = self;
-        let result = work(&mut registry);
-        // Inside a call, or once it has ended, there is nothing to wait for.
-        if registry.thread().jobs_part().is_some() {
-            let _ = registry.stop();
-        }
-        result
-    }
-
-    /// An empty registry with every part.
-    ///
-    /// A module's own threads and pinned futures may use its state until it stops, so the storage must stay where it
-    /// is until then. With [`storage!`](crate::storage!) it does, and [`Registry::scope`] sees to
-    /// it. For other storage there is a limit: if the registry is forgotten, or dropped inside one
-    /// of its own calls, the modules stop when the storage is dropped or used again,
-    /// so it must not first be moved, or sent to another
-    /// thread, or forgotten too.
-    pub fn new<const M: usize, const F: usize, const A: usize, const O: usize, const L: usize>(
-        storage: &'a mut Storage<M, F, A, O, L>,
-    ) -> Self {
-        Self::with_parts(storage, &Parts::ALL)
-    }
-
-    /// Like [`Registry::new`], with only the given parts linked.
-    pub fn with_parts<
+    /// Gives `work` an empty registry, and ends that afterwards even if `work` has forgotten it.
+    #[inline(always)]
+    pub(crate) fn lend<
+        T,
         const M: usize,
         const F: usize,
         const A: usize,
@@ -115,24 +100,68 @@ impl<'a> Registry<'a> {
     >(
         storage: &'a mut Storage<M, F, A, O, L>,
         parts: &'static Parts,
+        work: impl FnOnce(Self) -> T,
+    ) -> T {
+        // SAFETY: the registry holds the borrow, and `_endings` stops the modules within it.
+        let registry = Self(Session::new(unsafe {
+            storage.memory().lay_out(parts.link())
+        }));
+        let _endings = registry.endings();
+        work(registry)
+    }
+
+    /// An empty registry with every part.
+    ///
+    /// A module's own threads and pinned futures may use its state until it stops, and a registry
+    /// that is forgotten never stops them. So the storage is `'static`, as from
+    /// [`storage!`](crate::storage!). For any other, use [`Registry::scope`].
+    ///
+    /// ```compile_fail,E0597
+    /// let mut storage: modreg::Storage = modreg::Storage::new();
+    /// core::mem::forget(modreg::Registry::new(&mut storage));
+    /// ```
+    pub fn new<const M: usize, const F: usize, const A: usize, const O: usize, const L: usize>(
+        storage: &'static mut Storage<M, F, A, O, L>,
     ) -> Self {
-        // SAFETY: the registry holds the borrow.
-        Self(Session::new(unsafe { storage.lay_out(parts.seams()) }))
+        Self::with_parts(storage, &Parts::ALL)
+    }
+
+    /// Like [`Registry::new`], with only the given parts linked.
+    #[inline(always)]
+    pub fn with_parts<
+        const M: usize,
+        const F: usize,
+        const A: usize,
+        const O: usize,
+        const L: usize,
+    >(
+        storage: &'static mut Storage<M, F, A, O, L>,
+        parts: &'static Parts,
+    ) -> Self {
+        // SAFETY: the storage is borrowed for ever.
+        Self(Session::new(unsafe {
+            storage.memory().lay_out(parts.link())
+        }))
     }
 
     /// An empty registry whose capacities are chosen at run time, in [`Capacities::memory_size`] bytes.
     ///
-    /// If it is forgotten, nothing stops its modules before the memory ends. Use memory that never
-    /// does, or [`Registry::run_scoped`].
+    /// # Errors
+    /// `Full`, if the memory is too small or a capacity is over its limit.
+    ///
+    /// ```compile_fail,E0597
+    /// let sizes = <modreg::Storage>::CAPACITIES;
+    /// let mut memory = Box::new_uninit_slice(sizes.memory_size());
+    /// core::mem::forget(modreg::Registry::in_memory(&mut memory, &sizes, &modreg::Parts::ALL));
+    /// ```
     pub fn in_memory(
-        memory: &'a mut [MaybeUninit<u8>],
+        memory: &'static mut [MaybeUninit<u8>],
         capacities: &Capacities,
         parts: &'static Parts,
     ) -> Result<Self, Error> {
-        // SAFETY: the registry holds the borrow.
-        Ok(Self(Session::new(unsafe {
-            storage::carve(memory, capacities, parts.seams())
-        }?)))
+        let memory = Splitter::new(memory, *capacities, Capacities::memory_size)?.registry();
+        // SAFETY: the memory is borrowed for ever.
+        Ok(Self(Session::new(unsafe { memory.lay_out(parts.link()) })))
     }
 
     /// Runs a change that starts and stops nothing.
@@ -158,8 +187,8 @@ impl<'a> Registry<'a> {
         type Borrowed<'a> = dyn Fn(Level, &str, &dyn core::fmt::Display) + Sync + 'a;
         self.thread()
             .tables()
-            .fixtures()
-            .set_sink(resident!(sink, Borrowed<'a> => Sink));
+            .hooks()
+            .set_sink(erase!(sink, Borrowed<'a> => Sink));
         self.tell_of_ignored_source();
     }
 
@@ -168,8 +197,8 @@ impl<'a> Registry<'a> {
         type Borrowed<'a> = dyn Fn(&str, State, &str) + 'a;
         self.thread()
             .tables()
-            .fixtures()
-            .set_observer(resident!(observer, Borrowed<'a> => Watcher));
+            .hooks()
+            .set_observer(erase!(observer, Borrowed<'a> => Watcher));
     }
 
     /// Sets where add-ons come from, and links the code that loads them. Only the first call
@@ -177,15 +206,15 @@ impl<'a> Registry<'a> {
     pub fn set_source(&mut self, source: &'a dyn Source) {
         self.thread()
             .tables()
-            .fixtures()
-            .set_first_source(resident!(source, (dyn Source + 'a) => dyn Source));
+            .hooks()
+            .set_first_source(erase!(source, (dyn Source + 'a) => dyn Source));
         self.thread().set_addons(&ADDONS);
         self.tell_of_ignored_source();
     }
 
     /// It waits for a sink, which may be set later.
     fn tell_of_ignored_source(&self) {
-        if self.thread().tables().fixtures().take_ignored_source() {
+        if self.thread().tables().hooks().take_ignored_source() {
             report::log_error(
                 self.thread(),
                 &"a second set_source is ignored: use add_source",
@@ -195,13 +224,13 @@ impl<'a> Registry<'a> {
 
     /// Adds a source of add-ons. It is asked for those that the earlier ones do not have.
     pub fn add_source(&mut self, source: &'a dyn Source) -> Result<(), Error> {
-        let source = resident!(source, (dyn Source + 'a) => dyn Source);
+        let source = erase!(source, (dyn Source + 'a) => dyn Source);
         self.amend(&mut |operation| {
             let thread = operation.get();
             thread
                 .tables()
-                .fixtures()
-                .add_source(thread.arena().room(), source)?;
+                .hooks()
+                .add_source(thread.arena().allocator(), source)?;
             thread.set_addons(&ADDONS);
             Ok(())
         })
@@ -211,8 +240,8 @@ impl<'a> Registry<'a> {
     pub fn set_platform(&mut self, platform: &'a dyn Platform) {
         self.thread()
             .tables()
-            .fixtures()
-            .set_platform(resident!(platform, (dyn Platform + 'a) => dyn Platform));
+            .hooks()
+            .set_platform(erase!(platform, (dyn Platform + 'a) => dyn Platform));
     }
 
     /// Sets what stands around the callbacks of the modules that start from now on. Calls by name
@@ -220,8 +249,8 @@ impl<'a> Registry<'a> {
     pub fn set_monitor(&mut self, monitor: &'a dyn Monitor) {
         self.thread()
             .tables()
-            .fixtures()
-            .set_monitor(resident!(monitor, (dyn Monitor + 'a) => dyn Monitor));
+            .hooks()
+            .set_monitor(erase!(monitor, (dyn Monitor + 'a) => dyn Monitor));
         call::as_host(self.thread(), || monitor.configure(self.config()));
     }
 
@@ -294,7 +323,7 @@ impl<'a> Registry<'a> {
         addons: &[&str],
         report: Option<&mut dyn FnMut(&Error)>,
     ) -> Result<(), Error> {
-        let thread = self.resident();
+        let thread = self.erased();
         let mut log = |problem: &Error| report::log_error(&thread, problem);
         let report: &mut dyn FnMut(&Error) = if let Some(report) = report {
             report
@@ -401,11 +430,11 @@ impl<'a> Registry<'a> {
 }
 
 impl Registry<'_> {
-    /// If a callback of the host panics in the first, the second finishes without any. Inside a
-    /// call there are none: the modules run on until the storage ends, or the scope that the call is in.
+    /// Two guards that each end the registry: if a callback of the host panics in the first, the
+    /// second finishes without callbacks. Inside a call there are none, and the modules run on until
+    /// the end of the scope that the call is in, or with static storage for ever.
     fn endings(&self) -> Option<[Ending; 2]> {
-        (!self.thread().gate().is_busy())
-            .then(|| [Ending(self.resident()), Ending(self.resident())])
+        (!self.thread().gate().is_busy()).then(|| [Ending(self.erased()), Ending(self.erased())])
     }
 }
 

@@ -5,12 +5,13 @@ use crate::declare::note::ClassInfo;
 use crate::declare::out::Out;
 use crate::declare::signature::Signature;
 use crate::declare::value::{Item, Value};
-use crate::engine::run::thread::{Method, Thread};
+use crate::engine::run::callee::Method;
+use crate::engine::run::thread::Thread;
 use crate::engine::run::{call, lookup, objects, report, request, services, set};
 use crate::error::Error;
 use crate::fault::Outcome;
 use crate::log::Level;
-use crate::memory::rows::Resident;
+use crate::memory::erased::Erased;
 use core::cell::Cell;
 use core::fmt::Display;
 use core::marker::PhantomData;
@@ -20,12 +21,12 @@ use core::marker::PhantomData;
 ///
 /// Calls need no request. Beginning or ending one from inside a call gives `ErrorKind::Busy`.
 pub struct Session<'a> {
-    thread: Resident<Thread>,
+    thread: Erased<Thread>,
     storage: PhantomData<Cell<&'a ()>>,
 }
 
 impl Session<'_> {
-    pub(super) fn new(thread: Resident<Thread>) -> Self {
+    pub(super) fn new(thread: Erased<Thread>) -> Self {
         Self {
             thread,
             storage: PhantomData,
@@ -38,7 +39,7 @@ impl Session<'_> {
     }
 
     /// For what may outlive the borrow of this session, and carries the storage's lifetime.
-    pub(super) fn resident(&self) -> Resident<Thread> {
+    pub(super) fn erased(&self) -> Erased<Thread> {
         self.thread
     }
 

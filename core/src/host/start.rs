@@ -3,22 +3,22 @@
 //! Unsafe: hands the engine what the host lends, as `loan.rs` explains.
 #![allow(unsafe_code)]
 
-use super::loan::resident;
+use super::loan::erase;
 use super::session::Session;
 use crate::author::events::micros;
 use crate::code::reaction::ForeignRecipient;
 use crate::declare::handle::{Handle, Ticket};
 use crate::declare::recipient::Recipient;
 use crate::declare::value::Value;
+use crate::engine::run::callee::Callee;
 use crate::engine::run::defer::{self, Client};
-use crate::engine::run::thread::Callee;
 use crate::engine::run::{call, lookup, services};
-use crate::engine::tables::job::Way;
+use crate::engine::tables::job::Delivery;
 use crate::engine::tables::listeners::Owner;
 use crate::engine::tables::modules::ModuleId;
 use crate::error::Error;
 use crate::fault::fault;
-use crate::memory::rows::Resident;
+use crate::memory::erased::Erased;
 use core::time::Duration;
 
 impl<'a> Session<'a> {
@@ -34,7 +34,7 @@ impl<'a> Session<'a> {
         timeout: Option<Duration>,
         recipient: &'a dyn Recipient,
     ) -> Result<Ticket, Error> {
-        self.start((None, name), args, timeout, Self::way(recipient))
+        self.start((None, name), args, timeout, Self::delivery(recipient))
     }
 
     /// The same for a method of an object.
@@ -46,7 +46,12 @@ impl<'a> Session<'a> {
         timeout: Option<Duration>,
         recipient: &'a dyn Recipient,
     ) -> Result<Ticket, Error> {
-        self.start((Some(object), name), args, timeout, Self::way(recipient))
+        self.start(
+            (Some(object), name),
+            args,
+            timeout,
+            Self::delivery(recipient),
+        )
     }
 
     /// The same for a host in C.
@@ -58,7 +63,7 @@ impl<'a> Session<'a> {
         timeout: Option<Duration>,
         recipient: ForeignRecipient,
     ) -> Result<Ticket, Error> {
-        self.start(target, args, timeout, Way::Foreign(recipient))
+        self.start(target, args, timeout, Delivery::Foreign(recipient))
     }
 
     /// Whether a plain call of this function, or of this method of an object, may have to wait: it
@@ -85,8 +90,8 @@ impl<'a> Session<'a> {
         }
     }
 
-    fn way(recipient: &'a dyn Recipient) -> Way {
-        Way::Host(resident!(recipient, (dyn Recipient + 'a) => dyn Recipient))
+    fn delivery(recipient: &'a dyn Recipient) -> Delivery {
+        Delivery::Host(erase!(recipient, (dyn Recipient + 'a) => dyn Recipient))
     }
 
     fn start(
@@ -94,16 +99,16 @@ impl<'a> Session<'a> {
         (object, name): (Option<Handle>, &str),
         args: &[Value<'_>],
         timeout: Option<Duration>,
-        way: Way,
+        delivery: Delivery,
     ) -> Result<Ticket, Error> {
         let thread = self.thread();
-        if thread.seams().jobs.is_none() {
+        if thread.parts().jobs().is_none() {
             return Err(fault!(Unsupported, "this host leaves deferred calls out").into());
         }
         let callee = self.callee(object, name)?;
         let client = Client {
             owner: Owner::HOST,
-            way,
+            delivery,
             timeout: timeout.map(micros),
         };
         self.word(call::as_host(thread, || {

@@ -13,8 +13,8 @@ use crate::declare::out::Out;
 use crate::declare::signature::MAX_PARAMS;
 use crate::declare::value::{Value, slice};
 use crate::doorbell::Doorbell;
-use crate::engine::run::listen::{self, Wish};
-use crate::engine::run::thread::Callee;
+use crate::engine::run::callee::Callee;
+use crate::engine::run::listen::{self, ListenFor};
 use crate::engine::run::{call, dispatch, lookup, objects, overrides, report, request, services};
 use crate::error::{Error, ErrorKind};
 use crate::log::Level;
@@ -342,7 +342,12 @@ unsafe extern "C" fn timer(
     id: *mut u64,
 ) -> i32 {
     // SAFETY: the file's contract.
-    unsafe { Caller::new(context).listen((function, data), id, &|_| Wish::Timer { delay, period }) }
+    unsafe {
+        Caller::new(context).listen((function, data), id, &|_| ListenFor::Timer {
+            delay,
+            period,
+        })
+    }
 }
 
 unsafe extern "C" fn watch(
@@ -354,7 +359,9 @@ unsafe extern "C" fn watch(
     id: *mut u64,
 ) -> i32 {
     // SAFETY: the file's contract.
-    unsafe { Caller::new(context).listen((function, data), id, &|_| Wish::Watch { fd, interest }) }
+    unsafe {
+        Caller::new(context).listen((function, data), id, &|_| ListenFor::Watch { fd, interest })
+    }
 }
 
 unsafe extern "C" fn ring(bell: *const c_void, token: u64) {
@@ -378,7 +385,7 @@ unsafe extern "C" fn wake(
                 ring: Some(ring),
             })
         };
-        Caller::new(context).listen((function, data), id, &|_| Wish::Wake(&take))
+        Caller::new(context).listen((function, data), id, &|_| ListenFor::Wake(&take))
     }
 }
 
@@ -391,7 +398,9 @@ unsafe extern "C" fn subscribe(
     id: *mut u64,
 ) -> i32 {
     // SAFETY: the file's contract.
-    unsafe { Caller::naming(context, pattern, length).listen((function, data), id, &Wish::Topic) }
+    unsafe {
+        Caller::naming(context, pattern, length).listen((function, data), id, &ListenFor::Topic)
+    }
 }
 
 unsafe extern "C" fn cancel(context: Cx, id: u64) {

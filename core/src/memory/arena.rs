@@ -13,7 +13,7 @@ use core::ptr::NonNull;
 pub(crate) const MAX_ARENA: usize = 1 << 30;
 
 /// A block's flag: it has been in a slot, so it may be borrowed when its owner drops it.
-pub(super) const SHOWN: u32 = 1;
+pub(super) const SHARED: u32 = 1;
 /// A block's flag: it came from a reserve, and goes back there.
 const BORROWED: u32 = 2;
 const FLAGS: u32 = GRAIN - 1;
@@ -40,9 +40,26 @@ pub(crate) struct Arena {
     pub(super) lender: Cell<Option<NonNull<dyn Lender>>>,
 }
 
+/// Memory for an [`Arena`] and its `N` bytes.
+#[repr(C)]
+pub(crate) struct ArenaMemory<const N: usize>(MaybeUninit<Arena>, [MaybeUninit<u8>; N]);
+
+impl<const N: usize> ArenaMemory<N> {
+    pub(crate) const fn new() -> Self {
+        Self(MaybeUninit::uninit(), [MaybeUninit::uninit(); N])
+    }
+
+    /// What [`Arena::lay_out`] takes.
+    pub(crate) fn bytes(&mut self) -> &mut [MaybeUninit<u8>] {
+        let start = core::ptr::from_mut(self).cast();
+        // SAFETY: these are the bytes of both fields, which need no initial value.
+        unsafe { core::slice::from_raw_parts_mut(start, size_of::<Arena>() + N) }
+    }
+}
+
 /// Where a block may come from.
 #[derive(Clone, Copy)]
-pub(crate) struct Room<'a> {
+pub(crate) struct Allocator<'a> {
     arena: &'a Arena,
     may_borrow: bool,
 }
@@ -97,14 +114,14 @@ impl Arena {
     }
 
     /// Its free memory.
-    pub(crate) fn room(&self) -> Room<'_> {
-        self.room_with_reserve(false)
+    pub(crate) fn allocator(&self) -> Allocator<'_> {
+        self.allocator_with_reserve(false)
     }
 
     /// With `may_borrow`, also the memory in its reserve. That is only for blocks which are gone
     /// again before the halted modules resume.
-    pub(crate) fn room_with_reserve(&self, may_borrow: bool) -> Room<'_> {
-        Room {
+    pub(crate) fn allocator_with_reserve(&self, may_borrow: bool) -> Allocator<'_> {
+        Allocator {
             arena: self,
             may_borrow,
         }
@@ -163,7 +180,7 @@ impl Arena {
     }
 }
 
-impl Room<'_> {
+impl Allocator<'_> {
     /// The data of a new block: `length` zeros. `align` is a power of two.
     #[inline(never)]
     pub(super) fn allocate(self, length: usize, align: usize) -> Outcome<'static, NonNull<u8>> {
@@ -235,7 +252,7 @@ pub(super) unsafe fn give_back(data: NonNull<u8>) {
     // SAFETY: the caller's promise. A borrower reads only the header's size, which stays.
     unsafe {
         let (arena, link) = (&*arena_of(data), (*header(data)).link);
-        if link & SHOWN == 0 {
+        if link & SHARED == 0 {
             arena.free(link & !FLAGS);
         } else {
             (*header(data)).link = arena.retired.replace(link & !FLAGS) | link & FLAGS;

@@ -4,7 +4,7 @@
 //! the engine keeps blocks only in its tables and on the stack, both of which end before it.
 #![allow(unsafe_code)]
 
-use super::arena::{self, Arena, Room, SHOWN};
+use super::arena::{self, Allocator, Arena, SHARED};
 use crate::fault::Outcome;
 use core::cell::Cell;
 use core::fmt::{self, Write};
@@ -90,8 +90,13 @@ impl<H, T: Tail + ?Sized> Deref for Ref<'_, H, T> {
 }
 
 impl<H: Head, T: Tail + ?Sized> Block<H, T> {
-    fn with_zeros(room: Room<'_>, head: H, length: usize, align: usize) -> Outcome<'static, Self> {
-        let data = room.allocate(
+    fn with_zeros(
+        allocator: Allocator<'_>,
+        head: H,
+        length: usize,
+        align: usize,
+    ) -> Outcome<'static, Self> {
+        let data = allocator.allocate(
             length.saturating_add(size_of::<H>()),
             align.max(align_of::<H>()),
         );
@@ -124,20 +129,20 @@ impl<H: Head, T: Tail + ?Sized> Block<H, T> {
         self.data.as_ptr()
     }
 
-    fn is_shown(&self) -> bool {
+    fn is_shared(&self) -> bool {
         // SAFETY: a block follows its header.
-        unsafe { (*arena::header(self.data)).link & SHOWN != 0 }
+        unsafe { (*arena::header(self.data)).link & SHARED != 0 }
     }
 
     /// From now on, dropping it only retires it.
     pub(crate) fn show(&self) {
         // SAFETY: a block follows its header, whose link only its owner reads.
-        unsafe { (*arena::header(self.data)).link |= SHOWN };
+        unsafe { (*arena::header(self.data)).link |= SHARED };
     }
 
     /// Panics if it has been shown.
     pub(crate) fn head_mut(&mut self) -> &mut H {
-        assert!(!self.is_shown(), "modreg: a shared block was changed");
+        assert!(!self.is_shared(), "modreg: a shared block was changed");
         // SAFETY: only a block that has been shown has borrowers other than through its owner.
         unsafe { self.data.cast().as_mut() }
     }
@@ -155,8 +160,8 @@ impl<H: Head, T: Tail + ?Sized> Block<H, T> {
 
 impl<H: Head> Block<H> {
     /// A head, and then `length` zeros.
-    pub(crate) fn new(room: Room<'_>, head: H, length: usize) -> Outcome<'static, Self> {
-        Self::with_zeros(room, head, length, 1)
+    pub(crate) fn new(allocator: Allocator<'_>, head: H, length: usize) -> Outcome<'static, Self> {
+        Self::with_zeros(allocator, head, length, 1)
     }
 
     /// Panics if it has been shown.
@@ -167,8 +172,12 @@ impl<H: Head> Block<H> {
 
 impl Block {
     /// `length` zeros, at a multiple of `align` rounded up to a power of two.
-    pub(crate) fn zeroed(room: Room<'_>, length: usize, align: usize) -> Outcome<'static, Self> {
-        Self::with_zeros(room, (), length, align.next_power_of_two())
+    pub(crate) fn zeroed(
+        allocator: Allocator<'_>,
+        length: usize,
+        align: usize,
+    ) -> Outcome<'static, Self> {
+        Self::with_zeros(allocator, (), length, align.next_power_of_two())
     }
 
     /// Gives up the block for its address, which is null for none.
@@ -190,9 +199,13 @@ impl Block {
 
 impl<H: Head> Block<H, str> {
     /// A head, and then formatted text.
-    pub(crate) fn text(room: Room<'_>, head: H, text: &dyn fmt::Display) -> Outcome<'static, Self> {
+    pub(crate) fn text(
+        allocator: Allocator<'_>,
+        head: H,
+        text: &dyn fmt::Display,
+    ) -> Outcome<'static, Self> {
         let length = print(&mut [], text);
-        let mut block = Self::with_zeros(room, head, length.saturating_add(1), 1)?;
+        let mut block = Self::with_zeros(allocator, head, length.saturating_add(1), 1)?;
         print(
             block.bytes_mut().get_mut(..length).unwrap_or_default(),
             text,
@@ -206,7 +219,7 @@ impl<H: Head, T: Tail + ?Sized> Drop for Block<H, T> {
         self.head().clear();
         // SAFETY: this owns the block. Unless that has been shown, nothing borrows its head.
         unsafe {
-            if core::mem::needs_drop::<H>() && !self.is_shown() {
+            if core::mem::needs_drop::<H>() && !self.is_shared() {
                 self.data.cast::<H>().drop_in_place();
             }
             arena::give_back(self.data);
@@ -293,7 +306,7 @@ pub struct Buffer<'a> {
 
 impl<'a> Buffer<'a> {
     pub(crate) fn new(arena: &'a Arena, length: usize) -> Outcome<'static, Self> {
-        let block = (length > 0).then(|| Block::new(arena.room(), (), length));
+        let block = (length > 0).then(|| Block::new(arena.allocator(), (), length));
         Ok(Self {
             block: block.transpose()?,
             arena: PhantomData,
@@ -335,10 +348,10 @@ mod tests {
     #[test]
     fn what_a_slot_lent_outlasts_its_block_until_a_sweep() {
         let (arena, slot) = (arena::for_test(64), Slot::default());
-        slot.set(Text::text(arena.room(), (), &"first").ok());
+        slot.set(Text::text(arena.allocator(), (), &"first").ok());
         let lent = slot.text();
-        slot.set(Text::text(arena.room(), (), &"later").ok());
-        drop(Block::zeroed(arena.room(), 24, 8));
+        slot.set(Text::text(arena.allocator(), (), &"later").ok());
+        drop(Block::zeroed(arena.allocator(), 24, 8));
         assert_eq!((lent, slot.text(), arena.used()), ("first", "later", 32));
         // SAFETY: `lent` is not used again.
         unsafe { arena.sweep() };

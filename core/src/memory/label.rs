@@ -3,7 +3,7 @@
 //! Unsafe: a label keeps a pointer and a short length in place of a `&str`.
 #![allow(unsafe_code)]
 
-use super::arena::Room;
+use super::arena::Allocator;
 use super::block::{Block, Head};
 use crate::fault::Outcome;
 use core::cell::Cell;
@@ -78,8 +78,8 @@ impl Head for Loans {}
 pub(crate) struct Names(Option<Block<Loans, str>>);
 
 impl Names {
-    pub(crate) fn new(room: Room<'_>, text: &dyn Display) -> Outcome<'static, Self> {
-        let block = Block::text(room, Loans(Cell::new(0)), text)?;
+    pub(crate) fn new(allocator: Allocator<'_>, text: &dyn Display) -> Outcome<'static, Self> {
+        let block = Block::text(allocator, Loans(Cell::new(0)), text)?;
         block.show();
         Ok(Self(Some(block)))
     }

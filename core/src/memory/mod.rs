@@ -6,20 +6,21 @@
 //!   been in a slot may still be borrowed when it is dropped, so it is only *retired* then.
 //! - An [`Exclusive`](exclusive::Exclusive) proves that no such borrow is left, and *sweeps*: it
 //!   frees the retired blocks.
-//! - A [`Parcel`](parcel::Parcel) is freed with its last owner, and so needs no sweep.
+//! - A [`ArenaRc`](rc::ArenaRc) is freed with its last owner, and so needs no sweep.
 //! - A [`Reserve`](reserve::Reserve) keeps what halted modules gave back, for when they resume.
 
 pub(crate) mod arena;
 pub(crate) mod block;
 pub(crate) mod capacities;
 pub(crate) mod chain;
-pub(crate) mod claim;
+pub(crate) mod erased;
 pub(crate) mod exclusive;
 pub(crate) mod label;
-pub(crate) mod parcel;
+pub(crate) mod once;
+pub(crate) mod rc;
 pub(crate) mod reserve;
-pub(crate) mod rows;
 pub(crate) mod scratch;
 mod spans;
+pub(crate) mod table;
 pub(crate) mod unique;
 pub(crate) mod values;

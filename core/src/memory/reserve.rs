@@ -194,8 +194,8 @@ mod tests {
     /// A block that is filled with one byte, and what it was asked for with.
     struct Filled(Block, u8, (usize, usize));
 
-    fn filled(room: arena::Room<'_>, (length, align): (usize, usize)) -> Option<Filled> {
-        let mut block = Block::zeroed(room, length, align).ok()?;
+    fn filled(allocator: arena::Allocator<'_>, (length, align): (usize, usize)) -> Option<Filled> {
+        let mut block = Block::zeroed(allocator, length, align).ok()?;
         assert!(block.tail().as_ptr().addr().is_multiple_of(align));
         assert!(block.tail().iter().all(|&byte| byte == 0));
         block.tail_mut().fill(length as u8);
@@ -211,19 +211,21 @@ mod tests {
         }
     }
 
-    fn some(random: &mut Random, room: arena::Room<'_>, count: usize) -> Vec<Filled> {
+    fn some(random: &mut Random, allocator: arena::Allocator<'_>, count: usize) -> Vec<Filled> {
         let mut size = || {
             let most = [40, 400, 4000][random.below(3)];
             (1 + random.below(most), 1 << random.below(8))
         };
-        (0..count).filter_map(|_| filled(room, size())).collect()
+        (0..count)
+            .filter_map(|_| filled(allocator, size()))
+            .collect()
     }
 
     #[test]
     fn what_was_kept_can_be_had_again_whatever_happened_meanwhile() {
         for seed in 0..3000 {
             let (arena, mut random) = (arena::for_test(8192), Random(seed));
-            let (free, with_reserve) = (arena.room(), arena.room_with_reserve(true));
+            let (free, with_reserve) = (arena.allocator(), arena.allocator_with_reserve(true));
             let mut others = some(&mut random, free, 30);
             let halted: Vec<_> = others.extract_if(.., |_| random.below(2) == 0).collect();
             let sizes: Vec<_> = halted.iter().map(|block| block.2).collect();
@@ -256,12 +258,12 @@ mod tests {
     #[test]
     fn a_successor_may_outgrow_a_block_that_is_most_of_the_arena() {
         let arena = arena::for_test(8192);
-        let blocks = [100, 5000, 100].map(|length| filled(arena.room(), (length, 8)));
+        let blocks = [100, 5000, 100].map(|length| filled(arena.allocator(), (length, 8)));
         Reserve::during(arena, |reserve| {
             drop(blocks);
             reserve.enter(Stage::Lending);
-            assert!(filled(arena.room(), (7000, 8)).is_none());
-            assert!(filled(arena.room_with_reserve(true), (7000, 8)).is_some());
+            assert!(filled(arena.allocator(), (7000, 8)).is_none());
+            assert!(filled(arena.allocator_with_reserve(true), (7000, 8)).is_some());
         });
         assert_eq!(arena.used(), 0);
     }

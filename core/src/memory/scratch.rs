@@ -22,7 +22,7 @@ impl<'a> Scratch<'a> {
     /// span, for what the callback allocates and for the copy of the result.
     pub(crate) fn new(arena: &'a Arena, is_needed: bool) -> Self {
         let wanted = is_needed.then(|| (arena.largest_free(3 * MAX_RESULT) / 3).min(MAX_RESULT));
-        let data = wanted.and_then(|length| arena.room().allocate_unset(length, 1).ok());
+        let data = wanted.and_then(|length| arena.allocator().allocate_unset(length, 1).ok());
         Self {
             data,
             length: data.and(wanted).unwrap_or(0),

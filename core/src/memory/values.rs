@@ -3,7 +3,7 @@
 //! Unsafe: makes values that point into their own block.
 #![allow(unsafe_code)]
 
-use super::arena::Room;
+use super::arena::Allocator;
 use super::block::{Block, Slot};
 use crate::declare::abi::{self, Payload, RawValue};
 use crate::declare::value::{Value, View};
@@ -31,7 +31,7 @@ impl Values {
     /// Runs `fill` twice, to measure and then to write. Gives `None` if it pushes nothing. What
     /// differs the second time is left null, and so is an array.
     pub(crate) fn collect<'f>(
-        room: Room<'_>,
+        allocator: Allocator<'_>,
         fill: &dyn Fn(Push<'_>) -> Outcome<'f>,
     ) -> Outcome<'f, Option<Self>> {
         let (mut count, mut text_size): (Count, usize) = (0, 0);
@@ -48,7 +48,7 @@ impl Values {
         let size = array_size
             .saturating_add(text_size)
             .saturating_add(size_of::<Count>());
-        let block = Block::zeroed(room, size, align_of::<RawValue>())?;
+        let block = Block::zeroed(allocator, size, align_of::<RawValue>())?;
         let (start, text_end) = (block.address(), size - size_of::<Count>());
         let (mut index, mut text_at) = (0, array_size);
         fill(&mut |value, prefix| {

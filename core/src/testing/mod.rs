@@ -31,6 +31,7 @@ mod clock;
 use crate::code::entry::Entry;
 use crate::declare::{handle::Ticket, recipient::Recipient, topic::Subscriber, value::Value};
 use crate::error::Error;
+use crate::host::parts::Parts;
 use crate::host::registry::Registry;
 use crate::host::storage::Storage;
 use crate::platform::Platform;
@@ -120,29 +121,28 @@ pub fn run<T>(
         log.add(format_args!("{level}: {module}: {message}"))
     };
     let mut storage = Storage::<16, 512, 131_072, 64, 64>::new();
-    let mut registry = Registry::new(&mut storage);
-    registry.set_log(&sink);
-    registry.set_platform(&clock);
-    config
-        .iter()
-        .try_for_each(|(key, value)| registry.configure(key, value))?;
-    modules.iter().try_for_each(|entry| registry.add(*entry))?;
-    let mut first = None;
-    registry.start_with(
-        &[],
-        Some(&mut |problem| _ = first.get_or_insert_with(|| problem.clone())),
-    )?;
-    first.map_or_else(
-        || {
-            test(&mut Harness {
-                registry,
-                log: &log,
-                clock: &clock,
-                heard: &heard,
-            })
-        },
-        Err,
-    )
+    Registry::lend(&mut storage, &Parts::ALL, |mut registry| {
+        registry.set_log(&sink);
+        registry.set_platform(&clock);
+        for (key, value) in config {
+            registry.configure(key, value)?;
+        }
+        for entry in modules {
+            registry.add(*entry)?;
+        }
+        let mut first_problem = Ok(());
+        registry.start_with(
+            &[],
+            Some(&mut |problem| first_problem = first_problem.clone().and(Err(problem.clone()))),
+        )?;
+        first_problem?;
+        test(&mut Harness {
+            registry,
+            log: &log,
+            clock: &clock,
+            heard: &heard,
+        })
+    })
 }
 
 impl Harness<'_> {

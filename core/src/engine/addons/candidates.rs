@@ -4,8 +4,9 @@ use crate::code::image::{Image, Position};
 use crate::code::source::Query;
 use crate::declare::version;
 use crate::engine::change::boot::no_source;
+use crate::engine::run::parts::Look;
 use crate::engine::run::report;
-use crate::engine::run::thread::{Look, Thread};
+use crate::engine::run::thread::Thread;
 use crate::error::{Error, ErrorKind};
 use crate::fault::{Fault, Outcome, Subject, fault};
 use crate::text::{cut, same, trim};
@@ -17,9 +18,9 @@ pub(crate) fn fetch(
     mut position: Position,
     reloading: bool,
 ) -> Result<Option<Image>, Error> {
-    let fixtures = thread.tables().fixtures();
+    let hooks = thread.tables().hooks();
     loop {
-        let source = fixtures
+        let source = hooks
             .source(position.source)
             .ok_or_else(|| no_source(request))?;
         let warn = &|text: &dyn core::fmt::Display| report::warn(thread, text);
@@ -37,7 +38,7 @@ pub(crate) fn fetch(
         if let Some(next) = position
             .source
             .checked_add(1)
-            .filter(|&next| is_absent && fixtures.source(next).is_some())
+            .filter(|&next| is_absent && hooks.source(next).is_some())
         {
             position = Position {
                 source: next,

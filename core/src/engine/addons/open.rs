@@ -54,11 +54,11 @@ pub(crate) fn module<'a>(thread: &'a Thread, module: &'a Module) -> Outcome<'a> 
     // An add-on whose note was provisional has only now told its name and its functions.
     let published = opened.and_then(|()| {
         thread.modules().sort(module);
-        let published =
-            thread
-                .tables()
-                .functions()
-                .publish(thread.room_for(module.id()), module, run_nothing);
+        let published = thread.tables().functions().publish(
+            thread.allocator_for(module.id()),
+            module,
+            run_nothing,
+        );
         published.map_err(|fault| thread.message().about(module.name(), fault))
     });
     published.inspect_err(|fault| {

@@ -6,8 +6,9 @@ use crate::declare::dependency::Dependency;
 use crate::declare::isolate::Named;
 use crate::declare::state::State;
 use crate::engine::change::{lifecycle, resolve};
+use crate::engine::run::parts::Report;
 use crate::engine::run::report;
-use crate::engine::run::thread::{Report, Thread};
+use crate::engine::run::thread::Thread;
 use crate::engine::tables::modules::Module;
 use crate::engine::tables::plan::{Need, Turn};
 use crate::error::{Error, ErrorKind};
@@ -44,7 +45,7 @@ fn note_fallback(thread: &Thread, module: &Module, cause: &dyn Display) {
     {
         origin
             .fallback()
-            .set(Text::text(thread.arena().room(), (), cause).ok());
+            .set(Text::text(thread.arena().allocator(), (), cause).ok());
     }
 }
 
@@ -112,8 +113,8 @@ pub(crate) fn all<'a>(thread: &'a Thread, wanted: &[&'a str], report: Report<'_>
         // Without room for this, the report is all that tells of it.
         let _ = thread
             .tables()
-            .notes()
-            .add_refusal(thread.arena().room(), request, error);
+            .leftovers()
+            .add_refusal(thread.arena().allocator(), request, error);
         report(error);
     })
 }
@@ -126,8 +127,8 @@ pub(crate) fn note_refusals(thread: &Thread) {
         .filter(|module| thread.plan(module).turn() == Turn::Refused)
     {
         if let Some(origin) = module.image().origin() {
-            let _ = thread.tables().notes().add_refusal(
-                thread.arena().room(),
+            let _ = thread.tables().leftovers().add_refusal(
+                thread.arena().allocator(),
                 origin.requested_as(),
                 &Subject::Text(module.reason()),
             );

@@ -2,9 +2,9 @@
 
 use super::{lifecycle, operation, resolve};
 use crate::declare::state::State;
-use crate::engine::run::thread::{Health, Report, Thread};
+use crate::engine::run::parts::Report;
+use crate::engine::run::thread::{Condition, Thread};
 use crate::engine::tables::modules::{Module, ModuleId};
-use crate::engine::tables::objects::Object;
 use crate::fault::{Fault, Outcome, fault};
 
 pub(crate) fn no_source(request: &str) -> Fault<'_> {
@@ -49,10 +49,10 @@ fn start_all<'a>(thread: &'a Thread, wanted: &[&'a str], report: Report<'_>) -> 
     if let Some(addons) = thread.addons() {
         (addons.note_refusals)(thread);
     }
-    if let Some(part) = thread.seams().objects {
+    if let Some(part) = thread.parts().objects() {
         (part.start_instances)(thread, report);
     }
-    if let Some(part) = thread.seams().settings {
+    if let Some(part) = thread.parts().settings() {
         (part.check_keys)(thread, report);
     }
     have_wanted?;
@@ -72,7 +72,7 @@ fn first_lacking(thread: &Thread) -> Option<ModuleId> {
 
 /// Lets go of all that the host has lent, and of the calls that it waits for.
 fn forget_host(thread: &Thread) {
-    thread.tables().fixtures().forget();
+    thread.tables().hooks().forget();
     if let Some(part) = thread.jobs_part() {
         (part.end)(thread, &|owner| owner.module() == ModuleId::HOST, true);
     }
@@ -93,10 +93,10 @@ pub(crate) fn stop(thread: &Thread) -> Outcome<'_> {
 /// from the middle of an operation that a panic cut short. No callback is running.
 pub(crate) fn end(thread: &Thread) {
     let _host = thread.gate().hold();
-    if thread.health() != Health::Sound {
+    if thread.condition() != Condition::Sound {
         forget_host(thread);
     }
-    thread.set_health(Health::Changing);
+    thread.set_condition(Condition::Changing);
     // One that was in the middle of its start is not among the running.
     for module in thread
         .modules()
@@ -109,24 +109,5 @@ pub(crate) fn end(thread: &Thread) {
     for module in thread.modules().by_row() {
         lifecycle::remove(thread, module);
     }
-    thread.set_health(Health::Ended);
-}
-
-/// Like [`end`], for a registry that was forgotten. All that its host lent it may be gone, so
-/// nothing of that is touched.
-pub(crate) fn end_forgotten(thread: &Thread) {
-    forget_host(thread);
-    let listeners = thread.tables().listeners();
-    listeners
-        .active()
-        .filter(|listener| listener.owner().module() == ModuleId::HOST)
-        .for_each(|listener| _ = listeners.end(listener));
-    // These have no code, and their notes may be gone.
-    thread
-        .objects()
-        .live()
-        .filter(|object| thread.modules().get(object.module()).image().is_bare_note())
-        .for_each(Object::vacate);
-    thread.modules().disown();
-    end(thread);
+    thread.set_condition(Condition::Ended);
 }

@@ -4,11 +4,12 @@ use crate::declare::assignment::Assignment;
 use crate::declare::handle::Lifetime;
 use crate::declare::note::ClassInfo;
 use crate::engine::run::lookup;
-use crate::engine::run::objects::{self, Order};
-use crate::engine::run::settings::{self, Scope};
-use crate::engine::run::thread::{Former, Report, Thread};
+use crate::engine::run::objects::{self, NewObject};
+use crate::engine::run::parts::{PreviousInstance, Report};
+use crate::engine::run::settings::{self, SettingsScope};
+use crate::engine::run::thread::Thread;
 use crate::engine::tables::modules::{Module, ModuleId};
-use crate::engine::tables::objects::{Instance, Nameplate, Object, Phase};
+use crate::engine::tables::objects::{Instance, InstanceName, Object, Phase};
 use crate::error::Error;
 use crate::fault::{Outcome, fault};
 use crate::memory::block::Text;
@@ -59,12 +60,16 @@ pub(crate) fn forget_undeclared(thread: &Thread) {
         .instances()
         .filter(|object| is_leftover(thread, object))
     {
-        object.set_nameplate(None);
+        object.set_instance(None);
     }
 }
 
 /// The row of an instance. A new one gets `spare` as its nameplate, if that is given.
-fn enrol<'a>(thread: &'a Thread, name: &str, spare: Option<Nameplate>) -> Outcome<'a, &'a Object> {
+fn enrol<'a>(
+    thread: &'a Thread,
+    name: &str,
+    spare: Option<InstanceName>,
+) -> Outcome<'a, &'a Object> {
     if let Some(object) = thread.objects().instance(name) {
         return Ok(object);
     }
@@ -78,30 +83,39 @@ fn enrol<'a>(thread: &'a Thread, name: &str, spare: Option<Nameplate>) -> Outcom
         .objects()
         .free_row()
         .or_else(|full| leftover().ok_or(full))?;
-    object.set_nameplate(Some(
-        spare.map_or_else(|| Instance::nameplate(thread.arena().room(), name), Ok)?,
-    ));
+    object.set_instance(Some(spare.map_or_else(
+        || Instance::name_block(thread.arena().allocator(), name),
+        Ok,
+    )?));
     Ok(object)
 }
 
 /// Starts an instance that was halted, as it was.
-pub(crate) fn restart(thread: &Thread, name: &str, mut former: Former) -> Result<(), Error> {
+pub(crate) fn restart(
+    thread: &Thread,
+    name: &str,
+    mut previous: PreviousInstance,
+) -> Result<(), Error> {
     start(
         thread,
-        enrol(thread, name, former.nameplate.take())?,
-        Some(former),
+        enrol(thread, name, previous.name_block.take())?,
+        Some(previous),
     )
 }
 
 /// Starts an instance that is not running, as it was before or else as it is configured.
 /// If that fails, its row keeps the reason.
-fn start(thread: &Thread, object: &Object, former: Option<Former>) -> Result<(), Error> {
+fn start(
+    thread: &Thread,
+    object: &Object,
+    previous: Option<PreviousInstance>,
+) -> Result<(), Error> {
     let Some(instance) = object.instance().filter(|_| object.is(Phase::Vacant)) else {
         return Ok(());
     };
-    let mut former = former;
-    let outcome = settings::past_refusals(thread, &mut || {
-        build(thread, object, &instance, former.take())
+    let mut previous = previous;
+    let outcome = settings::retry_without_refused(thread, &mut || {
+        build(thread, object, &instance, previous.take())
     })
     .map_err(|fault| thread.message().explain(fault));
     objects::end(thread, &|_| false);
@@ -109,7 +123,7 @@ fn start(thread: &Thread, object: &Object, former: Option<Former>) -> Result<(),
         let reason = outcome
             .as_ref()
             .err()
-            .and_then(|error| Text::text(thread.arena().room(), (), error).ok());
+            .and_then(|error| Text::text(thread.arena().allocator(), (), error).ok());
         instance.set_reason(reason);
     }
     outcome
@@ -119,11 +133,11 @@ fn build<'a>(
     thread: &'a Thread,
     object: &'a Object,
     instance: &Instance,
-    former: Option<Former>,
+    previous: Option<PreviousInstance>,
 ) -> Outcome<'a> {
     let about = |fault| thread.message().about(object.name(), fault);
     instance.set_failed(false);
-    let (module, class) = match former.as_ref().map(|former| former.class) {
+    let (module, class) = match previous.as_ref().map(|previous| previous.class) {
         Some((module, index)) => {
             let module = thread.modules().get(module);
             (
@@ -146,12 +160,14 @@ fn build<'a>(
     lookup::ready(thread, module.id()).map_err(about)?;
     // From here on a failure is the instance's own.
     instance.set_failed(true);
-    let (scope, room) = (
-        Scope::of_object(object.name(), class),
-        thread.arena().room_with_reserve(true),
+    let (scope, allocator) = (
+        SettingsScope::of_object(object.name(), class),
+        thread.arena().allocator_with_reserve(true),
     );
-    let settings =
-        former.map_or_else(|| scope.build(thread, room), |former| Ok(former.settings))?;
+    let settings = previous.map_or_else(
+        || scope.build(thread, allocator),
+        |previous| Ok(previous.settings),
+    )?;
     instance.set_epoch(unique::epoch().unwrap_or(0));
     let announce = |starting| {
         module
@@ -160,14 +176,14 @@ fn build<'a>(
             .inspect(|origin| origin.announce(starting, thread.config()))
     };
     announce(true);
-    let order = Order {
+    let new = NewObject {
         module,
         class,
         holder: ModuleId::HOST,
         lifetime: Lifetime::Lasting,
-        room,
+        allocator,
     };
-    let built = objects::construct(thread, object, order, scope, settings);
+    let built = objects::construct(thread, object, new, scope, settings);
     objects::end(thread, &|_| false);
     announce(false);
     built.map_err(about)?;

@@ -3,9 +3,10 @@
 use crate::declare::assignment::{Assignment, HOST_KEYS, LEADING_KEYS, REMARK, Rank};
 use crate::declare::isolate::{self, Named};
 use crate::engine::run::lookup;
+use crate::engine::run::parts::AddonsPart;
 use crate::engine::run::set::Target;
-use crate::engine::run::settings::{self, Scope};
-use crate::engine::run::thread::{AddonsPart, Thread};
+use crate::engine::run::settings::{self, SettingsScope};
+use crate::engine::run::thread::Thread;
 use crate::engine::tables::modules::ModuleId;
 use crate::error::{Error, ErrorKind};
 use crate::fault::{Outcome, Subject, fault};
@@ -106,7 +107,7 @@ fn is_asked_for_in_vain(thread: &Thread, name: &str) -> bool {
 }
 
 fn is_any_module(thread: &Thread, name: &str) -> bool {
-    let is_on_disk = |addons: &AddonsPart| {
+    let is_on_disk = |addons: &AddonsPart<Thread>| {
         !(addons.peek)(thread, name, &|_| Ok(()))
             .is_err_and(|error| error.kind() == ErrorKind::NotFound)
     };
@@ -155,7 +156,9 @@ fn check_setting<'a>(thread: &'a Thread, key: &'a str) -> Outcome<'a> {
     // An add-on that is loaded later may have its settings in the file all the same.
     let peeked = thread.addons().and_then(|addons| {
         (addons.peek)(thread, scope, &|note| {
-            Ok(Scope::of_module(note).find(thread, name).map(drop)?)
+            Ok(SettingsScope::of_module(note)
+                .find(thread, name)
+                .map(drop)?)
         })
         .ok()
     });

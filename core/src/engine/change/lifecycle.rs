@@ -7,11 +7,11 @@ use crate::declare::dependency::Relation;
 use crate::declare::note::{Note, StateOf};
 use crate::declare::record::{Hook, Tag};
 use crate::declare::state::State;
-use crate::engine::run::gate::{Scope, run_nothing};
+use crate::engine::run::gate::{StateKind, run_nothing};
 use crate::engine::run::objects::allocate_state;
 use crate::engine::run::thread::Thread;
 use crate::engine::run::{call, milestone, report, request, timing};
-use crate::engine::tables::modules::{Closing, Module, ModuleId, Reason};
+use crate::engine::tables::modules::{Module, ModuleId, Reason, WindDown};
 use crate::engine::tables::objects::Object;
 use crate::engine::tables::plan::{Before, Turn};
 use crate::error::ErrorKind;
@@ -52,8 +52,8 @@ pub(crate) fn admit<'a>(thread: &'a Thread, module: &Module, note: Note<'a>) -> 
             }
         }
     }
-    let missing = match (thread.seams().objects, thread.seams().settings) {
-        _ if note.defers() && thread.seams().jobs.is_none() => "deferred calls",
+    let missing = match (thread.parts().objects(), thread.parts().settings()) {
+        _ if note.defers() && thread.parts().jobs().is_none() => "deferred calls",
         (Some(part), _) => return (part.check_kinds)(thread, note),
         (None, _) if note.has_classes() => "objects",
         (None, None) if note.has(Tag::Setting) => "settings",
@@ -70,32 +70,35 @@ pub(crate) fn admit<'a>(thread: &'a Thread, module: &Module, note: Note<'a>) -> 
 fn provide_state(
     thread: &Thread,
     module: &Module,
-    scope: Scope,
+    kind: StateKind,
     which: StateOf,
 ) -> Outcome<'static> {
-    if !thread.gate().has_state(module.id(), scope) {
-        let block = allocate_state(thread, thread.room_for(module.id()), module, which)?;
-        thread.gate().set_state(module.id(), scope, block);
+    if !thread.gate().has_state(module.id(), kind) {
+        let block = allocate_state(thread, thread.allocator_for(module.id()), module, which)?;
+        thread.gate().set_state(module.id(), kind, block);
     }
     Ok(())
 }
 
 /// Gives a module the memory and the rows that it needs in order to run, unless it has them.
 pub(crate) fn provide<'a>(thread: &'a Thread, module: &'a Module) -> Outcome<'a> {
-    let (functions, room) = (thread.tables().functions(), thread.room_for(module.id()));
+    let (functions, allocator) = (
+        thread.tables().functions(),
+        thread.allocator_for(module.id()),
+    );
     if let Some(part) = thread
-        .seams()
-        .settings
+        .parts()
+        .settings()
         .filter(|_| module.settings().get().is_empty())
     {
         module
             .settings()
-            .replace((part.build)(thread, room, module.note())?);
+            .replace((part.build)(thread, allocator, module.note())?);
     }
-    provide_state(thread, module, Scope::Shared, StateOf::Shared)?;
-    provide_state(thread, module, Scope::Local, StateOf::Local)?;
+    provide_state(thread, module, StateKind::Shared, StateOf::Shared)?;
+    provide_state(thread, module, StateKind::Local, StateOf::Local)?;
     functions
-        .publish(room, module, run_nothing)
+        .publish(allocator, module, run_nothing)
         .map_err(|fault| {
             if module.image().is_addon() {
                 thread.plan(module).set_turn(Turn::Refused);
@@ -107,8 +110,8 @@ pub(crate) fn provide<'a>(thread: &'a Thread, module: &'a Module) -> Outcome<'a>
 /// Starts a module whose dependencies are running, or else undoes the steps that completed.
 pub(crate) fn start<'a>(thread: &'a Thread, module: &'a Module) -> Outcome<'a> {
     let mut attempt = || try_start(thread, module).inspect_err(|_| dismantle(thread, module));
-    let outcome = match thread.seams().settings {
-        Some(part) => (part.past_refusals)(thread, &mut attempt),
+    let outcome = match thread.parts().settings() {
+        Some(part) => (part.retry_without_refused)(thread, &mut attempt),
         None => attempt(),
     };
     if let Some(origin) = module.image().origin() {
@@ -140,57 +143,57 @@ fn try_start<'a>(thread: &'a Thread, module: &'a Module) -> Outcome<'a> {
         }
         thread.gate().own_handler(function)
     });
-    let seat = thread.seat(module);
-    seat.show_settings(module.settings().get());
+    let own = thread.context(module);
+    own.point_to_settings(module.settings().get());
     report::set_state(thread, module, State::Starting);
-    milestone::reach(thread, seat, Milestone::Starting)?;
-    if let Some(part) = thread.seams().settings {
+    milestone::reach(thread, own, Milestone::Starting)?;
+    if let Some(part) = thread.parts().settings() {
         (part.announce)(thread, module)?;
     }
-    call::hook(thread, seat, module.note().records(), Hook::Startup)?;
+    call::hook(thread, own, module.note().records(), Hook::Startup)?;
     attach(thread, module, epoch)?;
-    milestone::reach(thread, seat, Milestone::Running)
+    milestone::reach(thread, own, Milestone::Running)
 }
 
 /// Builds the local state of a module whose shared state is built, and opens it to calls on this
 /// thread. After an error, [`detach`] undoes the steps that completed.
 pub(crate) fn attach(thread: &Thread, module: &Module, epoch: u32) -> Outcome<'static> {
-    let seat = thread.seat(module);
-    seat.mark(abi::HAS_SHARED, true);
-    seat.show_settings(module.settings().get());
-    provide_state(thread, module, Scope::Local, StateOf::Local)?;
-    call::hook(thread, seat, module.note().records(), Hook::LocalStartup)?;
-    seat.mark(abi::HAS_LOCAL, true);
-    seat.set_epoch(epoch);
+    let own = thread.context(module);
+    own.mark(abi::HAS_SHARED, true);
+    own.point_to_settings(module.settings().get());
+    provide_state(thread, module, StateKind::Local, StateOf::Local)?;
+    call::hook(thread, own, module.note().records(), Hook::LocalStartup)?;
+    own.mark(abi::HAS_LOCAL, true);
+    own.set_epoch(epoch);
     request::join(thread, module)
 }
 
 pub(crate) fn detach(thread: &Thread, module: &Module) {
-    let seat = thread.seat(module);
+    let own = thread.context(module);
     request::leave(thread, module);
-    seat.set_epoch(0);
+    own.set_epoch(0);
     revoke(thread, module.id(), false);
-    if seat.mark(abi::HAS_LOCAL, false) {
-        call::closing_hook(thread, seat, module.note().records(), Hook::LocalShutdown);
+    if own.mark(abi::HAS_LOCAL, false) {
+        call::teardown_hook(thread, own, module.note().records(), Hook::LocalShutdown);
     }
-    thread.gate().set_state(module.id(), Scope::Local, None);
+    thread.gate().set_state(module.id(), StateKind::Local, None);
 }
 
 /// Ends what a module registered, and the objects of its classes; with `held`, also those that it
 /// holds. An instance ends only with its own module.
 #[inline(never)]
 pub(crate) fn revoke(thread: &Thread, module: ModuleId, held: bool) {
-    let seams = thread.seams();
+    let parts = thread.parts();
     if thread.gate().is_main() && module != ModuleId::HOST {
-        seams
-            .jobs
+        parts
+            .jobs()
             .inspect(|part| (part.end)(thread, &|owner| owner.module() == module, held));
-        seams
-            .events
-            .inspect(|end| end(thread, &|owner, _| owner == module));
-        seams.overrides.inspect(|end| end(thread, module));
+        parts
+            .events()
+            .inspect(|part| (part.end)(thread, &|owner, _| owner == module));
+        parts.overrides().inspect(|end| end(thread, module));
     }
-    if let Some(part) = seams.objects {
+    if let Some(part) = parts.objects() {
         (part.end)(thread, &|object| {
             object.module() == module || held && object.holder() == module && !object.is_instance()
         });
@@ -200,22 +203,24 @@ pub(crate) fn revoke(thread: &Thread, module: ModuleId, held: bool) {
 /// Undoes exactly the steps of a start that completed, and frees what was provided.
 #[inline(never)]
 pub(crate) fn dismantle(thread: &Thread, module: &Module) {
-    let seat = thread.seat(module);
-    milestone::pass(thread, seat, Milestone::Stopping);
+    let own = thread.context(module);
+    milestone::pass(thread, own, Milestone::Stopping);
     detach(thread, module);
-    if seat.mark(abi::HAS_SHARED, false) {
-        call::closing_hook(thread, seat, module.note().records(), Hook::Shutdown);
+    if own.mark(abi::HAS_SHARED, false) {
+        call::teardown_hook(thread, own, module.note().records(), Hook::Shutdown);
     }
-    milestone::pass(thread, seat, Milestone::Stopped);
+    milestone::pass(thread, own, Milestone::Stopped);
     revoke(thread, module.id(), true);
     thread.tables().functions().withdraw(module);
-    module.set_closing(Closing::No);
-    seat.show_settings(&[]);
-    if let Some(part) = thread.seams().settings {
+    module.set_wind_down(WindDown::No);
+    own.point_to_settings(&[]);
+    if let Some(part) = thread.parts().settings() {
         (part.forget)(thread, module.id());
     }
     module.settings().replace(None);
-    thread.gate().set_state(module.id(), Scope::Shared, None);
+    thread
+        .gate()
+        .set_state(module.id(), StateKind::Shared, None);
 }
 
 /// Stops a running module, and leaves its code open.
@@ -239,7 +244,7 @@ pub(crate) fn stop_all(thread: &Thread) {
     revoke(thread, ModuleId::HOST, true);
     stop_down_to(thread, 0);
     if let Some(part) = thread.jobs_part() {
-        thread.tables().jobs().set_patience(None);
+        thread.tables().jobs().set_stop_deadline(None);
         (part.finish)(thread);
     }
 }
@@ -268,7 +273,14 @@ pub(crate) fn fail(
 ) {
     let plan = thread.plan(module);
     dismantle(thread, module);
-    module.set_reason(Block::text(thread.arena().room(), Reason::new(kind, cause_at), reason).ok());
+    module.set_reason(
+        Block::text(
+            thread.arena().allocator(),
+            Reason::new(kind, cause_at),
+            reason,
+        )
+        .ok(),
+    );
     if plan.turn() != Turn::Refused {
         plan.set_turn(Turn::Tried);
     }

@@ -25,7 +25,7 @@ pub(crate) fn retry<'a>(thread: &'a Thread, name: &'a str) -> Outcome<'a> {
     let declared = thread
         .entries()
         .declaration(name)
-        .zip(thread.seams().objects);
+        .zip(thread.parts().objects());
     let Some((entry, part)) = declared.filter(|_| thread.modules().find(name).is_none()) else {
         return bring_up(thread, lookup::module(thread, name)?, &|| Ok(()));
     };

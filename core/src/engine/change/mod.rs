@@ -2,7 +2,6 @@
 //! completes, or leaves the same modules and instances running with the same settings.
 
 pub(crate) mod boot;
-pub(crate) mod closing;
 pub(crate) mod instances;
 pub(crate) mod keys;
 pub(crate) mod kinds;
@@ -13,5 +12,6 @@ pub(crate) mod reconfigure;
 pub(crate) mod reload;
 pub(crate) mod resolve;
 pub(crate) mod revival;
+pub(crate) mod rollback;
 mod switch;
-pub(crate) mod way_back;
+pub(crate) mod wind_down;

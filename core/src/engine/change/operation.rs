@@ -5,7 +5,8 @@
 
 use super::lifecycle;
 use crate::declare::state::State;
-use crate::engine::run::thread::{Health, Report, Thread, busy};
+use crate::engine::run::parts::Report;
+use crate::engine::run::thread::{Condition, Thread, busy};
 use crate::engine::run::{call, lookup, report};
 use crate::engine::tables::modules::{Module, ModuleId};
 use crate::engine::tables::plan::{Before, Turn};
@@ -27,25 +28,25 @@ pub(crate) fn amend(
 ) -> Result<(), Error> {
     if thread.gate().is_busy() {
         return Err(busy().into());
-    } else if thread.health() != Health::Sound {
+    } else if thread.condition() != Condition::Sound {
         return Err(fault!(
             Busy,
             "the registry has ended, or a callback of the host panicked while it was being changed"
         )
         .into());
     }
-    thread.set_health(Health::Changing);
+    thread.set_condition(Condition::Changing);
     let result = call::as_host(thread, || {
         let result = work(operation);
         thread
             .tables()
-            .fixtures()
+            .hooks()
             .monitor()
             .inspect(|monitor| monitor.configure(thread.config()));
         result
     });
     operation.sweep();
-    thread.set_health(Health::Sound);
+    thread.set_condition(Condition::Sound);
     result
 }
 
@@ -121,7 +122,7 @@ pub(crate) fn report_failures(thread: &Thread, fatal: Option<ModuleId>, report: 
 pub(crate) fn follow_up(thread: &Thread) {
     let log = &mut |error: &Error| report::log_error(thread, error);
     report_failures(thread, None, log);
-    if let Some(part) = thread.seams().objects {
+    if let Some(part) = thread.parts().objects() {
         (part.start_instances)(thread, log);
     }
 }

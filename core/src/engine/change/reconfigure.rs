@@ -1,8 +1,8 @@
 //! Changing over to a new configuration, or not at all.
 
 use super::operation::{self, Operation};
+use super::rollback::Versions;
 use super::switch::{self, Switch};
-use super::way_back::Versions;
 use super::{instances, keys, lifecycle, reload, resolve};
 use crate::code::image::{Image, Position};
 use crate::declare::assignment::Rank;
@@ -10,7 +10,7 @@ use crate::declare::isolate::Named;
 use crate::declare::note::Note;
 use crate::declare::state::State;
 use crate::engine::addons::{candidates, stage};
-use crate::engine::run::settings::Scope;
+use crate::engine::run::settings::SettingsScope;
 use crate::engine::run::thread::Thread;
 use crate::engine::run::{lookup, report};
 use crate::engine::tables::config::{ConfigWriter, Entries};
@@ -52,7 +52,7 @@ pub(crate) fn reconfigure(operation: &mut Operation<'_>, read: Read<'_>) -> Resu
 /// may fail again without undoing the change.
 fn commit(operation: &mut Operation<'_>) {
     let thread = operation.get();
-    thread.tables().notes().retain_refusals(&|_| false);
+    thread.tables().leftovers().retain_refusals(&|_| false);
     let leaves = |module: &&Module| {
         thread.plan(module).need() < Need::Kept && thread.plan(module).before() != Before::Absent
     };
@@ -126,9 +126,9 @@ fn is_new(old: &Entries, key: &str) -> bool {
 /// Checks all that the configuration says about one version of a module and about its instances,
 /// and gives the module's settings.
 fn check_fit(thread: &Thread, old: &Entries, note: Note<'_>) -> Result<Option<Values>, Error> {
-    let check = |name: &str, scope: Scope<'_>| {
+    let check = |name: &str, scope: SettingsScope<'_>| {
         let values = scope
-            .build(thread, thread.arena().room())
+            .build(thread, thread.arena().allocator())
             .map_err(|fault| thread.message().explain(fault))?;
         for entry in thread.entries().iter() {
             let (owner, setting) = cut(entry.key, b'.');
@@ -160,11 +160,11 @@ fn check_fit(thread: &Thread, old: &Entries, note: Note<'_>) -> Result<Option<Va
                         .explain(thread.message().about(name, fault)),
                 )
             })?;
-            check(name, Scope::of_object(name, class))?;
+            check(name, SettingsScope::of_object(name, class))?;
         }
     }
-    match thread.seams().settings {
-        Some(_) => check(note.name(), Scope::of_module(note)),
+    match thread.parts().settings() {
+        Some(_) => check(note.name(), SettingsScope::of_module(note)),
         None => Ok(None),
     }
 }
@@ -310,7 +310,7 @@ fn check_the_rest(thread: &Thread, old: &Entries, versions: &Versions) -> Result
         instances::class_of(thread, &entry).map_err(|fault| thread.message().explain(fault))?;
     }
     let mut unknown = None;
-    if thread.seams().settings.is_some() {
+    if thread.parts().settings().is_some() {
         keys::check(thread, &mut |entry, error| {
             if has_new_version(cut(entry.key, b'.').0) {
                 return;

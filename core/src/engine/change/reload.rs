@@ -102,8 +102,8 @@ pub(super) fn prepare<'a>(thread: &'a Thread, module: &'a Module, new: &'a Image
         .functions()
         .check_room(new.note(), module.note().function_count());
     room.map_err(|fault| thread.message().about(new.place(), fault))?;
-    if let Some(part) = thread.seams().settings {
-        (part.build)(thread, thread.arena().room(), new.note())?;
+    if let Some(part) = thread.parts().settings() {
+        (part.build)(thread, thread.arena().allocator(), new.note())?;
     }
     for need in new.dependencies().filter(Dependency::is_required) {
         let lead = fault!(Dependency, "{}: needs {}", new.place(), need.name);

@@ -5,9 +5,9 @@ use crate::declare::abi;
 use crate::declare::record::Hook;
 use crate::declare::state::State;
 use crate::declare::value::Value;
-use crate::engine::run::settings::Scope;
+use crate::engine::run::settings::SettingsScope;
 use crate::engine::run::thread::Thread;
-use crate::engine::run::{call, listen, lookup, objects, verdict};
+use crate::engine::run::{call, complete, listen, lookup, objects};
 use crate::engine::tables::job::{Kind, Work};
 use crate::engine::tables::modules::Module;
 use crate::engine::tables::objects::{Object, Phase};
@@ -21,13 +21,13 @@ use crate::memory::block::Text;
 pub(crate) fn abandon(thread: &Thread, module: &Module, cause: &Error) -> u64 {
     let id = module.id();
     for job in thread.tables().jobs().all() {
-        if job.client().module() == id && job.way().is_some() {
-            verdict::forsake(thread, &job);
+        if job.client().module() == id && job.delivery().is_some() {
+            complete::detach_client(thread, &job);
         }
         match job.kind() {
             _ if job.owner().module() != id || job.work() != Work::Open => {}
-            Kind::Call => verdict::reply(thread, &job, cause.code(), cause.message().into()),
-            _ => verdict::reply(thread, &job, 0, Value::NULL),
+            Kind::Call => complete::reply(thread, &job, cause.code(), cause.message().into()),
+            _ => complete::reply(thread, &job, 0, Value::NULL),
         }
     }
     listen::end_all(thread, &|owner, _| owner == id);
@@ -38,7 +38,7 @@ pub(crate) fn abandon(thread: &Thread, module: &Module, cause: &Error) -> u64 {
         .objects()
         .live()
         .filter(is_lost)
-        .for_each(|object| objects::condemn(thread, object));
+        .for_each(|object| objects::mark_dropped(thread, object));
     thread
         .objects()
         .all()
@@ -51,16 +51,16 @@ pub(crate) fn abandon(thread: &Thread, module: &Module, cause: &Error) -> u64 {
 /// Runs the hooks that built a running module and its instances once more. Only a proxy that
 /// returns at once may be given them, since its module looks half built meanwhile.
 pub(crate) fn replay<'a>(thread: &'a Thread, module: &'a Module) -> Outcome<'a> {
-    let (seat, records) = (thread.seat(module), module.note().records());
+    let (own, records) = (thread.context(module), module.note().records());
     let step = |hook, flag| {
-        let outcome = call::hook(thread, seat, records, hook);
-        seat.mark(flag, true);
+        let outcome = call::hook(thread, own, records, hook);
+        own.mark(flag, true);
         outcome
     };
-    seat.mark(abi::HAS_SHARED | abi::HAS_LOCAL, false);
+    own.mark(abi::HAS_SHARED | abi::HAS_LOCAL, false);
     let announced = thread
-        .seams()
-        .settings
+        .parts()
+        .settings()
         .map_or(Ok(()), |part| (part.announce)(thread, module));
     announced
         .and(step(Hook::Startup, abi::HAS_SHARED))
@@ -78,7 +78,7 @@ pub(crate) fn replay_instances<'a>(thread: &'a Thread, module: &Module) -> Outco
         object.enter(Phase::Building);
         let built = call::with_object(thread, object, &mut |frame| {
             object.with_settings(|values| {
-                Scope::of_object(object.name(), class).announce(thread, frame, values)
+                SettingsScope::of_object(object.name(), class).announce(thread, frame, values)
             })?;
             call::hook(thread, frame, class.records(), Hook::Constructor)
         });
@@ -94,10 +94,16 @@ pub(crate) fn replay_instances<'a>(thread: &'a Thread, module: &Module) -> Outco
 /// Ends an instance that the new process could not build. It starts again when it is asked to.
 pub(crate) fn fail_instance(thread: &Thread, object: &Object, cause: &Error) {
     if let Some(instance) = object.instance().filter(|_| object.is(Phase::Live)) {
-        instance
-            .set_reason(Text::text(thread.arena().room(), (), &cause.within(&object.name())).ok());
+        instance.set_reason(
+            Text::text(
+                thread.arena().allocator(),
+                (),
+                &cause.within(&object.name()),
+            )
+            .ok(),
+        );
         instance.set_failed(true);
-        objects::condemn(thread, object);
+        objects::mark_dropped(thread, object);
     }
 }
 

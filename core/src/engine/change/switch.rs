@@ -1,7 +1,7 @@
 //! Halting modules and resuming them with other code or another configuration, or going back.
 
 use super::operation::{self, Operation};
-use super::way_back::{Versions, WayBack};
+use super::rollback::{Rollback, Versions};
 use super::{instances, lifecycle, resolve};
 use crate::declare::dependency::Relation;
 use crate::declare::state::State;
@@ -117,16 +117,16 @@ impl Switch {
         let is_changed =
             |object: &Object| object.is_instance() && self.is_changed(thread, object.name());
         lifecycle::wind_down(thread, &is_changed, false).inspect_err(|_| self.abandon(thread))?;
-        let way_back =
-            WayBack::reserve(thread, &is_changed).inspect_err(|_| self.abandon(thread))?;
-        let mut scratch = way_back.scratch(thread);
+        let rollback =
+            Rollback::reserve(thread, &is_changed).inspect_err(|_| self.abandon(thread))?;
+        let mut scratch = rollback.scratch(thread);
         let result = operation.with_reserve(|operation, reserve| {
             let scratch = scratch
                 .as_mut()
                 .map_or(&mut [][..], |block| block.tail_mut());
-            self.halt_and_resume(operation, reserve, &way_back, scratch)
+            self.halt_and_resume(operation, reserve, &rollback, scratch)
         });
-        operation.get().tables().notes().clear_handovers();
+        operation.get().tables().leftovers().clear_handovers();
         instances::forget_undeclared(operation.get());
         result
     }
@@ -135,10 +135,10 @@ impl Switch {
         &self,
         operation: &mut Operation<'_>,
         reserve: &Reserve<'_>,
-        way_back: &WayBack,
+        rollback: &Rollback,
         scratch: &mut [u8],
     ) -> Result<(), Error> {
-        let halted = operation::step(operation, |thread| way_back.halt(thread, scratch));
+        let halted = operation::step(operation, |thread| rollback.halt(thread, scratch));
         operation.sweep();
         reserve.enter(Stage::Lending);
         let thread = operation.get();
@@ -147,15 +147,15 @@ impl Switch {
         let cause = match halted {
             Ok(()) => {
                 self.versions.exchange(thread);
-                let Err(cause) = self.resume(thread, way_back) else {
+                let Err(cause) = self.resume(thread, rollback) else {
                     return Ok(());
                 };
                 let is_new = |object: &Object| {
                     object.is_instance() && thread.objects().is_recent(object.handle())
                 };
                 thread
-                    .seams()
-                    .objects
+                    .parts()
+                    .objects()
                     .inspect(|part| (part.end)(thread, &is_new));
                 operation::undo_starts(thread, running, &|_| false);
                 self.versions.exchange(thread);
@@ -171,7 +171,7 @@ impl Switch {
         } else {
             "version"
         });
-        Err(match way_back.restore(operation.get()) {
+        Err(match rollback.restore(operation.get()) {
             Ok(()) => Error::new(
                 cause.kind(),
                 format_args!("{cause}; the old {what} is running again"),
@@ -184,7 +184,7 @@ impl Switch {
     }
 
     /// Starts all that must run for the switch to count.
-    fn resume(&self, thread: &Thread, way_back: &WayBack) -> Result<(), Error> {
+    fn resume(&self, thread: &Thread, rollback: &Rollback) -> Result<(), Error> {
         let must_run = |module: &Module| match thread.plan(module).before() {
             Before::Halted => thread.plan(module).need() >= Need::Kept,
             before => before == Before::Absent,
@@ -198,7 +198,7 @@ impl Switch {
             thread
                 .entries()
                 .instances()
-                .filter(|name| way_back.has_instance(name) || is_new(name))
+                .filter(|name| rollback.has_instance(name) || is_new(name))
         };
         for module in thread.modules().all().filter(|module| must_run(module)) {
             module.set_state(State::Pending);
@@ -230,7 +230,7 @@ impl Switch {
         if self.other_config.is_some() {
             operation::check_required(thread).map_err(explain)?;
         }
-        thread.seams().objects.map_or(Ok(()), |part| {
+        thread.parts().objects().map_or(Ok(()), |part| {
             needed_instances().try_for_each(|name| (part.start_instance)(thread, name))
         })
     }

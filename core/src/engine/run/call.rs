@@ -1,7 +1,8 @@
 //! Checking a call, taking it through the gate, and judging what comes back.
 
+use super::callee::Callee;
 use super::gate::{Frame, Site};
-use super::thread::{Callee, Thread, busy};
+use super::thread::{Thread, busy};
 use super::{lookup, report, timing};
 use crate::declare::abi::{self, RawObject};
 use crate::declare::arguments::{Checked, Mismatch};
@@ -38,11 +39,11 @@ pub(crate) fn failure(thread: &Thread, site: Site<'_>, status: i32) -> Fault<'st
 
 /// Destroys dropped objects, unless a call is still running.
 #[inline(never)]
-pub(crate) fn tidy(thread: &Thread) {
+pub(crate) fn destroy_dropped(thread: &Thread) {
     let gate = thread.gate();
     if let Some(part) = thread
-        .seams()
-        .objects
+        .parts()
+        .objects()
         .filter(|_| gate.wants_attention() && !gate.is_busy())
     {
         let _host = gate.hold();
@@ -55,7 +56,7 @@ pub(crate) fn as_host<T>(thread: &Thread, work: impl FnOnce() -> T) -> T {
     let host = thread.gate().hold();
     let result = work();
     drop(host);
-    tidy(thread);
+    destroy_dropped(thread);
     result
 }
 
@@ -82,8 +83,8 @@ pub(crate) fn finish(
 ) -> Outcome<'static> {
     let outcome = judge(thread, site, status, declared, out);
     if let Some(part) = thread
-        .seams()
-        .objects
+        .parts()
+        .objects()
         .filter(|_| outcome.is_ok() && !is_scalar(declared))
     {
         (part.hand_over)(
@@ -93,7 +94,7 @@ pub(crate) fn finish(
             Some(thread.gate().caller()),
         );
     }
-    tidy(thread);
+    destroy_dropped(thread);
     outcome
 }
 
@@ -144,17 +145,17 @@ pub(crate) fn judge(
     }
 }
 
-/// Checks `args` for the callback at `site`, and copies them to `room`.
+/// Checks `args` for the callback at `site`, and copies them to `converted`.
 #[inline(never)]
 pub(crate) fn check<'c, 'v: 'c>(
     thread: &Thread,
     site: Site<'_>,
     signature: &Signature<'_>,
     args: &[Value<'v>],
-    room: &'c mut [Value<'v>; MAX_PARAMS],
+    converted: &'c mut [Value<'v>; MAX_PARAMS],
 ) -> Outcome<'static, Checked<'c>> {
     let message = thread.message();
-    let checked = Checked::new(signature, args, room).map_err(|mismatch| match mismatch {
+    let checked = Checked::new(signature, args, converted).map_err(|mismatch| match mismatch {
         Mismatch::Type(param, given) => fault!(
             Arguments,
             "{} must be {}, not {}",
@@ -171,7 +172,7 @@ pub(crate) fn check<'c, 'v: 'c>(
         ),
     });
     let with_handles = checked.and_then(|checked| {
-        if let Some(part) = thread.seams().objects {
+        if let Some(part) = thread.parts().objects() {
             for (param, &arg) in signature.params().zip(args) {
                 (part.check_handle)(thread, site.owner(), param, arg)?;
             }
@@ -186,7 +187,7 @@ pub(crate) fn check_for<'c, 'v: 'c>(
     thread: &Thread,
     function: &Function,
     args: &'c [Value<'v>],
-    room: &'c mut [Value<'v>; MAX_PARAMS],
+    converted: &'c mut [Value<'v>; MAX_PARAMS],
 ) -> Outcome<'static, Checked<'c>> {
     match Checked::by_shape(function.shape(), args) {
         Some(args) => Ok(args),
@@ -195,7 +196,7 @@ pub(crate) fn check_for<'c, 'v: 'c>(
             function.label(),
             &lookup::signature(thread, function),
             args,
-            room,
+            converted,
         ),
     }
 }
@@ -240,7 +241,7 @@ pub(crate) fn call<'a>(
     args: &[Value<'_>],
     out: &mut Out<'_>,
 ) -> Outcome<'a> {
-    match (callee, thread.seams().objects) {
+    match (callee, thread.parts().objects()) {
         (Callee::Function(function), _) => match thread.gate().try_call(function, args, out) {
             Some(status) => finish(
                 thread,
@@ -266,8 +267,8 @@ fn with_checks<'a>(
 ) -> Outcome<'a> {
     lookup::ready(thread, function.module())?;
     if let Some(part) = thread
-        .seams()
-        .jobs
+        .parts()
+        .jobs()
         .filter(|_| function.shape().is_deferred())
     {
         return (part.wait)(
@@ -278,8 +279,8 @@ fn with_checks<'a>(
             out,
         );
     }
-    let mut room = [Value::NULL; MAX_PARAMS];
-    let args = check_for(thread, function, args, &mut room)?;
+    let mut converted = [Value::NULL; MAX_PARAMS];
+    let args = check_for(thread, function, args, &mut converted)?;
     let status = timing::timed(thread, function.label(), &mut || {
         thread.gate().call(function, args, out)
     });
@@ -332,10 +333,10 @@ pub(crate) fn hook(
 
 /// Runs a closing hook. It cannot stop what is under way, nor change the message of why that is.
 #[inline(never)]
-pub(crate) fn closing_hook(thread: &Thread, frame: &Frame, records: Records<'_>, closing: Hook) {
+pub(crate) fn teardown_hook(thread: &Thread, frame: &Frame, records: Records<'_>, wind_down: Hook) {
     thread.message().aside(&mut || {
-        if let Err(fault) = hook(thread, frame, records, closing) {
-            report::complain(thread, fault);
+        if let Err(fault) = hook(thread, frame, records, wind_down) {
+            report::log_failure(thread, fault);
         }
     });
 }
@@ -372,7 +373,7 @@ pub(crate) fn in_object<T>(thread: &Thread, object: &Object, work: impl FnOnce(&
     let is_built = object.is(Phase::Live) || object.is(Phase::Dropped);
     thread
         .gate()
-        .seat(object.module())
+        .context(object.module())
         .for_object(&raw_object(thread, object), is_built, work)
 }
 
@@ -388,7 +389,7 @@ pub(crate) fn with_object<'a>(
 /// Runs `work` with the context of a module or one of its objects, unless that has gone.
 pub(crate) fn with_owner(thread: &Thread, owner: Owner, work: &mut dyn FnMut(&Frame)) {
     if owner.object() == 0 {
-        work(thread.gate().seat(owner.module()));
+        work(thread.gate().context(owner.module()));
     } else if let Some(object) = thread.objects().named_by(owner.object()) {
         let _ = with_object(thread, object, &mut |frame| {
             work(frame);
@@ -402,6 +403,6 @@ pub(crate) fn is_alive(thread: &Thread, owner: Owner) -> bool {
     let runs = thread
         .modules()
         .try_get(owner.module())
-        .is_some_and(|module| thread.seat(module).epoch() != 0);
+        .is_some_and(|module| thread.context(module).epoch() != 0);
     runs && (owner.object() == 0 || thread.objects().get(owner.object()).is_ok())
 }

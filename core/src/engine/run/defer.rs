@@ -1,8 +1,9 @@
 //! Beginning jobs: calls that are started, tasks and drain hooks.
 
+use super::callee::Callee;
 use super::gate::{Frame, Site};
-use super::thread::{Callee, Thread};
-use super::{call, listen, lookup, objects, settle, timing, verdict};
+use super::thread::Thread;
+use super::{call, complete, listen, lookup, objects, settle, timing};
 use crate::code::reaction::Callback;
 use crate::declare::abi;
 use crate::declare::arguments::Checked;
@@ -12,14 +13,14 @@ use crate::declare::record::Record;
 use crate::declare::signature::{MAX_PARAMS, needs_buffer};
 use crate::declare::state::State;
 use crate::declare::value::Value;
-use crate::engine::tables::job::{Job, Kind, Way, Work};
+use crate::engine::tables::job::{Delivery, Job, Kind, Work};
 use crate::engine::tables::jobs::MAX_PENDING;
 use crate::engine::tables::listeners::Owner;
-use crate::engine::tables::modules::{Closing, corrupt};
+use crate::engine::tables::modules::{WindDown, corrupt};
 use crate::fault::{Outcome, fault};
-use crate::memory::arena::Room;
+use crate::memory::arena::Allocator;
 use crate::memory::block::Block;
-use crate::memory::parcel::Parcel;
+use crate::memory::rc::ArenaRc;
 use crate::memory::scratch::Scratch;
 use core::ffi::c_void;
 
@@ -27,7 +28,7 @@ use core::ffi::c_void;
 #[derive(Clone, Copy)]
 pub(crate) struct Client {
     pub(crate) owner: Owner,
-    pub(crate) way: Way,
+    pub(crate) delivery: Delivery,
     /// In microseconds.
     pub(crate) timeout: Option<u64>,
 }
@@ -42,7 +43,7 @@ pub(crate) fn start<'a>(
     callee: Callee<'a>,
     args: &[Value<'_>],
 ) -> Outcome<'a, u64> {
-    let (gate, mut room) = (thread.gate(), [Value::NULL; MAX_PARAMS]);
+    let (gate, mut converted) = (thread.gate(), [Value::NULL; MAX_PARAMS]);
     let platform = listen::platform(thread)?;
     let deadline = client
         .timeout
@@ -50,8 +51,8 @@ pub(crate) fn start<'a>(
     // An isolated function finishes later, but is served like a plain one while its module winds down.
     let is_proxied = thread.modules().get(callee.module()).image().is_proxied();
     let begin = |owner: Owner, label: &str, declared, is_deferred: bool, args: Checked<'_>| {
-        let is_late = is_closing(thread, owner)
-            && !is_closing(thread, client.owner)
+        let is_late = is_winding_down(thread, owner)
+            && !is_winding_down(thread, client.owner)
             && owner.module() != client.owner.module();
         if is_deferred || is_proxied {
             admit(thread, owner, is_deferred && is_late, label)?;
@@ -63,16 +64,16 @@ pub(crate) fn start<'a>(
             declared,
         );
         let job = job
-            .for_client(client.owner, client.way, deadline)
+            .for_client(client.owner, client.delivery, deadline)
             .late(is_late);
-        Parcel::new(thread.arena().room(), job, label, args.values())
+        ArenaRc::new(thread.arena().allocator(), job, label, args.values())
             .map_err(|fault| thread.message().about(label, fault))
     };
     match callee {
         Callee::Function(function) => {
             lookup::ready(thread, function.module())?;
             let (args, shape) = (
-                call::check_for(thread, function, args, &mut room)?,
+                call::check_for(thread, function, args, &mut converted)?,
                 function.shape(),
             );
             let owner = Owner::new(function.module(), 0);
@@ -101,7 +102,7 @@ pub(crate) fn start<'a>(
                 Site::new(label.as_str(), object.module()),
                 &signature,
                 args,
-                &mut room,
+                &mut converted,
             )?;
             let owner = Owner::new(object.module(), object.handle());
             let job = begin(
@@ -127,11 +128,11 @@ pub(crate) fn start<'a>(
     }
 }
 
-fn is_closing(thread: &Thread, owner: Owner) -> bool {
+fn is_winding_down(thread: &Thread, owner: Owner) -> bool {
     let object = thread.objects().named_by(owner.object());
     let module = thread.modules().try_get(owner.module());
-    object.is_some_and(|object| object.closing() != Closing::No)
-        || module.is_some_and(|module| module.closing() != Closing::No)
+    object.is_some_and(|object| object.wind_down() != WindDown::No)
+        || module.is_some_and(|module| module.wind_down() != WindDown::No)
 }
 
 /// Refuses a further pending call. The limits are for each module, so that one which never answers
@@ -164,7 +165,7 @@ fn admit(thread: &Thread, owner: Owner, is_late: bool, label: &str) -> Outcome<'
 }
 
 /// Enters a new job in the table, and runs its handler.
-fn run(thread: &Thread, job: &Parcel<Job>, may_defer: bool, handler: Handler<'_>) {
+fn run(thread: &Thread, job: &ArenaRc<Job>, may_defer: bool, handler: Handler<'_>) {
     thread.tables().jobs().add(job);
     let (site, mut status) = (Site::new(job.label(), job.owner().module()), 0);
     let mut scratch = Scratch::new(thread.arena(), needs_buffer(job.declared()));
@@ -175,7 +176,7 @@ fn run(thread: &Thread, job: &Parcel<Job>, may_defer: bool, handler: Handler<'_>
         });
     });
     if status != 0 || job.work() == Work::Starting {
-        verdict::judge(thread, job, status, &mut out);
+        complete::judge(thread, job, status, &mut out);
     }
     drop(scratch);
     // So a future gets as far as its first wait while the request is open.
@@ -190,7 +191,7 @@ pub(crate) fn drain(thread: &Thread, owner: Owner, hook: Record<'_>) -> Outcome<
         owner,
         abi::NULL,
     );
-    let job = Parcel::new(thread.arena().room(), job, hook.text, &[])?;
+    let job = ArenaRc::new(thread.arena().allocator(), job, hook.text, &[])?;
     run(thread, &job, true, &|frame, out| {
         thread
             .gate()
@@ -221,12 +222,12 @@ fn open(job: &Job, state: Option<Block>, terms: Terms<'_>) -> *mut c_void {
     address
 }
 
-fn state(room: Room<'_>, terms: Terms<'_>) -> Outcome<'static, Option<Block>> {
+fn state(allocator: Allocator<'_>, terms: Terms<'_>) -> Outcome<'static, Option<Block>> {
     if terms.align > MAX_ALIGN {
         return Err(fault!(Arguments, "state is aligned to at most 4096"));
     }
-    let block =
-        (terms.size > 0).then(|| Block::zeroed(room, terms.size as usize, terms.align as usize));
+    let block = (terms.size > 0)
+        .then(|| Block::zeroed(allocator, terms.size as usize, terms.align as usize));
     block.transpose()
 }
 
@@ -242,7 +243,7 @@ pub(crate) fn take_token(
             "only a handler that is declared deferred takes a reply token, and only once"
         ));
     }
-    let state = state(thread.arena().room(), terms)?;
+    let state = state(thread.arena().allocator(), terms)?;
     // Handlers nest, so the one that is running has the newest job that is starting.
     let job = thread
         .tables()
@@ -264,15 +265,18 @@ pub(crate) fn spawn(
     if thread.modules().get(frame.module()).is(State::Stopping) {
         return Err(fault!(NotRunning, "the module is stopping"));
     }
-    let (owner, room) = (listen::owner(thread, Some(frame))?, thread.room_in(frame));
+    let (owner, allocator) = (
+        listen::owner(thread, Some(frame))?,
+        thread.allocator_in(frame),
+    );
     let job = Job::new(
         thread.tables().listeners().spare_id(),
         Kind::Task,
         owner,
         abi::NULL,
     );
-    let job = Parcel::new(room, job, "task", &[])?;
-    let state = open(&job, state(room, terms)?, terms);
+    let job = ArenaRc::new(allocator, job, "task", &[])?;
+    let state = open(&job, state(allocator, terms)?, terms);
     thread.tables().jobs().add(&job);
     Ok((job.id(), state))
 }

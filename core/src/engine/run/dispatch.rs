@@ -59,7 +59,7 @@ fn fire(thread: &Thread, listener: &Listener, id: u64, occasion: Occasion<'_>) {
     });
     // A runaway is reported once, to whoever began it.
     if status != 0 && !thread.is_runaway() {
-        report::complain(thread, call::failure(thread, site, status));
+        report::log_failure(thread, call::failure(thread, site, status));
     }
 }
 

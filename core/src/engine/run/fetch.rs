@@ -1,39 +1,46 @@
 //! The client's side of a job, for a module or for a host that waits: inboxes, fetching, cancelling.
 
+use super::callee::Callee;
 use super::defer::{self, Client};
 use super::gate::Frame;
-use super::listen::{self, Wish};
-use super::thread::{Callee, Thread};
-use super::{call, dispatch, settle, verdict};
+use super::listen::{self, ListenFor};
+use super::thread::Thread;
+use super::{call, complete, dispatch, settle};
 use crate::code::reaction::{Callback, Reaction};
 use crate::declare::abi;
 use crate::declare::out::Out;
 use crate::declare::value::Value;
-use crate::engine::tables::job::{Cut, Job, Kind, Post, Verdict, Way};
+use crate::engine::tables::job::{Abort, Completion, Delivery, Job, Kind, Post};
 use crate::engine::tables::jobs::MAX_QUEUED_EVENTS;
 use crate::engine::tables::listeners::Owner;
 use crate::engine::tables::modules::ModuleId;
 use crate::error::Error;
 use crate::fault::{Outcome, fault};
-use crate::memory::parcel::Parcel;
+use crate::memory::rc::ArenaRc;
 
 /// The job with this id, while `client` waits for it.
-fn awaited(thread: &Thread, client: ModuleId, id: u64) -> Outcome<'static, Parcel<Job>> {
+fn awaited(thread: &Thread, client: ModuleId, id: u64) -> Outcome<'static, ArenaRc<Job>> {
     let job = thread
         .gate()
         .is_main()
         .then(|| thread.tables().jobs().get(id));
     job.flatten()
-        .filter(|job| job.client().module() == client && job.way().is_some())
+        .filter(|job| job.client().module() == client && job.delivery().is_some())
         .ok_or_else(|| fault!(Stale, "that call or subscription has ended"))
 }
 
 /// Subscribes to events that wait until they are fetched.
 pub(crate) fn inbox(thread: &Thread, frame: &Frame, pattern: &str) -> Outcome<'static, u64> {
     let owner = listen::owner(thread, Some(frame))?;
-    let id = listen::add(thread, Some(frame), Reaction::Inbox, Wish::Topic(pattern))?;
-    let job = Job::new(id, Kind::Inbox, owner, abi::NULL).for_client(owner, Way::Fetch(None), None);
-    let job = Parcel::new(thread.room_in(frame), job, pattern, &[]);
+    let id = listen::add(
+        thread,
+        Some(frame),
+        Reaction::Inbox,
+        ListenFor::Topic(pattern),
+    )?;
+    let job =
+        Job::new(id, Kind::Inbox, owner, abi::NULL).for_client(owner, Delivery::Fetch(None), None);
+    let job = ArenaRc::new(thread.allocator_in(frame), job, pattern, &[]);
     thread
         .tables()
         .jobs()
@@ -52,7 +59,7 @@ pub(crate) fn keep_event(thread: &Thread, id: u64, topic: &str, value: Value<'_>
                 .is_proxied(),
         );
         job.add_event(MAX_QUEUED_EVENTS, || {
-            let event = Parcel::new(arena.room(), Post::new(0), topic, &[value]).ok();
+            let event = ArenaRc::new(arena.allocator(), Post::new(0), topic, &[value]).ok();
             // An isolated add-on leaves the arena's last eighth to the others.
             event.filter(|_| !is_isolated || arena.used() <= arena.size() / 8 * 7)
         });
@@ -72,12 +79,12 @@ pub(crate) fn expect(
     if job.client().object() != frame.object() || job.kind() == Kind::Inbox && !will_fetch {
         return Err(fault!(Denied, "that is not this caller's call"));
     }
-    job.set_way(Some(if will_fetch {
-        Way::Fetch(listener)
+    job.set_delivery(Some(if will_fetch {
+        Delivery::Fetch(listener)
     } else {
-        Way::Listener(listener)
+        Delivery::Listener(listener)
     }));
-    if job.has_verdict() {
+    if job.has_completion() {
         thread.tables().jobs().make_due(&job);
     }
     Ok(())
@@ -92,27 +99,27 @@ pub(crate) fn fetch<'o>(
     out: &mut Out<'o>,
 ) -> Outcome<'static, Option<Value<'o>>> {
     let job = awaited(thread, client, id)?;
-    let Some(verdict) = job.take_verdict() else {
+    let Some(completion) = job.take_completion() else {
         return Ok(None);
     };
     if job.kind() == Kind::Call {
-        job.set_way(None);
+        job.set_delivery(None);
         thread.tables().jobs().make_due(&job);
     }
-    if let Some(error) = verdict::error(&job, &verdict) {
+    if let Some(error) = complete::error(&job, &completion) {
         return Err(thread.message().tell(error));
     }
-    let topic = match &verdict {
-        Verdict::Posted(post) => out.copy(post.label().into()),
+    let topic = match &completion {
+        Completion::Posted(post) => out.copy(post.label().into()),
         _ => Value::NULL,
     };
-    let copy = out.copy(verdict::value(&verdict));
+    let copy = out.copy(complete::value(&completion));
     out.set(copy);
     if job.kind() == Kind::Call {
-        verdict::pass_objects(
+        complete::pass_objects(
             thread,
             &job,
-            verdict::value(&verdict),
+            complete::value(&completion),
             (!out.overflowed()).then_some(client),
         );
     }
@@ -143,8 +150,10 @@ pub(crate) fn cancel(thread: &Thread, id: u64, client: ModuleId) {
         .flatten()
         .filter(|job| job.client().module() == client && job.kind() != Kind::Drain)
     {
-        Some(job) if matches!(job.way(), Some(Way::Fetch(_))) => verdict::forsake(thread, &job),
-        Some(job) => verdict::cut(thread, &job, Cut::Cancelled),
+        Some(job) if matches!(job.delivery(), Some(Delivery::Fetch(_))) => {
+            complete::detach_client(thread, &job)
+        }
+        Some(job) => complete::abort(thread, &job, Abort::Cancelled),
         None => {}
     }
 }
@@ -171,7 +180,7 @@ pub(crate) fn wait<'a>(
     }
     let client = Client {
         owner: Owner::HOST,
-        way: Way::Fetch(None),
+        delivery: Delivery::Fetch(None),
         timeout: None,
     };
     let id = call::as_host(thread, || defer::start(thread, client, callee, args))?;

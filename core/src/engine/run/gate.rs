@@ -16,9 +16,11 @@ use crate::declare::value::Value;
 use crate::engine::tables::functions::Function;
 use crate::engine::tables::modules::{Module, ModuleId};
 use crate::engine::tables::shared::Tables;
+use crate::linked;
 use crate::memory::block::{Block, Head};
+use crate::memory::erased::Erased;
 use crate::memory::label::Label;
-use crate::memory::rows::{Resident, Rows};
+use crate::memory::table::{Table, Vector};
 use core::cell::Cell;
 use core::ptr::{null, null_mut};
 
@@ -140,9 +142,9 @@ impl Frame {
 /// A module's own frame on one thread. It owns the local state, and on the registry's thread the
 /// shared state too.
 #[repr(transparent)]
-pub(crate) struct Seat(Frame);
+pub(crate) struct ModuleContext(Frame);
 
-impl core::ops::Deref for Seat {
+impl core::ops::Deref for ModuleContext {
     type Target = Frame;
 
     #[inline(always)]
@@ -151,7 +153,7 @@ impl core::ops::Deref for Seat {
     }
 }
 
-impl Seat {
+impl ModuleContext {
     /// Says whether a state is built, and gives whether it was.
     pub(crate) fn mark(&self, flag: u32, is_built: bool) -> bool {
         let was_built = self.has(flag);
@@ -171,7 +173,7 @@ impl Seat {
     }
 
     /// Whoever frees these values shows others first.
-    pub(crate) fn show_settings(&self, values: &[Value<'_>]) {
+    pub(crate) fn point_to_settings(&self, values: &[Value<'_>]) {
         self.raw.settings.set(if values.is_empty() {
             null()
         } else {
@@ -182,7 +184,7 @@ impl Seat {
 
 /// The two blocks of state that a seat has.
 #[derive(Clone, Copy)]
-pub(crate) enum Scope {
+pub(crate) enum StateKind {
     Shared,
     Local,
 }
@@ -192,7 +194,7 @@ pub(crate) enum Scope {
 pub(crate) struct Step {
     site: Site<'static>,
     handler: Handler,
-    frame: Resident<Frame>,
+    frame: Erased<Frame>,
 }
 
 impl Head for Step {}
@@ -244,8 +246,8 @@ pub(crate) struct Gate {
     /// otherwise zero. So a call is done when its status equals this, which takes one comparison.
     attention: Cell<i32>,
     is_main: bool,
-    tables: Resident<Tables>,
-    seats: Rows<Seat>,
+    tables: Erased<Tables>,
+    contexts: Table<ModuleContext>,
 }
 
 impl Gate {
@@ -253,12 +255,12 @@ impl Gate {
     /// The gate is put at `place`, at the start of its thread, and stays there.
     pub(crate) unsafe fn new(
         place: *const Self,
-        tables: Resident<Tables>,
-        seats: Rows<Seat>,
+        tables: Erased<Tables>,
+        contexts: Vector<ModuleContext>,
         host: &'static Host,
         is_main: bool,
     ) -> Self {
-        let seats = seats.filled(|index| {
+        let contexts = Table::new(contexts, |index| {
             let raw = RawContext {
                 host: host,
                 shared: Cell::new(null_mut()),
@@ -267,7 +269,7 @@ impl Gate {
                 object: null(),
                 flags: Cell::new(0),
             };
-            Seat(Frame {
+            ModuleContext(Frame {
                 raw,
                 gate: place,
                 epoch: Cell::new(0),
@@ -280,7 +282,7 @@ impl Gate {
             attention: Cell::new(0),
             is_main,
             tables,
-            seats,
+            contexts,
         }
     }
 
@@ -290,47 +292,47 @@ impl Gate {
     }
 
     pub(crate) fn is_main(&self) -> bool {
-        self.is_main
+        self.is_main || !linked::WORKERS.is_set()
     }
 
     #[inline(always)]
-    pub(crate) fn seat(&self, module: ModuleId) -> &Seat {
-        module.row(&self.seats)
+    pub(crate) fn context(&self, module: ModuleId) -> &ModuleContext {
+        module.row(self.contexts.all())
     }
 
-    fn state(&self, module: ModuleId, scope: Scope) -> &Cell<*mut core::ffi::c_void> {
-        match scope {
-            Scope::Shared => &self.seat(module).raw.shared,
-            Scope::Local => &self.seat(module).raw.local,
+    fn state(&self, module: ModuleId, kind: StateKind) -> &Cell<*mut core::ffi::c_void> {
+        match kind {
+            StateKind::Shared => &self.context(module).raw.shared,
+            StateKind::Local => &self.context(module).raw.local,
         }
     }
 
-    pub(crate) fn has_state(&self, module: ModuleId, scope: Scope) -> bool {
-        !self.state(module, scope).get().is_null()
+    pub(crate) fn has_state(&self, module: ModuleId, kind: StateKind) -> bool {
+        !self.state(module, kind).get().is_null()
     }
 
     /// Gives a module a block of state, and frees the one that it had. Panics if that is built, or
     /// any callback is running, or it is the shared state on a worker.
-    pub(crate) fn set_state(&self, module: ModuleId, scope: Scope, block: Option<Block>) {
-        let is_ours = match scope {
-            Scope::Shared => self.is_main && !self.seat(module).has(abi::HAS_SHARED),
-            Scope::Local => !self.seat(module).has(abi::HAS_LOCAL),
+    pub(crate) fn set_state(&self, module: ModuleId, kind: StateKind, block: Option<Block>) {
+        let is_ours = match kind {
+            StateKind::Shared => self.is_main && !self.context(module).has(abi::HAS_SHARED),
+            StateKind::Local => !self.context(module).has(abi::HAS_LOCAL),
         };
         assert!(
             is_ours && self.caller() == ModuleId::HOST,
             "modreg: state is in use"
         );
         let earlier = self
-            .state(module, scope)
+            .state(module, kind)
             .replace(Block::into_raw(block).cast());
         // SAFETY: only this function puts a pointer there, but for a worker's shared state.
         drop(unsafe { Block::from_raw(earlier.cast()) });
     }
 
     /// Lets a worker's module use the shared state that it has on the registry's thread.
-    pub(crate) fn share(&self, main: &Seat) {
+    pub(crate) fn share(&self, main: &ModuleContext) {
         assert!(!self.is_main, "modreg: state is in use");
-        self.state(main.module, Scope::Shared)
+        self.state(main.module, StateKind::Shared)
             .set(main.raw.shared.get());
     }
 
@@ -429,7 +431,10 @@ impl Gate {
         args: &[Value<'_>],
         out: &mut Out<'_>,
     ) -> Option<i32> {
-        let (frame, shape) = (self.seats.get(function.module().index())?, function.shape());
+        let (frame, shape) = (
+            self.contexts.all().get(function.module().index())?,
+            function.shape(),
+        );
         if frame.epoch() == 0 || !shape.accepts(args) {
             return None;
         }
@@ -443,7 +448,7 @@ impl Gate {
 
     /// Calls a function, or the overrides over it. Panics unless its module runs on this thread.
     pub(crate) fn call(&self, function: &Function, args: Checked<'_>, out: &mut Out<'_>) -> i32 {
-        self.call_in(self.seat(function.module()), function, args, out)
+        self.call_in(self.context(function.module()), function, args, out)
     }
 
     /// The same, with a copy of its module's context.
@@ -465,7 +470,7 @@ impl Gate {
         out: &mut Out<'_>,
     ) -> i32 {
         self.call_through(
-            self.seat(function.module()),
+            self.context(function.module()),
             function,
             self.own_handler(function),
             args,
@@ -557,7 +562,7 @@ impl Gate {
         detour: Option<Handler>,
     ) -> Step {
         // SAFETY: the seat lies in the thread's storage, as does every step.
-        let frame = unsafe { Resident::new(&self.seat(module.id()).0) };
+        let frame = unsafe { Erased::new(&self.context(module.id()).0) };
         Step {
             site: Site::new(name, module.id()),
             handler: detour.unwrap_or(self.handler(module.id(), callback)),

@@ -14,7 +14,7 @@ use crate::memory::block::Text;
 use crate::platform::Platform;
 
 /// What to listen for.
-pub(crate) enum Wish<'a> {
+pub(crate) enum ListenFor<'a> {
     Timer {
         delay: u64,
         period: u64,
@@ -30,7 +30,7 @@ pub(crate) enum Wish<'a> {
 
 pub(crate) fn platform(thread: &Thread) -> Outcome<'static, &dyn Platform> {
     lookup::on_main(thread)?;
-    match thread.tables().fixtures().platform() {
+    match thread.tables().hooks().platform() {
         Some(platform) => Ok(platform),
         None => Err(fault!(
             Unsupported,
@@ -62,12 +62,12 @@ pub(crate) fn add(
     thread: &Thread,
     caller: Option<&Frame>,
     reaction: Reaction,
-    wish: Wish<'_>,
+    wanted: ListenFor<'_>,
 ) -> Outcome<'static, u64> {
     let (owner, listeners) = (owner(thread, caller)?, thread.tables().listeners());
     // The row is taken first, since the platform is the host's code and may come back in.
     let listener = listeners.add(owner, reaction)?;
-    let trigger = trigger(thread, caller, wish, listener.id());
+    let trigger = trigger(thread, caller, wanted, listener.id());
     listeners.arm(
         listener,
         trigger.inspect_err(|_| _ = listeners.end(listener))?,
@@ -78,22 +78,22 @@ pub(crate) fn add(
 fn trigger(
     thread: &Thread,
     caller: Option<&Frame>,
-    wish: Wish<'_>,
+    wanted: ListenFor<'_>,
     id: u64,
 ) -> Outcome<'static, Trigger> {
     let _host = thread.gate().hold();
-    match wish {
-        Wish::Timer { delay, period } => Ok(Trigger::Timer {
+    match wanted {
+        ListenFor::Timer { delay, period } => Ok(Trigger::Timer {
             due: platform(thread)?.now().saturating_add(delay),
             period,
         }),
-        Wish::Watch { fd, interest } => {
+        ListenFor::Watch { fd, interest } => {
             platform(thread)?
                 .watch(fd, interest, id)
                 .map_err(|error| thread.message().tell(error))?;
             Ok(Trigger::Watch(fd))
         }
-        Wish::Wake(take) => {
+        ListenFor::Wake(take) => {
             let bell = platform(thread)?
                 .doorbell()
                 .ok_or_else(|| fault!(Unsupported, "this host has no doorbell for wakes"))?;
@@ -110,10 +110,12 @@ fn trigger(
             take(bell, bell.renew(slot));
             Ok(Trigger::Wake(slot))
         }
-        Wish::Topic(pattern) => {
+        ListenFor::Topic(pattern) => {
             topic::check(pattern, true)?;
-            let room = caller.map_or(thread.arena().room(), |frame| thread.room_in(frame));
-            Text::text(room, (), &Subject::Text(pattern)).map(Trigger::Topic)
+            let allocator = caller.map_or(thread.arena().allocator(), |frame| {
+                thread.allocator_in(frame)
+            });
+            Text::text(allocator, (), &Subject::Text(pattern)).map(Trigger::Topic)
         }
     }
 }
@@ -121,7 +123,7 @@ fn trigger(
 pub(crate) fn end(thread: &Thread, listener: &Listener) {
     let (trigger, Some(platform)) = (
         thread.tables().listeners().end(listener),
-        thread.tables().fixtures().platform(),
+        thread.tables().hooks().platform(),
     ) else {
         return;
     };
@@ -166,7 +168,7 @@ pub(crate) fn end_all(thread: &Thread, is_due: &dyn Fn(ModuleId, u64) -> bool) {
 
 pub(crate) fn tell_state(thread: &Thread, module: &Module) {
     // A registry that is ending may have outlived its subscribers.
-    let is_lent = thread.tables().fixtures().platform().is_some();
+    let is_lent = thread.tables().hooks().platform().is_some();
     for listener in thread.tables().listeners().active().filter(|_| is_lent) {
         if let Reaction::Host(subscriber) = listener.reaction() {
             subscriber.hear_state(module.name(), module.state(), module.reason());

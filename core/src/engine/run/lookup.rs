@@ -1,7 +1,8 @@
 //! Finding modules, functions, classes and instances by name, or saying why there is none.
 
-use super::gate::Seat;
-use super::thread::{Callee, Method, Thread};
+use super::callee::{Callee, Method};
+use super::gate::ModuleContext;
+use super::thread::Thread;
 use crate::declare::handle::Function as Token;
 use crate::declare::note::{ClassInfo, Note};
 use crate::declare::signature::Signature;
@@ -26,11 +27,11 @@ pub(crate) fn module<'a: 'n, 'n>(thread: &'a Thread, name: &'n str) -> Outcome<'
 
 /// The module's seat, if it may be called on this thread.
 #[inline(never)]
-pub(crate) fn ready(thread: &Thread, id: ModuleId) -> Outcome<'_, &Seat> {
+pub(crate) fn ready(thread: &Thread, id: ModuleId) -> Outcome<'_, &ModuleContext> {
     let module = thread.modules().get(id);
-    let seat = thread.seat(module);
-    if seat.epoch() != 0 {
-        Ok(seat)
+    let own = thread.context(module);
+    if own.epoch() != 0 {
+        Ok(own)
     } else if !thread.gate().is_main() && module.image().is_proxied() {
         Err(fault!(
             WrongThread,
@@ -96,8 +97,8 @@ pub(crate) fn callee<'a: 'n, 'n>(thread: &'a Thread, name: &'n str) -> Outcome<'
         .map(Callee::Function)
         .or_else(|fault| {
             let method = thread
-                .seams()
-                .objects
+                .parts()
+                .objects()
                 .and_then(|part| (part.find_method)(thread, name));
             method.unwrap_or(Err(fault)).map(Callee::Method)
         })
@@ -165,8 +166,8 @@ pub(crate) fn by_token(thread: &Thread, token: Token) -> Outcome<'_, Callee<'_>>
     let claim = Claim::of(token);
     if claim.instance != Claim::NO_INSTANCE {
         let method = thread
-            .seams()
-            .objects
+            .parts()
+            .objects()
             .and_then(|part| (part.method_at)(thread, claim.instance.into(), claim.index));
         let is_current = |method: &Method<'_>| {
             method

@@ -1,6 +1,8 @@
 //! What happens while modules run. Nothing here starts or stops one.
 
 pub(crate) mod call;
+pub(crate) mod callee;
+pub(crate) mod complete;
 pub(crate) mod defer;
 pub(crate) mod dispatch;
 pub(crate) mod fetch;
@@ -10,12 +12,13 @@ pub(crate) mod lookup;
 pub(crate) mod milestone;
 pub(crate) mod objects;
 pub(crate) mod overrides;
+pub(crate) mod parts;
 pub(crate) mod report;
 pub(crate) mod request;
 pub(crate) mod services;
 pub(crate) mod set;
 pub(crate) mod settings;
 pub(crate) mod settle;
+pub(crate) mod steps;
 pub(crate) mod thread;
 pub(crate) mod timing;
-pub(crate) mod verdict;

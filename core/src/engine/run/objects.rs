@@ -1,8 +1,9 @@
 //! Making objects and resources, calling their methods, and ending them.
 
+use super::callee::{Callee, Method};
 use super::gate::{Frame, Site};
-use super::settings::Scope;
-use super::thread::{Callee, Method, Thread};
+use super::settings::SettingsScope;
+use super::thread::Thread;
 use super::{call, lookup, milestone};
 use crate::code::proxy::Milestone;
 use crate::declare::assignment::{Assignment, Rank};
@@ -15,11 +16,11 @@ use crate::declare::signature::{MAX_PARAMS, Param, Type, noun};
 use crate::declare::value::{Item, Value, View};
 use crate::engine::tables::listeners::Owner;
 use crate::engine::tables::modules::{Module, ModuleId};
-use crate::engine::tables::objects::{Lineage, Object, Phase};
+use crate::engine::tables::objects::{Object, Ownership, Phase};
 use crate::error::{Clipped, ErrorKind};
 use crate::fault::{Outcome, Subject, fault};
 use crate::log::Level;
-use crate::memory::arena::Room;
+use crate::memory::arena::Allocator;
 use crate::memory::block::Block;
 use crate::memory::values::Values;
 use crate::text::{MAX_FUNCTION_NAME, MAX_NAME, Show, cut, same};
@@ -33,12 +34,12 @@ const MAX_LOG: usize = 1024;
 /// A zeroed block of state, unless the note gives it no size.
 pub(crate) fn allocate_state(
     thread: &Thread,
-    room: Room<'_>,
+    allocator: Allocator<'_>,
     module: &Module,
     which: StateOf,
 ) -> Outcome<'static, Option<Block>> {
     let (size, align) = module.note().state(which);
-    let block = (size > 0).then(|| Block::zeroed(room, size as usize, align as usize));
+    let block = (size > 0).then(|| Block::zeroed(allocator, size as usize, align as usize));
     block
         .transpose()
         .map_err(|fault| thread.message().about(module.name(), fault))
@@ -59,39 +60,34 @@ pub(crate) fn class_name(thread: &Thread, object: &Object) -> impl Display {
 
 /// What an object is to be.
 #[derive(Clone, Copy)]
-pub(crate) struct Order<'a> {
+pub(crate) struct NewObject<'a> {
     pub(crate) module: &'a Module,
     pub(crate) class: ClassInfo<'a>,
     pub(crate) holder: ModuleId,
     pub(crate) lifetime: Lifetime,
-    pub(crate) room: Room<'a>,
+    pub(crate) allocator: Allocator<'a>,
 }
 
 /// Begins an object in a vacant row, with zeroed state.
 fn claim(
     thread: &Thread,
     object: &Object,
-    order: Order<'_>,
+    new: NewObject<'_>,
     settings: Option<Values>,
 ) -> Outcome<'static> {
-    let for_request = order.lifetime == Lifetime::Request;
+    let for_request = new.lifetime == Lifetime::Request;
     if for_request && !thread.request().is_open() {
         return Err(fault!(Busy, "no request is open to make the object for"));
     }
     let state = allocate_state(
         thread,
-        order.room,
-        order.module,
-        StateOf::Class(order.class.index()),
+        new.allocator,
+        new.module,
+        StateOf::Class(new.class.index()),
     )?;
     thread.objects().claim(
         object,
-        Lineage::new(
-            order.module.id(),
-            order.class.index(),
-            order.holder,
-            for_request,
-        ),
+        Ownership::new(new.module.id(), new.class.index(), new.holder, for_request),
         state,
         settings,
     );
@@ -125,12 +121,12 @@ pub(crate) fn resource<'a>(
     claim(
         thread,
         object,
-        Order {
+        NewObject {
             module,
             class,
             holder: module.id(),
             lifetime,
-            room: thread.room_in(frame),
+            allocator: thread.allocator_in(frame),
         },
         None,
     )?;
@@ -148,7 +144,7 @@ pub(crate) fn create<'a>(
 ) -> Outcome<'a, Handle> {
     let holder = caller.map_or(ModuleId::HOST, Frame::module);
     let (module, class) = lookup::class(thread, name, holder)?;
-    let scope = Scope::of_object(name, class);
+    let scope = SettingsScope::of_object(name, class);
     for item in given {
         let key = item
             .key
@@ -170,8 +166,10 @@ pub(crate) fn create<'a>(
         }
     }
     let object = thread.objects().free_row()?;
-    let room = caller.map_or(thread.room_for(module.id()), |frame| thread.room_in(frame));
-    let settings = scope.build_from(thread, room, &|setting| {
+    let allocator = caller.map_or(thread.allocator_for(module.id()), |frame| {
+        thread.allocator_in(frame)
+    });
+    let settings = scope.build_from(thread, allocator, &|setting| {
         let item = given
             .iter()
             .rfind(|item| item.key.as_str().is_some_and(|key| same(key, setting.name)));
@@ -187,12 +185,12 @@ pub(crate) fn create<'a>(
     construct(
         thread,
         object,
-        Order {
+        NewObject {
             module,
             class,
             holder,
             lifetime,
-            room,
+            allocator,
         },
         scope,
         settings,
@@ -204,21 +202,21 @@ pub(crate) fn create<'a>(
 pub(crate) fn construct<'a>(
     thread: &'a Thread,
     object: &Object,
-    order: Order<'a>,
-    scope: Scope<'a>,
+    new: NewObject<'a>,
+    scope: SettingsScope<'a>,
     settings: Option<Values>,
 ) -> Outcome<'a> {
-    lookup::ready(thread, order.module.id())?;
-    if order.class.is_resource() {
+    lookup::ready(thread, new.module.id())?;
+    if new.class.is_resource() {
         return Err(fault!(
             Denied,
             "{}: only {} can make this resource",
-            order.class.name(),
-            order.module.name()
+            new.class.name(),
+            new.module.name()
         ));
     }
-    claim(thread, object, order, settings)?;
-    let records = order.class.records();
+    claim(thread, object, new, settings)?;
+    let records = new.class.records();
     call::with_object(thread, object, &mut |frame| {
         object.with_settings(|values| scope.announce(thread, frame, values))?;
         call::hook(thread, frame, records, Hook::Constructor)
@@ -228,12 +226,12 @@ pub(crate) fn construct<'a>(
     call::with_object(thread, object, &mut |frame| {
         call::hook(thread, frame, records, Hook::Configure)
     })
-    .inspect_err(|_| condemn(thread, object))
+    .inspect_err(|_| mark_dropped(thread, object))
 }
 
 fn end_listeners(thread: &Thread, object: &Object) {
-    if let Some(end) = thread.seams().events.filter(|_| thread.gate().is_main()) {
-        end(thread, &|_, owner| owner == object.handle());
+    if let Some(part) = thread.parts().events().filter(|_| thread.gate().is_main()) {
+        (part.end)(thread, &|_, owner| owner == object.handle());
     }
 }
 
@@ -255,7 +253,7 @@ fn vacate(thread: &Thread, object: &Object) {
 }
 
 /// Makes an object invalid at once. It is destroyed when no call can be using it.
-pub(crate) fn condemn(thread: &Thread, object: &Object) {
+pub(crate) fn mark_dropped(thread: &Thread, object: &Object) {
     object.enter(Phase::Dropped);
     end_listeners(thread, object);
     thread.gate().set_attention(true);
@@ -271,7 +269,7 @@ pub(crate) fn release(thread: &Thread, handle: u64) -> Outcome<'_> {
             object.name()
         ));
     }
-    condemn(thread, object);
+    mark_dropped(thread, object);
     Ok(())
 }
 
@@ -290,7 +288,7 @@ pub(crate) fn end(thread: &Thread, is_due: &dyn Fn(&Object) -> bool) {
         end_listeners(thread, object);
         let (_, class) = lookup::class_of(thread, object);
         let _ = call::with_object(thread, object, &mut |frame| {
-            call::closing_hook(thread, frame, class.records(), Hook::Destructor);
+            call::teardown_hook(thread, frame, class.records(), Hook::Destructor);
             Ok(())
         });
         vacate(thread, object);
@@ -462,16 +460,16 @@ pub(crate) fn call_method<'a>(
     } = method;
     lookup::ready(thread, object.module())?;
     let label = label(thread, method);
-    if let Some(part) = thread.seams().jobs.filter(|_| signature.is_deferred()) {
+    if let Some(part) = thread.parts().jobs().filter(|_| signature.is_deferred()) {
         return (part.wait)(thread, Callee::Method(method), label.as_str(), args, out);
     }
-    let mut room = [Value::NULL; MAX_PARAMS];
+    let mut converted = [Value::NULL; MAX_PARAMS];
     let args = call::check(
         thread,
         Site::new(label.as_str(), object.module()),
         &signature,
         args,
-        &mut room,
+        &mut converted,
     )?;
     call::with_object(thread, object, &mut |frame| {
         call::run(

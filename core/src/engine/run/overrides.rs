@@ -85,7 +85,7 @@ pub(crate) fn install<'a>(
     thread
         .tables()
         .overrides()
-        .add(thread.room_for(module.id()), over)?;
+        .add(thread.allocator_for(module.id()), over)?;
     function.set_handler(trampoline);
     Ok(())
 }
@@ -118,8 +118,8 @@ pub(crate) fn enter(
     args: &[Value<'_>],
     out: &mut Out<'_>,
 ) -> i32 {
-    let mut room = [Value::NULL; MAX_PARAMS];
-    let Ok(args) = Checked::new(&lookup::signature(thread, function), args, &mut room) else {
+    let mut converted = [Value::NULL; MAX_PARAMS];
+    let Ok(args) = Checked::new(&lookup::signature(thread, function), args, &mut converted) else {
         return ErrorKind::Arguments as i32;
     };
     match first_active(thread, function, 0) {
@@ -140,13 +140,13 @@ pub(crate) fn call_next<'a>(
     let Some((place, function)) = beneath(thread, frame) else {
         return Err(fault!(Denied, "only an override has a function beneath it"));
     };
-    let mut room = [Value::NULL; MAX_PARAMS];
+    let mut converted = [Value::NULL; MAX_PARAMS];
     let args = call::check(
         thread,
         function.label(),
         &lookup::signature(thread, function),
         args,
-        &mut room,
+        &mut converted,
     )?;
     if let Some(next) = first_active(thread, function, place + 1) {
         return run(thread, function, next, args, out);

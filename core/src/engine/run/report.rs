@@ -17,10 +17,10 @@ pub(crate) fn log(thread: &Thread, level: Level, source: &str, message: &dyn Dis
     // A module may log between giving its failure's message and returning.
     thread.message().aside(&mut || {
         let taken = thread
-            .seams()
-            .objects
+            .parts()
+            .objects()
             .is_some_and(|part| (part.log)(thread, level, source, message));
-        if let Some(sink) = thread.tables().fixtures().sink().filter(|_| !taken) {
+        if let Some(sink) = thread.tables().hooks().sink().filter(|_| !taken) {
             let _host = thread.gate().hold();
             sink(level, source, message);
         }
@@ -32,7 +32,7 @@ pub(crate) fn log_for(thread: &Thread, level: Level, module: &Module, message: &
     let monitor = thread
         .gate()
         .is_main()
-        .then(|| thread.tables().fixtures().monitor())
+        .then(|| thread.tables().hooks().monitor())
         .flatten();
     let is_admitted = monitor.is_none_or(|monitor| {
         let _host = thread.gate().hold();
@@ -54,7 +54,7 @@ pub(crate) fn log_error(thread: &Thread, message: &dyn Display) {
 /// Reports a failure that has no caller to go to.
 #[cold]
 #[inline(never)]
-pub(crate) fn complain(thread: &Thread, fault: Fault<'_>) {
+pub(crate) fn log_failure(thread: &Thread, fault: Fault<'_>) {
     log_error(thread, &thread.message().explain(fault));
 }
 
@@ -66,10 +66,10 @@ pub(crate) fn set_state(thread: &Thread, module: &Module, state: State) {
         true => defmt::error!("{=str}: {}: {=str}", module.name(), state, module.reason()),
         false => defmt::info!("{=str}: {}", module.name(), state),
     }
-    if let Some(observer) = thread.tables().fixtures().observer() {
+    if let Some(observer) = thread.tables().hooks().observer() {
         observer(module.name(), state, module.reason());
     }
-    if let Some(tell) = thread.seams().states {
-        tell(thread, module);
+    if let Some(part) = thread.parts().events() {
+        (part.tell_state)(thread, module);
     }
 }

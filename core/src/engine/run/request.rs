@@ -1,7 +1,8 @@
 //! Requests: opening and closing them, and the modules that join and leave.
 
 use super::gate::{Frame, Hold, Site, Step};
-use super::thread::{Moment, Thread, busy};
+use super::steps::RequestPhase;
+use super::thread::{Thread, busy};
 use super::{call, report, timing};
 use crate::declare::arguments::Checked;
 use crate::declare::out::Out;
@@ -12,10 +13,18 @@ use crate::fault::{Fault, Outcome, fault};
 use crate::memory::block::Block;
 use crate::memory::chain::Link;
 
-const HOOKS: [(Moment, Hook, &str); 3] = [
-    (Moment::Startup, Hook::RequestStartup, "request_startup"),
-    (Moment::Shutdown, Hook::RequestShutdown, "request_shutdown"),
-    (Moment::Post, Hook::PostRequest, "post_request"),
+const HOOKS: [(RequestPhase, Hook, &str); 3] = [
+    (
+        RequestPhase::Startup,
+        Hook::RequestStartup,
+        "request_startup",
+    ),
+    (
+        RequestPhase::Shutdown,
+        Hook::RequestShutdown,
+        "request_shutdown",
+    ),
+    (RequestPhase::Post, Hook::PostRequest, "post_request"),
 ];
 
 #[inline(always)]
@@ -25,7 +34,7 @@ pub(crate) fn begin(thread: &Thread) -> Outcome<'static> {
     }
     thread.request().set_open(true);
     let hold = thread.gate().hold();
-    for step in thread.request().steps(Moment::Startup).iter() {
+    for step in thread.request().steps(RequestPhase::Startup).iter() {
         let status = hold.take(&step);
         if status != 0 {
             drop(hold);
@@ -42,7 +51,7 @@ pub(crate) fn end(thread: &Thread) -> Outcome<'static> {
     }
     wind_up(thread, |_| true);
     if thread.gate().wants_attention() {
-        call::tidy(thread);
+        call::destroy_dropped(thread);
     }
     Ok(())
 }
@@ -72,7 +81,7 @@ fn abandon(thread: &Thread, failed: &Step, status: i32) -> Fault<'static> {
     thread
         .message()
         .aside(&mut || wind_up_for(thread, &|module| earlier.clone().any(|id| id == module)));
-    call::tidy(thread);
+    call::destroy_dropped(thread);
     fault
 }
 
@@ -91,18 +100,18 @@ fn wind_up_for(thread: &Thread, is_due: &dyn Fn(ModuleId) -> bool) {
 #[inline(always)]
 fn wind_up(thread: &Thread, is_due: impl Fn(ModuleId) -> bool + Copy) {
     let hold = thread.gate().hold();
-    close(thread, &hold, Moment::Shutdown, is_due);
+    close(thread, &hold, RequestPhase::Shutdown, is_due);
     thread.request().set_open(false);
     if thread.request().is_dirty() {
         clean(thread);
     }
-    close(thread, &hold, Moment::Post, is_due);
+    close(thread, &hold, RequestPhase::Post, is_due);
 }
 
 /// Runs a closing hook of each module that `is_due` picks, last started first.
 #[inline(always)]
-fn close(thread: &Thread, hold: &Hold<'_>, moment: Moment, is_due: impl Fn(ModuleId) -> bool) {
-    for step in thread.request().steps(moment).iter() {
+fn close(thread: &Thread, hold: &Hold<'_>, phase: RequestPhase, is_due: impl Fn(ModuleId) -> bool) {
+    for step in thread.request().steps(phase).iter() {
         let status = if is_due(step.site().owner()) {
             hold.take(&step)
         } else {
@@ -117,7 +126,7 @@ fn close(thread: &Thread, hold: &Hold<'_>, moment: Moment, is_due: impl Fn(Modul
 #[cold]
 #[inline(never)]
 fn close_failed(thread: &Thread, step: &Step, status: i32) {
-    report::complain(thread, call::failure(thread, step.site(), status));
+    report::log_failure(thread, call::failure(thread, step.site(), status));
 }
 
 /// Ends the request's objects, and undoes its settings.
@@ -126,10 +135,10 @@ fn close_failed(thread: &Thread, step: &Step, status: i32) {
 fn clean(thread: &Thread) {
     let _host = thread.gate().hold();
     thread.request().set_dirty(false);
-    if let Some(part) = thread.seams().objects {
+    if let Some(part) = thread.parts().objects() {
         (part.end)(thread, &Object::is_for_request);
     }
-    if let Some(part) = thread.seams().settings {
+    if let Some(part) = thread.parts().settings() {
         (part.end_request)(thread);
     }
 }
@@ -139,26 +148,26 @@ pub(crate) fn join(thread: &Thread, module: &Module) -> Outcome<'static> {
     let mut steps = [None, None, None];
     // A proxy must learn which hook it is entered for.
     let detour =
-        (timing::is_on(thread) || module.image().is_proxied()).then_some(thread.seams().timed_hook);
+        (timing::is_on(thread) || module.image().is_proxied()).then_some(thread.parts().timed_hook);
     for (step, (_, hook, name)) in steps.iter_mut().zip(HOOKS) {
         if let Some(record) = module.note().records().hook(hook) {
             let link = Link::new(thread.gate().step(module, (name, record.callback), detour));
-            *step = Some(Block::new(thread.room_for(module.id()), link, 0)?);
+            *step = Some(Block::new(thread.allocator_for(module.id()), link, 0)?);
         }
     }
     if thread.request().is_open() {
         call::hook(
             thread,
-            thread.seat(module),
+            thread.context(module),
             module.note().records(),
             Hook::RequestStartup,
         )?;
     }
-    for (step, (moment, ..)) in steps.iter_mut().zip(HOOKS) {
-        let list = thread.request().steps(moment);
+    for (step, (phase, ..)) in steps.iter_mut().zip(HOOKS) {
+        let list = thread.request().steps(phase);
         if let Some(step) = step.take() {
             // Closing hooks run in reverse.
-            (if moment == Moment::Startup {
+            (if phase == RequestPhase::Startup {
                 list.end()
             } else {
                 list
@@ -171,15 +180,20 @@ pub(crate) fn join(thread: &Thread, module: &Module) -> Outcome<'static> {
 
 /// Takes a module off the lists, and out of the open request.
 pub(crate) fn leave(thread: &Thread, module: &Module) {
-    for (moment, hook, _) in HOOKS {
+    for (phase, hook, _) in HOOKS {
         let mut had_joined = false;
-        thread.request().steps(moment).retain(&mut |step| {
+        thread.request().steps(phase).retain(&mut |step| {
             let is_own = step.site().owner() == module.id();
             had_joined |= is_own;
             !is_own
         });
-        if had_joined && moment != Moment::Startup && thread.request().is_open() {
-            call::closing_hook(thread, thread.seat(module), module.note().records(), hook);
+        if had_joined && phase != RequestPhase::Startup && thread.request().is_open() {
+            call::teardown_hook(
+                thread,
+                thread.context(module),
+                module.note().records(),
+                hook,
+            );
         }
     }
 }

@@ -1,7 +1,8 @@
 //! What modules ask of the host, where that is more than one call into the rest of the engine.
 
+use super::callee::Callee;
 use super::gate::Frame;
-use super::thread::{Callee, Thread};
+use super::thread::Thread;
 use super::{call, listen, lookup, overrides};
 use crate::declare::abi;
 use crate::declare::handle::Function;
@@ -14,7 +15,7 @@ use core::ops::Range;
 /// Answers every query but those for the last error and for a signature.
 pub(crate) fn query<'a>(thread: &'a Thread, frame: &Frame, what: u32) -> Outcome<'a, Value<'a>> {
     let module = thread.modules().get(frame.module());
-    let handover = thread.tables().notes().handover(module.id());
+    let handover = thread.tables().leftovers().handover(module.id());
     let answer = match what {
         abi::QUERY_NAME => Some(module.name().into()),
         abi::QUERY_ORIGIN => Some(module.image().place().into()),

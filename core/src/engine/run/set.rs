@@ -3,7 +3,7 @@
 //! The new values are the current ones with that one replaced. So whatever else the configuration
 //! says by now, no other setting changes under a running module.
 
-use super::settings::{self, Scope};
+use super::settings::{self, SettingsScope};
 use super::thread::Thread;
 use super::{call, lookup, report};
 use crate::declare::assignment::{Assignment, Rank};
@@ -20,7 +20,7 @@ use crate::text::{cut, same};
 
 /// What the first half of a key names: a module, or an instance.
 pub(crate) struct Target<'a> {
-    pub(crate) scope: Scope<'a>,
+    pub(crate) scope: SettingsScope<'a>,
     pub(crate) is_running: bool,
     module: &'a Module,
     /// For an instance that is running.
@@ -30,7 +30,7 @@ pub(crate) struct Target<'a> {
 impl<'a> Target<'a> {
     pub(crate) fn named(thread: &'a Thread, name: &'a str) -> Outcome<'a, Self> {
         let of_module = |module: &'a Module| Self {
-            scope: Scope::of_module(module.note()),
+            scope: SettingsScope::of_module(module.note()),
             is_running: module.is(State::Running),
             module,
             object: None,
@@ -47,7 +47,7 @@ impl<'a> Target<'a> {
         let entry = thread
             .entries()
             .declaration(name)
-            .filter(|_| thread.gate().is_main() && thread.seams().objects.is_some())?;
+            .filter(|_| thread.gate().is_main() && thread.parts().objects().is_some())?;
         let object = thread
             .objects()
             .instance(name)
@@ -58,7 +58,7 @@ impl<'a> Target<'a> {
             None => lookup::class(thread, entry.value, ModuleId::HOST).ok()?,
         };
         Some(Self {
-            scope: Scope::of_object(entry.instance()?, class),
+            scope: SettingsScope::of_object(entry.instance()?, class),
             is_running: object.is_some(),
             module,
             object,
@@ -97,7 +97,7 @@ impl<'a> Target<'a> {
             }),
             None => self
                 .scope
-                .offer(thread, thread.seat(self.module), values, index),
+                .offer(thread, thread.context(self.module), values, index),
         }
     }
 
@@ -109,7 +109,7 @@ impl<'a> Target<'a> {
         value: Value<'_>,
     ) -> Outcome<'static, Option<Values>> {
         let values = self.with_current(thread, |current| {
-            settings::copy(thread.arena().room(), current, Some((index, value)))
+            settings::copy(thread.arena().allocator(), current, Some((index, value)))
         })?;
         self.offer(thread, values.as_ref().map_or(&[], Values::get), index)
             .map_err(|fault| {
@@ -125,7 +125,7 @@ impl<'a> Target<'a> {
     fn show_current(&self, thread: &Thread) {
         if self.object.is_none() {
             self.with_current(thread, |values| {
-                thread.seat(self.module).show_settings(values)
+                thread.context(self.module).point_to_settings(values)
             });
         }
     }
@@ -260,7 +260,7 @@ pub(crate) fn save<'a>(
                 .unwrap_or(Assignment::new(name, setting.default, Rank::Default));
             let values = target
                 .scope
-                .build_from(thread, thread.arena().room(), &|other| {
+                .build_from(thread, thread.arena().allocator(), &|other| {
                     (
                         if other.name == setting.name {
                             beneath
@@ -292,7 +292,7 @@ pub(crate) fn for_request<'a>(thread: &'a Thread, key: &'a str, text: &'a str) -
         ));
     }
     lookup::ready(thread, target.module.id())?;
-    let proposal = Proposal::new(thread.arena().room(), target.holder(), index, &entry)?;
+    let proposal = Proposal::new(thread.arena().allocator(), target.holder(), index, &entry)?;
     let values = target.propose(thread, index, value)?;
     thread.overlay().accept(proposal, values);
     thread.request().set_dirty(true);
@@ -313,12 +313,14 @@ pub(crate) fn undo_request(thread: &Thread) {
     };
     each_target(&|target, index| {
         if let Err(fault) = target.with_lasting(|lasting| target.offer(thread, lasting, index)) {
-            report::complain(thread, fault);
+            report::log_failure(thread, fault);
         }
     });
     // Whatever their state: a panic of the host may have left one halfway to stopping.
     for module in thread.modules().by_row() {
-        thread.seat(module).show_settings(module.settings().get());
+        thread
+            .context(module)
+            .point_to_settings(module.settings().get());
     }
     thread.overlay().forget(None);
 }

@@ -13,13 +13,13 @@ use crate::declare::setting::{Setting, SettingType};
 use crate::declare::value::Value;
 use crate::error::ErrorKind;
 use crate::fault::{Fault, Outcome, Subject, fault};
-use crate::memory::arena::Room;
+use crate::memory::arena::Allocator;
 use crate::memory::values::Values;
 use crate::text::{folder, same};
 
 /// The settings of a module, or of one object.
 #[derive(Clone, Copy)]
-pub(crate) struct Scope<'a> {
+pub(crate) struct SettingsScope<'a> {
     /// What stands before the dot in its keys.
     name: &'a str,
     records: Records<'a>,
@@ -29,7 +29,7 @@ pub(crate) struct Scope<'a> {
 /// An assignment, and a value to use in place of its text if the caller gave one that has a type.
 pub(crate) type Given<'g> = (Assignment<'g>, Option<Value<'g>>);
 
-impl<'a> Scope<'a> {
+impl<'a> SettingsScope<'a> {
     pub(crate) fn of_module(note: Note<'a>) -> Self {
         Self {
             name: note.name(),
@@ -72,7 +72,7 @@ impl<'a> Scope<'a> {
             entry.rank == Rank::Saved
                 && setting
                     .kind
-                    .read(entry.value, thread.seams().double.unwrap_or(|_| None))
+                    .read(entry.value, thread.parts().double.unwrap_or(|_| None))
                     .is_none()
         };
         let given = match thread.entries().setting(self.name, setting.name) {
@@ -95,7 +95,7 @@ impl<'a> Scope<'a> {
         setting: &Setting<'_>,
         (entry, typed): Given<'g>,
     ) -> Outcome<'a, Value<'g>> {
-        let value = match (typed, thread.seams().double) {
+        let value = match (typed, thread.parts().double) {
             (Some(value), _) => setting.kind.accept(value),
             (None, None) if setting.kind == SettingType::Double => {
                 return Err(fault!(
@@ -125,8 +125,12 @@ impl<'a> Scope<'a> {
     }
 
     /// The values that the configuration gives.
-    pub(crate) fn build(self, thread: &'a Thread, room: Room<'_>) -> Outcome<'a, Option<Values>> {
-        self.build_from(thread, room, &|setting| {
+    pub(crate) fn build(
+        self,
+        thread: &'a Thread,
+        allocator: Allocator<'_>,
+    ) -> Outcome<'a, Option<Values>> {
+        self.build_from(thread, allocator, &|setting| {
             (self.assignment(thread, setting), None)
         })
     }
@@ -134,10 +138,10 @@ impl<'a> Scope<'a> {
     pub(crate) fn build_from<'g>(
         self,
         thread: &Thread,
-        room: Room<'_>,
+        allocator: Allocator<'_>,
         given: &dyn Fn(&Setting<'a>) -> Given<'g>,
     ) -> Outcome<'a, Option<Values>> {
-        let values = Values::collect(room, &|push| {
+        let values = Values::collect(allocator, &|push| {
             for record in self.records.tagged(self.tag) {
                 let setting = Setting::checked(self.name, record.text)?;
                 let (entry, typed) = given(&setting);
@@ -237,7 +241,7 @@ pub(crate) fn pass_over(thread: &Thread, saved: Assignment<'_>, fault: Fault<'_>
 }
 
 /// Runs `start` again for as long as it fails and has passed over a saved value.
-pub(crate) fn past_refusals<'a>(
+pub(crate) fn retry_without_refused<'a>(
     thread: &Thread,
     start: &mut dyn FnMut() -> Outcome<'a>,
 ) -> Outcome<'a> {
@@ -252,11 +256,11 @@ pub(crate) fn past_refusals<'a>(
 
 /// A copy of `values`, with the one at an index replaced.
 pub(crate) fn copy(
-    room: Room<'_>,
+    allocator: Allocator<'_>,
     values: &[Value<'_>],
     change: Option<(usize, Value<'_>)>,
 ) -> Outcome<'static, Option<Values>> {
-    Values::collect(room, &|push| {
+    Values::collect(allocator, &|push| {
         for (index, &value) in values.iter().enumerate() {
             match change {
                 Some((changed, new)) if changed == index => push(new, ""),

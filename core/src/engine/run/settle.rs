@@ -2,19 +2,19 @@
 
 use super::gate::Site;
 use super::thread::Thread;
-use super::{call, report, timing, verdict};
+use super::{call, complete, report, timing};
 use crate::code::reaction::Callback;
 use crate::declare::abi::{self, RawEvent};
 use crate::declare::handle::Ticket;
 use crate::declare::recipient::Recipient;
 use crate::declare::signature::needs_buffer;
 use crate::declare::value::Value;
-use crate::engine::tables::job::{Cut, Job, Way, Work};
+use crate::engine::tables::job::{Abort, Delivery, Job, Work};
 use crate::engine::tables::listeners::Owner;
 use crate::engine::tables::modules::ModuleId;
 use crate::error::ErrorKind;
 use crate::mailbox::{Alarm, Mailbox};
-use crate::memory::parcel::Parcel;
+use crate::memory::rc::ArenaRc;
 use crate::memory::scratch::Scratch;
 
 /// How many times in a row the queue is worked off. What has become due by then waits for the next
@@ -38,7 +38,7 @@ fn notify(
 }
 
 /// Lets a job's work go on, if it has asked to. Its listener is not running.
-pub(crate) fn resume(thread: &Thread, job: &Parcel<Job>) {
+pub(crate) fn resume(thread: &Thread, job: &ArenaRc<Job>) {
     let is_due =
         job.work() == Work::Open && job.set_resumed(false) && call::is_alive(thread, job.owner());
     let Some(listener) = job.listener().filter(|_| is_due) else {
@@ -50,12 +50,12 @@ pub(crate) fn resume(thread: &Thread, job: &Parcel<Job>) {
     event.result = out.as_raw();
     match notify(thread, (job.owner(), job.label()), listener, event) {
         status if status == ErrorKind::Waiting as i32 => {}
-        status => verdict::judge(thread, job, status, &mut out),
+        status => complete::judge(thread, job, status, &mut out),
     }
 }
 
 /// Tells a module that nobody waits for a job any more.
-fn tell_cancelled(thread: &Thread, job: &Parcel<Job>) {
+fn tell_cancelled(thread: &Thread, job: &ArenaRc<Job>) {
     let Some(listener) = job.listener() else {
         return job.set_work(Work::Abandoned);
     };
@@ -69,27 +69,27 @@ fn tell_cancelled(thread: &Thread, job: &Parcel<Job>) {
             status if status == ErrorKind::Busy as i32 || status == 0 => {}
             status => {
                 let site = Site::new(job.label(), job.owner().module());
-                report::complain(thread, call::failure(thread, site, status));
+                report::log_failure(thread, call::failure(thread, site, status));
             }
         }
         job.set_work(Work::Over);
     });
 }
 
-fn tell_host(thread: &Thread, job: &Parcel<Job>, recipient: &dyn Recipient) {
-    job.set_way(None);
-    let Some(verdict) = job.take_verdict() else {
+fn tell_host(thread: &Thread, job: &ArenaRc<Job>, recipient: &dyn Recipient) {
+    job.set_delivery(None);
+    let Some(completion) = job.take_completion() else {
         return;
     };
     let (ticket, result, _host) = (
         Ticket(job.id()),
-        verdict::value(&verdict),
+        complete::value(&completion),
         thread.gate().hold(),
     );
-    if let Some(error) = verdict::error(job, &verdict) {
+    if let Some(error) = complete::error(job, &completion) {
         return recipient.receive(ticket, Err(&error));
     }
-    verdict::pass_objects(
+    complete::pass_objects(
         thread,
         job,
         result,
@@ -100,11 +100,11 @@ fn tell_host(thread: &Thread, job: &Parcel<Job>, recipient: &dyn Recipient) {
     recipient.receive(ticket, Ok(result));
 }
 
-fn tell_module(thread: &Thread, job: &Parcel<Job>, listener: Callback, event: RawEvent) {
+fn tell_module(thread: &Thread, job: &ArenaRc<Job>, listener: Callback, event: RawEvent) {
     const NAME: &str = "outcome";
     let status = notify(thread, (job.client(), NAME), listener, event);
     if status != 0 {
-        report::complain(
+        report::log_failure(
             thread,
             call::failure(thread, Site::new(NAME, job.client().module()), status),
         );
@@ -112,25 +112,28 @@ fn tell_module(thread: &Thread, job: &Parcel<Job>, listener: Callback, event: Ra
 }
 
 /// Tells the client of a job that has its outcome.
-fn tell_client(thread: &Thread, job: &Parcel<Job>) {
+fn tell_client(thread: &Thread, job: &ArenaRc<Job>) {
     let mut event = RawEvent::new(job.id(), 0);
-    match job.way() {
-        Some(Way::Host(recipient)) => tell_host(thread, job, &*recipient),
-        Some(Way::Foreign(recipient)) => tell_host(thread, job, &recipient),
+    match job.delivery() {
+        Some(Delivery::Host(recipient)) => tell_host(thread, job, &*recipient),
+        Some(Delivery::Foreign(recipient)) => tell_host(thread, job, &recipient),
         // An object that has been dropped forsakes its calls when it ends.
         _ if !call::is_alive(thread, job.client()) => {}
-        None | Some(Way::Fetch(None)) => {}
-        Some(Way::Fetch(Some(listener))) => {
-            job.set_way(Some(Way::Fetch(None)));
+        None | Some(Delivery::Fetch(None)) => {}
+        Some(Delivery::Fetch(Some(listener))) => {
+            job.set_delivery(Some(Delivery::Fetch(None)));
             tell_module(thread, job, listener, event);
         }
-        Some(Way::Listener(listener)) => {
-            job.set_way(None);
-            let Some(verdict) = job.take_verdict() else {
+        Some(Delivery::Listener(listener)) => {
+            job.set_delivery(None);
+            let Some(completion) = job.take_completion() else {
                 return;
             };
-            let (result, error) = (verdict::value(&verdict), verdict::error(job, &verdict));
-            verdict::pass_objects(thread, job, result, listener.map(|_| job.client().module()));
+            let (result, error) = (
+                complete::value(&completion),
+                complete::error(job, &completion),
+            );
+            complete::pass_objects(thread, job, result, listener.map(|_| job.client().module()));
             event.status = error.as_ref().map_or(0, |error| error.code());
             event.value = error
                 .as_ref()
@@ -146,10 +149,10 @@ fn tell_client(thread: &Thread, job: &Parcel<Job>) {
 }
 
 /// Frees what nothing needs any more. None of the job's callbacks is running.
-fn clear(thread: &Thread, job: &Parcel<Job>) {
+fn clear(thread: &Thread, job: &ArenaRc<Job>) {
     if job.work() == Work::Over {
         job.free_state();
-        if job.way().is_none() {
+        if job.delivery().is_none() {
             thread.tables().jobs().remove(job);
         }
     }
@@ -164,7 +167,7 @@ pub(crate) fn settle(thread: &Thread) {
             if job.work() == Work::Cancelled {
                 tell_cancelled(thread, &job);
             }
-            if job.has_verdict() {
+            if job.has_completion() {
                 tell_client(thread, &job);
             }
             clear(thread, &job);
@@ -177,7 +180,7 @@ pub(crate) fn settle(thread: &Thread) {
 
 pub(crate) fn mailbox(thread: &Thread) -> Option<&'static Mailbox> {
     let _host = thread.gate().hold();
-    thread.tables().fixtures().platform()?.mailbox()
+    thread.tables().hooks().platform()?.mailbox()
 }
 
 /// Takes in what other threads have left and what time has brought, and then settles.
@@ -190,7 +193,7 @@ pub(crate) fn poll(thread: &Thread, now: u64) {
     if let Some(mailbox) = mailbox {
         mailbox.collect(&mut |id, status, value| {
             if let Some(job) = jobs.get(id).filter(|job| job.work() != Work::Over) {
-                verdict::reply(thread, &job, status, value);
+                complete::reply(thread, &job, status, value);
                 // One at a time, so that the arena need not hold all their results at once.
                 settle(thread);
             }
@@ -206,13 +209,13 @@ pub(crate) fn poll(thread: &Thread, now: u64) {
     if jobs.deadline().is_some_and(|deadline| deadline <= now) {
         jobs.all()
             .filter(|job| job.deadline().is_some_and(|deadline| deadline <= now))
-            .for_each(|job| verdict::cut(thread, &job, Cut::TimedOut));
+            .for_each(|job| complete::abort(thread, &job, Abort::TimedOut));
     }
     settle(thread);
 }
 
 /// Has a job's listener run soon.
-pub(crate) fn wake(thread: &Thread, job: &Parcel<Job>) {
+pub(crate) fn wake(thread: &Thread, job: &ArenaRc<Job>) {
     job.set_resumed(true);
     thread.tables().jobs().make_due(job);
 }
@@ -223,7 +226,7 @@ pub(crate) fn deadline(thread: &Thread) -> Option<u64> {
     let has_work = jobs.is_hurried()
         || jobs.last_due().is_some()
         || !jobs.is_empty() && Alarm::of(mailbox(thread)).count() != jobs.alarms();
-    [has_work.then_some(0), jobs.deadline(), jobs.patience()]
+    [has_work.then_some(0), jobs.deadline(), jobs.stop_deadline()]
         .into_iter()
         .flatten()
         .min()
@@ -233,17 +236,18 @@ pub(crate) fn deadline(thread: &Thread) -> Option<u64> {
 /// those jobs' listeners is running. With `is_gone`, their owner has run its last hook.
 pub(crate) fn end(thread: &Thread, is_due: &dyn Fn(Owner) -> bool, is_gone: bool) {
     let jobs = thread.tables().jobs();
-    let is_running =
-        |job: &Parcel<Job>| is_due(job.owner()) && (job.is_open() || job.work() == Work::Cancelled);
+    let is_running = |job: &ArenaRc<Job>| {
+        is_due(job.owner()) && (job.is_open() || job.work() == Work::Cancelled)
+    };
     while let Some(job) = jobs.all().find(is_running) {
-        verdict::cut(thread, &job, Cut::Stopped);
+        complete::abort(thread, &job, Abort::Stopped);
         tell_cancelled(thread, &job);
     }
     while let Some(job) = jobs
         .all()
-        .find(|job| is_due(job.client()) && job.way().is_some())
+        .find(|job| is_due(job.client()) && job.delivery().is_some())
     {
-        verdict::forsake(thread, &job);
+        complete::detach_client(thread, &job);
     }
     let mut rest = jobs.all().next();
     while let Some(job) = rest {
@@ -254,7 +258,7 @@ pub(crate) fn end(thread: &Thread, is_due: &dyn Fn(Owner) -> bool, is_gone: bool
         }
     }
     // What has gone from the table must be free before its module starts again.
-    jobs.retain_due(&|job| !(is_gone && is_due(job.owner()) && job.way().is_none()));
+    jobs.retain_due(&|job| !(is_gone && is_due(job.owner()) && job.delivery().is_none()));
     // A wind-down may have been waiting for these.
     jobs.set_hurried(true);
 }

@@ -1,223 +1,28 @@
-//! One thread's view of a registry, and the seams behind which its optional parts lie.
+//! One thread's view of a registry: its gate, arena, objects and open request.
 
-use super::gate::{Frame, Gate, Seat, Step};
-use crate::declare::abi::{Handler, Host};
-use crate::declare::note::Note;
-use crate::declare::out::Out;
-use crate::declare::signature::{Param, Signature};
-use crate::declare::value::Value;
+use super::gate::{Frame, Gate, ModuleContext};
+use super::parts::{AddonsPart, JobsPart, PartTable};
+use super::steps::Request;
 use crate::engine::tables::config::{Config, Entries};
-use crate::engine::tables::functions::Function;
-use crate::engine::tables::listeners::Owner;
 use crate::engine::tables::message::Message;
 use crate::engine::tables::modules::{Module, ModuleId, Modules};
-use crate::engine::tables::objects::Nameplate;
-use crate::engine::tables::objects::{Object, Objects};
+use crate::engine::tables::objects::Objects;
 use crate::engine::tables::overlay::Overlay;
 use crate::engine::tables::plan::Row;
 use crate::engine::tables::shared::Tables;
-use crate::error::Error;
 use crate::fault::{Fault, Outcome, fault};
-use crate::log::Level;
-use crate::memory::arena::{Arena, Room};
-use crate::memory::chain::Chain;
-use crate::memory::exclusive::Exclusive;
-use crate::memory::rows::Resident;
-use crate::memory::values::Values;
+use crate::linked;
+use crate::memory::arena::{Allocator, Arena};
+use crate::memory::erased::Erased;
 use crate::text::Hint;
 use core::cell::Cell;
-use core::fmt::Display;
 
 /// How deeply calls and events may nest.
 pub const MAX_DEPTH: u8 = if cfg!(target_os = "none") { 8 } else { 32 };
 
-/// Where problems go that do not fail an operation.
-pub(crate) type Report<'r> = &'r mut dyn FnMut(&Error);
-
-/// Judges a note that is not in the table.
-pub(crate) type Look<'r> = &'r dyn Fn(Note<'_>) -> Result<(), Error>;
-
-/// Settings of modules.
-pub(crate) struct SettingsPart {
-    pub(crate) build: for<'a> fn(&'a Thread, Room<'_>, Note<'a>) -> Outcome<'a, Option<Values>>,
-    /// Offers each first value to its on-change hook.
-    pub(crate) announce: for<'a> fn(&'a Thread, &'a Module) -> Outcome<'a>,
-    pub(crate) past_refusals: for<'a> fn(&Thread, &mut dyn FnMut() -> Outcome<'a>) -> Outcome<'a>,
-    pub(crate) end_request: fn(&Thread),
-    /// Forgets what the open request has changed of a module that stops.
-    pub(crate) forget: fn(&Thread, ModuleId),
-    pub(crate) check_keys: fn(&Thread, Report<'_>),
-}
-
-/// Classes, resources and instances.
-pub(crate) struct ObjectsPart {
-    pub(crate) check_kinds: for<'a> fn(&'a Thread, Note<'a>) -> Outcome<'a>,
-    /// Checks a handle that is passed to a callback of this module.
-    pub(crate) check_handle: for<'a> fn(&'a Thread, ModuleId, Param<'a>, Value<'_>) -> Outcome<'a>,
-    /// Gives the objects in a module's result to another, or ends them.
-    pub(crate) hand_over: fn(&Thread, Value<'_>, ModuleId, Option<ModuleId>),
-    /// Destroys the dropped objects, and those that the closure picks.
-    pub(crate) end: fn(&Thread, &dyn Fn(&Object) -> bool),
-    pub(crate) start_instances: fn(&Thread, Report<'_>),
-    /// Starts the declared instance of this name, unless it runs.
-    pub(crate) start_instance: fn(&Thread, &str) -> Result<(), Error>,
-    /// Starts an instance that was halted, as it was.
-    pub(crate) restart_instance: fn(&Thread, &str, Former) -> Result<(), Error>,
-    /// Finds `instance.method`. `None` if there is no such instance.
-    pub(crate) find_method: for<'a> fn(&'a Thread, &str) -> Option<Outcome<'static, Method<'a>>>,
-    pub(crate) method_at: fn(&Thread, usize, u16) -> Option<Method<'_>>,
-    pub(crate) call_method:
-        for<'a> fn(&'a Thread, Method<'a>, &[Value<'_>], &mut Out<'_>) -> Outcome<'a>,
-    /// Gives whether the configured logger took the message.
-    pub(crate) log: fn(&Thread, Level, &str, &dyn Display) -> bool,
-}
-
-/// Deferred calls, tasks and drain hooks.
-pub(crate) struct JobsPart {
-    /// A plain call of the deferred function that has this name.
-    pub(crate) wait:
-        for<'a> fn(&'a Thread, Callee<'a>, &str, &[Value<'_>], &mut Out<'_>) -> Outcome<'a>,
-    /// Does what listeners have made due.
-    pub(crate) settle: fn(&Thread),
-    /// Ends a turn of the loop, at this time.
-    pub(crate) poll: fn(&Thread, u64),
-    pub(crate) deadline: fn(&Thread) -> Option<u64>,
-    pub(crate) keep_event: fn(&Thread, u64, &str, Value<'_>),
-    pub(crate) cancel: fn(&Thread, u64, ModuleId),
-    /// Ends the jobs of the owners that the closure picks: before their last hooks, and after.
-    pub(crate) end: fn(&Thread, &dyn Fn(Owner) -> bool, bool),
-    /// Tells the host of what the end of all modules has cancelled.
-    pub(crate) finish: fn(&Thread),
-    /// Whether the modules that the plan halts, and the objects that the closure picks, may stop.
-    pub(crate) wind_down: fn(&Thread, &dyn Fn(&Object) -> bool, bool) -> Outcome<'static>,
-    pub(crate) give_up: fn(&Thread),
-    /// Runs the loop until the wind-down is over. Gives false if the platform cannot sleep.
-    pub(crate) wait_out: fn(&Thread) -> bool,
-    /// Whether a wind-down has left marks for a change that did not happen.
-    pub(crate) is_left_over: fn(&Thread) -> bool,
-    pub(crate) reopen: fn(&mut Exclusive<'_, Thread>) -> Result<(), Error>,
-}
-
-/// Add-ons. The first source brings this part.
-pub(crate) struct AddonsPart {
-    /// Finds a module, in the table or else in the sources.
-    pub(crate) require: for<'a> fn(&'a Thread, &str) -> Outcome<'a, &'a Module>,
-    /// Finds all that the waiting modules require.
-    pub(crate) gather: fn(&Thread),
-    /// Gives an add-on that was closed whatever its file holds now.
-    pub(crate) refresh: for<'a> fn(&'a Thread, &'a Module) -> Outcome<'a>,
-    pub(crate) open: for<'a> fn(&'a Thread, &'a Module) -> Outcome<'a>,
-    /// Closes an add-on that has failed, and queues its next candidate if it has one.
-    pub(crate) fall_back: fn(&Thread, &Module),
-    /// Shows the note of an add-on that is not loaded. The outer error says why there is none.
-    pub(crate) peek: fn(&Thread, &str, Look<'_>) -> Result<Result<(), Error>, Error>,
-    /// Remembers the configured add-ons that were refused when they were opened.
-    pub(crate) note_refusals: fn(&Thread),
-    /// Finds the add-ons that are named, and those of the configuration.
-    pub(crate) stage_all: for<'a> fn(&'a Thread, &[&'a str], Report<'_>) -> Outcome<'a>,
-}
-
-type Hinter = for<'a> fn(&str, &mut dyn Iterator<Item = &'a str>) -> Hint<'a>;
-
-/// The parts that a host has named. The engine reaches a part only through here, so a host that
-/// leaves it out does not link it.
-pub(crate) struct Seams {
-    /// The table of services that modules get.
-    pub(crate) host: Host,
-    /// Stands in for a request hook while there is a monitor, and for an isolated add-on.
-    pub(crate) timed_hook: Handler,
-    pub(crate) jobs: Option<&'static JobsPart>,
-    pub(crate) settings: Option<&'static SettingsPart>,
-    pub(crate) objects: Option<&'static ObjectsPart>,
-    /// Ends the listeners that the closure picks by their module and object.
-    pub(crate) events: Option<fn(&Thread, &dyn Fn(ModuleId, u64) -> bool)>,
-    /// Tells the host's subscribers of a module's new state.
-    pub(crate) states: Option<fn(&Thread, &Module)>,
-    /// Ends the overrides of a module, and those over its functions.
-    pub(crate) overrides: Option<fn(&Thread, ModuleId)>,
-    pub(crate) double: Option<fn(&str) -> Option<f64>>,
-    pub(crate) hint: Option<Hinter>,
-}
-
-/// What an instance was before it was halted.
-pub(crate) struct Former {
-    /// The configuration may have come to name another class for it.
-    pub(crate) class: (ModuleId, u16),
-    pub(crate) settings: Option<Values>,
-    /// For if a new instance has taken its row.
-    pub(crate) nameplate: Option<Nameplate>,
-}
-
-/// A method of a live object.
-#[derive(Clone, Copy)]
-pub(crate) struct Method<'a> {
-    pub(crate) object: &'a Object,
-    pub(crate) signature: Signature<'a>,
-    pub(crate) callback: u16,
-}
-
-/// What a name with a dot can call.
-#[derive(Clone, Copy)]
-pub(crate) enum Callee<'a> {
-    Function(&'a Function),
-    Method(Method<'a>),
-}
-
-impl Callee<'_> {
-    pub(crate) fn module(self) -> ModuleId {
-        match self {
-            Self::Function(function) => function.module(),
-            Self::Method(method) => method.object.module(),
-        }
-    }
-}
-
-/// A thread's request. Each hook has a list of just the modules that declare it, in running order.
-#[derive(Default)]
-pub(crate) struct Request {
-    steps: [Chain<Step>; 3],
-    is_open: Cell<bool>,
-    /// It made or dropped objects, or changed settings.
-    is_dirty: Cell<bool>,
-}
-
-/// The hooks of a request, in the order in which they run.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Moment {
-    Startup,
-    Shutdown,
-    Post,
-}
-
-impl Request {
-    #[inline(always)]
-    pub(crate) fn steps(&self, moment: Moment) -> &Chain<Step> {
-        &self.steps[moment as usize]
-    }
-
-    #[inline(always)]
-    pub(crate) fn is_open(&self) -> bool {
-        self.is_open.get()
-    }
-
-    #[inline(always)]
-    pub(crate) fn set_open(&self, is_open: bool) {
-        self.is_open.set(is_open);
-    }
-
-    #[inline(always)]
-    pub(crate) fn is_dirty(&self) -> bool {
-        self.is_dirty.get()
-    }
-
-    pub(crate) fn set_dirty(&self, is_dirty: bool) {
-        self.is_dirty.set(is_dirty);
-    }
-}
-
 /// Whether the registry can be changed.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Health {
+pub(crate) enum Condition {
     Sound,
     /// A change is under way. If it stays so, a host's callback panicked in the middle.
     Changing,
@@ -235,11 +40,11 @@ pub(crate) struct Thread {
     /// The nesting limit was hit, and the calls that led there have not all returned.
     is_runaway: Cell<bool>,
     is_logging: Cell<bool>,
-    health: Cell<Health>,
+    condition: Cell<Condition>,
     revision: Cell<u32>,
-    seams: &'static Seams,
-    addons: Cell<Option<&'static AddonsPart>>,
-    arena: Resident<Arena>,
+    parts: &'static PartTable<Self>,
+    addons: Cell<Option<&'static AddonsPart<Self>>>,
+    arena: Erased<Arena>,
     objects: Objects,
     overlay: Overlay,
     message: Message,
@@ -257,8 +62,8 @@ impl<T: Copy> Drop for Restore<'_, T> {
 impl Thread {
     pub(crate) fn new(
         gate: Gate,
-        seams: &'static Seams,
-        arena: Resident<Arena>,
+        parts: &'static PartTable<Self>,
+        arena: Erased<Arena>,
         objects: Objects,
     ) -> Self {
         Self {
@@ -267,9 +72,9 @@ impl Thread {
             depth: Cell::new(0),
             is_runaway: Cell::new(false),
             is_logging: Cell::new(false),
-            health: Cell::new(Health::Sound),
+            condition: Cell::new(Condition::Sound),
             revision: Cell::new(0),
-            seams,
+            parts,
             addons: Cell::new(None),
             arena,
             objects,
@@ -306,8 +111,8 @@ impl Thread {
     }
 
     #[inline(never)]
-    pub(crate) fn seat(&self, module: &Module) -> &Seat {
-        self.gate.seat(module.id())
+    pub(crate) fn context(&self, module: &Module) -> &ModuleContext {
+        self.gate.context(module.id())
     }
 
     #[inline(always)]
@@ -327,29 +132,30 @@ impl Thread {
         &self.message
     }
 
-    pub(crate) fn seams(&self) -> &'static Seams {
-        self.seams
+    pub(crate) fn parts(&self) -> &'static PartTable<Self> {
+        self.parts
     }
 
     /// `None` on a worker.
-    pub(crate) fn jobs_part(&self) -> Option<&'static JobsPart> {
-        self.seams.jobs.filter(|_| self.gate.is_main())
+    pub(crate) fn jobs_part(&self) -> Option<&'static JobsPart<Self>> {
+        self.parts.jobs().filter(|_| self.gate.is_main())
     }
 
-    pub(crate) fn addons(&self) -> Option<&'static AddonsPart> {
-        self.addons.get()
+    pub(crate) fn addons(&self) -> Option<&'static AddonsPart<Self>> {
+        linked::ADDONS.guard(self.addons.get())
     }
 
-    pub(crate) fn set_addons(&self, part: &'static AddonsPart) {
+    pub(crate) fn set_addons(&self, part: &'static AddonsPart<Self>) {
+        linked::ADDONS.set();
         self.addons.set(Some(part));
     }
 
-    pub(crate) fn health(&self) -> Health {
-        self.health.get()
+    pub(crate) fn condition(&self) -> Condition {
+        self.condition.get()
     }
 
-    pub(crate) fn set_health(&self, health: Health) {
-        self.health.set(health);
+    pub(crate) fn set_condition(&self, condition: Condition) {
+        self.condition.set(condition);
         self.revision.update(|revision| revision.wrapping_add(1));
     }
 
@@ -362,16 +168,16 @@ impl Thread {
     }
 
     /// Room for what ends with this module. If a rollback would stop it, that includes the reserve.
-    pub(crate) fn room_for(&self, module: ModuleId) -> Room<'_> {
+    pub(crate) fn allocator_for(&self, module: ModuleId) -> Allocator<'_> {
         self.arena
-            .room_with_reserve(self.tables().plan().is_tentative(module))
+            .allocator_with_reserve(self.tables().plan().is_tentative(module))
     }
 
     /// The same for what a callback registers, which ends with its object if it runs for one.
-    pub(crate) fn room_in(&self, frame: &Frame) -> Room<'_> {
+    pub(crate) fn allocator_in(&self, frame: &Frame) -> Allocator<'_> {
         let is_tentative = self.tables().plan().is_tentative(frame.module());
         self.arena
-            .room_with_reserve(is_tentative || self.objects.is_recent(frame.object()))
+            .allocator_with_reserve(is_tentative || self.objects.is_recent(frame.object()))
     }
 
     /// The candidate that is nearest to a misspelt name, if this host gives hints.
@@ -380,8 +186,8 @@ impl Thread {
         typed: &str,
         candidates: &mut dyn Iterator<Item = &'a str>,
     ) -> Hint<'a> {
-        self.seams
-            .hint
+        self.parts
+            .hint()
             .map_or(Hint(None), |hint| hint(typed, candidates))
     }
 

@@ -17,7 +17,7 @@ pub(crate) fn running<'a>(module: &'a Module, callback: &'a str) -> Running<'a> 
 }
 
 pub(crate) fn is_on(thread: &Thread) -> bool {
-    thread.gate().is_main() && thread.tables().fixtures().monitor().is_some()
+    thread.gate().is_main() && thread.tables().hooks().monitor().is_some()
 }
 
 /// Gives the status of `enter`, which takes the callback at `site` through the gate.
@@ -26,7 +26,7 @@ pub(crate) fn timed(thread: &Thread, site: Site<'_>, enter: &mut dyn FnMut() -> 
     let monitor = thread
         .gate()
         .is_main()
-        .then(|| thread.tables().fixtures().monitor());
+        .then(|| thread.tables().hooks().monitor());
     let Some(monitor) = monitor.flatten() else {
         return enter();
     };

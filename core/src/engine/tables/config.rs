@@ -261,7 +261,7 @@ impl<'r> ConfigWriter<'r> {
         };
         let [key, value, file] = [entry.key, entry.value, entry.file].map(Subject::Text);
         Block::text(
-            self.config.arena.room(),
+            self.config.arena.allocator(),
             Link::new(line),
             &format_args!("{key}{value}{file}"),
         )

@@ -5,9 +5,9 @@ use crate::declare::abi::Handler;
 use crate::declare::note::Note;
 use crate::declare::shape::Shape;
 use crate::fault::{Outcome, fault};
-use crate::memory::arena::Room;
+use crate::memory::arena::Allocator;
 use crate::memory::label::{Label, LabelCell, Names};
-use crate::memory::rows::Rows;
+use crate::memory::table::{Table, Vector};
 use crate::text::Show;
 use core::cell::Cell;
 use core::fmt::{self, Write};
@@ -107,18 +107,25 @@ fn hash(name: &[u8]) -> u32 {
 }
 
 pub(crate) struct Functions {
-    rows: Rows<Function>,
-    buckets: Rows<Buckets>,
+    rows: Table<Function>,
+    buckets: Table<Buckets>,
     free: Cell<u16>,
     used: Cell<u16>,
 }
 
 impl Functions {
-    pub(crate) fn new(rows: Rows<Function>, buckets: Rows<Buckets>) -> Self {
-        let buckets = buckets.filled(|_| [const { Cell::new(END) }; SPREAD]);
+    /// A free row has the handler `idle`.
+    pub(crate) fn new(rows: Vector<Function>, buckets: Vector<Buckets>, idle: Handler) -> Self {
+        let free_row = |_| Function {
+            label: LabelCell::new("", ModuleId::HOST),
+            handler: Cell::new(idle),
+            shape: Cell::default(),
+            callback: Cell::new(0),
+            next: Cell::new(END),
+        };
         Self {
-            rows,
-            buckets,
+            rows: Table::new(rows, free_row),
+            buckets: Table::new(buckets, |_| [const { Cell::new(END) }; SPREAD]),
             free: Cell::new(END),
             used: Cell::new(0),
         }
@@ -135,7 +142,7 @@ impl Functions {
     /// The row at `index`, which may be free.
     #[inline(always)]
     pub(crate) fn get(&self, index: u16) -> Option<&Function> {
-        self.rows.get(usize::from(index))
+        self.rows.all().get(usize::from(index))
     }
 
     pub(crate) fn index_of(&self, function: &Function) -> u16 {
@@ -150,7 +157,7 @@ impl Functions {
 
     #[inline(always)]
     fn bucket(&self, hash: u32) -> Option<&Cell<u16>> {
-        let buckets = self.buckets.as_flattened();
+        let buckets = self.buckets.all().as_flattened();
         buckets.get(((u64::from(hash) * buckets.len() as u64) >> u32::BITS) as usize)
     }
 
@@ -195,25 +202,17 @@ impl Functions {
     }
 
     /// Takes a row that was freed, or else a new one.
-    fn take_row(&self, handler: Handler) -> Option<&Function> {
+    fn take_row(&self) -> Option<&Function> {
         let freed = self
             .get(self.free.get())
             .inspect(|freed| self.free.set(freed.next.get()));
-        freed.or_else(|| {
-            self.rows.push(|_| Function {
-                label: LabelCell::new("", ModuleId::HOST),
-                handler: Cell::new(handler),
-                shape: Cell::default(),
-                callback: Cell::new(0),
-                next: Cell::new(END),
-            })
-        })
+        freed.or_else(|| self.rows.grow())
     }
 
     /// Enters the module's functions, unless they are here. Each gets the handler `stand_in`.
     pub(crate) fn publish(
         &self,
-        room: Room<'_>,
+        allocator: Allocator<'_>,
         module: &Module,
         stand_in: Handler,
     ) -> Outcome<'static> {
@@ -233,9 +232,9 @@ impl Functions {
             }
             Ok(())
         });
-        let (names, mut start) = (Names::new(room, &labels)?, 0);
+        let (names, mut start) = (Names::new(allocator, &labels)?, 0);
         for record in records.clone() {
-            let Some(function) = self.take_row(stand_in) else {
+            let Some(function) = self.take_row() else {
                 break;
             };
             let end = start + prefix.len() + ".".len() + record.name().len();
@@ -296,14 +295,24 @@ mod tests {
 
     #[test]
     fn withdrawing_one_module_leaves_the_others_to_be_found() {
-        let room = crate::memory::arena::for_test(4096).room();
-        let modules = Modules::new(Rows::for_test(3), [Rows::for_test(3), Rows::for_test(3)]);
-        let functions = Functions::new(Rows::for_test(6), Rows::for_test(1));
+        let allocator = crate::memory::arena::for_test(4096).allocator();
+        let modules = Modules::new(
+            crate::memory::table::for_test::<_, 3>(),
+            [
+                crate::memory::table::for_test::<_, 3>(),
+                crate::memory::table::for_test::<_, 3>(),
+            ],
+        );
+        let functions = Functions::new(
+            crate::memory::table::for_test::<_, 6>(),
+            crate::memory::table::for_test::<_, 1>(),
+            idle_handler,
+        );
         let names = ["f", "of_usual_size", "with_a_name_of_many_words"];
         let records = names.map(|name| format!("F{name}()\0")).concat();
         let [a, b, c] =
             ["a", "b", "c"].map(|name| modules.add(&bare_image(name, &records)).ok().unwrap());
-        let publish = |module| functions.publish(room, module, idle_handler).is_ok();
+        let publish = |module| functions.publish(allocator, module, idle_handler).is_ok();
         assert!(publish(a) && publish(b) && publish(b) && !publish(c));
         functions.withdraw(a);
         assert!(publish(c));

@@ -8,8 +8,8 @@ use crate::code::reaction::{Callback, ForeignRecipient};
 use crate::declare::recipient::Recipient;
 use crate::declare::value::Value;
 use crate::memory::block::Block;
-use crate::memory::parcel::{Parcel, Pocket};
-use crate::memory::rows::Resident;
+use crate::memory::erased::Erased;
+use crate::memory::rc::{ArenaRc, RcCell};
 use core::cell::{Cell, RefCell};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,8 +36,8 @@ pub(crate) enum Work {
 
 /// How a client gets its outcome.
 #[derive(Clone, Copy)]
-pub(crate) enum Way {
-    Host(Resident<dyn Recipient>),
+pub(crate) enum Delivery {
+    Host(Erased<dyn Recipient>),
     Foreign(ForeignRecipient),
     /// Without a listener, a failure is logged.
     Listener(Option<Callback>),
@@ -47,7 +47,7 @@ pub(crate) enum Way {
 
 /// A failure that takes no memory to record.
 #[derive(Clone, Copy)]
-pub(crate) enum Cut {
+pub(crate) enum Abort {
     Cancelled,
     TimedOut,
     Stopped,
@@ -60,14 +60,14 @@ pub(crate) enum Cut {
 /// A result, a failure or an event. Its parcel's label is the message or the topic.
 pub(crate) struct Post {
     status: i32,
-    later: Pocket<Post>,
+    later: RcCell<Post>,
 }
 
 impl Post {
     pub(crate) fn new(status: i32) -> Self {
         Self {
             status,
-            later: Pocket::default(),
+            later: RcCell::default(),
         }
     }
 
@@ -76,10 +76,10 @@ impl Post {
     }
 }
 
-pub(crate) enum Verdict {
+pub(crate) enum Completion {
     Plain(Value<'static>),
-    Cut(Cut),
-    Posted(Parcel<Post>),
+    Abort(Abort),
+    Posted(ArenaRc<Post>),
 }
 
 /// Its parcel's label names it, and the values are its arguments.
@@ -97,28 +97,28 @@ pub(crate) struct Job {
     /// It came while its module was winding down, which does not wait for it.
     is_late: bool,
     client: Owner,
-    way: Cell<Option<Way>>,
+    delivery: Cell<Option<Delivery>>,
     deadline: Cell<Option<u64>>,
     /// An inbox's events, oldest first. They come before the verdict.
-    events: Pocket<Post>,
-    verdict: RefCell<Option<Verdict>>,
+    events: RcCell<Post>,
+    completion: RefCell<Option<Completion>>,
     /// Its place in the table and in the queue, which only those use.
     links: Links,
 }
 
 #[derive(Default)]
 pub(super) struct Links {
-    older: Pocket<Job>,
-    next_due: Pocket<Job>,
+    older: RcCell<Job>,
+    next_due: RcCell<Job>,
     is_due: Cell<bool>,
 }
 
 impl Links {
-    pub(super) fn older(&self) -> &Pocket<Job> {
+    pub(super) fn older(&self) -> &RcCell<Job> {
         &self.older
     }
 
-    pub(super) fn next_due(&self) -> &Pocket<Job> {
+    pub(super) fn next_due(&self) -> &RcCell<Job> {
         &self.next_due
     }
 
@@ -145,17 +145,22 @@ impl Job {
             hears_alarm: Cell::new(false),
             is_late: false,
             client: owner,
-            way: Cell::new(None),
+            delivery: Cell::new(None),
             deadline: Cell::new(None),
-            events: Pocket::default(),
-            verdict: RefCell::new(None),
+            events: RcCell::default(),
+            completion: RefCell::new(None),
             links: Links::default(),
         }
     }
 
-    pub(crate) fn for_client(mut self, client: Owner, way: Way, deadline: Option<u64>) -> Self {
+    pub(crate) fn for_client(
+        mut self,
+        client: Owner,
+        delivery: Delivery,
+        deadline: Option<u64>,
+    ) -> Self {
         self.client = client;
-        self.way.set(Some(way));
+        self.delivery.set(Some(delivery));
         self.deadline.set(deadline);
         self
     }
@@ -238,12 +243,12 @@ impl Job {
     }
 
     /// `None` once its client has been told, or has gone.
-    pub(crate) fn way(&self) -> Option<Way> {
-        self.way.get()
+    pub(crate) fn delivery(&self) -> Option<Delivery> {
+        self.delivery.get()
     }
 
-    pub(crate) fn set_way(&self, way: Option<Way>) {
-        self.way.set(way);
+    pub(crate) fn set_delivery(&self, delivery: Option<Delivery>) {
+        self.delivery.set(delivery);
     }
 
     pub(crate) fn deadline(&self) -> Option<u64> {
@@ -254,37 +259,39 @@ impl Job {
         self.deadline.take()
     }
 
-    pub(crate) fn set_verdict(&self, verdict: Verdict) {
-        self.verdict.replace(Some(verdict));
+    pub(crate) fn set_completion(&self, completion: Completion) {
+        self.completion.replace(Some(completion));
     }
 
-    pub(crate) fn has_verdict(&self) -> bool {
-        self.verdict.borrow().is_some() || self.events.get().is_some()
+    pub(crate) fn has_completion(&self) -> bool {
+        self.completion.borrow().is_some() || self.events.get().is_some()
     }
 
-    pub(crate) fn take_verdict(&self) -> Option<Verdict> {
+    pub(crate) fn take_completion(&self) -> Option<Completion> {
         match self.events.take() {
             Some(oldest) => {
                 self.events.replace(oldest.later.take());
-                Some(Verdict::Posted(oldest))
+                Some(Completion::Posted(oldest))
             }
-            None => self.verdict.take(),
+            None => self.completion.take(),
         }
     }
 
     /// Keeps the event that `make` gives, unless `most` wait. Once one is lost, so are the next,
     /// until the client has heard of that.
-    pub(crate) fn add_event(&self, most: usize, make: impl FnOnce() -> Option<Parcel<Post>>) {
+    pub(crate) fn add_event(&self, most: usize, make: impl FnOnce() -> Option<ArenaRc<Post>>) {
         let waiting = || core::iter::successors(self.events.get(), |event| event.later.get());
-        let lost = match self.verdict.take() {
-            Some(Verdict::Cut(Cut::Lost(count))) => count,
+        let lost = match self.completion.take() {
+            Some(Completion::Abort(Abort::Lost(count))) => count,
             _ => 0,
         };
         match (
             (lost == 0 && waiting().count() < most).then(make).flatten(),
             waiting().last(),
         ) {
-            (None, _) => self.set_verdict(Verdict::Cut(Cut::Lost(lost.saturating_add(1)))),
+            (None, _) => {
+                self.set_completion(Completion::Abort(Abort::Lost(lost.saturating_add(1))))
+            }
             (event, Some(last)) => _ = last.later.replace(event),
             (event, None) => _ = self.events.replace(event),
         }

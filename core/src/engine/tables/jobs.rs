@@ -3,7 +3,7 @@
 use super::earliest::Earliest;
 use super::job::{Job, Kind};
 use super::modules::ModuleId;
-use crate::memory::parcel::{Parcel, Pocket};
+use crate::memory::rc::{ArenaRc, RcCell};
 use core::cell::Cell;
 
 /// How many calls of one module may be pending.
@@ -13,9 +13,9 @@ pub const MAX_QUEUED_EVENTS: usize = 32;
 
 #[derive(Default)]
 pub(crate) struct Jobs {
-    newest: Pocket<Job>,
-    first_due: Pocket<Job>,
-    last_due: Pocket<Job>,
+    newest: RcCell<Job>,
+    first_due: RcCell<Job>,
+    last_due: RcCell<Job>,
     /// The calls, and the bytes of their parcels.
     calls: Cell<u32>,
     bytes: Cell<u32>,
@@ -23,7 +23,7 @@ pub(crate) struct Jobs {
     alarms: Cell<u32>,
     earliest: Earliest,
     /// While modules are winding down: when that ends, whatever is left. Otherwise zero.
-    patience: Cell<u64>,
+    stop_deadline: Cell<u64>,
     /// A wind-down has begun since the last turn of the loop.
     is_hurried: Cell<bool>,
 }
@@ -34,19 +34,19 @@ impl Jobs {
     }
 
     /// Newest first. It ends early at a job that is removed while it stands there.
-    pub(crate) fn all(&self) -> impl Iterator<Item = Parcel<Job>> + use<> {
+    pub(crate) fn all(&self) -> impl Iterator<Item = ArenaRc<Job>> + use<> {
         core::iter::successors(self.newest.get(), |job| job.links().older().get())
     }
 
-    pub(crate) fn older_than(&self, job: &Job) -> Option<Parcel<Job>> {
+    pub(crate) fn older_than(&self, job: &Job) -> Option<ArenaRc<Job>> {
         job.links().older().get()
     }
 
-    pub(crate) fn get(&self, id: u64) -> Option<Parcel<Job>> {
+    pub(crate) fn get(&self, id: u64) -> Option<ArenaRc<Job>> {
         self.all().find(|job| job.id() == id)
     }
 
-    pub(crate) fn add(&self, job: &Parcel<Job>) {
+    pub(crate) fn add(&self, job: &ArenaRc<Job>) {
         job.links()
             .older()
             .replace(self.newest.replace(Some(job.clone())));
@@ -58,8 +58,8 @@ impl Jobs {
     }
 
     /// Does nothing if it is not here.
-    pub(crate) fn remove(&self, job: &Parcel<Job>) {
-        let leads_to_it = |link: &Pocket<Job>| link.get().is_some_and(|next| next.is(job));
+    pub(crate) fn remove(&self, job: &ArenaRc<Job>) {
+        let leads_to_it = |link: &RcCell<Job>| link.get().is_some_and(|next| next.is(job));
         if leads_to_it(&self.newest) {
             self.newest.replace(job.links().older().take());
         } else if let Some(newer) = self.all().find(|newer| leads_to_it(newer.links().older())) {
@@ -89,7 +89,7 @@ impl Jobs {
     }
 
     /// Puts it at the end of the queue, unless it is in that.
-    pub(crate) fn make_due(&self, job: &Parcel<Job>) {
+    pub(crate) fn make_due(&self, job: &ArenaRc<Job>) {
         if !job.links().is_due().replace(true) {
             match self.last_due.replace(Some(job.clone())) {
                 Some(last) => last.links().next_due().replace(Some(job.clone())),
@@ -98,11 +98,11 @@ impl Jobs {
         }
     }
 
-    pub(crate) fn last_due(&self) -> Option<Parcel<Job>> {
+    pub(crate) fn last_due(&self) -> Option<ArenaRc<Job>> {
         self.last_due.get()
     }
 
-    pub(crate) fn take_due(&self) -> Option<Parcel<Job>> {
+    pub(crate) fn take_due(&self) -> Option<ArenaRc<Job>> {
         let job = self.first_due.take()?;
         let next = job.links().next_due().take();
         if next.is_none() {
@@ -145,25 +145,26 @@ impl Jobs {
     }
 
     pub(crate) fn is_hurried(&self) -> bool {
-        self.is_hurried.get() && self.patience().is_some()
+        self.is_hurried.get() && self.stop_deadline().is_some()
     }
 
     pub(crate) fn set_hurried(&self, is_hurried: bool) {
         self.is_hurried.set(is_hurried);
     }
 
-    pub(crate) fn patience(&self) -> Option<u64> {
-        Some(self.patience.get()).filter(|&until| until != 0)
+    pub(crate) fn stop_deadline(&self) -> Option<u64> {
+        Some(self.stop_deadline.get()).filter(|&until| until != 0)
     }
 
-    pub(crate) fn set_patience(&self, until: Option<u64>) {
-        self.patience.set(until.map_or(0, |until| until.max(1)));
+    pub(crate) fn set_stop_deadline(&self, until: Option<u64>) {
+        self.stop_deadline
+            .set(until.map_or(0, |until| until.max(1)));
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::job::Way;
+    use super::super::job::Delivery;
     use super::super::listeners::Owner;
     use super::*;
     use crate::memory::arena;
@@ -175,10 +176,10 @@ mod tests {
         for id in 1..=4 {
             let job = Job::new(id, Kind::Call, Owner::HOST, 0).for_client(
                 Owner::HOST,
-                Way::Fetch(None),
+                Delivery::Fetch(None),
                 Some(id),
             );
-            jobs.add(&Parcel::new(arena.room(), job, "", &[]).ok().unwrap());
+            jobs.add(&ArenaRc::new(arena.allocator(), job, "", &[]).ok().unwrap());
         }
         for id in [3, 1, 3, 4, 2] {
             jobs.make_due(&jobs.get(id).unwrap());

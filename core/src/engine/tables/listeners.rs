@@ -7,7 +7,7 @@ use crate::declare::topic::topic_matches;
 use crate::fault::{Outcome, fault};
 use crate::memory::block::Text;
 use crate::memory::capacities::MAX_ROWS;
-use crate::memory::rows::Rows;
+use crate::memory::table::{Table, Vector};
 use crate::memory::unique::Ids;
 use core::cell::{Cell, RefCell};
 
@@ -109,16 +109,22 @@ impl Listener {
 }
 
 pub(crate) struct Listeners {
-    rows: Rows<Listener>,
+    rows: Table<Listener>,
     ids: Ids,
     earliest: Earliest,
     wakes: Cell<u8>,
 }
 
 impl Listeners {
-    pub(crate) fn new(rows: Rows<Listener>) -> Self {
+    pub(crate) fn new(rows: Vector<Listener>) -> Self {
+        let free_row = |_| Listener {
+            id: Cell::new(0),
+            owner: Cell::new(Owner::HOST),
+            reaction: Cell::new(Reaction::Inbox),
+            trigger: RefCell::new(None),
+        };
         Self {
-            rows,
+            rows: Table::new(rows, free_row),
             ids: Ids::default(),
             earliest: Earliest::default(),
             wakes: Cell::new(0),
@@ -186,14 +192,8 @@ impl Listeners {
 
     /// Takes a row, which waits for nothing until it is armed.
     pub(crate) fn add(&self, owner: Owner, reaction: Reaction) -> Outcome<'static, &Listener> {
-        let new = |_| Listener {
-            id: Cell::new(0),
-            owner: Cell::new(owner),
-            reaction: Cell::new(reaction),
-            trigger: RefCell::new(None),
-        };
         let freed = self.rows.iter().find(|listener| listener.id() == 0);
-        let Some(listener) = freed.or_else(|| self.rows.push(new)) else {
+        let Some(listener) = freed.or_else(|| self.rows.grow()) else {
             return Err(fault!(
                 Full,
                 "the table of {} listeners is full: raise LISTENERS",
@@ -213,7 +213,7 @@ mod tests {
 
     #[test]
     fn a_reused_row_answers_only_to_its_new_id() {
-        let listeners = Listeners::new(Rows::for_test(1));
+        let listeners = Listeners::new(crate::memory::table::for_test::<_, 1>());
         let add = || {
             listeners
                 .add(Owner::HOST, crate::model::idle_reaction())

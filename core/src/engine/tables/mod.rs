@@ -3,14 +3,14 @@
 
 pub(crate) mod config;
 mod earliest;
-pub(crate) mod fixtures;
 pub(crate) mod functions;
+pub(crate) mod hooks;
 pub(crate) mod job;
 pub(crate) mod jobs;
+pub(crate) mod leftovers;
 pub(crate) mod listeners;
 pub(crate) mod message;
 pub(crate) mod modules;
-pub(crate) mod notes;
 pub(crate) mod objects;
 pub(crate) mod overlay;
 pub(crate) mod overrides;

@@ -8,7 +8,7 @@ use crate::error::ErrorKind;
 use crate::fault::{Fault, Outcome, fault};
 use crate::memory::block::{Block, Head, Slot};
 use crate::memory::label::Names;
-use crate::memory::rows::Rows;
+use crate::memory::table::{Table, Vector};
 use crate::memory::values::ValuesSlot;
 use crate::text::same;
 use core::cell::Cell;
@@ -63,7 +63,7 @@ impl Head for Reason {}
 
 /// How far a running module or object has got with finishing its work, before it stops.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Closing {
+pub(crate) enum WindDown {
     #[default]
     No,
     /// It takes no new deferred calls, and its pending ones are waited for.
@@ -83,7 +83,7 @@ pub(crate) struct Module {
     state: Cell<State>,
     /// The host loaded it, so no configuration unloads it.
     is_manual: Cell<bool>,
-    closing: Cell<Closing>,
+    wind_down: Cell<WindDown>,
     starts: Cell<u16>,
 }
 
@@ -97,7 +97,7 @@ impl Module {
             id: ModuleId(index),
             state: Cell::new(State::Stopped),
             is_manual: Cell::new(false),
-            closing: Cell::default(),
+            wind_down: Cell::default(),
             starts: Cell::new(0),
         }
     }
@@ -172,12 +172,12 @@ impl Module {
         self.starts.update(|starts| starts.saturating_add(1));
     }
 
-    pub(crate) fn closing(&self) -> Closing {
-        self.closing.get()
+    pub(crate) fn wind_down(&self) -> WindDown {
+        self.wind_down.get()
     }
 
-    pub(crate) fn set_closing(&self, closing: Closing) {
-        self.closing.set(closing);
+    pub(crate) fn set_wind_down(&self, wind_down: WindDown) {
+        self.wind_down.set(wind_down);
     }
 
     /// The reason counts only in a state of failure, and may be kept meanwhile for a way back.
@@ -215,25 +215,19 @@ impl Module {
 }
 
 /// Modules in some order.
-struct Order {
-    places: Rows<Cell<ModuleId>>,
-    length: Cell<u16>,
-}
+struct Order(Table<Cell<ModuleId>>);
 
 impl Order {
-    fn new(places: Rows<Cell<ModuleId>>) -> Self {
-        Self {
-            places: places.filled(|_| Cell::new(ModuleId::HOST)),
-            length: Cell::new(0),
-        }
+    fn new(places: Vector<Cell<ModuleId>>) -> Self {
+        Self(Table::new(places, |_| Cell::new(ModuleId::HOST)))
     }
 
     fn ids(&self) -> &[Cell<ModuleId>] {
-        self.places.get(..self.length.get().into()).unwrap_or(&[])
+        &self.0
     }
 
     fn insert(&self, at: usize, mut carried: ModuleId) {
-        self.length.update(|length| length + 1);
+        self.0.grow();
         for place in self.ids().iter().skip(at) {
             carried = place.replace(carried);
         }
@@ -250,12 +244,13 @@ impl Order {
                 break;
             }
         }
-        self.length.update(|length| length - 1);
+        self.0.shrink();
     }
 }
 
 pub(crate) struct Modules {
-    rows: Rows<Module>,
+    /// The module table: `MAX_EXT_NUM` rows, unless the storage says otherwise.
+    rows: Table<Module>,
     by_name: Order,
     started: Order,
     /// Whether any ever declared a conflict, or had an alias. If none did, there is
@@ -266,9 +261,12 @@ pub(crate) struct Modules {
 
 impl Modules {
     /// The two orders have as much room as the rows.
-    pub(crate) fn new(rows: Rows<Module>, [by_name, started]: [Rows<Cell<ModuleId>>; 2]) -> Self {
+    pub(crate) fn new(
+        rows: Vector<Module>,
+        [by_name, started]: [Vector<Cell<ModuleId>>; 2],
+    ) -> Self {
         Self {
-            rows,
+            rows: Table::new(rows, Module::new),
             by_name: Order::new(by_name),
             started: Order::new(started),
             any_conflict: Cell::new(false),
@@ -286,12 +284,12 @@ impl Modules {
 
     #[inline(never)]
     pub(crate) fn get(&self, id: ModuleId) -> &Module {
-        id.row(&self.rows)
+        id.row(self.rows.all())
     }
 
     /// `None` for the host.
     pub(crate) fn try_get(&self, id: ModuleId) -> Option<&Module> {
-        self.rows.get(id.index())
+        self.rows.all().get(id.index())
     }
 
     /// Every module, in an order that changes to the table do not disturb.
@@ -364,17 +362,6 @@ impl Modules {
         })
     }
 
-    /// Cuts every tie to what the host lent: add-ons to their sources, and bare notes altogether.
-    pub(crate) fn disown(&self) {
-        for module in self.rows.iter() {
-            module.image.disown();
-            if module.image.is_bare_note() {
-                self.remove_running(module);
-                self.remove(module);
-            }
-        }
-    }
-
     /// Refuses `image` if another module than `own` has its name.
     pub(crate) fn check_name<'a>(&'a self, image: &'a Image, own: ModuleId) -> Outcome<'a> {
         match self.named(image.name()).filter(|holder| holder.id != own) {
@@ -394,7 +381,7 @@ impl Modules {
         self.check_name(image, ModuleId::HOST)?;
         let vacated = || self.rows.iter().find(|module| module.name().is_empty());
         let row = (self.count() < self.rows.len()).then(vacated).flatten();
-        let Some(module) = row.or_else(|| self.rows.push(Module::new)) else {
+        let Some(module) = row.or_else(|| self.rows.grow()) else {
             return Err(fault!(
                 Full,
                 "{}: the table of {} modules is full: raise MAX_EXT_NUM or MODULES",
@@ -444,7 +431,13 @@ mod tests {
 
     #[test]
     fn names_stay_sorted_and_unique_and_a_freed_row_is_used_again() {
-        let modules = Modules::new(Rows::for_test(3), [Rows::for_test(3), Rows::for_test(3)]);
+        let modules = Modules::new(
+            crate::memory::table::for_test::<_, 3>(),
+            [
+                crate::memory::table::for_test::<_, 3>(),
+                crate::memory::table::for_test::<_, 3>(),
+            ],
+        );
         let add = |name| {
             modules
                 .add(&bare_image(name, ""))

@@ -1,11 +1,11 @@
 //! One thread's objects, resources and instances, with their state in its arena.
 
-use super::modules::{Closing, ModuleId};
+use super::modules::{ModuleId, WindDown};
 use crate::declare::value::Value;
 use crate::fault::{Fault, Outcome, Subject, fault};
-use crate::memory::arena::Room;
+use crate::memory::arena::Allocator;
 use crate::memory::block::{Block, Head, Ref, Slot, Text};
-use crate::memory::rows::Rows;
+use crate::memory::table::{Table, Vector};
 use crate::memory::unique::Ids;
 use crate::memory::values::Values;
 use crate::text::same;
@@ -42,11 +42,14 @@ impl Head for Instance {
     }
 }
 
-pub(crate) type Nameplate = Block<Instance, str>;
+pub(crate) type InstanceName = Block<Instance, str>;
 
 impl Instance {
-    pub(crate) fn nameplate(room: Room<'_>, name: &str) -> Outcome<'static, Nameplate> {
-        Block::text(room, Self::default(), &Subject::Text(name))
+    pub(crate) fn name_block(
+        allocator: Allocator<'_>,
+        name: &str,
+    ) -> Outcome<'static, InstanceName> {
+        Block::text(allocator, Self::default(), &Subject::Text(name))
     }
 
     pub(crate) fn reason(&self) -> &str {
@@ -76,7 +79,7 @@ impl Instance {
 
 /// What an object is of, and when it ends.
 #[derive(Clone, Copy)]
-pub(crate) struct Lineage {
+pub(crate) struct Ownership {
     module: ModuleId,
     class: u16,
     /// The module that it does not outlive, or the host.
@@ -84,7 +87,7 @@ pub(crate) struct Lineage {
     for_request: bool,
 }
 
-impl Lineage {
+impl Ownership {
     pub(crate) fn new(module: ModuleId, class: u16, holder: ModuleId, for_request: bool) -> Self {
         Self {
             module,
@@ -102,11 +105,11 @@ pub(crate) struct Object {
     state: RefCell<Option<Block>>,
     settings: RefCell<Option<Values>>,
     instance: Slot<Instance, str>,
-    lineage: Cell<Lineage>,
+    ownership: Cell<Ownership>,
     phase: Cell<Phase>,
     /// It was made after the table was last marked.
     is_recent: Cell<bool>,
-    closing: Cell<Closing>,
+    wind_down: Cell<WindDown>,
 }
 
 impl Object {
@@ -116,10 +119,10 @@ impl Object {
             state: RefCell::new(None),
             settings: RefCell::new(None),
             instance: Slot::default(),
-            lineage: Cell::new(Lineage::new(ModuleId::HOST, 0, ModuleId::HOST, false)),
+            ownership: Cell::new(Ownership::new(ModuleId::HOST, 0, ModuleId::HOST, false)),
             phase: Cell::default(),
             is_recent: Cell::new(false),
-            closing: Cell::default(),
+            wind_down: Cell::default(),
         }
     }
 
@@ -138,23 +141,26 @@ impl Object {
     }
 
     pub(crate) fn module(&self) -> ModuleId {
-        self.lineage.get().module
+        self.ownership.get().module
     }
 
     pub(crate) fn class(&self) -> u16 {
-        self.lineage.get().class
+        self.ownership.get().class
     }
 
     pub(crate) fn holder(&self) -> ModuleId {
-        self.lineage.get().holder
+        self.ownership.get().holder
     }
 
     pub(crate) fn give_to(&self, holder: ModuleId) {
-        self.lineage.update(|lineage| Lineage { holder, ..lineage });
+        self.ownership.update(|ownership| Ownership {
+            holder,
+            ..ownership
+        });
     }
 
     pub(crate) fn is_for_request(&self) -> bool {
-        self.lineage.get().for_request
+        self.ownership.get().for_request
     }
 
     pub(crate) fn state_address(&self) -> *mut u8 {
@@ -181,12 +187,12 @@ impl Object {
         self.instance().is_some()
     }
 
-    pub(crate) fn closing(&self) -> Closing {
-        self.closing.get()
+    pub(crate) fn wind_down(&self) -> WindDown {
+        self.wind_down.get()
     }
 
-    pub(crate) fn set_closing(&self, closing: Closing) {
-        self.closing.set(closing);
+    pub(crate) fn set_wind_down(&self, wind_down: WindDown) {
+        self.wind_down.set(wind_down);
     }
 
     /// Empty unless it is an instance.
@@ -195,8 +201,8 @@ impl Object {
     }
 
     /// Makes a vacant row that of an instance, or a free one.
-    pub(crate) fn set_nameplate(&self, nameplate: Option<Nameplate>) {
-        self.instance.set(nameplate);
+    pub(crate) fn set_instance(&self, name_block: Option<InstanceName>) {
+        self.instance.set(name_block);
     }
 
     /// Frees its memory. An instance keeps its row.
@@ -204,7 +210,7 @@ impl Object {
         self.state.take();
         self.settings.take();
         self.handle.set(0);
-        self.closing.take();
+        self.wind_down.take();
         self.phase.set(Phase::Vacant);
     }
 
@@ -225,14 +231,14 @@ impl Object {
 }
 
 pub(crate) struct Objects {
-    rows: Rows<Object>,
+    rows: Table<Object>,
     ids: Ids,
 }
 
 impl Objects {
-    pub(crate) fn new(rows: Rows<Object>) -> Self {
+    pub(crate) fn new(rows: Vector<Object>) -> Self {
         Self {
-            rows,
+            rows: Table::new(rows, Object::new),
             ids: Ids::default(),
         }
     }
@@ -300,7 +306,7 @@ impl Objects {
     /// It stays free until it is claimed or gets a nameplate.
     pub(crate) fn free_row(&self) -> Outcome<'static, &Object> {
         let freed = self.rows.iter().find(|object| object.is_free());
-        let row = freed.or_else(|| self.rows.push(Object::new));
+        let row = freed.or_else(|| self.rows.grow());
         row.ok_or_else(|| {
             fault!(
                 Full,
@@ -314,12 +320,12 @@ impl Objects {
     pub(crate) fn claim(
         &self,
         object: &Object,
-        lineage: Lineage,
+        ownership: Ownership,
         state: Option<Block>,
         settings: Option<Values>,
     ) {
         object.handle.set(self.ids.next(self.index_of(object)));
-        object.lineage.set(lineage);
+        object.ownership.set(ownership);
         object.state.replace(state);
         object.set_settings(settings);
         object.phase.set(Phase::Building);
@@ -335,7 +341,7 @@ mod tests {
         let object = objects.free_row().ok()?;
         objects.claim(
             object,
-            Lineage::new(ModuleId::new(0), 0, ModuleId::HOST, false),
+            Ownership::new(ModuleId::new(0), 0, ModuleId::HOST, false),
             None,
             None,
         );
@@ -345,7 +351,7 @@ mod tests {
 
     #[test]
     fn a_handle_is_good_for_one_object_of_one_table() {
-        let [one, other] = [(); 2].map(|()| Objects::new(Rows::for_test(1)));
+        let [one, other] = [(); 2].map(|()| Objects::new(crate::memory::table::for_test::<_, 1>()));
         let (first, foreign) = (make(&one).unwrap(), make(&other).unwrap());
         assert!(make(&one).is_none() && one.get(foreign).is_err());
         one.get(first).ok().unwrap().vacate();
@@ -354,15 +360,15 @@ mod tests {
 
     #[test]
     fn an_instance_keeps_its_row_while_it_is_not_running() {
-        let (objects, room) = (
-            Objects::new(Rows::for_test(1)),
-            crate::memory::arena::for_test(256).room(),
+        let (objects, allocator) = (
+            Objects::new(crate::memory::table::for_test::<_, 1>()),
+            crate::memory::arena::for_test(256).allocator(),
         );
         objects
             .free_row()
             .ok()
             .unwrap()
-            .set_nameplate(Instance::nameplate(room, "left").ok());
+            .set_instance(Instance::name_block(allocator, "left").ok());
         assert!(make(&objects).is_none() && objects.instance("LEFT").is_some());
     }
 }

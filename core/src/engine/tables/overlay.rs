@@ -4,7 +4,7 @@ use super::modules::ModuleId;
 use crate::declare::assignment::{Assignment, Rank};
 use crate::declare::value::Value;
 use crate::fault::{Outcome, Subject};
-use crate::memory::arena::Room;
+use crate::memory::arena::Allocator;
 use crate::memory::block::{Block, Head};
 use crate::memory::values::Values;
 use core::cell::RefCell;
@@ -40,7 +40,7 @@ pub(crate) struct Proposal(Block<Change, str>);
 
 impl Proposal {
     pub(crate) fn new(
-        room: Room<'_>,
+        allocator: Allocator<'_>,
         holder: Holder,
         index: usize,
         entry: &Assignment<'_>,
@@ -53,7 +53,7 @@ impl Proposal {
             values: None,
         };
         let text = format_args!("{}{}", Subject::Text(entry.key), Subject::Text(entry.value));
-        Block::text(room, change, &text).map(Self)
+        Block::text(allocator, change, &text).map(Self)
     }
 }
 
@@ -156,11 +156,11 @@ mod tests {
         let holder = Holder::new(ModuleId::new(0), 0);
         for round in 0..100 {
             let entry = Assignment::new("m.n", "1", Rank::Request);
-            let values = Values::collect(arena.room(), &|push| {
+            let values = Values::collect(arena.allocator(), &|push| {
                 push(Value::from(round), "");
                 Ok(())
             });
-            let proposal = Proposal::new(arena.room(), holder, round as usize % 2, &entry);
+            let proposal = Proposal::new(arena.allocator(), holder, round as usize % 2, &entry);
             overlay.accept(proposal.ok().unwrap(), values.ok().unwrap());
             assert_eq!(
                 overlay.with_values(holder, |values| values.unwrap()[0].as_int()),

@@ -2,7 +2,7 @@
 
 use super::modules::ModuleId;
 use crate::fault::Outcome;
-use crate::memory::arena::Room;
+use crate::memory::arena::Allocator;
 use crate::memory::block::{Block, Head};
 use crate::memory::chain::{Chain, Link};
 
@@ -68,8 +68,9 @@ impl Overrides {
             .filter(move |(_, over)| over.function == function)
     }
 
-    pub(crate) fn add(&self, room: Room<'_>, over: Override) -> Outcome<'static> {
-        self.0.push_front(Block::new(room, Link::new(over), 0)?);
+    pub(crate) fn add(&self, allocator: Allocator<'_>, over: Override) -> Outcome<'static> {
+        self.0
+            .push_front(Block::new(allocator, Link::new(over), 0)?);
         Ok(())
     }
 
@@ -93,9 +94,9 @@ mod tests {
 
     #[test]
     fn the_newest_comes_first_and_each_ends_with_either_module() {
-        let (overrides, room) = (
+        let (overrides, allocator) = (
             Overrides::default(),
-            crate::memory::arena::for_test(4096).room(),
+            crate::memory::arena::for_test(4096).allocator(),
         );
         let [a, b, c] = [0, 1, 2].map(ModuleId::new);
         let all = [
@@ -103,7 +104,10 @@ mod tests {
             Override::new(6, b, c, 0),
             Override::new(5, a, c, 1),
         ];
-        assert!(all.iter().all(|over| overrides.add(room, *over).is_ok()));
+        assert!(
+            all.iter()
+                .all(|over| overrides.add(allocator, *over).is_ok())
+        );
         assert!(overrides.over(5, 0).eq([(0, all[2]), (2, all[0])]));
         assert_eq!(core::iter::from_fn(|| overrides.remove_one(b)).count(), 2);
         assert!(overrides.all().eq([all[2]]));

@@ -2,7 +2,7 @@
 
 use super::modules::{Module, ModuleId, Modules};
 use crate::declare::state::State;
-use crate::memory::rows::Rows;
+use crate::memory::table::{Table, Vector};
 use core::cell::Cell;
 
 /// What a module was when the operation began, and so must be again if that fails.
@@ -133,11 +133,11 @@ impl Row {
     }
 }
 
-pub(crate) struct Plan(Rows<Row>);
+pub(crate) struct Plan(Table<Row>);
 
 impl Plan {
-    pub(crate) fn new(rows: Rows<Row>) -> Self {
-        Self(rows.filled(Row::new))
+    pub(crate) fn new(rows: Vector<Row>) -> Self {
+        Self(Table::new(rows, Row::new))
     }
 
     pub(crate) fn begin(&self, modules: &Modules) {
@@ -151,19 +151,20 @@ impl Plan {
 
     #[inline(never)]
     pub(crate) fn of(&self, module: &Module) -> &Row {
-        module.id().row(&self.0)
+        module.id().row(self.0.all())
     }
 
     /// Whether a rollback would stop the module. Never for the host.
     pub(crate) fn is_tentative(&self, id: ModuleId) -> bool {
         self.0
+            .all()
             .get(id.index())
             .is_some_and(|row| row.before() != Before::Running)
     }
 
     /// Never for the host.
     pub(crate) fn is_halted(&self, id: ModuleId) -> bool {
-        self.0.get(id.index()).is_some_and(Row::is_halted)
+        self.0.all().get(id.index()).is_some_and(Row::is_halted)
     }
 }
 

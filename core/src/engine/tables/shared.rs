@@ -1,12 +1,12 @@
 //! The tables that all threads share.
 
 use super::config::Entries;
-use super::fixtures::Fixtures;
 use super::functions::Functions;
+use super::hooks::HostHooks;
 use super::jobs::Jobs;
+use super::leftovers::Leftovers;
 use super::listeners::Listeners;
 use super::modules::Modules;
-use super::notes::Notes;
 use super::overrides::Overrides;
 use super::plan::Plan;
 
@@ -20,8 +20,8 @@ pub(crate) struct Tables {
     plan: Plan,
     overrides: Overrides,
     config: Entries,
-    notes: Notes,
-    fixtures: Fixtures,
+    leftovers: Leftovers,
+    hooks: HostHooks,
 }
 
 impl Tables {
@@ -39,8 +39,8 @@ impl Tables {
             jobs: Jobs::default(),
             overrides: Overrides::default(),
             config: Entries::default(),
-            notes: Notes::default(),
-            fixtures: Fixtures::default(),
+            leftovers: Leftovers::default(),
+            hooks: HostHooks::default(),
         }
     }
 
@@ -73,11 +73,11 @@ impl Tables {
         &self.config
     }
 
-    pub(crate) fn notes(&self) -> &Notes {
-        &self.notes
+    pub(crate) fn leftovers(&self) -> &Leftovers {
+        &self.leftovers
     }
 
-    pub(crate) fn fixtures(&self) -> &Fixtures {
-        &self.fixtures
+    pub(crate) fn hooks(&self) -> &HostHooks {
+        &self.hooks
     }
 }

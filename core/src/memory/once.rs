@@ -4,14 +4,14 @@ use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 /// Guards the static of a `storage!`.
 #[derive(Default)]
-pub struct Claim {
+pub struct TakeOnce {
     is_taken: AtomicBool,
     /// Names the caller that came last.
     #[cfg(any(test, not(target_has_atomic = "8")))]
     latest: core::sync::atomic::AtomicUsize,
 }
 
-impl Claim {
+impl TakeOnce {
     /// One that nobody has taken.
     pub const fn new() -> Self {
         Self {
@@ -63,7 +63,7 @@ mod tests {
 
     #[test]
     fn only_the_first_of_several_calls_gets_it() {
-        let (with, without) = (Claim::new(), Claim::new());
+        let (with, without) = (TakeOnce::new(), TakeOnce::new());
         assert_eq!([(); 3].map(|()| with.take()), [true, false, false]);
         assert_eq!(
             [(); 3].map(|()| without.take_without_swap(|| ())),
@@ -73,13 +73,13 @@ mod tests {
 
     /// Runs two callers, one step at a time. Each bit of `order` says whose step is next.
     fn winners(order: u8) -> usize {
-        let claim = &Claim::new();
+        let once = &TakeOnce::new();
         std::thread::scope(|scope| {
             let callers = [(); 2].map(|()| {
                 let ((go, turn), (done, stepped)) = (channel(), channel());
                 let thread = scope.spawn(move || {
                     turn.recv().unwrap();
-                    claim.take_without_swap(|| {
+                    once.take_without_swap(|| {
                         done.send(()).unwrap();
                         turn.recv().unwrap()
                     })

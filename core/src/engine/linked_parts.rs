@@ -1,27 +1,29 @@
-//! What lies behind each seam. A host links one of these only by naming its part.
+//! The functions of each optional part. A host links one of these only by naming its part.
 
 use super::addons::{candidates, open, stage};
-use super::change::{closing, instances, keys, kinds};
-use super::run::settings::{self, Scope};
-use super::run::thread::{AddonsPart, JobsPart, ObjectsPart, SettingsPart};
-use super::run::{fetch, objects, set, settle};
+use super::change::{instances, keys, kinds, wind_down};
+use super::run::parts::EventsPart;
+use super::run::parts::{AddonsPart, JobsPart, ObjectsPart, SettingsPart};
+use super::run::settings::{self, SettingsScope};
+use super::run::thread::Thread;
+use super::run::{fetch, listen, objects, set, settle};
 
-pub(crate) const SETTINGS: SettingsPart = SettingsPart {
-    build: |thread, room, note| Scope::of_module(note).build(thread, room),
+pub(crate) const SETTINGS: SettingsPart<Thread> = SettingsPart {
+    build: |thread, allocator, note| SettingsScope::of_module(note).build(thread, allocator),
     announce: |thread, module| {
-        Scope::of_module(module.note()).announce(
+        SettingsScope::of_module(module.note()).announce(
             thread,
-            thread.seat(module),
+            thread.context(module),
             module.settings().get(),
         )
     },
-    past_refusals: settings::past_refusals,
+    retry_without_refused: settings::retry_without_refused,
     end_request: set::undo_request,
     forget: |thread, module| thread.overlay().forget(Some(module)),
     check_keys: |thread, report| keys::check(thread, &mut |_, error| report(error)),
 };
 
-pub(crate) const OBJECTS: ObjectsPart = ObjectsPart {
+pub(crate) const OBJECTS: ObjectsPart<Thread> = ObjectsPart {
     check_kinds: kinds::check,
     check_handle: objects::check_handle,
     hand_over: objects::hand_over,
@@ -35,7 +37,7 @@ pub(crate) const OBJECTS: ObjectsPart = ObjectsPart {
     log: objects::log,
 };
 
-pub(crate) const ADDONS: AddonsPart = AddonsPart {
+pub(crate) const ADDONS: AddonsPart<Thread> = AddonsPart {
     require: stage::require,
     gather: stage::gather,
     refresh: stage::refresh,
@@ -46,21 +48,22 @@ pub(crate) const ADDONS: AddonsPart = AddonsPart {
     stage_all: stage::all,
 };
 
-pub(crate) const JOBS: JobsPart = JobsPart {
+pub(crate) const EVENTS: EventsPart<Thread> = EventsPart {
+    end: listen::end_all,
+    tell_state: listen::tell_state,
+};
+
+pub(crate) const JOBS: JobsPart<Thread> = JobsPart {
     wait: fetch::wait,
     settle: settle::settle,
     poll: |thread, now| {
         settle::poll(thread, now);
-        closing::advance(thread, now);
+        wind_down::advance(thread, now);
     },
     deadline: settle::deadline,
     keep_event: fetch::keep_event,
     cancel: fetch::cancel,
     end: settle::end,
     finish: settle::finish,
-    wind_down: closing::wind_down,
-    give_up: closing::give_up,
-    wait_out: closing::wait_out,
-    is_left_over: closing::is_left_over,
-    reopen: closing::reopen,
+    wind_down: wind_down::wind_down,
 };

@@ -12,10 +12,11 @@ use crate::declare::record::Hook;
 use crate::declare::setting::parse_int;
 use crate::declare::state::State;
 use crate::declare::value::Value;
-use crate::engine::run::thread::{Former, Thread};
+use crate::engine::run::parts::PreviousInstance;
+use crate::engine::run::thread::Thread;
 use crate::engine::run::{call, report, settings};
 use crate::engine::tables::modules::{Module, ModuleId};
-use crate::engine::tables::objects::{Instance, Nameplate, Object};
+use crate::engine::tables::objects::{Instance, InstanceName, Object};
 use crate::error::{Error, ErrorKind};
 use crate::fault::{Outcome, Subject};
 use crate::memory::block::{Block, Head};
@@ -50,7 +51,7 @@ impl Versions {
             image,
         });
         self.0
-            .push_front(Block::new(thread.arena().room(), version, 0)?);
+            .push_front(Block::new(thread.arena().allocator(), version, 0)?);
         Ok(())
     }
 
@@ -89,35 +90,35 @@ struct HaltedInstance {
     class: (ModuleId, u16),
     settings: Cell<Option<Values>>,
     /// For if a new instance takes its row.
-    nameplate: Cell<Option<Nameplate>>,
+    name_block: Cell<Option<InstanceName>>,
 }
 
 impl Head for HaltedInstance {
     fn clear(&self) {
         self.settings.take();
-        self.nameplate.take();
+        self.name_block.take();
     }
 }
 
 /// The modules in the order of their start, and the instances in that of theirs.
 #[derive(Default)]
-pub(super) struct WayBack {
+pub(super) struct Rollback {
     modules: Chain<HaltedModule>,
     instances: Chain<HaltedInstance, str>,
 }
 
-impl WayBack {
+impl Rollback {
     /// For the modules that the plan halts, their instances, and the instances that `also` picks.
     pub(super) fn reserve(
         thread: &Thread,
         also: &dyn Fn(&Object) -> bool,
     ) -> Outcome<'static, Self> {
-        let (way_back, room, plan) = (
+        let (rollback, allocator, plan) = (
             Self::default(),
-            thread.arena().room(),
+            thread.arena().allocator(),
             thread.tables().plan(),
         );
-        let copy = |values: &[Value<'_>]| settings::copy(room, values, None).map(Cell::new);
+        let copy = |values: &[Value<'_>]| settings::copy(allocator, values, None).map(Cell::new);
         for module in thread
             .modules()
             .running()
@@ -128,33 +129,33 @@ impl WayBack {
                 module: module.id(),
                 settings: copy(module.settings().get())?,
             };
-            way_back
+            rollback
                 .modules
-                .push_front(Block::new(room, Link::new(halted), 0)?);
+                .push_front(Block::new(allocator, Link::new(halted), 0)?);
         }
         let live = thread
             .objects()
             .live()
             .filter(|object| object.is_instance());
         for object in live.filter(|object| plan.is_halted(object.module()) || also(object)) {
-            let nameplate = Cell::new(Some(Instance::nameplate(room, object.name())?));
+            let name_block = Cell::new(Some(Instance::name_block(allocator, object.name())?));
             let halted = HaltedInstance {
                 handle: object.handle(),
                 class: (object.module(), object.class()),
                 settings: object.with_settings(copy)?,
-                nameplate,
+                name_block,
             };
-            let block = Block::text(room, Link::new(halted), &Subject::Text(object.name()))?;
-            let earlier = way_back
+            let block = Block::text(allocator, Link::new(halted), &Subject::Text(object.name()))?;
+            let earlier = rollback
                 .instances
                 .iter()
                 .take_while(|other| other.handle < object.handle())
                 .last();
             earlier
-                .map_or(&way_back.instances, |earlier| earlier.head().rest())
+                .map_or(&rollback.instances, |earlier| earlier.head().rest())
                 .push_front(block);
         }
-        Ok(way_back)
+        Ok(rollback)
     }
 
     pub(super) fn has_instance(&self, name: &str) -> bool {
@@ -177,7 +178,7 @@ impl WayBack {
         let mut sizes = (0..MAX_HANDOVER.ilog2()).map(|halvings| MAX_HANDOVER >> halvings);
         let is_needed = self.modules.iter().any(|halted| hands_over(halted.module));
         is_needed
-            .then(|| sizes.find_map(|size| Block::new(thread.arena().room(), (), size).ok()))?
+            .then(|| sizes.find_map(|size| Block::new(thread.arena().allocator(), (), size).ok()))?
     }
 
     /// Stops them, last started first, each after its `handover` hook. It ends early if there is no
@@ -197,8 +198,8 @@ impl WayBack {
                 .any(|halted| halted.handle == object.handle())
         };
         thread
-            .seams()
-            .objects
+            .parts()
+            .objects()
             .inspect(|part| (part.end)(thread, &is_halted));
         Ok(())
     }
@@ -217,16 +218,16 @@ impl WayBack {
                 result = result.and(Err(module.fault().into()));
             }
         }
-        let Some(part) = thread.seams().objects else {
+        let Some(part) = thread.parts().objects() else {
             return result;
         };
         for halted in self.instances.iter() {
-            let former = Former {
+            let previous = PreviousInstance {
                 class: halted.class,
                 settings: halted.settings.take(),
-                nameplate: halted.nameplate.take(),
+                name_block: halted.name_block.take(),
             };
-            result = result.and((part.restart_instance)(thread, halted.tail(), former));
+            result = result.and((part.restart_instance)(thread, halted.tail(), previous));
         }
         result
     }
@@ -262,7 +263,7 @@ fn hand_over(thread: &Thread, module: &Module, scratch: &mut [u8]) -> Outcome<'s
     let mut out = Out::new(scratch);
     match call::run(
         thread,
-        thread.seat(module),
+        thread.context(module),
         (name, record.callback),
         Checked::NONE,
         abi::TEXT,
@@ -273,8 +274,8 @@ fn hand_over(thread: &Thread, module: &Module, scratch: &mut [u8]) -> Outcome<'s
                 parse_int(version).unwrap_or(0) as u32,
                 out.value().as_bytes().unwrap_or_default(),
             );
-            let kept = thread.tables().notes().add_handover(
-                thread.arena().room(),
+            let kept = thread.tables().leftovers().add_handover(
+                thread.arena().allocator(),
                 module.id(),
                 version,
                 bytes,
@@ -288,7 +289,7 @@ fn hand_over(thread: &Thread, module: &Module, scratch: &mut [u8]) -> Outcome<'s
                 .word(ErrorKind::Full, format_args!("{error}: raise ARENA")))
         }
         Err(fault) => {
-            report::complain(thread, fault);
+            report::log_failure(thread, fault);
             Ok(())
         }
     }

@@ -3,11 +3,12 @@
 use crate::code::source::Source;
 use crate::declare::state::State;
 use crate::fault::Outcome;
+use crate::linked;
 use crate::log::Level;
-use crate::memory::arena::Room;
+use crate::memory::arena::Allocator;
 use crate::memory::block::{Block, Head};
 use crate::memory::chain::{Chain, Link};
-use crate::memory::rows::Resident;
+use crate::memory::erased::Erased;
 use crate::monitor::Monitor;
 use crate::platform::Platform;
 use core::cell::Cell;
@@ -16,25 +17,25 @@ use core::fmt::Display;
 pub(crate) type Sink = dyn Fn(Level, &str, &dyn Display) + Sync;
 pub(crate) type Watcher = dyn Fn(&str, State, &str);
 
-struct Further(Resident<dyn Source>);
+struct Further(Erased<dyn Source>);
 
 impl Head for Further {}
 
 #[derive(Default)]
-pub(crate) struct Fixtures {
+pub(crate) struct HostHooks {
     /// The first source takes nothing from the arena, so setting it cannot fail.
-    source: Cell<Option<Resident<dyn Source>>>,
+    source: Cell<Option<Erased<dyn Source>>>,
     further_sources: Chain<Further>,
     has_ignored_source: Cell<bool>,
-    platform: Cell<Option<Resident<dyn Platform>>>,
-    sink: Cell<Option<Resident<Sink>>>,
-    observer: Cell<Option<Resident<Watcher>>>,
-    monitor: Cell<Option<Resident<dyn Monitor>>>,
+    platform: Cell<Option<Erased<dyn Platform>>>,
+    sink: Cell<Option<Erased<Sink>>>,
+    observer: Cell<Option<Erased<Watcher>>>,
+    monitor: Cell<Option<Erased<dyn Monitor>>>,
 }
 
-impl Fixtures {
+impl HostHooks {
     /// In the order in which they are asked.
-    pub(crate) fn source(&self, index: u8) -> Option<Resident<dyn Source>> {
+    pub(crate) fn source(&self, index: u8) -> Option<Erased<dyn Source>> {
         match index.checked_sub(1) {
             None => self.source.get(),
             Some(index) => self
@@ -46,7 +47,7 @@ impl Fixtures {
     }
 
     /// Does nothing if there is one.
-    pub(crate) fn set_first_source(&self, source: Resident<dyn Source>) {
+    pub(crate) fn set_first_source(&self, source: Erased<dyn Source>) {
         match self.source.get() {
             None => self.source.set(Some(source)),
             Some(_) => self.has_ignored_source.set(true),
@@ -60,13 +61,15 @@ impl Fixtures {
 
     pub(crate) fn add_source(
         &self,
-        room: Room<'_>,
-        source: Resident<dyn Source>,
+        allocator: Allocator<'_>,
+        source: Erased<dyn Source>,
     ) -> Outcome<'static> {
         if self.source.get().is_some() {
-            self.further_sources
-                .end()
-                .push_front(Block::new(room, Link::new(Further(source)), 0)?);
+            self.further_sources.end().push_front(Block::new(
+                allocator,
+                Link::new(Further(source)),
+                0,
+            )?);
         } else {
             self.set_first_source(source);
         }
@@ -74,35 +77,36 @@ impl Fixtures {
     }
 
     pub(crate) fn platform(&self) -> Option<&(dyn Platform + 'static)> {
-        Resident::held_by(&self.platform)
+        Erased::held_by(&self.platform)
     }
 
     /// Does nothing if there is one, since that one may be watching descriptors.
-    pub(crate) fn set_platform(&self, platform: Resident<dyn Platform>) {
+    pub(crate) fn set_platform(&self, platform: Erased<dyn Platform>) {
         self.platform.set(self.platform.get().or(Some(platform)));
     }
 
     pub(crate) fn sink(&self) -> Option<&Sink> {
-        Resident::held_by(&self.sink)
+        Erased::held_by(&self.sink)
     }
 
-    pub(crate) fn set_sink(&self, sink: Resident<Sink>) {
+    pub(crate) fn set_sink(&self, sink: Erased<Sink>) {
         self.sink.set(Some(sink));
     }
 
     pub(crate) fn observer(&self) -> Option<&Watcher> {
-        Resident::held_by(&self.observer)
+        Erased::held_by(&self.observer)
     }
 
-    pub(crate) fn set_observer(&self, observer: Resident<Watcher>) {
+    pub(crate) fn set_observer(&self, observer: Erased<Watcher>) {
         self.observer.set(Some(observer));
     }
 
     pub(crate) fn monitor(&self) -> Option<&(dyn Monitor + 'static)> {
-        Resident::held_by(&self.monitor)
+        linked::MONITOR.guard(Erased::held_by(&self.monitor))
     }
 
-    pub(crate) fn set_monitor(&self, monitor: Resident<dyn Monitor>) {
+    pub(crate) fn set_monitor(&self, monitor: Erased<dyn Monitor>) {
+        linked::MONITOR.set();
         self.monitor.set(Some(monitor));
     }
 

@@ -7,25 +7,25 @@ use crate::declare::abi;
 use crate::declare::out::Out;
 use crate::declare::signature::ANY;
 use crate::declare::value::Value;
-use crate::engine::tables::job::{Cut, Job, Kind, Post, Verdict, Work};
+use crate::engine::tables::job::{Abort, Completion, Job, Kind, Post, Work};
 use crate::engine::tables::modules::ModuleId;
 use crate::error::{Error, ErrorKind};
 use crate::fault::{Outcome, fault};
-use crate::memory::parcel::Parcel;
+use crate::memory::rc::ArenaRc;
 use crate::text::Lossy;
 
-fn site(job: &Parcel<Job>) -> Site<'_> {
+fn site(job: &ArenaRc<Job>) -> Site<'_> {
     Site::new(job.label(), job.owner().module())
 }
 
 /// Ends the work of a job, whose callback has given this status and result.
-pub(crate) fn judge(thread: &Thread, job: &Parcel<Job>, status: i32, out: &mut Out<'_>) {
+pub(crate) fn judge(thread: &Thread, job: &ArenaRc<Job>, status: i32, out: &mut Out<'_>) {
     let judged = call::judge(thread, site(job), status, job.declared(), out);
     conclude(thread, job, judged.map(|()| out.value()));
 }
 
 /// Ends the work of a job with its module's reply. With a status, `value` is the message.
-pub(crate) fn reply(thread: &Thread, job: &Parcel<Job>, status: i32, value: Value<'_>) {
+pub(crate) fn reply(thread: &Thread, job: &ArenaRc<Job>, status: i32, value: Value<'_>) {
     // The callback that replies may have a failure of its own to return.
     thread.message().aside(&mut || {
         if let (Some(text), true) = (value.as_bytes(), status != 0) {
@@ -56,16 +56,21 @@ pub(crate) fn reply(thread: &Thread, job: &Parcel<Job>, status: i32, value: Valu
     });
 }
 
-fn conclude(thread: &Thread, job: &Parcel<Job>, outcome: Outcome<'static, Value<'_>>) {
+fn conclude(thread: &Thread, job: &ArenaRc<Job>, outcome: Outcome<'static, Value<'_>>) {
     let was_open = job.is_open();
     job.set_work(Work::Over);
     let posted = |status, message: &str, values: &[Value<'_>]| {
-        let parcel = Parcel::new(thread.arena().room(), Post::new(status), message, values);
-        parcel.map_or(Verdict::Cut(Cut::NoRoom(status)), Verdict::Posted)
+        let parcel = ArenaRc::new(
+            thread.arena().allocator(),
+            Post::new(status),
+            message,
+            values,
+        );
+        parcel.map_or(Completion::Abort(Abort::NoRoom(status)), Completion::Posted)
     };
-    let verdict = match outcome {
+    let completion = match outcome {
         Err(fault) if was_open && job.kind() != Kind::Call => {
-            report::complain(thread, fault);
+            report::log_failure(thread, fault);
             None
         }
         Err(fault) => {
@@ -83,57 +88,57 @@ fn conclude(thread: &Thread, job: &Parcel<Job>, outcome: Outcome<'static, Value<
             let kept = was_open.then(|| {
                 value
                     .detached()
-                    .map_or_else(|| posted(0, "", &[value]), Verdict::Plain)
+                    .map_or_else(|| posted(0, "", &[value]), Completion::Plain)
             });
-            if matches!(kept, None | Some(Verdict::Cut(_))) {
+            if matches!(kept, None | Some(Completion::Abort(_))) {
                 pass_objects(thread, job, value, None);
             }
             kept
         }
     };
-    if let Some(verdict) = verdict {
-        decide(thread, job, verdict);
+    if let Some(completion) = completion {
+        decide(thread, job, completion);
     }
     thread.tables().jobs().make_due(job);
 }
 
-fn decide(thread: &Thread, job: &Job, verdict: Verdict) {
+fn decide(thread: &Thread, job: &Job, completion: Completion) {
     thread.tables().jobs().end_deadline(job);
-    if job.way().is_some() {
-        job.set_verdict(verdict);
+    if job.delivery().is_some() {
+        job.set_completion(completion);
     }
 }
 
 /// Gives the objects in a job's result to a module or the host, or ends them.
 pub(crate) fn pass_objects(thread: &Thread, job: &Job, result: Value<'_>, to: Option<ModuleId>) {
-    if let Some(part) = thread.seams().objects {
+    if let Some(part) = thread.parts().objects() {
         (part.hand_over)(thread, result, job.owner().module(), to);
     }
 }
 
 /// Fails a job whose work is open, and has its module told. Any other is left as it is.
-pub(crate) fn cut(thread: &Thread, job: &Parcel<Job>, cause: Cut) {
+pub(crate) fn abort(thread: &Thread, job: &ArenaRc<Job>, cause: Abort) {
     if job.work() == Work::Open {
         job.set_work(Work::Cancelled);
-        decide(thread, job, Verdict::Cut(cause));
+        decide(thread, job, Completion::Abort(cause));
         thread.tables().jobs().make_due(job);
     }
 }
 
 /// Says that a job's client has gone.
-pub(crate) fn forsake(thread: &Thread, job: &Parcel<Job>) {
-    job.set_way(None);
-    while let Some(verdict) = job.take_verdict() {
+pub(crate) fn detach_client(thread: &Thread, job: &ArenaRc<Job>) {
+    job.set_delivery(None);
+    while let Some(completion) = job.take_completion() {
         if job.kind() == Kind::Call {
-            pass_objects(thread, job, value(&verdict), None);
+            pass_objects(thread, job, value(&completion), None);
         }
     }
-    cut(thread, job, Cut::Cancelled);
+    abort(thread, job, Abort::Cancelled);
     thread.tables().jobs().make_due(job);
 }
 
 /// The job with this id, if its work is the calling module's.
-pub(crate) fn own(thread: &Thread, frame: &Frame, id: u64) -> Option<Parcel<Job>> {
+pub(crate) fn own(thread: &Thread, frame: &Frame, id: u64) -> Option<ArenaRc<Job>> {
     let job = thread
         .gate()
         .is_main()
@@ -142,48 +147,48 @@ pub(crate) fn own(thread: &Thread, frame: &Frame, id: u64) -> Option<Parcel<Job>
 }
 
 /// Null for a failure.
-pub(crate) fn value(verdict: &Verdict) -> Value<'_> {
-    match verdict {
-        Verdict::Plain(value) => *value,
-        Verdict::Posted(post) => post.values().first().copied().unwrap_or(Value::NULL),
-        Verdict::Cut(_) => Value::NULL,
+pub(crate) fn value(completion: &Completion) -> Value<'_> {
+    match completion {
+        Completion::Plain(value) => *value,
+        Completion::Posted(post) => post.values().first().copied().unwrap_or(Value::NULL),
+        Completion::Abort(_) => Value::NULL,
     }
 }
 
 /// The failure, if it is one.
-pub(crate) fn error(job: &Parcel<Job>, verdict: &Verdict) -> Option<Error> {
+pub(crate) fn error(job: &ArenaRc<Job>, completion: &Completion) -> Option<Error> {
     let name = job.label();
-    Some(match *verdict {
-        Verdict::Plain(_) => return None,
-        Verdict::Posted(ref post) if post.status() == 0 => return None,
-        Verdict::Posted(ref post) => {
+    Some(match *completion {
+        Completion::Plain(_) => return None,
+        Completion::Posted(ref post) if post.status() == 0 => return None,
+        Completion::Posted(ref post) => {
             Error::from(fault!(Failed, "{}", post.label())).with_code(post.status())
         }
-        Verdict::Cut(Cut::Cancelled) => {
+        Completion::Abort(Abort::Cancelled) => {
             fault!(Cancelled, "{}: cancelled by its caller", name).into()
         }
-        Verdict::Cut(Cut::TimedOut) => {
+        Completion::Abort(Abort::TimedOut) => {
             fault!(TimedOut, "{}: no answer before the deadline", name).into()
         }
-        Verdict::Cut(Cut::Stopped) => fault!(
+        Completion::Abort(Abort::Stopped) => fault!(
             Cancelled,
             "{}: cancelled, since its module or object stopped first",
             name
         )
         .into(),
-        Verdict::Cut(Cut::NoRoom(0)) => fault!(
+        Completion::Abort(Abort::NoRoom(0)) => fault!(
             Full,
             "{}: it ran, but the arena has no room for its result: raise ARENA",
             name
         )
         .into(),
-        Verdict::Cut(Cut::NoRoom(status)) => Error::from(fault!(
+        Completion::Abort(Abort::NoRoom(status)) => Error::from(fault!(
             Failed,
             "{}: it failed, and the arena has no room for the cause",
             name
         ))
         .with_code(status),
-        Verdict::Cut(Cut::Lost(count)) => {
+        Completion::Abort(Abort::Lost(count)) => {
             fault!(Full, "{} events on {} were lost", count as usize, name).into()
         }
     })

@@ -2,7 +2,7 @@
 
 use super::modules::ModuleId;
 use crate::fault::{Outcome, Subject};
-use crate::memory::arena::Room;
+use crate::memory::arena::Allocator;
 use crate::memory::block::{Block, Head};
 use crate::memory::chain::{Chain, Link};
 use core::fmt::Display;
@@ -23,20 +23,24 @@ struct Refusal {
 impl Head for Refusal {}
 
 #[derive(Default)]
-pub(crate) struct Notes {
+pub(crate) struct Leftovers {
     handovers: Chain<Handover>,
     refusals: Chain<Refusal, str>,
 }
 
-impl Notes {
+impl Leftovers {
     pub(crate) fn add_handover(
         &self,
-        room: Room<'_>,
+        allocator: Allocator<'_>,
         module: ModuleId,
         version: u32,
         bytes: &[u8],
     ) -> Outcome<'static> {
-        let mut block = Block::new(room, Link::new(Handover { module, version }), bytes.len())?;
+        let mut block = Block::new(
+            allocator,
+            Link::new(Handover { module, version }),
+            bytes.len(),
+        )?;
         block.tail_mut().copy_from_slice(bytes);
         self.handovers.push_front(block);
         Ok(())
@@ -58,7 +62,7 @@ impl Notes {
     /// Replaces any earlier refusal of the same request.
     pub(crate) fn add_refusal(
         &self,
-        room: Room<'_>,
+        allocator: Allocator<'_>,
         request: &str,
         reason: &dyn Display,
     ) -> Outcome<'static> {
@@ -66,7 +70,7 @@ impl Notes {
             request_length: request.len(),
         });
         let block = Block::text(
-            room,
+            allocator,
             refusal,
             &format_args!("{}{reason}", Subject::Text(request)),
         )?;
@@ -98,13 +102,13 @@ mod tests {
 
     #[test]
     fn a_request_keeps_only_its_last_refusal() {
-        let (notes, room) = (
-            Notes::default(),
-            crate::memory::arena::for_test(4096).room(),
+        let (leftovers, allocator) = (
+            Leftovers::default(),
+            crate::memory::arena::for_test(4096).allocator(),
         );
         for (request, reason) in [("a", "first"), ("b", "other"), ("a", "last")] {
-            assert!(notes.add_refusal(room, request, &reason).is_ok());
+            assert!(leftovers.add_refusal(allocator, request, &reason).is_ok());
         }
-        assert!(notes.refusals().eq([("b", "other"), ("a", "last")]));
+        assert!(leftovers.refusals().eq([("b", "other"), ("a", "last")]));
     }
 }

@@ -9,10 +9,10 @@ use crate::declare::assignment::DEFAULT_STOP_TIMEOUT;
 use crate::declare::record::Record;
 use crate::declare::setting::parse_seconds;
 use crate::engine::run::thread::Thread;
-use crate::engine::run::{defer, dispatch, listen, lookup, report, verdict};
-use crate::engine::tables::job::{Cut, Job, Kind};
+use crate::engine::run::{complete, defer, dispatch, listen, lookup, report};
+use crate::engine::tables::job::{Abort, Job, Kind};
 use crate::engine::tables::listeners::Owner;
-use crate::engine::tables::modules::{Closing, Module};
+use crate::engine::tables::modules::{Module, WindDown};
 use crate::engine::tables::objects::Object;
 use crate::engine::tables::plan::Need;
 use crate::error::Error;
@@ -39,14 +39,15 @@ impl<'a> Unit<'a> {
         thread.objects().live().map(of_object).chain(modules)
     }
 
-    fn closing(self) -> Closing {
-        self.object.map_or(self.module.closing(), Object::closing)
+    fn wind_down(self) -> WindDown {
+        self.object
+            .map_or(self.module.wind_down(), Object::wind_down)
     }
 
-    fn mark(self, closing: Closing) {
+    fn mark(self, wind_down: WindDown) {
         match self.object {
-            Some(object) => object.set_closing(closing),
-            None => self.module.set_closing(closing),
+            Some(object) => object.set_wind_down(wind_down),
+            None => self.module.set_wind_down(wind_down),
         }
     }
 
@@ -77,10 +78,10 @@ impl<'a> Unit<'a> {
     }
 
     fn is_unfinished(self, thread: &Thread) -> bool {
-        match self.closing() {
-            Closing::No => false,
-            Closing::Finishing => true,
-            Closing::Draining => self.has_work(thread),
+        match self.wind_down() {
+            WindDown::No => false,
+            WindDown::Finishing => true,
+            WindDown::Draining => self.has_work(thread),
         }
     }
 
@@ -97,13 +98,13 @@ impl<'a> Unit<'a> {
     }
 
     fn drain(self, thread: &Thread) {
-        self.mark(Closing::Draining);
+        self.mark(WindDown::Draining);
         let owner = Owner::new(self.module.id(), self.object.map_or(0, Object::handle));
         if let Some(Err(fault)) = self
             .drain_hook(thread)
             .map(|hook| defer::drain(thread, owner, hook))
         {
-            report::complain(thread, thread.message().about(self.module.name(), fault));
+            report::log_failure(thread, thread.message().about(self.module.name(), fault));
         }
     }
 }
@@ -119,7 +120,7 @@ fn is_orphan(thread: &Thread, job: &Job) -> bool {
     let is_marked = thread
         .modules()
         .try_get(client)
-        .is_some_and(|module| module.closing() == Closing::Draining);
+        .is_some_and(|module| module.wind_down() == WindDown::Draining);
     job.kind() == Kind::Call && is_marked && !is_draining()
 }
 
@@ -138,24 +139,24 @@ pub(crate) fn wind_down(
         Unit::all(thread)
             .filter(|unit| thread.plan(unit.module).is_halted() || unit.object.is_some_and(also))
     };
-    let is_ready = |unit: Unit<'_>| match unit.closing() {
+    let is_ready = |unit: Unit<'_>| match unit.wind_down() {
         // An object that was made meanwhile gets no time of its own.
-        Closing::No if unit.module.closing() == Closing::No => {
+        WindDown::No if unit.module.wind_down() == WindDown::No => {
             !unit.has_work(thread) && unit.drain_hook(thread).is_none()
         }
-        _ => jobs.patience().is_none(),
+        _ => jobs.stop_deadline().is_none(),
     };
-    if (is_final || jobs.patience().is_none()) && !planned().all(is_ready) {
+    if (is_final || jobs.stop_deadline().is_none()) && !planned().all(is_ready) {
         let timeout = thread
             .entries()
             .get("stop_timeout")
             .and_then(parse_seconds)
             .unwrap_or(DEFAULT_STOP_TIMEOUT);
         planned()
-            .filter(|unit| unit.closing() == Closing::No)
-            .for_each(|unit| unit.mark(Closing::Finishing));
+            .filter(|unit| unit.wind_down() == WindDown::No)
+            .for_each(|unit| unit.mark(WindDown::Finishing));
         // The work goes on in the loop, where no plan is half made.
-        jobs.set_patience(jobs.patience().or(Some(
+        jobs.set_stop_deadline(jobs.stop_deadline().or(Some(
             platform.now().saturating_add(u64::from(timeout) * 1000),
         )));
         jobs.set_hurried(true);
@@ -172,22 +173,25 @@ pub(crate) fn wind_down(
 /// Takes a wind-down as far as it can go now. No callback is running.
 pub(crate) fn advance(thread: &Thread, now: u64) {
     let jobs = thread.tables().jobs();
-    let Some(until) = jobs.patience() else { return };
+    let Some(until) = jobs.stop_deadline() else {
+        return;
+    };
     jobs.set_hurried(false);
-    let is_next = |unit: &Unit<'_>| unit.closing() == Closing::Finishing && !unit.must_wait(thread);
+    let is_next =
+        |unit: &Unit<'_>| unit.wind_down() == WindDown::Finishing && !unit.must_wait(thread);
     while let Some(unit) = Unit::all(thread).find(is_next) {
         unit.drain(thread);
     }
     if now >= until {
         give_up(thread);
     } else if !Unit::all(thread).any(|unit| unit.is_unfinished(thread)) {
-        jobs.set_patience(None);
+        jobs.set_stop_deadline(None);
     }
 }
 
 /// Runs the loop until the wind-down is over. Gives false if the platform cannot sleep.
 pub(crate) fn wait_out(thread: &Thread) -> bool {
-    let is_over = || thread.tables().jobs().patience().is_none();
+    let is_over = || thread.tables().jobs().stop_deadline().is_none();
     while !is_over() && dispatch::turn(thread) {}
     is_over()
 }
@@ -199,7 +203,7 @@ pub(crate) fn give_up(thread: &Thread) {
         let mut late = jobs
             .all()
             .filter(|job| unit.awaits(job))
-            .inspect(|job| verdict::cut(thread, job, Cut::Stopped));
+            .inspect(|job| complete::abort(thread, job, Abort::Stopped));
         if let Some(newest) = late.next() {
             let [module, name] = [unit.module.name(), newest.label()].map(Subject::Text);
             let others = Subject::Number(late.count());
@@ -211,14 +215,14 @@ pub(crate) fn give_up(thread: &Thread) {
             );
         }
     };
-    while let Some(unit) = Unit::all(thread).find(|unit| unit.closing() == Closing::Finishing) {
+    while let Some(unit) = Unit::all(thread).find(|unit| unit.wind_down() == WindDown::Finishing) {
         cancel(unit);
         unit.drain(thread);
     }
     Unit::all(thread)
-        .filter(|unit| unit.closing() != Closing::No)
+        .filter(|unit| unit.wind_down() != WindDown::No)
         .for_each(cancel);
-    jobs.set_patience(None);
+    jobs.set_stop_deadline(None);
 }
 
 /// Takes back what is left of a wind-down that is over, since its change did not happen after all.
@@ -226,7 +230,7 @@ pub(crate) fn give_up(thread: &Thread) {
 pub(crate) fn reopen(operation: &mut Operation<'_>) -> Result<(), Error> {
     let thread = operation.get();
     let mut drained = Unit::all(thread)
-        .filter(|unit| unit.closing() == Closing::Draining && unit.drain_hook(thread).is_some())
+        .filter(|unit| unit.wind_down() == WindDown::Draining && unit.drain_hook(thread).is_some())
         .peekable();
     let must_restart = drained.peek().is_some();
     drained.for_each(|unit| thread.plan(unit.module).halt());
@@ -238,7 +242,7 @@ pub(crate) fn reopen(operation: &mut Operation<'_>) -> Result<(), Error> {
         operation::step(operation, halt_at_once)?;
         Switch::default().run(operation)?;
     }
-    Unit::all(operation.get()).for_each(|unit| unit.mark(Closing::No));
+    Unit::all(operation.get()).for_each(|unit| unit.mark(WindDown::No));
     Ok(())
 }
 
@@ -253,6 +257,6 @@ fn halt_at_once(thread: &Thread) -> Outcome<'_> {
 
 /// Whether [`reopen`] has anything to do.
 pub(crate) fn is_left_over(thread: &Thread) -> bool {
-    thread.tables().jobs().patience().is_none()
-        && Unit::all(thread).any(|unit| unit.closing() != Closing::No)
+    thread.tables().jobs().stop_deadline().is_none()
+        && Unit::all(thread).any(|unit| unit.wind_down() != WindDown::No)
 }

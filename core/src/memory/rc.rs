@@ -3,7 +3,7 @@
 //! Unsafe: counts those owners, and makes values that point into their own block.
 #![allow(unsafe_code)]
 
-use super::arena::{self, Room};
+use super::arena::{self, Allocator};
 use crate::declare::out::Out;
 use crate::declare::value::Value;
 use crate::fault::Outcome;
@@ -20,12 +20,12 @@ struct Contents<H> {
 }
 
 /// It dereferences to the head, and is freed when its last clone is dropped.
-pub(crate) struct Parcel<H>(NonNull<Contents<H>>);
+pub(crate) struct ArenaRc<H>(NonNull<Contents<H>>);
 
-impl<H> Parcel<H> {
+impl<H> ArenaRc<H> {
     /// Panics beyond 65,535 values or bytes of the label.
     pub(crate) fn new(
-        room: Room<'_>,
+        allocator: Allocator<'_>,
         head: H,
         label: &str,
         values: &[Value<'_>],
@@ -38,8 +38,8 @@ impl<H> Parcel<H> {
             size_of::<Contents<H>>() + size_of_val(values) + label.len(),
             Out::measure(values),
         );
-        let data =
-            room.allocate_unset(fixed.saturating_add(pointed_to), align_of::<Contents<H>>())?;
+        let data = allocator
+            .allocate_unset(fixed.saturating_add(pointed_to), align_of::<Contents<H>>())?;
         let parcel = Self(data.cast());
         // SAFETY: the block is new, and has room for each of these in this order.
         unsafe {
@@ -97,14 +97,14 @@ impl<H> Parcel<H> {
     }
 }
 
-impl<H> core::ops::Deref for Parcel<H> {
+impl<H> core::ops::Deref for ArenaRc<H> {
     type Target = H;
     fn deref(&self) -> &H {
         &self.contents().head
     }
 }
 
-impl<H> Clone for Parcel<H> {
+impl<H> Clone for ArenaRc<H> {
     fn clone(&self) -> Self {
         // Each owner takes memory of its own, and none is forgotten, so the count cannot wrap.
         self.contents().owners.update(|owners| owners + 1);
@@ -112,7 +112,7 @@ impl<H> Clone for Parcel<H> {
     }
 }
 
-impl<H> Drop for Parcel<H> {
+impl<H> Drop for ArenaRc<H> {
     #[inline]
     fn drop(&mut self) {
         self.contents().owners.update(|owners| owners - 1);
@@ -127,26 +127,26 @@ impl<H> Drop for Parcel<H> {
 }
 
 /// Holds a parcel, or nothing, in a table that is only ever shared.
-pub(crate) struct Pocket<H>(Cell<Option<Parcel<H>>>);
+pub(crate) struct RcCell<H>(Cell<Option<ArenaRc<H>>>);
 
-impl<H> Default for Pocket<H> {
+impl<H> Default for RcCell<H> {
     fn default() -> Self {
         Self(Cell::new(None))
     }
 }
 
-impl<H> Pocket<H> {
+impl<H> RcCell<H> {
     #[inline]
-    pub(crate) fn get(&self) -> Option<Parcel<H>> {
+    pub(crate) fn get(&self) -> Option<ArenaRc<H>> {
         // SAFETY: cloning a parcel changes no pocket.
         unsafe { &*self.0.as_ptr() }.clone()
     }
 
-    pub(crate) fn replace(&self, parcel: Option<Parcel<H>>) -> Option<Parcel<H>> {
+    pub(crate) fn replace(&self, parcel: Option<ArenaRc<H>>) -> Option<ArenaRc<H>> {
         self.0.replace(parcel)
     }
 
-    pub(crate) fn take(&self) -> Option<Parcel<H>> {
+    pub(crate) fn take(&self) -> Option<ArenaRc<H>> {
         self.0.take()
     }
 }
@@ -161,11 +161,11 @@ mod tests {
         let arena = arena::for_test(512);
         let text = std::string::String::from("inner");
         let items = [Item::keyed("key", text.as_str())];
-        let parcel = Parcel::new(arena.room(), 7, "odd", &[1.into(), (&items).into()])
+        let parcel = ArenaRc::new(arena.allocator(), 7, "odd", &[1.into(), (&items).into()])
             .ok()
             .unwrap();
         drop(text);
-        let pocket = Pocket::default();
+        let pocket = RcCell::default();
         pocket.replace(Some(parcel));
         let parcel = pocket.get().unwrap();
         pocket.take();

@@ -1,0 +1,45 @@
+//! Which optional capabilities this program uses at all.
+//!
+//! A flag is set only by the code that a host names in order to get the capability. In a program
+//! that never names it, link-time optimisation finds no store to the flag, makes it a constant, and
+//! removes every branch behind it. Without that optimisation the flags cost a load each.
+//!
+//! A registry is a plain type in the manual, so a type parameter cannot do this job.
+
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+pub(crate) struct Flag(AtomicBool);
+
+impl Flag {
+    const fn new() -> Self {
+        Self(AtomicBool::new(false))
+    }
+
+    /// Call this before any registry or worker relies on the capability. A thread that shares that
+    /// registry gets it through some synchronisation, and so sees the flag too.
+    #[inline(always)]
+    pub(crate) fn set(&self) {
+        self.0.store(true, Relaxed);
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_set(&self) -> bool {
+        self.0.load(Relaxed)
+    }
+
+    /// `value`, which is always `None` unless the flag is set.
+    #[inline(always)]
+    pub(crate) fn guard<T>(&self, value: Option<T>) -> Option<T> {
+        value.filter(|_| self.is_set())
+    }
+}
+
+pub(crate) static SETTINGS: Flag = Flag::new();
+pub(crate) static OBJECTS: Flag = Flag::new();
+pub(crate) static EVENTS: Flag = Flag::new();
+pub(crate) static JOBS: Flag = Flag::new();
+pub(crate) static OVERRIDES: Flag = Flag::new();
+pub(crate) static HINTS: Flag = Flag::new();
+pub(crate) static ADDONS: Flag = Flag::new();
+pub(crate) static MONITOR: Flag = Flag::new();
+pub(crate) static WORKERS: Flag = Flag::new();
