@@ -105,6 +105,7 @@ pub use declare::topic::{MAX_TOPIC, Subscriber, check_topic, topic_matches};
 pub use declare::value::{Item, Value, View};
 pub use declare::{abi, version};
 pub use doorbell::{Doorbell, MAX_WAKES};
+pub use engine::change::changes::{Changes, Direction};
 pub use engine::change::rollback::MAX_HANDOVER;
 pub use engine::run::thread::MAX_DEPTH;
 pub use engine::tables::config::{Config, ConfigWriter};

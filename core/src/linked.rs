@@ -41,5 +41,6 @@ pub(crate) static JOBS: Flag = Flag::new();
 pub(crate) static OVERRIDES: Flag = Flag::new();
 pub(crate) static HINTS: Flag = Flag::new();
 pub(crate) static ADDONS: Flag = Flag::new();
+pub(crate) static RECONFIGURE: Flag = Flag::new();
 pub(crate) static MONITOR: Flag = Flag::new();
 pub(crate) static WORKERS: Flag = Flag::new();

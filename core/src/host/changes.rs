@@ -1,8 +1,10 @@
 //! The changes that stop modules, and so may have to wait for them to finish their work.
 
 use super::registry::Registry;
+use crate::declare::state::State;
+use crate::engine::change::changes::Changes;
 use crate::engine::change::operation::{self, Work};
-use crate::engine::change::{boot, load, reconfigure, reload, revival, wind_down};
+use crate::engine::change::{apply, boot, load, revival, wind_down};
 use crate::engine::run::{call, report};
 use crate::engine::tables::config::ConfigWriter;
 use crate::error::{Error, ErrorKind};
@@ -15,18 +17,18 @@ use crate::error::{Error, ErrorKind};
 impl Registry<'_> {
     /// Ends the open request and the host's objects, and stops every module, last started first.
     pub fn stop(&mut self) -> Result<(), Error> {
-        self.patiently(&mut Self::try_stop)
+        self.after_wind_down(&mut Self::try_stop)
     }
 
     /// Stops an add-on and forgets it. Refused while dependents or others' objects use it.
     pub fn unload(&mut self, name: &str) -> Result<(), Error> {
-        self.patiently(&mut |registry| registry.try_unload(name))
+        self.after_wind_down(&mut |registry| registry.try_unload(name))
     }
 
     /// Switches an add-on to the file now on disk, restarting its dependents and instances. If that
     /// fails, the old version runs again.
     pub fn reload(&mut self, name: &str) -> Result<(), Error> {
-        self.patiently(&mut |registry| registry.try_reload(name))
+        self.after_wind_down(&mut |registry| registry.try_reload(name))
     }
 
     /// Replaces what the configuration files said with what `read` says, and restarts what that
@@ -38,7 +40,19 @@ impl Registry<'_> {
         &mut self,
         mut read: impl FnMut(&mut ConfigWriter<'_>) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        self.patiently(&mut |registry| registry.try_reconfigure(&mut read))
+        self.after_wind_down(&mut |registry| registry.try_reconfigure(&mut read))
+    }
+
+    /// Loads, reloads and unloads any set of add-ons, and replaces the configuration, as one change.
+    /// Versions are checked against each other as they will be afterwards, so add-ons that depend on
+    /// each other can change their interface together.
+    ///
+    /// # Errors
+    /// `Busy` inside a call or request, or while something still uses what would stop. Otherwise the
+    /// first failure of a new file, setting or start. The same modules then run as before, unless the
+    /// message says that the old version failed too.
+    pub fn apply(&mut self, changes: &mut Changes<'_>) -> Result<(), Error> {
+        self.after_wind_down(&mut |registry| registry.try_apply(changes))
     }
 
     /// [`Registry::stop`], unless it would have to wait.
@@ -55,7 +69,13 @@ impl Registry<'_> {
 
     /// [`Registry::reload`], unless it would have to wait.
     pub fn try_reload(&mut self, name: &str) -> Result<(), Error> {
-        self.change(&mut |operation| reload::reload(operation, name))
+        match self.thread().modules().find(name) {
+            // An add-on that does not run has no old version to go back to.
+            Some(module) if module.image().is_addon() && !module.is(State::Running) => {
+                self.retry(name)
+            }
+            _ => self.try_apply(&mut Changes::new().reload(&[name])),
+        }
     }
 
     /// [`Registry::reconfigure`], unless it would have to wait.
@@ -63,7 +83,12 @@ impl Registry<'_> {
         &mut self,
         mut read: impl FnMut(&mut ConfigWriter<'_>) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        self.change(&mut |operation| reconfigure::reconfigure(operation, &mut read))
+        self.try_apply(&mut Changes::new().reconfigure(&mut read))
+    }
+
+    /// [`Registry::apply`], unless it would have to wait.
+    pub fn try_apply(&mut self, changes: &mut Changes<'_>) -> Result<(), Error> {
+        self.change(&mut |operation| apply::apply(operation, changes))
     }
 
     /// Quarantines the isolated add-ons that keep failing, and starts their fallbacks. Call it after
@@ -126,7 +151,7 @@ impl Registry<'_> {
         result
     }
 
-    fn patiently(
+    fn after_wind_down(
         &mut self,
         attempt: &mut dyn FnMut(&mut Self) -> Result<(), Error>,
     ) -> Result<(), Error> {

@@ -1,10 +1,10 @@
 //! The engine against a plain model of it, with each allocation and each hook failing in turn.
 
 mod plain;
-mod shelf;
+mod source;
 mod trials;
 
-pub(crate) use shelf::{bare_image, idle_handler, idle_reaction};
+pub(crate) use source::{bare_image, idle_handler, idle_reaction};
 
 /// A seeded generator, so that a failure can be run again.
 pub(crate) struct Random(pub(crate) u64);

@@ -1,7 +1,7 @@
 //! The plain model: what runs, and what each operation that completes makes of that.
 
 use super::Random;
-use super::shelf::{MODULES, Shelf, VERSIONS};
+use super::source::{MODULES, MemorySource, VERSIONS};
 use std::collections::{BTreeMap, BTreeSet};
 use std::vec::Vec;
 
@@ -22,15 +22,24 @@ pub(super) enum Step {
     Load(usize),
     Retry(usize),
     Unload(usize),
-    Reload { module: usize, version: usize },
+    Reload {
+        module: usize,
+        version: usize,
+    },
     Set(usize, i64),
     Reconfigure(File),
+    /// Each module is in at most one of the lists. A reload comes with the version for its file.
+    Apply {
+        load: Vec<usize>,
+        reload: Vec<(usize, usize)>,
+        unload: Vec<usize>,
+    },
 }
 
 impl Step {
     pub(super) fn random(random: &mut Random) -> Self {
         let module = random.below(MODULES);
-        match random.below(10) {
+        match random.below(13) {
             0 | 1 => Self::Load(module),
             2 => Self::Retry(module),
             3 => Self::Unload(module),
@@ -39,7 +48,26 @@ impl Step {
                 version: random.below(VERSIONS),
             },
             6 => Self::Set(module, random.below(100) as i64),
-            _ => Self::Reconfigure(File::random(random)),
+            7..=9 => Self::Reconfigure(File::random(random)),
+            _ => Self::random_set(random),
+        }
+    }
+
+    fn random_set(random: &mut Random) -> Self {
+        let [mut load, mut unload] = [Vec::new(), Vec::new()];
+        let mut reload = Vec::new();
+        for module in 0..MODULES {
+            match random.below(7) {
+                0 => load.push(module),
+                1 | 2 => reload.push((module, random.below(VERSIONS))),
+                3 => unload.push(module),
+                _ => {}
+            }
+        }
+        Self::Apply {
+            load,
+            reload,
+            unload,
         }
     }
 }
@@ -82,20 +110,39 @@ pub(super) struct Plain {
 
 impl Plain {
     /// Whether a step completes when nothing is made to fail, given which modules are listed.
-    pub(super) fn allows(&self, step: &Step, shelf: &Shelf, listed: &BTreeSet<usize>) -> bool {
+    pub(super) fn allows(
+        &self,
+        step: &Step,
+        source: &MemorySource,
+        listed: &BTreeSet<usize>,
+    ) -> bool {
         match *step {
             Step::Reconfigure(_) => true,
+            Step::Apply {
+                ref load,
+                ref reload,
+                ref unload,
+            } => {
+                let mut after = self.clone();
+                after.complete(step, source);
+                load.iter()
+                    .all(|&module| self.allows(&Step::Load(module), source, listed))
+                    && reload.iter().all(|(module, _)| listed.contains(module))
+                    && unload.iter().all(|module| {
+                        listed.contains(module) && !after.running.modules.contains_key(module)
+                    })
+            }
             // Another version of a running module is a matter for a reload.
             Step::Load(module) => self
                 .running
                 .modules
                 .get(&module)
-                .is_none_or(|running| running.0 == shelf.on_disk[module].get()),
+                .is_none_or(|running| running.0 == source.on_disk[module].get()),
             Step::Retry(module) | Step::Reload { module, .. } => listed.contains(&module),
             Step::Set(module, _) => self.running.modules.contains_key(&module),
             Step::Unload(module) => {
                 let is_user = |(&user, &(version, _)): (&usize, &(usize, i64))| {
-                    shelf.requires[user][version].contains(&module)
+                    source.requires[user][version].contains(&module)
                 };
                 listed.contains(&module) && !self.running.modules.iter().any(is_user)
             }
@@ -103,12 +150,12 @@ impl Plain {
     }
 
     /// Starts a module from its file, with all that it requires.
-    pub(super) fn start(&mut self, module: usize, shelf: &Shelf) {
-        let fresh = (shelf.on_disk[module].get(), self.configured(module));
+    pub(super) fn start(&mut self, module: usize, source: &MemorySource) {
+        let fresh = (source.on_disk[module].get(), self.configured(module));
         let (version, _) = *self.running.modules.entry(module).or_insert(fresh);
-        shelf.requires[module][version]
+        source.requires[module][version]
             .iter()
-            .for_each(|&other| self.start(other, shelf));
+            .for_each(|&other| self.start(other, source));
     }
 
     fn configured(&self, module: usize) -> i64 {
@@ -124,13 +171,13 @@ impl Plain {
         self.manual.retain(|module| listed.contains(module));
     }
 
-    pub(super) fn complete(&mut self, step: &Step, shelf: &Shelf) {
+    pub(super) fn complete(&mut self, step: &Step, source: &MemorySource) {
         match *step {
-            Step::Load(module) | Step::Retry(module) => self.start(module, shelf),
+            Step::Load(module) | Step::Retry(module) => self.start(module, source),
             Step::Unload(module) => _ = self.running.modules.remove(&module),
             Step::Reload { module, .. } => {
                 self.running.modules.remove(&module);
-                self.start(module, shelf);
+                self.start(module, source);
             }
             Step::Set(module, value) => {
                 self.file.settings.insert(module, value);
@@ -139,11 +186,27 @@ impl Plain {
                     .entry(module)
                     .and_modify(|running| running.1 = value);
             }
-            Step::Reconfigure(ref file) => self.reconfigure(file, shelf),
+            Step::Apply {
+                ref load,
+                ref reload,
+                ref unload,
+            } => {
+                self.manual.extend(load);
+                let mut wanted = load.clone();
+                wanted.extend(reload.iter().map(|(module, _)| module));
+                for module in wanted[load.len()..].iter().chain(unload) {
+                    self.running.modules.remove(module);
+                }
+                wanted.extend(self.running.modules.keys());
+                wanted
+                    .into_iter()
+                    .for_each(|module| self.start(module, source));
+            }
+            Step::Reconfigure(ref file) => self.reconfigure(file, source),
         }
     }
 
-    fn reconfigure(&mut self, file: &File, shelf: &Shelf) {
+    fn reconfigure(&mut self, file: &File, source: &MemorySource) {
         self.file = file.clone();
         let mut kept: Vec<usize> = file.extensions.clone();
         kept.extend(file.instances.values().map(|instance| instance.0));
@@ -156,11 +219,11 @@ impl Plain {
         while let Some(module) = kept.pop() {
             let version = before
                 .get(&module)
-                .map_or(shelf.on_disk[module].get(), |old| old.0);
+                .map_or(source.on_disk[module].get(), |old| old.0);
             self.running
                 .modules
                 .insert(module, (version, self.configured(module)));
-            kept.extend(&shelf.requires[module][version]);
+            kept.extend(&source.requires[module][version]);
         }
     }
 

@@ -2,15 +2,15 @@
 
 use super::Random;
 use super::plain::{File, Plain, Running, Step};
-use super::shelf::{ALIVE, MODULES, SABOTAGE, Shelf};
+use super::source::{ALIVE, HOOKS_BEFORE_FAILURE, MODULES, MemorySource, is_next_hook_to_fail};
 use crate::memory::arena::failures;
-use crate::{ConfigWriter, Error, Parts, Registry, State, Storage};
+use crate::{Changes, ConfigWriter, Direction, Error, Parts, Registry, State, Storage, error};
 use std::collections::BTreeSet;
 use std::{format, string::ToString, vec::Vec};
 
 /// What is made to fail during a step, after how many of its kind have succeeded.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Mishap {
+enum Injected {
     None,
     Hook(usize),
     Allocation(usize),
@@ -18,10 +18,11 @@ enum Mishap {
     Exhaustion(usize),
 }
 
-const KINDS: [fn(usize) -> Mishap; 3] = [Mishap::Hook, Mishap::Allocation, Mishap::Exhaustion];
+const KINDS: [fn(usize) -> Injected; 3] =
+    [Injected::Hook, Injected::Allocation, Injected::Exhaustion];
 
-impl Mishap {
-    /// Runs `work` under it. Gives the result, and whether the mishap came to pass.
+impl Injected {
+    /// Runs `work` under it. Gives the result, and whether the failure was injected.
     fn during<T>(self, work: impl FnOnce() -> T) -> (T, bool) {
         let (hook, successes, planned) = match self {
             Self::None => (None, 0, 0),
@@ -29,11 +30,11 @@ impl Mishap {
             Self::Allocation(count) => (None, count, 1),
             Self::Exhaustion(count) => (None, count, usize::MAX),
         };
-        SABOTAGE.set(hook);
+        HOOKS_BEFORE_FAILURE.set(hook);
         failures::plan(successes, planned);
         let result = work();
-        let hook_struck = SABOTAGE.take().is_some() != hook.is_some();
-        (result, failures::plan(0, 0) != planned || hook_struck)
+        let hook_failed = HOOKS_BEFORE_FAILURE.take().is_some() != hook.is_some();
+        (result, failures::plan(0, 0) != planned || hook_failed)
     }
 }
 
@@ -60,7 +61,45 @@ fn perform(registry: &mut Registry<'_>, step: &Step) -> Result<(), Error> {
         Step::Reload { module, .. } => registry.reload(&format!("m{module}")),
         Step::Set(module, value) => registry.set(&format!("m{module}.x"), &value.to_string()),
         Step::Reconfigure(file) => registry.reconfigure(|writer| write(file, writer)),
+        Step::Apply {
+            load,
+            reload,
+            unload,
+        } => {
+            let name = |module: &usize| ["m0", "m1", "m2", "m3", "m4"][*module];
+            let load = Vec::from_iter(load.iter().map(name));
+            let reload = Vec::from_iter(reload.iter().map(|(module, _)| name(module)));
+            let unload = Vec::from_iter(unload.iter().map(name));
+            apply(registry, &load, &reload, &unload)
+        }
     }
+}
+
+/// The host's own step may fail as a hook does, and is undone exactly if the change fails after it.
+fn apply(
+    registry: &mut Registry<'_>,
+    load: &[&str],
+    reload: &[&str],
+    unload: &[&str],
+) -> Result<(), Error> {
+    let mut directions = Vec::new();
+    let mut between = |direction| {
+        directions.push(direction);
+        match direction == Direction::Forward && is_next_hook_to_fail() {
+            true => Err(error!(Failed, "the host's step")),
+            false => Ok(()),
+        }
+    };
+    let changes = Changes::new().load(load).reload(reload).unload(unload);
+    let result = registry.apply(&mut changes.between(&mut between));
+    match result {
+        Ok(()) => assert_eq!(directions, [Direction::Forward]),
+        Err(_) => assert!(matches!(
+            directions[..],
+            [] | [Direction::Forward, Direction::Back]
+        )),
+    }
+    result
 }
 
 fn number(name: &str) -> usize {
@@ -111,25 +150,29 @@ fn observe(registry: &Registry<'_>) -> Running {
     }
 }
 
-/// Takes one step in both. Gives whether the mishap came to pass, and whether the step completed.
+/// Takes one step in both. Gives whether the failure was injected, and whether the step completed.
 fn take(
     registry: &mut Registry<'_>,
     plain: &mut Plain,
-    shelf: &Shelf,
-    (step, mishap): &(Step, Mishap),
+    source: &MemorySource,
+    (step, injected): &(Step, Injected),
 ) -> (bool, bool) {
-    if let Step::Reload { module, version } = *step {
-        shelf.on_disk[module].set(version);
+    match step {
+        Step::Reload { module, version } => source.on_disk[*module].set(*version),
+        Step::Apply { reload, .. } => reload
+            .iter()
+            .for_each(|&(module, version)| source.on_disk[module].set(version)),
+        _ => {}
     }
     let (known, before) = (listed(registry), plain.running.clone());
-    let (result, struck) = mishap.during(|| perform(registry, step));
+    let (result, was_injected) = injected.during(|| perform(registry, step));
     let seen = observe(registry);
     // Whether a module that does not run takes a setting is the business of other tests.
     let is_idle_set = matches!(step, Step::Set(module, _) if !before.modules.contains_key(module));
-    if !struck && !is_idle_set {
+    if !was_injected && !is_idle_set {
         assert_eq!(
             result.is_ok(),
-            plain.allows(step, shelf, &known),
+            plain.allows(step, source, &known),
             "{result:?}"
         );
     }
@@ -139,18 +182,18 @@ fn take(
         plain.ask_for(module);
     }
     if result.is_ok() {
-        plain.complete(step, shelf);
+        plain.complete(step, source);
         // What had failed before may be tried again afterwards, and that may fail again.
         let idle = known
             .iter()
             .filter(|module| !before.modules.contains_key(module));
         let revived =
-            idle.flat_map(|module| shelf.requires[*module].iter().flatten().chain([module]));
+            idle.flat_map(|module| source.requires[*module].iter().flatten().chain([module]));
         revived
             .filter(|module| seen.modules.contains_key(module))
-            .for_each(|&module| plain.start(module, shelf));
+            .for_each(|&module| plain.start(module, source));
         let failed_again = |module: &usize| {
-            struck
+            was_injected
                 && known.contains(module)
                 && !before.modules.contains_key(module)
                 && !seen.modules.contains_key(module)
@@ -165,7 +208,7 @@ fn take(
             before.instances.contains_key(instance) || seen.instances.contains_key(instance)
         };
         plain.running.instances = plain.due_instances();
-        if struck || !matches!(step, Step::Reconfigure(_)) {
+        if was_injected || !matches!(step, Step::Reconfigure(_)) {
             plain
                 .running
                 .instances
@@ -175,27 +218,27 @@ fn take(
     plain.keep_listed(&listed(registry));
     assert_eq!(seen, plain.running, "after {result:?}");
     for (&module, &(version, _)) in &seen.modules {
-        let needs = &shelf.requires[module][version];
+        let needs = &source.requires[module][version];
         assert!(
             needs.iter().all(|other| seen.modules.contains_key(other)),
             "m{module} lacks one of {needs:?}"
         );
     }
     assert_eq!(ALIVE.get(), 2 * seen.modules.len() + seen.instances.len());
-    (struck, result.is_ok())
+    (was_injected, result.is_ok())
 }
 
 /// Takes all the steps from the start. Gives what `take` says of the last.
-fn replay(shelf: &Shelf, steps: &[(Step, Mishap)]) -> (bool, bool) {
-    shelf.on_disk.iter().for_each(|version| version.set(0));
+fn replay(source: &MemorySource, steps: &[(Step, Injected)]) -> (bool, bool) {
+    source.on_disk.iter().for_each(|version| version.set(0));
     let mut storage = Storage::<8, 16, 32_768, 4>::new();
     let last = Registry::scope(&mut storage, &Parts::ALL, |registry| {
         let mut plain = Plain::default();
-        registry.set_source(shelf);
+        registry.set_source(source);
         registry.start().unwrap();
         let last = steps
             .iter()
-            .map(|step| take(registry, &mut plain, shelf, step))
+            .map(|step| take(registry, &mut plain, source, step))
             .reduce(|_, later| later);
         registry.reconfigure(|_| Ok(())).unwrap();
         for module in (0..MODULES)
@@ -212,14 +255,14 @@ fn replay(shelf: &Shelf, steps: &[(Step, Mishap)]) -> (bool, bool) {
         );
         last
     });
-    assert_eq!((ALIVE.get(), shelf.tokens_held.get()), (0, 0));
+    assert_eq!((ALIVE.get(), source.tokens_held.get()), (0, 0));
     last.unwrap()
 }
 
 /// Prints the steps that led to a failed assertion.
-struct Witness<'a>(u64, &'a [(Step, Mishap)]);
+struct PrintOnPanic<'a>(u64, &'a [(Step, Injected)]);
 
-impl Drop for Witness<'_> {
+impl Drop for PrintOnPanic<'_> {
     fn drop(&mut self) {
         if std::thread::panicking() {
             std::eprintln!("seed {}: {:?}", self.0, self.1);
@@ -232,28 +275,28 @@ fn every_change_is_all_or_nothing_whichever_allocation_or_hook_fails() {
     let (mut rolled_back, mut completed) = (0, 0);
     for seed in 0..if cfg!(miri) { 1 } else { 60 } {
         let random = &mut Random(seed);
-        let shelf = Shelf::new(random);
-        let mut steps = std::vec![(Step::Reconfigure(File::random(random)), Mishap::None)];
+        let source = MemorySource::new(random);
+        let mut steps = std::vec![(Step::Reconfigure(File::random(random)), Injected::None)];
         for _ in 0..random.below(8) {
-            let mishap = KINDS
+            let injected = KINDS
                 .get(random.below(2 * KINDS.len()))
-                .map_or(Mishap::None, |kind| kind(random.below(12)));
-            steps.push((Step::random(random), mishap));
+                .map_or(Injected::None, |kind| kind(random.below(12)));
+            steps.push((Step::random(random), injected));
         }
         let last = Step::random(random);
         for kind in KINDS {
             for count in 0.. {
                 steps.push((last.clone(), kind(count)));
-                let witness = Witness(seed, &steps);
-                let (struck, is_complete) = replay(&shelf, &steps);
-                drop(witness);
+                let print_on_panic = PrintOnPanic(seed, &steps);
+                let (was_injected, is_complete) = replay(&source, &steps);
+                drop(print_on_panic);
                 steps.pop();
                 *if is_complete {
                     &mut completed
                 } else {
                     &mut rolled_back
                 } += 1;
-                if !struck {
+                if !was_injected {
                     break;
                 }
             }

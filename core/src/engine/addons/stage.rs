@@ -10,7 +10,7 @@ use crate::engine::run::parts::Report;
 use crate::engine::run::report;
 use crate::engine::run::thread::Thread;
 use crate::engine::tables::modules::Module;
-use crate::engine::tables::plan::{Need, Turn};
+use crate::engine::tables::plan::{Asked, Need, Turn};
 use crate::error::{Error, ErrorKind};
 use crate::fault::{Outcome, Subject, fault};
 use crate::memory::block::Text;
@@ -107,7 +107,7 @@ pub(crate) fn all<'a>(thread: &'a Thread, wanted: &[&'a str], report: Report<'_>
     for request in wanted {
         let module = by_request(thread, request, None)?;
         module.set_manual();
-        thread.plan(module).want();
+        thread.plan(module).ask(Asked::Start);
     }
     configured(thread, &|_| None, &mut |request, error| {
         // Without room for this, the report is all that tells of it.

@@ -33,16 +33,27 @@ fn conflicts(one: Note<'_>, other: Note<'_>) -> bool {
 pub(crate) fn admit<'a>(thread: &'a Thread, module: &Module, note: Note<'a>) -> Outcome<'a> {
     // Of two that are both waiting, what ran before comes first, and then the firmware's own.
     let rank = |module: &Module| (thread.plan(module).is_halted(), !module.image().is_addon());
-    let stands = |other: &Module| {
-        other.is(State::Running) || other.is(State::Pending) && rank(other) > rank(module)
-    };
+    admit_beside(thread, module, note, &|other| {
+        let stands =
+            other.is(State::Running) || other.is(State::Pending) && rank(other) > rank(module);
+        stands.then(|| other.note())
+    })
+}
+
+/// Like [`admit`]. `rival` gives the note of each other module that must not be in conflict.
+pub(crate) fn admit_beside<'a>(
+    thread: &'a Thread,
+    module: &Module,
+    note: Note<'a>,
+    rival: &dyn Fn(&'a Module) -> Option<Note<'a>>,
+) -> Outcome<'a> {
     if thread.modules().any_conflict() || note.has(Tag::Conflicts) {
-        for other in thread
+        let others = thread
             .modules()
             .all()
-            .filter(|other| other.id() != module.id() && stands(other))
-        {
-            if conflicts(note, other.note()) || conflicts(other.note(), note) {
+            .filter(|other| other.id() != module.id());
+        for other in others.filter_map(rival) {
+            if conflicts(note, other) || conflicts(other, note) {
                 return Err(fault!(
                     Dependency,
                     "{}: conflicts with {}",

@@ -1,4 +1,7 @@
-//! Loading, retrying and unloading: the operations that halt nothing.
+//! Loading, retrying and unloading one add-on.
+//!
+//! These stop nothing that must start again. So they take a shorter way than `apply`, and a host
+//! that uses only them links no rollback.
 
 use super::{lifecycle, operation, resolve, switch};
 use crate::declare::dependency::Dependency;
@@ -7,7 +10,7 @@ use crate::engine::addons::stage;
 use crate::engine::run::lookup;
 use crate::engine::run::thread::Thread;
 use crate::engine::tables::modules::Module;
-use crate::engine::tables::plan::{Before, Turn};
+use crate::engine::tables::plan::{Asked, Before, Turn};
 use crate::error::ErrorKind;
 use crate::fault::{Outcome, Subject, fault};
 use crate::text::{Show, cut};
@@ -51,7 +54,7 @@ pub(crate) fn bring_up<'a>(
     then: &dyn Fn() -> Outcome<'a>,
 ) -> Outcome<'a> {
     let running = thread.modules().running().len();
-    thread.plan(module).want();
+    thread.plan(module).ask(Asked::Start);
     let outcome = resolve::queue(thread, module).and_then(|()| {
         resolve::start_pending(thread);
         if module.is(State::Running) {

@@ -1,9 +1,8 @@
-//! Changing over to a new configuration, or not at all.
+//! What a new configuration changes: which add-ons stay, and which must restart.
 
-use super::operation::{self, Operation};
-use super::rollback::Versions;
-use super::switch::{self, Switch};
-use super::{instances, keys, lifecycle, reload, resolve};
+use super::changes::Read;
+use super::versions::Versions;
+use super::{instances, keys, resolve};
 use crate::code::image::{Image, Position};
 use crate::declare::assignment::Rank;
 use crate::declare::isolate::Named;
@@ -16,17 +15,16 @@ use crate::engine::run::{lookup, report};
 use crate::engine::tables::config::{ConfigWriter, Entries};
 use crate::engine::tables::modules::Module;
 use crate::engine::tables::objects::Object;
-use crate::engine::tables::plan::{Before, Need};
+use crate::engine::tables::plan::Need;
 use crate::error::{Error, ErrorKind};
-use crate::fault::fault;
+use crate::fault::Outcome;
 use crate::memory::values::Values;
 use crate::text::{cut, same};
 
-type Read<'r> = &'r mut dyn FnMut(&mut ConfigWriter<'_>) -> Result<(), Error>;
-
-pub(crate) fn reconfigure(operation: &mut Operation<'_>, read: Read<'_>) -> Result<(), Error> {
-    let (thread, config) = (operation.get(), Entries::default());
-    operation::between_requests(thread)?;
+/// Puts the configuration that `read` gives in the table, and gives the old one. What the host set
+/// over the files stays.
+pub(super) fn swap_in(thread: &Thread, read: Read<'_>) -> Result<Entries, Error> {
+    let config = Entries::default();
     let mut writer = ConfigWriter::new(&config, thread.arena());
     for entry in thread
         .entries()
@@ -37,35 +35,13 @@ pub(crate) fn reconfigure(operation: &mut Operation<'_>, read: Read<'_>) -> Resu
     }
     read(&mut writer)?;
     config.swap(thread.entries());
-    let switch = Switch {
-        other_config: Some(config),
-        ..Switch::default()
-    };
-    plan(thread, &switch).inspect_err(|_| switch.abandon(thread))?;
-    switch.run(operation)?;
-    drop(switch);
-    commit(operation);
-    Ok(())
+    Ok(config)
 }
 
-/// Removes what the configuration no longer needs, and tries again what had failed before. That
-/// may fail again without undoing the change.
-fn commit(operation: &mut Operation<'_>) {
-    let thread = operation.get();
+/// Tries again what had failed under the old configuration. That may fail again without undoing
+/// the change.
+pub(super) fn retry_failed(thread: &Thread) {
     thread.tables().leftovers().retain_refusals(&|_| false);
-    let leaves = |module: &&Module| {
-        thread.plan(module).need() < Need::Kept && thread.plan(module).before() != Before::Absent
-    };
-    for module in thread
-        .modules()
-        .by_row()
-        .filter(leaves)
-        .filter(|module| !module.is(State::Running))
-    {
-        lifecycle::remove(thread, module);
-    }
-    operation.sweep();
-    let thread = operation.get();
     for module in thread
         .modules()
         .by_row()
@@ -77,44 +53,29 @@ fn commit(operation: &mut Operation<'_>) {
     for instance in thread.objects().instances().filter_map(Object::instance) {
         instance.set_failed(false);
     }
-    operation::follow_up(thread);
 }
 
 /// Checks the new configuration, which is in the table, and decides what stays and what must halt.
-fn plan(thread: &Thread, switch: &Switch) -> Result<(), Error> {
-    let Some(old) = &switch.other_config else {
-        return Ok(());
-    };
-    let explain = |fault| thread.message().explain(fault);
-    find_new_versions(thread, old, &switch.versions)?;
-    keep_what_is_needed(thread, &switch.versions)?;
+pub(super) fn plan<'a>(thread: &'a Thread, old: &Entries, versions: &'a Versions) -> Outcome<'a> {
+    find_new_versions(thread, old, versions)?;
+    keep_what_is_needed(thread, versions)?;
     for module in thread.modules().by_row() {
-        let (new, plan) = (switch.versions.of(module), thread.plan(module));
         let may_override = |config: &Entries| {
             config
                 .all("allow_override")
                 .any(|name| same(name, module.name()))
         };
-        let stays_as_it_is = plan.need() >= Need::Kept
-            && check_fit(thread, old, new.unwrap_or(module.image()).note())?
+        let stays_as_it_is = thread.plan(module).need() >= Need::Kept
+            && check_fit(thread, old, versions.after(module).note())?
                 .as_ref()
                 .map_or(&[][..], Values::get)
                 == module.settings().get()
-            && new.is_none()
             && may_override(old) == may_override(thread.entries());
         if !stays_as_it_is {
-            plan.halt();
+            thread.plan(module).halt();
         }
     }
-    check_the_rest(thread, old, &switch.versions)?;
-    switch::halt_dependents(thread).map_err(explain)?;
-    for module in thread.modules().running() {
-        switch
-            .versions
-            .of(module)
-            .map_or(Ok(()), |new| reload::open_new(thread, module, new))?;
-    }
-    Ok(())
+    check_the_rest(thread, old, versions)
 }
 
 /// Whether a key is new. A mistyped one would put a running setting back to its default, but one
@@ -125,41 +86,38 @@ fn is_new(old: &Entries, key: &str) -> bool {
 
 /// Checks all that the configuration says about one version of a module and about its instances,
 /// and gives the module's settings.
-fn check_fit(thread: &Thread, old: &Entries, note: Note<'_>) -> Result<Option<Values>, Error> {
-    let check = |name: &str, scope: SettingsScope<'_>| {
-        let values = scope
-            .build(thread, thread.arena().allocator())
-            .map_err(|fault| thread.message().explain(fault))?;
-        for entry in thread.entries().iter() {
+fn check_fit<'a>(thread: &'a Thread, old: &Entries, note: Note<'a>) -> Outcome<'a, Option<Values>> {
+    let message = thread.message();
+    let check = |name: &str, scope: SettingsScope<'a>| {
+        let values = scope.build(thread, thread.arena().allocator())?;
+        for entry in thread
+            .entries()
+            .iter()
+            .filter(|entry| entry.rank != Rank::Saved)
+        {
             let (owner, setting) = cut(entry.key, b'.');
             if same(owner, name)
                 && !setting.is_empty()
                 && !setting.contains('.')
-                && entry.rank != Rank::Saved
                 && is_new(old, entry.key)
             {
                 scope
                     .find(thread, setting)
-                    .map_err(|fault| entry.locate(&fault.into()))?;
+                    .map_err(|fault| message.at(&entry, fault))?;
             }
         }
-        Ok::<_, Error>(values)
+        Ok(values)
     };
     for entry in thread
         .entries()
         .instances()
         .filter_map(|name| thread.entries().declaration(name))
     {
-        let (name, (owner, class)) = (entry.instance().unwrap_or(""), cut(entry.value, b'.'));
+        let name = entry.instance().unwrap_or("");
+        let (owner, class) = cut(entry.value, b'.');
         if same(owner, note.name()) {
-            let class = lookup::class_in(thread, note, class);
-            let class = class.map_err(|fault| {
-                entry.locate(
-                    &thread
-                        .message()
-                        .explain(thread.message().about(name, fault)),
-                )
-            })?;
+            let class = lookup::class_in(thread, note, class)
+                .map_err(|fault| message.at(&entry, message.about(name, fault)))?;
             check(name, SettingsScope::of_object(name, class))?;
         }
     }
@@ -189,13 +147,9 @@ fn is_isolated_otherwise(thread: &Thread, old: &Entries, module: &Module) -> boo
 
 /// An add-on stays as it is, whatever its file holds by now, unless the configuration names another
 /// file for it, isolates it otherwise, or says something that only the new contents of its file can take.
-fn find_new_versions(thread: &Thread, old: &Entries, versions: &Versions) -> Result<(), Error> {
+fn find_new_versions(thread: &Thread, old: &Entries, versions: &Versions) -> Outcome<'static> {
     let Some(addons) = thread.addons() else {
         return Ok(());
-    };
-    let add = |module: &Module, new: Image| {
-        reload::prepare(thread, module, &new).map_err(|fault| thread.message().explain(fault))?;
-        Ok::<_, Error>(versions.add(thread, module, new)?)
     };
     let names =
         |config: &Entries, request: &str| config.all("extension").any(|other| other == request);
@@ -218,7 +172,7 @@ fn find_new_versions(thread: &Thread, old: &Entries, versions: &Versions) -> Res
             }) && !module.image().is_same_file(&new)
         };
         if let Some(module) = thread.modules().named(new.name()).filter(is_replaced) {
-            add(module, new)?;
+            versions.add(thread, module, new)?;
         }
     }
     for module in thread
@@ -231,11 +185,7 @@ fn find_new_versions(thread: &Thread, old: &Entries, versions: &Versions) -> Res
             .origin()
             .filter(|_| module.is(State::Running) && is_isolated_otherwise(thread, old, module))
         {
-            let new = candidates::fetch(thread, origin.requested_as(), origin.position(), true)?;
-            add(
-                module,
-                new.ok_or_else(|| fault!(NotFound, "{}: its file is gone", module.name()))?,
-            )?;
+            versions.fetch(thread, module, origin.position())?;
             continue;
         }
         let fit = check_fit(thread, old, module.note());
@@ -251,7 +201,7 @@ fn find_new_versions(thread: &Thread, old: &Entries, versions: &Versions) -> Res
             && !module.image().is_same_file(&new)
             && module.is(State::Running)
         {
-            add(module, new)?;
+            versions.add(thread, module, new)?;
         }
     }
     Ok(())
@@ -259,7 +209,7 @@ fn find_new_versions(thread: &Thread, old: &Entries, versions: &Versions) -> Res
 
 /// Finds the add-ons that the configuration names. They stay, with the built-ins, those that the
 /// host loaded, and all that these require.
-fn keep_what_is_needed(thread: &Thread, versions: &Versions) -> Result<(), Error> {
+fn keep_what_is_needed<'a>(thread: &'a Thread, versions: &'a Versions) -> Outcome<'a> {
     let is_new_version = |module: &&Module, request: &str| {
         versions
             .of(module)
@@ -272,28 +222,24 @@ fn keep_what_is_needed(thread: &Thread, versions: &Versions) -> Result<(), Error
             .running()
             .find(|module| is_new_version(module, request))
     };
-    stage::provide_for_built_ins(thread);
     let mut problem = None;
     stage::configured(thread, &replaced, &mut |_, error| {
         _ = problem.get_or_insert_with(|| error.clone())
-    })
-    .map_err(|fault| thread.message().explain(fault))?;
-    problem.map_or(Ok(()), Err)?;
-    for module in thread
-        .modules()
-        .all()
-        .filter(|module| module.is_manual() || !module.image().is_addon())
-    {
+    })?;
+    if let Some(problem) = problem {
+        return Err(thread.message().tell(problem));
+    }
+    for module in thread.modules().all().filter(|module| {
+        module.is_manual() || thread.plan(module).is_wanted() || !module.image().is_addon()
+    }) {
         thread.plan(module).raise(Need::Kept);
     }
-    stage::spread_needs(thread, &|module| {
-        versions.of(module).unwrap_or(module.image())
-    });
+    stage::spread_needs(thread, &|module| versions.after(module));
     Ok(())
 }
 
 /// Checks the instances and keys that `check_fit` has not: those with no module, and the host's.
-fn check_the_rest(thread: &Thread, old: &Entries, versions: &Versions) -> Result<(), Error> {
+fn check_the_rest<'a>(thread: &'a Thread, old: &Entries, versions: &Versions) -> Outcome<'a> {
     let has_new_version = |scope: &str| {
         let module = thread
             .modules()
@@ -307,7 +253,7 @@ fn check_the_rest(thread: &Thread, old: &Entries, versions: &Versions) -> Result
         .filter(|name| !has_new_version(name))
         .filter_map(|name| thread.entries().declaration(name))
     {
-        instances::class_of(thread, &entry).map_err(|fault| thread.message().explain(fault))?;
+        instances::class_of(thread, &entry)?;
     }
     let mut unknown = None;
     if thread.parts().settings().is_some() {
@@ -322,5 +268,5 @@ fn check_the_rest(thread: &Thread, old: &Entries, versions: &Versions) -> Result
             }
         });
     }
-    unknown.map_or(Ok(()), Err)
+    unknown.map_or(Ok(()), |error| Err(thread.message().tell(error)))
 }

@@ -17,7 +17,7 @@ use core::fmt::{self, Display};
 /// add-on gets whatever its file holds now.
 pub(crate) fn queue<'a>(thread: &'a Thread, module: &'a Module) -> Outcome<'a> {
     let plan = thread.plan(module);
-    if !module.is_idle() || plan.turn() != Turn::Unseen {
+    if !module.is_idle() || plan.turn() != Turn::Unseen || plan.is_unloaded() {
         return Ok(());
     }
     if let Some(addons) = thread.addons() {

@@ -3,7 +3,6 @@
 //! The state of the halted modules is not here: the arena's reserve keeps that when they stop.
 
 use super::{lifecycle, resolve};
-use crate::code::image::Image;
 use crate::declare::abi;
 use crate::declare::arguments::Checked;
 use crate::declare::dependency::Dependency;
@@ -27,50 +26,6 @@ use core::cell::Cell;
 
 /// The most bytes that a module can hand to its successor.
 pub const MAX_HANDOVER: usize = 4096;
-
-/// The other version of a module: first the new one, and once they are exchanged the old.
-struct Version {
-    module: ModuleId,
-    image: Image,
-}
-
-impl Head for Version {
-    fn clear(&self) {
-        self.image.swap(&Image::default());
-    }
-}
-
-/// The add-ons whose files a switch replaces.
-#[derive(Default)]
-pub(super) struct Versions(Chain<Version>);
-
-impl Versions {
-    pub(super) fn add(&self, thread: &Thread, module: &Module, image: Image) -> Outcome<'static> {
-        let version = Link::new(Version {
-            module: module.id(),
-            image,
-        });
-        self.0
-            .push_front(Block::new(thread.arena().allocator(), version, 0)?);
-        Ok(())
-    }
-
-    pub(super) fn of(&self, module: &Module) -> Option<&Image> {
-        self.0
-            .iter()
-            .find(|version| version.module == module.id())
-            .map(|version| &version.head().image)
-    }
-
-    /// Doing it again undoes it.
-    pub(super) fn exchange(&self, thread: &Thread) {
-        for version in self.0.iter() {
-            thread
-                .modules()
-                .exchange(thread.modules().get(version.module), &version.image);
-        }
-    }
-}
 
 struct HaltedModule {
     module: ModuleId,

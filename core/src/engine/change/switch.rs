@@ -1,7 +1,9 @@
 //! Halting modules and resuming them with other code or another configuration, or going back.
 
+use super::changes::{Between, Direction};
 use super::operation::{self, Operation};
-use super::rollback::{Rollback, Versions};
+use super::rollback::Rollback;
+use super::versions::Versions;
 use super::{instances, lifecycle, resolve};
 use crate::declare::dependency::Relation;
 use crate::declare::state::State;
@@ -13,7 +15,8 @@ use crate::engine::tables::objects::Object;
 use crate::engine::tables::plan::{Before, Need};
 use crate::error::{Error, ErrorKind};
 use crate::fault::{Outcome, Subject};
-use crate::memory::reserve::{Reserve, Stage};
+use crate::linked;
+use crate::memory::reserve::Stage;
 use crate::text::Show;
 use core::fmt;
 
@@ -96,82 +99,88 @@ pub(super) struct Switch {
 }
 
 impl Switch {
-    /// Whether the configuration says anything else about an instance than it did.
-    fn is_changed(&self, thread: &Thread, name: &str) -> bool {
-        self.other_config
-            .as_ref()
-            .is_some_and(|old| !old.agrees_on(thread.entries(), name))
+    /// The old configuration, until a rollback has put it back.
+    pub(super) fn old_config(&self) -> Option<&Entries> {
+        linked::RECONFIGURE.guard(self.other_config.as_ref())
     }
 
     /// Takes back the plan, before anything has stopped.
     pub(super) fn abandon(&self, thread: &Thread) {
         operation::undo_starts(thread, thread.modules().running().len(), &|_| false);
-        self.other_config
-            .as_ref()
-            .inspect(|old| old.swap(thread.entries()));
+        self.old_config().inspect(|old| old.swap(thread.entries()));
     }
 
     /// Halts, resumes, and then commits or rolls back.
-    pub(super) fn run(&self, operation: &mut Operation<'_>) -> Result<(), Error> {
+    pub(super) fn run(
+        &self,
+        operation: &mut Operation<'_>,
+        between: Between<'_>,
+    ) -> Result<(), Error> {
         let thread = operation.get();
-        let is_changed =
-            |object: &Object| object.is_instance() && self.is_changed(thread, object.name());
-        lifecycle::wind_down(thread, &is_changed, false).inspect_err(|_| self.abandon(thread))?;
-        let rollback =
-            Rollback::reserve(thread, &is_changed).inspect_err(|_| self.abandon(thread))?;
+        let is_changed = |object: &Object| {
+            let differs = |old: &Entries| !old.agrees_on(thread.entries(), object.name());
+            object.is_instance() && self.old_config().is_some_and(differs)
+        };
+        let rollback = lifecycle::wind_down(thread, &is_changed, false)
+            .and_then(|()| Rollback::reserve(thread, &is_changed))
+            .inspect_err(|_| self.abandon(thread))?;
         let mut scratch = rollback.scratch(thread);
         let result = operation.with_reserve(|operation, reserve| {
             let scratch = scratch
                 .as_mut()
                 .map_or(&mut [][..], |block| block.tail_mut());
-            self.halt_and_resume(operation, reserve, &rollback, scratch)
+            let halted = operation::step(operation, |thread| rollback.halt(thread, scratch));
+            operation.sweep();
+            reserve.enter(Stage::Lending);
+            let Err(cause) =
+                halted.and_then(|()| self.start_new(operation.get(), &rollback, between))
+            else {
+                return Ok(());
+            };
+            self.abandon(operation.get());
+            operation.sweep();
+            reserve.enter(Stage::Returning);
+            Err(self.start_old(operation.get(), &rollback, &cause))
         });
         operation.get().tables().leftovers().clear_handovers();
         instances::forget_undeclared(operation.get());
         result
     }
 
-    fn halt_and_resume(
+    /// Starts the new versions. If that fails, they have stopped and the rows have the old ones again.
+    fn start_new(
         &self,
-        operation: &mut Operation<'_>,
-        reserve: &Reserve<'_>,
+        thread: &Thread,
         rollback: &Rollback,
-        scratch: &mut [u8],
+        between: Between<'_>,
     ) -> Result<(), Error> {
-        let halted = operation::step(operation, |thread| rollback.halt(thread, scratch));
-        operation.sweep();
-        reserve.enter(Stage::Lending);
-        let thread = operation.get();
         let running = thread.modules().running().len();
         thread.objects().mark();
-        let cause = match halted {
-            Ok(()) => {
-                self.versions.exchange(thread);
-                let Err(cause) = self.resume(thread, rollback) else {
-                    return Ok(());
-                };
-                let is_new = |object: &Object| {
-                    object.is_instance() && thread.objects().is_recent(object.handle())
-                };
-                thread
-                    .parts()
-                    .objects()
-                    .inspect(|part| (part.end)(thread, &is_new));
-                operation::undo_starts(thread, running, &|_| false);
-                self.versions.exchange(thread);
-                cause
-            }
-            Err(cause) => cause,
+        self.versions.exchange(thread);
+        let resume = |()| {
+            self.resume(thread, rollback)
+                .map_err(|fault| thread.message().explain(fault))
         };
-        self.abandon(thread);
-        operation.sweep();
-        reserve.enter(Stage::Returning);
-        let what = Subject::Text(if self.other_config.is_some() {
-            "configuration"
-        } else {
-            "version"
-        });
-        Err(match rollback.restore(operation.get()) {
+        let Err(cause) = between(Direction::Forward).and_then(resume) else {
+            return Ok(());
+        };
+        if let Some(part) = thread.parts().objects() {
+            (part.end)(thread, &|object| {
+                object.is_instance() && thread.objects().is_recent(object.handle())
+            });
+        }
+        operation::undo_starts(thread, running, &|_| false);
+        self.versions.exchange(thread);
+        Err(match between(Direction::Back) {
+            Ok(()) => cause,
+            Err(second) => Error::new(cause.kind(), format_args!("{cause}; going back: {second}")),
+        })
+    }
+
+    /// Starts what was halted as it was, and gives the error of the whole switch.
+    fn start_old(&self, thread: &Thread, rollback: &Rollback, cause: &Error) -> Error {
+        let what = Subject::Text(self.old_config().map_or("version", |_| "configuration"));
+        match rollback.restore(thread) {
             Ok(()) => Error::new(
                 cause.kind(),
                 format_args!("{cause}; the old {what} is running again"),
@@ -180,37 +189,48 @@ impl Switch {
                 cause.kind(),
                 format_args!("{cause}; the old {what} failed too: {second}"),
             ),
-        })
+        }
     }
 
     /// Starts all that must run for the switch to count.
-    fn resume(&self, thread: &Thread, rollback: &Rollback) -> Result<(), Error> {
-        let must_run = |module: &Module| match thread.plan(module).before() {
-            Before::Halted => thread.plan(module).need() >= Need::Kept,
-            before => before == Before::Absent,
+    fn resume<'a>(&self, thread: &'a Thread, rollback: &Rollback) -> Outcome<'a> {
+        let must_run = |module: &Module| {
+            let plan = thread.plan(module);
+            match plan.before() {
+                Before::Absent => true,
+                Before::Halted => plan.need() >= Need::Kept,
+                Before::Idle(_) => plan.is_wanted(),
+                Before::Running => false,
+            }
         };
         let is_new = |name: &str| {
-            self.other_config
-                .as_ref()
+            self.old_config()
                 .is_some_and(|old| old.declaration(name).is_none())
+        };
+        // An instance goes with a module that is unloaded.
+        let has_module = |name: &str| {
+            instances::module_of(thread, name)
+                .is_none_or(|module| !thread.plan(module).is_unloaded())
         };
         let needed_instances = || {
             thread
                 .entries()
                 .instances()
-                .filter(|name| rollback.has_instance(name) || is_new(name))
+                .filter(|name| (rollback.has_instance(name) || is_new(name)) && has_module(name))
         };
-        for module in thread.modules().all().filter(|module| must_run(module)) {
-            module.set_state(State::Pending);
+        for module in thread.modules().by_row().filter(|module| must_run(module)) {
+            match thread.plan(module).before() {
+                Before::Idle(_) => resolve::queue(thread, module)?,
+                _ => module.set_state(State::Pending),
+            }
         }
-        if self.other_config.is_some() {
+        if self.old_config().is_some() {
             // These may have failed before. If they cannot be tried, they keep their reasons.
             let optional = thread
                 .modules()
                 .by_row()
                 .filter(|module| must_run(module))
-                .flat_map(|module| module.image().dependencies());
-            let optional = optional
+                .flat_map(|module| module.image().dependencies())
                 .filter(|need| need.relation == Relation::Optional)
                 .map(|need| need.name);
             let named = optional
@@ -225,13 +245,16 @@ impl Switch {
             }
         }
         resolve::start_pending(thread);
-        let explain = |fault| thread.message().explain(fault);
-        operation::all_run(thread, &must_run).map_err(explain)?;
-        if self.other_config.is_some() {
-            operation::check_required(thread).map_err(explain)?;
+        operation::all_run(thread, &must_run)?;
+        if self.old_config().is_some() {
+            operation::check_required(thread)?;
         }
-        thread.parts().objects().map_or(Ok(()), |part| {
-            needed_instances().try_for_each(|name| (part.start_instance)(thread, name))
-        })
+        if let Some(part) = thread.parts().objects() {
+            for name in needed_instances() {
+                (part.start_instance)(thread, name)
+                    .map_err(|error| thread.message().tell(error))?;
+            }
+        }
+        Ok(())
     }
 }

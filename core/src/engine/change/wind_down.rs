@@ -240,7 +240,7 @@ pub(crate) fn reopen(operation: &mut Operation<'_>) -> Result<(), Error> {
         .for_each(|module| _ = thread.plan(module).raise(Need::Kept));
     if must_restart {
         operation::step(operation, halt_at_once)?;
-        Switch::default().run(operation)?;
+        Switch::default().run(operation, &mut |_| Ok(()))?;
     }
     Unit::all(operation.get()).for_each(|unit| unit.mark(WindDown::No));
     Ok(())

@@ -42,12 +42,23 @@ pub(crate) enum Turn {
     Refused,
 }
 
+/// What the host asked of a module by name.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Asked {
+    Nothing,
+    /// The module must run, so its failure is the operation's.
+    Start,
+    /// Like `Start`, and the module then outlasts changes of the configuration.
+    Load,
+    /// The module must go, so nothing makes it needed.
+    Unload,
+}
+
 pub(crate) struct Row {
     before: Cell<Before>,
     need: Cell<Need>,
     turn: Cell<Turn>,
-    /// Its failure is the operation's.
-    is_wanted: Cell<bool>,
+    asked: Cell<Asked>,
     /// While it is visited: the module below it on the stack, and how many of its dependencies are settled.
     parent: Cell<ModuleId>,
     settled: Cell<u16>,
@@ -59,7 +70,7 @@ impl Row {
             before: Cell::new(Before::Absent),
             need: Cell::new(Need::Unknown),
             turn: Cell::new(Turn::Unseen),
-            is_wanted: Cell::new(false),
+            asked: Cell::new(Asked::Nothing),
             parent: Cell::new(ModuleId::HOST),
             settled: Cell::new(0),
         }
@@ -70,7 +81,7 @@ impl Row {
         self.before.set(before);
         self.need.set(Need::Unknown);
         self.turn.set(Turn::Unseen);
-        self.is_wanted.set(false);
+        self.asked.set(Asked::Nothing);
     }
 
     pub(crate) fn before(&self) -> Before {
@@ -92,9 +103,13 @@ impl Row {
         self.need.get()
     }
 
-    /// Gives whether that is more than before.
+    pub(crate) fn is_unloaded(&self) -> bool {
+        self.asked() == Asked::Unload
+    }
+
+    /// Returns true if the module is needed more than before.
     pub(crate) fn raise(&self, need: Need) -> bool {
-        self.need.replace(self.need().max(need)) < need
+        !self.is_unloaded() && self.need.replace(self.need().max(need)) < need
     }
 
     pub(crate) fn turn(&self) -> Turn {
@@ -106,11 +121,15 @@ impl Row {
     }
 
     pub(crate) fn is_wanted(&self) -> bool {
-        self.is_wanted.get()
+        matches!(self.asked(), Asked::Start | Asked::Load)
     }
 
-    pub(crate) fn want(&self) {
-        self.is_wanted.set(true);
+    pub(crate) fn asked(&self) -> Asked {
+        self.asked.get()
+    }
+
+    pub(crate) fn ask(&self, asked: Asked) {
+        self.asked.set(asked);
     }
 
     /// Puts it on the resolver's stack.

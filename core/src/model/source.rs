@@ -16,15 +16,20 @@ pub(super) const VERSIONS: usize = 2;
 
 std::thread_local! {
     /// How many of the hooks that can fail are still to succeed before one fails.
-    pub(super) static SABOTAGE: Cell<Option<usize>> = const { Cell::new(None) };
+    pub(super) static HOOKS_BEFORE_FAILURE: Cell<Option<usize>> = const { Cell::new(None) };
     /// Shared states, local states and objects that are built and not yet destroyed.
     pub(super) static ALIVE: Cell<usize> = const { Cell::new(0) };
 }
 
+/// Counts one hook that can fail.
+pub(super) fn is_next_hook_to_fail() -> bool {
+    let left = HOOKS_BEFORE_FAILURE.get();
+    HOOKS_BEFORE_FAILURE.set(left.and_then(|left| left.checked_sub(1)));
+    left == Some(0)
+}
+
 extern "C" fn may_fail(_: *const RawContext, _: *const RawValue, _: u32, _: *mut RawResult) -> i32 {
-    let left = SABOTAGE.get();
-    SABOTAGE.set(left.and_then(|left| left.checked_sub(1)));
-    i32::from(left == Some(0))
+    is_next_hook_to_fail().into()
 }
 
 extern "C" fn build(
@@ -135,7 +140,7 @@ pub(crate) fn idle_reaction() -> Reaction {
     Reaction::Module(unsafe { Callback::new(ignore, core::ptr::null_mut()) })
 }
 
-pub(super) struct Shelf {
+pub(super) struct MemorySource {
     /// By module and version. Each requires only modules of a lower number.
     pub(super) requires: [[Vec<usize>; VERSIONS]; MODULES],
     /// The version that each module's file holds now.
@@ -144,7 +149,7 @@ pub(super) struct Shelf {
     entries: Vec<&'static RawEntry>,
 }
 
-impl Shelf {
+impl MemorySource {
     pub(super) fn new(random: &mut Random) -> Self {
         let requires: [[Vec<usize>; VERSIONS]; MODULES] = core::array::from_fn(|module| {
             core::array::from_fn(|_| (0..module).filter(|_| random.below(3) == 0).collect())
@@ -183,7 +188,7 @@ impl Shelf {
 }
 
 // SAFETY: the entries are never freed, and their callbacks keep the contracts.
-unsafe impl Source for Shelf {
+unsafe impl Source for MemorySource {
     fn find<'r>(&self, query: Query<'r>) -> Result<Option<Candidate<'r>>, Error> {
         let module: usize = query.request[1..]
             .parse()
