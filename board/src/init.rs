@@ -4,7 +4,8 @@ use crate::log::complain;
 use crate::shutdown;
 use core::ffi::CStr;
 use core::time::Duration;
-use modreg::{Config, DEFAULT_STOP_TIMEOUT, parse_seconds};
+use modreg::Config;
+use modreg::keys::STOP_TIMEOUT;
 use modreg_linux::sys::init::ProcessOne;
 use modreg_linux::sys::signals::{self, Signals};
 use modreg_linux::sys::{self, Errno, Fd, GuardedFd, process};
@@ -63,10 +64,7 @@ impl Parent {
 
     /// Says that the modules may need all of `stop_timeout`.
     pub(crate) fn ask_for_time(&self, config: Config<'_>) {
-        let millis = config
-            .get("stop_timeout")
-            .and_then(parse_seconds)
-            .unwrap_or(DEFAULT_STOP_TIMEOUT);
+        let millis = config.value(&STOP_TIMEOUT);
         let [a, b, c, d] = millis.to_ne_bytes();
         let _ = self
             .0

@@ -5,13 +5,12 @@ use crate::init::Parent;
 use crate::shell::{Input, Shell};
 use core::time::Duration;
 use modreg::{Error, ErrorKind, Level, Registry, error};
+use modreg_linux::keys::{SETTLE_TIME, STATE_DIR};
 use modreg_linux::sys::signals::{Caught, Signals};
 use modreg_linux::sys::{self, clock, float, streams};
 use modreg_linux::{Reactor, deadline};
 use modreg_service::{Environment, Service, manager};
 
-/// `settle_time`, in seconds.
-const DEFAULT_SETTLE_TIME: i64 = 60;
 /// How long process 1 leaves a terminal alone that has signalled its end, as it may do for ever.
 const TERMINAL_REST: Duration = Duration::from_secs(1);
 
@@ -39,13 +38,9 @@ fn now() -> Duration {
 
 /// When the board will next have run well for long enough, if there is anywhere to say so.
 fn next_settling(registry: &Registry<'_>) -> Option<Duration> {
-    registry.config().get("state_dir")?;
-    let seconds = registry
-        .config()
-        .get("settle_time")
-        .and_then(modreg::parse_int)
-        .unwrap_or(DEFAULT_SETTLE_TIME);
-    Some(now() + Duration::from_secs(seconds as u64))
+    registry.config().value(&STATE_DIR)?;
+    let seconds = registry.config().value(&SETTLE_TIME);
+    Some(now() + Duration::from_secs(seconds.into()))
 }
 
 impl Loop<'_> {

@@ -129,7 +129,11 @@ impl<'a> Options<'a> {
                     self.addons
                         .push(addon)
                         .ok()
-                        .and(self.defines.push(("isolate", addon)).ok())
+                        .and(
+                            self.defines
+                                .push((modreg_dynload::keys::ISOLATE.name(), addon))
+                                .ok(),
+                        )
                         .ok_or_else(too_many)?;
                 }
                 ("-d", _) => {

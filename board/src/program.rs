@@ -154,6 +154,7 @@ fn configure(
     options: &Options<'_>,
     environment: &Environment<'_>,
 ) -> Result<(), Error> {
+    modreg_dynload::keys::declare(registry.config().keys());
     options
         .defines
         .iter()
@@ -170,7 +171,7 @@ fn configure(
 
 /// Refuses the call of a module whose failure has just been printed, so that it is not printed again.
 fn check_callee(registry: &Registry<'_>, options: &Options<'_>) -> Result<(), Error> {
-    let is_printed = !options.json && registry.config().get("logger").is_none();
+    let is_printed = !options.json && registry.config().given(&modreg::keys::LOGGER).is_none();
     let name = match &options.words[..] {
         [verb, name, ..] if is_printed && verb.bytes == b"call" => {
             core::str::from_utf8(name.bytes).unwrap_or("")

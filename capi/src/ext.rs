@@ -5,7 +5,7 @@ use core::ffi::{CStr, c_char, c_int};
 use core::fmt::Write;
 use modreg::text::Lossy;
 use modreg::{Error, ErrorKind, MAX_EXT_NUM, Registry, State, Storage};
-use modreg_dynload::{Loader, system};
+use modreg_dynload::{Loader, keys, system};
 
 static mut STORAGE: Storage<MAX_EXT_NUM, { MAX_EXT_NUM * 256 }, { MAX_EXT_NUM << 15 }, 16, 16> =
     Storage::new();
@@ -37,8 +37,8 @@ unsafe fn registry() -> &'static RefCell<Registry<'static>> {
             let _ = write!(dirs, "{}:/usr/local/lib:/usr/lib:/lib", Lossy(own));
             // Neither can fail: the values are within the limit, and the arena is empty.
             let _ = registry
-                .configure("extension_dir", &dirs)
-                .and(registry.configure("shared_symbols", "*"));
+                .configure(keys::EXTENSION_DIR.name(), &dirs)
+                .and(registry.configure(keys::SHARED_SYMBOLS.name(), "*"));
             RefCell::new(registry)
         })
     }

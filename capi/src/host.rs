@@ -283,6 +283,7 @@ timekeeper: Cell::new(None), serving: Cell::new(None),
         unsafe { owner.drop_in_place() };
         return None;
     };
+    modreg_dynload::keys::declare(registry.config().keys());
     registry.set_log(log);
     registry.observe(observe);
     #[cfg(feature = "dlopen")]

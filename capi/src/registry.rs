@@ -5,7 +5,7 @@ use core::ffi::{c_char, c_void};
 use modreg::__private::{EventFunction, ForeignSubscriber};
 use modreg::abi::{RawEntry, RawValue};
 use modreg::{Entry, Subscription, Value};
-use modreg_linux::{Timekeeper, read_config};
+use modreg_dynload::{Timekeeper, read_config};
 
 /// Defines functions that take C strings and change the registry.
 macro_rules! changes {

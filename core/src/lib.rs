@@ -92,13 +92,13 @@ pub use author::task::Task;
 pub use code::entry::Entry;
 pub use code::proxy::Isolation;
 pub use code::source::{Candidate, Code, Opening, Query, Source};
-pub use declare::assignment::{Assignment, DEFAULT_STOP_TIMEOUT, HOST_KEYS, Rank};
+pub use declare::assignment::{Assignment, Rank};
 pub use declare::dependency::{Dependency, Relation};
 pub use declare::handle::{Function, Handle, Lifetime, Subscription, Ticket};
 pub use declare::note::{ClassInfo, Note};
 pub use declare::outline::MAX_NOTE;
 pub use declare::recipient::Recipient;
-pub use declare::setting::{MAX_VALUE, Setting, SettingType, parse_bool, parse_int, parse_seconds};
+pub use declare::setting::{MAX_VALUE, Setting, SettingType, parse_bool, parse_int};
 pub use declare::signature::{MAX_PARAMS, Param, Signature, Type};
 pub use declare::state::{Observer, State};
 pub use declare::topic::{MAX_TOPIC, Subscriber, check_topic, topic_matches};
@@ -126,13 +126,18 @@ pub use memory::capacities::{Capacities, MAX_EXT_NUM};
 pub use monitor::{Monitor, Running};
 pub use platform::Platform;
 
+/// The keys of a configuration that belong to the host: how to declare them, and the registry's own.
+pub mod keys {
+    pub use crate::declare::core_keys::*;
+    pub use crate::declare::key::*;
+    pub use crate::engine::tables::host_keys::HostKeys;
+}
+
 /// What `modreg-isolate` needs of the engine. Not part of the interface.
 #[doc(hidden)]
 pub mod __proxy {
     pub use crate::code::entry::entry_parts;
     pub use crate::code::proxy::{Declared, Milestone, Standing};
-    pub use crate::declare::isolate::Named;
-    pub use crate::declare::setting::parse_scaled;
     pub use crate::host::guest::{Answer, Ear, Found, Guest, ObjectView, Target, Tie};
     pub use crate::host::proxy_thunks::{Entrance, Proxy, Purpose, Signal, raw_proxy};
     pub use crate::host::thunks::copy;

@@ -23,6 +23,7 @@
 #![no_std]
 #![deny(unsafe_code, missing_docs, clippy::undocumented_unsafe_blocks)]
 
+pub mod keys;
 #[cfg(feature = "dlopen")]
 mod loader;
 #[cfg(feature = "dlopen")]
@@ -30,9 +31,12 @@ mod recovery;
 #[cfg(feature = "dlopen")]
 mod trust;
 
+use modreg::{ConfigWriter, Error};
+use modreg_linux::sys::Files;
+
 #[cfg(feature = "dlopen")]
 pub use loader::{isolation::Isolator, source::Loader, table::MAX_ADDON_FILE};
-pub use modreg_linux::{Reactor, Timekeeper, read_config};
+pub use modreg_linux::{Reactor, Timekeeper};
 #[cfg(feature = "dlopen")]
 pub use recovery::quarantine::forgive;
 
@@ -43,6 +47,27 @@ pub use {
     recovery::quarantine::check_state_dir, recovery::threads::create as __create_thread,
     trust::contents, trust::signature::check_keys,
 };
+
+/// Reads the INI file at `path`, and then each `*.ini` in `conf_dir`, in name order. It adds
+/// what is installed in `install_dir`, and the settings that are saved in `state_dir`.
+///
+/// `path` may be empty. Pass this to `Registry::read_config` or `reconfigure`.
+pub fn read_config(config: &mut ConfigWriter<'_>, path: &str) -> Result<(), Error> {
+    read_config_in(Files::default(), config, path)
+}
+
+/// Like [`read_config`], inside the image of a device.
+#[doc(hidden)]
+pub fn read_config_in(
+    files: Files<'_>,
+    config: &mut ConfigWriter<'_>,
+    path: &str,
+) -> Result<(), Error> {
+    let known = config.config().keys();
+    keys::declare(known);
+    known.declare(&keys::isolate::TABLE);
+    modreg_linux::config::files::read(files, config, path)
+}
 
 /// Without the feature `dlopen` there are no add-ons whose threads could be watched.
 #[cfg(not(feature = "dlopen"))]

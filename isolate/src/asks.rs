@@ -6,6 +6,7 @@ use crate::wire::{Ask, Outcome, Service};
 use modreg::__proxy::{Ear, Guest, ObjectView, Target};
 use modreg::text::cut;
 use modreg::{Error, ErrorKind, Lifetime, Value, abi, error};
+use modreg_dynload::keys::isolate;
 
 /// What a service gives.
 #[derive(Clone, Copy)]
@@ -179,11 +180,11 @@ pub(crate) fn serve<'a>(
             .timer(Ear::Listener, first, second)
             .map(Served::Number),
         Service::Subscribe => rules
-            .may_use_topic("subscribe", name)
+            .may_use_topic(&isolate::SUBSCRIBE, name)
             .and_then(|()| guest.subscribe(name))
             .map(Served::Number),
         Service::Inbox => rules
-            .may_use_topic("subscribe", name)
+            .may_use_topic(&isolate::SUBSCRIBE, name)
             .and_then(|()| guest.inbox(name))
             .map(Served::Number),
         Service::Cancel => {
@@ -191,7 +192,7 @@ pub(crate) fn serve<'a>(
             Ok(NOTHING)
         }
         Service::Emit => rules
-            .may_use_topic("emit", name)
+            .may_use_topic(&isolate::EMIT, name)
             .and_then(|()| guest.emit(name, value))
             .map(|()| NOTHING),
         Service::Spawn => guest.spawn().map(Served::Number),

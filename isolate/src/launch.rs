@@ -9,6 +9,7 @@ use core::time::Duration;
 use modreg::text::{Show, folder};
 use modreg::{Config, Error, error};
 use modreg_dynload::isolation::{Limits, Sealed};
+use modreg_dynload::keys::{RUNNER, isolate};
 use modreg_linux::sys::child::{Child, Exit, NOT_RUN};
 use modreg_linux::sys::{Path, process, signals};
 
@@ -16,7 +17,7 @@ use modreg_linux::sys::{Path, process, signals};
 pub const PROGRAM: &str = "modreg-runner";
 
 fn program(config: Config<'_>) -> Result<Path, Error> {
-    if let Some(path) = config.get("runner") {
+    if let Some(path) = config.value(&RUNNER) {
         return Path::new(path);
     }
     let own = Path::new("/proc/self/exe")?
@@ -79,8 +80,8 @@ impl Process {
             to.text(section.user().as_bytes())
                 .number(limits.memory)
                 .pair((limits.network.into(), limits.confine.into()));
-            to.list(section.all("read").map(Into::into))
-                .list(section.all("write").map(Into::into));
+            to.list(section.values(&isolate::READ).map(Into::into))
+                .list(section.values(&isolate::WRITE).map(Into::into));
         });
         sent.map(|_| limits).map_err(|_| {
             self.end(channel, Duration::ZERO);

@@ -15,12 +15,11 @@ use modreg::__proxy::{Answer, Ear, Guest};
 use modreg::{Error, ErrorKind, Item, Value, error};
 use modreg_dynload::isolation::{Limits, Sealed};
 use modreg_linux::deadline;
+use modreg_linux::keys::SETTLE_TIME;
 use modreg_linux::sys::clock::monotonic as now;
 
 /// The topic of the events that tell of a runner's end and of its restart.
 const TOPIC: &str = "modreg.runner";
-/// `settle_time`, in seconds. A process that has lasted so long starts the count of failures anew.
-const DEFAULT_SETTLE_TIME: i64 = 60;
 /// The longest delay before a restart, in milliseconds.
 const MAX_DELAY: u64 = 60_000;
 /// How many messages of one runner are taken before the rest of the loop has its turn.
@@ -590,12 +589,8 @@ impl Link {
 
     fn plan_restart(&self, guest: Guest<'_>, cause: &Error) {
         let (health, limits) = (&self.health, self.limits.get());
-        let settle_time = guest
-            .config()
-            .get("settle_time")
-            .and_then(modreg::parse_int)
-            .unwrap_or(DEFAULT_SETTLE_TIME);
-        let has_settled = now() - health.started_at.get() > settle_time as u64 * 1_000_000;
+        let settle_time = guest.config().value(&SETTLE_TIME);
+        let has_settled = now() - health.started_at.get() > u64::from(settle_time) * 1_000_000;
         let failures = if has_settled {
             1
         } else {

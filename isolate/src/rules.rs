@@ -2,9 +2,11 @@
 
 use core::cell::{Cell, RefCell};
 use modreg::__proxy::{Found, Guest, Target, Tie};
+use modreg::keys::Key;
 use modreg::text::cut;
 use modreg::{Error, MAX_PENDING, error, topic_matches};
 use modreg_dynload::isolation::Sealed;
+use modreg_dynload::keys::isolate::{self, Pattern};
 
 /// How many of the last handles that it was given stay good, where it does not hold their objects.
 const MAX_LENT: usize = 256;
@@ -47,8 +49,8 @@ pub(crate) struct Rules<'a> {
 }
 
 impl<'a> Rules<'a> {
-    fn patterns(self, key: &'static str) -> impl Iterator<Item = &'a str> {
-        self.addon.section(self.guest.config()).all(key)
+    fn patterns(self, key: &'static Key<Pattern>) -> impl Iterator<Item = &'a str> {
+        self.addon.section(self.guest.config()).values(key)
     }
 
     fn denied(self, verb: &str, key: &str, name: &str) -> Error {
@@ -63,7 +65,7 @@ impl<'a> Rules<'a> {
     pub(crate) fn may_call(self, module: &str, name: &str) -> Result<(), Error> {
         match self.guest.depends_on(module)
             || self
-                .patterns("call")
+                .patterns(&isolate::CALL)
                 .any(|pattern| topic_matches(pattern, name))
         {
             true => Ok(()),
@@ -75,7 +77,7 @@ impl<'a> Rules<'a> {
     fn may_know(self, module: &str, instance: &str) -> bool {
         let covers =
             |pattern: &str| cut(pattern, b'.').0 == instance || topic_matches(pattern, instance);
-        self.guest.depends_on(module) || self.patterns("call").any(covers)
+        self.guest.depends_on(module) || self.patterns(&isolate::CALL).any(covers)
     }
 
     pub(crate) fn instance(self, name: &str) -> Result<u64, Error> {
@@ -108,7 +110,11 @@ impl<'a> Rules<'a> {
     }
 
     /// `key` is `subscribe` or `emit`.
-    pub(crate) fn may_use_topic(self, key: &'static str, topic: &str) -> Result<(), Error> {
+    pub(crate) fn may_use_topic(
+        self,
+        key: &'static Key<Pattern>,
+        topic: &str,
+    ) -> Result<(), Error> {
         let is_own = topic
             .strip_prefix(self.addon.name())
             .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
@@ -118,7 +124,10 @@ impl<'a> Rules<'a> {
                 .any(|pattern| topic_matches(pattern, topic))
         {
             true => Ok(()),
-            false => Err(self.denied(if key == "emit" { "emit" } else { "hear" }, key, topic)),
+            false if key.name() == isolate::EMIT.name() => {
+                Err(self.denied("emit", key.name(), topic))
+            }
+            false => Err(self.denied("hear", key.name(), topic)),
         }
     }
 

@@ -1,12 +1,30 @@
 //! Who a client is, and what the `[access:NAME]` sections grant it. Not part of the interface.
 
+use self::keys::{ALLOW, GROUP, USER};
 use crate::verbs::Verb;
 use core::fmt::{self, Display, Formatter};
 use modreg::text::{cut, same, trim};
-use modreg::{Assignment, Config, Error, check_topic, error, parse_int, topic_matches};
+use modreg::{Config, Error, check_topic, error, parse_int, topic_matches};
 use modreg_linux::config::users;
+use modreg_linux::keys::ACCESS;
 use modreg_linux::sys::socket::Credentials;
 use modreg_linux::sys::{Files, process};
+
+/// The keys of `[access:NAME]`. [`check`] judges their values, since that needs the device's files.
+pub mod keys {
+    use modreg::keys::{Key, Place, Text};
+
+    const PLACE: Place = Place::Section(super::ACCESS.name());
+
+    modreg::host_keys! {
+        /// A name from `/etc/passwd`, or a number.
+        USER: Text = Key::new("user", PLACE).repeated();
+        /// A name from `/etc/group`, or a number.
+        GROUP: Text = Key::new("group", PLACE).repeated();
+        /// A command that these users and groups may run.
+        ALLOW: Text = Key::new("allow", PLACE).repeated();
+    }
+}
 
 const MAX_SECTIONS: usize = u64::BITS as usize;
 
@@ -28,7 +46,7 @@ impl Display for Peer {
 }
 
 pub(crate) fn has_sections(config: Config<'_>) -> bool {
-    config.get("access").is_some()
+    config.given(&ACCESS).is_some()
 }
 
 /// Zero if there are no sections, and otherwise changes when they do.
@@ -38,8 +56,8 @@ pub(crate) fn fingerprint(config: Config<'_>) -> u32 {
         .filter(|entry| {
             entry
                 .key
-                .get(..6)
-                .is_some_and(|start| same(start, "access"))
+                .get(..ACCESS.name().len())
+                .is_some_and(|start| same(start, ACCESS.name()))
         })
         .flat_map(|entry| [entry.key, entry.value]);
     texts.fold(0, |sum, text| {
@@ -47,18 +65,16 @@ pub(crate) fn fingerprint(config: Config<'_>) -> u32 {
     })
 }
 
-/// The section and the key, for a key of such a section.
-fn split<'a>(entry: &Assignment<'a>) -> Option<(&'a str, &'a str)> {
-    Some(cut(entry.key.strip_prefix("access:")?, b'.'))
-}
-
 /// The values of one key, each with its section's bit.
 fn values<'a>(config: Config<'a>, key: &'static str) -> impl Iterator<Item = (u64, &'a str)> {
     config.entries().filter_map(move |entry| {
-        let (section, _) = split(&entry).filter(|(_, own)| same(own, key))?;
+        let (section, _) = ACCESS
+            .info
+            .split(entry.key)
+            .filter(|(_, own)| same(own, key))?;
         Some((
             1 << config
-                .all("access")
+                .values(&ACCESS)
                 .take(MAX_SECTIONS)
                 .position(|name| same(name, section))?,
             entry.value,
@@ -75,7 +91,7 @@ fn grant(value: &str) -> (&str, &str) {
 }
 
 fn id_of(files: Files<'_>, key: &str, name: &str) -> Option<u32> {
-    let table = if same(key, "user") {
+    let table = if same(key, USER.name()) {
         "/etc/passwd"
     } else {
         "/etc/group"
@@ -85,24 +101,24 @@ fn id_of(files: Files<'_>, key: &str, name: &str) -> Option<u32> {
 
 /// Reports each line that grants nothing, because it is mistyped.
 pub fn check(files: Files<'_>, config: Config<'_>, report: &mut dyn FnMut(&Error)) {
-    if config.all("access").count() > MAX_SECTIONS {
+    if config.values(&ACCESS).count() > MAX_SECTIONS {
         report(&error!(
             Full,
             "only the first {MAX_SECTIONS} access sections count"
         ));
     }
     for entry in config.entries() {
-        let (Some((section, key)), value) = (split(&entry), entry.value) else {
+        let (Some((section, key)), value) = (ACCESS.info.split(entry.key), entry.value) else {
             continue;
         };
         let checked = match () {
-            () if !config.all("access").any(|name| same(name, section)) => {
+            () if !config.values(&ACCESS).any(|name| same(name, section)) => {
                 Err(error!(Setting, "there is no [access:{section}]"))
             }
-            () if same(key, "user") || same(key, "group") => id_of(files, key, value)
+            () if same(key, USER.name()) || same(key, GROUP.name()) => id_of(files, key, value)
                 .map(drop)
                 .ok_or_else(|| error!(Setting, "no {key} {value}")),
-            () if same(key, "allow") => match grant(value) {
+            () if same(key, ALLOW.name()) => match grant(value) {
                 ("*", _) => Err(error!(
                     Setting,
                     "name each command; call * grants every function"
@@ -153,7 +169,8 @@ impl Peer {
             uid,
             pid,
             is_limited,
-            sections: naming("user", &|id| id == uid) | naming("group", &|id| groups.contains(&id)),
+            sections: naming(USER.name(), &|id| id == uid)
+                | naming(GROUP.name(), &|id| groups.contains(&id)),
         }
     }
 
@@ -177,7 +194,7 @@ impl Peer {
     /// Whether it has a grant of `verb` whose pattern `covers` takes. One without a pattern covers all.
     fn has(self, config: Config<'_>, verb: &str, covers: &dyn Fn(&str) -> bool) -> bool {
         let own = || {
-            values(config, "allow")
+            values(config, ALLOW.name())
                 .filter(|(bit, _)| self.sections & bit != 0)
                 .map(|(_, value)| grant(value))
         };

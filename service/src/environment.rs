@@ -3,6 +3,7 @@
 use crate::manager;
 use core::cell::Cell;
 use modreg::{ConfigWriter, Error, Registry, error};
+use modreg_linux::keys::{CONF_DIR, STATE_DIR};
 
 /// Where process 1 keeps its records, unless it is told otherwise.
 const INIT_STATE_DIR: &str = "/run/modreg";
@@ -35,9 +36,9 @@ impl Environment<'_> {
     #[doc(hidden)]
     pub fn read(&self, config: &mut ConfigWriter<'_>, path: &str) -> Result<(), Error> {
         if self.is_init {
-            config.set("state_dir", INIT_STATE_DIR, "init", 0)?;
+            config.set(STATE_DIR.name(), INIT_STATE_DIR, "init", 0)?;
         }
-        modreg_linux::read_config(config, path)
+        modreg_dynload::read_config(config, path)
     }
 
     /// Applies the configuration as it now is on disk.
@@ -61,7 +62,7 @@ impl Environment<'_> {
     }
 
     fn check_for_file(&self, registry: &Registry<'_>) -> Result<(), Error> {
-        if self.config.is_empty() && registry.config().get("conf_dir").is_none() {
+        if self.config.is_empty() && registry.config().value(&CONF_DIR).is_none() {
             return Err(error!(
                 Setting,
                 "there is no configuration file to read again"

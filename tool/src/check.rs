@@ -9,9 +9,8 @@ use modreg::text::{cut, file_stem};
 use modreg::{
     Candidate, Code, Entry, Error, Opening, Parts, Query, Registry, Relation, Source, State, error,
 };
-use modreg_dynload::Loader;
+use modreg_dynload::{Loader, keys, read_config_in};
 use modreg_elf::Libc;
-use modreg_linux::config::files::read_config_in;
 use modreg_linux::sys::Files;
 use modreg_service::describe;
 use std::cell::RefCell;
@@ -73,7 +72,7 @@ unsafe impl Source for Offline<'_> {
         let name = opening.name.unwrap_or(file_stem(opening.origin));
         let shared = opening
             .config
-            .all("shared_symbols")
+            .values(&keys::SHARED_SYMBOLS)
             .any(|other| other == "*" || other.eq_ignore_ascii_case(name));
         let mut problems = self.linker.borrow_mut().link(object, shared).into_iter();
         let first = problems.next();
@@ -175,8 +174,8 @@ pub fn run(options: &Options, json: bool) -> Result<bool> {
             modreg::text::folder(program),
             modreg_isolate::PROGRAM
         );
-        let runner = registry.config().get("runner").unwrap_or(&beside);
-        if registry.config().get("isolate").is_some() && !root.has(runner) {
+        let runner = registry.config().value(&keys::RUNNER).unwrap_or(&beside);
+        if registry.config().given(&keys::ISOLATE).is_some() && !root.has(runner) {
             note(&format_args!(
                 "an add-on is isolated, but the image has no {runner}: put it there, or set runner"
             ));

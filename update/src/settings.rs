@@ -5,7 +5,8 @@ use core::time::Duration;
 use modreg::text::same;
 use modreg::{Config, Error, error};
 use modreg_linux::config::ini::MAX_LINE;
-use modreg_linux::config::saved::{ESCAPES, FORMAT, MAX_FILE, each_pair, folder};
+use modreg_linux::config::saved::{ESCAPES, FORMAT, MAX_FILE, each_pair};
+use modreg_linux::keys::STATE_DIR;
 use modreg_linux::sys::{self, Fd, Files, Path};
 
 /// How long one board waits for another to save.
@@ -23,7 +24,8 @@ pub struct Draft {
 impl Draft {
     /// With `None`, the key is left out.
     pub fn new(config: Config<'_>, key: &str, value: Option<&str>) -> Result<Self, Error> {
-        let dir = folder(config)
+        let dir = config
+            .value(&STATE_DIR)
             .ok_or_else(|| error!(Setting, "no state_dir is set, so nothing can be saved"))?;
         let _ = Path::new(dir)?.make_folder();
         let lock = Path::new(dir)?

@@ -9,7 +9,7 @@ use super::proxy::{Handlers, RawProxy};
 use super::source::{Candidate, Code, Opening, Source};
 use crate::declare::abi::Handler;
 use crate::declare::dependency::{Dependency, Relation};
-use crate::declare::isolate::Named;
+use crate::declare::key::AddonName;
 use crate::declare::note::Note;
 use crate::engine::tables::config::Config;
 use crate::error::Error;
@@ -312,8 +312,8 @@ impl Image {
         self.origin().map_or("built-in", Origin::path)
     }
 
-    pub(crate) fn named(&self) -> Named<'_> {
-        Named {
+    pub(crate) fn named(&self) -> AddonName<'_> {
+        AddonName {
             module: self.name(),
             path: self.origin().map_or("", Origin::path),
         }

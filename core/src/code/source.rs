@@ -6,6 +6,7 @@
 use super::proxy::RawProxy;
 use crate::declare::abi::RawEntry;
 use crate::engine::tables::config::Config;
+use crate::engine::tables::host_keys::HostKeys;
 use crate::error::Error;
 use crate::memory::block::Buffer;
 
@@ -98,6 +99,9 @@ pub unsafe trait Source {
     /// # Safety
     /// The caller holds the token, and uses its code no more. With `unmap`, neither does anything else.
     unsafe fn release(&self, token: u16, unmap: bool);
+
+    /// Declares the host keys that this source reads. It is called once, when the source is set.
+    fn declare_keys(&self, _keys: &HostKeys) {}
 
     /// Says that an add-on is about to be opened or started, or with `None`, that this is over.
     fn starting(&self, _token: Option<u16>, _config: Config<'_>) {}

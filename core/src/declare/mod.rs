@@ -3,9 +3,10 @@
 pub mod abi;
 pub(crate) mod arguments;
 pub(crate) mod assignment;
+pub(crate) mod core_keys;
 pub(crate) mod dependency;
 pub(crate) mod handle;
-pub(crate) mod isolate;
+pub(crate) mod key;
 pub(crate) mod note;
 pub(crate) mod out;
 pub(crate) mod outline;

@@ -200,8 +200,7 @@ pub fn parse_int(text: &str) -> Option<i64> {
 }
 
 /// Reads up to a day in seconds, with at most three decimals, and gives milliseconds.
-#[doc(hidden)]
-pub fn parse_seconds(text: &str) -> Option<u32> {
+pub(crate) fn parse_seconds(text: &str) -> Option<u32> {
     const DAY: u32 = 86_400_000;
     let (whole, decimals) = cut(trim(text), b'.');
     if whole.is_empty() || decimals.len() > 3 {
@@ -214,8 +213,7 @@ pub fn parse_seconds(text: &str) -> Option<u32> {
 }
 
 /// An integer with an optional K, M or G, each 1024 times the last.
-#[doc(hidden)]
-pub fn parse_scaled(text: &str) -> Option<i64> {
+pub(crate) fn parse_scaled(text: &str) -> Option<i64> {
     let text = trim(text);
     let shift = match text.as_bytes().last()?.to_ascii_lowercase() {
         b'k' => 10,

@@ -1,7 +1,7 @@
 //! The functions of each optional part. A host links one of these only by naming its part.
 
 use super::addons::{candidates, open, stage};
-use super::change::{instances, keys, kinds, wind_down};
+use super::change::{instances, kinds, wind_down};
 use super::run::parts::EventsPart;
 use super::run::parts::{AddonsPart, JobsPart, ObjectsPart, SettingsPart};
 use super::run::settings::{self, SettingsScope};
@@ -20,7 +20,6 @@ pub(crate) const SETTINGS: SettingsPart<Thread> = SettingsPart {
     retry_without_refused: settings::retry_without_refused,
     end_request: set::undo_request,
     forget: |thread, module| thread.overlay().forget(Some(module)),
-    check_keys: |thread, report| keys::check(thread, &mut |_, error| report(error)),
 };
 
 pub(crate) const OBJECTS: ObjectsPart<Thread> = ObjectsPart {

@@ -204,6 +204,7 @@ impl<'a> Registry<'a> {
     /// Sets where add-ons come from, and links the code that loads them. Only the first call
     /// counts, and a second is logged as an error: [`Registry::add_source`] adds another.
     pub fn set_source(&mut self, source: &'a dyn Source) {
+        source.declare_keys(self.config().keys());
         self.thread()
             .tables()
             .hooks()
@@ -224,6 +225,7 @@ impl<'a> Registry<'a> {
 
     /// Adds a source of add-ons. It is asked for those that the earlier ones do not have.
     pub fn add_source(&mut self, source: &'a dyn Source) -> Result<(), Error> {
+        source.declare_keys(self.config().keys());
         let source = erase!(source, (dyn Source + 'a) => dyn Source);
         self.amend(&mut |operation| {
             let thread = operation.get();

@@ -1,6 +1,7 @@
 //! `NAME.deps`: further required modules, one a line. Not part of the interface.
 #![allow(missing_docs)]
 
+use crate::keys::{DEPS_DIR, EXTENSION_DIR};
 use modreg::text::{cut, folder, pieces, trim};
 use modreg::{Config, Error, error};
 use modreg_linux::config::{ini::each_line, installed};
@@ -34,10 +35,10 @@ pub(crate) fn read(
 ) -> Result<(), Error> {
     let own = folder(origin).strip_suffix('/').unwrap_or(".");
     let (first, rest) = config
-        .get("deps_dir")
+        .given(&DEPS_DIR)
         // An installed version has brought its own.
         .filter(|_| installed::install_dir(config).is_none_or(|dir| !origin.starts_with(dir)))
-        .map_or((Some(own), config.get("extension_dir")), |dirs| {
+        .map_or((Some(own), config.given(&EXTENSION_DIR)), |dirs| {
             (None, Some(dirs))
         });
     for dir in first

@@ -3,31 +3,15 @@
 #![allow(missing_docs)]
 
 use super::table::{File, Row};
-use crate::recovery::{quarantine, state_dir};
+use crate::keys::{ISOLATE, SHARED_SYMBOLS, isolate};
+use crate::recovery::quarantine;
 use core::fmt::Display;
 use core::ptr::NonNull;
-use modreg::__proxy::{Named, parse_scaled};
+use modreg::keys::{ALLOW_OVERRIDE, AddonName, Key, Type};
 use modreg::text::{Hint, same};
-use modreg::{
-    Assignment, Code, Config, Error, Note, Opening, check_topic, error, parse_bool, parse_int,
-    parse_seconds,
-};
+use modreg::{Assignment, Code, Config, Error, Note, Opening, error};
+use modreg_linux::keys::STATE_DIR;
 use modreg_linux::sys::{Fd, GuardedFd, Path};
-
-const KEYS: [&str; 12] = [
-    "user",
-    "memory",
-    "read",
-    "write",
-    "call",
-    "subscribe",
-    "emit",
-    "network",
-    "call_timeout",
-    "confine",
-    "restarts",
-    "restart_delay",
-];
 
 /// Runs add-ons in processes of their own. `modreg_isolate::RUNNER` is the one that there is.
 pub struct Isolator {
@@ -100,7 +84,7 @@ impl Sealed {
     pub fn section<'a>(&'a self, config: Config<'a>) -> Section<'a> {
         Section {
             config,
-            addon: Named {
+            addon: AddonName {
                 module: self.name(),
                 path: self.path.as_str(),
             },
@@ -109,7 +93,7 @@ impl Sealed {
 
     /// Keeps it out after a reboot too, if there is a `state_dir`.
     pub fn quarantine(&self, config: Config<'_>, cause: &dyn Display) {
-        if let Some(dir) = state_dir::of(config).and_then(|dir| Path::new(dir).ok()) {
+        if let Some(dir) = config.value(&STATE_DIR).and_then(|dir| Path::new(dir).ok()) {
             quarantine::record(&dir, &self.file, quarantine::STRIKES, cause);
         }
     }
@@ -128,16 +112,22 @@ pub struct Limits {
     pub restart_delay: u32,
 }
 
+impl Limits {
+    fn read<'a>(find: &dyn Fn(&str) -> Option<&'a str>) -> Self {
+        Self {
+            memory: isolate::MEMORY.read(find),
+            network: isolate::NETWORK.read(find),
+            confine: isolate::CONFINE.read(find),
+            call_timeout: isolate::CALL_TIMEOUT.read(find),
+            restarts: isolate::RESTARTS.read(find),
+            restart_delay: isolate::RESTART_DELAY.read(find),
+        }
+    }
+}
+
 impl Default for Limits {
     fn default() -> Self {
-        Self {
-            memory: 0,
-            network: false,
-            confine: true,
-            call_timeout: 30_000,
-            restarts: 5,
-            restart_delay: 100,
-        }
+        Self::read(&|_| None)
     }
 }
 
@@ -145,27 +135,31 @@ impl Default for Limits {
 #[derive(Clone, Copy)]
 pub struct Section<'a> {
     pub config: Config<'a>,
-    pub addon: Named<'a>,
+    pub addon: AddonName<'a>,
 }
 
 impl<'a> Section<'a> {
     pub fn exists(self) -> bool {
-        self.config
-            .entries()
-            .any(|entry| self.addon.is_isolated_by(&entry))
+        self.config.values(&ISOLATE).any(|name| self.addon.is(name))
     }
 
+    /// Each assignment in the section, with its key's own name.
     fn entries(self) -> impl Iterator<Item = (&'a str, Assignment<'a>)> + Clone {
-        self.config
-            .entries()
-            .filter_map(move |entry| Some((self.addon.key_of(&entry)?, entry)))
+        self.config.entries().filter_map(move |entry| {
+            let (name, key) = ISOLATE.info.split(entry.key)?;
+            self.addon.is(name).then_some((key, entry))
+        })
     }
 
     /// Every value of a key that may be repeated.
-    pub fn all(self, key: &'static str) -> impl Iterator<Item = &'a str> + Clone {
+    pub fn values<T: Type>(
+        self,
+        key: &Key<T>,
+    ) -> impl Iterator<Item = T::Value<'a>> + Clone + use<'a, T> {
+        let name = key.name();
         self.entries()
-            .filter(move |(own, _)| same(own, key))
-            .map(|(_, entry)| entry.value)
+            .filter(move |(own, _)| same(own, name))
+            .filter_map(|(_, entry)| T::parse(entry.value))
     }
 
     fn best(self, key: &str) -> Option<Assignment<'a>> {
@@ -176,75 +170,21 @@ impl<'a> Section<'a> {
     }
 
     pub fn user(self) -> &'a str {
-        self.best("user").map_or("", |entry| entry.value)
-    }
-
-    fn read<T>(
-        self,
-        key: &str,
-        parse: fn(&str) -> Option<T>,
-        expected: &str,
-        place: &mut T,
-    ) -> Result<(), Error> {
-        if let Some(entry) = self.best(key) {
-            *place = parse(entry.value).ok_or_else(|| {
-                entry.locate(&error!(Setting, "{}: expected {expected}", entry.key))
-            })?;
-        }
-        Ok(())
+        isolate::USER.read(|name| Some(self.best(name)?.value))
     }
 
     /// A mistyped key would leave the add-on with other rights than were meant, so that is an error too.
     pub fn limits(self) -> Result<Limits, Error> {
-        const SECONDS: &str = "seconds, such as 30 or 0.5, up to 86400";
-        for (key, entry) in self.entries() {
-            let checked = match KEYS.into_iter().find(|known| same(known, key)) {
-                None => Err(error!(
-                    Setting,
-                    "unknown key {}{}",
-                    entry.key,
-                    Hint::new(key, &mut KEYS.into_iter())
-                )),
-                Some("call" | "subscribe" | "emit") => {
-                    check_topic(entry.value, true).map_err(|_| {
-                        error!(
-                            Setting,
-                            "{}: expected one name, or its start and a *", entry.key
-                        )
-                    })
-                }
-                Some(_) => Ok(()),
+        for (name, entry) in self.entries() {
+            let Some(key) = isolate::TABLE.find(name) else {
+                let hint = Hint::new(name, &mut isolate::TABLE.0.iter().map(|key| key.name));
+                return Err(entry.locate(&error!(Setting, "unknown key {}{hint}", entry.key)));
             };
-            checked.map_err(|error| entry.locate(&error))?;
+            // A value that a later one replaces may be anything.
+            let counting = self.best(name).filter(|_| !key.repeats);
+            counting.unwrap_or(entry).check_as(key)?;
         }
-        let mut limits = Limits::default();
-        self.read(
-            "memory",
-            |text| parse_scaled(text)?.try_into().ok(),
-            "a size, such as 32M",
-            &mut limits.memory,
-        )?;
-        self.read("network", parse_bool, "On or Off", &mut limits.network)?;
-        self.read("confine", parse_bool, "On or Off", &mut limits.confine)?;
-        self.read(
-            "call_timeout",
-            parse_seconds,
-            SECONDS,
-            &mut limits.call_timeout,
-        )?;
-        self.read(
-            "restarts",
-            |text| parse_int(text)?.try_into().ok(),
-            "a count",
-            &mut limits.restarts,
-        )?;
-        self.read(
-            "restart_delay",
-            parse_seconds,
-            SECONDS,
-            &mut limits.restart_delay,
-        )?;
-        Ok(limits)
+        Ok(Limits::read(&|name| Some(self.best(name)?.value)))
     }
 
     /// Refuses what cannot work across two processes.
@@ -255,16 +195,16 @@ impl<'a> Section<'a> {
         let first_override = note.and_then(|note| Note::parse(note).ok()?.overrides().next());
         let is_named_by = |key| {
             self.config
-                .all(key)
+                .values(key)
                 .any(|name| same(name, self.addon.module))
         };
         // One that merely declares an override may never install it.
-        if let Some((signature, _)) = first_override.filter(|_| is_named_by("allow_override")) {
+        if let Some((signature, _)) = first_override.filter(|_| is_named_by(&ALLOW_OVERRIDE)) {
             refuse(&format_args!(
                 "allow_override names it, and its override {} cannot work from another process",
                 signature.name()
             ))
-        } else if is_named_by("shared_symbols") {
+        } else if is_named_by(&SHARED_SYMBOLS) {
             refuse(&"shared_symbols names it")
         } else {
             Ok(())

@@ -1,6 +1,8 @@
 //! From a name or path to a file.
 
+use crate::keys::EXTENSION_DIR;
 use core::fmt::{self, Write};
+use modreg::keys::EXTENSION;
 use modreg::text::file_stem;
 use modreg::text::{Show, folder, pieces};
 use modreg::{Error, Query, error};
@@ -43,7 +45,7 @@ pub(crate) fn candidate<T>(
     }
     let (name, dirs) = (
         request.strip_suffix(".so").unwrap_or(request),
-        query.config.get("extension_dir").unwrap_or(""),
+        query.config.value(&EXTENSION_DIR),
     );
     let lowered = Show(|f: &mut fmt::Formatter<'_>| {
         name.chars()
@@ -87,7 +89,12 @@ pub(crate) fn candidate<T>(
 /// configuration names nor a running add-on came by means just that file.
 fn installed<'r>(query: &Query<'r>) -> Option<(&'r str, installed::Name)> {
     let (dir, request) = (installed::install_dir(query.config)?, query.request);
-    let is_configured = || query.config.all("extension").any(|given| given == request);
+    let is_configured = || {
+        query
+            .config
+            .values(&EXTENSION)
+            .any(|given| given == request)
+    };
     let stem = file_stem(request);
     match folder(request).is_empty() {
         true => Some((dir, installed::name(stem)?)),

@@ -5,15 +5,17 @@ use super::library::{self, Exported, Library};
 use super::linking::{self, Request};
 use super::table::{File, MAX_ADDON_FILE, Mapping, Row, Seal};
 use super::{clashes, ext_entry, note, search, stubs, window};
+use crate::keys;
 use crate::recovery::watch::Phase;
 use crate::recovery::{handlers, quarantine, starts, supervise, watch};
 use crate::trust::{contents, seal, signature};
 use core::cell::Cell;
-use modreg::__proxy::Named;
+use modreg::keys::{AddonName, HostKeys};
 use modreg::text::{file_stem, same};
 use modreg::{Candidate, Code, Config, Error, Note, Opening, Query, Registry, Source, error};
 use modreg_elf::names::{NT_GNU_BUILD_ID, PF_X};
 use modreg_elf::{Dynamic, Elf, Machine};
+use modreg_linux::keys::STATE_DIR;
 use modreg_linux::sys::{Fd, Files};
 
 /// The parts. Each is a table of functions, so that a host links only those that it names.
@@ -70,7 +72,7 @@ pub struct Loader<'a, const FILES: usize = 64> {
 fn section<'a>(config: Config<'a>, module: &'a str, path: &'a str) -> Section<'a> {
     Section {
         config,
-        addon: Named { module, path },
+        addon: AddonName { module, path },
     }
 }
 
@@ -214,9 +216,9 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
                     && !old.status.is_unchanged_from(&file.status)
             });
         // Its module's name is not known yet, so an add-on that is isolated by that gets only the default.
-        let isolates = self.isolator.is_some() && query.config.get("isolate").is_some();
+        let isolates = self.isolator.is_some() && query.config.given(&keys::ISOLATE).is_some();
         let is_isolated = isolates && section(query.config, "", origin).exists();
-        if query.config.get("trusted_key").is_some()
+        if query.config.given(&keys::TRUSTED_KEY).is_some()
             || query.reloading
             || is_shadowed
             || is_isolated
@@ -224,8 +226,7 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
             Seal::Required
         } else if query
             .config
-            .get("sealed")
-            .and_then(modreg::parse_bool)
+            .given(&keys::SEALED)
             .unwrap_or(self.sealed_by_default || isolates)
         {
             Seal::Preferred
@@ -245,7 +246,7 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
     ) -> Result<Fd, Error> {
         let (wanted, is_signed) = (
             self.seal_for(query, origin, file),
-            query.config.get("trusted_key").is_some(),
+            query.config.given(&keys::TRUSTED_KEY).is_some(),
         );
         if wanted == Seal::None {
             return Ok(original);
@@ -348,7 +349,7 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
         let for_records = self
             .recovery
             .get()
-            .filter(|_| query.config.get("state_dir").is_some())
+            .filter(|_| query.config.value(&STATE_DIR).is_some())
             .map(|part| part.identify);
         if let Some(identify) = for_copy.or(for_records) {
             identify(elf, contents, file)?;
@@ -414,7 +415,7 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
     fn map(&self, row: &Row, opening: &Opening<'_>) -> Result<Mapping, Error> {
         let is_global = opening
             .config
-            .all("shared_symbols")
+            .values(&keys::SHARED_SYMBOLS)
             .any(|name| name == "*" || same(name, row.file.get().name()));
         let open = self
             .sealing
@@ -556,6 +557,10 @@ unsafe impl<const FILES: usize> Source for Loader<'_, FILES> {
             row.checked.close();
             row.home.close();
         }
+    }
+
+    fn declare_keys(&self, known: &HostKeys) {
+        keys::declare(known);
     }
 
     fn starting(&self, token: Option<u16>, config: Config<'_>) {

@@ -1,13 +1,13 @@
 //! What `state_dir` holds against one version of an add-on: `NAME.FINGERPRINT.crash` with its
 //! strikes, and `NAME.FINGERPRINT.held` while it is left out. `docs/field.md` gives the format.
 
-use super::state_dir;
 use crate::loader::table::File;
 use crate::trust::contents::CHECKSUM;
 use core::fmt::{self, Display, Write};
 use core::time::Duration;
 use modreg::text::{OneLine, Show, cut, folder, pieces, same};
 use modreg::{Config, Error, error};
+use modreg_linux::keys::STATE_DIR;
 use modreg_linux::sys::{self, Errno, Fd, Files, Path};
 
 /// Deaths that quarantine an add-on. One at its start counts as all.
@@ -56,7 +56,7 @@ fn strikes_in(path: &Path) -> u8 {
 
 /// Refuses an add-on that is quarantined or left out.
 pub(crate) fn check(config: Config<'_>, file: &File) -> Result<(), Error> {
-    let (Some(dir), name) = (state_dir::of(config), file.name()) else {
+    let (Some(dir), name) = (config.value(&STATE_DIR), file.name()) else {
         return Ok(());
     };
     let mut buffer = [0; MAX_RECORD];
@@ -79,7 +79,7 @@ pub(crate) fn check(config: Config<'_>, file: &File) -> Result<(), Error> {
 
 /// Refuses a `state_dir` that no record could be written to. A record makes only its last part.
 pub fn check_state_dir(config: Config<'_>) -> Result<(), Error> {
-    let Some(dir) = state_dir::of(config) else {
+    let Some(dir) = config.value(&STATE_DIR) else {
         return Ok(());
     };
     let try_folder = |path: &str| {
@@ -198,7 +198,7 @@ fn each_version(
 
 /// The strikes of `file`, or if none is open, the most of any version.
 pub(crate) fn strikes(config: Config<'_>, name: &str, file: Option<&File>) -> u8 {
-    let (Some(dir), mut most) = (state_dir::of(config), 0) else {
+    let (Some(dir), mut most) = (config.value(&STATE_DIR), 0) else {
         return 0;
     };
     match file {
@@ -235,7 +235,7 @@ pub(super) fn readmit(dir: &str, name: &str) -> bool {
 /// `Registry::retry` then starts it.
 pub fn forgive(config: Config<'_>, name: &str) -> Result<usize, Error> {
     let dir = config
-        .get("state_dir")
+        .value(&STATE_DIR)
         .ok_or_else(|| error!(Setting, "no state_dir is set, so nothing is quarantined"))?;
     Ok(remove(dir, name, CRASH)? + remove(dir, name, HELD)?)
 }

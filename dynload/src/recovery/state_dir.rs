@@ -2,17 +2,17 @@
 
 use core::sync::atomic::{AtomicU8, Ordering::SeqCst};
 use modreg::Config;
+use modreg_linux::keys::STATE_DIR;
 use modreg_linux::sys::{MAX_PATH, Path};
 
 /// Ends at its first NUL.
 static TEXT: [AtomicU8; MAX_PATH] = [const { AtomicU8::new(0) }; MAX_PATH];
 
-pub(crate) fn of(config: Config<'_>) -> Option<&str> {
-    config.get("state_dir").filter(|dir| !dir.is_empty())
-}
-
 pub(super) fn set(config: Config<'_>) {
-    let dir = of(config).filter(|dir| dir.len() < MAX_PATH).unwrap_or("");
+    let dir = config
+        .value(&STATE_DIR)
+        .filter(|dir| dir.len() < MAX_PATH)
+        .unwrap_or("");
     TEXT.iter()
         .zip(dir.bytes().chain([0]))
         .for_each(|(place, byte)| place.store(byte, SeqCst));

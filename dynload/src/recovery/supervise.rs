@@ -2,14 +2,16 @@
 
 use super::watch::{self, Phase};
 use super::{handlers, quarantine, starts, state_dir, watchdog};
+use crate::keys::START_TIMEOUT;
 use crate::loader::table::Row;
 use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use modreg::text::MAX_NAME;
 use modreg::{Config, Level, Registry, State};
+use modreg_linux::keys::STATE_DIR;
 use modreg_linux::sys::Path;
 
 /// `start_timeout` where there is a `state_dir`, in seconds.
-const DEFAULT_TIMEOUT: i64 = 30;
+const DEFAULT_TIMEOUT: u32 = 30;
 /// The times that the host must have settled for strikes to lapse.
 const LAPSE_AFTER: u32 = 60;
 
@@ -36,20 +38,20 @@ pub(crate) fn starting(rows: &[Row], token: Option<u16>, config: Config<'_>) {
     state_dir::set(config);
     starts::note(rows, Some(&row.file.get()));
     IS_NEW.fetch_or(!row.is_mapped(), SeqCst);
-    let default = state_dir::of(config).map_or(0, |_| DEFAULT_TIMEOUT);
-    if let seconds @ 1.. = config
-        .get("start_timeout")
-        .and_then(modreg::parse_int)
-        .unwrap_or(default)
-    {
-        watchdog::arm(seconds as u32);
+    let default = config.value(&STATE_DIR).map_or(0, |_| DEFAULT_TIMEOUT);
+    if let seconds @ 1.. = config.given(&START_TIMEOUT).unwrap_or(default) {
+        watchdog::arm(seconds);
     }
     watch::enter(rows, Some((token, Phase::Starting)));
 }
 
 pub(crate) fn settled(rows: &[Row], registry: &mut Registry<'_>) {
     starts::clear();
-    let Some(dir) = state_dir::of(registry.config()).and_then(|dir| Path::new(dir).ok()) else {
+    let Some(dir) = registry
+        .config()
+        .value(&STATE_DIR)
+        .and_then(|dir| Path::new(dir).ok())
+    else {
         return;
     };
     if TIMES_SETTLED.fetch_add(1, SeqCst) % LAPSE_AFTER == LAPSE_AFTER - 1 {

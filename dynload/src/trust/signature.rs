@@ -1,10 +1,10 @@
 //! Holding a file against its `.sig` file and the trusted keys.
 
 use super::contents::each_chunk;
+use crate::keys::{PublicKey, TRUSTED_KEY};
 use modreg::text::same;
 use modreg::{Config, Error, error};
 use modreg_elf::signify::{Key, Line, Signed};
-use modreg_linux::config::files::is_inline_key;
 use modreg_linux::config::ini::each_line;
 use modreg_linux::sys::{Fd, Files, Path};
 
@@ -21,7 +21,7 @@ fn read<const N: usize>(files: Files<'_>, path: &str, what: &str) -> Result<Line
 
 /// A `trusted_key`: the key itself, or the path of its file.
 fn key(files: Files<'_>, value: &str) -> Result<Key, Error> {
-    match is_inline_key(value) {
+    match PublicKey::is_inline(value) {
         true => Key::find(value.as_bytes())
             .ok_or_else(|| error!(Invalid, "{}: not a signify public key", value)),
         false => read(files, value, "public key"),
@@ -32,7 +32,7 @@ fn key(files: Files<'_>, value: &str) -> Result<Key, Error> {
 pub fn check_keys(files: Files<'_>, config: Config<'_>, report: &mut dyn FnMut(&Error)) {
     for entry in config
         .entries()
-        .filter(|entry| same(entry.key, "trusted_key"))
+        .filter(|entry| same(entry.key, TRUSTED_KEY.name()))
     {
         if let Err(error) = key(files, entry.value) {
             report(&entry.locate(&error.within(&"trusted_key")));
@@ -68,7 +68,7 @@ pub(crate) fn verify(
     };
     let signed = read::<64>(files, path.as_str(), "signature").map_err(denied)?;
     let mut unreadable = None;
-    for value in config.all("trusted_key") {
+    for value in config.values(&TRUSTED_KEY) {
         let key = match key(files, value) {
             Ok(key) if signed.is_by(&key) => key,
             other => {

@@ -2,36 +2,24 @@
 
 use super::ini::{Line, ValueText, each_line, parse_line};
 use super::{installed, saved};
+use crate::keys;
 use crate::sys::{Fd, Files, Path};
 use core::fmt::Write;
-use modreg::text::{cut, folder, pieces, same};
-use modreg::{ConfigWriter, Error, HOST_KEYS, error};
+use modreg::keys::{Heads, Info, Paths, Place};
+use modreg::text::{cut, folder, pieces};
+use modreg::{ConfigWriter, Error, error};
 
 /// The largest configuration file, in bytes.
-pub const MAX_CONFIG_FILE: usize = 1 << 20;
+const MAX_CONFIG_FILE: usize = 1 << 20;
 
 const MAX_FILES: usize = 256;
 
-/// Each `[GROUP:NAME]` sets `GROUP = NAME`, and its keys are `GROUP:NAME.KEY`.
-const GROUPS: [&str; 2] = ["isolate", "access"];
-
 type Key = heapless::String<255>;
 
-/// Reads the INI file at `path`, and then each `*.ini` in `conf_dir`, in name order. It adds
-/// what is installed in `install_dir`, and the settings that are saved in `state_dir`.
-///
-/// `path` may be empty. Pass this to `Registry::read_config` or `reconfigure`.
-pub fn read_config(config: &mut ConfigWriter<'_>, path: &str) -> Result<(), Error> {
-    read_config_in(Files::default(), config, path)
-}
-
-/// Like [`read_config`], inside the image of a device.
-#[doc(hidden)]
-pub fn read_config_in(
-    files: Files<'_>,
-    config: &mut ConfigWriter<'_>,
-    path: &str,
-) -> Result<(), Error> {
+/// Reads the INI file at `path`, if that is not empty, then `conf_dir`, the installed add-ons and
+/// the saved settings. How a line is read depends on the host keys, so declare the others first.
+pub fn read(files: Files<'_>, config: &mut ConfigWriter<'_>, path: &str) -> Result<(), Error> {
+    config.config().keys().declare(&keys::TABLE);
     if !path.is_empty() {
         read_file(&files.open(path)?, config, path)?;
     }
@@ -41,11 +29,7 @@ pub fn read_config_in(
 }
 
 fn read_conf_dir(files: Files<'_>, config: &mut ConfigWriter<'_>) -> Result<(), Error> {
-    let Some(dir) = config
-        .config()
-        .get("conf_dir")
-        .filter(|dir| !dir.is_empty())
-    else {
+    let Some(dir) = config.config().value(&keys::CONF_DIR) else {
         return Ok(());
     };
     // It may lie on a data partition that is still empty.
@@ -92,101 +76,109 @@ fn lower_case(text: core::fmt::Arguments<'_>) -> Result<Key, Error> {
     Ok(key)
 }
 
-fn read_file(file: &Fd, config: &mut ConfigWriter<'_>, path: &str) -> Result<(), Error> {
-    file.regular(MAX_CONFIG_FILE)
-        .map_err(|error| error.within(&path))?;
-    let (mut section, mut value, mut refused) = (Key::new(), ValueText::new(), None);
-    let read = each_line(file, path, &mut |text, line| {
-        // The writer's errors name the file and line themselves.
-        let mut set = |key: &str, value: &str| {
-            config
-                .set(key, value, path, line)
-                .inspect_err(|error| refused = Some(error.clone()))
-        };
-        match parse_line(text, &mut value).map_err(|cause| error!(Setting, "{}", cause))? {
-            Line::Blank => Ok(()),
-            Line::Section(name)
-                if GROUPS
-                    .iter()
-                    .any(|group| same(group, cut(name, b':').0.trim()))
-                    && name.contains(':') =>
-            {
-                let (group, name) = (
-                    lower_case(format_args!("{}", cut(name, b':').0.trim()))?,
-                    cut(name, b':').1.trim(),
-                );
-                if name.is_empty() || name.contains(['.', '/']) {
-                    return Err(error!(
-                        Setting,
-                        "expected [{group}:NAME], with a name that has no dot or slash"
-                    ));
-                }
-                section = lower_case(format_args!("{group}:{name}"))?;
-                set(&group, name)
-            }
-            Line::Section(name) if name.bytes().any(|byte| byte == b':') => {
-                let ((module, class), instance) =
-                    (cut(cut(name, b':').0, b'.'), cut(name, b':').1.trim());
-                if module.trim().is_empty() || class.trim().is_empty() || instance.is_empty() {
-                    return Err(error!(Setting, "expected [MODULE.CLASS:NAME]"));
-                }
-                section = lower_case(format_args!("{}", instance))?;
-                let class = lower_case(format_args!("{}.{}", module.trim(), class.trim()))?;
-                set(&lower_case(format_args!(":{}", instance))?, &class)
-            }
-            Line::Section(name) => lower_case(format_args!("{}", name)).map(|name| section = name),
-            Line::Pair(key) if HOST_KEYS.iter().any(|host| same(host, key)) => {
-                let key = lower_case(format_args!("{}", key))?;
-                set(&key, &anchor(&key, &value, folder(path))?)?;
-                if section.is_empty() {
-                    Ok(())
-                } else {
-                    config.remark_hidden(&format_args!("{section}.{key}"), path, line)
-                }
-            }
-            Line::Pair(key) => {
-                let is_whole = section.is_empty() || key.bytes().any(|byte| byte == b'.');
-                let lowered = if is_whole {
-                    lower_case(format_args!("{key}"))
-                } else {
-                    lower_case(format_args!("{section}.{key}"))
-                }?;
-                let anchored = is_path(&lowered, &value)
-                    .then(|| anchor("conf_dir", &value, folder(path)))
-                    .transpose()?;
-                set(
-                    if is_whole { key } else { &lowered },
-                    anchored.as_ref().unwrap_or(&value),
-                )
-            }
-        }
-    });
-    refused.map_or(read, Err)
+/// Turns the lines of one file into assignments.
+struct Reader<'a, 'r> {
+    config: &'a mut ConfigWriter<'r>,
+    path: &'a str,
+    line: u32,
+    /// In lower case. Empty before the first header.
+    section: Key,
+    /// An error of the writer's, which names the file and line itself.
+    refusal: Option<Error>,
 }
 
-/// Whether the value of a key that is not one of [`HOST_KEYS`] is a path of the host's.
-fn is_path(key: &str, value: &str) -> bool {
-    match key.strip_prefix("isolate:") {
-        Some(rest) => matches!(cut(rest, b'.').1, "read" | "write"),
-        None => {
-            key == "runner" || key == "install_dir" || key == "isolate" && !folder(value).is_empty()
+impl Reader<'_, '_> {
+    fn set(&mut self, key: &str, value: &str) -> Result<(), Error> {
+        self.config
+            .set(key, value, self.path, self.line)
+            .inspect_err(|error| self.refusal = Some(error.clone()))
+    }
+
+    /// Takes `[SECTION]`, `[GROUP:NAME]` or `[MODULE.CLASS:NAME]`.
+    fn header(&mut self, header: &str) -> Result<(), Error> {
+        let (kind, name) = cut(header, b':');
+        if kind.len() == header.len() {
+            self.section = lower_case(format_args!("{header}"))?;
+            return Ok(());
+        }
+        let name = name.trim();
+        let known = self.config.config().keys().find(kind.trim());
+        if let Some(group) = known.filter(|key| key.heads != Heads::Nothing) {
+            let group = group.name;
+            if name.is_empty() || name.contains(['.', '/']) {
+                return Err(error!(
+                    Setting,
+                    "expected [{group}:NAME], with a name that has no dot or slash"
+                ));
+            }
+            self.section = lower_case(format_args!("{group}:{name}"))?;
+            return self.set(group, name);
+        }
+        let (module, class) = cut(kind, b'.');
+        if module.trim().is_empty() || class.trim().is_empty() || name.is_empty() {
+            return Err(error!(Setting, "expected [MODULE.CLASS:NAME]"));
+        }
+        self.section = lower_case(format_args!("{name}"))?;
+        let class = lower_case(format_args!("{}.{}", module.trim(), class.trim()))?;
+        self.set(&lower_case(format_args!(":{name}"))?, &class)
+    }
+
+    fn pair(&mut self, key: &str, value: &str) -> Result<(), Error> {
+        let keys = self.config.config().keys();
+        if let Some(host) = keys.find(key).filter(|key| key.place == Place::Anywhere) {
+            self.set(host.name, &anchor(host, value, folder(self.path))?)?;
+            if self.section.is_empty() {
+                return Ok(());
+            }
+            let hidden = format_args!("{}.{}", self.section, host.name);
+            return self.config.remark_hidden(&hidden, self.path, self.line);
+        }
+        let is_whole = self.section.is_empty() || key.bytes().any(|byte| byte == b'.');
+        let whole = match is_whole {
+            true => lower_case(format_args!("{key}"))?,
+            false => lower_case(format_args!("{}.{key}", self.section))?,
+        };
+        let host = match keys.split(&whole) {
+            Some((group, _, name)) => keys.find_in(group.name, name),
+            None => keys.find(&whole),
+        };
+        let key = if is_whole { key } else { &whole };
+        match host.filter(|host| !matches!(host.syntax.paths, Paths::None)) {
+            Some(host) => self.set(key, &anchor(host, value, folder(self.path))?),
+            None => self.set(key, value),
         }
     }
 }
 
-/// Whether a `trusted_key` is the key itself, and not the path of its file.
-pub fn is_inline_key(value: &str) -> bool {
-    value.len() == 56 && value.starts_with("RW") && value.bytes().all(|byte| byte != b'.')
+fn read_file(file: &Fd, config: &mut ConfigWriter<'_>, path: &str) -> Result<(), Error> {
+    file.regular(MAX_CONFIG_FILE)
+        .map_err(|error| error.within(&path))?;
+    let mut value = ValueText::new();
+    let mut reader = Reader {
+        config,
+        path,
+        line: 0,
+        section: Key::new(),
+        refusal: None,
+    };
+    let read = each_line(file, path, &mut |text, line| {
+        reader.line = line;
+        match parse_line(text, &mut value).map_err(|cause| error!(Setting, "{}", cause))? {
+            Line::Blank => Ok(()),
+            Line::Section(header) => reader.header(header),
+            Line::Pair(key) => reader.pair(key, &value),
+        }
+    });
+    reader.refusal.map_or(read, Err)
 }
 
-/// The value of a host's key, with each relative path in it put under `base`.
-fn anchor(key: &str, value: &str, base: &str) -> Result<ValueText, Error> {
-    let (is_path, separator) = match key {
-        "extension_dir" | "deps_dir" => (true, b':'),
-        "conf_dir" | "state_dir" => (true, 0),
-        "trusted_key" => (!is_inline_key(value), 0),
-        "extension" => (!folder(value).is_empty(), 0),
-        _ => (false, 0),
+/// The value of a host key, trimmed, and with each relative path in it put under `base`.
+fn anchor(key: &Info, value: &str, base: &str) -> Result<ValueText, Error> {
+    // No value holds a NUL, so with that as the separator it stays whole.
+    let (is_path, separator) = match key.syntax.paths {
+        Paths::None => (false, 0),
+        Paths::If(is_path) => (is_path(value), 0),
+        Paths::List => (true, b':'),
     };
     let mut result = ValueText::new();
     for piece in pieces(value, separator) {
@@ -198,7 +190,7 @@ fn anchor(key: &str, value: &str, base: &str) -> Result<ValueText, Error> {
         if base.bytes().any(|byte| byte == separator) {
             return Err(error!(
                 Setting,
-                "{}: this file's folder has a colon in its name: use absolute paths", key
+                "{}: this file's folder has a colon in its name: use absolute paths", key.name
             ));
         }
         let joint = if result.is_empty() { "" } else { ":" };

@@ -4,6 +4,7 @@
 #![allow(missing_docs)]
 
 use crate::sys::{Files, Path};
+use modreg::keys::{AddonName, EXTENSION};
 use modreg::text::MAX_NAME;
 use modreg::{Config, ConfigWriter, Error, parse_int};
 
@@ -11,8 +12,7 @@ pub type Name = heapless::String<MAX_NAME>;
 
 pub fn install_dir(config: Config<'_>) -> Option<&str> {
     config
-        .get("install_dir")
-        .filter(|dir| !dir.is_empty())
+        .value(&crate::keys::INSTALL_DIR)
         .map(|dir| dir.strip_suffix('/').unwrap_or(dir))
 }
 
@@ -60,16 +60,16 @@ pub(super) fn add_extensions(files: Files<'_>, config: &mut ConfigWriter<'_>) ->
         let Some(name) = core::str::from_utf8(entry).ok().and_then(name) else {
             return;
         };
-        let addon = modreg::__proxy::Named {
+        let addon = AddonName {
             module: &name,
             path: &name,
         };
         let is_named = config
             .config()
-            .all("extension")
+            .values(&EXTENSION)
             .any(|given| addon.is(given));
         if result.is_ok() && !is_named && version_below(files, dir, &name, u32::MAX).is_some() {
-            result = config.set("extension", &name, dir, 0);
+            result = config.set(EXTENSION.name(), &name, dir, 0);
         }
     });
     result

@@ -3,17 +3,14 @@
 #![allow(missing_docs)]
 
 use super::ini::{ValueText, each_line};
+use crate::keys::STATE_DIR;
 use crate::sys::{Fd, Files, Path};
 use modreg::text::cut;
-use modreg::{Config, ConfigWriter, Error, error};
+use modreg::{ConfigWriter, Error, error};
 
 pub const FORMAT: &str = "modreg-settings 1";
 pub const MAX_FILE: usize = 64 << 10;
 pub const ESCAPES: [(char, char); 3] = [('\\', '\\'), ('\n', 'n'), ('\r', 'r')];
-
-pub fn folder(config: Config<'_>) -> Option<&str> {
-    config.get("state_dir").filter(|dir| !dir.is_empty())
-}
 
 /// Shows `visit` each key, its value as it is written, and its line's number.
 pub fn each_pair(
@@ -66,8 +63,10 @@ fn unescape(written: &str) -> Result<ValueText, Error> {
 
 /// Adds them to a configuration. A file that cannot be read is reported, and stops nothing.
 pub(super) fn read(files: Files<'_>, config: &mut ConfigWriter<'_>) -> Result<(), Error> {
-    let Some(path) =
-        folder(config.config()).and_then(|dir| Path::literal(format_args!("{dir}/settings")).ok())
+    let Some(path) = config
+        .config()
+        .value(&STATE_DIR)
+        .and_then(|dir| Path::literal(format_args!("{dir}/settings")).ok())
     else {
         return Ok(());
     };

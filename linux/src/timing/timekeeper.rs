@@ -2,18 +2,16 @@
 
 use super::accounts::Accounts;
 use super::{current, deadline};
+use crate::keys;
 use crate::sys::clock;
 use core::cell::Cell;
 use core::fmt::Display;
 use core::time::Duration;
+use modreg::keys::STOP_TIMEOUT;
 use modreg::text::Show;
-use modreg::{Config, DEFAULT_STOP_TIMEOUT, Error, Monitor, Running, error, parse_seconds};
+use modreg::{Config, Error, Monitor, Running, error};
 use modreg::{Level, Session};
 
-/// `slow_call`, in milliseconds.
-const DEFAULT_SLOW_CALL: u32 = 1000;
-/// `log_limit`, in lines for each ten seconds.
-const DEFAULT_LOG_LIMIT: i64 = 1000;
 /// One module is logged at most once in so many microseconds.
 const QUIET_TIME: u64 = 60_000_000;
 /// How many modules may be in their quiet time at once.
@@ -158,18 +156,13 @@ impl Monitor for Timekeeper {
     }
 
     fn configure(&self, config: Config<'_>) {
-        self.log_limit.set(
-            config
-                .get("log_limit")
-                .and_then(modreg::parse_int)
-                .unwrap_or(DEFAULT_LOG_LIMIT) as u32,
-        );
-        let millis = |key, default| config.get(key).and_then(parse_seconds).unwrap_or(default);
+        config.keys().declare(&keys::TABLE);
+        self.log_limit.set(config.value(&keys::LOG_LIMIT));
         self.slow_call
-            .set(u64::from(millis("slow_call", DEFAULT_SLOW_CALL)) * 1000);
+            .set(u64::from(config.value(&keys::SLOW_CALL)) * 1000);
         deadline::set_limits(
-            millis("call_timeout", 0),
-            millis("stop_timeout", DEFAULT_STOP_TIMEOUT),
+            config.value(&keys::CALL_TIMEOUT),
+            config.value(&STOP_TIMEOUT),
         );
     }
 }

@@ -3,7 +3,7 @@
 use super::candidates::{self, Search};
 use crate::code::image::{Image, Position};
 use crate::declare::dependency::Dependency;
-use crate::declare::isolate::Named;
+use crate::declare::key::AddonName;
 use crate::declare::state::State;
 use crate::engine::change::{lifecycle, resolve};
 use crate::engine::run::parts::Report;
@@ -165,7 +165,7 @@ pub(crate) fn configured<'a>(
     for entry in thread
         .entries()
         .iter()
-        .filter(|entry| same(entry.key, "isolate"))
+        .filter(|entry| thread.entries().keys().heads_addon_sections(entry.key))
     {
         let loaded = thread
             .modules()
@@ -175,22 +175,23 @@ pub(crate) fn configured<'a>(
             && thread
                 .entries()
                 .all("extension")
-                .any(|path| Named { module: "", path }.is(entry.value))
+                .any(|path| AddonName::of_path(path).is(entry.value))
         {
             // It has been refused already.
             continue;
         }
-        let isolated = loaded
+        let addon = loaded
             .map_or_else(|| by_request(thread, entry.value, None), Ok)
             .and_then(|module| match module.image().is_addon() {
                 true => Ok(module),
                 false => Err(fault!(
                     Denied,
-                    "{} is built in, and only an add-on can be isolated",
-                    module.name()
+                    "{} is built in, and {} takes only an add-on",
+                    module.name(),
+                    entry.key
                 )),
             });
-        match isolated {
+        match addon {
             Ok(module) => keep(module),
             Err(fault) => refused(entry.value, &entry.locate(&thread.message().explain(fault))),
         }

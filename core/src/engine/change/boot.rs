@@ -1,6 +1,6 @@
 //! The first start of a registry, and its end.
 
-use super::{lifecycle, operation, resolve};
+use super::{keys, lifecycle, operation, resolve};
 use crate::declare::state::State;
 use crate::engine::run::parts::Report;
 use crate::engine::run::thread::{Condition, Thread};
@@ -52,8 +52,8 @@ fn start_all<'a>(thread: &'a Thread, wanted: &[&'a str], report: Report<'_>) -> 
     if let Some(part) = thread.parts().objects() {
         (part.start_instances)(thread, report);
     }
-    if let Some(part) = thread.parts().settings() {
-        (part.check_keys)(thread, report);
+    if thread.parts().settings().is_some() {
+        keys::check(thread, &mut |_, error| report(error));
     }
     have_wanted?;
     operation::check_required(thread)

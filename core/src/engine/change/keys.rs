@@ -1,7 +1,8 @@
 //! Finding the keys of the configuration that nothing reads.
 
-use crate::declare::assignment::{Assignment, HOST_KEYS, LEADING_KEYS, REMARK, Rank};
-use crate::declare::isolate::{self, Named};
+use crate::declare::assignment::{Assignment, REMARK, Rank};
+use crate::declare::core_keys::{EXTENSION, LOGGER, MIN_VERSION};
+use crate::declare::key::{AddonName, Heads, Info};
 use crate::engine::run::lookup;
 use crate::engine::run::parts::AddonsPart;
 use crate::engine::run::set::Target;
@@ -28,11 +29,11 @@ pub(crate) fn check(thread: &Thread, report: &mut dyn FnMut(&Assignment<'_>, &Er
                 continue;
             }
             Some(key) => check_not_hidden(thread, key),
-            // The service judges its own sections.
-            None if entry.key.starts_with("access:") => Ok(()),
-            None if isolate::split(entry.key).is_some() => check_isolated(thread, entry.key),
-            None if entry.key.bytes().any(|byte| byte == b'.') => check_setting(thread, entry.key),
-            None => check_host_key(thread, entry),
+            None => match thread.entries().keys().split(entry.key) {
+                Some((group, name, _)) => check_has_section(thread, group, name, entry.key),
+                None if cut(entry.key, b'.').0 != entry.key => check_setting(thread, entry.key),
+                None => check_host_key(thread, entry),
+            },
         };
         if let (Err(fault), Rank::Saved) = (checked, entry.rank) {
             settings::pass_over(thread, entry, fault);
@@ -42,30 +43,27 @@ pub(crate) fn check(thread: &Thread, report: &mut dyn FnMut(&Assignment<'_>, &Er
     }
 }
 
-fn check_host_key<'a>(
-    thread: &'a Thread,
-    Assignment { key, value, .. }: Assignment<'a>,
-) -> Outcome<'a> {
+fn check_host_key<'a>(thread: &'a Thread, entry: Assignment<'a>) -> Outcome<'a> {
+    let Assignment { key, value, .. } = entry;
+    let keys = thread.entries().keys();
+    let Some(known) = keys.find(key) else {
+        let hint = thread.hint(key, &mut keys.top_level().map(|known| known.name));
+        return Err(fault!(NotFound, "unknown key {}{?}", key, hint));
+    };
+    // The value may have been assigned before its key was declared.
+    entry.validate_as(known)?;
     // An instance whose class is missing passes, having been reported as such.
     let can_log = |entry: Assignment<'_>| {
         lookup::class(thread, entry.value, ModuleId::HOST)
-            .map_or(true, |(_, class)| class.kind() == "logger")
+            .map_or(true, |(_, class)| class.kind() == LOGGER.name())
     };
-    let known = || HOST_KEYS.iter().chain(LEADING_KEYS).copied();
-    if !known().any(|known| same(known, key)) {
-        Err(fault!(
-            NotFound,
-            "unknown key {}{?}",
-            key,
-            thread.hint(key, &mut known())
-        ))
-    } else if same(key, "min_version") && !is_any_module(thread, cut(value, b' ').0) {
+    if same(key, MIN_VERSION.name()) && !is_any_module(thread, cut(value, b' ').0) {
         Err(fault!(
             Setting,
             "min_version = {}: no module or file has that name",
             value
         ))
-    } else if same(key, "logger")
+    } else if same(key, LOGGER.name())
         && !value.is_empty()
         && !thread.entries().declaration(value).is_some_and(can_log)
     {
@@ -79,24 +77,25 @@ fn check_host_key<'a>(
     }
 }
 
-/// The source of add-ons judges the keys of an `[isolate:NAME]` section.
-fn check_isolated<'a>(thread: &Thread, key: &'a str) -> Outcome<'a> {
-    let name = isolate::split(key).map_or("", |(name, _)| name);
-    match thread.entries().all("isolate").any(|given| {
-        Named {
-            module: "",
-            path: given,
-        }
-        .is(name)
-    }) {
-        true => Ok(()),
-        false => Err(fault!(
-            NotFound,
-            "unknown key {}: {} is not isolated",
-            key,
-            name
-        )),
+/// The crate that declared `group` judges the keys of its sections. It never sees those of an
+/// add-on that has no section, so they are reported here.
+fn check_has_section<'a>(
+    thread: &Thread,
+    group: &Info,
+    name: &'a str,
+    key: &'a str,
+) -> Outcome<'a> {
+    let mut headers = thread.entries().all(group.name);
+    if group.heads != Heads::AddonSections || headers.any(|path| AddonName::of_path(path).is(name))
+    {
+        return Ok(());
     }
+    Err(fault!(
+        NotFound,
+        "unknown key {}: there is no [{}]",
+        key,
+        cut(key, b'.').0
+    ))
 }
 
 fn is_asked_for_in_vain(thread: &Thread, name: &str) -> bool {
@@ -176,7 +175,7 @@ fn asks_in_vain(thread: &Thread, entry: &Assignment<'_>, name: &str) -> bool {
         return same(instance, name);
     }
     let stem = file_stem(entry.value);
-    (same(entry.key, "extension") || same(entry.key, "isolate"))
+    (same(entry.key, EXTENSION.name()) || thread.entries().keys().heads_addon_sections(entry.key))
         && (same(stem, name) || stem.strip_prefix("lib") == Some(name))
         && thread.modules().loaded_as(entry.value).is_none()
 }

@@ -5,7 +5,7 @@ use super::versions::Versions;
 use super::{instances, keys, resolve};
 use crate::code::image::{Image, Position};
 use crate::declare::assignment::Rank;
-use crate::declare::isolate::Named;
+use crate::declare::key::{AddonName, Heads};
 use crate::declare::note::Note;
 use crate::declare::state::State;
 use crate::engine::addons::{candidates, stage};
@@ -24,7 +24,7 @@ use crate::text::{cut, same};
 /// Puts the configuration that `read` gives in the table, and gives the old one. What the host set
 /// over the files stays.
 pub(super) fn swap_in(thread: &Thread, read: Read<'_>) -> Result<Entries, Error> {
-    let config = Entries::default();
+    let config = thread.entries().empty_like();
     let mut writer = ConfigWriter::new(&config, thread.arena());
     for entry in thread
         .entries()
@@ -127,26 +127,27 @@ fn check_fit<'a>(thread: &'a Thread, old: &Entries, note: Note<'a>) -> Outcome<'
     }
 }
 
-/// Whether the new configuration moves an add-on to another process, or changes what it may do there.
-fn is_isolated_otherwise(thread: &Thread, old: &Entries, module: &Module) -> bool {
-    fn terms<'a>(
+/// Whether the new configuration adds, removes or changes a section of this add-on.
+fn is_section_changed(thread: &Thread, old: &Entries, module: &Module) -> bool {
+    fn lines<'a>(
         config: &'a Entries,
-        named: Named<'a>,
+        addon: AddonName<'a>,
     ) -> impl Iterator<Item = (&'a str, &'a str)> {
-        config.iter().filter_map(move |entry| {
-            if named.is_isolated_by(&entry) {
-                Some(("", ""))
-            } else {
-                named.key_of(&entry).zip(Some(entry.value))
-            }
-        })
+        config
+            .iter()
+            .filter_map(move |entry| match config.keys().split(entry.key) {
+                Some((group, name, key)) => (group.heads == Heads::AddonSections && addon.is(name))
+                    .then_some((key, entry.value)),
+                None => (config.keys().heads_addon_sections(entry.key) && addon.is(entry.value))
+                    .then_some(("", "")),
+            })
     }
-    let named = module.image().named();
-    !terms(old, named).eq(terms(thread.entries(), named))
+    let addon = module.image().named();
+    !lines(old, addon).eq(lines(thread.entries(), addon))
 }
 
 /// An add-on stays as it is, whatever its file holds by now, unless the configuration names another
-/// file for it, isolates it otherwise, or says something that only the new contents of its file can take.
+/// file for it, changes its section, or says something that only the new contents of its file can take.
 fn find_new_versions(thread: &Thread, old: &Entries, versions: &Versions) -> Outcome<'static> {
     let Some(addons) = thread.addons() else {
         return Ok(());
@@ -183,7 +184,7 @@ fn find_new_versions(thread: &Thread, old: &Entries, versions: &Versions) -> Out
         if let Some(origin) = module
             .image()
             .origin()
-            .filter(|_| module.is(State::Running) && is_isolated_otherwise(thread, old, module))
+            .filter(|_| module.is(State::Running) && is_section_changed(thread, old, module))
         {
             versions.fetch(thread, module, origin.position())?;
             continue;

@@ -5,9 +5,8 @@
 
 use super::operation::{self, Operation};
 use super::switch::{self, Switch};
-use crate::declare::assignment::DEFAULT_STOP_TIMEOUT;
+use crate::declare::core_keys::STOP_TIMEOUT;
 use crate::declare::record::Record;
-use crate::declare::setting::parse_seconds;
 use crate::engine::run::thread::Thread;
 use crate::engine::run::{complete, defer, dispatch, listen, lookup, report};
 use crate::engine::tables::job::{Abort, Job, Kind};
@@ -147,11 +146,7 @@ pub(crate) fn wind_down(
         _ => jobs.stop_deadline().is_none(),
     };
     if (is_final || jobs.stop_deadline().is_none()) && !planned().all(is_ready) {
-        let timeout = thread
-            .entries()
-            .get("stop_timeout")
-            .and_then(parse_seconds)
-            .unwrap_or(DEFAULT_STOP_TIMEOUT);
+        let timeout = thread.config().value(&STOP_TIMEOUT);
         planned()
             .filter(|unit| unit.wind_down() == WindDown::No)
             .for_each(|unit| unit.mark(WindDown::Finishing));

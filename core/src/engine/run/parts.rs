@@ -46,7 +46,6 @@ pub(crate) struct SettingsPart<T> {
     pub(crate) end_request: fn(&T),
     /// Forgets what the open request has changed of a module that stops.
     pub(crate) forget: fn(&T, ModuleId),
-    pub(crate) check_keys: fn(&T, Report<'_>),
 }
 
 /// Classes, resources and instances.

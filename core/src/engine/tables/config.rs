@@ -1,6 +1,8 @@
 //! The configuration: keys and values with their sources, in the order in which they were given.
 
+use super::host_keys::HostKeys;
 use crate::declare::assignment::{Assignment, MAX_KEY, REMARK, Rank};
+use crate::declare::key::{Key, Type};
 use crate::error::Error;
 use crate::fault::{Outcome, Subject};
 use crate::memory::arena::Arena;
@@ -42,11 +44,26 @@ fn is_setting(entry: &Assignment<'_>, scope: &str, name: &str) -> bool {
 }
 
 #[derive(Default)]
-pub(crate) struct Entries(Chain<Line, str>);
+pub(crate) struct Entries {
+    lines: Chain<Line, str>,
+    keys: HostKeys,
+}
 
 impl Entries {
+    /// No assignments, and the same host keys.
+    pub(crate) fn empty_like(&self) -> Self {
+        Self {
+            lines: Chain::default(),
+            keys: self.keys.clone(),
+        }
+    }
+
+    pub(crate) fn keys(&self) -> &HostKeys {
+        &self.keys
+    }
+
     pub(crate) fn iter(&self) -> impl Iterator<Item = Assignment<'_>> + Clone {
-        self.0.iter().map(assignment)
+        self.lines.iter().map(assignment)
     }
 
     /// Every value of a key that may be repeated.
@@ -116,16 +133,17 @@ impl Entries {
     }
 
     pub(crate) fn retain(&self, keep: &mut dyn FnMut(Assignment<'_>) -> bool) {
-        self.0.retain(&mut |line| keep(assignment(line)));
+        self.lines.retain(&mut |line| keep(assignment(line)));
     }
 
     pub(crate) fn swap(&self, other: &Self) {
-        self.0.swap(&other.0);
+        self.lines.swap(&other.lines);
+        self.keys.swap(&other.keys);
     }
 
     /// Moves all of `other` to the end.
     pub(crate) fn append(&self, other: &Self) {
-        self.0.end().swap(&other.0);
+        self.lines.end().swap(&other.lines);
     }
 }
 
@@ -158,6 +176,29 @@ impl<'r> Config<'r> {
         self.entries.all(key)
     }
 
+    /// The value of a host key, or its default.
+    pub fn value<T: Type>(self, key: &Key<T>) -> T::Value<'r> {
+        key.read(|name| self.get(name))
+    }
+
+    /// The value of a host key, if it is set.
+    pub fn given<T: Type>(self, key: &Key<T>) -> Option<T::Value<'r>> {
+        self.get(key.name()).and_then(T::parse)
+    }
+
+    /// Every value of a host key that may be repeated.
+    pub fn values<T: Type>(
+        self,
+        key: &Key<T>,
+    ) -> impl Iterator<Item = T::Value<'r>> + Clone + use<'r, T> {
+        self.all(key.name()).filter_map(T::parse)
+    }
+
+    /// The host keys that the registry knows.
+    pub fn keys(self) -> &'r HostKeys {
+        self.entries.keys()
+    }
+
     /// Borrows `len` zeroed bytes from the registry's arena.
     pub fn buffer(self, len: usize) -> Result<Buffer<'r>, Error> {
         Ok(Buffer::new(self.arena, len)?)
@@ -174,7 +215,7 @@ impl<'r> ConfigWriter<'r> {
     pub(crate) fn new(entries: &'r Entries, arena: &'r Arena) -> Self {
         Self {
             config: Config { entries, arena },
-            end: entries.0.end(),
+            end: entries.lines.end(),
         }
     }
 
@@ -235,6 +276,9 @@ impl<'r> ConfigWriter<'r> {
     /// Adds an assignment whole, or not at all.
     pub(crate) fn push<'e>(&mut self, entry: Assignment<'e>) -> Outcome<'e> {
         entry.validate()?;
+        if let Some(key) = self.config.keys().find(entry.key) {
+            entry.validate_as(key)?;
+        }
         // `logger = MODULE.CLASS` is short for an instance called `logger`.
         if same(entry.key, "logger") && !cut(entry.value, b'.').1.is_empty() {
             let choice = self.line(Assignment {

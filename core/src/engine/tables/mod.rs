@@ -5,6 +5,7 @@ pub(crate) mod config;
 mod earliest;
 pub(crate) mod functions;
 pub(crate) mod hooks;
+pub(crate) mod host_keys;
 pub(crate) mod job;
 pub(crate) mod jobs;
 pub(crate) mod leftovers;

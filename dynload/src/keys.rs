@@ -1,0 +1,134 @@
+//! The host keys of the loader. A static executable knows them too, so one file serves both.
+
+use modreg::keys::{Addon, Count, FilePath, Flag, Heads, HostKeys, Key, Paths, Place, Text, Type};
+
+modreg::host_keys! {
+    /// Folders, with colons between them, to search for `NAME.so` and `libNAME.so`.
+    EXTENSION_DIR: Folders = Key::new("extension_dir", Place::Anywhere);
+    /// Folders to search for `NAME.deps`.
+    DEPS_DIR: Folders = Key::new("deps_dir", Place::Anywhere);
+    /// An add-on, or `*`, to bind lazily and to lend its symbols to later ones.
+    SHARED_SYMBOLS: Text = Key::new("shared_symbols", Place::Anywhere).repeated();
+    /// A signify public key, or the path of its file. Every add-on then needs a signature.
+    TRUSTED_KEY: PublicKey = Key::new("trusted_key", Place::Anywhere).repeated();
+    /// Whether add-ons run from sealed copies. The default is the host's.
+    SEALED: Flag = Key::new("sealed", Place::Anywhere);
+    /// Seconds that one add-on may take to start, or 0 for no limit. The default is 30 with a
+    /// `state_dir`, and otherwise 0.
+    START_TIMEOUT: StartTimeout = Key::new("start_timeout", Place::Anywhere);
+    /// An add-on to load into a process of its own, as `[isolate:NAME]` does.
+    ISOLATE: Addon = Key::new("isolate", Place::Top).heads(Heads::AddonSections);
+    /// The program for isolated add-ons. The default is `modreg-runner` beside the host.
+    RUNNER: FilePath = Key::new("runner", Place::Top);
+}
+
+/// Declares the keys that a loader reads: these, and those of `modreg-linux`.
+pub fn declare(keys: &HostKeys) {
+    keys.declare(&modreg_linux::keys::TABLE);
+    keys.declare(&TABLE);
+}
+
+/// The keys of `[isolate:NAME]`.
+pub mod isolate {
+    use modreg::keys::{Count, Flag, Key, Paths, Place, Seconds, Size, Text, Type};
+
+    const PLACE: Place = Place::Section(super::ISOLATE.name());
+
+    modreg::host_keys! {
+        /// A file or folder that it may read. It must exist.
+        READ: GrantedPath = Key::new("read", PLACE).repeated();
+        /// One that it may read and write, such as `/dev/ttyS1`. In a folder it may also make and
+        /// remove files.
+        WRITE: GrantedPath = Key::new("write", PLACE).repeated();
+        /// Allows IPv4 and IPv6 sockets, and reading the resolver's files and the certificates.
+        NETWORK: Flag = Key::new("network", PLACE).default("Off");
+        /// A function, method or class that it may use, beside its own and those of its
+        /// dependencies. A final `*` matches any rest.
+        CALL: Pattern = Key::new("call", PLACE).repeated();
+        /// A topic that it may hear, beside `NAME` and `NAME.*`.
+        SUBSCRIBE: Pattern = Key::new("subscribe", PLACE).repeated();
+        /// A topic that it may emit, beside `NAME` and `NAME.*`.
+        EMIT: Pattern = Key::new("emit", PLACE).repeated();
+        /// A name or number to run as, with that user's groups, in place of the host's. The host
+        /// must be root.
+        USER: Text = Key::new("user", PLACE);
+        /// Its address space, such as `32M`, or 0 for no limit. The C library takes about 4 MiB of that.
+        MEMORY: Size = Key::new("memory", PLACE).default("0");
+        /// Seconds for any one callback, or 0 for no limit.
+        CALL_TIMEOUT: Seconds = Key::new("call_timeout", PLACE).default("30");
+        /// Failures in a row after which the next one quarantines it.
+        RESTARTS: Count = Key::new("restarts", PLACE).default("5");
+        /// Seconds before the second restart. The first is at once, and each later one waits twice
+        /// as long, up to a minute.
+        RESTART_DELAY: Seconds = Key::new("restart_delay", PLACE).default("0.1");
+        /// `Off` leaves files and system calls free, as qemu's user mode needs. The other keys still apply.
+        CONFINE: Flag = Key::new("confine", PLACE).default("On");
+    }
+
+    /// The path of a file or folder.
+    pub struct GrantedPath;
+
+    impl Type for GrantedPath {
+        type Value<'a> = &'a str;
+        const PATHS: Paths = Paths::If(|_| true);
+
+        fn parse(text: &str) -> Option<&str> {
+            Some(text)
+        }
+    }
+
+    /// One name, or the start of several.
+    pub struct Pattern;
+
+    impl Type for Pattern {
+        type Value<'a> = &'a str;
+        const EXPECTED: &'static str = "one name, or its start and a *";
+
+        fn parse(text: &str) -> Option<&str> {
+            modreg::check_topic(text, true).ok().map(|()| text)
+        }
+    }
+}
+
+/// Paths with colons between them.
+pub struct Folders;
+
+impl Type for Folders {
+    type Value<'a> = &'a str;
+    const PATHS: Paths = Paths::List;
+
+    fn parse(text: &str) -> Option<&str> {
+        Some(text)
+    }
+}
+
+/// A signify public key in base64, or the path of its file.
+pub struct PublicKey;
+
+impl PublicKey {
+    /// Whether `value` is the key itself.
+    pub(crate) fn is_inline(value: &str) -> bool {
+        value.len() == 56 && value.starts_with("RW") && value.bytes().all(|byte| byte != b'.')
+    }
+}
+
+impl Type for PublicKey {
+    type Value<'a> = &'a str;
+    const PATHS: Paths = Paths::If(|value| !Self::is_inline(value));
+
+    fn parse(text: &str) -> Option<&str> {
+        Some(text)
+    }
+}
+
+/// Whole seconds, up to a day.
+pub struct StartTimeout;
+
+impl Type for StartTimeout {
+    type Value<'a> = u32;
+    const EXPECTED: &'static str = "seconds, from 0 to 86400";
+
+    fn parse(text: &str) -> Option<u32> {
+        Count::parse(text).filter(|&seconds| seconds <= 86_400)
+    }
+}
