@@ -1,4 +1,4 @@
-//! A note goes through a whole start, with no code behind it, and leaves the arena empty.
+//! A note goes through a whole start, with no code behind it, and leaves only its index in the arena.
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
@@ -26,15 +26,15 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     for bytes in [data, &plausible] {
         let mut storage = modreg::Storage::<1, 64, 8192, 0, 0>::new();
         modreg::Registry::scope(&mut storage, &modreg::Parts::ALL, |registry| {
-            if registry.add(modreg::Entry::unrun(bytes)).is_ok() && registry.start().is_ok() {
+            if registry.add(modreg::Entry::unrun(bytes)).is_err() {
+                return;
+            }
+            let before: Vec<_> = registry.usage().map(|table| table.used).collect();
+            if registry.start().is_ok() {
                 let failed = registry.modules().any(|module| !module.reason().is_empty());
                 assert!(registry.stop().is_ok());
-                assert!(
-                    failed
-                        || registry
-                            .usage()
-                            .all(|table| table.used == 0 || table.table == "modules")
-                );
+                let mut usage = registry.usage().zip(before);
+                assert!(failed || usage.all(|(table, before)| table.used <= before));
             }
         });
     }

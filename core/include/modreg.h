@@ -699,6 +699,14 @@ MODREG_INLINE_ int32_t modreg_start_function(modreg_context *c, const char *name
     __attribute__((used, section("modreg_modules"))) static const modreg_entry *const slot = &entry
 #endif
 
+/* A firmware links the parser of notes only if a slot points to it. A built-in in Rust needs none. */
+#if !defined(MODREG_BARE_H) && (!defined(__linux__) || (defined(__ARM_ARCH_PROFILE) && __ARM_ARCH_PROFILE == 'M'))
+MODREG_EXTERN_ const modreg_entry modreg_note_indexer_;
+#define MODREG_INDEXER_SLOT_(slot) MODREG_SLOT_(slot, modreg_note_indexer_);
+#else
+#define MODREG_INDEXER_SLOT_(slot)
+#endif
+
 /* The entry points to a copy of the descriptor, since patchelf moves a note and writes over its old
  * place. A firmware has no program headers to find a note by, so it gets only that copy, and an add-on
  * for one only the note. Without aligned(4), a compiler may align the note to 32, and readers then
@@ -744,6 +752,7 @@ MODREG_INLINE_ int32_t modreg_start_function(modreg_context *c, const char *name
     const modreg_entry entry = {MODREG_MAGIC, sizeof(modreg_entry), MODREG_ABI, sizeof note##_copy,    \
                                 MODREG_DESCRIPTOR_OF_(note), callbacks,                                \
                                 sizeof callbacks / sizeof *callbacks - 1};                             \
+    MODREG_INDEXER_SLOT_(slot##_indexer)                                                               \
     MODREG_SLOT_(slot, entry)
 
 #endif

@@ -149,12 +149,16 @@ pub mod __private {
     pub use crate::author::layout::*;
     pub use crate::author::runtime::*;
     pub use crate::author::thunk::*;
-    pub use crate::code::builtins::Slot;
+    pub use crate::code::builtins::BuiltinSlot;
+    pub use crate::code::entry::Builtin;
     pub use crate::code::reaction::{
         EventFunction, ForeignRecipient, ForeignSubscriber, OutcomeFunction,
     };
+    pub use crate::declare::index::row_count;
+    pub use crate::declare::record::Row;
     pub use crate::declare::value::lie_in;
     pub use crate::fault::Subject;
     pub use crate::host::bound::RawBound;
     pub use crate::memory::once::TakeOnce;
+    pub use crate::text::equal;
 }

@@ -24,28 +24,51 @@ pub const fn is_name(name: &str) -> bool {
     at > 0 && at <= MAX_NAME
 }
 
-pub(crate) fn is_identifier(name: &str) -> bool {
-    matches!(
-        name.as_bytes().first(),
-        Some(b'a'..=b'z' | b'A'..=b'Z' | b'_')
-    ) && name.len() <= MAX_FUNCTION_NAME
-        && name
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+/// Whether `name` matches `[A-Za-z_][A-Za-z0-9_]*` and has at most [`MAX_FUNCTION_NAME`] bytes.
+pub(crate) const fn is_identifier(name: &str) -> bool {
+    let mut rest = name.as_bytes();
+    while let [b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'_', later @ ..] = rest {
+        rest = later;
+    }
+    rest.is_empty()
+        && name.len() <= MAX_FUNCTION_NAME
+        && !matches!(name.as_bytes(), [] | [b'0'..=b'9', ..])
+}
+
+/// `==` for constants.
+#[doc(hidden)]
+pub const fn equal(a: &str, b: &str) -> bool {
+    let mut at = 0;
+    while at < a.len() && at < b.len() && a.as_bytes()[at] == b.as_bytes()[at] {
+        at += 1;
+    }
+    at == a.len() && at == b.len()
 }
 
 /// Splits at the first `separator`, an ASCII byte. Without one, the second half is empty.
 #[inline]
 #[doc(hidden)]
-pub fn cut(text: &str, separator: u8) -> (&str, &str) {
-    let at = text.bytes().position(|byte| byte == separator);
-    at.and_then(|at| Some((text.get(..at)?, text.get(at + 1..)?)))
-        .unwrap_or((text, ""))
+pub const fn cut(text: &str, separator: u8) -> (&str, &str) {
+    let mut at = 0;
+    while at < text.len() && text.as_bytes()[at] != separator {
+        at += 1;
+    }
+    let (before, rest) = split_at(text, at);
+    (before, split_at(rest, 1).1)
+}
+
+/// Splits before the byte `at`. Where no character starts there, the second half is empty.
+#[inline]
+pub(crate) const fn split_at(text: &str, at: usize) -> (&str, &str) {
+    match text.split_at_checked(at) {
+        Some(halves) => halves,
+        None => (text, ""),
+    }
 }
 
 /// `text` without ASCII white space at either end.
 #[doc(hidden)]
-pub fn trim(text: &str) -> &str {
+pub const fn trim(text: &str) -> &str {
     text.trim_ascii()
 }
 

@@ -56,7 +56,8 @@ fn a_note_is_refused_or_reads_back_whole() {
             bytes[at] = random.below(256) as u8;
             bytes.truncate(bytes.len() - random.below(2) * random.below(bytes.len()));
         }
-        let Ok(note) = Note::parse(&bytes) else {
+        let mut index = Box::new_uninit_slice(Note::index_size(&bytes));
+        let Ok(note) = Note::parse(&bytes, &mut index) else {
             continue;
         };
         accepted += 1;

@@ -152,9 +152,9 @@ pub fn run(options: &Options, json: bool) -> Result<bool> {
     if loads_addons {
         registry.set_source(&source);
     }
-    for bytes in &declared.notes {
+    for built_in in &declared.notes {
         let _ = registry
-            .add(Entry::unrun(bytes))
+            .add(Entry::unrun(built_in.bytes()))
             .inspect_err(|error| note(error));
     }
     let _ = registry

@@ -11,7 +11,7 @@ use std::path::Path;
 /// The notes of one ELF file.
 pub struct Declared {
     pub machine: Machine,
-    pub notes: Vec<Vec<u8>>,
+    pub notes: Vec<Note<'static>>,
     pub capacities: Option<Capacities>,
     pub legacy: bool,
 }
@@ -41,10 +41,13 @@ impl Declared {
         for place in places {
             let mut note = vec![0; place.size.min(modreg::MAX_NOTE + 1)];
             elf.read_note(place, &mut note)?;
-            Note::parse(&note)?.check_settings()?;
+            // The tool reads a few notes, and needs them until it ends.
+            let index = Box::leak(Box::new_uninit_slice(Note::index_size(&note)));
+            let note = Note::parse(note.leak(), index)?;
+            note.check_settings()?;
             notes.push(note);
         }
-        notes.sort_by(|a, b| Note::peek_name(a).cmp(&Note::peek_name(b)));
+        notes.sort_by_key(Note::name);
         let dynamic = Dynamic::read(&elf).ok();
         let machine = Machine {
             libc: dynamic.as_ref().and_then(Dynamic::libc),
@@ -59,9 +62,7 @@ impl Declared {
     }
 
     pub fn modules(&self) -> impl Iterator<Item = Note<'_>> {
-        self.notes
-            .iter()
-            .filter_map(|bytes| Note::parse(bytes).ok())
+        self.notes.iter().copied()
     }
 }
 

@@ -3,7 +3,6 @@
 use super::context::Setup;
 use super::convert::{FromValue, for_tuples};
 use super::failure::{Failure, Result, check};
-use super::layout::equal;
 use super::output::Output;
 use super::scope::Letter;
 use super::task::Task;
@@ -14,6 +13,7 @@ use crate::declare::signature::{MAX_PARAMS, Signature, Type};
 use crate::declare::value::Value;
 use crate::error;
 use crate::error::ErrorKind;
+use crate::text::equal;
 use core::marker::PhantomData;
 use core::mem::MaybeUninit;
 
@@ -169,7 +169,9 @@ impl<S> Setup<S> {
             .map_err(|_| OLD_HOST)?;
             Value::from_raw(answer).as_str().unwrap_or("")
         };
-        let signature = Signature::trusted(text);
+        // The answer has no name. One that does not parse is from a host with types that are newer.
+        let signature = Signature::parse_parts("", text)
+            .ok_or("the function's signature has an unknown type")?;
         let needed = signature.params().filter(|param| !param.optional).count();
         let is_alike = (needed..=signature.params().count()).contains(&params.len())
             && signature

@@ -1,14 +1,14 @@
 //! Lays out a note and its callbacks at compile time.
 
 use super::scope::{Letter, Letters, Module};
-use crate::code::builtins::Slot;
-use crate::code::entry::Entry;
+use crate::code::entry::Builtin;
 use crate::declare::abi::{self, Handler, RawEntry};
+use crate::declare::index::{Flaw, Index, Writer};
 use crate::declare::outline::{FIXED_SIZE, MAX_ALIGN, MAX_NOTE};
-use crate::declare::record::{DEFERRED_FUNCTION, DEFERRED_METHOD};
+use crate::declare::record::{DEFERRED_FUNCTION, DEFERRED_METHOD, Detail, Row};
 use crate::declare::signature::MAX_PARAMS;
 use crate::memory::arena::MAX_ARENA;
-use crate::text::is_name;
+use crate::text::{equal, is_name};
 
 /// A piece of a declaration.
 #[derive(Clone, Copy)]
@@ -77,36 +77,60 @@ pub const fn hook_shape(letters: Letters, wanted: &str, may_defer: bool) {
     );
 }
 
-/// `==` for constants.
-pub const fn equal(a: &str, b: &str) -> bool {
-    const fn bytes(a: &[u8], b: &[u8]) -> bool {
-        match (a, b) {
-            ([x, a @ ..], [y, b @ ..]) => *x == *y && bytes(a, b),
-            _ => a.is_empty() && b.is_empty(),
-        }
+/// Fails the build with the joined `parts`. A constant cannot format more than one text.
+const fn refuse(mut parts: &[&str]) -> ! {
+    let mut message = Layout::<512, 0>::EMPTY;
+    while let [part, rest @ ..] = parts {
+        message.text(part);
+        parts = rest;
     }
-    bytes(a.as_bytes(), b.as_bytes())
-}
-
-/// Fails the build with `subject: cause`. A constant cannot format more than one text.
-const fn refuse(subject: &str, cause: &str) -> ! {
-    let mut message = Layout::<256, 0> {
-        note: [0; 256],
-        callbacks: [],
-        bytes: 0,
-        count: 0,
-        states: 0,
-        flags: 0,
-    };
-    message.text(subject);
-    message.text(": ");
-    message.text(cause);
     if let Some((bytes, _)) = message.note.split_at_checked(message.bytes)
         && let Ok(text) = core::str::from_utf8(bytes)
     {
         panic!("{}", text);
     }
-    panic!("{}", cause)
+    panic!("a name, version or range in this declaration is far too long")
+}
+
+/// Indexes a note, or fails the build with the words in which a registry would refuse it.
+const fn index<'a>(note: &'a [u8], rows: &'a mut [Row]) -> Index<'a> {
+    match Index::new(note, rows, Writer::Module) {
+        Ok(index) => index,
+        Err(Flaw::Record {
+            module,
+            cause,
+            subject,
+        }) => refuse(&[module, ": ", cause, ": \"", subject, "\""]),
+        Err(Flaw::Abi(_) | Flaw::Damaged) => unreachable!(),
+    }
+}
+
+/// Checks a note, and returns the rows of its index. `N` is its `row_count`.
+pub const fn rows<const N: usize>(note: &[u8]) -> [Row; N] {
+    let mut rows = [Row::UNUSED; N];
+    index(note, &mut rows);
+    let mut at = 0;
+    while at < N {
+        assert!(
+            !matches!(rows[at].detail(), Detail::Setting(Err(_))),
+            "a setting with limits is written `int(MIN, MAX)`, with two whole numbers"
+        );
+        at += 1;
+    }
+    rows
+}
+
+/// The table of a built-in.
+///
+/// # Safety
+/// The note and the callbacks come from one [`Layout`] of a [`Declared`] module, and `rows` from that note.
+pub const unsafe fn builtin(
+    note: &'static [u8],
+    rows: &'static [Row],
+    callbacks: &'static [Option<Handler>],
+) -> Builtin {
+    // SAFETY: a layout makes each record together with its callback.
+    unsafe { Builtin::new(index(note, &mut []).with_rows(rows), callbacks) }
 }
 
 /// An identifier without `r#`.
@@ -119,16 +143,19 @@ pub const fn bare(name: &str) -> &str {
 }
 
 impl<const BYTES: usize, const CALLBACKS: usize> Layout<BYTES, CALLBACKS> {
+    const EMPTY: Self = Self {
+        note: [0; BYTES],
+        callbacks: [None; CALLBACKS],
+        bytes: 0,
+        count: 0,
+        states: 0,
+        flags: 0,
+    };
+
     /// Lays out `pieces`.
     pub const fn of(pieces: Piece) -> Self {
-        let mut this = Self {
-            note: [0; BYTES],
-            callbacks: [None; CALLBACKS],
-            bytes: FIXED_SIZE,
-            count: 0,
-            states: 0,
-            flags: 0,
-        };
+        let mut this = Self::EMPTY;
+        this.bytes = FIXED_SIZE;
         this.header(pieces);
         this.records(pieces);
         let end = this.bytes.next_multiple_of(4);
@@ -251,15 +278,15 @@ impl<const BYTES: usize, const CALLBACKS: usize> Layout<BYTES, CALLBACKS> {
                 handler,
             ) => {
                 if names.len() != params.len() {
-                    refuse(
+                    refuse(&[
                         name,
-                        "list a name for every parameter of the function, its context too",
-                    );
+                        ": list a name for every parameter of the function, its context too",
+                    ]);
                 }
                 self.byte(match (tag, is_deferred) {
                     (b'F', true) => DEFERRED_FUNCTION,
                     (b'M', true) => DEFERRED_METHOD,
-                    (_, true) => refuse(name, "an override cannot be async"),
+                    (_, true) => refuse(&[name, ": an override cannot be async"]),
                     _ => tag,
                 });
                 self.text(bare(name));
@@ -324,11 +351,11 @@ impl<T> ElfNote<T> {
     }
 }
 
-/// An entry that may stand in a static.
+/// An add-on's entry, which may stand in a static.
 #[repr(transparent)]
 pub struct Table(RawEntry);
 
-// SAFETY: it and all that it points to are constant.
+// SAFETY: the entry and all that it points to are constant.
 unsafe impl Sync for Table {}
 
 impl<T> ElfNote<T> {
@@ -354,16 +381,5 @@ impl Table {
             callbacks: callbacks.as_ptr(),
             callback_count: callbacks.len() as u32,
         })
-    }
-
-    /// For [`Registry::add`](crate::Registry::add).
-    pub const fn entry(&'static self) -> Entry<'static> {
-        // SAFETY: `new`'s promise.
-        unsafe { Entry::from_raw(&self.0) }
-    }
-
-    /// For the link section.
-    pub const fn slot(&'static self) -> Slot {
-        Slot(&self.0)
     }
 }

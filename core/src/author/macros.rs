@@ -383,18 +383,33 @@ macro_rules! __declare {
     (@path $tag:tt $scope:ty, $name:ident $function:path) => { $function };
 }
 
-/// Lays out the tables of `$module` in statics, with the note under the given attributes.
+/// Lays out and checks the note and the callbacks of `$module`, as the constants `__LAYOUT` and `__ROWS`.
 #[doc(hidden)]
 #[macro_export]
-macro_rules! __tables {
-    ($unsafe:tt $module:ty, $note:expr, $(#[$entry:meta])* $table:ident, |$work:ident| $run:expr) => {
+macro_rules! __layout {
+    ($unsafe:tt $module:ty, |$work:ident| $run:expr) => {
         $crate::__guard!($unsafe __Guard, |$work| $run);
         const __PIECES: $crate::__private::Piece = <$module as $crate::__private::Declared<__Guard>>::PIECES;
+        #[allow(long_running_const_eval)]
         const __SIZE: $crate::__private::Layout<0, 0> = $crate::__private::Layout::of(__PIECES);
+        #[allow(long_running_const_eval)]
         const __LAYOUT: $crate::__private::Layout<{ __SIZE.bytes }, { __SIZE.count }> = $crate::__private::Layout::of(__PIECES);
-        $(#[$entry])*
-        // SAFETY: both come from one layout.
-        static $table: $crate::__private::Table = unsafe { $crate::__private::Table::new($note, &__LAYOUT.callbacks) };
+        #[allow(long_running_const_eval)]
+        const __ROWS: &[$crate::__private::Row] =
+            &$crate::__private::rows::<{ $crate::__private::row_count(&__LAYOUT.note) }>(&__LAYOUT.note);
+    };
+}
+
+/// Lays out the table of the built-in `$module`, as the static `__TABLE`.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __builtin {
+    ($unsafe:tt $module:ty) => {
+        $crate::__layout!($unsafe $module, |work| $crate::__private::blaming(&<$module as $crate::Scope>::NAME, work));
+        #[allow(long_running_const_eval)]
+        // SAFETY: all three come from one layout.
+        static __TABLE: $crate::__private::Builtin =
+            unsafe { $crate::__private::builtin(&__LAYOUT.note, __ROWS, &__LAYOUT.callbacks) };
     };
 }
 
@@ -403,18 +418,14 @@ macro_rules! __tables {
 macro_rules! builtin {
     ($module:ty) => {
         const _: () = {
-            $crate::__tables!(
-                unsafe $module,
-                &__LAYOUT.note,
-                __TABLE,
-                |work| $crate::__private::blaming(&<$module as $crate::Scope>::NAME, work)
-            );
-            // The entry has a copy of its own, since patchelf moves a note and writes over its old place.
+    $crate::__builtin!(unsafe $module);
+            // The table has a copy of its own, since patchelf moves a note and writes over its old place.
             #[cfg(not(target_os = "none"))]
     $crate::__note!(unsafe __NOTE);
             #[used]
             #[unsafe(link_section = "modreg_modules")]
-            static __SLOT: $crate::__private::Slot = __TABLE.slot();
+            static __SLOT: $crate::__private::BuiltinSlot =
+                $crate::__private::BuiltinSlot::new(&__TABLE);
         };
     };
 }
@@ -427,17 +438,20 @@ macro_rules! addon {
     ($module:ty as $name:ident) => {
         const _: () = {
             ::core::assert!(
-                $crate::__private::equal(::core::stringify!($name), <$module as $crate::Scope>::NAME),
+                $crate::__private::equal(
+                    ::core::stringify!($name),
+                    <$module as $crate::Scope>::NAME
+                ),
                 "the word after `as` must be the module's name"
             );
-            $crate::__note!(unsafe __NOTE);
-            $crate::__tables!(
-                unsafe $module,
-                __NOTE.descriptor(),
-                #[unsafe(export_name = ::core::concat!("modreg_module_", ::core::stringify!($name)))]
-                __TABLE,
-                |work| work()
-            );
+    $crate::__note!(unsafe __NOTE);
+    $crate::__layout!(unsafe $module, |work| work());
+            // The host indexes an add-on's note. Here the rows only check the declaration.
+            let _ = __ROWS;
+            #[unsafe(export_name = ::core::concat!("modreg_module_", ::core::stringify!($name)))]
+            // SAFETY: both come from one layout.
+            static __TABLE: $crate::__private::Table =
+                unsafe { $crate::__private::Table::new(__NOTE.descriptor(), &__LAYOUT.callbacks) };
         };
     };
 }
@@ -446,10 +460,7 @@ macro_rules! addon {
 #[macro_export]
 macro_rules! entry {
     ($module:ty) => {{
-        $crate::__tables!(unsafe $module, &__LAYOUT.note, __TABLE, |work| $crate::__private::blaming(
-            &<$module as $crate::Scope>::NAME,
-            work
-        ));
+        $crate::__builtin!(unsafe $module);
         __TABLE.entry()
     }};
 }

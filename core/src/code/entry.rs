@@ -4,10 +4,13 @@
 #![allow(unsafe_code)]
 
 use crate::declare::abi::{self, Handler, RawEntry};
+use crate::declare::index::{Index, Writer};
 use crate::declare::note::Note;
 use crate::declare::outline::{MAX_NOTE, unsupported_abi};
 use crate::declare::value::slice;
 use crate::fault::{Outcome, fault};
+use crate::memory::arena::Allocator;
+use crate::memory::block::Block;
 
 /// A module that is part of the program, ready for [`Registry::add`](crate::Registry::add).
 ///
@@ -17,8 +20,76 @@ pub struct Entry<'a>(Form<'a>);
 
 #[derive(Clone, Copy)]
 enum Form<'a> {
+    Indexed(&'static Builtin),
+    /// The entry brings its indexer, so a program that makes no such entry links no parser.
+    Unindexed(Unindexed<'a>, Indexer),
+}
+
+/// A module whose note nothing has read yet.
+#[derive(Clone, Copy)]
+pub(super) enum Unindexed<'a> {
     Code(*const RawEntry),
     Unrun(&'a [u8]),
+}
+
+/// [`index_entry`], with its contract.
+pub(super) type Indexer =
+    for<'a> unsafe fn(Unindexed<'a>, Allocator<'_>) -> Outcome<'a, Indexed<'a>>;
+
+/// What an entry comes to.
+pub(super) struct Indexed<'a> {
+    pub(super) note: Note<'a>,
+    /// Holds the note's index, unless the compiler made that.
+    pub(super) index: Option<Block>,
+    /// The first of as many handlers as the note has callbacks, or null if nothing is to run.
+    pub(super) handlers: *const Handler,
+}
+
+/// A built-in in Rust, whose note the compiler has checked and indexed.
+#[repr(C)]
+pub struct Builtin {
+    /// [`Builtin::MAGIC`], where a [`RawEntry`] has its own.
+    magic: u32,
+    index: Index<'static>,
+    handlers: &'static [Option<Handler>],
+}
+
+impl Builtin {
+    pub(super) const MAGIC: u32 = abi::MAGIC + 1;
+
+    /// # Safety
+    /// There is a handler for each callback of the note, which keeps the contract of its record.
+    pub(crate) const unsafe fn new(
+        index: Index<'static>,
+        handlers: &'static [Option<Handler>],
+    ) -> Self {
+        Self {
+            magic: Self::MAGIC,
+            index,
+            handlers,
+        }
+    }
+
+    /// For [`Registry::add`](crate::Registry::add).
+    pub const fn entry(&'static self) -> Entry<'static> {
+        Entry(Form::Indexed(self))
+    }
+}
+
+/// Checks a note, and indexes it in a new block.
+///
+/// # Safety
+/// The note that this returns is not used once the block has been freed.
+pub(super) unsafe fn index_note<'a>(
+    bytes: &'a [u8],
+    allocator: Allocator<'_>,
+    writer: Writer,
+) -> Outcome<'a, (Note<'a>, Block)> {
+    let size = Note::index_size(bytes);
+    let block = Block::new(allocator, (), size)?;
+    // SAFETY: the block is new and has this size. Nothing reads it but through the note.
+    let memory = unsafe { core::slice::from_raw_parts_mut(block.address().cast(), size) };
+    Ok((Note::index(bytes, memory, writer)?, block))
 }
 
 /// The note of an entry, and its callbacks unless nothing of it is to run.
@@ -34,18 +105,61 @@ impl<'a> Entry<'a> {
     /// `raw` is null, or points to as many bytes as its `size` says. Its pointers are null or valid
     /// for `'a` and until its module has stopped, and its callbacks keep the contracts of `modreg.h`.
     pub const unsafe fn from_raw(raw: *const RawEntry) -> Self {
-        Self(Form::Code(raw))
+        Self::unindexed(Unindexed::Code(raw), index_entry)
     }
 
     /// A module that has a note and no code, to judge an image offline.
     pub const fn unrun(note: &'a [u8]) -> Self {
-        Self(Form::Unrun(note))
+        Self::unindexed(Unindexed::Unrun(note), index_entry)
     }
 
-    pub(super) fn read(self) -> Outcome<'static, Contents<'a>> {
-        let raw = match self.0 {
-            Form::Code(raw) => raw,
-            Form::Unrun(note) => {
+    pub(super) const fn unindexed(module: Unindexed<'a>, indexer: Indexer) -> Self {
+        Self(Form::Unindexed(module, indexer))
+    }
+
+    /// # Safety
+    /// As for [`index_entry`].
+    pub(super) unsafe fn index(self, allocator: Allocator<'_>) -> Outcome<'a, Indexed<'a>> {
+        match self.0 {
+            Form::Indexed(builtin) => Ok(Indexed {
+                note: Note::indexed(&builtin.index),
+                index: None,
+                handlers: builtin.handlers.as_ptr().cast(),
+            }),
+            // SAFETY: the caller's promise.
+            Form::Unindexed(module, indexer) => unsafe { indexer(module, allocator) },
+        }
+    }
+}
+
+/// The [`Indexer`].
+///
+/// # Safety
+/// As for [`Unindexed::read`]. The result's note is not used once its `index` has been freed.
+pub(super) unsafe fn index_entry<'a>(
+    module: Unindexed<'a>,
+    allocator: Allocator<'_>,
+) -> Outcome<'a, Indexed<'a>> {
+    // SAFETY: the caller's promise.
+    let contents = unsafe { module.read() }?;
+    // SAFETY: the caller's promise.
+    let (note, index) = unsafe { index_note(contents.note, allocator, Writer::Module) }?;
+    // The refusal names the module, whose name lies in the entry and not in the index.
+    let handlers = contents.handlers(note)?;
+    Ok(Indexed {
+        note,
+        index: Some(index),
+        handlers,
+    })
+}
+
+impl<'a> Unindexed<'a> {
+    /// # Safety
+    /// A pointer is as [`Entry::from_raw`] asks.
+    pub(super) unsafe fn read(self) -> Outcome<'static, Contents<'a>> {
+        let raw = match self {
+            Self::Code(raw) => raw,
+            Self::Unrun(note) => {
                 return Ok(Contents {
                     note,
                     callbacks: None,
@@ -91,10 +205,10 @@ impl<'a> Entry<'a> {
 }
 
 impl Contents<'_> {
-    /// The first of as many handlers as `note` has callbacks, unless nothing is to run.
-    pub(super) fn handlers<'n>(&self, note: Note<'n>) -> Outcome<'n, Option<*const Handler>> {
+    /// The first of as many handlers as `note` has callbacks, or null if nothing is to run.
+    pub(super) fn handlers<'n>(&self, note: Note<'n>) -> Outcome<'n, *const Handler> {
         let Some(table) = self.callbacks else {
-            return Ok(None);
+            return Ok(core::ptr::null());
         };
         if table.len() != note.callback_count() {
             return Err(fault!(
@@ -111,7 +225,7 @@ impl Contents<'_> {
                 note.name()
             ));
         }
-        Ok(Some(table.as_ptr().cast()))
+        Ok(table.as_ptr().cast())
     }
 }
 
@@ -123,6 +237,7 @@ impl Contents<'_> {
 pub unsafe fn entry_parts(
     raw: *const RawEntry,
 ) -> Result<(&'static [u8], &'static [Option<Handler>]), crate::error::Error> {
-    let Contents { note, callbacks } = Entry(Form::Code(raw)).read()?;
+    // SAFETY: the caller's promise.
+    let Contents { note, callbacks } = unsafe { Unindexed::Code(raw).read() }?;
     Ok((note, callbacks.unwrap_or(&[])))
 }

@@ -4,18 +4,19 @@
 //! that is valid while it holds its source's token.
 #![allow(unsafe_code)]
 
-use super::entry::Entry;
+use super::entry::{self, Entry, Unindexed};
 use super::proxy::{Handlers, RawProxy};
 use super::source::{Candidate, Code, Opening, Source};
 use crate::declare::abi::Handler;
-use crate::declare::dependency::{Dependency, Relation};
+use crate::declare::dependency::Dependency;
+use crate::declare::index::Writer;
 use crate::declare::key::AddonName;
 use crate::declare::note::Note;
 use crate::engine::tables::config::Config;
 use crate::error::Error;
 use crate::fault::{Outcome, Subject, fault};
 use crate::linked;
-use crate::memory::arena::Arena;
+use crate::memory::arena::{Allocator, Arena};
 use crate::memory::block::{Block, Buffer, Head, Slot, print};
 use crate::memory::erased::Erased;
 use crate::text::{Lossy, pieces};
@@ -159,6 +160,8 @@ pub(crate) struct Image {
     /// A checked table with a row for each callback of the note, or null if nothing is to run.
     table: Cell<*const ()>,
     loan: Cell<Option<Block<Loan, str>>>,
+    /// Holds the note's index, unless the compiler made that.
+    index: Cell<Option<Block>>,
 }
 
 impl Default for Image {
@@ -167,6 +170,7 @@ impl Default for Image {
             note: Cell::new(Note::EMPTY),
             table: Cell::new(core::ptr::null()),
             loan: Cell::new(None),
+            index: Cell::new(None),
         }
     }
 }
@@ -174,16 +178,17 @@ impl Default for Image {
 impl Image {
     /// # Safety
     /// The image is not used once the entry's borrow has ended.
-    pub(crate) unsafe fn built_in(entry: Entry<'_>) -> Outcome<'_, Self> {
-        let contents = entry.read()?;
-        let (note, image) = (Note::check(contents.note, false)?, Self::default());
-        image.table.set(
-            contents
-                .handlers(note)?
-                .map_or(core::ptr::null(), <*const _>::cast),
-        );
+    pub(crate) unsafe fn built_in<'a>(
+        entry: Entry<'a>,
+        allocator: Allocator<'_>,
+    ) -> Outcome<'a, Self> {
+        // SAFETY: the image keeps the index for as long as the note.
+        let indexed = unsafe { entry.index(allocator) }?;
+        let image = Self::default();
+        image.table.set(indexed.handlers.cast());
+        image.index.set(indexed.index);
         // SAFETY: the caller's promise.
-        unsafe { image.set_note(note) };
+        unsafe { image.set_note(indexed.note) };
         Ok(image)
     }
 
@@ -250,11 +255,17 @@ impl Image {
                 .into_block(arena)
                 .ok_or_else(|| fault!(Invalid, "its note is in another registry's memory"))?,
         };
-        let note = Note::check(block.tail(), loan.has_alias)?;
+        let writer = match loan.has_alias {
+            true => Writer::Source,
+            false => Writer::Module,
+        };
+        // SAFETY: this image keeps the index for as long as the note.
+        let (note, index) = unsafe { entry::index_note(block.tail(), arena.allocator(), writer) }?;
         approve(note)?;
         loan.may_unmap.set(note.unmappable());
-        // SAFETY: the loan keeps the block, and the one that it replaces is shown first.
+        // SAFETY: the image keeps both blocks, and those that they replace are shown first.
         unsafe { self.set_note(note) };
+        self.index.replace(Some(index)).inspect(Block::show);
         if let Some(earlier) = loan.note.replace(Some(block)) {
             earlier.show();
             // The image may be in a table already.
@@ -264,6 +275,7 @@ impl Image {
     }
 
     fn show(&self) {
+        self.index.set(self.index.take().inspect(Block::show));
         let loan = self.loan.take();
         if let Some(loan) = &loan {
             loan.show();
@@ -281,6 +293,7 @@ impl Image {
         self.note.swap(&other.note);
         self.table.swap(&other.table);
         self.loan.swap(&other.loan);
+        self.index.swap(&other.index);
     }
 
     #[inline(always)]
@@ -357,14 +370,9 @@ impl Image {
         let listed = self
             .origin()
             .and_then(|origin| origin.texts.get(origin.alias_end()..));
-        let required = |name| Dependency {
-            relation: Relation::Requires,
-            name,
-            range: "",
-        };
         self.note()
             .dependencies()
-            .chain(pieces(listed.unwrap_or(""), b'\n').map(required))
+            .chain(pieces(listed.unwrap_or(""), b'\n').map(Dependency::required))
     }
 
     /// Makes an add-on's code runnable, unless it is already.
@@ -413,11 +421,9 @@ impl Image {
             }
             Code::Entry(raw) => {
                 // SAFETY: the source vouches for the entry while the loan holds its token.
-                let contents = unsafe { Entry::from_raw(raw) }.read()?;
+                let contents = unsafe { Unindexed::Code(raw).read() }?;
                 self.check_agreement(contents.note)?;
-                contents
-                    .handlers(self.note())?
-                    .map_or(core::ptr::null(), <*const _>::cast)
+                contents.handlers(self.note())?.cast()
             }
             Code::Adapted { table, call } => {
                 origin.loan.adapter.set(Some(call));

@@ -1,7 +1,8 @@
 //! The check of a call's arguments against its signature.
 
+use super::abi;
 use super::shape::Shape;
-use super::signature::{ANY, MAX_PARAMS, Param, Signature, Type, noun};
+use super::signature::{ANY, MAX_PARAMS, Param, Signature, noun};
 use super::value::Value;
 
 /// Arguments that fit the callback for which they were checked.
@@ -45,20 +46,23 @@ impl<'a> Checked<'a> {
         args: &[Value<'v>],
         room: &'a mut [Value<'v>; MAX_PARAMS],
     ) -> Result<Self, Mismatch<'s>> {
-        let mut params = signature.params();
+        let types = signature.types();
         let room = room.get_mut(..args.len()).ok_or(Mismatch::Count)?;
-        for (place, &arg) in room.iter_mut().zip(args) {
-            let param = params.next().ok_or(Mismatch::Count)?;
-            let (wanted, given) = (param.kind.tag(), arg.raw().kind);
-            *place = match (param.kind, arg.as_int()) {
-                (Type::Double, Some(integer)) => (integer as f64).into(),
+        for (at, (wanted, (place, &arg))) in types.tags().zip(room.iter_mut().zip(args)).enumerate()
+        {
+            let given = arg.raw().kind;
+            *place = match (wanted, arg.as_int()) {
+                (abi::DOUBLE, Some(integer)) => (integer as f64).into(),
                 _ if wanted == given || wanted == ANY => arg,
-                _ => return Err(Mismatch::Type(param, noun(given))),
+                _ => {
+                    let param = signature.params().nth(at).ok_or(Mismatch::Count)?;
+                    return Err(Mismatch::Type(param, noun(given)));
+                }
             };
         }
-        match params.next() {
-            Some(param) if !param.optional => Err(Mismatch::Count),
-            _ => Ok(Self(room)),
+        match types.counts().contains(&args.len()) {
+            true => Ok(Self(room)),
+            false => Err(Mismatch::Count),
         }
     }
 

@@ -1,6 +1,9 @@
 //! Relations between modules.
 
-use crate::text::trim;
+use crate::text::split_at;
+
+/// [`version::matches`](crate::version::matches), behind a pointer so that it is linked only with a range.
+pub(crate) type Matcher = fn(&str, &str) -> Option<bool>;
 
 /// How a module relates to another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,8 +18,7 @@ pub enum Relation {
 }
 
 /// A declared relation to another module.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
+#[derive(Clone, Copy, Debug, Eq)]
 pub struct Dependency<'a> {
     /// The relation.
     pub relation: Relation,
@@ -24,20 +26,32 @@ pub struct Dependency<'a> {
     pub name: &'a str,
     /// The versions meant, as [`version::matches`](crate::version::matches) reads them.
     pub range: &'a str,
+    pub(super) matcher: Option<Matcher>,
+}
+
+impl PartialEq for Dependency<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        (self.relation, self.name, self.range) == (other.relation, other.name, other.range)
+    }
+}
+
+/// Splits a record's text into the name and the range.
+pub(super) const fn split(text: &str) -> (&str, &str) {
+    let mut end = 0;
+    while end < text.len() && !matches!(text.as_bytes()[end], b' ' | b'<' | b'>' | b'=' | b'!') {
+        end += 1;
+    }
+    split_at(text, end)
 }
 
 impl<'a> Dependency<'a> {
-    /// Reads a name with an optional range after it.
-    pub(crate) fn parse(relation: Relation, text: &'a str) -> Self {
-        let end = text
-            .bytes()
-            .take_while(|byte| !matches!(byte, b' ' | b'<' | b'>' | b'=' | b'!'))
-            .count();
-        let (name, range) = text.split_at_checked(end).unwrap_or((text, ""));
+    /// Requires any version of `name`.
+    pub(crate) fn required(name: &'a str) -> Self {
         Self {
-            relation,
+            relation: Relation::Requires,
             name,
-            range: trim(range),
+            range: "",
+            matcher: None,
         }
     }
 
@@ -46,6 +60,7 @@ impl<'a> Dependency<'a> {
     }
 
     pub(crate) fn accepts(&self, version: &str) -> bool {
-        super::version::matches(self.range, version) == Some(true)
+        self.matcher
+            .is_none_or(|matches| matches(self.range, version) == Some(true))
     }
 }

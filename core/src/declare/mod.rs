@@ -6,6 +6,7 @@ pub(crate) mod assignment;
 pub(crate) mod core_keys;
 pub(crate) mod dependency;
 pub(crate) mod handle;
+pub(crate) mod index;
 pub(crate) mod key;
 pub(crate) mod note;
 pub(crate) mod out;

@@ -1,33 +1,23 @@
 //! A module's ELF note: the only description of it, readable without running it.
 //!
-//! Unsafe: a checked note is read again without its checks.
+//! Unsafe: lays an index out in memory that the caller lends as bytes.
 #![allow(unsafe_code)]
 
 use super::abi;
 use super::dependency::Dependency;
-use super::outline::{self, FIXED_SIZE, Field, MODULE_STATES, Outline};
-use super::record::{Hook, Record, Records, Tag};
+use super::index::{self, Index, Writer};
+use super::outline::{self, FIXED_SIZE, Field, MODULE_STATES};
+use super::record::{self, Hook, Record, Records, Row, Tag};
 use super::setting::Setting;
 use super::signature::Signature;
 use crate::error::Error;
-use crate::fault::Outcome;
+use crate::fault::{Outcome, fault};
 use crate::text::{cut, is_name};
-use core::marker::PhantomData;
+use core::mem::MaybeUninit;
 
 /// A checked note.
 #[derive(Clone, Copy)]
-pub struct Note<'a> {
-    /// The first of `outline.length` bytes. Every row of the module table holds a note, so this
-    /// does without a slice's own length.
-    start: *const u8,
-    outline: Outline,
-    bytes: PhantomData<&'a [u8]>,
-}
-
-// SAFETY: it stands for a `&[u8]`.
-unsafe impl Send for Note<'_> {}
-// SAFETY: as above.
-unsafe impl Sync for Note<'_> {}
+pub struct Note<'a>(&'a Index<'a>);
 
 /// A block of state that a note declares.
 #[derive(Clone, Copy)]
@@ -53,7 +43,7 @@ fn described<'a>(
 fn settings<'a>(records: Records<'a>, tag: Tag) -> impl Iterator<Item = (Setting<'a>, &'a str)> {
     records
         .tagged(tag)
-        .filter_map(|record| Some((Setting::parse(record.text)?, record.description())))
+        .filter_map(|record| Some((record.setting("").ok()?, record.description())))
 }
 
 impl<'a> ClassInfo<'a> {
@@ -98,35 +88,73 @@ impl<'a> ClassInfo<'a> {
 }
 
 impl<'a> Note<'a> {
-    pub(crate) const EMPTY: Self = Self {
-        start: core::ptr::dangling(),
-        outline: Outline::EMPTY,
-        bytes: PhantomData,
-    };
+    pub(crate) const EMPTY: Self = Self(&Index::EMPTY);
 
-    /// Checks the descriptor of a module note, whose words are in this machine's byte order.
-    pub fn parse(bytes: &'a [u8]) -> Result<Self, Error> {
-        Ok(Self::check(bytes, false)?)
+    pub(crate) fn indexed(index: &'a Index<'a>) -> Self {
+        Self(index)
     }
 
-    /// With `any_names`, a source wrote the note.
-    pub(crate) fn check(bytes: &'a [u8], any_names: bool) -> Outcome<'a, Self> {
-        let outline = Outline::of(bytes, any_names)?;
-        Ok(Self {
-            start: bytes.as_ptr(),
-            outline,
-            bytes: PhantomData,
-        })
+    /// How much memory [`Note::parse`] needs for the index of this descriptor, in bytes.
+    pub fn index_size(bytes: &[u8]) -> usize {
+        let padding = align_of::<Index<'_>>() - 1;
+        padding + size_of::<Index<'_>>() + index::row_count(bytes) * size_of::<Row>()
+    }
+
+    /// Checks the descriptor of a module note, whose words are in this machine's byte order, and
+    /// indexes it in `memory`.
+    ///
+    /// # Errors
+    /// `Invalid` for a malformed note, `Unsupported` for one of a later ABI, and `Full` if `memory` is
+    /// shorter than [`Note::index_size`].
+    pub fn parse(bytes: &'a [u8], memory: &'a mut [MaybeUninit<u8>]) -> Result<Self, Error> {
+        let memory = memory
+            .get_mut(..Self::index_size(bytes))
+            .unwrap_or_default();
+        Ok(Self::index(bytes, memory, Writer::Module)?)
+    }
+
+    /// Like [`Note::parse`], for `memory` of just the size of the index.
+    pub(crate) fn index(
+        bytes: &'a [u8],
+        memory: &'a mut [MaybeUninit<u8>],
+        writer: Writer,
+    ) -> Outcome<'a, Self> {
+        let padding = memory.as_ptr().addr().wrapping_neg() % align_of::<Index<'_>>();
+        let parts = memory.split_at_mut_checked(padding + size_of::<Index<'_>>());
+        let (head, tail) =
+            parts.ok_or_else(|| fault!(Full, "no room for the index of its note"))?;
+        let count = tail.len() / size_of::<Row>();
+        let rows = tail.as_mut_ptr().cast::<Row>();
+        // SAFETY: `head` ends with aligned room for an index. `tail` follows, so it is aligned for
+        // rows, which need less. Both are borrowed for `'a`, and written before they are read.
+        unsafe {
+            (0..count).for_each(|at| rows.add(at).write(Row::UNUSED));
+            let rows = core::slice::from_raw_parts_mut(rows, count);
+            let index = Index::new(bytes, rows, writer).map_err(index::Flaw::fault)?;
+            let place = head.as_mut_ptr().add(padding).cast::<Index<'a>>();
+            place.write(index);
+            Ok(Self(&*place))
+        }
+    }
+
+    /// Checks a descriptor without indexing it, and returns how many callbacks it declares.
+    #[doc(hidden)]
+    pub fn count_callbacks(bytes: &[u8]) -> Result<usize, Error> {
+        let index = Index::new(bytes, &mut [], Writer::Module).map_err(index::Flaw::fault)?;
+        Ok(index.callbacks.into())
+    }
+
+    /// The name of the first override in a descriptor that has not been checked.
+    #[doc(hidden)]
+    pub fn peek_override(bytes: &[u8]) -> Option<&str> {
+        index::first_override(bytes)
     }
 
     /// Refuses a setting of an unknown type or flag, as starting the module or making its object would.
     #[doc(hidden)]
     pub fn check_settings(&self) -> Result<(), Error> {
-        for record in self
-            .records()
-            .filter(|record| matches!(record.tag, Tag::Setting | Tag::ClassSetting))
-        {
-            Setting::checked(self.name(), record.text)?;
+        for record in self.records().filter(|record| record.tag.is_setting()) {
+            record.setting(self.name())?;
         }
         Ok(())
     }
@@ -159,26 +187,15 @@ impl<'a> Note<'a> {
 
     /// The note's descriptor.
     pub fn bytes(&self) -> &'a [u8] {
-        // SAFETY: `check` took the start and the length from one slice that is borrowed for `'a`.
-        unsafe { core::slice::from_raw_parts(self.start, self.outline.length.into()) }
-    }
-
-    #[inline(always)]
-    fn record_text(&self) -> &'a str {
-        let text = self
-            .bytes()
-            .get(self.outline.records_at.into()..)
-            .unwrap_or(&[]);
-        // SAFETY: `Outline::of` checked that these bytes are UTF-8.
-        unsafe { core::str::from_utf8_unchecked(text) }
+        self.0.bytes
     }
 
     pub(crate) fn records(&self) -> Records<'a> {
-        Records::new(self.record_text(), self.outline.present)
+        Records::of(self.0)
     }
 
     pub(crate) fn has(&self, tag: Tag) -> bool {
-        self.outline.present.has(tag)
+        self.0.present.has(tag)
     }
 
     pub(crate) fn has_classes(&self) -> bool {
@@ -186,18 +203,15 @@ impl<'a> Note<'a> {
     }
 
     pub(crate) fn function_count(&self) -> usize {
-        self.outline.functions.into()
+        self.0.functions.into()
     }
 
-    #[doc(hidden)]
-    pub fn callback_count(&self) -> usize {
-        self.outline.callbacks.into()
+    pub(crate) fn callback_count(&self) -> usize {
+        self.0.callbacks.into()
     }
 
     pub(crate) fn function_records(&self) -> impl Iterator<Item = Record<'a>> + Clone + use<'a> {
-        self.records()
-            .tagged(Tag::Function)
-            .take(self.function_count())
+        self.records().tagged(Tag::Function)
     }
 
     /// Size and alignment of a block of state.
@@ -211,15 +225,13 @@ impl<'a> Note<'a> {
     }
 
     /// The text of the first record with this tag.
-    pub(crate) fn text(&self, tag: Tag) -> &'a str {
+    fn text(&self, tag: Tag) -> &'a str {
         self.records().seek(tag).map_or("", |record| record.text)
     }
 
     /// The module's name.
     pub fn name(&self) -> &'a str {
-        self.record_text()
-            .get(1..usize::from(self.outline.name_length) + 1)
-            .unwrap_or("")
+        self.0.name
     }
 
     /// The module's version; empty for an add-on whose file has no note.
@@ -234,7 +246,7 @@ impl<'a> Note<'a> {
 
     /// The module's description.
     pub fn description(&self) -> &'a str {
-        self.records().next().map_or("", Record::description)
+        record::description_after(self.0.text, "N".len() + self.name().len())
     }
 
     /// The ABI version that the module needs.
@@ -264,23 +276,18 @@ impl<'a> Note<'a> {
 
     /// The names of the module's hooks.
     pub fn hooks(&self) -> impl Iterator<Item = &'a str> + use<'a> {
-        let of_module = |name: &&str| {
-            Hook::of(name).is_some_and(|hook| hook != Hook::Change && !hook.belongs_to_class())
-        };
+        let of_module = |hook: Hook| hook != Hook::Change && !hook.belongs_to_class();
         self.records()
-            .tagged(Tag::Hook)
+            .filter(move |record| record.hook().is_some_and(of_module))
             .map(|record| cut(record.text, b' ').0)
-            .filter(of_module)
             .chain(self.records().drain_hook().map(|record| record.text))
     }
 
     /// Its relations to other modules.
     pub fn dependencies(&self) -> impl Iterator<Item = Dependency<'a>> + use<'a> {
-        let text = self
-            .record_text()
-            .get(self.outline.dependencies_at.into()..);
-        Records::new(text.unwrap_or(""), self.outline.present)
-            .filter_map(|record| record.dependency())
+        let mut records = self.records();
+        core::iter::from_fn(move || records.next_where(|row| row.tag.is_dependency()))
+            .map(|record| record.dependency())
     }
 
     /// Its functions, each with its description.
@@ -301,7 +308,8 @@ impl<'a> Note<'a> {
     /// Its classes and resource types.
     pub fn classes(&self) -> impl Iterator<Item = ClassInfo<'a>> + use<'a> {
         let count = (Field::States.of(self.bytes()) as usize).saturating_sub(MODULE_STATES);
-        let records = self.records().filter(|record| record.tag.begins_class());
+        let mut rest = self.records();
+        let records = core::iter::from_fn(move || rest.next_where(|row| row.tag.begins_class()));
         (0..count as u16)
             .zip(records)
             .map(|(index, record)| ClassInfo { record, index })

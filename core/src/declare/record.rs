@@ -1,8 +1,11 @@
 //! The records of a note: a tag, text and a NUL each. `docs/abi.md` gives the format.
 
 use super::dependency::{Dependency, Relation};
-use super::signature::Signature;
-use crate::text::cut;
+use super::index::Index;
+use super::setting::{Setting, SettingFields, SettingFlaw};
+use super::signature::{Signature, Types};
+use crate::fault::Outcome;
+use crate::text::{cut, split_at, trim};
 
 pub(crate) const DEFERRED_FUNCTION: u8 = b'D';
 pub(crate) const DEFERRED_METHOD: u8 = b'E';
@@ -10,10 +13,8 @@ pub(crate) const DEFERRED_METHOD: u8 = b'E';
 /// What a record declares.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Tag {
-    Name,
     Version,
     Author,
-    Description,
     Requires,
     Optional,
     Conflicts,
@@ -27,21 +28,17 @@ pub(crate) enum Tag {
     ClassSetting,
     /// The hook that lets a module or object finish its work.
     Drain,
-    /// It needs a host with deferred calls. A deferred function and a drain hook say so too.
+    /// The module needs a host with deferred calls. A deferred function and a drain hook say so too.
     Deferral,
-    /// A later release's, which this one may pass over.
-    Skippable,
-    /// A later release's, which this one must refuse.
+    /// The name, a description, or a later release's record. None of them gets a row.
     Unknown,
 }
 
 impl Tag {
-    pub(crate) fn of(byte: u8) -> Self {
+    pub(crate) const fn of(byte: u8) -> Self {
         match byte {
-            b'N' => Self::Name,
             b'V' => Self::Version,
             b'a' => Self::Author,
-            b'd' => Self::Description,
             b'R' => Self::Requires,
             b'W' => Self::Optional,
             b'X' => Self::Conflicts,
@@ -55,31 +52,29 @@ impl Tag {
             b'G' => Self::Drain,
             b'U' => Self::Deferral,
             b'P' => Self::ClassSetting,
-            _ if byte.is_ascii_lowercase() => Self::Skippable,
             _ => Self::Unknown,
         }
     }
 
-    pub(crate) fn is_function(self) -> bool {
-        self == Self::Function
+    pub(crate) const fn has_signature(self) -> bool {
+        matches!(self, Self::Function | Self::Method | Self::Override)
     }
 
-    pub(crate) fn has_signature(self) -> bool {
-        self.is_function() || matches!(self, Self::Method | Self::Override)
-    }
-
-    pub(crate) fn has_callback(self) -> bool {
+    pub(crate) const fn has_callback(self) -> bool {
         self.has_signature() || matches!(self, Self::Hook | Self::Drain)
     }
 
     /// A class or a resource type. Each lasts until the next.
-    pub(crate) fn begins_class(self) -> bool {
+    pub(crate) const fn begins_class(self) -> bool {
         matches!(self, Self::Class | Self::Resource)
     }
 
-    /// Whether it only says more about the module or the record before it.
-    pub(crate) fn is_remark(self) -> bool {
-        matches!(self, Self::Author | Self::Description | Self::Skippable)
+    pub(crate) const fn is_dependency(self) -> bool {
+        matches!(self, Self::Requires | Self::Optional | Self::Conflicts)
+    }
+
+    pub(crate) const fn is_setting(self) -> bool {
+        matches!(self, Self::Setting | Self::ClassSetting)
     }
 }
 
@@ -103,30 +98,27 @@ pub(crate) enum Hook {
 
 impl Hook {
     /// The hook that a record's text names.
-    pub(crate) fn of(text: &str) -> Option<Self> {
-        const NAMES: [(&str, Hook); 13] = [
-            ("startup", Hook::Startup),
-            ("shutdown", Hook::Shutdown),
-            ("local_startup", Hook::LocalStartup),
-            ("local_shutdown", Hook::LocalShutdown),
-            ("request_startup", Hook::RequestStartup),
-            ("request_shutdown", Hook::RequestShutdown),
-            ("post_request", Hook::PostRequest),
-            ("info", Hook::Info),
-            ("handover", Hook::Handover),
-            ("change", Hook::Change),
-            ("constructor", Hook::Constructor),
-            ("configure", Hook::Configure),
-            ("destructor", Hook::Destructor),
-        ];
-        let (wanted, _version) = cut(text, b' ');
-        NAMES
-            .iter()
-            .find(|(name, _)| *name == wanted)
-            .map(|&(_, hook)| hook)
+    pub(crate) const fn of(text: &str) -> Option<Self> {
+        let (name, _version) = cut(text, b' ');
+        Some(match name.as_bytes() {
+            b"startup" => Self::Startup,
+            b"shutdown" => Self::Shutdown,
+            b"local_startup" => Self::LocalStartup,
+            b"local_shutdown" => Self::LocalShutdown,
+            b"request_startup" => Self::RequestStartup,
+            b"request_shutdown" => Self::RequestShutdown,
+            b"post_request" => Self::PostRequest,
+            b"info" => Self::Info,
+            b"handover" => Self::Handover,
+            b"change" => Self::Change,
+            b"constructor" => Self::Constructor,
+            b"configure" => Self::Configure,
+            b"destructor" => Self::Destructor,
+            _ => return None,
+        })
     }
 
-    pub(crate) fn belongs_to_class(self) -> bool {
+    pub(crate) const fn belongs_to_class(self) -> bool {
         matches!(self, Self::Constructor | Self::Configure | Self::Destructor)
     }
 }
@@ -137,18 +129,18 @@ pub(crate) struct Present(u32);
 
 impl Present {
     pub(crate) const NOTHING: Self = Self(0);
-    /// The bits of the hooks follow those of the tags that this release knows.
-    const HOOKS_AT: u32 = Tag::Skippable as u32;
+    /// The bits of the hooks follow those of the tags.
+    const HOOKS_AT: u32 = Tag::Unknown as u32;
 
-    pub(crate) fn add(&mut self, record: &Record<'_>, hook: Option<Hook>) {
+    pub(crate) const fn add(&mut self, row: &Row) {
         const { assert!(Self::HOOKS_AT + (Hook::Destructor as u32) < u32::BITS) };
-        if record.tag != Tag::Skippable {
-            self.0 |= 1 << record.tag as u32;
-        }
-        if record.is_deferred || record.tag == Tag::Drain {
-            self.0 |= 1 << Tag::Deferral as u32;
-        }
-        self.0 |= hook.map_or(0, |hook| 1 << (Self::HOOKS_AT + hook as u32));
+        self.0 |= 1 << row.tag as u32;
+        self.0 |= match (row.tag, row.detail) {
+            (_, Detail::Hook(hook)) => 1 << (Self::HOOKS_AT + hook as u32),
+            (_, Detail::Function(types)) if types.is_deferred() => 1 << Tag::Deferral as u32,
+            (Tag::Drain, _) => 1 << Tag::Deferral as u32,
+            _ => 0,
+        };
     }
 
     pub(crate) fn has(self, tag: Tag) -> bool {
@@ -160,6 +152,44 @@ impl Present {
     }
 }
 
+/// What parsing a record's text found.
+#[derive(Clone, Copy)]
+pub(crate) enum Detail {
+    None,
+    Hook(Hook),
+    Function(Types),
+    Setting(Result<SettingFields, SettingFlaw>),
+}
+
+/// One record in the index of its note.
+#[derive(Clone, Copy)]
+pub struct Row {
+    /// Where the record's text starts among the records, after its tag.
+    pub(super) start: u16,
+    pub(super) length: u16,
+    /// The text starts with the name.
+    pub(super) name_length: u16,
+    /// How many earlier records have a callback.
+    pub(super) callback: u16,
+    pub(super) tag: Tag,
+    pub(super) detail: Detail,
+}
+
+impl Row {
+    pub(crate) const UNUSED: Self = Self {
+        start: 0,
+        length: 0,
+        name_length: 0,
+        callback: 0,
+        tag: Tag::Unknown,
+        detail: Detail::None,
+    };
+
+    pub(crate) const fn detail(&self) -> Detail {
+        self.detail
+    }
+}
+
 /// One record, with its place among the others.
 #[derive(Clone, Copy)]
 pub(crate) struct Record<'a> {
@@ -167,40 +197,15 @@ pub(crate) struct Record<'a> {
     pub(crate) text: &'a str,
     /// The index of its callback, if its tag has one.
     pub(crate) callback: u16,
-    is_deferred: bool,
-    pub(crate) rest: Records<'a>,
+    row: &'a Row,
+    rest: Records<'a>,
 }
 
+/// Consecutive records of a note.
 #[derive(Clone, Copy)]
 pub(crate) struct Records<'a> {
-    text: &'a str,
-    callbacks: u16,
-    present: Present,
-    /// Ends at the next class or resource type.
-    in_class: bool,
-}
-
-/// As `cut` with a NUL, but a word at a time: most of a module's start goes into finding records.
-fn cut_at_nul(text: &str) -> (&str, &str) {
-    const WORD: usize = size_of::<usize>();
-    const ONES: usize = usize::from_le_bytes([1; WORD]);
-    let (words, tail) = text.as_bytes().as_chunks::<WORD>();
-    let in_word = |(index, &word): (usize, &[u8; WORD])| {
-        // The first zero byte is the first whose top bit the subtraction sets.
-        let word = usize::from_le_bytes(word);
-        let marks = word.wrapping_sub(ONES) & !word & ONES << 7;
-        (marks != 0).then(|| index * WORD + marks.trailing_zeros() as usize / 8)
-    };
-    let in_tail = || words.len() * WORD + tail.iter().take_while(|&&byte| byte != 0).count();
-    let at = words
-        .iter()
-        .enumerate()
-        .find_map(in_word)
-        .unwrap_or_else(in_tail);
-    (
-        text.get(..at).unwrap_or(text),
-        text.get(at + 1..).unwrap_or(""),
-    )
+    index: &'a Index<'a>,
+    rows: &'a [Row],
 }
 
 impl<'a> Iterator for Records<'a> {
@@ -208,156 +213,148 @@ impl<'a> Iterator for Records<'a> {
 
     #[inline]
     fn next(&mut self) -> Option<Record<'a>> {
-        let (letter, tag) = self.peek()?;
-        let callback = self.callbacks;
+        let row = self.rows.split_off_first()?;
+        let start = usize::from(row.start);
+        let text = self.index.text.get(start..start + usize::from(row.length));
         Some(Record {
-            tag,
-            text: self.pass(tag).get(1..).unwrap_or(""),
-            callback,
-            is_deferred: matches!(letter, DEFERRED_FUNCTION | DEFERRED_METHOD),
+            tag: row.tag,
+            text: text.unwrap_or(""),
+            callback: row.callback,
+            row,
             rest: *self,
         })
     }
 }
 
 impl<'a> Records<'a> {
-    pub(crate) fn new(text: &'a str, present: Present) -> Self {
+    pub(super) fn of(index: &'a Index<'a>) -> Self {
         Self {
-            text,
-            callbacks: 0,
-            present,
-            in_class: false,
+            index,
+            rows: index.rows,
         }
     }
 
-    /// The bytes from here to the end of the note.
-    pub(crate) fn length(&self) -> usize {
-        self.text.len()
-    }
-
-    /// The next record's letter and tag.
-    #[inline(always)]
-    fn peek(&self) -> Option<(u8, Tag)> {
-        let letter = self.text.bytes().next().filter(|&byte| byte != 0)?;
-        Some((letter, Tag::of(letter))).filter(|(_, tag)| !(self.in_class && tag.begins_class()))
-    }
-
-    /// Moves past the next record, which has this tag, and gives it with its letter.
+    /// Moves past the next record whose row is wanted, and returns that record.
     #[inline]
-    fn pass(&mut self, tag: Tag) -> &'a str {
-        let record;
-        (record, self.text) = cut_at_nul(self.text);
-        self.callbacks += u16::from(tag.has_callback());
-        record
+    pub(super) fn next_where(&mut self, is_wanted: impl Fn(&Row) -> bool) -> Option<Record<'a>> {
+        self.rows = self.rows.get(self.rows.iter().position(is_wanted)?..)?;
+        self.next()
     }
 
     /// The next record with this tag.
-    #[inline(never)]
-    pub(crate) fn seek(&mut self, wanted: Tag) -> Option<Record<'a>> {
-        if !self.present.has(wanted) {
-            return None;
-        }
-        while let Some((_, tag)) = self.peek().filter(|&(_, tag)| tag != wanted) {
-            self.pass(tag);
-        }
-        self.next()
+    #[inline]
+    pub(crate) fn seek(&mut self, tag: Tag) -> Option<Record<'a>> {
+        let is_present = self.index.present.has(tag);
+        is_present.then(|| self.next_where(|row| row.tag == tag))?
     }
 
     pub(crate) fn tagged(mut self, tag: Tag) -> impl Iterator<Item = Record<'a>> + Clone {
         core::iter::from_fn(move || self.seek(tag))
     }
 
-    pub(crate) fn hook(self, hook: Hook) -> Option<Record<'a>> {
-        let named = |record: &Record<'_>| Hook::of(record.text) == Some(hook);
-        self.present
-            .has_hook(hook)
-            .then(|| self.tagged(Tag::Hook).find(named))?
+    pub(crate) fn hook(mut self, hook: Hook) -> Option<Record<'a>> {
+        let is_wanted = |row: &Row| matches!(row.detail, Detail::Hook(own) if own == hook);
+        let is_present = self.index.present.has_hook(hook);
+        is_present.then(|| self.next_where(is_wanted))?
+    }
+
+    /// These records, up to the next class or resource type.
+    fn before_next_class(self) -> Self {
+        let rows = self.rows.split(|row| row.tag.begins_class()).next();
+        Self {
+            rows: rows.unwrap_or(&[]),
+            ..self
+        }
     }
 
     /// The drain hook of the module or class whose records these are.
     pub(crate) fn drain_hook(self) -> Option<Record<'a>> {
-        Self {
-            in_class: true,
-            ..self
-        }
-        .seek(Tag::Drain)
+        self.before_next_class().seek(Tag::Drain)
     }
 
     /// The record that has this callback.
     pub(crate) fn with_callback(mut self, callback: u16) -> Option<Record<'a>> {
-        self.find(|record| record.tag.has_callback() && record.callback == callback)
+        // The rows just before the wanted one, which have no callback, hold the same count.
+        let end = self.rows.partition_point(|row| row.callback <= callback);
+        self.rows = self.rows.get(end.checked_sub(1)?..)?;
+        self.next()
+            .filter(|record| record.tag.has_callback() && record.callback == callback)
     }
 }
 
+/// The text of the description that is the record after the one which ends at `end`, if it is one.
+pub(super) fn description_after(records: &str, end: usize) -> &str {
+    let next = records.get(end..).and_then(|rest| rest.strip_prefix("\0d"));
+    cut(next.unwrap_or(""), 0).0
+}
+
 impl<'a> Record<'a> {
-    /// In bytes, with its letter and its NUL.
-    pub(crate) fn size(&self) -> usize {
-        self.text.len() + 2
+    pub(crate) fn description(self) -> &'a str {
+        let end = usize::from(self.row.start) + self.text.len();
+        description_after(self.rest.index.text, end)
     }
 
-    pub(crate) fn description(mut self) -> &'a str {
-        let next = self.rest.next().filter(|next| next.tag == Tag::Description);
-        next.map_or("", |next| next.text)
-    }
-
-    pub(crate) fn signature(&self) -> Signature<'a> {
-        match self.text.strip_suffix("()") {
-            Some(name) => Signature::bare(name),
-            None => Signature::trusted(self.text),
-        }
-        .deferred(self.is_deferred)
+    /// The name, and the text after it.
+    #[inline]
+    fn split(&self) -> (&'a str, &'a str) {
+        split_at(self.text, self.row.name_length.into())
     }
 
     pub(crate) fn name(&self) -> &'a str {
-        if self.tag.has_signature() {
-            self.signature().name()
-        } else {
-            cut(self.text, b'\t').0
+        self.split().0
+    }
+
+    /// For a function, a method or an override.
+    pub(crate) fn types(&self) -> Types {
+        match self.row.detail {
+            Detail::Function(types) => types,
+            _ => Types::NONE,
+        }
+    }
+
+    pub(crate) fn signature(&self) -> Signature<'a> {
+        let (name, rest) = self.split();
+        Signature::from_parts(name, rest, self.types())
+    }
+
+    pub(crate) fn hook(&self) -> Option<Hook> {
+        match self.row.detail {
+            Detail::Hook(hook) => Some(hook),
+            _ => None,
+        }
+    }
+
+    /// The setting that this declares for the module or object `owner`.
+    pub(crate) fn setting(&self, owner: &'a str) -> Outcome<'a, Setting<'a>> {
+        match self.row.detail {
+            Detail::Setting(Ok(fields)) => Ok(fields.setting(self.name(), self.text)),
+            Detail::Setting(Err(flaw)) => Err(flaw.fault(owner, self.text)),
+            _ => Err(SettingFlaw::Type.fault(owner, self.text)),
         }
     }
 
     /// The records of the class or resource type that this one begins.
     pub(crate) fn members(&self) -> Records<'a> {
-        Records {
-            in_class: true,
-            ..self.rest
-        }
+        self.rest.before_next_class()
     }
 
     /// The on-change hook that follows a setting's record.
     pub(crate) fn change_hook(mut self) -> Option<u16> {
-        let next = self.rest.find(|next| !next.tag.is_remark())?;
-        (next.tag == Tag::Hook && next.text == "change").then_some(next.callback)
+        let next = self.rest.next_where(|row| row.tag != Tag::Author)?;
+        (next.hook() == Some(Hook::Change)).then_some(next.callback)
     }
 
-    pub(crate) fn dependency(&self) -> Option<Dependency<'a>> {
-        let relation = match self.tag {
-            Tag::Requires => Relation::Requires,
-            Tag::Optional => Relation::Optional,
-            Tag::Conflicts => Relation::Conflicts,
-            _ => return None,
-        };
-        Some(Dependency::parse(relation, self.text))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_nul_is_found_at_any_place_among_any_bytes() {
-        for filler in ["a", "\u{1}", "\u{80}", "\u{100}"] {
-            for (before, after) in
-                (0..20).flat_map(|before| (0..10).map(move |after| (before, after)))
-            {
-                let (before, after) = (filler.repeat(before), filler.repeat(after) + "\0");
-                assert_eq!(
-                    cut_at_nul(&std::format!("{before}\0{after}")),
-                    (&*before, &*after)
-                );
-                assert_eq!(cut_at_nul(&before), (&*before, ""));
-            }
+    pub(crate) fn dependency(&self) -> Dependency<'a> {
+        let (name, range) = self.split();
+        Dependency {
+            relation: match self.tag {
+                Tag::Optional => Relation::Optional,
+                Tag::Conflicts => Relation::Conflicts,
+                _ => Relation::Requires,
+            },
+            name,
+            range: trim(range),
+            matcher: self.rest.index.matcher,
         }
     }
 }

@@ -29,22 +29,6 @@ pub enum SettingType<'a> {
 }
 
 impl<'a> SettingType<'a> {
-    fn parse(text: &'a str) -> Option<Self> {
-        let (name, rest) = cut(text, b'(');
-        let inner = cut(rest, b')').0;
-        Some(match (trim(name).as_bytes(), cut(inner, b',')) {
-            (b"bool", _) => Self::Bool,
-            (b"int", ("", _)) => Self::Int(i64::MIN, i64::MAX),
-            (b"int", (min, max)) => Self::Int(parse_int(min)?, parse_int(max)?),
-            (b"size", _) => Self::Size,
-            (b"double", _) => Self::Double,
-            (b"text", _) => Self::Text,
-            (b"path", _) => Self::Path,
-            (b"choice", _) => Self::Choice(inner),
-            _ => return None,
-        })
-    }
-
     /// Takes a value that is not text, if it has this type.
     pub(crate) fn accept(self, value: Value<'_>) -> Option<Value<'_>> {
         match (self, value.as_int()) {
@@ -113,56 +97,135 @@ pub struct Setting<'a> {
 }
 
 impl<'a> Setting<'a> {
-    /// Reads a record: name, type, flags and default, with tabs between them.
-    pub(crate) fn parse(record: &'a str) -> Option<Self> {
-        let (name, rest) = cut(record, b'\t');
-        let (kind, rest) = cut(rest, b'\t');
-        let (flags, default) = cut(rest, b'\t');
-        let mut setting = Self {
-            name,
-            kind: SettingType::parse(kind)?,
-            default,
-            runtime: false,
-            secret: false,
-        };
-        for flag in pieces(flags, b',') {
-            match flag.as_bytes() {
-                b"runtime" => setting.runtime = true,
-                b"secret" => setting.secret = true,
-                _ => return None,
-            }
-        }
-        Some(setting)
-    }
-
-    /// Like [`Setting::parse`], for a record of the module or object `scope` that nothing has read yet.
-    pub(crate) fn checked(scope: &'a str, record: &'a str) -> Result<Self, Fault<'a>> {
-        Self::parse(record).ok_or_else(|| {
-            let (name, rest) = cut(record, b'\t');
-            let (kind, rest) = cut(rest, b'\t');
-            match SettingType::parse(kind) {
-                None => fault!(
-                    Invalid,
-                    "{}.{}: declared with \"{}\": expected a type of bool, int, int(MIN, MAX), \
-                     size, double, text, path or choice(A, B)",
-                    scope,
-                    name,
-                    kind
-                ),
-                Some(_) => fault!(
-                    Invalid,
-                    "{}.{}: declared with \"{}\": expected the flags runtime and secret",
-                    scope,
-                    name,
-                    cut(rest, b'\t').0
-                ),
-            }
-        })
-    }
-
     /// `text`, or a mask if the setting is secret.
     pub fn masked<'t>(&self, text: &'t str) -> &'t str {
         if self.secret { "********" } else { text }
+    }
+}
+
+/// A setting's type, without what stands in its parentheses.
+#[derive(Clone, Copy)]
+enum Keyword {
+    Bool,
+    Int,
+    Size,
+    Double,
+    Text,
+    Path,
+    Choice,
+}
+
+/// A setting's record, parsed. The record has a name, a type, flags and a default, with tabs between them.
+#[derive(Clone, Copy)]
+pub(crate) struct SettingFields {
+    keyword: Keyword,
+    runtime: bool,
+    secret: bool,
+    /// Where in the record the text between the type's parentheses lies.
+    detail_at: u16,
+    detail_length: u16,
+    default_at: u16,
+}
+
+/// Which field of a setting's record is wrong.
+#[derive(Clone, Copy)]
+pub(crate) enum SettingFlaw {
+    Type,
+    Flags,
+}
+
+impl SettingFields {
+    pub(super) const fn parse(record: &str) -> Result<Self, SettingFlaw> {
+        let (name, rest) = cut(record, b'\t');
+        let (kind, rest) = cut(rest, b'\t');
+        let (mut flags, default) = cut(rest, b'\t');
+        let (keyword, rest) = cut(kind, b'(');
+        let detail = cut(rest, b')').0;
+        let (min, max) = cut(detail, b',');
+        let mut fields = Self {
+            keyword: match trim(keyword).as_bytes() {
+                b"bool" => Keyword::Bool,
+                b"int"
+                    if min.is_empty() || parse_int(min).is_some() && parse_int(max).is_some() =>
+                {
+                    Keyword::Int
+                }
+                b"size" => Keyword::Size,
+                b"double" => Keyword::Double,
+                b"text" => Keyword::Text,
+                b"path" => Keyword::Path,
+                b"choice" => Keyword::Choice,
+                _ => return Err(SettingFlaw::Type),
+            },
+            runtime: false,
+            secret: false,
+            detail_at: (name.len() + "\t".len() + kind.len() - rest.len()) as u16,
+            detail_length: detail.len() as u16,
+            default_at: (record.len() - default.len()) as u16,
+        };
+        while !flags.is_empty() {
+            let flag;
+            (flag, flags) = cut(flags, b',');
+            match trim(flag).as_bytes() {
+                b"runtime" => fields.runtime = true,
+                b"secret" => fields.secret = true,
+                b"" => {}
+                _ => return Err(SettingFlaw::Flags),
+            }
+        }
+        Ok(fields)
+    }
+
+    /// `record` is the one that was parsed, and starts with `name`.
+    pub(super) fn setting<'a>(self, name: &'a str, record: &'a str) -> Setting<'a> {
+        let start = usize::from(self.detail_at);
+        let detail = record.get(start..start + usize::from(self.detail_length));
+        let detail = detail.unwrap_or("");
+        Setting {
+            name,
+            kind: match self.keyword {
+                Keyword::Bool => SettingType::Bool,
+                Keyword::Int => {
+                    let (min, max) = cut(detail, b',');
+                    let limits = parse_int(min).zip(parse_int(max));
+                    let (min, max) = limits.unwrap_or((i64::MIN, i64::MAX));
+                    SettingType::Int(min, max)
+                }
+                Keyword::Size => SettingType::Size,
+                Keyword::Double => SettingType::Double,
+                Keyword::Text => SettingType::Text,
+                Keyword::Path => SettingType::Path,
+                Keyword::Choice => SettingType::Choice(detail),
+            },
+            default: record.get(self.default_at.into()..).unwrap_or(""),
+            runtime: self.runtime,
+            secret: self.secret,
+        }
+    }
+}
+
+impl SettingFlaw {
+    /// The refusal of `record`, in the module or object `owner`.
+    pub(super) fn fault<'a>(self, owner: &'a str, record: &'a str) -> Fault<'a> {
+        let (name, rest) = cut(record, b'\t');
+        let (kind, rest) = cut(rest, b'\t');
+        match self {
+            Self::Type => fault!(
+                Invalid,
+                "{}.{}: declared with \"{}\": expected a type of bool, int, int(MIN, MAX), \
+                 size, double, text, path or choice(A, B)",
+                owner,
+                name,
+                kind
+            ),
+            Self::Flags => fault!(
+                Invalid,
+                "{}.{}: declared with \"{}\": expected the flags runtime and secret",
+                owner,
+                name,
+                cut(rest, b'\t').0
+            ),
+        }
     }
 }
 
@@ -177,25 +240,33 @@ pub fn parse_bool(text: &str) -> Option<bool> {
 }
 
 /// Reads a signed decimal or `0x` hexadecimal integer. Leading zeros do not mean octal.
-pub fn parse_int(text: &str) -> Option<i64> {
+pub const fn parse_int(text: &str) -> Option<i64> {
     let (negative, digits) = match trim(text).as_bytes() {
         [b'-', rest @ ..] => (true, rest),
         [b'+', rest @ ..] | rest => (false, rest),
     };
-    let (radix, digits) = match digits {
+    let (radix, mut digits) = match digits {
         [b'0', b'x' | b'X', rest @ ..] => (16, rest),
         _ => (10, digits),
     };
+    if digits.is_empty() {
+        return None;
+    }
     let mut sum = 0u64;
-    for &digit in digits {
-        sum = sum
-            .checked_mul(radix.into())?
-            .checked_add(char::from(digit).to_digit(radix)?.into())?;
+    while let [byte, rest @ ..] = digits {
+        let (Some(digit), Some(shifted)) = (
+            (*byte as char).to_digit(radix),
+            sum.checked_mul(radix as u64),
+        ) else {
+            return None;
+        };
+        // A sum that saturates is out of range below.
+        sum = shifted.saturating_add(digit as u64);
+        digits = rest;
     }
     match negative {
-        _ if digits.is_empty() => None,
         true => 0i64.checked_sub_unsigned(sum),
-        false => sum.try_into().ok(),
+        false => 0i64.checked_add_unsigned(sum),
     }
 }
 

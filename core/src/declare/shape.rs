@@ -1,6 +1,7 @@
 //! A signature in one word, for checking a call without reading text.
 
-use super::signature::{ANY, MAX_PARAMS, Signature};
+use super::abi;
+use super::signature::{ANY, MAX_PARAMS, Types};
 use super::value::Value;
 
 /// Without an operating system, RAM is dearer than a quick check of long argument lists.
@@ -28,24 +29,18 @@ const HANDLE: Word = TAG_MASK;
 pub(crate) struct Shape(Word);
 
 impl Shape {
-    pub(crate) fn of(signature: &Signature<'_>) -> Self {
-        let (mut word, mut count) = (Word::from(signature.result().tag()), 0);
-        for param in signature.params().take(MAX_PARAMS) {
-            if param.optional {
-                word |= 1 << (COUNTS_AT + count);
-            }
-            if count < TAGS {
-                let tag = if param.kind.is_handle() {
-                    HANDLE
-                } else {
-                    param.kind.tag() as Word
-                };
-                word |= tag << (TAGS_AT + TAG_BITS * count);
-            }
-            count += 1;
+    pub(crate) fn of(types: Types) -> Self {
+        let mut word = Word::from(types.result());
+        for (at, tag) in types.tags().take(TAGS).enumerate() {
+            let tag = match tag {
+                abi::RESOURCE | abi::OBJECT => HANDLE,
+                _ => Word::from(tag),
+            };
+            word |= tag << (TAGS_AT + TAG_BITS * at);
         }
-        let deferred = if signature.is_deferred() { DEFERRED } else { 0 };
-        Self(word | deferred | 1 << (COUNTS_AT + count))
+        let (least, most) = types.counts().into_inner();
+        word |= ((2 << most) - (1 << least)) << COUNTS_AT;
+        Self(word | if types.is_deferred() { DEFERRED } else { 0 })
     }
 
     pub(crate) fn is_deferred(self) -> bool {

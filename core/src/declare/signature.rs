@@ -1,7 +1,7 @@
 //! Signatures: `scale(value:l | factor:d) -> l`.
 
 use super::abi;
-use crate::text::{cut, is_identifier, pieces, trim};
+use crate::text::{MAX_FUNCTION_NAME, cut, is_identifier, split_at, trim};
 
 /// The most parameters that a function can have.
 pub const MAX_PARAMS: usize = 12;
@@ -31,23 +31,21 @@ pub enum Type<'a> {
 }
 
 impl<'a> Type<'a> {
-    fn parse(text: &'a str) -> Option<Self> {
-        let named = || {
-            text.get(2..text.len() - 1)
-                .filter(|name| pieces(name, b'.').all(is_identifier))
-        };
-        Some(match text.as_bytes() {
-            b"l" => Self::Int,
-            b"d" => Self::Double,
-            b"b" => Self::Bool,
-            b"s" => Self::Text,
-            b"a" => Self::Array,
-            b"z" => Self::Any,
-            b"o" => Self::Object(""),
-            [b'r', b'<', _, .., b'>'] => Self::Resource(named()?),
-            [b'O', b'<', _, .., b'>'] => Self::Object(named()?),
-            _ => return None,
-        })
+    /// The type that has this tag, and with which the checked `text` starts.
+    fn of(tag: u32, text: &'a str) -> Self {
+        let named = || cut(cut(text, b'<').1, b'>').0;
+        match tag {
+            abi::NULL => Self::None,
+            abi::LONG => Self::Int,
+            abi::DOUBLE => Self::Double,
+            abi::BOOL => Self::Bool,
+            abi::TEXT => Self::Text,
+            abi::ARRAY => Self::Array,
+            abi::RESOURCE => Self::Resource(named()),
+            abi::OBJECT if trim(text).starts_with('o') => Self::Object(""),
+            abi::OBJECT => Self::Object(named()),
+            _ => Self::Any,
+        }
     }
 
     /// The type in words, such as `an integer`.
@@ -121,54 +119,203 @@ pub struct Param<'a> {
     pub optional: bool,
 }
 
-/// The name, parameters and result of a function. `Display` prints it as it was declared.
+/// What a signature says apart from its names: enough to check a call.
 #[derive(Clone, Copy, Debug)]
-pub struct Signature<'a> {
-    name: &'a str,
-    /// From the opening parenthesis on.
-    rest: &'a str,
+pub(crate) struct Types {
+    /// The tags of the parameters, two to a byte.
+    tags: [u8; MAX_PARAMS / 2],
+    count: u8,
+    required: u8,
+    result: u8,
     is_deferred: bool,
 }
 
-impl<'a> Signature<'a> {
-    /// Reads a signature, or gives `None` if it is malformed.
-    pub fn parse(text: &'a str) -> Option<Self> {
-        let signature = Self::trusted(text);
-        let mut params = signature.raw_params().enumerate();
-        let whole = is_identifier(signature.name)
-            && params.all(|(at, param)| param.is_some() && at < MAX_PARAMS)
-            && signature.raw_result().is_some();
-        whole.then_some(signature)
-    }
+impl Types {
+    /// No parameters, and no result.
+    pub(crate) const NONE: Self = Self {
+        tags: [0; MAX_PARAMS / 2],
+        count: 0,
+        required: 0,
+        result: abi::NULL as u8,
+        is_deferred: false,
+    };
 
-    pub(crate) fn trusted(text: &'a str) -> Self {
-        let name = cut(text, b'(').0;
-        Self {
-            name,
-            rest: text.get(name.len()..).unwrap_or(""),
-            is_deferred: false,
-        }
-    }
-
-    pub(crate) fn deferred(self, is_deferred: bool) -> Self {
+    pub(crate) const fn deferred(self, is_deferred: bool) -> Self {
         Self {
             is_deferred,
             ..self
         }
     }
 
-    /// Whether a call may finish after its handler has returned.
-    pub fn is_deferred(&self) -> bool {
+    pub(crate) const fn is_deferred(&self) -> bool {
         self.is_deferred
     }
 
-    /// A function without parameters, whose name may hold anything.
-    pub(crate) fn bare(name: &'a str) -> Self {
-        Self {
-            name,
-            rest: "()",
-            is_deferred: false,
+    /// How many arguments a call may have.
+    pub(crate) fn counts(&self) -> core::ops::RangeInclusive<usize> {
+        self.required.into()..=self.count.into()
+    }
+
+    /// The tags of the parameters, in order.
+    pub(crate) fn tags(self) -> impl Iterator<Item = u32> {
+        let tag = move |at: usize| Some(self.tags.get(at / 2)? >> (at % 2 * 4) & 0xf);
+        (0..self.count.into()).map_while(tag).map(u32::from)
+    }
+
+    pub(crate) fn result(&self) -> u32 {
+        self.result.into()
+    }
+}
+
+/// What is left of a signature. White space may stand between any two tokens.
+struct Parser<'a>(&'a [u8]);
+
+impl Parser<'_> {
+    /// Takes the next token if it is `byte`.
+    const fn take(&mut self, byte: u8) -> bool {
+        match self.0.trim_ascii_start() {
+            [next, rest @ ..] if *next == byte => {
+                self.0 = rest;
+                true
+            }
+            _ => false,
         }
+    }
+
+    /// Takes the next token if it is an identifier.
+    const fn take_identifier(&mut self) -> bool {
+        let start = self.0.trim_ascii_start();
+        let mut rest = start;
+        while let [b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'_', later @ ..] = rest {
+            rest = later;
+        }
+        let is_taken = matches!(start.len() - rest.len(), 1..=MAX_FUNCTION_NAME)
+            && !matches!(start, [b'0'..=b'9', ..]);
+        if is_taken {
+            self.0 = rest;
+        }
+        is_taken
+    }
+
+    /// Takes a type, and returns its tag.
+    const fn take_type(&mut self) -> Option<u8> {
+        let (tag, rest, is_named) = match self.0.trim_ascii_start() {
+            [b'l', rest @ ..] => (abi::LONG, rest, false),
+            [b'd', rest @ ..] => (abi::DOUBLE, rest, false),
+            [b'b', rest @ ..] => (abi::BOOL, rest, false),
+            [b's', rest @ ..] => (abi::TEXT, rest, false),
+            [b'a', rest @ ..] => (abi::ARRAY, rest, false),
+            [b'z', rest @ ..] => (ANY, rest, false),
+            [b'o', rest @ ..] => (abi::OBJECT, rest, false),
+            [_, b'<', b'>', ..] => return None,
+            [b'r', b'<', rest @ ..] => (abi::RESOURCE, rest, true),
+            [b'O', b'<', rest @ ..] => (abi::OBJECT, rest, true),
+            _ => return None,
+        };
+        self.0 = rest;
+        if is_named {
+            self.take_identifier();
+            while self.take(b'.') {
+                self.take_identifier();
+            }
+            if !self.take(b'>') {
+                return None;
+            }
+        }
+        Some(tag as u8)
+    }
+
+    /// Takes the parameters, and their closing parenthesis.
+    const fn take_params(&mut self) -> Option<Types> {
+        let mut types = Types::NONE;
+        let mut is_optional = false;
+        let mut is_separated = true;
+        while !self.take(b')') {
+            if !is_optional && self.take(b'|') {
+                is_optional = true;
+                is_separated = true;
+                continue;
+            }
+            let at = types.count as usize;
+            if !(is_separated && at < MAX_PARAMS && self.take_identifier() && self.take(b':')) {
+                return None;
+            }
+            let Some(tag) = self.take_type() else {
+                return None;
+            };
+            types.tags[at / 2] |= tag << (at % 2 * 4);
+            types.count += 1;
+            types.required += !is_optional as u8;
+            is_separated = self.take(b',');
+        }
+        Some(types)
+    }
+
+    /// Takes all that follows a function's name.
+    const fn take_all(mut self) -> Option<Types> {
+        let params = if let [b'(', b'*', b')', rest @ ..] = self.0 {
+            self.0 = rest;
+            Some(Types::NONE)
+        } else if self.take(b'(') {
+            self.take_params()
+        } else {
+            None
+        };
+        let Some(mut types) = params else { return None };
+        if let [b'-', b'>', rest @ ..] = self.0.trim_ascii_start() {
+            self.0 = rest;
+            let Some(tag) = self.take_type() else {
+                return None;
+            };
+            types.result = tag;
+        }
+        match self.0.trim_ascii_start() {
+            [] => Some(types),
+            _ => None,
+        }
+    }
+}
+
+/// The name, parameters and result of a function. `Display` prints it as it was declared.
+#[derive(Clone, Copy, Debug)]
+pub struct Signature<'a> {
+    name: &'a str,
+    /// From the opening parenthesis on.
+    rest: &'a str,
+    types: Types,
+}
+
+impl<'a> Signature<'a> {
+    /// Reads a signature, or gives `None` if it is malformed.
+    pub fn parse(text: &'a str) -> Option<Self> {
+        let (name, rest) = split_at(text, cut(text, b'(').0.len());
+        Self::parse_parts(name, rest).filter(Self::has_valid_name)
+    }
+
+    /// Like [`Signature::parse`], but the name may hold anything.
+    pub(crate) const fn parse_parts(name: &'a str, rest: &'a str) -> Option<Self> {
+        match Parser(rest.as_bytes()).take_all() {
+            Some(types) => Some(Self::from_parts(name, rest, types)),
+            None => None,
+        }
+    }
+
+    /// `types` are those that parsing `rest` gave.
+    pub(crate) const fn from_parts(name: &'a str, rest: &'a str, types: Types) -> Self {
+        Self { name, rest, types }
+    }
+
+    pub(crate) const fn has_valid_name(&self) -> bool {
+        is_identifier(self.name)
+    }
+
+    pub(crate) const fn types(&self) -> Types {
+        self.types
+    }
+
+    /// Whether a call may finish after its handler has returned.
+    pub fn is_deferred(&self) -> bool {
+        self.types.is_deferred
     }
 
     /// The function's name.
@@ -181,57 +328,31 @@ impl<'a> Signature<'a> {
     }
 
     /// Whether this is `name(*)`, an override that takes the arguments of any function.
-    pub fn is_generic(&self) -> bool {
-        self.rest.as_bytes().starts_with(b"(*)")
-    }
-
-    fn raw_params(&self) -> impl Iterator<Item = Option<Param<'a>>> + use<'a> {
-        let (mut current, mut later) = cut(
-            if self.is_generic() {
-                ""
-            } else {
-                cut(self.rest, b')').0.get(1..).unwrap_or("")
-            },
-            b'|',
-        );
-        let mut optional = false;
-        core::iter::from_fn(move || {
-            if trim(current).is_empty() {
-                (current, optional) = (trim(core::mem::take(&mut later)), true);
-            }
-            if current.is_empty() {
-                return None;
-            }
-            let (piece, rest) = cut(current, b',');
-            let (name, kind) = cut(piece, b':');
-            let name = trim(name);
-            current = rest;
-            let kind = Type::parse(trim(kind)).filter(|_| is_identifier(name));
-            Some(kind.map(|kind| Param {
-                name,
-                kind,
-                optional,
-            }))
-        })
+    pub const fn is_generic(&self) -> bool {
+        matches!(self.rest.as_bytes(), [b'(', b'*', b')', ..])
     }
 
     /// The parameters, in order.
     pub fn params(&self) -> impl Iterator<Item = Param<'a>> + use<'a> {
-        self.raw_params().flatten()
-    }
-
-    fn raw_result(&self) -> Option<Type<'a>> {
-        let (params, result) = cut(self.rest, b')');
-        match trim(result) {
-            _ if params.len() == self.rest.len() => None,
-            "" => Some(Type::None),
-            result => Type::parse(trim(result.strip_prefix("->")?)),
-        }
+        let required = usize::from(self.types.required);
+        let mut rest = self.rest;
+        self.types.tags().enumerate().map(move |(at, tag)| {
+            let before;
+            (before, rest) = cut(rest, b':');
+            let separator = before.bytes().rposition(|byte| b"(,|".contains(&byte));
+            let name = separator.and_then(|at| before.get(at + 1..));
+            Param {
+                name: trim(name.unwrap_or("")),
+                kind: Type::of(tag, rest),
+                optional: at >= required,
+            }
+        })
     }
 
     /// The type of the result.
     pub fn result(&self) -> Type<'a> {
-        self.raw_result().unwrap_or(Type::None)
+        let after_arrow = cut(cut(self.rest, b')').1, b'>').1;
+        Type::of(self.types.result(), after_arrow)
     }
 
     /// Whether both take and return the same types. Names do not count.

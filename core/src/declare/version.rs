@@ -1,6 +1,6 @@
 //! Versions (`1.2.3-rc1+build`) and ranges (`>=1.2, <2`).
 
-use crate::text::{cut, pieces, trim};
+use crate::text::{cut, pieces, split_at, trim};
 use core::cmp::Ordering;
 
 fn is_number(text: &str) -> bool {
@@ -8,7 +8,7 @@ fn is_number(text: &str) -> bool {
 }
 
 /// The numbers and the pre-release label.
-fn split(version: &str) -> (&str, &str) {
+const fn split(version: &str) -> (&str, &str) {
     cut(cut(version, b'+').0, b'-')
 }
 
@@ -19,13 +19,51 @@ fn number(digits: &str) -> u32 {
 }
 
 /// Whether `version` is dotted numbers of up to nine digits, with an optional `-label` and `+build`.
-pub fn is_valid(version: &str) -> bool {
-    version.bytes().all(|byte| byte.is_ascii_graphic())
-        && split(version)
-            .0
-            .as_bytes()
-            .split(|&byte| byte == b'.')
-            .all(|part| (1..=9).contains(&part.len()) && part.iter().all(u8::is_ascii_digit))
+pub const fn is_valid(version: &str) -> bool {
+    let numbers = split(version).0.len();
+    let mut digits = 0;
+    let mut at = 0;
+    while at < version.len() {
+        digits = match version.as_bytes()[at] {
+            byte if at >= numbers && byte.is_ascii_graphic() => digits,
+            b'0'..=b'9' if digits < 9 => digits + 1,
+            b'.' if digits > 0 => 0,
+            _ => return false,
+        };
+        at += 1;
+    }
+    digits > 0
+}
+
+/// Reads one bound of a range: whether it accepts a lower, an equal and a higher version, and its limit.
+const fn bound(text: &str) -> Option<([bool; 3], &str)> {
+    let (accepts, operator) = match text.as_bytes() {
+        [b'=', b'=', ..] => ([false, true, false], "=="),
+        [b'!', b'=', ..] => ([true, false, true], "!="),
+        [b'<', b'=', ..] => ([true, true, false], "<="),
+        [b'>', b'=', ..] => ([false, true, true], ">="),
+        [b'=', ..] => ([false, true, false], "="),
+        [b'<', ..] => ([true, false, false], "<"),
+        [b'>', ..] => ([false, false, true], ">"),
+        _ => return None,
+    };
+    let limit = trim(split_at(text, operator.len()).1);
+    match is_valid(limit) {
+        true => Some((accepts, limit)),
+        false => None,
+    }
+}
+
+/// Whether [`matches`] can read `range`.
+pub(super) const fn is_range(mut range: &str) -> bool {
+    while !range.is_empty() {
+        let (piece, rest) = cut(range, b',');
+        if !trim(piece).is_empty() && bound(trim(piece)).is_none() {
+            return false;
+        }
+        range = rest;
+    }
+    true
 }
 
 fn compare_parts(mut a: &str, mut b: &str) -> Ordering {
@@ -57,22 +95,13 @@ pub fn compare(a: &str, b: &str) -> Ordering {
 ///
 /// A bound is `=`, `!=`, `<`, `<=`, `>` or `>=` and a version. The empty range accepts everything.
 pub fn matches(range: &str, version: &str) -> Option<bool> {
-    let mut all = true;
-    for bound in pieces(range, b',') {
-        let (operator, limit) =
-            bound.split_at_checked(bound.bytes().take_while(|b| b"<>=!".contains(b)).count())?;
-        let order = compare(version, trim(limit));
-        all &= !version.is_empty()
-            & match operator.as_bytes() {
-                _ if !is_valid(trim(limit)) => return None,
-                b"=" | b"==" => order.is_eq(),
-                b"!=" => order.is_ne(),
-                b"<" => order.is_lt(),
-                b"<=" => order.is_le(),
-                b">" => order.is_gt(),
-                b">=" => order.is_ge(),
-                _ => return None,
-            };
-    }
-    Some(all)
+    pieces(range, b',').try_fold(true, |all, piece| {
+        let ([lower, equal, higher], limit) = bound(piece)?;
+        let is_met = match compare(version, limit) {
+            Ordering::Less => lower,
+            Ordering::Equal => equal,
+            Ordering::Greater => higher,
+        };
+        Some(all && is_met && !version.is_empty())
+    })
 }

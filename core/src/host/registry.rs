@@ -260,7 +260,7 @@ impl<'a> Registry<'a> {
     pub fn add(&mut self, entry: Entry<'a>) -> Result<(), Error> {
         self.amend(&mut |operation| {
             // SAFETY: the image goes into the tables, and the entry is borrowed for `'a`.
-            let image = unsafe { Image::built_in(entry) }?;
+            let image = unsafe { Image::built_in(entry, operation.get().arena().allocator()) }?;
             lifecycle::register(operation.get(), &image)?;
             Ok(())
         })

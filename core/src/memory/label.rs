@@ -7,7 +7,6 @@ use super::arena::Allocator;
 use super::block::{Block, Head};
 use crate::fault::Outcome;
 use core::cell::Cell;
-use core::fmt::Display;
 use core::marker::PhantomData;
 use core::ops::Range;
 
@@ -75,11 +74,34 @@ pub(crate) struct Loans(Cell<u16>);
 impl Head for Loans {}
 
 /// One block of text, of which many cells each name a piece. It is never freed while one does.
-pub(crate) struct Names(Option<Block<Loans, str>>);
+pub(crate) struct Names(Option<Block<Loans>>);
 
 impl Names {
-    pub(crate) fn new(allocator: Allocator<'_>, text: &dyn Display) -> Outcome<'static, Self> {
-        let block = Block::text(allocator, Loans(Cell::new(0)), text)?;
+    /// `module.function` for each of `functions`, with the module's name in lower case.
+    pub(crate) fn new<'f>(
+        allocator: Allocator<'_>,
+        module: &str,
+        functions: impl Iterator<Item = &'f str> + Clone,
+    ) -> Outcome<'static, Self> {
+        let length = |function: &str| module.len() + ".".len() + function.len();
+        let total = functions.clone().map(length).sum();
+        let mut block = Block::new(allocator, Loans(Cell::new(0)), total)?;
+        let mut rest = block.tail_mut();
+        for function in functions {
+            let Some((prefix, [dot, name @ ..])) = rest
+                .split_off_mut(..length(function))
+                .and_then(|label| label.split_at_mut_checked(module.len()))
+            else {
+                break;
+            };
+            for (place, byte) in prefix.iter_mut().zip(module.bytes()) {
+                *place = byte.to_ascii_lowercase();
+            }
+            *dot = b'.';
+            for (place, byte) in name.iter_mut().zip(function.bytes()) {
+                *place = byte;
+            }
+        }
         block.show();
         Ok(Self(Some(block)))
     }
@@ -89,7 +111,9 @@ impl Names {
     }
 
     pub(crate) fn text(&self) -> &str {
-        self.0.as_ref().map_or("", Block::tail)
+        let bytes = self.0.as_ref().map_or(&[][..], Block::tail);
+        // SAFETY: `new` wrote whole `str`s over zeros, and changed only ASCII letters.
+        unsafe { core::str::from_utf8_unchecked(bytes) }
     }
 
     /// Names `cell` by a piece of the text.
@@ -111,7 +135,7 @@ impl Names {
     pub(crate) fn take_back<O: Copy>(&self, cell: &LabelCell<O>, nobody: O) {
         let start = cell.0.replace(Label::new("", nobody)).start;
         if let Some(block) = &self.0
-            && block.tail().as_bytes().as_ptr_range().contains(&start)
+            && block.tail().as_ptr_range().contains(&start)
         {
             block.head().0.update(|loans| loans - 1);
         }

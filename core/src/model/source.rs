@@ -118,9 +118,14 @@ pub(crate) fn bare_image(name: &str, records: &str) -> Image {
         Vec::new(),
     ));
     // SAFETY: the note is never freed.
-    unsafe { Image::built_in(Entry::unrun(note)) }
-        .map_err(Error::from)
-        .unwrap()
+    unsafe {
+        Image::built_in(
+            Entry::unrun(note),
+            crate::memory::arena::for_test(4096).allocator(),
+        )
+    }
+    .map_err(Error::from)
+    .unwrap()
 }
 
 pub(crate) extern "C" fn idle_handler(

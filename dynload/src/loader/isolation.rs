@@ -192,17 +192,16 @@ impl<'a> Section<'a> {
         self.limits()?;
         let refuse =
             |cause: &dyn Display| Err(error!(Unsupported, "cannot be isolated, since {cause}"));
-        let first_override = note.and_then(|note| Note::parse(note).ok()?.overrides().next());
+        let first_override = note.and_then(Note::peek_override);
         let is_named_by = |key| {
             self.config
                 .values(key)
                 .any(|name| same(name, self.addon.module))
         };
         // One that merely declares an override may never install it.
-        if let Some((signature, _)) = first_override.filter(|_| is_named_by(&ALLOW_OVERRIDE)) {
+        if let Some(name) = first_override.filter(|_| is_named_by(&ALLOW_OVERRIDE)) {
             refuse(&format_args!(
-                "allow_override names it, and its override {} cannot work from another process",
-                signature.name()
+                "allow_override names it, and its override {name} cannot work from another process"
             ))
         } else if is_named_by(&SHARED_SYMBOLS) {
             refuse(&"shared_symbols names it")

@@ -54,7 +54,7 @@ impl<'f> Image<'f> {
         image.read_symbols()?;
         image.read_relocations()?;
         let callback_count = image.read_entry()?;
-        let is_agreed = Note::parse(image.note)?.callback_count() == callback_count as usize;
+        let is_agreed = Note::count_callbacks(image.note)? == callback_count as usize;
         need(is_agreed, Flaw::Entry)?;
         Ok(image)
     }

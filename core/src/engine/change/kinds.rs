@@ -34,7 +34,7 @@ pub(crate) fn check<'a>(thread: &'a Thread, note: Note<'a>) -> Outcome<'a> {
                 class.kind()
             )
         } else if let Some((kind, method)) =
-            methods.find(|(_, method)| is_missing(Signature::trusted(method)))
+            methods.find(|(_, method)| Signature::parse(method).is_none_or(is_missing))
         {
             fault!(
                 Invalid,

@@ -49,7 +49,7 @@ impl<'a> SettingsScope<'a> {
     pub(crate) fn declared(self) -> impl Iterator<Item = (Setting<'a>, Record<'a>)> + Clone {
         self.records
             .tagged(self.tag)
-            .filter_map(|record| Some((Setting::parse(record.text)?, record)))
+            .filter_map(move |record| Some((record.setting(self.name).ok()?, record)))
     }
 
     /// The setting of this name, and its index.
@@ -143,7 +143,7 @@ impl<'a> SettingsScope<'a> {
     ) -> Outcome<'a, Option<Values>> {
         let values = Values::collect(allocator, &|push| {
             for record in self.records.tagged(self.tag) {
-                let setting = Setting::checked(self.name, record.text)?;
+                let setting = record.setting(self.name)?;
                 let (entry, typed) = given(&setting);
                 let value = self.read(thread, &setting, (entry, typed))?;
                 let is_relative = setting.kind == SettingType::Path

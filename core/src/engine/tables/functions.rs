@@ -8,9 +8,7 @@ use crate::fault::{Outcome, fault};
 use crate::memory::arena::Allocator;
 use crate::memory::label::{Label, LabelCell, Names};
 use crate::memory::table::{Table, Vector};
-use crate::text::Show;
 use core::cell::Cell;
-use core::fmt::{self, Write};
 
 /// The end of a bucket, or of the free rows.
 const END: u16 = u16::MAX;
@@ -222,18 +220,13 @@ impl Functions {
         self.check_room(module.note(), 0)?;
         let records = module.note().function_records();
         let prefix = module.name();
-        let labels = Show(|f: &mut fmt::Formatter<'_>| {
-            for record in records.clone() {
-                prefix
-                    .chars()
-                    .try_for_each(|c| f.write_char(c.to_ascii_lowercase()))?;
-                f.write_str(".")?;
-                f.write_str(record.name())?;
-            }
-            Ok(())
-        });
-        let (names, mut start) = (Names::new(allocator, &labels)?, 0);
-        for record in records.clone() {
+        let names = Names::new(
+            allocator,
+            prefix,
+            records.clone().map(|record| record.name()),
+        )?;
+        let mut start = 0;
+        for record in records {
             let Some(function) = self.take_row() else {
                 break;
             };
@@ -241,7 +234,7 @@ impl Functions {
             names.lend(start..end, module.id(), &function.label);
             start = end;
             function.handler.set(stand_in);
-            function.shape.set(Shape::of(&record.signature()));
+            function.shape.set(Shape::of(record.types()));
             function.callback.set(record.callback);
             let bucket = self.bucket(hash(function.label().name().as_bytes()));
             function

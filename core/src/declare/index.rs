@@ -1,0 +1,381 @@
+//! The one pass over a note, which checks it and indexes its records.
+//!
+//! It is all `const`: a Rust built-in's index is made by the compiler, and any other when the module
+//! is added or found. Nothing else parses a note.
+
+use super::dependency::{self, Matcher};
+use super::outline::{self, FIXED_SIZE, Field, MAX_ALIGN, MAX_NOTE, MODULE_STATES};
+use super::record::{DEFERRED_FUNCTION, DEFERRED_METHOD, Detail, Hook, Present, Row, Tag};
+use super::setting::SettingFields;
+use super::signature::Signature;
+use super::{abi, version};
+use crate::fault::{Fault, fault};
+use crate::text::{cut, equal, is_name, split_at};
+
+const NEWER_HOST: &str = "needs a newer host, for";
+const BAD_NAME: &str = "a name is 1 to 31 of a-z, 0-9 and _";
+const BAD_SIGNATURE: &str = "expected a signature of up to 12 parameters, such as f(a:l | b:s) -> d, with the types l d b s a z o";
+
+/// Who wrote a note.
+#[derive(Clone, Copy)]
+pub(crate) enum Writer {
+    Module,
+    /// A source, for a file that has no note: see [`Candidate::alias`](crate::Candidate::alias).
+    Source,
+}
+
+/// Why a note is refused.
+#[derive(Clone, Copy)]
+pub(crate) enum Flaw<'a> {
+    Abi(u32),
+    Damaged,
+    Record {
+        module: &'a str,
+        cause: &'static str,
+        subject: &'a str,
+    },
+}
+
+impl<'a> Flaw<'a> {
+    pub(crate) fn fault(self) -> Fault<'a> {
+        match self {
+            Self::Abi(version) => outline::unsupported_abi(version),
+            Self::Damaged => fault!(Invalid, "its note is cut short, over 64 KiB or not UTF-8"),
+            Self::Record {
+                module,
+                cause,
+                subject,
+            } => fault!(Invalid, "{}: {}: \"{}\"", module, cause, subject),
+        }
+    }
+}
+
+/// A checked note, and a row for each record but the name and the descriptions.
+#[derive(Clone, Copy)]
+pub(crate) struct Index<'a> {
+    pub(super) bytes: &'a [u8],
+    /// The records. Each row has offsets into this text.
+    pub(super) text: &'a str,
+    pub(super) name: &'a str,
+    pub(super) rows: &'a [Row],
+    /// `None` unless a dependency has a range, so that only such a note links the comparing of versions.
+    pub(super) matcher: Option<Matcher>,
+    pub(super) present: Present,
+    pub(super) functions: u16,
+    pub(super) callbacks: u16,
+}
+
+/// How many rows the index of a note needs at most.
+pub const fn row_count(bytes: &[u8]) -> usize {
+    let mut at = outline::records_at(bytes);
+    let mut count = 0;
+    while at < bytes.len().saturating_sub(1) {
+        count += ((bytes[at] == 0) & has_row(bytes[at + 1])) as usize;
+        at += 1;
+    }
+    count
+}
+
+/// Lower-case tags are remarks, of which only the author is ever looked up.
+const fn has_row(letter: u8) -> bool {
+    (letter != 0) & !matches!(letter, b'b'..=b'z')
+}
+
+impl<'a> Index<'a> {
+    pub(super) const EMPTY: Self = Self {
+        bytes: &[],
+        text: "",
+        name: "",
+        rows: &[],
+        matcher: None,
+        present: Present::NOTHING,
+        functions: 0,
+        callbacks: 0,
+    };
+
+    /// Checks a note, and fills as many of `rows` as it has records for. With fewer than
+    /// [`row_count`], only the check and the counts are of use.
+    pub(crate) const fn new(
+        bytes: &'a [u8],
+        rows: &'a mut [Row],
+        writer: Writer,
+    ) -> Result<Self, Flaw<'a>> {
+        let text = match record_text(bytes) {
+            Ok(text) => text,
+            Err(flaw) => return Err(flaw),
+        };
+        let mut records = Unchecked(text);
+        let name = match records.next() {
+            Some((b'N', name)) => name,
+            _ => "",
+        };
+        let mut checker = Checker {
+            index: Self {
+                bytes,
+                text,
+                name,
+                ..Self::EMPTY
+            },
+            is_strict: matches!(writer, Writer::Module),
+            class: None,
+            classes: 0,
+            version: None,
+            after_setting: false,
+            seen: Seen([0; 64]),
+        };
+        if name.is_empty() || checker.is_strict && !is_name(name) {
+            return Err(checker.flaw(BAD_NAME, name));
+        }
+        let mut count = 0;
+        while let Some((letter, text)) = records.next() {
+            if !has_row(letter) {
+                continue;
+            }
+            match checker.add(letter, text, records) {
+                Ok(row) if count < rows.len() => {
+                    rows[count] = row;
+                    count += 1;
+                }
+                Ok(_) => {}
+                Err(flaw) => return Err(flaw),
+            }
+        }
+        checker.finish(rows.split_at(count).0)
+    }
+
+    /// The same index, with a copy of its rows.
+    pub(crate) const fn with_rows(self, rows: &'a [Row]) -> Self {
+        Self { rows, ..self }
+    }
+}
+
+const fn record_text(bytes: &[u8]) -> Result<&str, Flaw<'_>> {
+    let version = Field::Abi.of(bytes);
+    if version != abi::VERSION && bytes.len() >= FIXED_SIZE {
+        return Err(Flaw::Abi(version));
+    }
+    if Field::FixedSize.of(bytes) as usize >= FIXED_SIZE
+        && bytes.len() <= MAX_NOTE
+        && let Some((_, records @ [.., 0])) = bytes.split_at_checked(outline::records_at(bytes))
+        && let Ok(text) = core::str::from_utf8(records)
+    {
+        return Ok(text);
+    }
+    Err(Flaw::Damaged)
+}
+
+/// Records that have not been indexed.
+#[derive(Clone, Copy)]
+struct Unchecked<'a>(&'a str);
+
+impl<'a> Unchecked<'a> {
+    /// The letter and text of the next record. An empty record is the end.
+    const fn next(&mut self) -> Option<(u8, &'a str)> {
+        let (record, rest) = cut(self.0, 0);
+        self.0 = rest;
+        match record.as_bytes() {
+            [letter, ..] => Some((*letter, split_at(record, 1).1)),
+            [] => None,
+        }
+    }
+}
+
+/// A Bloom filter of names. It spares most searches for a duplicate, so the check stays near linear.
+struct Seen([u32; 64]);
+
+impl Seen {
+    /// Returns whether the name may have been added before.
+    const fn add(&mut self, name: &str) -> bool {
+        const GOLDEN_RATIO: u32 = 0x9e37_79b1;
+        const BITS: u32 = 64 * u32::BITS;
+        let mut bytes = name.as_bytes();
+        let mut hash = 0u32;
+        while let [byte, rest @ ..] = bytes {
+            hash = (hash ^ *byte as u32).wrapping_mul(GOLDEN_RATIO);
+            bytes = rest;
+        }
+        let place = hash >> (u32::BITS - BITS.ilog2());
+        let word = &mut self.0[(place / u32::BITS) as usize];
+        let bit = 1 << (place % u32::BITS);
+        core::mem::replace(word, *word | bit) & bit != 0
+    }
+}
+
+/// What the records so far mean for the next.
+struct Checker<'a> {
+    index: Index<'a>,
+    /// The module wrote the note itself.
+    is_strict: bool,
+    /// The records after the last class.
+    class: Option<Unchecked<'a>>,
+    classes: usize,
+    version: Option<&'a str>,
+    after_setting: bool,
+    seen: Seen,
+}
+
+impl<'a> Checker<'a> {
+    const fn flaw(&self, cause: &'static str, text: &'a str) -> Flaw<'a> {
+        Flaw::Record {
+            module: self.index.name,
+            cause,
+            subject: cut(text, b'\t').0,
+        }
+    }
+
+    /// Checks the record that `rest` follows, and returns its row.
+    const fn add(
+        &mut self,
+        letter: u8,
+        text: &'a str,
+        rest: Unchecked<'a>,
+    ) -> Result<Row, Flaw<'a>> {
+        let tag = Tag::of(letter);
+        let name = self.name_in(tag, text);
+        let detail = match self.detail(letter, text, name) {
+            Ok(detail) => detail,
+            Err(cause) => return Err(self.flaw(cause, text)),
+        };
+        let row = Row {
+            start: (self.index.text.len() - rest.0.len() - text.len() - 1) as u16,
+            length: text.len() as u16,
+            name_length: name.len() as u16,
+            callback: self.index.callbacks,
+            tag,
+            detail,
+        };
+        if self.is_duplicate(&row, name, rest) {
+            return Err(self.flaw("declared twice", name));
+        }
+        if tag.begins_class() {
+            self.class = Some(rest);
+            self.classes += 1;
+        } else if matches!(tag, Tag::Version) && self.version.is_none() {
+            self.version = Some(text);
+        } else if tag.is_dependency() && name.len() < text.len() {
+            self.index.matcher = Some(version::matches);
+        }
+        if !matches!(tag, Tag::Author) {
+            self.after_setting = tag.is_setting();
+        }
+        self.index.present.add(&row);
+        self.index.functions += matches!(tag, Tag::Function) as u16;
+        self.index.callbacks += tag.has_callback() as u16;
+        Ok(row)
+    }
+
+    /// The name with which a record's text starts.
+    const fn name_in(&self, tag: Tag, text: &'a str) -> &'a str {
+        match text.as_bytes() {
+            [name @ .., b'(', b')'] if !self.is_strict => split_at(text, name.len()).0,
+            _ if tag.has_signature() => cut(text, b'(').0,
+            _ if tag.is_dependency() => dependency::split(text).0,
+            _ => cut(text, b'\t').0,
+        }
+    }
+
+    /// Parses a record's text. The error says what was expected.
+    const fn detail(&self, letter: u8, text: &str, name: &str) -> Result<Detail, &'static str> {
+        let tag = Tag::of(letter);
+        let in_class = self.class.is_some();
+        let rest = split_at(text, name.len()).1;
+        match tag {
+            Tag::Method | Tag::ClassSetting if !in_class => Err("outside a class"),
+            Tag::Function | Tag::Method | Tag::Override => {
+                let is_deferred = matches!(letter, DEFERRED_FUNCTION | DEFERRED_METHOD);
+                match Signature::parse_parts(name, rest) {
+                    Some(parsed)
+                        if (parsed.has_valid_name() || !self.is_strict)
+                            && (matches!(tag, Tag::Override) || !parsed.is_generic()) =>
+                    {
+                        Ok(Detail::Function(parsed.types().deferred(is_deferred)))
+                    }
+                    _ => Err(BAD_SIGNATURE),
+                }
+            }
+            Tag::Setting | Tag::ClassSetting | Tag::Class | Tag::Resource if !is_name(name) => {
+                Err(BAD_NAME)
+            }
+            // A bad type or flag fails only the module's start, or the making of the object.
+            Tag::Setting | Tag::ClassSetting => Ok(Detail::Setting(SettingFields::parse(text))),
+            Tag::Requires | Tag::Optional | Tag::Conflicts => {
+                match is_name(name) && version::is_range(rest) {
+                    true => Ok(Detail::None),
+                    false => Err("expected a module and a range, such as fan >=1.2, <2"),
+                }
+            }
+            Tag::Hook => match Hook::of(text) {
+                Some(Hook::Change) if self.after_setting => Ok(Detail::Hook(Hook::Change)),
+                Some(hook)
+                    if !matches!(hook, Hook::Change) && (in_class || !hook.belongs_to_class()) =>
+                {
+                    Ok(Detail::Hook(hook))
+                }
+                _ => Err("no such hook in this place"),
+            },
+            Tag::Drain if equal(text, "drain") => Ok(Detail::None),
+            Tag::Deferral if equal(text, "deferred calls") => Ok(Detail::None),
+            Tag::Version | Tag::Author | Tag::Class | Tag::Resource => Ok(Detail::None),
+            Tag::Drain | Tag::Deferral | Tag::Unknown => Err(NEWER_HOST),
+        }
+    }
+
+    /// Whether an earlier record of the same sort, in the same module or class, has this name.
+    const fn is_duplicate(&mut self, row: &Row, name: &str, rest: Unchecked<'_>) -> bool {
+        let is_per_class = match (row.tag, row.detail) {
+            (Tag::Version | Tag::Author, _) | (_, Detail::Hook(Hook::Change)) => return false,
+            (tag, _) if tag.is_dependency() => return false,
+            (_, Detail::Hook(hook)) => hook.belongs_to_class(),
+            (tag, _) => matches!(tag, Tag::Method | Tag::ClassSetting | Tag::Drain),
+        };
+        if !self.seen.add(name) {
+            return false;
+        }
+        let mut earlier = match self.class {
+            Some(class) if is_per_class => class,
+            _ => Unchecked(self.index.text),
+        };
+        while let Some((letter, text)) = earlier.next()
+            && earlier.0.len() > rest.0.len()
+        {
+            let tag = Tag::of(letter);
+            let is_alike =
+                tag as u8 == row.tag as u8 || tag.begins_class() && row.tag.begins_class();
+            if is_alike && equal(self.name_in(tag, text), name) {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// The checks that need all the records.
+    const fn finish(self, rows: &'a [Row]) -> Result<Index<'a>, Flaw<'a>> {
+        let version = match self.version {
+            Some(version) => version,
+            None => "",
+        };
+        if self.is_strict && !version::is_valid(version) {
+            return Err(self.flaw("bad version", version));
+        }
+        let states = Field::States.of(self.index.bytes) as usize;
+        let mut good = 0;
+        while good < states
+            && let (_, align @ ..=MAX_ALIGN) = outline::state(self.index.bytes, good)
+            && align.is_power_of_two()
+        {
+            good += 1;
+        }
+        if good < states || states != MODULE_STATES + self.classes {
+            return Err(self.flaw("bad sizes of state", self.index.name));
+        }
+        Ok(self.index.with_rows(rows))
+    }
+}
+
+/// The name of the first override in a note that has not been checked.
+pub(super) fn first_override(bytes: &[u8]) -> Option<&str> {
+    let mut records = Unchecked(record_text(bytes).ok()?);
+    core::iter::from_fn(|| records.next())
+        .find(|&(letter, _)| Tag::of(letter) == Tag::Override)
+        .map(|(_, text)| cut(text, b'(').0)
+}
