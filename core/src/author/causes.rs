@@ -2,7 +2,6 @@
 #![deny(unsafe_code)]
 
 use super::failure::Failure;
-use super::messages;
 use alloc::boxed::Box;
 use alloc::string::{String, ToString};
 use core::error::Error;
@@ -13,18 +12,11 @@ use core::error::Error;
 /// [`Result`](crate::Result). The caller reads each cause in turn: `no port: Permission denied`.
 pub type AnyResult<T = ()> = Result<T, Box<dyn Error + Send + Sync>>;
 
-fn keep(code: i32, message: &str) -> Failure {
-    Failure {
-        ticket: Some(messages::keep(message)),
-        ..Failure::new(code, "an error was kept too long to have its message")
-    }
-}
-
 fn chain(error: &(dyn Error + 'static)) -> Failure {
     /// No message has room for more, and a chain may be a circle.
     const MAX_CAUSES: usize = 256;
     if let Some(failure) = error.downcast_ref::<Failure>() {
-        return *failure;
+        return failure.clone();
     }
     let mut text = error.to_string();
     for cause in core::iter::successors(error.source(), |&cause| cause.source()).take(MAX_CAUSES) {
@@ -34,11 +26,11 @@ fn chain(error: &(dyn Error + 'static)) -> Failure {
             text = text + ": " + &cause;
         }
     }
-    keep(
+    Failure::owning(
         error
             .downcast_ref::<crate::Error>()
             .map_or(0, crate::Error::code),
-        &text,
+        text,
     )
 }
 
@@ -62,6 +54,6 @@ impl From<std::io::Error> for Failure {
 
 impl From<String> for Failure {
     fn from(message: String) -> Self {
-        keep(0, &message)
+        Self::owning(0, message)
     }
 }

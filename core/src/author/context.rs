@@ -117,10 +117,9 @@ impl<S> Setup<S> {
     /// The status for a failure, with its message passed to the host.
     #[cold]
     pub(crate) fn status(&self, failure: Failure) -> i32 {
-        if failure.message.is_empty() {
-            failure.code
-        } else {
-            failure.with_message(|message| self.tell(failure.code, message))
+        match failure.message() {
+            "" => failure.code(),
+            message => self.tell(failure.code(), message),
         }
     }
 

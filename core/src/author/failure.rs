@@ -8,17 +8,30 @@ use core::fmt;
 ///
 /// Text converts into one, so `Err("no such pin".into())` and `ok_or("no such pin")?` work.
 /// [`Setup::fail`](crate::Setup::fail) makes one with a formatted message. With the feature `std`, a
-/// `String`, an I/O error and the error of an `AnyResult` convert too. Return such a failure before 64
-/// more are made, or it loses its message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// `String`, an I/O error and the error of an `AnyResult` convert too.
+#[derive(Clone, Debug)]
 pub struct Failure {
-    pub(crate) code: i32,
-    /// Empty when the host already has the message.
-    pub(crate) message: &'static str,
-    /// Stands for a message that was made at run time.
+    code: i32,
+    /// Empty when the host already has the message, or if it is `owned`.
+    message: &'static str,
     #[cfg(feature = "std")]
-    pub(crate) ticket: Option<core::num::NonZeroU32>,
+    owned: Option<alloc::boxed::Box<str>>,
 }
+
+/// With or without the feature `std`, a failure has a destructor. So constant code that compiles
+/// without that feature compiles with it.
+impl Drop for Failure {
+    #[inline(always)]
+    fn drop(&mut self) {}
+}
+
+impl PartialEq for Failure {
+    fn eq(&self, other: &Self) -> bool {
+        (self.code, self.message()) == (other.code, other.message())
+    }
+}
+
+impl Eq for Failure {}
 
 /// What callbacks and services return.
 pub type Result<T = (), E = Failure> = core::result::Result<T, E>;
@@ -26,36 +39,38 @@ pub type Result<T = (), E = Failure> = core::result::Result<T, E>;
 impl Failure {
     /// A failure with a code of the module's own, which should be positive.
     pub const fn new(code: i32, message: &'static str) -> Self {
-        Self {
-            code: if code == 0 || code == abi::RESERVED_STATUS {
-                ErrorKind::Failed as i32
-            } else {
-                code
-            },
-            ..Self::told(0, message)
-        }
+        let mut failure = Self::of_host(match code {
+            0 | abi::RESERVED_STATUS => ErrorKind::Failed as i32,
+            code => code,
+        });
+        failure.message = message;
+        failure
     }
 
-    const fn told(code: i32, message: &'static str) -> Self {
+    /// A failure whose message the host has.
+    pub(crate) const fn of_host(code: i32) -> Self {
         Self {
             code,
-            message,
+            message: "",
             #[cfg(feature = "std")]
-            ticket: None,
+            owned: None,
         }
     }
 
-    /// One whose message the host has.
-    pub(crate) const fn of_host(code: i32) -> Self {
-        Self::told(code, "")
+    #[cfg(feature = "std")]
+    pub(super) fn owning(code: i32, message: alloc::string::String) -> Self {
+        let mut failure = Self::new(code, "");
+        failure.owned = Some(message.into());
+        failure
     }
 
-    pub(crate) fn with_message<T>(&self, read: impl FnOnce(&str) -> T) -> T {
+    /// Empty when the host already has the message.
+    pub(crate) fn message(&self) -> &str {
         #[cfg(feature = "std")]
-        if let Some(message) = self.ticket.and_then(super::messages::find) {
-            return read(message.as_str());
+        if let Some(owned) = &self.owned {
+            return owned;
         }
-        read(self.message)
+        self.message
     }
 
     /// The status code.
@@ -72,10 +87,10 @@ impl Failure {
 /// The message of a service's failure stays with the host: see [`Setup::last_error`](crate::Setup::last_error).
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.with_message(|message| match message {
+        match self.message() {
             "" => write!(f, "{:?}", self.kind()),
-            _ => f.write_str(message),
-        })
+            message => f.write_str(message),
+        }
     }
 }
 

@@ -18,8 +18,6 @@ pub(crate) mod import;
 pub(crate) mod inbox;
 pub(crate) mod layout;
 mod macros;
-#[cfg(feature = "std")]
-mod messages;
 pub(crate) mod output;
 #[cfg(feature = "alloc")]
 mod owned;

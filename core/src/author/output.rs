@@ -184,7 +184,7 @@ pub fn write_output<'b>(output: impl Output, buffer: &'b mut [u8]) -> Result<Val
     let mut out = Out::new(buffer);
     let value = output
         .write(&mut out)
-        .map_err(|failure| failure.with_message(|message| error!(Failed, "{message}")))?;
+        .map_err(|failure| error!(Failed, "{}", failure.message()))?;
     if out.overflowed() {
         return Err(
             error!(BufferTooSmall, "the result needs {} bytes", out.used()).with_needed(out.used()),
