@@ -88,7 +88,8 @@ macro_rules! callables {
     };
     () => { callables!(@one); };
     (@one $($name:ident)*) => {
-        impl<'a, S: 'a, Fun, Fut, $($name),*> Callable<'a, S, Later<($($name,)*)>> for Fun
+        // SAFETY: the constants come from the types that read and write.
+        unsafe impl<'a, S: 'a, Fun, Fut, $($name),*> Callable<'a, S, Later<($($name,)*)>> for Fun
         where
             Fun: FnOnce($($name),*) -> Fut,
             Fut: Future<Output: Output>,

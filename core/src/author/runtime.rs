@@ -99,7 +99,8 @@ macro_rules! __guard {
 /// Supplies what a `no_std` program or add-on on Linux needs in order to link: a panic handler that
 /// names the module and aborts, the C library, and the symbols of unwinding.
 ///
-/// Put it once in the final crate. With `panic = "unwind"` it links `std` in place of all that.
+/// Put it once in the final crate. With `panic = "unwind"`, or once any crate of the build turns on
+/// modreg's feature `std`, the standard library supplies all that.
 /// Leave it out of a crate that uses `std`. In an add-on, give the module: `runtime!(Counter)`.
 ///
 /// In an add-on for Cortex-M, a panic raises a fault, and the firmware's handler decides what follows.
@@ -109,6 +110,9 @@ macro_rules! runtime {
         $crate::runtime!(@blame $crate::running_builtin());
     };
     (@blame $blamed:expr) => {
+        $crate::__unless_std! { $crate::runtime!(@handler $blamed); }
+    };
+    (@handler $blamed:expr) => {
         #[cfg(panic = "unwind")]
         extern crate std as _;
 
@@ -148,9 +152,9 @@ macro_rules! runtime {
         // Unwind tables name these, though nothing unwinds. Weak, so that real ones win, and hidden,
         // so that an add-on exports only its entry. On ARM they save linking 6 KB of unwinder.
         #[cfg(not(any(panic = "unwind", target_arch = "mips")))]
-        $crate::runtime!(@stubs "rust_eh_personality");
+        $crate::runtime!(unsafe stubs "rust_eh_personality");
         #[cfg(all(not(panic = "unwind"), target_arch = "arm"))]
-        $crate::runtime!(@stubs "__aeabi_unwind_cpp_pr0" "__aeabi_unwind_cpp_pr1");
+        $crate::runtime!(unsafe stubs "__aeabi_unwind_cpp_pr0" "__aeabi_unwind_cpp_pr1");
         // Stable Rust has no assembly for MIPS, and no other way to make a symbol weak or hidden.
         #[cfg(all(not(panic = "unwind"), target_arch = "mips"))]
         const _: () = {
@@ -163,7 +167,8 @@ macro_rules! runtime {
             }
         };
     };
-    (@stubs $($symbol:literal)*) => {
+    // The texts become assembly, so the caller must write `unsafe`.
+    (unsafe stubs $($symbol:literal)*) => {
         ::core::arch::global_asm!(
             ".pushsection .text.modreg_never_unwinds,\"ax\",%progbits",
             ".balign 4",
@@ -176,6 +181,22 @@ macro_rules! runtime {
     ($module:ty) => {
         $crate::runtime!(@blame ::core::option::Option::Some(<$module as $crate::Scope>::NAME));
     };
+}
+
+/// Keeps its items, unless the feature `std` has linked the standard library.
+#[cfg(not(feature = "std"))]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __unless_std {
+    ($($items:tt)*) => { $($items)* };
+}
+
+/// Drops its items, since the feature `std` has linked the standard library.
+#[cfg(feature = "std")]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __unless_std {
+    ($($items:tt)*) => {};
 }
 
 /// An undefined instruction. On AArch64 and RISC-V, zero is one.

@@ -15,12 +15,15 @@ use core::ffi::c_void;
 use core::marker::PhantomData;
 
 /// A function that can be a handler, with the tuple of its parameter types as `Params`.
+///
+/// # Safety
+/// `invoke` reads its arguments as `PARAMS` says, and writes a result as `RESULT` says.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a safe function of types that a module can pass",
     note = "`modreg::Parameter` and `modreg::Output` list the types: `String` and `Vec` need modreg's feature `alloc` or `std`, and a struct of your own goes in `modreg::Serde`",
     note = "an `async fn` takes `&Task<_>` in place of `&Context<_>`, and a `Handle` in place of `Obj` or `Res`: a setting may change, and an object end, while it waits"
 )]
-pub trait Callable<'a, S, Params> {
+pub unsafe trait Callable<'a, S, Params> {
     /// Each parameter's letter, and whether it is optional.
     const PARAMS: &'static [(Letter, bool)];
     /// The result's letter.
@@ -66,7 +69,8 @@ macro_rules! callables {
     };
     () => { callables!(@one); };
     (@one $($name:ident)*) => {
-        impl<'a, S, Fun, R, $($name),*> Callable<'a, S, ($($name,)*)> for Fun
+        // SAFETY: the constants come from the types that read and write.
+        unsafe impl<'a, S, Fun, R, $($name),*> Callable<'a, S, ($($name,)*)> for Fun
         where
             Fun: FnOnce($($name),*) -> R,
             R: Output,
