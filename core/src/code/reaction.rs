@@ -36,8 +36,8 @@ pub(crate) enum Reaction {
     Module(Callback),
     Host(Erased<dyn Subscriber>),
     Foreign(ForeignSubscriber),
-    /// Events are kept in the inbox that has the listener's id.
-    Inbox,
+    /// Events are kept in the inbox with this id.
+    Inbox(u64),
 }
 
 /// What a host in C gives for the outcome of a call: its data, the ticket, the status, and the

@@ -316,7 +316,10 @@ impl Registry<'_> {
 
     /// How full each table and the arena are.
     pub fn usage(&self) -> impl Iterator<Item = Usage> + use<> {
-        let (thread, tables) = (self.thread(), self.thread().tables());
+        let thread = self.thread();
+        let tables = thread.tables();
+        // Rows that are only kept for the next call do not count as used.
+        tables.jobs().trim(false);
         [
             (
                 "modules",

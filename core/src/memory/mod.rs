@@ -6,13 +6,15 @@
 //!   been in a slot may still be borrowed when it is dropped, so it is only *retired* then.
 //! - An [`Exclusive`](exclusive::Exclusive) proves that no such borrow is left, and *sweeps*: it
 //!   frees the retired blocks.
-//! - A [`ArenaRc`](rc::ArenaRc) is freed with its last owner, and so needs no sweep.
+//! - An [`ArenaRc`](rc::ArenaRc) is freed with its last owner, and so needs no sweep. Nor does a
+//!   row of a [`Slab`](slab::Slab).
 //! - A [`Reserve`](reserve::Reserve) keeps what halted modules gave back, for when they resume.
 
 pub(crate) mod arena;
 pub(crate) mod block;
 pub(crate) mod capacities;
 pub(crate) mod chain;
+pub(crate) mod copies;
 pub(crate) mod erased;
 pub(crate) mod exclusive;
 pub(crate) mod label;
@@ -20,6 +22,7 @@ pub(crate) mod once;
 pub(crate) mod rc;
 pub(crate) mod reserve;
 pub(crate) mod scratch;
+pub(crate) mod slab;
 mod spans;
 pub(crate) mod table;
 pub(crate) mod unique;

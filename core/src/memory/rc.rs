@@ -32,7 +32,7 @@ impl<H> ArenaRc<H> {
     ) -> Outcome<'static, Self> {
         let (Ok(count), Ok(label_length)) = (values.len().try_into(), label.len().try_into())
         else {
-            panic!("modreg: a parcel is too large")
+            panic!("modreg: too much to copy")
         };
         let (fixed, pointed_to) = (
             size_of::<Contents<H>>() + size_of_val(values) + label.len(),
@@ -40,10 +40,10 @@ impl<H> ArenaRc<H> {
         );
         let data = allocator
             .allocate_unset(fixed.saturating_add(pointed_to), align_of::<Contents<H>>())?;
-        let parcel = Self(data.cast());
+        let copy = Self(data.cast());
         // SAFETY: the block is new, and has room for each of these in this order.
         unsafe {
-            parcel.0.write(Contents {
+            copy.0.write(Contents {
                 owners: Cell::new(1),
                 values: count,
                 label_length,
@@ -51,12 +51,12 @@ impl<H> ArenaRc<H> {
             });
             let mut out = Out::over(data.as_ptr().add(fixed), pointed_to);
             for (at, &value) in values.iter().enumerate() {
-                parcel.first_value().add(at).write(out.copy(value));
+                copy.first_value().add(at).write(out.copy(value));
             }
-            let text = parcel.first_value().add(values.len()).cast::<u8>();
+            let text = copy.first_value().add(values.len()).cast::<u8>();
             text.copy_from_nonoverlapping(label.as_ptr(), label.len());
         }
-        Ok(parcel)
+        Ok(copy)
     }
 
     fn contents(&self) -> &Contents<H> {
@@ -91,10 +91,6 @@ impl<H> ArenaRc<H> {
         // SAFETY: a block follows its header.
         unsafe { (*arena::header(self.0.cast())).size as usize }
     }
-
-    pub(crate) fn is(&self, other: &Self) -> bool {
-        self.0 == other.0
-    }
 }
 
 impl<H> core::ops::Deref for ArenaRc<H> {
@@ -126,27 +122,28 @@ impl<H> Drop for ArenaRc<H> {
     }
 }
 
-/// Holds a parcel, or nothing, in a table that is only ever shared.
-pub(crate) struct RcCell<H>(Cell<Option<ArenaRc<H>>>);
+/// Holds a counted pointer, or nothing, in a table that is only ever shared.
+pub(crate) struct RcCell<P>(Cell<Option<P>>);
 
-impl<H> Default for RcCell<H> {
+impl<P> Default for RcCell<P> {
     fn default() -> Self {
         Self(Cell::new(None))
     }
 }
 
-impl<H> RcCell<H> {
-    #[inline]
-    pub(crate) fn get(&self) -> Option<ArenaRc<H>> {
-        // SAFETY: cloning a parcel changes no pocket.
-        unsafe { &*self.0.as_ptr() }.clone()
+impl<P: Clone> RcCell<P> {
+    pub(crate) fn get(&self) -> Option<P> {
+        let pointer = self.0.take();
+        // The cell holds `None` meanwhile, which needs no drop.
+        core::mem::forget(self.0.replace(pointer.clone()));
+        pointer
     }
 
-    pub(crate) fn replace(&self, parcel: Option<ArenaRc<H>>) -> Option<ArenaRc<H>> {
-        self.0.replace(parcel)
+    pub(crate) fn replace(&self, pointer: Option<P>) -> Option<P> {
+        self.0.replace(pointer)
     }
 
-    pub(crate) fn take(&self) -> Option<ArenaRc<H>> {
+    pub(crate) fn take(&self) -> Option<P> {
         self.0.take()
     }
 }
@@ -157,22 +154,22 @@ mod tests {
     use crate::declare::value::Item;
 
     #[test]
-    fn a_parcel_outlives_what_it_copied_and_goes_with_its_last_owner() {
+    fn a_block_outlives_what_it_copied_and_goes_with_its_last_owner() {
         let arena = arena::for_test(512);
         let text = std::string::String::from("inner");
         let items = [Item::keyed("key", text.as_str())];
-        let parcel = ArenaRc::new(arena.allocator(), 7, "odd", &[1.into(), (&items).into()])
+        let copy = ArenaRc::new(arena.allocator(), 7, "odd", &[1.into(), (&items).into()])
             .ok()
             .unwrap();
         drop(text);
-        let pocket = RcCell::default();
-        pocket.replace(Some(parcel));
-        let parcel = pocket.get().unwrap();
-        pocket.take();
-        assert_eq!((*parcel, parcel.label()), (7, "odd"));
-        assert_eq!(parcel.values()[1].get("key"), Some("inner".into()));
+        let cell = RcCell::default();
+        cell.replace(Some(copy));
+        let copy = cell.get().unwrap();
+        cell.take();
+        assert_eq!((*copy, copy.label()), (7, "odd"));
+        assert_eq!(copy.values()[1].get("key"), Some("inner".into()));
         assert_ne!(arena.used(), 0);
-        drop(parcel);
+        drop(copy);
         assert_eq!(arena.used(), 0);
     }
 }

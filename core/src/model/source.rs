@@ -159,6 +159,22 @@ impl MemorySource {
         let requires: [[Vec<usize>; VERSIONS]; MODULES] = core::array::from_fn(|module| {
             core::array::from_fn(|_| (0..module).filter(|_| random.below(3) == 0).collect())
         });
+        Self::with(random, requires, |_| String::new())
+    }
+
+    /// Each module requires the one before it, in just its own version.
+    pub(super) fn coupled() -> Self {
+        let before = |module: usize| Vec::from_iter(module.checked_sub(1));
+        let requires = core::array::from_fn(|module| core::array::from_fn(|_| before(module)));
+        Self::with(&mut Random(0), requires, |version| format!(" ={version}"))
+    }
+
+    /// `range` gives the range that a version asks of the modules that it requires.
+    fn with(
+        random: &mut Random,
+        requires: [[Vec<usize>; VERSIONS]; MODULES],
+        range: fn(usize) -> String,
+    ) -> Self {
         let common: String = RECORDS
             .iter()
             .map(|(record, _)| format!("{record}\0"))
@@ -174,7 +190,7 @@ impl MemorySource {
             let (module, version) = (token / VERSIONS, token % VERSIONS);
             let needs: String = requires[module][version]
                 .iter()
-                .map(|other| format!("Rm{other}\0"))
+                .map(|other| format!("Rm{other}{}\0", range(version)))
                 .collect();
             let sizes = [600, 100, 200].map(|most| random.below(most) as u32);
             entry(

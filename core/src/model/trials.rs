@@ -307,3 +307,27 @@ fn every_change_is_all_or_nothing_whichever_allocation_or_hook_fails() {
         "{rolled_back} and {completed}"
     );
 }
+
+#[test]
+fn add_ons_whose_interface_changes_switch_together_and_not_alone() {
+    let source = MemorySource::coupled();
+    let mut storage = Storage::<8, 16, 32_768, 4>::new();
+    Registry::scope(&mut storage, &Parts::ALL, |registry| {
+        registry.set_source(&source);
+        registry.load("m2").unwrap();
+        source.on_disk.iter().for_each(|version| version.set(1));
+        let versions = |registry: &Registry<'_>| {
+            Vec::from_iter(observe(registry).modules.values().map(|module| module.0))
+        };
+        for names in [&["m0"][..], &["m1"], &["m2"], &["m0", "m1"]] {
+            let refusal = apply(registry, &[], names, &[]).unwrap_err();
+            assert_eq!(refusal.kind(), crate::ErrorKind::Dependency, "{refusal}");
+            assert!(
+                registry.modules().all(|module| module.starts() == 1),
+                "{names:?}"
+            );
+        }
+        apply(registry, &["m3"], &["m2", "m0", "m1"], &[]).unwrap();
+        assert_eq!(versions(registry), [1; 4]);
+    });
+}

@@ -154,7 +154,7 @@ pub(crate) fn wind_down(
         jobs.set_stop_deadline(jobs.stop_deadline().or(Some(
             platform.now().saturating_add(u64::from(timeout) * 1000),
         )));
-        jobs.set_hurried(true);
+        jobs.set_wind_down_due(true);
     }
     match planned().all(is_ready) {
         true => Ok(()),
@@ -171,7 +171,7 @@ pub(crate) fn advance(thread: &Thread, now: u64) {
     let Some(until) = jobs.stop_deadline() else {
         return;
     };
-    jobs.set_hurried(false);
+    jobs.set_wind_down_due(false);
     let is_next =
         |unit: &Unit<'_>| unit.wind_down() == WindDown::Finishing && !unit.must_wait(thread);
     while let Some(unit) = Unit::all(thread).find(is_next) {

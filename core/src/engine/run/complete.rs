@@ -3,29 +3,31 @@
 use super::gate::{Frame, Site};
 use super::thread::Thread;
 use super::{call, report};
+use crate::code::reaction::Reaction;
 use crate::declare::abi;
 use crate::declare::out::Out;
 use crate::declare::signature::ANY;
 use crate::declare::value::Value;
-use crate::engine::tables::job::{Abort, Completion, Job, Kind, Post, Work};
+use crate::engine::tables::job::{Abort, Completion, Job, JobRef, Kind, Stored, Work};
+use crate::engine::tables::listeners::Listener;
 use crate::engine::tables::modules::ModuleId;
 use crate::error::{Error, ErrorKind};
 use crate::fault::{Outcome, fault};
 use crate::memory::rc::ArenaRc;
 use crate::text::Lossy;
 
-fn site(job: &ArenaRc<Job>) -> Site<'_> {
+fn site(job: &JobRef) -> Site<'_> {
     Site::new(job.label(), job.owner().module())
 }
 
 /// Ends the work of a job, whose callback has given this status and result.
-pub(crate) fn judge(thread: &Thread, job: &ArenaRc<Job>, status: i32, out: &mut Out<'_>) {
+pub(crate) fn judge(thread: &Thread, job: &JobRef, status: i32, out: &mut Out<'_>) {
     let judged = call::judge(thread, site(job), status, job.declared(), out);
     conclude(thread, job, judged.map(|()| out.value()));
 }
 
 /// Ends the work of a job with its module's reply. With a status, `value` is the message.
-pub(crate) fn reply(thread: &Thread, job: &ArenaRc<Job>, status: i32, value: Value<'_>) {
+pub(crate) fn reply(thread: &Thread, job: &JobRef, status: i32, value: Value<'_>) {
     // The callback that replies may have a failure of its own to return.
     thread.message().aside(&mut || {
         if let (Some(text), true) = (value.as_bytes(), status != 0) {
@@ -56,17 +58,20 @@ pub(crate) fn reply(thread: &Thread, job: &ArenaRc<Job>, status: i32, value: Val
     });
 }
 
-fn conclude(thread: &Thread, job: &ArenaRc<Job>, outcome: Outcome<'static, Value<'_>>) {
+fn conclude(thread: &Thread, job: &JobRef, outcome: Outcome<'static, Value<'_>>) {
     let was_open = job.is_open();
     job.set_work(Work::Over);
-    let posted = |status, message: &str, values: &[Value<'_>]| {
-        let parcel = ArenaRc::new(
+    let store = |status, message: &str, values: &[Value<'_>]| {
+        let copy = ArenaRc::new(
             thread.arena().allocator(),
-            Post::new(status),
+            Stored::new(status),
             message,
             values,
         );
-        parcel.map_or(Completion::Abort(Abort::NoRoom(status)), Completion::Posted)
+        copy.map_or(
+            Completion::Aborted(Abort::NoRoom(status)),
+            Completion::Stored,
+        )
     };
     let completion = match outcome {
         Err(fault) if was_open && job.kind() != Kind::Call => {
@@ -77,7 +82,7 @@ fn conclude(thread: &Thread, job: &ArenaRc<Job>, outcome: Outcome<'static, Value
             let error = thread.message().explain(fault);
             let code = Some(error.code()).filter(|&code| code != ErrorKind::Waiting as i32);
             was_open.then(|| {
-                posted(
+                store(
                     code.unwrap_or(ErrorKind::Failed as i32),
                     error.message(),
                     &[],
@@ -88,9 +93,9 @@ fn conclude(thread: &Thread, job: &ArenaRc<Job>, outcome: Outcome<'static, Value
             let kept = was_open.then(|| {
                 value
                     .detached()
-                    .map_or_else(|| posted(0, "", &[value]), Completion::Plain)
+                    .map_or_else(|| store(0, "", &[value]), Completion::Scalar)
             });
-            if matches!(kept, None | Some(Completion::Abort(_))) {
+            if matches!(kept, None | Some(Completion::Aborted(_))) {
                 pass_objects(thread, job, value, None);
             }
             kept
@@ -117,17 +122,25 @@ pub(crate) fn pass_objects(thread: &Thread, job: &Job, result: Value<'_>, to: Op
 }
 
 /// Fails a job whose work is open, and has its module told. Any other is left as it is.
-pub(crate) fn abort(thread: &Thread, job: &ArenaRc<Job>, cause: Abort) {
+pub(crate) fn abort(thread: &Thread, job: &JobRef, cause: Abort) {
     if job.work() == Work::Open {
         job.set_work(Work::Cancelled);
-        decide(thread, job, Completion::Abort(cause));
+        decide(thread, job, Completion::Aborted(cause));
         thread.tables().jobs().make_due(job);
     }
 }
 
-/// Says that a job's client has gone.
-pub(crate) fn detach_client(thread: &Thread, job: &ArenaRc<Job>) {
+/// Lets go of a job's client, which has gone or no longer waits.
+pub(crate) fn detach_client(thread: &Thread, job: &JobRef) {
     job.set_delivery(None);
+    if job.kind() == Kind::Inbox {
+        let feeds_job = |listener: &&Listener| matches!(listener.reaction(), Reaction::Inbox(id) if id == job.id());
+        let listeners = thread.tables().listeners();
+        listeners
+            .active()
+            .find(feeds_job)
+            .map(|listener| listeners.end(listener));
+    }
     while let Some(completion) = job.take_completion() {
         if job.kind() == Kind::Call {
             pass_objects(thread, job, value(&completion), None);
@@ -138,7 +151,7 @@ pub(crate) fn detach_client(thread: &Thread, job: &ArenaRc<Job>) {
 }
 
 /// The job with this id, if its work is the calling module's.
-pub(crate) fn own(thread: &Thread, frame: &Frame, id: u64) -> Option<ArenaRc<Job>> {
+pub(crate) fn own(thread: &Thread, frame: &Frame, id: u64) -> Option<JobRef> {
     let job = thread
         .gate()
         .is_main()
@@ -149,46 +162,46 @@ pub(crate) fn own(thread: &Thread, frame: &Frame, id: u64) -> Option<ArenaRc<Job
 /// Null for a failure.
 pub(crate) fn value(completion: &Completion) -> Value<'_> {
     match completion {
-        Completion::Plain(value) => *value,
-        Completion::Posted(post) => post.values().first().copied().unwrap_or(Value::NULL),
-        Completion::Abort(_) => Value::NULL,
+        Completion::Scalar(value) => *value,
+        Completion::Stored(stored) => stored.values().first().copied().unwrap_or(Value::NULL),
+        Completion::Aborted(_) => Value::NULL,
     }
 }
 
 /// The failure, if it is one.
-pub(crate) fn error(job: &ArenaRc<Job>, completion: &Completion) -> Option<Error> {
+pub(crate) fn error(job: &JobRef, completion: &Completion) -> Option<Error> {
     let name = job.label();
     Some(match *completion {
-        Completion::Plain(_) => return None,
-        Completion::Posted(ref post) if post.status() == 0 => return None,
-        Completion::Posted(ref post) => {
-            Error::from(fault!(Failed, "{}", post.label())).with_code(post.status())
+        Completion::Scalar(_) => return None,
+        Completion::Stored(ref stored) if stored.status() == 0 => return None,
+        Completion::Stored(ref stored) => {
+            Error::from(fault!(Failed, "{}", stored.label())).with_code(stored.status())
         }
-        Completion::Abort(Abort::Cancelled) => {
+        Completion::Aborted(Abort::Cancelled) => {
             fault!(Cancelled, "{}: cancelled by its caller", name).into()
         }
-        Completion::Abort(Abort::TimedOut) => {
+        Completion::Aborted(Abort::TimedOut) => {
             fault!(TimedOut, "{}: no answer before the deadline", name).into()
         }
-        Completion::Abort(Abort::Stopped) => fault!(
+        Completion::Aborted(Abort::Stopped) => fault!(
             Cancelled,
             "{}: cancelled, since its module or object stopped first",
             name
         )
         .into(),
-        Completion::Abort(Abort::NoRoom(0)) => fault!(
+        Completion::Aborted(Abort::NoRoom(0)) => fault!(
             Full,
             "{}: it ran, but the arena has no room for its result: raise ARENA",
             name
         )
         .into(),
-        Completion::Abort(Abort::NoRoom(status)) => Error::from(fault!(
+        Completion::Aborted(Abort::NoRoom(status)) => Error::from(fault!(
             Failed,
             "{}: it failed, and the arena has no room for the cause",
             name
         ))
         .with_code(status),
-        Completion::Abort(Abort::Lost(count)) => {
+        Completion::Aborted(Abort::Lost(count)) => {
             fault!(Full, "{} events on {} were lost", count as usize, name).into()
         }
     })

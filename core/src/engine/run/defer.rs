@@ -13,15 +13,16 @@ use crate::declare::record::Record;
 use crate::declare::signature::{MAX_PARAMS, needs_buffer};
 use crate::declare::state::State;
 use crate::declare::value::Value;
-use crate::engine::tables::job::{Delivery, Job, Kind, Work};
+use crate::engine::tables::job::{self, Delivery, Job, JobRef, Kind, Work};
 use crate::engine::tables::jobs::MAX_PENDING;
 use crate::engine::tables::listeners::Owner;
 use crate::engine::tables::modules::{WindDown, corrupt};
 use crate::fault::{Outcome, fault};
 use crate::memory::arena::Allocator;
 use crate::memory::block::Block;
-use crate::memory::rc::ArenaRc;
+use crate::memory::copies::Copies;
 use crate::memory::scratch::Scratch;
+use crate::memory::slab::Placement;
 use core::ffi::c_void;
 
 /// Who starts a call.
@@ -34,7 +35,17 @@ pub(crate) struct Client {
 }
 
 /// Takes a job's handler through the gate.
-type Handler<'h> = &'h dyn Fn(&Frame, &mut Out<'_>) -> i32;
+type Handler<'h> = &'h dyn Fn(&Frame, Checked<'_>, &mut Out<'_>) -> i32;
+
+/// A checked call, as its job needs it.
+struct Call<'a> {
+    owner: Owner,
+    label: &'a str,
+    args: Checked<'a>,
+    /// The tag of the result.
+    declared: u32,
+    is_deferred: bool,
+}
 
 /// Starts a call and gives its id. After an error it has not run, and has no other outcome.
 pub(crate) fn start<'a>(
@@ -43,89 +54,115 @@ pub(crate) fn start<'a>(
     callee: Callee<'a>,
     args: &[Value<'_>],
 ) -> Outcome<'a, u64> {
-    let (gate, mut converted) = (thread.gate(), [Value::NULL; MAX_PARAMS]);
+    let gate = thread.gate();
+    let mut converted = [Value::NULL; MAX_PARAMS];
+    lookup::ready(thread, callee.module())?;
+    match callee {
+        Callee::Function(function) => {
+            let call = Call {
+                owner: Owner::new(function.module(), 0),
+                label: function.label().name(),
+                args: call::check_for(thread, function, args, &mut converted)?,
+                declared: function.shape().result(),
+                is_deferred: function.shape().is_deferred(),
+            };
+            start_checked(thread, client, &call, &|frame, args, out| {
+                gate.call_in(frame, function, args, out)
+            })
+        }
+        Callee::Method(method) => {
+            let label = objects::label(thread, method);
+            let site = Site::new(label.as_str(), method.object.module());
+            let call = Call {
+                owner: Owner::new(method.object.module(), method.object.handle()),
+                label: label.as_str(),
+                args: call::check(thread, site, &method.signature, args, &mut converted)?,
+                declared: method.signature.result().tag(),
+                is_deferred: method.signature.is_deferred(),
+            };
+            start_checked(thread, client, &call, &|frame, args, out| {
+                gate.run(frame, (call.label, method.callback), args, out)
+            })
+        }
+    }
+}
+
+fn start_checked(
+    thread: &Thread,
+    client: Client,
+    call: &Call<'_>,
+    handler: Handler<'_>,
+) -> Outcome<'static, u64> {
     let platform = listen::platform(thread)?;
     let deadline = client
         .timeout
         .map(|timeout| platform.now().saturating_add(timeout));
+    let is_late = is_winding_down(thread, call.owner)
+        && !is_winding_down(thread, client.owner)
+        && call.owner.module() != client.owner.module();
     // An isolated function finishes later, but is served like a plain one while its module winds down.
-    let is_proxied = thread.modules().get(callee.module()).image().is_proxied();
-    let begin = |owner: Owner, label: &str, declared, is_deferred: bool, args: Checked<'_>| {
-        let is_late = is_winding_down(thread, owner)
-            && !is_winding_down(thread, client.owner)
-            && owner.module() != client.owner.module();
-        if is_deferred || is_proxied {
-            admit(thread, owner, is_deferred && is_late, label)?;
-        }
-        let job = Job::new(
-            thread.tables().listeners().spare_id(),
-            Kind::Call,
-            owner,
-            declared,
-        );
-        let job = job
-            .for_client(client.owner, client.delivery, deadline)
-            .late(is_late);
-        ArenaRc::new(thread.arena().allocator(), job, label, args.values())
-            .map_err(|fault| thread.message().about(label, fault))
-    };
-    match callee {
-        Callee::Function(function) => {
-            lookup::ready(thread, function.module())?;
-            let (args, shape) = (
-                call::check_for(thread, function, args, &mut converted)?,
-                function.shape(),
-            );
-            let owner = Owner::new(function.module(), 0);
-            let job = begin(
-                owner,
-                function.label().name(),
-                shape.result(),
-                shape.is_deferred(),
-                args,
-            )?;
-            let args = args.copied(job.values()).unwrap_or_else(|| corrupt());
-            run(
-                thread,
-                &job,
-                shape.is_deferred() || is_proxied,
-                &|frame, out| gate.call_in(frame, function, args, out),
-            );
-            Ok(job.id())
-        }
-        Callee::Method(method) => {
-            let (object, signature) = (method.object, method.signature);
-            lookup::ready(thread, object.module())?;
-            let label = objects::label(thread, method);
-            let args = call::check(
-                thread,
-                Site::new(label.as_str(), object.module()),
-                &signature,
-                args,
-                &mut converted,
-            )?;
-            let owner = Owner::new(object.module(), object.handle());
-            let job = begin(
-                owner,
-                label.as_str(),
-                signature.result().tag(),
-                signature.is_deferred(),
-                args,
-            )?;
-            let args = args.copied(job.values()).unwrap_or_else(|| corrupt());
-            run(
-                thread,
-                &job,
-                signature.is_deferred() || is_proxied,
-                &|frame, out| gate.run(frame, (job.label(), method.callback), args, out),
-            );
-            if !signature.is_deferred() {
-                // A runner finishes a plain method before it comes to the destructor.
-                job.leave_object();
-            }
-            Ok(job.id())
-        }
+    let may_defer = call.is_deferred
+        || thread
+            .modules()
+            .get(call.owner.module())
+            .image()
+            .is_proxied();
+    let about = |fault| thread.message().about(call.label, fault);
+    if may_defer {
+        admit(thread, call.owner, call.is_deferred && is_late).map_err(about)?;
     }
+    let client = job::Client::new(client.owner, client.delivery, deadline);
+    let job = add(thread, thread.arena().allocator(), Kind::Call, call, client).map_err(about)?;
+    job.set_late(is_late);
+    let args = call
+        .args
+        .copied(job.arguments())
+        .unwrap_or_else(|| corrupt());
+    run(thread, &job, may_defer, args, handler);
+    if !call.is_deferred {
+        // A backend finishes a plain method before it comes to the destructor.
+        job.leave_object();
+    }
+    Ok(job.id())
+}
+
+/// Lists a new job.
+fn add(
+    thread: &Thread,
+    allocator: Allocator<'_>,
+    kind: Kind,
+    call: &Call<'_>,
+    client: job::Client,
+) -> Outcome<'static, JobRef> {
+    // A page of calls takes at most a 32nd of the arena.
+    let rows = (thread.arena().size() / 32 / JobRef::SIZE).min(8) as u8;
+    let placement = match kind {
+        Kind::Call => Placement::Shared(rows),
+        _ => Placement::Private,
+    };
+    let copies = Copies::new(allocator, call.label, call.args.values())?;
+    thread.tables().jobs().add(allocator, placement, |index| {
+        let id = thread.tables().listeners().job_id(index);
+        Job::new(id, kind, call.owner, client, copies, call.declared)
+    })
+}
+
+/// Lists a job that has neither arguments nor a result.
+pub(super) fn add_bare(
+    thread: &Thread,
+    allocator: Allocator<'_>,
+    kind: Kind,
+    owner: Owner,
+    label: &str,
+) -> Outcome<'static, JobRef> {
+    let call = Call {
+        owner,
+        label,
+        args: Checked::NONE,
+        declared: abi::NULL,
+        is_deferred: true,
+    };
+    add(thread, allocator, kind, &call, job::Client::none(owner))
 }
 
 fn is_winding_down(thread: &Thread, owner: Owner) -> bool {
@@ -137,44 +174,45 @@ fn is_winding_down(thread: &Thread, owner: Owner) -> bool {
 
 /// Refuses a further pending call. The limits are for each module, so that one which never answers
 /// leaves room for the calls of the rest.
-fn admit(thread: &Thread, owner: Owner, is_late: bool, label: &str) -> Outcome<'static> {
-    let (jobs, share) = (thread.tables().jobs(), thread.arena().size() / 4);
-    let is_within = |(calls, bytes)| calls < MAX_PENDING && bytes <= share;
-    let fault = if is_late {
-        fault!(
+fn admit(thread: &Thread, owner: Owner, is_late: bool) -> Outcome<'static> {
+    let jobs = thread.tables().jobs();
+    let is_within = |(calls, bytes)| calls < MAX_PENDING && bytes <= thread.arena().size() / 4;
+    if is_late {
+        return Err(fault!(
             Busy,
             "it is about to stop, and takes no further deferred calls"
-        )
+        ));
     } else if is_within(jobs.load()) {
         return Ok(());
-    } else {
-        match jobs.load_of(owner.module()) {
-            load if is_within(load) => return Ok(()),
-            (MAX_PENDING.., _) => fault!(
-                Full,
-                "{} calls of its module are pending, which is the most",
-                MAX_PENDING
-            ),
-            _ => fault!(
-                Full,
-                "the pending calls of its module take a quarter of the arena: raise ARENA"
-            ),
-        }
-    };
-    Err(thread.message().about(label, fault))
+    }
+    match jobs.load_of(owner.module()) {
+        load if is_within(load) => Ok(()),
+        (MAX_PENDING.., _) => Err(fault!(
+            Full,
+            "{} calls of its module are pending, which is the most",
+            MAX_PENDING
+        )),
+        _ => Err(fault!(
+            Full,
+            "the pending calls of its module take a quarter of the arena: raise ARENA"
+        )),
+    }
 }
 
-/// Enters a new job in the table, and runs its handler.
-fn run(thread: &Thread, job: &ArenaRc<Job>, may_defer: bool, handler: Handler<'_>) {
-    thread.tables().jobs().add(job);
-    let (site, mut status) = (Site::new(job.label(), job.owner().module()), 0);
+/// Runs the handler of a new job.
+fn run(thread: &Thread, job: &JobRef, may_defer: bool, args: Checked<'_>, handler: Handler<'_>) {
+    let site = Site::new(job.label(), job.owner().module());
     let mut scratch = Scratch::new(thread.arena(), needs_buffer(job.declared()));
     let mut out = scratch.out();
+    let mut status = 0;
+    let starting = thread.tables().jobs().starting();
+    let outer = starting.replace(Some(job.clone()));
     call::with_owner(thread, job.owner(), &mut |frame| {
         status = frame.for_job(may_defer, |frame| {
-            timing::timed(thread, site, &mut || handler(frame, &mut out))
+            timing::timed(thread, site, &mut || handler(frame, args, &mut out))
         });
     });
+    starting.replace(outer);
     if status != 0 || job.work() == Work::Starting {
         complete::judge(thread, job, status, &mut out);
     }
@@ -185,17 +223,17 @@ fn run(thread: &Thread, job: &ArenaRc<Job>, may_defer: bool, handler: Handler<'_
 
 /// Starts the drain hook of a module or object.
 pub(crate) fn drain(thread: &Thread, owner: Owner, hook: Record<'_>) -> Outcome<'static> {
-    let job = Job::new(
-        thread.tables().listeners().spare_id(),
+    let job = add_bare(
+        thread,
+        thread.arena().allocator(),
         Kind::Drain,
         owner,
-        abi::NULL,
-    );
-    let job = ArenaRc::new(thread.arena().allocator(), job, hook.text, &[])?;
-    run(thread, &job, true, &|frame, out| {
+        hook.text,
+    )?;
+    run(thread, &job, true, Checked::NONE, &|frame, args, out| {
         thread
             .gate()
-            .run(frame, (hook.text, hook.callback), Checked::NONE, out)
+            .run(frame, (hook.text, hook.callback), args, out)
     });
     Ok(())
 }
@@ -244,12 +282,11 @@ pub(crate) fn take_token(
         ));
     }
     let state = state(thread.arena().allocator(), terms)?;
-    // Handlers nest, so the one that is running has the newest job that is starting.
     let job = thread
         .tables()
         .jobs()
-        .all()
-        .find(|job| job.work() == Work::Starting)
+        .starting()
+        .get()
         .unwrap_or_else(|| corrupt());
     frame.use_deferral();
     Ok((job.id(), open(&job, state, terms)))
@@ -265,18 +302,14 @@ pub(crate) fn spawn(
     if thread.modules().get(frame.module()).is(State::Stopping) {
         return Err(fault!(NotRunning, "the module is stopping"));
     }
-    let (owner, allocator) = (
-        listen::owner(thread, Some(frame))?,
+    let owner = listen::owner(thread, Some(frame))?;
+    let state = state(thread.allocator_in(frame), terms)?;
+    let job = add_bare(
+        thread,
         thread.allocator_in(frame),
-    );
-    let job = Job::new(
-        thread.tables().listeners().spare_id(),
         Kind::Task,
         owner,
-        abi::NULL,
-    );
-    let job = ArenaRc::new(allocator, job, "task", &[])?;
-    let state = open(&job, state(allocator, terms)?, terms);
-    thread.tables().jobs().add(&job);
-    Ok((job.id(), state))
+        "task",
+    )?;
+    Ok((job.id(), open(&job, state, terms)))
 }

@@ -39,10 +39,10 @@ fn fire(thread: &Thread, listener: &Listener, id: u64, occasion: Occasion<'_>) {
             let _host = thread.gate().hold();
             return subscriber.hear(topic, value);
         }
-        Reaction::Inbox => {
+        Reaction::Inbox(inbox) => {
             thread
                 .jobs_part()
-                .inspect(|part| (part.keep_event)(thread, id, topic, value));
+                .inspect(|part| (part.keep_event)(thread, inbox, topic, value));
             return;
         }
     };

@@ -7,10 +7,9 @@ use super::listen::{self, ListenFor};
 use super::thread::Thread;
 use super::{call, complete, dispatch, settle};
 use crate::code::reaction::{Callback, Reaction};
-use crate::declare::abi;
 use crate::declare::out::Out;
 use crate::declare::value::Value;
-use crate::engine::tables::job::{Abort, Completion, Delivery, Job, Kind, Post};
+use crate::engine::tables::job::{Abort, Completion, Delivery, JobRef, Kind, Stored};
 use crate::engine::tables::jobs::MAX_QUEUED_EVENTS;
 use crate::engine::tables::listeners::Owner;
 use crate::engine::tables::modules::ModuleId;
@@ -19,7 +18,7 @@ use crate::fault::{Outcome, fault};
 use crate::memory::rc::ArenaRc;
 
 /// The job with this id, while `client` waits for it.
-fn awaited(thread: &Thread, client: ModuleId, id: u64) -> Outcome<'static, ArenaRc<Job>> {
+fn awaited(thread: &Thread, client: ModuleId, id: u64) -> Outcome<'static, JobRef> {
     let job = thread
         .gate()
         .is_main()
@@ -32,20 +31,22 @@ fn awaited(thread: &Thread, client: ModuleId, id: u64) -> Outcome<'static, Arena
 /// Subscribes to events that wait until they are fetched.
 pub(crate) fn inbox(thread: &Thread, frame: &Frame, pattern: &str) -> Outcome<'static, u64> {
     let owner = listen::owner(thread, Some(frame))?;
-    let id = listen::add(
+    let job = defer::add_bare(
+        thread,
+        thread.allocator_in(frame),
+        Kind::Inbox,
+        owner,
+        pattern,
+    )?;
+    job.set_delivery(Some(Delivery::Fetch(None)));
+    listen::add(
         thread,
         Some(frame),
-        Reaction::Inbox,
+        Reaction::Inbox(job.id()),
         ListenFor::Topic(pattern),
-    )?;
-    let job =
-        Job::new(id, Kind::Inbox, owner, abi::NULL).for_client(owner, Delivery::Fetch(None), None);
-    let job = ArenaRc::new(thread.allocator_in(frame), job, pattern, &[]);
-    thread
-        .tables()
-        .jobs()
-        .add(&job.inspect_err(|_| listen::cancel(thread, id, owner.module()))?);
-    Ok(id)
+    )
+    .inspect_err(|_| complete::detach_client(thread, &job))?;
+    Ok(job.id())
 }
 
 pub(crate) fn keep_event(thread: &Thread, id: u64, topic: &str, value: Value<'_>) {
@@ -59,7 +60,7 @@ pub(crate) fn keep_event(thread: &Thread, id: u64, topic: &str, value: Value<'_>
                 .is_proxied(),
         );
         job.add_event(MAX_QUEUED_EVENTS, || {
-            let event = ArenaRc::new(arena.allocator(), Post::new(0), topic, &[value]).ok();
+            let event = ArenaRc::new(arena.allocator(), Stored::new(0), topic, &[value]).ok();
             // An isolated add-on leaves the arena's last eighth to the others.
             event.filter(|_| !is_isolated || arena.used() <= arena.size() / 8 * 7)
         });
@@ -110,7 +111,7 @@ pub(crate) fn fetch<'o>(
         return Err(thread.message().tell(error));
     }
     let topic = match &completion {
-        Completion::Posted(post) => out.copy(post.label().into()),
+        Completion::Stored(stored) => out.copy(stored.label().into()),
         _ => Value::NULL,
     };
     let copy = out.copy(complete::value(&completion));

@@ -9,12 +9,11 @@ use crate::declare::handle::Ticket;
 use crate::declare::recipient::Recipient;
 use crate::declare::signature::needs_buffer;
 use crate::declare::value::Value;
-use crate::engine::tables::job::{Abort, Delivery, Job, Work};
+use crate::engine::tables::job::{Abort, Delivery, JobRef, Work};
 use crate::engine::tables::listeners::Owner;
 use crate::engine::tables::modules::ModuleId;
 use crate::error::ErrorKind;
 use crate::mailbox::{Alarm, Mailbox};
-use crate::memory::rc::ArenaRc;
 use crate::memory::scratch::Scratch;
 
 /// How many times in a row the queue is worked off. What has become due by then waits for the next
@@ -38,7 +37,7 @@ fn notify(
 }
 
 /// Lets a job's work go on, if it has asked to. Its listener is not running.
-pub(crate) fn resume(thread: &Thread, job: &ArenaRc<Job>) {
+pub(crate) fn resume(thread: &Thread, job: &JobRef) {
     let is_due =
         job.work() == Work::Open && job.set_resumed(false) && call::is_alive(thread, job.owner());
     let Some(listener) = job.listener().filter(|_| is_due) else {
@@ -55,7 +54,7 @@ pub(crate) fn resume(thread: &Thread, job: &ArenaRc<Job>) {
 }
 
 /// Tells a module that nobody waits for a job any more.
-fn tell_cancelled(thread: &Thread, job: &ArenaRc<Job>) {
+fn tell_cancelled(thread: &Thread, job: &JobRef) {
     let Some(listener) = job.listener() else {
         return job.set_work(Work::Abandoned);
     };
@@ -76,7 +75,7 @@ fn tell_cancelled(thread: &Thread, job: &ArenaRc<Job>) {
     });
 }
 
-fn tell_host(thread: &Thread, job: &ArenaRc<Job>, recipient: &dyn Recipient) {
+fn tell_host(thread: &Thread, job: &JobRef, recipient: &dyn Recipient) {
     job.set_delivery(None);
     let Some(completion) = job.take_completion() else {
         return;
@@ -100,7 +99,7 @@ fn tell_host(thread: &Thread, job: &ArenaRc<Job>, recipient: &dyn Recipient) {
     recipient.receive(ticket, Ok(result));
 }
 
-fn tell_module(thread: &Thread, job: &ArenaRc<Job>, listener: Callback, event: RawEvent) {
+fn tell_module(thread: &Thread, job: &JobRef, listener: Callback, event: RawEvent) {
     const NAME: &str = "outcome";
     let status = notify(thread, (job.client(), NAME), listener, event);
     if status != 0 {
@@ -112,7 +111,7 @@ fn tell_module(thread: &Thread, job: &ArenaRc<Job>, listener: Callback, event: R
 }
 
 /// Tells the client of a job that has its outcome.
-fn tell_client(thread: &Thread, job: &ArenaRc<Job>) {
+fn tell_client(thread: &Thread, job: &JobRef) {
     let mut event = RawEvent::new(job.id(), 0);
     match job.delivery() {
         Some(Delivery::Host(recipient)) => tell_host(thread, job, &*recipient),
@@ -149,7 +148,7 @@ fn tell_client(thread: &Thread, job: &ArenaRc<Job>) {
 }
 
 /// Frees what nothing needs any more. None of the job's callbacks is running.
-fn clear(thread: &Thread, job: &ArenaRc<Job>) {
+fn clear(thread: &Thread, job: &JobRef) {
     if job.work() == Work::Over {
         job.free_state();
         if job.delivery().is_none() {
@@ -176,6 +175,7 @@ pub(crate) fn settle(thread: &Thread) {
             }
         }
     }
+    jobs.trim(true);
 }
 
 pub(crate) fn mailbox(thread: &Thread) -> Option<&'static Mailbox> {
@@ -215,7 +215,7 @@ pub(crate) fn poll(thread: &Thread, now: u64) {
 }
 
 /// Has a job's listener run soon.
-pub(crate) fn wake(thread: &Thread, job: &ArenaRc<Job>) {
+pub(crate) fn wake(thread: &Thread, job: &JobRef) {
     job.set_resumed(true);
     thread.tables().jobs().make_due(job);
 }
@@ -223,7 +223,7 @@ pub(crate) fn wake(thread: &Thread, job: &ArenaRc<Job>) {
 /// When [`poll`] next has something to do.
 pub(crate) fn deadline(thread: &Thread) -> Option<u64> {
     let jobs = thread.tables().jobs();
-    let has_work = jobs.is_hurried()
+    let has_work = jobs.is_wind_down_due()
         || jobs.last_due().is_some()
         || !jobs.is_empty() && Alarm::of(mailbox(thread)).count() != jobs.alarms();
     [has_work.then_some(0), jobs.deadline(), jobs.stop_deadline()]
@@ -236,9 +236,8 @@ pub(crate) fn deadline(thread: &Thread) -> Option<u64> {
 /// those jobs' listeners is running. With `is_gone`, their owner has run its last hook.
 pub(crate) fn end(thread: &Thread, is_due: &dyn Fn(Owner) -> bool, is_gone: bool) {
     let jobs = thread.tables().jobs();
-    let is_running = |job: &ArenaRc<Job>| {
-        is_due(job.owner()) && (job.is_open() || job.work() == Work::Cancelled)
-    };
+    let is_running =
+        |job: &JobRef| is_due(job.owner()) && (job.is_open() || job.work() == Work::Cancelled);
     while let Some(job) = jobs.all().find(is_running) {
         complete::abort(thread, &job, Abort::Stopped);
         tell_cancelled(thread, &job);
@@ -249,18 +248,15 @@ pub(crate) fn end(thread: &Thread, is_due: &dyn Fn(Owner) -> bool, is_gone: bool
     {
         complete::detach_client(thread, &job);
     }
-    let mut rest = jobs.all().next();
-    while let Some(job) = rest {
-        rest = jobs.older_than(&job);
-        if is_due(job.owner()) && is_gone {
-            job.set_work(Work::Over);
-            clear(thread, &job);
-        }
+    for job in jobs.all().filter(|job| is_gone && is_due(job.owner())) {
+        job.set_work(Work::Over);
+        clear(thread, &job);
     }
     // What has gone from the table must be free before its module starts again.
     jobs.retain_due(&|job| !(is_gone && is_due(job.owner()) && job.delivery().is_none()));
+    jobs.trim(false);
     // A wind-down may have been waiting for these.
-    jobs.set_hurried(true);
+    jobs.set_wind_down_due(true);
 }
 
 /// Tells the host of every call that it still waits for, once all modules have stopped.

@@ -1,16 +1,50 @@
-//! One job: work that outlasts the callback in which it began.
+//! One job: work that outlasts the callback in which it began, such as a pending call.
 //!
-//! It has two sides. Its *work* is done by a module or object, and its *client* waits for the
-//! outcome. Either may end first, and the job goes when both have.
+//! A job has two sides. A module or object does its *work*, and its *client* waits for the outcome.
+//! Either side may end first, and the job leaves the table when both have.
+//!
+//! ```text
+//!  WORK                                       CLIENT
+//!   1                                          1
+//!   v        2                                 v
+//!  Starting ----------------------+           waiting: has a `Delivery`
+//!   | 3                           |            | 2, 4, 5     |
+//!   v        4                    v            v             |
+//!  Open -----------------------> Over         decided: has a | 9
+//!   | 5                           ^  ^        `Completion`   |
+//!   v        6                    |  |         | 8, 9        |
+//!  Cancelled ---------------------+  |         v             |
+//!   | 7      4                       |        gone <---------+
+//!  Abandoned ------------------------+
+//! ```
+//!
+//! 1. `defer::start` lists the job and runs its handler. A task starts as `Open`, without a client.
+//!    An inbox starts as `Over`, and its client takes one event after another.
+//! 2. The handler returns a result or a failure: `complete::judge`.
+//! 3. The handler takes the reply token: `defer::take_token`.
+//! 4. The module replies, or its future ends: `complete::reply` and `complete::judge`. A module that
+//!    stops ends its abandoned jobs too, in `settle::end`.
+//! 5. The client cancels or goes, the deadline passes, or the module stops: `complete::abort`.
+//! 6. The module's listener hears of the cancellation, and lets go: `settle::tell_cancelled`.
+//! 7. The module has no listener, or answers that it still uses the arguments and the state.
+//! 8. The client is told, or fetches the outcome: `settle::tell_client` and `fetch::fetch`.
+//! 9. The client stops first: `complete::detach_client`.
+//!
+//! Only the first of 2, 4 and 5 decides the outcome. 6, 7 and 8 happen at the top of the loop, so
+//! no future is dropped while it is polled, and no client is told inside another's callback.
 
 use super::listeners::Owner;
 use crate::code::reaction::{Callback, ForeignRecipient};
 use crate::declare::recipient::Recipient;
 use crate::declare::value::Value;
 use crate::memory::block::Block;
+use crate::memory::copies::Copies;
 use crate::memory::erased::Erased;
 use crate::memory::rc::{ArenaRc, RcCell};
+use crate::memory::slab::SlabRc;
 use core::cell::{Cell, RefCell};
+
+pub(crate) type JobRef = SlabRc<Job>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -18,18 +52,19 @@ pub(crate) enum Kind {
     /// A drain hook. Like a call it is waited for, and like a task it has no client.
     Drain,
     Task,
-    /// It keeps events for its client, and has no work.
+    /// Keeps events for its client, and has no work.
     Inbox,
 }
 
+/// The left side of the diagram above.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Work {
-    /// Its handler is running, and has not taken the reply token.
+    /// The handler is running, and has not taken the reply token.
     Starting,
     Open,
-    /// Nobody waits for it any more, and its module has yet to be told.
+    /// Nobody waits for the job any more, and its module has yet to be told.
     Cancelled,
-    /// Its module may still be using its arguments and state.
+    /// The module was told, and may still be using the job's arguments and state.
     Abandoned,
     Over,
 }
@@ -39,10 +74,40 @@ pub(crate) enum Work {
 pub(crate) enum Delivery {
     Host(Erased<dyn Recipient>),
     Foreign(ForeignRecipient),
-    /// Without a listener, a failure is logged.
+    /// The listener gets the outcome. Without a listener, a failure is logged.
     Listener(Option<Callback>),
-    /// It comes for it. The listener says when, once.
+    /// The client calls `fetch`. The listener fires once, when a result is ready.
     Fetch(Option<Callback>),
+}
+
+/// Who waits for a job.
+#[derive(Clone, Copy)]
+pub(crate) struct Client {
+    owner: Owner,
+    delivery: Option<Delivery>,
+    deadline: u64,
+}
+
+const NO_DEADLINE: u64 = u64::MAX;
+
+impl Client {
+    /// `deadline` is in microseconds.
+    pub(crate) fn new(owner: Owner, delivery: Delivery, deadline: Option<u64>) -> Self {
+        Self {
+            owner,
+            delivery: Some(delivery),
+            deadline: deadline.unwrap_or(NO_DEADLINE),
+        }
+    }
+
+    /// For a task or a drain hook of `owner`, which nobody waits for.
+    pub(crate) fn none(owner: Owner) -> Self {
+        Self {
+            owner,
+            delivery: None,
+            deadline: NO_DEADLINE,
+        }
+    }
 }
 
 /// A failure that takes no memory to record.
@@ -57,17 +122,17 @@ pub(crate) enum Abort {
     Lost(u32),
 }
 
-/// A result, a failure or an event. Its parcel's label is the message or the topic.
-pub(crate) struct Post {
+/// A result, a failure or an event, copied to the arena. Its label is the message or the topic.
+pub(crate) struct Stored {
     status: i32,
-    later: RcCell<Post>,
+    next_event: RcCell<ArenaRc<Stored>>,
 }
 
-impl Post {
+impl Stored {
     pub(crate) fn new(status: i32) -> Self {
         Self {
             status,
-            later: RcCell::default(),
+            next_event: RcCell::default(),
         }
     }
 
@@ -76,105 +141,76 @@ impl Post {
     }
 }
 
+/// An outcome that waits for its client.
 pub(crate) enum Completion {
-    Plain(Value<'static>),
-    Abort(Abort),
-    Posted(ArenaRc<Post>),
+    Scalar(Value<'static>),
+    Aborted(Abort),
+    Stored(ArenaRc<Stored>),
 }
 
-/// Its parcel's label names it, and the values are its arguments.
 pub(crate) struct Job {
     id: u64,
     kind: Kind,
+    /// The job's name for messages, and its arguments.
+    call: Copies,
+    /// The tag of the result.
+    declared: u8,
+    /// The call came while its module was winding down, which does not wait for it.
+    is_late: Cell<bool>,
+
     owner: Cell<Owner>,
-    /// The tag of its result.
-    declared: u32,
     work: Cell<Work>,
     listener: Cell<Option<Callback>>,
-    state: RefCell<Option<Block>>,
+    state: Cell<Option<Block>>,
     is_resumed: Cell<bool>,
     hears_alarm: Cell<bool>,
-    /// It came while its module was winding down, which does not wait for it.
-    is_late: bool,
+
     client: Owner,
     delivery: Cell<Option<Delivery>>,
-    deadline: Cell<Option<u64>>,
-    /// An inbox's events, oldest first. They come before the verdict.
-    events: RcCell<Post>,
+    deadline: Cell<u64>,
+    /// An inbox's events, oldest first. They come before the completion.
+    events: RcCell<ArenaRc<Stored>>,
     completion: RefCell<Option<Completion>>,
-    /// Its place in the table and in the queue, which only those use.
-    links: Links,
-}
 
-#[derive(Default)]
-pub(super) struct Links {
-    older: RcCell<Job>,
-    next_due: RcCell<Job>,
+    /// The job's place in the queue of `Jobs`.
+    next_due: RcCell<JobRef>,
     is_due: Cell<bool>,
 }
 
-impl Links {
-    pub(super) fn older(&self) -> &RcCell<Job> {
-        &self.older
-    }
-
-    pub(super) fn next_due(&self) -> &RcCell<Job> {
-        &self.next_due
-    }
-
-    pub(super) fn is_due(&self) -> &Cell<bool> {
-        &self.is_due
-    }
-}
-
 impl Job {
-    pub(crate) fn new(id: u64, kind: Kind, owner: Owner, declared: u32) -> Self {
+    #[inline(always)]
+    pub(crate) fn new(
+        id: u64,
+        kind: Kind,
+        owner: Owner,
+        client: Client,
+        call: Copies,
+        declared: u32,
+    ) -> Self {
         Self {
             id,
             kind,
+            call,
+            declared: declared as u8,
+            is_late: Cell::new(false),
             owner: Cell::new(owner),
-            declared,
             work: Cell::new(if kind == Kind::Inbox {
                 Work::Over
             } else {
                 Work::Starting
             }),
             listener: Cell::new(None),
-            state: RefCell::new(None),
+            state: Cell::new(None),
             is_resumed: Cell::new(false),
             hears_alarm: Cell::new(false),
-            is_late: false,
-            client: owner,
-            delivery: Cell::new(None),
-            deadline: Cell::new(None),
+            client: client.owner,
+            delivery: Cell::new(client.delivery),
+            deadline: Cell::new(client.deadline),
             events: RcCell::default(),
             completion: RefCell::new(None),
-            links: Links::default(),
+            next_due: RcCell::default(),
+            is_due: Cell::new(false),
         }
-    }
-
-    pub(crate) fn for_client(
-        mut self,
-        client: Owner,
-        delivery: Delivery,
-        deadline: Option<u64>,
-    ) -> Self {
-        self.client = client;
-        self.delivery.set(Some(delivery));
-        self.deadline.set(deadline);
-        self
-    }
-
-    pub(crate) fn late(self, is_late: bool) -> Self {
-        Self { is_late, ..self }
-    }
-
-    pub(crate) fn is_late(&self) -> bool {
-        self.is_late
-    }
-
-    pub(super) fn links(&self) -> &Links {
-        &self.links
     }
 
     pub(crate) fn id(&self) -> u64 {
@@ -185,17 +221,38 @@ impl Job {
         self.kind
     }
 
+    pub(crate) fn label(&self) -> &str {
+        self.call.label()
+    }
+
+    pub(crate) fn arguments(&self) -> &[Value<'_>] {
+        self.call.values()
+    }
+
+    /// The bytes of the arena that the job takes, without its state.
+    pub(crate) fn size(&self) -> usize {
+        JobRef::SIZE + self.call.arena_size()
+    }
+
+    pub(crate) fn declared(&self) -> u32 {
+        self.declared.into()
+    }
+
+    pub(crate) fn is_late(&self) -> bool {
+        self.is_late.get()
+    }
+
+    pub(crate) fn set_late(&self, is_late: bool) {
+        self.is_late.set(is_late);
+    }
+
     pub(crate) fn owner(&self) -> Owner {
         self.owner.get()
     }
 
-    /// Lets it outlive its object.
+    /// Lets the job outlive its object.
     pub(crate) fn leave_object(&self) {
         self.owner.update(|owner| Owner::new(owner.module(), 0));
-    }
-
-    pub(crate) fn declared(&self) -> u32 {
-        self.declared
     }
 
     pub(crate) fn work(&self) -> Work {
@@ -206,7 +263,7 @@ impl Job {
         self.work.set(work);
     }
 
-    /// Whether its outcome is still to be decided.
+    /// Whether the outcome is still to be decided.
     pub(crate) fn is_open(&self) -> bool {
         matches!(self.work(), Work::Starting | Work::Open)
     }
@@ -214,7 +271,7 @@ impl Job {
     pub(crate) fn open(&self, listener: Option<Callback>, state: Option<Block>) {
         self.work.set(Work::Open);
         self.listener.set(listener);
-        self.state.replace(state);
+        self.state.set(state);
     }
 
     pub(crate) fn listener(&self) -> Option<Callback> {
@@ -225,7 +282,7 @@ impl Job {
         self.state.take();
     }
 
-    /// Gives whether it was.
+    /// Returns what it was before.
     pub(crate) fn set_resumed(&self, is_resumed: bool) -> bool {
         self.is_resumed.replace(is_resumed)
     }
@@ -242,7 +299,7 @@ impl Job {
         self.client
     }
 
-    /// `None` once its client has been told, or has gone.
+    /// `None` once the client has been told, or has gone.
     pub(crate) fn delivery(&self) -> Option<Delivery> {
         self.delivery.get()
     }
@@ -252,11 +309,20 @@ impl Job {
     }
 
     pub(crate) fn deadline(&self) -> Option<u64> {
-        self.deadline.get()
+        Some(self.deadline.get()).filter(|&deadline| deadline != NO_DEADLINE)
     }
 
     pub(super) fn take_deadline(&self) -> Option<u64> {
-        self.deadline.take()
+        self.deadline().inspect(|_| self.deadline.set(NO_DEADLINE))
+    }
+
+    pub(super) fn next_due(&self) -> &RcCell<JobRef> {
+        &self.next_due
+    }
+
+    /// Returns what it was before.
+    pub(super) fn set_due(&self, is_due: bool) -> bool {
+        self.is_due.replace(is_due)
     }
 
     pub(crate) fn set_completion(&self, completion: Completion) {
@@ -270,29 +336,27 @@ impl Job {
     pub(crate) fn take_completion(&self) -> Option<Completion> {
         match self.events.take() {
             Some(oldest) => {
-                self.events.replace(oldest.later.take());
-                Some(Completion::Posted(oldest))
+                self.events.replace(oldest.next_event.take());
+                Some(Completion::Stored(oldest))
             }
             None => self.completion.take(),
         }
     }
 
     /// Keeps the event that `make` gives, unless `most` wait. Once one is lost, so are the next,
-    /// until the client has heard of that.
-    pub(crate) fn add_event(&self, most: usize, make: impl FnOnce() -> Option<ArenaRc<Post>>) {
-        let waiting = || core::iter::successors(self.events.get(), |event| event.later.get());
+    /// until the client has heard of the loss.
+    pub(crate) fn add_event(&self, most: usize, make: impl FnOnce() -> Option<ArenaRc<Stored>>) {
+        let waiting = || core::iter::successors(self.events.get(), |event| event.next_event.get());
         let lost = match self.completion.take() {
-            Some(Completion::Abort(Abort::Lost(count))) => count,
+            Some(Completion::Aborted(Abort::Lost(count))) => count,
             _ => 0,
         };
-        match (
-            (lost == 0 && waiting().count() < most).then(make).flatten(),
-            waiting().last(),
-        ) {
+        let event = (lost == 0 && waiting().count() < most).then(make).flatten();
+        match (event, waiting().last()) {
             (None, _) => {
-                self.set_completion(Completion::Abort(Abort::Lost(lost.saturating_add(1))))
+                self.set_completion(Completion::Aborted(Abort::Lost(lost.saturating_add(1))))
             }
-            (event, Some(last)) => _ = last.later.replace(event),
+            (event, Some(last)) => _ = last.next_event.replace(event),
             (event, None) => _ = self.events.replace(event),
         }
     }

@@ -1,9 +1,13 @@
 //! The jobs of the registry's thread, and the queue of those for which something is to be done.
 
 use super::earliest::Earliest;
-use super::job::{Job, Kind};
+use super::job::{Job, JobRef, Kind};
 use super::modules::ModuleId;
-use crate::memory::rc::{ArenaRc, RcCell};
+use crate::fault::Outcome;
+use crate::memory::arena::Allocator;
+use crate::memory::rc::RcCell;
+use crate::memory::slab::{Placement, Slab};
+use crate::memory::unique::Ids;
 use core::cell::Cell;
 
 /// How many calls of one module may be pending.
@@ -13,65 +17,76 @@ pub const MAX_QUEUED_EVENTS: usize = 32;
 
 #[derive(Default)]
 pub(crate) struct Jobs {
-    newest: RcCell<Job>,
-    first_due: RcCell<Job>,
-    last_due: RcCell<Job>,
-    /// The calls, and the bytes of their parcels.
+    slab: Slab<Job>,
+    count: Cell<u16>,
+    /// The job whose handler is the innermost that is running.
+    starting: RcCell<JobRef>,
+    first_due: RcCell<JobRef>,
+    last_due: RcCell<JobRef>,
+    /// The calls, and the bytes that they take.
     calls: Cell<u32>,
     bytes: Cell<u32>,
     /// The count of the platform's alarm, when it was last looked at.
     alarms: Cell<u32>,
     earliest: Earliest,
-    /// While modules are winding down: when that ends, whatever is left. Otherwise zero.
+    /// While modules are winding down: when their time is up. Otherwise zero.
     stop_deadline: Cell<u64>,
-    /// A wind-down has begun since the last turn of the loop.
-    is_hurried: Cell<bool>,
+    /// The next turn of the loop must look at the wind-down, and so must not sleep.
+    is_wind_down_due: Cell<bool>,
 }
 
 impl Jobs {
     pub(crate) fn is_empty(&self) -> bool {
-        self.newest.get().is_none()
+        self.count.get() == 0
     }
 
-    /// Newest first. It ends early at a job that is removed while it stands there.
-    pub(crate) fn all(&self) -> impl Iterator<Item = ArenaRc<Job>> + use<> {
-        core::iter::successors(self.newest.get(), |job| job.links().older().get())
+    pub(crate) fn all(&self) -> impl Iterator<Item = JobRef> {
+        self.slab.iter()
     }
 
-    pub(crate) fn older_than(&self, job: &Job) -> Option<ArenaRc<Job>> {
-        job.links().older().get()
+    /// An id holds a row's index, and a generation that no other job or listener has.
+    pub(crate) fn get(&self, id: u64) -> Option<JobRef> {
+        self.slab.get(Ids::index(id)).filter(|job| job.id() == id)
     }
 
-    pub(crate) fn get(&self, id: u64) -> Option<ArenaRc<Job>> {
-        self.all().find(|job| job.id() == id)
-    }
-
-    pub(crate) fn add(&self, job: &ArenaRc<Job>) {
-        job.links()
-            .older()
-            .replace(self.newest.replace(Some(job.clone())));
+    /// Lists the job that `make` gives for a row's index.
+    #[inline(always)]
+    pub(crate) fn add(
+        &self,
+        allocator: Allocator<'_>,
+        placement: Placement,
+        make: impl FnOnce(u16) -> Job,
+    ) -> Outcome<'static, JobRef> {
+        let job = self.slab.insert(allocator, placement, make)?;
+        self.count.update(|count| count + 1);
         self.earliest.add(job.deadline());
         if job.kind() == Kind::Call {
             self.calls.update(|calls| calls + 1);
             self.bytes.update(|bytes| bytes + job.size() as u32);
         }
+        Ok(job)
     }
 
-    /// Does nothing if it is not here.
-    pub(crate) fn remove(&self, job: &ArenaRc<Job>) {
-        let leads_to_it = |link: &RcCell<Job>| link.get().is_some_and(|next| next.is(job));
-        if leads_to_it(&self.newest) {
-            self.newest.replace(job.links().older().take());
-        } else if let Some(newer) = self.all().find(|newer| leads_to_it(newer.links().older())) {
-            newer.links().older().replace(job.links().older().take());
-        } else {
+    /// Does nothing if the job is not listed.
+    pub(crate) fn remove(&self, job: &JobRef) {
+        if !job.unlist() {
             return;
         }
+        self.count.update(|count| count - 1);
         self.end_deadline(job);
         if job.kind() == Kind::Call {
             self.calls.update(|calls| calls - 1);
             self.bytes.update(|bytes| bytes - job.size() as u32);
         }
+    }
+
+    /// Gives the arena back the rows of jobs that have gone, but with `keep_spare` not quite all.
+    pub(crate) fn trim(&self, keep_spare: bool) {
+        self.slab.trim(keep_spare);
+    }
+
+    pub(crate) fn starting(&self) -> &RcCell<JobRef> {
+        &self.starting
     }
 
     /// How many calls all modules have, and the bytes that those take without their state.
@@ -88,28 +103,28 @@ impl Jobs {
             })
     }
 
-    /// Puts it at the end of the queue, unless it is in that.
-    pub(crate) fn make_due(&self, job: &ArenaRc<Job>) {
-        if !job.links().is_due().replace(true) {
+    /// Puts a job at the end of the queue, unless it is in the queue.
+    pub(crate) fn make_due(&self, job: &JobRef) {
+        if !job.set_due(true) {
             match self.last_due.replace(Some(job.clone())) {
-                Some(last) => last.links().next_due().replace(Some(job.clone())),
+                Some(last) => last.next_due().replace(Some(job.clone())),
                 None => self.first_due.replace(Some(job.clone())),
             };
         }
     }
 
-    pub(crate) fn last_due(&self) -> Option<ArenaRc<Job>> {
+    pub(crate) fn last_due(&self) -> Option<JobRef> {
         self.last_due.get()
     }
 
-    pub(crate) fn take_due(&self) -> Option<ArenaRc<Job>> {
+    pub(crate) fn take_due(&self) -> Option<JobRef> {
         let job = self.first_due.take()?;
-        let next = job.links().next_due().take();
+        let next = job.next_due().take();
         if next.is_none() {
             self.last_due.take();
         }
         self.first_due.replace(next);
-        job.links().is_due().set(false);
+        job.set_due(false);
         Some(job)
     }
 
@@ -144,12 +159,12 @@ impl Jobs {
         self.alarms.set(count);
     }
 
-    pub(crate) fn is_hurried(&self) -> bool {
-        self.is_hurried.get() && self.stop_deadline().is_some()
+    pub(crate) fn is_wind_down_due(&self) -> bool {
+        self.is_wind_down_due.get() && self.stop_deadline().is_some()
     }
 
-    pub(crate) fn set_hurried(&self, is_hurried: bool) {
-        self.is_hurried.set(is_hurried);
+    pub(crate) fn set_wind_down_due(&self, is_wind_down_due: bool) {
+        self.is_wind_down_due.set(is_wind_down_due);
     }
 
     pub(crate) fn stop_deadline(&self) -> Option<u64> {
@@ -164,35 +179,43 @@ impl Jobs {
 
 #[cfg(test)]
 mod tests {
-    use super::super::job::Delivery;
+    use super::super::job::{Client, Delivery};
     use super::super::listeners::Owner;
     use super::*;
-    use crate::memory::arena;
+    use crate::memory::{arena, copies::Copies};
     use std::vec::Vec;
 
     #[test]
     fn the_queue_is_fair_and_removal_gives_back_every_count_and_byte() {
-        let (arena, jobs) = (arena::for_test(4096), Jobs::default());
-        for id in 1..=4 {
-            let job = Job::new(id, Kind::Call, Owner::HOST, 0).for_client(
-                Owner::HOST,
-                Delivery::Fetch(None),
-                Some(id),
-            );
-            jobs.add(&ArenaRc::new(arena.allocator(), job, "", &[]).ok().unwrap());
+        let arena = arena::for_test(4096);
+        let jobs = Jobs::default();
+        for _ in 0..4 {
+            let call = Copies::new(arena.allocator(), "", &["text".into()])
+                .ok()
+                .unwrap();
+            let added = jobs.add(arena.allocator(), Placement::Shared(3), |index| {
+                let client = Client::new(
+                    Owner::HOST,
+                    Delivery::Fetch(None),
+                    Some(u64::from(index) + 1),
+                );
+                Job::new(index.into(), Kind::Call, Owner::HOST, client, call, 0)
+            });
+            assert!(added.is_ok());
         }
-        for id in [3, 1, 3, 4, 2] {
+        for id in [2, 0, 2, 3, 1] {
             jobs.make_due(&jobs.get(id).unwrap());
         }
-        jobs.retain_due(&|job| job.id() != 4);
+        jobs.retain_due(&|job| job.id() != 3);
         let due: Vec<_> = core::iter::from_fn(|| jobs.take_due())
             .map(|job| job.id())
             .collect();
-        assert_eq!(due, [3, 1, 2]);
-        for (id, deadline) in [(3, Some(1)), (1, Some(2)), (4, Some(2)), (2, None)] {
+        assert_eq!(due, [2, 0, 1]);
+        for (id, deadline) in [(2, Some(1)), (0, Some(2)), (3, Some(2)), (1, None)] {
             jobs.remove(&jobs.get(id).unwrap());
             assert_eq!(jobs.deadline(), deadline);
         }
+        jobs.trim(false);
         assert_eq!((jobs.load(), arena.used()), ((0, 0), 0));
     }
 }

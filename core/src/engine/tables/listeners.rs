@@ -6,7 +6,6 @@ use crate::code::reaction::Reaction;
 use crate::declare::topic::topic_matches;
 use crate::fault::{Outcome, fault};
 use crate::memory::block::Text;
-use crate::memory::capacities::MAX_ROWS;
 use crate::memory::table::{Table, Vector};
 use crate::memory::unique::Ids;
 use core::cell::{Cell, RefCell};
@@ -120,7 +119,7 @@ impl Listeners {
         let free_row = |_| Listener {
             id: Cell::new(0),
             owner: Cell::new(Owner::HOST),
-            reaction: Cell::new(Reaction::Inbox),
+            reaction: Cell::new(Reaction::Inbox(0)),
             trigger: RefCell::new(None),
         };
         Self {
@@ -150,9 +149,9 @@ impl Listeners {
         self.ids.newest()
     }
 
-    /// An id that is no listener's, for a job. So one `cancel` serves for both.
-    pub(crate) fn spare_id(&self) -> u64 {
-        self.ids.next(MAX_ROWS as u16)
+    /// An id for the job in this row of the slab. No listener has it, so one `cancel` serves both.
+    pub(crate) fn job_id(&self, index: u16) -> u64 {
+        self.ids.next(index)
     }
 
     pub(crate) fn arm(&self, listener: &Listener, trigger: Trigger) {

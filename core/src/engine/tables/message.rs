@@ -118,6 +118,11 @@ impl Message {
     /// Runs `work`, which may fail in its own ways, and then has the same message as before.
     #[inline(never)]
     pub(crate) fn aside(&self, work: &mut dyn FnMut()) {
+        if self.error.borrow().is_none() {
+            work();
+            *self.error.borrow_mut() = None;
+            return;
+        }
         let (error, is_placed) = (self.error.take(), self.is_placed.get());
         work();
         self.error.replace(error);
