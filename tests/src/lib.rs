@@ -2,6 +2,7 @@
 
 mod addon;
 mod cage;
+mod forms;
 mod process;
 mod race;
 mod scratch;
@@ -9,10 +10,12 @@ mod varlink;
 
 pub use addon::Addon;
 pub use cage::Cage;
+pub use forms::{Form, forms};
 pub use process::{Child, Output, Server, Shell, run, wait_for};
 pub use race::Race;
 pub use scratch::Scratch;
 pub use serde_json::{Value, json};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
@@ -30,8 +33,37 @@ pub fn dist() -> &'static Path {
     DIST.get_or_init(|| xtask::build::everything(target()).unwrap())
 }
 
+/// Like [`dist`], but only sure to hold the board, the runner and the add-ons.
+fn programs() -> &'static Path {
+    static PROGRAMS: OnceLock<PathBuf> = OnceLock::new();
+    PROGRAMS.get_or_init(|| xtask::build::board_and_addons(target()).unwrap())
+}
+
+/// Says that the running test does not check something here, and why. `cargo xtask test` lists these.
+pub fn left_out(what: &str) {
+    let thread = std::thread::current();
+    say_left_out(&format!("{}: {what}", thread.name().unwrap_or("a test")));
+}
+
+fn say_left_out(what: &str) {
+    let line = format!("{}{what}\n", xtask::suite::LEFT_OUT);
+    // `eprintln!` would show nothing from a test that passes.
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
+}
+
+/// How often a test repeats something: in full natively, and less under qemu.
+pub fn rounds(natively: u8, emulated: u8) -> u8 {
+    if target() == Target::Native {
+        return natively;
+    }
+    left_out(&format!(
+        "all but {emulated} of {natively} rounds, since qemu is slow"
+    ));
+    emulated
+}
+
 pub fn addon(name: &str) -> PathBuf {
-    dist().join(format!("addons/{name}.so"))
+    programs().join(format!("addons/{name}.so"))
 }
 
 pub fn fixture(name: &str) -> PathBuf {
@@ -40,15 +72,16 @@ pub fn fixture(name: &str) -> PathBuf {
 
 /// The stock board, with no `extension_dir`.
 pub fn bare_board() -> Command {
-    target().runner(&dist().join("board"))
+    target().runner(&programs().join("board"))
 }
 
 /// The stock board, with the example add-ons in reach.
 pub fn board() -> Command {
     let mut board = bare_board();
-    board
-        .arg("-d")
-        .arg(format!("extension_dir={}", dist().join("addons").display()));
+    board.arg("-d").arg(format!(
+        "extension_dir={}",
+        programs().join("addons").display()
+    ));
     board
 }
 
@@ -71,8 +104,9 @@ pub fn preload<'c>(command: &'c mut Command, library: &Path) -> &'c mut Command 
 pub fn emulation_keys(addon: &str) -> Vec<String> {
     static SCRIPT: OnceLock<PathBuf> = OnceLock::new();
     let script = || {
+        say_left_out("the confinement of isolated add-ons, which qemu's user mode lacks");
         let (runner, path) = (
-            target().runner(&dist().join("modreg-runner")),
+            target().runner(&programs().join("modreg-runner")),
             xtask::folder("fixtures")
                 .unwrap()
                 .join(format!("runner-{}", target().name())),
@@ -84,7 +118,7 @@ pub fn emulation_keys(addon: &str) -> Vec<String> {
             .collect();
         // Through a shell, since a file that this process has open for writing cannot be run.
         let write = "printf '#!/bin/sh\\nexec %s \"$@\"\\n' \"$1\" > \"$0\" && chmod +x \"$0\"";
-        xtask::replace(&path, |new| {
+        xtask::refresh(&path, |new| {
             xtask::run(
                 Command::new("sh")
                     .args(["-c", write])
@@ -96,7 +130,10 @@ pub fn emulation_keys(addon: &str) -> Vec<String> {
         path
     };
     match target() {
-        Target::Native => vec![format!("runner={}", dist().join("modreg-runner").display())],
+        Target::Native => vec![format!(
+            "runner={}",
+            programs().join("modreg-runner").display()
+        )],
         _ => vec![
             format!("runner={}", SCRIPT.get_or_init(script).display()),
             format!("isolate:{addon}.confine=Off"),
@@ -114,129 +151,6 @@ pub fn isolate<'c>(board: &'c mut Command, addon: &str, keys: &[&str]) -> &'c mu
             .chain(keys)
             .flat_map(|key| ["-d".into(), key]),
     )
-}
-
-/// The probe in one language and form.
-pub struct Form {
-    pub name: &'static str,
-    program: PathBuf,
-    pub addon: Option<PathBuf>,
-    pub is_isolated: bool,
-}
-
-impl Form {
-    pub fn board(&self) -> Command {
-        let mut board = target().runner(&self.program);
-        board.args(
-            self.addon
-                .iter()
-                .flat_map(|path| ["-d".into(), format!("extension={}", path.display())]),
-        );
-        if self.is_isolated {
-            isolate(&mut board, "probe", &["emit=*", "subscribe=*"]);
-        }
-        board
-    }
-}
-
-/// The probe in Rust and in C, each built in and, where the target can load one, as an add-on and
-/// as an isolated one.
-pub fn forms() -> &'static [Form] {
-    static FORMS: OnceLock<Vec<Form>> = OnceLock::new();
-    FORMS.get_or_init(|| {
-        let (target, folder) = (
-            target(),
-            xtask::folder(format!("fixtures/{}", target().name())).unwrap(),
-        );
-        let (built, object) = (target.output("fixture"), folder.join("probe.o"));
-        let cargo = |verb, args: &[&str]| {
-            let mut cargo = target.cargo(verb, "core").unwrap();
-            cargo
-                .args(["--quiet", "--profile=fixture", "--package=modreg-fixtures"])
-                .args(target.loads_addons().then_some("--features=dlopen"));
-            xtask::run(cargo.args(args)).unwrap();
-        };
-        let keep = |from: &str, to: &str| {
-            xtask::replace(&folder.join(to), |new| {
-                Ok(std::fs::copy(built.join(from), new).map(drop)?)
-            })
-            .unwrap();
-            folder.join(to)
-        };
-        xtask::run(
-            target
-                .cc()
-                .unwrap()
-                .args(["-std=c11", "-O2", "-c"])
-                .arg(fixture("probe.c"))
-                .arg("-o")
-                .arg(&object),
-        )
-        .unwrap();
-        cargo("build", &["--bins"]);
-        let (rust, bare) = (keep("with-probe", "with-probe"), keep("bare", "bare"));
-        // Cargo does not know when the object changes, so the link must not look like the last one.
-        let unique = format!(
-            "-Clink-arg=-Wl,--defsym=fixture_stamp={}",
-            std::process::id()
-        );
-        cargo(
-            "rustc",
-            &[
-                "--bin=bare",
-                "--",
-                &format!("-Clink-arg={}", object.display()),
-                "-Clink-arg=-lc",
-                &unique,
-            ],
-        );
-        let mut forms = vec![
-            Form {
-                name: "Rust built-in",
-                program: rust,
-                addon: None,
-                is_isolated: false,
-            },
-            Form {
-                name: "C built-in",
-                program: keep("bare", "with-c-probe"),
-                addon: None,
-                is_isolated: false,
-            },
-        ];
-        if target.loads_addons() {
-            cargo("build", &["--example=probe"]);
-            // One object file serves both forms.
-            xtask::run(
-                target
-                    .cc()
-                    .unwrap()
-                    .arg("-shared")
-                    .arg(&object)
-                    .arg("-o")
-                    .arg(folder.join("probe.so")),
-            )
-            .unwrap();
-            let (rust, c) = (
-                keep("examples/libprobe.so", "libprobe.so"),
-                folder.join("probe.so"),
-            );
-            for (name, addon, is_isolated) in [
-                ("Rust add-on", &rust, false),
-                ("C add-on", &c, false),
-                ("Rust isolated", &rust, true),
-                ("C isolated", &c, true),
-            ] {
-                forms.push(Form {
-                    name,
-                    program: bare.clone(),
-                    addon: Some(addon.clone()),
-                    is_isolated,
-                });
-            }
-        }
-        forms
-    })
 }
 
 /// Asserts that the text holds each of the parts.

@@ -1,7 +1,7 @@
 //! Filling `target/dist/`.
 
 use crate::target::Target;
-use crate::{Result, c_library, folder, replace, root, run};
+use crate::{Result, c_library, folder, lock, refresh, root, run};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -54,7 +54,7 @@ pub fn compile(cargo: &mut Command) -> Result {
 }
 
 fn install(target: Target, from: &Path, to: &Path) -> Result {
-    replace(to, |new| {
+    refresh(to, |new| {
         run(Command::new(target.tool("strip"))
             .args(["-R", ".comment", "-o"])
             .arg(new)
@@ -73,7 +73,7 @@ pub fn c_addon(target: Target, source: &Path, to: &Path) -> Result {
         "-Wl,-z,defs",
         "-Wl,--build-id",
     ];
-    replace(to, |new| {
+    refresh(to, |new| {
         run(target.cc()?.args(flags).arg(source).arg("-o").arg(new))
     })
 }
@@ -128,6 +128,19 @@ pub fn tool() -> Result<PathBuf> {
     .map(|()| path)
 }
 
+/// The smallest host that loads add-ons.
+pub fn minimal_host(target: Target) -> Result<PathBuf> {
+    let selection = ["--package=example-hosts", "--bin=minimal-host"];
+    compile(&mut release(target, &selection)?)?;
+    let path = folder(dist(target)?.join("examples"))?.join("minimal-host");
+    install(
+        target,
+        &target.output("release").join("minimal-host"),
+        &path,
+    )?;
+    Ok(path)
+}
+
 pub fn everything(target: Target) -> Result<PathBuf> {
     let dist = board_and_addons(target)?;
     let include = folder(dist.join("include"))?;
@@ -138,21 +151,13 @@ pub fn everything(target: Target) -> Result<PathBuf> {
         ("capi", "ext.h"),
     ] {
         let source = root().join(package).join("include").join(header);
-        replace(&include.join(header), |new| {
+        refresh(&include.join(header), |new| {
             Ok(fs::copy(source, new).map(drop)?)
         })?;
     }
     c_library::build(target, &dist)?;
     if target.loads_addons() {
-        compile(&mut release(
-            target,
-            &["--package", "example-hosts", "--bin", "minimal-host"],
-        )?)?;
-        install(
-            target,
-            &target.output("release").join("minimal-host"),
-            &folder(dist.join("examples"))?.join("minimal-host"),
-        )?;
+        minimal_host(target)?;
     }
     if target == Target::Native {
         tool()?;
@@ -167,8 +172,24 @@ pub fn cortex_m(program: &str, features: &str) -> Result<PathBuf> {
 
 /// Like [`cortex_m`], for any of the cores.
 pub fn cortex_m_for(target: Target, program: &str, features: &str) -> Result<PathBuf> {
-    compile(&mut cortex_m_command(target, program, features)?)?;
-    Ok(target.output("release").join(program))
+    let mut cargo = cortex_m_command(target, program, features)?;
+    keep_firmware(target, &mut cargo, program, features)
+}
+
+/// Runs a command from [`cortex_m_command`], and gives a copy of the program that is this variant's
+/// own. Cargo gives every variant one path.
+pub fn keep_firmware(
+    target: Target,
+    cargo: &mut Command,
+    program: &str,
+    variant: &str,
+) -> Result<PathBuf> {
+    let _turn = lock(&format!("{}-{program}", target.name()))?;
+    compile(cargo)?;
+    let built = target.output("release").join(program);
+    let copy = folder(target.build_dir().join("firmware").join(variant))?.join(program);
+    refresh(&copy, |new| Ok(fs::copy(built, new).map(drop)?))?;
+    Ok(copy)
 }
 
 /// The command that [`cortex_m_for`] runs.

@@ -2,7 +2,7 @@
 
 use crate::build::{compile, release};
 use crate::target::Target;
-use crate::{Result, folder, read, replace, run};
+use crate::{Result, folder, lock, read, refresh, run};
 use std::fs;
 use std::path::Path;
 use std::process::Command;
@@ -28,11 +28,9 @@ fn interface(target: Target, archive: &Path) -> Result<Vec<String>> {
 
 /// Links Rust's archive into one object that shows only the C interface.
 fn as_one_object(target: Target, archive: &Path, library: &Path) -> Result {
-    let scratch = folder(format!(
-        "build/object-{}-{}",
-        target.name(),
-        std::process::id()
-    ))?;
+    let name = format!("object-{}", target.name());
+    let _turn = lock(&name)?;
+    let scratch = folder(format!("build/{name}"))?;
     let (object, names) = (scratch.join("modreg.o"), interface(target, archive)?);
     run(Command::new(target.tool("ld"))
         .args(["-r", "-S"])
@@ -71,7 +69,7 @@ pub fn build(target: Target, dist: &Path) -> Result {
     let mut cargo = release(target, &["--package", "modreg-capi"])?;
     compile(cargo.args((!target.loads_addons()).then_some("--no-default-features")))?;
     let archive = target.output("release").join("libmodreg_capi.a");
-    replace(&dist.join("libmodreg.a"), |new| match target {
+    refresh(&dist.join("libmodreg.a"), |new| match target {
         Target::Mips => as_it_is(target, &archive, new),
         _ => as_one_object(target, &archive, new),
     })?;
@@ -81,7 +79,7 @@ pub fn build(target: Target, dist: &Path) -> Result {
         env!("CARGO_PKG_VERSION"),
         target.libraries().join(" ")
     );
-    replace(&dist.join("modreg.pc"), |new| {
+    refresh(&dist.join("modreg.pc"), |new| {
         Ok(fs::write(new, description)?)
     })
 }

@@ -1,5 +1,6 @@
 //! The project's own chores. The tests use this library to build for, and run on, each target.
 
+pub mod bench;
 pub mod build;
 mod c_library;
 pub mod image;
@@ -64,13 +65,33 @@ pub fn read(command: &mut Command) -> Result<String> {
     }
 }
 
+fn temporary_for(path: &Path) -> PathBuf {
+    let thread = std::thread::current().id();
+    path.with_extension(format!("{}-{thread:?}.new", std::process::id()))
+}
+
 /// Makes `path` with `make` under another name first, so that nobody sees or runs half of it.
 pub fn replace(path: &Path, make: impl FnOnce(&Path) -> Result) -> Result {
-    let temporary = path.with_extension(format!(
-        "{}-{:?}.new",
-        std::process::id(),
-        std::thread::current().id()
-    ));
+    let temporary = temporary_for(path);
     make(&temporary)?;
     Ok(std::fs::rename(temporary, path)?)
+}
+
+/// Like [`replace`], but leaves a file alone that would come out the same. A test in another process
+/// may be using it, and a board takes a new file for a new version.
+pub fn refresh(path: &Path, make: impl FnOnce(&Path) -> Result) -> Result {
+    let temporary = temporary_for(path);
+    make(&temporary)?;
+    if std::fs::read(path).ok() == Some(std::fs::read(&temporary)?) {
+        Ok(std::fs::remove_file(temporary)?)
+    } else {
+        Ok(std::fs::rename(temporary, path)?)
+    }
+}
+
+/// Waits until no other thread or process holds the lock of this name, and holds it until dropped.
+pub fn lock(name: &str) -> Result<std::fs::File> {
+    let file = std::fs::File::create(folder("locks")?.join(name))?;
+    file.lock()?;
+    Ok(file)
 }

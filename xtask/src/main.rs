@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 use xtask::target::{CORTEX_M, Target};
-use xtask::{Result, build, image, mcu, show, size, suite};
+use xtask::{Result, bench, build, image, mcu, show, size, suite};
 
 const USAGE: &str = "\
 usage: cargo xtask COMMAND [--target native|armv7|aarch64|armv7-musl|armv7-static|armv5|mips|riscv64]
@@ -12,7 +12,9 @@ usage: cargo xtask COMMAND [--target native|armv7|aarch64|armv7-musl|armv7-stati
   run [-- ARGS]   runs the board, under qemu if need be; without ARGS, a short tour
   install --prefix DIR
                   installs the programs, headers, library and service files; honours DESTDIR
-  test [STEP...]  runs every check and test on every target, or some steps, and installs what they need
+  test [--all] [STEP...]
+                  runs the lints and tests that a change must pass, or some steps, and installs what they
+                  need; --all adds the other targets, projects built from nothing, and endurance
   image           builds an initramfs  [--config FILE] [--addon FILE]...
   boot            starts one on an ARM kernel in qemu; takes the options of image
   mcu [--target cortex-m3|cortex-m4f] [-- LINE...]
@@ -42,9 +44,13 @@ fn dispatch() -> Result<ExitCode> {
         .unwrap_or_default()
         .to_string_lossy()
         .into_owned();
-    let (mut target, mut contents, mut json, mut rest) =
-        (None, image::Contents::default(), false, Vec::new());
-    let (mut prefix, mut steps) = (None, Vec::new());
+    let mut target = None;
+    let mut contents = image::Contents::default();
+    let mut prefix = None;
+    let mut json = false;
+    let mut all = false;
+    let mut steps = Vec::new();
+    let mut rest = Vec::new();
     let makes_image = matches!(command.as_str(), "image" | "boot");
     while let Some(arg) = args.next() {
         let arg = arg.to_string_lossy();
@@ -69,6 +75,7 @@ fn dispatch() -> Result<ExitCode> {
             "--config" if makes_image => contents.config = Some(PathBuf::from(value()?)),
             "--addon" if makes_image => contents.addons.push(PathBuf::from(value()?)),
             "--prefix" if command == "install" => prefix = Some(PathBuf::from(value()?)),
+            "--all" if command == "test" => all = true,
             "--json" if command == "bench" => json = true,
             "--" if matches!(command.as_str(), "run" | "mcu") => rest.extend(args.by_ref()),
             step if command == "test" && !step.starts_with('-') => steps.push(step.to_owned()),
@@ -106,7 +113,7 @@ fn dispatch() -> Result<ExitCode> {
             }
         }
         "install" => xtask::install::install(target, &prefix.ok_or("install needs --prefix DIR")?)?,
-        "test" => suite::test(&steps)?,
+        "test" => suite::test(&steps, all)?,
         "image" => println!(
             "{}",
             image::build(
@@ -132,7 +139,7 @@ fn dispatch() -> Result<ExitCode> {
                 .collect(),
         )?,
         "size" => size::parts().and_then(|()| size::check())?,
-        "bench" => suite::bench(json)?,
+        "bench" => bench::bench(json)?,
         "help" | "--help" | "-h" => println!("{USAGE}"),
         _ => return Err(USAGE.into()),
     }

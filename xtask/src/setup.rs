@@ -1,6 +1,7 @@
 //! Getting what a target needs: Debian packages, a Rust library's source, and musl.
 
 use crate::{Result, folder, read, replace, run};
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -41,13 +42,14 @@ fn apt() -> Result<Command> {
 }
 
 /// Installs each package whose program or file is missing.
-pub fn packages(needs: &[(&str, &str)]) -> Result {
+pub fn packages(needs: &[(impl AsRef<str>, impl AsRef<str>)]) -> Result {
     let _turn = one_at_a_time();
-    let missing: Vec<&str> = needs
+    let missing: BTreeSet<&str> = needs
         .iter()
-        .filter(|need| !exists(need.0))
-        .map(|need| need.1)
+        .filter(|need| !exists(need.0.as_ref()))
+        .map(|need| need.1.as_ref())
         .collect();
+    let missing = Vec::from_iter(missing);
     if missing.is_empty() {
         return Ok(());
     } else if !exists("apt-get") {
@@ -87,6 +89,17 @@ pub fn as_root() -> Result<Command> {
             "sudo"
         },
     ))
+}
+
+/// Whether [`as_root`] works without a password.
+pub fn can_be_root() -> bool {
+    let attempt = as_root().map(|mut root| {
+        let is_sudo = root.get_program() == "sudo";
+        root.args(is_sudo.then_some("--non-interactive"))
+            .arg("true")
+            .output()
+    });
+    matches!(attempt, Ok(Ok(output)) if output.status.success())
 }
 
 fn sysroot() -> Result<PathBuf> {

@@ -95,7 +95,8 @@ pub fn parts() -> Result {
 
 /// Prints the sizes that have a budget, and fails if one is over it.
 pub fn check() -> Result {
-    let dist = build::everything(Target::Armv7)?;
+    let dist = build::board_and_addons(Target::Armv7)?;
+    build::minimal_host(Target::Armv7)?;
     let file = |path: &str| dist.join(path).metadata().map(|status| status.len());
     let (without, with) = (cortex_m("")?, cortex_m("registry")?);
     let added = |features| cortex_m(features).map(|size| size[0] - with[0]);

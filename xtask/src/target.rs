@@ -145,18 +145,26 @@ impl Target {
             .map_or(name.into(), |(prefix, _)| format!("{prefix}-{name}"))
     }
 
+    /// The files of its C toolchain, each with the Debian package that has it.
+    pub fn packages(self) -> Vec<(String, String)> {
+        let Some((prefix, architecture)) = self.toolchain() else {
+            return Vec::new();
+        };
+        vec![
+            (self.tool("gcc"), format!("gcc-{prefix}")),
+            (
+                format!("/usr/{prefix}/lib/crt1.o"),
+                format!("libc6-dev-{architecture}-cross"),
+            ),
+        ]
+    }
+
     /// The C compiler, installed if need be.
     pub fn compiler(self) -> Result<PathBuf> {
-        let Some((prefix, architecture)) = self.toolchain() else {
+        if self == Native {
             return Ok("cc".into());
-        };
-        setup::packages(&[
-            (&self.tool("gcc"), &format!("gcc-{prefix}")),
-            (
-                &format!("/usr/{prefix}/lib/crt1.o"),
-                &format!("libc6-dev-{architecture}-cross"),
-            ),
-        ])?;
+        }
+        setup::packages(&self.packages())?;
         if matches!(self, Armv7Musl | Armv7Static) {
             setup::musl_compiler()
         } else {
@@ -238,6 +246,14 @@ impl Target {
                 .into_iter()
                 .flat_map(|triple| ["--target", triple]),
         );
+        Ok(cargo)
+    }
+
+    /// [`Target::cargo`] for a crate with `std`, as a user's own project has it. All such crates get
+    /// one profile, so that `std` and their dependencies are built once.
+    pub fn cargo_with_std(self, verb: &str) -> Result<Command> {
+        let mut cargo = self.cargo(verb, "std")?;
+        cargo.env("CARGO_PROFILE_DEV_PANIC", "unwind");
         Ok(cargo)
     }
 

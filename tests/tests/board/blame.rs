@@ -146,9 +146,10 @@ fn a_start_is_recorded_with_no_descriptor_free_with_signals_blocked_and_with_sta
         let args = format!("{STATE} -d start_timeout=1 -l cam list");
         let board = Child::spawn(scratch.board_in(script).args(args.split(' ')));
         wait_for(start, || scratch.strikes() == "cam=3");
-        // qemu announces the signal on standard error, and is then the one that is stuck.
         if script != STUCK || target() == Target::Native {
             assert!(board.finish().code < 0, "{script}: {start}");
+        } else {
+            left_out("the end with standard error stuck, since qemu itself writes there");
         }
     }
 }
@@ -283,10 +284,11 @@ fn strikes_show_and_lapse_after_long_healthy_running() {
         ],
         [1, 1]
     );
-    // It takes a minute, and no code of a target's own.
     if target() == Target::Native {
         wait_for("the strike to lapse", || scratch.strikes().is_empty());
         assert_eq!(shell.row("cam")["strikes"], 0);
+    } else {
+        left_out("the lapse, which takes a minute and no code of a target's own");
     }
 }
 

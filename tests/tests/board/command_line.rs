@@ -129,6 +129,7 @@ fn a_rust_add_on_exports_its_entry_and_nothing_else() {
 }
 
 #[test]
+#[ignore = "--all: endurance, natively and on ARMv7"]
 fn a_hundred_thousand_requests_allocate_nothing() {
     let (scratch, mut board) = (Scratch::default(), board());
     scratch.count_allocations(&mut board);

@@ -112,6 +112,7 @@ fn the_first_layout_of_install_dir_opens() {
 }
 
 #[test]
+#[ignore = "--all: endurance, natively and on ARMv7"]
 fn a_thousand_updates_leave_it_reloading_or_serving_and_asking_for_a_restart() {
     for (flags, can_unmap) in [
         ("X(FLAGS, MODREG_UNMAPPABLE)", target() != Target::Armv7Musl),

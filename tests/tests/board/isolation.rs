@@ -191,7 +191,7 @@ fn a_blocking_call_holds_up_only_its_own_callers() {
 #[test]
 fn two_hundred_deaths_under_load_cost_no_other_call_and_no_memory() {
     let scratch = Scratch::default();
-    let deaths = if target() == Target::Native { 200 } else { 20 };
+    let deaths = u64::from(rounds(200, 20));
     let limit = if target() == Target::Native {
         "call_timeout=0.5"
     } else {
@@ -385,7 +385,7 @@ fn each_reload_is_a_new_process_with_new_libraries_and_a_bad_one_is_rolled_back(
         "the old version is running again"
     );
     let original = std::fs::read(Addon::new("whole").build(&scratch)).unwrap();
-    for version in 0..if target() == Target::Native { 100 } else { 5 } {
+    for version in 0..rounds(100, 5) {
         scratch.write("whole.so", [&original[..], &[version]].concat());
         shell.ok("reload whole");
     }

@@ -322,6 +322,7 @@ fn header_fields(elf: &[u8]) -> Vec<(usize, usize)> {
 }
 
 #[test]
+#[ignore = "--all: endurance, natively and on ARMv7"]
 fn a_damaged_add_on_is_refused_or_works() {
     let scratch = Scratch::default();
     for (name, call, expected) in [

@@ -242,6 +242,7 @@ fn a_bad_update_falls_back_to_the_factory_copy() {
 }
 
 #[test]
+#[ignore = "--all: endurance, natively and on ARMv7"]
 fn ten_thousand_cycles_leave_descriptors_mappings_and_the_arena_flat() {
     let mut shell = Shell::start(&mut board(), "");
     let mut cycles = |count: usize| {

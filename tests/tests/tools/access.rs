@@ -9,6 +9,14 @@ use std::os::unix::net::UnixStream;
 const USER: u32 = 60_123;
 const GROUP: u32 = 60_456;
 
+fn can_be_another_user() -> bool {
+    let can = xtask::setup::can_be_root();
+    if !can {
+        left_out("all of it, since it needs root, or sudo without a password");
+    }
+    can
+}
+
 struct Gateway {
     server: Server,
     /// Connects to the server as [`USER`], for whoever connects to it.
@@ -107,6 +115,9 @@ fn harmless(verb: &str) -> (String, Option<Value>) {
 
 #[test]
 fn each_command_is_denied_unless_it_is_the_one_granted_in_both_protocols() {
+    if !can_be_another_user() {
+        return;
+    }
     let gateway = Gateway::start("[access:one]\n");
     // `poweroff` and `reboot` are never granted here. Their own guard is tried inside qemu.
     let grants = VERBS
@@ -148,6 +159,9 @@ fn each_command_is_denied_unless_it_is_the_one_granted_in_both_protocols() {
 
 #[test]
 fn no_route_leads_past_a_grant_and_secrets_stay_masked() {
+    if !can_be_another_user() {
+        return;
+    }
     let grants = "allow = counter.add\nallow = new codec.*\nallow = codec.base64.encode\nallow = begin\nallow = info\nallow = get\nallow = watch a.*";
     let gateway = Gateway::start(&format!("[access:one]\ngroup = {GROUP}\n{grants}\n"));
     let mut lines = Shell::connect(&gateway.relayed);
@@ -205,6 +219,9 @@ fn no_route_leads_past_a_grant_and_secrets_stay_masked() {
 
 #[test]
 fn the_socket_opens_only_with_a_section_and_others_cannot_crowd_the_owner_out() {
+    if !can_be_another_user() {
+        return;
+    }
     let gateway = Gateway::start("");
     assert_eq!(gateway.mode(), 0o600);
     gateway.grant(&format!("[access:one]\nuser = {USER}\nallow = list\n"));
@@ -241,6 +258,9 @@ fn a_mistyped_section_fails_the_check() {
 
 #[test]
 fn a_stranger_who_waits_to_be_accepted_gains_nothing_when_the_sections_go() {
+    if !can_be_another_user() {
+        return;
+    }
     let gateway = Gateway::start("[access:one]\n");
     let mut owner = gateway.server.connect();
     owner.ok("list");

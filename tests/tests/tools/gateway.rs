@@ -158,29 +158,18 @@ fn socat_calls_and_watches_while_another_client_stalls_and_the_driver_reloads() 
 
 #[test]
 fn a_host_with_std_and_its_own_loop_mounts_the_service() {
-    let (gateway, target) = (Gateway::new(), target());
-    let mut cargo = target.cargo("build", "std").unwrap();
-    // As a user's own project would have it.
-    cargo
-        .args([
-            "--quiet",
-            "--profile=fixture",
-            "--config",
-            "profile.fixture.panic='unwind'",
-            "--target-dir",
-        ])
-        .arg(root().join("target/build/std"));
+    let gateway = Gateway::new();
+    let target = target();
+    let mut cargo = target.cargo_with_std("build").unwrap();
     xtask::run(cargo.args([
+        "--quiet",
         "--package=example-hosts",
         "--bin=poll-host",
         "--package=modreg-fixtures",
         "--example=hosted",
     ]))
     .unwrap();
-    let built = root()
-        .join("target/build/std")
-        .join(target.triple().unwrap_or(""))
-        .join("fixture");
+    let built = target.output("debug");
     gateway
         .scratch
         .copy(built.join("examples/libhosted.so"), "hosted.so");

@@ -22,7 +22,8 @@ fn next_reading(port: u16) -> String {
 }
 
 fn publish_readings(is_isolated: bool) {
-    let (gateway, mut cargo) = (Gateway::new(), target().cargo("build", "std").unwrap());
+    let gateway = Gateway::new();
+    let mut cargo = target().cargo_with_std("build").unwrap();
     xtask::run(cargo.args(["--quiet", "--manifest-path", "examples/mqtt/Cargo.toml"])).unwrap();
     let scratch = &gateway.scratch;
     scratch.copy(target().output("debug").join("libmqtt.so"), "mqtt.so");

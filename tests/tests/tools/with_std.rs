@@ -4,7 +4,7 @@ use modreg_tests::*;
 use std::path::PathBuf;
 
 fn built(file: &str) -> PathBuf {
-    let mut cargo = target().cargo("build", "std").unwrap();
+    let mut cargo = target().cargo_with_std("build").unwrap();
     cargo.args(["--lib", "--examples", "--manifest-path"]);
     xtask::run(cargo.arg(fixture("with_std/Cargo.toml"))).unwrap();
     target().output("debug").join(file)

@@ -108,6 +108,7 @@ fn a_good_root_passes_with_the_order_and_usage_of_the_device() {
 }
 
 #[test]
+#[ignore = "--all: needs other targets"]
 fn every_fault_of_a_broken_root_is_named_at_once() {
     let scratch = good_root();
     scratch.copy(addon("greet"), &format!("{ADDONS}/foreign.so"));
@@ -234,6 +235,7 @@ fn every_fault_of_a_broken_root_is_named_at_once() {
 }
 
 #[test]
+#[ignore = "--all: needs other targets"]
 fn the_board_names_a_wrong_libc_or_float_abi() {
     let (scratch, musl) = (
         Scratch::default(),

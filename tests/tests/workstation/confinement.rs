@@ -12,6 +12,9 @@ fn each_restriction_has_its_effect_and_each_key_lifts_only_its_own() {
         dist().join("modreg-runner"),
         scratch.0.metadata().unwrap().uid() == 0,
     );
+    if !is_root {
+        left_out("the key `user` and the loss of capabilities, which need root");
+    }
     let cage = Cage::new(
         &scratch,
         Target::Native,
@@ -26,12 +29,14 @@ fn each_restriction_has_its_effect_and_each_key_lifts_only_its_own() {
 }
 
 #[test]
+#[ignore = "--all: boots an ARM kernel"]
 fn the_same_holds_on_an_arm_kernel() {
     try_on_an_arm_kernel(Target::Armv7);
 }
 
 /// ARMv5 shares its filter with ARMv7, but has another C library.
 #[test]
+#[ignore = "--all: boots an ARM kernel"]
 fn the_same_holds_for_armv5_programs() {
     try_on_an_arm_kernel(Target::Armv5);
 }

@@ -3,9 +3,8 @@
 use crate::*;
 use modreg_elf::ram::{Image, Processor};
 use std::fs;
-use xtask::build::cortex_m_for;
+use xtask::build::{cortex_m_command, cortex_m_for, keep_firmware};
 use xtask::mcu::{self, Firmware};
-use xtask::target::CORTEX_M;
 
 const TICKER: &str = r#"#include "modreg.h"
     MODREG_LISTENER(tick) { modreg_log(context, 3, "tick"); return 0; }
@@ -24,64 +23,71 @@ fn greet() -> String {
     fs::read_to_string(root().join("examples/c/greet.c")).unwrap()
 }
 
-/// One test builds it with a key, so each keeps a copy.
-fn updates(scratch: &Scratch, target: Target, key: Option<&str>) -> Firmware {
-    static BUILDING: std::sync::Mutex<()> = std::sync::Mutex::new(());
-    let mut cargo = xtask::build::cortex_m_command(target, "updates", "").unwrap();
-    let one = BUILDING.lock().unwrap();
-    xtask::run(cargo.envs(key.map(|key| ("ADDON_KEY", key)))).unwrap();
-    let program = scratch.copy(target.output("release").join("updates"), "updates");
-    drop(one);
-    Firmware::start(target, program.as_ref()).unwrap()
+fn updates(target: Target) -> Firmware {
+    Firmware::start(target, &cortex_m_for(target, "updates", "").unwrap()).unwrap()
+}
+
+fn updates_with_key(key: &str) -> Firmware {
+    let target = Target::CortexM3;
+    // The feature only makes cargo keep this build beside the one without a key.
+    let mut cargo = cortex_m_command(target, "updates", "signed").unwrap();
+    let program = keep_firmware(target, cargo.env("ADDON_KEY", key), "updates", "keyed");
+    Firmware::start(target, &program.unwrap()).unwrap()
 }
 
 #[test]
 fn both_loaders_run_the_examples_refuse_every_cut_and_flipped_bit_and_free_their_ram() {
-    for target in CORTEX_M {
-        let scratch = Scratch::default();
-        scratch.signify("-G -n -p key.pub -s key.sec");
-        scratch.copy(mcu::counter(target).unwrap(), "counter");
-        scratch.copy(c_addon(&scratch, target, &greet(), ""), "greet");
-        scratch.copy(c_addon(&scratch, target, TICKER, ""), "ticker");
-        let mut items = vec!["key.pub".to_owned()];
-        for name in ["counter", "greet", "ticker"] {
-            scratch.signify(&format!("-S -s key.sec -m {name}"));
-            items.extend([name.into(), format!("{name}.sig")]);
-        }
-        let item = |name: &String| {
-            let bytes = fs::read(scratch.path(name)).unwrap();
-            [(bytes.len() as u32).to_le_bytes().into(), bytes].concat()
-        };
-        let flash = scratch.write("flash", items.iter().flat_map(item).collect::<Vec<u8>>());
-        let mut qemu = mcu::qemu(target, &cortex_m_for(target, "trials", "").unwrap()).unwrap();
-        let output = run(
-            &mut qemu,
-            &format!("-device loader,file={flash},addr=0x30000"),
-        );
-        let flipped = "Some(Denied: its signature does not match its contents)";
-        assert_eq!(
-            output.ok().lines().collect::<Vec<_>>(),
-            [
-                "0 cuts were taken",
-                "0 cuts were taken",
-                "untouched: true, free: 8192",
-                "Hello, RAM! 42",
-                "Full",
-                "as free as before: true",
-                "Hello, RAM! 42",
-                "modreg: ticker: it is cut short; falling back to ticker",
-                "ticker: tick",
-                "free at the end: 8192",
-                flipped,
-                flipped,
-                flipped,
-            ]
-        );
+    try_both_loaders(Target::CortexM3);
+}
+
+fn try_both_loaders(target: Target) {
+    let scratch = Scratch::default();
+    scratch.signify("-G -n -p key.pub -s key.sec");
+    scratch.copy(mcu::counter(target).unwrap(), "counter");
+    scratch.copy(c_addon(&scratch, target, &greet(), ""), "greet");
+    scratch.copy(c_addon(&scratch, target, TICKER, ""), "ticker");
+    let mut items = vec!["key.pub".to_owned()];
+    for name in ["counter", "greet", "ticker"] {
+        scratch.signify(&format!("-S -s key.sec -m {name}"));
+        items.extend([name.into(), format!("{name}.sig")]);
     }
+    let item = |name: &String| {
+        let bytes = fs::read(scratch.path(name)).unwrap();
+        [(bytes.len() as u32).to_le_bytes().into(), bytes].concat()
+    };
+    let flash = scratch.write("flash", items.iter().flat_map(item).collect::<Vec<u8>>());
+    let mut qemu = mcu::qemu(target, &cortex_m_for(target, "trials", "").unwrap()).unwrap();
+    let output = run(
+        &mut qemu,
+        &format!("-device loader,file={flash},addr=0x30000"),
+    );
+    let flipped = "Some(Denied: its signature does not match its contents)";
+    assert_eq!(
+        output.ok().lines().collect::<Vec<_>>(),
+        [
+            "0 cuts were taken",
+            "0 cuts were taken",
+            "untouched: true, free: 8192",
+            "Hello, RAM! 42",
+            "Full",
+            "as free as before: true",
+            "Hello, RAM! 42",
+            "modreg: ticker: it is cut short; falling back to ticker",
+            "ticker: tick",
+            "free at the end: 8192",
+            flipped,
+            flipped,
+            flipped,
+        ]
+    );
 }
 
 #[test]
 fn a_file_for_another_device_or_wrongly_linked_is_refused_with_the_cause() {
+    try_unfit_files(Target::CortexM3);
+}
+
+fn try_unfit_files(target: Target) {
     let scratch = Scratch::default();
     let (m3, m4f) = (Target::CortexM3, Target::CortexM4F);
     let importing = "int rand(void); int (*const dice)(void) __attribute__((used, visibility(\"default\"))) = rand;";
@@ -153,21 +159,26 @@ fn a_file_for_another_device_or_wrongly_linked_is_refused_with_the_cause() {
         ),
         (m3, "", "-DMODREG_BARE_H -Wl,-zundefs", "imports mem"),
     ];
-    for target in CORTEX_M {
-        let mut firmware = updates(&scratch, target, None);
-        let mut ask = |line: &str| firmware.ask(line).unwrap();
-        let free = ask("free");
-        for (_, code, flags, reply) in cases.iter().filter(|case| case.0 == target) {
-            let path = c_addon(&scratch, target, &(greet() + code), flags);
-            assert_eq!(ask(&format!("put greet {path}")), "ok", "{flags}");
-            assert_has!(ask("load greet"), reply);
-            if *reply == "ok" {
-                assert_eq!(ask("call greet.hello core"), "Hello, core!");
-                assert_eq!(ask("unload greet"), "ok");
-            }
-            assert_eq!(ask("free"), free);
+    let mut firmware = updates(target);
+    let mut ask = |line: &str| firmware.ask(line).unwrap();
+    let free = ask("free");
+    for (_, code, flags, reply) in cases.iter().filter(|case| case.0 == target) {
+        let path = c_addon(&scratch, target, &(greet() + code), flags);
+        assert_eq!(ask(&format!("put greet {path}")), "ok", "{flags}");
+        assert_has!(ask("load greet"), reply);
+        if *reply == "ok" {
+            assert_eq!(ask("call greet.hello core"), "Hello, core!");
+            assert_eq!(ask("unload greet"), "ok");
         }
+        assert_eq!(ask("free"), free);
     }
+}
+
+#[test]
+#[ignore = "--all: needs other targets"]
+fn both_hold_on_a_cortex_m4f() {
+    try_both_loaders(Target::CortexM4F);
+    try_unfit_files(Target::CortexM4F);
 }
 
 #[test]
@@ -176,7 +187,7 @@ fn a_firmware_with_a_key_takes_only_what_that_has_signed() {
     scratch.signify("-G -n -p ours.pub -s ours.sec");
     scratch.signify("-G -n -p other.pub -s other.sec");
     let key = scratch.read("ours.pub").replace('\n', "\r\n");
-    let mut firmware = updates(&scratch, Target::CortexM3, Some(&key));
+    let mut firmware = updates_with_key(&key);
     let path = c_addon(&scratch, Target::CortexM3, &greet(), "");
     for (signer, reply) in [
         (None, "error: greet: it needs a signify signature"),
@@ -194,8 +205,7 @@ fn a_firmware_with_a_key_takes_only_what_that_has_signed() {
 
 /// Runs the add-on that a new project has built for Cortex-M3.
 pub fn confirms(addon: &Path) {
-    let scratch = Scratch::default();
-    let mut firmware = updates(&scratch, Target::CortexM3, None);
+    let mut firmware = updates(Target::CortexM3);
     let mut ask = |line: &str| firmware.ask(line).unwrap();
     let free: u64 = ask("free").parse().unwrap();
     assert_eq!(ask(&format!("put siren {}", addon.display())), "ok");

@@ -76,10 +76,10 @@ fn every_page_of_the_docs_works() {
         .read_dir()
         .unwrap()
         .map(|entry| format!("docs/{}", entry.unwrap().file_name().to_str().unwrap()));
-    assert!(
-        pages
-            .map(|page| follow(&page, &Scratch::default().0))
-            .sum::<usize>()
-            >= 20
-    );
+    let readers: Vec<_> = pages
+        .map(|page| std::thread::spawn(move || follow(&page, &Scratch::default().0)))
+        .collect();
+    // Every page is followed to its end before the failure of one counts.
+    let counts: Vec<_> = readers.into_iter().map(|reader| reader.join()).collect();
+    assert!(counts.into_iter().map(Result::unwrap).sum::<usize>() >= 20);
 }

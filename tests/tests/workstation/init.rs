@@ -23,6 +23,7 @@ fn boot(scratch: &Scratch, words: &str) -> Console {
 }
 
 #[test]
+#[ignore = "--all: boots an ARM kernel"]
 fn without_a_console_the_modules_start_once() {
     let scratch = Scratch::default();
     let mut console = boot(&scratch, "console=null");
@@ -30,6 +31,7 @@ fn without_a_console_the_modules_start_once() {
 }
 
 #[test]
+#[ignore = "--all: boots an ARM kernel"]
 fn no_word_of_the_kernel_ends_it_and_each_signal_of_busybox_is_obeyed() {
     for (words, signal, last) in [
         ("list", 10, "System halted"),
@@ -48,6 +50,7 @@ fn no_word_of_the_kernel_ends_it_and_each_signal_of_busybox_is_obeyed() {
 }
 
 #[test]
+#[ignore = "--all: boots an ARM kernel"]
 fn ctrl_c_ends_a_hang_and_the_power_goes_with_nothing_running_or_writable() {
     let scratch = Scratch::default();
     let mut console = boot(
@@ -70,6 +73,7 @@ fn ctrl_c_ends_a_hang_and_the_power_goes_with_nothing_running_or_writable() {
 }
 
 #[test]
+#[ignore = "--all: boots an ARM kernel"]
 fn files_and_clocks_after_2038_work() {
     let scratch = Scratch::default();
     let mut console = boot(&scratch, "console=ttyAMA0");

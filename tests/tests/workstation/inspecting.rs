@@ -5,6 +5,7 @@ fn inspect(args: &str) -> Output {
 }
 
 #[test]
+#[ignore = "--all: needs other targets"]
 fn any_architecture_reads_the_same_with_or_without_section_headers() {
     let (scratch, mut declared) = (Scratch::default(), Vec::new());
     let machines = [

@@ -25,6 +25,7 @@ fn install(scratch: &Scratch, target: Target) -> String {
 }
 
 #[test]
+#[ignore = "--all: builds from nothing"]
 fn cmake_and_meson_projects_build_test_and_load_natively_and_for_arm() {
     let scratch = Scratch::default();
     let (native, arm) = (
@@ -66,6 +67,7 @@ fn cmake_and_meson_projects_build_test_and_load_natively_and_for_arm() {
 }
 
 #[test]
+#[ignore = "--all: builds from nothing"]
 fn a_prefix_serves_a_host_and_an_add_on_in_cxx_and_has_its_service_files() {
     let scratch = Scratch::default();
     let prefix = install(&scratch, Target::Native);

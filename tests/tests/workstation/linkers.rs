@@ -204,6 +204,7 @@ fn the_tool_reads_an_image_as_the_device_would() {
 }
 
 #[test]
+#[ignore = "--all: needs other targets"]
 fn a_musl_without_packed_relocations_refuses_them_and_the_tool_says_so() {
     let scratch = Scratch::default();
     let file = Addon::new("m")
@@ -247,6 +248,7 @@ fn a_musl_without_packed_relocations_refuses_them_and_the_tool_says_so() {
 }
 
 #[test]
+#[ignore = "--all: needs other targets"]
 fn a_board_built_from_a_target_file_without_an_abi_loads_hard_float_add_ons() {
     let mut cargo = xtask::target::plain_cargo();
     xtask::target::build_std(&mut cargo, "core").unwrap();

@@ -1,5 +1,6 @@
 //! What runs once, from the workstation: the tool, images, bare metal, debuggers, packaging and the guides.
 
+mod bare_metal;
 mod checking;
 mod confinement;
 mod console;
@@ -56,7 +57,20 @@ fn blocks(page: &str) -> Vec<(&str, &str, &str)> {
         .collect()
 }
 
+/// Runs a `cargo` that builds a variant of the board with the profile `fixture`, and gives a copy of
+/// that. Cargo gives every variant one path.
+fn build_board(scratch: &Scratch, target: Target, cargo: &mut Command) -> std::path::PathBuf {
+    let _turn = xtask::lock(&format!("board-{}", target.name())).unwrap();
+    xtask::run(cargo).unwrap();
+    let copy = scratch.path(&format!("board-{}", target.name()));
+    // By another process, since a file that this one has open for writing cannot be run.
+    let built = target.output("fixture").join("board");
+    xtask::run(Command::new("cp").arg(built).arg(&copy)).unwrap();
+    copy.into()
+}
+
+/// The board, the runner and the add-ons for ARMv7.
 fn arm_dist() -> &'static Path {
     static DIST: std::sync::OnceLock<std::path::PathBuf> = std::sync::OnceLock::new();
-    DIST.get_or_init(|| xtask::build::everything(Target::Armv7).unwrap())
+    DIST.get_or_init(|| xtask::build::board_and_addons(Target::Armv7).unwrap())
 }

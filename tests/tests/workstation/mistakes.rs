@@ -8,12 +8,15 @@ pub fn compile(scratch: &Scratch, source: &str) -> Output {
         "[package]\nname = \"mistakes\"\nedition = \"2024\"\n[dependencies]\nmodreg.path = {:?}\n",
         root().join("core")
     );
+    // Cargo takes these crates for one, wherever they lie, and tells them apart only by their times.
+    let _turn = xtask::lock("mistakes").unwrap();
     scratch.write("Cargo.toml", manifest);
     scratch.copy(root().join("Cargo.lock"), "Cargo.lock");
     scratch.write("src/lib.rs", source);
     let mut cargo = xtask::target::plain_cargo();
     cargo
         .current_dir(&scratch.0)
+        .envs(xtask::target::BUILT_ONCE)
         .args(["build", "--quiet", "--target-dir"]);
     run(cargo.arg(root().join("target/build/mistakes")), "")
 }

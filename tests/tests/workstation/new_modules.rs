@@ -79,13 +79,10 @@ fn builds_and_runs_everywhere(language: &str) {
         ] {
             run(&mut user_shell(&project, make), "").ok();
             let mut cargo = target.cargo("build", "core").unwrap();
-            xtask::run(
-                cargo
-                    .args(["--quiet", "--profile=fixture", "--package=modreg-board"])
-                    .env("BOARD_OBJECTS", project.join("siren.o")),
-            )
-            .unwrap();
-            confirms(&mut target.runner(&target.output("fixture").join("board")));
+            cargo
+                .args(["--quiet", "--profile=fixture", "--package=modreg-board"])
+                .env("BOARD_OBJECTS", project.join("siren.o"));
+            confirms(&mut target.runner(&build_board(&scratch, target, &mut cargo)));
         }
         project.join("rootfs/usr/lib/addons/siren.so")
     };
@@ -127,16 +124,19 @@ fn declares_the_prototypes(language: &str, addon: &str) {
 }
 
 #[test]
+#[ignore = "--all: builds from nothing"]
 fn a_new_rust_module_builds_and_runs_in_both_forms() {
     builds_and_runs_everywhere("rust");
 }
 
 #[test]
+#[ignore = "--all: builds from nothing"]
 fn a_new_rust_module_from_prototypes_declares_them() {
     declares_the_prototypes("rust", "target/release/libsiren.so");
 }
 
 #[test]
+#[ignore = "--all: builds from nothing"]
 fn a_new_c_module_builds_and_runs_in_both_forms() {
     builds_and_runs_everywhere("c");
 }

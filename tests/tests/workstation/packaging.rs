@@ -30,6 +30,7 @@ fn outside_crate(scratch: &Scratch, dependencies: &str) {
 }
 
 #[test]
+#[ignore = "--all: builds from nothing"]
 fn the_crates_package_and_serve_a_crate_outside() {
     let scratch = snapshot();
     let names = [
@@ -63,11 +64,12 @@ fn the_crates_package_and_serve_a_crate_outside() {
 }
 
 #[test]
+#[ignore = "--all: builds from nothing"]
 fn a_git_url_installs_the_programs_and_serves_a_crate_outside() {
     let scratch = snapshot();
     let url = format!("file://{}", scratch.path("source"));
     let script = format!(
-        "cargo install --quiet --locked --git {url} --root . --target-dir built modreg-board modreg-isolate modreg-tool
+        "cargo install --quiet --locked --debug --git {url} --root . --target-dir built modreg-board modreg-isolate modreg-tool
         bin/modreg new siren --lang c >&2 && make -C siren >&2 && bin/board -i siren/siren.so call siren.confirm_compiled x"
     );
     assert_eq!(
@@ -81,6 +83,7 @@ fn a_git_url_installs_the_programs_and_serves_a_crate_outside() {
 }
 
 #[test]
+#[ignore = "--all: builds from nothing"]
 fn a_new_project_depends_on_a_git_url_or_a_checkout_with_no_copy() {
     let scratch = snapshot();
     scratch.write(
@@ -99,6 +102,7 @@ fn a_new_project_depends_on_a_git_url_or_a_checkout_with_no_copy() {
 }
 
 #[test]
+#[ignore = "--all: builds from nothing"]
 fn it_builds_as_buildroot_yocto_and_openwrt_do() {
     let scratch = Scratch::default();
     xtask::run(xtask::target::plain_cargo().args(["fetch", "--locked", "--quiet"])).unwrap();
@@ -177,13 +181,6 @@ fn the_c_library_links_beside_another_rust_library_in_either_order() {
 #[test]
 fn misuse_of_the_macros_fails_to_compile_and_says_why() {
     let scratch = Scratch::default();
-    scratch.write(
-        "Cargo.toml",
-        format!(
-            "[package]\nname = \"misuse\"\nedition = \"2024\"\n[dependencies]\nmodreg.path = {:?}\n",
-            root().join("core")
-        ),
-    );
     for (code, sections, message) in [
         (
             "fn f(_: &'static str) {}",
@@ -224,10 +221,9 @@ fn misuse_of_the_macros_fails_to_compile_and_says_why() {
         ("", "author: \"a\\0Ff()\",", "cannot hold a NUL"),
         ("", "settings: { Speed: int = \"1\" },", "a name is 1 to 31"),
     ] {
-        scratch.write("src/lib.rs", format!("{code}\nmodreg::module! {{ M {{ name: \"m\", version: \"1\", {sections} }} }}\nmodreg::builtin!(M);"));
-        assert_has!(
-            run(&mut user_shell(&scratch.0, "cargo build --quiet"), "").err,
-            message
+        let source = format!(
+            "{code}\nmodreg::module! {{ M {{ name: \"m\", version: \"1\", {sections} }} }}\nmodreg::builtin!(M);"
         );
+        assert_has!(mistakes::compile(&scratch, &source).err, message);
     }
 }

@@ -37,11 +37,13 @@ const EXPECTED: [&str; 15] = [
 ];
 
 #[test]
+#[ignore = "--all: needs other targets"]
 fn built_ins_run_from_a_storage_that_is_given_once() {
     assert_eq!(lines(Target::Riscv32Imac, true), EXPECTED);
 }
 
 #[test]
+#[ignore = "--all: needs other targets"]
 fn the_same_holds_without_atomic_instructions() {
     assert_eq!(lines(Target::Riscv32Imc, false), EXPECTED);
 }

@@ -15,6 +15,7 @@ fn replies_from_threads_are_clean_under_valgrind() {
 }
 
 #[test]
+#[ignore = "--all: builds std with the sanitizer"]
 fn replies_from_threads_are_clean_under_the_thread_sanitizer() {
     let (mut cargo, output) = xtask::suite::under_thread_sanitizer("build").unwrap();
     xtask::run(cargo.args(["--package=example-hosts", "--bin=poll-host"])).unwrap();

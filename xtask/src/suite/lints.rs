@@ -1,0 +1,75 @@
+//! rustfmt, clippy and rustdoc, over every workspace and set of features.
+
+use super::steps::{cargo, in_background};
+use crate::target::Target;
+use crate::{Result, show};
+
+const WORKSPACES: [&str; 7] = [
+    "Cargo.toml",
+    "benches/Cargo.toml",
+    "examples/cortex-m/Cargo.toml",
+    "examples/mqtt/Cargo.toml",
+    "examples/riscv/Cargo.toml",
+    "fuzz/Cargo.toml",
+    "tests/fixtures/with_std/Cargo.toml",
+];
+
+fn clippy(selection: &str) -> Result {
+    let mut clippy = cargo(&format!(
+        "clippy --locked --quiet --target-dir=target/build/lints {selection} -- -D warnings"
+    ));
+    // Nothing is linked, so libfuzzer-sys need not compile libFuzzer.
+    clippy.env("CUSTOM_LIBFUZZER_PATH", "/absent/libfuzzer.a");
+    show(&mut in_background(&clippy))
+}
+
+fn clippy_on_bare_metal(target: Target, selection: &str) -> Result {
+    let mut clippy = target.cargo("clippy", "core")?;
+    clippy
+        .env("CC", target.compiler()?)
+        .args(selection.split(' '))
+        .args(["--quiet", "--", "-D", "warnings"]);
+    show(&mut in_background(&clippy))
+}
+
+/// The layout of all code, and the lints of the main workspace.
+pub fn main() -> Result {
+    for manifest in WORKSPACES {
+        show(&mut cargo(&format!(
+            "fmt --all --check --manifest-path {manifest}"
+        )))?;
+    }
+    // The tests' own dependencies switch on `std` in crates that the `no_std` programs share.
+    clippy("--workspace --exclude modreg-tests --all-targets")?;
+    clippy("--package modreg-tests --all-targets --features full")?;
+    let mut doc = cargo(
+        "doc --locked --quiet --target-dir=target/build/lints --no-deps --lib \
+         -p modreg -p modreg-linux -p modreg-dynload -p modreg-update -p modreg-static-modules \
+         -p modreg-isolate -p modreg-service -p modreg-board",
+    );
+    show(&mut in_background(doc.env("RUSTDOCFLAGS", "-D warnings")))
+}
+
+/// Other sets of features, the other workspaces, and bare metal.
+pub fn others() -> Result {
+    for selection in [
+        "--package modreg-board --features defmt",
+        "--package modreg-board --no-default-features --features led",
+        "--package modreg-capi --no-default-features",
+        "--package modreg --features alloc",
+        "--package modreg --features std,serde",
+        "--manifest-path benches/Cargo.toml --workspace --all-targets",
+        "--manifest-path fuzz/Cargo.toml",
+        "--manifest-path tests/fixtures/with_std/Cargo.toml --all-targets",
+        "--manifest-path examples/mqtt/Cargo.toml",
+    ] {
+        clippy(selection)?;
+    }
+    let cortex_m = "--manifest-path examples/cortex-m/Cargo.toml";
+    clippy_on_bare_metal(Target::CortexM3, cortex_m)?;
+    clippy_on_bare_metal(Target::CortexM3, &format!("{cortex_m} --all-features"))?;
+    clippy_on_bare_metal(
+        Target::Riscv32Imc,
+        "--manifest-path examples/riscv/Cargo.toml",
+    )
+}
