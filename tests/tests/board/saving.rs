@@ -74,7 +74,10 @@ fn a_saved_value_that_a_later_version_refuses_is_reported_and_passed_over() {
 fn the_first_format_of_saved_settings_opens() {
     let scratch = Scratch::default();
     knob(&scratch, "0, 9");
-    scratch.copy(fixture("releases/0.2/state/settings"), "state/settings");
+    scratch.copy(
+        fixture("releases/0.2/states/updated/state/settings"),
+        "state/settings",
+    );
     let mut shell = start(&scratch, "");
     assert_eq!(
         (shell.ok("get knob.level"), shell.ok("get knob.word")),

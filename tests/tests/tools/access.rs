@@ -282,3 +282,24 @@ fn a_stranger_who_waits_to_be_accepted_gains_nothing_when_the_sections_go() {
     let _ = stranger.read_to_string(&mut replies);
     assert!(!replies.contains("modules"), "{replies}");
 }
+
+#[test]
+fn the_access_sections_of_0_2_grant_what_they_did() {
+    if !can_be_another_user() {
+        return;
+    }
+    let sections = fixture("releases/0.2/session/conf.d/20-access.ini");
+    let gateway = Gateway::start(&std::fs::read_to_string(sections).unwrap());
+    let mut client = Shell::connect(&gateway.relayed);
+    for line in [
+        "list",
+        "counter.add 2 40",
+        "watch modreg.state",
+        "get counter.step",
+    ] {
+        client.ok(line);
+    }
+    for line in ["counter.bump", "watch a", "get vault.key", "reconfigure"] {
+        assert_eq!(client.ask(line)["error"]["kind"], "Denied", "{line}");
+    }
+}
