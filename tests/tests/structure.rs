@@ -1,6 +1,6 @@
 //! The rules of `docs/architecture.md`, held against the sources.
 
-use modreg_tests::root;
+use modreg_tests::{Value, root};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
@@ -91,6 +91,52 @@ fn imports<'m>(
         .filter_map(module_of)
         .filter(|other| *other != own)
         .collect()
+}
+
+/// The folders of the product's crates. Each may depend only on those before it.
+const LAYERS: [&str; 13] = [
+    "core",
+    "elf",
+    "wire",
+    "firmware",
+    "linux",
+    "dynload",
+    "update",
+    "isolate",
+    "static-modules",
+    "service",
+    "board",
+    "capi",
+    "tool",
+];
+
+#[test]
+fn dependencies_between_crates_point_down() {
+    let mut cargo = xtask::target::plain_cargo();
+    let metadata = xtask::read(cargo.args(["metadata", "--no-deps", "--format-version=1"]));
+    let metadata: Value = serde_json::from_str(&metadata.unwrap()).unwrap();
+    let top_folder = |path: &Value| {
+        let inside = Path::new(path.as_str()?).strip_prefix(root()).unwrap();
+        Some(inside.iter().next()?.to_str()?.to_owned())
+    };
+    let layer = |folder: &str| {
+        let place = LAYERS.iter().position(|&layer| layer == folder);
+        place.unwrap_or_else(|| panic!("{folder} has no place in LAYERS"))
+    };
+    let mut count = 0;
+    for package in metadata["packages"].as_array().unwrap() {
+        let user = top_folder(&package["manifest_path"]).unwrap();
+        if ["examples", "tests", "xtask"].contains(&user.as_str()) {
+            continue;
+        }
+        let dependencies = package["dependencies"].as_array().unwrap().iter();
+        let linked = dependencies.filter(|dependency| dependency["kind"] != "dev");
+        for used in linked.filter_map(|dependency| top_folder(&dependency["path"])) {
+            assert!(layer(&used) < layer(&user), "{user} depends on {used}");
+            count += 1;
+        }
+    }
+    assert!(count >= LAYERS.len(), "{count}");
 }
 
 #[test]
