@@ -38,16 +38,17 @@ pub fn forms() -> &'static [Form] {
     FORMS.get_or_init(|| build_forms(target()).unwrap())
 }
 
-fn cargo(target: Target, verb: &str, args: &[&str]) -> Result {
-    let mut cargo = target.cargo(verb, "core")?;
+/// `cargo VERB` on the package of fixtures, for the target.
+pub fn fixture_cargo(verb: &str) -> Command {
+    let mut cargo = target().cargo(verb, "core").unwrap();
     cargo
         .args(["--quiet", "--profile=fixture", "--package=modreg-fixtures"])
-        .args(target.loads_addons().then_some("--features=dlopen"));
-    xtask::run(cargo.args(args))
+        .args(target().loads_addons().then_some("--features=dlopen"));
+    cargo
 }
 
 /// Links the program `bare` with a C module built in.
-fn link_with(target: Target, object: &Path) -> Result {
+fn link_with(object: &Path) -> Result {
     // Cargo does not know when the object changes, so the link's arguments must change with it.
     let stamp = BuildHasherDefault::<DefaultHasher>::new().hash_one(fs::read(object)?) as u32;
     let args = [
@@ -57,7 +58,7 @@ fn link_with(target: Target, object: &Path) -> Result {
         "-Clink-arg=-lc",
         &format!("-Clink-arg=-Wl,--defsym=fixture_stamp={stamp}"),
     ];
-    cargo(target, "rustc", &args)
+    xtask::run(fixture_cargo("rustc").args(args))
 }
 
 fn build_forms(target: Target) -> Result<Vec<Form>> {
@@ -80,17 +81,17 @@ fn build_forms(target: Target) -> Result<Vec<Form>> {
     cc.args(["-std=c11", "-O2", "-c"]).arg(fixture("probe.c"));
     xtask::run(cc.arg("-o").arg(&object))?;
 
-    cargo(target, "build", &["--bins"])?;
+    xtask::run(fixture_cargo("build").arg("--bins"))?;
     let bare = keep("bare", "bare")?;
     let mut forms = vec![built_in("Rust built-in", keep("with-probe", "with-probe")?)];
-    link_with(target, &object)?;
+    link_with(&object)?;
     forms.push(built_in("C built-in", keep("bare", "with-c-probe")?));
     if !target.loads_addons() {
         say_left_out("the probe as an add-on, which this target cannot load");
         return Ok(forms);
     }
 
-    cargo(target, "build", &["--example=probe"])?;
+    xtask::run(fixture_cargo("build").arg("--example=probe"))?;
     let rust = keep("examples/libprobe.so", "libprobe.so")?;
     let c = folder.join("probe.so");
     xtask::refresh(&c, |new| {

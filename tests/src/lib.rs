@@ -10,7 +10,7 @@ mod varlink;
 
 pub use addon::Addon;
 pub use cage::Cage;
-pub use forms::{Form, forms};
+pub use forms::{Form, fixture_cargo, forms};
 pub use process::{Child, Output, Server, Shell, run, wait_for};
 pub use race::Race;
 pub use scratch::Scratch;

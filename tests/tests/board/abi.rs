@@ -129,30 +129,11 @@ fn rust_and_c_agree_on_every_size_offset_and_constant() {
         .zip(&values)
         .map(|((_, rust), value)| format!("const _: () = assert!({rust} as i64 == {value});\n"))
         .collect();
-    scratch.write(
-        "src/lib.rs",
-        format!("#![no_std]\nuse modreg::abi::*;\n{checks}"),
-    );
-    let manifest = scratch.write(
-        "Cargo.toml",
-        format!(
-            "[package]\nname = \"layout\"\nedition = \"2024\"\n[dependencies]\nmodreg.path = {:?}\n",
-            root().join("core")
-        ),
-    );
-    scratch.copy(root().join("Cargo.lock"), "Cargo.lock");
-    let mut cargo = xtask::target::plain_cargo();
-    target().prepare(&mut cargo, "core").unwrap();
+    let mut cargo = fixture_cargo("build");
     cargo
-        .args([
-            "check",
-            "--quiet",
-            "--manifest-path",
-            &manifest,
-            "--target-dir",
-        ])
-        .arg(root().join("target/build/layout"));
-    xtask::run(cargo.args(target().triple().map(|triple| format!("--target={triple}")))).unwrap();
+        .env("MODREG_LAYOUT", scratch.write("checks.rs", checks))
+        .args(["--example=layout", "--features=layout"]);
+    xtask::run(&mut cargo).unwrap();
 }
 
 #[test]
