@@ -43,7 +43,7 @@ const fn with_all(name: &'static str, needs: &'static [Need], work: fn(Scope) ->
 /// Steps start in this order: those that need nothing, then the long ones, so that all end together.
 #[rustfmt::skip]
 pub const STEPS: &[Step] = &[
-    by_default("native", &[], |scope| suites(Native, scope, "parsers structure scenarios board")),
+    by_default("native", &[], native),
     by_default("lints", &[], |_| lints::main()),
     by_default("units", &[], |_| unit_tests()),
     by_default("sizes", &[Cross(Armv7)], |_| size::check()),
@@ -131,6 +131,17 @@ fn other_target(target: Target) -> Result {
 fn static_target() -> Result {
     build_first(Armv7Static)?;
     suites(Armv7Static, Scope::All, "scenarios")
+}
+
+/// Every suite of `tests/tests/` that has no step of its own.
+fn native(scope: Scope) -> Result {
+    let mut names = Vec::new();
+    for entry in root().join("tests/tests").read_dir()? {
+        let file = entry?.file_name().to_string_lossy().into_owned();
+        names.push(file.trim_end_matches(".rs").to_owned());
+    }
+    names.retain(|name| name != "tools" && name != "workstation");
+    suites(Native, scope, &names.join(" "))
 }
 
 fn unit_tests() -> Result {
