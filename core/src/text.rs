@@ -97,6 +97,17 @@ pub fn same(a: &str, b: &str) -> bool {
             .all(|(a, b)| a.eq_ignore_ascii_case(&b))
 }
 
+/// Orders without regard to ASCII case.
+#[inline]
+pub(crate) fn compare_names(a: &str, b: &str) -> core::cmp::Ordering {
+    for (a, b) in a.bytes().zip(b.bytes()) {
+        if a != b && !a.eq_ignore_ascii_case(&b) {
+            return a.to_ascii_lowercase().cmp(&b.to_ascii_lowercase());
+        }
+    }
+    a.len().cmp(&b.len())
+}
+
 /// A number that seldom is the same for two texts.
 #[doc(hidden)]
 pub fn hash(text: &str) -> u32 {

@@ -61,24 +61,51 @@ pub(crate) struct Index<'a> {
     /// `None` unless a dependency has a range, so that only such a note links the comparing of versions.
     pub(super) matcher: Option<Matcher>,
     pub(super) present: Present,
+    /// The row of the first dependency, and the one after the last.
+    pub(super) dependencies: (u16, u16),
     pub(super) functions: u16,
     pub(super) callbacks: u16,
 }
 
-/// How many rows the index of a note needs at most.
+/// How many rows the index of a note has.
 pub const fn row_count(bytes: &[u8]) -> usize {
-    let mut at = outline::records_at(bytes);
+    let Some((_, mut rest)) = bytes.split_at_checked(outline::records_at(bytes)) else {
+        return 0;
+    };
     let mut count = 0;
-    while at < bytes.len().saturating_sub(1) {
-        count += ((bytes[at] == 0) & has_row(bytes[at + 1])) as usize;
-        at += 1;
+    while let Some((_, [_nul, next @ ..])) = rest.split_at_checked(nul_at(rest))
+        && let [letter @ 1..=u8::MAX, ..] = next
+    {
+        count += has_row(*letter) as usize;
+        rest = next;
     }
     count
 }
 
+/// The place of the first NUL, or else the length. This looks at a word at a time.
+#[inline]
+const fn nul_at(bytes: &[u8]) -> usize {
+    const WORD: usize = size_of::<usize>();
+    const ONES: usize = usize::from_le_bytes([1; WORD]);
+    let mut rest = bytes;
+    while let Some((word, later)) = rest.split_first_chunk::<WORD>() {
+        // The first zero byte is the first whose top bit the subtraction sets.
+        let word = usize::from_le_bytes(*word);
+        let marks = word.wrapping_sub(ONES) & !word & ONES << 7;
+        if marks != 0 {
+            return bytes.len() - rest.len() + marks.trailing_zeros() as usize / 8;
+        }
+        rest = later;
+    }
+    while let [1..=u8::MAX, later @ ..] = rest {
+        rest = later;
+    }
+    bytes.len() - rest.len()
+}
+
 /// Lower-case tags are remarks, of which only the author is ever looked up.
 const fn has_row(letter: u8) -> bool {
-    (letter != 0) & !matches!(letter, b'b'..=b'z')
+    !matches!(letter, b'b'..=b'z')
 }
 
 impl<'a> Index<'a> {
@@ -89,12 +116,13 @@ impl<'a> Index<'a> {
         rows: &[],
         matcher: None,
         present: Present::NOTHING,
+        dependencies: (u16::MAX, 0),
         functions: 0,
         callbacks: 0,
     };
 
-    /// Checks a note, and fills as many of `rows` as it has records for. With fewer than
-    /// [`row_count`], only the check and the counts are of use.
+    /// Checks a note, and fills its rows. `rows` is empty,
+    /// for the check and the counts alone, or has [`row_count`] of them.
     pub(crate) const fn new(
         bytes: &'a [u8],
         rows: &'a mut [Row],
@@ -118,6 +146,7 @@ impl<'a> Index<'a> {
             },
             is_strict: matches!(writer, Writer::Module),
             class: None,
+            rows: 0,
             classes: 0,
             version: None,
             after_setting: false,
@@ -126,21 +155,18 @@ impl<'a> Index<'a> {
         if name.is_empty() || checker.is_strict && !is_name(name) {
             return Err(checker.flaw(BAD_NAME, name));
         }
-        let mut count = 0;
         while let Some((letter, text)) = records.next() {
             if !has_row(letter) {
                 continue;
             }
+            let at = checker.rows as usize;
             match checker.add(letter, text, records) {
-                Ok(row) if count < rows.len() => {
-                    rows[count] = row;
-                    count += 1;
-                }
+                Ok(row) if at < rows.len() => rows[at] = row,
                 Ok(_) => {}
                 Err(flaw) => return Err(flaw),
             }
         }
-        checker.finish(rows.split_at(count).0)
+        checker.finish(rows)
     }
 
     /// The same index, with a copy of its rows.
@@ -171,8 +197,8 @@ struct Unchecked<'a>(&'a str);
 impl<'a> Unchecked<'a> {
     /// The letter and text of the next record. An empty record is the end.
     const fn next(&mut self) -> Option<(u8, &'a str)> {
-        let (record, rest) = cut(self.0, 0);
-        self.0 = rest;
+        let (record, rest) = split_at(self.0, nul_at(self.0.as_bytes()));
+        self.0 = split_at(rest, 1).1;
         match record.as_bytes() {
             [letter, ..] => Some((*letter, split_at(record, 1).1)),
             [] => None,
@@ -208,6 +234,7 @@ struct Checker<'a> {
     is_strict: bool,
     /// The records after the last class.
     class: Option<Unchecked<'a>>,
+    rows: u16,
     classes: usize,
     version: Option<&'a str>,
     after_setting: bool,
@@ -232,7 +259,7 @@ impl<'a> Checker<'a> {
     ) -> Result<Row, Flaw<'a>> {
         let tag = Tag::of(letter);
         let name = self.name_in(tag, text);
-        let detail = match self.detail(letter, text, name) {
+        let detail = match self.detail((letter, tag), text, name) {
             Ok(detail) => detail,
             Err(cause) => return Err(self.flaw(cause, text)),
         };
@@ -252,9 +279,15 @@ impl<'a> Checker<'a> {
             self.classes += 1;
         } else if matches!(tag, Tag::Version) && self.version.is_none() {
             self.version = Some(text);
-        } else if tag.is_dependency() && name.len() < text.len() {
-            self.index.matcher = Some(version::matches);
+        } else if tag.is_dependency() {
+            let (first, _) = self.index.dependencies;
+            let first = if first < self.rows { first } else { self.rows };
+            self.index.dependencies = (first, self.rows + 1);
+            if name.len() < text.len() {
+                self.index.matcher = Some(version::matches);
+            }
         }
+        self.rows += 1;
         if !matches!(tag, Tag::Author) {
             self.after_setting = tag.is_setting();
         }
@@ -275,8 +308,12 @@ impl<'a> Checker<'a> {
     }
 
     /// Parses a record's text. The error says what was expected.
-    const fn detail(&self, letter: u8, text: &str, name: &str) -> Result<Detail, &'static str> {
-        let tag = Tag::of(letter);
+    const fn detail(
+        &self,
+        (letter, tag): (u8, Tag),
+        text: &str,
+        name: &str,
+    ) -> Result<Detail, &'static str> {
         let in_class = self.class.is_some();
         let rest = split_at(text, name.len()).1;
         match tag {
@@ -349,7 +386,7 @@ impl<'a> Checker<'a> {
     }
 
     /// The checks that need all the records.
-    const fn finish(self, rows: &'a [Row]) -> Result<Index<'a>, Flaw<'a>> {
+    const fn finish(&self, rows: &'a [Row]) -> Result<Index<'a>, Flaw<'a>> {
         let version = match self.version {
             Some(version) => version,
             None => "",
@@ -378,4 +415,23 @@ pub(super) fn first_override(bytes: &[u8]) -> Option<&str> {
     core::iter::from_fn(|| records.next())
         .find(|&(letter, _)| Tag::of(letter) == Tag::Override)
         .map(|(_, text)| cut(text, b'(').0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::nul_at;
+
+    #[test]
+    fn a_nul_is_found_at_any_place_among_any_bytes() {
+        for filler in [b'a', 0x01, 0x80, 0xff] {
+            for length in 0..30 {
+                let mut bytes = std::vec![filler; length];
+                assert_eq!(nul_at(&bytes), length);
+                for at in (0..length).rev() {
+                    bytes[at] = 0;
+                    assert_eq!(nul_at(&bytes), at);
+                }
+            }
+        }
+    }
 }

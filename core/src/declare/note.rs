@@ -211,7 +211,9 @@ impl<'a> Note<'a> {
     }
 
     pub(crate) fn function_records(&self) -> impl Iterator<Item = Record<'a>> + Clone + use<'a> {
-        self.records().tagged(Tag::Function)
+        self.records()
+            .tagged(Tag::Function)
+            .take(self.function_count())
     }
 
     /// Size and alignment of a block of state.
@@ -285,7 +287,7 @@ impl<'a> Note<'a> {
 
     /// Its relations to other modules.
     pub fn dependencies(&self) -> impl Iterator<Item = Dependency<'a>> + use<'a> {
-        let mut records = self.records();
+        let mut records = self.records().within(self.0.dependencies);
         core::iter::from_fn(move || records.next_where(|row| row.tag.is_dependency()))
             .map(|record| record.dependency())
     }

@@ -234,6 +234,15 @@ impl<'a> Records<'a> {
         }
     }
 
+    /// The records from the first of these rows, up to the second.
+    pub(super) fn within(self, (start, end): (u16, u16)) -> Self {
+        let rows = self.rows.get(start.into()..end.into());
+        Self {
+            rows: rows.unwrap_or(&[]),
+            ..self
+        }
+    }
+
     /// Moves past the next record whose row is wanted, and returns that record.
     #[inline]
     pub(super) fn next_where(&mut self, is_wanted: impl Fn(&Row) -> bool) -> Option<Record<'a>> {

@@ -167,15 +167,26 @@ impl Types {
     }
 }
 
-/// What is left of a signature. White space may stand between any two tokens.
+/// What is left of a signature, from the next token on. White space may stand between any two.
 struct Parser<'a>(&'a [u8]);
 
-impl Parser<'_> {
+impl<'a> Parser<'a> {
+    #[inline]
+    const fn advance(&mut self, mut rest: &'a [u8]) {
+        // The first comparison alone settles it for most bytes.
+        while let [byte @ ..=b' ', later @ ..] = rest
+            && byte.is_ascii_whitespace()
+        {
+            rest = later;
+        }
+        self.0 = rest;
+    }
+
     /// Takes the next token if it is `byte`.
     const fn take(&mut self, byte: u8) -> bool {
-        match self.0.trim_ascii_start() {
+        match self.0 {
             [next, rest @ ..] if *next == byte => {
-                self.0 = rest;
+                self.advance(rest);
                 true
             }
             _ => false,
@@ -184,7 +195,7 @@ impl Parser<'_> {
 
     /// Takes the next token if it is an identifier.
     const fn take_identifier(&mut self) -> bool {
-        let start = self.0.trim_ascii_start();
+        let start = self.0;
         let mut rest = start;
         while let [b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'_', later @ ..] = rest {
             rest = later;
@@ -192,14 +203,15 @@ impl Parser<'_> {
         let is_taken = matches!(start.len() - rest.len(), 1..=MAX_FUNCTION_NAME)
             && !matches!(start, [b'0'..=b'9', ..]);
         if is_taken {
-            self.0 = rest;
+            self.advance(rest);
         }
         is_taken
     }
 
     /// Takes a type, and returns its tag.
+    #[inline]
     const fn take_type(&mut self) -> Option<u8> {
-        let (tag, rest, is_named) = match self.0.trim_ascii_start() {
+        let (tag, rest, is_named) = match self.0 {
             [b'l', rest @ ..] => (abi::LONG, rest, false),
             [b'd', rest @ ..] => (abi::DOUBLE, rest, false),
             [b'b', rest @ ..] => (abi::BOOL, rest, false),
@@ -212,7 +224,7 @@ impl Parser<'_> {
             [b'O', b'<', rest @ ..] => (abi::OBJECT, rest, true),
             _ => return None,
         };
-        self.0 = rest;
+        self.advance(rest);
         if is_named {
             self.take_identifier();
             while self.take(b'.') {
@@ -254,7 +266,7 @@ impl Parser<'_> {
     /// Takes all that follows a function's name.
     const fn take_all(mut self) -> Option<Types> {
         let params = if let [b'(', b'*', b')', rest @ ..] = self.0 {
-            self.0 = rest;
+            self.advance(rest);
             Some(Types::NONE)
         } else if self.take(b'(') {
             self.take_params()
@@ -262,14 +274,14 @@ impl Parser<'_> {
             None
         };
         let Some(mut types) = params else { return None };
-        if let [b'-', b'>', rest @ ..] = self.0.trim_ascii_start() {
-            self.0 = rest;
+        if let [b'-', b'>', rest @ ..] = self.0 {
+            self.advance(rest);
             let Some(tag) = self.take_type() else {
                 return None;
             };
             types.result = tag;
         }
-        match self.0.trim_ascii_start() {
+        match self.0 {
             [] => Some(types),
             _ => None,
         }

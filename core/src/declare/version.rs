@@ -3,36 +3,48 @@
 use crate::text::{cut, pieces, split_at, trim};
 use core::cmp::Ordering;
 
-fn is_number(text: &str) -> bool {
-    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
-}
-
 /// The numbers and the pre-release label.
 const fn split(version: &str) -> (&str, &str) {
     cut(cut(version, b'+').0, b'-')
 }
 
-fn number(digits: &str) -> u32 {
-    digits.bytes().fold(0u32, |sum, digit| {
-        sum.wrapping_mul(10).wrapping_add(u32::from(digit - b'0'))
-    })
+fn starts_with_digit(text: &str) -> bool {
+    matches!(text.as_bytes(), [b'0'..=b'9', ..])
+}
+
+/// Takes the leading digits, and a dot after them. Without digits, the number is zero.
+fn take_number(text: &mut &str) -> u32 {
+    let mut rest = text.as_bytes();
+    let mut number = 0u32;
+    while let [digit @ b'0'..=b'9', later @ ..] = rest {
+        number = number
+            .wrapping_mul(10)
+            .wrapping_add(u32::from(digit - b'0'));
+        rest = later;
+    }
+    let rest = rest.strip_prefix(b".").unwrap_or(rest);
+    *text = split_at(text, text.len() - rest.len()).1;
+    number
 }
 
 /// Whether `version` is dotted numbers of up to nine digits, with an optional `-label` and `+build`.
 pub const fn is_valid(version: &str) -> bool {
-    let numbers = split(version).0.len();
+    let mut rest = version.as_bytes();
     let mut digits = 0;
-    let mut at = 0;
-    while at < version.len() {
-        digits = match version.as_bytes()[at] {
-            byte if at >= numbers && byte.is_ascii_graphic() => digits,
-            b'0'..=b'9' if digits < 9 => digits + 1,
-            b'.' if digits > 0 => 0,
-            _ => return false,
+    while let [byte @ (b'0'..=b'9' | b'.'), later @ ..] = rest {
+        digits = match (*byte, digits) {
+            (b'.', 0) | (b'0'..=b'9', 9) => return false,
+            (b'.', _) => 0,
+            _ => digits + 1,
         };
-        at += 1;
+        rest = later;
     }
-    digits > 0
+    if let [b'-' | b'+', ..] = rest {
+        while let [b'!'..=b'~', later @ ..] = rest {
+            rest = later;
+        }
+    }
+    digits > 0 && rest.is_empty()
 }
 
 /// Reads one bound of a range: whether it accepts a lower, an equal and a higher version, and its limit.
@@ -66,13 +78,15 @@ pub(super) const fn is_range(mut range: &str) -> bool {
     true
 }
 
-fn compare_parts(mut a: &str, mut b: &str) -> Ordering {
+fn compare_labels(mut a: &str, mut b: &str) -> Ordering {
     while !(a.is_empty() && b.is_empty()) {
-        let (x, y);
-        ((x, a), (y, b)) = (cut(a, b'.'), cut(b, b'.'));
-        let numeric = |part: &str| part.is_empty() || is_number(part);
+        let (mut x, rest_of_a) = cut(a, b'.');
+        let (mut y, rest_of_b) = cut(b, b'.');
+        a = rest_of_a;
+        b = rest_of_b;
+        let numeric = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit());
         let order = if numeric(x) && numeric(y) {
-            number(x).cmp(&number(y))
+            take_number(&mut x).cmp(&take_number(&mut y))
         } else {
             x.cmp(y)
         };
@@ -84,11 +98,21 @@ fn compare_parts(mut a: &str, mut b: &str) -> Ordering {
 }
 
 /// Orders by number, so `1.10` follows `1.9` and `1` equals `1.0`. A label precedes its release.
-pub fn compare(a: &str, b: &str) -> Ordering {
-    let (a, b) = (split(a), split(b));
-    compare_parts(a.0, b.0)
-        .then(a.1.is_empty().cmp(&b.1.is_empty()))
-        .then_with(|| compare_parts(a.1, b.1))
+pub fn compare(mut a: &str, mut b: &str) -> Ordering {
+    while starts_with_digit(a) || starts_with_digit(b) {
+        let order = take_number(&mut a).cmp(&take_number(&mut b));
+        if order.is_ne() {
+            return order;
+        }
+    }
+    if a.is_empty() && b.is_empty() {
+        return Ordering::Equal;
+    }
+    let a = split(a).1;
+    let b = split(b).1;
+    a.is_empty()
+        .cmp(&b.is_empty())
+        .then_with(|| compare_labels(a, b))
 }
 
 /// Whether `version` meets every comma-separated bound of `range`. `None` if the range is malformed.

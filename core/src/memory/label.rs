@@ -86,6 +86,7 @@ impl Names {
         let length = |function: &str| module.len() + ".".len() + function.len();
         let total = functions.clone().map(length).sum();
         let mut block = Block::new(allocator, Loans(Cell::new(0)), total)?;
+        let has_capitals = module.bytes().any(|byte| byte.is_ascii_uppercase());
         let mut rest = block.tail_mut();
         for function in functions {
             let Some((prefix, [dot, name @ ..])) = rest
@@ -94,13 +95,12 @@ impl Names {
             else {
                 break;
             };
-            for (place, byte) in prefix.iter_mut().zip(module.bytes()) {
-                *place = byte.to_ascii_lowercase();
+            prefix.copy_from_slice(module.as_bytes());
+            if has_capitals {
+                prefix.make_ascii_lowercase();
             }
             *dot = b'.';
-            for (place, byte) in name.iter_mut().zip(function.bytes()) {
-                *place = byte;
-            }
+            name.copy_from_slice(function.as_bytes());
         }
         block.show();
         Ok(Self(Some(block)))

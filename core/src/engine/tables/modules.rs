@@ -10,7 +10,7 @@ use crate::memory::block::{Block, Head, Slot};
 use crate::memory::label::Names;
 use crate::memory::table::{Table, Vector};
 use crate::memory::values::ValuesSlot;
-use crate::text::same;
+use crate::text::{compare_names, same};
 use core::cell::Cell;
 
 /// The index of a module's row.
@@ -282,7 +282,6 @@ impl Modules {
         self.by_name.ids().len()
     }
 
-    #[inline(never)]
     pub(crate) fn get(&self, id: ModuleId) -> &Module {
         id.row(self.rows.all())
     }
@@ -328,12 +327,9 @@ impl Modules {
 
     #[inline(never)]
     fn place_of(&self, name: &str) -> Result<usize, usize> {
-        fn lower(name: &str) -> impl Iterator<Item = u8> {
-            name.bytes().map(|byte| byte.to_ascii_lowercase())
-        }
         self.by_name
             .ids()
-            .binary_search_by(|id| lower(self.get(id.get()).name()).cmp(lower(name)))
+            .binary_search_by(|id| compare_names(self.get(id.get()).note().name(), name))
     }
 
     /// The module whose own name this is, in any letter case.
