@@ -108,7 +108,7 @@ pub(crate) fn compare_names(a: &str, b: &str) -> core::cmp::Ordering {
     a.len().cmp(&b.len())
 }
 
-/// A number that seldom is the same for two texts.
+/// The FNV-1a hash of `text`, from zero.
 #[doc(hidden)]
 pub fn hash(text: &str) -> u32 {
     const FNV_PRIME: u32 = 0x0100_0193;
@@ -186,7 +186,8 @@ impl<'a> Hint<'a> {
     /// for every three letters, and never all of them.
     pub fn new(typed: &str, candidates: &mut dyn Iterator<Item = &'a str>) -> Self {
         let allowed = (typed.len() / 3).max(1);
-        let (mut fewest, mut nearest) = (typed.len().min(allowed + 1), None);
+        let mut fewest = typed.len().min(allowed + 1);
+        let mut nearest = None;
         for candidate in candidates {
             let edits = distance(typed.as_bytes(), candidate.as_bytes());
             if edits < fewest {

@@ -17,7 +17,7 @@ pub(crate) fn closures() -> (usize, usize) {
     (STARTED.load(SeqCst), RUNNING.load(SeqCst))
 }
 
-/// One closure in those counts.
+/// Counts one closure as started, and as running until this is dropped.
 struct Counted;
 
 impl Counted {
@@ -34,7 +34,7 @@ impl Drop for Counted {
     }
 }
 
-struct Meeting<T> {
+struct Handoff<T> {
     outcome: Option<std::thread::Result<T>>,
     waker: Option<Waker>,
 }
@@ -45,17 +45,18 @@ struct Meeting<T> {
 /// `unmappable`. A panic of `work` becomes one of the future.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
     const NO_THREAD: Failure = Failure::new(ErrorKind::System as i32, "no thread can be started");
-    let ours = Arc::new(Mutex::new(Meeting {
+    let ours = Arc::new(Mutex::new(Handoff {
         outcome: None,
         waker: None,
     }));
-    let (theirs, counted) = (Arc::clone(&ours), Counted::new());
+    let theirs = Arc::clone(&ours);
+    let counted = Counted::new();
     let run = move || {
         let outcome = catch_unwind(AssertUnwindSafe(work));
-        let mut meeting = theirs.lock().unwrap_or_else(PoisonError::into_inner);
-        meeting.outcome = Some(outcome);
-        let waker = meeting.waker.take();
-        drop(meeting);
+        let mut handoff = theirs.lock().unwrap_or_else(PoisonError::into_inner);
+        handoff.outcome = Some(outcome);
+        let waker = handoff.waker.take();
+        drop(handoff);
         waker.inspect(Waker::wake_by_ref);
         drop(counted);
     };
@@ -63,9 +64,9 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
         .spawn(run)
         .map_err(|_| NO_THREAD)?;
     let outcome = poll_fn(|context| {
-        let mut meeting = ours.lock().unwrap_or_else(PoisonError::into_inner);
-        meeting.waker = Some(context.waker().clone());
-        meeting.outcome.take().map_or(Poll::Pending, Poll::Ready)
+        let mut handoff = ours.lock().unwrap_or_else(PoisonError::into_inner);
+        handoff.waker = Some(context.waker().clone());
+        handoff.outcome.take().map_or(Poll::Pending, Poll::Ready)
     });
     Ok(outcome.await.unwrap_or_else(|panic| resume_unwind(panic)))
 }

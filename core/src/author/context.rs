@@ -108,9 +108,9 @@ impl<S> Setup<S> {
         }
     }
 
-    /// Only for the callbacks of a class or resource type.
+    /// The object that a callback of a class or resource type runs for. No other callback may ask.
     pub(crate) fn object(&self) -> &RawObject {
-        // SAFETY: the host sets this for each of them.
+        // SAFETY: the host sets `object` for each such callback.
         unsafe { &*self.raw().object }
     }
 
@@ -119,16 +119,17 @@ impl<S> Setup<S> {
     pub(crate) fn status(&self, failure: Failure) -> i32 {
         match failure.message() {
             "" => failure.code(),
-            message => self.tell(failure.code(), message),
+            message => self.set_error(failure.code(), message),
         }
     }
 
-    pub(crate) fn tell(&self, code: i32, message: &str) -> i32 {
+    /// Gives the host the message of a failure, and returns its status.
+    pub(crate) fn set_error(&self, code: i32, message: &str) -> i32 {
         // SAFETY: this is the callback's context, and the length is the text's.
         unsafe { ((*self.host()).fail)(self.raw, code, message.as_ptr(), len(message.as_bytes())) }
     }
 
-    /// The caller shortens the lifetime to what `modreg.h` promises for `what`.
+    /// Asks the host. The caller shortens the lifetime to what `modreg.h` promises for `what`.
     pub(crate) fn query(&self, what: u32) -> Result<Value<'_>> {
         let mut answer = RawValue::NULL;
         // SAFETY: this is the callback's context, and the host answers with a well-formed value.
@@ -145,7 +146,7 @@ impl<S> Setup<S> {
             .unwrap_or("")
     }
 
-    /// An older host's table ends before this field.
+    /// The services for deferred calls. An older host's table ends before them.
     pub(crate) fn calls(&self) -> Result<&CallServices> {
         const END: usize = core::mem::offset_of!(Host, calls) + size_of::<usize>();
         let host = self.host();
@@ -200,11 +201,11 @@ impl<S> Setup<S> {
     /// A failure with a formatted message. Return it before using another service that may fail.
     pub fn fail(&self, message: impl Display) -> Failure {
         let text = Clipped::<MAX_TEXT>::format(format_args!("{message}"));
-        Failure::of_host(self.tell(0, text.as_str()))
+        Failure::of_host(self.set_error(0, text.as_str()))
     }
 
-    pub(crate) fn pass_on(&self, error: &Error) -> Failure {
-        Failure::of_host(self.tell(error.code(), error.message()))
+    pub(crate) fn fail_with(&self, error: &Error) -> Failure {
+        Failure::of_host(self.set_error(error.code(), error.message()))
     }
 
     /// A copy of the message of the service that failed last.
@@ -223,7 +224,8 @@ impl<S> Setup<S> {
         args: &[Value<'_>],
         buffer: &'b mut [u8],
     ) -> Result<Value<'b>> {
-        let (mut out, name) = (Out::new(buffer), name.as_bytes());
+        let mut out = Out::new(buffer);
+        let name = name.as_bytes();
         // SAFETY: this is the callback's context, and each length is its slice's.
         check(unsafe {
             ((*self.host()).call)(
@@ -279,11 +281,9 @@ impl<S> Setup<S> {
 
     /// In `startup`: puts this module's declared override `name` over `module.function`.
     pub fn install_override(&self, target: &str, name: &str) -> Result {
-        let (install, target, name) = (
-            self.overrides()?.install,
-            target.as_bytes(),
-            name.as_bytes(),
-        );
+        let install = self.overrides()?.install;
+        let target = target.as_bytes();
+        let name = name.as_bytes();
         // SAFETY: as in `call`.
         check(unsafe {
             install(
@@ -298,7 +298,8 @@ impl<S> Setup<S> {
 
     /// In an override: calls the function beneath it.
     pub fn call_next<'b>(&self, args: &[Value<'_>], buffer: &'b mut [u8]) -> Result<Value<'b>> {
-        let (mut out, next) = (Out::new(buffer), self.overrides()?.call_next);
+        let mut out = Out::new(buffer);
+        let next = self.overrides()?.call_next;
         // SAFETY: as in `call`.
         check(unsafe { next(self.raw, args.as_ptr().cast(), len(args), out.as_raw()) })?;
         Ok(out.value())
@@ -306,7 +307,9 @@ impl<S> Setup<S> {
 
     /// Makes an object of `module.class`, or of this module's `class`, with keyed settings.
     pub fn create(&self, class: &str, settings: &[Item<'_>], lifetime: Lifetime) -> Result<Handle> {
-        let (mut handle, class, create) = (0, class.as_bytes(), self.objects()?.create);
+        let mut handle = 0;
+        let class = class.as_bytes();
+        let create = self.objects()?.create;
         // SAFETY: as in `call`.
         check(unsafe {
             create(
@@ -340,11 +343,9 @@ impl<S> Setup<S> {
         args: &[Value<'_>],
         buffer: &'b mut [u8],
     ) -> Result<Value<'b>> {
-        let (mut out, name, call) = (
-            Out::new(buffer),
-            name.as_bytes(),
-            self.objects()?.call_method,
-        );
+        let mut out = Out::new(buffer);
+        let name = name.as_bytes();
+        let call = self.objects()?.call_method;
         // SAFETY: as in `call`.
         check(unsafe {
             call(
@@ -455,7 +456,8 @@ impl<S: Scope> Setup<S> {
         value: T,
         lifetime: Lifetime,
     ) -> Result<Res<'_, T>> {
-        let (mut made, make) = (MaybeUninit::<RawObject>::uninit(), self.objects()?.resource);
+        let mut made = MaybeUninit::<RawObject>::uninit();
+        let make = self.objects()?.resource;
         // SAFETY: on success the host has filled in `made`, with room for the type that the note
         // lists under this name. No callback runs before the value is written.
         unsafe {
@@ -466,7 +468,8 @@ impl<S: Scope> Setup<S> {
                 flags(lifetime),
                 made.as_mut_ptr(),
             ))?;
-            let (made, place) = (made.assume_init(), state::<T>(made.assume_init().state));
+            let made = made.assume_init();
+            let place = state::<T>(made.state);
             place.write(value);
             Ok(Res {
                 handle: Handle::lenient(made.handle),
@@ -477,7 +480,8 @@ impl<S: Scope> Setup<S> {
 
     /// The state of an object or resource of one of this module's own types.
     pub fn access<T: Scope<Module = S::Module>>(&self, handle: Handle) -> Result<&T> {
-        let (mut found, access) = (MaybeUninit::<RawObject>::uninit(), self.objects()?.access);
+        let mut found = MaybeUninit::<RawObject>::uninit();
+        let access = self.objects()?.access;
         const { assert!(T::IS_CLASS, "only a class or resource type has objects") };
         // SAFETY: the host checked that the object is built, and of the type that this module's note
         // lists under this name. It is not destroyed before the outermost call returns.

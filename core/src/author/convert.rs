@@ -1,7 +1,7 @@
 //! Reading a [`Value`] as an ordinary Rust type, at any depth.
 #![deny(unsafe_code)]
 
-use super::scope::Letter;
+use super::scope::TypeLetter;
 use crate::declare::handle::Handle;
 use crate::declare::signature::noun;
 use crate::declare::value::{Item, Value, View};
@@ -18,14 +18,14 @@ use crate::error::Error;
 )]
 pub trait FromValue<'a>: Sized {
     #[doc(hidden)]
-    const LETTER: Letter;
+    const LETTER: TypeLetter;
 
     /// An error says where in the value it lies, and what was expected there.
     fn from_value(value: Value<'a>) -> Result<Self, Error>;
 
     /// The letter of a `Vec` of these.
     #[doc(hidden)]
-    const VEC_LETTER: Letter = ("a", "");
+    const VEC_LETTER: TypeLetter = ("a", "");
 
     #[cfg(feature = "alloc")]
     #[doc(hidden)]
@@ -54,7 +54,7 @@ fn element<'a, T: FromValue<'a>>(items: &'a [Item<'a>], at: usize) -> Result<T, 
 macro_rules! integers {
     ($($type:ty $({ $($more:item)* })?),*) => {$(
         impl<'a> FromValue<'a> for $type {
-            const LETTER: Letter = ("l", "");
+            const LETTER: TypeLetter = ("l", "");
 
             fn from_value(value: Value<'a>) -> Result<Self, Error> {
                 let number = value.as_int().ok_or_else(|| expected("an integer", value))?;
@@ -67,7 +67,7 @@ macro_rules! integers {
 }
 
 integers!(i8, i16, u16, i32, u32, i64, u64, i128, u128, isize, usize, u8 {
-    const VEC_LETTER: Letter = ("s", "");
+    const VEC_LETTER: TypeLetter = ("s", "");
 
     #[cfg(feature = "alloc")]
     fn vec_from_value(value: Value<'a>) -> Result<alloc::vec::Vec<u8>, Error> {
@@ -78,7 +78,7 @@ integers!(i8, i16, u16, i32, u32, i64, u64, i128, u128, isize, usize, u8 {
 macro_rules! readers {
     ($([$($generics:tt)*] $type:ty, $letter:expr, |$value:ident| $read:expr;)*) => {$(
         impl<'a, $($generics)*> FromValue<'a> for $type {
-            const LETTER: Letter = $letter;
+            const LETTER: TypeLetter = $letter;
 
             fn from_value($value: Value<'a>) -> Result<Self, Error> {
                 $read
@@ -124,7 +124,8 @@ macro_rules! tuple {
     ($($name:ident $at:tt)*) => {
         readers! {
             [$($name: FromValue<'a>),*] ($($name,)*), ("a", ""), |value| {
-                let (items, count) = (items(value)?, [$($at),*].len());
+                let items = items(value)?;
+                let count = [$($at),*].len();
                 if items.len() != count {
                     return Err(error!(Arguments, "expected {count} items, not {}", items.len()));
                 }

@@ -3,7 +3,7 @@
 use super::failure::Result;
 use super::output::Output;
 use super::param::{Inputs, Parameter};
-use super::scope::{Class, Letter, Scope};
+use super::scope::{Class, Scope, TypeLetter};
 use super::task::Task;
 use super::thunk::Callable;
 use crate::declare::handle::Handle;
@@ -18,7 +18,7 @@ use crate::declare::value::{Item, Value};
 /// Not for implementing: the letter must match what is read, and that must last as long as the call.
 pub unsafe trait TaskParameter<'a, S>: Sized {
     #[doc(hidden)]
-    const LETTER: Letter;
+    const LETTER: TypeLetter;
     #[doc(hidden)]
     const OPTIONAL: bool = false;
 
@@ -32,7 +32,7 @@ macro_rules! as_in_a_plain_function {
     ($($type:ty),*) => {$(
         // SAFETY: the host keeps the arguments of a deferred call until it is over.
         unsafe impl<'a, S: Scope> TaskParameter<'a, S> for $type {
-            const LETTER: Letter = <Self as Parameter<'a, S>>::LETTER;
+            const LETTER: TypeLetter = <Self as Parameter<'a, S>>::LETTER;
 
             unsafe fn keep(inputs: &mut Inputs<'a, S>, _: &'a Task<S>) -> Result<Self> {
                 // SAFETY: the caller's promise.
@@ -49,7 +49,7 @@ as_in_a_plain_function!(&'a [u8], &'a str, &'a [Item<'a>], Value<'a>);
 
 // SAFETY: reads no argument.
 unsafe impl<'a, S> TaskParameter<'a, S> for &'a Task<S> {
-    const LETTER: Letter = ("", "");
+    const LETTER: TypeLetter = ("", "");
 
     unsafe fn keep(_: &mut Inputs<'a, S>, task: &'a Task<S>) -> Result<Self> {
         Ok(task)
@@ -58,7 +58,7 @@ unsafe impl<'a, S> TaskParameter<'a, S> for &'a Task<S> {
 
 // SAFETY: reads no argument, and an object's futures are dropped before it ends.
 unsafe impl<'a, S: Class> TaskParameter<'a, S> for &'a S {
-    const LETTER: Letter = ("", "");
+    const LETTER: TypeLetter = ("", "");
 
     unsafe fn keep(_: &mut Inputs<'a, S>, task: &'a Task<S>) -> Result<Self> {
         Ok(task.this())
@@ -67,7 +67,7 @@ unsafe impl<'a, S: Class> TaskParameter<'a, S> for &'a S {
 
 // SAFETY: reads as `T` does, and only if an argument is left.
 unsafe impl<'a, S, T: TaskParameter<'a, S>> TaskParameter<'a, S> for Option<T> {
-    const LETTER: Letter = T::LETTER;
+    const LETTER: TypeLetter = T::LETTER;
     const OPTIONAL: bool = true;
 
     unsafe fn keep(inputs: &mut Inputs<'a, S>, task: &'a Task<S>) -> Result<Self> {
@@ -79,7 +79,7 @@ unsafe impl<'a, S, T: TaskParameter<'a, S>> TaskParameter<'a, S> for Option<T> {
 }
 
 /// Tells the parameters of an `async fn` from those of a plain one.
-pub struct Later<Params>(Params);
+pub struct AsyncParams<Params>(Params);
 
 macro_rules! callables {
     ($first:ident $($rest:ident)*) => {
@@ -89,19 +89,20 @@ macro_rules! callables {
     () => { callables!(@one); };
     (@one $($name:ident)*) => {
         // SAFETY: the constants come from the types that read and write.
-        unsafe impl<'a, S: 'a, Fun, Fut, $($name),*> Callable<'a, S, Later<($($name,)*)>> for Fun
+        unsafe impl<'a, S: 'a, Fun, Fut, $($name),*> Callable<'a, S, AsyncParams<($($name,)*)>> for Fun
         where
             Fun: FnOnce($($name),*) -> Fut,
             Fut: Future<Output: Output>,
             $($name: TaskParameter<'a, S>,)*
         {
-            const PARAMS: &'static [(Letter, bool)] = &[$(($name::LETTER, $name::OPTIONAL)),*];
-            const RESULT: Letter = <Fut::Output as Output>::LETTER;
+            const PARAMS: &'static [(TypeLetter, bool)] = &[$(($name::LETTER, $name::OPTIONAL)),*];
+            const RESULT: TypeLetter = <Fut::Output as Output>::LETTER;
             const IS_DEFERRED: bool = true;
 
             #[allow(unused_mut, unused_variables)]
             unsafe fn invoke(self, mut inputs: Inputs<'a, S>, names: &'static [&'static str]) -> Result {
-                let (cx, mut names) = (inputs.context, names.iter());
+                let cx = inputs.context;
+                let mut names = names.iter();
                 // SAFETY: the arguments are taken in the declared order, and last as long as the
                 // job. The thunk makes `'a` any lifetime, so the function can keep nothing beyond.
                 unsafe { cx.launch(cx.calls()?.defer, |_task| Ok(self($($name::keep(inputs.named(names.next()), _task)?),*))) }.map(drop)

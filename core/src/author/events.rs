@@ -79,7 +79,7 @@ impl Event {
 
 /// Has a listener run on the registry's thread, from any thread or interrupt.
 ///
-/// Several wakes before it runs count as one. After its owner has stopped, waking does nothing.
+/// Several wakes before the listener runs count as one. After its owner has stopped, waking does nothing.
 #[derive(Clone, Copy)]
 pub struct Wake(RawWake, Subscription);
 
@@ -97,13 +97,13 @@ impl Wake {
         }
     }
 
-    /// Its name, for [`Setup::cancel`].
+    /// The id of its listener, for [`Setup::cancel`].
     pub fn id(&self) -> Subscription {
         self.1
     }
 }
 
-/// It runs with the context of the module or object that asked for it.
+/// A listener runs with the context of the module or object that asked for it.
 type Listener<S> = fn(&Context<S>, &Event) -> Result;
 
 pub(crate) fn micros(time: Duration) -> u64 {

@@ -4,7 +4,7 @@ use super::context::Setup;
 use super::convert::{FromValue, for_tuples};
 use super::failure::{Failure, Result, check};
 use super::output::Output;
-use super::scope::Letter;
+use super::scope::TypeLetter;
 use super::task::Task;
 use crate::declare::abi::{self, RawValue};
 use crate::declare::handle::Function;
@@ -57,7 +57,7 @@ pub struct Import<A, R> {
 )]
 pub trait Passed {
     #[doc(hidden)]
-    const LETTERS: &'static [Letter];
+    const LETTERS: &'static [TypeLetter];
     #[doc(hidden)]
     fn write<'o>(self, out: &mut Out<'o>, values: &mut [Value<'o>; MAX_PARAMS]) -> Result;
 }
@@ -65,7 +65,7 @@ pub trait Passed {
 macro_rules! tuple {
     ($($name:ident $at:tt)*) => {
         impl<$($name: Output),*> Passed for ($($name,)*) {
-            const LETTERS: &'static [Letter] = &[$($name::LETTER),*];
+            const LETTERS: &'static [TypeLetter] = &[$($name::LETTER),*];
 
             fn write<'o>(self, _out: &mut Out<'o>, _values: &mut [Value<'o>; MAX_PARAMS]) -> Result {
                 $(_values[$at] = self.$at.write(_out)?;)*
@@ -80,7 +80,7 @@ for_tuples!(tuple);
 
 /// Memory for values. Only the pages that are written take any.
 #[cfg(feature = "alloc")]
-fn room(letters: &[Letter]) -> alloc::boxed::Box<[MaybeUninit<u8>]> {
+fn buffer(letters: &[TypeLetter]) -> alloc::boxed::Box<[MaybeUninit<u8>]> {
     let is_needed = letters
         .iter()
         .any(|letter| matches!(letter.0, "s" | "a" | "z"));
@@ -88,17 +88,21 @@ fn room(letters: &[Letter]) -> alloc::boxed::Box<[MaybeUninit<u8>]> {
 }
 
 #[cfg(not(feature = "alloc"))]
-fn room(_: &[Letter]) -> [MaybeUninit<u8>; 256] {
+fn buffer(_: &[TypeLetter]) -> [MaybeUninit<u8>; 256] {
     [MaybeUninit::uninit(); 256]
 }
 
-fn passing<A: Passed, T>(args: A, call: impl FnOnce(&[Value<'_>]) -> Result<T>) -> Result<T> {
+fn with_arguments<A: Passed, T>(
+    args: A,
+    call: impl FnOnce(&[Value<'_>]) -> Result<T>,
+) -> Result<T> {
     const TOO_LARGE: Failure = Failure::new(
         ErrorKind::Full as i32,
         "the arguments of an import are too large",
     );
-    let mut room = room(A::LETTERS);
-    let (mut out, mut values) = (Out::unset(&mut room), [Value::NULL; MAX_PARAMS]);
+    let mut buffer = buffer(A::LETTERS);
+    let mut out = Out::unset(&mut buffer);
+    let mut values = [Value::NULL; MAX_PARAMS];
     args.write(&mut out, &mut values)?;
     if out.overflowed() {
         Err(TOO_LARGE)
@@ -107,7 +111,7 @@ fn passing<A: Passed, T>(args: A, call: impl FnOnce(&[Value<'_>]) -> Result<T>) 
     }
 }
 
-const fn are_alike(a: &[Letter], b: &[Letter]) -> bool {
+const fn are_alike(a: &[TypeLetter], b: &[TypeLetter]) -> bool {
     match (a, b) {
         ([x, a @ ..], [y, b @ ..]) => equal(x.0, y.0) && are_alike(a, b),
         _ => a.is_empty() && b.is_empty(),
@@ -115,7 +119,7 @@ const fn are_alike(a: &[Letter], b: &[Letter]) -> bool {
 }
 
 /// Where either side has `z`, each call checks the value.
-fn fits((letter, _): Letter, kind: Type<'_>) -> bool {
+fn fits((letter, _): TypeLetter, kind: Type<'_>) -> bool {
     matches!(
         (letter, kind),
         ("", Type::None)
@@ -151,8 +155,8 @@ impl<S> Setup<S> {
     fn check_types(
         &self,
         (name, function): (&str, Function),
-        params: &[Letter],
-        result: Letter,
+        params: &[TypeLetter],
+        result: TypeLetter,
     ) -> Result {
         const OLD_HOST: Failure = Failure::new(
             ErrorKind::Unsupported as i32,
@@ -182,7 +186,7 @@ impl<S> Setup<S> {
         if is_alike {
             return Ok(());
         }
-        Err(self.pass_on(&error!(
+        Err(self.fail_with(&error!(
             Arguments,
             "{name} cannot be imported with these types: its signature is {text}"
         )))
@@ -201,16 +205,16 @@ impl<A: Passed, R: for<'a> FromValue<'a>> Import<A, R> {
 
     fn read<S>(&self, cx: &Setup<S>, result: Value<'_>) -> Result<R> {
         R::from_value(result).map_err(|error| {
-            cx.pass_on(&error.within(&format_args!("the result of {}", self.name)))
+            cx.fail_with(&error.within(&format_args!("the result of {}", self.name)))
         })
     }
 
     /// Makes the call. A deferred function needs [`Import::wait`].
     pub fn call<S, B: Passed>(&self, cx: &Setup<S>, args: B) -> Result<R> {
         Self::check::<B>();
-        let mut room = room(&[R::LETTER]);
-        let result = passing(args, |args| {
-            cx.call_into(self.function, args, Out::unset(&mut room))
+        let mut buffer = buffer(&[R::LETTER]);
+        let result = with_arguments(args, |args| {
+            cx.call_into(self.function, args, Out::unset(&mut buffer))
         })?;
         self.read(cx, result)
     }
@@ -218,9 +222,9 @@ impl<A: Passed, R: for<'a> FromValue<'a>> Import<A, R> {
     /// Makes the call from an `async fn`, and waits for it, deferred or not.
     pub async fn wait<S, B: Passed>(&self, cx: &Task<S>, args: B) -> Result<R> {
         Self::check::<B>();
-        let mut room = room(&[R::LETTER]);
-        let result = passing(args, |args| cx.start(&self.name, args))?
-            .finish_into(Out::unset(&mut room))
+        let mut buffer = buffer(&[R::LETTER]);
+        let result = with_arguments(args, |args| cx.start(&self.name, args))?
+            .finish_into(Out::unset(&mut buffer))
             .await?;
         self.read(&cx.setup(), result)
     }

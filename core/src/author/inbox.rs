@@ -12,12 +12,12 @@ use crate::error::ErrorKind;
 use core::pin::pin;
 
 /// A call or a subscription, which ends when this is dropped.
-struct Claim<'t, S> {
+struct Receiver<'t, S> {
     task: &'t Task<S>,
     id: u64,
 }
 
-impl<S> Claim<'_, S> {
+impl<S> Receiver<'_, S> {
     async fn fetch<'b>(&mut self, mut out: Out<'b>) -> Result<(Value<'b>, Value<'b>)> {
         let mut topic = RawValue::NULL;
         loop {
@@ -42,14 +42,14 @@ impl<S> Claim<'_, S> {
     }
 }
 
-impl<S> Drop for Claim<'_, S> {
+impl<S> Drop for Receiver<'_, S> {
     fn drop(&mut self) {
         self.task.setup().cancel(Subscription(self.id));
     }
 }
 
 /// A call that is under way. Dropping it cancels the call.
-pub struct Started<'t, S>(Claim<'t, S>);
+pub struct Started<'t, S>(Receiver<'t, S>);
 
 impl<S> Started<'_, S> {
     /// Waits for the outcome. Text and array results are written to `buffer`.
@@ -63,13 +63,13 @@ impl<S> Started<'_, S> {
 }
 
 /// The events on some topics, which wait here until they are read. Dropping it unsubscribes.
-pub struct Events<'t, S>(Claim<'t, S>);
+pub struct Events<'t, S>(Receiver<'t, S>);
 
 impl<S> Events<'_, S> {
     /// Waits for the next event, and writes its topic and value to `buffer`.
     ///
-    /// Up to [`MAX_QUEUED_EVENTS`](crate::MAX_QUEUED_EVENTS) wait. If more come, then once those
-    /// have been read this fails, once, with `ErrorKind::Full` and the number that was lost.
+    /// Up to [`MAX_QUEUED_EVENTS`](crate::MAX_QUEUED_EVENTS) wait. Later ones are lost. After the last
+    /// that waited, one call fails with `ErrorKind::Full` and says how many were lost.
     pub async fn next<'b>(&mut self, buffer: &'b mut [u8]) -> Result<(&'b str, Value<'b>)> {
         let (topic, value) = self.0.fetch(Out::new(buffer)).await?;
         Ok((topic.as_str().unwrap_or(""), value))
@@ -87,7 +87,7 @@ impl<S> Task<S> {
         self.start(name, args)?.finish(buffer).await
     }
 
-    /// The same for a method of an object.
+    /// Like [`Task::call`], for a method of an object.
     pub async fn call_method<'b>(
         &self,
         object: Handle,
@@ -106,7 +106,10 @@ impl<S> Task<S> {
     }
 
     fn start_on(&self, object: u64, name: &str, args: &[Value<'_>]) -> Result<Started<'_, S>> {
-        let (setup, name, mut id, no_timeout) = (self.setup(), name.as_bytes(), 0, 0);
+        let setup = self.setup();
+        let name = name.as_bytes();
+        let mut id = 0;
+        let no_timeout = 0;
         // SAFETY: this is the callback's context, and each length is its slice's.
         check(unsafe {
             (setup.calls()?.start)(
@@ -120,16 +123,18 @@ impl<S> Task<S> {
                 &mut id,
             )
         })?;
-        Ok(Started(Claim { task: self, id }))
+        Ok(Started(Receiver { task: self, id }))
     }
 
     /// Subscribes to a topic, or with a final `*` to all that start so.
     pub fn events(&self, pattern: &str) -> Result<Events<'_, S>> {
-        let (setup, pattern, mut id) = (self.setup(), pattern.as_bytes(), 0);
+        let setup = self.setup();
+        let pattern = pattern.as_bytes();
+        let mut id = 0;
         // SAFETY: this is the callback's context, and the length is the pattern's.
         check(unsafe {
             (setup.calls()?.inbox)(setup.raw, pattern.as_ptr(), len(pattern), &mut id)
         })?;
-        Ok(Events(Claim { task: self, id }))
+        Ok(Events(Receiver { task: self, id }))
     }
 }

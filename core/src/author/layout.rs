@@ -1,6 +1,6 @@
 //! Lays out a note and its callbacks at compile time.
 
-use super::scope::{Letter, Letters, Module};
+use super::scope::{FunctionType, Module, TypeLetter};
 use crate::code::entry::Builtin;
 use crate::declare::abi::{self, Handler, RawEntry};
 use crate::declare::index::{Flaw, Index, Writer};
@@ -19,10 +19,16 @@ pub enum Piece {
     Named(u8, &'static [&'static str]),
     /// Doc comment lines, as a description.
     Doc(&'static [&'static str]),
-    /// A hook, with the letters that its function has and the result letter that it must have.
+    /// A hook's text, and its handler.
     Hook(&'static [&'static str], Handler),
     /// A tag, a name, the parameters' names, the letters, and the handler.
-    Function(u8, &'static str, &'static [&'static str], Letters, Handler),
+    Function(
+        u8,
+        &'static str,
+        &'static [&'static str],
+        FunctionType,
+        Handler,
+    ),
     /// A drain hook.
     Drain(Handler),
     /// Size and alignment of a block of state.
@@ -42,7 +48,7 @@ pub unsafe trait Declared<G>: Module {
     const PIECES: Piece;
 }
 
-/// Collects as much as fits, and counts all of it: a first run with no room measures.
+/// A note and its callbacks. What does not fit is only counted, so a `Layout<0, 0>` measures them.
 pub struct Layout<const BYTES: usize, const CALLBACKS: usize> {
     /// The descriptor.
     pub note: [u8; BYTES],
@@ -56,9 +62,9 @@ pub struct Layout<const BYTES: usize, const CALLBACKS: usize> {
     flags: u32,
 }
 
-/// A hook's function takes nothing from the caller, and returns `result`.
-pub const fn hook_shape(letters: Letters, wanted: &str, may_defer: bool) {
-    let Letters {
+/// Fails the build unless a hook's function takes nothing from the caller, and returns `wanted`.
+pub const fn check_hook(letters: FunctionType, wanted: &str, may_defer: bool) {
+    let FunctionType {
         mut params,
         result: (result, _),
         is_deferred,
@@ -209,7 +215,7 @@ impl<const BYTES: usize, const CALLBACKS: usize> Layout<BYTES, CALLBACKS> {
         self.count += 1;
     }
 
-    const fn letter(&mut self, (letter, name): Letter) {
+    const fn letter(&mut self, (letter, name): TypeLetter) {
         self.text(letter);
         if !name.is_empty() {
             self.text("<");
@@ -270,7 +276,7 @@ impl<const BYTES: usize, const CALLBACKS: usize> Layout<BYTES, CALLBACKS> {
                 tag,
                 name,
                 names,
-                Letters {
+                FunctionType {
                     params,
                     result,
                     is_deferred,
@@ -308,11 +314,14 @@ impl<const BYTES: usize, const CALLBACKS: usize> Layout<BYTES, CALLBACKS> {
         }
     }
 
-    const fn params(&mut self, names: &[&str], params: &[(Letter, bool)]) {
-        let (mut at, mut count, mut optional) = (0, 0, false);
+    const fn params(&mut self, names: &[&str], params: &[(TypeLetter, bool)]) {
+        let mut at = 0;
+        let mut count = 0;
+        let mut optional = false;
         self.text("(");
         while at < params.len() {
-            let ((letter, is_optional), name) = (params[at], names[at]);
+            let (letter, is_optional) = params[at];
+            let name = names[at];
             at += 1;
             if letter.0.is_empty() {
                 continue;

@@ -297,7 +297,7 @@ macro_rules! __declare {
                     @callback construct::<$scope, $state>($crate::__private::Place::$place, __make()),
                     #[inline(always)]
                     fn __make() -> fn(&$crate::Setup<$scope>) -> $crate::Result<$state> {
-                        $crate::__declare!(@or [$crate::__private::default] $(|setup| $crate::__private::Gives::given($make(setup)))?)
+                        $crate::__declare!(@or [$crate::__private::default] $(|setup| $crate::__private::IntoResult::into_result($make(setup)))?)
                     }
                 ))
             },
@@ -324,14 +324,14 @@ macro_rules! __declare {
     (@hook $scope:ty, request_shutdown, $function:path) => { $crate::__declare!(@checked $scope, ["request_shutdown"], "", $function) };
     (@hook $scope:ty, post_request, $function:path) => { $crate::__declare!(@checked $scope, ["post_request"], "", $function) };
     (@hook $scope:ty, drain, $function:path) => {{
-        $crate::__private::hook_shape($crate::__private::letters::<$scope, _, _>($function), "", true);
+        $crate::__private::check_hook($crate::__private::letters::<$scope, _, _>($function), "", true);
         $crate::__private::Piece::Drain($crate::__declare!(@handler $scope, $function))
     }};
     (@hook $scope:ty, $other:ident, $function:path) => {
         compile_error!("the hooks here are request_startup, request_shutdown, post_request, info and drain")
     };
     (@checked $scope:ty, [$($text:expr),*], $result:literal, $function:path) => {{
-        $crate::__private::hook_shape($crate::__private::letters::<$scope, _, _>($function), $result, false);
+        $crate::__private::check_hook($crate::__private::letters::<$scope, _, _>($function), $result, false);
         $crate::__private::Piece::Hook(&[$($text),*], $crate::__declare!(@handler $scope, $function))
     }};
 
@@ -348,17 +348,17 @@ macro_rules! __declare {
             ]),
             $crate::__private::Piece::Doc(&[$($doc),*]),
             $($crate::__private::Piece::Hook(&["change"], $crate::__declare!(
-                @callback offer::<$scope, $crate::__declare!(@field $kind)>(__judge),
+                @callback offer::<$scope, $crate::__declare!(@field $kind)>(__on_change),
                 #[inline(always)]
-                fn __judge(setup: &$crate::Setup<$scope>, value: &$crate::__declare!(@field $kind)) -> $crate::Result {
-                    $crate::__private::Gives::given($hook(setup, value))
+                fn __on_change(setup: &$crate::Setup<$scope>, value: &$crate::__declare!(@field $kind)) -> $crate::Result {
+                    $crate::__private::IntoResult::into_result($hook(setup, value))
                 }
             )),)?
 
         )*])
     };
 
-    // `scope` has said what is wrong.
+    // The rule `unsafe scope` has already reported the mistake.
     (@settings $($other:tt)*) => { $crate::__private::Piece::Group(&[]) };
 
     (@functions $scope:ty, $tag:tt, $(
@@ -405,7 +405,7 @@ macro_rules! __layout {
 #[macro_export]
 macro_rules! __builtin {
     ($unsafe:tt $module:ty) => {
-        $crate::__layout!($unsafe $module, |work| $crate::__private::blaming(&<$module as $crate::Scope>::NAME, work));
+        $crate::__layout!($unsafe $module, |work| $crate::__private::run_as_builtin(&<$module as $crate::Scope>::NAME, work));
         #[allow(long_running_const_eval)]
         // SAFETY: all three come from one layout.
         static __TABLE: $crate::__private::Builtin =

@@ -1,6 +1,6 @@
 //! Writing a module in safe Rust.
 //!
-//! Unsafe throughout: this is the module's half of the C ABI. It rests on the host keeping the
+//! Unsafe throughout: this is the module's half of the C ABI. Its soundness rests on the host keeping the
 //! contracts of `modreg.h`, and on the note and the callbacks coming from one declaration.
 #![allow(unsafe_code)]
 

@@ -3,7 +3,7 @@
 use super::convert::for_tuples;
 use super::failure::{Failure, Result};
 use super::param::Reply;
-use super::scope::{Class, Letter, Obj, Res, Resource};
+use super::scope::{Class, Obj, Res, Resource, TypeLetter};
 use crate::declare::handle::Handle;
 use crate::declare::out::Out;
 use crate::declare::value::{Item, Value};
@@ -27,13 +27,13 @@ use core::fmt::{self, Display, Write};
 /// Not for implementing: the letter must match the value written.
 pub unsafe trait Output {
     #[doc(hidden)]
-    const LETTER: Letter;
+    const LETTER: TypeLetter;
     #[doc(hidden)]
     fn write<'o>(self, out: &mut Out<'o>) -> Result<Value<'o>>;
 
     /// The letter of a `Vec` of these.
     #[doc(hidden)]
-    const VEC_LETTER: Letter = ("a", "");
+    const VEC_LETTER: TypeLetter = ("a", "");
 
     #[cfg(feature = "alloc")]
     #[doc(hidden)]
@@ -58,7 +58,7 @@ macro_rules! outputs {
     ($([$($generics:tt)*] $type:ty, $letter:expr, |$value:ident, $out:ident| $write:expr;)*) => {$(
         // SAFETY: each line below pairs a letter with a value of that type.
         unsafe impl<$($generics)*> Output for $type {
-            const LETTER: Letter = $letter;
+            const LETTER: TypeLetter = $letter;
 
             #[inline(always)]
             fn write<'o>(self, $out: &mut $crate::declare::out::Out<'o>) -> Result<Value<'o>> {
@@ -97,8 +97,8 @@ const TOO_WIDE: Failure = Failure::new(0, "an integer of the result is out of ra
 
 // SAFETY: it writes an integer, and a `Vec` of them as text.
 unsafe impl Output for u8 {
-    const LETTER: Letter = ("l", "");
-    const VEC_LETTER: Letter = ("s", "");
+    const LETTER: TypeLetter = ("l", "");
+    const VEC_LETTER: TypeLetter = ("s", "");
 
     #[inline(always)]
     fn write<'o>(self, _: &mut Out<'o>) -> Result<Value<'o>> {
@@ -144,7 +144,7 @@ pub struct Bytes<I>(pub I);
 
 // SAFETY: any value fits `z`.
 unsafe impl Output for Reply<'_> {
-    const LETTER: Letter = ("z", "");
+    const LETTER: TypeLetter = ("z", "");
 
     fn write<'o>(self, out: &mut Out<'o>) -> Result<Value<'o>> {
         Ok(out.adopt(*self))

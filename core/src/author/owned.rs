@@ -4,7 +4,7 @@ use super::convert::{FromValue, items, readers};
 use super::failure::Result;
 use super::output::{Map, Output, outputs};
 use super::param::converted;
-use super::scope::Letter;
+use super::scope::TypeLetter;
 use crate::declare::setting::parse_int;
 use crate::declare::value::{Item, Value};
 use crate::error;

@@ -4,7 +4,7 @@ use super::context::{Context, Setup, len};
 use super::convert::{FromValue, for_tuples};
 use super::failure::{Failure, Result, check};
 use super::layout::bare;
-use super::scope::{Class, Letter, Obj, Res, Resource, Scope};
+use super::scope::{Class, Obj, Res, Resource, Scope, TypeLetter};
 use crate::declare::abi::{self, RawResult, RawValue};
 use crate::declare::handle::Handle;
 use crate::declare::value::{Item, Value};
@@ -16,7 +16,7 @@ pub struct Inputs<'a, S> {
     pub(crate) context: &'a Context<S>,
     pub(crate) next: *const RawValue,
     pub(crate) left: u32,
-    /// Of the parameter that is being taken.
+    /// The name of the parameter that is being taken.
     pub(crate) name: &'static str,
     pub(crate) result: *mut RawResult,
     /// The function has returned, and its output is being written to the result.
@@ -47,7 +47,7 @@ impl<'a, S> Inputs<'a, S> {
         const { assert!(matches!(T::LETTER.0.as_bytes(), b"s" | b"a" | b"z") && T::LETTER.1.is_empty()) };
         // SAFETY: the caller's promise.
         T::from_value(unsafe { self.value() })
-            .map_err(|error| self.context.pass_on(&error.within(&bare(self.name))))
+            .map_err(|error| self.context.fail_with(&error.within(&bare(self.name))))
     }
 
     #[inline(always)]
@@ -76,7 +76,7 @@ fn refuse(setup: Setup<()>, name: &str, cause: &str) -> Failure {
     for part in [bare(name), ": ", cause] {
         let _ = text.push_str(part);
     }
-    Failure::of_host(setup.tell(ErrorKind::Arguments as i32, &text))
+    Failure::of_host(setup.set_error(ErrorKind::Arguments as i32, &text))
 }
 
 /// A parameter of a module's function.
@@ -98,7 +98,7 @@ fn refuse(setup: Setup<()>, name: &str, cause: &str) -> Failure {
 /// Not for implementing: the letter must match what is read.
 pub unsafe trait Parameter<'a, S>: Sized {
     #[doc(hidden)]
-    const LETTER: Letter;
+    const LETTER: TypeLetter;
     #[doc(hidden)]
     const OPTIONAL: bool = false;
     /// # Safety
@@ -107,7 +107,7 @@ pub unsafe trait Parameter<'a, S>: Sized {
     unsafe fn take(inputs: &mut Inputs<'a, S>) -> Result<Self>;
 }
 
-/// The call that a generic override stands over.
+/// The call that a generic override has intercepted.
 pub struct Call<'a> {
     setup: &'a Setup<()>,
     args: &'a [Value<'a>],
@@ -161,7 +161,7 @@ macro_rules! parameters {
     ($([$($generics:tt)*] $type:ty, $letter:expr, |$inputs:ident| $take:expr;)*) => {$(
         // SAFETY: each line below reads its argument as its letter says.
         unsafe impl<'a, S: Scope, $($generics)*> Parameter<'a, S> for $type {
-            const LETTER: Letter = $letter;
+            const LETTER: TypeLetter = $letter;
 
             #[inline(always)]
             #[allow(unused_unsafe)]
@@ -211,7 +211,7 @@ macro_rules! converted {
     ($([$($generics:tt)*] $type:ty),*) => {$(
         // SAFETY: the host sets the tag of such an argument, and `from_value` looks at it.
         unsafe impl<'a, S: $crate::Scope, $($generics)*> $crate::Parameter<'a, S> for $type {
-            const LETTER: Letter = <Self as FromValue<'a>>::LETTER;
+            const LETTER: TypeLetter = <Self as FromValue<'a>>::LETTER;
 
             unsafe fn take(inputs: &mut $crate::__private::Inputs<'a, S>) -> Result<Self> {
                 // SAFETY: the caller's promise.
@@ -221,7 +221,7 @@ macro_rules! converted {
 
         // SAFETY: as above, and the host keeps the arguments of a deferred call until it is over.
         unsafe impl<'a, S: $crate::Scope, $($generics)*> $crate::TaskParameter<'a, S> for $type {
-            const LETTER: Letter = <Self as FromValue<'a>>::LETTER;
+            const LETTER: TypeLetter = <Self as FromValue<'a>>::LETTER;
 
             unsafe fn keep(inputs: &mut $crate::__private::Inputs<'a, S>, _: &'a $crate::Task<S>) -> Result<Self> {
                 // SAFETY: the caller's promise.
@@ -241,7 +241,7 @@ for_tuples!(tuple);
 
 // SAFETY: reads no argument.
 unsafe impl<'a, S: Class> Parameter<'a, S> for &'a S {
-    const LETTER: Letter = ("", "");
+    const LETTER: TypeLetter = ("", "");
 
     unsafe fn take(inputs: &mut Inputs<'a, S>) -> Result<Self> {
         Ok(inputs.context.this())
@@ -250,7 +250,7 @@ unsafe impl<'a, S: Class> Parameter<'a, S> for &'a S {
 
 // SAFETY: reads as `T` does, and only if an argument is left.
 unsafe impl<'a, S, T: Parameter<'a, S>> Parameter<'a, S> for Option<T> {
-    const LETTER: Letter = T::LETTER;
+    const LETTER: TypeLetter = T::LETTER;
     const OPTIONAL: bool = true;
 
     #[inline(always)]

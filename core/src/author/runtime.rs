@@ -19,7 +19,7 @@ static RUNNING: AtomicPtr<&'static str> = AtomicPtr::new(core::ptr::null_mut());
 ///
 /// There is one name for the process, so with several threads inside built-ins it may be another's.
 #[inline(always)]
-pub fn blaming(name: &'static &'static str, work: impl FnOnce() -> i32) -> i32 {
+pub fn run_as_builtin(name: &'static &'static str, work: impl FnOnce() -> i32) -> i32 {
     let outer = RUNNING.load(Ordering::Relaxed);
     RUNNING.store(core::ptr::from_ref(name).cast_mut(), Ordering::Relaxed);
     let status = work();

@@ -3,14 +3,14 @@
 use crate::declare::handle::Handle;
 
 /// A type as the note spells it: a letter, and for `r` and `O` a name.
-pub type Letter = (&'static str, &'static str);
+pub type TypeLetter = (&'static str, &'static str);
 
 /// All that the type of a function says for its record.
 #[derive(Clone, Copy)]
-pub struct Letters {
+pub struct FunctionType {
     /// Each parameter's letter, and whether it is optional.
-    pub(crate) params: &'static [(Letter, bool)],
-    pub(crate) result: Letter,
+    pub(crate) params: &'static [(TypeLetter, bool)],
+    pub(crate) result: TypeLetter,
     pub(crate) is_deferred: bool,
 }
 

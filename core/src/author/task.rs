@@ -5,7 +5,7 @@ use super::events::Event;
 use super::failure::{Failure, Result, check};
 use super::output::Output;
 use super::scope::{Class, Module, Scope};
-use super::thunk::give;
+use super::thunk::write_result;
 use crate::declare::abi::{self, Listener, RawAlarm, RawContext, RawEvent, RawReply};
 use crate::declare::handle::Subscription;
 use crate::declare::value::Value;
@@ -48,45 +48,48 @@ use core::time::Duration;
 /// # Ok::<(), modreg::Error>(())
 /// ```
 ///
-/// A setting may change, and another object may end, during any `await`. So those are lent only to
-/// the closures of [`Task::settings`] and [`Task::with`]. Its arguments and its own state it may keep.
+/// A setting may change, and another object may end, during any `await`. So only the closures of
+/// [`Task::settings`] and [`Task::with`] can borrow those. The function may keep its arguments and its own state across an `await`.
 pub struct Task<S> {
-    /// The context of the callback that polls or drops its future. At no other time is it in reach.
+    /// The context of the callback that polls or drops the future. No code can reach a task outside such a callback.
     raw: Cell<*const RawContext>,
     deliver: Listener,
     id: u64,
-    bell: Bell,
+    wake: WakeState,
     scope: PhantomData<fn(S) -> S>,
 }
 
-/// What the waker points to that a future is lent while it is polled. A clone of that may outlive
-/// the task, so it points to the host's alarm, which wakes every task that has given out a clone.
-struct Bell {
+/// The data of the waker that a future borrows while it is polled. A clone of that waker may outlive
+/// the task, so a clone points to the host's alarm, which wakes every task that has made one.
+struct WakeState {
     alarm: *const RawAlarm,
-    is_rung: AtomicBool,
+    is_woken: AtomicBool,
     is_cloned: AtomicBool,
 }
 
-static LENT: RawWakerVTable = RawWakerVTable::new(clone_lent, ring_lent, ring_lent, drop);
-static KEPT: RawWakerVTable = RawWakerVTable::new(clone_kept, ring_kept, ring_kept, drop);
+static BORROWED: RawWakerVTable =
+    RawWakerVTable::new(clone_borrowed, wake_borrowed, wake_borrowed, drop);
+static OWNED: RawWakerVTable = RawWakerVTable::new(clone_owned, wake_owned, wake_owned, drop);
 
-unsafe fn clone_lent(bell: *const ()) -> RawWaker {
+unsafe fn clone_borrowed(wake: *const ()) -> RawWaker {
     // SAFETY: such a waker is only borrowed, and only while its task is polled.
-    let bell = unsafe { &*bell.cast::<Bell>() };
-    bell.is_cloned.store(true, SeqCst);
-    clone_kept(bell.alarm.cast())
+    let wake = unsafe { &*wake.cast::<WakeState>() };
+    wake.is_cloned.store(true, SeqCst);
+    clone_owned(wake.alarm.cast())
 }
 
-unsafe fn ring_lent(bell: *const ()) {
+unsafe fn wake_borrowed(wake: *const ()) {
     // SAFETY: as above.
-    unsafe { &*bell.cast::<Bell>() }.is_rung.store(true, SeqCst);
+    unsafe { &*wake.cast::<WakeState>() }
+        .is_woken
+        .store(true, SeqCst);
 }
 
-fn clone_kept(alarm: *const ()) -> RawWaker {
-    RawWaker::new(alarm, &KEPT)
+fn clone_owned(alarm: *const ()) -> RawWaker {
+    RawWaker::new(alarm, &OWNED)
 }
 
-unsafe fn ring_kept(alarm: *const ()) {
+unsafe fn wake_owned(alarm: *const ()) {
     // SAFETY: the host promises that its alarm may be rung from any thread, at any later time.
     unsafe { ((*alarm.cast::<RawAlarm>()).ring)(alarm.cast()) }
 }
@@ -95,7 +98,7 @@ unsafe fn ring_kept(alarm: *const ()) {
 #[repr(C)]
 struct Stored<S, F> {
     task: Task<S>,
-    /// It holds a future, which has not been dropped.
+    /// `future` is initialised, and has not been dropped.
     is_filled: bool,
     future: MaybeUninit<F>,
 }
@@ -136,7 +139,8 @@ impl<S> Setup<S> {
     where
         S: 't,
     {
-        let (calls, mut reply) = (self.calls()?, MaybeUninit::<RawReply>::uninit());
+        let calls = self.calls()?;
+        let mut reply = MaybeUninit::<RawReply>::uninit();
         let [size, align] = [size_of::<Stored<S, F>>(), align_of::<Stored<S, F>>()]
             .map(|bytes| bytes.try_into().unwrap_or(u32::MAX));
         // SAFETY: on success the host has filled in the reply, with zeroed state of that size and
@@ -152,19 +156,17 @@ impl<S> Setup<S> {
             let RawReply {
                 id, state, alarm, ..
             } = reply.assume_init();
-            let (stored, bell) = (
-                state.cast::<Stored<S, F>>(),
-                Bell {
-                    alarm,
-                    is_rung: false.into(),
-                    is_cloned: false.into(),
-                },
-            );
+            let stored = state.cast::<Stored<S, F>>();
+            let wake = WakeState {
+                alarm,
+                is_woken: false.into(),
+                is_cloned: false.into(),
+            };
             (&raw mut (*stored).task).write(Task {
                 raw: Cell::new(self.raw),
                 deliver: self.deliver,
                 id,
-                bell,
+                wake,
                 scope: PhantomData,
             });
             (*stored).future.write(make(&(*stored).task)?);
@@ -176,8 +178,8 @@ impl<S> Setup<S> {
 
     /// Starts a task of this module or object: `cx.spawn(async |cx| { ... })`.
     ///
-    /// It first runs in the loop, once its owner has started. It is dropped when that stops, or by
-    /// [`Setup::cancel`], and nothing waits for it. If it fails, that is logged.
+    /// The task first runs in the loop, once its owner has started. It is dropped when the owner stops, or by
+    /// [`Setup::cancel`], and nothing waits for it. Its failure is logged.
     pub fn spawn(
         &self,
         task: impl AsyncFnOnce(&Task<S>) -> Result + 'static,
@@ -197,28 +199,30 @@ unsafe extern "C" fn step<S, F: Future<Output: Output>>(
     // SAFETY: a host that has jobs passes a whole event, with the job's state as its data. It never
     // runs two listeners of one job at once, nor one after another has ended the job.
     unsafe {
-        let (event, mut is_pending) = (&*event, false);
+        let event = &*event;
+        let mut is_pending = false;
         let stored = event.data.cast::<Stored<S, F>>();
-        let (task, future) = (&(*stored).task, (&raw mut (*stored).future).cast::<F>());
+        let task = &(*stored).task;
+        let future = (&raw mut (*stored).future).cast::<F>();
         task.raw.set(raw);
         if !(*stored).is_filled {
             return 0;
         }
         let mut status = 0;
         if event.ready == abi::RESUMED {
-            let waker = Waker::new((&raw const task.bell).cast(), &LENT);
+            let waker = Waker::new((&raw const task.wake).cast(), &BORROWED);
             status = task.setup().guarded(&mut || {
                 match Pin::new_unchecked(&mut *future)
                     .poll(&mut core::task::Context::from_waker(&waker))
                 {
-                    Poll::Ready(output) => return give(output, event.result, false),
+                    Poll::Ready(output) => return write_result(output, event.result, false),
                     Poll::Pending => is_pending = true,
                 }
                 Ok(())
             });
         }
         if is_pending {
-            task.plan_next_poll();
+            task.schedule_next_poll();
             return ErrorKind::Waiting as i32;
         }
         (*stored).is_filled = false;
@@ -227,7 +231,7 @@ unsafe extern "C" fn step<S, F: Future<Output: Output>>(
             Ok(())
         });
         match if status == 0 { dropped } else { status } {
-            // This one would tell the host that the job goes on.
+            // `Waiting` would tell the host that the job goes on.
             status if status == ErrorKind::Waiting as i32 => ErrorKind::Failed as i32,
             status => status,
         }
@@ -250,17 +254,17 @@ impl<S> Task<S> {
 
     /// Whether this is the waker that the task itself lends, so that resuming it is enough.
     pub(crate) fn has_waker(&self, waker: &Waker) -> bool {
-        waker.data() == (&raw const self.bell).cast() && core::ptr::eq(waker.vtable(), &LENT)
+        waker.data() == (&raw const self.wake).cast() && core::ptr::eq(waker.vtable(), &BORROWED)
     }
 
-    fn plan_next_poll(&self) {
+    fn schedule_next_poll(&self) {
         let take = |flag: &AtomicBool, when: u32| {
             let was_set = flag.load(SeqCst);
             flag.store(false, SeqCst);
             if was_set { when } else { 0 }
         };
-        let when = take(&self.bell.is_rung, abi::RESUME_NOW)
-            | take(&self.bell.is_cloned, abi::RESUME_ON_ALARM);
+        let when = take(&self.wake.is_woken, abi::RESUME_NOW)
+            | take(&self.wake.is_cloned, abi::RESUME_ON_ALARM);
         if let (1.., Ok(calls)) = (when, self.setup().calls()) {
             // SAFETY: this is the callback's context.
             unsafe { (calls.resume)(self.raw.get(), self.id, when) }
@@ -316,7 +320,7 @@ impl<S: Scope> Task<S> {
         unsafe { &*state(self.setup().raw().local.get()) }
     }
 
-    /// The object that it runs for. When that ends, its futures are dropped first.
+    /// The object that this task runs for. An object's futures are dropped before the object ends.
     pub fn this(&self) -> &S
     where
         S: Class,

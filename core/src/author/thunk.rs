@@ -7,7 +7,7 @@ use super::output::Output;
 pub use super::param::Inputs;
 use super::param::Parameter;
 use super::runtime::Guard;
-use super::scope::{Letter, Letters, Scope};
+use super::scope::{FunctionType, Scope, TypeLetter};
 use crate::declare::abi::{RawContext, RawEvent, RawResult, RawValue};
 use crate::declare::out::Out;
 use crate::declare::value::Value;
@@ -25,9 +25,9 @@ use core::marker::PhantomData;
 )]
 pub unsafe trait Callable<'a, S, Params> {
     /// Each parameter's letter, and whether it is optional.
-    const PARAMS: &'static [(Letter, bool)];
+    const PARAMS: &'static [(TypeLetter, bool)];
     /// The result's letter.
-    const RESULT: Letter;
+    const RESULT: TypeLetter;
     /// Whether it is an `async fn`.
     const IS_DEFERRED: bool = false;
     /// # Safety
@@ -35,7 +35,7 @@ pub unsafe trait Callable<'a, S, Params> {
     unsafe fn invoke(self, inputs: Inputs<'a, S>, names: &'static [&'static str]) -> Result;
 }
 
-const fn is_generic(params: &[(Letter, bool)]) -> bool {
+const fn is_generic(params: &[(TypeLetter, bool)]) -> bool {
     match params {
         [] => false,
         [((letter, _), _), rest @ ..] => matches!(letter.as_bytes(), b"*") || is_generic(rest),
@@ -45,7 +45,11 @@ const fn is_generic(params: &[(Letter, bool)]) -> bool {
 /// # Safety
 /// `result` is null only if `R` is no result, and has its buffer set unless `R` is a fixed scalar.
 #[inline(always)]
-pub(crate) unsafe fn give<R: Output>(value: R, result: *mut RawResult, generic: bool) -> Result {
+pub(crate) unsafe fn write_result<R: Output>(
+    value: R,
+    result: *mut RawResult,
+    generic: bool,
+) -> Result {
     // SAFETY: the caller's promise.
     unsafe {
         match R::LETTER.0.as_bytes() {
@@ -76,8 +80,8 @@ macro_rules! callables {
             R: Output,
             $($name: Parameter<'a, S>,)*
         {
-            const PARAMS: &'static [(Letter, bool)] = &[$(($name::LETTER, $name::OPTIONAL)),*];
-            const RESULT: Letter = R::LETTER;
+            const PARAMS: &'static [(TypeLetter, bool)] = &[$(($name::LETTER, $name::OPTIONAL)),*];
+            const RESULT: TypeLetter = R::LETTER;
 
             #[inline(always)]
             #[allow(unused_mut, unused_variables)]
@@ -88,7 +92,7 @@ macro_rules! callables {
                 unsafe {
                     let output = self($($name::take(inputs.named(names.next()))?),*);
                     inputs.returned.set(generic);
-                    give(output, inputs.result, generic)
+                    write_result(output, inputs.result, generic)
                 }
             }
         }
@@ -98,8 +102,8 @@ macro_rules! callables {
 callables!(A B C D E F G H I J K L M N);
 
 /// The letters of a function, for the note.
-pub const fn letters<'a, S, P, F: Callable<'a, S, P> + Copy>(_: F) -> Letters {
-    Letters {
+pub const fn letters<'a, S, P, F: Callable<'a, S, P> + Copy>(_: F) -> FunctionType {
+    FunctionType {
         params: F::PARAMS,
         result: F::RESULT,
         is_deferred: F::IS_DEFERRED,
@@ -125,7 +129,7 @@ unsafe fn with_setup<S, G: Guard>(
     };
     G::guard(
         || work(&setup()).map_or_else(|failure| status(raw, failure), |()| 0),
-        |code, text| setup().tell(code, text),
+        |code, text| setup().set_error(code, text),
     )
 }
 
@@ -230,13 +234,13 @@ pub unsafe fn destroy<S, T, G: Guard>((raw, ..): Raw, which: Place, end: fn(&Set
 #[diagnostic::on_unimplemented(
     message = "`{Self}` has no constructor: derive `Default` for it, or name a `startup`, `local_startup` or `constructor`"
 )]
-pub trait Plain: Default {}
+pub trait DefaultState: Default {}
 
 #[diagnostic::do_not_recommend]
-impl<T: Default> Plain for T {}
+impl<T: Default> DefaultState for T {}
 
 /// The constructor of state that has none of its own.
-pub fn default<S, T: Plain>(_: &Setup<S>) -> Result<T> {
+pub fn default<S, T: DefaultState>(_: &Setup<S>) -> Result<T> {
     Ok(T::default())
 }
 
@@ -245,15 +249,15 @@ pub fn default<S, T: Plain>(_: &Setup<S>) -> Result<T> {
     message = "this hook must return a `modreg::Result`, and not `{Self}`",
     note = "wrap its value in `Ok`"
 )]
-pub trait Gives<T> {
+pub trait IntoResult<T> {
     /// With any error as a failure.
-    fn given(self) -> Result<T>;
+    fn into_result(self) -> Result<T>;
 }
 
 #[diagnostic::do_not_recommend]
-impl<T, E: Into<Failure>> Gives<T> for Result<T, E> {
+impl<T, E: Into<Failure>> IntoResult<T> for Result<T, E> {
     #[inline(always)]
-    fn given(self) -> Result<T> {
+    fn into_result(self) -> Result<T> {
         self.map_err(E::into)
     }
 }

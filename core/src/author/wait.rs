@@ -21,7 +21,7 @@ struct Latch {
     deliver: Listener,
     /// The bits of the event, once it has come.
     ready: Cell<Option<u32>>,
-    /// If it is not the task's own.
+    /// The waker of the last poll, unless that was the task's own.
     waker: Cell<Option<Waker>>,
     /// A watch would fire again and again, so its listener ends it.
     watch: Cell<u64>,
@@ -42,7 +42,8 @@ unsafe extern "C" fn report(raw: *const RawContext, event: *const RawEvent) -> i
         if let watch @ 1.. = latch.watch.get() {
             setup.cancel(Subscription(watch));
         }
-        let (task, mut waker) = (latch.task, latch.waker.take());
+        let task = latch.task;
+        let mut waker = latch.waker.take();
         setup.guarded(&mut || {
             match waker.take() {
                 Some(waker) => waker.wake(),
@@ -53,10 +54,10 @@ unsafe extern "C" fn report(raw: *const RawContext, event: *const RawEvent) -> i
     }
 }
 
-/// How the host came by a latch's address, and so how it is taken back.
+/// How a latch's address was registered with the host, which says how to unregister it.
 #[derive(Clone, Copy)]
-enum Lent {
-    Not,
+enum Registration {
+    None,
     Listener(u64),
     Expectation(u64),
 }
@@ -64,7 +65,7 @@ enum Lent {
 pub(super) struct Waiting<'t, S> {
     task: &'t Task<S>,
     latch: Latch,
-    lent: Cell<Lent>,
+    registration: Cell<Registration>,
 }
 
 impl<'t, S> Waiting<'t, S> {
@@ -80,7 +81,7 @@ impl<'t, S> Waiting<'t, S> {
         Self {
             task,
             latch,
-            lent: Cell::new(Lent::Not),
+            registration: Cell::new(Registration::None),
         }
     }
 
@@ -88,11 +89,11 @@ impl<'t, S> Waiting<'t, S> {
         (&raw const self.latch).cast_mut().cast()
     }
 
-    fn take_back(&self) {
+    fn unregister(&self) {
         let setup = self.task.setup();
-        match (self.lent.replace(Lent::Not), setup.calls()) {
-            (Lent::Listener(id), _) => setup.cancel(Subscription(id)),
-            (Lent::Expectation(id), Ok(calls)) => {
+        match (self.registration.replace(Registration::None), setup.calls()) {
+            (Registration::Listener(id), _) => setup.cancel(Subscription(id)),
+            (Registration::Expectation(id), Ok(calls)) => {
                 // SAFETY: this is the callback's context. It fails only if there is no such call any more.
                 unsafe { (calls.expect)(setup.raw, id, None, core::ptr::null_mut(), true) };
             }
@@ -122,30 +123,32 @@ impl<'t, S> Waiting<'t, S> {
                 true,
             )
         })?;
-        self.lent.set(Lent::Expectation(id));
+        self.registration.set(Registration::Expectation(id));
         poll_fn(|context| self.poll(context.waker())).await;
-        // The host has used the listener up.
-        self.lent.set(Lent::Not);
+        // The listener fires once, so the host has dropped it.
+        self.registration.set(Registration::None);
         Ok(())
     }
 
     fn set_timer(self: Pin<&Self>, delay: Duration) -> Result {
-        let (setup, mut id) = (self.task.setup(), 0);
+        let setup = self.task.setup();
+        let mut id = 0;
         // SAFETY: as in `expect`.
         check(unsafe {
             (setup.events()?.timer)(setup.raw, micros(delay), 0, report, self.address(), &mut id)
         })?;
-        self.lent.set(Lent::Listener(id));
+        self.registration.set(Registration::Listener(id));
         Ok(())
     }
 
     fn watch(self: Pin<&Self>, fd: i32, interest: Ready) -> Result {
-        let (setup, mut id) = (self.task.setup(), 0);
+        let setup = self.task.setup();
+        let mut id = 0;
         // SAFETY: as in `expect`.
         check(unsafe {
             (setup.events()?.watch)(setup.raw, fd, interest.0, report, self.address(), &mut id)
         })?;
-        self.lent.set(Lent::Listener(id));
+        self.registration.set(Registration::Listener(id));
         self.latch.watch.set(id);
         Ok(())
     }
@@ -153,11 +156,11 @@ impl<'t, S> Waiting<'t, S> {
 
 impl<S> Drop for Waiting<'_, S> {
     fn drop(&mut self) {
-        self.take_back();
+        self.unregister();
     }
 }
 
-/// Each of these takes one of the registry's listeners while it waits.
+/// Each of these methods takes one of the registry's listeners while it waits.
 impl<S> Task<S> {
     /// Waits for `delay`.
     pub async fn sleep(&self, delay: Duration) -> Result {
@@ -168,7 +171,7 @@ impl<S> Task<S> {
     }
 
     /// Waits until `fd` is ready for any of `interest`. One future at a time may wait for a
-    /// descriptor, and that must stay open meanwhile.
+    /// descriptor, which must stay open meanwhile.
     pub async fn ready(&self, fd: i32, interest: Ready) -> Result<Ready> {
         let waiting = pin!(Waiting::new(self));
         waiting.as_ref().watch(fd, interest)?;
@@ -180,7 +183,8 @@ impl<S> Task<S> {
     /// Gives what `future` gives, or drops it after `limit` and fails with `ErrorKind::TimedOut`.
     pub async fn timeout<F: Future>(&self, limit: Duration, future: F) -> Result<F::Output> {
         const LATE: Failure = Failure::new(ErrorKind::TimedOut as i32, "timed out");
-        let (waiting, mut future) = (pin!(Waiting::new(self)), pin!(future));
+        let waiting = pin!(Waiting::new(self));
+        let mut future = pin!(future);
         waiting.as_ref().set_timer(limit)?;
         poll_fn(|context| match future.as_mut().poll(context) {
             Poll::Ready(output) => Poll::Ready(Ok(output)),

@@ -9,7 +9,7 @@ pub trait Recipient {
     /// Runs once for each call, inside `dispatch` or when the registry stops.
     fn receive(&self, ticket: Ticket, outcome: Result<Value<'_>, &Error>);
 
-    /// Whether the host takes the objects in a result that it is about to receive. If not, they end.
+    /// Whether the host takes the objects in a result that it is about to receive. If not, the registry destroys them.
     fn takes_objects(&self, _ticket: Ticket, _result: Value<'_>) -> bool {
         true
     }

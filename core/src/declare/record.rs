@@ -5,7 +5,7 @@ use super::index::Index;
 use super::setting::{Setting, SettingFields, SettingFlaw};
 use super::signature::{Signature, Types};
 use crate::fault::Outcome;
-use crate::text::{cut, split_at, trim};
+use crate::text::{cut, equal, split_at, trim};
 
 pub(crate) const DEFERRED_FUNCTION: u8 = b'D';
 pub(crate) const DEFERRED_METHOD: u8 = b'E';
@@ -99,23 +99,30 @@ pub(crate) enum Hook {
 impl Hook {
     /// The hook that a record's text names.
     pub(crate) const fn of(text: &str) -> Option<Self> {
-        let (name, _version) = cut(text, b' ');
-        Some(match name.as_bytes() {
-            b"startup" => Self::Startup,
-            b"shutdown" => Self::Shutdown,
-            b"local_startup" => Self::LocalStartup,
-            b"local_shutdown" => Self::LocalShutdown,
-            b"request_startup" => Self::RequestStartup,
-            b"request_shutdown" => Self::RequestShutdown,
-            b"post_request" => Self::PostRequest,
-            b"info" => Self::Info,
-            b"handover" => Self::Handover,
-            b"change" => Self::Change,
-            b"constructor" => Self::Constructor,
-            b"configure" => Self::Configure,
-            b"destructor" => Self::Destructor,
-            _ => return None,
-        })
+        const NAMES: [(&str, Hook); 13] = [
+            ("startup", Hook::Startup),
+            ("shutdown", Hook::Shutdown),
+            ("local_startup", Hook::LocalStartup),
+            ("local_shutdown", Hook::LocalShutdown),
+            ("request_startup", Hook::RequestStartup),
+            ("request_shutdown", Hook::RequestShutdown),
+            ("post_request", Hook::PostRequest),
+            ("info", Hook::Info),
+            ("handover", Hook::Handover),
+            ("change", Hook::Change),
+            ("constructor", Hook::Constructor),
+            ("configure", Hook::Configure),
+            ("destructor", Hook::Destructor),
+        ];
+        let (wanted, _version) = cut(text, b' ');
+        let mut names = NAMES.as_slice();
+        while let [(name, hook), rest @ ..] = names {
+            if equal(name, wanted) {
+                return Some(*hook);
+            }
+            names = rest;
+        }
+        None
     }
 
     pub(crate) const fn belongs_to_class(self) -> bool {

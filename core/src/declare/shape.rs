@@ -16,7 +16,7 @@ const TAG_MASK: Word = (1 << TAG_BITS) - 1;
 const COUNTS_AT: usize = TAG_BITS;
 /// Above those are the tags of the first parameters.
 const TAGS_AT: usize = COUNTS_AT + 16;
-/// The counts leave two bits for the functions whose calls by name take the longer way.
+/// The counts leave two bits for the functions whose calls by name take the slower path.
 const DEFERRED: Word = 1 << (TAGS_AT - 1);
 const TIMED: Word = 1 << (TAGS_AT - 2);
 /// How many parameters have their tag here. A longer call is checked against the signature.
@@ -47,7 +47,7 @@ impl Shape {
         self.0 & DEFERRED != 0
     }
 
-    /// The same, for a host that has a monitor.
+    /// This shape, marked so that calls by name are timed.
     pub(crate) fn timed(self) -> Self {
         Self(self.0 | TIMED)
     }
@@ -66,14 +66,16 @@ impl Shape {
         Self(self.0 & !(DEFERRED | TIMED)).accepts(args)
     }
 
-    /// Whether they fit, and the handler may simply be entered. Where the caller's types are
+    /// Whether the arguments fit, and the handler may simply be entered. Where the caller's types are
     /// constants, this is one comparison.
     #[inline(always)]
     pub(crate) fn accepts(self, args: &[Value<'_>]) -> bool {
         if args.len() > TAGS {
             return false;
         }
-        let (mut tags, mut mask, mut all): (Word, Word, u32) = (0, 0, 0);
+        let mut tags: Word = 0;
+        let mut mask: Word = 0;
+        let mut all = 0;
         for kind in args.iter().rev().map(|arg| arg.raw().kind) {
             tags = tags << TAG_BITS | Word::from(kind);
             mask = mask << TAG_BITS | TAG_MASK;

@@ -12,7 +12,7 @@ pub trait Subscriber {
     /// Takes the topic and value of an event.
     fn hear(&self, topic: &str, value: Value<'_>);
 
-    /// Whatever its pattern: a module has a new state, with the reason if that is a failure.
+    /// Takes each change of a module's state, whatever the pattern. `reason` is empty unless the state is a failure.
     fn hear_state(&self, _module: &str, _state: super::state::State, _reason: &str) {}
 }
 
@@ -38,7 +38,7 @@ pub(crate) fn check(topic: &str, pattern: bool) -> Outcome<'static> {
     ))
 }
 
-/// The same, for the other modreg crates.
+/// Checks a topic or a pattern, for the other modreg crates.
 #[doc(hidden)]
 pub fn check_topic(topic: &str, pattern: bool) -> Result<(), Error> {
     Ok(check(topic, pattern)?)

@@ -223,7 +223,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// The value for good, unless it is text or an array.
+    /// The value with a `'static` lifetime, unless it is text or an array.
     pub(crate) fn detached(&self) -> Option<Value<'static>> {
         (!matches!(self.0.kind, abi::TEXT | abi::ARRAY)).then_some(Value(self.0, PhantomData))
     }

@@ -9,7 +9,7 @@ mod write;
 use super::convert::FromValue;
 use super::failure::Result;
 use super::param::converted;
-use super::scope::Letter;
+use super::scope::TypeLetter;
 use crate::declare::value::Value;
 use crate::error;
 use crate::error::Error;
@@ -31,7 +31,7 @@ impl<T> core::ops::Deref for Serde<T> {
 }
 
 impl<'a, T: DeserializeOwned> FromValue<'a> for Serde<T> {
-    const LETTER: Letter = ("z", "");
+    const LETTER: TypeLetter = ("z", "");
 
     fn from_value(value: Value<'a>) -> Result<Self, Error> {
         let mut unknown = None;

@@ -3,7 +3,7 @@
 use super::Serde;
 use crate::author::failure::{Failure, Result};
 use crate::author::output::{Output, outputs};
-use crate::author::scope::Letter;
+use crate::author::scope::TypeLetter;
 use crate::declare::value::Value;
 use alloc::collections::BTreeMap;
 use alloc::string::{String, ToString};

@@ -200,7 +200,10 @@ pub(crate) fn leave(thread: &Thread, module: &Module) {
 
 /// Runs the hook of the step that the thread is in, where the monitor sees it and the gate knows its index.
 pub(crate) fn run_timed(thread: &Thread, frame: &Frame) -> i32 {
-    let hook = thread.gate().with_site(|site| Hook::of(site?.name()));
+    let hook = thread.gate().with_site(|site| {
+        let name = site?.name();
+        HOOKS.iter().find(|row| row.2 == name).map(|row| row.1)
+    });
     let records = thread.modules().get(frame.module()).note().records();
     hook.and_then(|hook| records.hook(hook))
         .map_or(0, |record| {

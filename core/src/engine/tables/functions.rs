@@ -21,7 +21,7 @@ pub(crate) type Buckets = [Cell<u16>; SPREAD];
 /// A row. A free one has no name and no module.
 #[repr(C)]
 pub(crate) struct Function {
-    /// First, so that a thread which is inside it can name it by the row's address.
+    /// The first field, so the row's address also points to the name of the running function.
     label: LabelCell<ModuleId>,
     handler: Cell<Handler>,
     shape: Cell<Shape>,
@@ -60,7 +60,7 @@ impl Function {
         self.shape.get()
     }
 
-    /// Makes its calls by name take the way on which they are timed.
+    /// Sends the function's calls by name down the slower path, which times them.
     pub(crate) fn set_timed(&self) {
         self.shape.update(Shape::timed);
     }
@@ -168,13 +168,13 @@ impl Functions {
         Some(function)
     }
 
-    /// The function with just this label.
+    /// The function with exactly this label.
     #[inline(never)]
     pub(crate) fn find(&self, name: &str) -> Option<&Function> {
         self.probe(hash(name.as_bytes()), |label| label == name.as_bytes())
     }
 
-    /// The same, with a name of the usual length looked up in the caller's own code.
+    /// Like [`Functions::find`], but inlined for a name of 8 to 16 bytes.
     #[inline(always)]
     pub(crate) fn find_quickly(&self, name: &str) -> Option<&Function> {
         match words(name.as_bytes()) {
@@ -207,12 +207,12 @@ impl Functions {
         freed.or_else(|| self.rows.grow())
     }
 
-    /// Enters the module's functions, unless they are here. Each gets the handler `stand_in`.
+    /// Enters the module's functions, unless the table has them. Each gets the handler `placeholder`.
     pub(crate) fn publish(
         &self,
         allocator: Allocator<'_>,
         module: &Module,
-        stand_in: Handler,
+        placeholder: Handler,
     ) -> Outcome<'static> {
         if module.note().function_count() == 0 || module.has_names() {
             return Ok(());
@@ -233,7 +233,7 @@ impl Functions {
             let end = start + prefix.len() + ".".len() + record.name().len();
             names.lend(start..end, module.id(), &function.label);
             start = end;
-            function.handler.set(stand_in);
+            function.handler.set(placeholder);
             function.shape.set(Shape::of(record.types()));
             function.callback.set(record.callback);
             let bucket = self.bucket(hash(function.label().name().as_bytes()));
@@ -252,7 +252,7 @@ impl Functions {
             .for_each(|function| function.handler.set(handler(function)));
     }
 
-    /// The module's rows. Those of the last to start tend to be the last, so this is quick for them.
+    /// The module's rows. The search runs from the end, where those of the module that started last tend to be.
     fn newest_of(&self, module: &Module) -> impl Iterator<Item = &Function> {
         let count = if module.has_names() {
             module.note().function_count()
@@ -262,9 +262,10 @@ impl Functions {
         self.of(module.id()).rev().take(count)
     }
 
-    /// Takes the module's functions out, if they are here.
+    /// Takes the module's functions out, if the table has them.
     pub(crate) fn withdraw(&self, module: &Module) {
-        let (own, names) = (self.newest_of(module), module.replace_names(Names::none()));
+        let own = self.newest_of(module);
+        let names = module.replace_names(Names::none());
         for function in own {
             let index = self.index_of(function);
             let mut link = self.bucket(hash(function.label().name().as_bytes()));
