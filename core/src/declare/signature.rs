@@ -385,3 +385,37 @@ impl core::fmt::Display for Signature<'_> {
             .try_for_each(|part| f.write_str(part))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::vec::Vec;
+
+    #[test]
+    fn white_space_and_a_last_comma_change_nothing() {
+        let plain = Signature::parse("f(a:o,b:O<m.c>|c:r<x>)->O<k>").unwrap();
+        let loose = Signature::parse("f( a : o , b : O<m.c>, |\tc : r<x>, ) -> O<k> ").unwrap();
+        let expected = [
+            ("a", Type::Object(""), false),
+            ("b", Type::Object("m.c"), false),
+            ("c", Type::Resource("x"), true),
+        ];
+        for signature in [plain, loose] {
+            let params = signature.params().map(|p| (p.name, p.kind, p.optional));
+            assert_eq!(params.collect::<Vec<_>>(), expected);
+            assert_eq!(signature.result(), Type::Object("k"));
+        }
+    }
+
+    #[test]
+    fn a_malformed_signature_is_refused() {
+        let malformed = "f;f(;f (); f();1f();f(a);f(a:);f(a:ll);f(,);f(a:l,,);f(a:l b:l);f(|a:l|b:l);\
+            f(a:r<>);f(a:r<x);f(a:r <x>);f(a:O<1>);f( *);f()->;f()- >l;f()l;f()->l l";
+        for text in malformed.split(';') {
+            assert!(Signature::parse(text).is_none(), "{text}");
+        }
+        let with = |count| std::format!("f({})", "a:z,".repeat(count));
+        assert!(Signature::parse(&with(MAX_PARAMS)).is_some());
+        assert!(Signature::parse(&with(MAX_PARAMS + 1)).is_none());
+    }
+}
