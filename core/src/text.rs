@@ -24,15 +24,20 @@ pub const fn is_name(name: &str) -> bool {
     at > 0 && at <= MAX_NAME
 }
 
-/// Whether `name` matches `[A-Za-z_][A-Za-z0-9_]*` and has at most [`MAX_FUNCTION_NAME`] bytes.
-pub(crate) const fn is_identifier(name: &str) -> bool {
-    let mut rest = name.as_bytes();
-    while let [b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'_', later @ ..] = rest {
+/// The length of the `[A-Za-z_][A-Za-z0-9_]*` with which `text` starts. Zero if that is over [`MAX_FUNCTION_NAME`].
+#[inline]
+pub(crate) const fn identifier_length(text: &[u8]) -> usize {
+    let mut rest = text;
+    while let [byte, later @ ..] = rest
+        && (byte.is_ascii_alphanumeric() || *byte == b'_')
+    {
         rest = later;
     }
-    rest.is_empty()
-        && name.len() <= MAX_FUNCTION_NAME
-        && !matches!(name.as_bytes(), [] | [b'0'..=b'9', ..])
+    match (text, text.len() - rest.len()) {
+        ([b'0'..=b'9', ..], _) => 0,
+        (_, length @ ..=MAX_FUNCTION_NAME) => length,
+        _ => 0,
+    }
 }
 
 /// `==` for constants.

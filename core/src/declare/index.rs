@@ -10,7 +10,7 @@ use super::setting::SettingFields;
 use super::signature::Signature;
 use super::{abi, version};
 use crate::fault::{Fault, fault};
-use crate::text::{cut, equal, is_name, split_at};
+use crate::text::{cut, equal, identifier_length, is_name, split_at};
 
 const NEWER_HOST: &str = "needs a newer host, for";
 const BAD_NAME: &str = "a name is 1 to 31 of a-z, 0-9 and _";
@@ -301,7 +301,7 @@ impl<'a> Checker<'a> {
     const fn name_in(&self, tag: Tag, text: &'a str) -> &'a str {
         match text.as_bytes() {
             [name @ .., b'(', b')'] if !self.is_strict => split_at(text, name.len()).0,
-            _ if tag.has_signature() => cut(text, b'(').0,
+            bytes if tag.has_signature() => split_at(text, identifier_length(bytes)).0,
             _ if tag.is_dependency() => dependency::split(text).0,
             _ => cut(text, b'\t').0,
         }
@@ -322,7 +322,7 @@ impl<'a> Checker<'a> {
                 let is_deferred = matches!(letter, DEFERRED_FUNCTION | DEFERRED_METHOD);
                 match Signature::parse_parts(name, rest) {
                     Some(parsed)
-                        if (parsed.has_valid_name() || !self.is_strict)
+                        if !(name.is_empty() && self.is_strict)
                             && (matches!(tag, Tag::Override) || !parsed.is_generic()) =>
                     {
                         Ok(Detail::Function(parsed.types().deferred(is_deferred)))

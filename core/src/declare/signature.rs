@@ -1,7 +1,7 @@
 //! Signatures: `scale(value:l | factor:d) -> l`.
 
 use super::abi;
-use crate::text::{MAX_FUNCTION_NAME, cut, is_identifier, split_at, trim};
+use crate::text::{cut, identifier_length, split_at, trim};
 
 /// The most parameters that a function can have.
 pub const MAX_PARAMS: usize = 12;
@@ -195,17 +195,13 @@ impl<'a> Parser<'a> {
 
     /// Takes the next token if it is an identifier.
     const fn take_identifier(&mut self) -> bool {
-        let start = self.0;
-        let mut rest = start;
-        while let [b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'_', later @ ..] = rest {
-            rest = later;
+        match self.0.split_at_checked(identifier_length(self.0)) {
+            Some(([_, ..], rest)) => {
+                self.advance(rest);
+                true
+            }
+            _ => false,
         }
-        let is_taken = matches!(start.len() - rest.len(), 1..=MAX_FUNCTION_NAME)
-            && !matches!(start, [b'0'..=b'9', ..]);
-        if is_taken {
-            self.advance(rest);
-        }
-        is_taken
     }
 
     /// Takes a type, and returns its tag.
@@ -300,8 +296,8 @@ pub struct Signature<'a> {
 impl<'a> Signature<'a> {
     /// Reads a signature, or gives `None` if it is malformed.
     pub fn parse(text: &'a str) -> Option<Self> {
-        let (name, rest) = split_at(text, cut(text, b'(').0.len());
-        Self::parse_parts(name, rest).filter(Self::has_valid_name)
+        let (name, rest) = split_at(text, identifier_length(text.as_bytes()));
+        Self::parse_parts(name, rest).filter(|_| !name.is_empty())
     }
 
     /// Like [`Signature::parse`], but the name may hold anything.
@@ -315,10 +311,6 @@ impl<'a> Signature<'a> {
     /// `types` are those that parsing `rest` gave.
     pub(crate) const fn from_parts(name: &'a str, rest: &'a str, types: Types) -> Self {
         Self { name, rest, types }
-    }
-
-    pub(crate) const fn has_valid_name(&self) -> bool {
-        is_identifier(self.name)
     }
 
     pub(crate) const fn types(&self) -> Types {
