@@ -232,7 +232,7 @@ pub fn run(work: &str, count: i64) -> Result<f64> {
             let capacities = Capacities {
                 modules: size as u32,
                 functions: 4 * size as u32,
-                arena: 1 << 16,
+                arena: 1 << 17,
                 objects: 0,
                 listeners: 0,
             };
