@@ -96,17 +96,13 @@ pub fn pieces(mut text: &str, separator: u8) -> impl Iterator<Item = &str> + Clo
 #[inline(never)]
 #[doc(hidden)]
 pub fn same(a: &str, b: &str) -> bool {
-    a.len() == b.len()
-        && a.bytes()
-            .zip(b.bytes())
-            .all(|(a, b)| a.eq_ignore_ascii_case(&b))
+    a.len() == b.len() && compare_names(a, b).is_eq()
 }
 
 /// Orders without regard to ASCII case.
-#[inline]
 pub(crate) fn compare_names(a: &str, b: &str) -> core::cmp::Ordering {
-    for (a, b) in a.bytes().zip(b.bytes()) {
-        if a != b && !a.eq_ignore_ascii_case(&b) {
+    for (a, b) in core::iter::zip(a.as_bytes(), b.as_bytes()) {
+        if a != b && !a.eq_ignore_ascii_case(b) {
             return a.to_ascii_lowercase().cmp(&b.to_ascii_lowercase());
         }
     }
@@ -143,13 +139,18 @@ pub struct Lossy<'a>(pub &'a [u8]);
 
 impl fmt::Display for Lossy<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for chunk in self.0.utf8_chunks() {
-            f.write_str(chunk.valid())?;
-            if !chunk.invalid().is_empty() {
-                f.write_str("\u{fffd}")?;
-            }
+        // `utf8_chunks` would link a second check of UTF-8 beside that of `from_utf8`.
+        let mut rest = self.0;
+        while let Err(error) = core::str::from_utf8(rest) {
+            let (valid, invalid) = rest
+                .split_at_checked(error.valid_up_to())
+                .unwrap_or_default();
+            f.write_str(core::str::from_utf8(valid).unwrap_or(""))?;
+            f.write_str("\u{fffd}")?;
+            let skipped = error.error_len().unwrap_or(invalid.len());
+            rest = invalid.get(skipped..).unwrap_or(&[]);
         }
-        Ok(())
+        f.write_str(core::str::from_utf8(rest).unwrap_or(""))
     }
 }
 
@@ -237,7 +238,20 @@ fn distance(typed: &[u8], known: &[u8]) -> usize {
 
 #[cfg(test)]
 mod tests {
-    use super::Hint;
+    use super::{Hint, Lossy};
+    use std::string::{String, ToString};
+
+    #[test]
+    fn invalid_bytes_are_replaced_as_the_standard_library_does() {
+        for bytes in [
+            &b""[..],
+            b"a\xffb",
+            b"\xe2\x82",
+            b"\xe2\x82a\xc3\xa9\x80\x80",
+        ] {
+            assert_eq!(Lossy(bytes).to_string(), String::from_utf8_lossy(bytes));
+        }
+    }
 
     #[test]
     fn a_slip_of_the_hand_gets_a_hint_and_another_word_gets_none() {

@@ -73,7 +73,7 @@ fn indexer() -> Indexer {
         None => |_, _| {
             Err(fault!(
                 Unsupported,
-                "a built-in in C needs this release's modreg.h, and no __linux__: rebuild it"
+                "rebuild the built-ins in C with this modreg.h"
             ))
         },
     }

@@ -2,7 +2,7 @@
 
 use super::abi;
 use super::shape::Shape;
-use super::signature::{ANY, MAX_PARAMS, Param, Signature, noun};
+use super::signature::{ANY, MAX_PARAMS, Signature, noun};
 use super::value::Value;
 
 /// Arguments that fit the callback for which they were checked.
@@ -12,8 +12,12 @@ pub(crate) struct Checked<'a>(&'a [Value<'a>]);
 /// Why arguments do not fit.
 pub(crate) enum Mismatch<'s> {
     Count,
-    /// The parameter, and what it was given in words.
-    Type(Param<'s>, &'static str),
+    /// A parameter's name, and both types in words.
+    Type {
+        name: &'s str,
+        wanted: &'static str,
+        given: &'static str,
+    },
 }
 
 impl<'a> Checked<'a> {
@@ -55,8 +59,11 @@ impl<'a> Checked<'a> {
                 (abi::DOUBLE, Some(integer)) => (integer as f64).into(),
                 _ if wanted == given || wanted == ANY => arg,
                 _ => {
-                    let param = signature.params().nth(at).ok_or(Mismatch::Count)?;
-                    return Err(Mismatch::Type(param, noun(given)));
+                    return Err(Mismatch::Type {
+                        name: signature.param_name(at),
+                        wanted: noun(wanted),
+                        given: noun(given),
+                    });
                 }
             };
         }

@@ -211,9 +211,7 @@ impl<'a> Note<'a> {
     }
 
     pub(crate) fn function_records(&self) -> impl Iterator<Item = Record<'a>> + Clone + use<'a> {
-        self.records()
-            .tagged(Tag::Function)
-            .take(self.function_count())
+        self.records().tagged(Tag::Function)
     }
 
     /// Size and alignment of a block of state.

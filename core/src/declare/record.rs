@@ -218,7 +218,6 @@ pub(crate) struct Records<'a> {
 impl<'a> Iterator for Records<'a> {
     type Item = Record<'a>;
 
-    #[inline]
     fn next(&mut self) -> Option<Record<'a>> {
         let row = self.rows.split_off_first()?;
         let start = usize::from(row.start);
@@ -251,14 +250,12 @@ impl<'a> Records<'a> {
     }
 
     /// Moves past the next record whose row is wanted, and returns that record.
-    #[inline]
     pub(super) fn next_where(&mut self, is_wanted: impl Fn(&Row) -> bool) -> Option<Record<'a>> {
         self.rows = self.rows.get(self.rows.iter().position(is_wanted)?..)?;
         self.next()
     }
 
     /// The next record with this tag.
-    #[inline]
     pub(crate) fn seek(&mut self, tag: Tag) -> Option<Record<'a>> {
         let is_present = self.index.present.has(tag);
         is_present.then(|| self.next_where(|row| row.tag == tag))?
@@ -290,11 +287,10 @@ impl<'a> Records<'a> {
 
     /// The record that has this callback.
     pub(crate) fn with_callback(mut self, callback: u16) -> Option<Record<'a>> {
-        // The rows just before the wanted one, which have no callback, hold the same count.
-        let end = self.rows.partition_point(|row| row.callback <= callback);
-        self.rows = self.rows.get(end.checked_sub(1)?..)?;
-        self.next()
-            .filter(|record| record.tag.has_callback() && record.callback == callback)
+        // A row has at most one callback, so the wanted one is at least this far on.
+        let skipped = callback.checked_sub(self.rows.first()?.callback)?;
+        self.rows = self.rows.get(skipped.into()..)?;
+        self.next_where(|row| row.callback == callback && row.tag.has_callback())
     }
 }
 
@@ -311,7 +307,6 @@ impl<'a> Record<'a> {
     }
 
     /// The name, and the text after it.
-    #[inline]
     fn split(&self) -> (&'a str, &'a str) {
         split_at(self.text, self.row.name_length.into())
     }

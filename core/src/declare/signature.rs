@@ -284,6 +284,14 @@ impl<'a> Parser<'a> {
     }
 }
 
+/// The name of the parameter whose colon follows `text`.
+fn last_identifier(text: &str) -> &str {
+    let separator = text
+        .bytes()
+        .rposition(|byte| matches!(byte, b'(' | b',' | b'|'));
+    trim(split_at(text, separator.map_or(0, |at| at + 1)).1)
+}
+
 /// The name, parameters and result of a function. `Display` prints it as it was declared.
 #[derive(Clone, Copy, Debug)]
 pub struct Signature<'a> {
@@ -343,14 +351,18 @@ impl<'a> Signature<'a> {
         self.types.tags().enumerate().map(move |(at, tag)| {
             let before;
             (before, rest) = cut(rest, b':');
-            let separator = before.bytes().rposition(|byte| b"(,|".contains(&byte));
-            let name = separator.and_then(|at| before.get(at + 1..));
             Param {
-                name: trim(name.unwrap_or("")),
+                name: last_identifier(before),
                 kind: Type::of(tag, rest),
                 optional: at >= required,
             }
         })
+    }
+
+    /// The name of one parameter, for a message.
+    pub(crate) fn param_name(&self, at: usize) -> &'a str {
+        let rest = (0..at).fold(self.rest, |rest, _| cut(rest, b':').1);
+        last_identifier(cut(rest, b':').0)
     }
 
     /// The type of the result.

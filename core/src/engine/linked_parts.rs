@@ -24,7 +24,10 @@ pub(crate) const SETTINGS: SettingsPart<Thread> = SettingsPart {
 
 pub(crate) const OBJECTS: ObjectsPart<Thread> = ObjectsPart {
     check_kinds: kinds::check,
-    check_handle: objects::check_handle,
+    check_handles: |thread, home, signature, args| {
+        let mut pairs = signature.params().zip(args);
+        pairs.try_for_each(|(param, &arg)| objects::check_handle(thread, home, param, arg))
+    },
     hand_over: objects::hand_over,
     end: objects::end,
     start_instances: instances::start_waiting,

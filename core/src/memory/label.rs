@@ -86,7 +86,6 @@ impl Names {
         let length = |function: &str| module.len() + ".".len() + function.len();
         let total = functions.clone().map(length).sum();
         let mut block = Block::new(allocator, Loans(Cell::new(0)), total)?;
-        let has_capitals = module.bytes().any(|byte| byte.is_ascii_uppercase());
         let mut rest = block.tail_mut();
         for function in functions {
             let Some((prefix, [dot, name @ ..])) = rest
@@ -96,9 +95,7 @@ impl Names {
                 break;
             };
             prefix.copy_from_slice(module.as_bytes());
-            if has_capitals {
-                prefix.make_ascii_lowercase();
-            }
+            prefix.make_ascii_lowercase();
             *dot = b'.';
             name.copy_from_slice(function.as_bytes());
         }

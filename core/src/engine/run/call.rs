@@ -156,13 +156,11 @@ pub(crate) fn check<'c, 'v: 'c>(
 ) -> Outcome<'static, Checked<'c>> {
     let message = thread.message();
     let checked = Checked::new(signature, args, converted).map_err(|mismatch| match mismatch {
-        Mismatch::Type(param, given) => fault!(
-            Arguments,
-            "{} must be {}, not {}",
-            param.name,
-            param.kind.noun(),
-            given
-        ),
+        Mismatch::Type {
+            name,
+            wanted,
+            given,
+        } => fault!(Arguments, "{} must be {}, not {}", name, wanted, given),
         Mismatch::Count => message.word(
             ErrorKind::Arguments,
             format_args!(
@@ -173,9 +171,7 @@ pub(crate) fn check<'c, 'v: 'c>(
     });
     let with_handles = checked.and_then(|checked| {
         if let Some(part) = thread.parts().objects() {
-            for (param, &arg) in signature.params().zip(args) {
-                (part.check_handle)(thread, site.owner(), param, arg)?;
-            }
+            (part.check_handles)(thread, site.owner(), signature, args)?;
         }
         Ok(checked)
     });

@@ -7,7 +7,7 @@ use super::callee::{Callee, Method};
 use crate::declare::abi::{Handler, Host};
 use crate::declare::note::Note;
 use crate::declare::out::Out;
-use crate::declare::signature::Param;
+use crate::declare::signature::Signature;
 use crate::declare::value::Value;
 use crate::engine::tables::listeners::Owner;
 use crate::engine::tables::modules::{Module, ModuleId};
@@ -51,8 +51,9 @@ pub(crate) struct SettingsPart<T> {
 /// Classes, resources and instances.
 pub(crate) struct ObjectsPart<T> {
     pub(crate) check_kinds: for<'a> fn(&'a T, Note<'a>) -> Outcome<'a>,
-    /// Checks a handle that is passed to a callback of this module.
-    pub(crate) check_handle: for<'a> fn(&'a T, ModuleId, Param<'a>, Value<'_>) -> Outcome<'a>,
+    /// Checks the handles that are passed to a callback of this module.
+    pub(crate) check_handles:
+        for<'a> fn(&'a T, ModuleId, &Signature<'a>, &[Value<'_>]) -> Outcome<'a>,
     /// Gives the objects in a module's result to another, or ends them.
     pub(crate) hand_over: fn(&T, Value<'_>, ModuleId, Option<ModuleId>),
     /// Destroys the dropped objects, and those that the closure picks.

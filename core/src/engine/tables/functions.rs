@@ -90,7 +90,15 @@ fn hash_of_words((first, last): (u64, u64)) -> u32 {
     ((mixed ^ mixed >> u32::BITS).wrapping_mul(GOLDEN_RATIO) >> u32::BITS) as u32
 }
 
-fn hash(name: &[u8]) -> u32 {
+/// Without an operating system, flash is dearer than a quick call by name, and words have 32 bits.
+const HASHES_WORDS: bool = cfg!(not(target_os = "none"));
+
+fn hash(name: &str) -> u32 {
+    if !HASHES_WORDS {
+        // The bucket comes from the high bits, which the last bytes hardly reach in FNV.
+        return crate::text::hash(name).wrapping_mul((GOLDEN_RATIO >> u32::BITS) as u32);
+    }
+    let name = name.as_bytes();
     let add_word =
         |sum: u64, word: &[u8; 8]| hash_of_words((sum, u64::from_le_bytes(*word))).into();
     hash_of_words(match words(name) {
@@ -171,16 +179,17 @@ impl Functions {
     /// The function with exactly this label.
     #[inline(never)]
     pub(crate) fn find(&self, name: &str) -> Option<&Function> {
-        self.probe(hash(name.as_bytes()), |label| label == name.as_bytes())
+        self.probe(hash(name), |label| label == name.as_bytes())
     }
 
     /// Like [`Functions::find`], but inlined for a name of 8 to 16 bytes.
     #[inline(always)]
     pub(crate) fn find_quickly(&self, name: &str) -> Option<&Function> {
         match words(name.as_bytes()) {
-            Some(ends) if name.len() <= TWO_WORDS => self.probe(hash_of_words(ends), |label| {
-                label.len() == name.len() && words(label) == Some(ends)
-            }),
+            Some(ends) if HASHES_WORDS && name.len() <= TWO_WORDS => self
+                .probe(hash_of_words(ends), |label| {
+                    label.len() == name.len() && words(label) == Some(ends)
+                }),
             _ => self.find(name),
         }
     }
@@ -236,7 +245,7 @@ impl Functions {
             function.handler.set(placeholder);
             function.shape.set(Shape::of(record.types()));
             function.callback.set(record.callback);
-            let bucket = self.bucket(hash(function.label().name().as_bytes()));
+            let bucket = self.bucket(hash(function.label().name()));
             function
                 .next
                 .set(bucket.map_or(END, |first| first.replace(self.index_of(function))));
@@ -268,7 +277,7 @@ impl Functions {
         let names = module.replace_names(Names::none());
         for function in own {
             let index = self.index_of(function);
-            let mut link = self.bucket(hash(function.label().name().as_bytes()));
+            let mut link = self.bucket(hash(function.label().name()));
             while let Some(earlier) = link.filter(|link| link.get() != index) {
                 link = self.get(earlier.get()).map(|other| &other.next);
             }
