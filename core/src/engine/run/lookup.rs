@@ -25,7 +25,7 @@ pub(crate) fn module<'a: 'n, 'n>(thread: &'a Thread, name: &'n str) -> Outcome<'
         .ok_or_else(|| no_module(thread, name))
 }
 
-/// The module's seat, if it may be called on this thread.
+/// The module's context, if the module may be called on this thread.
 #[inline(never)]
 pub(crate) fn ready(thread: &Thread, id: ModuleId) -> Outcome<'_, &ModuleContext> {
     let module = thread.modules().get(id);
@@ -113,15 +113,15 @@ pub(crate) fn signature<'a>(thread: &'a Thread, function: &Function) -> Signatur
 }
 
 /// What a token holds: the start of a module or instance, and which of its callbacks is meant.
-struct Claim {
+struct TokenFields {
     epoch: u32,
-    /// The instance's row, or [`Claim::NO_INSTANCE`].
+    /// The instance's row, or [`TokenFields::NO_INSTANCE`].
     instance: u16,
     /// The function's row, or the index of the method's callback.
     index: u16,
 }
 
-impl Claim {
+impl TokenFields {
     const NO_INSTANCE: u16 = u16::MAX;
 
     fn of(Token(bits): Token) -> Self {
@@ -143,13 +143,13 @@ impl Claim {
 
 /// A token that goes stale when the function's module, or the method's instance, stops.
 pub(crate) fn token<'a>(thread: &'a Thread, name: &'a str) -> Outcome<'a, Token> {
-    let claim = match callee(thread, name)? {
-        Callee::Function(function) => Claim {
+    let fields = match callee(thread, name)? {
+        Callee::Function(function) => TokenFields {
             epoch: ready(thread, function.module())?.epoch(),
-            instance: Claim::NO_INSTANCE,
+            instance: TokenFields::NO_INSTANCE,
             index: thread.tables().functions().index_of(function),
         },
-        Callee::Method(method) => Claim {
+        Callee::Method(method) => TokenFields {
             epoch: method
                 .object
                 .instance()
@@ -158,31 +158,31 @@ pub(crate) fn token<'a>(thread: &'a Thread, name: &'a str) -> Outcome<'a, Token>
             index: method.callback,
         },
     };
-    Ok(claim.token())
+    Ok(fields.token())
 }
 
 /// No epoch is given twice in a process, so the token of another registry is stale too.
 pub(crate) fn by_token(thread: &Thread, token: Token) -> Outcome<'_, Callee<'_>> {
-    let claim = Claim::of(token);
-    if claim.instance != Claim::NO_INSTANCE {
+    let fields = TokenFields::of(token);
+    if fields.instance != TokenFields::NO_INSTANCE {
         let method = thread
             .parts()
             .objects()
-            .and_then(|part| (part.method_at)(thread, claim.instance.into(), claim.index));
+            .and_then(|part| (part.method_at)(thread, fields.instance.into(), fields.index));
         let is_current = |method: &Method<'_>| {
             method
                 .object
                 .instance()
-                .is_some_and(|instance| instance.epoch() == claim.epoch)
+                .is_some_and(|instance| instance.epoch() == fields.epoch)
         };
         return method
             .filter(is_current)
             .map(Callee::Method)
             .ok_or_else(stale);
     }
-    let function = thread.tables().functions().get(claim.index);
+    let function = thread.tables().functions().get(fields.index);
     match function.filter(|function| function.module() != ModuleId::HOST) {
-        Some(function) if ready(thread, function.module())?.epoch() == claim.epoch => {
+        Some(function) if ready(thread, function.module())?.epoch() == fields.epoch => {
             Ok(Callee::Function(function))
         }
         _ => Err(stale()),
