@@ -41,6 +41,10 @@ static INDEXER: IndexerTable = IndexerTable {
     indexer: entry::index_entry,
 };
 
+// An add-on for Cortex-M would otherwise export the symbol, and so keep the parser.
+#[cfg(all(target_os = "none", target_arch = "arm"))]
+core::arch::global_asm!(".hidden modreg_note_indexer_");
+
 /// The tables that the slots point to, each with its first word.
 fn tables() -> impl Iterator<Item = (u32, *const ())> {
     // Without any member, the linker would not define the section's bounds.

@@ -36,6 +36,21 @@ fn updates_with_key(key: &str) -> Firmware {
 }
 
 #[test]
+fn only_a_built_in_in_c_links_the_parser_of_notes() {
+    let target = Target::CortexM3;
+    let has_parser = |path: std::path::PathBuf| {
+        const REFUSAL: &[u8] = b"declared twice";
+        let bytes = fs::read(path).unwrap();
+        bytes.windows(REFUSAL.len()).any(|text| text == REFUSAL)
+    };
+    assert!(has_parser(cortex_m_for(target, "firmware", "").unwrap()));
+    assert!(!has_parser(
+        cortex_m_for(target, "size", "registry").unwrap()
+    ));
+    assert!(!has_parser(mcu::counter(target).unwrap()));
+}
+
+#[test]
 fn both_loaders_run_the_examples_refuse_every_cut_and_flipped_bit_and_free_their_ram() {
     try_both_loaders(Target::CortexM3);
 }
