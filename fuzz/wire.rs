@@ -1,25 +1,20 @@
-//! What a runner sends to its host.
+//! What a host and code that runs elsewhere send each other.
 #![no_main]
 
-use modreg_isolate::values::Writer;
-use modreg_isolate::wire::Message;
-use modreg_isolate::{MAX_ITEMS, MAX_MESSAGE};
+use modreg_wire::{FromHost, MAX_VALUES, Room, ToHost, Wire, decode, encode};
 
-/// The message as the runner itself would have written it, if it is one.
-fn rewrite(bytes: &[u8]) -> Option<Vec<u8>> {
-    let (mut room, mut out) = (
-        Box::new_uninit_slice(MAX_ITEMS),
-        vec![0; bytes.len().min(MAX_MESSAGE)],
-    );
-    let message = Message::read(bytes, &mut room, &|handle| handle)?;
-    let mut writer = Writer::new(&mut out, message.kind() as u8, &|_| ());
-    message.write(&mut writer);
-    assert_eq!(writer.finish(), Some(bytes.len()));
-    Some(out)
+/// Whatever is read as a message must be written back as the same fields.
+fn rewrite<'a, T: Wire<'a>>(bytes: &'a [u8], room: &'a mut Room) {
+    const HEADER: usize = 2;
+    if let Some(message) = decode::<T>(bytes, room, &|handle| handle) {
+        let mut written = vec![0; bytes.len()];
+        assert_eq!(encode(&message, &mut written), Some(bytes.len()));
+        assert_eq!(written[HEADER..], bytes[HEADER..]);
+    }
 }
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
-    if let Some(plain) = rewrite(data) {
-        assert_eq!(rewrite(&plain).as_ref(), Some(&plain));
-    }
+    let mut room = Box::new_uninit_slice(MAX_VALUES);
+    rewrite::<ToHost<'_>>(data, &mut room);
+    rewrite::<FromHost<'_>>(data, &mut room);
 });

@@ -103,8 +103,8 @@ fn isolated_calls(count: i64) -> Result<Vec<f64>> {
     })?;
     let process = registry
         .module("counter")?
-        .isolation()
-        .and_then(|isolation| isolation.process);
+        .backend_status()
+        .and_then(|status| status.id);
     Ok(vec![
         each,
         private_dirty_kib(process.ok_or("counter has no process")?)?,

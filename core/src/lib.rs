@@ -89,8 +89,8 @@ pub use author::scope::{Class, Module, Obj, Res, Resource, Scope};
 #[cfg(feature = "serde")]
 pub use author::structured::Serde;
 pub use author::task::Task;
+pub use code::backend::BackendStatus;
 pub use code::entry::Entry;
-pub use code::proxy::Isolation;
 pub use code::source::{Candidate, Code, Opening, Query, Source};
 pub use declare::assignment::{Assignment, Rank};
 pub use declare::dependency::{Dependency, Relation};
@@ -133,14 +133,17 @@ pub mod keys {
     pub use crate::engine::tables::host_keys::HostKeys;
 }
 
-/// What `modreg-isolate` needs of the engine. Not part of the interface.
+/// For code that runs elsewhere: backends, and other implementations of the services. Not part of
+/// the interface.
 #[doc(hidden)]
-pub mod __proxy {
+pub mod __backend {
+    pub use crate::code::backend::*;
     pub use crate::code::entry::entry_parts;
-    pub use crate::code::proxy::{Declared, Milestone, Standing};
-    pub use crate::host::guest::{Answer, Ear, Found, Guest, ObjectView, Target, Tie};
-    pub use crate::host::proxy_thunks::{Entrance, Proxy, Purpose, Signal, raw_proxy};
-    pub use crate::host::thunks::copy;
+    pub use crate::code::reaction::Callback;
+    pub use crate::code::services::*;
+    pub use crate::declare::out::Out;
+    pub use crate::host::backend_calls::{ObjectRelation, Share, failure};
+    pub use crate::host::thunks::Thunks;
 }
 
 /// What the macros expand to. Not part of the interface.

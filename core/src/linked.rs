@@ -44,3 +44,4 @@ pub(crate) static ADDONS: Flag = Flag::new();
 pub(crate) static RECONFIGURE: Flag = Flag::new();
 pub(crate) static MONITOR: Flag = Flag::new();
 pub(crate) static WORKERS: Flag = Flag::new();
+pub(crate) static BACKENDS: Flag = Flag::new();

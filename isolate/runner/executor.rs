@@ -2,46 +2,38 @@
 
 use crate::heap::Block;
 use crate::listeners::{Listeners, Role, Slot};
-use crate::post::{self, Letter, Parcel};
-use crate::state::{Call, Callbacks, Context, Current, Failure, Objects, View};
+use crate::services::Caller;
+use crate::socket::{self, Inbound};
+use crate::state::{Call, Callbacks, Context, Current, Failure, Module, ObjectView, Objects};
 use alloc::collections::VecDeque;
 use alloc::rc::Rc;
 use alloc::vec::Vec;
 use core::cell::{Cell, OnceCell, RefCell};
 use core::ptr::{null, null_mut};
-use modreg::abi::{self, Host, RawContext, RawEvent, RawResult, RawValue};
+use modreg::__backend::{ContextSnapshot, Invocation, Notification, Purpose, Thunks};
+use modreg::abi::{self, RawContext, RawEvent, RawResult, RawValue};
 use modreg::{Error, ErrorKind, Value, error};
-use modreg_isolate::MAX_MESSAGE;
-use modreg_isolate::values::Reader;
-use modreg_isolate::wire::{Ask, Cause, MAX_RESULT, Message, Order, Outcome, bits};
+use modreg_isolate::MAX_RESULT;
 use modreg_linux::sys::{self, Pages, process};
+use modreg_wire::{FromHost, MAX_MESSAGE, Mode, Outcome, Source, ToHost};
 
 /// How many futures of one owner go on after a listener, before the host has its turn.
 const ROUNDS: usize = 8;
 
-pub struct Module {
-    pub name: Vec<u8>,
-    shared: Block,
-    local: Block,
-}
-
 pub struct Runner {
     callbacks: Callbacks,
-    host: &'static Host,
-    pub module: OnceCell<Module>,
+    module: OnceCell<Module>,
     settings: Current,
     pub objects: Objects,
     pub listeners: Listeners,
     pub failure: RefCell<Failure>,
     /// Why the last `request_startup` failed, if it did.
-    refusal: RefCell<Option<Failure>>,
-    inbox: RefCell<Pages<[u8; MAX_MESSAGE]>>,
+    request_failure: RefCell<Option<Failure>>,
+    buffer: RefCell<Pages<[u8; MAX_MESSAGE]>>,
     /// What came while a callback was waiting for a service.
-    backlog: RefCell<VecDeque<Letter>>,
+    backlog: RefCell<VecDeque<Rc<Inbound>>>,
     is_open: Cell<bool>,
-    /// A hook is building the module or an instance after a restart. The host takes both for running.
-    is_rebuilding: Cell<bool>,
-    /// A `Ready` has yet to get its `Signal`.
+    /// A `Ready` has yet to get its `Notify`.
     has_announced: Cell<bool>,
 }
 
@@ -51,31 +43,31 @@ pub struct Frame<'a> {
     /// First, so that the pointer which the callback gets leads back here.
     raw: RawContext,
     pub runner: &'a Runner,
+    pub module: &'a Module,
     pub owner: u64,
-    /// Until its handler has taken the reply token.
-    pub deferrable: Cell<Option<Rc<Call>>>,
-    /// What services have lent it until it returns.
-    pub kept: RefCell<(Vec<View>, Vec<Rc<Parcel>>)>,
+    /// Until the handler has taken the reply token.
+    pub deferrable: Cell<Option<Call>>,
+    /// What services have lent the callback until it returns.
+    pub objects: RefCell<Vec<ObjectView>>,
+    pub replies: RefCell<Vec<Rc<Inbound>>>,
 }
 
-/// A result, with its buffer.
-struct Out {
+/// A callback's result, with its buffer.
+struct OwnedResult {
     raw: RawResult,
     declared: u32,
     _buffer: Option<Block>,
 }
 
-impl Out {
+impl OwnedResult {
     fn new(declared: u32, capacity: u32) -> Self {
-        let buffer = Block::unset((capacity, 8)).filter(|_| declared > abi::BOOL);
-        let (start, capacity) = buffer.as_ref().map_or((null_mut(), 0), |buffer| {
-            (buffer.address().cast(), capacity)
-        });
+        let buffer = (declared > abi::BOOL).then(|| Block::unset((capacity, 8)));
+        let buffer = buffer.flatten();
         Self {
             raw: RawResult {
                 value: RawValue::NULL,
-                buffer: start,
-                capacity,
+                buffer: buffer.as_ref().map_or(null_mut(), Block::address).cast(),
+                capacity: buffer.as_ref().map_or(0, |_| capacity),
                 used: 0,
             },
             declared,
@@ -84,19 +76,15 @@ impl Out {
     }
 
     fn outcome<'a>(&'a self, status: i32, failure: &'a Failure) -> Outcome<'a> {
-        let RawResult {
-            mut value,
-            capacity,
-            used,
-            ..
-        } = self.raw;
-        if used > capacity && (status == 0 || status == ErrorKind::BufferTooSmall as i32) {
+        let mut value = self.raw.value;
+        let has_overflowed = self.raw.used > self.raw.capacity;
+        if has_overflowed && (status == 0 || status == ErrorKind::BufferTooSmall as i32) {
             return Outcome {
-                needed: used,
+                needed: self.raw.used,
                 ..Outcome::NOTHING
             };
         } else if status != 0 {
-            return failure.behind(status);
+            return failure.outcome(status);
         } else if self.declared == abi::NULL
             || self.declared <= abi::BOOL && value.kind == abi::NULL
         {
@@ -108,27 +96,27 @@ impl Out {
     }
 }
 
-/// Serves the host until it hangs up.
-pub fn run(callbacks: Callbacks, host: &'static Host) -> i32 {
-    let Ok(inbox) = Pages::zeroed() else { return 1 };
+/// Serves the host until it hangs up, and gives the exit status.
+pub fn run(callbacks: Callbacks) -> i32 {
+    let Ok(buffer) = Pages::zeroed() else {
+        return 1;
+    };
     // The add-on's threads and exit handlers may use its state to the end.
     let runner = core::mem::ManuallyDrop::new(Runner {
         callbacks,
-        host,
         module: OnceCell::new(),
         settings: Current::default(),
         objects: Objects::default(),
         listeners: Listeners::default(),
         failure: RefCell::default(),
-        refusal: RefCell::new(None),
-        inbox: RefCell::new(inbox),
+        request_failure: RefCell::new(None),
+        buffer: RefCell::new(buffer),
         backlog: RefCell::default(),
         is_open: Cell::new(false),
-        is_rebuilding: Cell::new(false),
         has_announced: Cell::new(false),
     });
-    while let Some(letter) = runner.next() {
-        if runner.obey(letter).is_none() {
+    while let Some(message) = runner.next() {
+        if runner.handle(&message).is_none() {
             return 1;
         }
     }
@@ -136,343 +124,297 @@ pub fn run(callbacks: Callbacks, host: &'static Host) -> i32 {
 }
 
 impl Runner {
-    fn receive(&self) -> Option<Letter> {
-        post::receive(&mut **self.inbox.borrow_mut())
+    fn receive(&self) -> Option<Rc<Inbound>> {
+        socket::receive(&mut **self.buffer.borrow_mut())
     }
 
-    /// The next letter. Meanwhile it tells the host of its own listeners, one at a time.
-    fn next(&self) -> Option<Letter> {
+    /// The next message. Meanwhile it tells the host of the runner's own listeners, one at a time.
+    fn next(&self) -> Option<Rc<Inbound>> {
+        let may_announce = || self.is_open.get() && !self.has_announced.get();
         loop {
-            let mut may_announce = self.is_open.get() && !self.has_announced.get();
-            if may_announce {
+            if may_announce() {
                 self.listeners.refresh();
                 if let Some(slot) = self.listeners.next_due(&|_| true) {
-                    post::send(&Message::Ready {
-                        cause: slot.cause(),
+                    let ready = ToHost::Ready {
+                        source: slot.source(),
                         id: slot.id,
-                        object: slot.owner,
-                    })
-                    .ok()?;
+                        owner: slot.owner,
+                    };
+                    socket::send(&ready).ok()?;
                     self.has_announced.set(true);
-                    may_announce = false;
                 }
             }
-            if let Some(letter) = self.backlog.borrow_mut().pop_front() {
-                return Some(letter);
-            } else if self
-                .listeners
-                .fd()
-                .filter(|_| may_announce)
-                .is_none_or(|own| sys::wait([post::fd(), own], None)[0])
-            {
+            if let Some(message) = self.backlog.borrow_mut().pop_front() {
+                return Some(message);
+            }
+            let own = self.listeners.fd().filter(|_| may_announce());
+            if own.is_none_or(|own| sys::wait([socket::fd(), own], None)[0]) {
                 return self.receive();
             }
         }
     }
 
-    /// Gives the host's reply, and its status.
-    pub fn ask(&self, ask: Ask<'_>) -> Result<(Outcome<'static>, Letter), Error> {
-        post::send(&Message::Ask(ask))?;
+    /// Sends a request, runs what the host nests in it, and gives the `Reply`.
+    pub fn ask(&self, request: &ToHost<'_>) -> Result<Rc<Inbound>, Error> {
+        socket::send(request)?;
         loop {
             // The add-on is in the middle of a callback, so its exit handlers must not run.
-            let mut letter = self.receive().unwrap_or_else(|| process::exit_at_once(1));
-            match letter.order {
-                Order::Reply => {
-                    return Ok((
-                        Outcome::read(&mut letter.from).unwrap_or_else(|| process::exit_at_once(1)),
-                        letter,
-                    ));
+            let inbound = self.receive().unwrap_or_else(|| process::exit_at_once(1));
+            match inbound.message() {
+                FromHost::Reply { .. } => return Ok(inbound),
+                FromHost::Enter { mode, .. } | FromHost::Notify { mode, .. } if mode.is_nested => {
+                    self.handle(&inbound)
+                        .unwrap_or_else(|| process::exit_at_once(1))
                 }
-                Order::Enter | Order::Signal
-                    if letter
-                        .from
-                        .peek_pair()
-                        .is_some_and(|(bits, _)| bits & bits::NESTED != 0) =>
-                {
-                    _ = self.obey(letter)
-                }
-                _ => self.backlog.borrow_mut().push_back(letter),
+                _ => self.backlog.borrow_mut().push_back(inbound),
             }
         }
     }
 
     /// `None` if the process cannot go on.
-    fn obey(
-        &self,
-        Letter {
-            order,
-            mut from,
-            parcel,
-        }: Letter,
-    ) -> Option<()> {
-        match order {
-            Order::Enter => return self.enter(&mut from, parcel),
-            Order::Signal => return self.signal(&mut from),
-            Order::Begin => {
+    fn handle(&self, inbound: &Rc<Inbound>) -> Option<()> {
+        match inbound.message() {
+            FromHost::Begin {
+                name,
+                shared,
+                local,
+            } => {
                 let module = Module {
-                    name: from.text()?.into(),
-                    shared: Block::zeroed(from.pair()?)?,
-                    local: Block::zeroed(from.pair()?)?,
+                    name: name.into(),
+                    shared: Block::zeroed(shared)?,
+                    local: Block::zeroed(local)?,
                 };
                 self.module.set(module).ok()?;
             }
-            Order::Open => self.is_open.set(true),
-            Order::Forget => {
-                let handle = from.number()?;
+            FromHost::Open => self.is_open.set(true),
+            FromHost::Enter {
+                mode,
+                context,
+                invocation,
+                job,
+            } => {
+                let call = Call {
+                    job,
+                    result: invocation.result,
+                    _message: inbound.clone(),
+                };
+                self.enter(mode, &self.context(context, inbound)?, &invocation, call)?;
+            }
+            FromHost::Notify {
+                mode,
+                context,
+                source,
+                notification,
+            } => self.notify(mode, &self.context(context, inbound)?, source, notification),
+            FromHost::Sync => socket::send_done(Outcome::NOTHING, false),
+            FromHost::ObjectEnded { handle } => {
                 self.listeners.remove_all(&|slot| slot.owner == handle);
                 self.objects.forget(handle);
             }
-            Order::Over => self.listeners.remove(Cause::Job, from.number()?),
-            Order::Setup | Order::Reply => return None,
+            FromHost::JobEnded { id } => self.listeners.remove(Source::Task, id),
+            FromHost::Reply { .. } => return None,
         }
         Some(())
     }
 
-    fn read_context(&self, from: &mut Reader<'_>) -> Option<Context> {
+    fn context(&self, sent: ContextSnapshot<'_>, message: &Rc<Inbound>) -> Option<Context> {
         Some(Context {
-            flags: from.number()? as u32,
-            settings: self.settings.update(from.text()?),
-            object: self.objects.read(from)?,
+            flags: sent.flags,
+            settings: self.settings.update(sent.settings, message),
+            object: match sent.object {
+                Some(object) => Some(self.objects.view(object, message)?),
+                None => None,
+            },
         })
     }
 
     fn in_frame<T>(
         &self,
         context: &Context,
-        work: impl FnOnce(&Frame<'_>, *const RawContext) -> T,
+        deferrable: Option<Call>,
+        work: impl FnOnce(*const RawContext) -> T,
     ) -> Option<T> {
-        let (module, object) = (self.module.get()?, context.object.as_ref().map(View::raw));
-        let raw = RawContext {
-            host: core::ptr::from_ref(self.host).cast(),
-            shared: module.shared.address().into(),
-            local: module.local.address().into(),
-            settings: context.settings.address().into(),
-            object: object.as_ref().map_or(null(), core::ptr::from_ref),
-            flags: context.flags.into(),
-        };
+        let module = self.module.get()?;
+        let object = context.object.as_ref().map(ObjectView::raw);
         let frame = Frame {
-            raw,
+            raw: RawContext {
+                host: const { &Thunks::<Caller>::ALL },
+                shared: module.shared.address().into(),
+                local: module.local.address().into(),
+                settings: context.settings.address().into(),
+                object: object.as_ref().map_or(null(), core::ptr::from_ref),
+                flags: context.flags.into(),
+            },
             runner: self,
-            owner: context.handle(),
-            deferrable: Cell::new(None),
-            kept: RefCell::default(),
+            module,
+            owner: context.owner(),
+            deferrable: Cell::new(deferrable),
+            objects: RefCell::default(),
+            replies: RefCell::default(),
         };
-        Some(work(&frame, (&raw const frame).cast()))
+        Some(work((&raw const frame).cast()))
     }
 
-    /// Why a callback may not run, if it may not.
-    fn obstacle(&self, bits: u32, context: &Context) -> Option<Failure> {
-        if bits & bits::NESTED != 0 && self.is_rebuilding.get() {
-            Some(Failure::of(&error!(NotRunning, "it is still starting")))
-        } else if context
+    /// The earlier failure that keeps a callback from running, if there is one. The host sent the
+    /// callback before it could know of that.
+    fn obstacle(&self, mode: Mode, context: &Context) -> Option<Failure> {
+        if context
             .object
             .as_ref()
-            .is_some_and(|view| view.0.is_broken.get())
+            .is_some_and(|view| view.object.is_broken.get())
         {
-            Some(Failure::of(&error!(
-                NotRunning,
-                "the instance could not be started again"
-            )))
-        } else {
-            self.refusal
-                .borrow()
-                .clone()
-                .filter(|_| bits & bits::IN_REQUEST != 0)
+            let error = error!(NotRunning, "the instance could not be started again");
+            return Some(Failure::of(&error));
         }
+        let request_failure = self.request_failure.borrow();
+        request_failure
+            .as_ref()
+            .filter(|_| mode.in_request)
+            .cloned()
     }
 
-    fn done(outcome: Outcome<'_>, is_pending: bool) -> Option<()> {
-        post::send_outcome(outcome, &|outcome| Message::Done {
-            outcome,
-            is_pending,
-        });
-        Some(())
-    }
-
-    fn enter(&self, from: &mut Reader<'static>, parcel: Rc<Parcel>) -> Option<()> {
-        let ((bits, callback), job, context) =
-            (from.pair()?, from.number()?, self.read_context(from)?);
-        let ((declared, capacity), mut args) = (from.pair()?, Vec::new());
-        from.list(&mut |value| Some(()).inspect(|()| args.push(value.raw())))?;
-        if let Some(obstacle) = self.obstacle(bits, &context) {
-            return Self::done(
-                if bits & bits::CLOSES != 0 {
-                    Outcome::NOTHING
-                } else {
-                    obstacle.behind(obstacle.code)
-                },
-                false,
-            );
+    fn enter(
+        &self,
+        mode: Mode,
+        context: &Context,
+        invocation: &Invocation<'_>,
+        call: Call,
+    ) -> Option<()> {
+        let Invocation {
+            callback,
+            purpose,
+            args,
+            ..
+        } = *invocation;
+        if let Some(obstacle) = self.obstacle(mode, context) {
+            // A closing hook is skipped in silence, since what it closes was never opened.
+            let status = match purpose {
+                Purpose::CloseRequest { .. } | Purpose::Drain | Purpose::Destroy => 0,
+                _ => obstacle.status,
+            };
+            socket::send_done(obstacle.outcome(status), false);
+            return Some(());
         }
-        let (call, mut out) = (
-            Rc::new(Call {
-                job,
-                declared,
-                args,
-                _parcel: parcel,
-            }),
-            Out::new(declared, capacity),
-        );
-        let was_rebuilding = self
-            .is_rebuilding
-            .replace(bits & bits::REBUILDS != 0 && context.flags & abi::HAS_OBJECT == 0);
-        let status = self.in_frame(&context, |frame, raw| {
-            frame
-                .deferrable
-                .set((bits & bits::MAY_DEFER != 0).then(|| call.clone()));
+        let job = call.job;
+        let mut out = OwnedResult::new(call.result, invocation.capacity);
+        let status = self.in_frame(context, invocation.is_deferred.then_some(call), |raw| {
             // SAFETY: the host has checked the arguments against the note, which the entry agrees with.
             unsafe {
                 match self.callbacks {
                     Callbacks::Handlers(all) => {
-                        all.get(callback as usize).copied().flatten().map(|run| {
-                            run(
-                                raw,
-                                call.args.as_ptr(),
-                                call.args.len() as u32,
-                                &mut out.raw,
-                            )
-                        })
+                        let handler = (*all.get(usize::from(callback))?)?;
+                        Some(handler(
+                            raw,
+                            args.as_ptr().cast(),
+                            args.len() as u32,
+                            &mut out.raw,
+                        ))
                     }
-                    Callbacks::ExtEntry(table) => table.call(callback as usize).map(|()| 0),
+                    Callbacks::ExtEntry(table) => table.call(callback.into()).map(|()| 0),
                 }
             }
         })??;
-        self.is_rebuilding.set(was_rebuilding);
-        if bits & bits::OPENS_REQUEST != 0 {
-            self.refusal.replace((status != 0).then(|| Failure {
-                code: status,
-                ..self.failure.borrow().clone()
-            }));
+        if purpose == Purpose::OpenRequest {
+            let text = self.failure.borrow().text.clone();
+            let failure = (status != 0).then_some(Failure { status, text });
+            self.request_failure.replace(failure);
         }
-        let token = self.listeners.find(Cause::Job, job);
+        let token = self.listeners.find(Source::Task, job);
         match &token {
-            Some(_) if status != 0 => self.listeners.remove(Cause::Job, job),
+            Some(_) if status != 0 => self.listeners.remove(Source::Task, job),
             // So a future gets as far as its first wait while the request is open.
-            Some(slot) => _ = self.fire_if_due(slot, &context),
+            Some(slot) => _ = self.fire_if_due(slot, context),
             None => {}
         }
-        Self::done(
-            out.outcome(status, &self.failure.borrow()),
-            token.is_some() && status == 0,
-        );
-        match (&context.object, status != 0 && bits & bits::REBUILDS != 0) {
-            (None, true) => process::exit_at_once(1),
-            (Some(view), true) => view.0.is_broken.set(context.flags & abi::HAS_OBJECT == 0),
-            (_, false) => {}
+        let is_pending = token.is_some() && status == 0;
+        socket::send_done(out.outcome(status, &self.failure.borrow()), is_pending);
+        match &context.object {
+            _ if status == 0 || !mode.is_replayed => {}
+            Some(view) => view
+                .object
+                .is_broken
+                .set(context.flags & abi::HAS_OBJECT == 0),
+            None => process::exit_at_once(1),
         }
         Some(())
     }
 
-    /// Runs a slot's listener with an event that `fill` completes.
-    fn notify(
-        &self,
-        slot: &Slot,
-        context: &Context,
-        ready: u32,
-        fill: &mut dyn FnMut(&mut RawEvent),
-    ) -> Option<i32> {
-        let listener = slot.listener?;
-        let mut event = RawEvent::new(slot.id, ready);
-        event.data = slot.data;
-        fill(&mut event);
+    /// Runs a slot's listener, if it has one, and gives its status.
+    fn fire(&self, slot: &Slot, context: &Context, mut event: RawEvent) -> Option<i32> {
+        let (function, data) = slot.listener?.parts();
+        event.data = data;
         // SAFETY: the add-on gave this listener and its data, and has not taken them back.
-        self.in_frame(context, |_, raw| unsafe {
-            listener(raw, (&raw const event).cast())
-        })
+        self.in_frame(context, None, |raw| unsafe { function(raw, &event) })
     }
 
-    /// For one of the process's own. A job's failure goes to its caller, and any other's is given back.
+    /// For one of the runner's own listeners. A job's outcome goes to the job, and any other's
+    /// status is returned.
     fn fire_if_due(&self, slot: &Slot, context: &Context) -> Option<i32> {
-        let ready = slot.due.take()?;
+        let mut event = RawEvent::new(slot.id, slot.due.take()?);
         let Some(job) = slot.job() else {
-            return self.notify(slot, context, ready, &mut |_| ());
+            return self.fire(slot, context, event);
         };
-        let mut out = Out::new(
-            job.call.as_ref().map_or(abi::NULL, |call| call.declared),
-            MAX_RESULT as u32,
-        );
-        let status = (!job.is_closed.get()).then(|| {
-            self.notify(slot, context, ready, &mut |event| {
-                event.result = &raw mut out.raw
-            })
-        })??;
+        let declared = job.call.as_ref().map_or(abi::NULL, |call| call.result);
+        let mut out = OwnedResult::new(declared, MAX_RESULT as u32);
+        event.result = &raw mut out.raw;
+        let status = (!job.is_closed.get()).then(|| self.fire(slot, context, event))??;
         if status != ErrorKind::Waiting as i32 {
             job.is_closed.set(true);
-            post::send_outcome(out.outcome(status, &self.failure.borrow()), &|outcome| {
-                Message::Post {
-                    id: slot.id,
-                    outcome,
-                }
-            });
+            socket::send_finish(slot.id, out.outcome(status, &self.failure.borrow()));
         }
         None
     }
 
     fn cancel_job(&self, slot: &Slot, context: &Context) -> Option<i32> {
         slot.job().filter(|job| !job.is_closed.replace(true))?;
-        // Otherwise its memory stays until it replies.
-        let status = self
-            .notify(slot, context, abi::CANCELLED, &mut |_| ())
-            .filter(|&status| status != ErrorKind::Busy as i32)?;
-        self.listeners.remove(Cause::Job, slot.id);
-        Some(status)
+        let status = self.fire(slot, context, RawEvent::new(slot.id, abi::CANCELLED))?;
+        // A job that is busy keeps its memory until it replies.
+        (status != ErrorKind::Busy as i32).then(|| {
+            self.listeners.remove(Source::Task, slot.id);
+            status
+        })
     }
 
-    fn signal(&self, from: &mut Reader<'_>) -> Option<()> {
-        let ((bits, cause), id, context) = (from.pair()?, from.number()?, self.read_context(from)?);
-        let (cause, (ready, status), topic, value) = (
-            Cause::of(cause)?,
-            from.pair()?,
-            from.value()?,
-            from.value()?,
-        );
-        let is_own = !matches!(cause, Cause::Listener | Cause::Job);
-        if is_own {
+    fn notify(&self, mode: Mode, context: &Context, source: Source, sent: Notification<'_>) {
+        let id = sent.id;
+        if !matches!(source, Source::Host | Source::Cancellation) {
             self.has_announced.set(false);
             // A call that came first may have read what there was.
             self.listeners.refresh();
         }
-        let may_run = bits & bits::ORPHANED == 0 && self.obstacle(bits, &context).is_none();
-        let status = self.listeners.find(cause, id).and_then(|slot| match cause {
-            _ if !may_run => {
-                slot.due.set(None);
-                (cause == Cause::Watch)
-                    .then(|| self.listeners.remove(cause, id))
-                    .and(None)
-            }
-            Cause::Job => self.cancel_job(&slot, &context),
-            Cause::Listener => {
-                if matches!(
-                    slot.role,
-                    Role::Outcome | Role::Fetch | Role::Timer { repeats: false }
-                ) {
-                    self.listeners.remove(cause, id);
+        let may_run = !mode.is_orphaned && self.obstacle(mode, context).is_none();
+        let status = self
+            .listeners
+            .find(source, id)
+            .and_then(|slot| match source {
+                _ if !may_run => {
+                    slot.due.set(None);
+                    if source == Source::Watch {
+                        self.listeners.remove(source, id);
+                    }
+                    None
                 }
-                self.notify(&slot, &context, ready, &mut |event| {
-                    (event.topic, event.value, event.status) =
-                        (topic.raw(), value.raw(), status as i32)
-                })
+                Source::Cancellation => self.cancel_job(&slot, context),
+                Source::Host => {
+                    if matches!(slot.role, Role::Outcome | Role::Fetch | Role::OneShotTimer) {
+                        self.listeners.remove(source, id);
+                    }
+                    let mut event = RawEvent::new(id, sent.ready);
+                    event.status = sent.status;
+                    event.topic = sent.topic.raw();
+                    event.value = sent.value.raw();
+                    self.fire(&slot, context, event)
+                }
+                _ => self.fire_if_due(&slot, context),
+            });
+        let failure = self.failure.take();
+        // The futures that the listener has woken need no journey to the host and back.
+        if may_run && !mode.is_nested && source != Source::Cancellation {
+            let is_woken = |slot: &Slot| slot.job().is_some() && slot.owner == context.owner();
+            for slot in core::iter::from_fn(|| self.listeners.next_due(&is_woken)).take(ROUNDS) {
+                self.fire_if_due(&slot, context);
             }
-            _ => self.fire_if_due(&slot, &context),
-        });
-        let (status, failure) = (status.unwrap_or(0), self.failure.take());
-        // The futures that it has woken need no journey to the host and back.
-        let is_woken = |slot: &Slot| slot.job().is_some() && slot.owner == context.handle();
-        let may_resume = may_run && bits & bits::NESTED == 0 && cause != Cause::Job;
-        for slot in core::iter::from_fn(|| self.listeners.next_due(&is_woken)).take(if may_resume {
-            ROUNDS
-        } else {
-            0
-        }) {
-            self.fire_if_due(&slot, &context);
         }
-        Self::done(
-            if status == 0 {
-                Outcome::NOTHING
-            } else {
-                failure.behind(status)
-            },
-            false,
-        )
+        socket::send_done(failure.outcome(status.unwrap_or(0)), false);
     }
 }

@@ -8,28 +8,29 @@ use alloc::vec::Vec;
 use core::cell::{Cell, OnceCell, RefCell};
 use core::ffi::c_void;
 use core::sync::atomic::{AtomicBool, AtomicI32, Ordering::SeqCst};
-use modreg::abi::{self, Listener, RawAlarm, RawWake};
+use modreg::__backend::Callback;
+use modreg::abi::{self, RawAlarm, RawWake};
 use modreg::{Doorbell, Error, MAX_WAKES, Platform, error};
 use modreg_dynload::Reactor;
-use modreg_isolate::wire::Cause;
 use modreg_linux::sys::{self, Fd};
+use modreg_wire::Source;
 
 /// The ids of watches and wakes start here, above any of the host's.
 pub const FIRST_OWN_ID: u64 = 1 << 63;
 const BELL_TOKEN: u64 = 0;
 
 static EVENT_FD: AtomicI32 = AtomicI32::new(-1);
-static BELL: Doorbell = Doorbell::new(|_| knock());
+static BELL: Doorbell = Doorbell::new(|_| notify_loop());
 static IS_ALARMED: AtomicBool = AtomicBool::new(false);
 pub static ALARM: RawAlarm = RawAlarm { ring: alarm };
 
-fn knock() {
+fn notify_loop() {
     let _ = sys::write(EVENT_FD.load(SeqCst), &1u64.to_ne_bytes());
 }
 
 extern "C" fn alarm(_: *const RawAlarm) {
     IS_ALARMED.store(true, SeqCst);
-    knock();
+    notify_loop();
 }
 
 extern "C" fn ring(_: *const c_void, token: u64) {
@@ -37,23 +38,33 @@ extern "C" fn ring(_: *const c_void, token: u64) {
 }
 
 pub struct Job {
-    pub _state: Block,
+    _state: Block,
     /// `None` for a task.
-    pub call: Option<Rc<Call>>,
+    pub call: Option<Call>,
     pub hears_alarm: Cell<bool>,
     /// It has replied or been cancelled. Its memory may be in use until the host says that it is over.
     pub is_closed: Cell<bool>,
 }
 
+impl Job {
+    pub fn new(state: Block, call: Option<Call>) -> Self {
+        Self {
+            _state: state,
+            call,
+            hears_alarm: Cell::new(false),
+            is_closed: Cell::new(false),
+        }
+    }
+}
+
 pub enum Role {
     /// The outcome of a call.
     Outcome,
-    /// What says that there is something to fetch. Cancelling its call ends it unheard.
+    /// Hears that there is something to fetch. It never runs if its call is cancelled.
     Fetch,
-    Timer {
-        repeats: bool,
-    },
-    Subscription,
+    OneShotTimer,
+    /// A periodic timer or a subscription.
+    Repeating,
     Watch(i32),
     Wake(usize),
     Job(Job),
@@ -63,10 +74,9 @@ pub struct Slot {
     pub id: u64,
     /// The object that it belongs to, or zero.
     pub owner: u64,
-    pub listener: Option<Listener>,
-    pub data: *mut c_void,
+    pub listener: Option<Callback>,
     pub role: Role,
-    /// While one of the process's own is due: the bits of its event.
+    /// While a watch, a wake or a job is due: the `ready` of its event.
     pub due: Cell<Option<u32>>,
 }
 
@@ -80,52 +90,46 @@ impl Slot {
     }
 
     /// A call of the add-on's to itself has one id for both its job and its outcome.
-    fn is(&self, cause: Cause, id: u64) -> bool {
-        self.id == id && self.job().is_some() == matches!(cause, Cause::Job | Cause::Task)
+    fn is(&self, source: Source, id: u64) -> bool {
+        self.id == id
+            && self.job().is_some() == matches!(source, Source::Cancellation | Source::Task)
     }
 
-    pub fn cause(&self) -> Cause {
+    pub fn source(&self) -> Source {
         match self.role {
-            Role::Watch(_) => Cause::Watch,
-            Role::Wake(_) => Cause::Wake,
-            Role::Job(_) => Cause::Task,
-            _ => Cause::Listener,
+            Role::Watch(_) => Source::Watch,
+            Role::Wake(_) => Source::Wake,
+            Role::Job(_) => Source::Task,
+            _ => Source::Host,
         }
     }
 }
 
 #[derive(Default)]
 pub struct Listeners {
-    /// The one that was due last comes last.
+    /// A slot moves to the end when it has its turn.
     slots: RefCell<Vec<Rc<Slot>>>,
     own_ids: Cell<u64>,
-    /// From the first need on.
+    /// Made when the first watch, wake or alarm needs it.
     reactor: OnceCell<Reactor>,
 }
 
 impl Listeners {
     pub fn add(&self, slot: Slot) {
-        self.remove(
-            if slot.job().is_some() {
-                Cause::Job
-            } else {
-                Cause::Listener
-            },
-            slot.id,
-        );
+        self.remove(slot.source(), slot.id);
         self.slots.borrow_mut().push(Rc::new(slot));
     }
 
-    pub fn find(&self, cause: Cause, id: u64) -> Option<Rc<Slot>> {
+    pub fn find(&self, source: Source, id: u64) -> Option<Rc<Slot>> {
         self.slots
             .borrow()
             .iter()
-            .find(|slot| slot.is(cause, id))
+            .find(|slot| slot.is(source, id))
             .cloned()
     }
 
-    pub fn remove(&self, cause: Cause, id: u64) {
-        self.remove_all(&|slot| slot.is(cause, id));
+    pub fn remove(&self, source: Source, id: u64) {
+        self.remove_all(&|slot| slot.is(source, id));
     }
 
     pub fn remove_all(&self, is_due: &dyn Fn(&Slot) -> bool) {
@@ -215,7 +219,7 @@ impl Listeners {
         }
     }
 
-    /// The one that has waited longest of those that are due and that `is_wanted` picks.
+    /// Of the slots that are due and that `is_wanted` picks, the one that has waited longest.
     pub fn next_due(&self, is_wanted: &dyn Fn(&Slot) -> bool) -> Option<Rc<Slot>> {
         let slots = &mut *self.slots.borrow_mut();
         let slot = slots.remove(

@@ -13,15 +13,15 @@ mod executor;
 mod heap;
 mod landlock;
 mod listeners;
-mod post;
 mod privileges;
 mod seccomp;
 mod services;
 mod setup;
+mod socket;
 mod state;
 
 use core::ffi::{CStr, c_char, c_int};
-use modreg_isolate::wire::VERSION;
+use modreg_isolate::protocol::VERSION;
 use modreg_linux::sys::streams;
 
 modreg::runtime!();
@@ -50,10 +50,10 @@ unsafe extern "C" fn main(count: c_int, args: *const *const c_char) -> c_int {
         ));
         return 2;
     };
-    post::adopt(socket);
+    socket::adopt(socket);
     privileges::detach([socket, copy]);
     match setup::open(copy, host) {
-        Some(code) => executor::run(code, &services::HOST),
+        Some(code) => executor::run(code),
         None => 1,
     }
 }

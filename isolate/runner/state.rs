@@ -1,15 +1,16 @@
 //! What the add-on's callbacks see: its states, settings and objects, and the context of each.
 
 use crate::heap::Block;
-use crate::post::Parcel;
+use crate::socket::Inbound;
 use alloc::boxed::Box;
 use alloc::rc::Rc;
+use alloc::string::String;
 use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
+use modreg::__backend::ObjectSnapshot;
 use modreg::abi::{Handler, RawObject, RawValue};
-use modreg::{Error, Value};
-use modreg_isolate::values::Reader;
-use modreg_isolate::wire::Outcome;
+use modreg::{Error, Value, View};
+use modreg_wire::Outcome;
 
 #[derive(Clone, Copy)]
 pub enum Callbacks {
@@ -26,61 +27,72 @@ impl Callbacks {
     }
 }
 
-/// The values of a module's or an object's settings.
-#[derive(Default)]
-pub struct Settings {
-    packed: Vec<u8>,
-    /// They point into `packed`.
-    values: Vec<RawValue>,
+pub struct Module {
+    pub name: String,
+    pub shared: Block,
+    pub local: Block,
 }
+
+/// The values of a module's or an object's settings, and the message that they lie in.
+#[derive(Clone, Default)]
+pub struct Settings(Option<(*const RawValue, u32, Rc<Inbound>)>);
 
 impl Settings {
     pub fn address(&self) -> *const RawValue {
-        if self.values.is_empty() {
-            core::ptr::null()
-        } else {
-            self.values.as_ptr()
-        }
+        self.0.as_ref().map_or(core::ptr::null(), |kept| kept.0)
+    }
+
+    fn values(&self) -> &[Value<'_>] {
+        // SAFETY: `Current::update` took the address and the count from the message beside them.
+        let values = |&(first, count, _): &_| unsafe { Value::from_raw_parts(first, count) };
+        self.0.as_ref().map_or(&[], values)
     }
 }
 
 /// Settings stay where they are until one changes, as they do in a host.
 #[derive(Default)]
-pub struct Current(RefCell<Rc<Settings>>);
+pub struct Current(RefCell<Settings>);
 
 impl Current {
-    pub fn update(&self, packed: &[u8]) -> Rc<Settings> {
-        if self.0.borrow().packed != packed {
-            let packed = Vec::from(packed);
-            let values = Reader::packed(&packed).map(|value| value.raw()).collect();
-            self.0.replace(Rc::new(Settings { packed, values }));
+    /// `values` are from `message`.
+    pub fn update(&self, values: &[Value<'_>], message: &Rc<Inbound>) -> Settings {
+        let is_same = |(old, new): (&Value<'_>, &Value<'_>)| match (old.view(), new.view()) {
+            (View::Double(old), View::Double(new)) => old.to_bits() == new.to_bits(),
+            (old, new) => old == new,
+        };
+        let current = &mut *self.0.borrow_mut();
+        let old = current.values();
+        if old.len() != values.len() || !old.iter().zip(values).all(is_same) {
+            current.0 = Some((values.as_ptr().cast(), values.len() as u32, message.clone()));
         }
-        self.0.borrow().clone()
+        current.clone()
     }
 }
 
 pub struct Object {
     pub handle: u64,
     state: Block,
-    /// It ends in a NUL.
+    /// Ends in a NUL.
     name: Box<[u8]>,
     settings: Current,
-    /// It could not be built again after a restart, so none of its callbacks may run.
+    /// A replayed hook failed to build it. The host has yet to hear of that, so it may have sent
+    /// further callbacks, none of which may run.
     pub is_broken: Cell<bool>,
 }
 
 /// An object, with the settings that one callback sees.
-#[derive(Clone)]
-pub struct View(pub Rc<Object>, Rc<Settings>);
+pub struct ObjectView {
+    pub object: Rc<Object>,
+    settings: Settings,
+}
 
-impl View {
+impl ObjectView {
     pub fn raw(&self) -> RawObject {
-        let Self(object, settings) = self;
         RawObject {
-            handle: object.handle,
-            state: object.state.address(),
-            settings: settings.address(),
-            name: object.name.as_ptr().cast(),
+            handle: self.object.handle,
+            state: self.object.state.address(),
+            settings: self.settings.address(),
+            name: self.object.name.as_ptr().cast(),
         }
     }
 }
@@ -89,28 +101,21 @@ impl View {
 pub struct Objects(RefCell<Vec<Rc<Object>>>);
 
 impl Objects {
-    /// Reads what the host says of an object, if it names one. A new one gets its zeroed state.
-    pub fn read(&self, from: &mut Reader<'_>) -> Option<Option<View>> {
-        let handle @ 1.. = from.number()? else {
-            return Some(None);
-        };
-        let (shape, name, settings, all) = (
-            from.pair()?,
-            from.text()?,
-            from.text()?,
-            &mut *self.0.borrow_mut(),
-        );
-        if all.iter().all(|object| object.handle != handle) {
+    /// The object that `message` tells of. A new one gets zeroed state, if there is memory for that.
+    pub fn view(&self, sent: ObjectSnapshot<'_>, message: &Rc<Inbound>) -> Option<ObjectView> {
+        let all = &mut *self.0.borrow_mut();
+        if all.iter().all(|object| object.handle != sent.handle) {
             all.push(Rc::new(Object {
-                handle,
-                state: Block::zeroed(shape)?,
-                name: [name, &[0]].concat().into(),
+                handle: sent.handle,
+                state: Block::zeroed(sent.state)?,
+                name: [sent.name.as_bytes(), &[0]].concat().into(),
                 settings: Current::default(),
                 is_broken: Cell::new(false),
             }));
         }
-        let object = all.iter().find(|object| object.handle == handle)?;
-        Some(Some(View(object.clone(), object.settings.update(settings))))
+        let object = all.iter().find(|it| it.handle == sent.handle)?.clone();
+        let settings = object.settings.update(sent.settings, message);
+        Some(ObjectView { object, settings })
     }
 
     pub fn forget(&self, handle: u64) {
@@ -121,50 +126,49 @@ impl Objects {
 /// What a callback is entered with, beside its arguments.
 pub struct Context {
     pub flags: u32,
-    pub settings: Rc<Settings>,
-    pub object: Option<View>,
+    pub settings: Settings,
+    pub object: Option<ObjectView>,
 }
 
 impl Context {
-    pub fn handle(&self) -> u64 {
-        self.object.as_ref().map_or(0, |view| view.0.handle)
+    /// The object's handle, or zero.
+    pub fn owner(&self) -> u64 {
+        self.object.as_ref().map_or(0, |view| view.object.handle)
     }
 }
 
-/// The arguments of a call, which a deferred one keeps.
+/// A call that may be deferred.
 pub struct Call {
-    /// The host's id for its job, or zero.
+    /// The host's id for its job.
     pub job: u64,
-    /// The tag of its result.
-    pub declared: u32,
-    pub args: Vec<RawValue>,
-    pub _parcel: Rc<Parcel>,
+    /// The declared tag of its result.
+    pub result: u32,
+    /// Holds its arguments.
+    pub _message: Rc<Inbound>,
 }
 
 /// The last failure, whose text goes with its status.
 #[derive(Clone, Default)]
 pub struct Failure {
-    pub code: i32,
+    pub status: i32,
     pub text: Vec<u8>,
 }
 
 impl Failure {
     pub fn of(error: &Error) -> Self {
         Self {
-            code: error.code(),
+            status: error.code(),
             text: error.message().into(),
         }
     }
 
-    pub fn behind(&self, status: i32) -> Outcome<'_> {
+    /// The outcome of a callback that returned `status`, with this text if that belongs to it.
+    pub fn outcome(&self, status: i32) -> Outcome<'_> {
+        let is_its_text = status == self.status && status != 0;
+        let text = is_its_text.then(|| self.text[..].into());
         Outcome {
             status,
-            needed: 0,
-            value: if status == self.code {
-                self.text[..].into()
-            } else {
-                Value::NULL
-            },
+            ..Outcome::of(text.unwrap_or(Value::NULL))
         }
     }
 }

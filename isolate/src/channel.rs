@@ -1,28 +1,31 @@
 //! The host's end of the socket to one runner, and the buffers for it.
 
-use crate::values::{MAX_ITEMS, MAX_MESSAGE, Writer};
-use crate::wire::{MAX_RESULT, Order};
+use crate::protocol::MAX_RESULT;
 use core::cell::{Cell, RefCell};
 use core::mem::MaybeUninit;
 use core::time::Duration;
-use modreg::{Error, Item};
+use modreg::{Error, Value};
 use modreg_linux::sys::{self, Errno, Fd, GuardedFd, Pages, socket};
+use modreg_wire::{MAX_MESSAGE, MAX_VALUES, Writer};
 
 /// How long the host waits for what a healthy runner does at once.
-pub(crate) const MOMENT: Duration = Duration::from_millis(500);
+pub(crate) const GRACE: Duration = Duration::from_millis(500);
 /// How often a wait looks at the clock.
 const TICK: Duration = Duration::from_millis(50);
 /// What the kernel charges for keeping a message, at most.
 const OVERHEAD: usize = 1024;
-/// It rounds so many of a message's bytes up to a power of two, which may double them.
+/// The kernel rounds so many of a message's bytes up to a power of two, which may double them.
 const ROUNDED: usize = 16 * 1024;
 
 /// Room for one message that has come, and for the result of the service that it asks for.
-pub(crate) struct Desk {
+pub(crate) struct Buffers {
     pub(crate) message: Pages<[u8; MAX_MESSAGE + 1]>,
-    pub(crate) items: Pages<[MaybeUninit<Item<'static>>; MAX_ITEMS]>,
+    pub(crate) room: Pages<[MaybeUninit<Value<'static>>; MAX_VALUES]>,
     pub(crate) result: Pages<[u8; MAX_RESULT]>,
 }
+
+/// Writes one message.
+pub(crate) type Write<'w> = &'w dyn Fn(&mut Writer<'_>);
 
 pub(crate) enum Received {
     Message(usize),
@@ -40,8 +43,9 @@ pub(crate) enum Unsent {
 /// What a message may do when the socket is filling up.
 #[derive(Clone, Copy)]
 pub(crate) enum Urgency {
-    /// It leaves room for the others, beside so many bytes that are under way.
+    /// It is refused unless it fits the budget, beside so many bytes that are under way.
     Optional(usize),
+    /// It must arrive, and the budget leaves room for it.
     Needed,
     /// The runner is reading, so room will come.
     Awaited,
@@ -53,7 +57,7 @@ pub(crate) struct Channel {
     budget: Cell<usize>,
     outgoing: RefCell<Pages<[u8; MAX_MESSAGE]>>,
     /// Each level of nesting takes one.
-    spare: RefCell<heapless::Vec<Desk, 4>>,
+    spare: RefCell<heapless::Vec<Buffers, 4>>,
 }
 
 fn no_memory(errno: Errno) -> Error {
@@ -70,7 +74,7 @@ impl Channel {
         })
     }
 
-    /// Gives the other end.
+    /// Makes a socket pair, and gives the runner's end.
     pub(crate) fn open(&self) -> Result<Fd, Errno> {
         let [own, other] = socket::pair()?;
         socket::limit_waiting(own.raw(), TICK)?;
@@ -90,18 +94,18 @@ impl Channel {
         self.socket.close();
     }
 
-    pub(crate) fn with_desk<T>(&self, work: impl FnOnce(&mut Desk) -> T) -> Result<T, Error> {
+    pub(crate) fn with_buffers<T>(&self, work: impl FnOnce(&mut Buffers) -> T) -> Result<T, Error> {
         let spare = self.spare.borrow_mut().pop();
         let new = || {
-            Ok(Desk {
+            Ok(Buffers {
                 message: Pages::zeroed()?,
-                items: Pages::unset()?,
+                room: Pages::unset()?,
                 result: Pages::zeroed()?,
             })
         };
-        let mut desk = spare.map_or_else(new, Ok).map_err(no_memory)?;
-        let result = work(&mut desk);
-        let _ = self.spare.borrow_mut().push(desk);
+        let mut buffers = spare.map_or_else(new, Ok).map_err(no_memory)?;
+        let result = work(&mut buffers);
+        let _ = self.spare.borrow_mut().push(buffers);
         Ok(result)
     }
 
@@ -109,13 +113,12 @@ impl Channel {
     /// after all that it said before.
     pub(crate) fn send(
         &self,
-        order: Order,
         urgency: Urgency,
         lend: &dyn Fn(u64),
-        write: &dyn Fn(&mut Writer<'_>),
+        write: Write<'_>,
     ) -> Result<usize, Unsent> {
         let buffer = &mut **self.outgoing.borrow_mut();
-        let mut writer = Writer::new(buffer, order as u8, lend);
+        let mut writer = Writer::new(buffer, lend);
         write(&mut writer);
         let length = writer.finish().ok_or(Unsent::TooLarge)?;
         let weight = length + length.min(ROUNDED) + OVERHEAD;
@@ -126,7 +129,7 @@ impl Channel {
         let attempt = || socket::send_now(self.fd(), &buffer[..length]);
         let sent = match (attempt(), urgency) {
             (Err(Errno(libc::EAGAIN)), Urgency::Awaited)
-                if (0..2).any(|_| sys::wait_writable(self.fd(), Some(MOMENT))) =>
+                if (0..2).any(|_| sys::wait_writable(self.fd(), Some(GRACE))) =>
             {
                 attempt()
             }
@@ -139,7 +142,7 @@ impl Channel {
         }
     }
 
-    /// With `may_wait`, for up to one tick.
+    /// With `may_wait`, waits for up to one tick.
     pub(crate) fn receive(&self, buffer: &mut [u8], may_wait: bool) -> Received {
         match socket::receive(self.fd(), buffer, may_wait) {
             Ok(length @ 1..) => Received::Message(length),

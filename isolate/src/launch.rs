@@ -1,8 +1,7 @@
 //! Starting a runner, and saying how it ended.
 
-use crate::channel::{Channel, MOMENT, Urgency};
-use crate::values::too_large;
-use crate::wire::{Order, VERSION};
+use crate::channel::{Channel, GRACE, Urgency};
+use crate::protocol::{Grant, Setup, VERSION, too_large};
 use core::cell::RefCell;
 use core::fmt::{Display, Formatter};
 use core::time::Duration;
@@ -12,8 +11,9 @@ use modreg_dynload::isolation::{Limits, Sealed};
 use modreg_dynload::keys::{RUNNER, isolate};
 use modreg_linux::sys::child::{Child, Exit, NOT_RUN};
 use modreg_linux::sys::{Path, process, signals};
+use modreg_wire::Wire;
 
-/// Its file's name, beside the host's program.
+/// The runner's file name, beside the host's program.
 pub const PROGRAM: &str = "modreg-runner";
 
 fn program(config: Config<'_>) -> Result<Path, Error> {
@@ -30,7 +30,7 @@ fn program(config: Config<'_>) -> Result<Path, Error> {
 #[derive(Default)]
 pub(crate) struct Process {
     child: RefCell<Option<Child>>,
-    /// Earlier ones that slept inside the kernel when they were killed.
+    /// Earlier runners that slept inside the kernel when they were killed.
     stuck: RefCell<heapless::Vec<Child, 8>>,
 }
 
@@ -46,7 +46,8 @@ impl Process {
         config: Config<'_>,
         channel: &Channel,
     ) -> Result<Limits, Error> {
-        let (section, program) = (addon.section(config), program(config)?);
+        let section = addon.section(config);
+        let program = program(config)?;
         let limits = section.limits()?;
         let copy = addon.copy.get().ok_or_else(|| {
             error!(
@@ -74,14 +75,21 @@ impl Process {
         });
         self.child
             .replace(Some(child.inspect_err(|_| channel.close())?));
-        let sent = channel.send(Order::Setup, Urgency::Needed, &|_| (), &|to| {
-            to.text(if addon.is_legacy { "" } else { addon.name() }.as_bytes())
-                .text(addon.path.as_str().as_bytes());
-            to.text(section.user().as_bytes())
-                .number(limits.memory)
-                .pair((limits.network.into(), limits.confine.into()));
-            to.list(section.values(&isolate::READ).map(Into::into))
-                .list(section.values(&isolate::WRITE).map(Into::into));
+        let setup = Setup {
+            name: (!addon.is_ext_entry).then(|| addon.name()),
+            path: addon.path.as_str(),
+            user: section.user(),
+            memory: limits.memory,
+            network: limits.network,
+            confine: limits.confine,
+        };
+        let sent = channel.send(Urgency::Needed, &|_| (), &|to| {
+            setup.write(to);
+            for (key, may_write) in [(&isolate::READ, false), (&isolate::WRITE, true)] {
+                for path in section.values(key) {
+                    Grant { path, may_write }.write(to);
+                }
+            }
         });
         sent.map(|_| limits).map_err(|_| {
             self.end(channel, Duration::ZERO);
@@ -89,12 +97,12 @@ impl Process {
         })
     }
 
-    /// Hangs up, gives it `grace` to end by itself, and kills it.
+    /// Hangs up, gives the runner `grace` to end by itself, and kills it.
     pub(crate) fn end(&self, channel: &Channel, grace: Duration) -> Option<Exit> {
         channel.close();
         self.reap_stuck();
         let child = self.child.take()?;
-        let exit = child.wait(grace).or_else(|| child.kill(MOMENT));
+        let exit = child.wait(grace).or_else(|| child.kill(GRACE));
         if exit.is_none() {
             let _ = self.stuck.borrow_mut().push(child);
         }

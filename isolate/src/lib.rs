@@ -27,21 +27,21 @@
 #![no_std]
 #![deny(unsafe_code, missing_docs, clippy::undocumented_unsafe_blocks)]
 
-mod asks;
+mod backend;
 mod channel;
+mod isolator;
 mod launch;
-mod link;
+mod life;
+mod policy;
+#[doc(hidden)]
+pub mod protocol;
 mod proxy;
 mod queue;
-mod rules;
-mod seam;
-#[doc(hidden)]
-pub mod values;
-#[doc(hidden)]
-pub mod wire;
+mod receive;
+mod send;
 
+pub use isolator::RUNNER;
 #[doc(hidden)]
 pub use launch::PROGRAM;
-pub use seam::RUNNER;
-pub use values::{MAX_ITEMS, MAX_MESSAGE, MAX_NESTING};
-pub use wire::MAX_RESULT;
+pub use modreg_wire::{MAX_ITEMS, MAX_MESSAGE, MAX_NESTING};
+pub use protocol::MAX_RESULT;

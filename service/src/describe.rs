@@ -6,7 +6,7 @@ use crate::environment::Environment;
 use core::fmt::{Display, Formatter};
 use modreg::text::{OneLine, Show};
 use modreg::{
-    Dependency, Error, InstanceInfo, Isolation, ModuleInfo, Note, Refusal, Registry, Relation,
+    BackendStatus, Dependency, Error, InstanceInfo, ModuleInfo, Note, Refusal, Registry, Relation,
     Setting, SettingInfo, Signature, State,
 };
 
@@ -138,7 +138,7 @@ struct Heading<'a> {
     reason: &'a str,
     fallback: &'a str,
     strikes: u8,
-    isolation: Option<Isolation>,
+    isolation: Option<BackendStatus>,
 }
 
 impl<'a> Heading<'a> {
@@ -155,7 +155,7 @@ impl<'a> Heading<'a> {
             reason: module.reason(),
             fallback: module.fallback(),
             strikes: environment.strikes(registry, module),
-            isolation: module.isolation(),
+            isolation: module.backend_status(),
         }
     }
 
@@ -203,7 +203,7 @@ impl<'a> Heading<'a> {
         }
         if let Some(isolation) = &self.isolation {
             doc.object("isolated", |doc| {
-                doc.plain("process", &isolation.process.unwrap_or(0));
+                doc.plain("process", &isolation.id.unwrap_or(0));
                 doc.plain("restarts", &isolation.restarts);
                 doc.text(
                     "last_failure",
@@ -237,12 +237,12 @@ impl<'a> Heading<'a> {
             }
         }
         match &self.isolation {
-            Some(Isolation {
-                process: None,
+            Some(BackendStatus {
+                id: None,
                 last_failure: Some(cause),
                 ..
             }) => doc.print(format_args!(" (isolated, down: {})", OneLine(cause))),
-            Some(Isolation {
+            Some(BackendStatus {
                 restarts,
                 last_failure: Some(cause),
                 ..

@@ -158,7 +158,9 @@ fn show_module(
         doc.plain(
             "restarts",
             &(module.starts().saturating_sub(1)
-                + module.isolation().map_or(0, |isolation| isolation.restarts)),
+                + module
+                    .backend_status()
+                    .map_or(0, |isolation| isolation.restarts)),
         );
         doc.plain("strikes", &environment.strikes(registry, module));
     });

@@ -239,67 +239,69 @@ fn any_value(random: &mut Random, depth: usize) -> Typed<'static> {
 
 #[test]
 fn a_runners_message_reads_back_whole_and_a_damaged_one_is_refused_or_another() {
-    use modreg_isolate::wire::{Ask, Message, Outcome, Service};
-    let (mut random, mut room, mut refused) = (
-        Random(14),
-        Box::new_uninit_slice(modreg_isolate::MAX_ITEMS),
-        0,
-    );
-    let write = |message: &Message<'_>| {
-        let mut bytes = vec![0; 8192];
-        let mut writer =
-            modreg_isolate::values::Writer::new(&mut bytes, message.kind() as u8, &|_| ());
-        message.write(&mut writer);
-        writer.finish().map(|length| bytes[..length].to_vec())
+    use modreg::__backend::{Request, Target};
+    use modreg_wire::{MAX_ITEMS, MAX_NESTING, MAX_VALUES, Outcome, ToHost, decode, encode};
+    let mut random = Random(14);
+    let mut room = Box::new_uninit_slice(MAX_VALUES);
+    let mut refused = 0;
+    let write = |message: &ToHost<'_>| {
+        let mut bytes = vec![0; 16_384];
+        encode(message, &mut bytes).map(|length| bytes[..length].to_vec())
     };
+    fn finish(value: Typed<'_>) -> ToHost<'_> {
+        let outcome = Outcome::of(value);
+        ToHost::Finish { id: 9, outcome }
+    }
     for _ in 0..20_000 {
-        let outcome = Outcome {
-            status: random.pick(&[0, -1001, 7]),
-            needed: random.below(3) as u32,
-            value: any_value(&mut random, 0),
+        let value = any_value(&mut random, 0);
+        let args = (0..random.below(4)).map(|_| any_value(&mut random, 0));
+        let args = args.collect::<Vec<_>>();
+        let object = modreg::Handle::from_bits(3).unwrap();
+        let target = random.pick(&[
+            Target::Named { name: "a.b" },
+            Target::Bound { token: u64::MAX },
+            Target::Method { object, name: "b" },
+        ]);
+        let request = random.pick(&[
+            Request::Call {
+                target,
+                args: &args,
+            },
+            Request::Emit { topic: "é", value },
+            Request::Release { object },
+            Request::Spawn,
+        ]);
+        let request = ToHost::Request {
+            request,
+            owner: 3,
+            has_listener: true,
+            capacity: 256,
         };
-        let args = (0..random.below(4))
-            .map(|_| any_value(&mut random, 0))
-            .collect();
-        let message = match Service::of(random.below(40) as u32) {
-            Some(service) => Message::Ask(Ask {
-                service,
-                object: 3,
-                numbers: [u64::MAX, 0],
-                name: b"a.b",
-                args,
-            }),
-            None => Message::Post { id: 9, outcome },
-        };
+        let message = random.pick(&[request, finish(value)]);
         let mut bytes = write(&message).unwrap();
-        assert_eq!(
-            Message::read(&bytes, &mut room, &|handle| handle),
-            Some(message)
-        );
-        assert_eq!(
-            Message::read(&bytes[..random.below(bytes.len())], &mut room, &|handle| {
-                handle
-            }),
-            None
-        );
+        assert_eq!(decode(&bytes, &mut room, &|handle| handle), Some(message));
+        let cut = &bytes[..random.below(bytes.len())];
+        assert_eq!(decode::<ToHost<'_>>(cut, &mut room, &|handle| handle), None);
         let at = random.below(bytes.len());
         bytes[at] ^= 1 << random.below(8);
-        match Message::read(&bytes, &mut room, &|handle| handle) {
+        match decode(&bytes, &mut room, &|handle| handle) {
             Some(other) => assert_eq!(write(&other).unwrap().len(), bytes.len()),
             None => refused += 1,
         }
     }
     assert!(refused > 2000, "{refused}");
-    let deep = (0..=modreg_isolate::MAX_NESTING).fold(Typed::NULL, |inner, _| {
-        (&*vec![Item::new(inner)].leak()).into()
-    });
-    assert_eq!(
-        write(&Message::Post {
-            id: 1,
-            outcome: Outcome::of(deep)
-        }),
-        None
-    );
+    let array = |items: Vec<_>| Typed::from(&*items.leak());
+    let nested = |depth| (0..depth).fold(Typed::NULL, |inner, _| array(vec![Item::new(inner)]));
+    let long = |count| array(vec![Item::new(Typed::NULL); count]);
+    for (largest, too_large) in [
+        (nested(MAX_NESTING), nested(MAX_NESTING + 1)),
+        (long(MAX_ITEMS), long(MAX_ITEMS + 1)),
+    ] {
+        let bytes = write(&finish(largest)).unwrap();
+        let read = decode(&bytes, &mut room, &|handle| handle);
+        assert_eq!(read, Some(finish(largest)));
+        assert_eq!(write(&finish(too_large)), None);
+    }
 }
 
 fn any_json(random: &mut Random, depth: usize) -> Value {

@@ -145,6 +145,7 @@ fn no_crate_has_a_circle_among_its_files() {
         "core",
         "elf",
         "linux",
+        "wire",
         "dynload",
         "update",
         "static-modules",

@@ -229,7 +229,7 @@ impl Contents<'_> {
     }
 }
 
-/// The note and the callbacks of an entry, for the process that an isolated add-on runs in.
+/// The note and the callbacks of an entry, for a program that runs them without a registry.
 ///
 /// # Safety
 /// As for [`Entry::from_raw`], for good.

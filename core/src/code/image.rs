@@ -4,8 +4,8 @@
 //! that is valid while it holds its source's token.
 #![allow(unsafe_code)]
 
+use super::backend::{BackendRef, Capabilities, Handlers};
 use super::entry::{self, Entry, Unindexed};
-use super::proxy::{Handlers, RawProxy};
 use super::source::{Candidate, Code, Opening, Source};
 use crate::declare::abi::Handler;
 use crate::declare::dependency::Dependency;
@@ -47,8 +47,8 @@ struct Loan {
     adapter: Cell<Option<Adapter>>,
     may_unmap: Cell<bool>,
     is_open: Cell<bool>,
-    /// While it is open in another process.
-    proxy: Cell<Option<RawProxy>>,
+    /// While it is open as [`Code::Backend`].
+    backend: Cell<Option<BackendRef>>,
     path_length: u16,
     request_length: u16,
     alias_length: u16,
@@ -59,7 +59,7 @@ struct Loan {
 impl Loan {
     fn give_back(&self) {
         self.is_open.set(false);
-        self.proxy.set(None);
+        self.backend.set(None);
         self.adapter.set(None);
         if let Some(token) = self.token.take() {
             // SAFETY: this held the token, the image gives no more callbacks, and its note vouches
@@ -135,8 +135,7 @@ pub(crate) enum Callable {
     Handler(Handler),
     /// The `call` and `table` of [`Code::Adapted`].
     Adapted(Adapter, *const ()),
-    /// It runs in another process.
-    Proxied(&'static Handlers),
+    Backend(&'static Handlers),
     /// Nothing is to run.
     Nothing,
 }
@@ -211,7 +210,7 @@ impl Image {
             adapter: Cell::new(None),
             may_unmap: Cell::new(false),
             is_open: Cell::new(false),
-            proxy: Cell::new(None),
+            backend: Cell::new(None),
             path_length: length(&path),
             request_length: length(&Subject::Text(request)),
             alias_length: length(&alias),
@@ -342,12 +341,13 @@ impl Image {
         origin.texts.get(origin.request_end()..origin.alias_end())
     }
 
-    pub(crate) fn proxy(&self) -> Option<RawProxy> {
-        self.origin()?.loan.proxy.get()
+    pub(crate) fn backend(&self) -> Option<BackendRef> {
+        linked::BACKENDS.guard(self.origin())?.loan.backend.get()
     }
 
-    pub(crate) fn is_proxied(&self) -> bool {
-        self.proxy().is_some()
+    pub(crate) fn capabilities(&self) -> &'static Capabilities {
+        self.backend()
+            .map_or(&Capabilities::NATIVE, |backend| backend.capabilities)
     }
 
     /// Whether both are one add-on of one source.
@@ -399,24 +399,18 @@ impl Image {
             origin: origin.path(),
             name: has_own_note.then(|| self.name()),
             describe: &describe,
+            check_entry: &|note, callbacks| match callbacks == self.note().callback_count() {
+                true => self.check_agreement(note),
+                false => Err(disagrees()),
+            },
             essential,
             config,
             warn,
         })?;
         self.table.set(match code {
             Code::Unrun => core::ptr::null(),
-            Code::Proxy(proxy) => {
-                if has_own_note {
-                    proxy
-                        .standing()
-                        .declared(&mut |declared| match declared.callbacks
-                            == self.note().callback_count()
-                        {
-                            true => self.check_agreement(declared.note),
-                            false => Err(disagrees()),
-                        })?;
-                }
-                origin.loan.proxy.set(Some(proxy));
+            Code::Backend(backend) => {
+                origin.loan.backend.set(Some(backend));
                 core::ptr::null()
             }
             Code::Entry(raw) => {
@@ -456,8 +450,8 @@ impl Image {
     pub(crate) fn callable(&self, index: u16) -> Callable {
         let (table, index) = (self.table.get(), usize::from(index));
         if table.is_null() {
-            return self.proxy().map_or(Callable::Nothing, |proxy| {
-                Callable::Proxied(proxy.handlers())
+            return self.backend().map_or(Callable::Nothing, |backend| {
+                Callable::Backend(backend.handlers)
             });
         } else if index >= self.note().callback_count() {
             return Callable::Nothing;

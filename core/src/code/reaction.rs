@@ -14,7 +14,7 @@ use core::ffi::{c_char, c_void};
 
 /// A listener's callback, with the data that its module gave.
 #[derive(Clone, Copy)]
-pub(crate) struct Callback {
+pub struct Callback {
     function: abi::Listener,
     data: *mut c_void,
 }
@@ -26,7 +26,8 @@ impl Callback {
         Self { function, data }
     }
 
-    pub(crate) fn parts(self) -> (abi::Listener, *mut c_void) {
+    /// The function and its data.
+    pub fn parts(self) -> (abi::Listener, *mut c_void) {
         (self.function, self.data)
     }
 }

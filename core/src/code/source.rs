@@ -3,7 +3,7 @@
 //! Unsafe: whoever implements a source vouches for the code that it gives.
 #![allow(unsafe_code)]
 
-use super::proxy::RawProxy;
+use super::backend::BackendRef;
 use crate::declare::abi::RawEntry;
 use crate::engine::tables::config::Config;
 use crate::engine::tables::host_keys::HostKeys;
@@ -26,6 +26,8 @@ pub struct Query<'r> {
     pub warn: &'r dyn Fn(&dyn core::fmt::Display),
 }
 
+type EntryCheck<'r> = &'r dyn Fn(&[u8], usize) -> Result<(), Error>;
+
 /// A candidate that passed the registry's checks too.
 #[derive(Clone, Copy)]
 #[non_exhaustive]
@@ -38,6 +40,9 @@ pub struct Opening<'r> {
     pub name: Option<&'r str>,
     /// Replaces a provisional note. Call it before returning the code that the new note describes.
     pub describe: &'r dyn Fn(Buffer<'_>) -> Result<(), Error>,
+    /// Compares the note and the number of callbacks that an entry has with the add-on's own note.
+    /// The registry does that itself for [`Code::Entry`].
+    pub check_entry: EntryCheck<'r>,
     /// Whether the start fails without it, so that it must not be refused as quarantined.
     pub essential: bool,
     /// The registry's configuration.
@@ -76,7 +81,7 @@ pub enum Code {
         call: unsafe fn(*const (), usize),
     },
     #[doc(hidden)]
-    Proxy(RawProxy),
+    Backend(BackendRef),
     /// Nothing is to run: the registry goes through the motions, to judge an image offline.
     Unrun,
 }

@@ -12,6 +12,14 @@ pub const MAGIC: u32 = 0x4d52_4547;
 /// A status that no handler may give. The call path uses it to mean that the thread has work waiting.
 pub(crate) const RESERVED_STATUS: i32 = i32::MIN;
 
+/// The status for a failure with this code: the code itself, unless that cannot be a failure's.
+pub(crate) fn failure_status(code: i32) -> i32 {
+    match code {
+        0 | RESERVED_STATUS => crate::error::ErrorKind::Failed as i32,
+        code => code,
+    }
+}
+
 pub const NOTE_OWNER: &[u8; 7] = b"modreg\0";
 pub const NOTE_MODULE: u32 = 1;
 pub const NOTE_PROGRAM: u32 = 2;

@@ -1,7 +1,7 @@
 //! The writing of a result into its caller's buffer.
 //!
 //! Unsafe: writes through the buffer's pointer, and makes values that point into it.
-#![allow(unsafe_code)]
+#![allow(unsafe_code, missing_docs)]
 
 use super::abi::{self, RawResult, RawValue};
 use super::value::{Item, Value, View};
@@ -18,7 +18,7 @@ pub struct Out<'a>(RawResult, PhantomData<&'a mut [u8]>);
 
 impl<'a> Out<'a> {
     #[inline(always)]
-    pub(crate) fn new(buffer: &'a mut [u8]) -> Self {
+    pub fn new(buffer: &'a mut [u8]) -> Self {
         // SAFETY: the buffer is borrowed exclusively, and only ever gets initialised bytes.
         unsafe { Self::over(buffer.as_mut_ptr(), buffer.len()) }
     }
@@ -71,7 +71,7 @@ impl<'a> Out<'a> {
     }
 
     /// The bytes that are left.
-    pub(crate) fn room(&self) -> u32 {
+    pub fn room(&self) -> u32 {
         self.0.capacity.saturating_sub(self.0.used)
     }
 
@@ -96,7 +96,7 @@ impl<'a> Out<'a> {
 
     /// The result of a call that succeeded.
     #[inline(always)]
-    pub(crate) fn value(&self) -> Value<'a> {
+    pub fn value(&self) -> Value<'a> {
         // SAFETY: it is null, or what `set` or a handler left.
         unsafe { Value::from_raw(self.0.value) }
     }
@@ -120,7 +120,7 @@ impl<'a> Out<'a> {
     }
 
     /// Bytes that no earlier call returned, or null when they do not fit.
-    fn reserve(&mut self, size: usize) -> *mut u8 {
+    pub fn reserve(&mut self, size: usize) -> *mut u8 {
         let start = self.0.used;
         self.0.used = start.saturating_add(size.try_into().unwrap_or(u32::MAX));
         if self.overflowed() {
@@ -202,8 +202,14 @@ impl<'a> Out<'a> {
         out.used() as usize
     }
 
+    /// Makes a deep copy of `value` the result.
+    pub fn set_copy(&mut self, value: Value<'_>) {
+        let copy = self.copy(value);
+        self.set(copy);
+    }
+
     /// A deep copy of `value` in the buffer.
-    pub(crate) fn copy(&mut self, value: Value<'_>) -> Value<'a> {
+    pub fn copy(&mut self, value: Value<'_>) -> Value<'a> {
         match value.view() {
             View::Text(text) => self.text(|append| append(text)),
             View::Array(items) => {

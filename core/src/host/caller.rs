@@ -1,184 +1,179 @@
-//! The callback that asks for a service, as the thunks see it.
+//! The registry's implementation of [`Services`].
 //!
-//! Unsafe: adopts pointers from a module. The file's contract is the one that `modreg.h` states: the
-//! context is the one that the running callback was given, a pointer with a length covers that many
-//! items, values are well formed, and results and out-parameters are writable.
+//! Unsafe: follows a context to its frame and its thread.
 #![allow(unsafe_code)]
 
+use super::handlers::trampoline;
+use crate::code::backend::Caller;
 use crate::code::reaction::{Callback, Reaction};
-use crate::declare::abi::{Listener, RawContext, RawResult, RawValue};
+use crate::code::services::{JobKind, JobListener, Request, Services, Status};
+use crate::declare::abi::{self, RawContext, RawObject, RawReply, RawValue, RawWake};
 use crate::declare::out::Out;
-use crate::declare::signature::{ANY, MAX_PARAMS, is_scalar};
-use crate::declare::value::{Value, overlaps, slice};
+use crate::declare::value::Value;
+use crate::doorbell::Doorbell;
+use crate::engine::run::callee::Callee;
+use crate::engine::run::defer::{self, Terms};
 use crate::engine::run::gate::Frame;
 use crate::engine::run::listen::{self, ListenFor};
-use crate::engine::run::lookup;
 use crate::engine::run::thread::Thread;
-use crate::engine::tables::functions::Function;
-use crate::fault::{Outcome, fault};
+use crate::engine::run::{call, complete, lookup, overrides, services, settle};
+use crate::error::{Error, ErrorKind};
+use crate::fault::Outcome;
+use crate::mailbox::{self, Alarm, Mailbox};
+use crate::text::Lossy;
+use core::cell::Cell;
 use core::ffi::c_void;
+use core::ptr::null;
 
-pub(super) type Cx = *const RawContext;
+impl Caller {
+    pub(super) fn frame(&self) -> &Frame {
+        // SAFETY: the promise made to `Caller::new`.
+        unsafe { Frame::of(self.context()) }
+    }
 
-/// The callback that asks for a service, and the name that it passed, if any.
-#[derive(Clone, Copy)]
-pub(super) struct Caller<'a> {
-    pub(super) thread: &'a Thread,
-    pub(super) frame: &'a Frame,
-    pub(super) name: &'a [u8],
+    pub(super) fn thread(&self) -> &Thread {
+        // SAFETY: a frame's gate is the first field of its thread, which outlives the frame.
+        unsafe { &*self.frame().thread_address().cast() }
+    }
+
+    /// Lends `work` the caller of another frame of this thread.
+    pub(super) fn in_frame<T>(&self, frame: &Frame, work: impl FnOnce(&Self) -> T) -> T {
+        // SAFETY: `frame` outlives the loan, and the gate is busy while `self` is in use.
+        work(&unsafe { Self::new(core::ptr::from_ref(frame).cast()) })
+    }
+
+    /// Leaves a failure's message with the thread.
+    #[inline(always)]
+    fn status<T>(&self, outcome: Outcome<'_, T>) -> Status<T> {
+        outcome.map_err(|fault| self.thread().message().status(Err(fault)))
+    }
+
+    fn listen(&self, listener: Callback, wanted: ListenFor<'_>) -> Status<u64> {
+        let reaction = Reaction::Module(listener);
+        self.status(listen::add(
+            self.thread(),
+            Some(self.frame()),
+            reaction,
+            wanted,
+        ))
+    }
 }
 
-impl<'a> Caller<'a> {
-    /// # Safety
-    /// The file's contract.
-    pub(super) unsafe fn new(context: Cx) -> Self {
-        // SAFETY: the caller's promise, and a thread starts with its gate.
-        unsafe {
-            let frame = Frame::of(context);
-            Self {
-                thread: &*frame.thread_address().cast(),
-                frame,
-                name: &[],
-            }
-        }
+unsafe extern "C" fn ring(bell: *const c_void, token: u64) {
+    // SAFETY: `wake` paired this function with a `&'static Doorbell`.
+    unsafe { &*bell.cast::<Doorbell>() }.ring(token);
+}
+
+impl Services for Caller {
+    unsafe fn from_context(context: *const RawContext) -> Self {
+        // SAFETY: the gate gives a callback its frame, and is busy while the callback runs.
+        unsafe { Self::new(context) }
     }
 
-    /// # Safety
-    /// The file's contract.
-    pub(super) unsafe fn naming(context: Cx, name: *const u8, length: u32) -> Self {
-        // SAFETY: the caller's promise.
-        unsafe {
-            Self {
-                name: slice(name, length),
-                ..Self::new(context)
-            }
-        }
+    #[inline(always)]
+    fn serve<'a>(
+        &'a self,
+        request: Request<'_>,
+        listener: Option<Callback>,
+        out: &mut Out<'a>,
+    ) -> Status<Value<'a>> {
+        let answer = services::serve(self.thread(), self.frame(), request, listener, out);
+        self.status(answer)?.ok_or(ErrorKind::Waiting as i32)
     }
 
-    /// Runs a service with the name as text, and gives its status.
-    #[inline(never)]
-    pub(super) fn serve(self, work: &mut dyn FnMut(&'a str) -> Outcome<'a>) -> i32 {
-        let name =
-            core::str::from_utf8(self.name).map_err(|_| fault!(NotFound, "a name is not UTF-8"));
-        self.thread.message().status(name.and_then(work))
+    fn fail(&self, status: i32, message: &[u8]) {
+        let error = Error::new(ErrorKind::Failed, format_args!("{}", Lossy(message)));
+        self.thread().message().tell(error.with_code(status));
     }
 
-    /// Runs a service that calls further, one level deeper.
-    ///
-    /// # Safety
-    /// The file's contract. The result may be null.
-    #[inline(never)]
-    pub(super) unsafe fn serve_call(
-        self,
-        (args, count): (*const RawValue, u32),
-        result: *mut RawResult,
-        work: &dyn Fn(&'a str, &[Value<'_>], &mut Out<'_>) -> Outcome<'a>,
-    ) -> i32 {
-        // SAFETY: the caller's promise.
-        let args = unsafe { Value::from_raw_parts(args, count) };
-        if !result.is_null()
-            && overlaps(
-                args,
-                &(result.addr()..result.addr() + size_of::<RawResult>()),
-            )
-        {
-            return self.serve(&mut |_| {
-                Err(fault!(
-                    Arguments,
-                    "an argument is the result's own value: copy it first"
-                ))
-            });
-        }
-        let mut spare = Out::new(&mut []);
-        let out = if result.is_null() {
-            &mut spare
-        } else {
-            // SAFETY: the caller's promise.
-            unsafe { Out::from_raw(result) }
+    fn last_error(&self) -> RawValue {
+        self.thread()
+            .message()
+            .with_text(|text| Value::from(text).raw())
+    }
+
+    fn object(&self, handle: u64) -> Status<RawObject> {
+        let object = self.status(self.thread().objects().get(handle))?;
+        Ok(call::raw_object(self.thread(), object))
+    }
+
+    fn watch(&self, fd: i32, interest: u32, listener: Callback) -> Status<u64> {
+        self.listen(listener, ListenFor::Watch { fd, interest })
+    }
+
+    fn wake(&self, listener: Callback) -> Status<(u64, RawWake)> {
+        let taken = Cell::new((null(), 0));
+        let take = |bell: &'static Doorbell, token| taken.set((core::ptr::from_ref(bell), token));
+        let id = self.listen(listener, ListenFor::Wake(&take))?;
+        let (bell, token) = taken.get();
+        let handle = RawWake {
+            token,
+            bell: bell.cast(),
+            ring: Some(ring),
         };
-        out.set(Value::NULL);
-        self.serve(&mut |name| self.thread.nested(&mut || work(name, args, out)))
+        Ok((id, handle))
     }
 
-    /// The arguments of a handler in a function's row, with the tags that a bound call leaves out.
-    ///
-    /// # Safety
-    /// They are those that the handler was given.
-    pub(super) unsafe fn tagged<'r, 'v>(
-        self,
-        function: &Function,
-        (args, count): (*const RawValue, u32),
-        room: &'r mut [Value<'v>; MAX_PARAMS],
-    ) -> &'r [Value<'v>] {
-        let tagged = room.get_mut(..count as usize).unwrap_or_default();
-        for (at, value) in tagged.iter_mut().enumerate() {
-            let declared = || {
-                lookup::signature(self.thread, function)
-                    .params()
-                    .nth(at)
-                    .map_or(ANY, |param| param.kind.tag())
-            };
-            let tag = function.shape().tag(at).unwrap_or_else(declared);
-            // SAFETY: the caller checked `count` arguments. A bound call writes only a scalar's payload.
-            *value = unsafe {
-                Value::from_raw(if is_scalar(tag) {
-                    RawValue::scalar(tag, (*args.add(at)).data.integer)
-                } else {
-                    args.add(at).read()
-                })
-            };
-        }
-        tagged
-    }
-
-    /// Lends `work` the result of such a handler, whose function declares this tag.
-    ///
-    /// # Safety
-    /// It is the one that the handler was given.
-    pub(super) unsafe fn with_out(
-        declared: u32,
-        result: *mut RawResult,
-        work: &mut dyn FnMut(&mut Out<'_>) -> i32,
-    ) -> i32 {
-        if !is_scalar(declared) {
-            // SAFETY: for such a result, the caller has set every field.
-            return work(unsafe { Out::from_raw(result) });
-        }
-        // A bound call leaves the fields of the buffer unset.
-        let mut spare = Out::new(&mut []);
-        spare.tag_scalar(declared);
-        let status = work(&mut spare);
-        // SAFETY: every result has room for a value.
-        unsafe { (&raw mut (*result).value).write(spare.value().raw()) };
-        status
-    }
-
-    /// Adds a listener.
-    ///
-    /// # Safety
-    /// The file's contract. `id` may be null.
-    pub(super) unsafe fn listen(
-        self,
-        (function, data): (Listener, *mut c_void),
-        id: *mut u64,
-        wanted: &dyn Fn(&'a str) -> ListenFor<'a>,
-    ) -> i32 {
-        self.serve(&mut |name| {
-            // SAFETY: the caller's promise.
-            let reaction = Reaction::Module(unsafe { Callback::new(function, data) });
-            let made = listen::add(self.thread, Some(self.frame), reaction, wanted(name))?;
-            // SAFETY: the caller's promise.
-            unsafe { give(id, made) }
+    fn begin_job(
+        &self,
+        kind: JobKind,
+        (size, align): (u32, u32),
+        listener: JobListener<'_>,
+    ) -> Status<RawReply> {
+        let thread = self.thread();
+        self.status(listen::platform(thread))?;
+        // First, since the platform is the host's code, and may come back in.
+        let mailbox = settle::mailbox(thread);
+        let terms = Terms {
+            size,
+            align,
+            listener,
+        };
+        let (id, state) = self.status(match kind {
+            JobKind::Deferred => defer::take_token(thread, self.frame(), terms),
+            JobKind::Task => defer::spawn(thread, self.frame(), terms),
+        })?;
+        Ok(RawReply {
+            id,
+            state,
+            alarm: Alarm::of(mailbox).as_raw(),
+            mailbox: mailbox.map_or(null(), Mailbox::address),
+            post: mailbox::post,
         })
     }
-}
 
-/// # Safety
-/// `place` is null or writable.
-pub(super) unsafe fn give<T>(place: *mut T, value: T) -> Outcome<'static> {
-    if !place.is_null() {
-        // SAFETY: the caller's promise.
-        unsafe { place.write(value) };
+    fn resume(&self, id: u64, when: u32) {
+        let Some(job) = complete::own(self.thread(), self.frame(), id) else {
+            return;
+        };
+        if when & abi::RESUME_ON_ALARM != 0 {
+            job.hear_alarm();
+        }
+        if when & abi::RESUME_NOW != 0 {
+            settle::wake(self.thread(), &job);
+        }
     }
-    Ok(())
+
+    fn finish(&self, id: u64, status: i32, value: Value<'_>) -> Status {
+        self.status(lookup::on_main(self.thread()))?;
+        if let Some(job) = complete::own(self.thread(), self.frame(), id) {
+            complete::reply(self.thread(), &job, status, value);
+        }
+        Ok(())
+    }
+
+    fn install(&self, target: &str, name: &str) -> Status {
+        let installed = overrides::install(self.thread(), self.frame(), (target, name), trampoline);
+        self.status(installed)
+    }
+
+    fn call_next(&self, args: &[Value<'_>], out: &mut Out<'_>) -> Status {
+        let thread = self.thread();
+        self.status(thread.nested(&mut || {
+            if let Some((_, function)) = overrides::beneath(thread, self.frame()) {
+                services::check_apart(thread, Callee::Function(function), args, &out.unused())?;
+            }
+            overrides::call_next(thread, self.frame(), args, out)
+        }))
+    }
 }

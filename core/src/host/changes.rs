@@ -4,7 +4,7 @@ use super::registry::Registry;
 use crate::declare::state::State;
 use crate::engine::change::changes::Changes;
 use crate::engine::change::operation::{self, Work};
-use crate::engine::change::{apply, boot, load, revival, wind_down};
+use crate::engine::change::{apply, boot, load, rebuild, wind_down};
 use crate::engine::run::{call, report};
 use crate::engine::tables::config::ConfigWriter;
 use crate::error::{Error, ErrorKind};
@@ -91,12 +91,12 @@ impl Registry<'_> {
         self.change(&mut |operation| apply::apply(operation, changes))
     }
 
-    /// Quarantines the isolated add-ons that keep failing, and starts their fallbacks. Call it after
+    /// Quarantines the modules whose backends have given up, and starts their fallbacks. Call it after
     /// each [`Registry::dispatch`]. Until then their calls fail. Inside a request it does nothing.
     pub fn tend(&mut self) -> Result<(), Error> {
-        while !self.in_request() && revival::is_any_given_up(self.thread()) {
+        while !self.in_request() && rebuild::is_any_given_up(self.thread()) {
             self.operate(&mut |operation| {
-                revival::quarantine(operation.get());
+                rebuild::quarantine(operation.get());
                 Ok(())
             })?;
         }

@@ -71,9 +71,9 @@ impl<'r> ModuleInfo<'r> {
         self.module.starts().into()
     }
 
-    /// How its process fares, if it is isolated and has been opened.
-    pub fn isolation(&self) -> Option<crate::code::proxy::Isolation> {
-        Some(self.module.image().proxy()?.standing().isolation())
+    /// How its code fares, if that has a backend and has been opened.
+    pub fn backend_status(&self) -> Option<crate::code::backend::BackendStatus> {
+        Some(self.module.image().backend()?.backend.status())
     }
 
     /// Its dependencies, with those of its `.deps` file.

@@ -2,17 +2,17 @@
 //! its modules. Here the storage's lifetime is put back on all that the engine lends.
 
 pub(crate) mod activity;
+pub(crate) mod backend_calls;
+mod backend_thunks;
 pub(crate) mod bound;
 mod caller;
 mod changes;
 mod events;
-pub(crate) mod guest;
+mod handlers;
 pub(crate) mod info;
-mod job_thunks;
 mod layout;
 mod loan;
 pub(crate) mod parts;
-pub(crate) mod proxy_thunks;
 pub(crate) mod registry;
 pub(crate) mod session;
 mod start;

@@ -1,12 +1,15 @@
 //! The optional parts of the registry, chosen at compile time.
 
-use super::{job_thunks, thunks};
+use super::handlers;
+use crate::code::backend::Caller;
 use crate::declare::setting::parse_double;
 use crate::engine::linked_parts;
 use crate::engine::run::overrides;
 use crate::engine::run::parts::PartTable;
 use crate::engine::run::thread::Thread;
 use crate::text::Hint;
+
+type Thunks = super::thunks::Thunks<Caller>;
 
 /// Which parts of the registry a host links. A part that it does not name costs it no flash, and a
 /// module that needs such a part is refused with that reason.
@@ -23,8 +26,8 @@ pub struct Parts(PartTable<Thread>);
 impl Parts {
     /// Lifecycle, dependencies, requests, calls and logging.
     pub const NONE: Self = Self(PartTable {
-        host: thunks::HOST,
-        timed_hook: thunks::timed_hook,
+        host: Thunks::HOST,
+        timed_hook: handlers::timed_hook,
         jobs: None,
         settings: None,
         objects: None,
@@ -63,28 +66,28 @@ impl Parts {
     /// Adds classes, resources and instances, and with them settings.
     pub const fn objects(mut self) -> Self {
         self.0.objects = Some(&linked_parts::OBJECTS);
-        self.0.host.objects = Some(&thunks::OBJECTS);
+        self.0.host.objects = Some(&Thunks::OBJECTS);
         self.settings()
     }
 
     /// Adds timers, watches, wakes and topics.
     pub const fn events(mut self) -> Self {
         self.0.events = Some(&linked_parts::EVENTS);
-        self.0.host.events = Some(&thunks::EVENTS);
+        self.0.host.events = Some(&Thunks::EVENTS);
         self
     }
 
     /// Adds deferred calls, tasks and drain hooks, and with them events.
     pub const fn deferred(mut self) -> Self {
         self.0.jobs = Some(&linked_parts::JOBS);
-        self.0.host.calls = Some(&job_thunks::CALLS);
+        self.0.host.calls = Some(&Thunks::CALLS);
         self.events()
     }
 
     /// Adds overrides.
     pub const fn overrides(mut self) -> Self {
         self.0.overrides = Some(overrides::revoke);
-        self.0.host.overrides = Some(&thunks::OVERRIDES);
+        self.0.host.overrides = Some(&Thunks::OVERRIDES);
         self
     }
 

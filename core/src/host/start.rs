@@ -67,11 +67,16 @@ impl<'a> Session<'a> {
     }
 
     /// Whether a plain call of this function, or of this method of an object, may have to wait: it
-    /// is deferred, or its add-on is isolated. A loop that must go on meanwhile starts it instead.
+    /// is deferred, or its backend answers later. A loop that must go on meanwhile starts it instead.
     pub fn may_wait(&self, object: Option<Handle>, name: &str) -> Result<bool, Error> {
         let (thread, callee) = (self.thread(), self.callee(object, name)?);
         Ok(services::is_deferred(callee)
-            || thread.modules().get(callee.module()).image().is_proxied())
+            || thread
+                .modules()
+                .get(callee.module())
+                .image()
+                .capabilities()
+                .answers_later)
     }
 
     fn callee(&self, object: Option<Handle>, name: &str) -> Result<Callee<'_>, Error> {

@@ -1,441 +1,353 @@
-//! The host table: the C functions that modules call, each a thunk into the engine.
+//! The C functions that modules call, over any implementation of [`Services`].
 //!
-//! Unsafe: each adopts pointers from a module. The file's contract is that of `caller.rs`.
+//! Unsafe: each adopts pointers from a module. The file's contract is the one that `modreg.h` states:
+//! the context is the one that the running callback was given, a pointer with a length covers that
+//! many items, values are well formed, and results and out-parameters are writable or null.
 #![allow(unsafe_code)]
 
-use super::caller::{Caller, Cx, give};
+use crate::code::reaction::Callback;
+use crate::code::services::{JobKind, Request, Services, Status, Target};
 use crate::declare::abi::{
-    self, EventServices, Host, Listener, ObjectServices, OverrideServices, RawContext, RawItem,
-    RawObject, RawResult, RawValue, RawWake,
+    self, CallServices, EventServices, Host, Listener, ObjectServices, OverrideServices,
+    RawContext, RawItem, RawObject, RawReply, RawResult, RawValue, RawWake,
 };
-use crate::declare::handle::{Function, Lifetime};
+use crate::declare::handle::{Handle, Lifetime};
 use crate::declare::out::Out;
-use crate::declare::signature::MAX_PARAMS;
-use crate::declare::value::{Value, slice};
-use crate::doorbell::Doorbell;
-use crate::engine::run::callee::Callee;
-use crate::engine::run::listen::{self, ListenFor};
-use crate::engine::run::{call, dispatch, lookup, objects, overrides, report, request, services};
-use crate::error::{Error, ErrorKind};
-use crate::log::Level;
-use crate::text::Lossy;
+use crate::declare::value::{Value, overlaps, slice};
+use crate::error::ErrorKind;
 use core::ffi::c_void;
+use core::marker::PhantomData;
 
-pub(super) const HOST: Host = Host {
-    size: size_of::<Host>() as u32,
-    abi: abi::VERSION,
-    context_size: size_of::<RawContext>() as u32,
-    object_size: size_of::<RawObject>() as u32,
-    log,
-    fail,
-    query,
-    copy,
-    call,
-    bind,
-    call_bound,
-    overrides: None,
-    objects: None,
-    events: None,
-    calls: None,
-};
+type Cx = *const RawContext;
+type Args = *const RawValue;
 
-pub(super) const OVERRIDES: OverrideServices = OverrideServices {
-    size: size_of::<OverrideServices>() as u32,
-    install,
-    call_next,
-};
+/// The tables of `modreg.h` for `S`. A program links the services of only those that it names.
+pub struct Thunks<S>(PhantomData<S>);
 
-pub(super) const OBJECTS: ObjectServices = ObjectServices {
-    size: size_of::<ObjectServices>() as u32,
-    create,
-    resource,
-    instance,
-    access,
-    call_method,
-    release,
-};
-
-pub(super) const EVENTS: EventServices = EventServices {
-    size: size_of::<EventServices>() as u32,
-    timer,
-    watch,
-    wake,
-    subscribe,
-    cancel,
-    emit,
-};
-
-fn lifetime(flags: u32) -> Lifetime {
-    if flags & abi::FOR_REQUEST != 0 {
-        Lifetime::Request
-    } else {
-        Lifetime::Lasting
-    }
-}
-
-unsafe extern "C" fn log(context: Cx, level: u32, text: *const u8, length: u32) {
-    // SAFETY: the file's contract.
-    let Caller {
-        thread,
-        frame,
-        name: text,
-    } = unsafe { Caller::naming(context, text, length) };
-    report::log_for(
-        thread,
-        Level::of(level),
-        thread.modules().get(frame.module()),
-        &Lossy(text),
-    );
-}
-
-unsafe extern "C" fn fail(context: Cx, code: i32, text: *const u8, length: u32) -> i32 {
-    // SAFETY: the file's contract.
-    let Caller {
-        thread, name: text, ..
-    } = unsafe { Caller::naming(context, text, length) };
-    let code = if code == 0 || code == abi::RESERVED_STATUS {
-        ErrorKind::Failed as i32
-    } else {
-        code
+impl<S: Services> Thunks<S> {
+    /// The host's table, with every part.
+    pub const ALL: Host = Host {
+        overrides: Some(&Self::OVERRIDES),
+        objects: Some(&Self::OBJECTS),
+        events: Some(&Self::EVENTS),
+        calls: Some(&Self::CALLS),
+        ..Self::HOST
     };
-    thread
-        .message()
-        .tell(Error::new(ErrorKind::Failed, format_args!("{}", Lossy(text))).with_code(code));
-    code
+
+    pub(crate) const HOST: Host = Host {
+        size: size_of::<Host>() as u32,
+        abi: abi::VERSION,
+        context_size: size_of::<RawContext>() as u32,
+        object_size: size_of::<RawObject>() as u32,
+        log: log::<S>,
+        fail: fail::<S>,
+        query: query::<S>,
+        copy,
+        call: call::<S>,
+        bind: bind::<S>,
+        call_bound: call_bound::<S>,
+        overrides: None,
+        objects: None,
+        events: None,
+        calls: None,
+    };
+
+    pub(crate) const OVERRIDES: OverrideServices = OverrideServices {
+        size: size_of::<OverrideServices>() as u32,
+        install: install::<S>,
+        call_next: call_next::<S>,
+    };
+
+    pub(crate) const OBJECTS: ObjectServices = ObjectServices {
+        size: size_of::<ObjectServices>() as u32,
+        create: create::<S>,
+        resource: resource::<S>,
+        instance: instance::<S>,
+        access: access::<S>,
+        call_method: call_method::<S>,
+        release: release::<S>,
+    };
+
+    pub(crate) const EVENTS: EventServices = EventServices {
+        size: size_of::<EventServices>() as u32,
+        timer: timer::<S>,
+        watch: watch::<S>,
+        wake: wake::<S>,
+        subscribe: subscribe::<S>,
+        cancel: cancel::<S>,
+        emit: emit::<S>,
+    };
+
+    pub(crate) const CALLS: CallServices = CallServices {
+        size: size_of::<CallServices>() as u32,
+        defer: defer::<S>,
+        spawn: spawn::<S>,
+        resume: resume::<S>,
+        finish: finish::<S>,
+        start: start::<S>,
+        inbox: inbox::<S>,
+        expect: expect::<S>,
+        fetch: fetch::<S>,
+    };
 }
 
-unsafe extern "C" fn query(context: Cx, what: u32, answer: *mut RawValue) -> i32 {
-    // SAFETY: the file's contract. The text of an error is promised only until the next service.
-    unsafe {
-        let caller @ Caller { thread, frame, .. } = Caller::new(context);
-        caller.serve(&mut |_| match what {
-            abi::QUERY_ERROR => give(
-                answer,
-                thread.message().with_text(|text| Value::from(text).raw()),
-            ),
-            abi::QUERY_SIGNATURE => give(
-                answer,
-                services::signature_of(thread, Function((*answer).data.handle))?.raw(),
-            ),
-            _ => give(answer, services::query(thread, frame, what)?.raw()),
-        })
-    }
+#[cold]
+fn refuse(services: &impl Services, kind: ErrorKind, message: &str) -> i32 {
+    services.fail(kind as i32, message.as_bytes());
+    kind as i32
 }
 
-/// `modreg_host.copy`.
+/// # Safety
+/// The file's contract.
+#[inline(never)]
+unsafe fn text<'a>(services: &impl Services, start: *const u8, length: u32) -> Status<&'a str> {
+    // SAFETY: the caller's promise.
+    core::str::from_utf8(unsafe { slice(start, length) })
+        .map_err(|_| refuse(services, ErrorKind::NotFound, "a name is not UTF-8"))
+}
+
+/// The module's result, emptied, or `spare` if it passed none.
 ///
 /// # Safety
 /// The file's contract.
-pub unsafe extern "C" fn copy(value: *const RawValue, result: *mut RawResult) {
-    // SAFETY: the file's contract.
-    let (value, out) = unsafe { (Value::from_raw(value.read()), Out::from_raw(result)) };
-    let copy = out.copy(value);
-    out.set(copy);
+#[inline(never)]
+unsafe fn out<'o, 'a>(
+    services: &impl Services,
+    args: &[Value<'_>],
+    result: *mut RawResult,
+    spare: &'o mut Out<'a>,
+) -> Status<&'o mut Out<'a>> {
+    let addresses = result.addr()..result.addr() + size_of::<RawResult>();
+    if result.is_null() {
+        return Ok(spare);
+    } else if overlaps(args, &addresses) {
+        let message = "an argument is the result's own value: copy it first";
+        return Err(refuse(services, ErrorKind::Arguments, message));
+    }
+    // SAFETY: the caller's promise, and no argument lies in the result.
+    let out = unsafe { Out::from_raw(result) };
+    out.set(Value::NULL);
+    Ok(out)
 }
 
-unsafe extern "C" fn call(
-    context: Cx,
-    name: *const u8,
-    length: u32,
-    args: *const RawValue,
-    count: u32,
+/// # Safety
+/// `place` is null or writable.
+unsafe fn give<T>(place: *mut T, value: T) -> Status {
+    if !place.is_null() {
+        // SAFETY: the caller's promise.
+        unsafe { place.write(value) };
+    }
+    Ok(())
+}
+
+/// Serves a request that answers with an id, a token or a handle, or with nothing.
+#[inline(always)]
+fn ask(services: &impl Services, request: Request<'_>, listener: Option<Callback>) -> Status<u64> {
+    let answer = services.serve(request, listener, &mut Out::new(&mut []))?;
+    Ok(answer.as_int().unwrap_or(0) as u64)
+}
+
+/// # Safety
+/// The file's contract.
+#[inline(always)]
+unsafe fn call_target(
+    services: &impl Services,
+    target: Target<'_>,
+    (args, count): (Args, u32),
     result: *mut RawResult,
-) -> i32 {
-    // SAFETY: the file's contract.
-    unsafe {
-        let caller @ Caller { thread, .. } = Caller::naming(context, name, length);
-        caller.serve_call((args, count), result, &|name, args, out| {
-            services::call(thread, lookup::callee(thread, name)?, args, out)
-        })
+) -> Status {
+    let mut spare = Out::new(&mut []);
+    // SAFETY: the caller's promise.
+    let args = unsafe { Value::from_raw_parts(args, count) };
+    // SAFETY: as above.
+    let out = unsafe { out(services, args, result, &mut spare)? };
+    services.serve(Request::Call { target, args }, None, out)?;
+    Ok(())
+}
+
+fn lifetime(flags: u32) -> Lifetime {
+    match flags & abi::FOR_REQUEST {
+        0 => Lifetime::Lasting,
+        _ => Lifetime::Request,
     }
 }
 
-unsafe extern "C" fn bind(context: Cx, name: *const u8, length: u32, token: *mut u64) -> i32 {
-    // SAFETY: the file's contract.
-    unsafe {
-        let caller = Caller::naming(context, name, length);
-        caller.serve(&mut |name| give(token, lookup::token(caller.thread, name)?.0))
+/// Defines the thunks that give a status. Each body is under the file's contract.
+macro_rules! thunks {
+    ($(fn $name:ident($services:ident $(, $arg:ident: $type:ty)*) $body:block)*) => {$(
+        unsafe extern "C" fn $name<S: Services>(context: Cx $(, $arg: $type)*) -> i32 {
+            // SAFETY: the file's contract. It covers a listener too, which is not called once its
+            // owner has stopped or its job's state is freed.
+            let work = || -> Status { unsafe { let $services = &S::from_context(context); $body } };
+            work().err().unwrap_or(0)
+        }
+    )*};
+}
+
+thunks! {
+    fn fail(services, code: i32, message: *const u8, length: u32) {
+        let status = abi::failure_status(code);
+        services.fail(status, slice(message, length));
+        Err(status)
     }
-}
 
-unsafe extern "C" fn call_bound(
-    context: Cx,
-    token: u64,
-    args: *const RawValue,
-    count: u32,
-    result: *mut RawResult,
-) -> i32 {
-    // SAFETY: the file's contract.
-    unsafe {
-        let caller @ Caller { thread, .. } = Caller::new(context);
-        caller.serve_call((args, count), result, &|_, args, out| {
-            services::call(
-                thread,
-                lookup::by_token(thread, Function(token))?,
-                args,
-                out,
-            )
-        })
-    }
-}
-
-unsafe extern "C" fn install(
-    context: Cx,
-    target: *const u8,
-    target_length: u32,
-    name: *const u8,
-    length: u32,
-) -> i32 {
-    // SAFETY: the file's contract.
-    let (caller, name) = unsafe {
-        (
-            Caller::naming(context, target, target_length),
-            slice(name, length),
-        )
-    };
-    let name = core::str::from_utf8(name).unwrap_or("");
-    caller.serve(&mut |target| {
-        overrides::install(caller.thread, caller.frame, (target, name), trampoline)
-    })
-}
-
-unsafe extern "C" fn call_next(
-    context: Cx,
-    args: *const RawValue,
-    count: u32,
-    result: *mut RawResult,
-) -> i32 {
-    // SAFETY: the file's contract.
-    unsafe {
-        let caller @ Caller { thread, frame, .. } = Caller::new(context);
-        caller.serve_call((args, count), result, &|_, args, out| {
-            if let Some((_, function)) = overrides::beneath(thread, frame) {
-                services::check_apart(thread, Callee::Function(function), args, &out.unused())?;
+    fn query(services, what: u32, answer: *mut RawValue) {
+        let out = &mut Out::new(&mut []);
+        give(answer, match what {
+            abi::QUERY_ERROR => services.last_error(),
+            abi::QUERY_SIGNATURE => {
+                let token = (*answer).data.handle;
+                services.serve(Request::Signature { token }, None, out)?.raw()
             }
-            overrides::call_next(thread, frame, args, out)
+            _ => services.serve(Request::Query { what }, None, out)?.raw(),
         })
     }
-}
 
-/// The handler of a function that an override stands over.
-unsafe extern "C" fn trampoline(
-    context: Cx,
-    args: *const RawValue,
-    count: u32,
-    result: *mut RawResult,
-) -> i32 {
-    // SAFETY: this handler is only ever put in a function's row.
-    unsafe {
-        let (caller, mut room) = (Caller::new(context), [Value::NULL; MAX_PARAMS]);
-        let function = caller.thread.gate().called();
-        let args = caller.tagged(function, (args, count), &mut room);
-        Caller::with_out(function.shape().result(), result, &mut |out| {
-            overrides::enter(caller.thread, function, args, out)
-        })
+    fn call(services, name: *const u8, length: u32, args: Args, count: u32, result: *mut RawResult) {
+        let name = text(services, name, length)?;
+        call_target(services, Target::Named { name }, (args, count), result)
     }
-}
 
-unsafe extern "C" fn create(
-    context: Cx,
-    name: *const u8,
-    length: u32,
-    settings: *const RawItem,
-    count: u32,
-    flags: u32,
-    handle: *mut u64,
-) -> i32 {
-    // SAFETY: the file's contract, and `Item` has the layout of `RawItem`.
-    unsafe {
-        let caller @ Caller { thread, frame, .. } = Caller::naming(context, name, length);
-        let settings = slice(settings.cast(), count);
-        caller.serve(&mut |name| {
-            thread.nested(&mut || {
-                give(
-                    handle,
-                    objects::create(thread, Some(frame), name, settings, lifetime(flags))?.bits(),
-                )
-            })
-        })
+    fn bind(services, name: *const u8, length: u32, token: *mut u64) {
+        let name = text(services, name, length)?;
+        give(token, ask(services, Request::Bind { name }, None)?)
     }
-}
 
-unsafe extern "C" fn resource(
-    context: Cx,
-    name: *const u8,
-    length: u32,
-    flags: u32,
-    object: *mut RawObject,
-) -> i32 {
-    // SAFETY: the file's contract.
-    unsafe {
-        let caller @ Caller { thread, frame, .. } = Caller::naming(context, name, length);
-        caller.serve(&mut |name| {
-            give(
-                object,
-                call::raw_object(
-                    thread,
-                    objects::resource(thread, frame, name, lifetime(flags))?,
-                ),
-            )
-        })
+    fn call_bound(services, token: u64, args: Args, count: u32, result: *mut RawResult) {
+        call_target(services, Target::Bound { token }, (args, count), result)
     }
-}
 
-unsafe extern "C" fn instance(context: Cx, name: *const u8, length: u32, handle: *mut u64) -> i32 {
-    // SAFETY: the file's contract.
-    unsafe {
-        let caller = Caller::naming(context, name, length);
-        caller.serve(&mut |name| give(handle, lookup::instance(caller.thread, name)?.handle()))
+    fn install(services, target: *const u8, target_length: u32, name: *const u8, length: u32) {
+        services.install(text(services, target, target_length)?, text(services, name, length)?)
     }
-}
 
-unsafe extern "C" fn access(
-    context: Cx,
-    handle: u64,
-    name: *const u8,
-    length: u32,
-    object: *mut RawObject,
-) -> i32 {
-    // SAFETY: the file's contract.
-    unsafe {
-        let caller @ Caller { thread, frame, .. } = Caller::naming(context, name, length);
-        caller.serve(&mut |name| {
-            give(
-                object,
-                call::raw_object(thread, objects::access(thread, frame, handle, name)?),
-            )
-        })
+    fn call_next(services, args: Args, count: u32, result: *mut RawResult) {
+        let args = Value::from_raw_parts(args, count);
+        services.call_next(args, out(services, args, result, &mut Out::new(&mut []))?)
     }
-}
 
-unsafe extern "C" fn call_method(
-    context: Cx,
-    handle: u64,
-    name: *const u8,
-    length: u32,
-    args: *const RawValue,
-    count: u32,
-    result: *mut RawResult,
-) -> i32 {
-    // SAFETY: the file's contract.
-    unsafe {
-        let caller @ Caller { thread, .. } = Caller::naming(context, name, length);
-        caller.serve_call((args, count), result, &|name, args, out| {
-            let method = objects::method(thread, thread.objects().get(handle)?, name)?;
-            services::call(thread, Callee::Method(method), args, out)
-        })
+    fn create(services, name: *const u8, length: u32, items: *const RawItem, count: u32, flags: u32,
+              handle: *mut u64) {
+        let class = text(services, name, length)?;
+        let settings = slice(items.cast(), count);
+        let request = Request::Create { class, settings, lifetime: lifetime(flags) };
+        give(handle, ask(services, request, None)?)
     }
-}
 
-unsafe extern "C" fn release(context: Cx, handle: u64) -> i32 {
-    // SAFETY: the file's contract.
-    let caller = unsafe { Caller::new(context) };
-    caller.serve(&mut |_| objects::release(caller.thread, handle))
-}
-
-unsafe extern "C" fn timer(
-    context: Cx,
-    delay: u64,
-    period: u64,
-    function: Listener,
-    data: *mut c_void,
-    id: *mut u64,
-) -> i32 {
-    // SAFETY: the file's contract.
-    unsafe {
-        Caller::new(context).listen((function, data), id, &|_| ListenFor::Timer {
-            delay,
-            period,
-        })
+    fn resource(services, name: *const u8, length: u32, flags: u32, made: *mut RawObject) {
+        let class = text(services, name, length)?;
+        let handle = ask(services, Request::Resource { class, lifetime: lifetime(flags) }, None)?;
+        give(made, services.object(handle)?)
     }
-}
 
-unsafe extern "C" fn watch(
-    context: Cx,
-    fd: i32,
-    interest: u32,
-    function: Listener,
-    data: *mut c_void,
-    id: *mut u64,
-) -> i32 {
-    // SAFETY: the file's contract.
-    unsafe {
-        Caller::new(context).listen((function, data), id, &|_| ListenFor::Watch { fd, interest })
+    fn instance(services, name: *const u8, length: u32, handle: *mut u64) {
+        let name = text(services, name, length)?;
+        give(handle, ask(services, Request::Instance { name }, None)?)
     }
-}
 
-unsafe extern "C" fn ring(bell: *const c_void, token: u64) {
-    // SAFETY: `wake` paired this function with a `&'static Doorbell`.
-    unsafe { &*bell.cast::<Doorbell>() }.ring(token);
-}
+    fn access(services, handle: u64, name: *const u8, length: u32, found: *mut RawObject) {
+        let class = text(services, name, length)?;
+        let handle = ask(services, Request::Access { object: Handle::lenient(handle), class }, None)?;
+        give(found, services.object(handle)?)
+    }
 
-unsafe extern "C" fn wake(
-    context: Cx,
-    handle: *mut RawWake,
-    function: Listener,
-    data: *mut c_void,
-    id: *mut u64,
-) -> i32 {
-    // SAFETY: the file's contract.
-    unsafe {
-        let take = |bell: &'static Doorbell, token| {
-            handle.write(RawWake {
-                token,
-                bell: core::ptr::from_ref(bell).cast(),
-                ring: Some(ring),
-            })
+    fn call_method(services, handle: u64, name: *const u8, length: u32, args: Args, count: u32,
+                   result: *mut RawResult) {
+        let name = text(services, name, length)?;
+        let target = Target::Method { object: Handle::lenient(handle), name };
+        call_target(services, target, (args, count), result)
+    }
+
+    fn release(services, handle: u64) {
+        ask(services, Request::Release { object: Handle::lenient(handle) }, None).map(drop)
+    }
+
+    fn timer(services, delay: u64, period: u64, function: Listener, data: *mut c_void, id: *mut u64) {
+        let listener = Some(Callback::new(function, data));
+        give(id, ask(services, Request::Timer { delay, period }, listener)?)
+    }
+
+    fn watch(services, fd: i32, interest: u32, function: Listener, data: *mut c_void, id: *mut u64) {
+        give(id, services.watch(fd, interest, Callback::new(function, data))?)
+    }
+
+    fn wake(services, handle: *mut RawWake, function: Listener, data: *mut c_void, id: *mut u64) {
+        let (new_id, new_handle) = services.wake(Callback::new(function, data))?;
+        give(handle, new_handle).and(give(id, new_id))
+    }
+
+    fn subscribe(services, pattern: *const u8, length: u32, function: Listener, data: *mut c_void,
+                 id: *mut u64) {
+        let pattern = text(services, pattern, length)?;
+        give(id, ask(services, Request::Subscribe { pattern }, Some(Callback::new(function, data)))?)
+    }
+
+    fn emit(services, topic: *const u8, length: u32, value: Args) {
+        let topic = text(services, topic, length)?;
+        ask(services, Request::Emit { topic, value: Value::from_raw(*value) }, None).map(drop)
+    }
+
+    fn defer(services, size: u32, align: u32, function: Option<Listener>, reply: *mut RawReply) {
+        let listener = &|state| Some(Callback::new(function?, state));
+        give(reply, services.begin_job(JobKind::Deferred, (size, align), listener)?)
+    }
+
+    fn spawn(services, size: u32, align: u32, function: Option<Listener>, reply: *mut RawReply) {
+        let listener = &|state| Some(Callback::new(function?, state));
+        give(reply, services.begin_job(JobKind::Task, (size, align), listener)?)
+    }
+
+    fn finish(services, id: u64, status: i32, value: Args) {
+        services.finish(id, status, Value::from_raw(*value))
+    }
+
+    fn start(services, handle: u64, name: *const u8, length: u32, args: Args, count: u32,
+             timeout: u64, id: *mut u64) {
+        let name = text(services, name, length)?;
+        let target = match Handle::from_bits(handle) {
+            Some(object) => Target::Method { object, name },
+            None => Target::Named { name },
         };
-        Caller::new(context).listen((function, data), id, &|_| ListenFor::Wake(&take))
+        let args = Value::from_raw_parts(args, count);
+        give(id, ask(services, Request::Start { target, args, timeout }, None)?)
+    }
+
+    fn inbox(services, pattern: *const u8, length: u32, id: *mut u64) {
+        let pattern = text(services, pattern, length)?;
+        give(id, ask(services, Request::Inbox { pattern }, None)?)
+    }
+
+    fn expect(services, id: u64, function: Option<Listener>, data: *mut c_void, will_fetch: bool) {
+        let listener = function.map(|function| Callback::new(function, data));
+        ask(services, Request::Expect { id, will_fetch }, listener).map(drop)
+    }
+
+    fn fetch(services, id: u64, topic: *mut RawValue, result: *mut RawResult) {
+        let mut spare = Out::new(&mut []);
+        let out = out(services, &[], result, &mut spare)?;
+        let fetched = services.serve(Request::Fetch { id }, None, out);
+        give(topic, fetched.unwrap_or(Value::NULL).raw()).and(fetched.map(drop))
     }
 }
 
-unsafe extern "C" fn subscribe(
-    context: Cx,
-    pattern: *const u8,
-    length: u32,
-    function: Listener,
-    data: *mut c_void,
-    id: *mut u64,
-) -> i32 {
+unsafe extern "C" fn log<S: Services>(context: Cx, level: u32, text: *const u8, length: u32) {
     // SAFETY: the file's contract.
-    unsafe {
-        Caller::naming(context, pattern, length).listen((function, data), id, &ListenFor::Topic)
-    }
+    let (services, text) = unsafe { (S::from_context(context), slice(text, length)) };
+    let _ = ask(&services, Request::Log { level, text }, None);
 }
 
-unsafe extern "C" fn cancel(context: Cx, id: u64) {
+unsafe extern "C" fn copy(value: *const RawValue, result: *mut RawResult) {
     // SAFETY: the file's contract.
-    let Caller { thread, frame, .. } = unsafe { Caller::new(context) };
-    listen::cancel(thread, id, frame.module());
-    thread
-        .jobs_part()
-        .inspect(|part| (part.cancel)(thread, id, frame.module()));
+    unsafe { Out::from_raw(result).set_copy(Value::from_raw(*value)) };
 }
 
-unsafe extern "C" fn emit(
-    context: Cx,
-    topic: *const u8,
-    length: u32,
-    value: *const RawValue,
-) -> i32 {
+unsafe extern "C" fn cancel<S: Services>(context: Cx, id: u64) {
     // SAFETY: the file's contract.
-    let (caller, value) = unsafe {
-        (
-            Caller::naming(context, topic, length),
-            Value::from_raw(value.read()),
-        )
-    };
-    caller.serve(&mut |topic| dispatch::emit(caller.thread, topic, value))
+    let services = unsafe { S::from_context(context) };
+    let _ = ask(&services, Request::Cancel { id }, None);
 }
 
-/// The handler of a request hook that must go through `Gate::run`.
-pub(super) unsafe extern "C" fn timed_hook(
-    context: Cx,
-    _: *const RawValue,
-    _: u32,
-    _: *mut RawResult,
-) -> i32 {
-    // SAFETY: the gate passes a step its module's context.
-    let Caller { thread, frame, .. } = unsafe { Caller::new(context) };
-    request::run_timed(thread, frame)
+unsafe extern "C" fn resume<S: Services>(context: Cx, id: u64, when: u32) {
+    // SAFETY: the file's contract.
+    unsafe { S::from_context(context) }.resume(id, when);
 }

@@ -107,7 +107,7 @@ impl Workers<'_> {
         let mut shared = thread
             .modules()
             .running()
-            .filter(|module| module.note().threads() && !module.image().is_proxied());
+            .filter(|module| module.note().threads() && module.image().backend().is_none());
         worker.word(call::as_host(&thread, || {
             shared.try_for_each(|module| {
                 thread.gate().share(self.main.context(module));

@@ -1,4 +1,4 @@
-//! Numbers that no other thread or registry of the process has, so that each refuses the others'
+//! Numbers that no other thread or registry of the program has, so that each refuses the others'
 //! handles and tokens.
 
 use core::cell::Cell;
@@ -27,7 +27,7 @@ pub(crate) fn epoch() -> Option<u32> {
 const INDEX_BITS: u32 = 15;
 
 /// Gives the ids of one table's rows, in rising order. It takes its batches from one counter for
-/// the process, so an id comes again only after 2^32 of them.
+/// the program, so an id comes again only after 2^32 of them.
 #[derive(Default)]
 pub(crate) struct Ids {
     batch: Cell<u32>,

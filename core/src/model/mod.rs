@@ -1,5 +1,6 @@
 //! The engine against a plain model of it, with each allocation and each hook failing in turn.
 
+mod backend;
 mod calls;
 mod plain;
 mod source;

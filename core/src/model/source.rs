@@ -83,7 +83,11 @@ const RECORDS: [(&str, Option<Handler>); 12] = [
 ];
 
 /// An entry that is never freed, with states of the given sizes.
-fn entry(sizes: &[u32], records: &str, callbacks: Vec<Option<Handler>>) -> &'static RawEntry {
+pub(super) fn entry(
+    sizes: &[u32],
+    records: &str,
+    callbacks: Vec<Option<Handler>>,
+) -> &'static RawEntry {
     const FIXED_SIZE: u32 = 16;
     let fixed = [FIXED_SIZE, abi::VERSION, 0, sizes.len() as u32];
     let words = fixed
@@ -105,7 +109,7 @@ fn entry(sizes: &[u32], records: &str, callbacks: Vec<Option<Handler>>) -> &'sta
     }))
 }
 
-fn note_of(entry: &RawEntry) -> &'static [u8] {
+pub(super) fn note_of(entry: &RawEntry) -> &'static [u8] {
     // SAFETY: `entry` made it from a leaked slice.
     unsafe { core::slice::from_raw_parts(entry.note, entry.note_size as usize) }
 }
@@ -208,6 +212,25 @@ impl MemorySource {
     }
 }
 
+pub(super) fn candidate<'r>(
+    query: Query<'r>,
+    token: u16,
+    note: &[u8],
+) -> Result<Candidate<'r>, Error> {
+    let copy = |bytes: &[u8]| {
+        let mut buffer = query.config.buffer(bytes.len())?;
+        buffer.copy_from_slice(bytes);
+        Ok::<_, Error>(buffer)
+    };
+    Ok(Candidate {
+        token,
+        origin: copy(query.request.as_bytes())?,
+        note: copy(note)?,
+        alias: None,
+        requires: copy(b"")?,
+    })
+}
+
 // SAFETY: the entries are never freed, and their callbacks keep the contracts.
 unsafe impl Source for MemorySource {
     fn find<'r>(&self, query: Query<'r>) -> Result<Option<Candidate<'r>>, Error> {
@@ -217,19 +240,8 @@ unsafe impl Source for MemorySource {
         if query.attempt > 0 {
             return Ok(None);
         }
-        let copy = |bytes: &[u8]| {
-            let mut buffer = query.config.buffer(bytes.len())?;
-            buffer.copy_from_slice(bytes);
-            Ok::<_, Error>(buffer)
-        };
         let token = module * VERSIONS + self.on_disk[module].get();
-        let candidate = Candidate {
-            token: token as u16,
-            origin: copy(query.request.as_bytes())?,
-            note: copy(note_of(self.entries[token]))?,
-            alias: None,
-            requires: copy(b"")?,
-        };
+        let candidate = candidate(query, token as u16, note_of(self.entries[token]))?;
         self.tokens_held.set(self.tokens_held.get() + 1);
         Ok(Some(candidate))
     }

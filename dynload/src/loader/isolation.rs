@@ -1,4 +1,4 @@
-//! What the configuration says of an isolated add-on, and the seam to `modreg-isolate`.
+//! What the configuration says of an isolated add-on, and how the loader hands one to `modreg-isolate`.
 //! Not part of the interface.
 #![allow(missing_docs)]
 
@@ -42,7 +42,7 @@ impl Isolator {
         };
         let proxy = row.proxy.get().map_or_else(make, Ok)?;
         row.proxy.set(Some(proxy));
-        // SAFETY: it is from `make`, and the row holds it until `close`.
+        // SAFETY: the proxy is from `make`, and the row holds it until `close`.
         unsafe { (self.open)(proxy, opening) }
     }
 
@@ -59,9 +59,9 @@ impl Isolator {
 /// A sealed copy that has passed every check.
 pub struct Sealed {
     pub copy: GuardedFd,
-    /// From the root.
+    /// The original file's absolute path.
     pub path: Path,
-    pub is_legacy: bool,
+    pub is_ext_entry: bool,
     file: File,
 }
 
@@ -71,12 +71,12 @@ impl Sealed {
         Ok(Self {
             copy,
             path: Path::new(opening.origin)?.absolute(),
-            is_legacy: opening.name.is_none(),
+            is_ext_entry: opening.name.is_none(),
             file,
         })
     }
 
-    /// Its module's, or for an `ext_entry` add-on its file's.
+    /// The module's name, or for an `ext_entry` add-on the file's.
     pub fn name(&self) -> &str {
         self.file.name()
     }
@@ -91,7 +91,7 @@ impl Sealed {
         }
     }
 
-    /// Keeps it out after a reboot too, if there is a `state_dir`.
+    /// Keeps the add-on out after a reboot too, if there is a `state_dir`.
     pub fn quarantine(&self, config: Config<'_>, cause: &dyn Display) {
         if let Some(dir) = config.value(&STATE_DIR).and_then(|dir| Path::new(dir).ok()) {
             quarantine::record(&dir, &self.file, quarantine::STRIKES, cause);

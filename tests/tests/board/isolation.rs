@@ -12,7 +12,7 @@ const VENDOR: &str = r#"#include <sys/socket.h>
     MODREG_HANDLER(block) { TOUCH("blocked"); AWAIT("free"); return modreg_return(context, result, modreg_long(7)); }
     MODREG_HANDLER(lie) { return modreg_return(context, result, modreg_double(1)); }
     MODREG_HANDLER(babble) { send(channel(), args[0].as.text, args[0].length, 0); for (;;) pause(); }
-    MODREG_HANDLER(flood) { char post[30] = {3, 0, 0, 1}; post[12] = 1; for (;;) send(channel(), post, sizeof post, 0); }
+    MODREG_HANDLER(flood) { char finish[20] = {0, 0, 3, 1}; for (;;) send(channel(), finish, sizeof finish, 0); }
     MODREG_LISTENER(tick) { return 0; }
     MODREG_HANDLER(hog) { int status; while (!(status = modreg_timer(context, 1000000000, 0, tick, 0, 0))); return status; }
     static const char *name(const modreg_value *text) { return strndup(text->as.text, text->length); }
@@ -109,6 +109,36 @@ fn each_way_to_die_is_named_and_the_next_call_has_the_settings_and_instances() {
         "returned a double, but declares an integer"
     );
     assert_eq!(shell.usage()["objects"]["used"], 1);
+}
+
+#[test]
+fn a_replayed_hook_reaches_only_the_instances_that_are_built_again() {
+    let scratch = Scratch::default();
+    let mut cargo = target().cargo("build", "std").unwrap();
+    cargo.args([
+        "--quiet",
+        "--profile=fixture",
+        "--package=modreg-fixtures",
+        "--example=boxed",
+    ]);
+    xtask::run(&mut cargo).unwrap();
+    scratch.copy(
+        target().output("fixture").join("examples/libboxed.so"),
+        "boxed.so",
+    );
+    scratch.write("a.ini", "[boxed.jar:left]\n[boxed.jar:right]\n");
+    let mut shell = Shell::start(
+        isolate(&mut scratch.board(), "boxed", &["write=."]),
+        "-c a.ini",
+    );
+    // Each hook sums the instances that it can reach, and each instance holds 7.
+    let seen =
+        |shell: &mut Shell| ["boxed.seen", "left.seen", "right.seen"].map(|line| shell.ok(line));
+    assert_eq!(seen(&mut shell), [0, 0, 7]);
+    assert_eq!(shell.ok("boxed.remember"), true);
+    assert_has!(shell.err("boxed.crash"), "SIGABRT in crash");
+    assert_eq!(seen(&mut shell), [0, 0, 7]);
+    assert_eq!(shell.row("boxed")["isolated"]["restarts"], 1);
 }
 
 #[test]

@@ -37,6 +37,7 @@ fn the_crates_package_and_serve_a_crate_outside() {
         "modreg",
         "modreg-elf",
         "modreg-linux",
+        "modreg-wire",
         "modreg-dynload",
         "modreg-update",
         "modreg-isolate",
@@ -51,7 +52,7 @@ fn the_crates_package_and_serve_a_crate_outside() {
         names.map(|name| format!(" -p {name}")).concat()
     );
     run(&mut user_shell(&scratch.0.join("source"), &script), "").ok();
-    let patches: String = names[..9]
+    let patches: String = names[..10]
         .iter()
         .map(|name| format!("{name}.path = \"../source/target/package/{name}-0.2.0\"\n"))
         .collect();

@@ -1,7 +1,7 @@
 //! Starting and stopping one module.
 
+use crate::code::backend::Lifecycle;
 use crate::code::image::Image;
-use crate::code::proxy::Milestone;
 use crate::declare::abi;
 use crate::declare::dependency::Relation;
 use crate::declare::note::{Note, StateOf};
@@ -10,7 +10,7 @@ use crate::declare::state::State;
 use crate::engine::run::gate::{StateKind, run_nothing};
 use crate::engine::run::objects::allocate_state;
 use crate::engine::run::thread::Thread;
-use crate::engine::run::{call, milestone, report, request, timing};
+use crate::engine::run::{backend, call, report, request, timing};
 use crate::engine::tables::modules::{Module, ModuleId, Reason, WindDown};
 use crate::engine::tables::objects::Object;
 use crate::engine::tables::plan::{Before, Turn};
@@ -157,13 +157,13 @@ fn try_start<'a>(thread: &'a Thread, module: &'a Module) -> Outcome<'a> {
     let own = thread.context(module);
     own.point_to_settings(module.settings().get());
     report::set_state(thread, module, State::Starting);
-    milestone::reach(thread, own, Milestone::Starting)?;
+    backend::announce(thread, own, Lifecycle::Starting)?;
     if let Some(part) = thread.parts().settings() {
         (part.announce)(thread, module)?;
     }
     call::hook(thread, own, module.note().records(), Hook::Startup)?;
     attach(thread, module, epoch)?;
-    milestone::reach(thread, own, Milestone::Running)
+    backend::announce(thread, own, Lifecycle::Started)
 }
 
 /// Builds the local state of a module whose shared state is built, and opens it to calls on this
@@ -215,12 +215,12 @@ pub(crate) fn revoke(thread: &Thread, module: ModuleId, held: bool) {
 #[inline(never)]
 pub(crate) fn dismantle(thread: &Thread, module: &Module) {
     let own = thread.context(module);
-    milestone::pass(thread, own, Milestone::Stopping);
+    let _ = backend::announce(thread, own, Lifecycle::Stopping);
     detach(thread, module);
     if own.mark(abi::HAS_SHARED, false) {
         call::teardown_hook(thread, own, module.note().records(), Hook::Shutdown);
     }
-    milestone::pass(thread, own, Milestone::Stopped);
+    let _ = backend::announce(thread, own, Lifecycle::Stopped);
     revoke(thread, module.id(), true);
     thread.tables().functions().withdraw(module);
     module.set_wind_down(WindDown::No);

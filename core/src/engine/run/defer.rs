@@ -100,13 +100,14 @@ fn start_checked(
     let is_late = is_winding_down(thread, call.owner)
         && !is_winding_down(thread, client.owner)
         && call.owner.module() != client.owner.module();
-    // An isolated function finishes later, but is served like a plain one while its module winds down.
+    // A backend's plain function may finish later, but is served like a plain one while its module winds down.
     let may_defer = call.is_deferred
         || thread
             .modules()
             .get(call.owner.module())
             .image()
-            .is_proxied();
+            .capabilities()
+            .answers_later;
     let about = |fault| thread.message().about(call.label, fault);
     if may_defer {
         admit(thread, call.owner, call.is_deferred && is_late).map_err(about)?;
@@ -246,9 +247,6 @@ pub(crate) struct Terms<'a> {
     /// Makes the job's listener, which gets the state as its data.
     pub(crate) listener: &'a dyn Fn(*mut c_void) -> Option<Callback>,
 }
-
-/// Begins the work of a job, and gives its id and its state.
-pub(crate) type Begin = fn(&Thread, &Frame, Terms<'_>) -> Outcome<'static, (u64, *mut c_void)>;
 
 /// Gives a job its state and listener, and gives the state's address.
 fn open(job: &Job, state: Option<Block>, terms: Terms<'_>) -> *mut c_void {

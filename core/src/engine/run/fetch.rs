@@ -51,18 +51,18 @@ pub(crate) fn inbox(thread: &Thread, frame: &Frame, pattern: &str) -> Outcome<'s
 
 pub(crate) fn keep_event(thread: &Thread, id: u64, topic: &str, value: Value<'_>) {
     if let Some(job) = thread.tables().jobs().get(id) {
-        let (arena, is_isolated) = (
+        let (arena, may_fill) = (
             thread.arena(),
             thread
                 .modules()
                 .get(job.client().module())
                 .image()
-                .is_proxied(),
+                .capabilities()
+                .may_fill_arena,
         );
         job.add_event(MAX_QUEUED_EVENTS, || {
             let event = ArenaRc::new(arena.allocator(), Stored::new(0), topic, &[value]).ok();
-            // An isolated add-on leaves the arena's last eighth to the others.
-            event.filter(|_| !is_isolated || arena.used() <= arena.size() / 8 * 7)
+            event.filter(|_| may_fill || arena.used() <= arena.size() / 8 * 7)
         });
         thread.tables().jobs().make_due(&job);
     }

@@ -4,6 +4,7 @@
 //! callback is always looked up in the image of the module whose context it gets.
 #![allow(unsafe_code)]
 
+use crate::code::backend::Lifecycle;
 use crate::code::image::Callable;
 use crate::code::reaction::Callback;
 use crate::declare::abi::{
@@ -262,7 +263,7 @@ impl Gate {
     ) -> Self {
         let contexts = Table::new(contexts, |index| {
             let raw = RawContext {
-                host: host,
+                host,
                 shared: Cell::new(null_mut()),
                 local: Cell::new(null_mut()),
                 settings: Cell::new(null()),
@@ -510,7 +511,7 @@ impl Gate {
     fn handler(&self, module: ModuleId, callback: u16) -> Handler {
         match self.callable(module, callback) {
             Callable::Handler(handler) => handler,
-            Callable::Proxied(handlers) => handlers.callback,
+            Callable::Backend(handlers) => handlers.callback,
             _ => run_nothing,
         }
     }
@@ -520,7 +521,7 @@ impl Gate {
         match self.callable(function.module(), function.callback()) {
             Callable::Handler(handler) => handler,
             Callable::Adapted(..) => run_adapted,
-            Callable::Proxied(handlers) => handlers.function,
+            Callable::Backend(handlers) => handlers.function,
             Callable::Nothing => run_nothing,
         }
     }
@@ -585,6 +586,24 @@ impl Gate {
         let status = unsafe { function(core::ptr::from_ref(frame).cast(), event) };
         self.current.set(outer);
         status
+    }
+
+    /// Tells the backend of `frame`'s module, if it has one, and gives a status.
+    pub(crate) fn announce(&self, frame: &Frame, event: Lifecycle) -> i32 {
+        let backend = self.tables.modules().get(frame.module).image().backend();
+        // SAFETY: the pointer covers the whole frame.
+        backend.map_or(0, |backend| unsafe {
+            (backend.handlers.lifecycle)(core::ptr::from_ref(frame).cast(), event)
+        })
+    }
+
+    /// Runs `work` as a callback at `site` would run.
+    pub(crate) fn occupy<T>(&self, site: Site<'_>, work: impl FnOnce() -> T) -> T {
+        let _marked = Hold {
+            gate: self,
+            outer: self.current.replace(core::ptr::from_ref(&site).cast()),
+        };
+        work()
     }
 
     /// The function that a handler was called for.

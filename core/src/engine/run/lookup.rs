@@ -32,11 +32,12 @@ pub(crate) fn ready(thread: &Thread, id: ModuleId) -> Outcome<'_, &ModuleContext
     let own = thread.context(module);
     if own.epoch() != 0 {
         Ok(own)
-    } else if !thread.gate().is_main() && module.image().is_proxied() {
+    } else if !thread.gate().is_main() && module.image().backend().is_some() {
         Err(fault!(
             WrongThread,
-            "{} is isolated, so only the registry's thread can call it",
-            module.name()
+            "{} is {}, so only the registry's thread can call it",
+            module.name(),
+            module.image().capabilities().description
         ))
     } else if !thread.gate().is_main() && module.is(State::Running) && !module.note().threads() {
         Err(fault!(
@@ -161,7 +162,7 @@ pub(crate) fn token<'a>(thread: &'a Thread, name: &'a str) -> Outcome<'a, Token>
     Ok(fields.token())
 }
 
-/// No epoch is given twice in a process, so the token of another registry is stale too.
+/// No epoch is given twice in a program, so the token of another registry is stale too.
 pub(crate) fn by_token(thread: &Thread, token: Token) -> Outcome<'_, Callee<'_>> {
     let fields = TokenFields::of(token);
     if fields.instance != TokenFields::NO_INSTANCE {

@@ -1,5 +1,6 @@
 //! What happens while modules run. Nothing here starts or stops one.
 
+pub(crate) mod backend;
 pub(crate) mod call;
 pub(crate) mod callee;
 pub(crate) mod complete;
@@ -9,7 +10,6 @@ pub(crate) mod fetch;
 pub(crate) mod gate;
 pub(crate) mod listen;
 pub(crate) mod lookup;
-pub(crate) mod milestone;
 pub(crate) mod objects;
 pub(crate) mod overrides;
 pub(crate) mod parts;

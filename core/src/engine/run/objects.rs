@@ -4,8 +4,8 @@ use super::callee::{Callee, Method};
 use super::gate::{Frame, Site};
 use super::settings::SettingsScope;
 use super::thread::Thread;
-use super::{call, lookup, milestone};
-use crate::code::proxy::Milestone;
+use super::{backend, call, lookup};
+use crate::code::backend::Lifecycle;
 use crate::declare::assignment::{Assignment, Rank};
 use crate::declare::handle::{Handle, Lifetime};
 use crate::declare::note::{ClassInfo, StateOf};
@@ -247,7 +247,7 @@ fn vacate(thread: &Thread, object: &Object) {
     call::with_owner(
         thread,
         Owner::new(object.module(), object.handle()),
-        &mut |frame| milestone::pass(thread, frame, Milestone::Gone),
+        &mut |frame| _ = backend::announce(thread, frame, Lifecycle::ObjectEnded),
     );
     object.vacate();
 }

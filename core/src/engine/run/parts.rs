@@ -125,7 +125,7 @@ pub(crate) struct EventsPart<T> {
 pub(crate) struct PartTable<T: 'static> {
     /// The table of services that modules get.
     pub(crate) host: Host,
-    /// Stands in for a request hook while there is a monitor, and for an isolated add-on.
+    /// Stands in for a request hook while there is a monitor, and for a module that has a backend.
     pub(crate) timed_hook: Handler,
     pub(crate) jobs: Option<&'static JobsPart<T>>,
     pub(crate) settings: Option<&'static SettingsPart<T>>,

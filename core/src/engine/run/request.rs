@@ -146,9 +146,9 @@ fn clean(thread: &Thread) {
 /// Puts a module that has just started on the lists, and into the open request.
 pub(crate) fn join(thread: &Thread, module: &Module) -> Outcome<'static> {
     let mut steps = [None, None, None];
-    // A proxy must learn which hook it is entered for.
-    let detour =
-        (timing::is_on(thread) || module.image().is_proxied()).then_some(thread.parts().timed_hook);
+    // A backend must learn which hook it is entered for.
+    let detour = (timing::is_on(thread) || module.image().backend().is_some())
+        .then_some(thread.parts().timed_hook);
     for (step, (_, hook, name)) in steps.iter_mut().zip(HOOKS) {
         if let Some(record) = module.note().records().hook(hook) {
             let link = Link::new(thread.gate().step(module, (name, record.callback), detour));

@@ -1,19 +1,134 @@
-//! What modules ask of the host, where that is more than one call into the rest of the engine.
+//! The engine's side of each service that a module can ask for.
 
 use super::callee::Callee;
+use super::defer::{self, Client, Terms};
 use super::gate::Frame;
+use super::listen::{self, ListenFor};
 use super::thread::Thread;
-use super::{call, listen, lookup, overrides};
+use super::{call, dispatch, fetch, lookup, objects, overrides, report};
+use crate::code::reaction::{Callback, Reaction};
+use crate::code::services::{Request, Target};
 use crate::declare::abi;
-use crate::declare::handle::Function;
+use crate::declare::handle::{Function, Handle};
 use crate::declare::out::Out;
 use crate::declare::signature::Signature;
 use crate::declare::value::{Value, lie_in};
+use crate::engine::tables::job::Delivery;
 use crate::fault::{Fault, Outcome, fault};
+use crate::log::Level;
+use crate::text::Lossy;
 use core::ops::Range;
 
+/// Serves a request of the module or object of `frame`. `None` means that `Fetch` found nothing yet.
+///
+/// A thunk passes one kind of request, so inlining leaves it only that arm. This is what keeps a
+/// host from linking the parts that it does not name.
+#[inline(always)]
+pub(crate) fn serve<'a: 'r, 'r>(
+    thread: &'a Thread,
+    frame: &Frame,
+    request: Request<'r>,
+    listener: Option<Callback>,
+    out: &mut Out<'a>,
+) -> Outcome<'r, Option<Value<'a>>> {
+    let own = frame.module();
+    let listen = |wanted| match listener {
+        Some(listener) => listen::add(thread, Some(frame), Reaction::Module(listener), wanted),
+        None => Err(fault!(Arguments, "that service needs a listener")),
+    };
+    let done = |()| 0;
+    let number = match request {
+        Request::Log { level, text } => {
+            let module = thread.modules().get(own);
+            report::log_for(thread, Level::of(level), module, &Lossy(text));
+            0
+        }
+        Request::Query { what } => return query(thread, frame, what).map(Some),
+        Request::Signature { token } => {
+            let callee = lookup::by_token(thread, Function(token))?;
+            return Ok(Some(signature(thread, callee).without_name().into()));
+        }
+        Request::Call { target, args } => {
+            call(thread, find(thread, target)?, args, out).map(done)?
+        }
+        Request::Bind { name } => lookup::token(thread, name)?.0,
+        Request::Create {
+            class,
+            settings,
+            lifetime,
+        } => nested(thread, &|| {
+            objects::create(thread, Some(frame), class, settings, lifetime).map(Handle::bits)
+        })?,
+        Request::Resource { class, lifetime } => {
+            objects::resource(thread, frame, class, lifetime)?.handle()
+        }
+        Request::Instance { name } => lookup::instance(thread, name)?.handle(),
+        Request::Access { object, class } => {
+            objects::access(thread, frame, object.bits(), class)?.handle()
+        }
+        Request::Release { object } => objects::release(thread, object.bits()).map(done)?,
+        Request::Timer { delay, period } => listen(ListenFor::Timer { delay, period })?,
+        Request::Subscribe { pattern } => listen(ListenFor::Topic(pattern))?,
+        Request::Cancel { id } => {
+            listen::cancel(thread, id, own);
+            if let Some(part) = thread.jobs_part() {
+                (part.cancel)(thread, id, own);
+            }
+            0
+        }
+        Request::Emit { topic, value } => dispatch::emit(thread, topic, value).map(done)?,
+        Request::Start {
+            target,
+            args,
+            timeout,
+        } => {
+            let callee = find(thread, target)?;
+            let client = Client {
+                owner: listen::owner(thread, Some(frame))?,
+                delivery: Delivery::Fetch(None),
+                timeout: Some(timeout).filter(|&timeout| timeout != 0),
+            };
+            nested(thread, &|| defer::start(thread, client, callee, args))?
+        }
+        Request::Spawn => {
+            let terms = Terms {
+                size: 0,
+                align: 1,
+                listener: &|_| listener,
+            };
+            defer::spawn(thread, frame, terms)?.0
+        }
+        Request::Inbox { pattern } => fetch::inbox(thread, frame, pattern)?,
+        Request::Expect { id, will_fetch } => {
+            fetch::expect(thread, frame, id, listener, will_fetch).map(done)?
+        }
+        Request::Fetch { id } => return fetch::fetch(thread, own, id, out),
+    };
+    Ok(Some((number as i64).into()))
+}
+
+/// Inlined for the same reason as [`serve`].
+#[inline(always)]
+pub(crate) fn find<'a: 'n, 'n>(thread: &'a Thread, target: Target<'n>) -> Outcome<'n, Callee<'a>> {
+    match target {
+        Target::Named { name } => lookup::callee(thread, name),
+        Target::Bound { token } => lookup::by_token(thread, Function(token)),
+        Target::Method { object, name } => {
+            let object = thread.objects().get(object.bits())?;
+            objects::method(thread, object, name).map(Callee::Method)
+        }
+    }
+}
+
+/// Runs a service that may enter other callbacks, one level deeper.
+fn nested<'a>(thread: &Thread, work: &dyn Fn() -> Outcome<'a, u64>) -> Outcome<'a, u64> {
+    let mut number = 0;
+    thread.nested(&mut || work().map(|made| number = made))?;
+    Ok(number)
+}
+
 /// Answers every query but those for the last error and for a signature.
-pub(crate) fn query<'a>(thread: &'a Thread, frame: &Frame, what: u32) -> Outcome<'a, Value<'a>> {
+fn query<'a>(thread: &'a Thread, frame: &Frame, what: u32) -> Outcome<'a, Value<'a>> {
     let module = thread.modules().get(frame.module());
     let handover = thread.tables().leftovers().handover(module.id());
     let answer = match what {
@@ -30,12 +145,6 @@ pub(crate) fn query<'a>(thread: &'a Thread, frame: &Frame, what: u32) -> Outcome
         _ => None,
     };
     answer.ok_or_else(|| fault!(Unsupported, "no answer to that query here"))
-}
-
-pub(crate) fn signature_of(thread: &Thread, token: Function) -> Outcome<'_, Value<'_>> {
-    Ok(signature(thread, lookup::by_token(thread, token)?)
-        .without_name()
-        .into())
 }
 
 /// Refuses arguments that lie where the callee may write its result. Only C can pass such.
@@ -74,12 +183,13 @@ pub(crate) fn is_deferred(callee: Callee<'_>) -> bool {
 }
 
 /// A call from a module, which may have been written in C.
-pub(crate) fn call<'a>(
+#[inline(never)]
+fn call<'a>(
     thread: &'a Thread,
     callee: Callee<'a>,
     args: &[Value<'_>],
     out: &mut Out<'_>,
 ) -> Outcome<'a> {
     check_apart(thread, callee, args, &out.unused())?;
-    call::call(thread, callee, args, out)
+    thread.nested(&mut || call::call(thread, callee, args, out))
 }

@@ -105,7 +105,7 @@ impl Message {
         fault
     }
 
-    /// Takes back a failure that went to another process and has returned, as placed as it was.
+    /// Takes back a failure that went through a backend and has returned, as placed as it was.
     pub(crate) fn take_back(&self, error: Error) {
         self.error.replace(Some(error));
     }

@@ -84,6 +84,8 @@ pub(crate) struct Module {
     /// The host loaded it, so no configuration unloads it.
     is_manual: Cell<bool>,
     wind_down: Cell<WindDown>,
+    /// Its backend has lost its state, and has yet to confirm that it is rebuilt.
+    is_lost: Cell<bool>,
     starts: Cell<u16>,
 }
 
@@ -98,6 +100,7 @@ impl Module {
             state: Cell::new(State::Stopped),
             is_manual: Cell::new(false),
             wind_down: Cell::default(),
+            is_lost: Cell::new(false),
             starts: Cell::new(0),
         }
     }
@@ -170,6 +173,14 @@ impl Module {
 
     pub(crate) fn count_start(&self) {
         self.starts.update(|starts| starts.saturating_add(1));
+    }
+
+    pub(crate) fn is_lost(&self) -> bool {
+        self.is_lost.get()
+    }
+
+    pub(crate) fn set_lost(&self, is_lost: bool) {
+        self.is_lost.set(is_lost);
     }
 
     pub(crate) fn wind_down(&self) -> WindDown {

@@ -110,6 +110,8 @@ pub(crate) struct Object {
     /// It was made after the table was last marked.
     is_recent: Cell<bool>,
     wind_down: Cell<WindDown>,
+    /// Its module's backend has lost its state, and has not rebuilt it.
+    is_lost: Cell<bool>,
 }
 
 impl Object {
@@ -123,6 +125,7 @@ impl Object {
             phase: Cell::default(),
             is_recent: Cell::new(false),
             wind_down: Cell::default(),
+            is_lost: Cell::new(false),
         }
     }
 
@@ -187,6 +190,14 @@ impl Object {
         self.instance().is_some()
     }
 
+    pub(crate) fn is_lost(&self) -> bool {
+        self.is_lost.get()
+    }
+
+    pub(crate) fn set_lost(&self, is_lost: bool) {
+        self.is_lost.set(is_lost);
+    }
+
     pub(crate) fn wind_down(&self) -> WindDown {
         self.wind_down.get()
     }
@@ -211,6 +222,7 @@ impl Object {
         self.settings.take();
         self.handle.set(0);
         self.wind_down.take();
+        self.is_lost.set(false);
         self.phase.set(Phase::Vacant);
     }
 

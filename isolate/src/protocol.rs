@@ -1,0 +1,45 @@
+//! What a host and a runner agree on, beside `modreg-wire`. Not part of the interface.
+//!
+//! The host's first message is a [`Setup`] and then any number of [`Grant`]s. The runner answers with a `Done`, whose value
+//! has the `text` and the number of `callbacks` that it found in the add-on.
+#![allow(missing_docs)]
+
+use modreg_wire::wire;
+
+/// A runner of another version refuses to run.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// Which add-on to open, and how to confine it.
+pub struct Setup<'a> {
+    /// `None` for an `ext_entry` add-on.
+    pub name: Option<&'a str>,
+    pub path: &'a str,
+    /// Empty for the host's.
+    pub user: &'a str,
+    /// Zero is no limit.
+    pub memory: u64,
+    pub network: bool,
+    pub confine: bool,
+}
+
+wire!(struct Setup<'a> { name, path, user, memory, network, confine });
+
+/// A file or folder that the add-on may read.
+pub struct Grant<'a> {
+    pub path: &'a str,
+    pub may_write: bool,
+}
+
+wire!(struct Grant<'a> { path, may_write });
+
+#[cold]
+pub fn too_large() -> modreg::Error {
+    use modreg_wire::{MAX_ITEMS, MAX_MESSAGE, MAX_NESTING};
+    modreg::error!(
+        Full,
+        "what goes to or from an isolated add-on holds at most {MAX_MESSAGE} bytes and {MAX_ITEMS} items, nested {MAX_NESTING} deep"
+    )
+}
+
+/// The most bytes of the result of an isolated add-on's function, or of one that it calls.
+pub const MAX_RESULT: usize = 64 << 10;
