@@ -10,6 +10,8 @@
 
 #[doc(hidden)]
 pub mod config;
+#[doc(hidden)]
+pub mod durable;
 pub mod keys;
 mod reactor;
 #[doc(hidden)]

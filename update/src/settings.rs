@@ -1,57 +1,46 @@
 //! Writing the saved settings.
 
-use core::fmt::Write;
-use core::time::Duration;
-use modreg::text::same;
+use core::fmt::{self, Formatter, Write};
+use modreg::text::{Show, same};
 use modreg::{Config, Error, error};
 use modreg_linux::config::ini::MAX_LINE;
 use modreg_linux::config::saved::{ESCAPES, FORMAT, MAX_FILE, each_pair};
+use modreg_linux::durable::{self, NewFile};
 use modreg_linux::keys::STATE_DIR;
-use modreg_linux::sys::{self, Fd, Files, Path};
+use modreg_linux::sys::{Fd, Files, Path};
 
-/// How long one board waits for another to save.
-const PATIENCE: Duration = Duration::from_secs(3);
-
-/// A new file that is whole on the disk, and takes the old one's place at [`Draft::commit`].
+/// The saved settings with one change. They are whole on the disk, and count from [`Draft::commit`] on.
 pub struct Draft {
-    lock: Fd,
-    new: Path,
-    path: Path,
-    /// The old file has the key.
+    file: NewFile,
+    target: Path,
+    /// Whether the old file has the key.
     pub had_key: bool,
+    /// Declared last, so that it outlasts the removal of an abandoned file.
+    _lock: Fd,
+}
+
+fn escaped(value: &str) -> impl fmt::Display {
+    Show(|f: &mut Formatter<'_>| {
+        value.chars().try_for_each(
+            |plain| match ESCAPES.iter().find(|escape| escape.0 == plain) {
+                Some(escape) => write!(f, "\\{}", escape.1),
+                None => f.write_char(plain),
+            },
+        )
+    })
 }
 
 impl Draft {
-    /// With `None`, the key is left out.
+    /// Sets `key` to `value`, or with `None` leaves it out.
     pub fn new(config: Config<'_>, key: &str, value: Option<&str>) -> Result<Self, Error> {
         let dir = config
             .value(&STATE_DIR)
             .ok_or_else(|| error!(Setting, "no state_dir is set, so nothing can be saved"))?;
-        let _ = Path::new(dir)?.make_folder();
-        let lock = Path::new(dir)?
-            .lock_folder(PATIENCE)
-            .map_err(|errno| errno.about(dir))?;
-        let [path, new] =
-            ["settings", "settings.new"].map(|name| Path::format(format_args!("{dir}/{name}")));
-        let mut draft = Self {
-            lock,
-            new: new?,
-            path: path?,
-            had_key: false,
-        };
-        draft.had_key = draft.fill(key, value)?;
-        Ok(draft)
-    }
-
-    fn fill(&self, key: &str, value: Option<&str>) -> Result<bool, Error> {
-        let failed = |errno: sys::Errno| errno.about(self.new.as_str());
-        let _ = self.new.remove();
-        let out = self
-            .new
-            .open_with_mode(libc::O_WRONLY | libc::O_CREAT | libc::O_EXCL, 0o600)
-            .map_err(failed)?;
-        let (mut size, mut had_key) = (0, false);
-        let mut put = |text: core::fmt::Arguments<'_>| {
+        let lock = durable::lock(&Path::new(dir)?)?;
+        let target = Path::format(format_args!("{dir}/settings"))?;
+        let file = NewFile::create(Path::format(format_args!("{dir}/settings.new"))?, 0o600)?;
+        let mut size = 0;
+        let mut put = |text: fmt::Arguments<'_>| {
             let mut line = heapless::String::<MAX_LINE>::new();
             writeln!(line, "{text}").map_err(|_| error!(Full, "the value is too long to save"))?;
             size += line.len();
@@ -61,44 +50,33 @@ impl Draft {
                     "the saved settings hold at most {MAX_FILE} bytes: unsave some"
                 ));
             }
-            sys::write_all(out.raw(), line.as_bytes()).map_err(failed)
+            file.write(line.as_bytes())
         };
         put(format_args!("{FORMAT}"))?;
-        if let Some(old) = Files::default().find(self.path.as_str())? {
-            each_pair(&old, self.path.as_str(), &mut |other, written, _| {
-                had_key |= same(other, key);
+        let mut had_key = false;
+        if let Some(old) = Files::default().find(target.as_str())? {
+            each_pair(&old, target.as_str(), &mut |other, written, _| {
                 if same(other, key) {
-                    Ok(())
-                } else {
-                    put(format_args!("{other}={written}"))
+                    had_key = true;
+                    return Ok(());
                 }
+                put(format_args!("{other}={written}"))
             })?;
         }
         if let Some(value) = value {
-            let escaped = modreg::text::Show(|f: &mut core::fmt::Formatter<'_>| {
-                value.chars().try_for_each(|plain| {
-                    match ESCAPES.iter().find(|escape| escape.0 == plain) {
-                        Some(escape) => write!(f, "\\{}", escape.1),
-                        None => f.write_char(plain),
-                    }
-                })
-            });
-            put(format_args!("{key}={escaped}"))?;
+            put(format_args!("{key}={}", escaped(value)))?;
         }
-        out.flush().map_err(failed).map(|()| had_key)
+        file.sync()?;
+        Ok(Self {
+            file,
+            target,
+            had_key,
+            _lock: lock,
+        })
     }
 
     /// Puts the new file in place.
     pub fn commit(&self) -> Result<(), Error> {
-        self.new
-            .rename(&self.path)
-            .and_then(|()| self.lock.flush())
-            .map_err(|errno| errno.about(self.path.as_str()))
-    }
-}
-
-impl Drop for Draft {
-    fn drop(&mut self) {
-        let _ = self.new.remove();
+        self.file.replace(&self.target)
     }
 }

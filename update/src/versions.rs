@@ -5,7 +5,8 @@ use modreg::{Config, Error, error};
 use modreg_dynload::MAX_ADDON_FILE;
 use modreg_dynload::contents::{each_chunk, identical};
 use modreg_linux::config::installed::{self, Name};
-use modreg_linux::sys::{self, Errno, Files, Path};
+use modreg_linux::durable::{self, NewFile};
+use modreg_linux::sys::{Errno, Files, Path};
 
 /// The folders that are no version: one that is being filled, and one that is on its way out.
 const DRAFT: &str = "new";
@@ -18,31 +19,17 @@ pub(crate) struct Versions<'a> {
     name: Name,
 }
 
-fn sync_folder(path: &Path) -> Result<(), Error> {
-    path.open(libc::O_RDONLY | libc::O_DIRECTORY)
-        .and_then(|folder| folder.flush())
-        .map_err(|errno| errno.about(path.as_str()))
-}
-
-/// Gives whether there was such a file.
-fn copy(from: &Path, to: &Path) -> Result<bool, Error> {
+/// Returns false if there is no file at `from`.
+fn copy(from: &Path, to: Path) -> Result<bool, Error> {
     let Some(source) = Files::default().find(from.as_str())? else {
         return Ok(false);
     };
     source
         .regular(MAX_ADDON_FILE)
         .map_err(|error| error.within(&from.as_str()))?;
-    let copied = to
-        .open(libc::O_WRONLY | libc::O_CREAT | libc::O_EXCL)
-        .and_then(|target| {
-            each_chunk(source.raw(), &mut |chunk, _| {
-                sys::write_all(target.raw(), chunk)
-            })?;
-            target.flush()
-        });
-    copied
-        .map(|()| true)
-        .map_err(|errno| errno.about(to.as_str()))
+    let target = NewFile::create(to, 0o644)?;
+    each_chunk(source.raw(), &mut |chunk, _| target.write(chunk))?;
+    target.keep().map(|()| true)
 }
 
 impl<'a> Versions<'a> {
@@ -100,16 +87,14 @@ impl<'a> Versions<'a> {
         from: &dyn core::fmt::Display,
         to: &dyn core::fmt::Display,
     ) -> Result<(), Error> {
-        let (from, to) = (self.path(from)?, self.path(to)?);
-        from.rename(&to).map_err(|errno| errno.about(to.as_str()))?;
-        sync_folder(&self.path(&"")?).inspect_err(|_| _ = to.rename(&from))
+        durable::rename(&self.path(from)?, &self.path(to)?)
     }
 
     /// Copies `file` with what lies beside it, and gives the path of the copy. It is no version yet.
     pub(crate) fn draft(&self, file: &str) -> Result<Path, Error> {
         self.erase(DRAFT).and_then(|()| self.erase(RETIRED))?;
-        let (top, draft) = (Path::new(self.dir)?, self.path(&DRAFT)?);
-        for place in [&top, &self.path(&"")?, &draft] {
+        let top = Path::new(self.dir)?;
+        for place in [&top, &self.path(&"")?, &self.path(&DRAFT)?] {
             place.make_folder().or_else(|errno| {
                 if errno == Errno(libc::EEXIST) {
                     Ok(())
@@ -119,26 +104,21 @@ impl<'a> Versions<'a> {
             })?;
         }
         let target = |suffix: &str| self.path(&format_args!("{DRAFT}/{}{suffix}", self.name));
-        copy(&Path::new(file)?, &target(".so")?)?;
+        copy(&Path::new(file)?, target(".so")?)?;
         copy(
             &Path::format(format_args!("{file}.sig"))?,
-            &target(".so.sig")?,
+            target(".so.sig")?,
         )?;
         for stem in [self.name.as_str(), file_stem(file)] {
             if copy(
                 &Path::format(format_args!("{}{stem}.deps", folder(file)))?,
-                &target(".deps")?,
+                target(".deps")?,
             )? {
                 break;
             }
         }
-        [
-            &draft,
-            &top,
-            &Path::format(format_args!("{}/..", self.dir))?,
-        ]
-        .into_iter()
-        .try_for_each(sync_folder)?;
+        durable::sync_folder(&top)?;
+        durable::sync_folder(&Path::format(format_args!("{}/..", self.dir))?)?;
         target(".so")
     }
 

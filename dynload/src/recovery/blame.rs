@@ -43,6 +43,10 @@ impl deadline::Recovery for OnDeadline {
         blame(Death::Stall(callback), &what)
     }
 
+    fn blame_start(&self) {
+        blame(Death::Hang, &"hung past start_timeout");
+    }
+
     fn addon_in_transition(&self, visit: &mut dyn FnMut(&str)) {
         watch::file_in_phase().inspect(|file| visit(file.name()));
     }

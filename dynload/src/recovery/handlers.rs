@@ -5,13 +5,14 @@
 
 use super::blame::{self, Death, blame};
 use super::threads::{self, HANDLER_STACK};
-use super::{watch, watchdog};
+use super::watch;
 use crate::loader::table::Row;
 use crate::trust::seal;
 use core::ffi::c_void;
 use core::mem::{MaybeUninit, zeroed};
 use core::ptr::{null, null_mut};
 use modreg::{Activity, Error, Source};
+use modreg_linux::deadline::{self, Recovery};
 use modreg_linux::sys::signals::FATAL;
 use modreg_linux::sys::{Errno, process, streams};
 
@@ -33,7 +34,7 @@ pub(crate) fn install(
     activity: Activity,
 ) -> Result<(), Error> {
     watch::begin(rows, source, activity)?;
-    modreg_linux::deadline::set_recovery(&(&blame::OnDeadline as _));
+    deadline::set_recovery(&(&blame::OnDeadline as _));
     let stack = threads::stack_for_handlers();
     // SAFETY: `begin` lets one caller reach the statics. All zeros are a valid `sigaction`, and each
     // earlier action is kept before its signal can get here.
@@ -185,8 +186,8 @@ extern "C" fn on_signal(signal: i32, info: *mut libc::siginfo_t, context: *mut c
     // SAFETY: the kernel passed both pointers, and `install` has kept the earlier action.
     unsafe {
         let is_fault = (*info).si_code > 0;
-        if signal == libc::SIGABRT && watchdog::has_expired() {
-            blame(Death::Hang, &watchdog::HUNG);
+        if signal == libc::SIGABRT && deadline::has_start_expired() {
+            blame::OnDeadline.blame_start();
         } else if is_fault
             || (*info).si_pid() == process::id()
                 && ((*info).si_code != libc::SI_USER || is_inside_kill(scene(context)))

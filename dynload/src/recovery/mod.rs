@@ -8,4 +8,3 @@ pub(crate) mod state_dir;
 pub(crate) mod supervise;
 pub(crate) mod threads;
 pub(crate) mod watch;
-mod watchdog;

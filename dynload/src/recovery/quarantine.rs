@@ -4,9 +4,9 @@
 use crate::loader::table::File;
 use crate::trust::contents::CHECKSUM;
 use core::fmt::{self, Display, Write};
-use core::time::Duration;
 use modreg::text::{OneLine, Show, cut, folder, pieces, same};
 use modreg::{Config, Error, error};
+use modreg_linux::durable::{self, NewFile};
 use modreg_linux::keys::STATE_DIR;
 use modreg_linux::sys::{self, Errno, Fd, Files, Path};
 
@@ -20,8 +20,6 @@ const HELD: &str = "held";
 const DIGITS: usize = 16;
 const MAX_RECORD: usize = 600;
 const MAX_CAUSE: usize = 256;
-/// How long one board waits for another to write its record.
-const PATIENCE: Duration = Duration::from_secs(3);
 
 fn path(dir: &str, file: &File, suffix: &str) -> Result<Path, Error> {
     Path::format(format_args!(
@@ -119,24 +117,17 @@ pub(super) fn record_dying(
 
 /// Adds strikes to an add-on's record. It may run in a signal handler.
 pub(crate) fn record(dir: &Path, file: &File, strikes: u8, cause: &dyn Display) -> Option<()> {
-    let _ = dir.make_folder();
-    let (lock, target) = (
-        dir.lock_folder(PATIENCE),
-        path(dir.as_str(), file, CRASH).ok()?,
-    );
-    let (name, strikes) = (
-        OneLine(file.name()),
-        strikes_in(&target).saturating_add(strikes),
-    );
+    let _lock = durable::lock(dir);
+    let target = path(dir.as_str(), file, CRASH).ok()?;
+    let name = OneLine(file.name());
+    let strikes = strikes_in(&target).saturating_add(strikes);
     let build_id = Show(|f: &mut fmt::Formatter<'_>| {
         file.build_id()
             .iter()
             .try_for_each(|byte| write!(f, "{byte:02x}"))
     });
-    let (mut text, mut line) = (
-        heapless::String::<MAX_RECORD, u16>::new(),
-        heapless::String::<MAX_CAUSE, u16>::new(),
-    );
+    let mut text = heapless::String::<MAX_RECORD, u16>::new();
+    let mut line = heapless::String::<MAX_CAUSE, u16>::new();
     let _ = write!(line, "{cause}");
     write!(
         text,
@@ -145,23 +136,14 @@ pub(crate) fn record(dir: &Path, file: &File, strikes: u8, cause: &dyn Display) 
     .ok()?;
     let checksum = CHECKSUM.checksum(text.as_bytes());
     writeln!(text, "checksum={checksum:016x}").ok()?;
-    let temporary = path(dir.as_str(), file, "new").ok()?;
-    let out = temporary
-        .open(libc::O_WRONLY | libc::O_CREAT | libc::O_TRUNC | libc::O_NONBLOCK)
-        .ok()?;
-    let written = sys::write_all(out.raw(), text.as_bytes()).map(|()| out.sync());
-    written
-        .and_then(|()| temporary.rename(&target))
-        .inspect_err(|_| _ = temporary.remove())
-        .ok()?;
-    let _ = lock.map(|folder| folder.sync());
-    Some(())
+    let new = NewFile::create(path(dir.as_str(), file, "new").ok()?, 0o644).ok()?;
+    new.write(text.as_bytes()).ok()?;
+    new.replace(&target).ok()
 }
 
 /// Leaves an add-on out, without blaming it.
 pub(super) fn hold(dir: &Path, file: &File) {
-    let _ = path(dir.as_str(), file, HELD)
-        .map(|path| path.open(libc::O_WRONLY | libc::O_CREAT | libc::O_NONBLOCK));
+    let _ = path(dir.as_str(), file, HELD).and_then(|path| NewFile::create(path, 0o644)?.keep());
 }
 
 /// Drops the strikes of an add-on that they do not quarantine.

@@ -11,6 +11,7 @@ use crate::trust::contents::CHECKSUM;
 use core::fmt::Write;
 use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering::SeqCst};
 use modreg::text::{cut, pieces};
+use modreg_linux::durable;
 use modreg_linux::sys::{self, GuardedFd, Path};
 
 const FORMAT: &str = "modreg-start 1\n";
@@ -29,7 +30,7 @@ static DEATHS: AtomicU8 = AtomicU8::new(0);
 static ON_TRIAL: AtomicBool = AtomicBool::new(false);
 
 /// The halves of the fingerprint of the add-on that the last death is laid to, or zero.
-static CONVICT: [AtomicU32; 2] = [const { AtomicU32::new(0) }; 2];
+static CULPRIT: [AtomicU32; 2] = [const { AtomicU32::new(0) }; 2];
 /// There was no suspect, so this start leaves add-ons out.
 static IS_HOLDING: AtomicBool = AtomicBool::new(false);
 
@@ -82,16 +83,16 @@ fn read(mark: i32) -> Option<(u8, u64)> {
 
 /// Every mark has the same length, so one write replaces it.
 fn write(suspect: Option<&File>) {
-    let (mut text, suspect) = (
-        heapless::String::<64>::new(),
-        suspect.map_or(0, |file| file.fingerprint),
-    );
+    let mut text = heapless::String::<64>::new();
+    let suspect = suspect.map_or(0, |file| file.fingerprint);
     let _ = write!(
         text,
         "{FORMAT}deaths={}\nsuspect={suspect:016x}\n",
         DEATHS.load(SeqCst)
     );
-    let _ = MARK.get().map(|mark| sys::overwrite(mark, text.as_bytes()));
+    let _ = MARK
+        .get()
+        .map(|mark| durable::overwrite(mark, text.as_bytes()));
 }
 
 /// Counts the last start, and acts if it was one death too many.
@@ -103,7 +104,7 @@ fn begin(dir: &Path, rows: &[Row]) {
     if deaths >= STRIKES {
         [suspect as u32, (suspect >> u32::BITS) as u32]
             .iter()
-            .zip(&CONVICT)
+            .zip(&CULPRIT)
             .for_each(|(&half, place)| place.store(half, SeqCst));
         IS_HOLDING.store(suspect == 0, SeqCst);
         for row in rows
@@ -119,16 +120,16 @@ fn begin(dir: &Path, rows: &[Row]) {
 }
 
 /// Applies what `begin` decided. A file that stands in for another is found only when that one is refused.
-fn sentence(dir: &Path, file: &File) {
-    let convict =
-        u64::from(CONVICT[0].load(SeqCst)) | u64::from(CONVICT[1].load(SeqCst)) << u32::BITS;
-    if convict == file.fingerprint {
+fn apply_verdict(dir: &Path, file: &File) {
+    let culprit =
+        u64::from(CULPRIT[0].load(SeqCst)) | u64::from(CULPRIT[1].load(SeqCst)) << u32::BITS;
+    if culprit == file.fingerprint {
         let cause = format_args!(
             "{STRIKES} starts in a row died early, the last while {} was being tried",
             file.name()
         );
         quarantine::record(dir, file, STRIKES, &modreg::text::OneLine(cause));
-        CONVICT.iter().for_each(|half| half.store(0, SeqCst));
+        CULPRIT.iter().for_each(|half| half.store(0, SeqCst));
     } else if IS_HOLDING.load(SeqCst) && quarantine::is_any_held(dir.as_str(), file.name()) {
         quarantine::hold(dir, file);
     }
@@ -140,7 +141,7 @@ pub(super) fn note(rows: &[Row], file: Option<&File>) {
         if IS_DUE.swap(false, SeqCst) {
             begin(&dir, rows);
         }
-        sentence(&dir, file);
+        apply_verdict(&dir, file);
     }
     let has_suspect = || {
         MARK.get()

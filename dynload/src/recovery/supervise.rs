@@ -1,12 +1,13 @@
 //! What is done around each start of an add-on, and each time that the host has run well.
 
 use super::watch::{self, Phase};
-use super::{handlers, quarantine, starts, state_dir, watchdog};
+use super::{handlers, quarantine, starts, state_dir};
 use crate::keys::START_TIMEOUT;
 use crate::loader::table::Row;
 use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use modreg::text::MAX_NAME;
 use modreg::{Config, Level, Registry, State};
+use modreg_linux::deadline;
 use modreg_linux::keys::STATE_DIR;
 use modreg_linux::sys::Path;
 
@@ -23,7 +24,7 @@ pub(crate) fn starting(rows: &[Row], token: Option<u16>, config: Config<'_>) {
     if watch::of(rows).is_none() {
         return;
     }
-    watchdog::disarm();
+    deadline::end_start();
     let was_starting = watch::enter(rows, None).is_some();
     let Some((token, row)) = token.and_then(|token| Some((token, rows.get(usize::from(token))?)))
     else {
@@ -40,7 +41,7 @@ pub(crate) fn starting(rows: &[Row], token: Option<u16>, config: Config<'_>) {
     IS_NEW.fetch_or(!row.is_mapped(), SeqCst);
     let default = config.value(&STATE_DIR).map_or(0, |_| DEFAULT_TIMEOUT);
     if let seconds @ 1.. = config.given(&START_TIMEOUT).unwrap_or(default) {
-        watchdog::arm(seconds);
+        deadline::begin_start(seconds);
     }
     watch::enter(rows, Some((token, Phase::Starting)));
 }

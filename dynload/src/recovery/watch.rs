@@ -15,7 +15,7 @@ pub(super) struct Watch {
     pub(super) rows: &'static [Row],
     source: &'static dyn Source,
     activity: Activity,
-    pub(super) thread: libc::pthread_t,
+    thread: libc::pthread_t,
     process: i32,
 }
 

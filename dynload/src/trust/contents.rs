@@ -9,11 +9,12 @@ const CHUNK: usize = 4096;
 pub(crate) static CHECKSUM: crc::Crc<u64> = crc::Crc::<u64>::new(&crc::CRC_64_XZ);
 
 /// Shows the contents of a file to `visit`, piece by piece, with each piece's offset.
-pub fn each_chunk(
+pub fn each_chunk<E: From<Errno>>(
     fd: i32,
-    visit: &mut dyn FnMut(&[u8], u64) -> Result<(), Errno>,
-) -> Result<(), Errno> {
-    let (mut chunk, mut at) = ([0; CHUNK], 0);
+    visit: &mut dyn FnMut(&[u8], u64) -> Result<(), E>,
+) -> Result<(), E> {
+    let mut chunk = [0; CHUNK];
+    let mut at = 0;
     // Bounded, for a file that grows as fast as it is read.
     while at <= MAX_ADDON_FILE as u64 {
         let count = sys::read_at(fd, &mut chunk, at)?;
@@ -23,13 +24,13 @@ pub fn each_chunk(
         }
         at += count as u64;
     }
-    Err(Errno(libc::EFBIG))
+    Err(Errno(libc::EFBIG).into())
 }
 
 /// Tells versions apart. It is no defence against forgery.
 pub(crate) fn fingerprint(fd: i32) -> Result<u64, Error> {
     let mut digest = CHECKSUM.digest();
-    let read = each_chunk(fd, &mut |chunk, _| {
+    let read = each_chunk::<Errno>(fd, &mut |chunk, _| {
         digest.update(chunk);
         Ok(())
     });

@@ -6,7 +6,7 @@ use modreg::text::same;
 use modreg::{Config, Error, error};
 use modreg_elf::signify::{Key, Line, Signed};
 use modreg_linux::config::ini::each_line;
-use modreg_linux::sys::{Fd, Files, Path};
+use modreg_linux::sys::{Errno, Fd, Files, Path};
 
 /// Reads the line of base64 that follows the comment.
 fn read<const N: usize>(files: Files<'_>, path: &str, what: &str) -> Result<Line<N>, Error> {
@@ -48,7 +48,7 @@ fn check(signed: &Signed, key: &Key, copy: &Fd) -> Result<(), Error> {
             state.absorb(chunk);
             Ok(())
         };
-        each_chunk(copy.raw(), &mut absorb).is_ok()
+        each_chunk::<Errno>(copy.raw(), &mut absorb).is_ok()
     })
 }
 

@@ -1,10 +1,10 @@
 //! Starting a program without a heap, and ending it.
 
-use super::clock;
 use super::errno::Errno;
+use super::{clock, signals};
 use core::ffi::{CStr, c_char, c_int, c_void};
-use core::mem::{MaybeUninit, zeroed};
-use core::ptr::{null, null_mut};
+use core::mem::MaybeUninit;
+use core::ptr::null;
 use core::time::Duration;
 
 /// The status of a child that could not run its program.
@@ -51,22 +51,18 @@ impl Child {
             inherited,
             errno: 0,
         };
-        // SAFETY: all zeros are a valid set. No handler can run in the child, which has a stack of its
-        // own, and this thread stands still for as long as the child uses that and the plan.
-        let id = unsafe {
-            let (mut all, mut earlier) = (zeroed(), zeroed());
-            libc::sigfillset(&mut all);
-            libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut earlier);
-            let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
-            let id = Errno::check(libc::clone(
+        let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+        // SAFETY: no handler can run in the child, which has a stack of its own, and this thread
+        // stands still for as long as the child uses that and the plan.
+        let id = signals::with_all_blocked(&[], || unsafe {
+            let top = stack.as_mut_ptr().add(1).cast();
+            Errno::check(libc::clone(
                 become_program,
-                stack.as_mut_ptr().add(1).cast(),
+                top,
                 flags,
                 (&raw mut plan).cast(),
-            ));
-            libc::pthread_sigmask(libc::SIG_SETMASK, &earlier, null_mut());
-            id
-        }?;
+            ))
+        })?;
         if plan.errno != 0 {
             Self(id).wait(Duration::from_secs(1));
             return Err(Errno(plan.errno));
@@ -89,10 +85,10 @@ impl Child {
         }
     }
 
-    /// Reaps it if it ends within `patience`. It must then not be used again.
-    pub fn wait(&self, patience: Duration) -> Option<Exit> {
+    /// Reaps it if it ends within `max_wait`. It must then not be used again.
+    pub fn wait(&self, max_wait: Duration) -> Option<Exit> {
         let (deadline, mut pause) = (
-            clock::monotonic() + patience.as_micros() as u64,
+            clock::monotonic() + max_wait.as_micros() as u64,
             Duration::from_micros(20),
         );
         loop {
@@ -107,12 +103,12 @@ impl Child {
     }
 
     /// The same, after SIGKILL. One that sleeps inside a driver may outlast even that.
-    pub fn kill(&self, patience: Duration) -> Option<Exit> {
+    pub fn kill(&self, max_wait: Duration) -> Option<Exit> {
         // Its id is another's only once it has been reaped.
         self.reap().or_else(|| {
             // SAFETY: no pointer is passed.
             unsafe { libc::kill(self.0, libc::SIGKILL) };
-            self.wait(patience)
+            self.wait(max_wait)
         })
     }
 }

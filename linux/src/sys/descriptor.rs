@@ -81,19 +81,6 @@ impl Fd {
         }
     }
 
-    pub fn sync(&self) {
-        let _ = self.flush();
-    }
-
-    /// Returns once it is on the disk. Some file systems cannot say so of a folder.
-    pub fn flush(&self) -> Result<(), Errno> {
-        // SAFETY: no pointer is passed.
-        match Errno::check(unsafe { libc::fsync(self.0) }) {
-            Err(Errno(libc::EINVAL)) | Ok(_) => Ok(()),
-            Err(errno) => Err(errno),
-        }
-    }
-
     /// Takes the lock of a file or folder until this is closed. Gives whether another holds it.
     pub(super) fn lock_is_taken(&self) -> bool {
         // SAFETY: no pointer is passed.
@@ -196,12 +183,17 @@ pub fn write_all(fd: i32, mut bytes: &[u8]) -> Result<(), Errno> {
     Ok(())
 }
 
-/// Writes over the start of a file.
-pub fn overwrite(fd: i32, bytes: &[u8]) -> Result<(), Errno> {
-    // SAFETY: the length is the slice's, and `fsync` takes no pointer.
-    unsafe {
-        retry(|| libc::pwrite64(fd, bytes.as_ptr().cast(), bytes.len(), 0))?;
-        Errno::check(libc::fsync(fd)).map(drop)
+pub(crate) fn write_at_start(fd: i32, bytes: &[u8]) -> Result<(), Errno> {
+    // SAFETY: the length is the slice's.
+    retry(|| unsafe { libc::pwrite64(fd, bytes.as_ptr().cast(), bytes.len(), 0) }).map(drop)
+}
+
+/// Returns once the file is on the disk. Some file systems cannot say so of a folder.
+pub(crate) fn sync(fd: i32) -> Result<(), Errno> {
+    // SAFETY: no pointer is passed.
+    match Errno::check(unsafe { libc::fsync(fd) }) {
+        Err(Errno(libc::EINVAL)) | Ok(_) => Ok(()),
+        Err(errno) => Err(errno),
     }
 }
 

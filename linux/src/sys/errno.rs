@@ -44,6 +44,13 @@ impl Errno {
     }
 }
 
+impl From<Errno> for Error {
+    /// For a call that has no path to name. Otherwise see [`Errno::about`].
+    fn from(errno: Errno) -> Self {
+        Self::new(ErrorKind::System, format_args!("{errno}"))
+    }
+}
+
 impl Display for Errno {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut text = [0u8; 96];

@@ -24,7 +24,8 @@ mod status;
 pub mod streams;
 pub mod thread;
 
-pub use descriptor::{Fd, overwrite, read, read_at, redirect, refill, write, write_all};
+pub use descriptor::{Fd, read, read_at, redirect, refill, write, write_all};
+pub(crate) use descriptor::{sync, write_at_start};
 pub use errno::Errno;
 pub use guarded::GuardedFd;
 pub use once::{Once, StaticRef};

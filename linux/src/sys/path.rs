@@ -125,11 +125,11 @@ impl Path {
     }
 
     /// Opens a folder and takes its lock, which lasts until it is closed. A holder that is stuck
-    /// must stop nobody, so after `patience` it goes on without.
-    pub fn lock_folder(&self, patience: Duration) -> Result<Fd, Errno> {
+    /// must stop nobody, so after `max_wait` it goes on without.
+    pub fn lock_folder(&self, max_wait: Duration) -> Result<Fd, Errno> {
         const PAUSE_MS: u64 = 5;
         let folder = self.open(libc::O_RDONLY | libc::O_DIRECTORY)?;
-        for _ in 0..patience.as_millis() as u32 / PAUSE_MS as u32 {
+        for _ in 0..max_wait.as_millis() as u32 / PAUSE_MS as u32 {
             if !folder.lock_is_taken() {
                 break;
             }
@@ -179,7 +179,7 @@ impl Path {
         Errno::check(unsafe { libc::chmod(self.as_c_str().as_ptr(), mode) }).map(drop)
     }
 
-    pub fn rename(&self, to: &Self) -> Result<(), Errno> {
+    pub(crate) fn rename(&self, to: &Self) -> Result<(), Errno> {
         // SAFETY: both are C strings.
         Errno::check(unsafe { libc::rename(self.as_c_str().as_ptr(), to.as_c_str().as_ptr()) })
             .map(drop)

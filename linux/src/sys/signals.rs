@@ -34,6 +34,23 @@ fn set_action(signal: i32, handler: libc::sighandler_t, flags: i32) {
     }
 }
 
+/// Runs `work` with every signal blocked but those in `except`. A thread or child that it starts inherits that.
+pub(super) fn with_all_blocked<T>(except: &[i32], work: impl FnOnce() -> T) -> T {
+    // SAFETY: all zeros are a valid set, and each pointer is to one.
+    unsafe {
+        let mut blocked = core::mem::zeroed();
+        let mut earlier = core::mem::zeroed();
+        libc::sigfillset(&mut blocked);
+        for &signal in except {
+            libc::sigdelset(&mut blocked, signal);
+        }
+        libc::pthread_sigmask(libc::SIG_SETMASK, &blocked, &mut earlier);
+        let result = work();
+        libc::pthread_sigmask(libc::SIG_SETMASK, &earlier, null_mut());
+        result
+    }
+}
+
 /// Gives a signal its default action.
 pub fn release(signal: i32) {
     set_action(signal, libc::SIG_DFL, 0);

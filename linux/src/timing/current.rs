@@ -52,7 +52,7 @@ pub(super) fn within(callback: &Running<'_>, work: &mut dyn FnMut()) {
     work();
 }
 
-/// Shows `look` the innermost callback, which does not return meanwhile. Only the sentry calls this.
+/// Shows `look` the innermost callback, which does not return meanwhile. Only the deadline thread calls this.
 pub(super) fn freeze(look: &dyn Fn(Option<&Running<'_>>)) {
     IS_FROZEN.store(true, SeqCst);
     // SAFETY: as the head of this file explains. A `Running` holds only numbers and shared text.
@@ -60,7 +60,7 @@ pub(super) fn freeze(look: &dyn Fn(Option<&Running<'_>>)) {
     IS_FROZEN.store(false, SeqCst);
 }
 
-/// For a forked child, which has no sentry to thaw it.
+/// For a forked child, which has no deadline thread to thaw it.
 pub(super) extern "C" fn thaw() {
     IS_FROZEN.store(false, SeqCst);
 }

@@ -117,14 +117,16 @@ impl Timekeeper {
 
 impl Monitor for Timekeeper {
     fn around(&self, callback: &Running<'_>, run: &mut dyn FnMut(), warn: &dyn Fn(&dyn Display)) {
-        let (start, outer_excused) = (clock::monotonic(), self.excused.take());
+        let start = clock::monotonic();
+        let outer_excused = self.excused.take();
         let outer_nested = self.nested.take();
         self.accounts.report(start, warn);
         current::within(callback, &mut || {
-            deadline::rouse();
+            deadline::on_callback();
             run();
         });
-        let (end, excused) = (clock::monotonic(), self.excused.get());
+        let end = clock::monotonic();
+        let excused = self.excused.get();
         self.accounts.charge(
             callback.module,
             (end - start).saturating_sub(self.nested.replace(outer_nested + end - start)),
@@ -140,7 +142,8 @@ impl Monitor for Timekeeper {
                     " ({unlogged} more of its slow callbacks were not logged)"
                 ),
             });
-            let (name, millis) = (deadline::name(callback), (end - start) / 1000);
+            let name = deadline::name(callback);
+            let millis = (end - start) / 1000;
             warn(&format_args!(
                 "{name} held the loop for {millis} ms, which is over slow_call{more}"
             ));

@@ -1,0 +1,106 @@
+//! Writing files so that a power cut leaves each whole or absent: write, sync, rename, sync the folder.
+//!
+//! Every state file goes through here. It may all run in a signal handler.
+#![allow(missing_docs)]
+
+use crate::sys::{self, Errno, Fd, Path};
+use core::cell::Cell;
+use core::time::Duration;
+use modreg::Error;
+use modreg::text::folder;
+
+/// Makes the folder `dir` if need be, and takes its lock until the result is closed. Programs that
+/// share a folder take turns in this way.
+pub fn lock(dir: &Path) -> Result<Fd, Error> {
+    const MAX_WAIT: Duration = Duration::from_secs(3);
+    let _ = dir.make_folder();
+    dir.lock_folder(MAX_WAIT).map_err(about(dir))
+}
+
+fn about(path: &Path) -> impl Fn(Errno) -> Error {
+    |errno| errno.about(path.as_str())
+}
+
+/// Returns once the names in the folder `dir` are on the disk.
+pub fn sync_folder(dir: &Path) -> Result<(), Error> {
+    dir.open(libc::O_RDONLY | libc::O_DIRECTORY)
+        .and_then(|folder| sys::sync(folder.raw()))
+        .map_err(about(dir))
+}
+
+fn sync_parent(path: &Path) -> Result<(), Error> {
+    sync_folder(&Path::literal(format_args!("{}.", folder(path.as_str())))?)
+}
+
+/// Gives a file or folder a name that is free, in the same folder. After an error it has its old name.
+pub fn rename(from: &Path, to: &Path) -> Result<(), Error> {
+    from.rename(to).map_err(about(to))?;
+    sync_parent(to).inspect_err(|_| _ = to.rename(from))
+}
+
+/// Replaces the start of a file that must keep its inode, because a lock is held on it. `bytes`
+/// must fit in one sector, which a disk writes whole.
+pub fn overwrite(fd: i32, bytes: &[u8]) -> Result<(), Errno> {
+    sys::write_at_start(fd, bytes).and_then(|()| sys::sync(fd))
+}
+
+/// A file that is being written. It is removed when dropped, unless it was kept or put in place.
+pub struct NewFile {
+    file: Fd,
+    path: Path,
+    is_synced: Cell<bool>,
+    is_kept: Cell<bool>,
+}
+
+impl NewFile {
+    /// Whatever an earlier attempt left at `path` is removed, and never written through.
+    pub fn create(path: Path, mode: u32) -> Result<Self, Error> {
+        let _ = path.remove();
+        let flags = libc::O_WRONLY | libc::O_CREAT | libc::O_EXCL;
+        let file = path.open_with_mode(flags, mode).map_err(about(&path))?;
+        Ok(Self {
+            file,
+            path,
+            is_synced: Cell::new(false),
+            is_kept: Cell::new(false),
+        })
+    }
+
+    pub fn write(&self, bytes: &[u8]) -> Result<(), Error> {
+        self.is_synced.set(false);
+        sys::write_all(self.file.raw(), bytes).map_err(about(&self.path))
+    }
+
+    /// Returns once the contents are on the disk. The last step does this too, so call it only to
+    /// hear of a full disk sooner.
+    pub fn sync(&self) -> Result<(), Error> {
+        if !self.is_synced.get() {
+            sys::sync(self.file.raw()).map_err(about(&self.path))?;
+            self.is_synced.set(true);
+        }
+        Ok(())
+    }
+
+    /// Keeps it under its own name. That suits a file which is empty, or whose folder is renamed later.
+    pub fn keep(&self) -> Result<(), Error> {
+        self.sync()?;
+        self.is_kept.set(true);
+        sync_parent(&self.path)
+    }
+
+    /// Puts it in the place of `target`, which is in the same folder.
+    pub fn replace(&self, target: &Path) -> Result<(), Error> {
+        self.sync()?;
+        self.path.rename(target).map_err(about(target))?;
+        self.is_kept.set(true);
+        sync_parent(target)
+    }
+}
+
+impl Drop for NewFile {
+    fn drop(&mut self) {
+        if !self.is_kept.get() {
+            let _ = self.path.remove();
+        }
+    }
+}
