@@ -1,6 +1,7 @@
 //! The checks that make a file safe to hand to `dlopen`, which trusts its headers.
 
 use crate::dynamic::Dynamic;
+use crate::fields::Fields;
 use crate::file::{Elf, Segment, damaged};
 use crate::machine::Machine;
 use crate::names::*;
@@ -14,35 +15,21 @@ const MAX_THREAD_LOCAL: u64 = 1 << 28;
 /// A library may be linked at any address that a process can have.
 const MAX_ADDRESS: u64 = 1 << 56;
 
-/// A tag whose value is an address.
-struct Pointer {
-    tag: u32,
-    size_tag: Option<u32>,
-    access: u32,
-}
-
-const fn pointer(tag: u32, size_tag: Option<u32>, access: u32) -> Pointer {
-    Pointer {
-        tag,
-        size_tag,
-        access,
-    }
-}
-
-const POINTERS: [Pointer; 13] = [
-    pointer(DT_GNU_HASH, None, 0),
-    pointer(DT_PLTGOT, None, 0),
-    pointer(DT_HASH, None, 0),
-    pointer(DT_STRTAB, Some(DT_STRSZ), 0),
-    pointer(DT_SYMTAB, None, 0),
-    pointer(DT_RELA, Some(DT_RELASZ), 0),
-    pointer(DT_REL, Some(DT_RELSZ), 0),
-    pointer(DT_RELR, Some(DT_RELRSZ), 0),
-    pointer(DT_JMPREL, Some(DT_PLTRELSZ), 0),
-    pointer(DT_INIT, None, PF_X),
-    pointer(DT_FINI, None, PF_X),
-    pointer(DT_INIT_ARRAY, Some(DT_INIT_ARRAYSZ), PF_W),
-    pointer(DT_FINI_ARRAY, Some(DT_FINI_ARRAYSZ), PF_W),
+/// Each tag whose value is an address, with the tag of its size and the access that it needs.
+const POINTERS: [(u32, Option<u32>, u32); 13] = [
+    (DT_GNU_HASH, None, 0),
+    (DT_PLTGOT, None, 0),
+    (DT_HASH, None, 0),
+    (DT_STRTAB, Some(DT_STRSZ), 0),
+    (DT_SYMTAB, None, 0),
+    (DT_RELA, Some(DT_RELASZ), 0),
+    (DT_REL, Some(DT_RELSZ), 0),
+    (DT_RELR, Some(DT_RELRSZ), 0),
+    (DT_JMPREL, Some(DT_PLTRELSZ), 0),
+    (DT_INIT, None, PF_X),
+    (DT_FINI, None, PF_X),
+    (DT_INIT_ARRAY, Some(DT_INIT_ARRAYSZ), PF_W),
+    (DT_FINI_ARRAY, Some(DT_FINI_ARRAYSZ), PF_W),
 ];
 
 fn is_alignment(align: u64) -> bool {
@@ -73,16 +60,9 @@ impl<'b> Elf<'b> {
             return Err(damaged("its segments do not cover its sections"));
         }
         let dynamic = Dynamic::read(self)?;
-        for &Pointer {
-            tag,
-            size_tag,
-            access,
-        } in &POINTERS
-        {
-            let (address, size) = (
-                dynamic.value(tag),
-                size_tag.map_or(1, |tag| dynamic.value(tag)),
-            );
+        for &(tag, size_tag, access) in &POINTERS {
+            let address = dynamic.value(tag);
+            let size = size_tag.map_or(1, |tag| dynamic.value(tag));
             let is_used = matches!(tag, DT_STRTAB | DT_SYMTAB) || address != 0 && size != 0;
             if is_used && self.offset_with(address, size, access).is_none() {
                 return Err(damaged("its dynamic section points outside its segments"));
@@ -120,7 +100,8 @@ impl<'b> Elf<'b> {
     }
 
     fn check_loads(&self) -> Result<(), &'static str> {
-        let (start, mut earlier) = (self.span(0).start, None::<&Segment>);
+        let start = self.span(0).start;
+        let mut earlier = None::<&Segment>;
         let skew = |load: &Segment| load.address.wrapping_sub(load.offset);
         for load in self.of_kind(PT_LOAD) {
             // A page that two segments share holds what the later one says, with its permissions.
@@ -213,39 +194,49 @@ impl<'b> Elf<'b> {
     /// Where the file has section headers, they are a second description to hold the first against.
     #[inline(never)]
     fn covers_its_sections(&self) -> bool {
-        let (table, size) = (self.section_headers, self.machine.section_size());
+        let table = self.section_headers;
+        let size = self.machine.section_size();
         if table.offset == 0 || usize::from(table.stride) != size {
             return true;
         }
-        table
-            .offsets()
-            .map_while(|at| self.fields(at, size))
-            .all(|mut header| {
-                let (_name, kind, flags) = (header.word(), header.word(), header.long());
-                let (address, offset, size) = (header.long(), header.long(), header.long());
-                let has = |flag| flags & flag != 0;
-                let access = if has(SHF_WRITE) { PF_W } else { 0 }
-                    | if has(SHF_EXECINSTR) { PF_X } else { PF_R };
-                let lies_in = |kind| {
-                    self.of_kind(kind).any(|segment| {
-                        segment.address <= address && address.saturating_add(size) <= segment.end()
-                    })
-                };
-                match kind {
-                    _ if !has(SHF_ALLOC) || size == 0 => true,
-                    _ if has(SHF_TLS) && !lies_in(PT_TLS) => false,
-                    SHT_NOBITS => {
-                        has(SHF_TLS)
-                            || self
-                                .holder(address, size)
-                                .is_some_and(|load| load.allows(access))
-                    }
-                    _ => {
-                        self.offset_with(address, size, access) == Some(offset)
-                            && (kind != SHT_DYNAMIC || lies_in(PT_DYNAMIC))
-                    }
-                }
+        let mut headers = self.records(table.offset, size, table.count.into());
+        while let Some(header) = headers.next() {
+            if !self.covers(header) {
+                return false;
+            }
+        }
+        true
+    }
+
+    fn covers(&self, mut section: Fields<'_>) -> bool {
+        let _name = section.word();
+        let kind = section.word();
+        let flags = section.long();
+        let address = section.long();
+        let offset = section.long();
+        let size = section.long();
+        let has = |flag| flags & flag != 0;
+        let access =
+            if has(SHF_WRITE) { PF_W } else { 0 } | if has(SHF_EXECINSTR) { PF_X } else { PF_R };
+        let lies_in = |kind| {
+            self.of_kind(kind).any(|segment| {
+                segment.address <= address && address.saturating_add(size) <= segment.end()
             })
+        };
+        match kind {
+            _ if !has(SHF_ALLOC) || size == 0 => true,
+            _ if has(SHF_TLS) && !lies_in(PT_TLS) => false,
+            SHT_NOBITS => {
+                has(SHF_TLS)
+                    || self
+                        .holder(address, size)
+                        .is_some_and(|load| load.allows(access))
+            }
+            _ => {
+                self.offset_with(address, size, access) == Some(offset)
+                    && (kind != SHT_DYNAMIC || lies_in(PT_DYNAMIC))
+            }
+        }
     }
 }
 

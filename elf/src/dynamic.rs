@@ -1,5 +1,6 @@
 //! The dynamic section, its symbols and its relocations.
 
+use crate::fields::Fields;
 use crate::file::{Elf, damaged};
 use crate::machine::Libc;
 use crate::names::*;
@@ -15,6 +16,8 @@ pub struct Dynamic<'e> {
     pub elf: &'e Elf<'e>,
     low: [u64; LOW_TAGS],
     gnu_hash: u64,
+    /// Where the string table lies in the file, or `u64::MAX`.
+    strings: u64,
     start: u64,
     count: u32,
     /// No entry from here on names a needed library. Linkers put those first.
@@ -39,6 +42,10 @@ pub struct Relocation {
     pub kind: u32,
 }
 
+fn tag_and_value(mut entry: Fields<'_>) -> (u32, u64) {
+    (entry.long().try_into().unwrap_or(u32::MAX), entry.long())
+}
+
 impl<'e> Dynamic<'e> {
     #[inline(never)]
     pub fn read(elf: &'e Elf<'e>) -> Result<Self, Error> {
@@ -50,17 +57,19 @@ impl<'e> Dynamic<'e> {
             elf,
             low: [0; LOW_TAGS],
             gnu_hash: 0,
+            strings: u64::MAX,
             start: segment.offset,
             count: 0,
             needed_end: 0,
         };
         let room = segment.file_size.min(MAX_SIZE) as usize / dynamic.entry_size();
-        while let Some((tag, value)) = dynamic
-            .entry(dynamic.count)
-            .filter(|_| (dynamic.count as usize) < room)
-        {
+        let mut entries = elf.records(segment.offset, dynamic.entry_size(), room);
+        while let Some((tag, value)) = entries.next().map(tag_and_value) {
             match tag {
-                DT_NULL => return Ok(dynamic),
+                DT_NULL => {
+                    dynamic.strings = dynamic.table(DT_STRTAB).unwrap_or(u64::MAX);
+                    return Ok(dynamic);
+                }
                 DT_GNU_HASH => dynamic.gnu_hash = value,
                 _ => _ = dynamic.low.get_mut(tag as usize).map(|kept| *kept = value),
             }
@@ -80,8 +89,7 @@ impl<'e> Dynamic<'e> {
         let at = self
             .start
             .saturating_add((index as usize * self.entry_size()) as u64);
-        let mut fields = self.elf.fields(at, self.entry_size())?;
-        Some((fields.long().try_into().unwrap_or(u32::MAX), fields.long()))
+        self.elf.record(at, self.entry_size(), tag_and_value)
     }
 
     /// The value of a tag, or zero.
@@ -115,8 +123,7 @@ impl<'e> Dynamic<'e> {
 
     /// Where the string at `index` of the string table lies.
     pub fn string_at(&self, index: u64) -> u64 {
-        self.table(DT_STRTAB)
-            .map_or(u64::MAX, |table| table.saturating_add(index))
+        self.strings.saturating_add(index)
     }
 
     /// Where the names of the needed libraries lie.
@@ -180,39 +187,42 @@ impl<'e> Dynamic<'e> {
         last.checked_add(1)
     }
 
-    fn symbol(&self, table: u64, index: u32) -> Option<Symbol> {
-        let (size, wide) = (self.elf.machine.symbol_size(), self.elf.machine.wide);
-        let mut fields = self
-            .elf
-            .fields(table.saturating_add(u64::from(index) * size as u64), size)?;
+    fn symbol(&self, index: u32, mut fields: Fields<'_>) -> Symbol {
         let name = fields.word();
-        let early_address_and_size = (!wide).then(|| (fields.long(), fields.long()));
-        let (info, _visibility, section) = (fields.byte(), fields.byte(), fields.half());
-        Some(Symbol {
+        let early_address_and_size =
+            (!self.elf.machine.wide).then(|| (fields.long(), fields.long()));
+        let info = fields.byte();
+        let _visibility = fields.byte();
+        let section = fields.half();
+        Symbol {
             index,
             name_at: self.string_at(name.into()),
             address: early_address_and_size.map_or_else(|| fields.long(), |early| early.0),
             binding: info >> 4,
             kind: info & 0xf,
             defined: section != SHN_UNDEF,
-        })
+        }
     }
 
+    /// All but the first, which is empty.
     pub fn symbols(&self) -> impl Iterator<Item = Symbol> {
-        let table = self.table(DT_SYMTAB);
-        (1..self.symbol_count().unwrap_or(0)).map_while(move |index| self.symbol(table?, index))
+        let size = self.elf.machine.symbol_size();
+        let second = self
+            .table(DT_SYMTAB)
+            .map_or(u64::MAX, |table| table.saturating_add(size as u64));
+        let indices = 1..self.symbol_count().unwrap_or(0);
+        let mut records = self.elf.records(second, size, indices.len());
+        indices.map_while(move |index| Some(self.symbol(index, records.next()?)))
+    }
+
+    /// Whether the symbol has one of these names, which are short.
+    pub fn is_one_of(&self, symbol: &Symbol, names: &[&str]) -> bool {
+        names.contains(&self.elf.string(symbol.name_at, &mut [0; 48]))
     }
 
     pub fn defines(&self, name: &str) -> bool {
         self.symbols()
-            .any(|symbol| symbol.defined && self.elf.string(symbol.name_at, &mut [0; 48]) == name)
-    }
-
-    /// Whether it takes any of these from another library.
-    pub fn imports(&self, names: &[&str]) -> bool {
-        self.symbols().any(|symbol| {
-            !symbol.defined && names.contains(&self.elf.string(symbol.name_at, &mut [0; 48]))
-        })
+            .any(|symbol| symbol.defined && self.is_one_of(&symbol, &[name]))
     }
 
     /// All but those of the procedure linkage table.
@@ -234,12 +244,11 @@ impl<'e> Dynamic<'e> {
             .flatten()
             .filter(move |at| !plt.contains(at))
             .map_while(move |at| {
-                let mut fields = self.elf.fields(at, 2 * machine.long_size())?;
-                let (_target, info, kind_bits) = (
-                    fields.long(),
-                    fields.long(),
-                    if machine.wide { 32 } else { 8 },
-                );
+                let info = self.elf.record(at, 2 * machine.long_size(), |mut fields| {
+                    let _target = fields.long();
+                    fields.long()
+                })?;
+                let kind_bits = if machine.wide { 32 } else { 8 };
                 Some(Relocation {
                     symbol: (info >> kind_bits) as u32,
                     kind: (info & ((1 << kind_bits) - 1)) as u32,

@@ -1,6 +1,6 @@
 //! The header, the program headers and the notes.
 
-use crate::fields::{Bytes, Fields};
+use crate::fields::{self, Bytes, Fields, Records};
 use crate::float::FloatAbi;
 use crate::machine::Machine;
 use crate::names::*;
@@ -22,19 +22,19 @@ pub struct Segment {
 }
 
 impl Segment {
-    fn read(mut fields: Fields, wide: bool) -> Self {
+    fn read(mut fields: Fields<'_>, wide: bool) -> Self {
         let kind = fields.word();
         let early_flags = wide.then(|| fields.word());
-        let (offset, address, _physical) = (fields.long(), fields.long(), fields.long());
-        let (file_size, memory_size) = (fields.long(), fields.long());
-        let flags = early_flags.unwrap_or_else(|| fields.word());
+        let offset = fields.long();
+        let address = fields.long();
+        let _physical_address = fields.long();
         Self {
             kind,
-            flags,
             offset,
             address,
-            file_size,
-            memory_size,
+            file_size: fields.long(),
+            memory_size: fields.long(),
+            flags: early_flags.unwrap_or_else(|| fields.word()),
             align: fields.long(),
         }
     }
@@ -60,13 +60,6 @@ pub(crate) struct Table {
     pub(crate) offset: u64,
     pub(crate) stride: u16,
     pub(crate) count: u16,
-}
-
-impl Table {
-    pub(crate) fn offsets(self) -> impl Iterator<Item = u64> {
-        let into = move |index| u32::from(index) * u32::from(self.stride);
-        (0..self.count).map(move |index| self.offset.saturating_add(into(index).into()))
-    }
 }
 
 pub struct Elf<'b> {
@@ -98,7 +91,8 @@ impl<'b> Elf<'b> {
     #[inline(never)]
     pub fn read(bytes: &'b dyn Bytes) -> Result<Self, Error> {
         let mut elf = Self::read_header(bytes)?;
-        let (table, size) = (elf.program_headers, elf.machine.segment_size());
+        let table = elf.program_headers;
+        let size = elf.machine.segment_size();
         if usize::from(table.count) > MAX_SEGMENTS
             || table.count > 0 && usize::from(table.stride) != size
         {
@@ -106,10 +100,12 @@ impl<'b> Elf<'b> {
                 "the count or size of its program headers is out of range",
             ));
         }
-        for at in table.offsets() {
-            let fields = elf.fields(at, size).ok_or_else(cut_short)?;
-            let (segment, mut abi) = (Segment::read(fields, elf.machine.wide), [0; 8]);
-            if (elf.machine.id, segment.kind) == (EM_MIPS, PT_MIPS_ABIFLAGS) {
+        let machine = elf.machine;
+        let mut headers = Records::new(bytes, &machine, table.offset, size, table.count.into());
+        for _ in 0..table.count {
+            let segment = Segment::read(headers.next().ok_or_else(cut_short)?, machine.wide);
+            if (machine.id, segment.kind) == (EM_MIPS, PT_MIPS_ABIFLAGS) {
+                let mut abi = [0; 8];
                 bytes.read(segment.offset, &mut abi).ok_or_else(cut_short)?;
                 elf.machine.float = FloatAbi::of_mips(abi);
             }
@@ -121,18 +117,12 @@ impl<'b> Elf<'b> {
     /// Reads the header alone, which tells the machine, but for the float ABI of MIPS.
     pub fn read_header(bytes: &'b dyn Bytes) -> Result<Self, Error> {
         let mut ident = [0; 6];
-        let (
-            Some(()),
-            [
-                magic @ ..,
-                class @ (ELFCLASS32 | ELFCLASS64),
-                order @ (ELFDATA2LSB | ELFDATA2MSB),
-            ],
-        ) = (bytes.read(0, &mut ident), ident)
-        else {
-            return Err(not_elf());
-        };
-        if magic != MAGIC {
+        bytes.read(0, &mut ident).ok_or_else(not_elf)?;
+        let [magic @ .., class, order] = ident;
+        if magic != MAGIC
+            || !matches!(class, ELFCLASS32 | ELFCLASS64)
+            || !matches!(order, ELFDATA2LSB | ELFDATA2MSB)
+        {
             return Err(not_elf());
         }
         let mut machine = Machine {
@@ -144,10 +134,13 @@ impl<'b> Elf<'b> {
             libc: None,
         };
         let size = machine.header_size() - IDENT_SIZE as usize;
-        let mut header = Fields::read(bytes, &machine, IDENT_SIZE, size).ok_or_else(cut_short)?;
+        let layout = machine;
+        let mut rest = Records::new(bytes, &layout, IDENT_SIZE, size, 1);
+        let mut header = rest.next().ok_or_else(cut_short)?;
         let kind = header.half();
         machine.id = header.half();
-        let (_version, _entry) = (header.word(), header.long());
+        let _version = header.word();
+        let _entry = header.long();
         let offsets = [header.long(), header.long()];
         machine.flags = header.word();
         machine.float = FloatAbi::of_header(machine.id, machine.flags);
@@ -167,13 +160,22 @@ impl<'b> Elf<'b> {
         })
     }
 
-    /// The record of `size` bytes at `at`.
-    pub fn fields(&self, at: u64, size: usize) -> Option<Fields> {
-        Fields::read(self.bytes, &self.machine, at, size)
+    /// Parses the record of `size` bytes at `at`.
+    pub fn record<T>(
+        &self,
+        at: u64,
+        size: usize,
+        parse: impl FnOnce(Fields<'_>) -> T,
+    ) -> Option<T> {
+        fields::record(self.bytes, &self.machine, at, size, parse)
+    }
+
+    pub(crate) fn records(&self, at: u64, size: usize, count: usize) -> Records<'_> {
+        Records::new(self.bytes, &self.machine, at, size, count)
     }
 
     pub fn word(&self, at: u64) -> Option<u32> {
-        Some(self.fields(at, size_of::<u32>())?.word())
+        self.record(at, size_of::<u32>(), |mut fields| fields.word())
     }
 
     pub fn of_kind(&self, kind: u32) -> impl Iterator<Item = &Segment> + Clone {
@@ -216,13 +218,14 @@ impl<'b> Elf<'b> {
             let pad = |at: u64| (at + mask) & !mask;
             let mut at = 0;
             while at + NOTE_HEADER <= segment.file_size {
-                let header = self.fields(segment.offset.saturating_add(at), NOTE_HEADER as usize);
-                let mut header = header.ok_or_else(cut_short)?;
-                let (name_size, size, found) = (header.word(), header.word(), header.word());
-                let (name_at, start) = (
-                    segment.offset + at + NOTE_HEADER,
-                    pad(at + NOTE_HEADER + u64::from(name_size)),
-                );
+                let header_at = segment.offset.saturating_add(at);
+                let [name_size, size, found] = self
+                    .record(header_at, NOTE_HEADER as usize, |mut header| {
+                        [header.word(), header.word(), header.word()]
+                    })
+                    .ok_or_else(cut_short)?;
+                let name_at = header_at + NOTE_HEADER;
+                let start = pad(at + NOTE_HEADER + u64::from(name_size));
                 let end = start + u64::from(size);
                 if end > segment.file_size {
                     return Err(damaged("a note runs past its segment"));

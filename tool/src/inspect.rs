@@ -28,15 +28,15 @@ impl Declared {
             places.push(place)
         })?;
         elf.notes(abi::NOTE_OWNER, abi::NOTE_PROGRAM, &mut |place| {
-            capacities = elf
-                .fields(place.offset, size_of::<Capacities>())
-                .map(|mut fields| Capacities {
+            capacities = elf.record(place.offset, size_of::<Capacities>(), |mut fields| {
+                Capacities {
                     modules: fields.word(),
                     functions: fields.word(),
                     arena: fields.word(),
                     objects: fields.word(),
                     listeners: fields.word(),
-                });
+                }
+            });
         })?;
         for place in places {
             let mut note = vec![0; place.size.min(modreg::MAX_NOTE + 1)];

@@ -166,8 +166,8 @@ impl Object {
             .collect();
         for library in chain(elf, dynamic.table(DT_VERNEED), VN_NEXT) {
             let is_weak = |at: &u64| {
-                elf.fields(at + VNA_FLAGS, size_of::<u16>())
-                    .is_some_and(|mut flags| flags.half() & VER_FLG_WEAK != 0)
+                elf.record(at + VNA_FLAGS, size_of::<u16>(), |mut fields| fields.half())
+                    .is_some_and(|flags| flags & VER_FLG_WEAK != 0)
             };
             let versions = chain(elf, Some(library + word(library + VN_AUX)), VNA_NEXT)
                 .filter(|at| !is_weak(at));

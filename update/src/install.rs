@@ -73,7 +73,7 @@ impl Update {
 
     /// `name` is that of an installed add-on.
     pub fn rollback(name: &str) -> Result<Self, Error> {
-        Path::literal(format_args!("{name}")).map(Self::Rollback)
+        Path::concat(&[name]).map(Self::Rollback)
     }
 
     /// Makes the change, or none of it. Repeat the call while `Registry::must_try_again` says so.

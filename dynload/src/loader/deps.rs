@@ -45,7 +45,7 @@ pub(crate) fn read(
         .into_iter()
         .chain(pieces(rest.unwrap_or(""), b':').filter(|dir| Some(*dir) != first))
     {
-        let path = Path::literal(format_args!("{dir}/{name}.deps"))?;
+        let path = Path::concat(&[dir, "/", name, ".deps"])?;
         let Some(file) = files.find(path.as_str())? else {
             continue;
         };

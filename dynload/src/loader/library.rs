@@ -305,7 +305,7 @@ impl Library {
         /// An entry of any ABI starts with its magic number, size and version.
         const LEAST: usize = size_of::<[u32; 3]>();
         let prefix = name.map_or(ext_entry::SYMBOL, |_| "modreg_module_");
-        let symbol = Path::literal(format_args!("{prefix}{}", name.unwrap_or("")))?;
+        let symbol = Path::concat(&[prefix, name.unwrap_or("")])?;
         let inside = |start: usize, size: usize| own.contains(&start) && size <= own.end - start;
         let Some(address) = self
             .symbol(symbol.as_c_str())

@@ -4,14 +4,15 @@
 #![allow(unsafe_code)]
 
 use super::library::Library;
-use super::private::Survey;
-use super::table::{File, Mapping, Row, Seal};
+use super::private::{self, Survey};
+use super::table::{File, LinkNeeds, Mapping, Row, Seal};
 use super::{clashes, stubs, window};
 use crate::trust::seal::{self, Descriptors};
 use core::fmt::Display;
 use modreg::{Error, Opening, error};
 use modreg_elf::Dynamic;
-use modreg_linux::sys::{Path, Status, float, process};
+use modreg_elf::names::{DT_RELR, STB_GNU_UNIQUE};
+use modreg_linux::sys::{Path, float, process};
 
 /// The functions with which a library asks where it is, or looks along its run path.
 const LOCATING: [&str; 5] = ["dladdr", "dladdr1", "dlinfo", "dlopen", "dlmopen"];
@@ -65,14 +66,14 @@ pub(super) unsafe fn open(request: &Request<'_>) -> Result<Mapping, Error> {
     let &Request {
         row, rows, opening, ..
     } = request;
-    let (file, origin) = (row.file.get(), Path::new(opening.origin)?.absolute());
-    let fd = row.checked.get().ok_or_else(|| {
+    let file = row.file.get();
+    let origin = Path::new(opening.origin)?.absolute();
+    let (fd, status) = row.checked.get_with_status().ok_or_else(|| {
         error!(
             System,
             "another add-on has closed its descriptor: try again"
         )
     })?;
-    let status = Status::of(fd).map_err(|errno| errno.about("fstat"))?;
     if !file.is_sealed() && !status.is_unchanged_from(&file.status) {
         return Err(error!(
             Busy,
@@ -84,21 +85,23 @@ pub(super) unsafe fn open(request: &Request<'_>) -> Result<Mapping, Error> {
     // gdb takes a library whose name changes for a new one, and loses track of its breakpoints.
     let may_rename = !process::is_traced();
     // The window is off the stack again before `dlopen` and the add-on's constructors need that.
-    let needs_folder = window::onto_elf::<{ window::LARGE }, _>(fd, status.size, &mut |elf| {
-        let dynamic = Dynamic::read(elf)?;
-        clashes::check_not_shadowed(&dynamic, &file, rows)?;
-        Survey {
-            file: &file,
-            rows,
-            machine: elf.machine,
-            may_rename,
-            warn: &warn,
-            found: &|_| (),
-        }
-        .run(&dynamic, &origin)?;
-        clashes::warn_of_shared_statics(&dynamic, rows, &warn);
-        Ok(needs_its_folder(&dynamic))
-    })?;
+    if file.needs.second_look || rows.iter().any(|row| row.lingers_beside(&file)) {
+        window::onto_elf::<{ window::LARGE }, _>(fd, status.size, &mut |elf| {
+            let dynamic = Dynamic::read(elf)?;
+            clashes::check_not_shadowed(&dynamic, &file, rows)?;
+            Survey {
+                file: &file,
+                rows,
+                machine: elf.machine,
+                may_rename,
+                warn: &warn,
+                found: &|_| (),
+            }
+            .run(&dynamic, &origin)?;
+            clashes::warn_of_shared_statics(&dynamic, rows, &warn);
+            Ok(())
+        })?;
+    }
     let is_linked_in = file.is_sealed() && is_linked_in(&origin, &file, rows);
     if is_linked_in && file.seal == Seal::Preferred {
         row.file.set(file.unsealed());
@@ -110,14 +113,14 @@ pub(super) unsafe fn open(request: &Request<'_>) -> Result<Mapping, Error> {
     // Nothing is more like the file in place than the file in place.
     let stays_in_place = !row.file.get().is_sealed()
         && (is_linked_in
-            || needs_folder && is_in_place(&origin, &file)
-            || seal::check_reachable(fd).is_err());
+            || file.needs.own_folder && is_in_place(&origin, &file)
+            || seal::check_reachable(fd, &status).is_err());
     let mode = float::Mode::current();
     // SAFETY: the caller's promise.
     let opened = unsafe {
         if stays_in_place {
             open_by_path(request)
-        } else if needs_folder {
+        } else if file.needs.own_folder {
             open_at_home(request, (fd, status.size), &origin, may_rename)
         } else {
             open_by_descriptor(request, fd, &origin, may_rename)
@@ -150,12 +153,24 @@ fn run_path_mentions_origin(dynamic: &Dynamic<'_>) -> bool {
         .is_some_and(|run_path| run_path.mentions_origin())
 }
 
-pub(super) fn needs_its_folder(dynamic: &Dynamic<'_>) -> bool {
-    dynamic.run_path_tag().is_some() && run_path_mentions_origin(dynamic)
-        || dynamic
-            .needed()
-            .any(|at| dynamic.elf.string(at, &mut [0; 2]).starts_with('$'))
-        || dynamic.imports(&LOCATING)
+pub(super) fn needs(dynamic: &Dynamic<'_>) -> LinkNeeds {
+    let has_run_path = dynamic.run_path_tag().is_some();
+    let mut needs = LinkNeeds {
+        own_folder: has_run_path && run_path_mentions_origin(dynamic),
+        // An old musl cannot apply packed relocations.
+        second_look: has_run_path || cfg!(target_env = "musl") && dynamic.value(DT_RELR) != 0,
+    };
+    let mut buffer = [0; private::MAX_NEEDED_NAME];
+    for at in dynamic.needed() {
+        let name = dynamic.elf.string(at, &mut buffer);
+        needs.own_folder |= name.starts_with('$');
+        needs.second_look |= name.contains('/');
+    }
+    for symbol in dynamic.symbols() {
+        needs.own_folder |= !symbol.defined && dynamic.is_one_of(&symbol, &LOCATING);
+        needs.second_look |= symbol.binding == STB_GNU_UNIQUE;
+    }
+    needs
 }
 
 /// # Safety
@@ -168,7 +183,8 @@ unsafe fn open_at_home(
     may_rename: bool,
 ) -> Result<Mapping, Error> {
     window::onto_elf::<{ window::SMALL }, _>(fd, size, &mut |elf| {
-        let (dynamic, is_global) = (Dynamic::read(elf)?, request.is_global);
+        let dynamic = Dynamic::read(elf)?;
+        let is_global = request.is_global;
         // SAFETY: the caller's promise.
         let opened = unsafe {
             stubs::open_at_home(&dynamic, (fd, origin), is_global, may_rename, &|| Ok(()))

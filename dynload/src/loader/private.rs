@@ -13,17 +13,18 @@ use modreg_linux::sys::{Fd, MAX_PATH, Path, Status};
 /// Libraries beyond these limits are left to the dynamic loader alone.
 const MAX_DEPTH: usize = 4;
 const MAX_LIBRARIES: usize = 64;
+pub(super) const MAX_NEEDED_NAME: usize = 256;
 
 /// A file whose run path is in force, after those of the files that led to it.
-struct Seeker<'a> {
+struct SearchPath<'a> {
     origin: &'a str,
     run_path: Option<RunPath<'a>>,
-    outer: Option<&'a Seeker<'a>>,
+    outer: Option<&'a SearchPath<'a>>,
 }
 
-impl Seeker<'_> {
-    fn chain(&self) -> impl Iterator<Item = &Seeker<'_>> {
-        core::iter::successors(Some(self), |seeker| seeker.outer)
+impl SearchPath<'_> {
+    fn chain(&self) -> impl Iterator<Item = &SearchPath<'_>> {
+        core::iter::successors(Some(self), |search| search.outer)
     }
 
     /// The first library of that name for this machine.
@@ -52,23 +53,23 @@ impl Seeker<'_> {
         }
         let inherits =
             cfg!(target_env = "musl") || self.run_path.is_none_or(|own| own.is_inherited);
-        let counts = |(depth, seeker): &(usize, &Seeker<'_>)| {
+        let counts = |(depth, search): &(usize, &SearchPath<'_>)| {
             *depth == 0
                 || inherits
                     && (cfg!(target_env = "musl")
-                        || seeker.run_path.is_some_and(|run| run.is_inherited))
+                        || search.run_path.is_some_and(|run| run.is_inherited))
         };
         self.chain()
             .enumerate()
             .filter(counts)
-            .find_map(|(_, seeker)| {
-                let mut folders = pieces(seeker.run_path?.folders, b':');
+            .find_map(|(_, search)| {
+                let mut folders = pieces(search.run_path?.folders, b':');
                 folders.find_map(|path| {
                     open(Path::literal(format_args!(
                         "{}/{name}",
                         WithOrigin {
                             path,
-                            origin: seeker.origin
+                            origin: search.origin
                         }
                     )))
                 })
@@ -100,24 +101,24 @@ impl Survey<'_> {
         &self,
         dynamic: &Dynamic<'_>,
         path: &Path,
-        outer: Option<&Seeker<'_>>,
+        outer: Option<&SearchPath<'_>>,
         seen: &mut Seen,
     ) -> Result<(), Error> {
         check_relocations(dynamic)?;
         let mut folders = [0; MAX_PATH];
         let origin = folder(path.as_str()).strip_suffix('/').unwrap_or(".");
-        let seeker = Seeker {
+        let search = SearchPath {
             origin,
             run_path: dynamic.run_path(&mut folders),
             outer,
         };
         for at in dynamic
             .needed()
-            .filter(|_| seeker.chain().count() <= MAX_DEPTH)
+            .filter(|_| search.chain().count() <= MAX_DEPTH)
         {
-            let mut name = [0; 256];
+            let mut name = [0; MAX_NEEDED_NAME];
             let name = dynamic.elf.string(at, &mut name);
-            let Some((path, file, status)) = seeker.find(name, &self.machine) else {
+            let Some((path, file, status)) = search.find(name, &self.machine) else {
                 continue;
             };
             if seen.contains(&status.identity) || seen.push(status.identity).is_err() {
@@ -135,7 +136,7 @@ impl Survey<'_> {
                 self.follow(
                     &Dynamic::read(&elf).map_err(within)?,
                     &path,
-                    Some(&seeker),
+                    Some(&search),
                     seen,
                 )
                 .map_err(within)
@@ -160,10 +161,9 @@ impl Survey<'_> {
         };
         let copy = self.rows.iter().find(is_copy);
         // Only a new version of the add-on needs to know, and comparing reads the whole library.
-        let has_its_code = Library::with_loaded(
-            Path::literal(format_args!("{name}"))?.as_c_str(),
-            |loaded| succeeds && has_code_of(loaded, elf),
-        );
+        let has_its_code = Library::with_loaded(Path::concat(&[name])?.as_c_str(), |loaded| {
+            succeeds && has_code_of(loaded, elf)
+        });
         match (has_its_code, copy) {
             (None, None) => return Ok(false),
             (None, Some(other)) => match other.checked.get().filter(|_| cfg!(target_env = "gnu")) {

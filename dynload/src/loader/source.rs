@@ -3,7 +3,7 @@
 use super::isolation::{Isolator, Section};
 use super::library::{self, Exported, Library};
 use super::linking::{self, Request};
-use super::table::{File, MAX_ADDON_FILE, Mapping, Row, Seal};
+use super::table::{File, LinkNeeds, MAX_ADDON_FILE, Mapping, Row, Seal};
 use super::{clashes, ext_entry, note, search, stubs, window};
 use crate::keys;
 use crate::recovery::watch::Phase;
@@ -23,6 +23,7 @@ struct Sealing {
     copy: fn(&Fd, u64, &str) -> Result<Fd, Error>,
     identify: Identify,
     is_twin: fn(&Row, &Fd) -> bool,
+    needs: fn(&Dynamic<'_>) -> LinkNeeds,
     open: unsafe fn(&Request<'_>) -> Result<Mapping, Error>,
     still_open: fn(i32) -> Option<Library>,
 }
@@ -144,6 +145,7 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
                     .get()
                     .is_some_and(|old| contents::identical(old, copy.raw()))
             },
+            needs: linking::needs,
             open: linking::open,
             still_open: stubs::loaded_from,
         });
@@ -315,7 +317,8 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
         (contents, origin): (&Fd, &str),
         file: &mut File,
     ) -> Result<Candidate<'r>, Error> {
-        let (elf, note) = (dynamic.elf, note::read(dynamic, query.config)?);
+        let elf = dynamic.elf;
+        let note = note::read(dynamic, query.config)?;
         let name = note.as_ref().map_or(file_stem(origin), |note| {
             Note::peek_name(note).unwrap_or("")
         });
@@ -330,6 +333,9 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
         [file.span, file.code] = [0, PF_X]
             .map(|access| elf.span(access))
             .map(|span| (span.start as usize, span.end as usize));
+        if let Some(part) = self.sealing {
+            file.needs = (part.needs)(dynamic);
+        }
         let requires = note::requires(self.files, query.config, name, origin)?;
         let (note, alias) = match note {
             Some(note) => (note, None),

@@ -38,7 +38,7 @@ pub unsafe fn open(
         .run(&dynamic, origin)?;
         // SAFETY: the caller's promise.
         unsafe {
-            let library = if linking::needs_its_folder(&dynamic) {
+            let library = if linking::needs(&dynamic).own_folder {
                 let opened = stubs::open_at_home(&dynamic, (fd, origin), false, true, confine)?;
                 opened.home.leak();
                 opened.library

@@ -5,7 +5,7 @@
 
 use super::library::{self, Library};
 use crate::trust::seal::{self, Descriptors};
-use core::fmt::{Display, Formatter, Write};
+use core::fmt::{Display, Formatter};
 use core::ptr::null_mut;
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering::SeqCst};
 use modreg::text::{Show, folder};
@@ -24,13 +24,14 @@ pub(super) fn fresh_path(
     name: &dyn Display,
     room: usize,
 ) -> Result<Path, Error> {
+    const SLASHES: &str = "////////";
     static SERIAL: AtomicU32 = AtomicU32::new(1);
     let serial = SERIAL.fetch_add(1, SeqCst);
     let spell = |padding: usize| {
         let detour = Show(|f: &mut Formatter<'_>| {
             (0..=serial.ilog2())
                 .try_for_each(|bit| f.write_str(if serial >> bit & 1 == 1 { "./" } else { "/" }))?;
-            (0..padding).try_for_each(|_| f.write_char('/'))
+            (0..padding.div_ceil(SLASHES.len())).try_for_each(|_| f.write_str(SLASHES))
         });
         Path::format(format_args!("{folder}/{detour}{name}"))
     };
@@ -93,7 +94,7 @@ pub(super) fn alias(machine: Machine, name: &str, fd: i32, may_rename: bool) -> 
 }
 
 /// What is to be done between the mapping of an add-on and its first constructor.
-struct Arrival<'a> {
+struct BeforeConstructors<'a> {
     home: i32,
     real_folder: i32,
     path: &'a Path,
@@ -101,17 +102,17 @@ struct Arrival<'a> {
 }
 
 /// One `dlopen` at a time may have one.
-static ARRIVAL: AtomicPtr<Arrival<'static>> = AtomicPtr::new(null_mut());
+static PENDING: AtomicPtr<BeforeConstructors<'static>> = AtomicPtr::new(null_mut());
 static IS_TAKEN: AtomicBool = AtomicBool::new(false);
 
-extern "C" fn arrive() {
+extern "C" fn before_constructors() {
     // SAFETY: `open_at_home` is further up this thread's stack, inside the `dlopen` of `path`.
     unsafe {
-        if let Some(arrival) = ARRIVAL.swap(null_mut(), SeqCst).as_ref() {
-            let _ = sys::redirect(arrival.home, arrival.real_folder);
-            arrival
+        if let Some(pending) = PENDING.swap(null_mut(), SeqCst).as_ref() {
+            let _ = sys::redirect(pending.home, pending.real_folder);
+            pending
                 .name
-                .inspect(|name| library::rename_while_opening(arrival.path.as_c_str(), name));
+                .inspect(|name| library::rename_while_opening(pending.path.as_c_str(), name));
         }
     }
     IS_TAKEN.store(false, SeqCst);
@@ -154,7 +155,7 @@ pub(super) unsafe fn open_at_home(
         origin.as_str().len(),
     )?;
     let first = Written::new(machine, &|stub| {
-        stub.constructor(arrive as *const () as usize)
+        stub.constructor(before_constructors as *const () as usize)
     })?;
     let group = Written::new(machine, &|stub| {
         let mut expanded = |tag, path: &str| {
@@ -183,7 +184,7 @@ pub(super) unsafe fn open_at_home(
             )
         })
     })?;
-    let arrival = Arrival {
+    let pending = BeforeConstructors {
         home: home.raw(),
         real_folder: real_folder.raw(),
         path: &path,
@@ -193,11 +194,11 @@ pub(super) unsafe fn open_at_home(
     while IS_TAKEN.swap(true, SeqCst) {
         sys::clock::sleep(core::time::Duration::from_millis(1));
     }
-    let own = core::ptr::from_ref(&arrival).cast_mut().cast();
-    ARRIVAL.store(own, SeqCst);
+    let own = core::ptr::from_ref(&pending).cast_mut().cast();
+    PENDING.store(own, SeqCst);
     // SAFETY: the caller's promise.
     let stub = unsafe { Library::open(&group.path, is_global) };
-    if ARRIVAL
+    if PENDING
         .compare_exchange(own, null_mut(), SeqCst, SeqCst)
         .is_ok()
     {

@@ -19,7 +19,7 @@ pub fn find_in_folders(name: &str) -> Option<Path> {
 /// The constructors of whatever it finds are sound.
 #[allow(unsafe_code)]
 pub unsafe fn find_by_opening(name: &str) -> Option<Path> {
-    let name = Path::literal(format_args!("{name}")).ok()?;
+    let name = Path::concat(&[name]).ok()?;
     // SAFETY: the caller's promise.
     unsafe { Library::open(&name, true) }.ok()?.path()
 }

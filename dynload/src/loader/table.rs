@@ -21,6 +21,15 @@ pub(crate) enum Seal {
     Required,
 }
 
+/// What opening a file takes. It is noted while the file is checked, so that most files are read once.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct LinkNeeds {
+    /// It uses `$ORIGIN`, or may ask where it lies.
+    pub(crate) own_folder: bool,
+    /// It may have private libraries or unique symbols, which must be held against what is loaded by then.
+    pub(crate) second_look: bool,
+}
+
 /// What is known of one version of an add-on before it is opened.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct File {
@@ -29,7 +38,8 @@ pub(crate) struct File {
     pub(crate) fingerprint: u64,
     pub(crate) path_hash: u32,
     pub(crate) seal: Seal,
-    /// When it was last found.
+    pub(crate) needs: LinkNeeds,
+    /// As of when the file was last found.
     pub(crate) is_isolated: bool,
     /// In the file's own addresses: all of it, and its code.
     pub(crate) span: (usize, usize),

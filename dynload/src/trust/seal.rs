@@ -21,11 +21,11 @@ pub(crate) fn proc_path(fd: i32) -> Result<Path, Error> {
 
 /// Whether `/proc` leads to this descriptor's file. In a PID namespace with another's `/proc`, the
 /// path would be that of some other process's.
-pub(crate) fn check_reachable(fd: i32) -> Result<(), Errno> {
+pub(crate) fn check_reachable(fd: i32, status: &Status) -> Result<(), Errno> {
     let found = proc_path(fd)
         .map_err(|_| Errno(libc::ENAMETOOLONG))?
         .status()?;
-    if found.identity == Status::of(fd)?.identity {
+    if found.identity == status.identity {
         Ok(())
     } else {
         Err(Errno(libc::ESRCH))
@@ -52,7 +52,8 @@ pub(crate) fn create(
         Fd::in_memory(label.as_c_str()).map_err(|errno| unavailable("memfd_create", errno))?;
     fill(copy.raw()).map_err(|errno| unavailable("copying", errno))?;
     copy.seal().map_err(|errno| unavailable("sealing", errno))?;
-    check_reachable(copy.raw())
+    copy.status()
+        .and_then(|status| check_reachable(copy.raw(), &status))
         .map_err(|errno| unavailable("/proc is not mounted for this process", errno))?;
     Ok(copy)
 }

@@ -15,10 +15,10 @@ pub struct GuardedFd {
     identity: AtomicU32,
 }
 
-fn identify(fd: i32) -> Option<u32> {
-    let [device, inode] = Status::of(fd).ok()?.identity;
+fn identify(status: &Status) -> u32 {
+    let [device, inode] = status.identity;
     let mixed = inode ^ device.wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    Some((mixed ^ mixed >> 32) as u32)
+    (mixed ^ mixed >> 32) as u32
 }
 
 impl GuardedFd {
@@ -30,18 +30,19 @@ impl GuardedFd {
     }
 
     pub fn new(fd: Fd) -> Self {
-        let kept = Self::none();
-        kept.keep(fd);
-        kept
+        let guarded = Self::none();
+        guarded.keep(fd);
+        guarded
     }
 
-    /// Closes what it had.
+    /// Guards `fd` from now on, and closes the earlier descriptor.
     pub fn keep(&self, fd: Fd) {
         // If the old number was lost, the new descriptor may have it, for the same file even.
         if self.number() != fd.raw() {
             self.close();
         }
-        self.identity.store(identify(fd.raw()).unwrap_or(0), SeqCst);
+        self.identity
+            .store(fd.status().map_or(0, |status| identify(&status)), SeqCst);
         self.successor.store(fd.leak() + 1, SeqCst);
     }
 
@@ -54,13 +55,26 @@ impl GuardedFd {
         self.number() >= 0
     }
 
-    /// Whether `fd` leads to its file.
-    pub fn is_file_of(&self, fd: i32) -> bool {
-        fd >= 0 && identify(fd) == Some(self.identity.load(SeqCst))
+    /// The status of `fd`, if that leads to the guarded file.
+    fn status_through(&self, fd: i32) -> Option<Status> {
+        let status = (fd >= 0).then(|| Status::of(fd))?.ok()?;
+        (identify(&status) == self.identity.load(SeqCst)).then_some(status)
     }
 
+    /// Whether `fd` leads to the guarded file.
+    pub fn is_file_of(&self, fd: i32) -> bool {
+        self.status_through(fd).is_some()
+    }
+
+    /// The number, while it still leads to the guarded file.
     pub fn get(&self) -> Option<i32> {
         Some(self.number()).filter(|&fd| self.is_file_of(fd))
+    }
+
+    /// Like [`GuardedFd::get`], with the status that the check has read.
+    pub fn get_with_status(&self) -> Option<(i32, Status)> {
+        let fd = self.number();
+        Some((fd, self.status_through(fd)?))
     }
 
     pub fn close(&self) {

@@ -3,12 +3,11 @@
 use super::clock;
 use super::descriptor::Fd;
 use super::errno::Errno;
+use super::once::StaticRef;
 use super::status::Status;
 use core::ffi::CStr;
 use core::fmt::{self, Write};
 use core::mem::MaybeUninit;
-use core::ptr::null_mut;
-use core::sync::atomic::{AtomicBool, AtomicPtr, Ordering::SeqCst};
 use core::time::Duration;
 use modreg::text::Show;
 use modreg::{Error, error};
@@ -16,59 +15,68 @@ use modreg::{Error, error};
 /// The longest path, in bytes.
 pub const MAX_PATH: usize = 1023;
 
-/// Null, or the working directory that was pinned.
-static HOME: AtomicPtr<Path> = AtomicPtr::new(null_mut());
+/// The working directory, once it is pinned.
+static HOME: StaticRef<Path> = StaticRef::none();
 
 /// Makes every relative [`Path`] mean what it means now, whichever add-on calls `chdir`.
 pub fn pin_working_directory() {
-    static mut PLACE: MaybeUninit<Path> = MaybeUninit::uninit();
-    static TAKEN: AtomicBool = AtomicBool::new(false);
-    if let Some(here) = Path::working_directory().filter(|_| !TAKEN.swap(true, SeqCst)) {
-        let place = (&raw mut PLACE).cast::<Path>();
-        // SAFETY: the flag lets one caller write it, before anyone can read it.
-        unsafe { place.write(here) };
-        HOME.store(place, SeqCst);
+    if let Some(here) = Path::working_directory()
+        && let Some(place) = crate::once!(MaybeUninit<Path> = MaybeUninit::uninit())
+    {
+        HOME.set(place.write(here));
     }
 }
 
+type Text = heapless::String<{ MAX_PATH + 1 }, u16>;
+
 /// A path with a NUL after it, and none inside.
 #[derive(Clone, PartialEq)]
-pub struct Path(heapless::String<{ MAX_PATH + 1 }, u16>);
+pub struct Path(Text);
 
 impl Path {
     /// A relative path starts from the pinned working directory, if there is one.
     pub fn format(path: fmt::Arguments<'_>) -> Result<Self, Error> {
-        // SAFETY: it is null, or points to a static that is not written again.
-        match unsafe { HOME.load(SeqCst).as_ref() } {
-            Some(home) => Self::starting_from(home, path),
+        match HOME.get() {
+            Some(home) => Self::literal(path)?.starting_from(home),
             None => Self::literal(path),
         }
     }
 
+    /// Like [`Path::format`].
+    pub fn new(path: &str) -> Result<Self, Error> {
+        match HOME.get() {
+            Some(home) => Self::concat(&[path])?.starting_from(home),
+            None => Self::concat(&[path]),
+        }
+    }
+
     #[inline(never)]
-    fn starting_from(home: &Self, path: fmt::Arguments<'_>) -> Result<Self, Error> {
-        let path = Self::literal(path)?;
-        match path.is_relative() && Self::working_directory().as_ref() != Some(home) {
-            true => path.under(home),
-            false => Ok(path),
+    fn starting_from(self, home: &Self) -> Result<Self, Error> {
+        match self.is_relative() && Self::working_directory().as_ref() != Some(home) {
+            true => self.under(home),
+            false => Ok(self),
         }
     }
 
     /// Just this text, such as the name of a library or a symbol.
     #[inline(never)]
     pub fn literal(path: fmt::Arguments<'_>) -> Result<Self, Error> {
-        let mut text = heapless::String::new();
-        if text.write_fmt(path).is_err()
-            || text.bytes().any(|byte| byte == 0)
-            || text.push_str("\0").is_err()
-        {
+        Self::build(&|text| text.write_fmt(path).is_ok())
+    }
+
+    /// Like [`Path::literal`], without the cost of formatting.
+    #[inline(never)]
+    pub fn concat(parts: &[&str]) -> Result<Self, Error> {
+        Self::build(&|text| parts.iter().all(|part| text.push_str(part).is_ok()))
+    }
+
+    /// `fill` returns false if the text did not fit.
+    fn build(fill: &dyn Fn(&mut Text) -> bool) -> Result<Self, Error> {
+        let mut text = Text::new();
+        if !fill(&mut text) || text.as_bytes().contains(&0) || text.push_str("\0").is_err() {
             return Err(error!(Invalid, "a path is over 1023 bytes or holds a NUL"));
         }
         Ok(Self(text))
-    }
-
-    pub fn new(path: &str) -> Result<Self, Error> {
-        Self::format(format_args!("{path}"))
     }
 
     fn working_directory() -> Option<Self> {
@@ -77,7 +85,7 @@ impl Path {
         Errno::check(unsafe { libc::syscall(libc::SYS_getcwd, bytes.as_mut_ptr(), bytes.len()) })
             .ok()?;
         let text = CStr::from_bytes_until_nul(&bytes).ok()?.to_str().ok()?;
-        Self::literal(format_args!("{text}")).ok()
+        Self::concat(&[text]).ok()
     }
 
     fn is_relative(&self) -> bool {
@@ -85,7 +93,7 @@ impl Path {
     }
 
     fn under(&self, folder: &Self) -> Result<Self, Error> {
-        Self::literal(format_args!("{}/{}", folder.as_str(), self.as_str()))
+        Self::concat(&[folder.as_str(), "/", self.as_str()])
     }
 
     /// The same file by a path from the root, if there is one within the limit.
@@ -99,7 +107,7 @@ impl Path {
     }
 
     pub fn as_c_str(&self) -> &CStr {
-        // SAFETY: `literal` put one NUL in it, at its end.
+        // SAFETY: `build` put one NUL in it, at its end.
         unsafe { CStr::from_bytes_with_nul_unchecked(self.0.as_bytes()) }
     }
 
@@ -161,7 +169,7 @@ impl Path {
         })?;
         let text =
             core::str::from_utf8(&bytes[..length as usize]).map_err(|_| Errno(libc::EILSEQ))?;
-        Self::literal(format_args!("{text}")).map_err(|_| Errno(libc::ENAMETOOLONG))
+        Self::concat(&[text]).map_err(|_| Errno(libc::ENAMETOOLONG))
     }
 
     pub fn remove(&self) -> Result<(), Errno> {
