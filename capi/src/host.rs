@@ -50,7 +50,7 @@ pub(crate) struct Serving {
 }
 
 /// What the registry borrows.
-pub(crate) struct Fixtures {
+pub(crate) struct Borrowed {
     #[cfg(feature = "dlopen")]
     pub(crate) loader: modreg_dynload::Loader<'static>,
     pub(crate) reactor: Option<Reactor>,
@@ -62,10 +62,10 @@ pub(crate) struct Fixtures {
 }
 
 enum Side {
-    /// The pointer is the one that may drop the fixtures.
-    Main(RefCell<Registry<'static>>, &'static Fixtures, *mut Fixtures),
+    /// The pointer is the one that may drop the borrowed.
+    Main(RefCell<Registry<'static>>, &'static Borrowed, *mut Borrowed),
     /// The registry's thread, inside `modreg_with_workers`.
-    Frozen(&'static Session<'static>, &'static Fixtures),
+    Frozen(&'static Session<'static>, &'static Borrowed),
     Worker(Worker<'static>),
     /// A worker that could not be made.
     Nothing,
@@ -110,10 +110,10 @@ impl Host {
         error.code()
     }
 
-    pub(crate) fn main(&self) -> Result<(&RefCell<Registry<'static>>, &'static Fixtures), Error> {
+    pub(crate) fn main(&self) -> Result<(&RefCell<Registry<'static>>, &'static Borrowed), Error> {
         self.check_thread()?;
         match &self.side {
-            Side::Main(registry, fixtures, _) => Ok((registry, fixtures)),
+            Side::Main(registry, borrowed, _) => Ok((registry, borrowed)),
             _ => Err(error!(
                 WrongThread,
                 "a worker, or a registry that has workers, can only call"
@@ -121,10 +121,10 @@ impl Host {
         }
     }
 
-    pub(crate) fn fixtures(&self) -> Result<&'static Fixtures, Error> {
+    pub(crate) fn borrowed(&self) -> Result<&'static Borrowed, Error> {
         self.check_thread()?;
         match self.side {
-            Side::Frozen(_, fixtures) => Ok(fixtures),
+            Side::Frozen(_, borrowed) => Ok(borrowed),
             _ => Ok(self.main()?.1),
         }
     }
@@ -135,12 +135,12 @@ impl Host {
 
     pub(crate) fn change(
         &self,
-        work: &mut dyn FnMut(&mut Registry<'static>, &'static Fixtures) -> Result<(), Error>,
+        work: &mut dyn FnMut(&mut Registry<'static>, &'static Borrowed) -> Result<(), Error>,
     ) -> i32 {
-        self.status(self.main().and_then(|(registry, fixtures)| {
+        self.status(self.main().and_then(|(registry, borrowed)| {
             work(
                 &mut *registry.try_borrow_mut().map_err(|_| busy())?,
-                fixtures,
+                borrowed,
             )
         }))
     }
@@ -208,13 +208,13 @@ const HOST_SIZE: usize = size_of::<Host>() + 64;
 
 #[unsafe(no_mangle)]
 pub extern "C" fn modreg_memory_size(capacities: &Capacities) -> usize {
-    HOST_SIZE + size_of::<Fixtures>() + capacities.memory_size()
+    HOST_SIZE + size_of::<Borrowed>() + capacities.memory_size()
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn modreg_worker_size(host: &Host, capacities: &Capacities) -> usize {
     let modules = match host.side {
-        Side::Main(_, fixtures, _) | Side::Frozen(_, fixtures) => fixtures.modules,
+        Side::Main(_, borrowed, _) | Side::Frozen(_, borrowed) => borrowed.modules,
         _ => capacities.modules,
     };
     HOST_SIZE
@@ -234,20 +234,21 @@ pub unsafe extern "C" fn modreg_create(
     // SAFETY: the header's contract.
     let mut memory =
         unsafe { Memory::new(memory, size) }.filter(|_| size >= modreg_memory_size(capacities))?;
-    let (host, fixtures) = (memory.take::<Host>()?, memory.take::<Fixtures>()?);
-    let owner: *mut Fixtures = fixtures.write(Fixtures {
+    let (host, borrowed) = (memory.take::<Host>()?, memory.take::<Borrowed>()?);
+    let owner: *mut Borrowed = borrowed.write(Borrowed {
         #[cfg(feature = "dlopen")]
         // SAFETY: the header makes the host vouch for its add-ons.
         loader: unsafe { modreg_dynload::Loader::full() }.with_isolation(modreg_isolate::RUNNER),
         reactor: Reactor::new().ok(),
         sink: Callback(Cell::new(None)),
         observer: Callback(Cell::new(None)),
-timekeeper: Cell::new(None), serving: Cell::new(None),
+        timekeeper: Cell::new(None),
+        serving: Cell::new(None),
         modules: capacities.modules,
     });
     // SAFETY: it was just written, and stays until `modreg_destroy`.
-    let fixtures = unsafe { &*owner };
-    let (sink, observer) = (&fixtures.sink, &fixtures.observer);
+    let borrowed = unsafe { &*owner };
+    let (sink, observer) = (&borrowed.sink, &borrowed.observer);
     let log = &*memory
         .take()?
         .write(move |level: Level, module: &str, message: &dyn Display| {
@@ -287,14 +288,14 @@ timekeeper: Cell::new(None), serving: Cell::new(None),
     registry.set_log(log);
     registry.observe(observe);
     #[cfg(feature = "dlopen")]
-    registry.set_source(&fixtures.loader);
-    fixtures
+    registry.set_source(&borrowed.loader);
+    borrowed
         .reactor
         .as_ref()
         .inspect(|reactor| registry.set_platform(*reactor));
     Some(host.write(Host::new(Side::Main(
         RefCell::new(registry),
-        fixtures,
+        borrowed,
         owner,
     ))))
 }
@@ -318,12 +319,12 @@ pub unsafe extern "C" fn modreg_destroy(host: *mut Host) {
             ));
         }
         let place = &mut *host;
-        if let Side::Main(registry, fixtures, owner) =
+        if let Side::Main(registry, borrowed, owner) =
             core::mem::replace(&mut place.side, Side::Nothing)
         {
             let mut registry = registry.into_inner();
             let _ = registry.stop();
-            fixtures
+            borrowed
                 .serving
                 .get()
                 .inspect(|serving| (serving.close)(serving.service, &registry));
@@ -343,11 +344,11 @@ type Work = unsafe extern "C" fn(&Host, &Workers<'_>, *mut c_void);
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn modreg_with_workers(host: &Host, work: Work, data: *mut c_void) -> i32 {
-    host.change(&mut |registry, fixtures| {
+    host.change(&mut |registry, borrowed| {
         // SAFETY: the header's contract, by which the session is not used once `work` has returned.
         registry.with_workers(|session, workers| unsafe {
             work(
-                &Host::new(Side::Frozen(&*core::ptr::from_ref(session), fixtures)),
+                &Host::new(Side::Frozen(&*core::ptr::from_ref(session), borrowed)),
                 workers,
                 data,
             )

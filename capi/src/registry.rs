@@ -9,10 +9,10 @@ use modreg_dynload::{Timekeeper, read_config};
 
 /// Defines functions that take C strings and change the registry.
 macro_rules! changes {
-    ($($name:ident($($arg:ident),*) |$registry:pat_param, $fixtures:pat_param| $body:expr;)*) => {$(
+    ($($name:ident($($arg:ident),*) |$registry:pat_param, $borrowed:pat_param| $body:expr;)*) => {$(
         #[unsafe(no_mangle)]
         pub unsafe extern "C" fn $name(host: &Host $(, $arg: *const c_char)*) -> i32 {
-            host.change(&mut |$registry, $fixtures| {
+            host.change(&mut |$registry, $borrowed| {
                 // SAFETY: the header's contract.
                 $(let $arg = unsafe { text($arg) }?;)*
                 $body
@@ -36,16 +36,16 @@ changes! {
     modreg_try_unload(name) |registry, _| registry.try_unload(name);
     modreg_try_reload(name) |registry, _| registry.try_reload(name);
     modreg_try_reconfigure(path) |registry, _| registry.try_reconfigure(|config| read_config(config, path));
-    modreg_watch_calls() |registry, fixtures| Timekeeper::take().inspect(|&keeper| fixtures.timekeeper.set(Some(keeper))).map(|keeper| registry.set_monitor(keeper));
+    modreg_watch_calls() |registry, borrowed| Timekeeper::take().inspect(|&timekeeper| borrowed.timekeeper.set(Some(timekeeper))).map(|timekeeper| registry.set_monitor(timekeeper));
     modreg_set(key, value) |registry, _| registry.set(key, value);
 }
 
 #[cfg(feature = "dlopen")]
 changes! {
-    modreg_watch_crashes() |registry, fixtures| fixtures.loader.watch_crashes(registry);
-    modreg_guard_starts(role) |_, fixtures| Ok(()).inspect(|()| fixtures.loader.guard_starts(role));
-    modreg_settled() |registry, fixtures| Ok(()).inspect(|()| fixtures.loader.settled(registry));
-    modreg_stopped() |_, fixtures| Ok(()).inspect(|()| fixtures.loader.stopped());
+    modreg_watch_crashes() |registry, borrowed| borrowed.loader.watch_crashes(registry);
+    modreg_guard_starts(role) |_, borrowed| Ok(()).inspect(|()| borrowed.loader.guard_starts(role));
+    modreg_settled() |registry, borrowed| Ok(()).inspect(|()| borrowed.loader.settled(registry));
+    modreg_stopped() |_, borrowed| Ok(()).inspect(|()| borrowed.loader.stopped());
     modreg_forgive(name) |registry, _| modreg_dynload::forgive(registry.config(), name).map(drop);
 }
 
@@ -57,8 +57,8 @@ pub unsafe extern "C" fn modreg_add(host: &Host, entry: *const RawEntry) -> i32 
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn modreg_set_log(host: &Host, sink: Option<Sink>, data: *mut c_void) -> i32 {
-    host.change(&mut |_, fixtures| {
-        fixtures.sink.0.set(sink.zip(Some(data)));
+    host.change(&mut |_, borrowed| {
+        borrowed.sink.0.set(sink.zip(Some(data)));
         Ok(())
     })
 }
@@ -71,15 +71,15 @@ pub unsafe extern "C" fn modreg_observe(
 ) -> i32 {
     host.status(
         host.main()
-            .map(|(_, fixtures)| fixtures.observer.0.set(observer.zip(Some(data)))),
+            .map(|(_, borrowed)| borrowed.observer.0.set(observer.zip(Some(data)))),
     )
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn modreg_fd(host: &Host) -> i32 {
-    host.fixtures()
+    host.borrowed()
         .ok()
-        .and_then(|fixtures| fixtures.reactor.as_ref())
+        .and_then(|borrowed| borrowed.reactor.as_ref())
         .map_or(-1, |reactor| reactor.fd())
 }
 

@@ -24,18 +24,18 @@ pub unsafe extern "C" fn modreg_serve(
     socket: *const c_char,
     config: *const c_char,
 ) -> i32 {
-    host.change(&mut |registry, fixtures| {
+    host.change(&mut |registry, borrowed| {
         // SAFETY: the header's contract.
         let read = |given| unsafe { text(given) };
         let [socket, config] =
             [socket, config].map(|given| (!given.is_null()).then(|| read(given)).transpose());
-        let serving = fixtures.serving.get().or_else(take).ok_or_else(|| {
+        let serving = borrowed.serving.get().or_else(take).ok_or_else(|| {
             error!(
                 Busy,
                 "a process has one service, and another registry has it"
             )
         })?;
-        fixtures.serving.set(Some(serving));
+        borrowed.serving.set(Some(serving));
         serving.config.replace(
             config?
                 .unwrap_or("")
@@ -52,20 +52,20 @@ fn not_serving() -> Error {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn modreg_service_fd(host: &Host) -> i32 {
-    host.fixtures()
+    host.borrowed()
         .ok()
-        .and_then(|fixtures| fixtures.serving.get())
+        .and_then(|borrowed| borrowed.serving.get())
         .map_or(-1, |serving| serving.service.fd())
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn modreg_service_dispatch(host: &Host) -> i32 {
-    host.change(&mut |registry, fixtures| {
-        let serving = fixtures.serving.get().ok_or_else(not_serving)?;
+    host.change(&mut |registry, borrowed| {
+        let serving = borrowed.serving.get().ok_or_else(not_serving)?;
         let (config, mut environment) = (serving.config.borrow(), Environment::default());
-        (environment.config, environment.timekeeper) = (config.as_str(), fixtures.timekeeper.get());
+        (environment.config, environment.timekeeper) = (config.as_str(), borrowed.timekeeper.get());
         #[cfg(feature = "dlopen")]
-        environment.loader.replace(&fixtures.loader);
+        environment.loader.replace(&borrowed.loader);
         serving.service.dispatch(registry, &environment);
         Ok(())
     })

@@ -15,7 +15,7 @@ const REST: Duration = Duration::from_millis(100);
 /// How often a change that waits for a wind-down is looked at.
 const RECHECK: Duration = Duration::from_millis(20);
 /// How long one board waits for another to begin listening in the same folder.
-const PATIENCE: Duration = Duration::from_secs(5);
+const MAX_WAIT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Listener {
     pub(crate) socket: GuardedFd,
@@ -49,7 +49,7 @@ impl Listener {
     pub(crate) fn new(path: &str) -> Result<Self, Error> {
         let (file, failed) = (Path::new(path)?, |errno: Errno| errno.about(path));
         // Between its `bind` and its `listen`, another board's socket would look stale.
-        let _turn = Path::format(format_args!("{}.", folder(path)))?.lock_folder(PATIENCE);
+        let _turn = Path::format(format_args!("{}.", folder(path)))?.lock_folder(MAX_WAIT);
         remove_if_stale(&file, path)?;
         let socket = socket::listen(&file).map_err(failed)?;
         let identity = file.status().map_err(failed)?.identity;

@@ -10,37 +10,47 @@ fn socket(kind: i32) -> Result<Fd, Errno> {
     Fd::new(unsafe { libc::socket(libc::AF_UNIX, kind | libc::SOCK_CLOEXEC, 0) })
 }
 
-/// Lends `call` the address of `path`, with its length.
-fn with_address(
-    path: &Path,
-    call: impl FnOnce(*const libc::sockaddr, libc::socklen_t) -> isize,
-) -> Result<(), Errno> {
-    let mut address = libc::sockaddr_un {
-        sun_family: libc::AF_UNIX as _,
-        sun_path: [0; 108],
-    };
-    match path.as_str().len() {
-        0 => return Err(Errno(libc::ENOENT)),
-        length if length >= address.sun_path.len() => return Err(Errno(libc::ENAMETOOLONG)),
-        _ => {}
+/// The address of a socket in the file system.
+struct Address(libc::sockaddr_un);
+
+impl Address {
+    const LENGTH: libc::socklen_t = size_of::<libc::sockaddr_un>() as _;
+
+    fn new(path: &Path) -> Result<Self, Errno> {
+        let mut address = libc::sockaddr_un {
+            sun_family: libc::AF_UNIX as _,
+            sun_path: [0; 108],
+        };
+        match path.as_str().len() {
+            0 => return Err(Errno(libc::ENOENT)),
+            length if length >= address.sun_path.len() => return Err(Errno(libc::ENAMETOOLONG)),
+            _ => {}
+        }
+        for (to, from) in address.sun_path.iter_mut().zip(path.as_str().bytes()) {
+            *to = from as _;
+        }
+        Ok(Self(address))
     }
-    for (to, from) in address.sun_path.iter_mut().zip(path.as_str().bytes()) {
-        *to = from as _;
+
+    fn as_ptr(&self) -> *const libc::sockaddr {
+        (&raw const self.0).cast()
     }
-    Errno::check(call(
-        (&raw const address).cast(),
-        size_of_val(&address) as _,
-    ))
-    .map(drop)
+
+    /// Sends a datagram to the address that the first `length` bytes spell.
+    fn send(&self, length: libc::socklen_t, socket: i32, bytes: &[u8]) -> Result<(), Errno> {
+        let start = bytes.as_ptr().cast();
+        let length = length.min(Self::LENGTH);
+        // SAFETY: each length is at most that of what its pointer points to.
+        Errno::check(unsafe { libc::sendto(socket, start, bytes.len(), 0, self.as_ptr(), length) })
+            .map(drop)
+    }
 }
 
 pub fn connect(path: &Path, flags: i32) -> Result<Fd, Errno> {
     let socket = socket(libc::SOCK_STREAM | flags)?;
-    with_address(
-        path,
-        // SAFETY: the length is the address's.
-        |address, length| unsafe { libc::connect(socket.raw(), address, length) } as isize,
-    )?;
+    let address = Address::new(path)?;
+    // SAFETY: the length is the address's.
+    Errno::check(unsafe { libc::connect(socket.raw(), address.as_ptr(), Address::LENGTH) })?;
     Ok(socket)
 }
 
@@ -51,9 +61,11 @@ pub fn listen(path: &Path) -> Result<Fd, Errno> {
     // SAFETY: the length is the address's, and no other pointer is passed.
     unsafe {
         Errno::check(libc::fchmod(socket.raw(), 0o600))?;
-        with_address(path, |address, length| {
-            libc::bind(socket.raw(), address, length) as isize
-        })?;
+        Errno::check(libc::bind(
+            socket.raw(),
+            Address::new(path)?.as_ptr(),
+            Address::LENGTH,
+        ))?;
         Errno::check(libc::listen(socket.raw(), BACKLOG))?;
     }
     Ok(socket)
@@ -71,17 +83,15 @@ pub fn accept(listener: i32) -> Result<Fd, Errno> {
     })
 }
 
+fn send_with(socket: i32, bytes: &[u8], flags: i32) -> Result<usize, Errno> {
+    let flags = flags | libc::MSG_NOSIGNAL;
+    // SAFETY: the length is the slice's.
+    retry(|| unsafe { libc::send(socket, bytes.as_ptr().cast(), bytes.len(), flags) })
+}
+
 /// Never raises `SIGPIPE`.
 pub fn send(socket: i32, bytes: &[u8]) -> Result<usize, Errno> {
-    // SAFETY: the length is the slice's.
-    retry(|| unsafe {
-        libc::send(
-            socket,
-            bytes.as_ptr().cast(),
-            bytes.len(),
-            libc::MSG_NOSIGNAL,
-        )
-    })
+    send_with(socket, bytes, 0)
 }
 
 /// The peer sees the end, even if a child still holds the descriptor.
@@ -96,17 +106,7 @@ pub fn datagram() -> Result<Fd, Errno> {
 }
 
 pub fn send_to(socket: i32, path: &Path, bytes: &[u8]) -> Result<(), Errno> {
-    // SAFETY: each length is that of what its pointer points to.
-    with_address(path, |address, length| unsafe {
-        libc::sendto(
-            socket,
-            bytes.as_ptr().cast(),
-            bytes.len(),
-            0,
-            address,
-            length,
-        )
-    })
+    Address::new(path)?.send(Address::LENGTH, socket, bytes)
 }
 
 /// Two ends that keep the bounds of messages.
@@ -175,15 +175,7 @@ pub fn limit_waiting(socket: i32, time: core::time::Duration) -> Result<(), Errn
 
 /// Like [`send`], without waiting for room.
 pub fn send_now(socket: i32, bytes: &[u8]) -> Result<usize, Errno> {
-    // SAFETY: the length is the slice's.
-    retry(|| unsafe {
-        libc::send(
-            socket,
-            bytes.as_ptr().cast(),
-            bytes.len(),
-            libc::MSG_NOSIGNAL | libc::MSG_DONTWAIT,
-        )
-    })
+    send_with(socket, bytes, libc::MSG_DONTWAIT)
 }
 
 /// One message, or as much of it as fits.
@@ -200,19 +192,9 @@ pub fn notify(socket: i32, name: &Path, bytes: &[u8]) -> Result<(), Errno> {
         return send_to(socket, name, bytes);
     }
     let length = core::mem::offset_of!(libc::sockaddr_un, sun_path) + name.as_str().len();
-    // SAFETY: the address is a whole `sockaddr_un`, and the name fits in it.
-    with_address(name, |address, _| unsafe {
-        let mut hidden = address.cast::<libc::sockaddr_un>().read();
-        hidden.sun_path[0] = 0;
-        libc::sendto(
-            socket,
-            bytes.as_ptr().cast(),
-            bytes.len(),
-            0,
-            (&raw const hidden).cast(),
-            length as _,
-        )
-    })
+    let mut address = Address::new(name)?;
+    address.0.sun_path[0] = 0;
+    address.send(length as _, socket, bytes)
 }
 
 /// Owns a socket that was inherited, if it is one that [`listen`] could have made.
@@ -247,10 +229,11 @@ pub struct Credentials {
 impl Credentials {
     pub fn of(socket: i32) -> Result<Self, Errno> {
         const SO_PEERGROUPS: i32 = 59;
-        let (mut ids, mut others) = ([0; 3], [0; 255]);
+        let mut ids = [0; 3];
+        let mut others = [0; 255];
         option(socket, libc::SO_PEERCRED, &mut ids)?;
-        let ([pid, uid, gid], count) =
-            (ids, option(socket, SO_PEERGROUPS, &mut others).unwrap_or(0));
+        let [pid, uid, gid] = ids;
+        let count = option(socket, SO_PEERGROUPS, &mut others).unwrap_or(0);
         Ok(Self {
             pid,
             uid,

@@ -9,7 +9,7 @@ use core::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use core::time::Duration;
 
 /// How long a line waits for standard error. Once one has waited in vain, the next do not wait.
-const PATIENCE: Duration = Duration::from_millis(500);
+const MAX_WAIT: Duration = Duration::from_millis(500);
 
 /// By standard number: the program's own descriptor for that stream, once adopted.
 static OWN: [GuardedFd; 3] = [const { GuardedFd::none() }; 3];
@@ -103,8 +103,8 @@ pub fn output(mut bytes: &[u8]) -> Result<(), Errno> {
 pub fn error(bytes: &[u8]) -> Result<(), Errno> {
     let fd = descriptor(libc::STDERR_FILENO)?;
     let dropped = DROPPED.load(SeqCst);
-    let patience = if dropped == 0 {
-        PATIENCE
+    let max_wait = if dropped == 0 {
+        MAX_WAIT
     } else {
         Duration::ZERO
     };
@@ -112,7 +112,7 @@ pub fn error(bytes: &[u8]) -> Result<(), Errno> {
         // A pipe that is writable at all takes this much without blocking.
         bytes.chunks(libc::PIPE_BUF).try_for_each(|piece| {
             // The second wait is for when a signal cut the first short.
-            let has_room = (0..2).any(|_| wait_writable(fd, Some(patience / 2)));
+            let has_room = (0..2).any(|_| wait_writable(fd, Some(max_wait / 2)));
             if has_room {
                 descriptor::write_all(fd, piece)
             } else {
