@@ -29,10 +29,8 @@ fn list(path: &Path, files: &mut Vec<PathBuf>) -> std::io::Result<()> {
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut table = String::from("&[\n");
     for (folder, key) in CRATES {
-        let (root, mut files) = (
-            PathBuf::from(std::env::var(format!("DEP_{key}_ROOT"))?),
-            Vec::new(),
-        );
+        let root = PathBuf::from(std::env::var(format!("DEP_{key}_ROOT"))?);
+        let mut files = Vec::new();
         for part in [
             "Cargo.toml",
             "build.rs",

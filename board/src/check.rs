@@ -48,7 +48,8 @@ pub(crate) fn run(registry: &mut Registry<'_>, addons: &[&str], shell: &Shell) {
                 }
             });
         });
-        let (modules, instances) = (registry.modules().count(), registry.instances().count());
+        let modules = registry.modules().count();
+        let instances = registry.instances().count();
         match (doc.json, count) {
             (true, _) => doc.print(format_args!(",\"ok\":{}}}\n", count == 0)),
             (false, 0) => doc.print(format_args!(

@@ -42,7 +42,8 @@ const MORE_TIME: u8 = 0;
 
 /// The time that the child has asked for, if that is its next message. Any other is for `other`.
 fn read_request(from_child: &Fd, other: &mut Option<u8>) -> Option<Duration> {
-    let (mut kind, mut millis) = ([0], [0; 4]);
+    let mut kind = [0];
+    let mut millis = [0; 4];
     sys::read(from_child.raw(), &mut kind)
         .ok()
         .filter(|&count| count == 1)?;

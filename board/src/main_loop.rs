@@ -54,9 +54,11 @@ impl Loop<'_> {
     }
 
     fn serve(&self, registry: &mut Registry<'static>) -> Result<(), Error> {
-        let (mode, mut settling) = (float::Mode::current(), next_settling(registry));
+        let mode = float::Mode::current();
+        let mut settling = next_settling(registry);
         // While the input of process 1 is at its end: when to read it again.
-        let (mut resting, mut must_reconfigure) = (None, false);
+        let mut resting = None;
+        let mut must_reconfigure = false;
         if self.service.is_none() {
             self.shell.prompt();
         }

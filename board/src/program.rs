@@ -38,7 +38,8 @@ pub unsafe fn run(
     let Some(shell) = once!(Shell = Shell::new()).map(|shell| &*shell) else {
         return 1;
     };
-    let (mut options, mut args) = (Options::default(), (1..count as usize).map(arg));
+    let mut options = Options::default();
+    let mut args = (1..count as usize).map(arg);
     let parsed = options.parse(&mut args);
     let is_lasting =
         parsed.is_err() || matches!(options.mode, Mode::Missing | Mode::Shell | Mode::Serve);
@@ -235,10 +236,8 @@ fn operate(
                 .map(|()| service)
         })
     };
-    let (service, mode) = (
-        (options.mode == Mode::Serve).then(listen).transpose()?,
-        float::Mode::current(),
-    );
+    let service = (options.mode == Mode::Serve).then(listen).transpose()?;
+    let mode = float::Mode::current();
     fork::prepare(service);
     registry.observe(&|_, _, _| fork::end_if_child());
     let mut result = Ok(());

@@ -234,7 +234,8 @@ pub unsafe extern "C" fn modreg_create(
     // SAFETY: the header's contract.
     let mut memory =
         unsafe { Memory::new(memory, size) }.filter(|_| size >= modreg_memory_size(capacities))?;
-    let (host, borrowed) = (memory.take::<Host>()?, memory.take::<Borrowed>()?);
+    let host = memory.take::<Host>()?;
+    let borrowed = memory.take::<Borrowed>()?;
     let owner: *mut Borrowed = borrowed.write(Borrowed {
         #[cfg(feature = "dlopen")]
         // SAFETY: the header makes the host vouch for its add-ons.
@@ -248,7 +249,8 @@ pub unsafe extern "C" fn modreg_create(
     });
     // SAFETY: it was just written, and stays until `modreg_destroy`.
     let borrowed = unsafe { &*owner };
-    let (sink, observer) = (&borrowed.sink, &borrowed.observer);
+    let sink = &borrowed.sink;
+    let observer = &borrowed.observer;
     let log = &*memory
         .take()?
         .write(move |level: Level, module: &str, message: &dyn Display| {

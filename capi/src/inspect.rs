@@ -74,7 +74,8 @@ answers! {
         let mut count = 0;
         registry.settings(name, &mut |_| count += 1)?;
         let key = |index: usize| Text(Show(move |f: &mut fmt::Formatter<'_>| {
-            let (mut at, mut written) = (0.., Ok(()));
+            let mut at = 0..;
+let mut written = Ok(());
             let _ = registry.settings(name, &mut |info| if at.next() == Some(index) {
                 written = f.write_str(name).and(f.write_char('.')).and(f.write_str(info.setting.name));
             });

@@ -62,7 +62,8 @@ pub extern "C" fn modreg_service_fd(host: &Host) -> i32 {
 pub extern "C" fn modreg_service_dispatch(host: &Host) -> i32 {
     host.change(&mut |registry, borrowed| {
         let serving = borrowed.serving.get().ok_or_else(not_serving)?;
-        let (config, mut environment) = (serving.config.borrow(), Environment::default());
+        let config = serving.config.borrow();
+        let mut environment = Environment::default();
         (environment.config, environment.timekeeper) = (config.as_str(), borrowed.timekeeper.get());
         #[cfg(feature = "dlopen")]
         environment.loader.replace(&borrowed.loader);

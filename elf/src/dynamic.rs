@@ -165,8 +165,9 @@ impl<'e> Dynamic<'e> {
             return word(table, 1);
         }
         let table = self.table(DT_GNU_HASH)?;
-        let (bucket_count, first_hashed, filter_size) =
-            (word(table, 0)?, word(table, 1)?, word(table, 2)?);
+        let bucket_count = word(table, 0)?;
+        let first_hashed = word(table, 1)?;
+        let filter_size = word(table, 2)?;
         let buckets = 4 + (u64::from(filter_size) << u8::from(self.elf.machine.wide));
         let chains = buckets + u64::from(bucket_count);
         let mut last =

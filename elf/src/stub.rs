@@ -87,7 +87,9 @@ impl Stub {
     }
 
     fn segment(&mut self, kind: u32, start: usize, size: usize, align: u64) -> Option<()> {
-        let (start, size, flags) = (start as u64, size as u64, u64::from(PF_R | PF_W));
+        let start = start as u64;
+        let size = size as u64;
+        let flags = u64::from(PF_R | PF_W);
         let (early_flags, late_flags) = if self.machine.wide { (4, 0) } else { (0, 4) };
         self.put(4, kind.into())?;
         self.put(early_flags, flags)?;
@@ -104,7 +106,9 @@ impl Stub {
         } else {
             ELFDATA2LSB
         };
-        let (own_size, entry, section_headers) = (machine.header_size() as u64, 0, 0);
+        let own_size = machine.header_size() as u64;
+        let entry = 0;
+        let section_headers = 0;
         let segments = if machine.id == EM_MIPS { 4 } else { 3 };
         self.at = 0;
         MAGIC
@@ -124,7 +128,8 @@ impl Stub {
 
     /// The whole file.
     pub fn finish(&mut self) -> Option<&[u8]> {
-        let (size, symbol_size) = (self.image.len(), self.machine.symbol_size());
+        let size = self.image.len();
+        let symbol_size = self.machine.symbol_size();
         let is_mips = self.machine.id == EM_MIPS;
         if is_mips {
             // Its dynamic loader reads these without asking whether they are there.
@@ -152,7 +157,8 @@ impl Stub {
             self.segment(PT_MIPS_ABIFLAGS, ABI_FLAGS, DYNAMIC - ABI_FLAGS, 8)?;
         }
         self.at = HASH;
-        let (buckets, symbols) = (1, 1);
+        let buckets = 1;
+        let symbols = 1;
         self.put_all(4, &[buckets, symbols])?;
         Some(&self.image)
     }

@@ -46,7 +46,8 @@ pub(crate) struct Caller<'c, 'r> {
 impl<'c> Caller<'c, '_> {
     /// The name that rules and statistics know it by.
     fn proper_name(&self, name: &str) -> Result<Name, Error> {
-        let ((target, method), mut proper) = (cut(name, b'.'), Name::new());
+        let (target, method) = cut(name, b'.');
+        let mut proper = Name::new();
         if target.starts_with('@') {
             let (module, class) = self
                 .registry
@@ -65,7 +66,8 @@ impl<'c> Caller<'c, '_> {
     where
         'c: 'n,
     {
-        let (registry, (target, method)) = (self.registry, cut(name, b'.'));
+        let registry = self.registry;
+        let (target, method) = cut(name, b'.');
         if self.session.peer.is_limited {
             let proper = self.proper_name(name);
             self.session.permit(
@@ -116,7 +118,8 @@ impl<'c> Caller<'c, '_> {
         doc: &mut Doc<'_>,
         key: &str,
     ) -> Result<(), Error> {
-        let (registry, own_request) = (self.registry, !self.session.grouped);
+        let registry = self.registry;
+        let own_request = !self.session.grouped;
         if callee.signature.is_deferred() && self.session.grouped && self.session.remote {
             return Err(error!(
                 Busy,
@@ -155,14 +158,12 @@ impl<'c> Caller<'c, '_> {
         doc: &mut Doc<'_>,
         key: &str,
     ) -> Result<(), Error> {
-        let (registry, name) = (
-            self.registry,
-            if object.is_some() {
-                cut(name, b'.').1
-            } else {
-                name
-            },
-        );
+        let registry = self.registry;
+        let name = if object.is_some() {
+            cut(name, b'.').1
+        } else {
+            name
+        };
         // A group is one request, in which an isolated function must run to its end.
         if signature.is_deferred() || !self.session.grouped && registry.may_wait(object, name)? {
             self.session.held.forget_ended(registry);

@@ -58,7 +58,8 @@ pub fn run(path: &str, words: &[Word<'_>], json: bool) -> Result<bool, Error> {
     // A service that is full has replied and hung up already, and its reply says so.
     let _ = socket::send(socket.raw(), &line);
     socket::end_sending(socket.raw());
-    let (mut chunk, mut succeeded) = ([0; 4096], None);
+    let mut chunk = [0; 4096];
+    let mut succeeded = None;
     loop {
         let mut reply = match (sys::read(socket.raw(), &mut chunk), succeeded) {
             (Ok(count @ 1..), _) => &chunk[..count],

@@ -99,11 +99,12 @@ impl<'c, 'r> Command<'c, 'r> {
             match first {
                 "call" => command.call(next()?, &mut words, doc, key),
                 "new" => {
-                    let (class, pair) = (next()?, |word| {
+                    let class = next()?;
+                    let pair = |word| {
                         Word::text(word)?
                             .split_once('=')
                             .ok_or_else(|| verb.misuse())
-                    });
+                    };
                     let settings: heapless::Vec<_, MAX_WORDS> = words
                         .map(|word| pair(word).map(|(name, value)| Item::keyed(name, value)))
                         .collect::<Result<_, _>>()?;
@@ -157,13 +158,11 @@ impl<'c, 'r> Command<'c, 'r> {
             let _ = items.resize(MAX_ITEMS, Item::new(Value::NULL));
         }
         let mut params = params.iter();
-        let (mut reader, mut args) = (
-            Reader {
-                items: &mut items,
-                handles: &handles,
-            },
-            heapless::Vec::<_, { MAX_PARAMS + 1 }>::new(),
-        );
+        let mut reader = Reader {
+            items: &mut items,
+            handles: &handles,
+        };
+        let mut args = heapless::Vec::<_, { MAX_PARAMS + 1 }>::new();
         for Word { bytes, quoted } in words.take(MAX_PARAMS + 1) {
             // The registry words the error for one too many.
             let value = params.next().map_or(Ok(Value::NULL), |param| {
@@ -275,7 +274,8 @@ impl<'c, 'r> Command<'c, 'r> {
 
     /// The changes that stop no module.
     fn amend(&mut self, verb: &Verb, args: &[&str]) -> Result<(), Error> {
-        let (registry, session) = (&mut *self.registry, &*self.session);
+        let registry = &mut *self.registry;
+        let session = &*self.session;
         match (verb.name(), args) {
             ("set", [name, value] | [name, "=", value]) if session.grouped => {
                 registry.set_for_request(name, value)
@@ -327,8 +327,9 @@ impl<'c, 'r> Command<'c, 'r> {
         doc: &mut Doc<'_>,
         key: &str,
     ) -> Result<(), Error> {
-        let (registry, session, environment) =
-            (&*self.registry, &mut *self.session, self.environment);
+        let registry = &*self.registry;
+        let session = &mut *self.session;
+        let environment = self.environment;
         match (verb.name(), args) {
             ("list", []) => describe::list(doc, key, registry, environment),
             ("info", []) => describe::info(

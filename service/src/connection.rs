@@ -70,10 +70,8 @@ impl Client {
 
     /// Gives it the rights that it has under a new configuration, and ends the watches that it has lost.
     pub(crate) fn judge_anew(&self, epoll: &Epoll, config: Config<'_>) {
-        let (old, peer) = (
-            self.session.borrow().peer,
-            Peer::at(self.socket.number(), config),
-        );
+        let old = self.session.borrow().peer;
+        let peer = Peer::at(self.socket.number(), config);
         // Without any section the socket is the owner's alone again.
         let peer = if old.is_limited && !peer.is_limited {
             old.shut_out()
@@ -116,7 +114,8 @@ impl Client {
 
     /// Whether nothing is left to do for it.
     pub(crate) fn is_done(&self) -> bool {
-        let (session, outbox) = (self.session.borrow(), self.outbox.borrow());
+        let session = self.session.borrow();
+        let outbox = self.outbox.borrow();
         let is_watching = !outbox.patterns.is_empty() && !outbox.is_deaf;
         let has_said_all = self.lines.borrow().at_end && !self.has_more() && !is_watching;
         let is_cut_off = session.awaits_events() && (session.ended || !is_watching);
@@ -126,7 +125,8 @@ impl Client {
 
     /// Watches for whatever lets it go on.
     pub(crate) fn plan(&self, epoll: &Epoll) {
-        let (lines, session) = (self.lines.borrow(), self.session.borrow());
+        let lines = self.lines.borrow();
+        let session = self.session.borrow();
         let mut interest = 0;
         if !(session.ended || lines.at_end || lines.is_full()) {
             interest |= libc::EPOLLIN;

@@ -211,7 +211,8 @@ impl<'r> Interface<'r> {
             comment(f, description)?;
             write!(f, "method {}(", method_name(signature.name()))?;
             for (at, param) in signature.params().enumerate() {
-                let (comma, kind) = (if at > 0 { ", " } else { "" }, type_name(param.kind));
+                let comma = if at > 0 { ", " } else { "" };
+                let kind = type_name(param.kind);
                 write!(
                     f,
                     "{comma}{}: {}{kind}",

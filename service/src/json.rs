@@ -49,7 +49,9 @@ pub fn parse<'a>(json: &[u8], mut room: Room<'a>) -> Result<Value<'a>, Error> {
 
 /// The elements of the array or object whose inside is `rest`, if that is well formed.
 fn count(rest: &[u8]) -> usize {
-    let (mut lexer, mut depth, mut commas) = (SliceLexer::new(rest), 0, 0);
+    let mut lexer = SliceLexer::new(rest);
+    let mut depth = 0;
+    let mut commas = 0;
     if matches!(lexer.ws_peek(), Some(b']' | b'}')) {
         return 0;
     }
@@ -162,7 +164,9 @@ impl<'a> Room<'a> {
             .split_at_mut_checked(count(lexer.as_slice()))
             .ok_or(Flaw::TooLarge)?;
         self.items = rest;
-        let (is_alone, mut free, mut bytes) = (items.len() == 1, items.iter_mut(), None);
+        let is_alone = items.len() == 1;
+        let mut free = items.iter_mut();
+        let mut bytes = None;
         lexer.seq(
             if has_keys { b'}' } else { b']' },
             SliceLexer::ws_peek,

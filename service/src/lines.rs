@@ -131,10 +131,8 @@ impl Lines {
             .bytes
             .iter()
             .position(|&byte| byte == self.terminator());
-        let (end, overlong) = (
-            length.unwrap_or(self.bytes.len()),
-            length.is_none() && self.is_full(),
-        );
+        let end = length.unwrap_or(self.bytes.len());
+        let overlong = length.is_none() && self.is_full();
         match (core::mem::replace(&mut self.skipping, overlong), overlong) {
             (true, _) => {}
             (false, true) if self.is_varlink => run(Err(error!(

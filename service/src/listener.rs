@@ -47,7 +47,8 @@ fn remove_if_stale(file: &Path, path: &str) -> Result<(), Error> {
 
 impl Listener {
     pub(crate) fn new(path: &str) -> Result<Self, Error> {
-        let (file, failed) = (Path::new(path)?, |errno: Errno| errno.about(path));
+        let file = Path::new(path)?;
+        let failed = |errno: Errno| errno.about(path);
         // Between its `bind` and its `listen`, another board's socket would look stale.
         let _turn = Path::format(format_args!("{}.", folder(path)))?.lock_folder(MAX_WAIT);
         remove_if_stale(&file, path)?;
@@ -61,10 +62,8 @@ impl Listener {
 
     /// For a socket that is listening already.
     pub(crate) fn over(socket: Fd) -> Result<Self, Errno> {
-        let (epoll, alarm) = (
-            Epoll::new()?,
-            clock::alarm().map_or(GuardedFd::none(), GuardedFd::new),
-        );
+        let epoll = Epoll::new()?;
+        let alarm = clock::alarm().map_or(GuardedFd::none(), GuardedFd::new);
         for fd in [socket.raw()].into_iter().chain(alarm.get()) {
             epoll.control(libc::EPOLL_CTL_ADD, fd, libc::EPOLLIN, KNOCK)?;
         }

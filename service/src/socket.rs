@@ -177,9 +177,8 @@ impl Service {
         if self.revision.replace(registry.revision()) == registry.revision() {
             return;
         }
-        let (config, complain) = (registry.config(), &mut |error: &Error| {
-            registry.log(Level::Error, "modreg", error)
-        });
+        let config = registry.config();
+        let complain = &mut |error: &Error| registry.log(Level::Error, "modreg", error);
         let fingerprint = access::fingerprint(config);
         if self.checked.replace(fingerprint) != fingerprint {
             access::check(Default::default(), config, complain);
@@ -205,14 +204,12 @@ impl Service {
             .modules()
             .filter(|module| module.state() == State::Running)
             .count();
-        let (others, remark) = (
-            registry.modules().count() + registry.refusals().count() - running,
-            if environment.needs_restart() {
-                "; it needs a restart"
-            } else {
-                ""
-            },
-        );
+        let others = registry.modules().count() + registry.refusals().count() - running;
+        let remark = if environment.needs_restart() {
+            "; it needs a restart"
+        } else {
+            ""
+        };
         manager::notify(format_args!(
             "STATUS={running} modules run, and {others} do not{remark}"
         ));
@@ -310,11 +307,9 @@ impl Service {
         let find = |is_free: fn(&Client) -> bool| {
             (0..).zip(self.clients).find(|(_, client)| is_free(client))
         };
-        let (peer, place) = (
-            Peer::at(socket.raw(), registry.config()),
-            find(|client| !client.socket.is_some())
-                .or_else(|| find(|client| client.socket.get().is_none())),
-        );
+        let peer = Peer::at(socket.raw(), registry.config());
+        let place = find(|client| !client.socket.is_some())
+            .or_else(|| find(|client| client.socket.get().is_none()));
         let count = |is_alike: fn(Peer) -> bool| {
             self.clients
                 .iter()
@@ -387,7 +382,8 @@ impl Service {
         registry: &mut Registry<'_>,
         environment: &Environment<'_>,
     ) {
-        let (lines, session) = (&mut *client.lines.borrow_mut(), &client.session);
+        let lines = &mut *client.lines.borrow_mut();
+        let session = &client.session;
         session.borrow_mut().remote = true;
         if lines.take_plain() {
             client.outbox.borrow_mut().form = Form::Text;

@@ -67,9 +67,8 @@ impl<'a> Parameters<'a> {
     }
 
     fn list(self, name: &'a str, has_keys: bool) -> Served<&'a [Item<'a>]> {
-        let (value, fits) = (self.get(name), |item: &Item<'_>| {
-            (item.key != Value::NULL) == has_keys
-        });
+        let value = self.get(name);
+        let fits = |item: &Item<'_>| (item.key != Value::NULL) == has_keys;
         value
             .as_array()
             .filter(|items| items.iter().all(fits))
@@ -134,10 +133,8 @@ impl Command<'_, '_> {
         key: &str,
     ) -> Served {
         let message = Parameters(message.as_array().unwrap_or(&[]));
-        let (whole, given) = (
-            message.text("method")?,
-            Parameters(message.list("parameters", true)?),
-        );
+        let whole = message.text("method")?;
+        let given = Parameters(message.list("parameters", true)?);
         let (interface, method) = whole.rsplit_once('.').unwrap_or(("", whole));
         let no_method = || Refusal::about("MethodNotFound", "method", &whole);
         match (interface, method) {
@@ -176,7 +173,8 @@ impl Command<'_, '_> {
 
     /// A client learns nothing of one that it may not call, not even whether that exists.
     fn permit_interface(&mut self, name: &str) -> Served {
-        let (peer, config) = (self.session.peer, self.registry.config());
+        let peer = self.session.peer;
+        let config = self.registry.config();
         match !peer.is_limited
             || Interface::named(self.registry, name)
                 .is_some_and(|found| peer.may_know(config, found.target))
@@ -249,9 +247,10 @@ impl Command<'_, '_> {
         let given = given.only(|name| declared.clone().any(|field| field.0 == name))?;
         match verb.name() {
             "call" => {
-                let (name, list) = (given.text("function")?, given.list("args", false)?);
-                let (mut caller, mut args) =
-                    (self.caller(), heapless::Vec::<_, { MAX_PARAMS + 1 }>::new());
+                let name = given.text("function")?;
+                let list = given.list("args", false)?;
+                let mut caller = self.caller();
+                let mut args = heapless::Vec::<_, { MAX_PARAMS + 1 }>::new();
                 let callee = caller.find(name)?;
                 let mut params = callee.signature.params();
                 for item in list.iter().take(args.capacity()) {

@@ -33,7 +33,9 @@ impl<'a> Word<'a> {
 
 /// The length of the start of `text`, up to a byte that `ends` outside quotes and brackets.
 fn extent(text: &[u8], ends: fn(u8) -> bool) -> Result<usize, Error> {
-    let (mut quote, mut depth, mut escaped) = (None, 0, false);
+    let mut quote = None;
+    let mut depth = 0;
+    let mut escaped = false;
     let is_array = text.trim_ascii_start().starts_with(b"[") || !ends(b' ');
     for (at, &byte) in text.iter().enumerate() {
         match (quote, byte) {
@@ -70,7 +72,10 @@ fn unquote(bytes: &mut [u8]) -> Result<Word<'_>, Error> {
             quoted: false,
         });
     }
-    let (mut from, mut to, mut quote, mut quoted) = (0, 0, None, false);
+    let mut from = 0;
+    let mut to = 0;
+    let mut quote = None;
+    let mut quoted = false;
     while let Some(&byte) = bytes.get(from) {
         from += 1;
         bytes[to] = match (quote, byte) {
@@ -119,7 +124,8 @@ pub(crate) fn without_mark(line: &[u8]) -> &[u8] {
 /// The words of a line. One that starts with `#` has none.
 pub fn split(line: &mut [u8]) -> Result<Words<'_>, Error> {
     let skip = line.len() - without_mark(line).len();
-    let (mut rest, mut words) = (trim(&mut line[skip..]), Words::new());
+    let mut rest = trim(&mut line[skip..]);
+    let mut words = Words::new();
     while !(rest.is_empty() || words.is_empty() && rest.starts_with(b"#")) {
         let (word, later) = rest.split_at_mut(extent(rest, |byte| byte.is_ascii_whitespace())?);
         words
@@ -205,7 +211,8 @@ impl<'a> Reader<'a, '_> {
 
     /// Reads `1, two, key: "three"`.
     fn array(&mut self, mut text: &'a mut [u8], depth: usize) -> Result<Value<'a>, Error> {
-        let (mut count, mut rest) = (0, &*text);
+        let mut count = 0;
+        let mut rest = &*text;
         while !rest.trim_ascii().is_empty() {
             rest = rest
                 .get(extent(rest, |byte| byte == b',')? + 1..)

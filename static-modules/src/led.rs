@@ -39,7 +39,8 @@ fn checked(name: &str) -> Result<&str> {
 }
 
 fn list(cx: &Context<Led>) -> Result<impl Output> {
-    let (root, mut fits) = (cx.settings().root.get(), true);
+    let root = cx.settings().root.get();
+    let mut fits = true;
     let mut names = heapless::Vec::<heapless::Vec<u8, 64>, 64>::new();
     let mut add = |name: &[u8]| {
         let at = names.partition_point(|other| other.as_slice() < name);
@@ -68,11 +69,9 @@ fn read(cx: &Context<Led>, name: &str, attribute: &str) -> Result<i64> {
 }
 
 fn write(cx: &Context<Led>, name: &str, attribute: &str, value: &dyn Display) -> Result {
-    let (root, name, mut text) = (
-        cx.settings().root.get(),
-        checked(name)?,
-        heapless::String::<64>::new(),
-    );
+    let root = cx.settings().root.get();
+    let name = checked(name)?;
+    let mut text = heapless::String::<64>::new();
     writeln!(text, "{value}").map_err(|_| "the value is too long")?;
     os::write(
         cx,

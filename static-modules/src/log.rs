@@ -129,9 +129,11 @@ impl Syslog {
     }
 
     fn log(&self, cx: &Context<Self>, level: u32, module: &[u8], message: &[u8]) -> Result {
-        let (settings, now) = (cx.settings(), Timestamp(clock::calendar()));
+        let settings = cx.settings();
+        let now = Timestamp(clock::calendar());
         let priority = settings.facility.get() * 8 + SEVERITIES[Level::of(level) as usize - 1];
-        let (ident, path) = (settings.ident.get(), settings.socket.get());
+        let ident = settings.ident.get();
+        let path = settings.socket.get();
         let text = format_args!(
             "<{priority}>{now} {ident}: {}: {}",
             Lossy(module),

@@ -25,7 +25,8 @@ modreg::module! {
 
 /// The first numbers of a file. The kernel prints them with two decimals.
 fn decimals<const N: usize>(cx: &Context<Sys>, path: &str) -> Result<[f64; N]> {
-    let (mut buffer, mut numbers) = ([0; 128], [0.0; N]);
+    let mut buffer = [0; 128];
+    let mut numbers = [0.0; N];
     let mut words = pieces(os::read(cx, format_args!("{path}"), &mut buffer)?, b' ')
         .map(|word| cut(word, b'.'));
     for number in &mut numbers {

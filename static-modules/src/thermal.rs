@@ -25,7 +25,8 @@ modreg::module! {
 }
 
 fn zones(cx: &Context<Thermal>) -> Result<impl Output> {
-    let (root, mut numbers) = (cx.settings().root.get(), heapless::Vec::<i64, 64>::new());
+    let root = cx.settings().root.get();
+    let mut numbers = heapless::Vec::<i64, 64>::new();
     let mut fits = true;
     let mut add = |name: &[u8]| {
         if let Some(number) = core::str::from_utf8(name)

@@ -25,10 +25,8 @@ pub(crate) struct Timestamp(pub(crate) i64);
 
 impl Display for Timestamp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (mut day, time) = (
-            self.0.div_euclid(DAY).rem_euclid(DAYS_OF_A_CYCLE),
-            self.0.rem_euclid(DAY) as u32,
-        );
+        let mut day = self.0.div_euclid(DAY).rem_euclid(DAYS_OF_A_CYCLE);
+        let time = self.0.rem_euclid(DAY) as u32;
         for year in 1970.. {
             let is_leap = year % 4 == 0 && (year % 100 != 0 || year % 400 == 0);
             for (month, length) in MONTHS {

@@ -112,10 +112,8 @@ pub fn run(options: &Options, json: bool) -> Result<bool> {
         });
     let bytes = read(&root.resolve(program))?;
     let within = |error: Error| error.within(&program);
-    let (mut declared, object) = (
-        Declared::parse(&bytes).map_err(within)?,
-        Object::parse(program, &bytes).map_err(within)?,
-    );
+    let mut declared = Declared::parse(&bytes).map_err(within)?;
+    let object = Object::parse(program, &bytes).map_err(within)?;
     let capacities = declared.capacities.ok_or(format!(
         "{program} records no capacities: give it its memory with modreg::storage! or MODREG_STORAGE"
     ))?;
@@ -281,14 +279,12 @@ fn other_bad_settings(registry: &mut Registry<'_>, note: &dyn Fn(&dyn std::fmt::
 fn graph(registry: &Registry<'_>) -> Result<String> {
     let mut out = String::from("digraph modules {\n");
     for module in registry.modules() {
-        let (name, shape) = (
-            display_name(module),
-            if module.path().is_some() {
-                "ellipse"
-            } else {
-                "box"
-            },
-        );
+        let name = display_name(module);
+        let shape = if module.path().is_some() {
+            "ellipse"
+        } else {
+            "box"
+        };
         let colour = if module.reason().is_empty() {
             "black"
         } else {

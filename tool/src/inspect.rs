@@ -23,7 +23,9 @@ impl Declared {
 
     pub fn parse(bytes: &[u8]) -> std::result::Result<Self, modreg::Error> {
         let elf = Elf::read(&bytes)?;
-        let (mut places, mut capacities, mut notes) = (Vec::new(), None, Vec::new());
+        let mut places = Vec::new();
+        let mut capacities = None;
+        let mut notes = Vec::new();
         elf.notes(abi::NOTE_OWNER, abi::NOTE_MODULE, &mut |place| {
             places.push(place)
         })?;
@@ -67,9 +69,8 @@ impl Declared {
 }
 
 pub fn run(path: &Path, markdown: bool, json: bool) -> Result {
-    let (bytes, placed) = (read(path)?, |error: modreg::Error| {
-        error.within(&path.display())
-    });
+    let bytes = read(path)?;
+    let placed = |error: modreg::Error| error.within(&path.display());
     let file = Declared::parse(&bytes).map_err(placed)?;
     let in_ram = Image::is_meant(&bytes).then(|| Image::check(&bytes));
     let in_ram = in_ram.transpose().map_err(placed)?;

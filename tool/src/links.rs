@@ -183,10 +183,12 @@ impl<'r> Linker<'r> {
             .first()
             .map(|program| self.bequest(program))
             .unwrap_or_default();
-        let (mut scope, mut is_whole) = (vec![Rc::new(file)], true);
+        let mut scope = vec![Rc::new(file)];
+        let mut is_whole = true;
         let mut queue = std::collections::VecDeque::from([(scope[0].clone(), from_program)]);
         while let Some(seeker) = queue.pop_front() {
-            let (user, subject) = (&seeker.0, subject(&scope, &seeker.0));
+            let user = &seeker.0;
+            let subject = subject(&scope, &seeker.0);
             for name in &user.needed {
                 let Some(library) = self.find(name, &seeker) else {
                     problems.push(format!(
@@ -237,14 +239,12 @@ impl<'r> Linker<'r> {
         } else {
             libc.versions.contains(RELR) && says_so
         };
-        let (size, room) = (
-            object.static_tls,
-            if self.is_musl() {
-                0
-            } else {
-                SPARE_TLS.saturating_sub(self.static_tls)
-            },
-        );
+        let size = object.static_tls;
+        let room = if self.is_musl() {
+            0
+        } else {
+            SPARE_TLS.saturating_sub(self.static_tls)
+        };
         let remedy = "build it with -fPIC and without the initial-exec model";
         if object.has_packed_relocations && !can_unpack {
             return Some(musl::NO_PACKED_RELOCATIONS.into());
@@ -280,7 +280,8 @@ impl<'r> Linker<'r> {
     /// Links one file with all that it needs, and gives what is wrong. The first is the program. An
     /// add-on whose symbols are shared is bound lazily.
     pub fn link(&mut self, file: Object, is_global: bool) -> Vec<String> {
-        let (is_program, mut problems) = (self.global.is_empty(), Vec::new());
+        let is_program = self.global.is_empty();
+        let mut problems = Vec::new();
         let earlier: Vec<_> = self.loaded.values().cloned().collect();
         let (scope, is_whole) = self.gather(file, &mut problems);
         for user in scope.iter().filter(|user| !has(&earlier, user)) {

@@ -111,7 +111,8 @@ impl Object {
     }
 
     fn read_symbols(&mut self, dynamic: &Dynamic<'_>) {
-        let (elf, binds_now) = (dynamic.elf, dynamic.binds_now());
+        let elf = dynamic.elf;
+        let binds_now = dynamic.binds_now();
         let bound_at_load: BTreeSet<u32> = dynamic
             .relocations()
             .map(|relocation| relocation.symbol)

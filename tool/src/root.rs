@@ -17,7 +17,9 @@ impl Root {
                 .map(|part| part.as_os_str().into())
                 .collect()
         };
-        let (mut left, mut inside, mut links) = (parts(path.as_ref()), PathBuf::new(), 0);
+        let mut left = parts(path.as_ref());
+        let mut inside = PathBuf::new();
+        let mut links = 0;
         while let Some(part) = left.pop() {
             match Path::new(&part).components().next() {
                 Some(Component::RootDir) => inside.clear(),

@@ -111,7 +111,8 @@ fn install(
     if examine(registry, versions.draft(file)?.as_str())? != name {
         return Err(error!(Busy, "{file}: it changed while it was copied"));
     }
-    let (before, newest) = (running(registry, versions, name), versions.newest());
+    let before = running(registry, versions, name);
+    let newest = versions.newest();
     let was_running = registry
         .module(name)
         .is_ok_and(|module| module.state() == State::Running);

@@ -32,7 +32,8 @@ pub(super) fn read<'r>(
     dynamic: &Dynamic<'_>,
     config: Config<'r>,
 ) -> Result<Option<Buffer<'r>>, Error> {
-    let (mut found, mut count) = (None, 0usize);
+    let mut found = None;
+    let mut count = 0usize;
     dynamic
         .elf
         .notes(abi::NOTE_OWNER, abi::NOTE_MODULE, &mut |note| {

@@ -21,7 +21,8 @@ pub(crate) fn candidate<T>(
             .map(Some)
             .map_err(|error| error.within(&path))
     };
-    let (request, mut skip) = (query.request, query.attempt);
+    let request = query.request;
+    let mut skip = query.attempt;
     if let Some((dir, name)) = installed(query) {
         let below = |limit| installed::version_below(files, dir, &name, limit);
         for version in core::iter::successors(below(u32::MAX), |&version| below(version)) {
@@ -43,10 +44,8 @@ pub(crate) fn candidate<T>(
             Ok(None)
         };
     }
-    let (name, dirs) = (
-        request.strip_suffix(".so").unwrap_or(request),
-        query.config.value(&EXTENSION_DIR),
-    );
+    let name = request.strip_suffix(".so").unwrap_or(request);
+    let dirs = query.config.value(&EXTENSION_DIR);
     let lowered = Show(|f: &mut fmt::Formatter<'_>| {
         name.chars()
             .try_for_each(|c| f.write_char(c.to_ascii_lowercase()))
@@ -88,7 +87,8 @@ pub(crate) fn candidate<T>(
 /// Where the installed versions are that come before any other. A path that neither the
 /// configuration names nor a running add-on came by means just that file.
 fn installed<'r>(query: &Query<'r>) -> Option<(&'r str, installed::Name)> {
-    let (dir, request) = (installed::install_dir(query.config)?, query.request);
+    let dir = installed::install_dir(query.config)?;
+    let request = query.request;
     let is_configured = || {
         query
             .config

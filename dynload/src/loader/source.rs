@@ -246,10 +246,8 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
         origin: &str,
         file: &mut File,
     ) -> Result<Fd, Error> {
-        let (wanted, is_signed) = (
-            self.seal_for(query, origin, file),
-            query.config.given(&keys::TRUSTED_KEY).is_some(),
-        );
+        let wanted = self.seal_for(query, origin, file);
+        let is_signed = query.config.given(&keys::TRUSTED_KEY).is_some();
         if wanted == Seal::None {
             return Ok(original);
         }
@@ -402,7 +400,8 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
 
     /// Whether a row holds this very add-on already.
     fn is_twin(&self, row: &Row, (file, contents): (&File, &Fd), reloading: bool) -> bool {
-        let (old, is_used) = (row.file.get(), row.users.get() > 0);
+        let old = row.file.get();
+        let is_used = row.users.get() > 0;
         let same_file = old.status.is_unchanged_from(&file.status);
         // While it is in use, a copy under another path is another file that claims its name.
         let may_share = !is_used || reloading || same_file || old.path_hash == file.path_hash;
@@ -445,7 +444,8 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
     /// # Safety
     /// Nothing runs its code any more.
     unsafe fn unmap(&self, token: u16, row: &Row, mapping: Mapping) {
-        let (address, recovery) = (row.memory().start, self.recovery.get());
+        let address = row.memory().start;
+        let recovery = self.recovery.get();
         let outer = recovery.map(|part| (part.enter)(&self.table, Some((token, Phase::Unloading))));
         // SAFETY: the caller's promise.
         mapping

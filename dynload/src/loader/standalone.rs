@@ -46,7 +46,8 @@ pub unsafe fn open(
                 confine()?;
                 Library::open(&seal::proc_path(fd)?, false)?
             };
-            let (span, bias) = (elf.span(0), library.bias());
+            let span = elf.span(0);
+            let bias = library.bias();
             library.entry(
                 name,
                 &(bias.wrapping_add(span.start as usize)..bias.wrapping_add(span.end as usize)),

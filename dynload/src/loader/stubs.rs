@@ -142,7 +142,8 @@ pub(super) unsafe fn open_at_home(
     may_rename: bool,
     last: &dyn Fn() -> Result<(), Error>,
 ) -> Result<Opened, Error> {
-    let (machine, own_folder) = (dynamic.elf.machine, folder(origin.as_str()));
+    let machine = dynamic.elf.machine;
+    let own_folder = folder(origin.as_str());
     let open_folder = |path: Path| {
         path.open(libc::O_PATH)
             .map_err(|errno: Errno| errno.about(path.as_str()))

@@ -183,10 +183,8 @@ pub unsafe fn create(
         let Some(owner) = maker(start) else {
             return real(thread, attributes, start, argument);
         };
-        let (access, kind) = (
-            libc::PROT_READ | libc::PROT_WRITE,
-            libc::MAP_PRIVATE | libc::MAP_ANONYMOUS,
-        );
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        let kind = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
         let mapping = libc::mmap(null_mut(), size_of::<Passport>(), access, kind, -1, 0);
         if mapping == libc::MAP_FAILED {
             return libc::EAGAIN;

@@ -10,7 +10,8 @@ use modreg_linux::sys::{Errno, Fd, Files, Path};
 
 /// Reads the line of base64 that follows the comment.
 fn read<const N: usize>(files: Files<'_>, path: &str, what: &str) -> Result<Line<N>, Error> {
-    let (file, mut found) = (files.open(path)?, None);
+    let file = files.open(path)?;
+    let mut found = None;
     file.regular(4096).map_err(|error| error.within(&path))?;
     each_line(&file, path, &mut |line, _| {
         found = found.or_else(|| Line::find(line.as_bytes()));

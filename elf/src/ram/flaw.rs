@@ -33,7 +33,8 @@ pub(super) fn need(holds: bool, flaw: Flaw) -> Checked {
 #[cold]
 #[inline(never)]
 pub(super) fn refusal(kind: ErrorKind, before: &str, subject: Subject<'_>, after: &str) -> Error {
-    let (before, after) = (Subject::Text(before), Subject::Text(after));
+    let before = Subject::Text(before);
+    let after = Subject::Text(after);
     Error::new(kind, format_args!("{before}{subject}{after}"))
 }
 

@@ -103,7 +103,8 @@ impl<'f> Layout<'f> {
         }
         for section in sections.as_chunks::<{ size_of::<Section>() }>().0 {
             if word(section, section::KIND) == SHT_ARM_ATTRIBUTES {
-                let (at, size) = (word(section, section::OFFSET), word(section, section::SIZE));
+                let at = word(section, section::OFFSET);
+                let size = word(section, section::SIZE);
                 layout.attributes = part(file, at, size).ok_or(Flaw::CutShort)?;
             }
         }
@@ -112,19 +113,15 @@ impl<'f> Layout<'f> {
 
     #[inline(never)]
     fn contents(&self, segment: &Segment) -> Option<&'f [u8]> {
-        let (at, size) = (
-            word(segment, segment::OFFSET),
-            word(segment, segment::FILE_SIZE),
-        );
+        let at = word(segment, segment::OFFSET);
+        let size = word(segment, segment::FILE_SIZE);
         part(self.file, at, size)
     }
 
     fn take_in(&mut self, segment: &Segment) -> Checked {
         let contents = self.contents(segment).ok_or(Flaw::CutShort)?;
-        let (address, size) = (
-            word(segment, segment::ADDRESS),
-            word(segment, segment::MEMORY_SIZE),
-        );
+        let address = word(segment, segment::ADDRESS);
+        let size = word(segment, segment::MEMORY_SIZE);
         let align = word(segment, segment::ALIGN);
         match word(segment, segment::KIND) {
             PT_TLS => return Err(Flaw::ThreadLocal),

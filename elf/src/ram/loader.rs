@@ -162,7 +162,8 @@ impl<'a, const N: usize> Loader<'a, N> {
 // the caller of `new` vouches for the code.
 unsafe impl<const N: usize> Source for Loader<'_, N> {
     fn find<'r>(&self, query: Query<'r>) -> Result<Option<Candidate<'r>>, Error> {
-        let (name, mut found) = (Subject::Text(query.request), None);
+        let name = Subject::Text(query.request);
+        let mut found = None;
         self.files.show(query.request, query.attempt, &mut |file| {
             found.get_or_insert_with(|| self.admit(file, query));
         });

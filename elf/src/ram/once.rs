@@ -28,7 +28,8 @@ impl Once {
 
     /// Checks a file, copies it into RAM and runs its constructors. A refusal leaves RAM as it was.
     pub fn load(&mut self, file: File<'_>) -> Result<Entry<'static>, Error> {
-        let (image, Range { start, end }) = (self.device.check(file)?, self.free.clone());
+        let image = self.device.check(file)?;
+        let Range { start, end } = self.free.clone();
         let place = fit(&image, start.addr()..end.addr()).ok_or_else(|| no_room(&image))?;
         self.free.start = start.with_addr(place.end);
         // SAFETY: the place is aligned, lies in RAM that is this loader's for good, and is never

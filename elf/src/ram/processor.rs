@@ -34,7 +34,8 @@ const PREAMBLE: usize = 16;
 
 /// The first byte of each numeric attribute's value, by its tag. An absent one is zero.
 fn values(attributes: &[u8]) -> [u8; 64] {
-    let (mut values, mut bytes) = ([0; 64], attributes.iter().copied().skip(PREAMBLE));
+    let mut values = [0; 64];
+    let mut bytes = attributes.iter().copied().skip(PREAMBLE);
     while let (Some(tag), Some(first)) = (bytes.next(), bytes.next()) {
         let is_text = matches!(tag, CPU_RAW_NAME | CPU_NAME) || tag > COMPATIBILITY && tag % 2 == 1;
         // Text ends in a NUL, and a number with its first byte below 128.

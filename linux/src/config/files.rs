@@ -38,7 +38,8 @@ fn read_conf_dir(files: Files<'_>, config: &mut ConfigWriter<'_>) -> Result<(), 
     };
     let mut last = Key::new();
     loop {
-        let (mut next, mut count) = (Key::new(), 0);
+        let mut next = Key::new();
+        let mut count = 0;
         let mut consider = |name: &[u8]| {
             let name = core::str::from_utf8(name).unwrap_or("");
             let wanted = name.ends_with(".ini") && !name.starts_with('.');

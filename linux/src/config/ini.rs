@@ -16,7 +16,9 @@ pub fn each_line(
     visit: &mut dyn FnMut(&str, u32) -> Result<(), Error>,
 ) -> Result<(), Error> {
     let mut line = heapless::Vec::<u8, MAX_LINE, u16>::new();
-    let (mut chunk, mut number, mut after_cr) = ([0; 512], 1, false);
+    let mut chunk = [0; 512];
+    let mut number = 1;
+    let mut after_cr = false;
     loop {
         let count = sys::read(file.raw(), &mut chunk).map_err(|errno| errno.about(path))?;
         for &byte in if count == 0 {

@@ -25,12 +25,10 @@ pub fn name(addon: &str) -> Option<Name> {
 
 /// The highest version below `limit`.
 pub fn version_below(files: Files<'_>, dir: &str, name: &str, limit: u32) -> Option<u32> {
-    let (listing, mut best) = (
-        files
-            .find(Path::literal(format_args!("{dir}/{name}")).ok()?.as_str())
-            .ok()??,
-        None,
-    );
+    let listing = files
+        .find(Path::literal(format_args!("{dir}/{name}")).ok()?.as_str())
+        .ok()??;
+    let mut best = None;
     let number = |entry: &[u8]| {
         core::str::from_utf8(entry)
             .ok()

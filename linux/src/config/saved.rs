@@ -41,7 +41,8 @@ pub fn each_pair(
 }
 
 fn unescape(written: &str) -> Result<ValueText, Error> {
-    let (mut value, mut chars) = (ValueText::new(), written.chars());
+    let mut value = ValueText::new();
+    let mut chars = written.chars();
     while let Some(next) = chars.next() {
         let escaped = |letter| {
             ESCAPES

@@ -87,10 +87,8 @@ impl Child {
 
     /// Reaps it if it ends within `max_wait`. It must then not be used again.
     pub fn wait(&self, max_wait: Duration) -> Option<Exit> {
-        let (deadline, mut pause) = (
-            clock::monotonic() + max_wait.as_micros() as u64,
-            Duration::from_micros(20),
-        );
+        let deadline = clock::monotonic() + max_wait.as_micros() as u64;
+        let mut pause = Duration::from_micros(20);
         loop {
             match self.reap() {
                 None if clock::monotonic() < deadline => {

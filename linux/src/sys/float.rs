@@ -30,7 +30,8 @@ mod register {
     const SSE: u32 = 0xffff;
 
     pub(super) fn read() -> u32 {
-        let (mut sse, mut x87) = (0u32, 0u16);
+        let mut sse = 0u32;
+        let mut x87 = 0u16;
         // SAFETY: each instruction writes the one variable, which is of its size.
         unsafe {
             core::arch::asm!("stmxcsr [{}]", "fnstcw [{}]", in(reg) &raw mut sse, in(reg) &raw mut x87, options(nostack));
@@ -39,7 +40,8 @@ mod register {
     }
 
     pub(super) unsafe fn write(value: u32) {
-        let (sse, x87) = (value & SSE, (value >> 16) as u16);
+        let sse = value & SSE;
+        let x87 = (value >> 16) as u16;
         // SAFETY: the caller passes values that the registers take.
         unsafe {
             core::arch::asm!("ldmxcsr [{}]", "fldcw [{}]", in(reg) &raw const sse, in(reg) &raw const x87, options(nostack));

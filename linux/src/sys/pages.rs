@@ -12,10 +12,8 @@ impl<T> Pages<T> {
     /// All zeros are a valid `T`, or it is written before any use.
     unsafe fn map() -> Result<Self, Errno> {
         const { assert!(align_of::<T>() <= 4096) };
-        let (access, kind) = (
-            libc::PROT_READ | libc::PROT_WRITE,
-            libc::MAP_PRIVATE | libc::MAP_ANONYMOUS,
-        );
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        let kind = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
         // SAFETY: it asks for new memory.
         let start = unsafe { libc::mmap(null_mut(), size_of::<T>(), access, kind, -1, 0) };
         NonNull::new(start.cast())

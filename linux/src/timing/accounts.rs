@@ -33,10 +33,8 @@ impl Accounts {
     }
 
     fn with<T>(&self, module: &str, work: impl FnOnce(&mut Account) -> T) -> T {
-        let (all, name) = (
-            &mut *self.all.borrow_mut(),
-            &module.as_bytes()[..module.len().min(MAX_NAME)],
-        );
+        let all = &mut *self.all.borrow_mut();
+        let name = &module.as_bytes()[..module.len().min(MAX_NAME)];
         let at = all
             .iter()
             .position(|account| account.name == name)

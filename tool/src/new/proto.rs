@@ -85,7 +85,8 @@ fn parse(line: &str) -> Result<Function> {
             let [kind, name] = param.split_whitespace().collect::<Vec<_>>()[..] else {
                 return Err(format!("{param}: expected TYPE NAME").into());
             };
-            let (letter, name) = (letter(kind)?, identifier(name.trim_start_matches('$'))?);
+            let letter = letter(kind)?;
+            let name = identifier(name.trim_start_matches('$'))?;
             if letter == '-' || params.iter().any(|earlier| earlier.name == name) {
                 return Err(format!("{name}: a parameter is not void, and is named once").into());
             }

@@ -149,7 +149,8 @@ pub fn c(functions: &[Function]) -> Stubs {
         }
     };
     for function in functions {
-        let (mut signature, mut locals) = (String::from("("), String::new());
+        let mut signature = String::from("(");
+        let mut locals = String::new();
         for (at, param) in function.params.iter().enumerate() {
             let first_optional = param.optional && (at == 0 || !function.params[at - 1].optional);
             let joint =
@@ -178,7 +179,8 @@ pub fn c(functions: &[Function]) -> Stubs {
         } else {
             format!(") -> {}", letter(function.result))
         };
-        let (name, about) = (&function.name, &function.description);
+        let name = &function.name;
+        let about = &function.description;
         stubs.declarations += &format!(
             " \\\n    X(FUNCTION, {name}, fn_{name}, \"{signature}\", {})",
             c_string(about)
