@@ -123,16 +123,11 @@ impl<'a> Fields<'a> {
         }
     }
 
-    /// The bytes of the next field, with the least significant first.
     #[inline]
     fn take<const N: usize>(&mut self) -> [u8; N] {
         let (field, rest) = self.rest.split_first_chunk().unwrap_or((&[0; N], &[]));
-        let mut field = *field;
         self.rest = rest;
-        if self.big_endian {
-            field.reverse();
-        }
-        field
+        *field
     }
 
     pub fn byte(&mut self) -> u8 {
@@ -141,20 +136,35 @@ impl<'a> Fields<'a> {
 
     #[inline]
     pub fn half(&mut self) -> u16 {
-        u16::from_le_bytes(self.take())
+        let field = u16::from_le_bytes(self.take());
+        if self.big_endian {
+            field.swap_bytes()
+        } else {
+            field
+        }
     }
 
     #[inline]
     pub fn word(&mut self) -> u32 {
-        u32::from_le_bytes(self.take())
+        let field = u32::from_le_bytes(self.take());
+        if self.big_endian {
+            field.swap_bytes()
+        } else {
+            field
+        }
     }
 
     /// A field as wide as the file's class: an address, an offset or a size.
     #[inline]
     pub fn long(&mut self) -> u64 {
-        match self.wide {
-            true => u64::from_le_bytes(self.take()),
-            false => self.word().into(),
+        if !self.wide {
+            return self.word().into();
+        }
+        let field = u64::from_le_bytes(self.take());
+        if self.big_endian {
+            field.swap_bytes()
+        } else {
+            field
         }
     }
 }

@@ -90,9 +90,20 @@ impl<'b> Elf<'b> {
     /// Reads the header and the program headers.
     #[inline(never)]
     pub fn read(bytes: &'b dyn Bytes) -> Result<Self, Error> {
-        let mut elf = Self::read_header(bytes)?;
-        let table = elf.program_headers;
-        let size = elf.machine.segment_size();
+        // Filled in where it lies, since each move would copy the room for all segments.
+        let mut result = Self::read_header(bytes);
+        if let Ok(elf) = &mut result
+            && let Err(error) = elf.read_segments()
+        {
+            result = Err(error);
+        }
+        result
+    }
+
+    fn read_segments(&mut self) -> Result<(), Error> {
+        let bytes = self.bytes;
+        let table = self.program_headers;
+        let size = self.machine.segment_size();
         if usize::from(table.count) > MAX_SEGMENTS
             || table.count > 0 && usize::from(table.stride) != size
         {
@@ -100,18 +111,18 @@ impl<'b> Elf<'b> {
                 "the count or size of its program headers is out of range",
             ));
         }
-        let machine = elf.machine;
+        let machine = self.machine;
         let mut headers = Records::new(bytes, &machine, table.offset, size, table.count.into());
         for _ in 0..table.count {
             let segment = Segment::read(headers.next().ok_or_else(cut_short)?, machine.wide);
             if (machine.id, segment.kind) == (EM_MIPS, PT_MIPS_ABIFLAGS) {
                 let mut abi = [0; 8];
                 bytes.read(segment.offset, &mut abi).ok_or_else(cut_short)?;
-                elf.machine.float = FloatAbi::of_mips(abi);
+                self.machine.float = FloatAbi::of_mips(abi);
             }
-            let _ = elf.segments.push(segment);
+            let _ = self.segments.push(segment);
         }
-        Ok(elf)
+        Ok(())
     }
 
     /// Reads the header alone, which tells the machine, but for the float ABI of MIPS.
