@@ -2,8 +2,8 @@
 #![no_main]
 
 use modreg::{Item, Type, Value};
-use modreg_board::doc::{Buffer, Doc};
-use modreg_board::words::{MAX_ITEMS, Reader, split};
+use modreg_service::doc::{Buffer, Doc};
+use modreg_service::words::{MAX_ITEMS, Reader, split};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let (mut line, mut items) = (data.to_vec(), [Item::new(Value::NULL); MAX_ITEMS]);

@@ -8,6 +8,7 @@ libfuzzer_sys::fuzz_target!(|line: &str| {
     );
     let mut value = modreg_linux::config::ini::ValueText::new();
     assert!(
-        modreg_linux::config::ini::parse_line(line, &mut value).is_err() || value.len() <= line.len()
+        modreg_linux::config::ini::parse_line(line, &mut value).is_err()
+            || value.len() <= line.len()
     );
 });

@@ -1,4 +1,4 @@
-//! The `board` program as a library: a whole firmware in one line, or its service in your own loop.
+//! The `board` program as a library: a whole firmware in one line.
 //!
 //! A firmware with a built-in of its own and other capacities is this `main.rs`:
 //!
@@ -10,7 +10,7 @@
 //! modreg_board::main!(modreg::Storage<16, 256, 65536, 16, 16>);
 //! ```
 //!
-//! This crate's features choose the stock built-ins. [`Service`] is `board serve` on its own.
+//! This crate's features choose the stock built-ins. `modreg_service::Service` is `board serve` on its own.
 #![no_std]
 #![deny(unsafe_code, missing_docs, clippy::undocumented_unsafe_blocks)]
 
@@ -27,13 +27,8 @@ mod program;
 mod shell;
 mod shutdown;
 
-pub use modreg_service::{Environment, MAX_CLIENTS, MAX_LINE, Service};
 #[doc(hidden)]
-pub use {
-    modreg as __modreg, modreg_dynload as __dynload,
-    modreg_service::{describe, doc, words},
-    program::run as __run,
-};
+pub use {modreg as __modreg, modreg_dynload as __dynload, program::run as __run};
 
 /// The capacities of the stock board.
 pub type Storage = modreg::Storage<32, 1024, { 512 << 10 }, 128, 1024>;

@@ -17,33 +17,11 @@ typedef struct function_entry {
     void (*handler)(void);
 } function_entry;
 
-/* A table of functions may be const, and one that is not may be filled in through its entry. C has no
- * type for both, so the warning about a dropped const is off from here on. Define EXT_CONST_TABLES
- * to keep the warning and get a pointer to const. */
-#if defined(EXT_CONST_TABLES)
-typedef const function_entry *ext_table_;
-#elif defined(__cplusplus) && __cplusplus >= 201103L
-struct ext_table_ {
-    ext_table_() = default;
-    constexpr ext_table_(const function_entry *table) : first_(const_cast<function_entry *>(table)) {}
-    constexpr operator function_entry *() const { return first_; }
-    constexpr function_entry *operator->() const { return first_; }
-    function_entry *first_;
-};
-#else
-typedef function_entry *ext_table_;
-#if defined(__clang__)
-#pragma clang diagnostic ignored "-Wincompatible-pointer-types-discards-qualifiers"
-#elif !defined(__cplusplus)
-#pragma GCC diagnostic ignored "-Wdiscarded-qualifiers"
-#endif
-#endif
-
 /* An add-on exports `ext_entry *get_ext_entry(void)`. */
 typedef struct ext_entry {
     const char *name;
     int func_nums;
-    ext_table_ functions;
+    const function_entry *functions;
 } ext_entry;
 
 /* Loads an add-on of either form, binding lazily and globally. A name without a slash is looked for

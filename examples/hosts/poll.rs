@@ -3,8 +3,8 @@
 //! `poll-host CONFIG SOCKET` prints every event, until its standard input ends.
 
 use modreg::{Parts, Registry, Storage, Value};
-use modreg_board::{Environment, Service};
 use modreg_dynload::{Loader, Reactor, Timekeeper, read_config};
+use modreg_service::{Environment, Service};
 use std::io::Read;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {

@@ -6,8 +6,8 @@ use core::ffi::{c_char, c_int};
 use core::hint::black_box;
 use core::mem::MaybeUninit;
 use modreg::{Error, Parts, Registry};
-use modreg_board::{Environment, Service};
 use modreg_dynload::{Loader, Reactor, Timekeeper, read_config};
+use modreg_service::{Environment, Service};
 
 modreg::runtime!();
 

@@ -1,9 +1,9 @@
 //! Seeded random input for the parsers. `fuzz/` explores the same ones further.
 
 use modreg::{Item, Note, Type, Value as Typed};
-use modreg_board::doc::Doc;
-use modreg_board::words::{Reader, split};
 use modreg_linux::config::ini::{Line, ValueText, parse_line};
+use modreg_service::doc::Doc;
+use modreg_service::words::{Reader, split};
 use modreg_tests::{Random, Value, json};
 
 fn text(random: &mut Random, pieces: &[&str]) -> String {
@@ -124,7 +124,7 @@ fn whatever_a_command_means_prints_as_json_and_reads_back_the_same() {
         "@",
     ];
     let (mut random, mut accepted) = (Random(2), 0);
-    let mut out = Box::new(modreg_board::doc::Buffer::<4096>::new());
+    let mut out = Box::new(modreg_service::doc::Buffer::<4096>::new());
     for _ in 0..100_000 {
         let line = text(&mut random, &pieces);
         accepted += read(&mut line.clone().into_bytes(), |values| {

@@ -284,10 +284,20 @@ fn ext_h_takes_tables_that_are_const_and_tables_that_are_filled_in() {
         static const function_entry fixed[] = {{"ping", 0}};
         static function_entry open[1];
         ext_entry one = {"one", 1, fixed}, two = {"two", 1, open};
-        void fill(void) { two.functions[0].fname = one.functions->fname; two.functions = fixed; }"#,
+        void fill(void) { open[0].fname = one.functions->fname; two.functions = fixed; }"#,
+    );
+    scratch.write(
+        "careless.c",
+        "#include \"ext.h\"\nchar *drop_const(const char *text) { return text; }\n",
     );
     let script = r#"for language in c c++; do cc -Wall -Wextra -Werror -fsyntax-only -I"$MODREG_SOURCE/capi/include" -x $language old.c; done"#;
     run(&mut user_shell(&scratch.0, script), "").ok();
+    // The header silences no warning about its includer's own code.
+    let script = r#"cc -fsyntax-only -I"$MODREG_SOURCE/capi/include" careless.c 2>&1"#;
+    assert_has!(
+        run(&mut user_shell(&scratch.0, script), "").ok(),
+        "discards"
+    );
 }
 
 #[test]
