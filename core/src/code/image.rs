@@ -34,20 +34,20 @@ pub(crate) struct Position {
 
 type Adapter = unsafe fn(*const (), usize);
 
-/// An add-on's loan from its source. The texts follow it in its block, in this order: its path,
+/// An add-on's file, held through a token of its source. Texts follow in the block, in this order: its path,
 /// the request that found it, its alias, and the names in its `.deps` file.
-struct Loan {
+struct AddonFile {
     source: Erased<dyn Source>,
-    /// `None` once it has been given back.
+    /// `None` once the token has been released.
     token: Cell<Option<u16>>,
     position: Position,
     /// The file has no note, so the source writes one.
     has_alias: bool,
-    /// While it is open as [`Code::Adapted`].
+    /// Set while the file is open as [`Code::Adapted`].
     adapter: Cell<Option<Adapter>>,
     may_unmap: Cell<bool>,
     is_open: Cell<bool>,
-    /// While it is open as [`Code::Backend`].
+    /// Set while the file is open as [`Code::Backend`].
     backend: Cell<Option<BackendRef>>,
     path_length: u16,
     request_length: u16,
@@ -56,22 +56,22 @@ struct Loan {
     fallback: Slot<(), str>,
 }
 
-impl Loan {
-    fn give_back(&self) {
+impl AddonFile {
+    fn release(&self) {
         self.is_open.set(false);
         self.backend.set(None);
         self.adapter.set(None);
         if let Some(token) = self.token.take() {
-            // SAFETY: this held the token, the image gives no more callbacks, and its note vouches
+            // SAFETY: the file held the token, the image gives no more callbacks, and the note vouches
             // for unmapping.
             unsafe { self.source.release(token, self.may_unmap.get()) };
         }
     }
 }
 
-impl Head for Loan {
+impl Head for AddonFile {
     fn clear(&self) {
-        self.give_back();
+        self.release();
         self.note.take();
         self.fallback.take();
     }
@@ -80,51 +80,51 @@ impl Head for Loan {
 /// Where an add-on came from.
 #[derive(Clone, Copy)]
 pub(crate) struct Origin<'a> {
-    loan: &'a Loan,
+    file: &'a AddonFile,
     texts: &'a str,
 }
 
 impl<'a> Origin<'a> {
     pub(crate) fn path(self) -> &'a str {
-        self.texts.get(..self.loan.path_length.into()).unwrap_or("")
+        self.texts.get(..self.file.path_length.into()).unwrap_or("")
     }
 
     fn request_end(self) -> usize {
-        usize::from(self.loan.path_length) + usize::from(self.loan.request_length)
+        usize::from(self.file.path_length) + usize::from(self.file.request_length)
     }
 
     fn alias_end(self) -> usize {
-        self.request_end() + usize::from(self.loan.alias_length)
+        self.request_end() + usize::from(self.file.alias_length)
     }
 
-    /// The name or path that finds it again.
+    /// The name or path that finds the add-on again.
     pub(crate) fn requested_as(self) -> &'a str {
         self.texts
-            .get(self.loan.path_length.into()..self.request_end())
+            .get(self.file.path_length.into()..self.request_end())
             .unwrap_or("")
     }
 
     pub(crate) fn position(self) -> Position {
-        self.loan.position
+        self.file.position
     }
 
-    /// Its source's name for it, while it holds that.
+    /// The source's token for the file, until it is released.
     pub(crate) fn token(self) -> Option<u16> {
-        self.loan.token.get()
+        self.file.token.get()
     }
 
     pub(crate) fn source_address(self) -> *const () {
-        core::ptr::from_ref(&*self.loan.source).cast()
+        core::ptr::from_ref(&*self.file.source).cast()
     }
 
     /// Why an earlier candidate is not the one in use.
     pub(crate) fn fallback(self) -> &'a Slot<(), str> {
-        &self.loan.fallback
+        &self.file.fallback
     }
 
-    /// Tells its source that its start begins, or is over.
+    /// Tells the source that the add-on's start begins, or is over.
     pub(crate) fn announce(self, starting: bool, config: Config<'_>) {
-        self.loan
+        self.file
             .source
             .starting(self.token().filter(|_| starting), config);
     }
@@ -141,7 +141,7 @@ pub(crate) enum Callable {
 }
 
 /// What the registry says when it opens an add-on.
-pub(crate) struct Terms<'a> {
+pub(crate) struct OpenOptions<'a> {
     pub(crate) essential: bool,
     pub(crate) config: Config<'a>,
     pub(crate) warn: &'a dyn Fn(&dyn Display),
@@ -153,12 +153,12 @@ fn disagrees() -> Error {
     fault!(Invalid, "its entry does not agree with its note").into()
 }
 
-/// Dropping it gives an add-on back to its source.
+/// One version of a module. Dropping an add-on's image releases its token.
 pub(crate) struct Image {
     note: Cell<Note<'static>>,
     /// A checked table with a row for each callback of the note, or null if nothing is to run.
     table: Cell<*const ()>,
-    loan: Cell<Option<Block<Loan, str>>>,
+    file: Cell<Option<Block<AddonFile, str>>>,
     /// Holds the note's index, unless the compiler made that.
     index: Cell<Option<Block>>,
 }
@@ -168,7 +168,7 @@ impl Default for Image {
         Self {
             note: Cell::new(Note::EMPTY),
             table: Cell::new(core::ptr::null()),
-            loan: Cell::new(None),
+            file: Cell::new(None),
             index: Cell::new(None),
         }
     }
@@ -191,7 +191,7 @@ impl Image {
         Ok(image)
     }
 
-    /// Takes over what a source found. An error gives it back.
+    /// Takes over what a source found. An error releases the token.
     pub(crate) fn found(
         arena: &Arena,
         (source, position): (Erased<dyn Source>, Position),
@@ -202,7 +202,7 @@ impl Image {
         let alias = Lossy(found.alias.as_deref().unwrap_or(&[]));
         let requires = Lossy(&found.requires);
         let length = |text: &dyn Display| print(&mut [], text).try_into().unwrap_or(u16::MAX);
-        let loan = Loan {
+        let file = AddonFile {
             source,
             token: Cell::new(Some(found.token)),
             position,
@@ -220,12 +220,12 @@ impl Image {
         let image = Self::default();
         let filled = Block::text(
             arena.allocator(),
-            loan,
+            file,
             &format_args!("{path}{}{alias}{requires}", Subject::Text(request)),
         )
         .map_err(Error::from)
-        .and_then(|loan| {
-            image.loan.set(Some(loan));
+        .and_then(|file| {
+            image.file.set(Some(file));
             image.adopt_note(arena, found.note, &|_| Ok(()))
         });
         filled.map(|()| image).map_err(|error| error.within(&path))
@@ -245,7 +245,7 @@ impl Image {
         note: Buffer<'_>,
         approve: &dyn Fn(Note<'_>) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let Some(Origin { loan, .. }) = self.origin() else {
+        let Some(Origin { file, .. }) = self.origin() else {
             return Ok(());
         };
         let block = match note.is_empty() {
@@ -254,18 +254,18 @@ impl Image {
                 .into_block(arena)
                 .ok_or_else(|| fault!(Invalid, "its note is in another registry's memory"))?,
         };
-        let writer = match loan.has_alias {
+        let writer = match file.has_alias {
             true => Writer::Source,
             false => Writer::Module,
         };
         // SAFETY: this image keeps the index for as long as the note.
         let (note, index) = unsafe { entry::index_note(block.tail(), arena.allocator(), writer) }?;
         approve(note)?;
-        loan.may_unmap.set(note.unmappable());
+        file.may_unmap.set(note.unmappable());
         // SAFETY: the image keeps both blocks, and those that they replace are shown first.
         unsafe { self.set_note(note) };
         self.index.replace(Some(index)).inspect(Block::show);
-        if let Some(earlier) = loan.note.replace(Some(block)) {
+        if let Some(earlier) = file.note.replace(Some(block)) {
             earlier.show();
             // The image may be in a table already.
             self.show();
@@ -275,23 +275,23 @@ impl Image {
 
     fn show(&self) {
         self.index.set(self.index.take().inspect(Block::show));
-        let loan = self.loan.take();
-        if let Some(loan) = &loan {
-            loan.show();
-            loan.head()
+        let file = self.file.take();
+        if let Some(file) = &file {
+            file.show();
+            file.head()
                 .note
-                .set(loan.head().note.take().inspect(Block::show));
+                .set(file.head().note.take().inspect(Block::show));
         }
-        self.loan.set(loan);
+        self.file.set(file);
     }
 
-    /// What either has lent stays valid until the arena is swept.
+    /// Borrows of either image stay valid until the arena is swept.
     pub(crate) fn swap(&self, other: &Self) {
         self.show();
         other.show();
         self.note.swap(&other.note);
         self.table.swap(&other.table);
-        self.loan.swap(&other.loan);
+        self.file.swap(&other.file);
         self.index.swap(&other.index);
     }
 
@@ -312,9 +312,9 @@ impl Image {
         }
         // SAFETY: nothing changes the cell during this read. Through a shared borrow only `swap`
         // takes the block away, and it shows the block first.
-        let block = unsafe { &*self.loan.as_ptr() }.as_ref()?.borrow();
+        let block = unsafe { &*self.file.as_ptr() }.as_ref()?.borrow();
         Some(Origin {
-            loan: block.head(),
+            file: block.head(),
             texts: block.tail(),
         })
     }
@@ -337,12 +337,12 @@ impl Image {
 
     /// For an add-on whose note its source wrote, the name that finds its file.
     pub(crate) fn alias(&self) -> Option<&str> {
-        let origin = self.origin().filter(|origin| origin.loan.has_alias)?;
+        let origin = self.origin().filter(|origin| origin.file.has_alias)?;
         origin.texts.get(origin.request_end()..origin.alias_end())
     }
 
     pub(crate) fn backend(&self) -> Option<BackendRef> {
-        linked::BACKENDS.guard(self.origin())?.loan.backend.get()
+        linked::BACKENDS.guard(self.origin())?.file.backend.get()
     }
 
     pub(crate) fn capabilities(&self) -> &'static Capabilities {
@@ -376,25 +376,25 @@ impl Image {
     }
 
     /// Makes an add-on's code runnable, unless it is already.
-    pub(crate) fn open(&self, arena: &Arena, terms: &Terms<'_>) -> Result<(), Error> {
-        let Some(origin) = self.origin().filter(|origin| !origin.loan.is_open.get()) else {
+    pub(crate) fn open(&self, arena: &Arena, options: &OpenOptions<'_>) -> Result<(), Error> {
+        let Some(origin) = self.origin().filter(|origin| !origin.file.is_open.get()) else {
             return Ok(());
         };
         let token = origin
             .token()
             .ok_or_else(|| fault!(NotFound, "its file was closed"))?;
-        let Terms {
+        let OpenOptions {
             essential,
             config,
             warn,
             approve,
-        } = *terms;
-        let has_own_note = !origin.loan.has_alias;
+        } = *options;
+        let has_own_note = !origin.file.has_alias;
         let describe = |note: Buffer<'_>| match has_own_note {
             true => Err(disagrees()),
             false => self.adopt_note(arena, note, approve),
         };
-        let code = origin.loan.source.open(Opening {
+        let code = origin.file.source.open(Opening {
             token,
             origin: origin.path(),
             name: has_own_note.then(|| self.name()),
@@ -410,21 +410,21 @@ impl Image {
         self.table.set(match code {
             Code::Unrun => core::ptr::null(),
             Code::Backend(backend) => {
-                origin.loan.backend.set(Some(backend));
+                origin.file.backend.set(Some(backend));
                 core::ptr::null()
             }
             Code::Entry(raw) => {
-                // SAFETY: the source vouches for the entry while the loan holds its token.
+                // SAFETY: the source vouches for the entry while the file holds its token.
                 let contents = unsafe { Unindexed::Code(raw).read() }?;
                 self.check_agreement(contents.note)?;
                 contents.handlers(self.note())?.cast()
             }
             Code::Adapted { table, call } => {
-                origin.loan.adapter.set(Some(call));
+                origin.file.adapter.set(Some(call));
                 table
             }
         });
-        origin.loan.is_open.set(true);
+        origin.file.is_open.set(true);
         Ok(())
     }
 
@@ -443,7 +443,7 @@ impl Image {
     pub(crate) fn close(&self) {
         if let Some(origin) = self.origin() {
             self.table.set(core::ptr::null());
-            origin.loan.give_back();
+            origin.file.release();
         }
     }
 
@@ -456,7 +456,7 @@ impl Image {
         } else if index >= self.note().callback_count() {
             return Callable::Nothing;
         }
-        match self.origin().and_then(|origin| origin.loan.adapter.get()) {
+        match self.origin().and_then(|origin| origin.file.adapter.get()) {
             Some(call) => Callable::Adapted(call, table),
             // SAFETY: the table was checked to have a handler for each callback of the note.
             None => Callable::Handler(unsafe { table.cast::<Handler>().add(index).read() }),

@@ -43,7 +43,7 @@ pub struct Opening<'r> {
     /// Compares the note and the number of callbacks that an entry has with the add-on's own note.
     /// The registry does that itself for [`Code::Entry`].
     pub check_entry: EntryCheck<'r>,
-    /// Whether the start fails without it, so that it must not be refused as quarantined.
+    /// Whether the start fails without this add-on, which must then not be refused as quarantined.
     pub essential: bool,
     /// The registry's configuration.
     pub config: Config<'r>,
@@ -53,7 +53,7 @@ pub struct Opening<'r> {
 
 /// An add-on that passed the source's checks, and none of whose code has run.
 pub struct Candidate<'r> {
-    /// The source's name for it, below `u16::MAX`. The same file gets the same token while one is held.
+    /// The source's name for the file, below `u16::MAX`. The same file gets the same token while one is held.
     pub token: u16,
     /// Its path, in UTF-8.
     pub origin: Buffer<'r>,
@@ -108,6 +108,6 @@ pub unsafe trait Source {
     /// Declares the host keys that this source reads. It is called once, when the source is set.
     fn declare_keys(&self, _keys: &HostKeys) {}
 
-    /// Says that an add-on is about to be opened or started, or with `None`, that this is over.
+    /// Says that an add-on is about to be opened or started, or with `None`, that its start is over.
     fn starting(&self, _token: Option<u16>, _config: Config<'_>) {}
 }

@@ -1,6 +1,6 @@
 //! Opening an add-on, which is when its code first runs.
 
-use crate::code::image::{Image, Terms};
+use crate::code::image::{Image, OpenOptions};
 use crate::declare::note::Note;
 use crate::engine::change::lifecycle;
 use crate::engine::run::gate::run_nothing;
@@ -33,7 +33,7 @@ pub(crate) fn image(thread: &Thread, module: &Module, image: &Image) -> Result<(
             .check_room(note, module.note().function_count())?;
         lifecycle::admit(thread, module, note).map_err(|fault| thread.message().explain(fault))
     };
-    let terms = Terms {
+    let options = OpenOptions {
         essential: thread.plan(module).need() == Need::Essential,
         config: thread.config(),
         warn: &|text| report::warn(thread, text),
@@ -43,7 +43,7 @@ pub(crate) fn image(thread: &Thread, module: &Module, image: &Image) -> Result<(
         .origin()
         .inspect(|origin| origin.announce(true, thread.config()));
     image
-        .open(thread.arena(), &terms)
+        .open(thread.arena(), &options)
         .map_err(|error| error.within(&Subject::Text(image.place())))
 }
 
