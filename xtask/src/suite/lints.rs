@@ -14,6 +14,10 @@ const WORKSPACES: [&str; 7] = [
     "tests/fixtures/with_std/Cargo.toml",
 ];
 
+/// The crates that a host or a module depends on.
+const LIBRARIES: &str = "--lib -p modreg -p modreg-linux -p modreg-dynload -p modreg-update \
+                         -p modreg-static-modules -p modreg-isolate -p modreg-service -p modreg-board";
+
 fn clippy(selection: &str) -> Result {
     let mut clippy = cargo(&format!(
         "clippy --locked --quiet --target-dir=target/build/lints {selection} -- -D warnings"
@@ -42,11 +46,11 @@ pub fn main() -> Result {
     // The tests' own dependencies switch on `std` in crates that the `no_std` programs share.
     clippy("--workspace --exclude modreg-tests --all-targets")?;
     clippy("--package modreg-tests --all-targets --features full")?;
-    let mut doc = cargo(
-        "doc --locked --quiet --target-dir=target/build/lints --no-deps --lib \
-         -p modreg -p modreg-linux -p modreg-dynload -p modreg-update -p modreg-static-modules \
-         -p modreg-isolate -p modreg-service -p modreg-board",
-    );
+    // Features add up: whichever of them a host names, it can use every library.
+    clippy(&format!("{LIBRARIES} --all-features"))?;
+    let mut doc = cargo(&format!(
+        "doc --locked --quiet --target-dir=target/build/lints --no-deps {LIBRARIES}"
+    ));
     show(&mut in_background(doc.env("RUSTDOCFLAGS", "-D warnings")))
 }
 
