@@ -154,10 +154,8 @@ impl Listeners {
         if let Some(reactor) = self.reactor.get() {
             return Ok(reactor);
         }
-        let (reactor, bell) = (
-            Reactor::new()?,
-            Fd::event().map_err(|errno| errno.about("eventfd"))?,
-        );
+        let reactor = Reactor::new()?;
+        let bell = Fd::event().map_err(|errno| errno.about("eventfd"))?;
         reactor.watch(bell.raw(), abi::READABLE, BELL_TOKEN)?;
         EVENT_FD.store(bell.leak(), SeqCst);
         Ok(self.reactor.get_or_init(|| reactor))

@@ -17,7 +17,7 @@ static RUNNING: AtomicPtr<&'static str> = AtomicPtr::new(core::ptr::null_mut());
 
 /// Runs `work` with `name` as the module that a panic handler blames.
 ///
-/// There is one name for the process, so with several threads inside built-ins it may be another's.
+/// There is one name for the program, so with several threads inside built-ins it may be another's.
 #[inline(always)]
 pub fn run_as_builtin(name: &'static &'static str, work: impl FnOnce() -> i32) -> i32 {
     let outer = RUNNING.load(Ordering::Relaxed);
