@@ -145,7 +145,6 @@ fn no_crate_has_a_circle_among_its_files() {
         "core",
         "elf",
         "linux",
-        "wire",
         "dynload",
         "update",
         "static-modules",
