@@ -1,29 +1,78 @@
-//! Failures as the engine passes them around: a cause and its subjects, with no text made yet.
+//! The engine's one failure type: a cause and its subjects, with no text made yet.
 
+use crate::cause::Cause;
 use crate::error::{Error, ErrorKind};
-use crate::text::Hint;
+use crate::text::{Hint, Show, cut};
 use core::fmt::{self, Display, Write};
 
 const MAX_SUBJECTS: usize = 3;
 
-/// The wording of one way of failing, and its kind. Each `{}` stands for a subject.
-pub(crate) struct Cause {
+/// A cause's row of the table in `cause.rs`, as a constant at the place that raises it.
+pub(crate) struct Wording {
+    cause: Cause,
     kind: ErrorKind,
-    wording: &'static str,
+    text: &'static str,
 }
 
-impl Cause {
+impl Wording {
     /// Fails the build unless the wording has a place for each subject.
-    pub(crate) const fn new(kind: ErrorKind, wording: &'static str, subjects: usize) -> Self {
-        let (mut rest, mut places) = (wording.as_bytes(), 0);
+    pub(crate) const fn of(cause: Cause, subjects: usize) -> Self {
+        let (kind, text) = cause.kind_and_wording();
+        let mut rest = text.as_bytes();
+        let mut places = 0;
         while let [byte, later @ ..] = rest {
             places += (*byte == b'{') as usize;
             rest = later;
         }
-        assert!(places == subjects && subjects <= MAX_SUBJECTS);
-        Self { kind, wording }
+        assert!(places == subjects);
+        Self { cause, kind, text }
+    }
+
+    /// Writes the text. `subject` writes the one with this index, and is told if it is a suggestion.
+    fn fill(
+        &self,
+        f: &mut fmt::Formatter<'_>,
+        subject: &dyn Fn(&mut fmt::Formatter<'_>, usize, bool) -> fmt::Result,
+    ) -> fmt::Result {
+        let mut rest = self.text;
+        for index in 0.. {
+            let (before, place) = cut(rest, b'{');
+            f.write_str(before)?;
+            if place.is_empty() {
+                break;
+            }
+            let (style, after) = cut(place, b'}');
+            subject(f, index, !style.is_empty())?;
+            rest = after;
+        }
+        Ok(())
+    }
+
+    /// The error, for subjects of any type and number.
+    pub(crate) fn error(&self, subjects: &[&dyn Display]) -> Error {
+        let text = Show(|f: &mut fmt::Formatter<'_>| {
+            self.fill(f, &|f, index, _| {
+                subjects.get(index).map_or(Ok(()), |subject| subject.fmt(f))
+            })
+        });
+        Error::new(self.kind, format_args!("{text}"))
+    }
+
+    pub(crate) fn cause(&self) -> Cause {
+        self.cause
     }
 }
+
+/// The [`Wording`] of a cause, for these subjects.
+macro_rules! wording {
+    ($cause:ident $(, $subject:expr)*) => {
+        const {
+            let subjects = <[&str]>::len(&[$(stringify!($subject)),*]);
+            &$crate::fault::Wording::of($crate::cause::Cause::$cause, subjects)
+        }
+    };
+}
+pub(crate) use wording;
 
 /// A name or number that a failure is about. It displays without the code for padding, which a
 /// small firmware would otherwise link for messages alone.
@@ -68,97 +117,103 @@ impl Display for Subject<'_> {
     }
 }
 
-/// A cause with its subjects.
+/// Why something in the engine failed. It becomes an [`Error`] at the edge, in `Message::explain`.
 #[derive(Clone, Copy)]
-pub(crate) struct Finding<'a> {
+pub(crate) struct Fault<'a> {
+    cause: Cause,
     kind: ErrorKind,
-    cause: &'static Cause,
+    /// `None` if the thread's `Message` holds the text: that came from a module, a source or a
+    /// platform, or has gained a context.
+    wording: Option<&'static Wording>,
     subjects: [Subject<'a>; MAX_SUBJECTS],
-}
-
-impl Display for Finding<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut rest = self.cause.wording;
-        for subject in self.subjects {
-            let (before, place) = crate::text::cut(rest, b'{');
-            f.write_str(before)?;
-            let (style, after) = crate::text::cut(place, b'}');
-            match (subject, style.is_empty()) {
-                _ if place.is_empty() => return Ok(()),
-                (Subject::Text(name), false) => Hint((!name.is_empty()).then_some(name)).fmt(f)?,
-                _ => subject.fmt(f)?,
-            }
-            rest = after;
-        }
-        f.write_str(rest)
-    }
-}
-
-/// Why something in the engine failed.
-#[derive(Clone, Copy)]
-pub(crate) enum Fault<'a> {
-    /// The engine's own finding.
-    Found(Finding<'a>),
-    /// Its text came from a module, a source or a platform, or has gained a context. The thread's
-    /// `Message` holds it.
-    Told(ErrorKind),
 }
 
 pub(crate) type Outcome<'a, T = ()> = Result<T, Fault<'a>>;
 
-/// Makes a [`Fault`] from the name of an [`ErrorKind`], a wording and up to three subjects.
+/// Makes a [`Fault`] from the name of a [`Cause`] and up to three names or numbers.
 macro_rules! fault {
-    ($kind:ident, $wording:literal $(, $subject:expr)* $(,)?) => {
+    ($cause:ident $(, $subject:expr)* $(,)?) => {
         $crate::fault::Fault::new(
-            const {
-                let subjects = <[&str]>::len(&[$(stringify!($subject)),*]);
-                &$crate::fault::Cause::new($crate::error::ErrorKind::$kind, $wording, subjects)
-            },
-            &[$($crate::fault::Subject::from($subject)),*],
+            $crate::fault::wording!($cause $(, $subject)*),
+            [$($crate::fault::Subject::from($subject)),*],
         )
     };
 }
 pub(crate) use fault;
 
+/// Like [`fault!`], for subjects that implement `Display`. It writes the thread's message at once.
+macro_rules! fail {
+    ($message:expr, $cause:ident $(, $subject:expr)* $(,)?) => {
+        $message.fail($crate::fault::wording!($cause $(, $subject)*), &[$(&$subject),*])
+    };
+}
+pub(crate) use fail;
+
 impl<'a> Fault<'a> {
-    #[cold]
-    #[inline(never)]
-    pub(crate) fn new(cause: &'static Cause, given: &[Subject<'a>]) -> Self {
-        let subjects =
-            core::array::from_fn(|at| given.get(at).copied().unwrap_or(Subject::Number(0)));
-        Self::Found(Finding {
-            kind: cause.kind,
-            cause,
-            subjects,
-        })
+    #[inline(always)]
+    pub(crate) fn new<const N: usize>(
+        wording: &'static Wording,
+        subjects: [Subject<'a>; N],
+    ) -> Self {
+        const { assert!(N <= MAX_SUBJECTS) };
+        Self::with(wording, &subjects)
     }
 
-    /// The same finding, as another kind of failure.
-    pub(crate) fn of_kind(mut self, kind: ErrorKind) -> Self {
-        if let Self::Found(finding) = &mut self {
-            finding.kind = kind;
+    #[cold]
+    #[inline(never)]
+    fn with(wording: &'static Wording, given: &[Subject<'a>]) -> Self {
+        Self {
+            cause: wording.cause,
+            kind: wording.kind,
+            wording: Some(wording),
+            subjects: core::array::from_fn(|at| {
+                given.get(at).copied().unwrap_or(Subject::Number(0))
+            }),
         }
-        self
+    }
+
+    /// A failure whose text the thread's `Message` holds.
+    pub(crate) fn recorded(cause: Cause, kind: ErrorKind) -> Self {
+        Self {
+            cause,
+            kind,
+            wording: None,
+            subjects: [Subject::Number(0); MAX_SUBJECTS],
+        }
+    }
+
+    pub(crate) fn is_recorded(&self) -> bool {
+        self.wording.is_none()
+    }
+
+    /// The same failure, as another kind.
+    pub(crate) fn of_kind(self, kind: ErrorKind) -> Self {
+        Self { kind, ..self }
+    }
+
+    pub(crate) fn cause(&self) -> Cause {
+        self.cause
     }
 
     pub(crate) fn kind(&self) -> ErrorKind {
-        match self {
-            Self::Found(finding) => finding.kind,
-            Self::Told(kind) => *kind,
-        }
+        self.kind
     }
 }
 
 impl Display for Fault<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Found(finding) => finding.fmt(f),
-            Self::Told(_) => f.write_str("failed"),
-        }
+        let Some(wording) = self.wording else {
+            return f.write_str("failed");
+        };
+        wording.fill(f, &|f, index, is_hint| match self.subjects.get(index) {
+            Some(Subject::Text(name)) if is_hint => Hint((!name.is_empty()).then_some(name)).fmt(f),
+            Some(subject) => subject.fmt(f),
+            None => Ok(()),
+        })
     }
 }
 
-/// For findings. What was told is worded by its thread.
+/// Not for a recorded failure, whose text only its thread has.
 impl From<Fault<'_>> for Error {
     #[cold]
     #[inline(never)]

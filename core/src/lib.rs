@@ -52,6 +52,7 @@ extern crate alloc;
 extern crate std;
 
 mod author;
+mod cause;
 mod code;
 mod declare;
 mod doorbell;

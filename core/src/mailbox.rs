@@ -1,7 +1,7 @@
-//! What other threads leave for the registry's: replies, and word that a future can go on.
+//! What other threads leave for the registry's thread: replies, and word that a future can go on.
 //!
-//! Unsafe: threads write letters into one static, without a lock. Each first reserves words that
-//! no other has, and those are given out again only once every letter has been read.
+//! Unsafe: threads write replies into one static, without a lock. Each first reserves words that
+//! no other has, and those are given out again only once every reply has been read.
 #![allow(unsafe_code)]
 
 use crate::declare::abi::{RawAlarm, RawValue};
@@ -15,19 +15,19 @@ use core::mem::MaybeUninit;
 use core::ptr::{NonNull, null_mut};
 use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize, Ordering::SeqCst};
 
-/// Letters are laid out in these.
+/// The unit of a mailbox's memory.
 #[derive(Clone, Copy)]
 #[repr(C, align(8))]
 pub struct Word([MaybeUninit<u8>; 8]);
 
-/// A desk counts its letters above these bits, and the words that they take in them.
+/// `Queue::usage` counts the replies above these bits, and the words that they take in them.
 const WORD_BITS: u32 = 20;
 const MAX_WORDS: u32 = (1 << WORD_BITS) - 1;
 const ONE_REPLY: u32 = 1 << WORD_BITS;
 /// How many pauses a thread waits for room.
 const MAX_PAUSES: usize = 2000;
 
-/// Gives what the counter held. A core that cannot do this in one step has no mailbox.
+/// Returns the counter's old value. A core that cannot do this in one step has no mailbox.
 fn update(_counter: &AtomicU32, _next: impl FnMut(u32) -> Option<u32>) -> Option<u32> {
     #[cfg(target_has_atomic = "32")]
     return _counter.fetch_update(SeqCst, SeqCst, _next).ok();
@@ -43,7 +43,7 @@ pub(crate) struct Alarm {
     bell: AtomicPtr<Doorbell>,
 }
 
-/// For the hosts that have no mailbox. They notice it at their next `timeout` or `dispatch`.
+/// The alarm of hosts that have no mailbox. They notice a ring at their next `timeout` or `dispatch`.
 static SILENT: Alarm = Alarm::new(ring as *mut c_void);
 
 unsafe extern "C" fn ring(alarm: *const RawAlarm) {
@@ -80,7 +80,7 @@ impl Alarm {
         core::ptr::from_ref(self).cast()
     }
 
-    /// Gives whether anyone is there.
+    /// Returns false if the mailbox is closed.
     fn notify_loop(&self) -> bool {
         // SAFETY: it is null, or came from a `&'static Doorbell`.
         unsafe { self.bell.load(SeqCst).as_ref() }
@@ -89,10 +89,10 @@ impl Alarm {
     }
 }
 
-/// The copies of its text and items follow it.
+/// The copies of the value's text and items follow this struct.
 #[repr(C)]
 struct Reply {
-    /// One more than the place of the next letter on its list, or zero.
+    /// One more than the place of the next reply on its list, or zero.
     next: u32,
     status: i32,
     id: u64,
@@ -144,7 +144,7 @@ impl<const N: usize> Mailbox<[Word; N]> {
 }
 
 impl Mailbox {
-    /// Lets it take replies. Each rings `bell`. A thread that finds no room calls `pause`, which
+    /// Lets the mailbox take replies. Each rings `bell`. A thread that finds no room calls `pause`, which
     /// should take about a millisecond, up to 2,000 times.
     pub fn open(&'static self, bell: &'static Doorbell, pause: fn()) {
         let (queue, words) = (&self.queue, self.words.get());
@@ -160,7 +160,7 @@ impl Mailbox {
             .store(core::ptr::from_ref(bell).cast_mut(), SeqCst);
     }
 
-    /// Makes it drop further replies, for when its registry has ended.
+    /// Makes the mailbox drop further replies. Call it when the registry has ended.
     pub fn close(&self) {
         self.queue.alarm.bell.store(null_mut(), SeqCst);
     }
@@ -170,13 +170,13 @@ impl Mailbox {
         (&raw const self.queue).cast()
     }
 
-    /// Shows `read` the id, status and value of each letter, oldest first.
+    /// Shows `read` the id, status and value of each reply, oldest first.
     pub(crate) fn collect(&self, read: &mut dyn FnMut(u64, i32, Value<'_>)) {
         let queue = &self.queue;
         let mut unread = Unread { queue, first: 0 };
         let mut newest = update(&queue.newest, |newest| (newest != 0).then_some(0)).unwrap_or(0);
-        // SAFETY: each letter on the list is whole, and the exchange has made the list this
-        // thread's. A letter's words stay as they are until `release`.
+        // SAFETY: each reply on the list is whole, and the exchange has made the list this
+        // thread's. A reply's words stay as they are until `release`.
         unsafe {
             while let Some(mut reply) = queue.reply(newest) {
                 let earlier = core::mem::replace(&mut reply.as_mut().next, unread.first);
@@ -192,7 +192,7 @@ impl Mailbox {
     }
 }
 
-/// Letters that are yet to be read. If their reader panics, they are thrown away.
+/// Replies that are yet to be read. If their reader panics, they are thrown away.
 struct Unread<'a> {
     queue: &'a Queue,
     first: u32,
@@ -224,7 +224,7 @@ impl Queue {
         });
     }
 
-    /// Gives the link of a letter with `size` bytes after it. One that has any leaves an eighth of
+    /// Gives the link of a reply with `size` bytes after it. One that has any leaves an eighth of
     /// the words free, so that there is room to say that a result was lost.
     fn reserve(&self, size: usize) -> Option<u32> {
         let length = self.length.load(SeqCst);
@@ -257,7 +257,7 @@ impl Queue {
         let size = Out::measure(&[value]);
         let link = self.reserve(size)?;
         let reply = self.reply(link)?;
-        // SAFETY: the words are this thread's, and hold a letter and `size` bytes. It writes to
+        // SAFETY: the words are this thread's, and hold a reply and `size` bytes. It writes to
         // them only until the exchange has put them on the list.
         unsafe {
             let value = Out::over(reply.add(1).as_ptr().cast(), size)
@@ -319,7 +319,7 @@ mod tests {
     static BELL: Doorbell = Doorbell::new(|_| {});
 
     #[test]
-    fn letters_of_many_threads_arrive_whole_and_in_each_threads_order() {
+    fn replies_of_many_threads_arrive_whole_and_in_each_threads_order() {
         static SMALL: Mailbox<[Word; 256]> = Mailbox::new();
         let mailbox: &'static Mailbox = &SMALL;
         mailbox.open(&BELL, || {

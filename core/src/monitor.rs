@@ -17,7 +17,7 @@ pub struct Running<'r> {
 }
 
 impl Running<'_> {
-    /// Whether it is an add-on of this source, and so whether the token is that one's.
+    /// Whether the module is an add-on of `source`, and so whether the token is one of that source's.
     pub fn is_from(&self, source: *const dyn Source) -> bool {
         self.source == source.addr()
     }

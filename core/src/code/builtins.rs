@@ -74,12 +74,7 @@ fn indexer() -> Indexer {
     match tables().find(|&(magic, _)| magic == INDEXER_MAGIC) {
         // SAFETY: only `INDEXER` starts with this word.
         Some((_, table)) => unsafe { (*table.cast::<IndexerTable>()).indexer },
-        None => |_, _| {
-            Err(fault!(
-                Unsupported,
-                "rebuild the built-ins in C with this modreg.h"
-            ))
-        },
+        None => |_, _| Err(fault!(OldBuiltIn)),
     }
 }
 

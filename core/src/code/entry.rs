@@ -166,7 +166,7 @@ impl<'a> Unindexed<'a> {
                 });
             }
         };
-        let bad = |what: &'static str| Err(fault!(Invalid, "its entry has {}", what));
+        let bad = |what: &'static str| Err(fault!(BadEntry, what));
         if raw.is_null() || !raw.is_aligned() {
             return bad("a null or unaligned address");
         }
@@ -212,18 +212,13 @@ impl Contents<'_> {
         };
         if table.len() != note.callback_count() {
             return Err(fault!(
-                Invalid,
-                "{}: its entry has {} callbacks, but its note declares {}",
+                CallbackCount,
                 note.name(),
                 table.len(),
                 note.callback_count()
             ));
         } else if table.iter().any(Option::is_none) {
-            return Err(fault!(
-                Invalid,
-                "{}: its entry has a null callback",
-                note.name()
-            ));
+            return Err(fault!(NullCallback, note.name()));
         }
         Ok(table.as_ptr().cast())
     }

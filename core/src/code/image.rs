@@ -150,7 +150,7 @@ pub(crate) struct OpenOptions<'a> {
 }
 
 fn disagrees() -> Error {
-    fault!(Invalid, "its entry does not agree with its note").into()
+    fault!(EntryDisagrees).into()
 }
 
 /// One version of a module. Dropping an add-on's image releases its token.
@@ -250,9 +250,7 @@ impl Image {
         };
         let block = match note.is_empty() {
             true => Block::new(arena.allocator(), (), 0)?,
-            false => note
-                .into_block(arena)
-                .ok_or_else(|| fault!(Invalid, "its note is in another registry's memory"))?,
+            false => note.into_block(arena).ok_or_else(|| fault!(ForeignNote))?,
         };
         let writer = match file.has_alias {
             true => Writer::Source,
@@ -264,31 +262,31 @@ impl Image {
         file.may_unmap.set(note.unmappable());
         // SAFETY: the image keeps both blocks, and those that they replace are shown first.
         unsafe { self.set_note(note) };
-        self.index.replace(Some(index)).inspect(Block::show);
+        self.index.replace(Some(index)).inspect(Block::share);
         if let Some(earlier) = file.note.replace(Some(block)) {
-            earlier.show();
+            earlier.share();
             // The image may be in a table already.
-            self.show();
+            self.share();
         }
         Ok(())
     }
 
-    fn show(&self) {
-        self.index.set(self.index.take().inspect(Block::show));
+    fn share(&self) {
+        self.index.set(self.index.take().inspect(Block::share));
         let file = self.file.take();
         if let Some(file) = &file {
-            file.show();
+            file.share();
             file.head()
                 .note
-                .set(file.head().note.take().inspect(Block::show));
+                .set(file.head().note.take().inspect(Block::share));
         }
         self.file.set(file);
     }
 
     /// Borrows of either image stay valid until the arena is swept.
     pub(crate) fn swap(&self, other: &Self) {
-        self.show();
-        other.show();
+        self.share();
+        other.share();
         self.note.swap(&other.note);
         self.table.swap(&other.table);
         self.file.swap(&other.file);
@@ -311,7 +309,7 @@ impl Image {
             return None;
         }
         // SAFETY: nothing changes the cell during this read. Through a shared borrow only `swap`
-        // takes the block away, and it shows the block first.
+        // takes the block away, and it shares the block first.
         let block = unsafe { &*self.file.as_ptr() }.as_ref()?.borrow();
         Some(Origin {
             file: block.head(),
@@ -380,9 +378,7 @@ impl Image {
         let Some(origin) = self.origin().filter(|origin| !origin.file.is_open.get()) else {
             return Ok(());
         };
-        let token = origin
-            .token()
-            .ok_or_else(|| fault!(NotFound, "its file was closed"))?;
+        let token = origin.token().ok_or_else(|| fault!(FileClosed))?;
         let OpenOptions {
             essential,
             config,

@@ -99,7 +99,7 @@ impl<'r> Assignment<'r> {
 
     fn expected(&self, form: &'static str) -> Fault<'r> {
         let key = self.key.get(..MAX_KEY).unwrap_or(self.key);
-        fault!(Setting, "{}: expected {}", key, form)
+        fault!(BadValue, key, form)
     }
 }
 

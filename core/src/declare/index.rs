@@ -40,12 +40,12 @@ impl<'a> Flaw<'a> {
     pub(crate) fn fault(self) -> Fault<'a> {
         match self {
             Self::Abi(version) => outline::unsupported_abi(version),
-            Self::Damaged => fault!(Invalid, "its note is cut short, over 64 KiB or not UTF-8"),
+            Self::Damaged => fault!(UnreadableNote),
             Self::Record {
                 module,
                 cause,
                 subject,
-            } => fault!(Invalid, "{}: {}: \"{}\"", module, cause, subject),
+            } => fault!(BadRecord, module, cause, subject),
         }
     }
 }

@@ -121,8 +121,7 @@ impl<'a> Note<'a> {
     ) -> Outcome<'a, Self> {
         let padding = memory.as_ptr().addr().wrapping_neg() % align_of::<Index<'_>>();
         let parts = memory.split_at_mut_checked(padding + size_of::<Index<'_>>());
-        let (head, tail) =
-            parts.ok_or_else(|| fault!(Full, "no room for the index of its note"))?;
+        let (head, tail) = parts.ok_or_else(|| fault!(NoRoomForIndex))?;
         let count = tail.len() / size_of::<Row>();
         let rows = tail.as_mut_ptr().cast::<Row>();
         // SAFETY: `head` ends with aligned room for an index. `tail` follows, so it is aligned for

@@ -52,10 +52,5 @@ pub(crate) const fn records_at(bytes: &[u8]) -> usize {
 }
 
 pub(crate) fn unsupported_abi(version: u32) -> Fault<'static> {
-    fault!(
-        Unsupported,
-        "needs ABI {}, but this host has ABI {}: rebuild it or update the host",
-        version as usize,
-        abi::VERSION as usize
-    )
+    fault!(OtherAbi, version as usize, abi::VERSION as usize)
 }

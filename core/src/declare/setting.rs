@@ -210,21 +210,8 @@ impl SettingFlaw {
         let (name, rest) = cut(record, b'\t');
         let (kind, rest) = cut(rest, b'\t');
         match self {
-            Self::Type => fault!(
-                Invalid,
-                "{}.{}: declared with \"{}\": expected a type of bool, int, int(MIN, MAX), \
-                 size, double, text, path or choice(A, B)",
-                owner,
-                name,
-                kind
-            ),
-            Self::Flags => fault!(
-                Invalid,
-                "{}.{}: declared with \"{}\": expected the flags runtime and secret",
-                owner,
-                name,
-                cut(rest, b'\t').0
-            ),
+            Self::Type => fault!(BadSettingType, owner, name, kind),
+            Self::Flags => fault!(BadSettingFlags, owner, name, cut(rest, b'\t').0),
         }
     }
 }

@@ -31,11 +31,7 @@ pub(crate) fn check(topic: &str, pattern: bool) -> Outcome<'static> {
     if visible && (1..=MAX_TOPIC).contains(&topic.len()) {
         return Ok(());
     }
-    Err(fault!(
-        Arguments,
-        "a topic is 1 to {} visible ASCII characters; only a pattern may end in *",
-        MAX_TOPIC
-    ))
+    Err(fault!(BadTopic, MAX_TOPIC))
 }
 
 /// Checks a topic or a pattern, for the other modreg crates.

@@ -1,6 +1,7 @@
 //! What a backend can ask of the registry, beside the services that any module has.
 #![allow(missing_docs)]
 
+use crate::cause::Cause;
 use crate::code::backend::{Answer, Caller, ContextSnapshot, Lifecycle, ObjectSnapshot};
 use crate::code::reaction::Callback;
 use crate::code::services::{Request, Services, Target};
@@ -245,7 +246,10 @@ impl Caller {
     pub fn error(&self, status: i32) -> Error {
         match ErrorKind::of(status) {
             ErrorKind::Waiting => failure(status, Some(b"not yet")),
-            kind => self.thread().message().explain(Fault::Told(kind)),
+            kind => self
+                .thread()
+                .message()
+                .explain(Fault::recorded(Cause::Quoted, kind)),
         }
     }
 
@@ -299,7 +303,7 @@ impl Caller {
         let thread = self.thread();
         let site = Site::new(callback, self.frame().module());
         let status = error.code();
-        thread.message().tell(error);
+        thread.message().record(error);
         report::log_failure(thread, call::failure(thread, site, status));
     }
 }

@@ -62,7 +62,7 @@ impl Caller {
         let status = error.code();
         match error.kind() {
             ErrorKind::TooDeep => self.thread().message().take_back(error),
-            _ => _ = self.thread().message().tell(error),
+            _ => _ = self.thread().message().record(error),
         }
         status
     }
@@ -85,13 +85,7 @@ impl Caller {
         };
         let outcome = self.backend().enter(self, invocation, deliver);
         self.conclude(outcome.and(wrong_tag.map_or(Ok(()), |tag| {
-            Err(fault!(
-                Failed,
-                "returned {}, but declares {}",
-                noun(tag),
-                noun(declared)
-            )
-            .into())
+            Err(fault!(WrongBackendResult, noun(tag), noun(declared)).into())
         })))
     }
 }
@@ -198,19 +192,19 @@ unsafe fn lifecycle(context: *const RawContext, event: Lifecycle) -> i32 {
     let caller = unsafe { Caller::new(context) };
     let thread = caller.thread();
     let site = Site::new(backend::name_of(event), caller.frame().module());
-    let tell = &mut || {
+    let record = &mut || {
         let outcome = thread
             .gate()
             .occupy(site, || caller.backend().lifecycle(&caller, event));
         caller.conclude(outcome)
     };
     if matches!(event, Lifecycle::Starting | Lifecycle::Started) {
-        return timing::timed(thread, site, tell);
+        return timing::timed(thread, site, record);
     }
     // An end cannot fail, nor change the message of what led to it.
     thread
         .message()
-        .aside(&mut || _ = timing::timed(thread, site, tell));
+        .aside(&mut || _ = timing::timed(thread, site, record));
     if event == Lifecycle::Stopped {
         caller.module().set_lost(false);
     }

@@ -14,9 +14,8 @@ use crate::engine::run::lookup;
 use crate::engine::run::thread::Thread;
 use crate::engine::run::{call, services};
 use crate::engine::tables::functions::Function;
-use crate::error;
 use crate::error::Error;
-use crate::fault::{Subject, fault};
+use crate::fault::{Subject, fail, fault};
 use crate::memory::erased::Erased;
 use core::marker::PhantomData;
 use core::mem::MaybeUninit;
@@ -153,25 +152,15 @@ impl RawBound {
         result: Option<Type<'_>>,
     ) -> Result<Self, Error> {
         let thread = session.thread();
-        let Callee::Function(function) = session.word(lookup::callee(thread, name))? else {
-            return Err(fault!(
-                Arguments,
-                "{}: a method cannot be bound with types: call it by name",
-                name
-            )
-            .into());
+        let Callee::Function(function) = session.at_edge(lookup::callee(thread, name))? else {
+            return Err(fault!(BoundMethod, name).into());
         };
         let (frame, signature) = (
             &**lookup::ready(thread, function.module())?,
             lookup::signature(thread, function),
         );
         if signature.is_deferred() {
-            return Err(fault!(
-                Arguments,
-                "{}: a deferred function cannot be bound: call it by name, or start it",
-                name
-            )
-            .into());
+            return Err(fault!(BoundDeferred, name).into());
         }
         let fits = function.shape().takes(types.len())
             && signature
@@ -180,11 +169,12 @@ impl RawBound {
                 .all(|(param, kind)| param.kind == *kind && !kind.is_handle())
             && result.is_none_or(|result| result == signature.result());
         if !fits {
-            return Err(error!(
-                Arguments,
-                "{}: cannot be bound with these types: it is {signature}",
-                Subject::Text(name)
-            ));
+            return session.at_edge(Err(fail!(
+                thread.message(),
+                BoundTypes,
+                Subject::Text(name),
+                signature
+            )));
         }
         // SAFETY: both are rows in the storage, which the caller vouches for.
         let (function, frame) = unsafe { (Erased::new(function), Erased::new(frame)) };

@@ -83,7 +83,7 @@ impl Services for Caller {
 
     fn fail(&self, status: i32, message: &[u8]) {
         let error = Error::new(ErrorKind::Failed, format_args!("{}", Lossy(message)));
-        self.thread().message().tell(error.with_code(status));
+        self.thread().message().record(error.with_code(status));
     }
 
     fn last_error(&self) -> RawValue {

@@ -119,7 +119,7 @@ impl Registry<'_> {
     /// Ends a wind-down now, as if `stop_timeout` had passed.
     pub fn stop_waiting(&mut self) -> Result<(), Error> {
         let thread = self.thread();
-        self.word(call::between_calls(thread, || {
+        self.at_edge(call::between_calls(thread, || {
             if thread.jobs_part().is_some() {
                 wind_down::give_up(thread);
             }

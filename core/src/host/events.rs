@@ -20,7 +20,7 @@ use core::time::Duration;
 impl<'a> Session<'a> {
     /// Delivers an event to its subscribers, in the order in which they subscribed.
     pub fn emit(&self, topic: &str, value: Value<'_>) -> Result<(), Error> {
-        self.word(call::as_host(self.thread(), || {
+        self.at_edge(call::as_host(self.thread(), || {
             dispatch::emit(self.thread(), topic, value)
         }))
     }
@@ -32,7 +32,7 @@ impl<'a> Session<'a> {
         subscriber: &'a dyn Subscriber,
     ) -> Result<Subscription, Error> {
         let reaction = Reaction::Host(erase!(subscriber, (dyn Subscriber + 'a) => dyn Subscriber));
-        self.word(listen::add(
+        self.at_edge(listen::add(
             self.thread(),
             None,
             reaction,
@@ -48,7 +48,7 @@ impl<'a> Session<'a> {
         pattern: &str,
         subscriber: ForeignSubscriber,
     ) -> Result<Subscription, Error> {
-        self.word(listen::add(
+        self.at_edge(listen::add(
             self.thread(),
             None,
             Reaction::Foreign(subscriber),
@@ -65,7 +65,7 @@ impl<'a> Session<'a> {
     /// Runs the watches, wakes, timers and tasks that are ready, and tells of the calls that have
     /// finished. It never blocks.
     pub fn dispatch(&self) -> Result<(), Error> {
-        self.word(call::between_calls(self.thread(), || {
+        self.at_edge(call::between_calls(self.thread(), || {
             dispatch::dispatch(self.thread())
         }))
     }

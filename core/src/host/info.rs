@@ -266,7 +266,7 @@ impl Registry<'_> {
         visit: &mut dyn FnMut(&SettingInfo<'_>),
     ) -> Result<(), Error> {
         let (thread, target) = (self.thread(), Target::named(self.thread(), name)?);
-        // Held, because the end of a request would free the values under `visit`.
+        // Run as a callback would, so that `visit` cannot end the request and free the values.
         call::as_host(thread, || {
             for (index, (setting, record)) in target.scope.declared().enumerate() {
                 thread
@@ -302,7 +302,7 @@ impl Registry<'_> {
         let (thread, module) = (self.thread(), lookup::module(self.thread(), name)?);
         let (own, mut out) = (lookup::ready(thread, module.id())?, Out::new(buffer));
         if let Some(record) = module.note().records().hook(Hook::Info) {
-            self.word(call::run(
+            self.at_edge(call::run(
                 thread,
                 own,
                 (record.text, record.callback),

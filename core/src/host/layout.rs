@@ -128,17 +128,9 @@ impl<'a> Splitter<'a> {
         needed: fn(&Capacities) -> usize,
     ) -> Outcome<'static, Self> {
         if !sizes.is_valid() {
-            return Err(fault!(
-                Full,
-                "a table holds at most 32767 rows, and the arena 1 GiB"
-            ));
+            return Err(fault!(CapacityTooLarge));
         } else if memory.len() < needed(&sizes) {
-            return Err(fault!(
-                Full,
-                "these capacities need {} bytes, not {}",
-                needed(&sizes),
-                memory.len()
-            ));
+            return Err(fault!(MemoryTooSmall, needed(&sizes), memory.len()));
         }
         Ok(Self {
             rest: memory,

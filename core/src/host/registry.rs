@@ -26,6 +26,7 @@ use crate::engine::run::{call, lookup, report, set};
 use crate::engine::tables::config::{Config, ConfigWriter};
 use crate::engine::tables::hooks::{Sink, Watcher};
 use crate::error::Error;
+use crate::fault::fault;
 use crate::log::{Level, Log};
 use crate::memory::capacities::Capacities;
 use crate::memory::erased::Erased;
@@ -213,7 +214,7 @@ impl<'a> Registry<'a> {
         self.tell_of_ignored_source();
     }
 
-    /// It waits for a sink, which may be set later.
+    /// The message waits for a sink, which may be set later.
     fn tell_of_ignored_source(&self) {
         if self.thread().tables().hooks().take_ignored_source() {
             report::log_error(
@@ -373,7 +374,7 @@ impl<'a> Registry<'a> {
         self.amend(&mut |operation| {
             operation::step(operation, |thread| {
                 set::save(thread, key, value, &mut || {
-                    keep().map_err(|error| thread.message().tell(error))
+                    keep().map_err(|error| thread.message().record(error))
                 })
             })
         })
@@ -387,7 +388,7 @@ impl<'a> Registry<'a> {
             let image = candidates::fetch(operation.get(), path, Position::default(), false)?;
             image
                 .map(|image| look(image.file_name()))
-                .ok_or_else(|| crate::error!(NotFound, "{path}: no such add-on"))
+                .ok_or_else(|| fault!(NoAddon, path).into())
         })
     }
 

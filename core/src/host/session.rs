@@ -45,7 +45,7 @@ impl Session<'_> {
 
     /// The edge of the engine, where a fault becomes a message.
     #[inline(always)]
-    pub(super) fn word<T>(&self, outcome: Outcome<'_, T>) -> Result<T, Error> {
+    pub(super) fn at_edge<T>(&self, outcome: Outcome<'_, T>) -> Result<T, Error> {
         outcome.map_err(|fault| self.thread.message().explain(fault))
     }
 
@@ -59,7 +59,7 @@ impl Session<'_> {
     ) -> Result<Value<'b>, Error> {
         let mut out = Out::new(buffer);
         // Without an operating system, flash is dearer than the few instructions that inlining saves.
-        self.word(if cfg!(target_os = "none") {
+        self.at_edge(if cfg!(target_os = "none") {
             call::by_name(self.thread(), name, args, &mut out)
         } else {
             call::by_name_quickly(self.thread(), name, args, &mut out)
@@ -69,7 +69,7 @@ impl Session<'_> {
 
     /// Looks up `module.function` or `instance.method` for [`Session::call_function`].
     pub fn function(&self, name: &str) -> Result<Function, Error> {
-        self.word(lookup::token(self.thread(), name))
+        self.at_edge(lookup::token(self.thread(), name))
     }
 
     /// Calls a function that was looked up in this registry.
@@ -81,9 +81,9 @@ impl Session<'_> {
     ) -> Result<Value<'b>, Error> {
         let (mut out, callee) = (
             Out::new(buffer),
-            self.word(lookup::by_token(self.thread(), function))?,
+            self.at_edge(lookup::by_token(self.thread(), function))?,
         );
-        self.word(call::call(self.thread(), callee, args, &mut out))?;
+        self.at_edge(call::call(self.thread(), callee, args, &mut out))?;
         Ok(out.value())
     }
 
@@ -91,20 +91,20 @@ impl Session<'_> {
     pub fn signature(&self, name: &str) -> Result<Signature<'_>, Error> {
         Ok(services::signature(
             self.thread(),
-            self.word(lookup::callee(self.thread(), name))?,
+            self.at_edge(lookup::callee(self.thread(), name))?,
         ))
     }
 
     /// Opens a request. If a `request_startup` hook fails, those that ran are undone and none is open.
     #[inline(always)]
     pub fn begin_request(&self) -> Result<(), Error> {
-        self.word(request::begin(self.thread()))
+        self.at_edge(request::begin(self.thread()))
     }
 
     /// Closes the request, ending its objects and undoing its settings.
     #[inline(always)]
     pub fn end_request(&self) -> Result<(), Error> {
-        self.word(request::end(self.thread()))
+        self.at_edge(request::end(self.thread()))
     }
 
     /// Runs `work` in a request of its own.
@@ -123,7 +123,7 @@ impl Session<'_> {
 
     /// Changes a run-time setting on this thread, until the open request ends.
     pub fn set_for_request(&self, key: &str, value: &str) -> Result<(), Error> {
-        self.word(call::between_calls(self.thread(), || {
+        self.at_edge(call::between_calls(self.thread(), || {
             set::for_request(self.thread(), key, value)
         }))
     }
@@ -138,7 +138,7 @@ impl Session<'_> {
         lifetime: Lifetime,
     ) -> Result<Handle, Error> {
         let thread = self.thread();
-        self.word(call::as_host(thread, || {
+        self.at_edge(call::as_host(thread, || {
             objects::create(thread, None, class, settings, lifetime)
         }))
     }
@@ -152,7 +152,7 @@ impl Session<'_> {
         buffer: &'b mut [u8],
     ) -> Result<Value<'b>, Error> {
         let mut out = Out::new(buffer);
-        self.word(objects::call_method(
+        self.at_edge(objects::call_method(
             self.thread(),
             self.method(object, name)?,
             args,
@@ -162,7 +162,7 @@ impl Session<'_> {
     }
 
     pub(super) fn method(&self, object: Handle, name: &str) -> Result<Method<'_>, Error> {
-        self.word(objects::method(
+        self.at_edge(objects::method(
             self.thread(),
             self.thread.objects().get(object.bits())?,
             name,
@@ -183,7 +183,7 @@ impl Session<'_> {
 
     /// Ends an object or a resource. Inside a call, its destructor waits for the outermost to return.
     pub fn release(&self, object: Handle) -> Result<(), Error> {
-        self.word(call::as_host(self.thread(), || {
+        self.at_edge(call::as_host(self.thread(), || {
             objects::release(self.thread(), object.bits())
         }))
     }

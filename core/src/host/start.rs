@@ -37,7 +37,7 @@ impl<'a> Session<'a> {
         self.start((None, name), args, timeout, Self::delivery(recipient))
     }
 
-    /// The same for a method of an object.
+    /// Like [`Session::start_call`], for a method of an object.
     pub fn start_method(
         &self,
         object: Handle,
@@ -82,7 +82,7 @@ impl<'a> Session<'a> {
     fn callee(&self, object: Option<Handle>, name: &str) -> Result<Callee<'_>, Error> {
         match object {
             Some(object) => self.method(object, name).map(Callee::Method),
-            None => self.word(lookup::callee(self.thread(), name)),
+            None => self.at_edge(lookup::callee(self.thread(), name)),
         }
     }
 
@@ -108,7 +108,7 @@ impl<'a> Session<'a> {
     ) -> Result<Ticket, Error> {
         let thread = self.thread();
         if thread.parts().jobs().is_none() {
-            return Err(fault!(Unsupported, "this host leaves deferred calls out").into());
+            return Err(fault!(NoDeferredPart).into());
         }
         let callee = self.callee(object, name)?;
         let client = Client {
@@ -116,7 +116,7 @@ impl<'a> Session<'a> {
             delivery,
             timeout: timeout.map(micros),
         };
-        self.word(call::as_host(thread, || {
+        self.at_edge(call::as_host(thread, || {
             defer::start(thread, client, callee, args)
         }))
         .map(Ticket)

@@ -94,12 +94,7 @@ impl Workers<'_> {
     unsafe fn join<'w>(&'w self, memory: ThreadMemory<'w>) -> Result<Worker<'w>, Error> {
         let needed = self.main.modules().capacity();
         if memory.contexts.capacity() < needed {
-            return Err(fault!(
-                Full,
-                "the worker's storage needs MODULES of {} or more",
-                needed
-            )
-            .into());
+            return Err(fault!(WorkerTooSmall, needed).into());
         }
         // SAFETY: the caller's promise, and the worker holds both borrows.
         let thread = unsafe { memory.lay_out(self.main.tables(), self.main.parts(), false) };
@@ -108,7 +103,7 @@ impl Workers<'_> {
             .modules()
             .running()
             .filter(|module| module.note().threads() && module.image().backend().is_none());
-        worker.word(call::as_host(&thread, || {
+        worker.at_edge(call::as_host(&thread, || {
             shared.try_for_each(|module| {
                 thread.gate().share(self.main.context(module));
                 lifecycle::attach(&thread, module, self.main.context(module).epoch())

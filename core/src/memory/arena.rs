@@ -20,18 +20,18 @@ const FLAGS: u32 = GRAIN - 1;
 
 /// What a reserve does for its arena. A host that never makes one links none of it.
 pub(super) trait Lender {
-    /// A span that it kept, of just this size.
+    /// A kept span of just this size.
     fn lend_exact(&self, need: Need) -> Option<Span>;
-    /// A place in or around a span that it kept.
+    /// A place in or around a kept span.
     fn lend_near(&self, need: Need) -> Option<Span>;
-    /// Offers it a span that is being freed. Gives whether it took it.
+    /// Offers the reserve a span that is being freed. Returns true if the reserve keeps it.
     ///
     /// # Safety
     /// Nothing uses the span.
     unsafe fn keep(&self, span: Span, borrowed: bool) -> bool;
 }
 
-/// Its bytes follow it in memory.
+/// The arena's bytes follow this struct in memory.
 #[repr(C, align(8))]
 pub(crate) struct Arena {
     pub(super) spans: Spans,
@@ -113,7 +113,7 @@ impl Arena {
         largest
     }
 
-    /// Its free memory.
+    /// Allocates from the arena's free memory.
     pub(crate) fn allocator(&self) -> Allocator<'_> {
         self.allocator_with_reserve(false)
     }
@@ -189,7 +189,7 @@ impl Allocator<'_> {
             .inspect(|data| unsafe { data.write_bytes(0, length) })
     }
 
-    /// The same, with its bytes as they were left.
+    /// Like [`Allocator::allocate`], without clearing the bytes.
     #[inline(never)]
     pub(super) fn allocate_unset(
         self,
@@ -208,12 +208,7 @@ impl Allocator<'_> {
             .map(borrowed);
         let place = place.or_else(|| Some((arena.take_free(need)?, 0)));
         let Some((span, flags)) = place.or_else(|| lender?.lend_near(need).map(borrowed)) else {
-            return Err(fault!(
-                Full,
-                "the arena of {} bytes has no room for {} more: raise ARENA",
-                arena.size(),
-                length
-            ));
+            return Err(fault!(ArenaFull, arena.size(), length));
         };
         let header = arena.spans.header(span.start);
         // SAFETY: the span was unused, and holds a header and `length` bytes.
@@ -243,7 +238,7 @@ pub(super) unsafe fn arena_of(data: NonNull<u8>) -> *const Arena {
     }
 }
 
-/// Frees a block, or retires it if it has been shown.
+/// Frees a block, or retires it if it has been shared.
 ///
 /// # Safety
 /// The caller owns the block, and gives it up.

@@ -124,7 +124,7 @@ impl<H: Head, T: Tail + ?Sized> Block<H, T> {
         self.borrow().tail()
     }
 
-    /// Its address, for a module, whose state it holds.
+    /// The block's address, for the module whose state it holds.
     pub(crate) fn address(&self) -> *mut u8 {
         self.data.as_ptr()
     }
@@ -134,20 +134,20 @@ impl<H: Head, T: Tail + ?Sized> Block<H, T> {
         unsafe { (*arena::header(self.data)).link & SHARED != 0 }
     }
 
-    /// From now on, dropping it only retires it.
-    pub(crate) fn show(&self) {
+    /// Marks the block as lent out: from now on, dropping it only retires it.
+    pub(crate) fn share(&self) {
         // SAFETY: a block follows its header, whose link only its owner reads.
         unsafe { (*arena::header(self.data)).link |= SHARED };
     }
 
-    /// Panics if it has been shown.
+    /// Panics if the block has been shared.
     pub(crate) fn head_mut(&mut self) -> &mut H {
         assert!(!self.is_shared(), "modreg: a shared block was changed");
-        // SAFETY: only a block that has been shown has borrowers other than through its owner.
+        // SAFETY: only a block that has been shared has borrowers other than through its owner.
         unsafe { self.data.cast().as_mut() }
     }
 
-    /// Panics if it has been shown.
+    /// Panics if the block has been shared.
     fn bytes_mut(&mut self) -> &mut [u8] {
         self.head_mut();
         // SAFETY: as for `head_mut` and `Ref::tail`.
@@ -164,7 +164,7 @@ impl<H: Head> Block<H> {
         Self::with_zeros(allocator, head, length, 1)
     }
 
-    /// Panics if it has been shown.
+    /// Panics if the block has been shared.
     pub(crate) fn tail_mut(&mut self) -> &mut [u8] {
         self.bytes_mut()
     }
@@ -217,7 +217,7 @@ impl<H: Head> Block<H, str> {
 impl<H: Head, T: Tail + ?Sized> Drop for Block<H, T> {
     fn drop(&mut self) {
         self.head().clear();
-        // SAFETY: this owns the block. Unless that has been shown, nothing borrows its head.
+        // SAFETY: this owns the block. Unless that has been shared, nothing borrows its head.
         unsafe {
             if core::mem::needs_drop::<H>() && !self.is_shared() {
                 self.data.cast::<H>().drop_in_place();
@@ -256,7 +256,7 @@ pub(crate) fn print(bytes: &mut [u8], text: &dyn fmt::Display) -> usize {
 
 /// Holds a block, or nothing, in a table that is only ever shared.
 ///
-/// What it lends stays valid after the slot has changed, until the arena is swept.
+/// A borrow from the slot stays valid after the slot has changed, until the arena is swept.
 pub(crate) struct Slot<H: Head = (), T: Tail + ?Sized = [u8]>(Cell<Option<Block<H, T>>>);
 
 impl<H: Head, T: Tail + ?Sized> Default for Slot<H, T> {
@@ -268,7 +268,7 @@ impl<H: Head, T: Tail + ?Sized> Default for Slot<H, T> {
 impl<H: Head, T: Tail + ?Sized> Slot<H, T> {
     #[inline(always)]
     pub(crate) fn get(&self) -> Option<Ref<'_, H, T>> {
-        // SAFETY: nothing changes the cell during this read. `replace` has shown the block, so it
+        // SAFETY: nothing changes the cell during this read. `replace` has shared the block, so it
         // outlasts the borrow: a sweep waits until no table is borrowed.
         let block = unsafe { &*self.0.as_ptr() }.as_ref()?;
         Some(Ref {
@@ -278,7 +278,7 @@ impl<H: Head, T: Tail + ?Sized> Slot<H, T> {
     }
 
     pub(crate) fn replace(&self, block: Option<Block<H, T>>) -> Option<Block<H, T>> {
-        block.as_ref().inspect(|block| block.show());
+        block.as_ref().inspect(|block| block.share());
         self.0.replace(block)
     }
 

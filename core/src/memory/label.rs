@@ -99,7 +99,7 @@ impl Names {
             *dot = b'.';
             name.copy_from_slice(function.as_bytes());
         }
-        block.show();
+        block.share();
         Ok(Self(Some(block)))
     }
 

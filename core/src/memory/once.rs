@@ -12,7 +12,7 @@ pub struct TakeOnce {
 }
 
 impl TakeOnce {
-    /// One that nobody has taken.
+    /// A right that nobody has taken yet.
     pub const fn new() -> Self {
         Self {
             is_taken: AtomicBool::new(false),

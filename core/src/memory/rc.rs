@@ -19,7 +19,7 @@ struct Contents<H> {
     head: H,
 }
 
-/// It dereferences to the head, and is freed when its last clone is dropped.
+/// Dereferences to the head. The block is freed when the last clone is dropped.
 pub(crate) struct ArenaRc<H>(NonNull<Contents<H>>);
 
 impl<H> ArenaRc<H> {

@@ -1,4 +1,4 @@
-//! The memory for an operation's way back.
+//! The memory that a rollback needs.
 //!
 //! While modules are halted, each block that they give back is kept as it is. If they resume, they
 //! ask for the same sizes and get the same blocks, however the rest of the arena has changed.

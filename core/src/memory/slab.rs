@@ -155,11 +155,7 @@ impl<T> Slab<T> {
             first = head.first + u16::from(head.length);
         }
         if u32::from(first) + u32::from(length) > MAX_ROWS {
-            return Err(fault!(
-                Full,
-                "{} calls and tasks are pending, which is the most",
-                usize::from(first)
-            ));
+            return Err(fault!(JobsFull, usize::from(first)));
         }
         let size = size_of::<Page>() + size_of::<Row<T>>() * usize::from(length);
         let page = allocator

@@ -63,7 +63,7 @@ mod threads {
     }
 
     impl Threads {
-        /// They are never freed, since a thread may wake a future after the test.
+        /// These are never freed, since a thread may wake a future after the test.
         pub(super) fn post(&self) -> (&'static Doorbell, &'static Mailbox) {
             *self.post.get_or_init(|| {
                 let bell = &*Box::leak(Box::new(Doorbell::new(|_| {})));

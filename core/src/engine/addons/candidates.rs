@@ -61,12 +61,7 @@ fn check_floor<'a>(thread: &'a Thread, image: &'a Image) -> Outcome<'a> {
         let (name, least) = cut(floor, b' ');
         let applies = same(name, image.name()) || same(name, image.file_name());
         if applies && (has.is_empty() || version::compare(has, trim(least)).is_lt()) {
-            return Err(fault!(
-                Denied,
-                "version \"{}\" is below min_version = {}",
-                has,
-                floor
-            ));
+            return Err(fault!(BelowMinVersion, has, floor));
         }
     }
     Ok(())
@@ -92,13 +87,7 @@ pub(crate) fn first_usable(
                 if image.alias().is_none()
                     && name.is_some_and(|name| !same(name, image.name())) =>
             {
-                fault!(
-                    Invalid,
-                    "{}: holds the module {}",
-                    image.place(),
-                    image.name()
-                )
-                .into()
+                fault!(HoldsOtherModule, image.place(), image.name()).into()
             }
             Ok(image) => return Search { image, refusal },
             Err(error) => error,
@@ -128,5 +117,5 @@ pub(crate) fn peek(
 }
 
 pub(super) fn absent(request: &str) -> Fault<'_> {
-    fault!(NotFound, "{}: no such add-on", request)
+    fault!(NoAddon, request)
 }

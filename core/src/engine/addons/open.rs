@@ -19,13 +19,7 @@ pub(crate) fn image(thread: &Thread, module: &Module, image: &Image) -> Result<(
             .named(note.name())
             .filter(|holder| holder.id() != module.id())
         {
-            return Err(fault!(
-                NameTaken,
-                "the name {} is taken by {}",
-                note.name(),
-                holder.image().place()
-            )
-            .into());
+            return Err(fault!(NameTaken, note.name(), holder.image().place()).into());
         }
         thread
             .tables()
@@ -50,7 +44,7 @@ pub(crate) fn image(thread: &Thread, module: &Module, image: &Image) -> Result<(
 /// Opens the add-on that is in a row.
 pub(crate) fn module<'a>(thread: &'a Thread, module: &'a Module) -> Outcome<'a> {
     let opened =
-        image(thread, module, module.image()).map_err(|error| thread.message().tell(error));
+        image(thread, module, module.image()).map_err(|error| thread.message().record(error));
     // An add-on whose note was provisional has only now told its name and its functions.
     let published = opened.and_then(|()| {
         thread.modules().sort(module);

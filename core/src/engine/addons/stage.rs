@@ -64,7 +64,7 @@ pub(crate) fn by_request<'a>(
         return modules
             .find(request)
             .filter(|_| is_absent)
-            .ok_or_else(|| message.tell(error));
+            .ok_or_else(|| message.record(error));
     };
     if let Some(twin) = modules
         .all()
@@ -87,7 +87,7 @@ pub(crate) fn by_request<'a>(
         {
             return Ok(module);
         }
-        _ => lifecycle::register(thread, &image).map_err(|fault| message.tell(fault.into()))?,
+        _ => lifecycle::register(thread, &image).map_err(|fault| message.record(fault.into()))?,
     };
     refusal.inspect(|refusal| note_fallback(thread, module, refusal));
     Ok(module)
@@ -153,7 +153,7 @@ pub(crate) fn configured<'a>(
         let loaded = known(entry.value).or_else(|| thread.modules().loaded_as(entry.value));
         match loaded.map_or_else(|| by_request(thread, entry.value, None), Ok) {
             Ok(module) => keep(module),
-            // It is asked for again below, where its failure is the whole start's.
+            // A required add-on is looked for again below, where its failure fails the start.
             Err(_)
                 if thread
                     .entries()
@@ -177,19 +177,14 @@ pub(crate) fn configured<'a>(
                 .all("extension")
                 .any(|path| AddonName::of_path(path).is(entry.value))
         {
-            // It has been refused already.
+            // The add-on's `extension` line has reported the refusal.
             continue;
         }
         let addon = loaded
             .map_or_else(|| by_request(thread, entry.value, None), Ok)
             .and_then(|module| match module.image().is_addon() {
                 true => Ok(module),
-                false => Err(fault!(
-                    Denied,
-                    "{} is built in, and {} takes only an add-on",
-                    module.name(),
-                    entry.key
-                )),
+                false => Err(fault!(KeyNeedsAddon, module.name(), entry.key)),
             });
         match addon {
             Ok(module) => keep(module),
@@ -291,12 +286,12 @@ pub(crate) fn refresh<'a>(thread: &'a Thread, module: &'a Module) -> Outcome<'a>
         Some(module.image().file_name()),
     );
     let Some(image) = image else {
-        return Err(refusal.map_or(module.fault(), |error| thread.message().tell(error)));
+        return Err(refusal.map_or(module.fault(), |error| thread.message().record(error)));
     };
     thread
         .modules()
         .check_name(&image, module.id())
-        .map_err(|fault| thread.message().tell(fault.into()))?;
+        .map_err(|fault| thread.message().record(fault.into()))?;
     thread.modules().exchange(module, &image);
     refusal.inspect(|refusal| note_fallback(thread, module, refusal));
     Ok(())

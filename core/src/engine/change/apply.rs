@@ -56,11 +56,7 @@ fn plan<'a>(thread: &'a Thread, changes: &'a Changes<'_>, switch: &'a Switch) ->
     for name in changes.unload {
         let plan = thread.plan(load::addon(thread, name)?);
         if plan.is_wanted() {
-            return Err(fault!(
-                Arguments,
-                "{}: cannot be both started and unloaded",
-                *name
-            ));
+            return Err(fault!(StartedAndUnloaded, *name));
         }
         plan.ask(Asked::Unload);
         plan.halt();

@@ -8,11 +8,7 @@ use crate::engine::tables::modules::{Module, ModuleId};
 use crate::fault::{Fault, Outcome, fault};
 
 pub(crate) fn no_source(request: &str) -> Fault<'_> {
-    fault!(
-        Unsupported,
-        "{}: this build cannot load any add-ons",
-        request
-    )
+    fault!(NoSource, request)
 }
 
 /// Starts the built-ins, the configuration's add-ons, and the add-ons in `wanted`. If one of the
@@ -97,13 +93,13 @@ pub(crate) fn end(thread: &Thread) {
         forget_host(thread);
     }
     thread.set_condition(Condition::Changing);
-    // One that was in the middle of its start is not among the running.
+    // A module that was in the middle of its start is not among the running.
     for module in thread
         .modules()
         .by_row()
         .filter(|module| module.is(State::Starting))
     {
-        lifecycle::dismantle(thread, module);
+        lifecycle::tear_down(thread, module);
     }
     lifecycle::stop_all(thread);
     for module in thread.modules().by_row() {

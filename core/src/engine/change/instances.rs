@@ -30,16 +30,16 @@ pub(crate) fn class_of<'a>(
 ) -> Outcome<'a, (&'a Module, ClassInfo<'a>)> {
     let (name, owner) = (entry.instance().unwrap_or(""), cut(entry.value, b'.').0);
     let found = if !is_name(name) {
-        Err(fault!(Setting, "a name is 1 to 31 of a-z, 0-9 and _"))
+        Err(fault!(BadInstanceName))
     } else if thread.modules().find(name).is_some() {
-        Err(fault!(NameTaken, "a module has that name"))
+        Err(fault!(InstanceNameTaken))
     } else {
         lookup::class(thread, entry.value, ModuleId::HOST).map_err(|fault| {
             let absent = thread
                 .addons()
                 .filter(|_| thread.modules().find(owner).is_none());
             let refusal = absent.and_then(|addons| (addons.peek)(thread, owner, &|_| Ok(())).err());
-            refusal.map_or(fault, |error| thread.message().tell(error))
+            refusal.map_or(fault, |error| thread.message().record(error))
         })
     };
     found.map_err(|fault| {
@@ -64,8 +64,8 @@ pub(crate) fn forget_undeclared(thread: &Thread) {
     }
 }
 
-/// The row of an instance. A new one gets `spare` as its nameplate, if that is given.
-fn enrol<'a>(
+/// The row of an instance. A new row gets `spare` as its name, if that is given.
+fn row_for<'a>(
     thread: &'a Thread,
     name: &str,
     spare: Option<InstanceName>,
@@ -98,7 +98,7 @@ pub(crate) fn restart(
 ) -> Result<(), Error> {
     start(
         thread,
-        enrol(thread, name, previous.name_block.take())?,
+        row_for(thread, name, previous.name_block.take())?,
         Some(previous),
     )
 }
@@ -114,10 +114,9 @@ fn start(
         return Ok(());
     };
     let mut previous = previous;
-    let outcome = settings::retry_without_refused(thread, &mut || {
-        build(thread, object, &instance, previous.take())
-    })
-    .map_err(|fault| thread.message().explain(fault));
+    let outcome =
+        settings::retry_without_refused(&mut || build(thread, object, &instance, previous.take()))
+            .map_err(|fault| thread.message().explain(fault));
     objects::end(thread, &|_| false);
     if outcome.as_ref().err().map_or("", Error::message) != instance.reason() {
         let reason = outcome
@@ -193,7 +192,7 @@ fn build<'a>(
 
 /// Gives a declared instance its row and starts it, unless it runs.
 pub(crate) fn start_named(thread: &Thread, name: &str) -> Result<(), Error> {
-    let object = enrol(thread, name, None).map_err(|fault| {
+    let object = row_for(thread, name, None).map_err(|fault| {
         let error = thread
             .message()
             .explain(thread.message().about(name, fault));

@@ -22,10 +22,7 @@ pub(crate) fn check(thread: &Thread, report: &mut dyn FnMut(&Assignment<'_>, &Er
     {
         let checked = match entry.key.strip_prefix(REMARK) {
             Some("") => {
-                report(
-                    &entry,
-                    &fault!(Setting, "{}: {}", entry.file, entry.value).into(),
-                );
+                report(&entry, &fault!(FileProblem, entry.file, entry.value).into());
                 continue;
             }
             Some(key) => check_not_hidden(thread, key),
@@ -36,7 +33,7 @@ pub(crate) fn check(thread: &Thread, report: &mut dyn FnMut(&Assignment<'_>, &Er
             },
         };
         if let (Err(fault), Rank::Saved) = (checked, entry.rank) {
-            settings::pass_over(thread, entry, fault);
+            settings::skip_saved(thread, entry, fault);
         } else if let Err(fault) = checked {
             report(&entry, &entry.locate(&thread.message().explain(fault)));
         }
@@ -48,7 +45,7 @@ fn check_host_key<'a>(thread: &'a Thread, entry: Assignment<'a>) -> Outcome<'a> 
     let keys = thread.entries().keys();
     let Some(known) = keys.find(key) else {
         let hint = thread.hint(key, &mut keys.top_level().map(|known| known.name));
-        return Err(fault!(NotFound, "unknown key {}{?}", key, hint));
+        return Err(fault!(UnknownKey, key, hint));
     };
     // The value may have been assigned before its key was declared.
     entry.validate_as(known)?;
@@ -58,20 +55,12 @@ fn check_host_key<'a>(thread: &'a Thread, entry: Assignment<'a>) -> Outcome<'a> 
             .map_or(true, |(_, class)| class.kind() == LOGGER.name())
     };
     if same(key, MIN_VERSION.name()) && !is_any_module(thread, cut(value, b' ').0) {
-        Err(fault!(
-            Setting,
-            "min_version = {}: no module or file has that name",
-            value
-        ))
+        Err(fault!(MinVersionOfNothing, value))
     } else if same(key, LOGGER.name())
         && !value.is_empty()
         && !thread.entries().declaration(value).is_some_and(can_log)
     {
-        Err(fault!(
-            Setting,
-            "logger = {}: expected an instance or class of the kind logger",
-            value
-        ))
+        Err(fault!(NotALogger, value))
     } else {
         Ok(())
     }
@@ -90,12 +79,7 @@ fn check_has_section<'a>(
     {
         return Ok(());
     }
-    Err(fault!(
-        NotFound,
-        "unknown key {}: there is no [{}]",
-        key,
-        cut(key, b'.').0
-    ))
+    Err(fault!(NoSection, key, cut(key, b'.').0))
 }
 
 fn is_asked_for_in_vain(thread: &Thread, name: &str) -> bool {
@@ -125,12 +109,7 @@ fn check_not_hidden<'a>(thread: &'a Thread, key: &'a str) -> Outcome<'a> {
         || thread.entries().setting(scope, name).is_none() && check_setting(thread, key).is_ok();
     let exists = Target::named(thread, scope).is_ok() || !is_asked_for_in_vain(thread, scope);
     match exists && is_meant() {
-        true => Err(fault!(
-            Setting,
-            "{} is the host's key, even in a section: write {} for the setting, or put the host's first",
-            name,
-            key
-        )),
+        true => Err(fault!(HiddenHostKey, name, key)),
         false => Ok(()),
     }
 }
@@ -139,11 +118,7 @@ fn check_setting<'a>(thread: &'a Thread, key: &'a str) -> Outcome<'a> {
     let (scope, name) = cut(key, b'.');
     let missing = match Target::named(thread, scope) {
         Ok(_) if name.bytes().any(|byte| byte == b'.') => {
-            return Err(fault!(
-                NotFound,
-                "unknown key {}: an instance is [MODULE.CLASS:NAME]",
-                key
-            ));
+            return Err(fault!(BadInstanceKey, key));
         }
         Ok(target) => return target.scope.find(thread, name).map(drop),
         // An instance whose class is missing, or an add-on that was refused, has been reported as such.
@@ -162,7 +137,7 @@ fn check_setting<'a>(thread: &'a Thread, key: &'a str) -> Outcome<'a> {
         .ok()
     });
     match peeked {
-        Some(found) => found.map_err(|error| thread.message().tell(error)),
+        Some(found) => found.map_err(|error| thread.message().record(error)),
         None => Err(thread
             .message()
             .within(&format_args!("unknown key {}", Subject::Text(key)), missing)),

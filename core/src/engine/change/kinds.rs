@@ -28,20 +28,11 @@ pub(crate) fn check<'a>(thread: &'a Thread, note: Note<'a>) -> Outcome<'a> {
             })
         };
         let fault = if methods.peek().is_none() {
-            fault!(
-                Unsupported,
-                "this host has no kind {}: define it with class_kind",
-                class.kind()
-            )
+            fault!(UnknownKind, class.kind())
         } else if let Some((kind, method)) =
             methods.find(|(_, method)| Signature::parse(method).is_none_or(is_missing))
         {
-            fault!(
-                Invalid,
-                "a {} needs the method {}, not deferred",
-                kind,
-                method
-            )
+            fault!(KindLacksMethod, kind, method)
         } else {
             continue;
         };

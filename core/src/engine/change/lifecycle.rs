@@ -54,12 +54,7 @@ pub(crate) fn admit_beside<'a>(
             .filter(|other| other.id() != module.id());
         for other in others.filter_map(rival) {
             if conflicts(note, other) || conflicts(other, note) {
-                return Err(fault!(
-                    Dependency,
-                    "{}: conflicts with {}",
-                    note.name(),
-                    other.name()
-                ));
+                return Err(fault!(Conflict, note.name(), other.name()));
             }
         }
     }
@@ -70,12 +65,7 @@ pub(crate) fn admit_beside<'a>(
         (None, None) if note.has(Tag::Setting) => "settings",
         _ => return Ok(()),
     };
-    Err(fault!(
-        Unsupported,
-        "{}: needs {}, which this host leaves out",
-        note.name(),
-        missing
-    ))
+    Err(fault!(MissingPart, note.name(), missing))
 }
 
 fn provide_state(
@@ -120,9 +110,9 @@ pub(crate) fn provide<'a>(thread: &'a Thread, module: &'a Module) -> Outcome<'a>
 
 /// Starts a module whose dependencies are running, or else undoes the steps that completed.
 pub(crate) fn start<'a>(thread: &'a Thread, module: &'a Module) -> Outcome<'a> {
-    let mut attempt = || try_start(thread, module).inspect_err(|_| dismantle(thread, module));
+    let mut attempt = || try_start(thread, module).inspect_err(|_| tear_down(thread, module));
     let outcome = match thread.parts().settings() {
-        Some(part) => (part.retry_without_refused)(thread, &mut attempt),
+        Some(part) => (part.retry_without_refused)(&mut attempt),
         None => attempt(),
     };
     if let Some(origin) = module.image().origin() {
@@ -136,13 +126,7 @@ pub(crate) fn start<'a>(thread: &'a Thread, module: &'a Module) -> Outcome<'a> {
 }
 
 fn try_start<'a>(thread: &'a Thread, module: &'a Module) -> Outcome<'a> {
-    let epoch = unique::epoch().ok_or_else(|| {
-        fault!(
-            Full,
-            "{}: modules have started too often: restart the program",
-            module.name()
-        )
-    })?;
+    let epoch = unique::epoch().ok_or_else(|| fault!(TooManyStarts, module.name()))?;
     admit(thread, module, module.note())?;
     provide(thread, module)?;
     if let Some(addons) = thread.addons().filter(|_| module.image().is_addon()) {
@@ -213,7 +197,7 @@ pub(crate) fn revoke(thread: &Thread, module: ModuleId, held: bool) {
 
 /// Undoes exactly the steps of a start that completed, and frees what was provided.
 #[inline(never)]
-pub(crate) fn dismantle(thread: &Thread, module: &Module) {
+pub(crate) fn tear_down(thread: &Thread, module: &Module) {
     let own = thread.context(module);
     let _ = backend::announce(thread, own, Lifecycle::Stopping);
     detach(thread, module);
@@ -237,7 +221,7 @@ pub(crate) fn dismantle(thread: &Thread, module: &Module) {
 /// Stops a running module, and leaves its code open.
 pub(crate) fn stop(thread: &Thread, module: &Module) {
     report::set_state(thread, module, State::Stopping);
-    dismantle(thread, module);
+    tear_down(thread, module);
     thread.modules().remove_running(module);
     report::set_state(thread, module, State::Stopped);
 }
@@ -283,7 +267,7 @@ pub(crate) fn fail(
     reason: &dyn Display,
 ) {
     let plan = thread.plan(module);
-    dismantle(thread, module);
+    tear_down(thread, module);
     module.set_reason(
         Block::text(
             thread.arena().allocator(),
@@ -304,7 +288,7 @@ pub(crate) fn fail(
             state
         },
     );
-    // One that was halted keeps its code, for the way back.
+    // A halted module keeps its code, for a rollback.
     if let Some(addons) = thread.addons().filter(|_| !plan.is_halted()) {
         (addons.fall_back)(thread, module);
     }
@@ -327,7 +311,7 @@ pub(crate) fn remove(thread: &Thread, module: &Module) {
     if module.is(State::Running) {
         stop(thread, module);
     }
-    dismantle(thread, module);
+    tear_down(thread, module);
     thread.modules().remove(module);
 }
 

@@ -11,8 +11,7 @@ use crate::engine::run::lookup;
 use crate::engine::run::thread::Thread;
 use crate::engine::tables::modules::Module;
 use crate::engine::tables::plan::{Asked, Before, Turn};
-use crate::error::ErrorKind;
-use crate::fault::{Outcome, Subject, fault};
+use crate::fault::{Outcome, Subject, fail, fault};
 use crate::text::{Show, cut};
 use core::fmt;
 
@@ -33,7 +32,7 @@ pub(crate) fn retry<'a>(thread: &'a Thread, name: &'a str) -> Outcome<'a> {
         return bring_up(thread, lookup::module(thread, name)?, &|| Ok(()));
     };
     let start =
-        || (part.start_instance)(thread, name).map_err(|error| thread.message().tell(error));
+        || (part.start_instance)(thread, name).map_err(|error| thread.message().record(error));
     match stage::require(thread, cut(entry.value, b'.').0) {
         // If the module cannot run, the instance's reason says why.
         Ok(module) => bring_up(thread, module, &start).or_else(|fault| {
@@ -64,7 +63,7 @@ pub(crate) fn bring_up<'a>(
         }
     });
     if outcome.is_ok() {
-        revive_skipped(thread);
+        start_skipped(thread);
         operation::follow_up(thread);
         return outcome;
     }
@@ -79,7 +78,7 @@ pub(crate) fn bring_up<'a>(
 }
 
 /// Starts the modules that were skipped for want of one that runs now.
-fn revive_skipped(thread: &Thread) {
+fn start_skipped(thread: &Thread) {
     let is_due = |module: &&Module| {
         let needs = || {
             module
@@ -90,7 +89,7 @@ fn revive_skipped(thread: &Thread) {
         };
         let runs = |other: Option<&Module>| other.is_some_and(|other| other.is(State::Running));
         let is_new = |other: &Module| thread.plan(other).before() != Before::Running;
-        // One that is absent may have been taken back with a load that failed.
+        // A dependency that is absent may have been removed again by a load that failed.
         let worth_loading = needs().flatten().any(is_new)
             && needs().flatten().all(|other| other.is(State::Running));
         module.is(State::Skipped)
@@ -109,14 +108,10 @@ pub(crate) fn addon<'a>(thread: &'a Thread, name: &'a str) -> Outcome<'a, &'a Mo
     if module.image().is_addon() {
         return Ok(module);
     }
-    Err(fault!(
-        Denied,
-        "{} is built in, and can be neither unloaded nor reloaded",
-        module.name()
-    ))
+    Err(fault!(BuiltIn, module.name()))
 }
 
-/// It takes no memory, so nothing can fail once it has begun.
+/// Unloading takes no memory, so nothing can fail once the add-on has begun to stop.
 pub(crate) fn unload<'a>(thread: &'a Thread, name: &'a str) -> Outcome<'a> {
     let module = addon(thread, name)?;
     if switch::dependents(thread, module).next().is_some() {
@@ -124,11 +119,8 @@ pub(crate) fn unload<'a>(thread: &'a Thread, name: &'a str) -> Outcome<'a> {
             switch::dependents(thread, module)
                 .try_for_each(|user| write!(f, " {}", Subject::Text(user.name())))
         });
-        let text = format_args!(
-            "{}: still used by{names}: unload those first",
-            Subject::Text(module.name())
-        );
-        return Err(thread.message().word(ErrorKind::Busy, text));
+        let name = Subject::Text(module.name());
+        return Err(fail!(thread.message(), StillUsed, name, names));
     }
     thread.plan(module).halt();
     switch::check_unheld(thread)?;

@@ -29,11 +29,7 @@ pub(crate) fn amend(
     if thread.gate().is_busy() {
         return Err(busy().into());
     } else if thread.condition() != Condition::Sound {
-        return Err(fault!(
-            Busy,
-            "the registry has ended, or a callback of the host panicked while it was being changed"
-        )
-        .into());
+        return Err(fault!(Unchangeable).into());
     }
     thread.set_condition(Condition::Changing);
     let result = call::as_host(thread, || {
@@ -61,7 +57,7 @@ pub(crate) fn run(operation: &mut Operation<'_>, work: Work<'_>) -> Result<(), E
         if thread.plan(module).turn() == Turn::Refused {
             lifecycle::remove(thread, module);
         } else if module.is(State::Pending) {
-            lifecycle::dismantle(thread, module);
+            lifecycle::tear_down(thread, module);
         } else if module.has_failed() {
             module.image().close();
         } else {
@@ -136,7 +132,7 @@ pub(crate) fn undo_starts(thread: &Thread, running: usize, stays: &dyn Fn(&Modul
         match plan.before() {
             Before::Absent if !stays(module) => lifecycle::remove(thread, module),
             Before::Idle(state) if !module.has_failed() && !module.is(state) => {
-                lifecycle::dismantle(thread, module);
+                lifecycle::tear_down(thread, module);
                 plan.reset(Before::Idle(state));
                 report::set_state(thread, module, state);
             }
@@ -147,7 +143,7 @@ pub(crate) fn undo_starts(thread: &Thread, running: usize, stays: &dyn Fn(&Modul
 
 pub(crate) fn between_requests(thread: &Thread) -> Outcome<'static> {
     match thread.request().is_open() {
-        true => Err(fault!(Busy, "busy: end the open request first")),
+        true => Err(fault!(InsideRequest)),
         false => Ok(()),
     }
 }

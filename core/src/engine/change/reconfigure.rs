@@ -228,7 +228,7 @@ fn keep_what_is_needed<'a>(thread: &'a Thread, versions: &'a Versions) -> Outcom
         _ = problem.get_or_insert_with(|| error.clone())
     })?;
     if let Some(problem) = problem {
-        return Err(thread.message().tell(problem));
+        return Err(thread.message().record(problem));
     }
     for module in thread.modules().all().filter(|module| {
         module.is_manual() || thread.plan(module).is_wanted() || !module.image().is_addon()
@@ -269,5 +269,5 @@ fn check_the_rest<'a>(thread: &'a Thread, old: &Entries, versions: &Versions) ->
             }
         });
     }
-    unknown.map_or(Ok(()), |error| Err(thread.message().tell(error)))
+    unknown.map_or(Ok(()), |error| Err(thread.message().record(error)))
 }

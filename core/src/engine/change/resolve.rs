@@ -129,7 +129,7 @@ fn settle<'a>(thread: &'a Thread, module: &'a Module, need: Dependency<'a>) -> O
 }
 
 pub(crate) fn out_of_range<'a>(need: Dependency<'a>, version: &'a str) -> Fault<'a> {
-    fault!(Dependency, "version {} is not {}", version, need.range)
+    fault!(OutOfRange, version, need.range)
 }
 
 /// The module that a dependency is to wait for. One that is required is loaded or retried.
@@ -141,7 +141,7 @@ fn find<'a>(thread: &'a Thread, need: Dependency<'a>) -> Outcome<'a, Option<&'a 
         (_, None) => thread
             .modules()
             .find(need.name)
-            .ok_or_else(|| fault!(NotFound, "no such module"))?,
+            .ok_or_else(|| fault!(MissingDependency))?,
     };
     queue(thread, other).map(|()| Some(other))
 }
@@ -155,9 +155,9 @@ pub(crate) fn skip(
     cause: &dyn Display,
     is_inherited: bool,
 ) {
-    let lead = fault!(Dependency, "{}: needs {}: ", module.name(), need.name);
+    let lead = fault!(Needs, module.name(), need.name);
     let cause_at = if is_inherited {
-        print(&mut [], &lead)
+        print(&mut [], &lead) + ": ".len()
     } else {
         0
     };
@@ -166,7 +166,7 @@ pub(crate) fn skip(
         module,
         State::Skipped,
         (ErrorKind::Dependency, cause_at),
-        &format_args!("{lead}{cause}"),
+        &format_args!("{lead}: {cause}"),
     );
 }
 
@@ -188,13 +188,7 @@ fn break_cycle<'a>(
         top = parent(thread, top)?;
     }
     let cycle = Show(|f: &mut fmt::Formatter<'_>| {
-        fault!(
-            Dependency,
-            "{}: dependency cycle: {}",
-            head.name(),
-            head.name()
-        )
-        .fmt(f)?;
+        fault!(Cycle, head.name(), head.name()).fmt(f)?;
         let mut at = head;
         while let Some(next) =
             next_need(thread, at).and_then(|need| thread.modules().find(need.name))

@@ -1,4 +1,4 @@
-//! All that a switch needs in order to go back. It is taken before anything stops.
+//! All that a rollback needs. A switch takes it before anything stops.
 //!
 //! The state of the halted modules is not here: the arena's reserve keeps that when they stop.
 
@@ -17,7 +17,7 @@ use crate::engine::run::{call, report, settings};
 use crate::engine::tables::modules::{Module, ModuleId};
 use crate::engine::tables::objects::{Instance, InstanceName, Object};
 use crate::error::{Error, ErrorKind};
-use crate::fault::{Outcome, Subject};
+use crate::fault::{Outcome, Subject, fail};
 use crate::memory::block::{Block, Head};
 use crate::memory::chain::{Chain, Link};
 use crate::memory::values::Values;
@@ -38,13 +38,13 @@ impl Head for HaltedModule {
     }
 }
 
-/// Its name follows it.
+/// The instance's name follows in the same block.
 struct HaltedInstance {
     handle: u64,
     /// The configuration may have come to name another class for it.
     class: (ModuleId, u16),
     settings: Cell<Option<Values>>,
-    /// For if a new instance takes its row.
+    /// Used if a new instance has taken the row.
     name_block: Cell<Option<InstanceName>>,
 }
 
@@ -136,7 +136,7 @@ impl Rollback {
             .then(|| sizes.find_map(|size| Block::new(thread.arena().allocator(), (), size).ok()))?
     }
 
-    /// Stops them, last started first, each after its `handover` hook. It ends early if there is no
+    /// Stops the halted modules, last started first, each after its `handover` hook. It ends early if there is no
     /// room for what a hook gives.
     pub(super) fn halt(&self, thread: &Thread, scratch: &mut [u8]) -> Outcome<'static> {
         while let Some(module) = thread
@@ -239,9 +239,7 @@ fn hand_over(thread: &Thread, module: &Module, scratch: &mut [u8]) -> Outcome<'s
         }
         Err(fault) if fault.kind() == ErrorKind::BufferTooSmall && is_short => {
             let error = thread.message().explain(fault);
-            Err(thread
-                .message()
-                .word(ErrorKind::Full, format_args!("{error}: raise ARENA")))
+            Err(fail!(thread.message(), NoRoomForHandover, error))
         }
         Err(fault) => {
             report::log_failure(thread, fault);

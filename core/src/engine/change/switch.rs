@@ -13,8 +13,8 @@ use crate::engine::tables::config::Entries;
 use crate::engine::tables::modules::Module;
 use crate::engine::tables::objects::Object;
 use crate::engine::tables::plan::{Before, Need};
-use crate::error::{Error, ErrorKind};
-use crate::fault::{Outcome, Subject};
+use crate::error::Error;
+use crate::fault::{Outcome, Subject, fail};
 use crate::linked;
 use crate::memory::reserve::Stage;
 use crate::text::Show;
@@ -70,10 +70,7 @@ pub(super) fn check_unheld(thread: &Thread) -> Outcome<'static> {
         })
     });
     match held.clone().next() {
-        Some(_) => Err(thread.message().word(
-            ErrorKind::Busy,
-            format_args!("objects are in use:{list}: drop them first"),
-        )),
+        Some(_) => Err(fail!(thread.message(), ObjectsInUse, list)),
         None => Ok(()),
     }
 }
@@ -225,7 +222,7 @@ impl Switch {
             }
         }
         if self.old_config().is_some() {
-            // These may have failed before. If they cannot be tried, they keep their reasons.
+            // The modules below may have failed before. One that cannot be tried again keeps its reason.
             let optional = thread
                 .modules()
                 .by_row()
@@ -252,7 +249,7 @@ impl Switch {
         if let Some(part) = thread.parts().objects() {
             for name in needed_instances() {
                 (part.start_instance)(thread, name)
-                    .map_err(|error| thread.message().tell(error))?;
+                    .map_err(|error| thread.message().record(error))?;
             }
         }
         Ok(())

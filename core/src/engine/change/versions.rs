@@ -41,12 +41,10 @@ impl Versions {
             .origin()
             .map_or("", |origin| origin.requested_as());
         let found = candidates::fetch(thread, request, position, true)
-            .map_err(|error| thread.message().tell(error))?;
+            .map_err(|error| thread.message().record(error))?;
         match found {
             Some(new) => self.add(thread, module, new),
-            None => Err(thread
-                .message()
-                .about(module.name(), fault!(NotFound, "its file is gone"))),
+            None => Err(thread.message().about(module.name(), fault!(FileGone))),
         }
     }
 
@@ -58,7 +56,7 @@ impl Versions {
             (new, old) => new.is_some() && old.is_some(),
         };
         if !is_same_module {
-            return Err(thread.message().tell(renamed(module, &image).into()));
+            return Err(thread.message().record(renamed(module, &image).into()));
         }
         let version = Link::new(Version {
             module: module.id(),
@@ -112,7 +110,7 @@ impl Versions {
                 (part.build)(thread, thread.arena().allocator(), new.note())?;
             }
             for need in new.dependencies().filter(Dependency::is_required) {
-                let lead = fault!(Dependency, "{}: needs {}", new.place(), need.name);
+                let lead = fault!(Needs, new.place(), need.name);
                 stage::require(thread, need.name)
                     .map_err(|fault| thread.message().within(&lead, fault))?;
             }
@@ -123,7 +121,7 @@ impl Versions {
             .filter(|module| will_run(thread, module))
         {
             for need in self.after(user).dependencies() {
-                let lead = fault!(Dependency, "{}: needs {}", user.name(), need.name);
+                let lead = fault!(Needs, user.name(), need.name);
                 self.check_dependency(thread, user, need)
                     .map_err(|fault| thread.message().within(&lead, fault))?;
             }
@@ -146,7 +144,7 @@ impl Versions {
         match need.relation {
             Relation::Conflicts => Ok(()),
             Relation::Optional if !will_run(thread, used) => Ok(()),
-            _ if thread.plan(used).is_unloaded() => Err(fault!(Busy, "it is to be unloaded")),
+            _ if thread.plan(used).is_unloaded() => Err(fault!(DependencyUnloaded)),
             _ if is_changed && !need.accepts(version) => Err(resolve::out_of_range(need, version)),
             _ => Ok(()),
         }
@@ -158,7 +156,7 @@ impl Versions {
             let opened = open::image(thread, module, new);
             new.origin()
                 .inspect(|origin| origin.announce(false, thread.config()));
-            opened.map_err(|error| thread.message().tell(error))?;
+            opened.map_err(|error| thread.message().record(error))?;
             if !same(new.name(), module.name()) {
                 return Err(renamed(module, new));
             }
@@ -183,11 +181,5 @@ fn will_run(thread: &Thread, module: &Module) -> bool {
 }
 
 fn renamed<'a>(module: &'a Module, new: &'a Image) -> Fault<'a> {
-    fault!(
-        Invalid,
-        "{}: holds {}, not {}",
-        new.place(),
-        new.name(),
-        module.name()
-    )
+    fault!(Renamed, new.place(), new.name(), module.name())
 }

@@ -1,6 +1,6 @@
 //! Winding down: letting the modules and objects that are about to stop finish their work.
 //!
-//! They are marked, and then the loop runs on. Each has its drain hook started when its pending
+//! These units are marked, and then the loop runs on. Each has its drain hook started when its pending
 //! calls are over, and so are those of all that depend on it. One wind-down is under way at a time.
 
 use super::operation::{self, Operation};
@@ -57,7 +57,7 @@ impl<'a> Unit<'a> {
         }
     }
 
-    /// Whether it is one of its calls or drain hooks, and not over. A module's include its objects'.
+    /// Whether `job` is an open call or drain hook of this unit. A module awaits those of its objects too.
     fn awaits(self, job: &Job) -> bool {
         matches!(job.kind(), Kind::Call | Kind::Drain)
             && job.is_open()
@@ -108,7 +108,7 @@ impl<'a> Unit<'a> {
     }
 }
 
-/// Whether it is a call by a module that has finished winding down, and so has no use for it.
+/// Whether `job` is a call whose client has finished winding down, and so has no use for the result.
 fn is_orphan(thread: &Thread, job: &Job) -> bool {
     let client = job.client().module();
     let is_draining = || {
@@ -158,10 +158,7 @@ pub(crate) fn wind_down(
     }
     match planned().all(is_ready) {
         true => Ok(()),
-        false => Err(fault!(
-            Waiting,
-            "it waits for pending calls and drain hooks: try again when they are over"
-        )),
+        false => Err(fault!(WindingDown)),
     }
 }
 
@@ -221,7 +218,7 @@ pub(crate) fn give_up(thread: &Thread) {
 }
 
 /// Takes back what is left of a wind-down that is over, since its change did not happen after all.
-/// What has run its drain hook is restarted.
+/// A module whose drain hook has run, or that of one of its objects, is restarted.
 pub(crate) fn reopen(operation: &mut Operation<'_>) -> Result<(), Error> {
     let thread = operation.get();
     let mut drained = Unit::all(thread)

@@ -14,8 +14,8 @@ use crate::engine::tables::functions::Function;
 use crate::engine::tables::listeners::Owner;
 use crate::engine::tables::objects::{Object, Phase};
 use crate::engine::tables::overlay::Holder;
-use crate::error::{Error, ErrorKind};
-use crate::fault::{Fault, Outcome, Subject, fault};
+use crate::error::ErrorKind;
+use crate::fault::{Fault, Outcome, Subject, fail, fault};
 use crate::text::Show;
 use core::fmt::{self, Display};
 
@@ -105,14 +105,24 @@ pub(crate) fn wrong_result(
     given: u32,
     declared: u32,
 ) -> Fault<'static> {
-    let ([given, declared], name) = (
-        [given, declared].map(|tag| Subject::Text(noun(tag))),
+    let [given, declared] = [given, declared].map(|tag| Subject::Text(noun(tag)));
+    fail!(
+        thread.message(),
+        WrongResult,
         describe(thread, site),
-    );
-    thread.message().word(
-        ErrorKind::Failed,
-        format_args!("{name} returned {given}, but declares {declared}"),
+        given,
+        declared
     )
+}
+
+/// The failure of a call whose result did not fit `out`.
+#[cold]
+pub(crate) fn too_large(thread: &Thread, name: &dyn Display, out: &Out<'_>) -> Fault<'static> {
+    let [needed, capacity] =
+        [out.used(), out.capacity()].map(|size| Subject::Number(size as usize));
+    let fault = fail!(thread.message(), ResultTooLarge, name, needed, capacity);
+    thread.message().set_needed(out.used());
+    fault
 }
 
 /// Judges what a handler left, which is to be a result with the tag `declared`.
@@ -123,16 +133,9 @@ pub(crate) fn judge(
     declared: u32,
     out: &mut Out<'_>,
 ) -> Outcome<'static> {
-    let (name, given) = (describe(thread, site), out.tag());
+    let given = out.tag();
     if out.overflowed() && (status == 0 || status == ErrorKind::BufferTooSmall as i32) {
-        let [needed, capacity] =
-            [out.used(), out.capacity()].map(|size| Subject::Number(size as usize));
-        let text = format_args!(
-            "{name} ran, but its result needs {needed} bytes and the buffer has {capacity}"
-        );
-        Err(thread
-            .message()
-            .tell(Error::new(ErrorKind::BufferTooSmall, text).with_needed(out.used())))
+        Err(too_large(thread, &describe(thread, site), out))
     } else if status != 0 {
         Err(failure(thread, site, status))
     } else if declared == abi::NULL || is_scalar(declared) && given == abi::NULL {
@@ -160,13 +163,12 @@ pub(crate) fn check<'c, 'v: 'c>(
             name,
             wanted,
             given,
-        } => fault!(Arguments, "{} must be {}, not {}", name, wanted, given),
-        Mismatch::Count => message.word(
-            ErrorKind::Arguments,
-            format_args!(
-                "wrong number of arguments ({}) for {signature}",
-                Subject::Number(args.len())
-            ),
+        } => fault!(ArgumentType, name, wanted, given),
+        Mismatch::Count => fail!(
+            message,
+            ArgumentCount,
+            Subject::Number(args.len()),
+            signature
         ),
     });
     let with_handles = checked.and_then(|checked| {
@@ -327,7 +329,7 @@ pub(crate) fn hook(
     )
 }
 
-/// Runs a closing hook. It cannot stop what is under way, nor change the message of why that is.
+/// Runs a hook such as `shutdown`. A failure is only logged, and the message of an earlier failure stays.
 #[inline(never)]
 pub(crate) fn teardown_hook(thread: &Thread, frame: &Frame, records: Records<'_>, wind_down: Hook) {
     thread.message().aside(&mut || {
@@ -373,7 +375,7 @@ pub(crate) fn in_object<T>(thread: &Thread, object: &Object, work: impl FnOnce(&
         .for_object(&raw_object(thread, object), is_built, work)
 }
 
-/// The same, in one copy for all that give an outcome.
+/// Like [`in_object`], without a copy of its code for each caller.
 pub(crate) fn with_object<'a>(
     thread: &Thread,
     object: &Object,

@@ -32,12 +32,9 @@ pub(crate) fn reply(thread: &Thread, job: &JobRef, status: i32, value: Value<'_>
     thread.message().aside(&mut || {
         if let (Some(text), true) = (value.as_bytes(), status != 0) {
             let error = Error::new(ErrorKind::Failed, format_args!("{}", Lossy(text)));
-            thread.message().tell(error.with_code(status));
+            thread.message().record(error.with_code(status));
         } else if status == ErrorKind::Full as i32 {
-            thread.message().status(Err(fault!(
-                Full,
-                "it ran, but there was no room for its result"
-            )));
+            thread.message().status(Err(fault!(NoRoomInMailbox)));
         }
         let mut out = Out::new(&mut []);
         out.set(value);
@@ -175,34 +172,15 @@ pub(crate) fn error(job: &JobRef, completion: &Completion) -> Option<Error> {
         Completion::Scalar(_) => return None,
         Completion::Stored(ref stored) if stored.status() == 0 => return None,
         Completion::Stored(ref stored) => {
-            Error::from(fault!(Failed, "{}", stored.label())).with_code(stored.status())
+            Error::from(fault!(Quoted, stored.label())).with_code(stored.status())
         }
-        Completion::Aborted(Abort::Cancelled) => {
-            fault!(Cancelled, "{}: cancelled by its caller", name).into()
+        Completion::Aborted(Abort::Cancelled) => fault!(CancelledByCaller, name).into(),
+        Completion::Aborted(Abort::TimedOut) => fault!(DeadlinePassed, name).into(),
+        Completion::Aborted(Abort::Stopped) => fault!(CancelledByStop, name).into(),
+        Completion::Aborted(Abort::NoRoom(0)) => fault!(NoRoomForResult, name).into(),
+        Completion::Aborted(Abort::NoRoom(status)) => {
+            Error::from(fault!(NoRoomForFailure, name)).with_code(status)
         }
-        Completion::Aborted(Abort::TimedOut) => {
-            fault!(TimedOut, "{}: no answer before the deadline", name).into()
-        }
-        Completion::Aborted(Abort::Stopped) => fault!(
-            Cancelled,
-            "{}: cancelled, since its module or object stopped first",
-            name
-        )
-        .into(),
-        Completion::Aborted(Abort::NoRoom(0)) => fault!(
-            Full,
-            "{}: it ran, but the arena has no room for its result: raise ARENA",
-            name
-        )
-        .into(),
-        Completion::Aborted(Abort::NoRoom(status)) => Error::from(fault!(
-            Failed,
-            "{}: it failed, and the arena has no room for the cause",
-            name
-        ))
-        .with_code(status),
-        Completion::Aborted(Abort::Lost(count)) => {
-            fault!(Full, "{} events on {} were lost", count as usize, name).into()
-        }
+        Completion::Aborted(Abort::Lost(count)) => fault!(EventsLost, count as usize, name).into(),
     })
 }

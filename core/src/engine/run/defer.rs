@@ -179,24 +179,14 @@ fn admit(thread: &Thread, owner: Owner, is_late: bool) -> Outcome<'static> {
     let jobs = thread.tables().jobs();
     let is_within = |(calls, bytes)| calls < MAX_PENDING && bytes <= thread.arena().size() / 4;
     if is_late {
-        return Err(fault!(
-            Busy,
-            "it is about to stop, and takes no further deferred calls"
-        ));
+        return Err(fault!(CalleeWindingDown));
     } else if is_within(jobs.load()) {
         return Ok(());
     }
     match jobs.load_of(owner.module()) {
         load if is_within(load) => Ok(()),
-        (MAX_PENDING.., _) => Err(fault!(
-            Full,
-            "{} calls of its module are pending, which is the most",
-            MAX_PENDING
-        )),
-        _ => Err(fault!(
-            Full,
-            "the pending calls of its module take a quarter of the arena: raise ARENA"
-        )),
+        (MAX_PENDING.., _) => Err(fault!(TooManyCalls, MAX_PENDING)),
+        _ => Err(fault!(CallsTooLarge)),
     }
 }
 
@@ -260,7 +250,7 @@ fn open(job: &Job, state: Option<Block>, terms: Terms<'_>) -> *mut c_void {
 
 fn state(allocator: Allocator<'_>, terms: Terms<'_>) -> Outcome<'static, Option<Block>> {
     if terms.align > MAX_ALIGN {
-        return Err(fault!(Arguments, "state is aligned to at most 4096"));
+        return Err(fault!(StateAlignment));
     }
     let block = (terms.size > 0)
         .then(|| Block::zeroed(allocator, terms.size as usize, terms.align as usize));
@@ -274,10 +264,7 @@ pub(crate) fn take_token(
     terms: Terms<'_>,
 ) -> Outcome<'static, (u64, *mut c_void)> {
     if !frame.may_defer() {
-        return Err(fault!(
-            Denied,
-            "only a handler that is declared deferred takes a reply token, and only once"
-        ));
+        return Err(fault!(NotDeferred));
     }
     let state = state(thread.arena().allocator(), terms)?;
     let job = thread
@@ -298,7 +285,7 @@ pub(crate) fn spawn(
 ) -> Outcome<'static, (u64, *mut c_void)> {
     listen::platform(thread)?;
     if thread.modules().get(frame.module()).is(State::Stopping) {
-        return Err(fault!(NotRunning, "the module is stopping"));
+        return Err(fault!(ModuleStopping));
     }
     let owner = listen::owner(thread, Some(frame))?;
     let state = state(thread.allocator_in(frame), terms)?;

@@ -13,7 +13,7 @@ use core::time::Duration;
 
 /// Why a listener runs.
 #[derive(Clone, Copy)]
-enum Occasion<'a> {
+enum Firing<'a> {
     Timer,
     Wake,
     /// With what the descriptor is ready for.
@@ -22,12 +22,12 @@ enum Occasion<'a> {
 }
 
 /// Runs a listener's callback, unless its owner has yet to finish starting.
-fn fire(thread: &Thread, listener: &Listener, id: u64, occasion: Occasion<'_>) {
-    let (name, ready, topic, value) = match occasion {
-        Occasion::Timer => ("timer", 0, "", Value::NULL),
-        Occasion::Wake => ("wake", 0, "", Value::NULL),
-        Occasion::Watch(ready) => ("watch", ready, "", Value::NULL),
-        Occasion::Event(topic, value) => ("subscriber", 0, topic, value),
+fn fire(thread: &Thread, listener: &Listener, id: u64, firing: Firing<'_>) {
+    let (name, ready, topic, value) = match firing {
+        Firing::Timer => ("timer", 0, "", Value::NULL),
+        Firing::Wake => ("wake", 0, "", Value::NULL),
+        Firing::Watch(ready) => ("watch", ready, "", Value::NULL),
+        Firing::Event(topic, value) => ("subscriber", 0, topic, value),
     };
     let callback = match listener.reaction() {
         Reaction::Module(callback) => callback,
@@ -63,9 +63,9 @@ fn fire(thread: &Thread, listener: &Listener, id: u64, occasion: Occasion<'_>) {
     }
 }
 
-/// The same at the top of the loop, where the jobs that it has moved on can be settled.
-fn fire_and_settle(thread: &Thread, listener: &Listener, id: u64, occasion: Occasion<'_>) {
-    fire(thread, listener, id, occasion);
+/// Fires a listener at the top of the loop, and then settles the jobs that the listener has moved on.
+fn fire_and_settle(thread: &Thread, listener: &Listener, id: u64, firing: Firing<'_>) {
+    fire(thread, listener, id, firing);
     thread.jobs_part().inspect(|part| (part.settle)(thread));
 }
 
@@ -87,7 +87,7 @@ pub(crate) fn emit(thread: &Thread, topic: &str, value: Value<'_>) -> Outcome<'s
                 return Ok(());
             };
             last = next.id();
-            fire(thread, next, last, Occasion::Event(topic, value));
+            fire(thread, next, last, Firing::Event(topic, value));
             if thread.is_runaway() {
                 return Err(too_deep());
             }
@@ -101,7 +101,7 @@ pub(crate) fn dispatch(thread: &Thread) -> Outcome<'static> {
     let newest = listeners.newest();
     platform.poll(&mut |id, ready| {
         if let Some(listener) = listeners.get(id) {
-            fire_and_settle(thread, listener, id, Occasion::Watch(ready));
+            fire_and_settle(thread, listener, id, Firing::Watch(ready));
         }
     });
     for listener in listeners.active().take_while(|_| listeners.has_wakes()) {
@@ -109,7 +109,7 @@ pub(crate) fn dispatch(thread: &Thread) -> Outcome<'static> {
             .wake_slot()
             .is_some_and(|slot| platform.doorbell().is_some_and(|bell| bell.take(slot)))
         {
-            fire_and_settle(thread, listener, listener.id(), Occasion::Wake);
+            fire_and_settle(thread, listener, listener.id(), Firing::Wake);
         }
     }
     let now = platform.now();
@@ -128,7 +128,7 @@ pub(crate) fn dispatch(thread: &Thread) -> Outcome<'static> {
         if !listeners.repeat_after(timer, now) {
             listen::end(thread, timer);
         }
-        fire_and_settle(thread, timer, id, Occasion::Timer);
+        fire_and_settle(thread, timer, id, Firing::Timer);
     }
     thread.jobs_part().inspect(|part| (part.poll)(thread, now));
     Ok(())
@@ -152,7 +152,7 @@ pub(crate) fn turn(thread: &Thread) -> bool {
     let turned = call::between_calls(thread, || match timeout(thread) {
         Some(Duration::ZERO) => dispatch(thread),
         timeout if listen::platform(thread)?.wait(timeout) => dispatch(thread),
-        _ => Err(fault!(Unsupported, "this host's platform cannot wait")),
+        _ => Err(fault!(CannotSleep)),
     });
     turned.is_ok()
 }

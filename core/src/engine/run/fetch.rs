@@ -13,8 +13,7 @@ use crate::engine::tables::job::{Abort, Completion, Delivery, JobRef, Kind, Stor
 use crate::engine::tables::jobs::MAX_QUEUED_EVENTS;
 use crate::engine::tables::listeners::Owner;
 use crate::engine::tables::modules::ModuleId;
-use crate::error::Error;
-use crate::fault::{Outcome, fault};
+use crate::fault::{Outcome, Subject, fault};
 use crate::memory::rc::ArenaRc;
 
 /// The job with this id, while `client` waits for it.
@@ -25,7 +24,7 @@ fn awaited(thread: &Thread, client: ModuleId, id: u64) -> Outcome<'static, JobRe
         .then(|| thread.tables().jobs().get(id));
     job.flatten()
         .filter(|job| job.client().module() == client && job.delivery().is_some())
-        .ok_or_else(|| fault!(Stale, "that call or subscription has ended"))
+        .ok_or_else(|| fault!(StaleCall))
 }
 
 /// Subscribes to events that wait until they are fetched.
@@ -78,7 +77,7 @@ pub(crate) fn expect(
 ) -> Outcome<'static> {
     let job = awaited(thread, frame.module(), id)?;
     if job.client().object() != frame.object() || job.kind() == Kind::Inbox && !will_fetch {
-        return Err(fault!(Denied, "that is not this caller's call"));
+        return Err(fault!(ForeignCall));
     }
     job.set_delivery(Some(if will_fetch {
         Delivery::Fetch(listener)
@@ -108,7 +107,7 @@ pub(crate) fn fetch<'o>(
         thread.tables().jobs().make_due(&job);
     }
     if let Some(error) = complete::error(&job, &completion) {
-        return Err(thread.message().tell(error));
+        return Err(thread.message().record(error));
     }
     let topic = match &completion {
         Completion::Stored(stored) => out.copy(stored.label().into()),
@@ -125,17 +124,7 @@ pub(crate) fn fetch<'o>(
         );
     }
     if out.overflowed() {
-        let (needed, capacity) = (out.used() as usize, out.capacity() as usize);
-        let fault = fault!(
-            BufferTooSmall,
-            "{} ran, but its result needs {} bytes and the buffer has {}",
-            job.label(),
-            needed,
-            capacity
-        );
-        return Err(thread
-            .message()
-            .tell(Error::from(fault).with_needed(out.used())));
+        return Err(call::too_large(thread, &Subject::Text(job.label()), out));
     }
     Ok(Some(topic))
 }
@@ -169,15 +158,9 @@ pub(crate) fn wait<'a>(
 ) -> Outcome<'a> {
     let refuse = |fault| Err(thread.message().about(name, fault));
     if !thread.gate().is_main() {
-        return refuse(fault!(
-            WrongThread,
-            "it is deferred, so only the registry's thread can call it"
-        ));
+        return refuse(fault!(WaitOnWorker));
     } else if thread.gate().is_busy() {
-        return refuse(fault!(
-            Busy,
-            "it is deferred, and a callback cannot wait: await it in a task, or start it with start_call"
-        ));
+        return refuse(fault!(WaitInCallback));
     }
     let client = Client {
         owner: Owner::HOST,
@@ -190,10 +173,7 @@ pub(crate) fn wait<'a>(
             Ok(None) if dispatch::turn(thread) => {}
             Ok(None) => {
                 cancel(thread, id, ModuleId::HOST);
-                break refuse(fault!(
-                    Unsupported,
-                    "it is deferred, and this host's platform cannot wait: use start_call"
-                ));
+                break refuse(fault!(WaitWithoutSleep));
             }
             outcome => break outcome.map(drop),
         }

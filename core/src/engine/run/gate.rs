@@ -155,7 +155,7 @@ impl core::ops::Deref for ModuleContext {
 }
 
 impl ModuleContext {
-    /// Says whether a state is built, and gives whether it was.
+    /// Marks a state as built or not, and returns whether it was built before.
     pub(crate) fn mark(&self, flag: u32, is_built: bool) -> bool {
         let was_built = self.has(flag);
         self.raw.flags.update(|flags| {
@@ -173,7 +173,7 @@ impl ModuleContext {
         self.epoch.set(epoch);
     }
 
-    /// Whoever frees these values shows others first.
+    /// Replace this pointer before freeing the settings.
     pub(crate) fn point_to_settings(&self, values: &[Value<'_>]) {
         self.raw.settings.set(if values.is_empty() {
             null()
@@ -183,7 +183,7 @@ impl ModuleContext {
     }
 }
 
-/// The two blocks of state that a seat has.
+/// The two blocks of state that a module's context has.
 #[derive(Clone, Copy)]
 pub(crate) enum StateKind {
     Shared,
@@ -238,10 +238,10 @@ impl Hold<'_> {
     }
 }
 
-/// Its first two fields are `modreg_thread_` in `modreg_host.h`, so they are fixed for good.
+/// The first two fields are `modreg_thread_` in `modreg_host.h`, which C hosts read inline.
 #[repr(C)]
 pub(crate) struct Gate {
-    /// Null between calls. While it is not, nothing that a callback can see may be freed.
+    /// Null between calls. Inside one, nothing that a callback can see may be freed.
     current: Cell<*const Site<'static>>,
     /// The reserved status while dropped objects wait for the outermost call to return, and
     /// otherwise zero. So a call is done when its status equals this, which takes one comparison.
@@ -452,7 +452,7 @@ impl Gate {
         self.call_in(self.context(function.module()), function, args, out)
     }
 
-    /// The same, with a copy of its module's context.
+    /// Like [`Gate::call`], with a copy of the module's context.
     pub(crate) fn call_in(
         &self,
         frame: &Frame,
@@ -562,7 +562,7 @@ impl Gate {
         (name, callback): (&'static str, u16),
         detour: Option<Handler>,
     ) -> Step {
-        // SAFETY: the seat lies in the thread's storage, as does every step.
+        // SAFETY: the context lies in the thread's storage, as does every step.
         let frame = unsafe { Erased::new(&self.context(module.id()).0) };
         Step {
             site: Site::new(name, module.id()),

@@ -32,10 +32,7 @@ pub(crate) fn platform(thread: &Thread) -> Outcome<'static, &dyn Platform> {
     lookup::on_main(thread)?;
     match thread.tables().hooks().platform() {
         Some(platform) => Ok(platform),
-        None => Err(fault!(
-            Unsupported,
-            "this host runs no timers or watches: it has set no platform"
-        )),
+        None => Err(fault!(NoPlatform)),
     }
 }
 
@@ -52,7 +49,7 @@ pub(crate) fn owner(thread: &Thread, caller: Option<&Frame>) -> Outcome<'static,
             .named_by(owner.object())
             .is_some_and(may_listen)
     {
-        return Err(fault!(Stale, "the object is ending"));
+        return Err(fault!(ObjectEnding));
     }
     Ok(owner)
 }
@@ -90,13 +87,13 @@ fn trigger(
         ListenFor::Watch { fd, interest } => {
             platform(thread)?
                 .watch(fd, interest, id)
-                .map_err(|error| thread.message().tell(error))?;
+                .map_err(|error| thread.message().record(error))?;
             Ok(Trigger::Watch(fd))
         }
         ListenFor::Wake(take) => {
             let bell = platform(thread)?
                 .doorbell()
-                .ok_or_else(|| fault!(Unsupported, "this host has no doorbell for wakes"))?;
+                .ok_or_else(|| fault!(NoDoorbell))?;
             let is_free = |&slot: &usize| {
                 thread
                     .tables()
@@ -106,7 +103,7 @@ fn trigger(
             };
             let slot = (0..MAX_WAKES)
                 .find(is_free)
-                .ok_or_else(|| fault!(Full, "all {} wake handles are in use", MAX_WAKES))?;
+                .ok_or_else(|| fault!(WakesFull, MAX_WAKES))?;
             take(bell, bell.renew(slot));
             Ok(Trigger::Wake(slot))
         }

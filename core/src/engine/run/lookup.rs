@@ -15,7 +15,7 @@ use crate::text::{cut, same};
 
 pub(crate) fn no_module<'a>(thread: &'a Thread, name: &'a str) -> Fault<'a> {
     let hint = thread.hint(name, &mut thread.modules().all().map(Module::name));
-    fault!(NotFound, "no module {}{?}", name, hint)
+    fault!(NoModule, name, hint)
 }
 
 pub(crate) fn module<'a: 'n, 'n>(thread: &'a Thread, name: &'n str) -> Outcome<'n, &'a Module> {
@@ -34,17 +34,12 @@ pub(crate) fn ready(thread: &Thread, id: ModuleId) -> Outcome<'_, &ModuleContext
         Ok(own)
     } else if !thread.gate().is_main() && module.image().backend().is_some() {
         Err(fault!(
-            WrongThread,
-            "{} is {}, so only the registry's thread can call it",
+            OnlyOnMainThread,
             module.name(),
             module.image().capabilities().description
         ))
     } else if !thread.gate().is_main() && module.is(State::Running) && !module.note().threads() {
-        Err(fault!(
-            WrongThread,
-            "{} has not opted into threads",
-            module.name()
-        ))
+        Err(fault!(NotThreadSafe, module.name()))
     } else {
         Err(module.fault())
     }
@@ -63,7 +58,7 @@ pub(crate) fn function<'a: 'n, 'n>(thread: &'a Thread, name: &'n str) -> Outcome
         .find_map(|(at, _)| Some((thread.modules().find(name.get(..at)?)?, name.get(at + 1..)?)));
     let Some((module, wanted)) = found else {
         return Err(match cut(name, b'.') {
-            (_, "") => fault!(NotFound, "{}: expected MODULE.FUNCTION", name),
+            (_, "") => fault!(NotAFunctionName, name),
             (module, _) => no_module(thread, module),
         });
     };
@@ -82,13 +77,7 @@ pub(crate) fn function<'a: 'n, 'n>(thread: &'a Thread, name: &'n str) -> Outcome
         .find(|function| own_name(function) == wanted)
         .ok_or_else(|| {
             let hint = thread.hint(wanted, &mut functions.of(module.id()).map(own_name));
-            fault!(
-                NotFound,
-                "{} has no function {}{?}",
-                module.name(),
-                wanted,
-                hint
-            )
+            fault!(NoFunction, module.name(), wanted, hint)
         })
 }
 
@@ -192,10 +181,7 @@ pub(crate) fn by_token(thread: &Thread, token: Token) -> Outcome<'_, Callee<'_>>
 
 #[cold]
 pub(crate) fn stale() -> Fault<'static> {
-    fault!(
-        Stale,
-        "the function's module has stopped since it was bound, or is another registry's: bind it again"
-    )
+    fault!(StaleFunction)
 }
 
 /// The class called `module.class`, or plain `class` of the module `home`.
@@ -206,7 +192,7 @@ pub(crate) fn class<'a: 'n, 'n>(
 ) -> Outcome<'n, (&'a Module, ClassInfo<'a>)> {
     let (module, wanted) = match (cut(name, b'.'), thread.modules().try_get(home)) {
         ((class, ""), Some(home)) => (home, class),
-        ((_, ""), None) => return Err(fault!(NotFound, "{}: expected MODULE.CLASS", name)),
+        ((_, ""), None) => return Err(fault!(NotAClassName, name)),
         ((owner, class), _) => (module(thread, owner)?, class),
     };
     Ok((module, class_in(thread, module.note(), wanted)?))
@@ -221,7 +207,7 @@ pub(crate) fn class_in<'a: 'n, 'n>(
         .find(|class| same(class.name(), name))
         .ok_or_else(|| {
             let hint = thread.hint(name, &mut note.classes().map(|class| class.name()));
-            fault!(NotFound, "{} has no class {}{?}", note.name(), name, hint)
+            fault!(NoClass, note.name(), name, hint)
         })
 }
 
@@ -241,10 +227,7 @@ pub(crate) fn class_of<'a>(thread: &'a Thread, object: &Object) -> (&'a Module, 
 pub(crate) fn on_main(thread: &Thread) -> Outcome<'static> {
     match thread.gate().is_main() {
         true => Ok(()),
-        false => Err(fault!(
-            WrongThread,
-            "only the registry's thread has events and instances"
-        )),
+        false => Err(fault!(NotOnWorker)),
     }
 }
 
@@ -253,7 +236,7 @@ pub(crate) fn instance<'a: 'n, 'n>(thread: &'a Thread, name: &'n str) -> Outcome
     on_main(thread)?;
     let object = thread.objects().instance(name).ok_or_else(|| {
         let hint = thread.hint(name, &mut thread.objects().instances().map(Object::name));
-        fault!(NotFound, "no instance {}{?}", name, hint)
+        fault!(NoInstance, name, hint)
     })?;
     if object.is(Phase::Live) {
         Ok(object)

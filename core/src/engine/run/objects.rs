@@ -17,8 +17,8 @@ use crate::declare::value::{Item, Value, View};
 use crate::engine::tables::listeners::Owner;
 use crate::engine::tables::modules::{Module, ModuleId};
 use crate::engine::tables::objects::{Object, Ownership, Phase};
-use crate::error::{Clipped, ErrorKind};
-use crate::fault::{Outcome, Subject, fault};
+use crate::error::Clipped;
+use crate::fault::{Outcome, Subject, fail, fault};
 use crate::log::Level;
 use crate::memory::arena::Allocator;
 use crate::memory::block::Block;
@@ -58,7 +58,7 @@ pub(crate) fn class_name(thread: &Thread, object: &Object) -> impl Display {
     })
 }
 
-/// What an object is to be.
+/// The class, owner and memory of an object that is being made.
 #[derive(Clone, Copy)]
 pub(crate) struct NewObject<'a> {
     pub(crate) module: &'a Module,
@@ -77,7 +77,7 @@ fn claim(
 ) -> Outcome<'static> {
     let for_request = new.lifetime == Lifetime::Request;
     if for_request && !thread.request().is_open() {
-        return Err(fault!(Busy, "no request is open to make the object for"));
+        return Err(fault!(NoRequestForObject));
     }
     let state = allocate_state(
         thread,
@@ -110,12 +110,7 @@ pub(crate) fn resource<'a>(
         .classes()
         .find(|class| class.is_resource() && class.name() == name)
     else {
-        return Err(fault!(
-            NotFound,
-            "{} has no resource type {}",
-            module.name(),
-            name
-        ));
+        return Err(fault!(NoResourceType, module.name(), name));
     };
     let object = thread.objects().free_row()?;
     claim(
@@ -149,20 +144,14 @@ pub(crate) fn create<'a>(
         let key = item
             .key
             .as_str()
-            .ok_or_else(|| fault!(Arguments, "{}: settings need keys", name))?;
+            .ok_or_else(|| fault!(SettingWithoutKey, name))?;
         scope.find(thread, key)?;
         if item
             .value
             .as_bytes()
             .is_some_and(|text| text.len() > MAX_VALUE || item.value.as_str().is_none())
         {
-            return Err(fault!(
-                Setting,
-                "{}.{}: expected at most {} bytes of UTF-8",
-                name,
-                key,
-                MAX_VALUE
-            ));
+            return Err(fault!(SettingTooLong, name, key, MAX_VALUE));
         }
     }
     let object = thread.objects().free_row()?;
@@ -208,12 +197,7 @@ pub(crate) fn construct<'a>(
 ) -> Outcome<'a> {
     lookup::ready(thread, new.module.id())?;
     if new.class.is_resource() {
-        return Err(fault!(
-            Denied,
-            "{}: only {} can make this resource",
-            new.class.name(),
-            new.module.name()
-        ));
+        return Err(fault!(ForeignResource, new.class.name(), new.module.name()));
     }
     claim(thread, object, new, settings)?;
     let records = new.class.records();
@@ -263,11 +247,7 @@ pub(crate) fn mark_dropped(thread: &Thread, object: &Object) {
 pub(crate) fn release(thread: &Thread, handle: u64) -> Outcome<'_> {
     let object = thread.objects().get(handle)?;
     if object.is_instance() {
-        return Err(fault!(
-            Denied,
-            "{} is a configured instance, which ends with its module",
-            object.name()
-        ));
+        return Err(fault!(InstanceDropped, object.name()));
     }
     mark_dropped(thread, object);
     Ok(())
@@ -275,12 +255,12 @@ pub(crate) fn release(thread: &Thread, handle: u64) -> Outcome<'_> {
 
 /// Destroys the dropped objects and the live ones that `is_due` picks, newest first. No call is running.
 pub(crate) fn end(thread: &Thread, is_due: &dyn Fn(&Object) -> bool) {
-    let is_doomed =
+    let is_ending =
         |object: &&Object| object.is(Phase::Dropped) || object.is(Phase::Live) && is_due(object);
     while let Some(object) = thread
         .objects()
         .all()
-        .filter(is_doomed)
+        .filter(is_ending)
         .max_by_key(|object| object.handle())
     {
         object.enter(Phase::Ending);
@@ -307,12 +287,13 @@ pub(crate) fn access<'a>(
     if object.module() == frame.module() && lookup::class_of(thread, object).1.name() == name {
         return Ok(object);
     }
-    let text = format_args!(
-        "the handle is of a {}, not of this module's {}",
-        class_name(thread, object),
+    let found = class_name(thread, object);
+    Err(fail!(
+        thread.message(),
+        ForeignHandle,
+        found,
         Subject::Text(name)
-    );
-    Err(thread.message().word(ErrorKind::Arguments, text))
+    ))
 }
 
 /// Checks an argument whose tag fits `param`. A class without a dot is one of the module `home`.
@@ -341,11 +322,14 @@ pub(crate) fn check_handle<'a>(
         return Ok(());
     }
     let [form, wanted] = [param.kind.noun(), wanted].map(Subject::Text);
-    let text = format_args!(
-        "must be {form} {wanted}, not a {}",
-        class_name(thread, object)
-    );
-    Err(about(thread.message().word(ErrorKind::Arguments, text)))
+    let found = class_name(thread, object);
+    Err(about(fail!(
+        thread.message(),
+        WrongClass,
+        form,
+        wanted,
+        found
+    )))
 }
 
 /// A module that returns a handle gives the object to its caller. If nobody takes it, it ends.
@@ -391,12 +375,8 @@ pub(crate) fn method<'a: 'n, 'n>(
         })
         .ok_or_else(|| {
             let hint = thread.hint(name, &mut methods.map(|record| record.name()));
-            let text = format_args!(
-                "{} has no method {}{hint}",
-                class_name(thread, object),
-                Subject::Text(name)
-            );
-            thread.message().word(ErrorKind::NotFound, text)
+            let class = class_name(thread, object);
+            fail!(thread.message(), NoMethod, class, Subject::Text(name), hint)
         })
 }
 
@@ -412,7 +392,7 @@ pub(crate) fn find_method<'a>(
         .filter(|_| !wanted.is_empty() && thread.modules().find(instance).is_none())?;
     let found =
         lookup::instance(thread, instance).and_then(|object| method(thread, object, wanted));
-    Some(found.map_err(|fault| thread.message().tell(thread.message().explain(fault))))
+    Some(found.map_err(|fault| thread.message().record(thread.message().explain(fault))))
 }
 
 /// The method with this callback, of the live object in this row.
@@ -483,7 +463,7 @@ pub(crate) fn call_method<'a>(
     })
 }
 
-/// Sends a message to the instance that `logger` names. Gives whether it took it.
+/// Sends a message to the instance that `logger` names. Returns false unless the message was taken.
 pub(crate) fn log(thread: &Thread, level: Level, source: &str, message: &dyn Display) -> bool {
     let logger = thread
         .gate()

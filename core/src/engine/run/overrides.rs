@@ -17,7 +17,7 @@ use crate::engine::tables::functions::Function;
 use crate::engine::tables::modules::{ModuleId, corrupt};
 use crate::engine::tables::overrides::Override;
 use crate::error::ErrorKind;
-use crate::fault::{Outcome, Subject, fault};
+use crate::fault::{Outcome, Subject, fail, fault};
 use crate::text::same;
 
 /// The function that an override stands over.
@@ -38,25 +38,20 @@ pub(crate) fn install<'a>(
 ) -> Outcome<'a> {
     let module = thread.modules().get(frame.module());
     if !module.is(State::Starting) {
-        return Err(fault!(Denied, "overrides are installed in startup only"));
+        return Err(fault!(OverrideTooLate));
     } else if !thread
         .entries()
         .all("allow_override")
         .any(|allowed| same(allowed, module.name()))
     {
-        return Err(fault!(
-            Denied,
-            "may not override {}: add allow_override = {}",
-            target,
-            module.name()
-        ));
+        return Err(fault!(OverrideNotAllowed, target, module.name()));
     }
     let record = module
         .note()
         .records()
         .tagged(Tag::Override)
         .find(|record| record.name() == name);
-    let record = record.ok_or_else(|| fault!(NotFound, "declares no override {}", name))?;
+    let record = record.ok_or_else(|| fault!(NoOverride, name))?;
     let function = lookup::function(thread, target)?;
     let owner = thread.modules().get(function.module());
     if !owner.is(State::Running) {
@@ -64,17 +59,10 @@ pub(crate) fn install<'a>(
     }
     let (ours, theirs) = (record.signature(), lookup::signature(thread, function));
     if theirs.is_deferred() {
-        return Err(fault!(
-            Unsupported,
-            "{} is deferred, and cannot be overridden",
-            target
-        ));
+        return Err(fault!(OverrideOfDeferred, target));
     } else if !ours.is_generic() && !ours.same_types(&theirs) {
-        let text = format_args!(
-            "{ours} cannot override {}, which is {theirs}",
-            Subject::Text(target)
-        );
-        return Err(thread.message().word(ErrorKind::Arguments, text));
+        let target = Subject::Text(target);
+        return Err(fail!(thread.message(), OverrideTypes, ours, target, theirs));
     }
     let over = Override::new(
         thread.tables().functions().index_of(function),
@@ -138,7 +126,7 @@ pub(crate) fn call_next<'a>(
     out: &mut Out<'_>,
 ) -> Outcome<'a> {
     let Some((place, function)) = beneath(thread, frame) else {
-        return Err(fault!(Denied, "only an override has a function beneath it"));
+        return Err(fault!(NotAnOverride));
     };
     let mut converted = [Value::NULL; MAX_PARAMS];
     let args = call::check(
@@ -209,8 +197,7 @@ fn run<'a>(
         return Ok(());
     }
     let fault = fault!(
-        Failed,
-        "{} returned {}, not {}",
+        OverrideResult,
         record.name(),
         noun(out.tag()),
         noun(declared)

@@ -41,8 +41,7 @@ pub(crate) struct SettingsPart<T> {
     pub(crate) build: for<'a> fn(&'a T, Allocator<'_>, Note<'a>) -> Outcome<'a, Option<Values>>,
     /// Offers each first value to its on-change hook.
     pub(crate) announce: for<'a> fn(&'a T, &'a Module) -> Outcome<'a>,
-    pub(crate) retry_without_refused:
-        for<'a> fn(&T, &mut dyn FnMut() -> Outcome<'a>) -> Outcome<'a>,
+    pub(crate) retry_without_refused: for<'a> fn(&mut dyn FnMut() -> Outcome<'a>) -> Outcome<'a>,
     pub(crate) end_request: fn(&T),
     /// Forgets what the open request has changed of a module that stops.
     pub(crate) forget: fn(&T, ModuleId),
@@ -68,7 +67,7 @@ pub(crate) struct ObjectsPart<T> {
     pub(crate) method_at: fn(&T, usize, u16) -> Option<Method<'_>>,
     pub(crate) call_method:
         for<'a> fn(&'a T, Method<'a>, &[Value<'_>], &mut Out<'_>) -> Outcome<'a>,
-    /// Gives whether the configured logger took the message.
+    /// Returns false unless the configured logger took the message.
     pub(crate) log: fn(&T, Level, &str, &dyn Display) -> bool,
 }
 

@@ -49,7 +49,7 @@ pub(crate) fn end(thread: &Thread) -> Outcome<'static> {
     if thread.gate().is_busy() || !thread.request().is_open() {
         return Err(out_of_turn(thread));
     }
-    wind_up(thread, |_| true);
+    finish(thread, |_| true);
     if thread.gate().wants_attention() {
         call::destroy_dropped(thread);
     }
@@ -62,9 +62,9 @@ fn out_of_turn(thread: &Thread) -> Fault<'static> {
     if thread.gate().is_busy() {
         busy()
     } else if thread.request().is_open() {
-        fault!(Busy, "a request is already open")
+        fault!(RequestOpen)
     } else {
-        fault!(Busy, "no request is open")
+        fault!(NoRequest)
     }
 }
 
@@ -80,7 +80,7 @@ fn abandon(thread: &Thread, failed: &Step, status: i32) -> Fault<'static> {
         .take_while(|&id| id != failed.site().owner());
     thread
         .message()
-        .aside(&mut || wind_up_for(thread, &|module| earlier.clone().any(|id| id == module)));
+        .aside(&mut || finish_for(thread, &|module| earlier.clone().any(|id| id == module)));
     call::destroy_dropped(thread);
     fault
 }
@@ -88,29 +88,34 @@ fn abandon(thread: &Thread, failed: &Step, status: i32) -> Fault<'static> {
 /// Ends the open request, if any, in the middle of an operation.
 pub(crate) fn abort(thread: &Thread) {
     if thread.request().is_open() {
-        wind_up_for(thread, &|_| true);
+        finish_for(thread, &|_| true);
     }
 }
 
 #[inline(never)]
-fn wind_up_for(thread: &Thread, is_due: &dyn Fn(ModuleId) -> bool) {
-    wind_up(thread, is_due);
+fn finish_for(thread: &Thread, is_due: &dyn Fn(ModuleId) -> bool) {
+    finish(thread, is_due);
 }
 
 #[inline(always)]
-fn wind_up(thread: &Thread, is_due: impl Fn(ModuleId) -> bool + Copy) {
+fn finish(thread: &Thread, is_due: impl Fn(ModuleId) -> bool + Copy) {
     let hold = thread.gate().hold();
-    close(thread, &hold, RequestPhase::Shutdown, is_due);
+    run_end_hooks(thread, &hold, RequestPhase::Shutdown, is_due);
     thread.request().set_open(false);
     if thread.request().is_dirty() {
         clean(thread);
     }
-    close(thread, &hold, RequestPhase::Post, is_due);
+    run_end_hooks(thread, &hold, RequestPhase::Post, is_due);
 }
 
-/// Runs a closing hook of each module that `is_due` picks, last started first.
+/// Runs one of the hooks that end a request, for each module that `is_due` picks, last started first.
 #[inline(always)]
-fn close(thread: &Thread, hold: &Hold<'_>, phase: RequestPhase, is_due: impl Fn(ModuleId) -> bool) {
+fn run_end_hooks(
+    thread: &Thread,
+    hold: &Hold<'_>,
+    phase: RequestPhase,
+    is_due: impl Fn(ModuleId) -> bool,
+) {
     for step in thread.request().steps(phase).iter() {
         let status = if is_due(step.site().owner()) {
             hold.take(&step)

@@ -34,7 +34,7 @@ pub(crate) fn serve<'a: 'r, 'r>(
     let own = frame.module();
     let listen = |wanted| match listener {
         Some(listener) => listen::add(thread, Some(frame), Reaction::Module(listener), wanted),
-        None => Err(fault!(Arguments, "that service needs a listener")),
+        None => Err(fault!(NoListener)),
     };
     let done = |()| 0;
     let number = match request {
@@ -144,7 +144,7 @@ fn query<'a>(thread: &'a Thread, frame: &Frame, what: u32) -> Outcome<'a, Value<
         }
         _ => None,
     };
-    answer.ok_or_else(|| fault!(Unsupported, "no answer to that query here"))
+    answer.ok_or_else(|| fault!(UnknownQuery))
 }
 
 /// Refuses arguments that lie where the callee may write its result. Only C can pass such.
@@ -162,10 +162,7 @@ pub(crate) fn check_apart<'a>(
 
 #[cold]
 pub(crate) fn overlap() -> Fault<'static> {
-    fault!(
-        Arguments,
-        "an argument lies in the buffer for the result: use another buffer"
-    )
+    fault!(ArgumentInBuffer)
 }
 
 pub(crate) fn signature<'a>(thread: &'a Thread, callee: Callee<'a>) -> Signature<'a> {

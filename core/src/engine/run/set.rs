@@ -116,7 +116,7 @@ impl<'a> Target<'a> {
                 let refusal = thread.message().explain(fault);
                 thread
                     .message()
-                    .tell(refusal.with_code(ErrorKind::Setting as i32))
+                    .record(refusal.with_code(ErrorKind::Setting as i32))
             })?;
         Ok(values)
     }
@@ -138,20 +138,12 @@ fn prepare<'a>(
 ) -> Outcome<'a, (Target<'a>, usize, Value<'a>)> {
     let (scope, name) = cut(entry.key, b'.');
     if name.is_empty() {
-        return Err(fault!(
-            Setting,
-            "{}: expected MODULE.SETTING; the host's keys change only in the file",
-            entry.key
-        ));
+        return Err(fault!(NotASetting, entry.key));
     }
     let target = Target::named(thread, scope)?;
     let (index, setting) = target.scope.find(thread, name)?;
     if target.is_running && !setting.runtime {
-        return Err(fault!(
-            Denied,
-            "{} can only be set in the configuration file",
-            entry.key
-        ));
+        return Err(fault!(FixedSetting, entry.key));
     }
     let value = target.scope.read(thread, &setting, (entry, None))?;
     entry.validate()?;
@@ -168,10 +160,7 @@ impl Target<'_> {
         keep: &mut dyn FnMut() -> Outcome<'static>,
     ) -> Outcome<'static> {
         if !thread.overlay().is_empty() {
-            return Err(thread.message().about(
-                key,
-                fault!(Busy, "end the request that has changed settings first"),
-            ));
+            return Err(thread.message().about(key, fault!(SettingsOfRequest)));
         } else if !self.is_running {
             return keep();
         }
@@ -213,7 +202,7 @@ fn assign<'a>(
             .iter()
             .any(|other| other.rank == Rank::Host && same(other.key, entry.key))
     {
-        // It runs now, though the host's value wins at the next start.
+        // The saved value applies now, though the host's value wins at the next start.
         writer.push(Assignment {
             rank: Rank::Runtime,
             ..entry
@@ -285,11 +274,7 @@ pub(crate) fn for_request<'a>(thread: &'a Thread, key: &'a str, text: &'a str) -
     let entry = Assignment::new(key, text, Rank::Request);
     let (target, index, value) = prepare(thread, entry)?;
     if !(thread.request().is_open() && target.is_running) {
-        return Err(fault!(
-            Busy,
-            "{}: needs an open request and a running module",
-            key
-        ));
+        return Err(fault!(NoRequestToSet, key));
     }
     lookup::ready(thread, target.module.id())?;
     let proposal = Proposal::new(thread.arena().allocator(), target.holder(), index, &entry)?;

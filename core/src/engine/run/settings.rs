@@ -3,6 +3,7 @@
 use super::gate::Frame;
 use super::thread::Thread;
 use super::{call, report};
+use crate::cause::Cause;
 use crate::declare::abi;
 use crate::declare::arguments::Checked;
 use crate::declare::assignment::{Assignment, Rank};
@@ -12,7 +13,7 @@ use crate::declare::record::{Record, Records, Tag};
 use crate::declare::setting::{Setting, SettingType};
 use crate::declare::value::Value;
 use crate::error::ErrorKind;
-use crate::fault::{Fault, Outcome, Subject, fault};
+use crate::fault::{Fault, Outcome, Subject, fail, fault};
 use crate::memory::arena::Allocator;
 use crate::memory::values::Values;
 use crate::text::{folder, same};
@@ -61,7 +62,7 @@ impl<'a> SettingsScope<'a> {
             .find(|(_, setting)| same(setting.name, name))
             .ok_or_else(|| {
                 let hint = thread.hint(name, &mut settings.map(|setting| setting.name));
-                fault!(NotFound, "unknown key {}.{}{?}", self.name, name, hint)
+                fault!(UnknownSetting, self.name, name, hint)
             })
     }
 
@@ -98,11 +99,7 @@ impl<'a> SettingsScope<'a> {
         let value = match (typed, thread.parts().double) {
             (Some(value), _) => setting.kind.accept(value),
             (None, None) if setting.kind == SettingType::Double => {
-                return Err(fault!(
-                    Unsupported,
-                    "{}: needs doubles, which this host leaves out",
-                    self.name
-                ));
+                return Err(fault!(MissingPart, self.name, "doubles"));
             }
             (None, double) => setting.kind.read(entry.value, double.unwrap_or(|_| None)),
         };
@@ -114,13 +111,16 @@ impl<'a> SettingsScope<'a> {
             };
             let [scope, name, text, remark] =
                 [self.name, setting.name, setting.masked(entry.value), remark].map(Subject::Text);
-            let text = format_args!(
-                "{scope}.{name} = \"{text}\"{remark}: expected {}",
+            let fault = fail!(
+                thread.message(),
+                BadSetting,
+                scope,
+                name,
+                text,
+                remark,
                 setting.kind
             );
-            thread
-                .message()
-                .at(&entry, thread.message().word(ErrorKind::Setting, text))
+            thread.message().at(&entry, fault)
         })
     }
 
@@ -208,15 +208,15 @@ impl<'a> SettingsScope<'a> {
                 (Some(saved), Ok(())) => {
                     _ = self
                         .read(thread, &setting, (saved, None))
-                        .map_err(|fault| pass_over(thread, saved, fault))
+                        .map_err(|fault| skip_saved(thread, saved, fault))
                 }
                 (Some(saved), Err(fault))
                     if self.assignment(thread, &setting).rank == Rank::Saved =>
                 {
-                    pass_over(thread, saved, fault);
-                    // Whoever is starting it sees that the value has gone, and tries again.
+                    skip_saved(thread, saved, fault);
+                    // `retry_without_refused` sees that the value has gone, and starts the module again.
                     thread.entries().remove(saved.key, Rank::Saved);
-                    return Err(fault!(Setting, "a saved value was refused"));
+                    return Err(fault!(SavedValueRefused));
                 }
                 (_, offered) => offered.map_err(|fault| {
                     thread
@@ -229,7 +229,7 @@ impl<'a> SettingsScope<'a> {
     }
 }
 
-pub(crate) fn pass_over(thread: &Thread, saved: Assignment<'_>, fault: Fault<'_>) {
+pub(crate) fn skip_saved(thread: &Thread, saved: Assignment<'_>, fault: Fault<'_>) {
     let cause = thread.message().explain(fault);
     report::warn(
         thread,
@@ -240,15 +240,11 @@ pub(crate) fn pass_over(thread: &Thread, saved: Assignment<'_>, fault: Fault<'_>
     );
 }
 
-/// Runs `start` again for as long as it fails and has passed over a saved value.
-pub(crate) fn retry_without_refused<'a>(
-    thread: &Thread,
-    start: &mut dyn FnMut() -> Outcome<'a>,
-) -> Outcome<'a> {
+/// Runs `start` again for as long as it fails over a saved value, which is skipped from then on.
+pub(crate) fn retry_without_refused<'a>(start: &mut dyn FnMut() -> Outcome<'a>) -> Outcome<'a> {
     loop {
-        let saved = thread.entries().count_saved();
         match start() {
-            Err(_) if thread.entries().count_saved() < saved => {}
+            Err(fault) if fault.cause() == Cause::SavedValueRefused => {}
             outcome => return outcome,
         }
     }

@@ -58,7 +58,7 @@ fn tell_cancelled(thread: &Thread, job: &JobRef) {
     let Some(listener) = job.listener() else {
         return job.set_work(Work::Abandoned);
     };
-    // It stays cancelled meanwhile, so that it is told again if the host panics before it has heard.
+    // The job stays `Cancelled` meanwhile, so the module is told again if the host panics first.
     thread.message().aside(&mut || {
         let event = RawEvent::new(job.id(), abi::CANCELLED);
         match notify(thread, (job.owner(), job.label()), listener, event) {
@@ -116,7 +116,7 @@ fn tell_client(thread: &Thread, job: &JobRef) {
     match job.delivery() {
         Some(Delivery::Host(recipient)) => tell_host(thread, job, &*recipient),
         Some(Delivery::Foreign(recipient)) => tell_host(thread, job, &recipient),
-        // An object that has been dropped forsakes its calls when it ends.
+        // A dropped object lets go of its calls when it is destroyed.
         _ if !call::is_alive(thread, job.client()) => {}
         None | Some(Delivery::Fetch(None)) => {}
         Some(Delivery::Fetch(Some(listener))) => {
@@ -232,7 +232,7 @@ pub(crate) fn deadline(thread: &Thread) -> Option<u64> {
         .min()
 }
 
-/// Ends the jobs of the modules or objects that `is_due` picks, and forsakes their calls. None of
+/// Ends the jobs of the modules or objects that `is_due` picks, and detaches them from their calls. None of
 /// those jobs' listeners is running. With `is_gone`, their owner has run its last hook.
 pub(crate) fn end(thread: &Thread, is_due: &dyn Fn(Owner) -> bool, is_gone: bool) {
     let jobs = thread.tables().jobs();

@@ -26,7 +26,7 @@ pub(crate) enum Condition {
     Sound,
     /// A change is under way. If it stays so, a host's callback panicked in the middle.
     Changing,
-    /// Its modules have been stopped for good.
+    /// The modules have been stopped for good.
     Ended,
 }
 
@@ -167,13 +167,13 @@ impl Thread {
         &self.arena
     }
 
-    /// Room for what ends with this module. If a rollback would stop it, that includes the reserve.
+    /// Allocates what ends with this module. If a rollback would stop the module, it may use the reserve.
     pub(crate) fn allocator_for(&self, module: ModuleId) -> Allocator<'_> {
         self.arena
             .allocator_with_reserve(self.tables().plan().is_tentative(module))
     }
 
-    /// The same for what a callback registers, which ends with its object if it runs for one.
+    /// Like [`Thread::allocator_for`], for what a callback registers. That ends with its object if it runs for one.
     pub(crate) fn allocator_in(&self, frame: &Frame) -> Allocator<'_> {
         let is_tentative = self.tables().plan().is_tentative(frame.module());
         self.arena
@@ -217,14 +217,10 @@ impl Thread {
 
 #[cold]
 pub(crate) fn too_deep() -> Fault<'static> {
-    fault!(
-        TooDeep,
-        "calls and events nest more than {} deep: is there a loop?",
-        usize::from(MAX_DEPTH)
-    )
+    fault!(TooDeep, usize::from(MAX_DEPTH))
 }
 
 #[cold]
 pub(crate) fn busy() -> Fault<'static> {
-    fault!(Busy, "busy: not possible inside a call")
+    fault!(InsideCall)
 }

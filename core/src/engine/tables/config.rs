@@ -11,7 +11,7 @@ use crate::memory::chain::{Chain, Link, Node};
 use crate::text::{cut, same};
 use core::fmt::{Display, Write};
 
-/// The key, the value and the file follow it.
+/// The key, the value and the file's name follow in the same block.
 struct Line {
     key_length: u16,
     value_length: u16,
@@ -90,15 +90,9 @@ impl Entries {
         self.best(&|entry| is_setting(entry, scope, name))
     }
 
-    /// The same, as if nothing were saved.
+    /// Like [`Entries::setting`], as if nothing were saved.
     pub(crate) fn unsaved_setting(&self, scope: &str, name: &str) -> Option<Assignment<'_>> {
         self.best(&|entry| entry.rank != Rank::Saved && is_setting(entry, scope, name))
-    }
-
-    pub(crate) fn count_saved(&self) -> usize {
-        self.iter()
-            .filter(|entry| entry.rank == Rank::Saved)
-            .count()
     }
 
     pub(crate) fn remove(&self, key: &str, rank: Rank) {

@@ -200,12 +200,7 @@ impl Functions {
         if self.used() + needed <= self.capacity() + freed {
             return Ok(());
         }
-        Err(fault!(
-            Full,
-            "the table of {} functions has no room for {} more: raise FUNCTIONS",
-            self.capacity(),
-            needed
-        ))
+        Err(fault!(FunctionsFull, self.capacity(), needed))
     }
 
     /// Takes a row that was freed, or else a new one.

@@ -94,7 +94,7 @@ impl Jobs {
         (self.calls.get() as usize, self.bytes.get() as usize)
     }
 
-    /// The same for one module.
+    /// Like [`Jobs::load`], for one module.
     pub(crate) fn load_of(&self, module: ModuleId) -> (usize, usize) {
         self.all()
             .filter(|job| job.kind() == Kind::Call && job.owner().module() == module)

@@ -7,7 +7,7 @@ use crate::memory::block::{Block, Head};
 use crate::memory::chain::{Chain, Link};
 use core::fmt::Display;
 
-/// Its bytes follow it.
+/// The bytes for the successor follow in the same block.
 struct Handover {
     module: ModuleId,
     version: u32,
@@ -15,7 +15,7 @@ struct Handover {
 
 impl Head for Handover {}
 
-/// The request follows it, and then the reason.
+/// The request and then the reason follow in the same block.
 struct Refusal {
     request_length: usize,
 }

@@ -52,7 +52,7 @@ impl Owner {
 
 /// A row.
 pub(crate) struct Listener {
-    /// Zero when it is free.
+    /// Zero while the row is free.
     id: Cell<u64>,
     owner: Cell<Owner>,
     reaction: Cell<Reaction>,
@@ -171,7 +171,7 @@ impl Listeners {
     }
 
     /// Moves a periodic timer past `now`, by whole periods, so that it neither drifts nor bursts
-    /// after a stall. Gives whether it has such a deadline.
+    /// after a stall. Returns false if the timer does not repeat.
     pub(crate) fn repeat_after(&self, timer: &Listener, now: u64) -> bool {
         self.earliest.remove(timer.due());
         let repeats = timer.repeat_after(now);
@@ -193,11 +193,7 @@ impl Listeners {
     pub(crate) fn add(&self, owner: Owner, reaction: Reaction) -> Outcome<'static, &Listener> {
         let freed = self.rows.iter().find(|listener| listener.id() == 0);
         let Some(listener) = freed.or_else(|| self.rows.grow()) else {
-            return Err(fault!(
-                Full,
-                "the table of {} listeners is full: raise LISTENERS",
-                self.capacity()
-            ));
+            return Err(fault!(ListenersFull, self.capacity()));
         };
         listener.id.set(self.ids.next(self.rows.index_of(listener)));
         listener.owner.set(owner);

@@ -1,51 +1,63 @@
 //! The text of one thread's last failure, which is where a fault becomes a message.
 //!
-//! It holds what must be text before it reaches the host: what a module or a source said, and what
-//! a module may ask for after a service has failed.
+//! A failure must be text before it reaches the host if a module or a source worded it, if it has
+//! gained a context, or if a module may ask for it after a service has failed.
 
+use crate::cause::Cause;
 use crate::declare::assignment::{Assignment, Rank};
 use crate::error::{Error, ErrorKind};
-use crate::fault::{Fault, Outcome, Subject};
+use crate::fault::{Fault, Outcome, Subject, Wording, fault};
 use core::cell::{Cell, RefCell};
-use core::fmt::{Arguments, Display};
+use core::fmt::Display;
 
 #[derive(Default)]
 pub(crate) struct Message {
     error: RefCell<Option<Error>>,
-    /// It names the callback in which it arose.
+    /// The text already names the callback in which the failure arose.
     is_placed: Cell<bool>,
 }
 
 impl Message {
     #[cold]
     #[inline(never)]
-    pub(crate) fn tell(&self, error: Error) -> Fault<'static> {
-        let fault = Fault::Told(error.kind());
+    fn record_as(&self, cause: Cause, error: Error) -> Fault<'static> {
+        let fault = Fault::recorded(cause, error.kind());
         self.error.replace(Some(error));
         self.is_placed.set(false);
         fault
     }
 
-    /// For a failure whose subjects are not plain names and numbers.
+    /// Takes in a failure that is worded already.
+    pub(crate) fn record(&self, error: Error) -> Fault<'static> {
+        self.record_as(Cause::Quoted, error)
+    }
+
+    /// Behind the macro `fail!`.
     #[cold]
     #[inline(never)]
-    pub(crate) fn word(&self, kind: ErrorKind, text: Arguments<'_>) -> Fault<'static> {
-        self.tell(Error::new(kind, text))
+    pub(crate) fn fail(&self, wording: &Wording, subjects: &[&dyn Display]) -> Fault<'static> {
+        self.record_as(wording.cause(), wording.error(subjects))
+    }
+
+    /// Adds to the recorded failure the size of the buffer that its result needs.
+    pub(crate) fn set_needed(&self, needed: u32) {
+        self.error
+            .replace(self.error.take().map(|error| error.with_needed(needed)));
     }
 
     /// The fault as the host gets it.
     #[cold]
     #[inline(never)]
     pub(crate) fn explain(&self, fault: Fault<'_>) -> Error {
-        let told = matches!(fault, Fault::Told(_)).then(|| self.error.take());
-        told.flatten().unwrap_or_else(|| fault.into())
+        let recorded = fault.is_recorded().then(|| self.error.take());
+        recorded.flatten().unwrap_or_else(|| fault.into())
     }
 
     /// The same failure, with `subject: ` in front.
     #[cold]
     #[inline(never)]
     pub(crate) fn within(&self, subject: &dyn Display, fault: Fault<'_>) -> Fault<'static> {
-        self.tell(self.explain(fault).within(subject))
+        self.record_as(fault.cause(), self.explain(fault).within(subject))
     }
 
     #[cold]
@@ -67,8 +79,8 @@ impl Message {
     #[inline(never)]
     pub(crate) fn status(&self, outcome: Outcome<'_>) -> i32 {
         let Err(fault) = outcome else { return 0 };
-        if let Fault::Found(_) = fault {
-            self.tell(fault.into());
+        if !fault.is_recorded() {
+            self.record(fault.into());
         }
         self.error
             .borrow()
@@ -80,22 +92,16 @@ impl Message {
     #[cold]
     #[inline(never)]
     pub(crate) fn behind(&self, status: i32, callback: &dyn Display) -> Fault<'static> {
-        let mut fault = Fault::Told(ErrorKind::of(status));
+        let mut fault = Fault::recorded(Cause::Quoted, ErrorKind::of(status));
         if self
             .error
             .borrow()
             .as_ref()
             .is_none_or(|error| error.code() != status)
         {
-            let sign = Subject::Text(if status < 0 { "-" } else { "" });
-            let code = Subject::Number(status.unsigned_abs() as usize);
-            fault = self.tell(
-                Error::new(
-                    ErrorKind::Failed,
-                    format_args!("failed with code {sign}{code}"),
-                )
-                .with_code(status),
-            );
+            let sign = if status < 0 { "-" } else { "" };
+            let bare = fault!(BareStatus, sign, status.unsigned_abs() as usize);
+            fault = self.record_as(bare.cause(), Error::from(bare).with_code(status));
         }
         // Each level of a runaway call would otherwise push the cause further out.
         if !(fault.kind() == ErrorKind::TooDeep && self.is_placed.get()) {
@@ -133,17 +139,19 @@ impl Message {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fault::fault;
 
     #[test]
     fn a_failure_gains_each_context_and_a_runaway_only_its_first() {
         let message = Message::default();
         for (cause, expected) in [
-            (fault!(Full, "no {}", "room"), "outer: inner: no room"),
-            (fault!(TooDeep, "deep"), "inner: deep"),
+            (fault!(NoAddon, "fan"), "outer: inner: fan: no such add-on"),
+            (
+                fault!(Quoted, "deep").of_kind(ErrorKind::TooDeep),
+                "inner: deep",
+            ),
         ] {
             let status = message.status(Err(cause));
-            message.aside(&mut || _ = message.status(Err(fault!(Busy, "other"))));
+            message.aside(&mut || _ = message.status(Err(fault!(InsideCall))));
             let status = message.status(Err(message.behind(status, &"inner")));
             assert_eq!(
                 message.explain(message.behind(status, &"outer")).message(),

@@ -31,7 +31,7 @@ impl ModuleId {
         self.0.into()
     }
 
-    /// Its row in a table that has one for each module.
+    /// The module's row in a table that has one for each module.
     #[inline(always)]
     pub(crate) fn row<T>(self, table: &[T]) -> &T {
         table.get(self.index()).unwrap_or_else(|| corrupt())
@@ -43,7 +43,7 @@ pub(crate) fn corrupt() -> ! {
     panic!("modreg: corrupt table")
 }
 
-/// Why a module is not running. The text follows it.
+/// Why a module is not running. The text follows in the same block.
 pub(crate) struct Reason {
     kind: ErrorKind,
     /// Where in the text the first cause starts, for one that was skipped because of another.
@@ -66,9 +66,9 @@ impl Head for Reason {}
 pub(crate) enum WindDown {
     #[default]
     No,
-    /// It takes no new deferred calls, and its pending ones are waited for.
+    /// New deferred calls are refused, and the pending ones are waited for.
     Finishing,
-    /// They are over, and its drain hook has been started if it has one.
+    /// The pending calls are over, and the drain hook, if any, has been started.
     Draining,
 }
 
@@ -81,7 +81,7 @@ pub(crate) struct Module {
     reason: Slot<Reason, str>,
     id: ModuleId,
     state: Cell<State>,
-    /// The host loaded it, so no configuration unloads it.
+    /// The host loaded the module, so no configuration unloads it.
     is_manual: Cell<bool>,
     wind_down: Cell<WindDown>,
     /// Its backend has lost its state, and has yet to confirm that it is rebuilt.
@@ -122,7 +122,7 @@ impl Module {
         self.image.name()
     }
 
-    /// Its lasting settings, while it has any.
+    /// The module's lasting settings, while it has any.
     pub(crate) fn settings(&self) -> &ValuesSlot {
         &self.settings
     }
@@ -154,7 +154,7 @@ impl Module {
         self.state().is_failure()
     }
 
-    /// Whether it has failed or stopped, and so waits to be asked for.
+    /// Whether the module has failed or stopped, and so starts only on request.
     pub(crate) fn is_idle(&self) -> bool {
         self.has_failed() || self.is(State::Stopped)
     }
@@ -191,12 +191,12 @@ impl Module {
         self.wind_down.set(wind_down);
     }
 
-    /// The reason counts only in a state of failure, and may be kept meanwhile for a way back.
+    /// The reason counts only in a state of failure, and is kept during an operation in case that rolls back.
     pub(crate) fn set_reason(&self, reason: Option<Block<Reason, str>>) {
         self.reason.set(reason);
     }
 
-    /// Why it has failed. Empty if it has not.
+    /// Why the module has failed. Empty if it has not.
     pub(crate) fn reason(&self) -> &str {
         match self.reason.get() {
             _ if !self.has_failed() => "",
@@ -211,13 +211,13 @@ impl Module {
         self.reason().get(at.into()..).unwrap_or("")
     }
 
-    /// Why it cannot be called.
+    /// Why the module cannot be called.
     #[cold]
     pub(crate) fn fault(&self) -> Fault<'_> {
         if !self.has_failed() {
-            return fault!(NotRunning, "{} is not running", self.name());
+            return fault!(NotRunning, self.name());
         }
-        fault!(Full, "{}", self.reason()).of_kind(
+        fault!(Quoted, self.reason()).of_kind(
             self.reason
                 .get()
                 .map_or(ErrorKind::Full, |reason| reason.kind),
@@ -373,8 +373,7 @@ impl Modules {
     pub(crate) fn check_name<'a>(&'a self, image: &'a Image, own: ModuleId) -> Outcome<'a> {
         match self.named(image.name()).filter(|holder| holder.id != own) {
             Some(holder) => Err(fault!(
-                NameTaken,
-                "{}: the name {} is taken by {}",
+                NameOfFileTaken,
                 image.place(),
                 holder.name(),
                 holder.image.place()
@@ -389,12 +388,7 @@ impl Modules {
         let vacated = || self.rows.iter().find(|module| module.name().is_empty());
         let row = (self.count() < self.rows.len()).then(vacated).flatten();
         let Some(module) = row.or_else(|| self.rows.grow()) else {
-            return Err(fault!(
-                Full,
-                "{}: the table of {} modules is full: raise MAX_EXT_NUM or MODULES",
-                image.name(),
-                self.capacity()
-            ));
+            return Err(fault!(ModulesFull, image.name(), self.capacity()));
         };
         self.exchange(module, image);
         module.set_state(State::Pending);

@@ -2,6 +2,7 @@
 
 use super::modules::{ModuleId, WindDown};
 use crate::declare::value::Value;
+use crate::error::ErrorKind;
 use crate::fault::{Fault, Outcome, Subject, fault};
 use crate::memory::arena::Allocator;
 use crate::memory::block::{Block, Head, Ref, Slot, Text};
@@ -16,23 +17,23 @@ pub(crate) enum Phase {
     /// The row is free, or its instance is not running.
     #[default]
     Vacant,
-    /// Its constructor has not returned.
+    /// The constructor has not returned.
     Building,
     Live,
     /// Invalid, and waiting for the outermost call to return.
     Dropped,
-    /// Its destructor is running.
+    /// The destructor is running.
     Ending,
 }
 
-/// What makes a row that of a configured instance. Its name follows it.
+/// Marks a row as a configured instance's. The instance's name follows in the same block.
 #[derive(Default)]
 pub(crate) struct Instance {
-    /// Why it is not running.
+    /// Why the instance is not running.
     reason: Slot<(), str>,
-    /// Names its last start.
+    /// Names the instance's last start.
     epoch: Cell<u32>,
-    /// It failed by itself, so it starts again only when it is asked to.
+    /// The instance failed by itself, so it starts again only on request.
     has_failed: Cell<bool>,
 }
 
@@ -77,12 +78,12 @@ impl Instance {
     }
 }
 
-/// What an object is of, and when it ends.
+/// An object's class, and who decides when the object ends.
 #[derive(Clone, Copy)]
 pub(crate) struct Ownership {
     module: ModuleId,
     class: u16,
-    /// The module that it does not outlive, or the host.
+    /// The module that the object does not outlive, or the host.
     holder: ModuleId,
     for_request: bool,
 }
@@ -100,14 +101,14 @@ impl Ownership {
 
 /// A row.
 pub(crate) struct Object {
-    /// Zero while it is vacant.
+    /// Zero while the row is vacant.
     handle: Cell<u64>,
     state: RefCell<Option<Block>>,
     settings: RefCell<Option<Values>>,
     instance: Slot<Instance, str>,
     ownership: Cell<Ownership>,
     phase: Cell<Phase>,
-    /// It was made after the table was last marked.
+    /// The object was made after the last call of [`Objects::mark`].
     is_recent: Cell<bool>,
     wind_down: Cell<WindDown>,
     /// Its module's backend has lost its state, and has not rebuilt it.
@@ -173,7 +174,7 @@ impl Object {
             .map_or(core::ptr::null_mut(), Block::address)
     }
 
-    /// Shows its lasting settings to `look`.
+    /// Shows the object's lasting settings to `look`.
     pub(crate) fn with_settings<T>(&self, look: impl FnOnce(&[Value<'_>]) -> T) -> T {
         look(self.settings.borrow().as_ref().map_or(&[], Values::get))
     }
@@ -206,7 +207,7 @@ impl Object {
         self.wind_down.set(wind_down);
     }
 
-    /// Empty unless it is an instance.
+    /// Empty unless the object is an instance.
     pub(crate) fn name(&self) -> &str {
         self.instance().map_or("", Ref::tail)
     }
@@ -216,7 +217,7 @@ impl Object {
         self.instance.set(name_block);
     }
 
-    /// Frees its memory. An instance keeps its row.
+    /// Frees the object's memory. An instance keeps its row.
     pub(crate) fn vacate(&self) {
         self.state.take();
         self.settings.take();
@@ -236,8 +237,8 @@ impl Object {
             .instance()
             .map_or("", |instance| instance.head().reason())
         {
-            "" => fault!(NotRunning, "{} is not running", self.name()),
-            reason => fault!(NotRunning, "{}", reason),
+            "" => fault!(NotRunning, self.name()),
+            reason => fault!(Quoted, reason).of_kind(ErrorKind::NotRunning),
         }
     }
 }
@@ -287,12 +288,7 @@ impl Objects {
         let object = self
             .named_by(handle)
             .filter(|object| object.is(Phase::Live));
-        object.ok_or_else(|| {
-            fault!(
-                Stale,
-                "the handle's object has ended, or belongs to another thread or registry"
-            )
-        })
+        object.ok_or_else(|| fault!(StaleObject))
     }
 
     /// Sets the objects that exist now apart from those that come later.
@@ -315,17 +311,11 @@ impl Objects {
         self.instances().find(|object| same(object.name(), name))
     }
 
-    /// It stays free until it is claimed or gets a nameplate.
+    /// Finds a free row. The row stays free until it is claimed or given to an instance.
     pub(crate) fn free_row(&self) -> Outcome<'static, &Object> {
         let freed = self.rows.iter().find(|object| object.is_free());
         let row = freed.or_else(|| self.rows.grow());
-        row.ok_or_else(|| {
-            fault!(
-                Full,
-                "the table of {} objects is full: raise OBJECTS",
-                self.capacity()
-            )
-        })
+        row.ok_or_else(|| fault!(ObjectsFull, self.capacity()))
     }
 
     /// Begins an object in a vacant row.

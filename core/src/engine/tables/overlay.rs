@@ -23,7 +23,7 @@ impl Holder {
     }
 }
 
-/// One changed setting. Its key and the text of its value follow it.
+/// One changed setting. The key and the value's text follow in the same block.
 struct Change {
     later: Option<Block<Change, str>>,
     holder: Holder,

@@ -60,7 +60,7 @@ impl Overrides {
         self.all().nth(place.into())
     }
 
-    /// Those over one function, from a place on, each with its place.
+    /// The overrides of one function, from a place on, each with its place.
     pub(crate) fn over(&self, function: u16, from: u16) -> impl Iterator<Item = (u16, Override)> {
         (0..u16::MAX)
             .zip(self.all())

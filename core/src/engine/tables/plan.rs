@@ -8,13 +8,13 @@ use core::cell::Cell;
 /// What a module was when the operation began, and so must be again if that fails.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Before {
-    /// The operation brought it in.
+    /// The operation brought the module in.
     Absent,
-    /// It was known, in this state, and not running.
+    /// The module was listed, in this state, and not running.
     Idle(State),
-    /// It was running, and the operation leaves it alone.
+    /// The module was running, and the operation leaves it alone.
     Running,
-    /// It was running, and the operation halts it.
+    /// The module was running, and the operation halts it.
     Halted,
 }
 
@@ -22,9 +22,9 @@ pub(crate) enum Before {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Need {
     Unknown,
-    /// It stays when the configuration changes.
+    /// The module stays when the configuration changes.
     Kept,
-    /// A `required` module is it or needs it, so quarantine does not keep it out.
+    /// The module is `required`, or one that is needs it, so quarantine does not keep it out.
     Essential,
 }
 
@@ -32,13 +32,13 @@ pub(crate) enum Need {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Turn {
     Unseen,
-    /// The modules that it requires have been looked for.
+    /// The modules that this one requires have been looked for.
     Gathered,
-    /// It is on the resolver's stack.
+    /// The module is on the resolver's stack.
     Visiting,
-    /// It was started, or failed.
+    /// The module has started, or failed to.
     Tried,
-    /// Its file is unusable, so it is forgotten when the operation ends.
+    /// The module's file is unusable, so its row is freed when the operation ends.
     Refused,
 }
 
@@ -92,7 +92,7 @@ impl Row {
         self.before() == Before::Halted
     }
 
-    /// Plans to halt it, if it is running.
+    /// Plans to halt the module, if it is running.
     pub(crate) fn halt(&self) {
         if self.before() == Before::Running {
             self.before.set(Before::Halted);
@@ -132,7 +132,7 @@ impl Row {
         self.asked.set(asked);
     }
 
-    /// Puts it on the resolver's stack.
+    /// Puts the module on the resolver's stack.
     pub(crate) fn visit(&self, parent: ModuleId) {
         self.turn.set(Turn::Visiting);
         self.parent.set(parent);
