@@ -1,6 +1,5 @@
 //! The optional parts of the registry, chosen at compile time.
 
-use super::handlers;
 use crate::code::backend::Caller;
 use crate::declare::setting::parse_double;
 use crate::engine::linked_parts;
@@ -27,7 +26,6 @@ impl Parts {
     /// Lifecycle, dependencies, requests, calls and logging.
     pub const NONE: Self = Self(PartTable {
         host: Thunks::HOST,
-        timed_hook: handlers::timed_hook,
         jobs: None,
         settings: None,
         objects: None,

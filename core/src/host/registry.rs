@@ -3,6 +3,7 @@
 //! Unsafe: hands the engine what the host lends, as `loan.rs` explains.
 #![allow(unsafe_code)]
 
+use super::handlers::timed_hook;
 use super::layout::Splitter;
 use super::loan::erase;
 use super::parts::Parts;
@@ -50,6 +51,11 @@ impl<'a> core::ops::Deref for Registry<'a> {
     fn deref(&self) -> &Session<'a> {
         &self.0
     }
+}
+
+fn link_addons(thread: &Thread) {
+    thread.set_addons(&ADDONS);
+    thread.tables().hooks().set_detour(timed_hook);
 }
 
 /// Ends a registry when it is dropped, unless that has happened.
@@ -210,7 +216,7 @@ impl<'a> Registry<'a> {
             .tables()
             .hooks()
             .set_first_source(erase!(source, (dyn Source + 'a) => dyn Source));
-        self.thread().set_addons(&ADDONS);
+        link_addons(self.thread());
         self.tell_of_ignored_source();
     }
 
@@ -234,7 +240,7 @@ impl<'a> Registry<'a> {
                 .tables()
                 .hooks()
                 .add_source(thread.arena().allocator(), source)?;
-            thread.set_addons(&ADDONS);
+            link_addons(thread);
             Ok(())
         })
     }
@@ -254,6 +260,7 @@ impl<'a> Registry<'a> {
             .tables()
             .hooks()
             .set_monitor(erase!(monitor, (dyn Monitor + 'a) => dyn Monitor));
+        self.thread().tables().hooks().set_detour(timed_hook);
         call::as_host(self.thread(), || monitor.configure(self.config()));
     }
 

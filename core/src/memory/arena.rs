@@ -5,6 +5,7 @@
 
 use super::spans::{END, GRAIN, HEADER, Header, Need, Span, Spans};
 use crate::fault::{Outcome, fault};
+use crate::linked;
 use core::cell::Cell;
 use core::mem::MaybeUninit;
 use core::ptr::NonNull;
@@ -129,7 +130,9 @@ impl Arena {
 
     fn lender(&self) -> Option<&dyn Lender> {
         // SAFETY: a reserve is named here only while it is alive, and no caller keeps the result.
-        self.lender.get().map(|lender| unsafe { lender.as_ref() })
+        linked::ROLLBACK
+            .guard(self.lender.get())
+            .map(|lender| unsafe { lender.as_ref() })
     }
 
     fn take_free(&self, need: Need) -> Option<Span> {

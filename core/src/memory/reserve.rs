@@ -10,6 +10,7 @@
 
 use super::arena::{Arena, Lender};
 use super::spans::{END, HEADER, Need, Span};
+use crate::linked;
 use core::cell::Cell;
 use core::ptr::NonNull;
 
@@ -57,6 +58,7 @@ fn margins(whole: Span, part: Span) -> [Span; 2] {
 impl Reserve<'_> {
     /// Gives the arena a reserve while `work` runs. What is still kept then becomes free.
     pub(crate) fn during<T>(arena: &Arena, work: impl FnOnce(&Reserve<'_>) -> T) -> T {
+        linked::ROLLBACK.set();
         let reserve = Reserve {
             arena,
             stage: Cell::new(Stage::Keeping),

@@ -38,6 +38,16 @@ impl<T> Row<T> {
     fn is_free(&self) -> bool {
         self.owners.get() == 0 && !self.is_listed.get()
     }
+
+    /// Out of line, so that dropping any other owner stays a few instructions.
+    ///
+    /// # Safety
+    /// The row has a value, which nothing uses again.
+    #[inline(never)]
+    unsafe fn drop_value(&self) {
+        // SAFETY: the caller's promise.
+        unsafe { (*self.value.get()).assume_init_drop() };
+    }
 }
 
 /// Where a new value is to go.
@@ -289,12 +299,13 @@ impl<T> Clone for SlabRc<T> {
 }
 
 impl<T> Drop for SlabRc<T> {
+    #[inline]
     fn drop(&mut self) {
         let row = self.row();
         if row.owners.get() == 1 && !row.is_listed.get() {
             // SAFETY: this is the last owner, and nothing can find the row. It counts until the
             // value has been dropped.
-            unsafe { (*row.value.get()).assume_init_drop() };
+            unsafe { row.drop_value() };
         }
         row.owners.update(|owners| owners - 1);
     }

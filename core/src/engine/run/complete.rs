@@ -6,7 +6,7 @@ use super::{call, report};
 use crate::code::reaction::Reaction;
 use crate::declare::abi;
 use crate::declare::out::Out;
-use crate::declare::signature::ANY;
+use crate::declare::signature::{ANY, is_scalar};
 use crate::declare::value::Value;
 use crate::engine::tables::job::{Abort, Completion, Job, JobRef, Kind, Stored, Work};
 use crate::engine::tables::listeners::Listener;
@@ -113,7 +113,11 @@ fn decide(thread: &Thread, job: &Job, completion: Completion) {
 
 /// Gives the objects in a job's result to a module or the host, or ends them.
 pub(crate) fn pass_objects(thread: &Thread, job: &Job, result: Value<'_>, to: Option<ModuleId>) {
-    if let Some(part) = thread.parts().objects() {
+    if let Some(part) = thread
+        .parts()
+        .objects()
+        .filter(|_| !is_scalar(result.raw().kind))
+    {
         (part.hand_over)(thread, result, job.owner().module(), to);
     }
 }

@@ -70,6 +70,7 @@ pub(crate) fn start<'a>(
                 gate.call_in(frame, function, args, out)
             })
         }
+        Callee::Method(_) if thread.parts().objects().is_none() => Err(lookup::stale()),
         Callee::Method(method) => {
             let label = objects::label(thread, method);
             let site = Site::new(label.as_str(), method.object.module());

@@ -79,7 +79,7 @@ impl Frame {
 
     /// The place of the override that is running, if one is.
     pub(crate) fn overriding(&self) -> Option<u16> {
-        self.role.get().checked_sub(1).filter(|_| !self.may_defer())
+        linked::OVERRIDES.guard(self.role.get().checked_sub(1).filter(|_| !self.may_defer()))
     }
 
     pub(crate) fn may_defer(&self) -> bool {

@@ -4,7 +4,7 @@
 //! filled in `linked_parts.rs`.
 
 use super::callee::{Callee, Method};
-use crate::declare::abi::{Handler, Host};
+use crate::declare::abi::Host;
 use crate::declare::note::Note;
 use crate::declare::out::Out;
 use crate::declare::signature::Signature;
@@ -124,8 +124,6 @@ pub(crate) struct EventsPart<T> {
 pub(crate) struct PartTable<T: 'static> {
     /// The table of services that modules get.
     pub(crate) host: Host,
-    /// Stands in for a request hook while there is a monitor, and for a module that has a backend.
-    pub(crate) timed_hook: Handler,
     pub(crate) jobs: Option<&'static JobsPart<T>>,
     pub(crate) settings: Option<&'static SettingsPart<T>>,
     pub(crate) objects: Option<&'static ObjectsPart<T>>,

@@ -152,8 +152,8 @@ fn clean(thread: &Thread) {
 pub(crate) fn join(thread: &Thread, module: &Module) -> Outcome<'static> {
     let mut steps = [None, None, None];
     // A backend must learn which hook it is entered for.
-    let detour = (timing::is_on(thread) || module.image().backend().is_some())
-        .then_some(thread.parts().timed_hook);
+    let needs_detour = timing::is_on(thread) || module.image().backend().is_some();
+    let detour = thread.tables().hooks().detour().filter(|_| needs_detour);
     for (step, (_, hook, name)) in steps.iter_mut().zip(HOOKS) {
         if let Some(record) = module.note().records().hook(hook) {
             let link = Link::new(thread.gate().step(module, (name, record.callback), detour));

@@ -5,6 +5,7 @@ use crate::declare::assignment::{Assignment, MAX_KEY, REMARK, Rank};
 use crate::declare::key::{Key, Type};
 use crate::error::Error;
 use crate::fault::{Outcome, Subject};
+use crate::linked;
 use crate::memory::arena::Arena;
 use crate::memory::block::{Block, Buffer, Head};
 use crate::memory::chain::{Chain, Link, Node};
@@ -63,7 +64,10 @@ impl Entries {
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = Assignment<'_>> + Clone {
-        self.lines.iter().map(assignment)
+        self.lines
+            .iter()
+            .take_while(|_| linked::CONFIGURATION.is_set())
+            .map(assignment)
     }
 
     /// Every value of a key that may be repeated.
@@ -306,6 +310,7 @@ impl<'r> ConfigWriter<'r> {
     }
 
     fn link(&mut self, line: Block<Link<Line, str>, str>) {
+        linked::CONFIGURATION.set();
         self.end.push_front(line);
         self.end = self.end.end();
     }

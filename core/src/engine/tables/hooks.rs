@@ -1,6 +1,7 @@
 //! What the host has lent to the registry: its sources, platform, log, observer and monitor.
 
 use crate::code::source::Source;
+use crate::declare::abi::Handler;
 use crate::declare::state::State;
 use crate::fault::Outcome;
 use crate::linked;
@@ -31,6 +32,9 @@ pub(crate) struct HostHooks {
     sink: Cell<Option<Erased<Sink>>>,
     observer: Cell<Option<Erased<Watcher>>>,
     monitor: Cell<Option<Erased<dyn Monitor>>>,
+    /// Stands in for a request hook that is timed, or that a backend runs. It comes with a monitor
+    /// or a source, so that a host without those does not link it.
+    detour: Cell<Option<Handler>>,
 }
 
 impl HostHooks {
@@ -108,6 +112,14 @@ impl HostHooks {
     pub(crate) fn set_monitor(&self, monitor: Erased<dyn Monitor>) {
         linked::MONITOR.set();
         self.monitor.set(Some(monitor));
+    }
+
+    pub(crate) fn detour(&self) -> Option<Handler> {
+        self.detour.get()
+    }
+
+    pub(crate) fn set_detour(&self, detour: Handler) {
+        self.detour.set(Some(detour));
     }
 
     /// Lets go of all of them, for when they may be gone or may panic again.

@@ -4,6 +4,7 @@ use super::modules::{ModuleId, WindDown};
 use crate::declare::value::Value;
 use crate::error::ErrorKind;
 use crate::fault::{Fault, Outcome, Subject, fault};
+use crate::linked;
 use crate::memory::arena::Allocator;
 use crate::memory::block::{Block, Head, Ref, Slot, Text};
 use crate::memory::table::{Table, Vector};
@@ -260,17 +261,26 @@ impl Objects {
         self.rows.capacity()
     }
 
+    /// The rows that have been used. Without the part, no class can run, so there are none.
+    fn rows(&self) -> &[Object] {
+        if linked::OBJECTS.is_set() {
+            &self.rows
+        } else {
+            &[]
+        }
+    }
+
     /// Every row that is not free.
     pub(crate) fn all(&self) -> impl Iterator<Item = &Object> + Clone {
-        self.rows.iter().filter(|object| !object.is_free())
+        self.rows().iter().filter(|object| !object.is_free())
     }
 
     pub(crate) fn live(&self) -> impl Iterator<Item = &Object> + Clone {
-        self.rows.iter().filter(|object| object.is(Phase::Live))
+        self.rows().iter().filter(|object| object.is(Phase::Live))
     }
 
     pub(crate) fn at(&self, index: usize) -> Option<&Object> {
-        self.rows.get(index)
+        self.rows().get(index)
     }
 
     pub(crate) fn index_of(&self, object: &Object) -> u16 {
@@ -293,7 +303,7 @@ impl Objects {
 
     /// Sets the objects that exist now apart from those that come later.
     pub(crate) fn mark(&self) {
-        self.rows
+        self.rows()
             .iter()
             .for_each(|object| object.is_recent.set(false));
     }
@@ -304,7 +314,7 @@ impl Objects {
     }
 
     pub(crate) fn instances(&self) -> impl Iterator<Item = &Object> {
-        self.rows.iter().filter(|object| object.is_instance())
+        self.rows().iter().filter(|object| object.is_instance())
     }
 
     pub(crate) fn instance(&self, name: &str) -> Option<&Object> {
@@ -313,7 +323,7 @@ impl Objects {
 
     /// Finds a free row. The row stays free until it is claimed or given to an instance.
     pub(crate) fn free_row(&self) -> Outcome<'static, &Object> {
-        let freed = self.rows.iter().find(|object| object.is_free());
+        let freed = self.rows().iter().find(|object| object.is_free());
         let row = freed.or_else(|| self.rows.grow());
         row.ok_or_else(|| fault!(ObjectsFull, self.capacity()))
     }
@@ -340,6 +350,7 @@ mod tests {
     use super::*;
 
     fn make(objects: &Objects) -> Option<u64> {
+        linked::OBJECTS.set();
         let object = objects.free_row().ok()?;
         objects.claim(
             object,
