@@ -3,9 +3,9 @@
 use super::scope::{FunctionType, Module, TypeLetter};
 use crate::code::entry::Builtin;
 use crate::declare::abi::{self, Handler, RawEntry};
-use crate::declare::index::{Flaw, Index, Writer};
+use crate::declare::index::{Flaw, Writer};
 use crate::declare::outline::{FIXED_SIZE, MAX_ALIGN, MAX_NOTE};
-use crate::declare::record::{DEFERRED_FUNCTION, DEFERRED_METHOD, Detail, Row};
+use crate::declare::record::{DEFERRED_FUNCTION, DEFERRED_METHOD, Detail, Index, Row};
 use crate::declare::signature::MAX_PARAMS;
 use crate::memory::arena::MAX_ARENA;
 use crate::text::{equal, is_name};

@@ -4,9 +4,10 @@
 #![allow(unsafe_code)]
 
 use crate::declare::abi::{self, Handler, RawEntry};
-use crate::declare::index::{Index, Writer};
+use crate::declare::index::Writer;
 use crate::declare::note::Note;
 use crate::declare::outline::{MAX_NOTE, unsupported_abi};
+use crate::declare::record::Index;
 use crate::declare::value::slice;
 use crate::fault::{Outcome, fault};
 use crate::memory::arena::Allocator;

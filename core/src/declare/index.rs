@@ -3,9 +3,9 @@
 //! It is all `const`: a Rust built-in's index is made by the compiler, and any other when the module
 //! is added or found. Nothing else parses a note.
 
-use super::dependency::{self, Matcher};
+use super::dependency;
 use super::outline::{self, FIXED_SIZE, Field, MAX_ALIGN, MAX_NOTE, MODULE_STATES};
-use super::record::{DEFERRED_FUNCTION, DEFERRED_METHOD, Detail, Hook, Present, Row, Tag};
+use super::record::{DEFERRED_FUNCTION, DEFERRED_METHOD, Detail, Hook, Index, Present, Row, Tag};
 use super::setting::SettingFields;
 use super::signature::Signature;
 use super::{abi, version};
@@ -48,23 +48,6 @@ impl<'a> Flaw<'a> {
             } => fault!(BadRecord, module, cause, subject),
         }
     }
-}
-
-/// A checked note, and a row for each record but the name and the descriptions.
-#[derive(Clone, Copy)]
-pub(crate) struct Index<'a> {
-    pub(super) bytes: &'a [u8],
-    /// The records. Each row has offsets into this text.
-    pub(super) text: &'a str,
-    pub(super) name: &'a str,
-    pub(super) rows: &'a [Row],
-    /// `None` unless a dependency has a range, so that only such a note links the comparing of versions.
-    pub(super) matcher: Option<Matcher>,
-    pub(super) present: Present,
-    /// The row of the first dependency, and the one after the last.
-    pub(super) dependencies: (u16, u16),
-    pub(super) functions: u16,
-    pub(super) callbacks: u16,
 }
 
 /// How many rows the index of a note has.

@@ -5,9 +5,9 @@
 
 use super::abi;
 use super::dependency::Dependency;
-use super::index::{self, Index, Writer};
+use super::index::{self, Writer};
 use super::outline::{self, FIXED_SIZE, Field, MODULE_STATES};
-use super::record::{self, Hook, Record, Records, Row, Tag};
+use super::record::{self, Hook, Index, Record, Records, Row, Tag};
 use super::setting::Setting;
 use super::signature::Signature;
 use crate::error::Error;

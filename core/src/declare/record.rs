@@ -1,7 +1,6 @@
 //! The records of a note: a tag, text and a NUL each. `docs/abi.md` gives the format.
 
-use super::dependency::{Dependency, Relation};
-use super::index::Index;
+use super::dependency::{Dependency, Matcher, Relation};
 use super::setting::{Setting, SettingFields, SettingFlaw};
 use super::signature::{Signature, Types};
 use crate::fault::Outcome;
@@ -195,6 +194,23 @@ impl Row {
     pub(crate) const fn detail(&self) -> Detail {
         self.detail
     }
+}
+
+/// A checked note, and a row for each record but the name and the descriptions.
+#[derive(Clone, Copy)]
+pub(crate) struct Index<'a> {
+    pub(super) bytes: &'a [u8],
+    /// The records. Each row has offsets into this text.
+    pub(super) text: &'a str,
+    pub(super) name: &'a str,
+    pub(super) rows: &'a [Row],
+    /// `None` unless a dependency has a range, so that only such a note links the comparing of versions.
+    pub(super) matcher: Option<Matcher>,
+    pub(super) present: Present,
+    /// The row of the first dependency, and the one after the last.
+    pub(super) dependencies: (u16, u16),
+    pub(super) functions: u16,
+    pub(super) callbacks: u16,
 }
 
 /// One record, with its place among the others.
