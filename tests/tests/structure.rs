@@ -209,3 +209,49 @@ fn a_table_shows_no_field_and_does_not_know_the_engine() {
         );
     }
 }
+
+/// The words of a line of Rust in lower case, with `snake_case` and `CamelCase` taken apart.
+fn words(line: &str) -> Vec<String> {
+    let mut spaced = String::new();
+    for letter in line.chars() {
+        if letter.is_uppercase() && spaced.ends_with(char::is_lowercase) {
+            spaced.push(' ');
+        }
+        spaced.push(if letter.is_alphabetic() { letter } else { ' ' });
+    }
+    spaced.split_whitespace().map(str::to_lowercase).collect()
+}
+
+/// The service that gives a module an object's state is also called `access`, and may be named.
+fn names_what_linux_adds(line: &str) -> bool {
+    let is_foreign =
+        |word: &String| ["runner", "runners", "process", "processes"].contains(&&**word);
+    let section = [
+        "\"access\"",
+        "\"access:",
+        "[access",
+        "access section",
+        "access rule",
+    ];
+    words(line).iter().any(is_foreign) || section.iter().any(|name| line.contains(name))
+}
+
+#[test]
+fn the_core_names_no_runner_process_or_access_section() {
+    assert!(names_what_linux_adds("struct RunnerId;") && !names_what_linux_adds("a processor"));
+    let mut pending = vec![root().join("core/src")];
+    let mut found = Vec::new();
+    while let Some(path) = pending.pop() {
+        if path.is_dir() {
+            pending.extend(path.read_dir().unwrap().map(|entry| entry.unwrap().path()));
+            continue;
+        }
+        let text = std::fs::read_to_string(&path).unwrap();
+        for (number, line) in (1..).zip(text.lines()) {
+            if names_what_linux_adds(line) {
+                found.push(format!("{}:{number}: {}", path.display(), line.trim()));
+            }
+        }
+    }
+    assert!(found.is_empty(), "{}", found.join("\n"));
+}
