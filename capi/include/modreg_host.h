@@ -42,6 +42,10 @@ modreg *modreg_create(void *memory, size_t size, const modreg_capacities *capaci
 /* Stops every module, or for a worker destroys its local state. Not from inside a callback. */
 void modreg_destroy(modreg *registry);
 
+/* At least modreg_memory_size, as a constant. It holds for the library that came with this header. */
+#define MODREG_MEMORY_SIZE(modules, functions, arena, objects, listeners) \
+    (24576 + 384 * (modules) + 64 * (functions) + (arena) + 96 * (objects) + 96 * (listeners))
+
 /* Defines static memory for a registry, and records its capacities for `modreg check`. */
 #define MODREG_STORAGE(name, modules, functions, arena, objects, listeners)                            \
     __attribute__((section(".note.modreg"), used, aligned(4))) static const struct {                   \
@@ -50,7 +54,7 @@ void modreg_destroy(modreg *registry);
         modreg_capacities capacities;                                                                  \
     } name##_note = {{7, sizeof(modreg_capacities), 2}, "modreg", {modules, functions, arena, objects, listeners}}; \
     __attribute__((unused)) static const modreg_capacities name##_capacities = {modules, functions, arena, objects, listeners}; \
-    static char name[24576 + 384 * (modules) + 64 * (functions) + (arena) + 96 * (objects) + 96 * (listeners)]
+    static char name[MODREG_MEMORY_SIZE(modules, functions, arena, objects, listeners)]
 #define MODREG_CREATE(name) modreg_create(name, sizeof name, &name##_capacities)
 
 /* The last failure's message, until the next failure. */

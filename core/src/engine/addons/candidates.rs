@@ -2,6 +2,7 @@
 
 use crate::code::image::{Image, Position};
 use crate::code::source::Query;
+use crate::declare::core_keys::MIN_VERSION;
 use crate::declare::version;
 use crate::engine::change::boot::no_source;
 use crate::engine::run::parts::Look;
@@ -57,7 +58,7 @@ pub(crate) fn fetch(
 /// Applies `min_version = NAME VERSION`.
 fn check_floor<'a>(thread: &'a Thread, image: &'a Image) -> Outcome<'a> {
     let has = image.note().version();
-    for floor in thread.entries().all("min_version") {
+    for floor in thread.entries().all(&MIN_VERSION) {
         let (name, least) = cut(floor, b' ');
         let applies = same(name, image.name()) || same(name, image.file_name());
         if applies && (has.is_empty() || version::compare(has, trim(least)).is_lt()) {

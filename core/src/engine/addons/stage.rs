@@ -2,6 +2,7 @@
 
 use super::candidates::{self, Search};
 use crate::code::image::{Image, Position};
+use crate::declare::core_keys::{EXTENSION, REQUIRED};
 use crate::declare::dependency::Dependency;
 use crate::declare::key::AddonName;
 use crate::declare::state::State;
@@ -147,7 +148,7 @@ pub(crate) fn configured<'a>(
     for entry in thread
         .entries()
         .iter()
-        .filter(|entry| same(entry.key, "extension"))
+        .filter(|entry| same(entry.key, EXTENSION.name()))
     {
         // What this line loaded earlier stays as it is, whatever its file holds by now.
         let loaded = known(entry.value).or_else(|| thread.modules().loaded_as(entry.value));
@@ -157,7 +158,7 @@ pub(crate) fn configured<'a>(
             Err(_)
                 if thread
                     .entries()
-                    .all("required")
+                    .all(&REQUIRED)
                     .any(|name| name == entry.value) => {}
             Err(fault) => refused(entry.value, &entry.locate(&thread.message().explain(fault))),
         }
@@ -174,7 +175,7 @@ pub(crate) fn configured<'a>(
         if loaded.is_none()
             && thread
                 .entries()
-                .all("extension")
+                .all(&EXTENSION)
                 .any(|path| AddonName::of_path(path).is(entry.value))
         {
             // The add-on's `extension` line has reported the refusal.
@@ -199,7 +200,7 @@ pub(crate) fn configured<'a>(
         // If this fails, the instance says so when its turn comes.
         let _ = require(thread, cut(entry.value, b'.').0).map(keep);
     }
-    for name in thread.entries().all("required") {
+    for name in thread.entries().all(&REQUIRED) {
         keep(require(thread, name).map_err(|fault| thread.message().about("required", fault))?);
     }
     Ok(())
@@ -241,7 +242,7 @@ pub(crate) fn gather(thread: &Thread) {
     }
     let mut required = thread
         .entries()
-        .all("required")
+        .all(&REQUIRED)
         .filter_map(|name| thread.modules().find(name))
         .peekable();
     if required.peek().is_some() {

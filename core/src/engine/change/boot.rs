@@ -1,6 +1,7 @@
 //! The first start of a registry, and its end.
 
 use super::{keys, lifecycle, operation, resolve};
+use crate::declare::core_keys::{EXTENSION, REQUIRED};
 use crate::declare::state::State;
 use crate::engine::run::parts::Report;
 use crate::engine::run::thread::{Condition, Thread};
@@ -29,7 +30,7 @@ fn start_all<'a>(thread: &'a Thread, wanted: &[&'a str], report: Report<'_>) -> 
         (addons.stage_all)(thread, wanted, report)?;
     } else {
         let is_absent = |name: &&str| thread.modules().find(name).is_none();
-        for name in thread.entries().all("extension").filter(is_absent) {
+        for name in thread.entries().all(&EXTENSION).filter(is_absent) {
             report(&no_source(name).into());
         }
         wanted
@@ -59,7 +60,7 @@ fn start_all<'a>(thread: &'a Thread, wanted: &[&'a str], report: Report<'_>) -> 
 fn first_lacking(thread: &Thread) -> Option<ModuleId> {
     let mut required = thread
         .entries()
-        .all("required")
+        .all(&REQUIRED)
         .map_while(|name| thread.modules().find(name));
     required
         .find(|module| !module.is(State::Running))

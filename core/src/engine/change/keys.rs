@@ -74,7 +74,7 @@ fn check_has_section<'a>(
     name: &'a str,
     key: &'a str,
 ) -> Outcome<'a> {
-    let mut headers = thread.entries().all(group.name);
+    let mut headers = thread.entries().all_named(group.name);
     if group.heads != Heads::AddonSections || headers.any(|path| AddonName::of_path(path).is(name))
     {
         return Ok(());

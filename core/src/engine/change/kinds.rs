@@ -1,5 +1,6 @@
 //! Kinds: the sets of methods that let a host use a class that it has never heard of.
 
+use crate::declare::core_keys::CLASS_KIND;
 use crate::declare::note::Note;
 use crate::declare::signature::Signature;
 use crate::engine::run::thread::Thread;
@@ -17,7 +18,7 @@ pub(crate) fn check<'a>(thread: &'a Thread, note: Note<'a>) -> Outcome<'a> {
     for class in note.classes().filter(|class| !class.kind().is_empty()) {
         let lines = STANDARD
             .into_iter()
-            .chain(thread.entries().all("class_kind"));
+            .chain(thread.entries().all(&CLASS_KIND));
         let mut methods = lines
             .map(|line| cut(line, b'.'))
             .filter(|(kind, _)| *kind == class.kind())

@@ -4,6 +4,7 @@
 //! only starts modules needs no halt, and rolls back by stopping them again.
 
 use super::lifecycle;
+use crate::declare::core_keys::REQUIRED;
 use crate::declare::state::State;
 use crate::engine::run::parts::Report;
 use crate::engine::run::thread::{Condition, Thread, busy};
@@ -89,7 +90,7 @@ pub(crate) fn all_run<'a>(thread: &'a Thread, is_needed: &dyn Fn(&Module) -> boo
 }
 
 pub(crate) fn check_required(thread: &Thread) -> Outcome<'_> {
-    for name in thread.entries().all("required") {
+    for name in thread.entries().all(&REQUIRED) {
         let running = lookup::module(thread, name).and_then(|module| {
             if module.is(State::Running) {
                 Ok(())

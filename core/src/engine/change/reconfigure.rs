@@ -5,6 +5,7 @@ use super::versions::Versions;
 use super::{instances, keys, resolve};
 use crate::code::image::{Image, Position};
 use crate::declare::assignment::Rank;
+use crate::declare::core_keys::{ALLOW_OVERRIDE, EXTENSION};
 use crate::declare::key::{AddonName, Heads};
 use crate::declare::note::Note;
 use crate::declare::state::State;
@@ -62,7 +63,7 @@ pub(super) fn plan<'a>(thread: &'a Thread, old: &Entries, versions: &'a Versions
     for module in thread.modules().by_row() {
         let may_override = |config: &Entries| {
             config
-                .all("allow_override")
+                .all(&ALLOW_OVERRIDE)
                 .any(|name| same(name, module.name()))
         };
         let stays_as_it_is = thread.plan(module).need() >= Need::Kept
@@ -153,10 +154,10 @@ fn find_new_versions(thread: &Thread, old: &Entries, versions: &Versions) -> Out
         return Ok(());
     };
     let names =
-        |config: &Entries, request: &str| config.all("extension").any(|other| other == request);
+        |config: &Entries, request: &str| config.all(&EXTENSION).any(|other| other == request);
     for request in thread
         .entries()
-        .all("extension")
+        .all(&EXTENSION)
         .filter(|request| thread.modules().loaded_as(request).is_none())
     {
         let Some(new) = candidates::first_usable(thread, request, Position::default(), None).image

@@ -5,6 +5,7 @@ use super::operation::{self, Operation};
 use super::rollback::Rollback;
 use super::versions::Versions;
 use super::{instances, lifecycle, resolve};
+use crate::declare::core_keys::REQUIRED;
 use crate::declare::dependency::Relation;
 use crate::declare::state::State;
 use crate::engine::run::objects;
@@ -231,7 +232,7 @@ impl Switch {
                 .filter(|need| need.relation == Relation::Optional)
                 .map(|need| need.name);
             let named = optional
-                .chain(thread.entries().all("required"))
+                .chain(thread.entries().all(&REQUIRED))
                 .filter_map(|name| thread.modules().find(name));
             for module in named
                 .chain(needed_instances().filter_map(|name| instances::module_of(thread, name)))

@@ -7,6 +7,7 @@ use super::thread::Thread;
 use super::{backend, call, lookup};
 use crate::code::backend::Lifecycle;
 use crate::declare::assignment::{Assignment, Rank};
+use crate::declare::core_keys::LOGGER;
 use crate::declare::handle::{Handle, Lifetime};
 use crate::declare::note::{ClassInfo, StateOf};
 use crate::declare::out::Out;
@@ -468,7 +469,7 @@ pub(crate) fn log(thread: &Thread, level: Level, source: &str, message: &dyn Dis
     let logger = thread
         .gate()
         .is_main()
-        .then(|| lookup::instance(thread, thread.entries().get("logger")?).ok());
+        .then(|| lookup::instance(thread, thread.entries().get(LOGGER.name())?).ok());
     logger.flatten().is_some_and(|logger| {
         thread.logging(|| {
             let text = Clipped::<MAX_LOG>::format(format_args!("{message}"));

@@ -8,6 +8,7 @@ use super::thread::Thread;
 use super::{call, lookup, timing};
 use crate::declare::abi::Handler;
 use crate::declare::arguments::Checked;
+use crate::declare::core_keys::ALLOW_OVERRIDE;
 use crate::declare::out::Out;
 use crate::declare::record::Tag;
 use crate::declare::signature::{ANY, MAX_PARAMS, noun};
@@ -41,7 +42,7 @@ pub(crate) fn install<'a>(
         return Err(fault!(OverrideTooLate));
     } else if !thread
         .entries()
-        .all("allow_override")
+        .all(&ALLOW_OVERRIDE)
         .any(|allowed| same(allowed, module.name()))
     {
         return Err(fault!(OverrideNotAllowed, target, module.name()));

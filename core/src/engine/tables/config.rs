@@ -71,7 +71,14 @@ impl Entries {
     }
 
     /// Every value of a key that may be repeated.
-    pub(crate) fn all(&self, key: &'static str) -> impl Iterator<Item = &str> + Clone {
+    pub(crate) fn all<T: Type>(
+        &self,
+        key: &Key<T>,
+    ) -> impl Iterator<Item = &str> + Clone + use<'_, T> {
+        self.all_named(key.name())
+    }
+
+    pub(crate) fn all_named(&self, key: &'static str) -> impl Iterator<Item = &str> + Clone {
         self.iter()
             .filter(move |entry| same(entry.key, key))
             .map(|entry| entry.value)
@@ -171,7 +178,7 @@ impl<'r> Config<'r> {
 
     /// Every value of a key that may be repeated.
     pub fn all(self, key: &'static str) -> impl Iterator<Item = &'r str> + Clone {
-        self.entries.all(key)
+        self.entries.all_named(key)
     }
 
     /// The value of a host key, or its default.

@@ -30,7 +30,7 @@ pub(crate) struct Function {
     next: Cell<u16>,
 }
 
-// `modreg_invoke` in `modreg_host.h` is compiled into C hosts, so this offset is fixed for good.
+// `modreg_invoke` in `modreg_host.h` reads the handler at this offset.
 const _: () = assert!(core::mem::offset_of!(Function, handler) == 2 * size_of::<usize>());
 
 impl Function {
