@@ -13,6 +13,7 @@ mod executor;
 mod heap;
 mod landlock;
 mod listeners;
+mod precedence;
 mod privileges;
 mod seccomp;
 mod services;
@@ -50,6 +51,7 @@ unsafe extern "C" fn main(count: c_int, args: *const *const c_char) -> c_int {
         ));
         return 2;
     };
+    precedence::yield_to_host();
     socket::adopt(socket);
     privileges::detach([socket, copy]);
     match setup::open(copy, host) {

@@ -41,6 +41,7 @@ impl Backend for Proxy {
         let mut result = Ok(());
         match ListenerKind::ALL[usize::from(notification.tag)] {
             ListenerKind::Channel => self.poll(caller),
+            ListenerKind::Output => self.log_output(caller),
             ListenerKind::Clock => {
                 self.clock.set(0);
                 self.process.reap_stuck();

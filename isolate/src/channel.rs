@@ -1,5 +1,6 @@
 //! The host's end of the socket to one runner, and the buffers for it.
 
+use crate::output::Output;
 use crate::protocol::MAX_RESULT;
 use core::cell::{Cell, RefCell};
 use core::mem::MaybeUninit;
@@ -53,6 +54,7 @@ pub(crate) enum Urgency {
 
 pub(crate) struct Channel {
     socket: GuardedFd,
+    pub(crate) output: Output,
     /// The bytes that optional messages may have under way.
     budget: Cell<usize>,
     outgoing: RefCell<Pages<[u8; MAX_MESSAGE]>>,
@@ -68,6 +70,7 @@ impl Channel {
     pub(crate) fn new() -> Result<Self, Error> {
         Ok(Self {
             socket: GuardedFd::none(),
+            output: Output::new().map_err(no_memory)?,
             budget: Cell::new(0),
             outgoing: RefCell::new(Pages::zeroed().map_err(no_memory)?),
             spare: RefCell::default(),

@@ -5,6 +5,7 @@
 
 use crate::proxy::Proxy;
 use core::ptr::NonNull;
+use modreg::text::Lossy;
 use modreg::{Code, Error, Opening};
 use modreg_dynload::isolation::Sealed;
 use modreg_dynload::{Isolator, ext_entry};
@@ -15,6 +16,9 @@ use modreg_linux::sys::Pages;
 // SAFETY: all three take the pointer for a `Proxy`, which stays in its pages until `free`.
 pub const RUNNER: &Isolator = &unsafe { Isolator::new(make, open, free) };
 
+/// How many lines are logged of a runner that could not open its add-on.
+const MAX_LAST_WORDS: usize = 40;
+
 fn make(addon: Sealed) -> Result<NonNull<()>, Error> {
     let pages = Pages::new(Proxy::new(addon)?).map_err(|errno| errno.about("mmap"))?;
     Ok(pages.into_raw().cast())
@@ -24,7 +28,16 @@ unsafe fn open(proxy: NonNull<()>, opening: &Opening<'_>) -> Result<Code, Error>
     // SAFETY: the pointer is from `make`.
     let proxy = unsafe { proxy.cast::<Proxy>().as_ref() };
     proxy.is_essential.set(opening.essential);
-    proxy.open(opening.config)?;
+    proxy.open(opening.config).inspect_err(|_| {
+        let name = proxy.addon.name();
+        // No module has started, so `log_limit` cannot count these lines.
+        let mut allowed = 0..MAX_LAST_WORDS;
+        proxy.channel.output.close(&mut |line| {
+            if allowed.next().is_some() {
+                (opening.warn)(&format_args!("{name}: {}", Lossy(line)));
+            }
+        });
+    })?;
     let found = proxy.declaration.borrow();
     let text = &found.text[..found.length];
     match opening.name {

@@ -55,6 +55,7 @@ impl Process {
                 "another add-on has closed its descriptor: reload it"
             )
         })?;
+        let printed = channel.output.open().map_err(|errno| errno.about("pipe"))?;
         let other_end = channel.open().map_err(|errno| errno.about("socketpair"))?;
         let argument = Path::literal(format_args!(
             "{VERSION},{},{copy},{}",
@@ -65,6 +66,7 @@ impl Process {
             program.as_c_str(),
             argument.as_c_str(),
             &[other_end.raw(), copy],
+            printed.raw(),
         );
         let child = child.map_err(|errno| {
             error!(

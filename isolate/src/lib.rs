@@ -32,6 +32,7 @@ mod channel;
 mod isolator;
 mod launch;
 mod life;
+mod output;
 mod policy;
 #[doc(hidden)]
 pub mod protocol;

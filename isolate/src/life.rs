@@ -25,6 +25,29 @@ fn ask(caller: &Caller, request: Request<'_>, kind: Option<ListenerKind>) -> Opt
     Some(answer.ok()?.as_int()? as u64)
 }
 
+fn log_line(caller: &Caller, text: &[u8]) {
+    let level = modreg::Level::Warning as u32;
+    ask(caller, Request::Log { level, text }, None);
+}
+
+impl Proxy {
+    /// Logs what the runner has printed, in the add-on's name.
+    pub(crate) fn log_output(&self, caller: &Caller) {
+        let output = &self.channel.output;
+        output.fill();
+        self.conclude(|| output.take_lines(&mut |line| log_line(caller, line)));
+        if output.fd() < 0 {
+            ask(
+                caller,
+                Request::Cancel {
+                    id: self.output_watch.take(),
+                },
+                None,
+            );
+        }
+    }
+}
+
 /// The way up.
 impl Proxy {
     /// Starts a runner and waits until it has opened the add-on, unless there is one or the module runs.
@@ -65,7 +88,10 @@ impl Proxy {
                         "its process hung past call_timeout in its start"
                     ));
                 }
-                Received::Nothing => restart_call_timer(),
+                Received::Nothing => {
+                    self.channel.output.fill();
+                    restart_call_timer();
+                }
             }
         };
         let senseless = || {
@@ -98,10 +124,15 @@ impl Proxy {
             ));
         }
         self.health.started_at.set(now());
-        let listener = caller.listener(ListenerKind::Channel as u8);
-        let watch = caller.watch(self.channel.fd(), abi::READABLE, listener);
+        let watch = |fd, kind: ListenerKind| {
+            let watch = caller.watch(fd, abi::READABLE, caller.listener(kind as u8));
+            watch.map_err(|status| caller.error(status))
+        };
         self.watch
-            .set(watch.map_err(|status| caller.error(status))?);
+            .set(watch(self.channel.fd(), ListenerKind::Channel)?);
+        if let output @ 0.. = self.channel.output.fd() {
+            self.output_watch.set(watch(output, ListenerKind::Output)?);
+        }
         let name = caller.name();
         let [shared, local] = caller.states();
         self.tell(
@@ -254,11 +285,20 @@ impl Proxy {
         self.queue.clear();
         self.loans.clear();
         self.nesting.serving.set(0);
+        self.without_restart(|| {
+            self.channel
+                .output
+                .close(&mut |line| log_line(caller, line))
+        });
         launch::describe(exit)
     }
 
     fn cancel_listeners(&self, caller: &Caller) {
-        for id in [self.watch.take(), self.clock.take()] {
+        for id in [
+            self.watch.take(),
+            self.output_watch.take(),
+            self.clock.take(),
+        ] {
             ask(caller, Request::Cancel { id }, None);
         }
     }

@@ -46,11 +46,13 @@ pub(crate) enum State {
     Stopping,
 }
 
-/// What one of the proxy's listeners is for. All but the first two stand for the add-on's own.
+/// What one of the proxy's listeners is for. All but the first three stand for the add-on's own.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum ListenerKind {
     /// The socket is readable.
     Channel,
+    /// The runner has printed something.
+    Output,
     /// A deadline or a restart is due.
     Clock,
     Timer,
@@ -61,8 +63,9 @@ pub(crate) enum ListenerKind {
 
 impl ListenerKind {
     /// In the order of their tags.
-    pub(crate) const ALL: [Self; 6] = [
+    pub(crate) const ALL: [Self; 7] = [
         Self::Channel,
+        Self::Output,
         Self::Clock,
         Self::Timer,
         Self::Subscriber,
@@ -128,8 +131,9 @@ pub(crate) struct Proxy {
     pub(crate) request: OpenRequest,
     /// Events that found the runner too busy, and have yet to be counted in the log.
     pub(crate) lost_events: Cell<u32>,
-    /// The ids of the `Channel` and `Clock` listeners, or zero.
+    /// The ids of the `Channel`, `Output` and `Clock` listeners, or zero.
     pub(crate) watch: Cell<u64>,
+    pub(crate) output_watch: Cell<u64>,
     pub(crate) clock: Cell<u64>,
 }
 
@@ -155,6 +159,7 @@ impl Proxy {
             request: OpenRequest::default(),
             lost_events: Cell::new(0),
             watch: Cell::new(0),
+            output_watch: Cell::new(0),
             clock: Cell::new(0),
         })
     }

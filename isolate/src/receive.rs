@@ -77,8 +77,10 @@ impl Proxy {
         let generation = self.generation.get();
         let until = limit.map(|limit| now() + limit.as_micros() as u64);
         while !matches!(awaited, Awaited::Idle) || self.queue.len() > 0 {
-            if let Step::Finished(result) = self.step(caller, Some(awaited), deliver) {
-                return result.map(|()| true);
+            match self.step(caller, Some(awaited), deliver) {
+                Step::Finished(result) => return result.map(|()| true),
+                Step::NoMessage => self.log_output(caller),
+                Step::Handled => {}
             }
             // The add-on's own `call_timeout` applies, and not the host's.
             restart_call_timer();
@@ -165,7 +167,7 @@ impl Proxy {
     }
 
     /// Runs what follows from an outcome, such as a logger. The runner waits for no service meanwhile.
-    fn conclude<T>(&self, work: impl FnOnce() -> T) -> T {
+    pub(crate) fn conclude<T>(&self, work: impl FnOnce() -> T) -> T {
         let generation = self.generation.get();
         let serving = self.nesting.serving.take();
         let outer = self.nesting.is_concluding.replace(true);
@@ -186,7 +188,7 @@ impl Proxy {
         buffer: &mut [u8],
     ) -> Option<()> {
         let head = self.queue.head()?;
-        let own_listeners = [self.watch.get(), self.clock.get()];
+        let own_listeners = [self.watch.get(), self.output_watch.get(), self.clock.get()];
         if matches!(request, Request::Cancel { id: id @ 1.. } if own_listeners.contains(&id)) {
             return None;
         }

@@ -24,6 +24,7 @@ pub struct Child(i32);
 struct Plan<'a> {
     args: &'a [*const c_char],
     inherited: &'a [i32],
+    output: i32,
     errno: i32,
 }
 
@@ -35,6 +36,14 @@ extern "C" fn become_program(plan: *mut c_void) -> c_int {
         plan.inherited
             .iter()
             .for_each(|&fd| _ = libc::fcntl(fd, libc::F_SETFD, 0));
+        libc::fcntl(plan.output, libc::F_SETFL, 0);
+        for standard in [libc::STDOUT_FILENO, libc::STDERR_FILENO] {
+            // A host that has closed the stream may have been given its number for one of these.
+            if !plan.inherited.contains(&standard) {
+                libc::dup2(plan.output, standard);
+                libc::fcntl(standard, libc::F_SETFD, 0);
+            }
+        }
         libc::execve(plan.args[0], plan.args.as_ptr(), [null()].as_ptr());
         plan.errno = Errno::last().0;
         libc::_exit(NOT_RUN)
@@ -43,12 +52,18 @@ extern "C" fn become_program(plan: *mut c_void) -> c_int {
 
 impl Child {
     /// Runs `program` with one argument, no environment and every signal blocked. The descriptors
-    /// in `inherited` stay open in it.
-    pub fn spawn(program: &CStr, argument: &CStr, inherited: &[i32]) -> Result<Self, Errno> {
+    /// in `inherited` stay open in it. `output` becomes its standard output and error, and blocks.
+    pub fn spawn(
+        program: &CStr,
+        argument: &CStr,
+        inherited: &[i32],
+        output: i32,
+    ) -> Result<Self, Errno> {
         let mut stack = MaybeUninit::<[u128; 1024]>::uninit();
         let mut plan = Plan {
             args: &[program.as_ptr(), argument.as_ptr(), null()],
             inherited,
+            output,
             errno: 0,
         };
         let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
