@@ -35,7 +35,7 @@ modreg::module! {
         requires: ["slow"],
         hooks: { drain: flush },
         settings: { flush: bool = "Off", },
-        functions: { relay(cx, name, limit), both(cx), block(cx), listen(cx, count), tick(cx), foreign(cx) },
+        functions: { relay(cx, name, limit), both(cx), block(cx), listen(cx, count), listen_to(cx, pattern), tick(cx), foreign(cx) },
     }
 }
 
@@ -161,6 +161,10 @@ async fn listen(cx: &Task<User>, count: u32) -> Result<Text<String>> {
         });
     }
     Ok(Text(heard.join(" ")))
+}
+
+async fn listen_to(cx: &Task<User>, pattern: &str) -> Result {
+    cx.events(&pattern.repeat(70_000)).map(drop)
 }
 
 fn tick(cx: &Context<User>) -> Result {
@@ -354,6 +358,17 @@ fn events_wait_for_their_reader_and_it_hears_how_many_did_not() {
             heard.ends_with("=31 3 events on door.* were lost door.shut=[by: \"wind\"]"),
             "{heard}"
         );
+        Ok(())
+    });
+}
+
+#[test]
+fn a_pattern_of_any_length_is_refused_by_name() {
+    check(&[], |test, _| {
+        let refusal = test
+            .call("user.listen_to", &["a".into()], &mut [])
+            .unwrap_err();
+        assert!(refusal.message().contains("a topic is 1 to"), "{refusal}");
         Ok(())
     });
 }

@@ -21,15 +21,22 @@ fn about(path: &Path) -> impl Fn(Errno) -> Error {
     |errno| errno.about(path.as_str())
 }
 
-/// Returns once the names in the folder `dir` are on the disk.
-pub fn sync_folder(dir: &Path) -> Result<(), Error> {
+fn open_folder(dir: &Path) -> Result<Fd, Error> {
     dir.open(libc::O_RDONLY | libc::O_DIRECTORY)
-        .and_then(|folder| sys::sync(folder.raw()))
         .map_err(about(dir))
 }
 
+/// Returns once the names in the folder `dir` are on the disk.
+pub fn sync_folder(dir: &Path) -> Result<(), Error> {
+    sys::sync(open_folder(dir)?.raw()).map_err(about(dir))
+}
+
+fn parent(path: &Path) -> Result<Path, Error> {
+    Path::literal(format_args!("{}.", folder(path.as_str())))
+}
+
 fn sync_parent(path: &Path) -> Result<(), Error> {
-    sync_folder(&Path::literal(format_args!("{}.", folder(path.as_str())))?)
+    sync_folder(&parent(path)?)
 }
 
 /// Gives a file or folder a name that is free, in the same folder. After an error it has its old name.
@@ -91,9 +98,11 @@ impl NewFile {
     /// Puts it in the place of `target`, which is in the same folder.
     pub fn replace(&self, target: &Path) -> Result<(), Error> {
         self.sync()?;
+        // Opened first, so that a lack of descriptors fails while the old file is still there.
+        let folder = open_folder(&parent(target)?)?;
         self.path.rename(target).map_err(about(target))?;
         self.is_kept.set(true);
-        sync_parent(target)
+        sys::sync(folder.raw()).map_err(about(target))
     }
 }
 

@@ -53,7 +53,7 @@ impl<T> Row<T> {
 /// Where a new value is to go.
 #[derive(Clone, Copy)]
 pub(crate) enum Placement {
-    /// In any shared page, or else in a new one of this many rows.
+    /// In any shared page, or else in a new one of this many rows, or in a tight arena of one.
     Shared(u8),
     /// In a page of its own. So the memory goes back to its allocator with the value, as a rollback
     /// needs of all that a module takes while it starts.
@@ -140,7 +140,11 @@ impl<T> Slab<T> {
                 }
             }
         }
-        Ok((self.add_page(allocator, placement)?, 0))
+        let page = match (self.add_page(allocator, placement), placement) {
+            (Err(_), Placement::Shared(2..)) => self.add_page(allocator, Placement::Shared(1)),
+            (page, _) => page,
+        };
+        Ok((page?, 0))
     }
 
     /// Adds a page at the lowest indices that no other has.
@@ -316,6 +320,17 @@ mod tests {
     use super::*;
     use crate::model::Random;
     use std::{collections::BTreeMap, rc::Rc, vec::Vec};
+
+    #[test]
+    fn a_value_fits_an_arena_that_has_no_room_for_a_whole_page() {
+        let allocator = arena::for_test(64).allocator();
+        let slab = Slab::default();
+        let insert = || {
+            slab.insert(allocator, Placement::Shared(8), |_| 0u64)
+                .is_ok()
+        };
+        assert_eq!([insert(), insert()], [true, false]);
+    }
 
     #[test]
     fn a_value_is_found_by_its_index_until_it_is_unlisted_and_lives_while_it_has_an_owner() {

@@ -66,12 +66,25 @@ unsafe extern "C" fn setting(
     0
 }
 
+/// Leaves some bytes, which the host must find room for while it halts the module.
+unsafe extern "C" fn hand_over(
+    _: *const RawContext,
+    _: *const RawValue,
+    _: u32,
+    out: *mut RawResult,
+) -> i32 {
+    // SAFETY: the gate passes a result, and the text is never freed.
+    unsafe { (*out).value = crate::Value::from("state").raw() };
+    0
+}
+
 /// Each record that every add-on has, with its callback.
-const RECORDS: [(&str, Option<Handler>); 12] = [
+const RECORDS: [(&str, Option<Handler>); 13] = [
     ("Hstartup", Some(build)),
     ("Hshutdown", Some(destroy)),
     ("Hlocal_startup", Some(build)),
     ("Hlocal_shutdown", Some(destroy)),
+    ("Hhandover 1", Some(hand_over)),
     ("Sx\tint\truntime\t0", None),
     ("Hchange", Some(may_fail)),
     ("Fx() -> l", Some(setting)),

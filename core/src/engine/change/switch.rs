@@ -130,6 +130,7 @@ impl Switch {
             let halted = operation::step(operation, |thread| rollback.halt(thread, scratch));
             operation.sweep();
             reserve.enter(Stage::Lending);
+            operation.get().objects().mark();
             let Err(cause) =
                 halted.and_then(|()| self.start_new(operation.get(), &rollback, between))
             else {
@@ -153,7 +154,6 @@ impl Switch {
         between: Between<'_>,
     ) -> Result<(), Error> {
         let running = thread.modules().running().len();
-        thread.objects().mark();
         self.versions.exchange(thread);
         let resume = |()| {
             self.resume(thread, rollback)

@@ -8,6 +8,7 @@ use super::thread::Thread;
 use super::{call, complete, dispatch, settle};
 use crate::code::reaction::{Callback, Reaction};
 use crate::declare::out::Out;
+use crate::declare::topic;
 use crate::declare::value::Value;
 use crate::engine::tables::job::{Abort, Completion, Delivery, JobRef, Kind, Stored};
 use crate::engine::tables::jobs::MAX_QUEUED_EVENTS;
@@ -30,6 +31,7 @@ fn awaited(thread: &Thread, client: ModuleId, id: u64) -> Outcome<'static, JobRe
 /// Subscribes to events that wait until they are fetched.
 pub(crate) fn inbox(thread: &Thread, frame: &Frame, pattern: &str) -> Outcome<'static, u64> {
     let owner = listen::owner(thread, Some(frame))?;
+    topic::check(pattern, true)?;
     let job = defer::add_bare(
         thread,
         thread.allocator_in(frame),
