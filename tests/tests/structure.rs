@@ -169,16 +169,6 @@ fn no_crate_has_a_circle_among_its_files() {
 }
 
 #[test]
-fn the_core_knows_a_backend_and_nothing_of_what_is_behind_one() {
-    for (path, code) in sources("core/src") {
-        let code = code.to_lowercase();
-        for word in ["runner", "process", "proxy", "isolat"] {
-            assert!(!code.contains(word), "{path:?} names {word}");
-        }
-    }
-}
-
-#[test]
 fn in_the_engine_only_the_gate_is_unsafe() {
     let is_unsafe = |code: &str| code.contains("unsafe");
     let files: Vec<_> = sources("core/src/engine")
@@ -224,8 +214,12 @@ fn words(line: &str) -> Vec<String> {
 
 /// The service that gives a module an object's state is also called `access`, and may be named.
 fn names_what_linux_adds(line: &str) -> bool {
-    let is_foreign =
-        |word: &String| ["runner", "runners", "process", "processes"].contains(&&**word);
+    let is_foreign = |word: &String| {
+        ["runner", "process", "proxy", "isolat"]
+            .iter()
+            .any(|stem| word.starts_with(stem))
+            && !word.starts_with("processor")
+    };
     let section = [
         "\"access\"",
         "\"access:",
