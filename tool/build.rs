@@ -4,11 +4,12 @@
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
-const CRATES: [(&str, &str); 9] = [
+const CRATES: [(&str, &str); 10] = [
     ("isolate", "MODREG_ISOLATE"),
     ("core", "MODREG"),
     ("elf", "MODREG_ELF"),
     ("service", "MODREG_SERVICE"),
+    ("wire", "MODREG_WIRE"),
     ("linux", "MODREG_LINUX"),
     ("dynload", "MODREG_DYNLOAD"),
     ("update", "MODREG_UPDATE"),

@@ -3,8 +3,8 @@
 
 use crate::work::timed;
 use modreg::{Registry, Storage};
-use modreg_linux::sys::{self, socket};
 use modreg_dynload::{Loader, Reactor};
+use modreg_linux::sys::{self, socket};
 use std::io::Read;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};

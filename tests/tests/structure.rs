@@ -144,6 +144,7 @@ fn no_crate_has_a_circle_among_its_files() {
     for name in [
         "core",
         "elf",
+        "wire",
         "linux",
         "dynload",
         "update",
