@@ -24,6 +24,7 @@ mod log;
 mod main_loop;
 mod options;
 mod program;
+mod secrets;
 mod shell;
 mod shutdown;
 

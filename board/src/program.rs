@@ -3,6 +3,7 @@
 use crate::log::{self, complain};
 use crate::main_loop::Loop;
 use crate::options::{Mode, Options, USAGE};
+use crate::secrets::Masker;
 use crate::shell::Shell;
 use crate::{check, fork, init};
 use core::ffi::{c_char, c_int};
@@ -20,8 +21,8 @@ const WRONG_USAGE: c_int = 2;
 /// Runs the board, and gives its exit status.
 ///
 /// # Safety
-/// `args` holds `count` writable C strings that last for the life of the process and that nothing
-/// else uses meanwhile. The process has one thread. The add-ons that it is told to load are sound.
+/// `args` is a writable array of `count` writable C strings, as `main` gets them. Nothing else uses
+/// them for the life of the process. The process has one thread. The add-ons that it is told to load are sound.
 #[allow(unsafe_code)]
 pub unsafe fn run(
     count: c_int,
@@ -38,6 +39,14 @@ pub unsafe fn run(
     let Some(shell) = once!(Shell = Shell::new()).map(|shell| &*shell) else {
         return 1;
     };
+    if let Some(mut masker) = Masker::take() {
+        for at in 1..count as usize {
+            if let Some(copy) = masker.mask(arg(at)) {
+                // SAFETY: the caller's array has this element, and the copy is a static C string.
+                unsafe { args.add(at).write(copy.as_mut_ptr().cast()) };
+            }
+        }
+    }
     let mut options = Options::default();
     let mut args = (1..count as usize).map(arg);
     let parsed = options.parse(&mut args);

@@ -39,7 +39,8 @@ fn sync_parent(path: &Path) -> Result<(), Error> {
     sync_folder(&parent(path)?)
 }
 
-/// Gives a file or folder a name that is free, in the same folder. After an error it has its old name.
+/// Gives a file or folder a name that is free, and syncs the folder of that name.
+/// After an error it has its old name.
 pub fn rename(from: &Path, to: &Path) -> Result<(), Error> {
     from.rename(to).map_err(about(to))?;
     sync_parent(to).inspect_err(|_| _ = to.rename(from))

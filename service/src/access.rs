@@ -3,11 +3,12 @@
 use self::keys::{ALLOW, GROUP, USER};
 use crate::verbs::Verb;
 use core::fmt::{self, Display, Formatter};
-use modreg::text::{cut, same, trim};
+use modreg::text::{Show, cut, same, trim};
 use modreg::{Config, Error, check_topic, error, parse_int, topic_matches};
+use modreg_dynload::keys::TRUSTED_KEY;
 use modreg_linux::config::users;
 use modreg_linux::keys::ACCESS;
-use modreg_linux::sys::socket::Credentials;
+use modreg_linux::sys::peer::{Credentials, Groups};
 use modreg_linux::sys::{Files, process};
 
 /// The keys of `[access:NAME]`. [`check`] judges their values, since that needs the device's files.
@@ -28,12 +29,18 @@ pub mod keys {
 
 const MAX_SECTIONS: usize = u64::BITS as usize;
 
-/// Where a client stands. All zeros are one that may do anything.
+/// Who a client is. All zeros are the owner, who may do anything.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Peer {
-    uid: u32,
+    pub(crate) uid: u32,
     pid: u32,
-    /// It is neither root nor the board's owner, and there are sections.
+    /// Its connection, if it is limited.
+    #[cfg_attr(
+        not(feature = "dlopen"),
+        expect(dead_code, reason = "only `install` asks")
+    )]
+    pub(crate) socket: i32,
+    /// It is neither root nor the board's user, so it has only what sections grant.
     pub(crate) is_limited: bool,
     /// A bit for each section that names it.
     sections: u64,
@@ -65,29 +72,56 @@ pub(crate) fn fingerprint(config: Config<'_>) -> u32 {
     })
 }
 
-/// The values of one key, each with its section's bit.
-fn values<'a>(config: Config<'a>, key: &'static str) -> impl Iterator<Item = (u64, &'a str)> {
+/// The keys and values of the sections that count, each with its section's bit.
+fn lines(config: Config<'_>) -> impl Iterator<Item = (u64, &str, &str)> {
     config.entries().filter_map(move |entry| {
-        let (section, _) = ACCESS
-            .info
-            .split(entry.key)
-            .filter(|(_, own)| same(own, key))?;
-        Some((
-            1 << config
-                .values(&ACCESS)
-                .take(MAX_SECTIONS)
-                .position(|name| same(name, section))?,
-            entry.value,
-        ))
+        let (section, key) = ACCESS.info.split(entry.key)?;
+        let mut names = config.values(&ACCESS).take(MAX_SECTIONS);
+        let at = names.position(|name| same(name, section))?;
+        Some((1 << at, key, entry.value))
     })
 }
 
 /// The verb of an `allow`, and its pattern if it has one.
 fn grant(value: &str) -> (&str, &str) {
-    match cut(value, b' ') {
-        (function, "") if function.contains('.') => ("call", function),
-        (verb, pattern) => (verb, trim(pattern)),
+    match value.split_once([' ', '\t']) {
+        None if value.contains('.') => ("call", value),
+        None => (value, ""),
+        Some((verb, pattern)) => (verb, trim(pattern)),
     }
+}
+
+/// Refuses a pattern that cannot mean what its author meant. Such a line grants nothing.
+fn check_pattern(verb: &str, pattern: &str) -> Result<(), &'static str> {
+    let start = pattern.strip_suffix('*').unwrap_or(pattern);
+    match verb {
+        _ if start.is_empty() => Ok(()),
+        "install" if start.starts_with('/') && !start.contains('*') => Ok(()),
+        "install" => Err("expected a file's full path, or its start and a *"),
+        "call" if start == pattern && !pattern.contains('.') => {
+            Err("expected TARGET.FUNCTION, or its start and a *")
+        }
+        _ => check_topic(pattern, true).map_err(|_| "expected one name, or its start and a *"),
+    }
+}
+
+fn check_grant(config: Config<'_>, value: &str) -> Result<(), Error> {
+    let (verb, pattern) = grant(value);
+    if verb == "*" {
+        return Err(error!(
+            Setting,
+            "name each command; call * grants every function"
+        ));
+    }
+    Verb::named(verb)?;
+    check_pattern(verb, pattern).map_err(|cause| error!(Setting, "{cause}"))?;
+    if verb == "install" && config.given(&TRUSTED_KEY).is_none() {
+        return Err(error!(
+            Setting,
+            "a client may install only signed add-ons: add \"trusted_key = KEY.pub\""
+        ));
+    }
+    Ok(())
 }
 
 fn id_of(files: Files<'_>, key: &str, name: &str) -> Option<u32> {
@@ -118,18 +152,11 @@ pub fn check(files: Files<'_>, config: Config<'_>, report: &mut dyn FnMut(&Error
             () if same(key, USER.name()) || same(key, GROUP.name()) => id_of(files, key, value)
                 .map(drop)
                 .ok_or_else(|| error!(Setting, "no {key} {value}")),
-            () if same(key, ALLOW.name()) => match grant(value) {
-                ("*", _) => Err(error!(
-                    Setting,
-                    "name each command; call * grants every function"
-                )),
-                (verb, "") => Verb::named(verb).map(drop),
-                (verb, pattern) => Verb::named(verb).and(
-                    check_topic(pattern, true)
-                        .map_err(|_| error!(Setting, "expected one name, or its start and a *")),
-                ),
-            },
-            () => Err(error!(Setting, "expected user, group or allow")),
+            () if same(key, ALLOW.name()) => check_grant(config, value),
+            () => Err(error!(
+                Setting,
+                "expected user, group or allow; until it is mended, [access:{section}] grants nothing"
+            )),
         };
         let _ = checked.inspect_err(|error| report(&entry.locate(&error.within(&entry.key))));
     }
@@ -139,50 +166,56 @@ fn is_owner(uid: u32) -> bool {
     uid == 0 || uid == process::user()
 }
 
+/// A bit for each section that names the client's user or one of its groups.
+fn sections_of(socket: i32, client: &Credentials, config: Config<'_>) -> u64 {
+    let groups = Groups::of(socket);
+    let groups = groups.as_ref().map_or(&[][..], Groups::as_slice);
+    let mut naming = 0;
+    let mut mistyped = 0;
+    for (bit, key, value) in lines(config) {
+        let id = || id_of(Files::default(), key, value);
+        let names_it = match () {
+            () if same(key, USER.name()) => id() == Some(client.uid),
+            () if same(key, GROUP.name()) => {
+                id().is_some_and(|id| id == client.gid || groups.contains(&id))
+            }
+            () if same(key, ALLOW.name()) => false,
+            // An unknown key, such as `deny`, may be meant to narrow what the others grant.
+            () => {
+                mistyped |= bit;
+                false
+            }
+        };
+        naming |= if names_it { bit } else { 0 };
+    }
+    naming & !mistyped
+}
+
 impl Peer {
     pub(crate) const fn owner() -> Self {
         Self {
             uid: 0,
             pid: 0,
+            socket: 0,
             is_limited: false,
             sections: 0,
         }
     }
 
-    /// Whoever cannot be told is nobody.
+    /// The client at the other end of `socket`. One that the kernel does not name has no rights.
     pub(crate) fn at(socket: i32, config: Config<'_>) -> Self {
-        let Ok(Credentials { pid, uid, groups }) = Credentials::of(socket) else {
-            return Self {
-                uid: u32::MAX,
-                is_limited: has_sections(config),
-                ..Self::owner()
-            };
-        };
-        let is_limited = has_sections(config) && !is_owner(uid);
-        let naming = |key, is_own: &dyn Fn(u32) -> bool| {
-            let named = values(config, key).filter(|(_, name)| {
-                is_limited && id_of(Files::default(), key, name).is_some_and(is_own)
-            });
-            named.fold(0, |bits, (bit, _)| bits | bit)
-        };
+        let credentials = Credentials::of(socket);
+        let (uid, pid) = credentials
+            .as_ref()
+            .map_or((u32::MAX, 0), |known| (known.uid, known.pid));
+        let is_limited = !is_owner(uid);
+        let limited = credentials.ok().filter(|_| is_limited);
         Self {
             uid,
             pid,
+            socket,
             is_limited,
-            sections: naming(USER.name(), &|id| id == uid)
-                | naming(GROUP.name(), &|id| groups.contains(&id)),
-        }
-    }
-
-    /// It is root, or the board's own user.
-    pub(crate) fn is_owner(self) -> bool {
-        is_owner(self.uid)
-    }
-
-    pub(crate) fn shut_out(self) -> Self {
-        Self {
-            sections: 0,
-            ..self
+            sections: limited.map_or(0, |known| sections_of(socket, &known, config)),
         }
     }
 
@@ -193,20 +226,36 @@ impl Peer {
 
     /// Whether it has a grant of `verb` whose pattern `covers` takes. One without a pattern covers all.
     fn has(self, config: Config<'_>, verb: &str, covers: &dyn Fn(&str) -> bool) -> bool {
-        let own = || {
-            values(config, ALLOW.name())
-                .filter(|(bit, _)| self.sections & bit != 0)
-                .map(|(_, value)| grant(value))
-        };
         !self.is_limited
-            || own().any(|(granted, pattern)| {
-                granted == verb && (pattern.is_empty() || covers(pattern))
-            })
+            || lines(config)
+                .filter(|&(bit, key, _)| self.sections & bit != 0 && same(key, ALLOW.name()))
+                .map(|(_, _, value)| grant(value))
+                .filter(|&(granted, pattern)| {
+                    granted == verb && check_pattern(verb, pattern).is_ok()
+                })
+                .any(|(_, pattern)| pattern.is_empty() || covers(pattern))
+    }
+
+    /// Whether it may run `verb` with some argument.
+    pub(crate) fn may_ever(self, config: Config<'_>, verb: &str) -> bool {
+        self.has(config, verb, &|_| true)
+    }
+
+    /// The lines that would grant it a command.
+    pub(crate) fn advice<'a>(self, verb: &'a str, subject: &'a str) -> impl Display {
+        let space = if subject.is_empty() { "" } else { " " };
+        Show(move |f: &mut Formatter<'_>| {
+            write!(
+                f,
+                "add \"allow = {verb}{space}{subject}\" to an [access:NAME] section with \"user = {}\"",
+                self.uid
+            )
+        })
     }
 
     /// `subject` is the command's first argument, or empty.
     pub(crate) fn may(self, config: Config<'_>, verb: &str, subject: &str) -> bool {
-        let undoes = |other| self.has(config, other, &|_| true);
+        let undoes = |other| self.may_ever(config, other);
         match verb {
             "exit" => true,
             "end" if undoes("begin") => true,

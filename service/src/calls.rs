@@ -3,7 +3,7 @@
 use crate::doc::Doc;
 use crate::session::{Session, Wait};
 use crate::stats::{Begun, Stats};
-use core::fmt::Write;
+use core::fmt::{Display, Write};
 use modreg::text::{Hint, cut, same};
 use modreg::{Error, ErrorKind, Handle, Recipient, Registry, Signature, Value, error};
 
@@ -97,10 +97,18 @@ impl<'c> Caller<'c, '_> {
         })
     }
 
+    /// Refuses a client that may call nothing of this module or instance.
+    pub(crate) fn deny_target(&mut self, target: &dyn Display) -> Error {
+        let mut pattern = Name::new();
+        let _ = write!(pattern, "{target}.*");
+        self.session
+            .deny(self.registry, self.stats, "call", &pattern)
+    }
+
     /// The value for `@N` or an instance's name.
     pub(crate) fn handle(&mut self, name: &str) -> Result<Value<'static>, Error> {
         if !name.starts_with('@') && !self.session.peer.may_know(self.registry.config(), name) {
-            return Err(self.session.deny(self.registry, self.stats, "use", name));
+            return Err(self.deny_target(&name));
         }
         let handle = self.session.held.find(self.registry, name)?;
         Ok(if self.registry.class_of(handle)?.1.is_resource() {
@@ -167,11 +175,22 @@ impl<'c> Caller<'c, '_> {
         // A group is one request, in which an isolated function must run to its end.
         if signature.is_deferred() || !self.session.grouped && registry.may_wait(object, name)? {
             self.session.held.forget_ended(registry);
+            let user = Some(self.session.peer)
+                .filter(|peer| peer.is_limited)
+                .map(|peer| peer.uid);
+            if user.is_some_and(|user| !self.stats.pending.has_room(user, registry)) {
+                let error = error!(Full, "{name}: this user has its share of the pending calls");
+                return Err(self.session.refuse(registry, self.stats, error));
+            }
             let ticket = match object {
                 Some(object) => registry.start_method(object, name, args, None, self.recipient),
                 None => registry.start_call(name, args, None, self.recipient),
             }?;
-            if !self.session.is_oneway {
+            let may_go_on = user.is_none_or(|user| {
+                self.stats.pending.add(user, ticket, args);
+                self.session.is_oneway && self.stats.pending.may_go_on(user, registry)
+            });
+            if !(self.session.is_oneway && may_go_on) {
                 self.session.wait = Wait::Call(ticket, begun);
             }
             return Ok(());
@@ -181,7 +200,7 @@ impl<'c> Caller<'c, '_> {
             Some(object) => registry.call_method(object, name, args, buffer),
             None => registry.call(name, args, buffer),
         }?;
-        self.session.held.show(registry, doc, key, value)
+        self.session.show((registry, self.stats), doc, key, value)
     }
 }
 

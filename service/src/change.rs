@@ -1,8 +1,7 @@
 //! The commands that stop modules, in a form that can be tried again after a wind-down.
 
-use crate::environment::Environment;
 use core::fmt::{self, Display, Formatter};
-use modreg::{Error, Registry, error};
+use modreg::{Error, error};
 
 pub(crate) type Name = heapless::String<{ modreg_linux::sys::MAX_PATH }>;
 
@@ -17,22 +16,6 @@ pub(crate) enum Change {
 pub(crate) fn name(text: &str) -> Result<Name, Error> {
     text.try_into()
         .map_err(|_| error!(NotFound, "no name is that long"))
-}
-
-impl Change {
-    pub(crate) fn attempt(
-        &self,
-        registry: &mut Registry<'_>,
-        environment: &Environment<'_>,
-    ) -> Result<(), Error> {
-        match self {
-            Self::Unload(name) => registry.try_unload(name),
-            Self::Reload(name) => registry.try_reload(name),
-            Self::Reconfigure => environment.try_reconfigure(registry),
-            #[cfg(feature = "dlopen")]
-            Self::Update(update) => update.attempt(registry),
-        }
-    }
 }
 
 /// As it was typed.

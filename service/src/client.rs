@@ -1,10 +1,12 @@
 //! `board --socket PATH COMMAND`.
 
+use crate::attached;
 use crate::doc::Doc;
 use crate::lines::{MAX_LINE, PLAIN, PLAIN_FAILED};
 use crate::words::Word;
 use modreg::{Error, error};
 use modreg_linux::sys::{self, Path, socket, streams};
+use modreg_update::Offer;
 
 /// The message of a service that is full, which answers in JSON before it knows what was asked for.
 fn refusal(reply: &[u8]) -> Option<&str> {
@@ -20,12 +22,18 @@ pub fn run(path: &str, words: &[Word<'_>], json: bool) -> Result<bool, Error> {
     let mut line = heapless::Vec::<u8, MAX_LINE>::new();
     let mut doc = Doc::new(&mut line, false);
     doc.bytes(if json { b"" } else { PLAIN });
-    let is_install = matches!(words, [verb, _] if verb.bytes == b"install");
+    // The service may see other files than this process does, and must not open them for it.
+    let offer = match words {
+        [verb, file] if verb.bytes == b"install" => {
+            let file = core::str::from_utf8(file.bytes)
+                .map_err(|_| error!(Arguments, "an argument is not UTF-8"))?;
+            Some(Offer::open(file)?)
+        }
+        _ => None,
+    };
     for (at, word) in words.iter().enumerate() {
-        // The service has a working directory of its own.
-        if is_install && at == 1 {
-            let file =
-                Path::format(format_args!("{}", modreg::text::Lossy(word.bytes)))?.absolute();
+        if let (Some(offer), 1) = (&offer, at) {
+            let file = offer.path.clone().absolute();
             doc.print(format_args!(
                 "\"{}\"",
                 file.as_str().as_bytes().escape_ascii()
@@ -56,7 +64,10 @@ pub fn run(path: &str, words: &[Word<'_>], json: bool) -> Result<bool, Error> {
     }
     let socket = socket::connect(&Path::new(path)?, 0).map_err(|errno| errno.about(path))?;
     // A service that is full has replied and hung up already, and its reply says so.
-    let _ = socket::send(socket.raw(), &line);
+    let _ = match &offer {
+        Some(offer) => attached::send(socket.raw(), &line, offer),
+        None => socket::send(socket.raw(), &line).map(drop),
+    };
     socket::end_sending(socket.raw());
     let mut chunk = [0; 4096];
     let mut succeeded = None;

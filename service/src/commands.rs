@@ -6,13 +6,19 @@ use crate::describe;
 use crate::doc::Doc;
 use crate::environment::{Environment, Power};
 use crate::events::{self, Patterns};
-use crate::session::{Session, Wait};
+#[cfg(feature = "dlopen")]
+use crate::install;
+use crate::secrets;
+use crate::session::{Held, Session, Wait};
 use crate::verbs::{VERBS, Verb};
 use crate::words::{ItemRoom, MAX_ITEMS, MAX_WORDS, Reader, Word};
 use core::cell::RefCell;
 use core::fmt::{Display, Formatter};
-use modreg::text::{OneLine, Show, cut, folder};
-use modreg::{Error, Item, Level, Lifetime, MAX_PARAMS, Recipient, Registry, Type, Value, error};
+use modreg::text::{OneLine, Show, cut, folder, same};
+use modreg::{
+    Error, Item, Level, Lifetime, MAX_PARAMS, Recipient, Registry, Setting, SettingType, Type,
+    Value, error,
+};
 use modreg_linux::sys::float;
 use modreg_update::Draft;
 #[cfg(feature = "dlopen")]
@@ -192,15 +198,62 @@ impl<'c, 'r> Command<'c, 'r> {
         } else {
             Lifetime::Lasting
         };
-        let object = self.registry.load_class(class, settings, lifetime)?;
+        let object = if self.session.peer.is_limited {
+            let mut keys = settings.iter().filter_map(|item| item.key.as_str());
+            if let Some(key) = keys.find(|key| is_path_of_class(self.registry, class, key)) {
+                return Err(self.deny_path("new", &format_args!("{class}.{key}")));
+            }
+            // Unlike the owner, it loads no add-on in this way.
+            self.registry.create(class, settings, lifetime)?
+        } else {
+            self.registry.load_class(class, settings, lifetime)?
+        };
         self.session
-            .held
-            .show(self.registry, doc, key, object.into())
+            .show((self.registry, self.stats), doc, key, object.into())
+    }
+
+    /// A module opens a `path` setting with the board's rights, so a limited client never chooses one.
+    fn deny_path(&mut self, verb: &str, setting: &dyn Display) -> Error {
+        let error = error!(
+            Denied,
+            "{verb}: denied, since {setting} is a path, which only the owner chooses: set it in the configuration, for a class under [MODULE.CLASS:NAME]"
+        );
+        self.session.refuse(self.registry, self.stats, error)
+    }
+
+    /// Refuses what the session may not do, of the commands that [`Command::simple`] runs.
+    fn permit(&mut self, verb: &str, subject: &str) -> Result<(), Error> {
+        let registry = &*self.registry;
+        self.session.permit(registry, self.stats, verb, subject)?;
+        let is_instance = |handle| Held::is_instance(registry, handle);
+        match verb {
+            _ if !self.session.peer.is_limited => Ok(()),
+            "set" | "save" if secrets::ask_setting(registry, subject, is_path) == Some(true) => {
+                Err(self.deny_path(verb, &subject))
+            }
+            "drop"
+                if self
+                    .session
+                    .held
+                    .find(registry, subject)
+                    .is_ok_and(is_instance) =>
+            {
+                let error = error!(
+                    Denied,
+                    "drop {subject}: denied, since an instance is the owner's"
+                );
+                Err(self.session.refuse(registry, self.stats, error))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Logs who asked for a change, and how it went. No value is shown, since it may be a secret.
-    fn audit(&self, command: &dyn Display, result: &Result<(), Error>) {
-        let outcome = result.as_ref().map_or_else(Error::message, |()| "done");
+    fn audit(&self, command: &dyn Display, failure: Option<&str>) {
+        if self.session.was_denied {
+            return;
+        }
+        let outcome = failure.unwrap_or("done");
         let (level, who): (_, &dyn Display) = if self.session.remote {
             (Level::Info, &self.session.peer)
         } else {
@@ -213,9 +266,21 @@ impl<'c, 'r> Command<'c, 'r> {
         );
     }
 
+    fn attempt(&mut self, change: &Change) -> Result<(), Error> {
+        match change {
+            Change::Unload(name) => self.registry.try_unload(name),
+            Change::Reload(name) => self.registry.try_reload(name),
+            Change::Reconfigure => self.environment.try_reconfigure(self.registry),
+            #[cfg(feature = "dlopen")]
+            Change::Update(update) => update.attempt(self.registry, &mut |registry, candidate| {
+                install::permit(self.session, registry, self.stats, candidate)
+            }),
+        }
+    }
+
     fn change(&mut self, change: Change) -> Result<(), Error> {
         let is_anothers = self.registry.is_winding_down();
-        let mut result = change.attempt(self.registry, self.environment);
+        let mut result = self.attempt(&change);
         if self.registry.must_try_again(&result) {
             if !(self.session.grouped && self.session.remote) {
                 self.session.wait = Wait::Change(change);
@@ -235,7 +300,7 @@ impl<'c, 'r> Command<'c, 'r> {
             // It may have failed before it came to the modules that have wound down for it.
             let _ = self.registry.call_off_wind_down();
         }
-        self.audit(&change, &result);
+        self.audit(&change, result.as_ref().err().map(Error::message));
         result
     }
 
@@ -248,22 +313,27 @@ impl<'c, 'r> Command<'c, 'r> {
         key: &str,
     ) -> Result<(), Error> {
         let subject = args.first().copied().unwrap_or("");
-        self.session
-            .permit(self.registry, self.stats, verb.name(), subject)?;
+        #[cfg(feature = "dlopen")]
+        if let ("install", [file]) = (verb.name(), args) {
+            // What is judged is the file, and not what the command calls it.
+            let offer = install::offer(self.session, self.registry, self.stats, file)
+                .inspect_err(|error| self.audit(&"install", Some(error.message())))?;
+            return self.change(Change::Update(Update::Install(offer)));
+        }
+        self.permit(verb.name(), subject)?;
         let change = match (verb.name(), args) {
             ("unload", [name]) => Change::Unload(change::name(name)?),
             ("reload", [name]) => Change::Reload(change::name(name)?),
             ("reconfigure", []) => Change::Reconfigure,
             #[cfg(feature = "dlopen")]
-            ("install", [file]) => Change::Update(Update::install(file)?),
-            #[cfg(feature = "dlopen")]
             ("rollback", [name]) => Change::Update(Update::rollback(name)?),
             _ if verb.is_audited => {
                 let result = self.amend(verb, args);
-                // What `set KEY=VALUE` has after its key may be a secret too.
+                let name = verb.name();
+                let cause = |error| secrets::cause(self.registry, name, subject, error);
                 self.audit(
-                    &format_args!("{} {}", verb.name(), cut(subject, b'=').0),
-                    &result,
+                    &format_args!("{name} {}", secrets::for_log(self.registry, name, subject)),
+                    result.as_ref().err().map(cause),
                 );
                 return result;
             }
@@ -389,6 +459,21 @@ impl<'c, 'r> Command<'c, 'r> {
         }
         Ok(())
     }
+}
+
+fn is_path(setting: &Setting<'_>) -> bool {
+    setting.kind == SettingType::Path
+}
+
+fn is_path_of_class(registry: &Registry<'_>, class: &str, key: &str) -> bool {
+    let (module, class) = cut(class, b'.');
+    registry.module(module).is_ok_and(|module| {
+        let classes = module.note().classes();
+        classes
+            .filter(|own| same(own.name(), class))
+            .flat_map(|own| own.settings())
+            .any(|(setting, _)| same(setting.name, key) && is_path(&setting))
+    })
 }
 
 fn help(f: &mut Formatter<'_>) -> core::fmt::Result {

@@ -61,7 +61,7 @@ impl Client {
 
     pub(crate) fn read(&self, fd: i32) {
         let lines = &mut *self.lines.borrow_mut();
-        lines.fill(fd);
+        lines.receive(fd);
         lines.choose_protocol();
         if lines.is_varlink {
             self.outbox.borrow_mut().form = Form::Varlink;
@@ -70,14 +70,7 @@ impl Client {
 
     /// Gives it the rights that it has under a new configuration, and ends the watches that it has lost.
     pub(crate) fn judge_anew(&self, epoll: &Epoll, config: Config<'_>) {
-        let old = self.session.borrow().peer;
         let peer = Peer::at(self.socket.number(), config);
-        // Without any section the socket is the owner's alone again.
-        let peer = if old.is_limited && !peer.is_limited {
-            old.shut_out()
-        } else {
-            peer
-        };
         self.session.borrow_mut().peer = peer;
         self.outbox
             .borrow_mut()
@@ -128,7 +121,7 @@ impl Client {
         let lines = self.lines.borrow();
         let session = self.session.borrow();
         let mut interest = 0;
-        if !(session.ended || lines.at_end || lines.is_full()) {
+        if !(session.ended || lines.at_end || lines.is_paused()) {
             interest |= libc::EPOLLIN;
         }
         // A socket that is writable brings the next turn.

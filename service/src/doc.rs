@@ -3,7 +3,7 @@
 
 use core::fmt::{self, Display, Write};
 use modreg::text::{Lossy, OneLine};
-use modreg::{Error, Handle, Value, View};
+use modreg::{Error, Handle, Item, Value, View};
 
 /// Room for a reply.
 pub type Buffer<const N: usize> = heapless::Vec<u8, N>;
@@ -62,6 +62,10 @@ impl Write for Escaped<'_, '_> {
             match byte {
                 b'"' | b'\\' => self.0.bytes(&[b'\\', byte]),
                 b'\n' => self.0.bytes(b"\\n"),
+                // Only in prose, such as an error's message. Values have `$hex`.
+                0 if self.0.is_varlink => self
+                    .0
+                    .print(format_args!("{}", char::REPLACEMENT_CHARACTER)),
                 ..b' ' | 0x7f => self.0.print(format_args!("\\u{byte:04x}")),
                 _ => self.0.bytes(&[byte]),
             }
@@ -247,34 +251,67 @@ impl<'b> Doc<'b> {
         }
     }
 
-    fn json_value(&mut self, key: &str, value: Value<'_>, number: Numbering<'_>) {
-        let mut member = |doc: &mut Self, item: &modreg::Item<'_>| {
-            doc.begin("");
-            match item.key.as_bytes() {
-                // Such a key would be lost, or make its object look like bytes.
-                Some(bytes)
-                    if item
-                        .key
-                        .as_str()
-                        .is_none_or(|key| key == HEX || key.starts_with(HEX_KEY)) =>
-                {
-                    doc.quoted(&format_args!("{HEX_KEY}{}", Hex(bytes)))
-                }
-                _ => doc.quoted(&item.key),
+    /// The text of a value that JSON can hold as a string. systemd's Varlink clients refuse a NUL in one.
+    fn json_text<'v>(&self, value: Value<'v>) -> Option<&'v str> {
+        value
+            .as_str()
+            .filter(|text| !(self.is_varlink && text.contains('\0')))
+    }
+
+    fn json_key(&mut self, key: Value<'_>) {
+        let is_plain = |text: &str| text != HEX && !text.starts_with(HEX_KEY);
+        match key.as_bytes() {
+            // Such a key would be lost, or make its object look like bytes.
+            Some(bytes) if !self.json_text(key).is_some_and(is_plain) => {
+                self.quoted(&format_args!("{HEX_KEY}{}", Hex(bytes)))
             }
+            _ => self.quoted(&key),
+        }
+    }
+
+    /// Whether no two keys are written alike, as `1` and `"1"` are. It tries them out at the end of the reply.
+    #[inline(never)]
+    fn has_distinct_keys(&mut self, items: &[Item<'_>]) -> bool {
+        /// More than fit in a result.
+        const MAX_KEYS: usize = 4096;
+        let start = self.out.len();
+        let had_overflowed = self.overflowed;
+        let mut spans = heapless::Vec::<[u32; 2], MAX_KEYS>::new();
+        for item in items.iter().take(MAX_KEYS) {
+            let from = self.out.len();
+            self.json_key(item.key);
+            let _ = spans.push([from as u32, self.out.len() as u32]);
+        }
+        let written = |&[from, to]: &[u32; 2]| &self.out[from as usize..to as usize];
+        spans.sort_unstable_by_key(written);
+        let are_distinct = spans.len() == items.len()
+            && spans
+                .windows(2)
+                .all(|pair| written(&pair[0]) != written(&pair[1]));
+        self.out.truncate(start);
+        self.overflowed = had_overflowed;
+        are_distinct
+    }
+
+    fn json_value(&mut self, key: &str, value: Value<'_>, number: Numbering<'_>) {
+        let mut member = |doc: &mut Self, item: &Item<'_>| {
+            doc.begin("");
+            doc.json_key(item.key);
             doc.bytes(b":");
             doc.first = true;
             doc.json_value("", item.value, number);
         };
-        let keyed = |item: &modreg::Item<'_>| item.key.view() != View::Null;
-        match (value.view(), value.as_str()) {
+        let keyed = |item: &Item<'_>| item.key.view() != View::Null;
+        match (value.view(), self.json_text(value)) {
             (_, Some(text)) => self.show(key, &text),
             (View::Text(bytes), None) => self.object(key, |doc| doc.show(HEX, &Hex(bytes))),
             (View::Double(double), _) if !double.is_finite() => self.show(key, &value),
             (View::Object(handle) | View::Resource(handle), _) => {
                 self.show(key, &format_args!("@{}", number(handle)))
             }
-            (View::Array(items @ [_, ..]), _) if items.iter().all(keyed) => {
+            (View::Array(items @ [_, ..]), _)
+                if items.iter().all(keyed) && self.has_distinct_keys(items) =>
+            {
                 self.object(key, |doc| items.iter().for_each(|item| member(doc, item)));
             }
             (View::Array(items), _) => self.list(key, |doc| {
@@ -343,7 +380,7 @@ impl<'b> Doc<'b> {
             (true, false) => [r#"{"ok":true"#, r#"{"ok":false,"error":"#, "}\n"],
             (true, true) => [
                 r#"{"parameters":{"#,
-                r#"{"error":"modreg.board.Error","parameters":"#,
+                r#"{"error":"modreg.board.Failed","parameters":"#,
                 "}\0",
             ],
         };

@@ -3,7 +3,7 @@
 use crate::verbs::VERBS;
 use core::fmt::{self, Display, Formatter, Write};
 use modreg::text::{OneLine, Show, cut};
-use modreg::{Registry, Signature, State, Type};
+use modreg::{Error, Registry, Signature, State, Type, Value, View, error};
 
 pub(crate) const STANDARD: &str = "org.varlink.service";
 pub(crate) const BOARD: &str = "modreg.board";
@@ -58,21 +58,99 @@ fn is_field(name: &str) -> bool {
     is_plain(name) && name.starts_with(|first: char| first.is_ascii_alphabetic())
 }
 
-fn type_name(kind: Type<'_>) -> &'static str {
-    match kind {
-        Type::Int => "int",
-        Type::Double => "float",
-        Type::Bool => "bool",
-        Type::Text | Type::Object(_) | Type::Resource(_) => "string",
-        Type::Array => "object",
-        _ => "?object",
+/// A parameter's name with a small first letter, since Go's parser takes no other.
+fn field_letters(name: &str) -> impl Iterator<Item = char> {
+    let mut letters = name.chars();
+    let first = letters.next().map(|first| first.to_ascii_lowercase());
+    first.into_iter().chain(letters)
+}
+
+/// Whether a message's `field` names `parameter`, as the description or as the module spells it.
+pub(crate) fn is_parameter(field: &str, parameter: &str) -> bool {
+    field == parameter || field_letters(parameter).eq(field.chars())
+}
+
+/// Whether each of its parameters has a field name of its own.
+fn has_fields(signature: Signature<'_>) -> bool {
+    signature.params().enumerate().all(|(at, param)| {
+        let mut earlier = signature.params().take(at);
+        is_field(param.name)
+            && !earlier.any(|other| field_letters(other.name).eq(field_letters(param.name)))
+    })
+}
+
+/// Whether the code that Go's generator writes has a use of its own for the method's name.
+fn is_reserved(function: &str) -> bool {
+    const RESERVED: [&str; 7] = [
+        "MethodNotImplemented",
+        "VarlinkCall",
+        "VarlinkDispatch",
+        "VarlinkGetDescription",
+        "VarlinkGetName",
+        "VarlinkInterface",
+        "VarlinkNew",
+    ];
+    RESERVED.iter().any(|method| is_method(method, function))
+}
+
+/// The Varlink type that stands for one of a signature's.
+#[derive(Clone, Copy, Default, PartialEq)]
+#[repr(u8)]
+pub(crate) enum Declared {
+    #[default]
+    Anything,
+    Int,
+    Float,
+    Bool,
+    String,
+    Object,
+}
+
+impl Declared {
+    pub(crate) fn of(kind: Type<'_>) -> Self {
+        match kind {
+            Type::Int => Self::Int,
+            Type::Double => Self::Float,
+            Type::Bool => Self::Bool,
+            Type::Text | Type::Object(_) | Type::Resource(_) => Self::String,
+            Type::Array => Self::Object,
+            _ => Self::Anything,
+        }
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Anything => "?object",
+            Self::Int => "int",
+            Self::Float => "float",
+            Self::Bool => "bool",
+            Self::String => "string",
+            Self::Object => "object",
+        }
+    }
+
+    /// Refuses a result that a typed client would reject.
+    pub(crate) fn check(self, result: Value<'_>) -> Result<(), Error> {
+        let flaw = match (self, result.view()) {
+            (Self::Anything, _) => return Ok(()),
+            (_, View::Null) => "is null",
+            (_, View::Double(double)) if !double.is_finite() => "is not finite",
+            (_, View::Text(_)) if result.as_str().is_none() => "is not UTF-8",
+            (_, View::Text(bytes)) if bytes.contains(&0) => "holds a NUL",
+            _ => return Ok(()),
+        };
+        Err(error!(
+            Unsupported,
+            "the function ran, but its result {flaw}, and so is no {}: {BOARD}.Call gives any result",
+            self.name()
+        ))
     }
 }
 
 pub(crate) fn board_description(f: &mut Formatter<'_>) -> fmt::Result {
     writeln!(
         f,
-        "# The commands of a modreg board. Bytes that are not UTF-8 are {{\"$hex\": \"ff00\"}}.\ninterface {BOARD}"
+        "# The commands of a modreg board. Bytes that are not UTF-8, or hold a NUL, are {{\"$hex\": \"ff00\"}}.\ninterface {BOARD}"
     )?;
     for (verb, (parameters, reply)) in VERBS.iter().filter_map(|verb| Some((verb, verb.method?))) {
         writeln!(
@@ -83,7 +161,7 @@ pub(crate) fn board_description(f: &mut Formatter<'_>) -> fmt::Result {
             method_name(verb.name())
         )?;
     }
-    f.write_str("\n# Any failure, of a module's interface too.\nerror Error (kind: string, code: int, message: string)\n")
+    f.write_str("\n# Any failure, of a module's interface too.\nerror Failed (kind: string, code: int, message: string)\n")
 }
 
 /// A running module or instance.
@@ -124,10 +202,11 @@ impl<'r> Interface<'r> {
         modules.chain(instances)
     }
 
+    /// An underscore is a dot in `name`, or a hyphen. Go's generator cannot compile the hyphen.
     pub(crate) fn named(registry: &'r Registry<'_>, name: &str) -> Option<Self> {
-        let wanted = name.strip_prefix(MODULE_PREFIX)?;
-        Self::running(registry)
-            .find(|interface| interface.letters().eq(wanted.chars()) && is_plain(interface.target))
+        let wanted = name.strip_prefix(MODULE_PREFIX)?.chars();
+        let wanted = wanted.map(|letter| if letter == '-' { '.' } else { letter });
+        Self::all(registry).find(|interface| interface.letters().eq(wanted.clone()))
     }
 
     fn description(self) -> &'r str {
@@ -138,7 +217,7 @@ impl<'r> Interface<'r> {
     fn letters(self) -> impl Iterator<Item = char> {
         self.target.chars().map(|letter| {
             if letter == '_' {
-                '-'
+                '.'
             } else {
                 letter.to_ascii_lowercase()
             }
@@ -172,7 +251,7 @@ impl<'r> Interface<'r> {
         let letters = || camel(signature.name());
         let has_form = letters().next()?.is_ascii_alphabetic()
             && letters().all(|letter| letter.is_ascii_alphanumeric());
-        (has_form && signature.params().all(|param| is_field(param.name))).then_some(signature)
+        (has_form && !is_reserved(signature.name()) && has_fields(signature)).then_some(signature)
     }
 
     pub(crate) fn method(self, method: &str) -> Option<Signature<'r>> {
@@ -192,9 +271,11 @@ impl<'r> Interface<'r> {
         })
     }
 
+    /// `name` is the one that the client asked for.
     pub(crate) fn describe(
         self,
         f: &mut Formatter<'_>,
+        name: &str,
         is_shown: &dyn Fn(&str) -> bool,
     ) -> fmt::Result {
         // To some parsers, more than a newline ends a comment.
@@ -205,32 +286,47 @@ impl<'r> Interface<'r> {
             lines.try_for_each(|line| writeln!(f, "# {}", OneLine(line)))
         };
         comment(f, self.description())?;
-        writeln!(f, "interface {}", self.name())?;
+        writeln!(f, "interface {name}")?;
         for (signature, description) in self.methods(is_shown) {
             f.write_str("\n")?;
             comment(f, description)?;
             write!(f, "method {}(", method_name(signature.name()))?;
             for (at, param) in signature.params().enumerate() {
                 let comma = if at > 0 { ", " } else { "" };
-                let kind = type_name(param.kind);
-                write!(
-                    f,
-                    "{comma}{}: {}{kind}",
-                    param.name,
-                    if param.optional && !kind.starts_with('?') {
-                        "?"
-                    } else {
-                        ""
-                    }
-                )?;
+                let kind = Declared::of(param.kind);
+                let mark = if param.optional && kind != Declared::Anything {
+                    "?"
+                } else {
+                    ""
+                };
+                f.write_str(comma)?;
+                field_letters(param.name).try_for_each(|letter| f.write_char(letter))?;
+                write!(f, ": {mark}{}", kind.name())?;
             }
             match signature.result() {
                 Type::None => writeln!(f, ") -> ()"),
-                result => writeln!(f, ") -> (result: {})", type_name(result)),
+                result => writeln!(f, ") -> (result: {})", Declared::of(result).name()),
             }?;
         }
         Ok(())
     }
+}
+
+/// The module or instance that an interface's name stands for, whether or not there is one.
+pub(crate) fn target_of(interface: &str) -> impl Display {
+    let letters = interface
+        .strip_prefix(MODULE_PREFIX)
+        .unwrap_or(interface)
+        .chars();
+    Show(move |f: &mut Formatter<'_>| {
+        letters.clone().try_for_each(|letter| {
+            f.write_char(if matches!(letter, '.' | '-') {
+                '_'
+            } else {
+                letter
+            })
+        })
+    })
 }
 
 /// The name of each field in a list such as `key: string, value: ?int`, and its type.

@@ -134,18 +134,15 @@ impl<'a> Room<'a> {
                 let parts = lexer.num_ignore().validate()?;
                 let text = core::str::from_utf8(&start[..start.len() - lexer.as_slice().len()])
                     .unwrap_or("");
-                match parts.dot || parts.exp {
-                    true => text
-                        .parse()
-                        .ok()
-                        .filter(|double: &f64| double.is_finite())
-                        .map(Value::from)
-                        .ok_or(Flaw::Other("out of range for a double")),
-                    false => text
-                        .parse::<i64>()
-                        .map(Value::from)
-                        .map_err(|_| Flaw::Other("out of range for a 64-bit integer")),
-                }
+                // Clients write a large float without a point, so what is no integer is a double.
+                let integer = text
+                    .parse::<i64>()
+                    .ok()
+                    .filter(|_| !(parts.dot || parts.exp));
+                let double = || text.parse().ok().filter(|double: &f64| double.is_finite());
+                (integer.map(Value::from))
+                    .or_else(|| double().map(Value::from))
+                    .ok_or(Flaw::Other("out of range for a double"))
             }
             _ => Ok(lexer
                 .null_or_bool()

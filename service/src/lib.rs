@@ -7,6 +7,7 @@
 
 #[doc(hidden)]
 pub mod access;
+mod attached;
 mod calls;
 mod change;
 #[doc(hidden)]
@@ -22,6 +23,8 @@ pub mod doc;
 pub mod environment;
 #[doc(hidden)]
 pub mod events;
+#[cfg(feature = "dlopen")]
+mod install;
 mod interfaces;
 #[doc(hidden)]
 pub mod json;
@@ -30,9 +33,12 @@ pub mod lines;
 mod listener;
 #[doc(hidden)]
 pub mod manager;
+mod oneway;
 mod outbox;
+mod secrets;
 #[doc(hidden)]
 pub mod session;
+mod shares;
 mod socket;
 mod stats;
 mod varlink;

@@ -1,8 +1,10 @@
 //! Input that is gathered until it makes lines, and the groups that those form.
 
+use crate::attached::Attached;
+use crate::oneway::OnewayScan;
 use crate::words::{self, Word};
 use modreg::{Error, error};
-use modreg_linux::sys::{self, Errno};
+use modreg_linux::sys::{self, Errno, peer};
 
 /// The longest command, in bytes. Over the socket, also the longest group from `begin` to `end`.
 pub const MAX_LINE: usize = 16 << 10;
@@ -21,6 +23,11 @@ pub struct Lines {
     has_begun: bool,
     /// It began with a brace, so it has messages that end in a NUL in place of lines.
     pub(crate) is_varlink: bool,
+    /// Has seen what was thrown away of a message that is too long.
+    skipped: OnewayScan,
+    /// The open files that a client has sent, and where in `bytes` the last byte is that came with them.
+    attached: Attached,
+    attached_at: usize,
 }
 
 pub(crate) fn too_long() -> Error {
@@ -53,19 +60,27 @@ impl Lines {
             at_end: false,
             has_begun: false,
             is_varlink: false,
+            skipped: OnewayScan::new(),
+            attached: Attached::new(),
+            attached_at: 0,
         }
     }
 
     pub fn reset(&mut self) {
         self.bytes.clear();
-        (self.skipping, self.at_end, self.has_begun, self.is_varlink) =
-            (false, false, false, false);
+        self.skipping = false;
+        self.at_end = false;
+        self.has_begun = false;
+        self.is_varlink = false;
+        self.skipped = OnewayScan::new();
+        self.attached = Attached::new();
     }
 
     /// For a socket: looks at the first byte, once there is one.
     pub(crate) fn choose_protocol(&mut self) {
         if let Some(&first) = self.bytes.first().filter(|_| !self.has_begun) {
-            (self.has_begun, self.is_varlink) = (true, first == b'{');
+            self.has_begun = true;
+            self.is_varlink = first == b'{';
         }
     }
 
@@ -75,17 +90,58 @@ impl Lines {
 
     /// Reads once, if there is room.
     pub fn fill(&mut self, fd: i32) {
+        self.fill_with(&mut |chunk| sys::read(fd, chunk));
+    }
+
+    fn fill_with(&mut self, read: &mut dyn FnMut(&mut [u8]) -> Result<usize, Errno>) {
         let mut chunk = [0; 4096];
         let room = chunk.len().min(self.bytes.capacity() - self.bytes.len());
-        match sys::read(fd, &mut chunk[..room]) {
+        match read(&mut chunk[..room]) {
             Ok(count @ 1..) => _ = self.bytes.extend_from_slice(&chunk[..count]),
             Err(Errno(libc::EAGAIN)) => {}
             _ => self.at_end |= room > 0,
         }
     }
 
-    pub(crate) fn is_full(&self) -> bool {
+    /// Like [`Lines::fill`] for a socket, over which open files may come too.
+    pub(crate) fn receive(&mut self, socket: i32) {
+        if self.is_paused() {
+            return;
+        }
+        let mut attached = Attached::new();
+        self.fill_with(&mut |chunk| {
+            let received = peer::receive_with_files(socket, chunk)?;
+            let length = received.length;
+            attached = Attached::of(received);
+            Ok(length)
+        });
+        if !attached.is_empty() {
+            self.attached = attached;
+            self.attached_at = self.bytes.len().saturating_sub(1);
+        }
+    }
+
+    fn is_full(&self) -> bool {
         self.bytes.is_full()
+    }
+
+    /// Whether a command must run before more is read, to make room for bytes or for open files.
+    pub(crate) fn is_paused(&self) -> bool {
+        self.is_full() || !self.attached.is_empty() && self.is_ready()
+    }
+
+    /// The open files that were sent with the next line or message.
+    pub(crate) fn take_attached(&mut self) -> Attached {
+        let before = self.bytes.iter().take(self.attached_at);
+        match self.attached.is_empty() || before.copied().any(|byte| byte == self.terminator()) {
+            true => Attached::new(),
+            false => core::mem::take(&mut self.attached),
+        }
+    }
+
+    fn remove_start(&mut self, length: usize) {
+        self.bytes.drain(..length);
+        self.attached_at = self.attached_at.saturating_sub(length);
     }
 
     pub fn has_line(&self) -> bool {
@@ -121,36 +177,49 @@ impl Lines {
     /// Takes the next line if it asks for text.
     pub(crate) fn take_plain(&mut self) -> bool {
         let asks = !self.skipping && !self.is_varlink && self.bytes.starts_with(PLAIN);
-        self.bytes.drain(..if asks { PLAIN.len() } else { 0 });
+        self.remove_start(if asks { PLAIN.len() } else { 0 });
         asks
     }
 
-    /// Gives the next line or message to `run`. Call it only after `has_line`.
-    pub(crate) fn take_bytes(&mut self, run: &mut dyn FnMut(Result<&mut [u8], Error>)) {
-        let length = self
+    /// The length of the next line or message, and whether its terminator has arrived.
+    fn next_length(&self) -> (usize, bool) {
+        let end = self
             .bytes
             .iter()
             .position(|&byte| byte == self.terminator());
-        let end = length.unwrap_or(self.bytes.len());
-        let overlong = length.is_none() && self.is_full();
-        match (core::mem::replace(&mut self.skipping, overlong), overlong) {
-            (true, _) => {}
-            (false, true) if self.is_varlink => run(Err(error!(
-                Arguments,
-                "a message is longer than {MAX_LINE} bytes"
-            ))),
-            (false, true) => run(Err(too_long())),
-            (false, false) => run(Ok(&mut self.bytes[..end])),
-        }
-        self.bytes.drain(..end + usize::from(length.is_some()));
+        (end.unwrap_or(self.bytes.len()), end.is_some())
     }
 
-    /// The same with its words, unless it is blank.
+    /// Gives `run` the next Varlink message, or at the end of one that was too long, what was seen of
+    /// that. Call it only after `has_line`.
+    pub(crate) fn take_message(&mut self, run: &mut dyn FnMut(Result<&[u8], &OnewayScan>)) {
+        let (length, is_whole) = self.next_length();
+        let goes_on = !is_whole && self.is_full();
+        let message = &self.bytes[..length];
+        if core::mem::replace(&mut self.skipping, goes_on) || goes_on {
+            self.skipped.feed(message);
+            if !goes_on {
+                run(Err(&core::mem::take(&mut self.skipped)));
+            }
+        } else {
+            run(Ok(message));
+        }
+        self.remove_start(length + usize::from(is_whole));
+    }
+
+    /// Gives `run` the words of the next line, unless it is blank. Call it only after `has_line`.
     pub fn take(&mut self, run: &mut dyn FnMut(Result<&mut [Word<'_>], Error>)) {
-        self.take_bytes(&mut |line| match line.and_then(words::split) {
-            Ok(words) if words.is_empty() => {}
-            Ok(mut words) => run(Ok(&mut words)),
-            Err(error) => run(Err(error)),
-        });
+        let (length, is_whole) = self.next_length();
+        let goes_on = !is_whole && self.is_full();
+        match (core::mem::replace(&mut self.skipping, goes_on), goes_on) {
+            (true, _) => {}
+            (false, true) => run(Err(too_long())),
+            (false, false) => match words::split(&mut self.bytes[..length]) {
+                Ok(words) if words.is_empty() => {}
+                Ok(mut words) => run(Ok(&mut words)),
+                Err(error) => run(Err(error)),
+            },
+        }
+        self.remove_start(length + usize::from(is_whole));
     }
 }

@@ -119,10 +119,6 @@ impl Listener {
         }
     }
 
-    pub(crate) fn is_public(&self) -> bool {
-        self.is_public.get()
-    }
-
     pub(crate) fn is_open(&self) -> bool {
         self.epoll.is_open() && self.socket.get().is_some()
     }

@@ -1,11 +1,14 @@
 //! One user's state between commands.
 
 use crate::access::Peer;
+use crate::attached::Attached;
 use crate::change::Change;
 use crate::doc::Doc;
+use crate::interfaces::Declared;
+use crate::secrets;
 use crate::stats::{Begun, Stats};
 use modreg::text::OneLine;
-use modreg::{Error, Handle, Item, Registry, Ticket, Value, error};
+use modreg::{Error, ErrorKind, Handle, Item, Registry, Ticket, Value, error};
 
 const MAX_HELD: usize = 32;
 
@@ -14,10 +17,14 @@ const MAX_HELD: usize = 32;
 pub(crate) struct Held {
     objects: heapless::Vec<(u64, Handle), MAX_HELD>,
     count: u64,
+    /// For a limited client: how many objects its user may hold, and holds on other connections.
+    pub(crate) ceiling: usize,
+    pub(crate) elsewhere: usize,
+    pub(crate) has_ceiling: bool,
 }
 
 impl Held {
-    fn is_instance(registry: &Registry<'_>, handle: Handle) -> bool {
+    pub(crate) fn is_instance(registry: &Registry<'_>, handle: Handle) -> bool {
         registry.instances().any(|instance| {
             registry
                 .instance(instance.name)
@@ -30,6 +37,28 @@ impl Held {
             .retain(|held| registry.class_of(held.1).is_ok());
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.objects.len()
+    }
+
+    /// How many objects this session may hold.
+    fn limit(&self) -> usize {
+        match self.has_ceiling {
+            true => MAX_HELD.min(self.ceiling.saturating_sub(self.elsewhere)),
+            false => MAX_HELD,
+        }
+    }
+
+    fn too_many(&self) -> Error {
+        match self.limit() {
+            MAX_HELD => error!(
+                Full,
+                "a session holds at most {MAX_HELD} objects: drop some"
+            ),
+            _ => error!(Full, "this user holds its share of the objects: drop some"),
+        }
+    }
+
     fn count_new(&self, value: Value<'_>) -> usize {
         let is_new = |handle| self.objects.iter().all(|held| held.1 != handle);
         let in_item = |item: &Item<'_>| self.count_new(item.key) + self.count_new(item.value);
@@ -40,14 +69,15 @@ impl Held {
     }
 
     fn has_room_for(&self, value: Value<'_>) -> bool {
-        self.objects.len() + self.count_new(value) <= MAX_HELD
+        self.count_new(value) <= self.limit().saturating_sub(self.len())
     }
 
     /// Zero if there is no room.
     fn number(&mut self, handle: Handle) -> u64 {
         if let Some(held) = self.objects.iter().find(|held| held.1 == handle) {
             return held.0;
-        } else if self.objects.push((self.count + 1, handle)).is_err() {
+        } else if self.len() >= self.limit() || self.objects.push((self.count + 1, handle)).is_err()
+        {
             return 0;
         }
         self.count += 1;
@@ -66,7 +96,7 @@ impl Held {
             .ok_or_else(|| error!(Stale, "{name}: this session holds no such object"))
     }
 
-    pub(crate) fn show(
+    fn show(
         &mut self,
         registry: &Registry<'_>,
         doc: &mut Doc<'_>,
@@ -83,15 +113,8 @@ impl Held {
             }
             number
         });
-        if fits { Ok(()) } else { Err(too_many()) }
+        if fits { Ok(()) } else { Err(self.too_many()) }
     }
-}
-
-fn too_many() -> Error {
-    error!(
-        Full,
-        "a session holds at most {MAX_HELD} objects: drop some"
-    )
 }
 
 /// What the command that has no reply yet is waiting for. The next commands wait behind it.
@@ -121,6 +144,9 @@ pub struct Session {
     /// Of the last command: it gets no reply, and its client lacked the right.
     pub(crate) is_oneway: bool,
     pub(crate) was_denied: bool,
+    /// Of the last command: the open files that came with it, and the type that its result must have.
+    pub(crate) attached: Attached,
+    pub(crate) declared: Declared,
     pub(crate) wait: Wait,
     pub ended: bool,
 }
@@ -131,6 +157,9 @@ impl Session {
             held: Held {
                 objects: heapless::Vec::new(),
                 count: 0,
+                ceiling: 0,
+                elsewhere: 0,
+                has_ceiling: false,
             },
             remote: false,
             has_whole_group: false,
@@ -138,6 +167,8 @@ impl Session {
             peer: Peer::owner(),
             is_oneway: false,
             was_denied: false,
+            attached: Attached::new(),
+            declared: Declared::Anything,
             wait: Wait::Nothing,
             ended: false,
         }
@@ -168,10 +199,11 @@ impl Session {
         if self.peer.may(registry.config(), verb, subject) {
             Ok(())
         } else {
-            Err(self.deny(registry, stats, verb, modreg::text::cut(subject, b'=').0))
+            Err(self.deny(registry, stats, verb, subject))
         }
     }
 
+    /// Refuses a command that no section grants.
     pub(crate) fn deny(
         &mut self,
         registry: &Registry<'_>,
@@ -179,14 +211,45 @@ impl Session {
         verb: &str,
         subject: &str,
     ) -> Error {
-        let space = if subject.is_empty() { "" } else { " " };
-        let error = error!(
-            Denied,
-            "{verb}{space}{subject}: denied, since no access section grants that"
-        );
-        stats.log_denial(registry, &OneLine(format_args!("{}: {error}", self.peer)));
-        self.was_denied = true;
+        let denial = |subject: &str| {
+            let space = if subject.is_empty() { "" } else { " " };
+            error!(
+                Denied,
+                "{verb}{space}{subject}: denied, since no access section grants that: {}",
+                self.peer.advice(verb, subject)
+            )
+        };
+        let logged = denial(secrets::for_log(registry, verb, subject));
+        let error = denial(secrets::without_value(verb, subject));
+        self.refuse(registry, stats, logged);
         error
+    }
+
+    /// Logs or counts a denial, and gives it back.
+    pub(crate) fn refuse(
+        &mut self,
+        registry: &Registry<'_>,
+        stats: &mut Stats,
+        error: Error,
+    ) -> Error {
+        stats.log_denial(registry, &OneLine(format_args!("{}: {error}", self.peer)));
+        self.was_denied = error.kind() == ErrorKind::Denied;
+        error
+    }
+
+    /// Writes a result, and holds the objects in it.
+    pub(crate) fn show(
+        &mut self,
+        (registry, stats): (&Registry<'_>, &mut Stats),
+        doc: &mut Doc<'_>,
+        key: &str,
+        value: Value<'_>,
+    ) -> Result<(), Error> {
+        self.declared.check(value)?;
+        match self.held.show(registry, doc, key, value) {
+            Err(error) if self.peer.is_limited => Err(self.refuse(registry, stats, error)),
+            shown => shown,
+        }
     }
 
     pub fn awaits(&self, ticket: Ticket) -> bool {
@@ -208,8 +271,12 @@ impl Session {
             stats.end(begun, outcome.is_err());
         }
         doc.reply(&mut |doc, key| match outcome {
-            Ok(value) if !self.held.has_room_for(value) => Err(too_many()),
+            Ok(value) if !self.held.has_room_for(value) => {
+                stats.denials += u64::from(self.peer.is_limited);
+                Err(self.held.too_many())
+            }
             Ok(value) => {
+                self.declared.check(value)?;
                 doc.value(key, value, &mut |handle| self.held.number(handle));
                 Ok(())
             }
@@ -217,10 +284,10 @@ impl Session {
         })
     }
 
-    /// Gives up the call that it waits for. The outcome still comes.
+    /// Gives up the call that it waits for. The outcome still comes. A `oneway` call is left to finish.
     pub fn cancel(&self, registry: &Registry<'_>) {
-        if let Wait::Call(ticket, _) = self.wait {
-            registry.cancel_call(ticket);
+        if let (Wait::Call(ticket, _), false) = (&self.wait, self.is_oneway) {
+            registry.cancel_call(*ticket);
         }
     }
 

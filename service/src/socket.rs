@@ -1,6 +1,7 @@
 //! The shell's commands on a Unix socket, for many clients, on one thread that never blocks.
 
 use crate::access::{self, Peer};
+use crate::attached::Attached;
 use crate::commands::{Buffers, Command};
 use crate::connection::Client;
 use crate::doc::Doc;
@@ -11,6 +12,8 @@ use crate::lines::{MAX_LINE, too_long};
 use crate::listener::{FEED, Listener};
 use crate::manager;
 use crate::outbox::Spills;
+use crate::session::Session;
+use crate::shares;
 use core::cell::{Cell, RefCell};
 use core::time::Duration;
 use modreg::{
@@ -18,7 +21,7 @@ use modreg::{
 };
 use modreg::{Level, State};
 use modreg_linux::once;
-use modreg_linux::sys::{self, Epoll, Fd, socket};
+use modreg_linux::sys::{self, Epoll, Fd, clock, socket};
 
 /// How many clients a [`Service`] takes at once.
 pub const MAX_CLIENTS: usize = 64;
@@ -54,20 +57,18 @@ pub struct Service {
 
 impl Recipient for Service {
     fn receive(&self, ticket: Ticket, outcome: Result<Value<'_>, &Error>) {
-        let caller = self
-            .clients
-            .iter()
-            .find(|client| client.session.borrow().awaits(ticket));
-        if let (Some(client), Some((listener, _))) = (caller, &*self.listening.borrow()) {
+        self.buffers.borrow_mut().stats.pending.remove(ticket);
+        if let (Some(client), Some((listener, _))) =
+            (self.caller_of(ticket), &*self.listening.borrow())
+        {
             self.conclude(client, outcome);
             client.plan(&listener.epoll);
         }
     }
 
     fn takes_objects(&self, ticket: Ticket, result: Value<'_>) -> bool {
-        self.clients
-            .iter()
-            .any(|client| client.session.borrow().takes_objects(ticket, result))
+        self.caller_of(ticket)
+            .is_some_and(|client| client.session.borrow().takes_objects(ticket, result))
     }
 }
 
@@ -115,7 +116,8 @@ impl Service {
     }
 
     /// Listens at `path`. A stale socket there is replaced; a live one or any other file is not. Its
-    /// mode is 0600, unless the configuration has `[access:NAME]` sections.
+    /// mode is 0600, unless the configuration has `[access:NAME]` sections. Whatever the mode, anyone
+    /// but root and this process's user may do only what such a section grants.
     pub fn listen<'r>(&'r self, path: &str, registry: &Registry<'r>) -> Result<(), Error> {
         self.hang_up(registry);
         self.open(Listener::new(path)?, registry)
@@ -182,19 +184,9 @@ impl Service {
         let fingerprint = access::fingerprint(config);
         if self.checked.replace(fingerprint) != fingerprint {
             access::check(Default::default(), config, complain);
-            let was_public = listener.is_public();
             let _ = listener
                 .set_public(access::has_sections(config))
                 .inspect_err(|error| complain(error));
-            // Whoever has connected under the old mode must not pass for one whom the new mode lets in.
-            while was_public
-                && !listener.is_public()
-                && let Some(socket) = listener.accept()
-            {
-                if Peer::at(socket.raw(), config).is_owner() {
-                    self.admit(listener, socket, registry);
-                }
-            }
             self.clients
                 .iter()
                 .filter(|client| client.socket.is_some())
@@ -275,7 +267,11 @@ impl Service {
         environment
             .timekeeper
             .inspect(|timekeeper| _ = timekeeper.report(registry, false));
-        if self.has_changes.get() {
+        let stats = &mut self.buffers.borrow_mut().stats;
+        if stats.has_unlogged() {
+            stats.report_unlogged(registry, clock::monotonic());
+        }
+        if self.has_changes.get() || stats.has_unlogged() {
             listener.knock_later();
         }
     }
@@ -302,6 +298,53 @@ impl Service {
         self.has_changes.set(waiting().next().is_some());
     }
 
+    /// The sessions of the limited user `uid`.
+    fn sessions_of(&self, uid: u32) -> impl Iterator<Item = &RefCell<Session>> {
+        let connected = self.clients.iter().filter(|client| client.socket.is_some());
+        connected
+            .map(|client| &client.session)
+            .filter(move |session| {
+                let peer = session.borrow().peer;
+                peer.is_limited && peer.uid == uid
+            })
+    }
+
+    /// Tells a limited client how many objects its user holds on other connections. Gives the user's total.
+    fn count_objects(&self, client: &Client) -> usize {
+        let uid = client.session.borrow().peer.uid;
+        let sessions = self.sessions_of(uid);
+        let total: usize = sessions.map(|session| session.borrow().held.len()).sum();
+        let held = &mut client.session.borrow_mut().held;
+        held.elsewhere = total.saturating_sub(held.len());
+        total
+    }
+
+    /// Works out how many objects a limited client's next command may leave its user with.
+    fn share_objects(&self, client: &Client, registry: &Registry<'_>) {
+        let peer = client.session.borrow().peer;
+        if !peer.is_limited {
+            return;
+        }
+        for session in self.sessions_of(peer.uid) {
+            session.borrow_mut().held.forget_ended(registry);
+        }
+        let [free] = shares::free(registry, ["objects"]);
+        let ceiling = shares::ceiling(self.count_objects(client), free);
+        let held = &mut client.session.borrow_mut().held;
+        held.ceiling = ceiling;
+        held.has_ceiling = true;
+    }
+
+    /// The client that waits for this call, ready to be asked whether it has room for the result.
+    fn caller_of(&self, ticket: Ticket) -> Option<&Client> {
+        let mut clients = self.clients.iter();
+        let caller = clients.find(|client| client.session.borrow().awaits(ticket))?;
+        if caller.session.borrow().peer.is_limited {
+            self.count_objects(caller);
+        }
+        Some(caller)
+    }
+
     fn admit(&self, listener: &Listener, socket: Fd, registry: &Registry<'_>) {
         // A slot is also free if an add-on has closed its socket.
         let find = |is_free: fn(&Client) -> bool| {
@@ -316,15 +359,19 @@ impl Service {
                 .filter(|client| client.socket.is_some() && is_alike(client.session.borrow().peer))
                 .count()
         };
+        let free = (MAX_CLIENTS - OWNERS_PLACES).saturating_sub(count(|_| true));
         let refusal = match place {
             _ if peer.is_stranger() && count(Peer::is_stranger) >= MAX_STRANGERS => error!(
                 Full,
                 "the service takes at most {MAX_STRANGERS} clients that have no rights"
             ),
-            _ if peer.is_limited && count(|_| true) >= MAX_CLIENTS - OWNERS_PLACES => error!(
+            _ if peer.is_limited && free == 0 => error!(
                 Full,
                 "the service keeps its last {OWNERS_PLACES} places for its owner"
             ),
+            _ if peer.is_limited && !shares::has_room(self.sessions_of(peer.uid).count(), free) => {
+                error!(Full, "this user has its share of the connections")
+            }
             None => error!(
                 Full,
                 "the service takes at most {MAX_CLIENTS} clients at once"
@@ -335,6 +382,8 @@ impl Service {
                 return client.attach(&listener.epoll, socket, token);
             }
         };
+        let stats = &mut self.buffers.borrow_mut().stats;
+        stats.log_denial(registry, &format_args!("{peer}: {refusal}"));
         let mut reply = heapless::Vec::<u8, 256>::new();
         let _ = Doc::new(&mut reply, true).reply(&mut |_, _| Err(refusal.clone()));
         let _ = socket::send(socket.raw(), &reply);
@@ -389,20 +438,14 @@ impl Service {
             client.outbox.borrow_mut().form = Form::Text;
             return;
         } else if lines.is_varlink {
-            return lines.take_bytes(&mut |message| {
-                session.borrow_mut().is_oneway = false;
-                self.command(
-                    client,
-                    registry,
-                    environment,
-                    &mut |command, doc| match &message {
-                        Ok(message) => {
-                            command.run_varlink(message, &mut *self.strings.borrow_mut(), doc)
-                        }
-                        Err(error) => doc.reply(&mut |_, _| Err(error.clone())),
-                    },
-                );
+            session.borrow_mut().attached = lines.take_attached();
+            lines.take_message(&mut |message| {
+                self.command(client, registry, environment, &mut |command, doc| {
+                    command.run_varlink(message, &mut *self.strings.borrow_mut(), doc)
+                });
             });
+            session.borrow_mut().attached = Attached::new();
+            return;
         }
         let refusal = lines.lacks_its_end().then(|| match lines.at_end {
             true => error!(Arguments, "the group has no end, so none of it ran"),
@@ -413,6 +456,7 @@ impl Service {
         while core::mem::take(&mut is_first)
             || session.borrow().grouped && !session.borrow().ended && lines.has_line()
         {
+            session.borrow_mut().attached = lines.take_attached();
             lines.take(&mut |words| {
                 let mut words = refusal.clone().map_or(words, Err);
                 self.command(
@@ -426,6 +470,7 @@ impl Service {
                 );
             });
         }
+        session.borrow_mut().attached = Attached::new();
         session.borrow_mut().ended |= refusal.is_some();
         if core::mem::take(&mut session.borrow_mut().grouped) {
             // No request stays open for another client to fall into.
@@ -440,6 +485,7 @@ impl Service {
         environment: &Environment<'_>,
         run: &mut dyn FnMut(&mut Command<'_, 'r>, &mut Doc<'_>) -> Result<(), Error>,
     ) {
+        self.share_objects(client, registry);
         let Buffers {
             result: buffer,
             reply,
@@ -498,6 +544,10 @@ impl Service {
             }
             client.detach(&listener.epoll, registry);
         }
+        self.buffers
+            .borrow_mut()
+            .stats
+            .report_unlogged(registry, u64::MAX);
         listener.remove();
     }
 }

@@ -1,7 +1,8 @@
-//! What has been called through the service, and what has been denied there.
+//! What has been called through the service, what is still pending, and what has been denied.
 
 use crate::doc::Doc;
 use crate::environment::Environment;
+use crate::shares::PendingCalls;
 use core::fmt::Display;
 use modreg::text::{cut, same};
 use modreg::{Error, Level, ModuleInfo, Registry};
@@ -36,7 +37,10 @@ pub(crate) struct Begun {
 #[derive(Default)]
 pub struct Stats {
     rows: heapless::Vec<Row, MAX_ROWS>,
-    denials: Throttle,
+    /// Every denial, logged or not.
+    pub(crate) denials: u64,
+    logged_denials: Throttle,
+    pub(crate) pending: PendingCalls,
 }
 
 impl Stats {
@@ -44,7 +48,9 @@ impl Stats {
     pub const fn new() -> Self {
         Self {
             rows: heapless::Vec::new(),
-            denials: Throttle::new(),
+            denials: 0,
+            logged_denials: Throttle::new(),
+            pending: PendingCalls::new(),
         }
     }
 
@@ -83,15 +89,26 @@ impl Stats {
     /// A stranger must not be able to fill the log.
     pub(crate) fn log_denial(&mut self, registry: &Registry<'_>, line: &dyn Display) {
         let now = clock::monotonic();
-        if let Some(count) = self.denials.take_dropped(now) {
+        self.denials += 1;
+        self.report_unlogged(registry, now);
+        if self.logged_denials.admit(now, MAX_DENIALS) {
+            registry.log(Level::Warning, "modreg", line);
+        }
+    }
+
+    /// Whether there are denials that the log has yet to hear the number of.
+    pub(crate) fn has_unlogged(&self) -> bool {
+        self.logged_denials.due().is_some()
+    }
+
+    /// Logs that number, if their ten seconds are over at `now`.
+    pub(crate) fn report_unlogged(&mut self, registry: &Registry<'_>, now: u64) {
+        if let Some(count) = self.logged_denials.take_dropped(now) {
             registry.log(
                 Level::Warning,
                 "modreg",
                 &format_args!("{count} more denials were not logged"),
             );
-        }
-        if self.denials.admit(now, MAX_DENIALS) {
-            registry.log(Level::Warning, "modreg", line);
         }
     }
 
@@ -137,6 +154,9 @@ impl Stats {
                     });
                 }
             });
+            if name.is_none() {
+                doc.plain("denials", &self.denials);
+            }
         });
         Ok(())
     }

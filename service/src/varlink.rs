@@ -3,14 +3,18 @@
 use crate::calls::{Callee, Name};
 use crate::commands::Command;
 use crate::doc::Doc;
-use crate::interfaces::{self, BOARD, Interface, STANDARD, STANDARD_DESCRIPTION, fields};
+use crate::interfaces::{
+    self, BOARD, Declared, Interface, STANDARD, STANDARD_DESCRIPTION, fields, is_parameter,
+};
 use crate::json::{self, Room};
+use crate::lines::MAX_LINE;
+use crate::oneway::OnewayScan;
 use crate::session::Wait;
 use crate::verbs::{VERBS, Verb};
 use crate::words::ItemRoom;
 use core::fmt::{Display, Formatter, Write};
 use modreg::text::Show;
-use modreg::{Error, Item, MAX_PARAMS, Type, Value, View, error};
+use modreg::{Error, Item, MAX_PARAMS, Param, Type, Value, View, error};
 
 /// Why a message gets no result.
 #[allow(clippy::large_enum_variant, reason = "there is no heap to box it in")]
@@ -78,29 +82,40 @@ impl<'a> Parameters<'a> {
 }
 
 impl Command<'_, '_> {
-    /// Runs one message and writes its reply, as [`Command::run`] does for a line. `text` is scratch room.
+    /// Runs one message and writes its reply, as [`Command::run`] does for a line. `text` is
+    /// scratch room. Of a message that was too long there is only a scan.
     pub(crate) fn run_varlink(
         &mut self,
-        message: &[u8],
+        bytes: Result<&[u8], &OnewayScan>,
         text: &mut [u8],
         doc: &mut Doc<'_>,
     ) -> Result<(), Error> {
         // A message has fewer items than bytes, so a short one need not prepare all of the room.
         let mut items = ItemRoom::<{ json::MAX_ITEMS }>::default();
-        let _ = items.resize(message.len().min(json::MAX_ITEMS), Item::new(Value::NULL));
-        let message = json::parse(
-            message,
-            Room {
-                text,
-                items: &mut items,
-            },
-        );
+        let length = bytes.map_or(0, <[u8]>::len);
+        let _ = items.resize(length.min(json::MAX_ITEMS), Item::new(Value::NULL));
+        let room = Room {
+            text,
+            items: &mut items,
+        };
+        let message = match bytes {
+            Ok(bytes) => json::parse(bytes, room),
+            Err(_) => Err(error!(
+                Arguments,
+                "a message is longer than {MAX_LINE} bytes"
+            )),
+        };
         let flag = |name| {
             message
                 .as_ref()
                 .is_ok_and(|message| message.get(name) == Some(true.into()))
         };
-        self.session.is_oneway = flag("oneway");
+        self.session.is_oneway = match bytes {
+            _ if message.is_ok() => flag("oneway"),
+            Ok(bytes) => OnewayScan::of(bytes).is_oneway(),
+            Err(scan) => scan.is_oneway(),
+        };
+        self.session.declared = Declared::Anything;
         let mut standard = None;
         let result = self.reply(doc, &mut |command, doc, key| {
             command
@@ -181,8 +196,8 @@ impl Command<'_, '_> {
         {
             true => Ok(()),
             false => Err(self
-                .session
-                .deny(self.registry, self.stats, "use", name)
+                .caller()
+                .deny_target(&interfaces::target_of(name))
                 .into()),
         }
     }
@@ -227,7 +242,7 @@ impl Command<'_, '_> {
                 doc.show(
                     "description",
                     &Show(|f: &mut Formatter<'_>| {
-                        interface.describe(f, &|function| self.may_call(interface, function))
+                        interface.describe(f, name, &|function| self.may_call(interface, function))
                     }),
                 );
             }
@@ -264,7 +279,9 @@ impl Command<'_, '_> {
             "new" => {
                 Ok(self.create(given.text("name")?, given.list("settings", true)?, doc, key)?)
             }
-            "watch" if !more => Err(Refusal::Standard("ExpectedMore", None)),
+            "watch" if !more || self.session.is_oneway => {
+                Err(Refusal::Standard("ExpectedMore", None))
+            }
             _ => {
                 let is_given = |&(name, kind): &(&str, &str)| {
                     !kind.starts_with('?') || given.get(name) != Value::NULL
@@ -292,20 +309,31 @@ impl Command<'_, '_> {
         let mut caller = self.caller();
         let callee @ Callee { signature, .. } = caller.find(name)?;
         let params: heapless::Vec<_, MAX_PARAMS> = signature.params().collect();
-        let given = given.only(|name| params.iter().any(|param| param.name == name))?;
-        let is_needed =
-            |param: &modreg::Param<'_>| !param.optional || given.get(param.name) != Value::NULL;
+        let given =
+            given.only(|field| params.iter().any(|param| is_parameter(field, param.name)))?;
+        let value_of = |param: &Param<'_>| {
+            let is_it = |item: &&Item<'_>| {
+                item.key
+                    .as_str()
+                    .is_some_and(|field| is_parameter(field, param.name))
+            };
+            given
+                .0
+                .iter()
+                .find(is_it)
+                .map_or(Value::NULL, |item| item.value)
+        };
+        let is_needed = |param: &Param<'_>| !param.optional || value_of(param) != Value::NULL;
         let count = params.iter().rposition(is_needed).map_or(0, |at| at + 1);
         let mut args = heapless::Vec::<_, MAX_PARAMS>::new();
         for param in params.iter().take(count) {
-            let value = convert(given.get(param.name), param.kind, &mut |name| {
-                caller.handle(name)
-            })?;
+            let value = convert(value_of(param), param.kind, &mut |name| caller.handle(name))?;
             if !fits(value, param.kind) {
                 return Err(invalid(param.name));
             }
             let _ = args.push(value);
         }
+        caller.session.declared = Declared::of(signature.result());
         Ok(caller.call(&callee, &args, doc, key)?)
     }
 }

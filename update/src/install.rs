@@ -4,41 +4,77 @@
 //! worked. So nothing is left half done while a wind-down runs, and a start after a power cut finds
 //! either the new version ahead of the old, or the old alone.
 
+use crate::incoming::Incoming;
+use crate::offer::Offer;
 use crate::versions::Versions;
 use core::fmt::{self, Display, Formatter};
-use modreg::text::{file_stem, folder};
+use modreg::text::file_stem;
 use modreg::{Error, ErrorKind, Registry, State, error};
 use modreg_linux::config::installed::{self, Name};
 use modreg_linux::sys::Path;
 
 /// A change to what is installed.
 pub enum Update {
-    /// Installs this file.
-    Install(Path),
+    /// Installs these files.
+    Install(Offer),
     /// Takes back the newest version of this add-on.
     Rollback(Path),
+}
+
+/// An add-on that has passed its checks, and is about to be installed.
+#[derive(Clone, Copy)]
+pub struct Candidate<'a> {
+    /// The name that it is installed under.
+    pub name: &'a str,
+    /// Empty if it declares none.
+    pub version: &'a str,
+    /// The version that is loaded under that name, or else the one that a `load` would find.
+    pub replaces: Option<&'a str>,
+}
+
+/// May refuse a candidate.
+type Permit<'a> = &'a mut dyn FnMut(&Registry<'_>, &Candidate<'_>) -> Result<(), Error>;
+
+type Version = heapless::String<255>;
+
+fn keep(version: &str) -> Result<Version, Error> {
+    version
+        .try_into()
+        .map_err(|_| error!(Invalid, "its version is longer than 255 bytes"))
 }
 
 impl Display for Update {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Install(file) => write!(f, "install {}", file.as_str()),
+            Self::Install(offer) => write!(f, "install {}", offer.path.as_str()),
             Self::Rollback(name) => write!(f, "rollback {}", name.as_str()),
         }
     }
 }
 
-/// The name under which a file is installed, if it passes every check that needs none of its code.
-fn examine(registry: &mut Registry<'_>, path: &str) -> Result<Name, Error> {
-    let mut name = None;
-    registry.examine(path, &mut |found| name = installed::name(found))?;
-    name.ok_or_else(|| {
+/// The name under which a file is installed and its version, if it passes every check that needs
+/// none of its code.
+fn examine(registry: &mut Registry<'_>, path: &str) -> Result<(Name, Version), Error> {
+    let mut found = None;
+    registry.examine(path, &mut |name, version| {
+        found = installed::name(name).map(|name| Ok((name, keep(version)?)))
+    })?;
+    found.ok_or_else(|| {
         error!(
             Invalid,
             "{path}: {} cannot be the name of an installed add-on",
             file_stem(path)
         )
-    })
+    })?
+}
+
+/// See [`Candidate::replaces`].
+fn current_version(registry: &mut Registry<'_>, name: &str) -> Result<Option<Version>, Error> {
+    match registry.module(name) {
+        Ok(module) => keep(module.note().version()).map(Some),
+        // A file that cannot be loaded must not stand in the way of its replacement.
+        Err(_) => Ok(examine(registry, name).ok().map(|found| found.1)),
+    }
 }
 
 /// The installed version that runs, if it is one.
@@ -62,28 +98,29 @@ fn switch(registry: &mut Registry<'_>, name: &str) -> Result<(), Error> {
 }
 
 impl Update {
-    /// A `file` without a folder lies in the working directory.
-    pub fn install(file: &str) -> Result<Self, Error> {
-        Path::format(format_args!(
-            "{}{file}",
-            if folder(file).is_empty() { "./" } else { "" }
-        ))
-        .map(Self::Install)
-    }
-
     /// `name` is that of an installed add-on.
     pub fn rollback(name: &str) -> Result<Self, Error> {
         Path::concat(&[name]).map(Self::Rollback)
     }
 
     /// Makes the change, or none of it. Repeat the call while `Registry::must_try_again` says so.
-    pub fn attempt(&self, registry: &mut Registry<'_>) -> Result<(), Error> {
+    pub fn attempt(&self, registry: &mut Registry<'_>, permit: Permit<'_>) -> Result<(), Error> {
         let dir = Path::literal(format_args!("{}", Versions::dir(registry.config())?))?;
         match self {
-            Self::Install(file) => {
-                let name = examine(registry, file.as_str())?;
+            Self::Install(offer) => {
+                let incoming = Incoming::copy(dir.as_str(), offer)?;
+                let [copy, ..] = incoming.paths()?;
+                let (name, version) = examine(registry, copy.as_str())
+                    .map_err(|error| incoming.as_offered(&error))?;
+                let current = current_version(registry, &name)?;
+                let candidate = Candidate {
+                    name: &name,
+                    version: &version,
+                    replaces: current.as_deref(),
+                };
+                permit(registry, &candidate)?;
                 let versions = Versions::new(dir.as_str(), &name)?;
-                install(registry, &versions, &name, file.as_str())
+                install(registry, &versions, &name, incoming, offer.path.as_str())
                     .inspect_err(|_| versions.tidy(&|_| true))
             }
             Self::Rollback(name) => rollback(
@@ -99,6 +136,7 @@ fn install(
     registry: &mut Registry<'_>,
     versions: &Versions<'_>,
     name: &str,
+    incoming: Incoming<'_>,
     file: &str,
 ) -> Result<(), Error> {
     if registry
@@ -107,10 +145,10 @@ fn install(
     {
         return Err(error!(NameTaken, "{file}: {name} is built in"));
     }
-    // Someone may be writing to the file, so what counts is the copy.
-    if examine(registry, versions.draft(file)?.as_str())? != name {
-        return Err(error!(Busy, "{file}: it changed while it was copied"));
-    }
+    let draft = versions.draft(&incoming)?;
+    drop(incoming);
+    // Only under the module's name is its `.deps` sure to be read.
+    examine(registry, draft.as_str())?;
     let before = running(registry, versions, name);
     let newest = versions.newest();
     let was_running = registry

@@ -7,11 +7,15 @@
 #![deny(unsafe_code, missing_docs)]
 
 #[cfg(feature = "dlopen")]
+mod incoming;
+#[cfg(feature = "dlopen")]
 mod install;
+mod offer;
 mod settings;
 #[cfg(feature = "dlopen")]
 mod versions;
 
 #[cfg(feature = "dlopen")]
-pub use install::Update;
+pub use install::{Candidate, Update};
+pub use offer::Offer;
 pub use settings::Draft;

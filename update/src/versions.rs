@@ -1,35 +1,21 @@
 //! Adding versions to `install_dir` and taking them away, so that a power cut leaves each whole or absent.
 
-use modreg::text::{file_stem, folder};
+use crate::incoming::{Incoming, make_folder};
 use modreg::{Config, Error, error};
-use modreg_dynload::MAX_ADDON_FILE;
-use modreg_dynload::contents::{each_chunk, identical};
+use modreg_dynload::contents::identical;
 use modreg_linux::config::installed::{self, Name};
-use modreg_linux::durable::{self, NewFile};
+use modreg_linux::durable;
 use modreg_linux::sys::{Errno, Files, Path};
 
 /// The folders that are no version: one that is being filled, and one that is on its way out.
 const DRAFT: &str = "new";
 const RETIRED: &str = "old";
-const SUFFIXES: [&str; 3] = [".so", ".so.sig", ".deps"];
+const SUFFIXES: [&str; 4] = [".so", ".so.sig", ".deps", ".deps.sig"];
 
 /// The installed versions of one add-on.
 pub(crate) struct Versions<'a> {
     dir: &'a str,
     name: Name,
-}
-
-/// Returns false if there is no file at `from`.
-fn copy(from: &Path, to: Path) -> Result<bool, Error> {
-    let Some(source) = Files::default().find(from.as_str())? else {
-        return Ok(false);
-    };
-    source
-        .regular(MAX_ADDON_FILE)
-        .map_err(|error| error.within(&from.as_str()))?;
-    let target = NewFile::create(to, 0o644)?;
-    each_chunk(source.raw(), &mut |chunk, _| target.write(chunk))?;
-    target.keep().map(|()| true)
 }
 
 impl<'a> Versions<'a> {
@@ -90,34 +76,19 @@ impl<'a> Versions<'a> {
         durable::rename(&self.path(from)?, &self.path(to)?)
     }
 
-    /// Copies `file` with what lies beside it, and gives the path of the copy. It is no version yet.
-    pub(crate) fn draft(&self, file: &str) -> Result<Path, Error> {
+    /// Moves the incoming files here, and gives the add-on's new path. They are no version yet.
+    pub(crate) fn draft(&self, incoming: &Incoming<'_>) -> Result<Path, Error> {
         self.erase(DRAFT).and_then(|()| self.erase(RETIRED))?;
-        let top = Path::new(self.dir)?;
-        for place in [&top, &self.path(&"")?, &self.path(&DRAFT)?] {
-            place.make_folder().or_else(|errno| {
-                if errno == Errno(libc::EEXIST) {
-                    Ok(())
-                } else {
-                    Err(errno.about(place.as_str()))
-                }
-            })?;
-        }
+        make_folder(&self.path(&"")?)?;
+        make_folder(&self.path(&DRAFT)?)?;
         let target = |suffix: &str| self.path(&format_args!("{DRAFT}/{}{suffix}", self.name));
-        copy(&Path::new(file)?, target(".so")?)?;
-        copy(
-            &Path::format(format_args!("{file}.sig"))?,
-            target(".so.sig")?,
-        )?;
-        for stem in [self.name.as_str(), file_stem(file)] {
-            if copy(
-                &Path::format(format_args!("{}{stem}.deps", folder(file)))?,
-                target(".deps")?,
-            )? {
-                break;
+        for (copy, suffix) in incoming.paths()?.iter().zip(SUFFIXES) {
+            let copy = Path::new(copy.as_str())?;
+            if !copy.status().is_err_and(Errno::is_absent) {
+                durable::rename(&copy, &target(suffix)?)?;
             }
         }
-        durable::sync_folder(&top)?;
+        durable::sync_folder(&Path::new(self.dir)?)?;
         durable::sync_folder(&Path::format(format_args!("{}/..", self.dir))?)?;
         target(".so")
     }

@@ -388,13 +388,13 @@ impl<'a> Registry<'a> {
     }
 
     /// Checks the add-on at `path` as a load would, without running any of it. Shows `look` the name
-    /// that finds it in a folder.
+    /// that finds it in a folder, and its version.
     #[doc(hidden)]
-    pub fn examine(&mut self, path: &str, look: &mut dyn FnMut(&str)) -> Result<(), Error> {
+    pub fn examine(&mut self, path: &str, look: &mut dyn FnMut(&str, &str)) -> Result<(), Error> {
         self.amend(&mut |operation| {
             let image = candidates::fetch(operation.get(), path, Position::default(), false)?;
             image
-                .map(|image| look(image.file_name()))
+                .map(|image| look(image.file_name(), image.note().version()))
                 .ok_or_else(|| fault!(NoAddon, path).into())
         })
     }

@@ -95,6 +95,24 @@ impl Fd {
         !matches!(claimed, Err(Errno(libc::EAGAIN | libc::EACCES)))
     }
 
+    /// Reads on until `pick` takes a line. Of a longer line it is shown the first 1024 bytes.
+    pub fn find_line<T>(&self, pick: &mut dyn FnMut(&[u8]) -> Option<T>) -> Option<T> {
+        let mut start = heapless::Vec::<u8, 1024>::new();
+        let mut chunk = [0; 1024];
+        while let count @ 1.. = read(self.0, &mut chunk).ok()? {
+            for &byte in &chunk[..count] {
+                if byte != b'\n' {
+                    let _ = start.push(byte);
+                } else if let Some(found) = pick(&start) {
+                    return Some(found);
+                } else {
+                    start.clear();
+                }
+            }
+        }
+        pick(&start)
+    }
+
     /// Shows each name in this folder to `visit`. `readdir` would allocate.
     pub fn list(&self, visit: &mut dyn FnMut(&[u8])) -> Result<(), Errno> {
         /// A record ends its header with its own length and a byte of type. Its name follows.

@@ -16,6 +16,7 @@ pub mod init;
 mod once;
 mod pages;
 mod path;
+pub mod peer;
 mod poll;
 pub mod process;
 pub mod signals;

@@ -45,6 +45,13 @@ impl<const N: usize> Pages<[u8; N]> {
     }
 }
 
+impl<const N: usize> Pages<[u32; N]> {
+    pub(super) fn numbers() -> Result<Self, Errno> {
+        // SAFETY: zeros are numbers.
+        unsafe { Self::map() }
+    }
+}
+
 impl<T, const N: usize> Pages<[MaybeUninit<T>; N]> {
     pub fn unset() -> Result<Self, Errno> {
         // SAFETY: it needs no value.

@@ -139,7 +139,7 @@ fn set_option<T>(socket: i32, option: i32, value: T) -> Result<(), Errno> {
 }
 
 /// Gives how many integers of `values` it filled in.
-fn option(socket: i32, option: i32, values: &mut [u32]) -> Result<usize, Errno> {
+pub(super) fn option(socket: i32, option: i32, values: &mut [u32]) -> Result<usize, Errno> {
     let mut length = size_of_val(values) as libc::socklen_t;
     // SAFETY: the length is the slice's.
     Errno::check(unsafe {
@@ -216,28 +216,4 @@ pub fn adopt_listener(fd: i32) -> Result<Fd, Errno> {
         Errno::check(libc::fcntl(fd, libc::F_SETFL, libc::O_NONBLOCK))?;
     }
     Fd::new(fd)
-}
-
-/// Who was at the other end when it connected.
-pub struct Credentials {
-    pub pid: u32,
-    pub uid: u32,
-    /// Its own group and, from Linux 4.13 on, the others, if they are at most 255.
-    pub groups: heapless::Vec<u32, 256>,
-}
-
-impl Credentials {
-    pub fn of(socket: i32) -> Result<Self, Errno> {
-        const SO_PEERGROUPS: i32 = 59;
-        let mut ids = [0; 3];
-        let mut others = [0; 255];
-        option(socket, libc::SO_PEERCRED, &mut ids)?;
-        let [pid, uid, gid] = ids;
-        let count = option(socket, SO_PEERGROUPS, &mut others).unwrap_or(0);
-        Ok(Self {
-            pid,
-            uid,
-            groups: others.into_iter().take(count).chain([gid]).collect(),
-        })
-    }
 }

@@ -1,21 +1,11 @@
 //! The socket as another user finds it. Becoming one takes root, or sudo.
 
+use crate::guests::*;
 use modreg_service::verbs::VERBS;
 use modreg_tests::*;
 use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
-
-const USER: u32 = 60_123;
-const GROUP: u32 = 60_456;
-
-fn can_be_another_user() -> bool {
-    let can = xtask::setup::can_be_root();
-    if !can {
-        left_out("all of it, since it needs root, or sudo without a password");
-    }
-    can
-}
 
 struct Gateway {
     server: Server,
@@ -36,18 +26,7 @@ impl Gateway {
             board().args(["-c", &scratch.path("a.ini")]),
             scratch.path("s"),
         );
-        let relayed = scratch.path("open/relay");
-        std::fs::set_permissions(scratch.0.join("open"), PermissionsExt::from_mode(0o777)).unwrap();
-        let relay = Child::spawn(xtask::setup::as_root().unwrap().args([
-            "setpriv",
-            &format!("--reuid={USER}"),
-            &format!("--regid={USER}"),
-            &format!("--groups={GROUP}"),
-            "socat",
-            &format!("UNIX-LISTEN:{relayed},fork,mode=666,backlog=128"),
-            &format!("UNIX-CONNECT:{}", server.socket),
-        ]));
-        wait_for("the relay", || UnixStream::connect(&relayed).is_ok());
+        let (relay, relayed) = relay(&scratch, &server.socket, USER, &[GROUP]);
         Self {
             server,
             _relay: relay,
@@ -218,7 +197,7 @@ fn no_route_leads_past_a_grant_and_secrets_stay_masked() {
 }
 
 #[test]
-fn the_socket_opens_only_with_a_section_and_others_cannot_crowd_the_owner_out() {
+fn the_socket_opens_only_with_a_section_and_a_user_gets_half_of_its_places() {
     if !can_be_another_user() {
         return;
     }
@@ -230,15 +209,24 @@ fn the_socket_opens_only_with_a_section_and_others_cannot_crowd_the_owner_out() 
     let refusal = loop {
         let mut client = Shell::connect(&gateway.relayed);
         match crowd.len() {
-            ..60 => _ = client.ok("list"),
+            ..30 => _ = client.ok("list"),
             _ => break client.reply(),
         }
         crowd.push(client);
     };
-    assert_has!(refusal, "for its owner");
+    assert_has!(refusal, "its share of the connections");
     gateway.grant("");
     assert_eq!(gateway.mode(), 0o600);
     assert_has!(crowd[0].err("list"), "denied");
+    drop(crowd);
+    set_mode(&gateway.server.socket, 0o666);
+    wait_for("a place", || {
+        let reply = Shell::connect(&gateway.relayed).ask("list");
+        assert_eq!(reply["ok"], false);
+        reply
+            .to_string()
+            .contains(r#"add \"allow = list\" to an [access:NAME] section"#)
+    });
 }
 
 #[test]
@@ -246,13 +234,15 @@ fn a_mistyped_section_fails_the_check() {
     let scratch = Scratch::default();
     let config = scratch.write(
         "a.ini",
-        "[access:one]\nuser = no-such-user\nallow = lisst\nalow = list\n",
+        "[access:one]\nuser = no-such-user\nallow = lisst\nalow = list\nallow = install\nallow = install drop/*\n",
     );
     assert_has!(
         run(&mut board(), &format!("-c {config} check")).failed(),
         "no user no-such-user",
         "did you mean list",
-        "expected user, group or allow"
+        "expected user, group or allow",
+        "trusted_key = KEY.pub",
+        "full path"
     );
 }
 
@@ -302,4 +292,123 @@ fn the_access_sections_of_0_2_grant_what_they_did() {
     for line in ["counter.bump", "watch a", "get vault.key", "reconfigure"] {
         assert_eq!(client.ask(line)["error"]["kind"], "Denied", "{line}");
     }
+}
+
+#[test]
+fn a_user_has_a_share_of_the_objects_and_pending_calls() {
+    if !can_be_another_user() {
+        return;
+    }
+    let gateway = Gateway::start(&format!(
+        "[access:all]\ngroup = {GROUP}\nallow = new\nallow = delay.*\nallow = counter.*\n"
+    ));
+    let mut owner = gateway.server.connect();
+    owner.ok("load delay");
+    let mut greedy = [(); 4].map(|()| Shell::connect(&gateway.relayed));
+    let mut made = 0;
+    for client in &mut greedy {
+        made += (0..32)
+            .filter(|_| client.ask("new codec.hex")["ok"] == true)
+            .count();
+    }
+    // Half of the board's 128, less the instance.
+    assert_eq!(made, 64);
+    assert_has!(greedy[3].err("new codec.hex"), "its share of the objects");
+    greedy[0].ok("drop @1");
+    greedy[3].ok("new codec.hex");
+
+    let wait = |millis: u32| json!({"method": "modreg.module.delay.Wait", "parameters": {"millis": millis}, "oneway": true});
+    let mut flood = Varlink::connect(&gateway.relayed);
+    // A burst is slowed down, and none of it is lost.
+    (0..150).for_each(|_| _ = flood.send(wait(1)));
+    flood.ok("modreg.module.delay.Wait", json!({"millis": 1}));
+    let calls = |owner: &mut Shell| owner.ok("stats delay")["functions"][0].clone();
+    assert_eq!(calls(&mut owner)["calls"], 151);
+    assert_eq!(calls(&mut owner)["failures"], 0);
+    (0..150).for_each(|_| _ = flood.send(wait(3_600_000)));
+    let listeners = |owner: &mut Shell| owner.usage()["listeners"]["used"].as_u64().unwrap();
+    wait_for("the calls", || listeners(&mut owner) > 16);
+    let (_relay, other) = relay(&gateway.scratch, &gateway.server.socket, USER + 1, &[GROUP]);
+    let mut other = Shell::connect(&other);
+    other.ok("new codec.hex");
+    assert_eq!(other.ok("delay.wait 1"), 1);
+    assert!(listeners(&mut owner) < 64);
+}
+
+#[test]
+fn every_denial_is_logged_or_counted_and_no_line_has_a_secret() {
+    if !can_be_another_user() {
+        return;
+    }
+    let gateway = Gateway::start("[access:one]\n");
+    let mut owner = gateway.server.connect();
+    let mut stranger = Shell::connect(&gateway.relayed);
+    let slips = [
+        "set vault.key=sesame",
+        "set 'vault.key sesame'",
+        "set vault.key:sesame x",
+        "set sesame vault.key",
+        "save vault.key sesame",
+        "unsave 'vault.key sesame'",
+        "vault.key=sesame",
+        "new 'log.file path=sesame'",
+    ];
+    for line in slips {
+        owner.err(line);
+        stranger.err(line);
+    }
+    (slips.len()..250).for_each(|_| _ = stranger.err("list"));
+    assert_eq!(owner.ok("stats")["denials"], 250);
+    let log = gateway.server.stop().err;
+    assert!(!log.contains("sesame"), "{log}");
+    let unlogged = log.lines().filter_map(|line| {
+        let start = line.strip_suffix(" more denials were not logged")?;
+        start.rsplit(' ').next()?.parse::<usize>().ok()
+    });
+    assert_eq!(log.matches("denied").count() + unlogged.sum::<usize>(), 250);
+}
+
+#[test]
+fn the_process_list_shows_no_value_of_a_setting() {
+    let scratch = Scratch::default();
+    let defines = ["-d", "thermal.root=/sesame", "-dled.root=/sesame2"];
+    let server = Server::start(board().args(defines), scratch.path("s"));
+    let shown = |id: u32| std::fs::read_to_string(format!("/proc/{id}/cmdline")).unwrap();
+    assert_has!(
+        shown(server.child.id()),
+        "thermal.root=*******\0-dled.root=********\0serve"
+    );
+    assert_eq!(server.connect().ok("get led.root"), "/sesame2");
+
+    let silent = std::os::unix::net::UnixListener::bind(scratch.path("silent")).unwrap();
+    let words = [
+        "--socket",
+        &scratch.path("silent"),
+        "set",
+        "vault.key",
+        "sesame",
+    ];
+    let client = Child::spawn(bare_board().args(words));
+    let mut sent = String::new();
+    let (mut stream, _) = silent.accept().unwrap();
+    stream.read_to_string(&mut sent).unwrap();
+    assert_has!(sent, "set vault.key sesame");
+    assert_has!(shown(client.id()), "vault.key\0******\0");
+}
+
+#[test]
+fn a_name_resolves_whatever_the_other_lines_hold() {
+    let scratch = Scratch::default();
+    let crowd = format!("crowd:x:6500:{}\n", "member,".repeat(9000));
+    let lines = [
+        crowd.as_bytes(),
+        b"j\xf6rg:x:6501:\0\n\r\n",
+        b"staff:x:7000:\r\nlast:x:7001:",
+    ];
+    let table = scratch.write("group", lines.concat());
+    let id = |name| modreg_linux::config::users::id_of(Default::default(), &table, name);
+    assert_eq!(
+        ["crowd", "staff", "last", "member"].map(id),
+        [Some(6500), Some(7000), Some(7001), None]
+    );
 }

@@ -2,7 +2,10 @@
 
 mod access;
 mod bus;
+mod client_installs;
+mod client_model;
 mod gateway;
+mod guests;
 mod mqtt;
 mod signatures;
 mod varlink_client;

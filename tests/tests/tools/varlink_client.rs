@@ -24,7 +24,7 @@ fn use_it(scratch: &Scratch) {
         "interface modreg.board",
         "# Says whether it is open.\nmethod Get() -> (result: int)",
         "sum {'result': 4611686018427387905}\nwaited {'result': 5}\nmethod {'result': 1}",
-        "refused modreg.board.Error NotFound",
+        "refused modreg.board.Failed NotFound",
         "events ['beat.tick', 'beat.tick', 'beat.tick']"
     );
 }

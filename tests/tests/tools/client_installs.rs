@@ -1,0 +1,177 @@
+//! `install` by a client: which files are read, with whose rights, and which of them may run.
+
+use crate::guests::*;
+use modreg_tests::*;
+use std::os::unix::fs::symlink;
+use std::process::Command;
+
+/// A device that runs version 2 of `door`. Each folder has the version that `door.get` gives.
+fn device(folders: &[(&str, &str)]) -> Scratch {
+    let scratch = Scratch::default();
+    scratch.signify("-G -n -p key.pub -s key.sec");
+    for (folder, version) in [("factory", "2")].iter().chain(folders) {
+        let path = format!("{folder}/door");
+        let addon = Addon::new(&path).gives(version);
+        Addon { version, ..addon }.build(&scratch);
+        scratch.signify(&format!("-S -s key.sec -m {path}.so"));
+    }
+    // Other users may not be able to reach the build folder.
+    set_mode(&scratch.copy(dist().join("board"), "client"), 0o755);
+    scratch
+}
+
+fn configure(scratch: &Scratch, top: &str, grants: &str) -> String {
+    let folders = "extension_dir = factory\ninstall_dir = installed\nextension = door";
+    let section = format!("[access:updater]\nuser = {USER}\n{grants}\n");
+    scratch.write("a.ini", format!("{folders}\n{top}\n{section}"))
+}
+
+fn serve(scratch: &Scratch, top: &str, grants: &str) -> Server {
+    let config = configure(scratch, top, grants);
+    Server::start(bare_board().args(["-c", &config]), scratch.path("s"))
+}
+
+fn install(scratch: &Scratch, file: &str) -> Output {
+    let mut client = as_user(USER, &[]);
+    client.current_dir(&scratch.0);
+    run(&mut client, &format!("./client --socket s install {file}"))
+}
+
+const KEY: &str = "trusted_key = key.pub";
+
+#[test]
+fn a_client_needs_a_trusted_key_and_to_go_down_the_right_to_roll_back() {
+    if !can_be_another_user() {
+        return;
+    }
+    let scratch = device(&[("older", "1"), ("newer", "10")]);
+    let server = serve(&scratch, "", "allow = install");
+    let mut owner = server.connect();
+    assert_has!(
+        install(&scratch, "newer/door.so").failed(),
+        "trusted_key = KEY.pub"
+    );
+    configure(&scratch, KEY, "allow = install");
+    owner.ok("reconfigure");
+    assert_has!(
+        install(&scratch, "older/door.so").failed(),
+        "allow = rollback door"
+    );
+    owner.ok("unload door");
+    assert_has!(
+        install(&scratch, "older/door.so").failed(),
+        "1 is older than 2"
+    );
+    assert_eq!(scratch.0.join("installed").read_dir().unwrap().count(), 0);
+    install(&scratch, "newer/door.so").ok();
+    assert_eq!(owner.ok("door.get"), 10);
+    configure(&scratch, KEY, "allow = install\nallow = rollback door");
+    owner.ok("reconfigure");
+    install(&scratch, "older/door.so").ok();
+    assert_eq!(owner.ok("door.get"), 1);
+}
+
+#[test]
+fn a_pattern_meets_the_file_itself_and_nothing_is_read_that_the_client_cannot_read() {
+    if !can_be_another_user() {
+        return;
+    }
+    let folders = [
+        ("drop/good", "3"),
+        ("drop/shut", "4"),
+        ("elsewhere", "5"),
+        ("drop/deps", "6"),
+    ];
+    let scratch = device(&folders);
+    let home = scratch.0.canonicalize().unwrap().display().to_string();
+    scratch.write("drop/shut/token", "sesame");
+    set_mode(&scratch.path("drop/shut"), 0o700);
+    symlink("../shut/token", scratch.path("drop/deps/door.deps")).unwrap();
+    for file in ["door.so", "door.so.sig"] {
+        symlink(
+            format!("../../elsewhere/{file}"),
+            scratch.path(&format!("drop/link/{file}")),
+        )
+        .unwrap();
+    }
+    let server = serve(&scratch, KEY, &format!("allow = install {home}/drop/*"));
+    let (_relay, relayed) = relay(&scratch, &server.socket, USER, &[]);
+    let outside = format!("allow = install {home}/elsewhere/door.so");
+    let mut cases = vec![
+        ("drop/link", outside.as_str()),
+        ("drop/../elsewhere", &outside),
+        ("drop/shut", "Permission denied"),
+        ("drop/deps", "Permission denied"),
+    ];
+    for (folder, cause) in &cases {
+        assert_has!(
+            install(&scratch, &format!("{folder}/door.so")).failed(),
+            cause
+        );
+    }
+    // A client that sends no open file names one, and only root can open that with another's rights.
+    let by_name = |folder: &str| format!("install {home}/{folder}/door.so");
+    let mut lines = Shell::connect(&relayed);
+    if run(&mut Command::new("id"), "-u").ok() != "0" {
+        left_out("opening with the client's rights, since the board is not root");
+        cases = vec![("drop/good", "send the open file")];
+    } else {
+        let file = format!("{home}/drop/good/door.so");
+        Varlink::connect(&relayed).ok("modreg.board.Install", json!({"file": file}));
+        assert_eq!(server.connect().ok("door.get"), 3);
+    }
+    for (folder, cause) in cases {
+        assert_has!(lines.err(&by_name(folder)), cause);
+    }
+    install(&scratch, "drop/good/door.so").ok();
+    // The board has its own rights back.
+    let mut owner = server.connect();
+    owner.ok(&by_name("drop/shut"));
+    assert_eq!(owner.ok("door.get"), 4);
+}
+
+#[test]
+fn the_files_arrive_although_the_host_cannot_see_them() {
+    if !can_be_another_user() {
+        return;
+    }
+    let scratch = device(&[("tmp", "3")]);
+    for suffix in ["so", "so.sig"] {
+        let from = scratch.path(&format!("tmp/door.{suffix}"));
+        std::fs::rename(from, scratch.path(&format!("tmp/upload-3.{suffix}"))).unwrap();
+    }
+    scratch.write("tmp/door.deps", "# nothing yet\n");
+    scratch.signify("-S -s key.sec -m tmp/door.deps");
+    let home = scratch.0.canonicalize().unwrap().display().to_string();
+    let config = configure(&scratch, KEY, &format!("allow = install {home}/tmp/*"));
+    let private = |program: &[&str]| {
+        let mut unshare = xtask::setup::as_root().unwrap();
+        let script = "mount -t tmpfs private tmp && exec \"$@\"";
+        unshare
+            .current_dir(&scratch.0)
+            .args(["unshare", "--mount", "sh", "-c", script, "sh"])
+            .args(program);
+        unshare
+    };
+    if run(&mut private(&["true"]), "").code != 0 {
+        return left_out("all of it, since no mount namespace can be made here");
+    }
+    scratch.c_host("serving_host.c");
+    let host = Child::spawn(&mut private(&["./host", &config]));
+    assert_eq!(host.line(), "serving\n");
+    install(&scratch, "tmp/upload-3.so").ok();
+    assert_eq!(
+        scratch.read("installed/door/1/door.deps"),
+        "# nothing yet\n"
+    );
+    assert_has!(
+        scratch.read("installed/door/1/door.deps.sig"),
+        "untrusted comment"
+    );
+    host.finish().ok();
+    run(
+        xtask::setup::as_root().unwrap().current_dir(&scratch.0),
+        "rm -r installed",
+    )
+    .ok();
+}
