@@ -160,32 +160,15 @@ pub fn source_toolchain() -> Result<Option<PathBuf>> {
     Ok(Some(prefix.join("bin")))
 }
 
-pub fn musl_root() -> PathBuf {
-    crate::root().join("target/tools/musl")
-}
-
-/// Unpacks Debian's musl for ARM, and gives a compiler that uses it. The system's package lists
-/// and architectures are left alone.
-pub fn musl_compiler() -> Result<PathBuf> {
-    let _turn = one_at_a_time();
-    let (root, compiler) = (musl_root(), musl_root().join("cc"));
-    if compiler.exists() {
-        return Ok(compiler);
-    }
-    let state = folder("tools/apt")?;
+/// Unpacks Debian packages into `root`. apt gets these `options`, and keeps its lists in `state`.
+fn unpack(state: &Path, options: &[&str], packages: &[&str], root: &Path) -> Result {
     fs::create_dir_all(state.join("lists/partial"))?;
     fs::write(state.join("status"), "")?;
     let apt = || {
         let mut apt = Command::new("apt-get");
-        apt.current_dir(&state).args([
-            "-qq",
-            "-o",
-            "APT::Architecture=armhf",
-            "-o",
-            "APT::Architectures=armhf",
-            "-o",
-            "APT::Sandbox::User=root",
-        ]);
+        apt.current_dir(state)
+            .args(["-qq", "-o", "APT::Sandbox::User=root"])
+            .args(options.iter().flat_map(|option| ["-o", option]));
         for (key, path) in [
             ("Dir::State::Lists", "lists"),
             ("Dir::State::status", "status"),
@@ -199,16 +182,79 @@ pub fn musl_compiler() -> Result<PathBuf> {
     if let Err(error) = run(apt().arg("update")) {
         eprintln!("{error}");
     }
-    run(apt().args(["download", "musl", "musl-dev"])).map_err(|error| {
-        format!("the musl targets need Debian's musl and musl-dev for armhf: {error}")
-    })?;
-    for package in fs::read_dir(&state)?
+    run(apt().arg("download").args(packages))?;
+    for package in fs::read_dir(state)?
         .flatten()
         .map(|entry| entry.path())
         .filter(|path| path.extension().is_some_and(|end| end == "deb"))
     {
-        run(Command::new("dpkg-deb").arg("-x").arg(package).arg(&root))?;
+        run(Command::new("dpkg-deb").arg("-x").arg(package).arg(root))?;
     }
+    Ok(())
+}
+
+/// A command that runs Debian 13's `varlinkctl`. It is unpacked with its own C library, from the
+/// mirror that apt already uses, so the machine's systemd stays as it is.
+pub fn varlinkctl() -> Result<Command> {
+    const PACKAGES: &str = "systemd libsystemd-shared libc6 libgcc-s1 libacl1 libaudit1 libblkid1 libcap2 \
+        libcap-ng0 libcrypt1 libmount1 libpam0g libpcre2-8-0 libseccomp2 libselinux1 libssl3t64 libzstd1 zlib1g";
+    let _turn = one_at_a_time();
+    let root = folder("tools")?.join("systemd");
+    if !root.exists() {
+        let state = folder("tools/apt-trixie")?;
+        let format = ["indextargets", "--format", "$(REPO_URI)", "Label: Debian"];
+        let mirrors = || read(Command::new("apt-get").args(format));
+        if mirrors()?.is_empty() {
+            run(apt()?.arg("update"))?;
+        }
+        let mirrors = mirrors()?;
+        let mirror = mirrors
+            .lines()
+            .next()
+            .ok_or("varlinkctl needs a Debian mirror in apt's sources")?;
+        let list = state.join("sources.list");
+        let keys = "signed-by=/usr/share/keyrings/debian-archive-keyring.gpg";
+        fs::write(&list, format!("deb [{keys}] {mirror} trixie main\n"))?;
+        let list = format!("Dir::Etc::SourceList={}", list.display());
+        let options = [&list, "Dir::Etc::SourceParts=-"];
+        let packages = Vec::from_iter(PACKAGES.split_whitespace());
+        replace(&root, |new| unpack(&state, &options, &packages, new))?;
+    }
+    let libraries = root.join(format!("usr/lib/{}-linux-gnu", std::env::consts::ARCH));
+    let interpreter = fs::read_dir(&libraries)?
+        .flatten()
+        .find(|entry| entry.file_name().to_string_lossy().starts_with("ld-linux"))
+        .ok_or("Debian's libc6 has no ld-linux")?;
+    let mut command = Command::new(interpreter.path());
+    command
+        .arg("--library-path")
+        .arg(format!("{0}:{0}/systemd", libraries.display()))
+        .arg(root.join("usr/bin/varlinkctl"));
+    Ok(command)
+}
+
+pub fn musl_root() -> PathBuf {
+    crate::root().join("target/tools/musl")
+}
+
+/// Unpacks Debian's musl for ARM, and gives a compiler that uses it. The system's package lists
+/// and architectures are left alone.
+pub fn musl_compiler() -> Result<PathBuf> {
+    let _turn = one_at_a_time();
+    let (root, compiler) = (musl_root(), musl_root().join("cc"));
+    if compiler.exists() {
+        return Ok(compiler);
+    }
+    let options = ["APT::Architecture=armhf", "APT::Architectures=armhf"];
+    unpack(
+        &folder("tools/apt")?,
+        &options,
+        &["musl", "musl-dev"],
+        &root,
+    )
+    .map_err(|error| {
+        format!("the musl targets need Debian's musl and musl-dev for armhf: {error}")
+    })?;
     // Debian's links are absolute, and before its release 13 the library itself is in /lib.
     let (libraries, interpreter) = (
         root.join("usr/lib/arm-linux-musleabihf"),

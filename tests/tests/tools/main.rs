@@ -9,4 +9,5 @@ mod guests;
 mod mqtt;
 mod signatures;
 mod varlink_client;
+mod varlinkctl;
 mod with_std;
