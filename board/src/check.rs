@@ -19,6 +19,13 @@ fn find_problems(
     {
         problem(&module.fallback());
     }
+    for module in registry.modules() {
+        // The start has reported the one for which the module was skipped.
+        module
+            .denials()
+            .filter(|denial| denial.message() != module.reason())
+            .for_each(|denial| problem(&denial));
+    }
     modreg_service::access::check(Default::default(), registry.config(), &mut |error| {
         problem(error)
     });

@@ -92,7 +92,7 @@ pub use author::structured::Serde;
 pub use author::task::Task;
 pub use code::backend::BackendStatus;
 pub use code::entry::Entry;
-pub use code::source::{Candidate, Code, Opening, Query, Source};
+pub use code::source::{Candidate, Code, Opening, Query, Restriction, Source};
 pub use declare::assignment::{Assignment, Rank};
 pub use declare::dependency::{Dependency, Relation};
 pub use declare::handle::{Function, Handle, Lifetime, Subscription, Ticket};

@@ -47,3 +47,4 @@ pub(crate) static RECONFIGURE: Flag = Flag::new();
 pub(crate) static MONITOR: Flag = Flag::new();
 pub(crate) static WORKERS: Flag = Flag::new();
 pub(crate) static BACKENDS: Flag = Flag::new();
+pub(crate) static RESTRICTIONS: Flag = Flag::new();

@@ -213,6 +213,12 @@ impl fmt::Display for Hint<'_> {
     }
 }
 
+/// Whether one edit at most turns `typed` into `known`.
+#[doc(hidden)]
+pub fn is_slip(typed: &str, known: &str) -> bool {
+    distance(typed.as_bytes(), known.as_bytes()) <= 1
+}
+
 /// The fewest edits from one to the other. An edit adds, drops or changes a letter, or swaps two neighbours.
 fn distance(typed: &[u8], known: &[u8]) -> usize {
     if typed.len() > MAX_FUNCTION_NAME || known.len() > MAX_FUNCTION_NAME {

@@ -9,15 +9,16 @@ modreg::host_keys! {
     DEPS_DIR: Folders = Key::new("deps_dir", Place::Anywhere);
     /// An add-on, or `*`, to bind lazily and to lend its symbols to later ones.
     SHARED_SYMBOLS: Text = Key::new("shared_symbols", Place::Anywhere).repeated();
-    /// A signify public key, or the path of its file. Every add-on then needs a signature.
-    TRUSTED_KEY: PublicKey = Key::new("trusted_key", Place::Anywhere).repeated();
+    /// A signify public key, or the path of its file. Every add-on then needs a signature. Inside
+    /// `[isolate:NAME]` it is that section's key.
+    TRUSTED_KEY: PublicKey = Key::new("trusted_key", Place::Anywhere).repeated().restricting();
     /// Whether add-ons run from sealed copies. The default is the host's.
     SEALED: Flag = Key::new("sealed", Place::Anywhere);
     /// Seconds that one add-on may take to start, or 0 for no limit. The default is 30 with a
     /// `state_dir`, and otherwise 0.
     START_TIMEOUT: StartTimeout = Key::new("start_timeout", Place::Anywhere);
     /// An add-on to load into a process of its own, as `[isolate:NAME]` does.
-    ISOLATE: Addon = Key::new("isolate", Place::Top).heads(Heads::AddonSections);
+    ISOLATE: Addon = Key::new("isolate", Place::Anywhere).heads(Heads::AddonSections).restricting();
     /// The program for isolated add-ons. The default is `modreg-runner` beside the host.
     RUNNER: FilePath = Key::new("runner", Place::Top);
 }
@@ -42,13 +43,15 @@ pub mod isolate {
         WRITE: GrantedPath = Key::new("write", PLACE).repeated();
         /// Allows IPv4 and IPv6 sockets, and reading the resolver's files and the certificates.
         NETWORK: Flag = Key::new("network", PLACE).default("Off");
-        /// A function, method or class that it may use, beside its own and those of its
-        /// dependencies. A final `*` matches any rest.
+        /// A function, method or class that it may use, beside its own. A class covers the methods
+        /// of its objects. A final `*` matches any rest.
         CALL: Pattern = Key::new("call", PLACE).repeated();
         /// A topic that it may hear, beside `NAME` and `NAME.*`.
         SUBSCRIBE: Pattern = Key::new("subscribe", PLACE).repeated();
         /// A topic that it may emit, beside `NAME` and `NAME.*`.
         EMIT: Pattern = Key::new("emit", PLACE).repeated();
+        /// A key that signs this add-on and no other, beside the host's. It then needs a signature.
+        TRUSTED_KEY: super::PublicKey = Key::new("trusted_key", PLACE).repeated();
         /// A name or number to run as, with that user's groups, in place of the host's. The host
         /// must be root.
         USER: Text = Key::new("user", PLACE);
@@ -79,6 +82,16 @@ pub mod isolate {
 
     /// One name, or the start of several.
     pub struct Pattern;
+
+    impl Pattern {
+        /// Whether a `call` line covers anything of the module or instance `owner`.
+        pub fn reaches(pattern: &str, owner: &str) -> bool {
+            match pattern.split_once('.') {
+                Some((named, _)) => named == owner,
+                None => pattern.ends_with('*') && modreg::topic_matches(pattern, owner),
+            }
+        }
+    }
 
     impl Type for Pattern {
         type Value<'a> = &'a str;

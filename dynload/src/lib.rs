@@ -35,7 +35,9 @@ use modreg::{ConfigWriter, Error};
 use modreg_linux::sys::Files;
 
 #[cfg(feature = "dlopen")]
-pub use loader::{isolation::Isolator, source::Loader, table::MAX_ADDON_FILE};
+pub use loader::{
+    identity::RESERVED_NAMES, isolation::Isolator, source::Loader, table::MAX_ADDON_FILE,
+};
 pub use modreg_linux::{Reactor, Timekeeper};
 #[cfg(feature = "dlopen")]
 pub use recovery::quarantine::forgive;
@@ -45,7 +47,7 @@ pub use recovery::quarantine::forgive;
 pub use {
     loader::deps, loader::ext_entry, loader::isolation, loader::standalone, loader::system,
     recovery::quarantine::check_state_dir, recovery::threads::create as __create_thread,
-    trust::contents, trust::signature::check_keys,
+    trust::contents, trust::signature::check_keys, trust::signature::verify as verify_signature,
 };
 
 /// Reads the INI file at `path`, and then each `*.ini` in `conf_dir`, in name order. It adds

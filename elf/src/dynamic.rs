@@ -30,6 +30,7 @@ pub struct Symbol {
     /// Where its name lies in the file.
     pub name_at: u64,
     pub address: u64,
+    pub size: u64,
     pub binding: u8,
     pub kind: u8,
     pub defined: bool,
@@ -195,10 +196,13 @@ impl<'e> Dynamic<'e> {
         let info = fields.byte();
         let _visibility = fields.byte();
         let section = fields.half();
+        let (address, size) =
+            early_address_and_size.unwrap_or_else(|| (fields.long(), fields.long()));
         Symbol {
             index,
             name_at: self.string_at(name.into()),
-            address: early_address_and_size.map_or_else(|| fields.long(), |early| early.0),
+            address,
+            size,
             binding: info >> 4,
             kind: info & 0xf,
             defined: section != SHN_UNDEF,
@@ -260,7 +264,32 @@ impl<'e> Dynamic<'e> {
 
 /// Whether a mangled name is that of a static of the C++ library, which means its own to be shared.
 pub fn is_standard_cxx(name: &[u8]) -> bool {
-    ["_ZSt", "_ZNSt", "_ZZNSt", "_ZGVNSt", "_ZGVZNSt"]
-        .iter()
-        .any(|start| name.starts_with(start.as_bytes()))
+    // A guard, a function's local, a nested name and a `const` method each put letters in front.
+    let Some(mut rest) = name.strip_prefix(b"_Z") else {
+        return false;
+    };
+    for lead in [&b"GV"[..], b"Z", b"N", b"K"] {
+        rest = rest.strip_prefix(lead).unwrap_or(rest);
+    }
+    rest.starts_with(b"St") || rest.starts_with(b"9__gnu_cxx")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_the_statics_of_the_cxx_library_are_standard() {
+        for (name, is_standard) in [
+            ("_ZSt19piecewise_construct", true),
+            ("_ZZNSt19_Sp_make_shared_tag5_S_tiEvE5__tag", true),
+            ("_ZGVZNKSt8__detail11_AnyMatcherIcEclEcE5__nul", true),
+            ("_ZZN6Config3theEvE3one", false),
+            ("_ZN5Stats5countE", false),
+        ] {
+            assert_eq!(
+                super::is_standard_cxx(name.as_bytes()),
+                is_standard,
+                "{name}"
+            );
+        }
+    }
 }

@@ -34,3 +34,7 @@ fn is_early_version(text: &[u8]) -> bool {
 
 /// Why such a musl cannot load a library that has `DT_RELR`.
 pub const NO_PACKED_RELOCATIONS: &str = "has packed relocations (DT_RELR), which this C library lacks: link it without -z pack-relative-relocs";
+
+/// musl knows a needed library only by the file that its own search finds, and never by a `DT_SONAME`.
+pub const NO_VERIFIED_LIBRARIES: &str =
+    "musl cannot run a verified copy of it: link it into the add-on, or put it in /usr/lib";

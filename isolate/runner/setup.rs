@@ -54,7 +54,15 @@ fn confine_and_open<'a>(
     };
     let path = Path::new(setup.path)?;
     // SAFETY: the process is for nothing else.
-    unsafe { standalone::open((copy, &path), setup.name, &found, &confine) }
+    unsafe {
+        standalone::open(
+            (copy, &path),
+            setup.name,
+            setup.trusted_keys,
+            &found,
+            &confine,
+        )
+    }
 }
 
 /// The callbacks, and what the host compares with the file: the note, or the names in an `ext_entry`.

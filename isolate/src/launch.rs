@@ -49,6 +49,7 @@ impl Process {
         let section = addon.section(config);
         let program = program(config)?;
         let limits = section.limits()?;
+        let trusted_keys = section.key_lines()?;
         let copy = addon.copy.get().ok_or_else(|| {
             error!(
                 System,
@@ -80,6 +81,7 @@ impl Process {
         let setup = Setup {
             name: (!addon.is_ext_entry).then(|| addon.name()),
             path: addon.path.as_str(),
+            trusted_keys: &trusted_keys,
             user: section.user(),
             memory: limits.memory,
             network: limits.network,

@@ -13,7 +13,7 @@ const MAX_LENT: usize = 256;
 /// Names no object.
 const STALE: u64 = u64::MAX;
 
-/// The objects that a runner may use for a while.
+/// The objects that a runner may name for a while. What it may do with them is for its grants to say.
 #[derive(Default)]
 pub(crate) struct Loans {
     lent: RefCell<heapless::Deque<u64, MAX_LENT>>,
@@ -68,10 +68,10 @@ impl<'a> Policy<'a> {
                 .may_add(owner)
                 .and(self.may_use_topic("hear", &SUBSCRIBE, pattern)),
             Request::Emit { topic, .. } => self.may_use_topic("emit", &EMIT, topic),
+            Request::Release { object } => self.may_release(object),
             Request::Log { .. }
             | Request::Query { .. }
             | Request::Access { .. }
-            | Request::Release { .. }
             | Request::Cancel { .. }
             | Request::Expect { .. }
             | Request::Fetch { .. } => Ok(()),
@@ -124,7 +124,7 @@ impl<'a> Policy<'a> {
         let is_known = match self.caller.relation_to(handle) {
             ObjectRelation::Own => true,
             _ if self.loans.has(handle) => true,
-            ObjectRelation::Instance { module, name } => self.may_know(module, name),
+            ObjectRelation::Instance { name, .. } => self.may_know(name),
             ObjectRelation::Foreign => false,
         };
         if is_known { handle } else { STALE }
@@ -149,7 +149,7 @@ impl<'a> Policy<'a> {
 
     /// `name` is of a function, method or class of `module`.
     fn may_call(self, module: &str, name: &str) -> Result<(), Error> {
-        match self.caller.depends_on(module) {
+        match module == self.caller.name() {
             true => Ok(()),
             false => self.require("call", &CALL, name),
         }
@@ -157,15 +157,15 @@ impl<'a> Policy<'a> {
 
     /// The add-on learns nothing of what it may not call, not even whether that exists.
     fn may_reach(self, target: Target<'_>) -> Result<(), Error> {
-        if let Target::Method { object, .. } = target
-            && (self.loans.has(object.bits())
-                || matches!(self.caller.relation_to(object.bits()), ObjectRelation::Own))
-        {
-            return Ok(());
-        }
-        let judged = self
-            .caller
-            .resolve(target, |module, name| self.may_call(module, name));
+        let judged = self.caller.resolve(target, |module, name| {
+            // A method of an object is `MODULE.CLASS.METHOD`, which the class's grant covers.
+            let class = name.rsplit_once('.').map_or(name, |(class, _)| class);
+            let is_of_class = matches!(target, Target::Method { .. }) && class.contains('.');
+            match is_of_class && self.patterns(&CALL).any(|given| given == class) {
+                true => Ok(()),
+                false => self.may_call(module, name),
+            }
+        });
         judged.unwrap_or_else(|error| match target {
             Target::Named { name } => self.may_call(cut(name, b'.').0, name).and(Err(error)),
             _ => Err(error),
@@ -173,10 +173,20 @@ impl<'a> Policy<'a> {
     }
 
     /// Whether the add-on may call any method of another module's instance.
-    fn may_know(self, module: &str, instance: &str) -> bool {
-        let covers =
-            |pattern: &str| cut(pattern, b'.').0 == instance || topic_matches(pattern, instance);
-        self.caller.depends_on(module) || self.patterns(&CALL).any(covers)
+    fn may_know(self, instance: &str) -> bool {
+        self.patterns(&CALL)
+            .any(|pattern| Pattern::reaches(pattern, instance))
+    }
+
+    /// The registry itself refuses a handle that is stale, or an instance's.
+    fn may_release(self, object: Handle) -> Result<(), Error> {
+        match self.caller.relation_to(object.bits()) {
+            ObjectRelation::Foreign if object.bits() != STALE => Err(error!(
+                Denied,
+                "may not release an object that it does not hold"
+            )),
+            _ => Ok(()),
+        }
     }
 
     fn may_find_instance(self, name: &str) -> Result<(), Error> {
@@ -184,7 +194,7 @@ impl<'a> Policy<'a> {
         let found = self.caller.serve_own(request, None, &mut Out::new(&mut []));
         match found.map(handle_in) {
             Ok(Some(handle)) if self.translate(handle.bits()) == handle.bits() => Ok(()),
-            Err(error) if self.may_know("", name) => Err(error),
+            Err(error) if self.may_know(name) => Err(error),
             _ => Err(error!(
                 Denied,
                 "may not use {name}: add call = {name}.* to [isolate:{}]",

@@ -14,6 +14,8 @@ pub struct Setup<'a> {
     /// `None` for an `ext_entry` add-on.
     pub name: Option<&'a str>,
     pub path: &'a str,
+    /// One a line. With any, its private libraries need signatures.
+    pub trusted_keys: &'a str,
     /// Empty for the host's.
     pub user: &'a str,
     /// Zero is no limit.
@@ -22,7 +24,7 @@ pub struct Setup<'a> {
     pub confine: bool,
 }
 
-wire!(struct Setup<'a> { name, path, user, memory, network, confine });
+wire!(struct Setup<'a> { name, path, trusted_keys, user, memory, network, confine });
 
 /// A file or folder that the add-on may read.
 pub struct Grant<'a> {

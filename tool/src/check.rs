@@ -5,10 +5,13 @@ use crate::links::Linker;
 use crate::object::Object;
 use crate::output::{Result, emit, read};
 use crate::root::Root;
+use modreg::keys::AddonName;
 use modreg::text::{cut, file_stem};
 use modreg::{
-    Candidate, Code, Entry, Error, Opening, Parts, Query, Registry, Relation, Source, State, error,
+    Candidate, Code, Entry, Error, Opening, Parts, Query, Registry, Relation, Restriction, Source,
+    State, error,
 };
+use modreg_dynload::isolation::Section;
 use modreg_dynload::{Loader, keys, read_config_in};
 use modreg_elf::Libc;
 use modreg_linux::sys::Files;
@@ -46,9 +49,29 @@ pub struct Options {
 struct Offline<'a> {
     loader: Loader<'a, 1024>,
     root: &'a Root,
+    files: Files<'a>,
+    libc: Option<Libc>,
     linker: RefCell<Linker<'a>>,
     /// A module fails with its first problem of linking. These are the others.
     further: RefCell<Vec<String>>,
+}
+
+impl Offline<'_> {
+    /// Holds a private library against its signature, if its add-on needs one.
+    fn verify_library(&self, section: Section<'_>, path: &str) -> std::result::Result<(), Error> {
+        let mut keys = section.trusted_keys();
+        if keys.clone().next().is_none() {
+            Ok(())
+        } else if self.libc == Some(Libc::Musl) {
+            Err(error!(
+                Unsupported,
+                "{}",
+                modreg_elf::musl::NO_VERIFIED_LIBRARIES
+            ))
+        } else {
+            modreg_dynload::verify_signature(self.files, &mut keys, path, &self.files.open(path)?)
+        }
+    }
 }
 
 #[allow(unsafe_code)]
@@ -56,6 +79,10 @@ struct Offline<'a> {
 unsafe impl Source for Offline<'_> {
     fn find<'r>(&self, query: Query<'r>) -> std::result::Result<Option<Candidate<'r>>, Error> {
         self.loader.find(query)
+    }
+
+    fn restriction(&self, token: u16) -> Option<Restriction> {
+        self.loader.restriction(token)
     }
 
     fn open(&self, opening: Opening<'_>) -> std::result::Result<Code, Error> {
@@ -74,7 +101,21 @@ unsafe impl Source for Offline<'_> {
             .config
             .values(&keys::SHARED_SYMBOLS)
             .any(|other| other == "*" || other.eq_ignore_ascii_case(name));
-        let mut problems = self.linker.borrow_mut().link(object, shared).into_iter();
+        let section = Section {
+            config: opening.config,
+            addon: opening
+                .name
+                .map_or(AddonName::of_path(opening.origin), AddonName::of_module),
+        };
+        let linked = match self.loader.is_isolated(opening.token) {
+            true => self.linker.borrow_mut().link_apart(object),
+            false => self.linker.borrow_mut().link(object, shared),
+        };
+        let unverified = linked.private.iter().filter_map(|path| {
+            let error = self.verify_library(section, path).err()?;
+            Some(format!("its library {path}: {error}"))
+        });
+        let mut problems = unverified.chain(linked.problems);
         let first = problems.next();
         self.further
             .borrow_mut()
@@ -133,6 +174,8 @@ pub fn run(options: &Options, json: bool) -> Result<bool> {
     let source = Offline {
         loader: Loader::offline(declared.machine, files),
         root: &root,
+        files,
+        libc: declared.machine.libc,
         linker: linker.into(),
         further: RefCell::default(),
     };
@@ -165,6 +208,9 @@ pub fn run(options: &Options, json: bool) -> Result<bool> {
         .modules()
         .filter(|module| !module.fallback().is_empty())
         .for_each(|module| note(&module.fallback()));
+    for denial in registry.modules().flat_map(|module| module.denials()) {
+        note(&denial);
+    }
     if loads_addons {
         modreg_dynload::check_keys(files, registry.config(), &mut |error| note(error));
         let beside = format!(

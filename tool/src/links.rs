@@ -25,6 +25,22 @@ const MUSL_NAMES: [&str; 6] = [
 /// A file, with the run paths that it has from those that led to it.
 type Seeker = (Rc<Object>, Vec<String>);
 
+/// A file that is in the process because of an add-on.
+struct Brought {
+    object: Rc<Object>,
+    /// The add-on's path.
+    owner: String,
+    /// `shared_symbols` names the add-on.
+    is_lent: bool,
+}
+
+/// What came of linking one file.
+pub struct Linked {
+    pub problems: Vec<String>,
+    /// The paths of the libraries that come with the file.
+    pub private: Vec<String>,
+}
+
 pub struct Linker<'r> {
     root: &'r Root,
     device: Machine,
@@ -33,7 +49,10 @@ pub struct Linker<'r> {
     loaded: BTreeMap<String, Rc<Object>>,
     /// What every library can take symbols from, starting with the program.
     global: Vec<Rc<Object>>,
-    addons: Vec<Rc<Object>>,
+    /// What the program itself has loaded, with which a runner starts too.
+    of_program: BTreeMap<String, Rc<Object>>,
+    /// Each add-on in the host's process, and each private library of theirs.
+    brought: Vec<Brought>,
     static_tls: u64,
     /// What loads, and is likely not what was meant.
     pub warnings: Vec<String>,
@@ -61,7 +80,8 @@ impl<'r> Linker<'r> {
             dirs: Vec::new(),
             loaded: BTreeMap::new(),
             global: Vec::new(),
-            addons: Vec::new(),
+            of_program: BTreeMap::new(),
+            brought: Vec::new(),
             static_tls: 0,
             warnings: Vec::new(),
         };
@@ -79,7 +99,8 @@ impl<'r> Linker<'r> {
             Some(object) => _ = linker.loaded.insert(name.into(), object),
             None => problems.push(format!("its interpreter {interpreter} is missing")),
         }
-        problems.extend(linker.link(program, true));
+        problems.extend(linker.link(program, true).problems);
+        linker.of_program = linker.loaded.clone();
         (linker, problems)
     }
 
@@ -144,7 +165,21 @@ impl<'r> Linker<'r> {
         }
     }
 
-    fn find(&mut self, name: &str, (user, inherited): &Seeker) -> Option<Rc<Object>> {
+    /// Whether a library lies outside the system's own folders.
+    fn is_private(&self, library: &Object) -> bool {
+        let own = self.root.resolve(folder(&library.path));
+        let system = self.dirs.iter().map(String::as_str);
+        !system
+            .chain(modreg_dynload::system::FOLDERS)
+            .any(|dir| self.root.resolve(dir) == own)
+    }
+
+    fn find(
+        &mut self,
+        name: &str,
+        (user, inherited): &Seeker,
+        problems: &mut Vec<String>,
+    ) -> Option<Rc<Object>> {
         let is_libc = self.is_musl() && MUSL_NAMES.iter().any(|start| name.starts_with(start));
         let inherits = self.is_musl() || user.is_inherited || user.run_path.is_empty();
         let mut places = user
@@ -165,13 +200,24 @@ impl<'r> Linker<'r> {
             .iter()
             .map(|dir| format!("{dir}/{name}"))
             .find(|path| self.root.has(path));
-        if let Some(own) =
-            own.filter(|own| self.root.resolve(own) != self.root.resolve(&known.path))
-        {
-            self.warnings.push(format!(
-                "{}: gets {}, and not its own {own}: give each a name of its own",
+        let is_known = |brought: &&Brought| Rc::ptr_eq(&brought.object, known);
+        match (own, self.brought.iter().find(is_known)) {
+            (Some(own), _) if self.root.resolve(&own) == self.root.resolve(&known.path) => {}
+            (Some(own), Some(Brought { owner, .. })) => problems.push(format!(
+                "would get the {name} that came with {owner}, and not its own {own}: isolate either, or give each library a name of its own"
+            )),
+            (Some(own), None) => self.warnings.push(format!(
+                "{}: gets {}, and not its own {own}: give it a name of its own",
                 user.path, known.path
-            ));
+            )),
+            (None, Some(Brought { owner, is_lent: false, .. }))
+                if !places.any(|dir| self.root.resolve(dir) == self.root.resolve(folder(&known.path))) =>
+            {
+                problems.push(format!(
+                    "would get the {name} that came with {owner}: isolate either, or name that in shared_symbols"
+                ))
+            }
+            (None, _) => {}
         }
         Some(known.clone())
     }
@@ -190,7 +236,7 @@ impl<'r> Linker<'r> {
             let user = &seeker.0;
             let subject = subject(&scope, &seeker.0);
             for name in &user.needed {
-                let Some(library) = self.find(name, &seeker) else {
+                let Some(library) = self.find(name, &seeker, problems) else {
                     problems.push(format!(
                         "{subject}needs the shared library {name}, which is missing"
                     ));
@@ -264,22 +310,38 @@ impl<'r> Linker<'r> {
         None
     }
 
-    fn warn_of_shared_statics(&mut self, object: &Object) {
-        let is_own = |name: &&String| !modreg_elf::is_standard_cxx(name.as_bytes());
-        for other in self
-            .addons
-            .iter()
-            .filter(|_| self.device.libc == Some(Libc::Glibc))
-        {
-            self.warnings.extend(object.statics.intersection(&other.statics).find(is_own).map(|name| {
-                format!("{}: shares the C++ static {name} with {}: build both with -fvisibility=hidden -fno-gnu-unique", object.path, other.path)
-            }));
-        }
+    /// The problem with a file whose C++ static glibc would make one with another add-on's.
+    fn shared_static(&self, object: &Object) -> Option<String> {
+        let is_glibc = self.device.libc == Some(Libc::Glibc);
+        let mut others = self.brought.iter().filter(|it| is_glibc && !it.is_lent);
+        others.find_map(|other| {
+            let (name, _) = object.statics.iter().find(|(name, constant)| {
+                let theirs = other.object.statics.get(*name);
+                theirs.is_some_and(|theirs| constant.is_none() || theirs != *constant)
+                    && !modreg_elf::is_standard_cxx(name.as_bytes())
+            })?;
+            Some(format!(
+                "would share the C++ static {name} with {}: isolate it, build it with -fvisibility=hidden -fno-gnu-unique, or name that in shared_symbols",
+                other.owner
+            ))
+        })
+    }
+
+    /// Links an isolated add-on, which has a process to itself.
+    pub fn link_apart(&mut self, file: Object) -> Linked {
+        let loaded = std::mem::replace(&mut self.loaded, self.of_program.clone());
+        let brought = std::mem::take(&mut self.brought);
+        let static_tls = std::mem::take(&mut self.static_tls);
+        let linked = self.link(file, false);
+        self.loaded = loaded;
+        self.brought = brought;
+        self.static_tls = static_tls;
+        linked
     }
 
     /// Links one file with all that it needs, and gives what is wrong. The first is the program. An
     /// add-on whose symbols are shared is bound lazily.
-    pub fn link(&mut self, file: Object, is_global: bool) -> Vec<String> {
+    pub fn link(&mut self, file: Object, is_global: bool) -> Linked {
         let is_program = self.global.is_empty();
         let mut problems = Vec::new();
         let earlier: Vec<_> = self.loaded.values().cloned().collect();
@@ -310,13 +372,26 @@ impl<'r> Linker<'r> {
                     .map(|refusal| format!("{subject}{refusal}")),
             );
         }
-        if !is_program {
-            self.warn_of_shared_statics(&scope[0]);
-            self.addons.push(scope[0].clone());
+        let private = scope[1..].iter().filter(|it| self.is_private(it));
+        let private: Vec<_> = private.filter(|_| !is_program).cloned().collect();
+        let new = scope[..1].iter().chain(&private);
+        let new: Vec<_> = new.filter(|it| !is_program && !has(&earlier, it)).collect();
+        for object in &new {
+            let subject = subject(&scope, object);
+            problems.extend(
+                self.shared_static(object)
+                    .map(|it| format!("{subject}{it}")),
+            );
         }
+        self.brought.extend(new.into_iter().map(|object| Brought {
+            object: object.clone(),
+            owner: scope[0].path.clone(),
+            is_lent: is_global,
+        }));
+        let private = private.iter().map(|it| it.path.clone()).collect();
         if is_global {
             self.global.extend(scope);
         }
-        problems
+        Linked { problems, private }
     }
 }

@@ -3,7 +3,7 @@
 use modreg::text::folder;
 use modreg_elf::names::*;
 use modreg_elf::{Dynamic, Elf, Machine, WithOrigin, musl};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// The offsets of the fields of `Verdef`, `Verneed` and `Vernaux`, which are the same in both classes.
 const VD_AUX: u64 = 12;
@@ -35,8 +35,9 @@ pub struct Object {
     /// The run path is a `DT_RPATH`.
     pub is_inherited: bool,
     pub defined: BTreeSet<String>,
-    /// The writable `STB_GNU_UNIQUE` symbols: C++ statics, of which glibc keeps one for the process.
-    pub statics: BTreeSet<String>,
+    /// The `STB_GNU_UNIQUE` symbols: C++ statics, of which glibc keeps one for the process. Each that
+    /// is constant has its first bytes.
+    pub statics: BTreeMap<String, Option<Vec<u8>>>,
     pub imports: Vec<Import>,
     pub versions: BTreeSet<String>,
     /// A library, and a version that it must have.
@@ -120,14 +121,18 @@ impl Object {
         let mut own = BTreeSet::from([0]);
         for symbol in dynamic.symbols() {
             let name = || string(elf, symbol.name_at);
-            let is_writable = || {
-                elf.holder(symbol.address, 1)
-                    .is_some_and(|load| load.allows(PF_W))
+            let constant = || {
+                let holder = elf.holder(symbol.address, 1);
+                holder.filter(|load| !load.allows(PF_W) && symbol.kind != STT_TLS)?;
+                let mut bytes = vec![0; symbol.size.min(MAX_STRING as u64) as usize];
+                elf.bytes
+                    .read(elf.offset_of(symbol.address, 1)?, &mut bytes)?;
+                Some(bytes)
             };
             own.extend(symbol.defined.then_some(symbol.index));
-            self.statics.extend(
-                (symbol.defined && symbol.binding == STB_GNU_UNIQUE && is_writable()).then(name),
-            );
+            if symbol.defined && symbol.binding == STB_GNU_UNIQUE {
+                self.statics.insert(name(), constant());
+            }
             match (symbol.defined, symbol.binding) {
                 (_, STB_LOCAL) | (false, STB_WEAK) => {}
                 (true, _) => _ = self.defined.insert(name()),

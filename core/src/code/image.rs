@@ -6,7 +6,7 @@
 
 use super::backend::{BackendRef, Capabilities, Handlers};
 use super::entry::{self, Entry, Unindexed};
-use super::source::{Candidate, Code, Opening, Source};
+use super::source::{Candidate, Code, Opening, Restriction, Source};
 use crate::declare::abi::Handler;
 use crate::declare::dependency::Dependency;
 use crate::declare::index::Writer;
@@ -43,6 +43,7 @@ struct AddonFile {
     position: Position,
     /// The file has no note, so the source writes one.
     has_alias: bool,
+    restriction: Option<Restriction>,
     /// Set while the file is open as [`Code::Adapted`].
     adapter: Cell<Option<Adapter>>,
     may_unmap: Cell<bool>,
@@ -203,6 +204,7 @@ impl Image {
         let requires = Lossy(&found.requires);
         let length = |text: &dyn Display| print(&mut [], text).try_into().unwrap_or(u16::MAX);
         let file = AddonFile {
+            restriction: source.restriction(found.token),
             source,
             token: Cell::new(Some(found.token)),
             position,
@@ -322,11 +324,44 @@ impl Image {
         self.origin().map_or("built-in", Origin::path)
     }
 
-    pub(crate) fn named(&self) -> AddonName<'_> {
+    /// Only an add-on without a note of its own goes by its path.
+    fn named(&self) -> AddonName<'_> {
         AddonName {
-            module: self.name(),
-            path: self.origin().map_or("", Origin::path),
+            module: self.file_name(),
+            path: self.alias().map_or("", |_| self.place()),
         }
+    }
+
+    /// Whether a name or a path in the configuration means this module.
+    pub(crate) fn is_meant_by(&self, given: &str) -> bool {
+        let request = self.origin().map(Origin::requested_as);
+        self.named().is(given) || request == Some(given)
+    }
+
+    fn restriction(&self) -> Option<Restriction> {
+        linked::RESTRICTIONS.guard(self.origin())?.file.restriction
+    }
+
+    /// See [`Restriction::untrusted`].
+    pub(crate) fn is_untrusted(&self) -> bool {
+        self.restriction().is_some_and(|it| it.is_untrusted)
+    }
+
+    /// Why this image may not have the module `name` loaded, if it may not.
+    #[inline(always)]
+    pub(crate) fn denial_of(&self, config: Config<'_>, name: &str) -> Option<Error> {
+        let restriction = self.restriction()?;
+        let mut declared = self.note().dependencies();
+        if !restriction.is_untrusted && declared.any(|need| need.is_required() && need.name == name)
+        {
+            return None;
+        }
+        (restriction.check)(config, self.named(), name).err()
+    }
+
+    /// Whether this image's dependency on `name` does no more than order the start.
+    pub(crate) fn only_follows(&self, config: Config<'_>, name: &str) -> bool {
+        self.is_untrusted() && self.denial_of(config, name).is_some()
     }
 
     pub(crate) fn is_addon(&self) -> bool {

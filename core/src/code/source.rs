@@ -5,9 +5,11 @@
 
 use super::backend::BackendRef;
 use crate::declare::abi::RawEntry;
+use crate::declare::key::AddonName;
 use crate::engine::tables::config::Config;
 use crate::engine::tables::host_keys::HostKeys;
 use crate::error::Error;
+use crate::linked;
 use crate::memory::block::Buffer;
 
 /// What the registry is looking for.
@@ -68,6 +70,37 @@ pub struct Candidate<'r> {
     pub requires: Buffer<'r>,
 }
 
+/// Refuses an add-on's dependency on the module of this name, unless the configuration allows it.
+type DependencyCheck = fn(Config<'_>, AddonName<'_>, &str) -> Result<(), Error>;
+
+/// How far the registry doubts what an add-on declares.
+#[derive(Clone, Copy)]
+pub struct Restriction {
+    pub(crate) is_untrusted: bool,
+    pub(crate) check: DependencyCheck,
+}
+
+impl Restriction {
+    /// The add-on's conflicts bind only itself. A dependency that `check` refuses orders the start,
+    /// but neither loads a module nor keeps one from changing.
+    pub fn untrusted(check: DependencyCheck) -> Self {
+        Self::new(true, check)
+    }
+
+    /// The note is trusted. A name in [`Candidate::requires`] that `check` refuses loads no module.
+    pub fn untrusted_requires(check: DependencyCheck) -> Self {
+        Self::new(false, check)
+    }
+
+    fn new(is_untrusted: bool, check: DependencyCheck) -> Self {
+        linked::RESTRICTIONS.set();
+        Self {
+            is_untrusted,
+            check,
+        }
+    }
+}
+
 /// The code of an opened add-on.
 #[non_exhaustive]
 pub enum Code {
@@ -95,6 +128,11 @@ pub unsafe trait Source {
     /// Reads and checks one candidate. `None` means that there are no more; if there was not even a
     /// first, give an error of the kind `NotFound` that says where you looked.
     fn find<'r>(&self, query: Query<'r>) -> Result<Option<Candidate<'r>>, Error>;
+
+    /// The restriction on the candidate that [`Source::find`] has just given, if there is one.
+    fn restriction(&self, _token: u16) -> Option<Restriction> {
+        None
+    }
 
     /// Makes a candidate's code runnable.
     fn open(&self, opening: Opening<'_>) -> Result<Code, Error>;

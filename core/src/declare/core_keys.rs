@@ -17,7 +17,7 @@ crate::host_keys! {
     /// The instance that takes the log. `logger = log.syslog` makes one, called `logger`.
     LOGGER: Text = Key::new("logger", Place::Anywhere);
     /// The lowest version of an add-on that may be loaded: `NAME VERSION`.
-    MIN_VERSION: NameAndVersion = Key::new("min_version", Place::Anywhere).repeated();
+    MIN_VERSION: NameAndVersion = Key::new("min_version", Place::Anywhere).repeated().restricting();
     /// Seconds that modules have to finish their work before they are stopped.
     STOP_TIMEOUT: Seconds = Key::new("stop_timeout", Place::Top).default("30");
 }

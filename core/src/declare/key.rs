@@ -65,6 +65,8 @@ pub struct Info {
     pub default: &'static str,
     /// Whether every value counts, and not only the last.
     pub repeats: bool,
+    /// Whether it takes rights away, so that a mistyped line must not be passed over.
+    pub restricts: bool,
     /// Whether it heads sections.
     pub heads: Heads,
     /// The syntax of its type.
@@ -105,6 +107,7 @@ impl<T: Type> Key<T> {
             place,
             default: "",
             repeats: false,
+            restricts: false,
             heads: Heads::Nothing,
             syntax: &Syntax {
                 accepts: |text| T::parse(text).is_some(),
@@ -127,6 +130,12 @@ impl<T: Type> Key<T> {
     /// Makes every value count.
     pub const fn repeated(mut self) -> Self {
         self.info.repeats = true;
+        self
+    }
+
+    /// Says that it takes rights away.
+    pub const fn restricting(mut self) -> Self {
+        self.info.restricts = true;
         self
     }
 
@@ -271,28 +280,45 @@ impl Type for Size {
     }
 }
 
-/// An add-on, by the two things that a configuration can call it.
+/// An add-on, as a configuration can call it.
 #[derive(Clone, Copy)]
 pub struct AddonName<'a> {
     /// Its module's name, or empty if that is not known.
     pub module: &'a str,
-    /// Its file's path.
+    /// Its file's path, if that stands in for a name. Otherwise empty.
     pub path: &'a str,
 }
 
 impl<'a> AddonName<'a> {
+    /// An add-on that declares this name.
+    pub fn of_module(module: &'a str) -> Self {
+        Self { module, path: "" }
+    }
+
     /// An add-on whose module's name is not known.
     pub fn of_path(path: &'a str) -> Self {
         Self { module: "", path }
     }
 
-    /// Whether a name or a path in the configuration means this add-on.
+    /// The names that a request spells: `fan` only itself, and `/lib/libfan-1.2.so` both `libfan` and `fan`.
+    pub fn spelt_by(request: &str) -> [&str; 2] {
+        let stem = file_stem(request);
+        let mut pairs = stem.as_bytes().windows(2);
+        let version = pairs.position(|pair| matches!(pair, [b'-' | b'.', b'0'..=b'9']));
+        let name = file_stem(version.and_then(|at| stem.get(..at)).unwrap_or(stem));
+        let short = name
+            .strip_prefix("lib")
+            .filter(|_| name.len() < request.len());
+        [name, short.unwrap_or(name)]
+    }
+
+    /// Whether a name or a path in the configuration spells this add-on's name.
+    #[inline(never)]
     pub fn is(self, given: &str) -> bool {
-        let given = file_stem(given);
-        let own = file_stem(self.path);
-        [Some(self.module), Some(own), own.strip_prefix("lib")]
-            .into_iter()
-            .flatten()
-            .any(|name| same(name, given))
+        let [long, short] = Self::spelt_by(given);
+        let [own_long, own_short] = Self::spelt_by(self.path);
+        [self.module, own_long, own_short]
+            .iter()
+            .any(|own| !own.is_empty() && (same(own, long) || same(own, short)))
     }
 }

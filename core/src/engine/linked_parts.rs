@@ -40,7 +40,7 @@ pub(crate) const OBJECTS: ObjectsPart<Thread> = ObjectsPart {
 };
 
 pub(crate) const ADDONS: AddonsPart<Thread> = AddonsPart {
-    require: stage::require,
+    dependency: stage::dependency,
     gather: stage::gather,
     refresh: stage::refresh,
     open: open::module,

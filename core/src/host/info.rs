@@ -5,7 +5,7 @@ use super::registry::Registry;
 use crate::declare::abi;
 use crate::declare::arguments::Checked;
 use crate::declare::assignment::Assignment;
-use crate::declare::dependency::Dependency;
+use crate::declare::dependency::{Dependency, Relation};
 use crate::declare::note::{ClassInfo, Note};
 use crate::declare::out::Out;
 use crate::declare::record::Hook;
@@ -18,6 +18,7 @@ use crate::engine::run::{call, lookup, overrides};
 use crate::engine::tables::modules::Module;
 use crate::engine::tables::objects::Phase;
 use crate::error::Error;
+use crate::fault::fault;
 use crate::text::{cut, file_stem, pieces, same};
 
 /// One module of a registry.
@@ -79,6 +80,20 @@ impl<'r> ModuleInfo<'r> {
     /// Its dependencies, with those of its `.deps` file.
     pub fn dependencies(&self) -> impl Iterator<Item = Dependency<'r>> + use<'r> {
         self.module.image().dependencies()
+    }
+
+    /// For an add-on that is not trusted, why each of its dependencies that the configuration does
+    /// not allow is of no use to it.
+    pub fn denials(&self) -> impl Iterator<Item = Error> + use<'r> {
+        let image = self.module.image();
+        let config = self.thread.config();
+        image
+            .dependencies()
+            .filter(|need| image.is_untrusted() && need.relation != Relation::Conflicts)
+            .filter_map(move |need| {
+                let lead = fault!(Needs, image.name(), need.name);
+                Some(image.denial_of(config, need.name)?.within(&lead))
+            })
     }
 
     /// The overrides of its functions, outermost first: the function, the owner and the override.

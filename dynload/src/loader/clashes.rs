@@ -1,9 +1,9 @@
 //! Symbols that the dynamic loader would bind to another add-on's code or data, without a word.
 
-use super::library::Library;
+use super::library::{self, Library};
 use super::table::{File, Row};
+use super::{owners, system};
 use core::ffi::CStr;
-use core::fmt::Display;
 use modreg::text::Lossy;
 use modreg::{Error, error};
 use modreg_elf::names::{PF_W, STB_GNU_UNIQUE, STB_LOCAL, STT_NOTYPE, STT_TLS};
@@ -30,12 +30,10 @@ pub(super) fn check_no_unique(dynamic: &Dynamic<'_>) -> Result<(), Error> {
 fn find<T>(
     dynamic: &Dynamic<'_>,
     is_wanted: &dyn Fn(&Symbol) -> bool,
-    look: &dyn Fn(&CStr) -> Option<T>,
+    look: &dyn Fn(&Symbol, &CStr) -> Option<T>,
 ) -> Option<T> {
     let exported = |symbol: &Symbol| {
-        symbol.defined
-            && symbol.binding != STB_LOCAL
-            && ![STT_NOTYPE, STT_TLS].contains(&symbol.kind)
+        symbol.defined && symbol.binding != STB_LOCAL && symbol.kind != STT_NOTYPE
     };
     dynamic
         .symbols()
@@ -44,7 +42,7 @@ fn find<T>(
         .find_map(|symbol| {
             let mut name = [0; MAX_SYMBOL];
             dynamic.elf.string(symbol.name_at, &mut name);
-            look(CStr::from_bytes_until_nul(&name).ok()?)
+            look(&symbol, CStr::from_bytes_until_nul(&name).ok()?)
         })
 }
 
@@ -63,7 +61,7 @@ pub(super) fn check_not_shadowed(
     if older().next().is_none() {
         return Ok(());
     }
-    let shadowed = find(dynamic, &|_| true, &|name| {
+    let shadowed = find(dynamic, &|symbol| symbol.kind != STT_TLS, &|_, name| {
         // These are reached through the library's own handle, and never by a search.
         let is_entry = matches!(name.to_bytes(), b"get_ext_entry" | b"_init" | b"_fini")
             || name.to_bytes().starts_with(b"modreg_module_");
@@ -75,38 +73,58 @@ pub(super) fn check_not_shadowed(
     shadowed.map_or(Ok(()), Err)
 }
 
-/// Warns of a C++ static that glibc makes one object for this add-on and another.
-pub(super) fn warn_of_shared_statics(
+/// Whether the file gives a symbol the bytes that lie at `address` of `library`, as far as a page shows.
+fn has_same_bytes(
+    dynamic: &Dynamic<'_>,
+    symbol: &Symbol,
+    library: Library,
+    address: usize,
+) -> bool {
+    let mut bytes = [0; 4096];
+    let bytes = &mut bytes[..symbol.size.min(4096) as usize];
+    let elf = dynamic.elf;
+    elf.offset_of(symbol.address, 1)
+        .and_then(|offset| elf.bytes.read(offset, bytes))
+        .is_some_and(|()| library.holds(address.wrapping_sub(library.bias()), bytes))
+}
+
+/// Refuses a file with a C++ static that glibc would make one object with another add-on's. `lends`
+/// says which add-ons are meant to share theirs.
+pub(super) fn check_own_statics(
     dynamic: &Dynamic<'_>,
     rows: &[Row],
-    warn: &dyn Fn(&dyn Display),
-) {
-    let is_variable = |symbol: &Symbol| {
-        symbol.binding == STB_GNU_UNIQUE
-            && dynamic
-                .elf
-                .holder(symbol.address, 1)
-                .is_some_and(|load| load.allows(PF_W))
-    };
-    find(dynamic, &is_variable, &|name| {
-        let is_standard = modreg_elf::is_standard_cxx(name.to_bytes());
+    lends: &dyn Fn(&str) -> bool,
+) -> Result<(), Error> {
+    let is_unique = |symbol: &Symbol| cfg!(target_env = "gnu") && symbol.binding == STB_GNU_UNIQUE;
+    let shared = find(dynamic, &is_unique, &|symbol, name| {
+        let is_local_to_threads = symbol.kind == STT_TLS;
+        let holder = dynamic.elf.holder(symbol.address, 1);
+        let is_constant = !is_local_to_threads && holder.is_some_and(|load| !load.allows(PF_W));
         let has_it = |row: &&Row| {
-            row.mapping
-                .get()
-                .and_then(|mapping| mapping.library.symbol(name))
-                .is_some_and(|at| row.memory().contains(&at))
+            let Some(library) = row.mapping.get().map(|mapping| mapping.library) else {
+                return false;
+            };
+            library.symbol(name).is_some_and(|at| {
+                let is_in_its_library = || {
+                    owners::has_libraries(&row.file.get())
+                        && library::path_at(at).is_some_and(|path| !system::holds(&path))
+                };
+                (is_local_to_threads || row.memory().contains(&at) || is_in_its_library())
+                    && !(is_constant && has_same_bytes(dynamic, symbol, library, at))
+            })
         };
         let other = rows
             .iter()
-            .filter(|_| !is_standard && cfg!(target_env = "gnu"))
-            .find(has_it)?
-            .file
-            .get();
-        warn(&format_args!(
-            "shares the C++ static {} with {}: build both with -fvisibility=hidden -fno-gnu-unique",
-            Lossy(name.to_bytes()),
-            other.name()
-        ));
-        Some(())
+            .filter(|_| !modreg_elf::is_standard_cxx(name.to_bytes()))
+            .filter(has_it)
+            .map(|row| row.file.get())
+            .find(|other| !lends(other.name()))?;
+        let other = other.name();
+        Some(error!(
+            Invalid,
+            "would share the C++ static {} with {other}: isolate it, build it with -fvisibility=hidden -fno-gnu-unique, or add shared_symbols = {other}",
+            Lossy(name.to_bytes())
+        ))
     });
+    shared.map_or(Ok(()), Err)
 }

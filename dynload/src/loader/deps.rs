@@ -1,11 +1,12 @@
 //! `NAME.deps`: further required modules, one a line. Not part of the interface.
 #![allow(missing_docs)]
 
-use crate::keys::{DEPS_DIR, EXTENSION_DIR};
+use crate::keys::{DEPS_DIR, EXTENSION_DIR, ISOLATE};
+use modreg::keys::{AddonName, EXTENSION, REQUIRED};
 use modreg::text::{cut, folder, pieces, trim};
 use modreg::{Config, Error, error};
 use modreg_linux::config::{ini::each_line, installed};
-use modreg_linux::sys::{Files, Path};
+use modreg_linux::sys::{Fd, Files, Path};
 
 const MAX_FILE: usize = 65_536;
 
@@ -24,15 +25,38 @@ pub fn parse_line(line: &str) -> Result<&str, &'static str> {
     }
 }
 
+/// Takes a `.deps` file and its path. Gives the contents to read, and whether they are trusted.
+pub(crate) type Vouch<'v> = &'v dyn Fn(Fd, &str) -> Result<(Fd, bool), Error>;
+
+/// Refuses a name in a `.deps` file that is not trusted, unless the configuration has it too.
+pub(crate) fn check_named(
+    config: Config<'_>,
+    user: AddonName<'_>,
+    name: &str,
+) -> Result<(), Error> {
+    let mut named = config
+        .values(&EXTENSION)
+        .chain(config.values(&ISOLATE))
+        .chain(config.values(&REQUIRED));
+    match named.any(|given| AddonName::of_module(name).is(given)) {
+        true => Ok(()),
+        false => Err(error!(
+            Denied,
+            "{}.deps has no signature: sign it, or add extension = {name}", user.module
+        )),
+    }
+}
+
 /// Reads the first `name.deps` in `deps_dir`, or else beside `origin` or in `extension_dir`.
+/// Returns false if there is one, and it is not trusted.
 #[inline(never)]
 pub(crate) fn read(
     files: Files<'_>,
     config: Config<'_>,
-    name: &str,
-    origin: &str,
+    (name, origin): (&str, &str),
+    vouch: Vouch<'_>,
     names: &mut Names,
-) -> Result<(), Error> {
+) -> Result<bool, Error> {
     let own = folder(origin).strip_suffix('/').unwrap_or(".");
     let (first, rest) = config
         .given(&DEPS_DIR)
@@ -51,6 +75,7 @@ pub(crate) fn read(
         };
         file.regular(MAX_FILE)
             .map_err(|error| error.within(&path.as_str()))?;
+        let (file, is_trusted) = vouch(file, path.as_str())?;
         return each_line(
             &file,
             path.as_str(),
@@ -62,7 +87,8 @@ pub(crate) fn read(
                     .map_err(|_| error!(Invalid, "more than 1024 bytes of names")),
                 Err(cause) => Err(error!(Invalid, "{}", cause)),
             },
-        );
+        )
+        .map(|()| is_trusted);
     }
-    Ok(())
+    Ok(true)
 }

@@ -146,10 +146,17 @@ fn note<'r, 'a>(
     Ok(note)
 }
 
+/// The fixed fields of a note, with no flags, and then an empty block each of shared and local state.
+const WORDS: [u32; 8] = [16, abi::VERSION, 0, 2, 0, 1, 0, 1];
+
+/// The module's name in a note that [`describe`] wrote.
+pub(super) fn name_in(note: &[u8]) -> &str {
+    let record = note.get(size_of_val(&WORDS) + "N".len()..).unwrap_or(&[]);
+    CStr::from_bytes_until_nul(record).map_or("", |name| name.to_str().unwrap_or(""))
+}
+
 /// `docs/abi.md` gives the format.
 fn write_note<'a>(names: impl Iterator<Item = &'a [u8]>, write: &mut dyn FnMut(&[u8])) {
-    /// The fixed fields, with no flags, and then an empty block each of shared and local state.
-    const WORDS: [u32; 8] = [16, abi::VERSION, 0, 2, 0, 1, 0, 1];
     for word in WORDS {
         write(&word.to_ne_bytes());
     }

@@ -3,12 +3,14 @@
 #![allow(missing_docs)]
 
 use super::table::{File, Row};
-use crate::keys::{ISOLATE, SHARED_SYMBOLS, isolate};
+use crate::keys::isolate::Pattern;
+use crate::keys::{ISOLATE, SHARED_SYMBOLS, TRUSTED_KEY, isolate};
 use crate::recovery::quarantine;
+use crate::trust::signature::{self, KeyLines};
 use core::fmt::Display;
 use core::ptr::NonNull;
 use modreg::keys::{ALLOW_OVERRIDE, AddonName, Key, Type};
-use modreg::text::{Hint, same};
+use modreg::text::{Hint, cut, same};
 use modreg::{Assignment, Code, Config, Error, Note, Opening, error};
 use modreg_linux::keys::STATE_DIR;
 use modreg_linux::sys::{Fd, GuardedFd, Path};
@@ -84,9 +86,9 @@ impl Sealed {
     pub fn section<'a>(&'a self, config: Config<'a>) -> Section<'a> {
         Section {
             config,
-            addon: AddonName {
-                module: self.name(),
-                path: self.path.as_str(),
+            addon: match self.is_ext_entry {
+                true => AddonName::of_path(self.path.as_str()),
+                false => AddonName::of_module(self.name()),
             },
         }
     }
@@ -169,6 +171,17 @@ impl<'a> Section<'a> {
             .max_by_key(|entry| entry.rank)
     }
 
+    /// The keys that may sign the add-on: the host's and the section's. With none it needs no signature.
+    pub fn trusted_keys(self) -> impl Iterator<Item = &'a str> + Clone {
+        let own = self.values(&isolate::TRUSTED_KEY);
+        self.config.values(&TRUSTED_KEY).chain(own)
+    }
+
+    /// The same for a runner, which verifies the private libraries: one key a line.
+    pub fn key_lines(self) -> Result<KeyLines, Error> {
+        signature::spell_out(&mut self.trusted_keys())
+    }
+
     pub fn user(self) -> &'a str {
         isolate::USER.read(|name| Some(self.best(name)?.value))
     }
@@ -185,6 +198,30 @@ impl<'a> Section<'a> {
             counting.unwrap_or(entry).check_as(key)?;
         }
         Ok(Limits::read(&|name| Some(self.best(name)?.value)))
+    }
+
+    /// Refuses a dependency on the module `name`, unless a `call` line covers something of that
+    /// module or of one of its instances.
+    pub(super) fn check_dependency(self, name: &str) -> Result<(), Error> {
+        let instances = self
+            .config
+            .entries()
+            .filter_map(|entry| Some((entry.key.strip_prefix(':')?, cut(entry.value, b'.').0)));
+        let own_instances = instances.clone().filter(|(_, module)| same(module, name));
+        // A line for an instance must not load an add-on of that name.
+        let is_instance = instances.clone().any(|(instance, _)| same(instance, name));
+        let mut owners = own_instances
+            .map(|(instance, _)| instance)
+            .chain((!is_instance).then_some(name));
+        let patterns = self.values(&isolate::CALL);
+        if owners.any(|owner| patterns.clone().any(|it| Pattern::reaches(it, owner))) {
+            return Ok(());
+        }
+        Err(error!(
+            Denied,
+            "no call line covers it: add call = {name}.* to [isolate:{}], or a narrower line",
+            self.addon.module
+        ))
     }
 
     /// Refuses what cannot work across two processes.

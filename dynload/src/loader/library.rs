@@ -89,11 +89,16 @@ pub(crate) fn own_machine() -> Machine {
     })
 }
 
+/// The file of the library that is mapped at `address`.
+pub(super) fn path_at(address: usize) -> Option<Path> {
+    // SAFETY: the name is a C string of the dynamic loader's, and is copied at once.
+    let name = unsafe { CStr::from_ptr(holder_of(address)?.dli_fname) };
+    Path::new(name.to_str().ok()?).ok()
+}
+
 /// The file of the C library.
 pub(crate) fn libc_path() -> Option<Path> {
-    // SAFETY: the name is a C string of the dynamic loader's, for a library that stays.
-    let name = unsafe { CStr::from_ptr(holder_of(libc::dlerror as *const () as usize)?.dli_fname) };
-    Path::new(name.to_str().ok()?).ok()
+    path_at(libc::dlerror as *const () as usize)
 }
 
 /// Writes `name` over the name of a library, if that is as long. `name` may hold a NUL, and what

@@ -6,10 +6,13 @@
 use super::library::Library;
 use super::private::{self, Survey};
 use super::table::{File, LinkNeeds, Mapping, Row, Seal};
-use super::{clashes, stubs, window};
+use super::verified::{Check, Verified};
+use super::{clashes, owners, stubs, window};
+use crate::keys::SHARED_SYMBOLS;
 use crate::trust::seal::{self, Descriptors};
 use core::fmt::Display;
-use modreg::{Error, Opening, error};
+use modreg::text::same;
+use modreg::{Config, Error, Opening, error};
 use modreg_elf::Dynamic;
 use modreg_elf::names::{DT_RELR, STB_GNU_UNIQUE};
 use modreg_linux::sys::{Path, float, process};
@@ -22,6 +25,15 @@ pub(super) struct Request<'a> {
     pub(super) rows: &'a [Row],
     pub(super) opening: &'a Opening<'a>,
     pub(super) is_global: bool,
+    /// For an add-on that is signed.
+    pub(super) check: Option<Check<'a>>,
+}
+
+/// Whether `shared_symbols` names the add-on.
+pub(super) fn lends(config: Config<'_>, addon: &str) -> bool {
+    config
+        .values(&SHARED_SYMBOLS)
+        .any(|name| name == "*" || same(name, addon))
 }
 
 fn mapping(library: Library, stub: Option<Library>, is_global: bool) -> Mapping {
@@ -63,6 +75,30 @@ pub(super) unsafe fn open_by_path(request: &Request<'_>) -> Result<Mapping, Erro
 /// # Safety
 /// As for [`Library::open`].
 pub(super) unsafe fn open(request: &Request<'_>) -> Result<Mapping, Error> {
+    let has_libraries = request.row.file.get().needs.second_look;
+    // SAFETY: the caller's promise.
+    unsafe {
+        match request.check.filter(|_| has_libraries) {
+            Some(check) => link_verified(request, check),
+            None => link(request, None),
+        }
+    }
+}
+
+/// The list is on the stack only for an add-on that needs one.
+///
+/// # Safety
+/// As for [`Library::open`].
+#[inline(never)]
+unsafe fn link_verified(request: &Request<'_>, check: Check<'_>) -> Result<Mapping, Error> {
+    // SAFETY: the caller's promise.
+    unsafe { link(request, Some(&Verified::new(check))) }
+}
+
+/// # Safety
+/// As for [`Library::open`].
+#[inline(never)]
+unsafe fn link(request: &Request<'_>, verified: Option<&Verified<'_>>) -> Result<Mapping, Error> {
     let &Request {
         row, rows, opening, ..
     } = request;
@@ -85,7 +121,10 @@ pub(super) unsafe fn open(request: &Request<'_>) -> Result<Mapping, Error> {
     // gdb takes a library whose name changes for a new one, and loses track of its breakpoints.
     let may_rename = !process::is_traced();
     // The window is off the stack again before `dlopen` and the add-on's constructors need that.
-    if file.needs.second_look || rows.iter().any(|row| row.lingers_beside(&file)) {
+    if file.needs.second_look
+        || owners::are_any()
+        || rows.iter().any(|row| row.lingers_beside(&file))
+    {
         window::onto_elf::<{ window::LARGE }, _>(fd, status.size, &mut |elf| {
             let dynamic = Dynamic::read(elf)?;
             clashes::check_not_shadowed(&dynamic, &file, rows)?;
@@ -96,10 +135,10 @@ pub(super) unsafe fn open(request: &Request<'_>) -> Result<Mapping, Error> {
                 may_rename,
                 warn: &warn,
                 found: &|_| (),
+                lends: &|addon| lends(opening.config, addon),
+                verified,
             }
-            .run(&dynamic, &origin)?;
-            clashes::warn_of_shared_statics(&dynamic, rows, &warn);
-            Ok(())
+            .run(&dynamic, &origin)
         })?;
     }
     let is_linked_in = file.is_sealed() && is_linked_in(&origin, &file, rows);
@@ -120,8 +159,8 @@ pub(super) unsafe fn open(request: &Request<'_>) -> Result<Mapping, Error> {
     let opened = unsafe {
         if stays_in_place {
             open_by_path(request)
-        } else if file.needs.own_folder {
-            open_at_home(request, (fd, status.size), &origin, may_rename)
+        } else if file.needs.own_folder || verified.is_some() {
+            open_at_home((request, verified), (fd, status.size), &origin, may_rename)
         } else {
             open_by_descriptor(request, fd, &origin, may_rename)
         }
@@ -177,7 +216,7 @@ pub(super) fn needs(dynamic: &Dynamic<'_>) -> LinkNeeds {
 /// As for [`Library::open`].
 #[inline(never)]
 unsafe fn open_at_home(
-    request: &Request<'_>,
+    (request, verified): (&Request<'_>, Option<&Verified<'_>>),
     (fd, size): (i32, u64),
     origin: &Path,
     may_rename: bool,
@@ -187,7 +226,13 @@ unsafe fn open_at_home(
         let is_global = request.is_global;
         // SAFETY: the caller's promise.
         let opened = unsafe {
-            stubs::open_at_home(&dynamic, (fd, origin), is_global, may_rename, &|| Ok(()))
+            stubs::open_at_home(
+                (&dynamic, verified),
+                (fd, origin),
+                is_global,
+                may_rename,
+                &|| Ok(()),
+            )
         }?;
         request.row.home.keep(opened.home);
         Ok(mapping(opened.library, Some(opened.stub), is_global))

@@ -1,7 +1,10 @@
 //! What a checked file declares.
 
 use super::deps::{self, Names};
-use modreg::{Buffer, Config, Error, abi, error};
+use super::table::MAX_ADDON_FILE;
+use super::window;
+use modreg::text::MAX_NAME;
+use modreg::{Buffer, Config, Error, Note, abi, error};
 use modreg_elf::Dynamic;
 use modreg_linux::sys::Files;
 
@@ -14,17 +17,37 @@ pub(super) fn text<'r>(config: Config<'r>, text: &str) -> Result<Buffer<'r>, Err
     Ok(buffer)
 }
 
-/// The names in its `.deps` file.
+/// The names in its `.deps` file, and whether `vouch` has taken that file.
 #[inline(never)]
 pub(super) fn requires<'r>(
     files: Files<'_>,
     config: Config<'r>,
-    name: &str,
-    origin: &str,
-) -> Result<Buffer<'r>, Error> {
+    (name, origin): (&str, &str),
+    vouch: deps::Vouch<'_>,
+) -> Result<(Buffer<'r>, bool), Error> {
     let mut names = Names::new();
-    deps::read(files, config, name, origin, &mut names)?;
-    text(config, &names)
+    let is_vouched = deps::read(files, config, (name, origin), vouch, &mut names)?;
+    Ok((text(config, &names)?, is_vouched))
+}
+
+/// The name that the file at `path` declares, if it can be read. Nothing vouches for that file.
+#[inline(never)]
+pub(super) fn peek_name(files: Files<'_>, path: &str) -> Option<heapless::String<MAX_NAME>> {
+    let file = files.find(path).ok()??;
+    let size = file.regular(MAX_ADDON_FILE).ok()?.size;
+    let mut name = None;
+    window::onto_elf::<{ window::SMALL }, _>(file.raw(), size, &mut |elf| {
+        elf.notes(abi::NOTE_OWNER, abi::NOTE_MODULE, &mut |note| {
+            let mut start = [0; 256];
+            let start = &mut start[..note.size.min(256)];
+            name = elf
+                .read_note(note, start)
+                .ok()
+                .and_then(|()| Note::peek_name(start)?.try_into().ok());
+        })
+    })
+    .ok()?;
+    name
 }
 
 /// The file's one module note, or `None` for an `ext_entry` add-on.

@@ -1,11 +1,11 @@
 //! From a name or path to a file.
 
-use crate::keys::EXTENSION_DIR;
+use super::note;
+use crate::keys::{EXTENSION_DIR, ISOLATE};
 use core::fmt::{self, Write};
-use modreg::keys::EXTENSION;
-use modreg::text::file_stem;
-use modreg::text::{Show, folder, pieces};
-use modreg::{Error, Query, error};
+use modreg::keys::{AddonName, EXTENSION};
+use modreg::text::{Show, file_stem, folder, pieces, same};
+use modreg::{Config, Error, Query, Rank, error};
 use modreg_linux::config::installed;
 use modreg_linux::sys::{Fd, Files, Path};
 
@@ -23,7 +23,7 @@ pub(crate) fn candidate<T>(
     };
     let request = query.request;
     let mut skip = query.attempt;
-    if let Some((dir, name)) = installed(query) {
+    if let Some((dir, name)) = installed(files, query) {
         let below = |limit| installed::version_below(files, dir, &name, limit);
         for version in core::iter::successors(below(u32::MAX), |&version| below(version)) {
             if skip == 0 {
@@ -84,24 +84,37 @@ pub(crate) fn candidate<T>(
     }
 }
 
+/// Whether a search for `name` finds a file in `extension_dir`.
+pub(super) fn is_in_extension_dir(files: Files<'_>, config: Config<'_>, name: &str) -> bool {
+    pieces(config.value(&EXTENSION_DIR), b':').any(|dir| {
+        ["/", "/lib"].into_iter().any(|prefix| {
+            Path::concat(&[dir, prefix, name, ".so"])
+                .is_ok_and(|path| matches!(files.find(path.as_str()), Ok(Some(_))))
+        })
+    })
+}
+
 /// Where the installed versions are that come before any other. A path that neither the
 /// configuration names nor a running add-on came by means just that file.
-fn installed<'r>(query: &Query<'r>) -> Option<(&'r str, installed::Name)> {
+#[inline(never)]
+fn installed<'r>(files: Files<'_>, query: &Query<'r>) -> Option<(&'r str, installed::Name)> {
     let dir = installed::install_dir(query.config)?;
     let request = query.request;
-    let is_configured = || {
-        query
-            .config
-            .values(&EXTENSION)
-            .any(|given| given == request)
-    };
-    let stem = file_stem(request);
-    match folder(request).is_empty() {
-        true => Some((dir, installed::name(stem)?)),
-        false => Some((
-            dir,
-            installed::name(stem.strip_prefix("lib").unwrap_or(stem))?,
-        ))
-        .filter(|_| query.reloading || is_configured()),
+    if folder(request).is_empty() {
+        return Some((dir, installed::name(file_stem(request))?));
     }
+    let is_configured = query.config.entries().any(|entry| {
+        // `-i FILE` means that file, as `-l FILE` does.
+        let isolates = same(entry.key, ISOLATE.name()) && entry.rank == Rank::File;
+        entry.value == request && (isolates || same(entry.key, EXTENSION.name()))
+    });
+    if !query.reloading && !is_configured {
+        return None;
+    }
+    let declared = note::peek_name(files, request);
+    let name = AddonName::spelt_by(request)
+        .into_iter()
+        .chain(declared.as_deref())
+        .find(|name| installed::exists(files, query.config, name))?;
+    Some((dir, installed::name(name)?))
 }

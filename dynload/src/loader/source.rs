@@ -1,10 +1,11 @@
 //! The loader, as a registry's source of add-ons.
 
+use super::identity::Names;
 use super::isolation::{Isolator, Section};
 use super::library::{self, Exported, Library};
 use super::linking::{self, Request};
-use super::table::{File, LinkNeeds, MAX_ADDON_FILE, Mapping, Row, Seal};
-use super::{clashes, ext_entry, note, search, stubs, window};
+use super::table::{File, LinkNeeds, MAX_ADDON_FILE, Mapping, Row, Seal, Trust};
+use super::{clashes, deps, ext_entry, mistakes, note, search, stubs, window};
 use crate::keys;
 use crate::recovery::watch::Phase;
 use crate::recovery::{handlers, quarantine, starts, supervise, watch};
@@ -12,11 +13,14 @@ use crate::trust::{contents, seal, signature};
 use core::cell::Cell;
 use modreg::keys::{AddonName, HostKeys};
 use modreg::text::{file_stem, same};
-use modreg::{Candidate, Code, Config, Error, Note, Opening, Query, Registry, Source, error};
+use modreg::{
+    Buffer, Candidate, Code, Config, Error, Note, Opening, Query, Registry, Restriction, Source,
+    error,
+};
 use modreg_elf::names::{NT_GNU_BUILD_ID, PF_X};
 use modreg_elf::{Dynamic, Elf, Machine};
 use modreg_linux::keys::STATE_DIR;
-use modreg_linux::sys::{Fd, Files};
+use modreg_linux::sys::{Fd, Files, Path};
 
 /// The parts. Each is a table of functions, so that a host links only those that it names.
 struct Sealing {
@@ -39,15 +43,26 @@ struct Recovery {
 struct Isolating {
     check: fn(Section<'_>, Option<&[u8]>) -> Result<(), Error>,
     open: fn(&Isolator, &Row, &Opening<'_>) -> Result<Code, Error>,
+    restriction: fn() -> Restriction,
 }
 
 const ISOLATING: Isolating = Isolating {
     check: |section, note| section.check(note),
     open: Isolator::open,
+    restriction: || {
+        Restriction::untrusted(|config, addon, name| {
+            Section { config, addon }.check_dependency(name)
+        })
+    },
 };
 
+struct Signatures {
+    verify: Verify,
+    restriction: fn() -> Restriction,
+}
+
 type Identify = fn(&Elf<'_>, &Fd, &mut File) -> Result<(), Error>;
-type Verify = fn(Files<'_>, Config<'_>, &str, &Fd) -> Result<(), Error>;
+type Verify = fn(Files<'_>, &mut dyn Iterator<Item = &str>, &str, &Fd) -> Result<(), Error>;
 
 /// Finds, checks and opens `.so` add-ons. Hand it to `Registry::set_source`.
 ///
@@ -64,17 +79,20 @@ pub struct Loader<'a, const FILES: usize = 64> {
     is_offline: bool,
     sealed_by_default: bool,
     sealing: Option<&'static Sealing>,
-    verify: Option<Verify>,
+    signatures: Option<&'static Signatures>,
     isolating: Option<&'static Isolating>,
     isolator: Option<&'static Isolator>,
     recovery: Cell<Option<&'static Recovery>>,
 }
 
-fn section<'a>(config: Config<'a>, module: &'a str, path: &'a str) -> Section<'a> {
-    Section {
-        config,
-        addon: AddonName { module, path },
-    }
+/// The section that a file's own name leads to, before its note is read.
+fn presumed_section<'a>(config: Config<'a>, path: &'a str) -> Section<'a> {
+    let addon = AddonName::of_path(path);
+    Section { config, addon }
+}
+
+fn is_signed(section: Section<'_>) -> bool {
+    section.trusted_keys().next().is_some()
 }
 
 fn left_out() -> Error {
@@ -108,7 +126,7 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
             is_offline: false,
             sealed_by_default: false,
             sealing: None,
-            verify: None,
+            signatures: None,
             isolating: None,
             isolator: None,
             recovery: Cell::new(None),
@@ -155,7 +173,10 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
 
     /// Adds the checking of signatures, for when `trusted_key` is set, and with it sealing.
     pub fn with_signatures(mut self) -> Self {
-        self.verify = Some(signature::verify);
+        self.signatures = Some(&Signatures {
+            verify: signature::verify,
+            restriction: || Restriction::untrusted_requires(deps::check_named),
+        });
         let by_default = self.sealed_by_default;
         self.with_sealing(by_default)
     }
@@ -201,6 +222,13 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
         )
     }
 
+    /// Whether the candidate with this token is to run in a process of its own.
+    #[doc(hidden)]
+    pub fn is_isolated(&self, token: u16) -> bool {
+        let row = self.table.get(usize::from(token));
+        row.is_some_and(|row| row.file.get().is_isolated())
+    }
+
     fn rows(&self) -> &[Row] {
         self.table.get(..self.high.get()).unwrap_or(&[])
     }
@@ -219,12 +247,8 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
             });
         // Its module's name is not known yet, so an add-on that is isolated by that gets only the default.
         let isolates = self.isolator.is_some() && query.config.given(&keys::ISOLATE).is_some();
-        let is_isolated = isolates && section(query.config, "", origin).exists();
-        if query.config.given(&keys::TRUSTED_KEY).is_some()
-            || query.reloading
-            || is_shadowed
-            || is_isolated
-        {
+        let section = presumed_section(query.config, origin);
+        if is_signed(section) || query.reloading || is_shadowed || isolates && section.exists() {
             Seal::Required
         } else if query
             .config
@@ -247,11 +271,15 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
         file: &mut File,
     ) -> Result<Fd, Error> {
         let wanted = self.seal_for(query, origin, file);
-        let is_signed = query.config.given(&keys::TRUSTED_KEY).is_some();
+        let section = presumed_section(query.config, origin);
+        let is_signed = is_signed(section);
         if wanted == Seal::None {
             return Ok(original);
         }
-        let Some(sealing) = self.sealing.filter(|_| self.verify.is_some() || !is_signed) else {
+        let Some(sealing) = self
+            .sealing
+            .filter(|_| self.signatures.is_some() || !is_signed)
+        else {
             return Err(error!(
                 Unsupported,
                 "needs a sealed copy or a signature check, which this host leaves out"
@@ -264,8 +292,8 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
             }
             copy => copy?,
         };
-        if let Some(verify) = self.verify.filter(|_| is_signed) {
-            verify(self.files, query.config, origin, &copy)?;
+        if let Some(part) = self.signatures.filter(|_| is_signed) {
+            (part.verify)(self.files, &mut section.trusted_keys(), origin, &copy)?;
         }
         file.seal = wanted;
         Ok(copy)
@@ -306,6 +334,66 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
         Ok(candidate)
     }
 
+    fn names<'n>(&'n self, config: Config<'n>) -> Names<'n> {
+        Names {
+            files: self.files,
+            config,
+        }
+    }
+
+    /// Decides who the file is and how far it is trusted, or refuses it. `declared` is its note's name.
+    #[inline(never)]
+    fn admit<'s>(
+        &self,
+        query: &Query<'s>,
+        (contents, origin): (&Fd, &'s str),
+        declared: Option<&'s str>,
+    ) -> Result<(Section<'s>, Trust), Error> {
+        let config = query.config;
+        let names = self.names(config);
+        let addon = declared.map_or(AddonName::of_path(origin), AddonName::of_module);
+        let section = Section { config, addon };
+        let is_isolated = names.is_isolated(query.request, addon);
+        if let Some(name) = declared {
+            names.check(query, origin, name, is_isolated)?;
+        }
+        // A key of the section that the file's name led to counts only if the section is its own.
+        let presumed = presumed_section(config, origin).trusted_keys();
+        if is_signed(section) || presumed.clone().next().is_some() {
+            let part = self.signatures.ok_or_else(left_out)?;
+            if !section.trusted_keys().eq(presumed) {
+                (part.verify)(self.files, &mut section.trusted_keys(), origin, contents)?;
+            }
+        }
+        mistakes::check(names, addon, origin, is_isolated)?;
+        let trust = if is_isolated {
+            Trust::Isolated
+        } else {
+            Trust::Full
+        };
+        Ok((section, trust))
+    }
+
+    /// Where add-ons need a signature, a `.deps` file is trusted only with one of its own.
+    fn vouch(&self, section: Section<'_>, deps: Fd, path: &str) -> Result<(Fd, bool), Error> {
+        let parts = self.signatures.zip(self.sealing);
+        let Some((signatures, sealing)) = parts.filter(|_| is_signed(section)) else {
+            return Ok((deps, true));
+        };
+        let signature = Path::concat(&[path, ".sig"])?;
+        if self.files.find(signature.as_str())?.is_none() {
+            return Ok((deps, false));
+        }
+        let copy = (sealing.copy)(&deps, deps.regular(MAX_ADDON_FILE)?.size, "deps")?;
+        (signatures.verify)(self.files, &mut section.trusted_keys(), path, &copy)
+            .map_err(|error| error.within(&path))?;
+        // Opened anew, the copy is read from its start.
+        Ok((
+            Files::default().open(seal::proc_path(copy.raw())?.as_str())?,
+            true,
+        ))
+    }
+
     /// Reads what a checked file declares, and gives it a row or finds the one that it has.
     #[inline(never)]
     fn enrol<'r>(
@@ -317,16 +405,15 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
     ) -> Result<Candidate<'r>, Error> {
         let elf = dynamic.elf;
         let note = note::read(dynamic, query.config)?;
-        let name = note.as_ref().map_or(file_stem(origin), |note| {
-            Note::peek_name(note).unwrap_or("")
-        });
+        let declared = note
+            .as_ref()
+            .map(|note| Note::peek_name(note).unwrap_or(""));
+        let name = declared.unwrap_or(file_stem(origin));
         file.set_name(name);
-        let section = section(query.config, name, origin);
-        file.is_isolated = section.exists();
-        match self.isolating.filter(|_| file.is_isolated) {
-            Some(part) => (part.check)(section, note.as_deref())?,
-            None if file.is_isolated => return Err(left_out()),
-            None => {}
+        let (section, trust) = self.admit(query, (contents, origin), declared)?;
+        file.trust = trust;
+        if file.is_isolated() {
+            (self.isolating.ok_or_else(left_out)?.check)(section, note.as_deref())?;
         }
         [file.span, file.code] = [0, PF_X]
             .map(|access| elf.span(access))
@@ -334,7 +421,12 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
         if let Some(part) = self.sealing {
             file.needs = (part.needs)(dynamic);
         }
-        let requires = note::requires(self.files, query.config, name, origin)?;
+        let vouch = |deps, path: &str| self.vouch(section, deps, path);
+        let (requires, is_vouched) =
+            note::requires(self.files, query.config, (name, origin), &vouch)?;
+        if !is_vouched && !file.is_isolated() {
+            file.trust = Trust::UnsignedDeps;
+        }
         let (note, alias) = match note {
             Some(note) => (note, None),
             None => (
@@ -365,7 +457,7 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
             .find(|(_, row)| self.is_twin(row, (file, contents), query.reloading));
         let (token, row) = twin.map_or_else(|| self.new_row(query, dynamic, file), Ok)?;
         row.users.set(row.users.get() + 1);
-        row.file.update(|known| known.isolated(file.is_isolated));
+        row.file.update(|known| known.with_trust(file.trust));
         Ok(Candidate {
             token: token as u16,
             origin,
@@ -381,7 +473,7 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
         dynamic: &Dynamic<'_>,
         file: &File,
     ) -> Result<(usize, &Row), Error> {
-        if !file.is_isolated
+        if !file.is_isolated()
             && (query.reloading || self.rows().iter().any(|row| row.lingers_beside(file)))
         {
             clashes::check_no_unique(dynamic)?;
@@ -418,10 +510,14 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
     }
 
     fn map(&self, row: &Row, opening: &Opening<'_>) -> Result<Mapping, Error> {
-        let is_global = opening
-            .config
-            .values(&keys::SHARED_SYMBOLS)
-            .any(|name| name == "*" || same(name, row.file.get().name()));
+        let file = row.file.get();
+        let is_global = linking::lends(opening.config, file.name());
+        // An add-on in this process has no section, so only the host's keys count.
+        let keys = opening.config.values(&keys::TRUSTED_KEY);
+        let part = self.signatures.filter(|_| keys.clone().next().is_some());
+        let check = part.map(|part| {
+            move |path: &str, copy: &Fd| (part.verify)(self.files, &mut keys.clone(), path, copy)
+        });
         let open = self
             .sealing
             .map_or(linking::open_by_path as _, |part| part.open);
@@ -432,6 +528,7 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
                 rows: self.rows(),
                 opening,
                 is_global,
+                check: check.as_ref().map(|check| check as _),
             })
         }?;
         row.mapping.set(Some(mapping));
@@ -520,6 +617,15 @@ unsafe impl<const FILES: usize> Source for Loader<'_, FILES> {
         })
     }
 
+    fn restriction(&self, token: u16) -> Option<Restriction> {
+        let make = match self.table.get(usize::from(token))?.file.get().trust {
+            Trust::Full => return None,
+            Trust::UnsignedDeps => self.signatures?.restriction,
+            Trust::Isolated => self.isolating?.restriction,
+        };
+        Some(make())
+    }
+
     fn open(&self, opening: Opening<'_>) -> Result<Code, Error> {
         let Some(row) = self
             .table
@@ -531,7 +637,23 @@ unsafe impl<const FILES: usize> Source for Loader<'_, FILES> {
         if let Some(recovery) = self.recovery.get().filter(|_| !opening.essential) {
             (recovery.check)(opening.config, &row.file.get())?;
         }
-        if section(opening.config, row.file.get().name(), opening.origin).exists() {
+        let section = Section {
+            config: opening.config,
+            addon: opening
+                .name
+                .map_or(AddonName::of_path(opening.origin), AddonName::of_module),
+        };
+        // The row tells of the last path that led to the file, which may have been another.
+        let is_isolated = row.file.get().is_isolated() || section.exists();
+        let describe = |note: Buffer<'_>| {
+            let told = ext_entry::name_in(&note);
+            let names = self.names(opening.config);
+            names.check_told(opening.origin, told, is_isolated)?;
+            (opening.describe)(note)
+        };
+        let mut opening: Opening<'_> = opening;
+        opening.describe = &describe;
+        if is_isolated {
             let (isolator, part) = self.isolator.zip(self.isolating).ok_or_else(left_out)?;
             return (part.open)(isolator, row, &opening);
         }
@@ -574,7 +696,7 @@ unsafe impl<const FILES: usize> Source for Loader<'_, FILES> {
         let is_here = |token: &u16| {
             self.table
                 .get(usize::from(*token))
-                .is_some_and(|row| !row.file.get().is_isolated)
+                .is_some_and(|row| !row.file.get().is_isolated())
         };
         if let Some(recovery) = self.recovery.get() {
             (recovery.starting)(&self.table, token.filter(is_here), config);

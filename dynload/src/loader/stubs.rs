@@ -4,7 +4,10 @@
 #![allow(unsafe_code)]
 
 use super::library::{self, Library};
+use super::private::MAX_NEEDED_NAME;
+use super::verified::{Copy, MAX_VERIFIED, Verified};
 use crate::trust::seal::{self, Descriptors};
+use core::cell::RefCell;
 use core::fmt::{Display, Formatter};
 use core::ptr::null_mut;
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering::SeqCst};
@@ -52,7 +55,7 @@ pub(super) fn loaded_from(fd: i32) -> Option<Library> {
 
 /// A stub in a file of its own.
 struct Written {
-    _file: Fd,
+    file: Fd,
     path: Path,
 }
 
@@ -68,7 +71,7 @@ impl Written {
         })?;
         Ok(Self {
             path: fresh_path(&Descriptors, &file.raw(), 0)?,
-            _file: file,
+            file,
         })
     }
 
@@ -80,13 +83,72 @@ impl Written {
     }
 }
 
+/// A stub that glibc takes for the library `name`, and that leads on to the file at `path`.
+fn stand_in(machine: Machine, name: &str, path: &Path) -> Result<Written, Error> {
+    Written::new(machine, &|stub| {
+        stub.text(DT_SONAME, &name)
+            .and(stub.text(DT_NEEDED, &path.as_str()))
+    })
+}
+
+/// The stand-ins of verified copies, which must stay open until they are mapped.
+type StandIns = RefCell<heapless::Vec<Fd, MAX_VERIFIED>>;
+
+/// Makes a stub need the libraries of a signed add-on, with its direct ones first, as the dynamic
+/// loader would order them. `home` is the descriptor that their paths go through.
+#[inline(never)]
+fn need_verified(
+    stub: &mut Stub,
+    (dynamic, verified): (&Dynamic<'_>, &Verified<'_>),
+    home: i32,
+    stand_ins: &StandIns,
+) -> Option<()> {
+    let elf = dynamic.elf;
+    let is_direct = |name: &str| {
+        dynamic
+            .needed()
+            .any(|at| elf.string(at, &mut [0; MAX_NEEDED_NAME]) == name)
+    };
+    let mut need = |name: &str, real_path: &str, copy: Option<&Copy>| {
+        let Some(copy) = copy else {
+            return stub.text(DT_NEEDED, &name);
+        };
+        let folder = format_args!("{Descriptors}/{home}");
+        let path = fresh_path(&folder, &copy.file.raw(), real_path.len()).ok()?;
+        stub.text(DT_NEEDED, &path.as_str())?;
+        if copy.needs_alias {
+            let stand_in = stand_in(elf.machine, name, &path).ok()?;
+            stub.text(DT_NEEDED, &stand_in.path.as_str())?;
+            stand_ins.borrow_mut().push(stand_in.file).ok()?;
+        }
+        Some(())
+    };
+    for at in dynamic.needed() {
+        let mut wanted = [0; MAX_NEEDED_NAME];
+        let wanted = elf.string(at, &mut wanted);
+        verified.each(&mut |name, path, copy| match name == wanted {
+            true => need(name, path, copy),
+            false => Some(()),
+        })?;
+    }
+    verified.each(&mut |name, path, copy| match is_direct(name) {
+        true => Some(()),
+        false => need(name, path, copy),
+    })
+}
+
+/// Renames the library that was mapped from `fd`, since that number will soon lead elsewhere.
+#[inline(never)]
+fn rename_mapped(fd: &Fd, name: &str) -> Option<()> {
+    let path = fresh_path(&Descriptors, &fd.raw(), 0).ok()?;
+    Library::with_loaded(path.as_c_str(), |library| {
+        library.path().inspect(|own| library.rename(own, &[name]));
+    })
+}
+
 /// Makes glibc take the sealed copy `fd` for the library `name`, from now on.
 pub(super) fn alias(machine: Machine, name: &str, fd: i32, may_rename: bool) -> Result<(), Error> {
-    let copy = fresh_path(&Descriptors, &fd, 0)?;
-    let stub = Written::new(machine, &|stub| {
-        stub.text(DT_SONAME, &name)
-            .and(stub.text(DT_NEEDED, &copy.as_str()))
-    })?;
+    let stub = stand_in(machine, name, &fresh_path(&Descriptors, &fd, 0)?)?;
     // SAFETY: the stub has no code, and the copy is open already.
     unsafe { Library::open(&stub.path, false) }?;
     stub.retire(may_rename);
@@ -133,10 +195,12 @@ pub(super) struct Opened {
 /// in the add-on and then those, with the real folder in its run path. That is one `dlopen`, in
 /// which the symbols are searched in the same order as for the file in place.
 ///
+/// With `verified`, that stub has no run path, and brings in every library itself.
+///
 /// # Safety
 /// As for [`Library::open`].
 pub(super) unsafe fn open_at_home(
-    dynamic: &Dynamic<'_>,
+    (dynamic, verified): (&Dynamic<'_>, Option<&Verified<'_>>),
     (fd, origin): (i32, &Path),
     is_global: bool,
     may_rename: bool,
@@ -158,6 +222,7 @@ pub(super) unsafe fn open_at_home(
     let first = Written::new(machine, &|stub| {
         stub.constructor(before_constructors as *const () as usize)
     })?;
+    let stand_ins = StandIns::default();
     let group = Written::new(machine, &|stub| {
         let mut expanded = |tag, path: &str| {
             stub.text(
@@ -171,6 +236,9 @@ pub(super) unsafe fn open_at_home(
         // musl runs constructors in this order.
         expanded(DT_NEEDED, first.path.as_str())?;
         expanded(DT_NEEDED, path.as_str())?;
+        if let Some(verified) = verified {
+            return need_verified(stub, (dynamic, verified), home.raw(), &stand_ins);
+        }
         dynamic.needed().try_for_each(|at| {
             expanded(DT_NEEDED, dynamic.elf.string(at, &mut [0; sys::MAX_PATH]))
         })?;
@@ -210,6 +278,15 @@ pub(super) unsafe fn open_at_home(
     [first, group]
         .into_iter()
         .for_each(|stub| stub.retire(may_rename));
+    if let Some(verified) = verified.filter(|_| may_rename) {
+        verified.each(&mut |_, path, copy| {
+            copy.and_then(|copy| rename_mapped(&copy.file, path));
+            Some(())
+        });
+        for stand_in in stand_ins.borrow().iter() {
+            rename_mapped(stand_in, STUB_NAME);
+        }
+    }
     Ok(Opened {
         library: library
             .ok_or_else(|| error!(System, "its descriptor was closed while it was opened"))?,

@@ -1,7 +1,21 @@
 //! Where `dlopen` would find a name without a slash. Not part of the interface.
 
-use super::library::Library;
+use super::library::{self, Library};
+use modreg::text::folder;
 use modreg_linux::sys::Path;
+
+/// The system's own folders, beside the one that holds the C library. Their libraries belong to the image.
+pub const FOLDERS: [&str; 5] = ["/lib", "/usr/lib", "/lib64", "/usr/lib64", "/usr/local/lib"];
+
+/// Whether the file lies directly in one of the system's own folders.
+pub(super) fn holds(path: &Path) -> bool {
+    let identity = |folder: &str| Some(Path::concat(&[folder]).ok()?.status().ok()?.identity);
+    let own = identity(folder(path.as_str()));
+    let libc = library::libc_path();
+    let beside_libc = libc.as_ref().map(|libc| folder(libc.as_str()));
+    let mut all = FOLDERS.into_iter().chain(beside_libc);
+    own.is_some() && all.any(|folder| identity(folder) == own)
+}
 
 /// Looks along the program's run path, `LD_LIBRARY_PATH` and the system's folders. Only glibc tells them.
 pub fn find_in_folders(name: &str) -> Option<Path> {

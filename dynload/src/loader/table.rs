@@ -21,6 +21,16 @@ pub(crate) enum Seal {
     Required,
 }
 
+/// How far the configuration trusts an add-on.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Trust {
+    #[default]
+    Full,
+    /// The add-on needs a signature, and its `.deps` file has none.
+    UnsignedDeps,
+    Isolated,
+}
+
 /// What opening a file takes. It is noted while the file is checked, so that most files are read once.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct LinkNeeds {
@@ -40,7 +50,7 @@ pub(crate) struct File {
     pub(crate) seal: Seal,
     pub(crate) needs: LinkNeeds,
     /// As of when the file was last found.
-    pub(crate) is_isolated: bool,
+    pub(crate) trust: Trust,
     /// In the file's own addresses: all of it, and its code.
     pub(crate) span: (usize, usize),
     pub(crate) code: (usize, usize),
@@ -65,11 +75,12 @@ impl File {
         }
     }
 
-    pub(crate) fn isolated(self, is_isolated: bool) -> Self {
-        Self {
-            is_isolated,
-            ..self
-        }
+    pub(crate) fn with_trust(self, trust: Trust) -> Self {
+        Self { trust, ..self }
+    }
+
+    pub(crate) fn is_isolated(&self) -> bool {
+        self.trust == Trust::Isolated
     }
 
     pub(crate) fn name(&self) -> &str {

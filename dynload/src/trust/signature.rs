@@ -1,9 +1,10 @@
 //! Holding a file against its `.sig` file and the trusted keys.
 
 use super::contents::each_chunk;
-use crate::keys::{PublicKey, TRUSTED_KEY};
+use crate::keys::{ISOLATE, PublicKey, TRUSTED_KEY};
+use core::fmt::Write;
 use modreg::text::same;
-use modreg::{Config, Error, error};
+use modreg::{Assignment, Config, Error, error};
 use modreg_elf::signify::{Key, Line, Signed};
 use modreg_linux::config::ini::each_line;
 use modreg_linux::sys::{Errno, Fd, Files, Path};
@@ -29,12 +30,38 @@ fn key(files: Files<'_>, value: &str) -> Result<Key, Error> {
     }
 }
 
+/// Keys in base64, each with a newline after it.
+pub type KeyLines = heapless::String<2048, u16>;
+
+/// Spells out values of `trusted_key`, for a process that is to open no key's file. One that cannot
+/// be read is left out, unless none can.
+pub(crate) fn spell_out(values: &mut dyn Iterator<Item = &str>) -> Result<KeyLines, Error> {
+    let mut lines = KeyLines::new();
+    let mut add = |line: &str, _| match Key::find(line.as_bytes()) {
+        Some(_) => writeln!(lines, "{}", line.trim())
+            .map_err(|_| error!(Full, "an isolated add-on has at most 35 trusted keys")),
+        None => Ok(()),
+    };
+    let mut unreadable = None;
+    for value in values {
+        match key(Files::default(), value) {
+            Err(error) => unreadable = Some(error),
+            Ok(_) if PublicKey::is_inline(value) => add(value, 0)?,
+            Ok(_) => each_line(&Files::default().open(value)?, value, &mut add)?,
+        }
+    }
+    unreadable
+        .filter(|_| lines.is_empty())
+        .map_or(Ok(lines), Err)
+}
+
 /// Reports each `trusted_key` that cannot be read. Otherwise that shows only when an update comes.
 pub fn check_keys(files: Files<'_>, config: Config<'_>, report: &mut dyn FnMut(&Error)) {
-    for entry in config
-        .entries()
-        .filter(|entry| same(entry.key, TRUSTED_KEY.name()))
-    {
+    let is_key = |entry: &Assignment<'_>| {
+        let in_section = ISOLATE.info.split(entry.key).map(|(_, key)| key);
+        same(in_section.unwrap_or(entry.key), TRUSTED_KEY.name())
+    };
+    for entry in config.entries().filter(is_key) {
         if let Err(error) = key(files, entry.value) {
             report(&entry.locate(&error.within(&"trusted_key")));
         }
@@ -53,10 +80,10 @@ fn check(signed: &Signed, key: &Key, copy: &Fd) -> Result<(), Error> {
     })
 }
 
-/// Checks `copy`, which is sealed, against `origin.sig` and the trusted keys.
-pub(crate) fn verify(
+/// Checks `copy`, which is sealed, against `origin.sig` and these values of `trusted_key`.
+pub fn verify(
     files: Files<'_>,
-    config: Config<'_>,
+    keys: &mut dyn Iterator<Item = &str>,
     origin: &str,
     copy: &Fd,
 ) -> Result<(), Error> {
@@ -69,7 +96,7 @@ pub(crate) fn verify(
     };
     let signed = read::<64>(files, path.as_str(), "signature").map_err(denied)?;
     let mut unreadable = None;
-    for value in config.values(&TRUSTED_KEY) {
+    for value in keys {
         let key = match key(files, value) {
             Ok(key) if signed.is_by(&key) => key,
             other => {

@@ -6,8 +6,8 @@ use crate::keys;
 use crate::sys::{Fd, Files, Path};
 use core::fmt::Write;
 use modreg::keys::{Heads, Info, Paths, Place};
-use modreg::text::{cut, folder, pieces};
-use modreg::{ConfigWriter, Error, error};
+use modreg::text::{Hint, cut, folder, is_name, is_slip, pieces, same};
+use modreg::{ConfigWriter, Error, error, parse_bool};
 
 /// The largest configuration file, in bytes.
 const MAX_CONFIG_FILE: usize = 1 << 20;
@@ -100,7 +100,7 @@ impl Reader<'_, '_> {
         let (kind, name) = cut(header, b':');
         if kind.len() == header.len() {
             self.section = lower_case(format_args!("{header}"))?;
-            return Ok(());
+            return self.keep_mistyped_header();
         }
         let name = name.trim();
         let known = self.config.config().keys().find(kind.trim());
@@ -124,9 +124,63 @@ impl Reader<'_, '_> {
         self.set(&lower_case(format_args!(":{name}"))?, &class)
     }
 
-    fn pair(&mut self, key: &str, value: &str) -> Result<(), Error> {
+    /// A header such as `[isolate vendor]` assigns nothing, and would go unseen. It is kept as an
+    /// unknown key, which the crate that declared the restricting key heeds.
+    fn keep_mistyped_header(&mut self) -> Result<(), Error> {
         let keys = self.config.config().keys();
-        if let Some(host) = keys.find(key).filter(|key| key.place == Place::Anywhere) {
+        let header = self.section.clone();
+        let words = header.split(|letter: char| !letter.is_ascii_alphanumeric());
+        let mut groups = keys
+            .top_level()
+            .filter(|key| key.restricts && key.heads != Heads::Nothing);
+        let meant = groups.find_map(|group| {
+            // `[isolator_a]` may be a module's, and `[isolation vendor]` cannot.
+            let is_like = |word: &&str| match is_name(&header) {
+                true => is_slip(word, group.name),
+                false => Hint::new(word, &mut [group.name].into_iter()).0.is_some(),
+            };
+            Some((group.name, words.clone().find(is_like)?))
+        });
+        let Some((group, word)) = meant else {
+            return Ok(());
+        };
+        let (before, after) = header.split_once(word).unwrap_or_default();
+        let name = if after.is_empty() { before } else { after };
+        let name = name.trim_matches(|letter: char| !letter.is_ascii_alphanumeric());
+        self.set(&lower_case(format_args!("{group} {name}"))?, "")
+    }
+
+    /// Takes a key of a section that is, or nearly is, a restricting key of the host's. Returns false
+    /// for any other, and for one that is well written.
+    fn keep_mistyped_key(&mut self, key: &str, value: &str) -> Result<bool, Error> {
+        let keys = self.config.config().keys();
+        let group = cut(&self.section, b':').0;
+        let meant = keys.restriction_like(key).filter(|meant| {
+            !self.section.is_empty()
+                && !key.contains('.')
+                && keys.find_in(group, meant.name).is_none()
+        });
+        match meant {
+            // `isolate = On`, in the add-on's own section.
+            Some(meant) if meant.heads != Heads::Nothing && parse_bool(value).is_some() => {
+                let whole = lower_case(format_args!("{} {}", meant.name, self.section))?;
+                self.set(&whole, "")?;
+            }
+            Some(meant) if !same(key, meant.name) => self.set(key, value)?,
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    fn pair(&mut self, key: &str, value: &str) -> Result<(), Error> {
+        if self.keep_mistyped_key(key, value)? {
+            return Ok(());
+        }
+        let keys = self.config.config().keys();
+        let is_of_section =
+            keys.find_in(cut(&self.section, b':').0, key).is_some() && self.section.contains(':');
+        let host = keys.find(key).filter(|key| key.place == Place::Anywhere);
+        if let Some(host) = host.filter(|_| !is_of_section) {
             self.set(host.name, &anchor(host, value, folder(self.path))?)?;
             if self.section.is_empty() {
                 return Ok(());

@@ -6,7 +6,7 @@
 use crate::sys::{Files, Path};
 use modreg::keys::{AddonName, EXTENSION};
 use modreg::text::MAX_NAME;
-use modreg::{Config, ConfigWriter, Error, parse_int};
+use modreg::{Assignment, Config, ConfigWriter, Error, Rank, parse_int};
 
 pub type Name = heapless::String<MAX_NAME>;
 
@@ -44,6 +44,17 @@ pub fn version_below(files: Files<'_>, dir: &str, name: &str, limit: u32) -> Opt
 
 pub fn file(dir: &str, name: &str, version: u32) -> Result<Path, Error> {
     Path::literal(format_args!("{dir}/{name}/{version}/{name}.so"))
+}
+
+/// Whether [`add_extensions`] wrote this line, and not the owner.
+pub fn is_implied(entry: &Assignment<'_>) -> bool {
+    entry.rank == Rank::File && entry.line == 0
+}
+
+/// Whether the add-on has a version in `install_dir`.
+pub fn exists(files: Files<'_>, config: Config<'_>, addon: &str) -> bool {
+    let place = install_dir(config).zip(name(addon));
+    place.is_some_and(|(dir, name)| version_below(files, dir, &name, u32::MAX).is_some())
 }
 
 /// Each installed add-on is loaded, as if an `extension` named it.

@@ -150,7 +150,7 @@ fn what_the_configuration_cannot_mean_is_reported_while_the_rest_runs() {
             "[ess]\nsealed = On",
             "board.ini:3: sealed is the host's key, even in a section: write ess.sealed",
         ),
-        ("min_version = es 2", "no module or file has that name"),
+        ("min_version = absent 2", "no module or file has that name"),
     ] {
         let setting = start(&scratch, &format!("extension = ess\n{config}\n")).ok("get ess.sealed");
         assert_eq!(setting == "later", config.starts_with("conf_dir"));

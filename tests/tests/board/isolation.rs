@@ -336,6 +336,7 @@ fn it_calls_hears_emits_and_holds_only_what_it_may() {
         "call=other.relay",
         "call=other.get",
         "call=shown.*",
+        "call=other.port.get",
         "subscribe=door.*",
         "emit=bell",
     ];

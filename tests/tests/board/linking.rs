@@ -1,4 +1,4 @@
-//! A sealed copy links as the file in place does, and what would be shared in silence is reported.
+//! A sealed copy links as the file in place does, and no add-on gets what is another's.
 
 use modreg_tests::*;
 
@@ -188,29 +188,66 @@ fn a_version_that_cannot_be_unmapped_is_not_taken_for_another() {
 }
 
 #[test]
-fn two_add_ons_that_would_share_a_private_library_or_a_static_are_reported() {
+fn an_add_on_never_gets_the_private_library_of_another() {
     let scratch = Scratch::default();
-    let unique = r#"int sdk(void); __asm__(".data; .globl config; .type config, %gnu_unique_object; config: .long 0; .text");"#;
-    for (folder, path) in [("one", "one/cam"), ("two", "two/fan")] {
+    for (folder, value) in [("one", 1), ("two", 2)] {
+        let code = format!("int sdk(void) {{ return {value}; }}");
+        scratch.vendor_library(&format!("{folder}/libsdk.so"), &code, &[]);
+    }
+    let build = |path, flags| {
+        let addon = Addon::new(path).code("int sdk(void);").gives("sdk()");
+        addon.flags(flags).build(&scratch)
+    };
+    build("one/cam", WITH_SDK);
+    build("one/lens", WITH_SDK);
+    build("two/fan", WITH_SDK);
+    build("two/bare", &WITH_SDK[..1]);
+    let mut shell = Shell::start(&mut scratch.board(), "-l one/cam.so -l one/lens.so");
+    assert_eq!(shell.ok("lens.get"), 1);
+    assert_has!(
+        shell.err("load two/fan.so"),
+        "would get the libsdk.so that came with cam, and not its own",
+        "isolate either"
+    );
+    assert_has!(shell.err("load two/bare.so"), "add shared_symbols = cam");
+    let lent = "-d shared_symbols=cam -l one/cam.so";
+    Shell::start(&mut scratch.board(), lent).ok("load two/bare.so");
+    let mut board = scratch.board();
+    isolate(&mut board, "fan", &[]).args(["-d", "extension=two/fan.so"]);
+    assert_eq!(run(&mut board, "-l one/cam.so call fan.get").ok(), "2");
+}
+
+#[test]
+fn an_add_on_never_gets_the_static_of_another() {
+    if is_musl() {
+        return left_out("unique symbols, which musl does not merge");
+    }
+    let scratch = Scratch::default();
+    let unique = |section: &str, value: u32| {
+        format!(
+            r#"__asm__(".section {section}; .globl config; .type config, %gnu_unique_object; .size config, 4; config: .long {value}; .text");"#
+        )
+    };
+    for (first, second, is_refused) in [
+        (unique(".data", 1), unique(".data", 1), true),
+        (unique(".rodata", 1), unique(".rodata", 2), true),
+        (unique(".rodata", 1), unique(".rodata", 1), false),
+    ] {
+        Addon::new("cam").code(&first).build(&scratch);
+        Addon::new("fan").code(&second).build(&scratch);
         scratch.vendor_library(
-            &format!("{folder}/libsdk.so"),
-            "int sdk(void) { return 1; }",
+            "libsdk.so",
+            &format!("{second} int sdk(void) {{ return 1; }}"),
             &[],
         );
-        Addon::new(path)
-            .code(unique)
-            .gives("sdk()")
-            .flags(WITH_SDK)
-            .build(&scratch);
+        let lens = Addon::new("lens").code("int sdk(void);").gives("sdk()");
+        lens.flags(WITH_SDK).build(&scratch);
+        let mut shell = Shell::start(&mut scratch.board(), "-l cam");
+        for line in ["load fan", "load lens"] {
+            match is_refused {
+                true => assert_has!(shell.err(line), "share the C++ static config with cam"),
+                false => _ = shell.ok(line),
+            }
+        }
     }
-    let output = run(&mut scratch.board(), "-l one/cam.so -l two/fan.so check");
-    output.ok();
-    assert_has!(
-        output.err,
-        "two/fan.so: gets the libsdk.so that is loaded already"
-    );
-    assert_eq!(
-        output.err.contains("shares the C++ static config with cam"),
-        !is_musl()
-    );
 }

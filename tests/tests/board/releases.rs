@@ -76,6 +76,14 @@ fn replay_device(release: &str, state: &str, isolated: Option<&str>) {
     let state = release.join("states").join(state);
     copy_contents(&release.join("device"), &scratch);
     copy_contents(&state, &scratch);
+    if scratch.0.join("installed/knob/2/knob.deps").exists() {
+        // That file has no signature. The check runs on a copy, since a start changes the records.
+        let copy = Scratch::default();
+        copy_contents(&scratch.0, &copy);
+        let check = run(bare_board().current_dir(&copy.0), "-c board.ini check");
+        assert_has!(check.failed(), "add extension = counter");
+        scratch.write("conf.d/upgrade.ini", "extension = counter\n");
+    }
     let transcript = replay(&scratch, isolated);
     for file in state.join("state").read_dir().unwrap() {
         let text = fs::read_to_string(file.unwrap().path()).unwrap();

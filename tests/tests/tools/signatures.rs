@@ -46,3 +46,113 @@ fn only_what_a_trusted_key_signed_runs_however_it_is_asked_for() {
     assert_has!(shell.err("reload m"), "does not match");
     assert_eq!(shell.ok("m.version"), "2.1");
 }
+
+fn with_keys(names: &[&str]) -> Scratch {
+    let scratch = Scratch::default();
+    for key in names {
+        scratch.signify(&format!("-G -n -p {key}.pub -s {key}.sec"));
+    }
+    scratch
+}
+
+fn sign(scratch: &Scratch, key: &str, file: &str) {
+    scratch.signify(&format!("-S -s {key}.sec -m {file}"));
+}
+
+#[test]
+fn private_libraries_run_from_verified_copies_in_the_host_and_in_a_runner() {
+    let scratch = with_keys(&["owner"]);
+    let folder = format!("-L{}", scratch.path("lib"));
+    // One is found by `$ORIGIN` and has a soname. The other has none, and an absolute run path.
+    let inner = |path, value: u32| {
+        scratch.vendor_library(path, &format!("int inner(void) {{ return {value}; }}"), &[])
+    };
+    inner("lib/libinner.so", 7);
+    let run_path = format!("-Wl,-rpath,{}", scratch.path("lib"));
+    scratch.vendor_library(
+        "libsdk.so",
+        "int inner(void), hal(void); int sdk(void) { return inner() + hal(); }",
+        &[&folder, "-linner", &run_path, "-Wl,-soname,libsdk.so"],
+    );
+    Addon::new("cam")
+        .code("int sdk(void); int hal(void) { return 10; }")
+        .gives("sdk()")
+        .flags(&["-lsdk", "-Wl,-rpath,$ORIGIN"])
+        .build(&scratch);
+    // The dynamic loader would prefer this one, which no search by name comes upon.
+    inner("lib/glibc-hwcaps/x86-64-v2/libinner.so", 666);
+    sign(&scratch, "owner", "cam.so");
+    for is_isolated in [false, true] {
+        let mut board = scratch.board();
+        if is_isolated {
+            isolate(&mut board, "cam", &[]);
+        }
+        inner("lib/libinner.so", 666);
+        scratch.write("libsdk.so.sig", "");
+        let mut shell = Shell::start(&mut board, "-d trusted_key=owner.pub");
+        assert_has!(shell.err("load cam"), "libsdk.so: trusted_key is set");
+        sign(&scratch, "owner", "libsdk.so");
+        inner("lib/libinner.so", 7);
+        sign(&scratch, "owner", "lib/libinner.so");
+        inner("lib/libinner.so", 666);
+        assert_has!(
+            shell.err("load cam"),
+            "libinner.so: its signature does not match"
+        );
+        inner("lib/libinner.so", 7);
+        shell.ok("load cam");
+        // A file that is mapped could not be cut short without a crash.
+        std::fs::write(scratch.path("lib/libinner.so"), "").unwrap();
+        assert_eq!(shell.ok("cam.get"), 17);
+    }
+}
+
+#[test]
+fn a_deps_file_loads_only_what_its_signature_or_the_owner_names() {
+    let scratch = with_keys(&["owner"]);
+    for name in ["app", "debug"] {
+        sign(&scratch, "owner", &Addon::new(name).build(&scratch));
+    }
+    scratch.write("app.deps", "crc\ndebug\n");
+    let load = |args: &str| {
+        run(
+            &mut scratch.board(),
+            &format!("-d trusted_key=owner.pub {args} -l app call debug.get"),
+        )
+    };
+    assert_has!(
+        load("").failed(),
+        "app.deps has no signature: sign it, or add extension = debug"
+    );
+    assert_eq!(load("-d extension=debug").ok(), "1");
+    sign(&scratch, "owner", "app.deps");
+    assert_eq!(load("").ok(), "1");
+    scratch.write("app.deps", "debug\n");
+    assert_has!(load("").failed(), "app.deps: its signature does not match");
+}
+
+#[test]
+fn the_key_of_a_section_signs_only_that_add_on_and_only_while_it_is_isolated() {
+    let scratch = with_keys(&["owner", "vendor"]);
+    for name in ["vendor", "other", "libvendor"] {
+        sign(&scratch, "vendor", &Addon::new(name).build(&scratch));
+    }
+    let keys = emulation_keys("vendor").join("\n");
+    let section = "[isolate:vendor]\ntrusted_key = vendor.pub";
+    let configure = |lines: &str| scratch.write("board.ini", format!("{keys}\n{lines}\n"));
+    configure(&format!(
+        "trusted_key = owner.pub\nextension = libvendor\n{section}"
+    ));
+    let mut shell = Shell::start(&mut scratch.board(), "-c board.ini");
+    assert_eq!(shell.ok("vendor.get"), 1);
+    for line in ["load other", "load libvendor", "load ./libvendor.so"] {
+        assert_has!(shell.err(line), "not a trusted_key");
+    }
+    configure("trusted_key = owner.pub\nextension = vendor");
+    assert_has!(shell.err("reconfigure"), "not a trusted_key");
+    assert!(shell.row("vendor")["isolated"].is_object());
+    configure(section);
+    scratch.write("vendor.so.sig", "");
+    let mut shell = Shell::start(&mut scratch.board(), "-c board.ini");
+    assert_has!(shell.err("load vendor"), "needs a valid signature");
+}

@@ -20,7 +20,11 @@ fn typed_servers(scratch: &Scratch) -> [Server; 2] {
             isolate(
                 &mut board,
                 "typed",
-                &[&format!("read={}", scratch.0.display())],
+                &[
+                    &format!("read={}", scratch.0.display()),
+                    "call=greet.*",
+                    "call=delay.*",
+                ],
             );
         }
         Server::start(&mut board, scratch.path(&format!("{is_isolated}.sock")))

@@ -264,3 +264,46 @@ fn the_board_names_a_wrong_libc_or_float_abi() {
         "built for ARM soft-float, but this device is ARM hard-float"
     );
 }
+
+#[test]
+fn both_checks_name_what_an_add_on_is_not_granted() {
+    let scratch = good_root();
+    scratch.copy(
+        arm_dist().join("modreg-runner"),
+        "root/usr/bin/modreg-runner",
+    );
+    let with_sdk = |folder: &str, name: &str| {
+        let library = format!("{ADDONS}/{folder}/libsdk.so");
+        let library =
+            scratch.library_for(Target::Armv7, &library, "int sdk(void) { return 0; }", &[]);
+        let search = format!("-L{}", library.strip_suffix("libsdk.so").unwrap());
+        let run_path = format!("-Wl,-rpath,$ORIGIN/{folder}");
+        let start = "extern int sdk(void); sdk()";
+        arm_module(&scratch, name, "", start, &[&search, "-lsdk", &run_path]);
+    };
+    with_sdk("one", "cam");
+    with_sdk("two", "fan");
+    scratch.signify("-G -n -p root/data/key.pub -s key.sec");
+    for name in ["cam", "tally", "counter"] {
+        scratch.signify(&format!("-S -s key.sec -m {ADDONS}/{name}.so"));
+    }
+    for (config, remedy) in [
+        ("extension = cam\nextension = fan", "isolate either"),
+        ("extension = cam\ntrusted_key = key.pub", "libsdk.so.sig"),
+        ("[isolate:tally]", "add call = counter.* to [isolate:tally]"),
+        ("[isolate tally]", "write [isolate:tally]"),
+    ] {
+        let (offline, device) = problems(&scratch, config);
+        assert_has!(offline["problems"], remedy);
+        assert_has!(device["problems"], remedy);
+    }
+    scratch.write(
+        "root/data/board.ini",
+        "extension_dir = ../usr/lib/addons\nextension = cam\n[isolate:fan]",
+    );
+    run(
+        &mut tool(),
+        &format!("check --root {}", scratch.path("root")),
+    )
+    .ok();
+}

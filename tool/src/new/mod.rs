@@ -82,7 +82,9 @@ fn render(template: &str, values: &[(&str, String)], help: bool) -> String {
 
 pub fn run(options: &Options, json: bool) -> Result {
     let name = &options.name;
-    if !modreg::text::is_name(name) {
+    if modreg_dynload::RESERVED_NAMES.contains(&name.as_str()) {
+        return Err(format!("{name}: that name is reserved for the host").into());
+    } else if !modreg::text::is_name(name) {
         return Err(format!(
             "{name}: a name is 1 to 31 of a-z, 0-9 and _, and starts with a letter"
         )

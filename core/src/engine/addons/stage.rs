@@ -102,6 +102,21 @@ pub(crate) fn require<'a>(thread: &'a Thread, name: &str) -> Outcome<'a, &'a Mod
         .map_or_else(|| by_request(thread, name, Some(name)), Ok)
 }
 
+/// Like [`require`], for a dependency of `user`, which may have no right to have it loaded.
+pub(crate) fn dependency<'a>(
+    thread: &'a Thread,
+    user: &Image,
+    name: &str,
+) -> Outcome<'a, &'a Module> {
+    match user.denial_of(thread.config(), name) {
+        Some(denial) => thread
+            .modules()
+            .find(name)
+            .ok_or_else(|| thread.message().record(denial)),
+        None => require(thread, name),
+    }
+}
+
 /// Finds the add-ons of the first start.
 pub(crate) fn all<'a>(thread: &'a Thread, wanted: &[&'a str], report: Report<'_>) -> Outcome<'a> {
     provide_for_built_ins(thread);
@@ -171,7 +186,7 @@ pub(crate) fn configured<'a>(
         let loaded = thread
             .modules()
             .all()
-            .find(|module| module.image().named().is(entry.value));
+            .find(|module| module.image().is_meant_by(entry.value));
         if loaded.is_none()
             && thread
                 .entries()
@@ -212,9 +227,11 @@ pub(crate) fn spread_needs<'a>(thread: &'a Thread, image_of: &dyn Fn(&'a Module)
     while core::mem::take(&mut has_grown) {
         for module in thread.modules().by_row() {
             let need = thread.plan(module).need();
-            for other in image_of(module)
+            let image = image_of(module);
+            for other in image
                 .dependencies()
                 .filter(|other| other.is_required() && need > Need::Unknown)
+                .filter(|other| image.denial_of(thread.config(), other.name).is_none())
             {
                 has_grown |=
                     require(thread, other.name).is_ok_and(|other| thread.plan(other).raise(need));
@@ -236,7 +253,8 @@ pub(crate) fn gather(thread: &Thread) {
                 .filter(Dependency::is_required)
             {
                 // The resolver asks again for one that is missing, and reports why.
-                let _ = require(thread, need.name).map(|other| resolve::queue(thread, other));
+                let _ = dependency(thread, module.image(), need.name)
+                    .map(|other| resolve::queue(thread, other));
             }
         }
     }

@@ -33,19 +33,23 @@ fn conflicts(one: Note<'_>, other: Note<'_>) -> bool {
 pub(crate) fn admit<'a>(thread: &'a Thread, module: &Module, note: Note<'a>) -> Outcome<'a> {
     // Of two that are both waiting, what ran before comes first, and then the firmware's own.
     let rank = |module: &Module| (thread.plan(module).is_halted(), !module.image().is_addon());
-    admit_beside(thread, module, note, &|other| {
-        let stands =
-            other.is(State::Running) || other.is(State::Pending) && rank(other) > rank(module);
-        stands.then(|| other.note())
+    let is_untrusted = module.image().is_untrusted();
+    // A change must not fail because an untrusted add-on, which it restarts, objects to a newcomer.
+    let may_object = !is_untrusted || !thread.plan(module).is_halted();
+    admit_beside(thread, module, (note, may_object), &|other| {
+        let comes_first = is_untrusted || rank(other) > rank(module);
+        let stands = other.is(State::Running) || other.is(State::Pending) && comes_first;
+        stands.then(|| other.image())
     })
 }
 
-/// Like [`admit`]. `rival` gives the note of each other module that must not be in conflict.
+/// Like [`admit`]. `rival` gives the image of each other module that must not be in conflict.
+/// The conflicts that `note` itself declares count only with `may_object`.
 pub(crate) fn admit_beside<'a>(
     thread: &'a Thread,
     module: &Module,
-    note: Note<'a>,
-    rival: &dyn Fn(&'a Module) -> Option<Note<'a>>,
+    (note, may_object): (Note<'a>, bool),
+    rival: &dyn Fn(&'a Module) -> Option<&'a Image>,
 ) -> Outcome<'a> {
     if thread.modules().any_conflict() || note.has(Tag::Conflicts) {
         let others = thread
@@ -53,7 +57,9 @@ pub(crate) fn admit_beside<'a>(
             .all()
             .filter(|other| other.id() != module.id());
         for other in others.filter_map(rival) {
-            if conflicts(note, other) || conflicts(other, note) {
+            if may_object && conflicts(note, other.note())
+                || !other.is_untrusted() && conflicts(other.note(), note)
+            {
                 return Err(fault!(Conflict, note.name(), other.name()));
             }
         }

@@ -6,7 +6,7 @@ use super::{instances, keys, resolve};
 use crate::code::image::{Image, Position};
 use crate::declare::assignment::Rank;
 use crate::declare::core_keys::{ALLOW_OVERRIDE, EXTENSION};
-use crate::declare::key::{AddonName, Heads};
+use crate::declare::key::Heads;
 use crate::declare::note::Note;
 use crate::declare::state::State;
 use crate::engine::addons::{candidates, stage};
@@ -132,18 +132,20 @@ fn check_fit<'a>(thread: &'a Thread, old: &Entries, note: Note<'a>) -> Outcome<'
 fn is_section_changed(thread: &Thread, old: &Entries, module: &Module) -> bool {
     fn lines<'a>(
         config: &'a Entries,
-        addon: AddonName<'a>,
+        addon: &'a Image,
     ) -> impl Iterator<Item = (&'a str, &'a str)> {
         config
             .iter()
             .filter_map(move |entry| match config.keys().split(entry.key) {
-                Some((group, name, key)) => (group.heads == Heads::AddonSections && addon.is(name))
-                    .then_some((key, entry.value)),
-                None => (config.keys().heads_addon_sections(entry.key) && addon.is(entry.value))
-                    .then_some(("", "")),
+                Some((group, name, key)) => (group.heads == Heads::AddonSections
+                    && addon.is_meant_by(name))
+                .then_some((key, entry.value)),
+                None => (config.keys().heads_addon_sections(entry.key)
+                    && addon.is_meant_by(entry.value))
+                .then_some(("", "")),
             })
     }
-    let addon = module.image().named();
+    let addon = module.image();
     !lines(old, addon).eq(lines(thread.entries(), addon))
 }
 
@@ -153,12 +155,18 @@ fn find_new_versions(thread: &Thread, old: &Entries, versions: &Versions) -> Out
     let Some(addons) = thread.addons() else {
         return Ok(());
     };
-    let names =
-        |config: &Entries, request: &str| config.all(&EXTENSION).any(|other| other == request);
-    for request in thread
-        .entries()
-        .all(&EXTENSION)
-        .filter(|request| thread.modules().loaded_as(request).is_none())
+    fn requests(config: &Entries) -> impl Iterator<Item = &str> {
+        let sections = config
+            .iter()
+            .filter(|entry| config.keys().heads_addon_sections(entry.key));
+        // An `extension` line chooses the file of an add-on that has a section too.
+        config
+            .all(&EXTENSION)
+            .chain(sections.map(|entry| entry.value))
+    }
+    let names = |config: &Entries, request: &str| requests(config).any(|other| other == request);
+    for request in
+        requests(thread.entries()).filter(|request| thread.modules().loaded_as(request).is_none())
     {
         let Some(new) = candidates::first_usable(thread, request, Position::default(), None).image
         else {
@@ -170,8 +178,14 @@ fn find_new_versions(thread: &Thread, old: &Entries, versions: &Versions) -> Out
                 .origin()
                 .filter(|_| module.is(State::Running) && versions.of(module).is_none());
             origin.is_some_and(|origin| {
-                names(old, origin.requested_as()) && !names(thread.entries(), origin.requested_as())
-            }) && !module.image().is_same_file(&new)
+                let earlier = origin.requested_as();
+                let has_moved = names(old, earlier) && !names(thread.entries(), earlier);
+                // Only the source can tell which module a line restricts that does not spell its name.
+                let is_newly_restricted = new.is_untrusted()
+                    && !module.image().is_untrusted()
+                    && !module.image().is_meant_by(request);
+                has_moved && !module.image().is_same_file(&new) || is_newly_restricted
+            })
         };
         if let Some(module) = thread.modules().named(new.name()).filter(is_replaced) {
             versions.add(thread, module, new)?;

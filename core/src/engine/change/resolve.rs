@@ -89,7 +89,7 @@ fn parent<'a>(thread: &'a Thread, module: &Module) -> Option<&'a Module> {
 
 /// Takes one step for a dependency of the module on top of the stack, and gives the new top.
 fn settle<'a>(thread: &'a Thread, module: &'a Module, need: Dependency<'a>) -> Option<&'a Module> {
-    let fault = match find(thread, need) {
+    let fault = match find(thread, module, need) {
         Ok(Some(other)) if thread.plan(other).turn() == Turn::Visiting => {
             return break_cycle(thread, module, other);
         }
@@ -133,11 +133,15 @@ pub(crate) fn out_of_range<'a>(need: Dependency<'a>, version: &'a str) -> Fault<
 }
 
 /// The module that a dependency is to wait for. One that is required is loaded or retried.
-fn find<'a>(thread: &'a Thread, need: Dependency<'a>) -> Outcome<'a, Option<&'a Module>> {
+fn find<'a>(
+    thread: &'a Thread,
+    user: &Module,
+    need: Dependency<'a>,
+) -> Outcome<'a, Option<&'a Module>> {
     let other = match (need.relation, thread.addons()) {
         (Relation::Conflicts, _) => return Ok(None),
         (Relation::Optional, _) => return Ok(thread.modules().find(need.name)),
-        (_, Some(addons)) => (addons.require)(thread, need.name)?,
+        (_, Some(addons)) => (addons.dependency)(thread, user.image(), need.name)?,
         (_, None) => thread
             .modules()
             .find(need.name)

@@ -32,6 +32,7 @@ pub(super) fn dependents<'a>(
                 .modules()
                 .find(name)
                 .is_some_and(|other| other.id() == used.id())
+                && !user.image().only_follows(thread.config(), name)
         };
         user.image()
             .dependencies()

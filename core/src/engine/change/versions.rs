@@ -100,8 +100,8 @@ impl Versions {
             .map(|module| module.note().function_count())
             .sum();
         for (module, new) in self.all(thread) {
-            lifecycle::admit_beside(thread, module, new.note(), &|other| {
-                will_run(thread, other).then(|| self.after(other).note())
+            lifecycle::admit_beside(thread, module, (new.note(), true), &|other| {
+                will_run(thread, other).then(|| self.after(other))
             })?;
             let room = thread.tables().functions().check_room(new.note(), freed);
             room.map_err(|fault| thread.message().about(new.place(), fault))?;
@@ -111,7 +111,7 @@ impl Versions {
             }
             for need in new.dependencies().filter(Dependency::is_required) {
                 let lead = fault!(Needs, new.place(), need.name);
-                stage::require(thread, need.name)
+                stage::dependency(thread, new, need.name)
                     .map_err(|fault| thread.message().within(&lead, fault))?;
             }
         }
@@ -139,6 +139,9 @@ impl Versions {
         let Some(used) = thread.modules().find(need.name) else {
             return Ok(());
         };
+        if self.of(user).is_none() && user.image().only_follows(thread.config(), need.name) {
+            return Ok(());
+        }
         let version = self.after(used).note().version();
         let is_changed = self.of(user).is_some() || self.of(used).is_some();
         match need.relation {

@@ -4,6 +4,7 @@
 //! filled in `linked_parts.rs`.
 
 use super::callee::{Callee, Method};
+use crate::code::image::Image;
 use crate::declare::abi::Host;
 use crate::declare::note::Note;
 use crate::declare::out::Out;
@@ -92,8 +93,8 @@ pub(crate) struct JobsPart<T> {
 
 /// Add-ons. The first source brings this part.
 pub(crate) struct AddonsPart<T> {
-    /// Finds a module, in the table or else in the sources.
-    pub(crate) require: for<'a> fn(&'a T, &str) -> Outcome<'a, &'a Module>,
+    /// Finds a module that an image requires, in the table or else in the sources.
+    pub(crate) dependency: for<'a> fn(&'a T, &Image, &str) -> Outcome<'a, &'a Module>,
     /// Finds all that the waiting modules require.
     pub(crate) gather: fn(&T),
     /// Gives an add-on that was closed whatever its file holds now.

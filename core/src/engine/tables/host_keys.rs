@@ -2,7 +2,7 @@
 
 use crate::declare::core_keys;
 use crate::declare::key::{Heads, Info, Place, Table};
-use crate::text::same;
+use crate::text::{is_slip, same};
 use core::cell::Cell;
 
 /// How many tables may be declared, beside the core's.
@@ -62,6 +62,13 @@ impl HostKeys {
     pub fn split<'a>(&self, whole: &'a str) -> Option<(&'static Info, &'a str, &'a str)> {
         self.all()
             .find_map(|group| group.split(whole).map(|(name, key)| (group, name, key)))
+    }
+
+    /// The restricting key from which `word` is one edit away at most.
+    #[doc(hidden)]
+    pub fn restriction_like(&self, word: &str) -> Option<&'static Info> {
+        self.top_level()
+            .find(|key| key.restricts && is_slip(word, key.name))
     }
 
     /// Whether `name` is that of a key which heads the sections of add-ons.
