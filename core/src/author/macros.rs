@@ -407,8 +407,8 @@ macro_rules! __builtin {
     ($unsafe:tt $module:ty) => {
         $crate::__layout!($unsafe $module, |work| $crate::__private::run_as_builtin(&<$module as $crate::Scope>::NAME, work));
         #[allow(long_running_const_eval)]
-        // SAFETY: all three come from one layout.
         static __TABLE: $crate::__private::Builtin =
+            // SAFETY: all three come from one layout.
             unsafe { $crate::__private::builtin(&__LAYOUT.note, __ROWS, &__LAYOUT.callbacks) };
     };
 }
