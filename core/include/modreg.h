@@ -292,7 +292,7 @@ typedef struct modreg_call_services {
      * microseconds, and zero is none. The outcome waits for `expect` or `fetch`. */
     int32_t (*start)(modreg_context *, uint64_t object, const char *name, uint32_t length,
                      const modreg_value *args, uint32_t count, uint64_t timeout, uint64_t *id);
-    /* Subscribes to events that wait, up to 32, for `fetch`. */
+    /* Subscribes to events that wait for `fetch`: up to 32, or 16,384 in an isolated add-on. */
     int32_t (*inbox)(modreg_context *, const char *pattern, uint32_t length, uint64_t *id);
     /* The listener gets a call's outcome, once. With `will_fetch` it hears, once, only that a call
      * or inbox has something to fetch. It replaces any earlier one, and may be null. */

@@ -141,6 +141,7 @@ causes! {
     NoListener: Arguments, "that service needs a listener";
     BadTopic: Arguments, "a topic is 1 to {} visible ASCII characters; only a pattern may end in *";
     EventsLost: Full, "{} events on {} were lost";
+    EventQueueFull: Full, "a subscriber's queue has no room for the event, so only the others heard it";
     CannotSleep: Unsupported, "this host's platform cannot wait";
 
     // Pending calls

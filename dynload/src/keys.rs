@@ -59,7 +59,9 @@ pub mod isolate {
         MEMORY: Size = Key::new("memory", PLACE).default("0");
         /// Seconds for any one callback, or 0 for no limit.
         CALL_TIMEOUT: Seconds = Key::new("call_timeout", PLACE).default("30");
-        /// Failures in a row after which the next one quarantines it.
+        /// Seconds that another module's plain call may hold the host, or 0 for no limit.
+        HOLD_TIMEOUT: Seconds = Key::new("hold_timeout", PLACE).default("2");
+        /// Failures of its own in a row, after which the next one quarantines it.
         RESTARTS: Count = Key::new("restarts", PLACE).default("5");
         /// Seconds before the second restart. The first is at once, and each later one waits twice
         /// as long, up to a minute.

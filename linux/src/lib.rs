@@ -21,4 +21,4 @@ mod timing;
 pub use reactor::Reactor;
 pub use timing::timekeeper::Timekeeper;
 #[doc(hidden)]
-pub use timing::{deadline, throttle};
+pub use timing::{deadline, throttle, watchdog};

@@ -182,6 +182,8 @@ impl<'c> Caller<'c, '_> {
                 let error = error!(Full, "{name}: this user has its share of the pending calls");
                 return Err(self.session.refuse(registry, self.stats, error));
             }
+            // A client's next call waits for this one, as it would if a plain function ran here.
+            let sets_pace = !signature.is_deferred() || registry.is_congested(object, name)?;
             let ticket = match object {
                 Some(object) => registry.start_method(object, name, args, None, self.recipient),
                 None => registry.start_call(name, args, None, self.recipient),
@@ -190,7 +192,8 @@ impl<'c> Caller<'c, '_> {
                 self.stats.pending.add(user, ticket, args);
                 self.session.is_oneway && self.stats.pending.may_go_on(user, registry)
             });
-            if !(self.session.is_oneway && may_go_on) {
+            self.session.is_paced = sets_pace || self.session.is_oneway && !may_go_on;
+            if !self.session.is_oneway || self.session.is_paced {
                 self.session.wait = Wait::Call(ticket, begun);
             }
             return Ok(());

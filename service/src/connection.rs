@@ -105,6 +105,13 @@ impl Client {
         !session.ended && !session.is_waiting() && self.lines.borrow().is_ready()
     }
 
+    /// Whether it has hung up, and the call that it waited for holds back nothing that it has sent.
+    pub(crate) fn has_given_up(&self) -> bool {
+        let session = self.session.borrow();
+        let must_run = session.is_paced && self.lines.borrow().has_line();
+        self.outbox.borrow().is_deaf && !must_run
+    }
+
     /// Whether nothing is left to do for it.
     pub(crate) fn is_done(&self) -> bool {
         let session = self.session.borrow();

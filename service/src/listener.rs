@@ -94,6 +94,7 @@ impl Listener {
             .map(|(timer, period)| (timer.get(), *period))
         {
             clock::set_alarm(timer, period);
+            modreg_linux::watchdog::fed(period);
         }
     }
 

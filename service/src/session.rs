@@ -148,6 +148,8 @@ pub struct Session {
     pub(crate) attached: Attached,
     pub(crate) declared: Declared,
     pub(crate) wait: Wait,
+    /// The last call is waited for even if nobody reads its reply, so that the next ones find room.
+    pub(crate) is_paced: bool,
     pub ended: bool,
 }
 
@@ -170,6 +172,7 @@ impl Session {
             attached: Attached::new(),
             declared: Declared::Anything,
             wait: Wait::Nothing,
+            is_paced: false,
             ended: false,
         }
     }
@@ -288,6 +291,14 @@ impl Session {
     pub fn cancel(&self, registry: &Registry<'_>) {
         if let (Wait::Call(ticket, _), false) = (&self.wait, self.is_oneway) {
             registry.cancel_call(*ticket);
+        }
+    }
+
+    /// For a client that has hung up. A `oneway` call goes on without it.
+    pub(crate) fn stop_waiting(&mut self, registry: &Registry<'_>) {
+        match self.wait {
+            Wait::Call(..) if self.is_oneway => self.wait = Wait::Nothing,
+            _ => self.cancel(registry),
         }
     }
 

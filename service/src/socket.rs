@@ -413,8 +413,8 @@ impl Service {
             self.run(client, registry, environment);
             self.catch_up(listener, registry, environment);
         }
-        if client.outbox.borrow().is_deaf {
-            client.session.borrow().cancel(registry);
+        if client.has_given_up() {
+            client.session.borrow_mut().stop_waiting(registry);
         }
         client.outbox.borrow_mut().flush(&client.socket);
         if client.is_done() {

@@ -26,7 +26,8 @@ pub trait Backend {
         deliver: Deliver<'_>,
     ) -> Result<(), Error>;
 
-    /// Runs a listener from [`Caller::listener`].
+    /// Runs a listener from [`Caller::listener`]. `ErrorKind::Waiting` says that there is no room
+    /// for an event, and fails its `emit`.
     fn notify(&self, caller: &Caller, notification: &Notification<'_>) -> Result<(), Error>;
 
     fn lifecycle(&self, caller: &Caller, event: Lifecycle) -> Result<(), Error>;

@@ -58,7 +58,8 @@ impl<'a> Out<'a> {
         &mut self.0
     }
 
-    pub(crate) fn overflowed(&self) -> bool {
+    #[doc(hidden)]
+    pub fn overflowed(&self) -> bool {
         self.0.used > self.0.capacity
     }
 

@@ -110,6 +110,11 @@ impl Caller {
         self.thread().jobs_part().is_some()
     }
 
+    /// Whether another callback or the log waits for this one, and not just the host.
+    pub fn is_nested(&self) -> bool {
+        self.thread().is_nested()
+    }
+
     pub fn in_request(&self) -> bool {
         self.thread().request().is_open()
     }
@@ -253,6 +258,11 @@ impl Caller {
         }
     }
 
+    /// Whether the call that is being entered was started, so that its caller does not wait.
+    pub fn may_take_token(&self) -> bool {
+        self.frame().may_defer()
+    }
+
     /// Lets the call that is being entered finish later, if its caller can wait. Gives the job's id.
     /// `listener` hears when the job is cancelled.
     pub fn take_token(&self, listener: Callback) -> Result<Option<u64>, Error> {
@@ -293,9 +303,9 @@ impl Caller {
         }
     }
 
-    /// Logs an error in the registry's own name.
+    /// Logs an error in the registry's own name, within the module's limit.
     pub fn log_error(&self, text: &dyn Display) {
-        report::log_error(self.thread(), text);
+        report::log_error_of(self.thread(), self.frame().module(), text);
     }
 
     /// Logs the failure of a callback that nobody waits for.
@@ -304,7 +314,7 @@ impl Caller {
         let site = Site::new(callback, self.frame().module());
         let status = error.code();
         thread.message().record(error);
-        report::log_failure(thread, call::failure(thread, site, status));
+        report::log_failure(thread, site.owner(), call::failure(thread, site, status));
     }
 }
 
@@ -326,8 +336,20 @@ impl Caller {
         rebuild::replay(self.thread(), self.module(), &replayed)
     }
 
+    /// The id of a subscription that outlived the code, which the new code takes over in place of a
+    /// new one. So what the backend has kept for that id reaches it.
+    pub fn resume_subscription(&self, pattern: &str) -> Option<u64> {
+        let owner = Owner::new(self.frame().module(), self.object_handle());
+        rebuild::resume_subscription(self.thread(), owner, pattern)
+    }
+
+    pub fn has_listener(&self, id: u64) -> bool {
+        self.thread().tables().listeners().get(id).is_some()
+    }
+
     /// Says that the replayed hooks have built this instance, or with zero the module.
     pub fn confirm_rebuilt(&self, handle: u64) {
+        rebuild::end_lost_subscriptions(self.thread(), Owner::new(self.frame().module(), handle));
         match self.own_object(handle) {
             Some(object) => object.set_lost(false),
             None if handle == 0 => self.module().set_lost(false),

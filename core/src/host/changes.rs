@@ -22,13 +22,13 @@ impl Registry<'_> {
 
     /// Stops an add-on and forgets it. Refused while dependents or others' objects use it.
     pub fn unload(&mut self, name: &str) -> Result<(), Error> {
-        self.after_wind_down(&mut |registry| registry.try_unload(name))
+        self.change_fully(&mut |registry| registry.try_unload(name))
     }
 
     /// Switches an add-on to the file now on disk, restarting its dependents and instances. If that
     /// fails, the old version runs again.
     pub fn reload(&mut self, name: &str) -> Result<(), Error> {
-        self.after_wind_down(&mut |registry| registry.try_reload(name))
+        self.change_fully(&mut |registry| registry.try_reload(name))
     }
 
     /// Replaces what the configuration files said with what `read` says, and restarts what that
@@ -40,7 +40,7 @@ impl Registry<'_> {
         &mut self,
         mut read: impl FnMut(&mut ConfigWriter<'_>) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        self.after_wind_down(&mut |registry| registry.try_reconfigure(&mut read))
+        self.change_fully(&mut |registry| registry.try_reconfigure(&mut read))
     }
 
     /// Loads, reloads and unloads any set of add-ons, and replaces the configuration, as one change.
@@ -52,7 +52,7 @@ impl Registry<'_> {
     /// first failure of a new file, setting or start. The same modules then run as before, unless the
     /// message says that the old version failed too.
     pub fn apply(&mut self, changes: &mut Changes<'_>) -> Result<(), Error> {
-        self.after_wind_down(&mut |registry| registry.try_apply(changes))
+        self.change_fully(&mut |registry| registry.try_apply(changes))
     }
 
     /// [`Registry::stop`], unless it would have to wait.
@@ -93,7 +93,12 @@ impl Registry<'_> {
 
     /// Quarantines the modules whose backends have given up, and starts their fallbacks. Call it after
     /// each [`Registry::dispatch`]. Until then their calls fail. Inside a request it does nothing.
+    ///
+    /// It also restarts what had wound down for a change that failed or was overtaken by another.
     pub fn tend(&mut self) -> Result<(), Error> {
+        if self.is_reopening() && !self.in_request() {
+            self.reopen(true);
+        }
         while !self.in_request() && rebuild::is_any_given_up(self.thread()) {
             self.operate(&mut |operation| {
                 rebuild::quarantine(operation.get());
@@ -129,24 +134,56 @@ impl Registry<'_> {
 
     /// Ends a wind-down whose change is not wanted after all. What has run its drain hook restarts.
     pub fn call_off_wind_down(&mut self) -> Result<(), Error> {
-        self.change(&mut |operation| {
+        let result = self.operate(&mut |operation| {
             operation.get().tables().jobs().set_stop_deadline(None);
             Ok(())
-        })
+        });
+        self.reopen(false);
+        result
     }
 
     fn change(&mut self, work: Work<'_>) -> Result<(), Error> {
         let result = self.operate(work);
+        self.reopen(true);
+        result
+    }
+
+    /// Restarts what has wound down for a change that did not come to it.
+    fn reopen(&mut self, may_wait: bool) {
         let thread = self.thread();
-        if thread.jobs_part().is_some()
-            && !thread.gate().is_busy()
-            && wind_down::is_left_over(thread)
-        {
-            let reopened = self.operate(&mut wind_down::reopen);
+        if thread.jobs_part().is_none() || thread.gate().is_busy() {
+            return;
+        } else if wind_down::is_left_over(thread) {
+            let reopened = self.operate(&mut |operation| wind_down::reopen(operation, may_wait));
             let thread = self.thread();
             call::as_host(thread, || {
                 _ = reopened.inspect_err(|error| report::log_error(thread, error))
             });
+        } else if !self.is_winding_down() {
+            thread.tables().jobs().set_reopening(false);
+        }
+    }
+
+    fn is_reopening(&self) -> bool {
+        self.thread().tables().jobs().is_reopening()
+    }
+
+    fn wait_out(&mut self) -> Result<(), Error> {
+        let thread = self.thread();
+        if thread.jobs_part().is_none() || !wind_down::wait_out(thread) {
+            self.stop_waiting()?;
+        }
+        Ok(())
+    }
+
+    /// Leaves nothing for [`Registry::tend`] to do.
+    fn change_fully(
+        &mut self,
+        attempt: &mut dyn FnMut(&mut Self) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let result = self.after_wind_down(attempt);
+        if self.is_reopening() && self.wait_out().is_ok() {
+            self.reopen(false);
         }
         result
     }
@@ -160,10 +197,7 @@ impl Registry<'_> {
             if !self.must_try_again(&result) {
                 return result;
             }
-            let thread = self.thread();
-            if thread.jobs_part().is_none() || !wind_down::wait_out(thread) {
-                self.stop_waiting()?;
-            }
+            self.wait_out()?;
         }
     }
 }

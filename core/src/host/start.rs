@@ -79,6 +79,13 @@ impl<'a> Session<'a> {
                 .answers_later)
     }
 
+    /// Whether so many calls of this function's module are pending that more may soon be refused.
+    /// Whoever starts calls without awaiting them should await this one.
+    pub fn is_congested(&self, object: Option<Handle>, name: &str) -> Result<bool, Error> {
+        let callee = self.callee(object, name)?;
+        Ok(defer::is_congested(self.thread(), callee.module()))
+    }
+
     fn callee(&self, object: Option<Handle>, name: &str) -> Result<Callee<'_>, Error> {
         match object {
             Some(object) => self.method(object, name).map(Callee::Method),

@@ -110,6 +110,8 @@ pub struct Limits {
     pub confine: bool,
     /// Zero is none.
     pub call_timeout: u32,
+    /// Zero is none.
+    pub hold_timeout: u32,
     pub restarts: u32,
     pub restart_delay: u32,
 }
@@ -121,6 +123,7 @@ impl Limits {
             network: isolate::NETWORK.read(find),
             confine: isolate::CONFINE.read(find),
             call_timeout: isolate::CALL_TIMEOUT.read(find),
+            hold_timeout: isolate::HOLD_TIMEOUT.read(find),
             restarts: isolate::RESTARTS.read(find),
             restart_delay: isolate::RESTART_DELAY.read(find),
         }

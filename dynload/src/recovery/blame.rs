@@ -8,8 +8,8 @@ use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use core::time::Duration;
 use modreg::Running;
 use modreg::text::OneLine;
-use modreg_linux::deadline;
 use modreg_linux::sys::{clock, streams};
+use modreg_linux::{deadline, watchdog};
 
 /// How a thread came to its end.
 #[derive(Clone, Copy)]
@@ -20,7 +20,7 @@ pub(crate) enum Death<'a> {
         stack: usize,
     },
     Exit,
-    /// The add-on that is starting has taken too long.
+    /// The add-on that is starting or unloading has taken too long.
     Hang,
     /// The callback of this add-on, or of a built-in, has taken too long.
     Stall(&'a Running<'a>),
@@ -54,6 +54,16 @@ impl deadline::Recovery for OnDeadline {
     fn stopping(&self) {
         starts::clear();
     }
+}
+
+/// Blames what has kept the loop from feeding a service manager's watchdog, if anything has.
+pub(super) fn if_watchdog_starved() {
+    watchdog::if_starving(&|callback| {
+        blame(
+            callback.map_or(Death::Hang, Death::Stall),
+            &"hung until the watchdog fired",
+        );
+    });
 }
 
 fn culprit(watch: &Watch, death: Death<'_>) -> Option<u16> {

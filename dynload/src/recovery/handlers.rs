@@ -14,7 +14,7 @@ use core::ptr::{null, null_mut};
 use modreg::{Activity, Error, Source};
 use modreg_linux::deadline::{self, Recovery};
 use modreg_linux::sys::signals::FATAL;
-use modreg_linux::sys::{Errno, process, streams};
+use modreg_linux::sys::{Errno, process, signals, streams};
 
 /// The status of a process whose add-on called `exit`. The add-on's own might claim success.
 const EXITED: i32 = 1;
@@ -103,67 +103,10 @@ fn wipe_stack() {
 
 /// # Safety
 /// `context` is the third argument of a handler.
-#[cfg(any(
-    target_arch = "x86_64",
-    target_arch = "arm",
-    target_arch = "aarch64",
-    target_arch = "riscv64"
-))]
 unsafe fn scene(context: *mut c_void) -> Death<'static> {
     // SAFETY: the caller's promise.
-    let machine = unsafe { &(*context.cast::<libc::ucontext_t>()).uc_mcontext };
-    #[cfg(target_arch = "x86_64")]
-    let (instruction, stack) = (
-        machine.gregs[libc::REG_RIP as usize],
-        machine.gregs[libc::REG_RSP as usize],
-    );
-    #[cfg(target_arch = "arm")]
-    let (instruction, stack) = (machine.arm_pc, machine.arm_sp);
-    #[cfg(target_arch = "aarch64")]
-    let (instruction, stack) = (machine.pc, machine.sp);
-    // The program counter has the place of x0, and x2 is the stack pointer.
-    #[cfg(target_arch = "riscv64")]
-    let (instruction, stack) = (machine.__gregs[0], machine.__gregs[2]);
-    Death::Signal {
-        instruction: instruction as usize,
-        stack: stack as usize,
-    }
-}
-
-/// # Safety
-/// `context` is the third argument of a handler.
-#[cfg(target_arch = "mips")]
-unsafe fn scene(context: *mut c_void) -> Death<'static> {
-    /// How the kernel's `ucontext` begins under the o32 ABI. The `libc` crate lacks it.
-    #[repr(C)]
-    struct Context {
-        flags_link_and_stack: [u32; 5],
-        mask_and_status: u64,
-        instruction: u64,
-        registers: [u64; 32],
-    }
-    const STACK_POINTER: usize = 29;
-    // SAFETY: the caller's promise.
-    let context = unsafe { &*context.cast::<Context>() };
-    Death::Signal {
-        instruction: context.instruction as usize,
-        stack: context.registers[STACK_POINTER] as usize,
-    }
-}
-
-/// Elsewhere a thread is known only by its owner.
-#[cfg(not(any(
-    target_arch = "x86_64",
-    target_arch = "arm",
-    target_arch = "aarch64",
-    target_arch = "riscv64",
-    target_arch = "mips"
-)))]
-unsafe fn scene(_: *mut c_void) -> Death<'static> {
-    Death::Signal {
-        instruction: 0,
-        stack: 0,
-    }
+    let (instruction, stack) = unsafe { signals::interrupted_at(context) };
+    Death::Signal { instruction, stack }
 }
 
 /// A debugger finds the symbols for a core dump by the libraries' names, and a descriptor's is of
@@ -192,11 +135,13 @@ extern "C" fn on_signal(signal: i32, info: *mut libc::siginfo_t, context: *mut c
             || (*info).si_pid() == process::id()
                 && ((*info).si_code != libc::SI_USER || is_inside_kill(scene(context)))
         {
-            // A signal from another process is nobody's fault.
             blame(
                 scene(context),
                 &format_args!("crashed with {}", FATAL[index].1),
             );
+        } else if signal == libc::SIGABRT {
+            // Any other signal from another process is nobody's fault.
+            blame::if_watchdog_starved();
         }
         name_sealed_copies_after_their_files();
         // With the earlier action back, a fault repeats on return, so its core dump is the true one.

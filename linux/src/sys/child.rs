@@ -125,3 +125,18 @@ impl Child {
         })
     }
 }
+
+/// Whether a signal or a debugger has stopped the process.
+pub fn is_stopped(id: u32) -> bool {
+    let mut stat = [0; 64];
+    let file = super::Path::literal(format_args!("/proc/{id}/stat")).ok();
+    let read = |file: super::Fd| super::read(file.raw(), &mut stat).ok();
+    let length = file
+        .and_then(|file| file.open_to_read().ok())
+        .and_then(read);
+    // The state follows the program's name, which may hold brackets of its own.
+    let state = stat[..length.unwrap_or(0)]
+        .rsplit(|&byte| byte == b')')
+        .next();
+    matches!(state, Some([b' ', b'T' | b't', ..]))
+}

@@ -4,6 +4,7 @@ use super::descriptor::{self, Fd};
 use super::errno::Errno;
 use super::guarded::GuardedFd;
 use super::process;
+use core::ffi::c_void;
 use core::ptr::null_mut;
 use core::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32, Ordering::SeqCst};
 
@@ -143,4 +144,68 @@ impl Signals {
         let _ = READER.get().map(|fd| descriptor::read(fd, &mut [0; 64]));
         Caught(CAUGHT.swap(0, SeqCst))
     }
+}
+
+/// The instruction and the stack pointer at which a signal has interrupted a thread.
+///
+/// # Safety
+/// `context` is the third argument of a handler.
+#[cfg(any(
+    target_arch = "x86_64",
+    target_arch = "arm",
+    target_arch = "aarch64",
+    target_arch = "riscv64"
+))]
+pub unsafe fn interrupted_at(context: *mut c_void) -> (usize, usize) {
+    // SAFETY: the caller's promise.
+    let machine = unsafe { &(*context.cast::<libc::ucontext_t>()).uc_mcontext };
+    #[cfg(target_arch = "x86_64")]
+    let (instruction, stack) = (
+        machine.gregs[libc::REG_RIP as usize],
+        machine.gregs[libc::REG_RSP as usize],
+    );
+    #[cfg(target_arch = "arm")]
+    let (instruction, stack) = (machine.arm_pc, machine.arm_sp);
+    #[cfg(target_arch = "aarch64")]
+    let (instruction, stack) = (machine.pc, machine.sp);
+    // The program counter has the place of x0, and x2 is the stack pointer.
+    #[cfg(target_arch = "riscv64")]
+    let (instruction, stack) = (machine.__gregs[0], machine.__gregs[2]);
+    (instruction as usize, stack as usize)
+}
+
+/// # Safety
+/// `context` is the third argument of a handler.
+#[cfg(target_arch = "mips")]
+pub unsafe fn interrupted_at(context: *mut c_void) -> (usize, usize) {
+    /// How the kernel's `ucontext` begins under the o32 ABI. The `libc` crate lacks it.
+    #[repr(C)]
+    struct Context {
+        flags_link_and_stack: [u32; 5],
+        mask_and_status: u64,
+        instruction: u64,
+        registers: [u64; 32],
+    }
+    const STACK_POINTER: usize = 29;
+    // SAFETY: the caller's promise.
+    let context = unsafe { &*context.cast::<Context>() };
+    (
+        context.instruction as usize,
+        context.registers[STACK_POINTER] as usize,
+    )
+}
+
+/// Elsewhere both are unknown.
+///
+/// # Safety
+/// As on the other architectures.
+#[cfg(not(any(
+    target_arch = "x86_64",
+    target_arch = "arm",
+    target_arch = "aarch64",
+    target_arch = "riscv64",
+    target_arch = "mips"
+)))]
+pub unsafe fn interrupted_at(_: *mut c_void) -> (usize, usize) {
+    (0, 0)
 }

@@ -72,6 +72,15 @@ unsafe extern "C" {
     fn funlockfile(stream: *mut libc::FILE);
 }
 
+/// Has `printf` write each line at once, as on a terminal. A crash would lose what waits in its buffer.
+pub fn buffer_stdio_by_line() {
+    // SAFETY: the C library's own stream, for which it finds a buffer itself.
+    unsafe {
+        libc::fflush(stdout);
+        libc::setvbuf(stdout, core::ptr::null_mut(), libc::_IOLBF, 0);
+    }
+}
+
 /// Lets out what add-ons have printed through stdio, unless that would block. Flushing every stream
 /// would wait for a thread that is reading one.
 pub fn flush_stdio() {

@@ -7,12 +7,15 @@
 
 use crate::sys::clock;
 use core::ptr::null_mut;
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering::SeqCst};
+use core::sync::atomic::{AtomicPtr, AtomicU32, Ordering::Relaxed, Ordering::SeqCst};
 use core::time::Duration;
 use modreg::Running;
 
 static INNERMOST: AtomicPtr<Running<'static>> = AtomicPtr::new(null_mut());
-static IS_FROZEN: AtomicBool = AtomicBool::new(false);
+/// How many threads are looking at the record.
+static FREEZES: AtomicU32 = AtomicU32::new(0);
+/// When the outermost callback began, in milliseconds that wrap.
+static BEGAN_AT: AtomicU32 = AtomicU32::new(0);
 /// Counts each begin and end of an outermost callback, so it is odd inside one.
 static BEAT: AtomicU32 = AtomicU32::new(0);
 
@@ -29,6 +32,10 @@ pub(super) fn is_inside(beat: u32) -> bool {
     beat % 2 == 1
 }
 
+pub(super) fn began_at() -> u32 {
+    BEGAN_AT.load(Relaxed)
+}
+
 struct Leaving(*mut Running<'static>);
 
 impl Drop for Leaving {
@@ -37,30 +44,31 @@ impl Drop for Leaving {
         if self.0.is_null() {
             BEAT.fetch_add(1, SeqCst);
         }
-        while IS_FROZEN.load(SeqCst) {
+        while FREEZES.load(SeqCst) != 0 {
             clock::sleep(Duration::from_millis(10));
         }
     }
 }
 
-/// Runs `work` with `callback` as the current one. Only the one `Timekeeper` calls this.
-pub(super) fn within(callback: &Running<'_>, work: &mut dyn FnMut()) {
+/// Runs `work` with `callback` as the current one, from `now` on. Only the one `Timekeeper` calls this.
+pub(super) fn within(callback: &Running<'_>, now: u64, work: &mut dyn FnMut()) {
     let leaving = Leaving(INNERMOST.swap(core::ptr::from_ref(callback).cast_mut().cast(), SeqCst));
     if leaving.0.is_null() {
+        BEGAN_AT.store((now / 1000) as u32, Relaxed);
         BEAT.fetch_add(1, SeqCst);
     }
     work();
 }
 
-/// Shows `look` the innermost callback, which does not return meanwhile. Only the deadline thread calls this.
+/// Shows `look` the innermost callback, which does not return meanwhile.
 pub(super) fn freeze(look: &dyn Fn(Option<&Running<'_>>)) {
-    IS_FROZEN.store(true, SeqCst);
+    FREEZES.fetch_add(1, SeqCst);
     // SAFETY: as the head of this file explains. A `Running` holds only numbers and shared text.
     look(unsafe { INNERMOST.load(SeqCst).as_ref() });
-    IS_FROZEN.store(false, SeqCst);
+    FREEZES.fetch_sub(1, SeqCst);
 }
 
 /// For a forked child, which has no deadline thread to thaw it.
 pub(super) extern "C" fn thaw() {
-    IS_FROZEN.store(false, SeqCst);
+    FREEZES.store(0, SeqCst);
 }

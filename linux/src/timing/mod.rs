@@ -5,3 +5,4 @@ mod current;
 pub mod deadline;
 pub mod throttle;
 pub(crate) mod timekeeper;
+pub mod watchdog;

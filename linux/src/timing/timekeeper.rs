@@ -121,7 +121,7 @@ impl Monitor for Timekeeper {
         let outer_excused = self.excused.take();
         let outer_nested = self.nested.take();
         self.accounts.report(start, warn);
-        current::within(callback, &mut || {
+        current::within(callback, start, &mut || {
             deadline::on_callback();
             run();
         });

@@ -22,8 +22,16 @@ pub(crate) fn load<'a>(thread: &'a Thread, request: &'a str) -> Outcome<'a> {
     bring_up(thread, module, &|| Ok(()))
 }
 
-/// Tries again to start a module, or an instance with its module.
+/// Tries again to start a module, an instance with its module, or a configured file that was refused.
 pub(crate) fn retry<'a>(thread: &'a Thread, name: &'a str) -> Outcome<'a> {
+    let is_refused = thread
+        .tables()
+        .leftovers()
+        .refusals()
+        .any(|(request, _)| request == name);
+    if is_refused && thread.modules().find(name).is_none() {
+        return bring_up(thread, stage::by_request(thread, name, None)?, &|| Ok(()));
+    }
     let declared = thread
         .entries()
         .declaration(name)

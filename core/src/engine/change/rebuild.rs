@@ -4,11 +4,14 @@
 //! replayed hooks have run. They keep their rows, handles and bindings meanwhile.
 //!
 //! - A call from outside is let through, since the backend queues it behind those hooks.
+//! - Their subscriptions go on, since the backend keeps events too. Each that those hooks do not
+//!   make again then ends.
 //! - A request of the code itself comes from inside one of them. While it is served, [`Unbuilt`]
 //!   puts what is lost in the state that it had during its first start. So no service needs a
 //!   check of its own.
 
 use super::{lifecycle, operation, resolve, switch};
+use crate::code::reaction::Reaction;
 use crate::declare::abi;
 use crate::declare::record::Hook;
 use crate::declare::state::State;
@@ -18,6 +21,7 @@ use crate::engine::run::settings::SettingsScope;
 use crate::engine::run::thread::Thread;
 use crate::engine::run::{call, complete, listen, lookup, objects};
 use crate::engine::tables::job::{Kind, Work};
+use crate::engine::tables::listeners::{Listener, Owner};
 use crate::engine::tables::modules::Module;
 use crate::engine::tables::objects::{Object, Phase};
 use crate::engine::tables::plan::Before;
@@ -30,8 +34,8 @@ fn instances<'a>(thread: &'a Thread, module: &'a Module) -> impl Iterator<Item =
     all.filter(|object| object.module() == module.id())
 }
 
-/// Fails the module's pending calls with `cause`, ends its listeners and objects, and marks it and
-/// its instances as lost. Nothing is freed, so callbacks may be running.
+/// Fails the module's pending calls with `cause`, ends its objects and other listeners, and marks it,
+/// its instances and their subscriptions as lost. Nothing is freed, so callbacks may be running.
 pub(crate) fn abandon(thread: &Thread, module: &Module, cause: &Error) {
     let id = module.id();
     module.set_lost(true);
@@ -45,7 +49,15 @@ pub(crate) fn abandon(thread: &Thread, module: &Module, cause: &Error) {
             _ => complete::reply(thread, &job, 0, Value::NULL),
         }
     }
-    listen::end_all(thread, &|owner, _| owner == id);
+    for listener in thread.tables().listeners().active() {
+        let is_kept =
+            matches!(listener.reaction(), Reaction::Module(_)) && listener.is_subscription();
+        match listener.owner().module() == id {
+            true if is_kept => listener.set_lost(true),
+            true => listen::end(thread, listener),
+            false => {}
+        }
+    }
     for object in thread.objects().all() {
         let is_own = object.module() == id;
         let is_live = object.is(Phase::Live);
@@ -56,6 +68,21 @@ pub(crate) fn abandon(thread: &Thread, module: &Module, cause: &Error) {
             objects::mark_dropped(thread, object);
         }
     }
+}
+
+fn lost_subscriptions(thread: &Thread, owner: Owner) -> impl Iterator<Item = &Listener> {
+    let all = thread.tables().listeners().active();
+    all.filter(move |listener| listener.is_lost() && listener.owner() == owner)
+}
+
+pub(crate) fn resume_subscription(thread: &Thread, owner: Owner, pattern: &str) -> Option<u64> {
+    let listener = lost_subscriptions(thread, owner).find(|lost| lost.has_pattern(pattern))?;
+    listener.set_lost(false);
+    Some(listener.id())
+}
+
+pub(crate) fn end_lost_subscriptions(thread: &Thread, owner: Owner) {
+    lost_subscriptions(thread, owner).for_each(|listener| listen::end(thread, listener));
 }
 
 /// Whether an object's state went with its code and is never rebuilt, so it needs no closing hook.

@@ -242,7 +242,7 @@ fn hand_over(thread: &Thread, module: &Module, scratch: &mut [u8]) -> Outcome<'s
             Err(fail!(thread.message(), NoRoomForHandover, error))
         }
         Err(fault) => {
-            report::log_failure(thread, fault);
+            report::log_error(thread, &thread.message().explain(fault));
             Ok(())
         }
     }

@@ -103,7 +103,11 @@ impl<'a> Unit<'a> {
             .drain_hook(thread)
             .map(|hook| defer::drain(thread, owner, hook))
         {
-            report::log_failure(thread, thread.message().about(self.module.name(), fault));
+            report::log_failure(
+                thread,
+                self.module.id(),
+                thread.message().about(self.module.name(), fault),
+            );
         }
     }
 }
@@ -219,8 +223,12 @@ pub(crate) fn give_up(thread: &Thread) {
 
 /// Takes back what is left of a wind-down that is over, since its change did not happen after all.
 /// A module whose drain hook has run, or that of one of its objects, is restarted.
-pub(crate) fn reopen(operation: &mut Operation<'_>) -> Result<(), Error> {
+///
+/// Its dependents may have to wind down for that. With `may_wait` they begin to, and this is due
+/// again once they have.
+pub(crate) fn reopen(operation: &mut Operation<'_>, may_wait: bool) -> Result<(), Error> {
     let thread = operation.get();
+    thread.tables().jobs().set_reopening(false);
     let mut drained = Unit::all(thread)
         .filter(|unit| unit.wind_down() == WindDown::Draining && unit.drain_hook(thread).is_some())
         .peekable();
@@ -231,19 +239,18 @@ pub(crate) fn reopen(operation: &mut Operation<'_>) -> Result<(), Error> {
         .running()
         .for_each(|module| _ = thread.plan(module).raise(Need::Kept));
     if must_restart {
-        operation::step(operation, halt_at_once)?;
+        operation::step(operation, |thread| switch::halt_dependents(thread))?;
+        match wind_down(thread, &|_| false, false) {
+            Err(_) if may_wait => {
+                thread.tables().jobs().set_reopening(true);
+                return Ok(());
+            }
+            Err(_) => give_up(thread),
+            Ok(()) => {}
+        }
         Switch::default().run(operation, &mut |_| Ok(()))?;
     }
     Unit::all(operation.get()).for_each(|unit| unit.mark(WindDown::No));
-    Ok(())
-}
-
-/// Adds their dependents to the modules that the plan halts, and lets none of them wait.
-fn halt_at_once(thread: &Thread) -> Outcome<'_> {
-    switch::halt_dependents(thread)?;
-    if wind_down(thread, &|_| false, false).is_err() {
-        give_up(thread);
-    }
     Ok(())
 }
 

@@ -334,7 +334,7 @@ pub(crate) fn hook(
 pub(crate) fn teardown_hook(thread: &Thread, frame: &Frame, records: Records<'_>, wind_down: Hook) {
     thread.message().aside(&mut || {
         if let Err(fault) = hook(thread, frame, records, wind_down) {
-            report::log_failure(thread, fault);
+            report::log_failure(thread, frame.module(), fault);
         }
     });
 }

@@ -72,7 +72,7 @@ fn conclude(thread: &Thread, job: &JobRef, outcome: Outcome<'static, Value<'_>>)
     };
     let completion = match outcome {
         Err(fault) if was_open && job.kind() != Kind::Call => {
-            report::log_failure(thread, fault);
+            report::log_failure(thread, job.owner().module(), fault);
             None
         }
         Err(fault) => {

@@ -16,7 +16,7 @@ use crate::declare::value::Value;
 use crate::engine::tables::job::{self, Delivery, Job, JobRef, Kind, Work};
 use crate::engine::tables::jobs::MAX_PENDING;
 use crate::engine::tables::listeners::Owner;
-use crate::engine::tables::modules::{WindDown, corrupt};
+use crate::engine::tables::modules::{ModuleId, WindDown, corrupt};
 use crate::fault::{Outcome, fault};
 use crate::memory::arena::Allocator;
 use crate::memory::block::Block;
@@ -111,7 +111,7 @@ fn start_checked(
             .answers_later;
     let about = |fault| thread.message().about(call.label, fault);
     if may_defer {
-        admit(thread, call.owner, call.is_deferred && is_late).map_err(about)?;
+        admit(thread, call, is_late).map_err(about)?;
     }
     let client = job::Client::new(client.owner, client.delivery, deadline);
     let job = add(thread, thread.arena().allocator(), Kind::Call, call, client).map_err(about)?;
@@ -176,19 +176,28 @@ fn is_winding_down(thread: &Thread, owner: Owner) -> bool {
 
 /// Refuses a further pending call. The limits are for each module, so that one which never answers
 /// leaves room for the calls of the rest.
-fn admit(thread: &Thread, owner: Owner, is_late: bool) -> Outcome<'static> {
+fn admit(thread: &Thread, call: &Call<'_>, is_late: bool) -> Outcome<'static> {
     let jobs = thread.tables().jobs();
-    let is_within = |(calls, bytes)| calls < MAX_PENDING && bytes <= thread.arena().size() / 4;
-    if is_late {
+    // Calls of a plain function are not counted where they need no backend either.
+    let is_too_many = |calls| calls >= MAX_PENDING && call.is_deferred;
+    let is_within = |(calls, bytes)| !is_too_many(calls) && bytes <= thread.arena().size() / 4;
+    if is_late && call.is_deferred {
         return Err(fault!(CalleeWindingDown));
     } else if is_within(jobs.load()) {
         return Ok(());
     }
-    match jobs.load_of(owner.module()) {
+    match jobs.load_of(call.owner.module()) {
         load if is_within(load) => Ok(()),
-        (MAX_PENDING.., _) => Err(fault!(TooManyCalls, MAX_PENDING)),
+        (calls, _) if is_too_many(calls) => Err(fault!(TooManyCalls, MAX_PENDING)),
         _ => Err(fault!(CallsTooLarge)),
     }
+}
+
+/// Whether a module's pending calls have come halfway to a limit of [`admit`].
+pub(crate) fn is_congested(thread: &Thread, module: ModuleId) -> bool {
+    let jobs = thread.tables().jobs();
+    let is_high = |(calls, bytes)| calls >= MAX_PENDING / 2 || bytes > thread.arena().size() / 8;
+    is_high(jobs.load()) && is_high(jobs.load_of(module))
 }
 
 /// Runs the handler of a new job.

@@ -8,6 +8,7 @@ use crate::declare::abi::RawEvent;
 use crate::declare::topic::{self, Subscriber};
 use crate::declare::value::Value;
 use crate::engine::tables::listeners::Listener;
+use crate::error::ErrorKind;
 use crate::fault::{Outcome, fault};
 use core::time::Duration;
 
@@ -21,8 +22,9 @@ enum Firing<'a> {
     Event(&'a str, Value<'a>),
 }
 
-/// Runs a listener's callback, unless its owner has yet to finish starting.
-fn fire(thread: &Thread, listener: &Listener, id: u64, firing: Firing<'_>) {
+/// Runs a listener's callback, unless its owner has yet to finish starting. Returns false if the
+/// owner's backend had no room for the event.
+fn fire(thread: &Thread, listener: &Listener, id: u64, firing: Firing<'_>) -> bool {
     let (name, ready, topic, value) = match firing {
         Firing::Timer => ("timer", 0, "", Value::NULL),
         Firing::Wake => ("wake", 0, "", Value::NULL),
@@ -33,22 +35,24 @@ fn fire(thread: &Thread, listener: &Listener, id: u64, firing: Firing<'_>) {
         Reaction::Module(callback) => callback,
         Reaction::Host(subscriber) => {
             let _host = thread.gate().hold();
-            return subscriber.hear(topic, value);
+            subscriber.hear(topic, value);
+            return true;
         }
         Reaction::Foreign(subscriber) => {
             let _host = thread.gate().hold();
-            return subscriber.hear(topic, value);
+            subscriber.hear(topic, value);
+            return true;
         }
         Reaction::Inbox(inbox) => {
             thread
                 .jobs_part()
                 .inspect(|part| (part.keep_event)(thread, inbox, topic, value));
-            return;
+            return true;
         }
     };
     let (owner, mut status) = (listener.owner(), 0);
     if !call::is_alive(thread, owner) {
-        return;
+        return true;
     }
     let (site, mut event) = (Site::new(name, owner.module()), RawEvent::new(id, ready));
     (event.topic, event.value) = (Value::from(topic).raw(), value.raw());
@@ -57,10 +61,22 @@ fn fire(thread: &Thread, listener: &Listener, id: u64, firing: Firing<'_>) {
             thread.gate().notify(frame, name, callback, &mut event)
         });
     });
+    let has_backend = || {
+        thread
+            .modules()
+            .get(owner.module())
+            .image()
+            .backend()
+            .is_some()
+    };
+    if status == ErrorKind::Waiting as i32 && has_backend() {
+        return false;
+    }
     // A runaway is reported once, to whoever began it.
     if status != 0 && !thread.is_runaway() {
-        report::log_failure(thread, call::failure(thread, site, status));
+        report::log_failure(thread, owner.module(), call::failure(thread, site, status));
     }
+    true
 }
 
 /// Fires a listener at the top of the loop, and then settles the jobs that the listener has moved on.
@@ -69,13 +85,15 @@ fn fire_and_settle(thread: &Thread, listener: &Listener, id: u64, firing: Firing
     thread.jobs_part().inspect(|part| (part.settle)(thread));
 }
 
-/// Delivers to the subscribers that exist now, oldest first.
+/// Delivers to the subscribers that exist now, oldest first. If one has no room, the rest still
+/// hear the event, and then this fails.
 pub(crate) fn emit(thread: &Thread, topic: &str, value: Value<'_>) -> Outcome<'static> {
     lookup::on_main(thread)?;
     topic::check(topic, false)?;
     let listeners = thread.tables().listeners();
     let (mut last, newest) = (0, listeners.newest());
     thread.nested(&mut || {
+        let mut outcome = Ok(());
         loop {
             let is_due =
                 |next: &&Listener| last < next.id() && next.id() <= newest && next.hears(topic);
@@ -84,10 +102,12 @@ pub(crate) fn emit(thread: &Thread, topic: &str, value: Value<'_>) -> Outcome<'s
                 .filter(is_due)
                 .min_by_key(|next| next.id())
             else {
-                return Ok(());
+                return outcome;
             };
             last = next.id();
-            fire(thread, next, last, Firing::Event(topic, value));
+            if !fire(thread, next, last, Firing::Event(topic, value)) {
+                outcome = Err(fault!(EventQueueFull));
+            }
             if thread.is_runaway() {
                 return Err(too_deep());
             }

@@ -2,7 +2,7 @@
 
 use super::thread::Thread;
 use crate::declare::state::State;
-use crate::engine::tables::modules::Module;
+use crate::engine::tables::modules::{Module, ModuleId};
 use crate::fault::Fault;
 use crate::log::Level;
 use core::fmt::Display;
@@ -27,19 +27,33 @@ pub(crate) fn log(thread: &Thread, level: Level, source: &str, message: &dyn Dis
     });
 }
 
-/// Logs what a module says, unless the monitor finds that too much.
-pub(crate) fn log_for(thread: &Thread, level: Level, module: &Module, message: &dyn Display) {
+/// Counts a line that `module` has caused. Returns false if the monitor finds that too many.
+#[inline(never)]
+fn may_log(thread: &Thread, level: Level, module: &Module) -> bool {
     let monitor = thread
         .gate()
         .is_main()
         .then(|| thread.tables().hooks().monitor())
         .flatten();
-    let is_admitted = monitor.is_none_or(|monitor| {
+    monitor.is_none_or(|monitor| {
         let _host = thread.gate().hold();
         monitor.may_log(module.name(), level)
-    });
-    if is_admitted {
+    })
+}
+
+/// Logs what a module says, within its limit.
+pub(crate) fn log_for(thread: &Thread, level: Level, module: &Module, message: &dyn Display) {
+    if may_log(thread, level, module) {
         log(thread, level, module.name(), message);
+    }
+}
+
+/// Logs an error in the registry's name, within the limit of the module that has caused it.
+#[inline(never)]
+pub(crate) fn log_error_of(thread: &Thread, cause: ModuleId, message: &dyn Display) {
+    let module = thread.modules().try_get(cause);
+    if module.is_none_or(|module| may_log(thread, Level::Error, module)) {
+        log_error(thread, message);
     }
 }
 
@@ -51,11 +65,11 @@ pub(crate) fn log_error(thread: &Thread, message: &dyn Display) {
     log(thread, Level::Error, REGISTRY, message);
 }
 
-/// Reports a failure that has no caller to go to.
+/// Reports a module's failure that has no caller to go to.
 #[cold]
 #[inline(never)]
-pub(crate) fn log_failure(thread: &Thread, fault: Fault<'_>) {
-    log_error(thread, &thread.message().explain(fault));
+pub(crate) fn log_failure(thread: &Thread, module: ModuleId, fault: Fault<'_>) {
+    log_error_of(thread, module, &thread.message().explain(fault));
 }
 
 #[inline(never)]

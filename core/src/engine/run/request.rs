@@ -131,7 +131,8 @@ fn run_end_hooks(
 #[cold]
 #[inline(never)]
 fn close_failed(thread: &Thread, step: &Step, status: i32) {
-    report::log_failure(thread, call::failure(thread, step.site(), status));
+    let site = step.site();
+    report::log_failure(thread, site.owner(), call::failure(thread, site, status));
 }
 
 /// Ends the request's objects, and undoes its settings.

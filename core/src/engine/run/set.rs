@@ -298,7 +298,7 @@ pub(crate) fn undo_request(thread: &Thread) {
     };
     each_target(&|target, index| {
         if let Err(fault) = target.with_lasting(|lasting| target.offer(thread, lasting, index)) {
-            report::log_failure(thread, fault);
+            report::log_failure(thread, target.module.id(), fault);
         }
     });
     // Whatever their state: a panic of the host may have left one halfway to stopping.

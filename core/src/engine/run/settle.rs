@@ -68,7 +68,7 @@ fn tell_cancelled(thread: &Thread, job: &JobRef) {
             status if status == ErrorKind::Busy as i32 || status == 0 => {}
             status => {
                 let site = Site::new(job.label(), job.owner().module());
-                report::log_failure(thread, call::failure(thread, site, status));
+                report::log_failure(thread, site.owner(), call::failure(thread, site, status));
             }
         }
         job.set_work(Work::Over);
@@ -105,6 +105,7 @@ fn tell_module(thread: &Thread, job: &JobRef, listener: Callback, event: RawEven
     if status != 0 {
         report::log_failure(
             thread,
+            job.client().module(),
             call::failure(thread, Site::new(NAME, job.client().module()), status),
         );
     }
@@ -140,7 +141,7 @@ fn tell_client(thread: &Thread, job: &JobRef) {
                 .raw();
             match (listener, &error) {
                 (Some(listener), _) => tell_module(thread, job, listener, event),
-                (None, Some(error)) => report::log_error(thread, error),
+                (None, Some(error)) => report::log_error_of(thread, job.client().module(), error),
                 (None, None) => {}
             }
         }

@@ -204,6 +204,11 @@ impl Thread {
         work()
     }
 
+    /// Whether a module's service or the log has led here, and not the host's own call.
+    pub(crate) fn is_nested(&self) -> bool {
+        self.depth.get() > 0 || self.is_logging.get()
+    }
+
     pub(crate) fn is_runaway(&self) -> bool {
         self.depth.get() > 0 && self.is_runaway.get()
     }

@@ -33,6 +33,8 @@ pub(crate) struct Jobs {
     stop_deadline: Cell<u64>,
     /// The next turn of the loop must look at the wind-down, and so must not sleep.
     is_wind_down_due: Cell<bool>,
+    /// No change waits for the wind-down, which only prepares a restart of what has drained in vain.
+    is_reopening: Cell<bool>,
 }
 
 impl Jobs {
@@ -165,6 +167,14 @@ impl Jobs {
 
     pub(crate) fn set_wind_down_due(&self, is_wind_down_due: bool) {
         self.is_wind_down_due.set(is_wind_down_due);
+    }
+
+    pub(crate) fn is_reopening(&self) -> bool {
+        self.is_reopening.get()
+    }
+
+    pub(crate) fn set_reopening(&self, is_reopening: bool) {
+        self.is_reopening.set(is_reopening);
     }
 
     pub(crate) fn stop_deadline(&self) -> Option<u64> {

@@ -57,6 +57,8 @@ pub(crate) struct Listener {
     owner: Cell<Owner>,
     reaction: Cell<Reaction>,
     trigger: RefCell<Option<Trigger>>,
+    /// A subscription whose code has ended, and has yet to be rebuilt.
+    is_lost: Cell<bool>,
 }
 
 impl Listener {
@@ -102,6 +104,22 @@ impl Listener {
         matches!(*self.trigger.borrow(), Some(Trigger::Watch(own)) if own == fd)
     }
 
+    pub(crate) fn is_lost(&self) -> bool {
+        self.is_lost.get()
+    }
+
+    pub(crate) fn set_lost(&self, is_lost: bool) {
+        self.is_lost.set(is_lost);
+    }
+
+    pub(crate) fn is_subscription(&self) -> bool {
+        matches!(&*self.trigger.borrow(), Some(Trigger::Topic(_)))
+    }
+
+    pub(crate) fn has_pattern(&self, wanted: &str) -> bool {
+        matches!(&*self.trigger.borrow(), Some(Trigger::Topic(pattern)) if pattern.tail() == wanted)
+    }
+
     pub(crate) fn hears(&self, topic: &str) -> bool {
         matches!(&*self.trigger.borrow(), Some(Trigger::Topic(pattern)) if topic_matches(pattern.tail(), topic))
     }
@@ -121,6 +139,7 @@ impl Listeners {
             owner: Cell::new(Owner::HOST),
             reaction: Cell::new(Reaction::Inbox(0)),
             trigger: RefCell::new(None),
+            is_lost: Cell::new(false),
         };
         Self {
             rows: Table::new(rows, free_row),
@@ -197,6 +216,7 @@ impl Listeners {
         };
         listener.id.set(self.ids.next(self.rows.index_of(listener)));
         listener.owner.set(owner);
+        listener.set_lost(false);
         listener.reaction.set(reaction);
         Ok(listener)
     }
