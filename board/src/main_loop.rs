@@ -76,6 +76,8 @@ impl Loop<'_> {
                 settling,
                 resting,
                 dropped_lines,
+                #[cfg(feature = "dlopen")]
+                modreg_isolate::retry_timeout().map(|time| now() + time),
                 has_work.then_some(Duration::ZERO),
             ];
             let Woken {
@@ -103,6 +105,8 @@ impl Loop<'_> {
                 let _ = registry.dispatch();
             }
             let _ = registry.tend();
+            #[cfg(feature = "dlopen")]
+            modreg_isolate::retry_failed(registry);
             mode.restore();
             match self.take_commands(registry, has_input) {
                 Input::Open => {}

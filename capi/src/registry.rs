@@ -90,6 +90,11 @@ pub extern "C" fn modreg_timeout(host: &Host) -> i32 {
         timeout = session.timeout();
         Ok(())
     });
+    #[cfg(feature = "dlopen")]
+    let timeout = timeout
+        .into_iter()
+        .chain(modreg_isolate::retry_timeout())
+        .min();
     timeout.map_or(-1, |time| {
         time.as_micros()
             .div_ceil(1000)
@@ -107,7 +112,11 @@ pub extern "C" fn modreg_dispatch(host: &Host) -> i32 {
         .ok()
         .and_then(|(registry, _)| registry.try_borrow_mut().ok())
         .filter(|_| status == 0);
-    registry.map_or(status, |mut registry| host.status(registry.tend()))
+    registry.map_or(status, |mut registry| {
+        #[cfg(feature = "dlopen")]
+        modreg_isolate::retry_failed(&mut registry);
+        host.status(registry.tend())
+    })
 }
 
 #[unsafe(no_mangle)]

@@ -14,7 +14,7 @@ use modreg::__backend::{ContextSnapshot, Invocation, Notification, Purpose, Thun
 use modreg::abi::{self, RawContext, RawEvent, RawResult, RawValue};
 use modreg::{Error, ErrorKind, Value, error};
 use modreg_isolate::MAX_RESULT;
-use modreg_linux::sys::{self, Pages, process};
+use modreg_linux::sys::{self, Pages, process, streams};
 use modreg_wire::{FromHost, MAX_MESSAGE, Mode, Outcome, Source, ToHost};
 
 /// How many futures of one owner go on after a listener, before the host has its turn.
@@ -98,6 +98,7 @@ impl OwnedResult {
 
 /// Serves the host until it hangs up, and gives the exit status.
 pub fn run(callbacks: Callbacks) -> i32 {
+    streams::buffer_stdio_by_line();
     let Ok(buffer) = Pages::zeroed() else {
         return 1;
     };
@@ -205,7 +206,13 @@ impl Runner {
                 context,
                 source,
                 notification,
-            } => self.notify(mode, &self.context(context, inbound)?, source, notification),
+            } => self.notify(
+                mode,
+                &self.context(context, inbound)?,
+                source,
+                notification,
+                inbound,
+            ),
             FromHost::Sync => socket::send_done(Outcome::NOTHING, false),
             FromHost::ObjectEnded { handle } => {
                 self.listeners.remove_all(&|slot| slot.owner == handle);
@@ -341,7 +348,7 @@ impl Runner {
 
     /// Runs a slot's listener, if it has one, and gives its status.
     fn fire(&self, slot: &Slot, context: &Context, mut event: RawEvent) -> Option<i32> {
-        let (function, data) = slot.listener?.parts();
+        let (function, data) = slot.take_listener()?.parts();
         event.data = data;
         // SAFETY: the add-on gave this listener and its data, and has not taken them back.
         self.in_frame(context, None, |raw| unsafe { function(raw, &event) })
@@ -375,7 +382,30 @@ impl Runner {
         })
     }
 
-    fn notify(&self, mode: Mode, context: &Context, source: Source, sent: Notification<'_>) {
+    /// Puts an event in its inbox. As in a host, the waiter does not run inside another callback.
+    fn keep_event(
+        &self,
+        slot: &Slot,
+        event: &Rc<Inbound>,
+        mode: Mode,
+        context: &Context,
+    ) -> Option<i32> {
+        if let Err(error) = slot.inbox()?.keep(event) {
+            self.failure.replace(Failure::of(&error));
+            return Some(error.code());
+        }
+        slot.check_inbox();
+        (!mode.is_nested).then(|| self.fire_if_due(slot, context))?
+    }
+
+    fn notify(
+        &self,
+        mode: Mode,
+        context: &Context,
+        source: Source,
+        sent: Notification<'_>,
+        message: &Rc<Inbound>,
+    ) {
         let id = sent.id;
         if !matches!(source, Source::Host | Source::Cancellation) {
             self.has_announced.set(false);
@@ -395,6 +425,9 @@ impl Runner {
                     None
                 }
                 Source::Cancellation => self.cancel_job(&slot, context),
+                Source::Host if slot.inbox().is_some() => {
+                    self.keep_event(&slot, message, mode, context)
+                }
                 Source::Host => {
                     if matches!(slot.role, Role::Outcome | Role::Fetch | Role::OneShotTimer) {
                         self.listeners.remove(source, id);

@@ -2,6 +2,7 @@
 //! only knows what to run for each. Descriptors, wakes and resumptions cannot leave the process.
 
 use crate::heap::Block;
+use crate::inbox::Inbox;
 use crate::state::Call;
 use alloc::rc::Rc;
 use alloc::vec::Vec;
@@ -65,6 +66,7 @@ pub enum Role {
     OneShotTimer,
     /// A periodic timer or a subscription.
     Repeating,
+    Inbox(Inbox),
     Watch(i32),
     Wake(usize),
     Job(Job),
@@ -76,7 +78,7 @@ pub struct Slot {
     pub owner: u64,
     pub listener: Option<Callback>,
     pub role: Role,
-    /// While a watch, a wake or a job is due: the `ready` of its event.
+    /// While a watch, a wake, an inbox or a job is due: the `ready` of its event.
     pub due: Cell<Option<u32>>,
 }
 
@@ -89,6 +91,25 @@ impl Slot {
         }
     }
 
+    pub fn inbox(&self) -> Option<&Inbox> {
+        match &self.role {
+            Role::Inbox(inbox) => Some(inbox),
+            _ => None,
+        }
+    }
+
+    /// The listener to run now.
+    pub fn take_listener(&self) -> Option<Callback> {
+        self.inbox()
+            .map_or(self.listener, |inbox| inbox.waiter.take())
+    }
+
+    /// Makes an inbox due if it has news that the add-on waits for.
+    pub fn check_inbox(&self) {
+        let is_due = |inbox: &Inbox| inbox.has_news() && inbox.waiter.get().is_some();
+        self.due.set(self.inbox().is_some_and(is_due).then_some(0));
+    }
+
     /// A call of the add-on's to itself has one id for both its job and its outcome.
     fn is(&self, source: Source, id: u64) -> bool {
         self.id == id
@@ -98,7 +119,7 @@ impl Slot {
     pub fn source(&self) -> Source {
         match self.role {
             Role::Watch(_) => Source::Watch,
-            Role::Wake(_) => Source::Wake,
+            Role::Wake(_) | Role::Inbox(_) => Source::Wake,
             Role::Job(_) => Source::Task,
             _ => Source::Host,
         }

@@ -9,8 +9,10 @@
 
 extern crate alloc;
 
+mod crash;
 mod executor;
 mod heap;
+mod inbox;
 mod landlock;
 mod listeners;
 mod precedence;
@@ -20,6 +22,7 @@ mod services;
 mod setup;
 mod socket;
 mod state;
+mod symbols;
 
 use core::ffi::{CStr, c_char, c_int};
 use modreg_isolate::protocol::VERSION;

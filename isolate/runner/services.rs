@@ -2,6 +2,7 @@
 
 use crate::executor::Frame;
 use crate::heap::Block;
+use crate::inbox::Inbox;
 use crate::listeners::{ALARM, FIRST_OWN_ID, Job, Role, Slot};
 use crate::socket;
 use crate::state::Failure;
@@ -77,6 +78,39 @@ impl Caller {
         Ok(answer)
     }
 
+    /// Serves a request that concerns an inbox. `None` for any other.
+    fn serve_inbox<'a>(
+        &'a self,
+        request: Request<'_>,
+        listener: Option<Callback>,
+        out: &mut Out<'a>,
+    ) -> Option<Status<Value<'a>>> {
+        let find = |id| self.0.runner.listeners.find(Source::Host, id);
+        Some(match request {
+            Request::Inbox { pattern } => {
+                let id = self.forward(Request::Subscribe { pattern }, true, out);
+                id.inspect(|id| {
+                    let id = id.as_int().unwrap_or(0) as u64;
+                    self.add(id, None, Role::Inbox(Inbox::new(pattern)));
+                })
+            }
+            Request::Expect {
+                id,
+                will_fetch: true,
+            } => {
+                let slot = find(id).filter(|slot| slot.owner == self.0.owner)?;
+                slot.inbox()?.waiter.set(listener);
+                slot.check_inbox();
+                Ok(Value::NULL)
+            }
+            Request::Fetch { id } => match find(id)?.inbox()?.fetch(out) {
+                Ok(topic) => topic.ok_or(ErrorKind::Waiting as i32),
+                Err(error) => Err(self.refuse(error)),
+            },
+            _ => return None,
+        })
+    }
+
     fn add(&self, id: u64, listener: Option<Callback>, role: Role) -> u64 {
         self.0.runner.listeners.add(Slot {
             id,
@@ -101,6 +135,9 @@ impl Services for Caller {
         listener: Option<Callback>,
         out: &mut Out<'a>,
     ) -> Status<Value<'a>> {
+        if let Some(answer) = self.serve_inbox(request, listener, out) {
+            return answer;
+        }
         let listeners = &self.0.runner.listeners;
         match &mut request {
             Request::Log { text, .. } => *text = &text[..text.len().min(MAX_LOG)],

@@ -2,7 +2,7 @@
 
 use crate::landlock::{self, Ruleset};
 use crate::state::Callbacks;
-use crate::{privileges, seccomp, socket};
+use crate::{crash, privileges, seccomp, socket};
 use alloc::vec::Vec;
 use core::cell::RefCell;
 use modreg::__backend::entry_parts;
@@ -53,6 +53,7 @@ fn confine_and_open<'a>(
         }
     };
     let path = Path::new(setup.path)?;
+    crash::install(Path::new(setup.path)?, copy);
     // SAFETY: the process is for nothing else.
     unsafe {
         standalone::open(

@@ -68,6 +68,10 @@ impl Inbound {
     pub fn message(&self) -> FromHost<'_> {
         self.message
     }
+
+    pub fn size(&self) -> usize {
+        self.bytes.len() + self.room.len() * size_of::<modreg::Value<'_>>()
+    }
 }
 
 impl Drop for Inbound {

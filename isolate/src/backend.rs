@@ -1,12 +1,14 @@
 //! How each kind of callback is sent to a runner, and how long the host waits for it.
 //!
-//! Only a plain call, and the hooks of a start or a stop, hold the host for up to `call_timeout`.
+//! The host's own plain call, and the hooks of a start or a stop, hold the host for up to
+//! `call_timeout`. What another module waits for holds it for up to `hold_timeout`.
 
 use crate::channel::GRACE;
 use crate::protocol::MAX_RESULT;
 use crate::proxy::{ListenerKind, Proxy, State};
-use crate::queue::{Entry, Work};
-use core::time::Duration;
+use crate::queue::Work;
+use crate::receive::after;
+use crate::send::congested;
 use modreg::__backend::{
     Backend, Caller, Capabilities, Deliver, Invocation, Lifecycle, Notification, Purpose,
 };
@@ -33,6 +35,12 @@ impl Backend for Proxy {
         deliver: Deliver<'_>,
     ) -> Result<(), Error> {
         let result = self.dispatch(caller, invocation, deliver);
+        if result.is_err()
+            && invocation.purpose == Purpose::Build
+            && (caller.object_handle() == 0 || caller.is_instance())
+        {
+            self.note_failed_start(caller.config(), false);
+        }
         self.arm_clock(caller);
         result
     }
@@ -46,6 +54,7 @@ impl Backend for Proxy {
                 self.clock.set(0);
                 self.process.reap_stuck();
                 self.poll(caller);
+                self.pump(caller);
                 self.check_deadline(caller);
                 let _ = self.ensure_runner(caller);
             }
@@ -65,9 +74,17 @@ impl Backend for Proxy {
                     self.tell(caller, FromHost::Open)?;
                 }
                 let entry = self.entry(caller, Work::Rebuilt);
-                self.submit(caller, entry, &|to| FromHost::Sync.write(to), &mut |_| ())?;
+                self.submit(
+                    caller,
+                    entry,
+                    &|to| FromHost::Sync.write(to),
+                    None,
+                    &mut |_| (),
+                )?;
             }
-            Lifecycle::ObjectEnded => self.tell(caller, FromHost::ObjectEnded { handle })?,
+            Lifecycle::ObjectEnded => {
+                self.tell_in_turn(caller, FromHost::ObjectEnded { handle })?
+            }
             _ if self.state.get() == State::Idle => {}
             Lifecycle::Stopping => self.stop(caller),
             Lifecycle::Stopped => self.finish_stop(caller),
@@ -92,19 +109,40 @@ impl Proxy {
         !self.is_serving() && !self.nesting.is_replaying.get()
     }
 
-    /// Waits for the callback, unless it is replayed. It is `Busy` if `limit` passes first.
+    /// Waits for the callback, unless it is replayed. Returns false if it is not done at `until`.
     fn run(
         &self,
         caller: &Caller,
         invocation: &Invocation<'_>,
-        limit: Option<Duration>,
+        until: Option<u64>,
         deliver: Deliver<'_>,
-    ) -> Result<(), Error> {
+    ) -> Result<bool, Error> {
         let is_queued = self.can_await_queue();
-        self.submit_callback(caller, invocation, 0, deliver)?;
-        match !is_queued || self.await_last(caller, limit, deliver)? {
-            true => Ok(()),
-            false => Err(busy()),
+        let is_done = self.submit_callback(caller, invocation, 0, until, deliver)?;
+        if !is_queued {
+            return Ok(is_done);
+        }
+        let turn = self.last_turn();
+        let is_done = self.await_turn(caller, turn, until, deliver)?;
+        if !is_done && invocation.purpose == Purpose::Call {
+            self.overdue.turn.set(Some(turn));
+        }
+        Ok(is_done)
+    }
+
+    /// Refuses a plain call that would hold the host again for an add-on that has yet to answer.
+    fn refuse_if_overdue(&self, caller: &Caller) -> Result<(), Error> {
+        let is_outermost = self.nesting.serving.get() == 0 && !self.nesting.is_concluding.get();
+        if self.overdue.is_any() && is_outermost {
+            // The answer may have come while the loop was held.
+            self.poll(caller);
+        }
+        match self.overdue.is_any() {
+            true => Err(error!(
+                Busy,
+                "it did not run, since the add-on has yet to answer what passed hold_timeout"
+            )),
+            false => Ok(()),
         }
     }
 
@@ -113,12 +151,13 @@ impl Proxy {
     fn offer(&self, caller: &Caller, invocation: &Invocation<'_>) -> Result<(), Error> {
         let generation = self.generation.get();
         let was_idle = self.is_idle();
-        let mut result = self.submit_callback(caller, invocation, 0, &mut |_| ());
+        let until = self.is_serving().then(|| self.hold_deadline()).flatten();
+        let mut result = self.submit_callback(caller, invocation, 0, until, &mut |_| ());
         if result.is_ok() && was_idle {
-            result = self.await_last(caller, Some(GRACE), &mut |_| ()).map(drop);
+            result = self.await_turn(caller, self.last_turn(), after(GRACE), &mut |_| ());
         }
         match self.generation.get() == generation {
-            true => result,
+            true => result.map(drop),
             false => Ok(()),
         }
     }
@@ -126,7 +165,7 @@ impl Proxy {
     /// Refuses a hook that would have to wait behind a slow callback.
     fn refuse_if_busy(&self, caller: &Caller) -> Result<(), Error> {
         let must_wait = self.state.get() == State::Running && self.can_await_queue();
-        match !must_wait || self.await_idle(caller, Some(GRACE))? {
+        match !must_wait || self.await_idle(caller, after(GRACE))? {
             true => Ok(()),
             false => Err(busy()),
         }
@@ -142,7 +181,7 @@ impl Proxy {
         deliver: Deliver<'_>,
     ) -> Result<(), Error> {
         // A wait that began now could take an outcome that an outer wait is for.
-        let must_not_wait = self.nesting.is_concluding.get() && self.queue.len() > 0;
+        let must_not_wait = self.nesting.is_concluding.get() && self.pending() > 0;
         match invocation.purpose {
             Purpose::Call | Purpose::Info | Purpose::Change | Purpose::Build if must_not_wait => {
                 Err(busy())
@@ -152,9 +191,10 @@ impl Proxy {
             Purpose::Destroy => self.offer(caller, invocation),
             Purpose::Drain => {
                 let job = take_token(caller)?.unwrap_or(0);
-                self.submit_callback(caller, invocation, job, deliver)
+                self.submit_callback(caller, invocation, job, None, deliver)
+                    .map(drop)
             }
-            Purpose::Stop => self.run(caller, invocation, None, deliver),
+            Purpose::Stop => self.run(caller, invocation, None, deliver).map(drop),
             Purpose::OpenRequest => {
                 self.request.opening_hook.set(Some(invocation.callback));
                 self.request.joined_by.set(None);
@@ -173,8 +213,6 @@ impl Proxy {
                     false => Ok(()),
                 }
             }
-            // The next runner hears of the value, which may be what keeps it from failing.
-            Purpose::Change if self.state.get() == State::Down => Ok(()),
             purpose @ (Purpose::Info | Purpose::Change | Purpose::Build | Purpose::Handover) => {
                 self.ensure_runner(caller)?;
                 let is_part_of_a_change = purpose == Purpose::Handover
@@ -182,8 +220,10 @@ impl Proxy {
                 if !is_part_of_a_change {
                     self.refuse_if_busy(caller)?;
                 }
-                let limit = (purpose == Purpose::Info).then_some(GRACE);
-                self.run(caller, invocation, limit, deliver)
+                let until = after(GRACE).filter(|_| purpose == Purpose::Info);
+                self.run(caller, invocation, until, deliver)?
+                    .then_some(())
+                    .ok_or_else(busy)
             }
         }
     }
@@ -215,15 +255,26 @@ impl Proxy {
         invocation: &Invocation<'_>,
         deliver: Deliver<'_>,
     ) -> Result<(), Error> {
+        let is_started = caller.may_take_token();
+        let holds_others = caller.is_nested() && (!is_started || self.is_serving());
+        if holds_others && !is_started {
+            self.refuse_if_overdue(caller)?;
+        }
         self.ensure_runner(caller)?;
+        if !self.backlog.borrow().takes_calls() {
+            return Err(congested());
+        }
+        let until = holds_others.then(|| self.hold_deadline()).flatten();
         if self.is_in_request(caller) && !self.has_joined_request() {
             self.join_request(caller)?;
         }
         if let Some(job) = take_token(caller)? {
-            return self.submit_callback(caller, invocation, job, deliver);
+            return self
+                .submit_callback(caller, invocation, job, until, deliver)
+                .map(drop);
         }
         let mut is_too_large = false;
-        self.run(caller, invocation, None, &mut |answer| {
+        let is_done = self.run(caller, invocation, until, &mut |answer| {
             // A result that would have fitted the caller's buffer has met the limit.
             match (1..=invocation.capacity).contains(&answer.needed) {
                 true => is_too_large = true,
@@ -231,6 +282,11 @@ impl Proxy {
             }
         })?;
         match is_too_large {
+            _ if !is_done => Err(error!(
+                TimedOut,
+                "it passed hold_timeout, and may still run: start the call and await its outcome, or raise hold_timeout in [isolate:{}]",
+                self.addon.name()
+            )),
             true => Err(error!(
                 Full,
                 "it ran, but the result of an isolated add-on holds at most {MAX_RESULT} bytes"
@@ -246,34 +302,24 @@ impl Proxy {
         kind: ListenerKind,
         notification: &Notification<'_>,
     ) -> Result<(), Error> {
-        let (source, name) = match kind {
-            ListenerKind::Timer => (Source::Host, "timer"),
-            ListenerKind::Subscriber => (Source::Host, "subscriber"),
-            ListenerKind::Outcome => (Source::Host, "outcome"),
-            _ => (Source::Cancellation, "a cancellation"),
+        let (source, work) = match kind {
+            ListenerKind::Subscriber => return self.forward_event(caller, notification),
+            ListenerKind::Timer => (Source::Host, Work::Timer),
+            ListenerKind::Outcome => (Source::Host, Work::Outcome),
+            _ => (Source::Cancellation, Work::Cancellation),
         };
-        let is_timer = kind == ListenerKind::Timer;
-        let is_event = kind == ListenerKind::Subscriber;
+        let id = notification.id;
         // A timer that is late fires once, as it does in the host's process.
-        if !self.has_runner() || is_timer && self.queue.has_timer(notification.id) {
+        let is_waiting = || self.queue.has_timer(id) || self.backlog.borrow().has_timer(id);
+        if !self.has_runner() || work == Work::Timer && is_waiting() {
             return Ok(());
         }
-        let entry = Entry {
-            timer: if is_timer { notification.id } else { 0 },
-            is_optional: is_event,
-            ..self.entry(caller, Work::Listener(name))
-        };
-        let lost = &self.lost_events;
+        let mut entry = self.entry(caller, work);
+        entry.listener = id;
         match self.submit_notification(caller, entry, source, *notification) {
             heard if entry.mode.is_nested => heard,
-            Err(error) if is_event && lost.replace(lost.get().saturating_add(1)) == 0 => {
-                Err(error.within(&"events are being lost"))
-            }
-            Ok(()) if is_event && lost.get() > 0 && self.queue.len() == 1 => {
-                Err(error!(Full, "{} events were lost", lost.take()))
-            }
             // The listener hears that the outcome was too large to cross.
-            Err(error) if !is_event && notification.status == 0 => {
+            Err(error) if notification.status == 0 => {
                 let failed = Notification {
                     status: error.code(),
                     value: error.message().into(),
@@ -282,6 +328,28 @@ impl Proxy {
                 self.forward(caller, kind, &failed)
             }
             _ => Ok(()),
+        }
+    }
+
+    /// An event waits for a runner that is busy or has yet to restart. If it cannot, its `emit` fails.
+    fn forward_event(&self, caller: &Caller, event: &Notification<'_>) -> Result<(), Error> {
+        let mut entry = self.entry(caller, Work::Subscriber);
+        entry.listener = event.id;
+        entry.mode.is_replayed = false;
+        entry.is_carried_over =
+            !self.has_runner() || self.nesting.is_replaying.get() || self.queue.is_rebuilding();
+        match self.submit_notification(caller, entry, Source::Host, *event) {
+            Err(error) if !entry.mode.is_nested => {
+                self.count_lost_events(1);
+                if self.lost_events.get() == 1 {
+                    let name = caller.name();
+                    caller.log_error(&format_args!(
+                        "{name}: events for it are being lost: {error}"
+                    ));
+                }
+                Err(error!(Waiting, "{error}"))
+            }
+            heard => heard,
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The host's end of the socket to one runner, and the buffers for it.
 
+use crate::fifo::{Fifo, NoRoom};
 use crate::output::Output;
 use crate::protocol::MAX_RESULT;
 use core::cell::{Cell, RefCell};
@@ -13,6 +14,8 @@ use modreg_wire::{MAX_MESSAGE, MAX_VALUES, Writer};
 pub(crate) const GRACE: Duration = Duration::from_millis(500);
 /// How often a wait looks at the clock.
 const TICK: Duration = Duration::from_millis(50);
+/// How many messages may wait for room in the socket.
+const MAX_UNSENT: usize = 4096;
 /// What the kernel charges for keeping a message, at most.
 const OVERHEAD: usize = 1024;
 /// The kernel rounds so many of a message's bytes up to a power of two, which may double them.
@@ -34,29 +37,18 @@ pub(crate) enum Received {
     End,
 }
 
-/// Why a message was not sent.
-pub(crate) enum Unsent {
-    TooLarge,
-    /// The runner has yet to read too much.
-    Congested,
-}
-
-/// What a message may do when the socket is filling up.
-#[derive(Clone, Copy)]
-pub(crate) enum Urgency {
-    /// It is refused unless it fits the budget, beside so many bytes that are under way.
-    Optional(usize),
-    /// It must arrive, and the budget leaves room for it.
-    Needed,
-    /// The runner is reading, so room will come.
-    Awaited,
+/// What a message counts against the socket's budget.
+pub(crate) fn weight(message: &[u8]) -> usize {
+    message.len() + message.len().min(ROUNDED) + OVERHEAD
 }
 
 pub(crate) struct Channel {
     socket: GuardedFd,
     pub(crate) output: Output,
-    /// The bytes that optional messages may have under way.
-    budget: Cell<usize>,
+    /// The bytes that the socket holds.
+    capacity: Cell<usize>,
+    /// Messages that found the socket full.
+    unsent: RefCell<Fifo>,
     outgoing: RefCell<Pages<[u8; MAX_MESSAGE]>>,
     /// Each level of nesting takes one.
     spare: RefCell<heapless::Vec<Buffers, 4>>,
@@ -71,7 +63,8 @@ impl Channel {
         Ok(Self {
             socket: GuardedFd::none(),
             output: Output::new().map_err(no_memory)?,
-            budget: Cell::new(0),
+            capacity: Cell::new(0),
+            unsent: RefCell::default(),
             outgoing: RefCell::new(Pages::zeroed().map_err(no_memory)?),
             spare: RefCell::default(),
         })
@@ -82,8 +75,8 @@ impl Channel {
         let [own, other] = socket::pair()?;
         socket::limit_waiting(own.raw(), TICK)?;
         socket::widen(other.raw(), 2 * MAX_MESSAGE)?;
-        self.budget
-            .set(socket::widen(own.raw(), 2 * MAX_MESSAGE)? / 4 * 3);
+        self.capacity
+            .set(socket::widen(own.raw(), 2 * MAX_MESSAGE)?);
         self.socket.keep(own);
         Ok(other)
     }
@@ -95,6 +88,7 @@ impl Channel {
     pub(crate) fn close(&self) {
         self.socket.get().inspect(|&fd| socket::end_sending(fd));
         self.socket.close();
+        self.unsent.take();
     }
 
     pub(crate) fn with_buffers<T>(&self, work: impl FnOnce(&mut Buffers) -> T) -> Result<T, Error> {
@@ -112,37 +106,67 @@ impl Channel {
         Ok(result)
     }
 
-    /// Gives what the message counts against the budget. That a runner has gone shows in `receive`,
-    /// after all that it said before.
-    pub(crate) fn send(
+    /// The weight that queued callbacks may have under way. The rest is for replies.
+    pub(crate) fn budget(&self) -> usize {
+        self.capacity.get() / 4 * 3
+    }
+
+    /// Shows `look` the bytes of a message, unless it is too large.
+    pub(crate) fn encode<T>(
         &self,
-        urgency: Urgency,
         lend: &dyn Fn(u64),
         write: Write<'_>,
-    ) -> Result<usize, Unsent> {
+        look: &dyn Fn(&[u8]) -> T,
+    ) -> Option<T> {
         let buffer = &mut **self.outgoing.borrow_mut();
         let mut writer = Writer::new(buffer, lend);
         write(&mut writer);
-        let length = writer.finish().ok_or(Unsent::TooLarge)?;
-        let weight = length + length.min(ROUNDED) + OVERHEAD;
-        if matches!(urgency, Urgency::Optional(under_way @ 1..) if under_way + weight > self.budget.get())
-        {
-            return Err(Unsent::Congested);
+        let fits = |length: &usize| length + OVERHEAD <= self.capacity.get();
+        let length = writer.finish().filter(fits)?;
+        Some(look(&buffer[..length]))
+    }
+
+    /// Returns false if the kernel has no room. That a runner has gone shows in `receive`, after all
+    /// that it said before.
+    fn try_send(&self, message: &[u8]) -> bool {
+        let sent = socket::send_now(self.fd(), message);
+        !matches!(
+            sent,
+            Err(Errno(libc::EAGAIN | libc::ENOBUFS | libc::ENOMEM))
+        )
+    }
+
+    /// Sends a message now, or else in a later [`Channel::flush`]. It never waits.
+    pub(crate) fn transmit(&self, message: &[u8]) -> Result<(), NoRoom> {
+        self.flush();
+        let unsent = &mut *self.unsent.borrow_mut();
+        match unsent.len() {
+            0 if self.try_send(message) => Ok(()),
+            MAX_UNSENT.. => Err(NoRoom),
+            _ => unsent.push(&[], message),
         }
-        let attempt = || socket::send_now(self.fd(), &buffer[..length]);
-        let sent = match (attempt(), urgency) {
-            (Err(Errno(libc::EAGAIN)), Urgency::Awaited)
-                if (0..2).any(|_| sys::wait_writable(self.fd(), Some(GRACE))) =>
-            {
-                attempt()
-            }
-            (sent, _) => sent,
-        };
-        match sent {
-            Ok(_) | Err(Errno(libc::EPIPE | libc::ECONNRESET)) => Ok(weight),
-            Err(Errno(libc::EMSGSIZE)) => Err(Unsent::TooLarge),
-            Err(_) => Err(Unsent::Congested),
+    }
+
+    /// Encodes and transmits a message that holds no handle.
+    pub(crate) fn send(&self, write: Write<'_>) -> Result<(), NoRoom> {
+        self.encode(&|_| (), write, &|bytes| self.transmit(bytes))
+            .unwrap_or(Err(NoRoom))
+    }
+
+    pub(crate) fn flush(&self) {
+        let unsent = &mut *self.unsent.borrow_mut();
+        while unsent.front().is_some_and(|message| self.try_send(message)) {
+            unsent.pop();
         }
+    }
+
+    pub(crate) fn has_unsent(&self) -> bool {
+        self.unsent.borrow().len() > 0
+    }
+
+    /// Waits for up to one tick, until the runner has said or printed something.
+    pub(crate) fn await_input(&self) {
+        sys::wait([self.fd(), self.output.fd()], Some(TICK));
     }
 
     /// With `may_wait`, waits for up to one tick.

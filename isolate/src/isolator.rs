@@ -6,7 +6,7 @@
 use crate::proxy::Proxy;
 use core::ptr::NonNull;
 use modreg::text::Lossy;
-use modreg::{Code, Error, Opening};
+use modreg::{Code, Error, ErrorKind, Opening};
 use modreg_dynload::isolation::Sealed;
 use modreg_dynload::{Isolator, ext_entry};
 use modreg_linux::sys::Pages;
@@ -28,7 +28,8 @@ unsafe fn open(proxy: NonNull<()>, opening: &Opening<'_>) -> Result<Code, Error>
     // SAFETY: the pointer is from `make`.
     let proxy = unsafe { proxy.cast::<Proxy>().as_ref() };
     proxy.is_essential.set(opening.essential);
-    proxy.open(opening.config).inspect_err(|_| {
+    proxy.open(opening.config).inspect_err(|error| {
+        proxy.note_failed_start(opening.config, error.kind() == ErrorKind::System);
         let name = proxy.addon.name();
         // No module has started, so `log_limit` cannot count these lines.
         let mut allowed = 0..MAX_LAST_WORDS;

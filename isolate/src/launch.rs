@@ -1,6 +1,6 @@
 //! Starting a runner, and saying how it ended.
 
-use crate::channel::{Channel, GRACE, Urgency};
+use crate::channel::{Channel, GRACE};
 use crate::protocol::{Grant, Setup, VERSION, too_large};
 use core::cell::RefCell;
 use core::fmt::{Display, Formatter};
@@ -87,7 +87,7 @@ impl Process {
             network: limits.network,
             confine: limits.confine,
         };
-        let sent = channel.send(Urgency::Needed, &|_| (), &|to| {
+        let sent = channel.send(&|to| {
             setup.write(to);
             for (key, may_write) in [(&isolate::READ, false), (&isolate::WRITE, true)] {
                 for path in section.values(key) {

@@ -28,7 +28,9 @@
 #![deny(unsafe_code, missing_docs, clippy::undocumented_unsafe_blocks)]
 
 mod backend;
+mod backlog;
 mod channel;
+mod fifo;
 mod isolator;
 mod launch;
 mod life;
@@ -39,6 +41,7 @@ pub mod protocol;
 mod proxy;
 mod queue;
 mod receive;
+mod retry;
 mod send;
 
 pub use isolator::RUNNER;
@@ -46,3 +49,4 @@ pub use isolator::RUNNER;
 pub use launch::PROGRAM;
 pub use modreg_wire::{MAX_ITEMS, MAX_MESSAGE, MAX_NESTING};
 pub use protocol::MAX_RESULT;
+pub use retry::{retry_failed, retry_timeout};

@@ -4,12 +4,15 @@ use crate::channel::{Buffers, GRACE, Received};
 use crate::launch;
 use crate::proxy::{ListenerKind, Proxy, State};
 use crate::queue::{Entry, Work};
+use crate::receive::after;
+use crate::retry::{self, LOOK_AGAIN};
 use core::fmt::Display;
 use core::time::Duration;
 use modreg::__backend::{Caller, Out, Request, Services};
 use modreg::{Config, Error, ErrorKind, Item, abi, error};
 use modreg_linux::deadline::restart_call_timer;
 use modreg_linux::keys::SETTLE_TIME;
+use modreg_linux::sys::child::{Exit, NOT_RUN, is_stopped};
 use modreg_linux::sys::clock::monotonic as now;
 use modreg_wire::{FromHost, ToHost, decode};
 
@@ -17,6 +20,10 @@ use modreg_wire::{FromHost, ToHost, decode};
 const TOPIC: &str = "modreg.runner";
 /// The longest delay before a restart, in milliseconds.
 const MAX_DELAY: u64 = 60_000;
+/// How often a running callback's time is counted, and the most that one count adds, in microseconds.
+/// A longer gap means that the host was stopped or held up, and the callback may have waited for it.
+const SAMPLE: u64 = 100_000;
+const MAX_SAMPLE: u64 = 300_000;
 
 /// Serves a request of the proxy's own, and gives the id that it answers with.
 fn ask(caller: &Caller, request: Request<'_>, kind: Option<ListenerKind>) -> Option<u64> {
@@ -69,7 +76,7 @@ impl Proxy {
         self.limits.set(limits);
         let mut entry = Entry::new(Work::Opening);
         entry.mode.is_replayed = self.nesting.is_replaying.get();
-        self.queue.push(entry);
+        self.queue.push(entry, 0);
         Ok(())
     }
 
@@ -82,7 +89,7 @@ impl Proxy {
                     let exit = launch::describe(self.process.end(&self.channel, Duration::ZERO));
                     return Err(error!(Failed, "its process {exit} in its start"));
                 }
-                Received::Nothing if self.is_overdue() => {
+                Received::Nothing if self.count_time() == Time::Over => {
                     return Err(error!(
                         TimedOut,
                         "its process hung past call_timeout in its start"
@@ -151,6 +158,7 @@ impl Proxy {
         self.state.set(State::Starting);
         self.health.restarts.set(0);
         self.health.failures_in_a_row.set(0);
+        self.health.own_failures.set(0);
         self.health.last_failure.take();
         self.request.opening_hook.set(None);
         self.begin(caller)
@@ -166,7 +174,7 @@ impl Proxy {
     /// Succeeds if there is a runner. Makes transition 4 if that is due, and does not wait for it.
     pub(crate) fn ensure_runner(&self, caller: &Caller) -> Result<(), Error> {
         if self.state.get() == State::Down {
-            if self.nesting.restart_blocks.get() > 0 || now() < self.health.restart_at.get() {
+            if self.nesting.restart_blocks.get() > 0 || !self.is_restart_due(caller) {
                 let cause = self.failure();
                 return Err(error!(NotRunning, "it waits for a restart, since {cause}"));
             }
@@ -175,6 +183,23 @@ impl Proxy {
         self.has_runner()
             .then_some(())
             .ok_or_else(|| self.failure())
+    }
+
+    fn absent_paths(&self, caller: &Caller) -> u32 {
+        retry::absent_paths(self.addon.section(caller.config()))
+    }
+
+    /// Says that the module or an instance could not be started, so that it is tried again if its
+    /// environment is to blame.
+    pub(crate) fn note_failed_start(&self, config: Config<'_>, is_blameless: bool) {
+        retry::note_failure(self.addon.section(config), self.addon.name(), is_blameless);
+    }
+
+    /// A device that is plugged in again ends the delay.
+    fn is_restart_due(&self, caller: &Caller) -> bool {
+        let was_absent = self.health.absent_paths.get();
+        now() >= self.health.restart_at.get()
+            || was_absent > 0 && self.absent_paths(caller) < was_absent
     }
 
     fn restart(&self, caller: &Caller) {
@@ -192,6 +217,7 @@ impl Proxy {
         match restarted {
             Ok(()) => self.announce(caller, "restarted", ""),
             Err(error) if self.generation.get() == generation => {
+                self.health.is_blameless.set(true);
                 let cause = format_args!("could not be started ({error})");
                 self.kill(caller, error.kind(), &cause);
             }
@@ -200,39 +226,57 @@ impl Proxy {
     }
 }
 
+/// What has become of the time since the running callback's was last counted.
+#[derive(PartialEq)]
+enum Time {
+    Counted,
+    /// The runner is stopped, so these microseconds do not count.
+    Stopped(u64),
+    /// The callback has passed `call_timeout`.
+    Over,
+}
+
 /// Time.
 impl Proxy {
-    fn deadline(&self) -> Option<u64> {
+    fn count_time(&self) -> Time {
         let timeout = u64::from(self.limits.get().call_timeout) * 1000;
-        Some(self.queue.head_began_at().filter(|_| timeout != 0)? + timeout)
-    }
-
-    fn is_overdue(&self) -> bool {
-        self.deadline().is_some_and(|deadline| deadline <= now())
-    }
-
-    /// Kills a runner whose callback has passed `call_timeout`.
-    pub(crate) fn check_deadline(&self, caller: &Caller) {
-        if self.is_overdue() {
-            self.kill(caller, ErrorKind::TimedOut, &"hung past call_timeout");
+        let passed = self.queue.uncounted_time();
+        if timeout == 0 || passed < SAMPLE / 2 {
+            return Time::Counted;
+        }
+        let passed = passed.min(MAX_SAMPLE).min(timeout / 2);
+        if self.process.id().is_some_and(is_stopped) {
+            self.queue.count_time(0);
+            return Time::Stopped(passed);
+        }
+        match self.queue.count_time(passed) >= timeout {
+            true => Time::Over,
+            false => Time::Counted,
         }
     }
 
-    /// Something else may have held up the service that a callback waited for. So a callback that is
-    /// then near its deadline gets a short grace.
-    pub(crate) fn extend_deadline_once(&self) {
-        let wanted = now() + GRACE.as_micros() as u64;
-        if let Some(extra) = self.deadline().and_then(|due| wanted.checked_sub(due)) {
-            self.queue.extend_head_once(extra);
+    /// Kills a runner whose callback has passed `call_timeout`. Gives the microseconds that the
+    /// runner has spent stopped since the last look.
+    pub(crate) fn check_deadline(&self, caller: &Caller) -> u64 {
+        match self.count_time() {
+            Time::Stopped(micros) => return micros,
+            Time::Over => _ = self.kill(caller, ErrorKind::TimedOut, &"hung past call_timeout"),
+            Time::Counted => {}
         }
+        0
     }
 
-    /// Sets the timer for the next restart or deadline, unless it is set. A deadline only moves away.
+    /// Sets the timer for the next restart or the next look at the runner, unless it is set.
     pub(crate) fn arm_clock(&self, caller: &Caller) {
+        let restart_at = self.health.restart_at.get();
+        let is_timed = self.queue.len() > 0 && self.limits.get().call_timeout != 0;
         let due = match self.state.get() {
             _ if self.clock.get() != 0 => None,
-            State::Down => Some(self.health.restart_at.get()),
-            _ => self.deadline(),
+            State::Down if self.health.absent_paths.get() > 0 => {
+                Some(restart_at.min(now() + u64::from(LOOK_AGAIN) * 1000))
+            }
+            State::Down => Some(restart_at),
+            _ => (is_timed || self.channel.has_unsent()).then(|| now() + SAMPLE),
         };
         if let Some(due) = due {
             let delay = due.saturating_sub(now());
@@ -255,8 +299,12 @@ impl Proxy {
     /// Ends the runner, and all that lived in it. Without a cause, it has hung up by itself.
     #[cold]
     pub(crate) fn lose(&self, caller: &Caller, kind: ErrorKind, cause: Option<&dyn Display>) {
-        let running = self.queue.head().map(|head| head.work.name(caller));
+        let work = self.queue.head().map(|head| head.work);
+        let running = work.map(|work| work.name(caller));
         let exit = self.end_runner(caller, Duration::ZERO);
+        let was_not_run = work == Some(Work::Opening) && exit == Some(Exit::Status(NOT_RUN));
+        let is_blameless = self.health.is_blameless.take() || was_not_run;
+        let exit = launch::describe(exit);
         let cause = error!(Failed, "{}", cause.unwrap_or(&exit));
         let error = match running {
             Some(name) => Error::new(kind, format_args!("its process {cause} in {name}")),
@@ -273,16 +321,27 @@ impl Proxy {
         // Failing its calls may run a logger or a subscriber, which may call it.
         self.without_restart(|| caller.abandon(&error));
         if was_running {
-            caller.on_behalf_of(0, |caller| self.plan_restart(caller, &error));
+            caller.on_behalf_of(0, |caller| self.plan_restart(caller, &error, is_blameless));
         }
+        self.log_lost_events(caller);
     }
 
     /// Hangs up, and kills the runner unless it exits within `grace`. Says how it ended.
-    fn end_runner(&self, caller: &Caller, grace: Duration) -> impl Display + use<> {
+    fn end_runner(&self, caller: &Caller, grace: Duration) -> Option<Exit> {
         self.cancel_listeners(caller);
         let exit = self.process.end(&self.channel, grace);
         self.generation.update(|count| count.wrapping_add(1));
-        self.queue.clear();
+        self.count_lost_events(self.queue.clear());
+        let outlives_runner = |event: &Entry| {
+            event.object == 0 || caller.on_behalf_of(event.object, Caller::is_instance)
+        };
+        let is_running = self.state.get() == State::Running;
+        let dropped = self
+            .backlog
+            .borrow_mut()
+            .keep_events(&|event| is_running && outlives_runner(event));
+        self.count_lost_events(dropped);
+        self.overdue.clear();
         self.loans.clear();
         self.nesting.serving.set(0);
         self.without_restart(|| {
@@ -290,7 +349,7 @@ impl Proxy {
                 .output
                 .close(&mut |line| log_line(caller, line))
         });
-        launch::describe(exit)
+        exit
     }
 
     fn cancel_listeners(&self, caller: &Caller) {
@@ -304,16 +363,24 @@ impl Proxy {
     }
 
     /// Completes transition 3, or makes it transition 5.
-    fn plan_restart(&self, caller: &Caller, cause: &Error) {
+    fn plan_restart(&self, caller: &Caller, cause: &Error, is_blameless: bool) {
         let health = &self.health;
         let limits = self.limits.get();
         let settle_time = u64::from(caller.config().value(&SETTLE_TIME)) * 1_000_000;
-        let failures = match now() - health.started_at.get() > settle_time {
-            true => 1,
-            false => health.failures_in_a_row.get().saturating_add(1),
-        };
-        health.failures_in_a_row.set(failures);
-        if failures > limits.restarts && !self.is_essential.get() {
+        if now() - health.started_at.get() > settle_time {
+            health.failures_in_a_row.set(0);
+            health.own_failures.set(0);
+        }
+        health.absent_paths.set(self.absent_paths(caller));
+        let is_own = !is_blameless && health.absent_paths.get() == 0;
+        health
+            .failures_in_a_row
+            .update(|count| count.saturating_add(1));
+        health
+            .own_failures
+            .update(|count| count.saturating_add(is_own.into()));
+        let failures = health.failures_in_a_row.get();
+        if health.own_failures.get() > limits.restarts && !self.is_essential.get() {
             self.state.set(State::GivenUp);
             self.addon.quarantine(caller.config(), cause);
             health.last_failure.replace(Some(error!(
@@ -357,6 +424,7 @@ impl Proxy {
     pub(crate) fn finish_stop(&self, caller: &Caller) {
         self.flush(caller);
         self.end_runner(caller, 2 * GRACE);
+        self.log_lost_events(caller);
         self.state.set(State::Idle);
     }
 
@@ -370,7 +438,7 @@ impl Proxy {
             0 => None,
             millis => Some(Duration::from_millis(millis.into()) + GRACE),
         };
-        if let Ok(false) = self.await_idle(caller, limit) {
+        if let Ok(false) = self.await_idle(caller, limit.and_then(after)) {
             let cause = "was still busy when its module stopped,";
             let error = self.kill(caller, ErrorKind::Cancelled, &cause);
             caller.log_error(&error.within(&caller.name()));

@@ -15,16 +15,20 @@
 //!
 //! 1. The module's start begins. The runner that opened the add-on is used, or else a new one.
 //! 2. The module's last start-up hook has returned.
-//! 3. The runner crashed, exited, hung or broke the protocol. Its pending calls fail.
+//! 3. The runner crashed, exited, hung or broke the protocol. Its pending calls fail, and its
+//!    events wait for the next runner.
 //! 4. The restart is due. A new runner is sent the start-up hooks, and calls queue behind them.
-//! 5. As 3, but more than `restarts` times in a row. The registry quarantines the module.
+//! 5. As 3, but more than `restarts` times in a row by its own fault. The registry quarantines
+//!    the module.
 //! 6. The module stops. The runner, if there is one, finishes what it was sent.
 //! 7. The module's last hook has returned. The host hangs up, and the runner exits.
 //!
 //! A runner that ends in `Starting` or `Stopping` is not replaced: the start fails, or the stop
 //! goes on. `life.rs` makes each transition.
 
+use crate::backlog::Backlog;
 use crate::channel::Channel;
+use crate::fifo::Fifo;
 use crate::launch::Process;
 use crate::policy::{Loans, Policy};
 use crate::queue::{Entry, Queue, Work};
@@ -32,7 +36,7 @@ use core::cell::{Cell, RefCell};
 use modreg::__backend::Caller;
 use modreg::{Error, error};
 use modreg_dynload::isolation::{Limits, Sealed};
-use modreg_linux::sys::Pages;
+use modreg_linux::sys::{Pages, clock};
 use modreg_wire::MAX_MESSAGE;
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -80,6 +84,12 @@ pub(crate) struct Health {
     pub(crate) restarts: Cell<u32>,
     pub(crate) last_failure: RefCell<Option<Error>>,
     pub(crate) failures_in_a_row: Cell<u32>,
+    /// The same, without those that were the environment's.
+    pub(crate) own_failures: Cell<u32>,
+    /// The runner that is ending could not be started, through no fault of the add-on's.
+    pub(crate) is_blameless: Cell<bool>,
+    /// How many granted paths were absent at the last failure.
+    pub(crate) absent_paths: Cell<u32>,
     pub(crate) started_at: Cell<u64>,
     pub(crate) restart_at: Cell<u64>,
 }
@@ -94,6 +104,36 @@ pub(crate) struct Nesting {
     pub(crate) is_replaying: Cell<bool>,
     /// An outcome is being passed on, which may run a logger or a subscriber.
     pub(crate) is_concluding: Cell<bool>,
+}
+
+/// The callbacks that passed `hold_timeout`, and that the runner has yet to finish.
+#[derive(Default)]
+pub(crate) struct Overdue {
+    /// The turn of one that is queued.
+    pub(crate) turn: Cell<Option<u32>>,
+    /// Nested ones, innermost first. The next `Done` is the first one's.
+    pub(crate) nested: RefCell<heapless::Deque<Entry, 32>>,
+    /// For each of those, the reply to the request that it runs inside. The runner cannot tell two
+    /// replies apart, so each is sent when its nested callback is done.
+    pub(crate) replies: RefCell<Fifo>,
+    /// How many nested ones there have ever been.
+    pub(crate) nested_count: Cell<u32>,
+}
+
+impl Overdue {
+    pub(crate) fn has_nested(&self) -> bool {
+        !self.nested.borrow().is_empty()
+    }
+
+    pub(crate) fn is_any(&self) -> bool {
+        self.turn.get().is_some() || self.has_nested()
+    }
+
+    pub(crate) fn clear(&self) {
+        self.turn.set(None);
+        self.nested.borrow_mut().clear();
+        self.replies.take();
+    }
 }
 
 /// A runner that is busy takes part in the host's request only if it is called in that.
@@ -126,10 +166,12 @@ pub(crate) struct Proxy {
     pub(crate) generation: Cell<u32>,
     pub(crate) channel: Channel,
     pub(crate) queue: Queue,
+    pub(crate) backlog: RefCell<Backlog>,
+    pub(crate) overdue: Overdue,
     pub(crate) loans: Loans,
     pub(crate) nesting: Nesting,
     pub(crate) request: OpenRequest,
-    /// Events that found the runner too busy, and have yet to be counted in the log.
+    /// Events that never reached the add-on, and have yet to be counted in the log.
     pub(crate) lost_events: Cell<u32>,
     /// The ids of the `Channel`, `Output` and `Clock` listeners, or zero.
     pub(crate) watch: Cell<u64>,
@@ -154,6 +196,8 @@ impl Proxy {
             generation: Cell::new(0),
             channel: Channel::new()?,
             queue: Queue::default(),
+            backlog: RefCell::default(),
+            overdue: Overdue::default(),
             loans: Loans::default(),
             nesting: Nesting::default(),
             request: OpenRequest::default(),
@@ -168,13 +212,29 @@ impl Proxy {
         self.channel.fd() >= 0
     }
 
+    /// How many callbacks the runner has yet to do, sent or not.
+    pub(crate) fn pending(&self) -> usize {
+        self.queue.len() + self.backlog.borrow().entries()
+    }
+
+    /// The turn of the newest of those.
+    pub(crate) fn last_turn(&self) -> u32 {
+        self.queue.turn().wrapping_add(self.pending() as u32)
+    }
+
+    /// When a wait that begins now passes `hold_timeout`.
+    pub(crate) fn hold_deadline(&self) -> Option<u64> {
+        let millis = u64::from(self.limits.get().hold_timeout);
+        (millis != 0).then(|| clock::monotonic() + millis * 1000)
+    }
+
     pub(crate) fn is_idle(&self) -> bool {
-        self.has_runner() && self.queue.len() == 0
+        self.has_runner() && self.pending() == 0
     }
 
     /// Whether the runner waits for a service, so that what it is sent now runs at once.
     pub(crate) fn is_serving(&self) -> bool {
-        self.nesting.serving.get() > 0
+        self.nesting.serving.get() > 0 && !self.overdue.has_nested()
     }
 
     /// Whether a call that is sent now is part of the host's request, and not of another call.

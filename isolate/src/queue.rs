@@ -3,10 +3,11 @@
 use core::cell::{Cell, RefCell};
 use modreg::__backend::Caller;
 use modreg_linux::sys::clock::monotonic as now;
-use modreg_wire::Mode;
+use modreg_wire::{Mode, wire};
 
-/// Calls and events take only the first of the places, so that there is room for what must arrive.
-const OPTIONAL: usize = 288;
+/// How many callbacks are under way at once. Further ones wait in the backlog.
+const WINDOW: usize = 64;
+/// Only the hooks of a restart, which pass the backlog, go beyond the window.
 const PLACES: usize = 640;
 
 /// What the runner has to do for an entry.
@@ -14,18 +15,37 @@ const PLACES: usize = 640;
 pub(crate) enum Work {
     /// Confine itself and open the add-on.
     Opening,
-    Callback(u16),
-    Listener(&'static str),
     /// Nothing: the entries before this one have rebuilt its module or instance.
     Rebuilt,
+    Callback {
+        index: u16,
+    },
+    Timer,
+    Subscriber,
+    Outcome,
+    Cancellation,
+    Watch,
+    Wake,
+    Task,
 }
+
+wire!(enum Work {
+    0 => Opening, 1 => Rebuilt, 2 => Callback { index }, 3 => Timer, 4 => Subscriber, 5 => Outcome,
+    6 => Cancellation, 7 => Watch, 8 => Wake, 9 => Task,
+});
 
 impl Work {
     pub(crate) fn name(self, caller: &Caller) -> &str {
         match self {
             Self::Opening | Self::Rebuilt => "its start",
-            Self::Callback(callback) => caller.callback_name(callback),
-            Self::Listener(name) => name,
+            Self::Callback { index } => caller.callback_name(index),
+            Self::Timer => "timer",
+            Self::Subscriber => "subscriber",
+            Self::Outcome => "outcome",
+            Self::Cancellation => "a cancellation",
+            Self::Watch => "watch",
+            Self::Wake => "wake",
+            Self::Task => "task",
         }
     }
 }
@@ -36,17 +56,17 @@ pub(crate) struct Entry {
     pub(crate) mode: Mode,
     /// The callback may take its job's reply token.
     pub(crate) may_defer: bool,
-    /// A call or an event, which is refused if the runner has too much to do.
-    pub(crate) is_optional: bool,
+    /// An event that was meant for an earlier runner, or came when there was none.
+    pub(crate) is_carried_over: bool,
     /// The job that its outcome is for, or zero.
     pub(crate) job: u64,
     /// The object that it runs for, or zero.
     pub(crate) object: u64,
-    /// The timer that it stands for, or zero.
-    pub(crate) timer: u64,
-    /// What its message counts against the socket's budget.
-    pub(crate) weight: usize,
+    /// The host's listener that it stands for, or zero.
+    pub(crate) listener: u64,
 }
+
+wire!(struct Entry { work, mode, may_defer, is_carried_over, job, object, listener });
 
 impl Entry {
     pub(crate) fn new(work: Work) -> Self {
@@ -54,24 +74,24 @@ impl Entry {
             work,
             mode: Mode::default(),
             may_defer: false,
-            is_optional: false,
+            is_carried_over: false,
             job: 0,
             object: 0,
-            timer: 0,
-            weight: 0,
+            listener: 0,
         }
     }
 }
 
 #[derive(Default)]
 pub(crate) struct Queue {
-    entries: RefCell<heapless::Deque<Entry, PLACES>>,
+    /// Each with what its message counts against the socket's budget.
+    entries: RefCell<heapless::Deque<(Entry, usize), PLACES>>,
     weight: Cell<usize>,
     /// How many entries have ever left.
     turn: Cell<u32>,
-    /// When the oldest entry became the oldest, in microseconds.
-    head_began_at: Cell<u64>,
-    head_was_extended: Cell<bool>,
+    /// How long the oldest entry has run, and up to when that has been counted, in microseconds.
+    head_time: Cell<u64>,
+    counted_at: Cell<u64>,
 }
 
 impl Queue {
@@ -84,62 +104,74 @@ impl Queue {
         self.turn.get()
     }
 
-    /// The turn of the newest entry.
-    pub(crate) fn last_turn(&self) -> u32 {
-        self.turn.get().wrapping_add(self.len() as u32)
-    }
-
     /// The entry that is running.
     pub(crate) fn head(&self) -> Option<Entry> {
-        self.entries.borrow().front().copied()
+        self.entries.borrow().front().map(|head| head.0)
     }
 
-    pub(crate) fn has_room_for(&self, entry: &Entry) -> bool {
-        self.len() < if entry.is_optional { OPTIONAL } else { PLACES }
+    pub(crate) fn is_full(&self) -> bool {
+        self.entries.borrow().is_full()
     }
 
-    pub(crate) fn weight(&self) -> usize {
-        self.weight.get()
+    pub(crate) fn is_within_window(&self, weight: usize, budget: usize) -> bool {
+        self.len() == 0 || self.len() < WINDOW && self.weight.get() + weight <= budget
+    }
+
+    /// Whether the last that was sent is a hook of a restart.
+    pub(crate) fn is_rebuilding(&self) -> bool {
+        let entries = self.entries.borrow();
+        entries.back().is_some_and(|last| last.0.mode.is_replayed)
     }
 
     /// Whether this timer waits behind the entry that is running.
     pub(crate) fn has_timer(&self, id: u64) -> bool {
         let entries = self.entries.borrow();
-        entries.iter().skip(1).any(|entry| entry.timer == id)
+        entries
+            .iter()
+            .skip(1)
+            .any(|(entry, _)| entry.listener == id)
     }
 
     /// The caller has made sure that there is room.
-    pub(crate) fn push(&self, entry: Entry) {
-        let _ = self.entries.borrow_mut().push_back(entry);
-        self.weight.update(|weight| weight + entry.weight);
+    pub(crate) fn push(&self, entry: Entry, weight: usize) {
+        let _ = self.entries.borrow_mut().push_back((entry, weight));
+        self.weight.update(|sum| sum + weight);
         if self.len() == 1 {
-            self.head_began_at.set(now());
+            self.counted_at.set(now());
         }
     }
 
     pub(crate) fn pop(&self) -> Option<Entry> {
-        let entry = self.entries.borrow_mut().pop_front()?;
-        self.weight.update(|weight| weight - entry.weight);
+        let (entry, weight) = self.entries.borrow_mut().pop_front()?;
+        self.weight.update(|sum| sum - weight);
         self.turn.update(|turn| turn.wrapping_add(1));
-        self.head_was_extended.set(false);
+        self.head_time.set(0);
         if self.len() > 0 {
-            self.head_began_at.set(now());
+            self.counted_at.set(now());
         }
         Some(entry)
     }
 
-    pub(crate) fn clear(&self) {
-        while self.pop().is_some() {}
+    /// Gives how many events there were among the entries.
+    pub(crate) fn clear(&self) -> u32 {
+        let entries = core::iter::from_fn(|| self.pop());
+        entries
+            .filter(|entry| entry.work == Work::Subscriber)
+            .count() as u32
     }
 
-    pub(crate) fn head_began_at(&self) -> Option<u64> {
-        (self.len() > 0).then(|| self.head_began_at.get())
-    }
-
-    /// Has the running entry count as begun so many microseconds later, the first time only.
-    pub(crate) fn extend_head_once(&self, extra: u64) {
-        if !self.head_was_extended.replace(true) {
-            self.head_began_at.update(|began| began + extra);
+    /// The time since the running entry's was last counted. Zero if none is running.
+    pub(crate) fn uncounted_time(&self) -> u64 {
+        match self.len() {
+            0 => 0,
+            _ => now() - self.counted_at.get(),
         }
+    }
+
+    /// Charges so much of that time to the running entry, and gives its sum.
+    pub(crate) fn count_time(&self, micros: u64) -> u64 {
+        self.counted_at.set(now());
+        self.head_time.update(|time| time + micros);
+        self.head_time.get()
     }
 }

@@ -1,18 +1,27 @@
 //! Taking a runner's messages: the outcomes of callbacks, and requests for services.
 
-use crate::channel::{Buffers, Received, Urgency};
+use crate::channel::{Buffers, Received};
 use crate::protocol::MAX_RESULT;
 use crate::proxy::{ListenerKind, Proxy};
 use crate::queue::{Entry, Work};
+use crate::send::congested;
 use core::time::Duration;
 use modreg::__backend::{Caller, Deliver, Notification, Out, Request};
 use modreg::{Error, ErrorKind, Value};
 use modreg_linux::deadline::restart_call_timer;
 use modreg_linux::sys::clock::monotonic as now;
-use modreg_wire::{FromHost, Outcome, Source, ToHost, Wire, decode};
+use modreg_wire::{FromHost, Outcome, Source, ToHost, Wire, Writer, decode};
 
 /// How many messages of one runner are taken before the rest of the loop has its turn.
 const BATCH: usize = 32;
+
+/// How long a runner that is stopped may hold the host, in microseconds. It may have stopped itself.
+const MAX_STOPPED: u64 = 30_000_000;
+
+/// The deadline of a wait that begins now.
+pub(crate) fn after(time: Duration) -> Option<u64> {
+    Some(now() + time.as_micros() as u64)
+}
 
 /// What a wait is for.
 #[derive(Clone, Copy)]
@@ -32,59 +41,74 @@ enum Step {
     Finished(Result<(), Error>),
 }
 
-/// Each wait fails if the runner ends, and returns false if its limit passes first.
+/// Each wait fails if the runner ends, and returns false if the time `until` comes first.
 impl Proxy {
-    /// Waits for the callback that was queued last.
-    pub(crate) fn await_last(
+    pub(crate) fn await_turn(
         &self,
         caller: &Caller,
-        limit: Option<Duration>,
+        turn: u32,
+        until: Option<u64>,
         deliver: Deliver<'_>,
     ) -> Result<bool, Error> {
-        self.wait(
-            caller,
-            Awaited::Turn(self.queue.last_turn()),
-            limit,
-            deliver,
-        )
+        self.wait(caller, Awaited::Turn(turn), until, deliver)
     }
 
-    pub(crate) fn await_idle(
-        &self,
-        caller: &Caller,
-        limit: Option<Duration>,
-    ) -> Result<bool, Error> {
-        self.wait(caller, Awaited::Idle, limit, &mut |_| ())
+    pub(crate) fn await_idle(&self, caller: &Caller, until: Option<u64>) -> Result<bool, Error> {
+        self.wait(caller, Awaited::Idle, until, &mut |_| ())
     }
 
     pub(crate) fn await_nested(
         &self,
         caller: &Caller,
         entry: &Entry,
+        until: Option<u64>,
         deliver: Deliver<'_>,
-    ) -> Result<(), Error> {
-        self.wait(caller, Awaited::Nested(entry), None, deliver)
-            .map(drop)
+    ) -> Result<bool, Error> {
+        if self.wait(caller, Awaited::Nested(entry), until, deliver)? {
+            return Ok(true);
+        } else if self.overdue.nested.borrow_mut().push_back(*entry).is_err() {
+            return self.wait(caller, Awaited::Nested(entry), None, deliver);
+        }
+        self.overdue
+            .nested_count
+            .update(|count| count.wrapping_add(1));
+        Ok(false)
     }
 
     fn wait(
         &self,
         caller: &Caller,
         awaited: Awaited<'_>,
-        limit: Option<Duration>,
+        until: Option<u64>,
         deliver: Deliver<'_>,
     ) -> Result<bool, Error> {
         let generation = self.generation.get();
-        let until = limit.map(|limit| now() + limit.as_micros() as u64);
-        while !matches!(awaited, Awaited::Idle) || self.queue.len() > 0 {
-            match self.step(caller, Some(awaited), deliver) {
+        // A quick answer takes one system call. Only a longer wait attends to the output too.
+        let mut is_long = false;
+        let mut stopped_for = 0;
+        while !matches!(awaited, Awaited::Idle) || self.has_runner() && self.pending() > 0 {
+            if is_long {
+                self.channel.await_input();
+            }
+            match self.step(caller, Some(awaited), !is_long, deliver) {
                 Step::Finished(result) => return result.map(|()| true),
-                Step::NoMessage => self.log_output(caller),
+                Step::NoMessage => {
+                    is_long = true;
+                    self.pump(caller);
+                    self.log_output(caller);
+                }
                 Step::Handled => {}
             }
             // The add-on's own `call_timeout` applies, and not the host's.
             restart_call_timer();
-            self.check_deadline(caller);
+            stopped_for += self.check_deadline(caller);
+            if stopped_for > MAX_STOPPED && self.generation.get() == generation {
+                self.kill(
+                    caller,
+                    ErrorKind::TimedOut,
+                    &"stayed stopped while the host waited",
+                );
+            }
             if self.generation.get() != generation {
                 return Err(self.failure());
             } else if until.is_some_and(|until| until <= now()) {
@@ -99,19 +123,22 @@ impl Proxy {
     /// Takes the messages that are there, without waiting.
     pub(crate) fn poll(&self, caller: &Caller) {
         for _ in (0..BATCH).take_while(|_| self.has_runner()) {
-            if let Step::NoMessage = self.step(caller, None, &mut |_| ()) {
+            if let Step::NoMessage = self.step(caller, None, false, &mut |_| ()) {
                 break;
             }
         }
     }
 
-    /// Takes one message. It waits for one, for a tick, only if something is awaited.
-    fn step(&self, caller: &Caller, awaited: Option<Awaited<'_>>, deliver: Deliver<'_>) -> Step {
+    /// Takes one message. With `may_wait`, waits a tick for one.
+    fn step(
+        &self,
+        caller: &Caller,
+        awaited: Option<Awaited<'_>>,
+        may_wait: bool,
+        deliver: Deliver<'_>,
+    ) -> Step {
         let stepped = self.channel.with_buffers(|buffers| {
-            match self
-                .channel
-                .receive(&mut *buffers.message, awaited.is_some())
-            {
+            match self.channel.receive(&mut *buffers.message, may_wait) {
                 Received::Message(length) => self.handle(caller, buffers, length, awaited, deliver),
                 Received::Nothing => Some(Step::NoMessage),
                 Received::End => {
@@ -124,7 +151,10 @@ impl Proxy {
         match stepped {
             Ok(Some(step)) => return step,
             Ok(None) => self.kill(caller, ErrorKind::Failed, &senseless),
-            Err(error) => self.kill(caller, error.kind(), &format_args!("was ended ({error})")),
+            Err(error) => {
+                self.health.is_blameless.set(true);
+                self.kill(caller, error.kind(), &format_args!("was ended ({error})"))
+            }
         };
         Step::Handled
     }
@@ -202,26 +232,62 @@ impl Proxy {
         let request_has_ended = head.job != 0 && head.mode.in_request;
         let generation = self.generation.get();
         let serving = self.nesting.serving.get();
+        let overdue_before = self.overdue.nested_count.get();
         let mut out = Out::new(buffer);
         self.nesting.serving.set(serving + 1);
         let answer = self.without_restart(|| {
             let policy = self.policy(caller);
             policy.check(request, owner)?;
-            policy.relay(request, listener, &mut out, request_has_ended)
+            match self.intercept(caller, &head, request, owner) {
+                Some(answer) => answer,
+                None => policy.relay(request, listener, &mut out, request_has_ended),
+            }
         });
         if self.generation.get() == generation {
             self.nesting.serving.set(serving);
-            self.extend_deadline_once();
+            let must_hold =
+                self.overdue.nested_count.get() != overdue_before && self.overdue.has_nested();
             let gives_object = matches!(request, Request::Resource { .. } | Request::Access { .. });
             let sent = answer.and_then(|answer| {
                 let object = answer.as_int().filter(|_| gives_object).unwrap_or(0);
-                self.reply(caller, Outcome::of(answer), out.value(), object as u64)
+                self.reply(
+                    caller,
+                    Outcome::of(answer),
+                    out.value(),
+                    object as u64,
+                    must_hold,
+                )
             });
             if let Err(error) = sent {
-                let _ = self.reply(caller, Outcome::failure(&error), Value::NULL, 0);
+                let _ = self.reply(caller, Outcome::failure(&error), Value::NULL, 0, must_hold);
             }
         }
         Some(())
+    }
+
+    /// The answer to an allowed request that is not for the registry to serve.
+    fn intercept(
+        &self,
+        caller: &Caller,
+        head: &Entry,
+        request: Request<'_>,
+        owner: u64,
+    ) -> Option<Result<Value<'static>, Error>> {
+        let is_late_listener = || {
+            let has_ended = caller.object_handle() != owner || !caller.is_alive();
+            head.object == owner && has_ended && !matches!(head.work, Work::Callback { .. })
+        };
+        match request {
+            // In the host's process, the listener of an object that has ended would not have run.
+            Request::Emit { .. } if owner != 0 && is_late_listener() => Some(Ok(0.into())),
+            Request::Subscribe { pattern } => {
+                let id = caller.resume_subscription(pattern)?;
+                Some(Ok((id as i64).into()))
+            }
+            // Its outcome would add to a backlog that the add-on does not work off.
+            Request::Start { .. } if !self.backlog.borrow().takes_calls() => Some(Err(congested())),
+            _ => None,
+        }
     }
 
     fn reply(
@@ -230,8 +296,9 @@ impl Proxy {
         outcome: Outcome<'_>,
         result: Value<'_>,
         object: u64,
+        must_hold: bool,
     ) -> Result<(), Error> {
-        let sent = self.send(caller, Urgency::Awaited, &|to| {
+        let write = |to: &mut Writer<'_>| {
             caller.with_object(object, |object| {
                 let reply = FromHost::Reply {
                     outcome,
@@ -240,18 +307,31 @@ impl Proxy {
                 };
                 reply.write(to)
             })
-        });
-        sent.map(drop)
+        };
+        self.send(caller, &write, &|bytes| match must_hold {
+            true => self.overdue.replies.borrow_mut().push(&[], bytes),
+            false => self.channel.transmit(bytes),
+        })
+    }
+
+    /// The innermost nested callback that passed `hold_timeout`, now that it is done.
+    fn take_overdue(&self) -> Option<Entry> {
+        let entry = self.overdue.nested.borrow_mut().pop_front()?;
+        let replies = &mut *self.overdue.replies.borrow_mut();
+        // A runner that has no room for this runs into `call_timeout`.
+        let _ = replies.front().map(|reply| self.channel.transmit(reply));
+        replies.pop();
+        Some(entry)
     }
 
     /// Gives one of the runner's own listeners its turn in the queue.
     fn ready(&self, caller: &Caller, source: Source, id: u64, owner: u64) {
-        let name = match source {
-            Source::Watch => "watch",
-            Source::Wake => "wake",
-            _ => "task",
-        };
-        let mut entry = Entry::new(Work::Listener(name));
+        let mut entry = Entry::new(match source {
+            Source::Watch => Work::Watch,
+            Source::Wake => Work::Wake,
+            _ => Work::Task,
+        });
+        entry.object = owner;
         entry.mode.is_orphaned = caller.object_handle() != owner || !caller.is_alive();
         let notification = Notification {
             tag: 0,
@@ -273,13 +353,21 @@ impl Proxy {
         is_pending: bool,
         deliver: Deliver<'_>,
     ) -> Option<Step> {
-        let (entry, is_awaited) = match awaited {
-            Some(Awaited::Nested(entry)) => (*entry, true),
-            Some(Awaited::Turn(turn)) => (self.queue.pop()?, turn == self.queue.turn()),
+        let (entry, is_awaited) = match (self.take_overdue(), awaited) {
+            (Some(entry), _) => (entry, false),
+            (None, Some(Awaited::Nested(entry))) => (*entry, true),
+            (None, Some(Awaited::Turn(turn))) => (self.queue.pop()?, turn == self.queue.turn()),
             _ => (self.queue.pop()?, false),
         };
+        if self.overdue.turn.get() == Some(self.queue.turn()) {
+            self.overdue.turn.set(None);
+        }
         let result = match (entry.job, outcome.into_result()) {
-            (0, answer) => answer.map(|answer| _ = is_awaited.then(|| deliver(answer))),
+            (0, Ok(answer)) if is_awaited => {
+                deliver(answer);
+                Ok(())
+            }
+            (0, Err(error)) => Err(error),
             (_, Ok(_)) if is_pending && entry.may_defer => Ok(()),
             (job, answer) => {
                 caller.finish_job(job, answer, MAX_RESULT as u32);
@@ -289,13 +377,23 @@ impl Proxy {
         if !entry.mode.is_nested {
             self.policy(caller).end_call();
         }
-        match result {
-            _ if is_awaited => return Some(Step::Finished(result)),
-            Ok(()) if entry.work == Work::Rebuilt => caller.confirm_rebuilt(entry.object),
-            Ok(()) => {}
-            Err(error) => self.report(caller, entry, error),
+        let step = match result {
+            _ if is_awaited => Step::Finished(result),
+            Ok(()) if entry.work == Work::Rebuilt => {
+                caller.confirm_rebuilt(entry.object);
+                Step::Handled
+            }
+            Ok(()) => Step::Handled,
+            Err(error) => {
+                self.report(caller, entry, error);
+                Step::Handled
+            }
+        };
+        self.pump(caller);
+        if self.is_idle() {
+            self.log_lost_events(caller);
         }
-        Some(Step::Handled)
+        Some(step)
     }
 
     /// Deals with the failure of a callback that nobody waits for.
@@ -303,7 +401,9 @@ impl Proxy {
         let name = entry.work.name(caller);
         if entry.mode.is_replayed && entry.object == 0 {
             // So that the message names what failed, and not what was to come next.
-            self.queue.clear();
+            self.count_lost_events(self.queue.clear());
+            let is_environments = entry.work == Work::Opening && error.kind() == ErrorKind::System;
+            self.health.is_blameless.set(is_environments);
             self.kill(
                 caller,
                 error.kind(),
@@ -313,6 +413,7 @@ impl Proxy {
             if entry.mode.is_replayed {
                 let cause = error.within(&format_args!("{}: {name}", caller.name()));
                 caller.fail_instance(entry.object, &cause);
+                self.note_failed_start(caller.config(), false);
             }
             caller.log_failure(name, error);
         }

@@ -1,6 +1,7 @@
-//! Sending messages to a runner.
+//! Sending messages to a runner: at once, or through the backlog once it has room for them.
 
-use crate::channel::{Unsent, Urgency, Write};
+use crate::channel::{Write, weight};
+use crate::fifo::NoRoom;
 use crate::protocol::{MAX_RESULT, too_large};
 use crate::proxy::Proxy;
 use crate::queue::{Entry, Work};
@@ -8,64 +9,124 @@ use modreg::__backend::{Caller, Deliver, Invocation, Notification, Purpose};
 use modreg::{Error, ErrorKind, error};
 use modreg_wire::{FromHost, Source, Wire, Writer};
 
+pub(crate) fn congested() -> Error {
+    error!(Full, "its process has too much waiting for it: try again")
+}
+
 impl Proxy {
-    /// Gives what the message counts against the socket's budget.
+    /// Encodes a message for `put`. The error is that the message is too large.
+    fn encode(
+        &self,
+        write: Write<'_>,
+        put: &dyn Fn(&[u8]) -> Result<(), NoRoom>,
+    ) -> Result<Result<(), NoRoom>, Error> {
+        let lend = |handle| self.loans.lend(handle);
+        self.channel.encode(&lend, write, put).ok_or_else(too_large)
+    }
+
+    /// For a message that must arrive. That finds no room only if the runner makes the host say
+    /// more and more, and reads none of it.
     pub(crate) fn send(
         &self,
         caller: &Caller,
-        urgency: Urgency,
         write: Write<'_>,
-    ) -> Result<usize, Error> {
+        put: &dyn Fn(&[u8]) -> Result<(), NoRoom>,
+    ) -> Result<(), Error> {
         if !self.has_runner() {
             return Err(self.failure());
         }
-        let lend = |handle| self.loans.lend(handle);
-        let sent = self.channel.send(urgency, &lend, write);
-        sent.map_err(|unsent| match unsent {
-            Unsent::TooLarge => too_large(),
-            Unsent::Congested => self.congested(caller, urgency),
+        self.encode(write, put)?
+            .map_err(|NoRoom| self.kill(caller, ErrorKind::Failed, &"stopped reading"))
+    }
+
+    /// Sends a message that gets no `Done`, ahead of the backlog.
+    pub(crate) fn tell(&self, caller: &Caller, message: FromHost<'_>) -> Result<(), Error> {
+        self.send(caller, &|to| message.write(to), &|bytes| {
+            self.channel.transmit(bytes)
         })
     }
 
-    /// A message that must arrive finds no room only if the runner has stopped reading.
-    fn congested(&self, caller: &Caller, urgency: Urgency) -> Error {
-        match urgency {
-            Urgency::Optional(_) => {
-                error!(Full, "its process has too much waiting for it: try again")
-            }
-            _ => self.kill(caller, ErrorKind::Failed, &"stopped reading"),
+    /// Sends a message that gets no `Done`, behind the backlog.
+    pub(crate) fn tell_in_turn(&self, caller: &Caller, message: FromHost<'_>) -> Result<(), Error> {
+        self.send(caller, &|to| message.write(to), &|bytes| {
+            self.enqueue(None, bytes)
+        })
+    }
+
+    fn is_within_window(&self, entry: Option<Entry>, message: &[u8]) -> bool {
+        entry.is_none()
+            || self
+                .queue
+                .is_within_window(weight(message), self.channel.budget())
+    }
+
+    fn commit(&self, entry: Option<Entry>, message: &[u8]) -> Result<(), NoRoom> {
+        if self.queue.is_full() {
+            return Err(NoRoom);
+        }
+        self.channel.transmit(message)?;
+        if let Some(entry) = entry {
+            self.queue.push(entry, weight(message));
+        }
+        Ok(())
+    }
+
+    fn enqueue(&self, entry: Option<Entry>, message: &[u8]) -> Result<(), NoRoom> {
+        let backlog = &mut *self.backlog.borrow_mut();
+        let is_next = match entry {
+            Some(entry) if entry.mode.is_replayed => true,
+            Some(entry) if entry.is_carried_over => false,
+            _ => backlog.is_empty() && self.is_within_window(entry, message),
+        };
+        match is_next {
+            true => self.commit(entry, message),
+            false => backlog.push(entry, message),
         }
     }
 
-    /// Sends a message that gets no `Done`.
-    pub(crate) fn tell(&self, caller: &Caller, message: FromHost<'_>) -> Result<(), Error> {
-        self.send(caller, Urgency::Needed, &|to| message.write(to))
-            .map(drop)
+    /// Sends what waits, as far as there is room. A new runner must have been rebuilt first, or
+    /// its failure would take the messages with it.
+    pub(crate) fn pump(&self, caller: &Caller) {
+        self.channel.flush();
+        let backlog = &mut *self.backlog.borrow_mut();
+        while let Some((entry, message)) = backlog.front()
+            && self.has_runner()
+            && !self.queue.is_rebuilding()
+            && self.is_within_window(entry, message)
+        {
+            // An event that is dropped would change the turns of the callbacks behind it.
+            if self.commit(entry, message).is_err() {
+                break;
+            } else if entry
+                .is_some_and(|it| it.is_carried_over && !caller.has_listener(it.listener))
+            {
+                self.count_lost_events(1);
+            }
+            backlog.pop();
+        }
     }
 
     /// Sends a message that gets a `Done`. A nested callback runs at once, and its result goes to
-    /// `deliver`. Any other is queued behind what was sent before.
+    /// `deliver`. Returns false if that is still running at `until`.
     pub(crate) fn submit(
         &self,
         caller: &Caller,
         entry: Entry,
         write: Write<'_>,
+        until: Option<u64>,
         deliver: Deliver<'_>,
-    ) -> Result<(), Error> {
+    ) -> Result<bool, Error> {
         if entry.mode.is_nested {
-            self.send(caller, Urgency::Awaited, write)?;
-            return self.await_nested(caller, &entry, deliver);
+            self.send(caller, write, &|bytes| self.channel.transmit(bytes))?;
+            return self.await_nested(caller, &entry, until, deliver);
         }
-        let urgency = match entry.is_optional {
-            true => Urgency::Optional(self.queue.weight()),
-            false => Urgency::Needed,
-        };
-        if !self.queue.has_room_for(&entry) {
-            return Err(self.congested(caller, urgency));
+        let put = &|bytes: &[u8]| self.enqueue(Some(entry), bytes);
+        match entry.work {
+            Work::Subscriber if !self.backlog.borrow().takes_events() => Err(congested()),
+            Work::Subscriber => self.encode(write, put)?.map_err(|NoRoom| congested()),
+            _ => self.send(caller, write, put),
         }
-        let weight = self.send(caller, urgency, write)?;
-        self.queue.push(Entry { weight, ..entry });
-        Ok(())
+        .map(|()| true)
     }
 
     /// Sends a callback of the note, whose outcome goes to `job` unless that is zero.
@@ -74,16 +135,17 @@ impl Proxy {
         caller: &Caller,
         &(mut invocation): &Invocation<'_>,
         job: u64,
+        until: Option<u64>,
         deliver: Deliver<'_>,
-    ) -> Result<(), Error> {
+    ) -> Result<bool, Error> {
         invocation.is_deferred &= job != 0;
         if job != 0 || invocation.capacity > MAX_RESULT as u32 {
             invocation.capacity = MAX_RESULT as u32;
         }
-        let mut entry = self.entry(caller, Work::Callback(invocation.callback));
+        let index = invocation.callback;
+        let mut entry = self.entry(caller, Work::Callback { index });
         entry.job = job;
         entry.may_defer = invocation.is_deferred;
-        entry.is_optional = invocation.purpose == Purpose::Call;
         entry.mode.in_request = match invocation.purpose {
             Purpose::Call => self.is_in_request(caller),
             purpose => matches!(purpose, Purpose::CloseRequest { .. }),
@@ -100,7 +162,7 @@ impl Proxy {
                 .write(to)
             })
         };
-        self.submit(caller, entry, write, deliver)
+        self.submit(caller, entry, write, until, deliver)
     }
 
     pub(crate) fn submit_notification(
@@ -122,6 +184,20 @@ impl Proxy {
                 .write(to)
             })
         };
-        self.submit(caller, entry, write, &mut |_| ())
+        let until = self.hold_deadline();
+        self.submit(caller, entry, write, until, &mut |_| ())
+            .map(drop)
+    }
+
+    pub(crate) fn count_lost_events(&self, count: u32) {
+        self.lost_events.update(|lost| lost.saturating_add(count));
+    }
+
+    pub(crate) fn log_lost_events(&self, caller: &Caller) {
+        if let count @ 1.. = self.lost_events.take() {
+            let name = caller.name();
+            let text = format_args!("{name}: {count} events for it were lost");
+            self.conclude(|| self.without_restart(|| caller.log_error(&text)));
+        }
     }
 }

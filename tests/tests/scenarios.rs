@@ -354,8 +354,6 @@ fn timers_wakes_and_topics_run_while_the_shell_waits() {
         shell.ok("@1.tick");
         (0..3).for_each(|_| assert_eq!(shell.event(), json!({"event": "cell.tick", "value": 7})));
         shell.ok("drop @1");
-        // A runner answers this after the destructor, so no tick is still on its way.
-        shell.ok("probe.add 1 2");
         shell.earlier_events();
         // Ten of the object's periods pass before this one is due.
         shell.ok("probe.later 50 false");

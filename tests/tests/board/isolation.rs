@@ -516,7 +516,10 @@ fn one_is_not_blamed_for_the_time_that_another_hung() {
     let scratch = Scratch::default();
     vendor("other").build(&scratch);
     let mut board = board(&scratch, &["call=other.*", "call_timeout=3"]);
-    let mut shell = Shell::start(isolate(&mut board, "other", &["call_timeout=4"]), "");
+    let mut shell = Shell::start(
+        isolate(&mut board, "other", &["call_timeout=4", "hold_timeout=0"]),
+        "",
+    );
     let before = process(&mut shell, "vendor");
     assert_has!(
         shell.err("vendor.relay other.hang"),

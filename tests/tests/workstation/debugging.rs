@@ -92,3 +92,34 @@ fn the_core_dump_of_a_sealed_add_on_has_its_symbols() {
         "culprit ()"
     );
 }
+
+#[test]
+fn gdb_finds_an_isolated_add_on_in_its_runners_core() {
+    let scratch = Scratch::default();
+    let code = r#"#include <sys/prctl.h>
+        __attribute__((noinline)) static int culprit(void) { TOUCH("called"); AWAIT("go"); return CRASH; }"#;
+    Addon::new("cam")
+        .code(code)
+        .start("prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY)")
+        .gives("culprit()")
+        .flags(&["-g"])
+        .build(&scratch);
+    let mut shell = Shell::start(isolate(&mut scratch.board(), "cam", &["confine=Off"]), "");
+    let runner = shell.row("cam")["isolated"]["process"].clone();
+    shell.send("cam.get\n");
+    scratch.await_file("called");
+    // The second stop is the fault's repetition, at which the kernel would dump the core.
+    let steps = "-ex 'shell touch go' -ex continue -ex continue -ex 'gcore core'";
+    let gdb = |args: &str| {
+        run(
+            &mut user_shell(&scratch.0, &format!("gdb -nx -batch {args}")),
+            "",
+        )
+    };
+    gdb(&format!("-p {runner} {steps}")).ok();
+    shell.finish();
+    assert_has!(
+        gdb("-ex bt $(command -v modreg-runner) core").ok(),
+        "culprit ()"
+    );
+}
