@@ -4,8 +4,8 @@ use self::keys::{ALLOW, GROUP, USER};
 use crate::verbs::Verb;
 use core::fmt::{self, Display, Formatter};
 use modreg::text::{Show, cut, same, trim};
-use modreg::{Config, Error, check_topic, error, parse_int, topic_matches};
-use modreg_dynload::keys::TRUSTED_KEY;
+use modreg::{Assignment, Config, Error, check_topic, error, parse_int, topic_matches};
+use modreg_dynload::keys::{ISOLATE, TRUSTED_KEY};
 use modreg_linux::config::users;
 use modreg_linux::keys::ACCESS;
 use modreg_linux::sys::peer::{Credentials, Groups};
@@ -115,7 +115,11 @@ fn check_grant(config: Config<'_>, value: &str) -> Result<(), Error> {
     }
     Verb::named(verb)?;
     check_pattern(verb, pattern).map_err(|cause| error!(Setting, "{cause}"))?;
-    if verb == "install" && config.given(&TRUSTED_KEY).is_none() {
+    let is_key = |entry: Assignment<'_>| {
+        let in_section = ISOLATE.info.split(entry.key).map(|(_, key)| key);
+        same(in_section.unwrap_or(entry.key), TRUSTED_KEY.name())
+    };
+    if verb == "install" && !config.entries().any(is_key) {
         return Err(error!(
             Setting,
             "a client may install only signed add-ons: add \"trusted_key = KEY.pub\""

@@ -310,7 +310,8 @@ impl<'b> Doc<'b> {
                 self.show(key, &format_args!("@{}", number(handle)))
             }
             (View::Array(items @ [_, ..]), _)
-                if items.iter().all(keyed) && self.has_distinct_keys(items) =>
+                if items.iter().all(keyed)
+                    && (items.len() == 1 || self.has_distinct_keys(items)) =>
             {
                 self.object(key, |doc| items.iter().for_each(|item| member(doc, item)));
             }

@@ -3,7 +3,9 @@
 use crate::access::Peer;
 use crate::session::Session;
 use crate::stats::Stats;
-use modreg::{Error, Registry, error, version};
+use modreg::keys::AddonName;
+use modreg::{Config, Error, Registry, error, version};
+use modreg_dynload::isolation::Section;
 use modreg_dynload::keys::TRUSTED_KEY;
 use modreg_linux::sys::{Errno, Fd, Path, peer};
 use modreg_update::{Candidate, Offer};
@@ -56,6 +58,14 @@ pub(crate) fn offer(
     Ok(offer)
 }
 
+/// Whether the loader passes no file for this add-on unless it is signed.
+fn needs_signature(config: Config<'_>, name: &str) -> bool {
+    let addon = AddonName::of_module(name);
+    let section = Section { config, addon };
+    config.given(&TRUSTED_KEY).is_some()
+        || section.exists() && section.trusted_keys().next().is_some()
+}
+
 /// Refuses a limited client's file unless it is signed, and either no older or allowed to be.
 pub(crate) fn permit(
     session: &mut Session,
@@ -73,13 +83,13 @@ pub(crate) fn permit(
     let is_older = |current: &&str| version::compare(version, current).is_lt();
     let refusal = match replaces.filter(is_older) {
         _ if !client.is_limited => return Ok(()),
-        _ if config.given(&TRUSTED_KEY).is_none() => error!(
+        _ if !needs_signature(config, name) => error!(
             Denied,
             "install {name}: denied, since this client may install only signed add-ons: add \"trusted_key = KEY.pub\" to the configuration"
         ),
         Some(current) if !client.may(config, "rollback", name) => error!(
             Denied,
-            "install {name}: denied, since {version} is older than {current}: {}",
+            "install {name}: denied, since version {version:?} is lower than {current:?}: {}",
             client.advice("rollback", name)
         ),
         _ => return Ok(()),

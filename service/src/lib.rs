@@ -12,6 +12,7 @@ mod calls;
 mod change;
 #[doc(hidden)]
 pub mod client;
+mod clients;
 #[doc(hidden)]
 pub mod commands;
 mod connection;
@@ -47,6 +48,7 @@ pub mod verbs;
 #[doc(hidden)]
 pub mod words;
 
+pub use clients::MAX_CLIENTS;
 pub use environment::Environment;
 pub use lines::MAX_LINE;
-pub use socket::{MAX_CLIENTS, Service};
+pub use socket::Service;

@@ -14,7 +14,7 @@ use modreg_linux::sys::{Errno, GuardedFd, socket};
 const MAX_BACKLOG: usize = 64 << 10;
 
 /// How many clients may have a long reply waiting at once.
-const MAX_SPILLS: usize = 16;
+pub(crate) const MAX_SPILLS: usize = 16;
 
 type Spill = heapless::Vec<u8, { MAX_REPLY + MAX_BACKLOG + MAX_LINE }>;
 
@@ -35,12 +35,9 @@ struct Backlog {
 
 impl Backlog {
     /// Gives whether so many more bytes fit now.
-    fn make_room(&mut self, more: usize, spills: &'static Spills) -> bool {
+    fn make_room(&mut self, more: usize, spills: &'static [RefCell<Spill>]) -> bool {
         if self.spill.is_none() && self.len() + more > self.capacity() {
-            self.spill = spills
-                .0
-                .iter()
-                .find_map(|spill| spill.try_borrow_mut().ok());
+            self.spill = spills.iter().find_map(|spill| spill.try_borrow_mut().ok());
             if let Some(spill) = &mut self.spill {
                 spill.clear();
                 let _ = spill.extend_from_slice(&self.own);
@@ -81,6 +78,8 @@ pub(crate) struct Outbox {
     pub(crate) form: Form,
     /// Nothing can be sent any more. The client's commands still run.
     pub(crate) is_deaf: bool,
+    /// Its user has borrowed its share of the [`Spills`].
+    pub(crate) has_its_share: bool,
 }
 
 impl Outbox {
@@ -95,6 +94,7 @@ impl Outbox {
             dropped_events: 0,
             form: Form::Json,
             is_deaf: false,
+            has_its_share: false,
         }
     }
 
@@ -102,7 +102,15 @@ impl Outbox {
     pub(crate) fn reset(&mut self) {
         self.bytes.reset();
         self.patterns.clear();
-        (self.owed, self.dropped_events, self.form, self.is_deaf) = (0, 0, Form::Json, false);
+        self.owed = 0;
+        self.dropped_events = 0;
+        self.form = Form::Json;
+        self.is_deaf = false;
+        self.has_its_share = false;
+    }
+
+    pub(crate) fn has_spill(&self) -> bool {
+        self.bytes.spill.is_some()
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -114,6 +122,11 @@ impl Outbox {
     }
 
     pub(crate) fn add_reply(&mut self, reply: &[u8], is_done: bool, spills: &'static Spills) {
+        let spills = if self.has_its_share {
+            &[][..]
+        } else {
+            &spills.0
+        };
         if self.owed > 0 || !self.bytes.make_room(reply.len() + 1, spills) {
             self.owed += 1;
             return;
@@ -170,6 +183,7 @@ impl Outbox {
             }
         }
         self.bytes.reset();
-        (self.owed, self.dropped_events) = (0, 0);
+        self.owed = 0;
+        self.dropped_events = 0;
     }
 }

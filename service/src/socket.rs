@@ -2,6 +2,7 @@
 
 use crate::access::{self, Peer};
 use crate::attached::Attached;
+use crate::clients::{self, MAX_CLIENTS};
 use crate::commands::{Buffers, Command};
 use crate::connection::Client;
 use crate::doc::Doc;
@@ -12,8 +13,6 @@ use crate::lines::{MAX_LINE, too_long};
 use crate::listener::{FEED, Listener};
 use crate::manager;
 use crate::outbox::Spills;
-use crate::session::Session;
-use crate::shares;
 use core::cell::{Cell, RefCell};
 use core::time::Duration;
 use modreg::{
@@ -21,13 +20,8 @@ use modreg::{
 };
 use modreg::{Level, State};
 use modreg_linux::once;
-use modreg_linux::sys::{self, Epoll, Fd, clock, socket};
+use modreg_linux::sys::{self, Fd, clock, socket};
 
-/// How many clients a [`Service`] takes at once.
-pub const MAX_CLIENTS: usize = 64;
-/// How many of those places stay free for the owner, and how many go to clients that no section names.
-const OWNERS_PLACES: usize = 4;
-const MAX_STRANGERS: usize = 8;
 /// Commands of one client before the others get their turn.
 const BATCH: usize = 16;
 /// When the service closes, a client may take its last replies in so many waits of this length.
@@ -58,16 +52,17 @@ pub struct Service {
 impl Recipient for Service {
     fn receive(&self, ticket: Ticket, outcome: Result<Value<'_>, &Error>) {
         self.buffers.borrow_mut().stats.pending.remove(ticket);
-        if let (Some(client), Some((listener, _))) =
-            (self.caller_of(ticket), &*self.listening.borrow())
-        {
+        if let (Some(client), Some((listener, _))) = (
+            clients::caller_of(self.clients, ticket),
+            &*self.listening.borrow(),
+        ) {
             self.conclude(client, outcome);
             client.plan(&listener.epoll);
         }
     }
 
     fn takes_objects(&self, ticket: Ticket, result: Value<'_>) -> bool {
-        self.caller_of(ticket)
+        clients::caller_of(self.clients, ticket)
             .is_some_and(|client| client.session.borrow().takes_objects(ticket, result))
     }
 }
@@ -243,7 +238,7 @@ impl Service {
         };
         let _ = registry.tend();
         if self.has_changes.get() {
-            own.resume_changes(&listener.epoll, registry, environment);
+            own.resume_changes(listener, registry, environment);
         }
         self.catch_up(listener, registry, environment);
         let mut knocked = false;
@@ -278,7 +273,7 @@ impl Service {
 
     fn resume_changes(
         &'static self,
-        epoll: &Epoll,
+        listener: &Listener,
         registry: &mut Registry<'_>,
         environment: &Environment<'_>,
     ) {
@@ -289,98 +284,26 @@ impl Service {
         };
         for client in waiting() {
             if !registry.is_winding_down() {
+                // The change before it may have been one of the access sections.
+                self.catch_up(listener, registry, environment);
                 self.command(client, registry, environment, &mut |command, doc| {
                     command.resume(doc)
                 });
-                client.plan(epoll);
+                client.plan(&listener.epoll);
             }
         }
         self.has_changes.set(waiting().next().is_some());
     }
 
-    /// The sessions of the limited user `uid`.
-    fn sessions_of(&self, uid: u32) -> impl Iterator<Item = &RefCell<Session>> {
-        let connected = self.clients.iter().filter(|client| client.socket.is_some());
-        connected
-            .map(|client| &client.session)
-            .filter(move |session| {
-                let peer = session.borrow().peer;
-                peer.is_limited && peer.uid == uid
-            })
-    }
-
-    /// Tells a limited client how many objects its user holds on other connections. Gives the user's total.
-    fn count_objects(&self, client: &Client) -> usize {
-        let uid = client.session.borrow().peer.uid;
-        let sessions = self.sessions_of(uid);
-        let total: usize = sessions.map(|session| session.borrow().held.len()).sum();
-        let held = &mut client.session.borrow_mut().held;
-        held.elsewhere = total.saturating_sub(held.len());
-        total
-    }
-
-    /// Works out how many objects a limited client's next command may leave its user with.
-    fn share_objects(&self, client: &Client, registry: &Registry<'_>) {
-        let peer = client.session.borrow().peer;
-        if !peer.is_limited {
-            return;
-        }
-        for session in self.sessions_of(peer.uid) {
-            session.borrow_mut().held.forget_ended(registry);
-        }
-        let [free] = shares::free(registry, ["objects"]);
-        let ceiling = shares::ceiling(self.count_objects(client), free);
-        let held = &mut client.session.borrow_mut().held;
-        held.ceiling = ceiling;
-        held.has_ceiling = true;
-    }
-
-    /// The client that waits for this call, ready to be asked whether it has room for the result.
-    fn caller_of(&self, ticket: Ticket) -> Option<&Client> {
-        let mut clients = self.clients.iter();
-        let caller = clients.find(|client| client.session.borrow().awaits(ticket))?;
-        if caller.session.borrow().peer.is_limited {
-            self.count_objects(caller);
-        }
-        Some(caller)
-    }
-
     fn admit(&self, listener: &Listener, socket: Fd, registry: &Registry<'_>) {
-        // A slot is also free if an add-on has closed its socket.
-        let find = |is_free: fn(&Client) -> bool| {
-            (0..).zip(self.clients).find(|(_, client)| is_free(client))
-        };
         let peer = Peer::at(socket.raw(), registry.config());
-        let place = find(|client| !client.socket.is_some())
-            .or_else(|| find(|client| client.socket.get().is_none()));
-        let count = |is_alike: fn(Peer) -> bool| {
-            self.clients
-                .iter()
-                .filter(|client| client.socket.is_some() && is_alike(client.session.borrow().peer))
-                .count()
-        };
-        let free = (MAX_CLIENTS - OWNERS_PLACES).saturating_sub(count(|_| true));
-        let refusal = match place {
-            _ if peer.is_stranger() && count(Peer::is_stranger) >= MAX_STRANGERS => error!(
-                Full,
-                "the service takes at most {MAX_STRANGERS} clients that have no rights"
-            ),
-            _ if peer.is_limited && free == 0 => error!(
-                Full,
-                "the service keeps its last {OWNERS_PLACES} places for its owner"
-            ),
-            _ if peer.is_limited && !shares::has_room(self.sessions_of(peer.uid).count(), free) => {
-                error!(Full, "this user has its share of the connections")
-            }
-            None => error!(
-                Full,
-                "the service takes at most {MAX_CLIENTS} clients at once"
-            ),
-            Some((token, client)) => {
+        let refusal = match clients::place_for(self.clients, peer) {
+            Ok((token, client)) => {
                 client.detach(&listener.epoll, registry);
                 client.session.borrow_mut().peer = peer;
                 return client.attach(&listener.epoll, socket, token);
             }
+            Err(refusal) => refusal,
         };
         let stats = &mut self.buffers.borrow_mut().stats;
         stats.log_denial(registry, &format_args!("{peer}: {refusal}"));
@@ -485,7 +408,7 @@ impl Service {
         environment: &Environment<'_>,
         run: &mut dyn FnMut(&mut Command<'_, 'r>, &mut Doc<'_>) -> Result<(), Error>,
     ) {
-        self.share_objects(client, registry);
+        clients::set_limits(self.clients, client, registry);
         let Buffers {
             result: buffer,
             reply,

@@ -8,8 +8,10 @@ use crate::incoming::Incoming;
 use crate::offer::Offer;
 use crate::versions::Versions;
 use core::fmt::{self, Display, Formatter};
-use modreg::text::file_stem;
+use modreg::keys::EXTENSION;
+use modreg::text::{file_stem, folder};
 use modreg::{Error, ErrorKind, Registry, State, error};
+use modreg_dynload::keys::ISOLATE;
 use modreg_linux::config::installed::{self, Name};
 use modreg_linux::sys::Path;
 
@@ -28,7 +30,7 @@ pub struct Candidate<'a> {
     pub name: &'a str,
     /// Empty if it declares none.
     pub version: &'a str,
-    /// The version that is loaded under that name, or else the one that a `load` would find.
+    /// The version that is loaded under that name, or else the one that a `load` or a start would find.
     pub replaces: Option<&'a str>,
 }
 
@@ -70,11 +72,29 @@ fn examine(registry: &mut Registry<'_>, path: &str) -> Result<(Name, Version), E
 
 /// See [`Candidate::replaces`].
 fn current_version(registry: &mut Registry<'_>, name: &str) -> Result<Option<Version>, Error> {
-    match registry.module(name) {
-        Ok(module) => keep(module.note().version()).map(Some),
-        // A file that cannot be loaded must not stand in the way of its replacement.
-        Err(_) => Ok(examine(registry, name).ok().map(|found| found.1)),
+    if let Ok(module) = registry.module(name) {
+        return keep(module.note().version()).map(Some);
     }
+    let mut request = Path::concat(&[name])?;
+    for line in 0.. {
+        // A file that cannot be loaded must not stand in the way of its replacement.
+        match examine(registry, request.as_str()) {
+            Ok((found, version)) if found == name => return Ok(Some(version)),
+            _ => {}
+        }
+        let config = registry.config();
+        let named = config.values(&EXTENSION).chain(config.values(&ISOLATE));
+        let is_idle = |path: &&str| registry.modules().all(|module| module.path() != Some(path));
+        match named
+            .filter(|given| !folder(given).is_empty())
+            .filter(is_idle)
+            .nth(line)
+        {
+            Some(path) => request = Path::concat(&[path])?,
+            None => break,
+        }
+    }
+    Ok(None)
 }
 
 /// The installed version that runs, if it is one.

@@ -78,17 +78,24 @@ pub(super) const fn is_range(mut range: &str) -> bool {
     true
 }
 
+/// A number without its leading zeros. In a label it may be of any size, as a date with its time is.
+fn digits(part: &str) -> Option<&[u8]> {
+    let mut digits = part.as_bytes();
+    while let [b'0', rest @ ..] = digits {
+        digits = rest;
+    }
+    digits.iter().all(u8::is_ascii_digit).then_some(digits)
+}
+
 fn compare_labels(mut a: &str, mut b: &str) -> Ordering {
     while !(a.is_empty() && b.is_empty()) {
-        let (mut x, rest_of_a) = cut(a, b'.');
-        let (mut y, rest_of_b) = cut(b, b'.');
+        let (x, rest_of_a) = cut(a, b'.');
+        let (y, rest_of_b) = cut(b, b'.');
         a = rest_of_a;
         b = rest_of_b;
-        let numeric = |part: &str| part.bytes().all(|byte| byte.is_ascii_digit());
-        let order = if numeric(x) && numeric(y) {
-            take_number(&mut x).cmp(&take_number(&mut y))
-        } else {
-            x.cmp(y)
+        let order = match (digits(x), digits(y)) {
+            (Some(x), Some(y)) => x.len().cmp(&y.len()).then(x.cmp(y)),
+            _ => x.cmp(y),
         };
         if order.is_ne() {
             return order;

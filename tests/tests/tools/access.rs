@@ -221,11 +221,13 @@ fn the_socket_opens_only_with_a_section_and_a_user_gets_half_of_its_places() {
     drop(crowd);
     set_mode(&gateway.server.socket, 0o666);
     wait_for("a place", || {
-        let reply = Shell::connect(&gateway.relayed).ask("list");
-        assert_eq!(reply["ok"], false);
-        reply
-            .to_string()
-            .contains(r#"add \"allow = list\" to an [access:NAME] section"#)
+        // Until the crowd has gone the service hangs up, and the relay may lose its reply.
+        let mut client = UnixStream::connect(&gateway.relayed).unwrap();
+        let mut reply = String::new();
+        let _ = client.write_all(b"list\nexit\n");
+        let _ = client.read_to_string(&mut reply);
+        assert!(!reply.contains("modules"), "{reply}");
+        reply.contains(r#"add \"allow = list\" to an [access:NAME] section"#)
     });
 }
 
@@ -333,6 +335,32 @@ fn a_user_has_a_share_of_the_objects_and_pending_calls() {
     other.ok("new codec.hex");
     assert_eq!(other.ok("delay.wait 1"), 1);
     assert!(listeners(&mut owner) < 64);
+}
+
+#[test]
+fn a_user_that_reads_no_replies_leaves_room_for_the_long_ones_of_others() {
+    if !can_be_another_user() {
+        return;
+    }
+    let gateway = Gateway::start("[access:one]\n");
+    let code = "static int calls; MODREG_HANDLER(text) { static char all[60000]; calls++; return modreg_return(context, result, modreg_bytes(memset(all, 1, sizeof all), sizeof all)); }";
+    let items = r#"X(FUNCTION, text, text, "() -> s", "")"#;
+    Addon::new("big")
+        .code(code)
+        .items(items)
+        .gives("calls")
+        .build(&gateway.scratch);
+    gateway.grant(&format!(
+        "extension = ./big.so\n[access:one]\nuser = {USER}\nallow = begin\nallow = big.*\n"
+    ));
+    let mut owner = gateway.server.connect();
+    let _idle = [(); 20].map(|()| {
+        let mut client = Shell::connect(&gateway.relayed);
+        client.send("begin\nbig.text\nbig.text\nbig.text\nbig.text\nend\n");
+        client
+    });
+    wait_for("their calls", || owner.ok("big.get") == 80);
+    assert_eq!(owner.ok("big.text").as_str().unwrap().len(), 60_000);
 }
 
 #[test]

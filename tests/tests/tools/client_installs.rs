@@ -60,8 +60,18 @@ fn a_client_needs_a_trusted_key_and_to_go_down_the_right_to_roll_back() {
     owner.ok("unload door");
     assert_has!(
         install(&scratch, "older/door.so").failed(),
-        "1 is older than 2"
+        r#""1" is lower than "2""#
     );
+    // The same holds for an add-on that the configuration names by its path.
+    let by_path = scratch.read("a.ini").replace("extension_dir = factory", "");
+    scratch.write(
+        "a.ini",
+        by_path.replace("extension = door", "extension = factory/door.so"),
+    );
+    owner.ok("reconfigure");
+    owner.ask("unload door");
+    assert_eq!(owner.row("door"), Value::Null);
+    assert_has!(install(&scratch, "older/door.so").failed(), "is lower than");
     assert_eq!(scratch.0.join("installed").read_dir().unwrap().count(), 0);
     install(&scratch, "newer/door.so").ok();
     assert_eq!(owner.ok("door.get"), 10);
@@ -69,6 +79,32 @@ fn a_client_needs_a_trusted_key_and_to_go_down_the_right_to_roll_back() {
     owner.ok("reconfigure");
     install(&scratch, "older/door.so").ok();
     assert_eq!(owner.ok("door.get"), 1);
+}
+
+#[test]
+fn the_key_of_an_isolated_addon_lets_a_client_install_that_one_alone() {
+    if !can_be_another_user() {
+        return;
+    }
+    let scratch = device(&[("newer", "3")]);
+    Addon::new("newer/rogue").build(&scratch);
+    scratch.signify("-S -s key.sec -m newer/rogue.so");
+    let server = serve(
+        &scratch,
+        &format!("[isolate:door]\n{KEY}"),
+        "allow = install",
+    );
+    install(&scratch, "newer/door.so").ok();
+    assert_eq!(server.connect().ok("door.get"), 3);
+    assert_has!(
+        install(&scratch, "newer/rogue.so").failed(),
+        "only signed add-ons"
+    );
+    std::fs::remove_file(scratch.path("newer/door.so.sig")).unwrap();
+    assert_has!(
+        install(&scratch, "newer/door.so").failed(),
+        "newer/door.so.sig"
+    );
 }
 
 #[test]
@@ -138,7 +174,7 @@ fn the_files_arrive_although_the_host_cannot_see_them() {
     let scratch = device(&[("tmp", "3")]);
     for suffix in ["so", "so.sig"] {
         let from = scratch.path(&format!("tmp/door.{suffix}"));
-        std::fs::rename(from, scratch.path(&format!("tmp/upload-3.{suffix}"))).unwrap();
+        std::fs::rename(from, scratch.path(&format!("tmp/libdoor.{suffix}"))).unwrap();
     }
     scratch.write("tmp/door.deps", "# nothing yet\n");
     scratch.signify("-S -s key.sec -m tmp/door.deps");
@@ -159,7 +195,7 @@ fn the_files_arrive_although_the_host_cannot_see_them() {
     scratch.c_host("serving_host.c");
     let host = Child::spawn(&mut private(&["./host", &config]));
     assert_eq!(host.line(), "serving\n");
-    install(&scratch, "tmp/upload-3.so").ok();
+    install(&scratch, "tmp/libdoor.so").ok();
     assert_eq!(
         scratch.read("installed/door/1/door.deps"),
         "# nothing yet\n"
