@@ -149,10 +149,13 @@ pub fn build(target: Target, contents: &Contents, folder: &Path) -> Result<PathB
         }
         add_libraries(&mut tree, target, addon)?;
         let deps = format!("{}.deps", name.trim_end_matches(".so"));
+        let short_deps = deps.trim_start_matches("lib");
         for extra in [
             format!("{name}.sig"),
-            deps.trim_start_matches("lib").into(),
-            deps,
+            format!("{deps}.sig"),
+            format!("{short_deps}.sig"),
+            short_deps.into(),
+            deps.clone(),
         ]
         .into_iter()
         .filter(|extra| addon.with_file_name(extra).exists())
