@@ -60,7 +60,7 @@ impl Offline<'_> {
     /// Holds a private library against its signature, if its add-on needs one.
     fn verify_library(&self, section: Section<'_>, path: &str) -> std::result::Result<(), Error> {
         let mut keys = section.trusted_keys();
-        if keys.clone().next().is_none() {
+        if !section.is_signed() {
             Ok(())
         } else if self.libc == Some(Libc::Musl) {
             Err(error!(

@@ -180,7 +180,11 @@ impl<'a> Section<'a> {
         self.config.values(&TRUSTED_KEY).chain(own)
     }
 
-    /// The same for a runner, which verifies the private libraries: one key a line.
+    pub fn is_signed(self) -> bool {
+        self.trusted_keys().next().is_some()
+    }
+
+    /// [`Section::trusted_keys`] for a runner, which verifies the private libraries: one key a line.
     pub fn key_lines(self) -> Result<KeyLines, Error> {
         signature::spell_out(&mut self.trusted_keys())
     }

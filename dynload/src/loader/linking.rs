@@ -4,8 +4,8 @@
 #![allow(unsafe_code)]
 
 use super::library::Library;
-use super::private::{self, Survey};
-use super::table::{File, LinkNeeds, Mapping, Row, Seal};
+use super::private::Survey;
+use super::table::{File, LinkNeeds, MAX_NEEDED_NAME, Mapping, Row, Seal};
 use super::verified::{Check, Verified};
 use super::{clashes, owners, stubs, window};
 use crate::keys::SHARED_SYMBOLS;
@@ -199,7 +199,7 @@ pub(super) fn needs(dynamic: &Dynamic<'_>) -> LinkNeeds {
         // An old musl cannot apply packed relocations.
         second_look: has_run_path || cfg!(target_env = "musl") && dynamic.value(DT_RELR) != 0,
     };
-    let mut buffer = [0; private::MAX_NEEDED_NAME];
+    let mut buffer = [0; MAX_NEEDED_NAME];
     for at in dynamic.needed() {
         let name = dynamic.elf.string(at, &mut buffer);
         needs.own_folder |= name.starts_with('$');

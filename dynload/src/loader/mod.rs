@@ -1,5 +1,6 @@
 //! From a request to mapped code.
 
+mod admission;
 mod clashes;
 pub mod deps;
 pub mod ext_entry;

@@ -1,7 +1,7 @@
 //! An add-on's private libraries: those that its run path leads to.
 
 use super::library::{self, Library};
-use super::table::{File, MAX_ADDON_FILE, Row};
+use super::table::{File, MAX_ADDON_FILE, MAX_NEEDED_NAME, Row};
 use super::verified::{self, Copy, Verified};
 use super::{clashes, owners, stubs, system, window};
 use core::fmt::Display;
@@ -14,7 +14,6 @@ use modreg_linux::sys::{Fd, MAX_PATH, Path, Status};
 /// Libraries beyond these limits are left to the dynamic loader alone, unless they must be verified.
 const MAX_DEPTH: usize = 4;
 const MAX_LIBRARIES: usize = 64;
-pub(super) const MAX_NEEDED_NAME: usize = 256;
 
 /// A file whose run path is in force, after those of the files that led to it.
 struct SearchPath<'a> {

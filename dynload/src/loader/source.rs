@@ -1,15 +1,16 @@
 //! The loader, as a registry's source of add-ons.
 
+use super::admission::{self, SIGNATURES, Signatures, presumed_section};
 use super::identity::Names;
 use super::isolation::{Isolator, Section};
 use super::library::{self, Exported, Library};
 use super::linking::{self, Request};
 use super::table::{File, LinkNeeds, MAX_ADDON_FILE, Mapping, Row, Seal, Trust};
-use super::{clashes, deps, ext_entry, mistakes, note, search, stubs, window};
+use super::{clashes, ext_entry, note, search, stubs, window};
 use crate::keys;
 use crate::recovery::watch::Phase;
 use crate::recovery::{handlers, quarantine, starts, supervise, watch};
-use crate::trust::{contents, seal, signature};
+use crate::trust::{contents, seal};
 use core::cell::Cell;
 use modreg::keys::{AddonName, HostKeys};
 use modreg::text::{file_stem, same};
@@ -20,7 +21,7 @@ use modreg::{
 use modreg_elf::names::{NT_GNU_BUILD_ID, PF_X};
 use modreg_elf::{Dynamic, Elf, Machine};
 use modreg_linux::keys::STATE_DIR;
-use modreg_linux::sys::{Fd, Files, Path};
+use modreg_linux::sys::{Fd, Files};
 
 /// The parts. Each is a table of functions, so that a host links only those that it names.
 struct Sealing {
@@ -56,13 +57,7 @@ const ISOLATING: Isolating = Isolating {
     },
 };
 
-struct Signatures {
-    verify: Verify,
-    restriction: fn() -> Restriction,
-}
-
 type Identify = fn(&Elf<'_>, &Fd, &mut File) -> Result<(), Error>;
-type Verify = fn(Files<'_>, &mut dyn Iterator<Item = &str>, &str, &Fd) -> Result<(), Error>;
 
 /// Finds, checks and opens `.so` add-ons. Hand it to `Registry::set_source`.
 ///
@@ -83,16 +78,6 @@ pub struct Loader<'a, const FILES: usize = 64> {
     isolating: Option<&'static Isolating>,
     isolator: Option<&'static Isolator>,
     recovery: Cell<Option<&'static Recovery>>,
-}
-
-/// The section that a file's own name leads to, before its note is read.
-fn presumed_section<'a>(config: Config<'a>, path: &'a str) -> Section<'a> {
-    let addon = AddonName::of_path(path);
-    Section { config, addon }
-}
-
-fn is_signed(section: Section<'_>) -> bool {
-    section.trusted_keys().next().is_some()
 }
 
 fn left_out() -> Error {
@@ -173,10 +158,7 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
 
     /// Adds the checking of signatures, for when `trusted_key` is set, and with it sealing.
     pub fn with_signatures(mut self) -> Self {
-        self.signatures = Some(&Signatures {
-            verify: signature::verify,
-            restriction: || Restriction::untrusted_requires(deps::check_named),
-        });
+        self.signatures = Some(&SIGNATURES);
         let by_default = self.sealed_by_default;
         self.with_sealing(by_default)
     }
@@ -248,7 +230,7 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
         // Its module's name is not known yet, so an add-on that is isolated by that gets only the default.
         let isolates = self.isolator.is_some() && query.config.given(&keys::ISOLATE).is_some();
         let section = presumed_section(query.config, origin);
-        if is_signed(section) || query.reloading || is_shadowed || isolates && section.exists() {
+        if section.is_signed() || query.reloading || is_shadowed || isolates && section.exists() {
             Seal::Required
         } else if query
             .config
@@ -272,7 +254,7 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
     ) -> Result<Fd, Error> {
         let wanted = self.seal_for(query, origin, file);
         let section = presumed_section(query.config, origin);
-        let is_signed = is_signed(section);
+        let is_signed = section.is_signed();
         if wanted == Seal::None {
             return Ok(original);
         }
@@ -280,10 +262,7 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
             .sealing
             .filter(|_| self.signatures.is_some() || !is_signed)
         else {
-            return Err(error!(
-                Unsupported,
-                "needs a sealed copy or a signature check, which this host leaves out"
-            ));
+            return Err(admission::cannot_verify());
         };
         let copy = match (sealing.copy)(&original, file.status.size, file_stem(origin)) {
             Err(error) if wanted == Seal::Preferred => {
@@ -334,66 +313,6 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
         Ok(candidate)
     }
 
-    fn names<'n>(&'n self, config: Config<'n>) -> Names<'n> {
-        Names {
-            files: self.files,
-            config,
-        }
-    }
-
-    /// Decides who the file is and how far it is trusted, or refuses it. `declared` is its note's name.
-    #[inline(never)]
-    fn admit<'s>(
-        &self,
-        query: &Query<'s>,
-        (contents, origin): (&Fd, &'s str),
-        declared: Option<&'s str>,
-    ) -> Result<(Section<'s>, Trust), Error> {
-        let config = query.config;
-        let names = self.names(config);
-        let addon = declared.map_or(AddonName::of_path(origin), AddonName::of_module);
-        let section = Section { config, addon };
-        let is_isolated = names.is_isolated(query.request, addon);
-        if let Some(name) = declared {
-            names.check(query, origin, name, is_isolated)?;
-        }
-        // A key of the section that the file's name led to counts only if the section is its own.
-        let presumed = presumed_section(config, origin).trusted_keys();
-        if is_signed(section) || presumed.clone().next().is_some() {
-            let part = self.signatures.ok_or_else(left_out)?;
-            if !section.trusted_keys().eq(presumed) {
-                (part.verify)(self.files, &mut section.trusted_keys(), origin, contents)?;
-            }
-        }
-        mistakes::check(names, addon, origin, is_isolated)?;
-        let trust = if is_isolated {
-            Trust::Isolated
-        } else {
-            Trust::Full
-        };
-        Ok((section, trust))
-    }
-
-    /// Where add-ons need a signature, a `.deps` file is trusted only with one of its own.
-    fn vouch(&self, section: Section<'_>, deps: Fd, path: &str) -> Result<(Fd, bool), Error> {
-        let parts = self.signatures.zip(self.sealing);
-        let Some((signatures, sealing)) = parts.filter(|_| is_signed(section)) else {
-            return Ok((deps, true));
-        };
-        let signature = Path::concat(&[path, ".sig"])?;
-        if self.files.find(signature.as_str())?.is_none() {
-            return Ok((deps, false));
-        }
-        let copy = (sealing.copy)(&deps, deps.regular(MAX_ADDON_FILE)?.size, "deps")?;
-        (signatures.verify)(self.files, &mut section.trusted_keys(), path, &copy)
-            .map_err(|error| error.within(&path))?;
-        // Opened anew, the copy is read from its start.
-        Ok((
-            Files::default().open(seal::proc_path(copy.raw())?.as_str())?,
-            true,
-        ))
-    }
-
     /// Reads what a checked file declares, and gives it a row or finds the one that it has.
     #[inline(never)]
     fn enrol<'r>(
@@ -410,7 +329,8 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
             .map(|note| Note::peek_name(note).unwrap_or(""));
         let name = declared.unwrap_or(file_stem(origin));
         file.set_name(name);
-        let (section, trust) = self.admit(query, (contents, origin), declared)?;
+        let parts = (self.files, self.signatures);
+        let (section, trust) = admission::admit(parts, query, (contents, origin), declared)?;
         file.trust = trust;
         if file.is_isolated() {
             (self.isolating.ok_or_else(left_out)?.check)(section, note.as_deref())?;
@@ -421,7 +341,10 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
         if let Some(part) = self.sealing {
             file.needs = (part.needs)(dynamic);
         }
-        let vouch = |deps, path: &str| self.vouch(section, deps, path);
+        let vouch = |deps, path: &str| match self.signatures {
+            Some(part) => (part.vouch)(self.files, section, deps, path),
+            None => Ok((deps, true)),
+        };
         let (requires, is_vouched) =
             note::requires(self.files, query.config, (name, origin), &vouch)?;
         if !is_vouched && !file.is_isolated() {
@@ -647,7 +570,10 @@ unsafe impl<const FILES: usize> Source for Loader<'_, FILES> {
         let is_isolated = row.file.get().is_isolated() || section.exists();
         let describe = |note: Buffer<'_>| {
             let told = ext_entry::name_in(&note);
-            let names = self.names(opening.config);
+            let names = Names {
+                files: self.files,
+                config: opening.config,
+            };
             names.check_told(opening.origin, told, is_isolated)?;
             (opening.describe)(note)
         };

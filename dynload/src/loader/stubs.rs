@@ -4,7 +4,7 @@
 #![allow(unsafe_code)]
 
 use super::library::{self, Library};
-use super::private::MAX_NEEDED_NAME;
+use super::table::MAX_NEEDED_NAME;
 use super::verified::{Copy, MAX_VERIFIED, Verified};
 use crate::trust::seal::{self, Descriptors};
 use core::cell::RefCell;

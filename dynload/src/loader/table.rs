@@ -9,6 +9,9 @@ use modreg_linux::sys::{GuardedFd, Status};
 /// The largest add-on, in bytes.
 pub const MAX_ADDON_FILE: usize = 256 << 20;
 
+/// The longest name by which a library is needed, with its NUL.
+pub(super) const MAX_NEEDED_NAME: usize = 256;
+
 const MAX_BUILD_ID: usize = 20;
 
 /// Whether an add-on runs from a sealed copy.

@@ -283,7 +283,8 @@ fn both_checks_name_what_an_add_on_is_not_granted() {
     };
     with_sdk("one", "cam");
     with_sdk("two", "fan");
-    scratch.signify("-G -n -p root/data/key.pub -s key.sec");
+    scratch.signify("-G -n -p key.pub -s key.sec");
+    scratch.copy(scratch.path("key.pub"), "root/data/key.pub");
     for name in ["cam", "tally", "counter"] {
         scratch.signify(&format!("-S -s key.sec -m {ADDONS}/{name}.so"));
     }

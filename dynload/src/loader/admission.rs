@@ -1,0 +1,95 @@
+//! How far a file is trusted: by its name, its section and its signatures.
+
+use super::deps;
+use super::identity::Names;
+use super::isolation::Section;
+use super::mistakes;
+use super::table::{MAX_ADDON_FILE, Trust};
+use crate::trust::{seal, signature};
+use modreg::keys::AddonName;
+use modreg::{Config, Error, Query, Restriction};
+use modreg_linux::sys::{Fd, Files, Path};
+
+type Verify = fn(Files<'_>, &mut dyn Iterator<Item = &str>, &str, &Fd) -> Result<(), Error>;
+type Vouch = fn(Files<'_>, Section<'_>, Fd, &str) -> Result<(Fd, bool), Error>;
+
+/// The part that checks signatures.
+pub(super) struct Signatures {
+    pub(super) verify: Verify,
+    /// See [`deps::Vouch`].
+    pub(super) vouch: Vouch,
+    pub(super) restriction: fn() -> Restriction,
+}
+
+pub(super) const SIGNATURES: Signatures = Signatures {
+    verify: signature::verify,
+    vouch,
+    restriction: || Restriction::untrusted_requires(deps::check_named),
+};
+
+/// The section that a file's own name leads to, before its note is read.
+pub(super) fn presumed_section<'a>(config: Config<'a>, path: &'a str) -> Section<'a> {
+    let addon = AddonName::of_path(path);
+    Section { config, addon }
+}
+
+/// Decides who the file is and how far it is trusted, or refuses it. `declared` is its note's name.
+/// `contents` has been verified with the keys of its presumed section, if that has any.
+#[inline(never)]
+pub(super) fn admit<'a>(
+    (files, signatures): (Files<'_>, Option<&Signatures>),
+    query: &Query<'a>,
+    (contents, origin): (&Fd, &'a str),
+    declared: Option<&'a str>,
+) -> Result<(Section<'a>, Trust), Error> {
+    let config = query.config;
+    let names = Names { files, config };
+    let addon = declared.map_or(AddonName::of_path(origin), AddonName::of_module);
+    let section = Section { config, addon };
+    let is_isolated = names.is_isolated(query.request, addon);
+    if let Some(name) = declared {
+        names.check(query, origin, name, is_isolated)?;
+    }
+    // A key of the presumed section counts only if that section is the file's own.
+    let presumed = presumed_section(config, origin).trusted_keys();
+    if !section.trusted_keys().eq(presumed) {
+        let part = signatures.ok_or_else(cannot_verify)?;
+        (part.verify)(files, &mut section.trusted_keys(), origin, contents)?;
+    }
+    mistakes::check(names, addon, origin, is_isolated)?;
+    let trust = match is_isolated {
+        true => Trust::Isolated,
+        false => Trust::Full,
+    };
+    Ok((section, trust))
+}
+
+pub(super) fn cannot_verify() -> Error {
+    modreg::error!(
+        Unsupported,
+        "needs a sealed copy or a signature check, which this host leaves out"
+    )
+}
+
+/// The `.deps` file of an add-on that needs a signature is trusted only with one of its own.
+fn vouch(
+    files: Files<'_>,
+    section: Section<'_>,
+    deps: Fd,
+    path: &str,
+) -> Result<(Fd, bool), Error> {
+    if !section.is_signed() {
+        return Ok((deps, true));
+    } else if files
+        .find(Path::concat(&[path, ".sig"])?.as_str())?
+        .is_none()
+    {
+        return Ok((deps, false));
+    }
+    let copy = seal::copy(&deps, deps.regular(MAX_ADDON_FILE)?.size, "deps")?;
+    signature::verify(files, &mut section.trusted_keys(), path, &copy)
+        .map_err(|error| error.within(&path))?;
+    // Opened anew, the copy is read from its start.
+    let copy = Files::default().open(seal::proc_path(copy.raw())?.as_str())?;
+    Ok((copy, true))
+}
