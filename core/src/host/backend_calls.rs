@@ -6,7 +6,6 @@ use crate::code::backend::{Answer, Caller, ContextSnapshot, Lifecycle, ObjectSna
 use crate::code::reaction::Callback;
 use crate::code::services::{Request, Services, Target};
 use crate::declare::abi;
-use crate::declare::dependency::Relation;
 use crate::declare::note::StateOf;
 use crate::declare::out::Out;
 use crate::declare::value::Value;
@@ -169,16 +168,6 @@ impl Caller {
 
 /// What a backend needs to judge a request.
 impl Caller {
-    /// Whether `module` is the caller's, or one that the caller declares to use.
-    pub fn depends_on(&self, module: &str) -> bool {
-        let modules = self.thread().modules();
-        let needs = self.module().image().dependencies();
-        let mut used = needs
-            .filter(|need| need.relation != Relation::Conflicts)
-            .filter_map(|need| modules.find(need.name));
-        self.name() == module || used.any(|other| other.name() == module)
-    }
-
     pub fn relation_to(&self, handle: u64) -> ObjectRelation<'_> {
         let own = self.frame().module();
         match self.thread().objects().named_by(handle) {
