@@ -290,7 +290,10 @@ fn both_checks_name_what_an_add_on_is_not_granted() {
     }
     for (config, remedy) in [
         ("extension = cam\nextension = fan", "isolate either"),
-        ("extension = cam\ntrusted_key = key.pub", "libsdk.so.sig"),
+        (
+            "extension = cam\ntrusted_key = ../data/key.pub",
+            "libsdk.so.sig",
+        ),
         ("[isolate:tally]", "add call = counter.* to [isolate:tally]"),
         ("[isolate tally]", "write [isolate:tally]"),
     ] {
