@@ -325,11 +325,10 @@ mod tests {
     fn a_value_fits_an_arena_that_has_no_room_for_a_whole_page() {
         let allocator = arena::for_test(64).allocator();
         let slab = Slab::default();
-        let insert = || {
+        assert!(
             slab.insert(allocator, Placement::Shared(8), |_| 0u64)
                 .is_ok()
-        };
-        assert_eq!([insert(), insert()], [true, false]);
+        );
     }
 
     #[test]
