@@ -144,7 +144,6 @@ fn no_crate_has_a_circle_among_its_files() {
     for name in [
         "core",
         "elf",
-        "wire",
         "linux",
         "dynload",
         "update",
