@@ -153,7 +153,8 @@ impl Registry<'_> {
         let thread = self.thread();
         if thread.jobs_part().is_none() || thread.gate().is_busy() {
             return;
-        } else if wind_down::is_left_over(thread) {
+        }
+        if wind_down::is_left_over(thread) {
             let reopened = self.operate(&mut |operation| wind_down::reopen(operation, may_wait));
             let thread = self.thread();
             call::as_host(thread, || {

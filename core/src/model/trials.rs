@@ -273,7 +273,9 @@ impl Drop for PrintOnPanic<'_> {
 #[test]
 fn every_change_is_all_or_nothing_whichever_allocation_or_hook_fails() {
     let (mut rolled_back, mut completed) = (0, 0);
-    for seed in 0..if cfg!(miri) { 1 } else { 60 } {
+    // ARM runs under qemu, where a seed takes some seconds.
+    let seeds = if cfg!(target_arch = "arm") { 8 } else { 60 };
+    for seed in 0..seeds {
         let random = &mut Random(seed);
         let source = MemorySource::new(random);
         let mut steps = std::vec![(Step::Reconfigure(File::random(random)), Injected::None)];

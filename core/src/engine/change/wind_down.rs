@@ -239,7 +239,7 @@ pub(crate) fn reopen(operation: &mut Operation<'_>, may_wait: bool) -> Result<()
         .running()
         .for_each(|module| _ = thread.plan(module).raise(Need::Kept));
     if must_restart {
-        operation::step(operation, |thread| switch::halt_dependents(thread))?;
+        switch::halt_dependents(thread).map_err(|fault| thread.message().explain(fault))?;
         match wind_down(thread, &|_| false, false) {
             Err(_) if may_wait => {
                 thread.tables().jobs().set_reopening(true);
