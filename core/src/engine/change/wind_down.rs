@@ -3,7 +3,7 @@
 //! These units are marked, and then the loop runs on. Each has its drain hook started when its pending
 //! calls are over, and so are those of all that depend on it. One wind-down is under way at a time.
 
-use super::operation::{self, Operation};
+use super::operation::Operation;
 use super::switch::{self, Switch};
 use crate::declare::core_keys::STOP_TIMEOUT;
 use crate::declare::record::Record;
