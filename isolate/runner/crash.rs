@@ -142,7 +142,8 @@ impl Addon {
     unsafe fn restore_names(&'static self) {
         // SAFETY: each map is the loader's, and the caller's promise covers the static.
         unsafe {
-            let mut spare = (*&raw mut NAMES).iter_mut();
+            let names = &raw mut NAMES;
+            let mut spare = (*names).iter_mut();
             let mut next = core::ptr::with_exposed_provenance_mut::<LinkMap>(self.libraries);
             while let Some(map) = next.as_mut() {
                 next = map.next;

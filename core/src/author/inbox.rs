@@ -68,7 +68,7 @@ pub struct Events<'t, S>(Receiver<'t, S>);
 impl<S> Events<'_, S> {
     /// Waits for the next event, and writes its topic and value to `buffer`.
     ///
-    /// Up to [`MAX_QUEUED_EVENTS`](crate::MAX_QUEUED_EVENTS) wait, or 16,384 in an isolated add-on. Later
+    /// Up to [`MAX_QUEUED_EVENTS`](crate::MAX_QUEUED_EVENTS) wait, or more if a backend keeps them. Later
     /// ones are lost. After the last that waited,
     /// one call fails with `ErrorKind::Full` and says how many were lost.
     pub async fn next<'b>(&mut self, buffer: &'b mut [u8]) -> Result<(&'b str, Value<'b>)> {
