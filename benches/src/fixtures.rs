@@ -109,6 +109,7 @@ pub fn build(folder: &Path, dist: &Path) -> Result<bool> {
         "later.so",
         &[HANDLERS, deferring, "\n", &later].concat(),
     )?;
+    library(folder, "opener.so", include_str!("../c/opener.c"))?;
     for path in [
         "board",
         "modreg-runner",

@@ -58,7 +58,8 @@ const GROUPS: &[&[Row]] = &[
     ],
     &[
         ("bare SOCK_SEQPACKET round trip", "pinned", "round-trip", 10_000),
-        ("isolated call, and the runner's dirty KiB", "pinned", "isolated", 10_000),
+        ("isolated call, and KiB of runner and broker", "pinned", "isolated", 10_000),
+        ("brokered open", "pinned", "open", 5_000),
         ("socket, line protocol", "pinned", "lines", 5_000),
         ("socket, Varlink", "pinned", "varlink", 5_000),
         ("socket, lines, 60 idle and 200 pending", "pinned", "lines-crowded", 5_000),

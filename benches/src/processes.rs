@@ -72,13 +72,23 @@ fn bare_starts(count: i64) -> Result<f64> {
     Ok(total.as_nanos() as f64 / count as f64)
 }
 
-fn private_dirty_kib(process: u32) -> Result<f64> {
-    let sums = std::fs::read_to_string(format!("/proc/{process}/smaps_rollup"))?;
-    let line = sums
-        .lines()
-        .find_map(|line| line.strip_prefix("Private_Dirty:"))
-        .ok_or("no Private_Dirty")?;
-    Ok(line.trim().trim_end_matches(" kB").parse()?)
+/// The number on the line of a file in `/proc/PID/` that starts with `label`.
+fn figure(process: u32, file: &str, label: &str) -> Result<u32> {
+    let text = std::fs::read_to_string(format!("/proc/{process}/{file}"))?;
+    let line = text.lines().find_map(|line| line.strip_prefix(label));
+    Ok(line
+        .ok_or(format!("no {label}"))?
+        .trim()
+        .trim_end_matches(" kB")
+        .parse()?)
+}
+
+/// The runner's private dirty memory, and all of its broker's anonymous memory. So the pages that
+/// the two have shared since their fork count once.
+fn dirty_kib(runner: u32) -> Result<f64> {
+    let own = figure(runner, "smaps_rollup", "Private_Dirty:")?;
+    let broker = figure(runner, "status", "PPid:")?;
+    Ok((own + figure(broker, "status", "RssAnon:")?).into())
 }
 
 fn isolating(addon: &str) -> Result<Registry<'static>> {
@@ -91,6 +101,7 @@ fn isolating(addon: &str) -> Result<Registry<'static>> {
     registry.configure("isolate", &format!("./{addon}.so"))?;
     registry.configure(&format!("isolate:{addon}.restarts"), "1000000")?;
     registry.configure(&format!("isolate:{addon}.restart_delay"), "0")?;
+    registry.configure(&format!("isolate:{addon}.read"), ".")?;
     registry.start()?;
     Ok(registry)
 }
@@ -107,8 +118,21 @@ fn isolated_calls(count: i64) -> Result<Vec<f64>> {
         .and_then(|status| status.id);
     Ok(vec![
         each,
-        private_dirty_kib(process.ok_or("counter has no process")?)?,
+        dirty_kib(process.ok_or("counter has no process")?)?,
     ])
+}
+
+/// An open and a close of a granted file, by its absolute path.
+fn brokered_opens(count: i64) -> Result<f64> {
+    let registry = isolating("opener")?;
+    let path = std::fs::canonicalize("opener.so")?.display().to_string();
+    let args = [path.as_str().into(), count.into()];
+    timed(count, || {
+        registry
+            .call("opener.repeat", &args, &mut [])
+            .ok()?
+            .as_int()
+    })
 }
 
 /// From the error of the call that crashed to the answer of the next.
@@ -131,6 +155,7 @@ pub fn run(work: &str, count: i64) -> Result<Vec<f64>> {
     match work {
         "round-trip" => bare_round_trips(count).map(|each| vec![each]),
         "isolated" => isolated_calls(count),
+        "open" => brokered_opens(count).map(|each| vec![each]),
         "fork-exec-dlopen" => bare_starts(count).map(|each| vec![each]),
         "restart" => restarts(count).map(|each| vec![each]),
         "sd-bus" => {

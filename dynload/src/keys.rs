@@ -36,13 +36,19 @@ pub mod isolate {
     const PLACE: Place = Place::Section(super::ISOLATE.name());
 
     modreg::host_keys! {
-        /// A file or folder that it may read. It must exist.
+        /// A file or folder that it may read. It may be absent.
         READ: GrantedPath = Key::new("read", PLACE).repeated();
         /// One that it may read and write, such as `/dev/ttyS1`. In a folder it may also make and
         /// remove files.
         WRITE: GrantedPath = Key::new("write", PLACE).repeated();
         /// Allows IPv4 and IPv6 sockets, and reading the resolver's files and the certificates.
         NETWORK: Flag = Key::new("network", PLACE).default("Off");
+        /// A Unix socket that it may connect to, or a folder of them. A board's is never allowed.
+        CONNECT: GrantedPath = Key::new("connect", PLACE).repeated();
+        /// A further address family, such as `can`, `bluetooth` or `netlink`.
+        SOCKET: Family = Key::new("socket", PLACE).repeated();
+        /// A variable of its environment, as `NAME=VALUE`. A name alone passes the host's value.
+        ENV: Variable = Key::new("env", PLACE).repeated();
         /// A function, method or class that it may use, beside its own. A class covers the methods
         /// of its objects. A final `*` matches any rest.
         CALL: Pattern = Key::new("call", PLACE).repeated();
@@ -57,6 +63,8 @@ pub mod isolate {
         USER: Text = Key::new("user", PLACE);
         /// Its address space, such as `32M`, or 0 for no limit. The C library takes about 4 MiB of that.
         MEMORY: Size = Key::new("memory", PLACE).default("0");
+        /// What its temporary folder may hold, or 0 for no limit.
+        DISK: Size = Key::new("disk", PLACE).default("256M");
         /// Seconds for any one callback, or 0 for no limit.
         CALL_TIMEOUT: Seconds = Key::new("call_timeout", PLACE).default("30");
         /// Seconds that another module's plain call may hold the host, or 0 for no limit.
@@ -79,6 +87,66 @@ pub mod isolate {
 
         fn parse(text: &str) -> Option<&str> {
             Some(text)
+        }
+    }
+
+    /// An address family, by its name.
+    pub struct Family;
+
+    impl Family {
+        /// Those that a process without capabilities can use. Unix and IP have keys of their own.
+        const ALL: [(&str, u32); 11] = [
+            ("netlink", 16),
+            ("can", 29),
+            ("tipc", 30),
+            ("bluetooth", 31),
+            ("phonet", 35),
+            ("ieee802154", 36),
+            ("alg", 38),
+            ("nfc", 39),
+            ("vsock", 40),
+            ("qipcrtr", 42),
+            ("mctp", 45),
+        ];
+
+        /// The name of the family with this number, if the key takes it.
+        pub fn name(number: i32) -> Option<&'static str> {
+            let found = Self::ALL.iter().find(|family| family.1 as i32 == number);
+            found.map(|family| family.0)
+        }
+    }
+
+    impl Type for Family {
+        type Value<'a> = u32;
+        const EXPECTED: &'static str = "an address family: can, bluetooth, netlink, alg, ieee802154, mctp, nfc, phonet, qipcrtr, tipc or vsock";
+
+        fn parse(text: &str) -> Option<u32> {
+            // `AF_CAN` is how C and systemd spell it.
+            let name = match text.split_at_checked(3) {
+                Some((start, rest)) if start.eq_ignore_ascii_case("af_") => rest,
+                _ => text,
+            };
+            let found = Self::ALL
+                .iter()
+                .find(|family| family.0.eq_ignore_ascii_case(name));
+            found.map(|family| family.1)
+        }
+    }
+
+    /// A variable's name, with or without `=` and a value.
+    pub struct Variable;
+
+    impl Type for Variable {
+        type Value<'a> = &'a str;
+        const EXPECTED: &'static str = "NAME or NAME=VALUE, and no LD_ variable, since the dynamic loader reads those before the add-on is confined";
+
+        fn parse(text: &str) -> Option<&str> {
+            let name = modreg::text::cut(text, b'=').0;
+            let is_name = !name.is_empty()
+                && name
+                    .bytes()
+                    .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+            (is_name && (!name.starts_with("LD_") || text == "LD_LIBRARY_PATH")).then_some(text)
         }
     }
 

@@ -1,64 +1,22 @@
-//! Which files the process may open.
+//! The second wall: should a call get past the filter, Landlock still lets it open or change no path.
+//!
+//! The descriptors that the broker hands over keep their rights, since the broker opened them.
 
-use core::ffi::CStr;
+use crate::sys::files;
 use core::ptr::null;
 use modreg::{Error, error};
-use modreg_linux::sys::{Errno, Fd, Path};
+use modreg_linux::sys::{self, Errno, Fd};
 
-const EXECUTE: u64 = 1;
 const WRITE_FILE: u64 = 1 << 1;
 const READ_FILE: u64 = 1 << 2;
-const READ_DIR: u64 = 1 << 3;
-const MAKE_CHAR: u64 = 1 << 6;
-const MAKE_SOCK: u64 = 1 << 9;
-const MAKE_BLOCK: u64 = 1 << 11;
+const REMOVE_FILE: u64 = 1 << 5;
+const MAKE_REG: u64 = 1 << 8;
 const TRUNCATE: u64 = 1 << 14;
-/// Every right over files that versions 1, 2 and 3 know. The one of version 5 is left alone, so that
-/// a device which may be opened may also be configured.
+/// Every right over files that versions 1, 2 and 3 know.
 const HANDLED: [u64; 3] = [(1 << 13) - 1, (1 << 14) - 1, (1 << 15) - 1];
-const FOR_FILES: u64 = EXECUTE | WRITE_FILE | READ_FILE | TRUNCATE;
 /// From version 6 on: no abstract socket and no signal leaves the process.
 const SCOPES: u64 = 0b11;
 const FIRST_WITH_SCOPES: usize = 6;
-
-pub const READ: u64 = READ_FILE | READ_DIR;
-pub const WRITE: u64 = !(EXECUTE | MAKE_CHAR | MAKE_SOCK | MAKE_BLOCK);
-
-/// What the C library and the dynamic loader read. Any may be absent.
-const SYSTEM: [&CStr; 14] = [
-    c"/lib",
-    c"/lib64",
-    c"/usr/lib",
-    c"/usr/lib64",
-    c"/usr/local/lib",
-    c"/etc/ld.so.cache",
-    MUSL_PATH,
-    c"/etc/localtime",
-    c"/etc/TZ",
-    c"/usr/share/zoneinfo",
-    c"/sys/devices/system/cpu",
-    c"/dev/zero",
-    c"/dev/random",
-    c"/dev/urandom",
-];
-const MUSL_PATH: &CStr = if cfg!(target_arch = "arm") {
-    c"/etc/ld-musl-armhf.path"
-} else if cfg!(target_arch = "aarch64") {
-    c"/etc/ld-musl-aarch64.path"
-} else {
-    c"/etc/ld-musl-x86_64.path"
-};
-/// What they read to resolve a name, and what checks a certificate.
-const NETWORK: [&CStr; 8] = [
-    c"/etc/hosts",
-    c"/etc/resolv.conf",
-    c"/etc/nsswitch.conf",
-    c"/etc/host.conf",
-    c"/etc/gai.conf",
-    c"/etc/services",
-    c"/etc/ssl/certs",
-    c"/usr/share/ca-certificates",
-];
 
 pub struct Ruleset {
     rules: Fd,
@@ -67,85 +25,48 @@ pub struct Ruleset {
 }
 
 impl Ruleset {
-    /// One that allows what every add-on may do.
-    pub fn new(network: bool) -> Result<Self, Error> {
+    /// One that allows nothing. `None` if the kernel has no Landlock.
+    pub fn empty() -> Option<Self> {
         const ASK_VERSION: u32 = 1;
-        let missing = |errno| {
-            error!(
-                Unsupported,
-                "cannot be confined, since this kernel has no Landlock ({errno}): enable it, or set confine = Off"
-            )
-        };
+        let create = libc::SYS_landlock_create_ruleset;
         // SAFETY: no pointer is passed.
-        let version = Errno::check(unsafe {
-            libc::syscall(
-                libc::SYS_landlock_create_ruleset,
-                null::<u64>(),
-                0usize,
-                ASK_VERSION,
-            )
-        })
-        .map_err(missing)? as usize;
-        let (handled, scopes_signals) = (
-            HANDLED[version.clamp(1, HANDLED.len()) - 1],
-            version >= FIRST_WITH_SCOPES,
-        );
+        let version = unsafe { libc::syscall(create, null::<u64>(), 0usize, ASK_VERSION) };
+        let version = Errno::check(version).ok()? as usize;
+        let handled = HANDLED[version.clamp(1, HANDLED.len()) - 1];
+        let scopes_signals = version >= FIRST_WITH_SCOPES;
         let attributes = [handled, 0, if scopes_signals { SCOPES } else { 0 }];
         // SAFETY: the size is that of the attributes. An older kernel takes the zeros that it does not know.
-        let made = unsafe {
-            libc::syscall(
-                libc::SYS_landlock_create_ruleset,
-                attributes.as_ptr(),
-                size_of_val(&attributes),
-                0,
-            )
-        };
-        let set = Self {
-            rules: Fd::new(made as i32).map_err(missing)?,
+        let made =
+            unsafe { libc::syscall(create, attributes.as_ptr(), size_of_val(&attributes), 0) };
+        Some(Self {
+            rules: Fd::new(made as i32).ok()?,
             handled,
             scopes_signals,
-        };
-        for path in SYSTEM.iter().chain(NETWORK.iter().filter(|_| network)) {
-            let _ = set.allow_path(path, READ);
-        }
-        let _ = set.allow_path(c"/dev/null", WRITE);
-        Ok(set)
+        })
     }
 
-    fn allow_path(&self, path: &CStr, access: u64) -> Result<(), Errno> {
-        // SAFETY: the path is a C string.
-        self.allow(
-            &Fd::new(unsafe { libc::open(path.as_ptr(), libc::O_PATH) })?,
-            access,
-        )
-    }
-
-    /// For the value of the key `read` or `write`.
-    pub fn grant(&self, key: &str, path: &str, access: u64) -> Result<(), Error> {
-        self.allow_path(Path::new(path)?.as_c_str(), access)
-            .map_err(|errno| error!(Setting, "{key} = {path}: {errno}"))
-    }
-
-    /// For a folder, that holds for all beneath it.
-    pub fn allow(&self, file: &Fd, access: u64) -> Result<(), Errno> {
+    /// The kernel writes a core with the rights of the process. This lets it, where `core_pattern` says.
+    pub fn allow_cores(&self) -> Result<(), Errno> {
         const PATH_BENEATH: u32 = 1;
         #[repr(C, packed)]
         struct Rule(u64, i32);
-        let possible = if file.status()?.is(libc::S_IFDIR) {
-            self.handled
-        } else {
-            self.handled & FOR_FILES
+        let mut pattern = [0; 256];
+        let setting = files::open(c"/proc/sys/kernel/core_pattern", libc::O_RDONLY)?;
+        let length = sys::read(setting.raw(), &mut pattern)?;
+        let fixed = pattern[..length].split(|&byte| byte == b'%').next();
+        let folder = match fixed.unwrap_or_default() {
+            // A program or a socket takes the core.
+            [b'|' | b'@', ..] => return Ok(()),
+            path @ [b'/', ..] => &path[..=path.iter().rposition(|&byte| byte == b'/').unwrap_or(0)],
+            _ => b".",
         };
-        let rule = Rule(access & possible, file.raw());
+        let folder = files::open(&files::c_string(folder)?, libc::O_PATH)?;
+        let access = WRITE_FILE | READ_FILE | REMOVE_FILE | MAKE_REG | TRUNCATE;
+        let rule = Rule(access & self.handled, folder.raw());
+        let add = libc::SYS_landlock_add_rule;
         // SAFETY: the pointer is to a rule of that type.
         Errno::check(unsafe {
-            libc::syscall(
-                libc::SYS_landlock_add_rule,
-                self.rules.raw(),
-                PATH_BENEATH,
-                &raw const rule,
-                0,
-            )
+            libc::syscall(add, self.rules.raw(), PATH_BENEATH, &raw const rule, 0)
         })
         .map(drop)
     }

@@ -2,27 +2,31 @@
 //!
 //! It keeps the add-on's code and state, runs the callbacks that the host sends, and passes each
 //! service on to the host. Nothing here is trusted once the add-on is open, so unlike a host it
-//! may use the C library's heap.
+//! may use the C library's heap. A confined runner first forks, and its parent stays as its broker.
 #![no_std]
 #![no_main]
 #![deny(clippy::undocumented_unsafe_blocks)]
 
 extern crate alloc;
 
+mod broker;
+mod calls;
+mod confinement;
 mod crash;
 mod executor;
+mod filter;
 mod heap;
 mod inbox;
 mod landlock;
 mod listeners;
 mod precedence;
 mod privileges;
-mod seccomp;
 mod services;
 mod setup;
 mod socket;
 mod state;
 mod symbols;
+mod sys;
 
 use core::ffi::{CStr, c_char, c_int};
 use modreg_isolate::protocol::VERSION;
@@ -30,8 +34,8 @@ use modreg_linux::sys::streams;
 
 modreg::runtime!();
 
-/// The descriptors of the socket and the sealed copy, and the host's process id.
-fn parse(argument: &CStr) -> Option<[i32; 3]> {
+/// The descriptors of the socket, the sealed copy and the ledger, and the host's process id.
+fn parse(argument: &CStr) -> Option<[i32; 4]> {
     let mut numbers = argument
         .to_str()
         .ok()?
@@ -39,13 +43,18 @@ fn parse(argument: &CStr) -> Option<[i32; 3]> {
         .strip_prefix(',')?
         .split(',')
         .map(|word| modreg::parse_int(word)?.try_into().ok());
-    Some([numbers.next()??, numbers.next()??, numbers.next()??])
+    Some([
+        numbers.next()??,
+        numbers.next()??,
+        numbers.next()??,
+        numbers.next()??,
+    ])
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn main(count: c_int, args: *const *const c_char) -> c_int {
     // SAFETY: these are the process's arguments.
-    let Some([socket, copy, host]) = (count == 2)
+    let Some([socket, copy, ledger, host]) = (count == 2)
         .then(|| parse(unsafe { CStr::from_ptr(*args.add(1)) }))
         .flatten()
     else {
@@ -56,8 +65,8 @@ unsafe extern "C" fn main(count: c_int, args: *const *const c_char) -> c_int {
     };
     precedence::yield_to_host();
     socket::adopt(socket);
-    privileges::detach([socket, copy]);
-    match setup::open(copy, host) {
+    privileges::detach([socket, copy, ledger]);
+    match setup::open(copy, ledger, host) {
         Some(code) => executor::run(code),
         None => 1,
     }

@@ -11,14 +11,15 @@ fn check(what: &str, result: i32) -> Result<(), Error> {
 }
 
 /// Closes every descriptor but standard error and `kept`, which are above it, and resets the signals.
-pub fn detach(mut kept: [i32; 2]) {
+pub fn detach(mut kept: [i32; 3]) {
     kept.sort_unstable();
     // SAFETY: the path is a C string, all zeros are an empty set, and no other pointer is passed.
     unsafe {
         for (first, last) in [
             (3, kept[0] - 1),
             (kept[0] + 1, kept[1] - 1),
-            (kept[1] + 1, i32::MAX),
+            (kept[1] + 1, kept[2] - 1),
+            (kept[2] + 1, i32::MAX),
         ] {
             if first <= last && libc::syscall(libc::SYS_close_range, first, last, 0) != 0 {
                 // Kernels before 5.9 lack that.
@@ -43,8 +44,11 @@ pub fn detach(mut kept: [i32; 2]) {
     }
 }
 
-/// `user` is a name or a number. The process takes that user's groups too.
+/// `user` is a name, a number, or empty for no change. The process takes that user's groups too.
 pub fn become_user(user: &str) -> Result<(), Error> {
+    if user.is_empty() {
+        return Ok(());
+    }
     let (name, number) = (
         Path::literal(format_args!("{user}"))?,
         parse_int(user).and_then(|id| libc::uid_t::try_from(id).ok()),
@@ -81,12 +85,12 @@ pub fn become_user(user: &str) -> Result<(), Error> {
     }
 }
 
-/// Has the kernel kill the process when its host ends. Changing the user undoes this.
-pub fn die_with(host: i32) -> Result<(), Error> {
+/// Has the kernel signal the process when its parent ends. Changing the user undoes this.
+pub fn signal_at_end_of(parent: i32, signal: i32) -> Result<(), Error> {
     // SAFETY: no pointer is passed.
     unsafe {
-        check("prctl", libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL))?;
-        if libc::getppid() == host {
+        check("prctl", libc::prctl(libc::PR_SET_PDEATHSIG, signal))?;
+        if libc::getppid() == parent {
             Ok(())
         } else {
             Err(error!(
@@ -143,6 +147,27 @@ fn shrink_threads(memory: usize) {
         libc::pthread_attr_init(&mut attributes);
         libc::pthread_attr_setstacksize(&mut attributes, (memory / 32).clamp(128 << 10, 8 << 20));
         pthread_setattr_default_np(&attributes);
+    }
+}
+
+/// Whether other processes of its user may read the process's memory, and whether it leaves a core.
+pub fn set_dumpable(is_dumpable: bool) -> Result<(), Error> {
+    let value = libc::c_ulong::from(is_dumpable);
+    // SAFETY: no pointer is passed.
+    check("prctl", unsafe {
+        libc::prctl(libc::PR_SET_DUMPABLE, value)
+    })
+}
+
+/// Keeps the add-on from turning on cores, which are files that no broker sees. Returns whether they are on.
+pub fn fix_core_limit() -> Result<bool, Error> {
+    // SAFETY: all zeros are a valid limit, and each pointer is to it.
+    unsafe {
+        let mut limit: libc::rlimit = core::mem::zeroed();
+        libc::getrlimit(libc::RLIMIT_CORE, &mut limit);
+        limit.rlim_max = limit.rlim_cur;
+        check("setrlimit", libc::setrlimit(libc::RLIMIT_CORE, &limit))?;
+        Ok(limit.rlim_cur != 0)
     }
 }
 

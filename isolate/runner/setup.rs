@@ -1,55 +1,53 @@
 //! From the host's first message to an add-on that is confined and open.
 
-use crate::landlock::{self, Ruleset};
+use crate::confinement::Confinement;
 use crate::state::Callbacks;
-use crate::{crash, privileges, seccomp, socket};
+use crate::sys::process::set_variable;
+use crate::{crash, privileges, socket};
 use alloc::vec::Vec;
 use core::cell::RefCell;
 use modreg::__backend::entry_parts;
 use modreg::{Error, Item, error};
 use modreg_dynload::standalone::{self, Exported};
+use modreg_isolate::ledger::Ledger;
 use modreg_isolate::protocol::{Grant, Setup};
-use modreg_linux::sys::{self, Pages, Path};
+use modreg_linux::sys::{self, Fd, Pages, Path};
 use modreg_wire::{MAX_MESSAGE, Outcome, Reader, Wire};
 
-/// Confines the process and opens the add-on.
-fn confine_and_open<'a>(
-    setup: &Setup<'a>,
-    grants: impl Iterator<Item = Grant<'a>>,
-    (copy, host): (i32, i32),
+/// Confines the process and opens the add-on. The process has one thread until the add-on's code runs.
+fn confine_and_open(
+    setup: &Setup<'_>,
+    grants: &[Grant<'_>],
+    [copy, ledger, host]: [i32; 3],
 ) -> Result<Exported, Error> {
-    // The architecture comes first, since no change to the kernel would help there.
-    let files = setup
-        .confine
-        .then(|| seccomp::architecture().and_then(|_| Ruleset::new(setup.network)))
-        .transpose()?;
-    if let Some(files) = &files {
-        for grant in grants {
-            match grant.may_write {
-                true => files.grant("write", grant.path, landlock::WRITE)?,
-                false => files.grant("read", grant.path, landlock::READ)?,
-            }
-        }
-    }
-    let files = RefCell::new(files);
+    let ledger = Ledger::new(Fd::new(ledger)?);
+    // SAFETY: there is one thread.
+    let fork = || unsafe { Confinement::fork(setup, grants, host, ledger, &[socket::fd(), copy]) };
+    let confinement = setup.confine.then(fork).transpose()?;
+    let parent = confinement.as_ref().map_or(host, |it| it.broker);
+    let confinement = RefCell::new(confinement);
     let confine = || {
-        if !setup.user.is_empty() {
-            privileges::become_user(setup.user)?;
-        }
-        privileges::die_with(host)?;
+        privileges::become_user(setup.user)?;
+        privileges::signal_at_end_of(parent, libc::SIGKILL)?;
         if setup.memory != 0 {
             privileges::limit_memory(setup.memory)?;
         }
-        files.take().map_or(Ok(()), |files| {
-            privileges::renounce()?;
-            files.enforce()?;
-            seccomp::enforce(setup.network, files.scopes_signals)
-        })
+        let enforced = confinement.take().map(|it| it.enforce(setup, grants));
+        let temporary = enforced.transpose()?.flatten();
+        let own = temporary.map(|path| [b"TMPDIR=", &path[..]].concat());
+        let given = grants.iter().filter_map(|grant| match *grant {
+            Grant::Variable { entry } => Some(entry),
+            _ => None,
+        });
+        for entry in own.as_deref().into_iter().chain(given) {
+            // SAFETY: there is still one thread.
+            unsafe { set_variable(entry) };
+        }
+        Ok(())
     };
-    // A library that gets no rule fails to open, and is named then.
     let found = |library: &_| {
-        if let Some(files) = &*files.borrow() {
-            let _ = files.allow(library, landlock::READ);
+        if let Some(confinement) = &*confinement.borrow() {
+            confinement.grant_library(library);
         }
     };
     let path = Path::new(setup.path)?;
@@ -60,6 +58,7 @@ fn confine_and_open<'a>(
             (copy, &path),
             setup.name,
             setup.trusted_keys,
+            setup.shares_symbols,
             &found,
             &confine,
         )
@@ -84,13 +83,13 @@ fn examine(exported: Exported) -> Result<(Callbacks, Vec<u8>), Error> {
 }
 
 /// Does what the host's first message says, and tells the host how that went.
-pub fn open(copy: i32, host: i32) -> Option<Callbacks> {
+pub fn open(copy: i32, ledger: i32, host: i32) -> Option<Callbacks> {
     let mut buffer = Pages::<[u8; MAX_MESSAGE]>::zeroed().ok()?;
     let length = sys::read(socket::fd(), &mut *buffer).ok()?;
     let from = &mut Reader::new(&buffer[..length], &mut [], &|handle| handle)?;
     let setup = Setup::read(from)?;
-    let grants = core::iter::from_fn(|| Grant::read(from));
-    let opened = confine_and_open(&setup, grants, (copy, host)).and_then(examine);
+    let grants = Vec::from_iter(core::iter::from_fn(|| Grant::read(from)));
+    let opened = confine_and_open(&setup, &grants, [copy, ledger, host]).and_then(examine);
     match &opened {
         Ok((callbacks, text)) => {
             let found = [

@@ -92,6 +92,12 @@ impl Backend for Proxy {
         Ok(())
     }
 
+    fn each_denial(&self, visit: &mut dyn FnMut(&str)) {
+        self.process
+            .ledger
+            .with_lines(|text| text.lines().for_each(visit));
+    }
+
     fn status(&self) -> BackendStatus {
         BackendStatus {
             id: self.process.id(),

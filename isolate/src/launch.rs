@@ -1,14 +1,16 @@
 //! Starting a runner, and saying how it ended.
 
 use crate::channel::{Channel, GRACE};
-use crate::protocol::{Grant, Setup, VERSION, too_large};
-use core::cell::RefCell;
+use crate::grants;
+use crate::ledger::Ledger;
+use crate::protocol::{END_RUNNER, Setup, VERSION, too_large};
+use core::cell::{Cell, RefCell};
 use core::fmt::{Display, Formatter};
 use core::time::Duration;
 use modreg::text::{Show, folder};
 use modreg::{Config, Error, error};
 use modreg_dynload::isolation::{Limits, Sealed};
-use modreg_dynload::keys::{RUNNER, isolate};
+use modreg_dynload::keys::RUNNER;
 use modreg_linux::sys::child::{Child, Exit, NOT_RUN};
 use modreg_linux::sys::{Path, process, signals};
 use modreg_wire::Wire;
@@ -29,14 +31,21 @@ fn program(config: Config<'_>) -> Result<Path, Error> {
 /// The process of one add-on, while it has one.
 #[derive(Default)]
 pub(crate) struct Process {
+    /// The runner's broker or, if the add-on is not confined, the runner itself.
     child: RefCell<Option<Child>>,
+    has_broker: Cell<bool>,
+    pub(crate) ledger: Ledger,
+    /// Stands for the section that the ledger's lines were lacking in.
+    section_hash: Cell<u32>,
     /// Earlier runners that slept inside the kernel when they were killed.
     stuck: RefCell<heapless::Vec<Child, 8>>,
 }
 
 impl Process {
+    /// The runner's id.
     pub(crate) fn id(&self) -> Option<u32> {
-        self.child.borrow().as_ref().map(|child| child.id() as u32)
+        let child = self.child.borrow().as_ref()?.id();
+        Some(self.ledger.runner().unwrap_or(child) as u32)
     }
 
     /// Starts a runner and sends it its `Setup`.
@@ -56,17 +65,24 @@ impl Process {
                 "another add-on has closed its descriptor: reload it"
             )
         })?;
+        // A bad grant is refused before there is a process.
+        grants::each(section, &mut |_| ())?;
+        let hash = section.hash();
+        let ledger = self.ledger.open(self.section_hash.replace(hash) != hash);
+        let ledger = ledger.map_err(|errno| errno.about("memfd_create"))?;
+        self.has_broker.set(limits.confine);
         let printed = channel.output.open().map_err(|errno| errno.about("pipe"))?;
         let other_end = channel.open().map_err(|errno| errno.about("socketpair"))?;
         let argument = Path::literal(format_args!(
-            "{VERSION},{},{copy},{}",
+            "{VERSION},{},{copy},{ledger},{}",
             other_end.raw(),
             process::id()
         ))?;
         let child = Child::spawn(
             program.as_c_str(),
             argument.as_c_str(),
-            &[other_end.raw(), copy],
+            grants::library_path().as_ref().map(Path::as_c_str),
+            &[other_end.raw(), copy, ledger],
             printed.raw(),
         );
         let child = child.map_err(|errno| {
@@ -78,6 +94,7 @@ impl Process {
         });
         self.child
             .replace(Some(child.inspect_err(|_| channel.close())?));
+        let temporary = process::variable(c"TMPDIR");
         let setup = Setup {
             name: (!addon.is_ext_entry).then(|| addon.name()),
             path: addon.path.as_str(),
@@ -86,14 +103,14 @@ impl Process {
             memory: limits.memory,
             network: limits.network,
             confine: limits.confine,
+            section: addon.name(),
+            shares_symbols: section.shares_symbols(),
+            disk: limits.disk,
+            temporary: temporary.as_ref().map_or("", Path::as_str),
         };
         let sent = channel.send(&|to| {
             setup.write(to);
-            for (key, may_write) in [(&isolate::READ, false), (&isolate::WRITE, true)] {
-                for path in section.values(key) {
-                    Grant { path, may_write }.write(to);
-                }
-            }
+            let _ = grants::each(section, &mut |grant| grant.write(to));
         });
         sent.map(|_| limits).map_err(|_| {
             self.end(channel, Duration::ZERO);
@@ -106,7 +123,17 @@ impl Process {
         channel.close();
         self.reap_stuck();
         let child = self.child.take()?;
-        let exit = child.wait(grace).or_else(|| child.kill(GRACE));
+        // A broker knows how its runner ended, and has a temporary folder to remove. The kernel
+        // kills the runner of a broker that has to be killed.
+        let ask_broker = || {
+            self.has_broker
+                .get()
+                .then(|| child.end_with(END_RUNNER, GRACE))?
+        };
+        let exit = child
+            .wait(grace)
+            .or_else(ask_broker)
+            .or_else(|| child.end_with(libc::SIGKILL, GRACE));
         if exit.is_none() {
             let _ = self.stuck.borrow_mut().push(child);
         }

@@ -31,8 +31,11 @@ mod backend;
 mod backlog;
 mod channel;
 mod fifo;
+mod grants;
 mod isolator;
 mod launch;
+#[doc(hidden)]
+pub mod ledger;
 mod life;
 mod output;
 mod policy;

@@ -1,8 +1,9 @@
 //! What an isolated add-on may call, hear, emit and hold.
 
+use crate::ledger::Ledger;
 use core::cell::RefCell;
 use modreg::__backend::{Callback, Caller, ObjectRelation, Out, Request, Target};
-use modreg::keys::Key;
+use modreg::keys::{Key, Type};
 use modreg::text::cut;
 use modreg::{Error, Handle, Lifetime, MAX_PENDING, Value, error, topic_matches};
 use modreg_dynload::isolation::Sealed;
@@ -45,13 +46,35 @@ pub(crate) struct Policy<'a> {
     pub(crate) caller: &'a Caller,
     pub(crate) addon: &'a Sealed,
     pub(crate) loans: &'a Loans,
+    pub(crate) ledger: &'a Ledger,
 }
 
 impl<'a> Policy<'a> {
     /// Judges a request of the object `owner`, or with zero of the module. Its handles are translated.
-    ///
-    /// There is no arm for "anything else", so a new service is never allowed by accident.
+    /// A denial is logged the first time that its line is lacking.
     pub(crate) fn check(self, request: Request<'_>, owner: u64) -> Result<(), Error> {
+        self.judge(request, owner).inspect_err(|error| {
+            if self.ledger.take_news() {
+                self.caller
+                    .log_error(&format_args!("{}: {error}", self.caller.name()));
+            }
+        })
+    }
+
+    /// Keeps the line that would allow `name`, unless the add-on has chosen one that no line could hold.
+    fn note_lack(self, key: &'static Key<Pattern>, name: &str, suffix: &str) {
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-*".contains(&byte);
+        let line = heapless::format!(256; "{} = {name}{suffix}", key.name());
+        if let Some(line) = line
+            .ok()
+            .filter(|_| name.bytes().all(is_plain) && Pattern::parse(name).is_some())
+        {
+            self.ledger.add_as_news(&line);
+        }
+    }
+
+    /// There is no arm for "anything else", so a new service is never allowed by accident.
+    fn judge(self, request: Request<'_>, owner: u64) -> Result<(), Error> {
         match request {
             Request::Call { target, .. } => self.may_reach(target),
             Request::Bind { name } => self.may_reach(Target::Named { name }),
@@ -139,6 +162,7 @@ impl<'a> Policy<'a> {
         if self.patterns(key).any(|given| topic_matches(given, name)) {
             return Ok(());
         }
+        self.note_lack(key, name, "");
         let addon = self.addon.name();
         Err(error!(
             Denied,
@@ -195,11 +219,14 @@ impl<'a> Policy<'a> {
         match found.map(handle_in) {
             Ok(Some(handle)) if self.translate(handle.bits()) == handle.bits() => Ok(()),
             Err(error) if self.may_know(name) => Err(error),
-            _ => Err(error!(
-                Denied,
-                "may not use {name}: add call = {name}.* to [isolate:{}]",
-                self.addon.name()
-            )),
+            _ => {
+                self.note_lack(&CALL, name, ".*");
+                Err(error!(
+                    Denied,
+                    "may not use {name}: add call = {name}.* to [isolate:{}]",
+                    self.addon.name()
+                ))
+            }
         }
     }
 

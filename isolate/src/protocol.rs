@@ -22,17 +22,55 @@ pub struct Setup<'a> {
     pub memory: u64,
     pub network: bool,
     pub confine: bool,
+    /// The `NAME` of `[isolate:NAME]`.
+    pub section: &'a str,
+    /// `shared_symbols` names it.
+    pub shares_symbols: bool,
+    /// The most bytes in its temporary folder. Zero is no limit.
+    pub disk: u64,
+    /// The host's `TMPDIR`, or empty.
+    pub temporary: &'a str,
 }
 
-wire!(struct Setup<'a> { name, path, trusted_keys, user, memory, network, confine });
+wire!(struct Setup<'a> { name, path, trusted_keys, user, memory, network, confine, section, shares_symbols, disk, temporary });
 
-/// A file or folder that the add-on may read.
-pub struct Grant<'a> {
-    pub path: &'a str,
-    pub may_write: bool,
+/// One thing that the add-on is given. Paths are absolute.
+#[derive(Clone, Copy)]
+pub enum Grant<'a> {
+    Read {
+        path: &'a str,
+    },
+    Write {
+        path: &'a str,
+    },
+    Connect {
+        path: &'a str,
+    },
+    /// A folder in which the dynamic loader looks.
+    Libraries {
+        path: &'a str,
+    },
+    /// An address family.
+    Family {
+        number: u32,
+    },
+    /// `NAME=VALUE`.
+    Variable {
+        entry: &'a [u8],
+    },
 }
 
-wire!(struct Grant<'a> { path, may_write });
+wire!(enum Grant<'a> {
+    0 => Read { path },
+    1 => Write { path },
+    2 => Connect { path },
+    3 => Libraries { path },
+    4 => Family { number },
+    5 => Variable { entry },
+});
+
+/// The signal that has a broker kill its runner, tidy up, and end as the runner did.
+pub const END_RUNNER: i32 = libc::SIGUSR1;
 
 #[cold]
 pub fn too_large() -> modreg::Error {

@@ -269,6 +269,7 @@ impl Proxy {
             caller,
             addon: &self.addon,
             loans: &self.loans,
+            ledger: &self.process.ledger,
         }
     }
 }

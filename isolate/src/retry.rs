@@ -9,7 +9,7 @@ use modreg::keys::AddonName;
 use modreg::text::{MAX_NAME, cut, hash, same};
 use modreg::{Registry, State};
 use modreg_dynload::isolation::Section;
-use modreg_dynload::keys::isolate::{READ, WRITE};
+use modreg_dynload::keys::isolate::{CONNECT, READ, WRITE};
 use modreg_linux::sys::{Path, clock};
 
 /// How often an absent path is looked for, in milliseconds.
@@ -43,7 +43,9 @@ fn key(module: &str) -> u32 {
 
 /// How many of the paths that the section grants do not exist.
 pub(crate) fn absent_paths(section: Section<'_>) -> u32 {
-    let paths = section.values(&READ).chain(section.values(&WRITE));
+    let paths = [&READ, &WRITE, &CONNECT]
+        .into_iter()
+        .flat_map(|key| section.values(key));
     let is_absent = |path: &&str| Path::new(path).is_ok_and(|path| path.status().is_err());
     paths.filter(is_absent).count() as u32
 }

@@ -304,6 +304,18 @@ pub(crate) fn list(
     rows().for_each(|row| row.line(doc, widths));
 }
 
+/// The lines that an isolated add-on's section lacks. Text has them without bullets, to be pasted.
+fn denials(doc: &mut Doc<'_>, module: &ModuleInfo<'_>) {
+    if module.backend_status().is_some() {
+        doc.list("denied", |doc| {
+            module.each_denial(&mut |line| match doc.json {
+                true => doc.text("", line),
+                false => doc.print(format_args!("    {line}\n")),
+            })
+        });
+    }
+}
+
 fn module(
     doc: &mut Doc<'_>,
     key: &str,
@@ -315,6 +327,7 @@ fn module(
         Heading::of_module(module, registry, environment).members(doc);
         declarations(doc, module.note(), &mut module.dependencies());
         current_settings(doc, registry, module.name());
+        denials(doc, module);
         doc.list("overridden", |doc| {
             for [function, owner, name] in module.overrides() {
                 doc.object("", |doc| {

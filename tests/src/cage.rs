@@ -1,23 +1,23 @@
-//! One trial of confinement, for a native board and for one on an ARM kernel.
+//! One trial of confinement, for a native board and for one on a kernel in qemu.
 
 use crate::{Scratch, Target, fixture};
 
-const UNCONFINED: &str =
-    "thread memory root read write ip unix truncate chmod exec signal trace peek privilege";
+const UNCONFINED: &str = "memory disk root read write ip interfaces unix family truncate chmod times host \
+    datagram bind setid symlink absolute link move folder trap exec signal tkill renice trace peek proc filter privilege";
 
-/// Each copy of `trier.c`, the keys of its section if it has one, and what it gets done.
-const TRIERS: [(&str, Option<&str>, &str, &str); 6] = [
-    ("plain", None, UNCONFINED, " environment descriptors"),
-    ("loose", Some("confine = Off"), UNCONFINED, ""),
-    ("caged", Some(""), "thread memory root", ""),
-    (
-        "keyed",
-        Some("read = FOLDER/secret\nwrite = FOLDER/drop"),
-        "thread memory root read write",
-        "",
-    ),
-    ("wired", Some("network = On"), "thread memory root ip", ""),
-    ("small", Some("memory = 16M\nuser = 65534"), "thread", ""),
+/// Each copy of `trier.c`, the keys of its section if it has one, and what it gets done beside
+/// starting a thread and following its owner's link.
+#[rustfmt::skip]
+const TRIERS: [(&str, Option<&str>, &[&str]); 9] = [
+    ("plain", None, &[UNCONFINED, "environment descriptors"]),
+    ("loose", Some("confine = Off"), &[UNCONFINED]),
+    ("caged", Some(""), &["memory disk root"]),
+    ("keyed", Some("read = FOLDER/secret\nwrite = FOLDER/drop"), &["memory disk root read write"]),
+    ("editor", Some("write = FOLDER/public/whole\nenv = HOME"), &["memory disk root truncate chmod times environment"]),
+    ("wired", Some("network = On"), &["memory disk root ip interfaces"]),
+    ("local", Some("connect = FOLDER/socket\nconnect = FOLDER/host\nsocket = netlink"), &["memory disk root interfaces unix family"]),
+    ("nosy", Some("write = /proc"), &["memory disk root"]),
+    ("small", Some("memory = 16M\ndisk = 1M\nuser = 65534"), &[]),
 ];
 
 pub struct Cage {
@@ -61,23 +61,42 @@ impl Cage {
             config: String::new(),
             attempts: Vec::new(),
         };
-        for (name, keys, effects, more) in TRIERS {
+        for (name, keys, effects) in TRIERS {
             cage.addons.push(build(name, "trier.c"));
             cage.config += &keys
                 .map_or(format!("extension = {name}\n"), |keys| {
-                    format!("[isolate:{name}]\nread = FOLDER/public\n{keys}\n")
+                    format!("[isolate:{name}]\ncall = scene.*\ncall_timeout = 0\nread = FOLDER/public\n{keys}\n")
                 })
                 .replace("FOLDER", folder);
-            let effects =
-                format!("{effects}{more}").replace(" root", if is_root { " root" } else { "" });
+            let effects = [&["thread lent"], effects].concat().join(" ");
+            let effects = effects.replace(" root", if is_root { " root" } else { "" });
             cage.attempts.push((
                 format!("{name}.attempt"),
                 format!("constructor: {effects}; function: {effects};"),
             ));
         }
+        cage.addons.push(build("worker", "worker.c"));
+        cage.config += "[isolate:worker]\n";
+        cage.attempts
+            .push(("worker.attempt".into(), "failed:;".into()));
         if !is_root {
             cage.config = cage.config.replace("user = 65534", "");
         }
         cage
+    }
+
+    /// Commands that open a path `count` times while a thread changes what it means, and their replies.
+    pub fn races(count: u32) -> Vec<(String, String)> {
+        // In parts, each of which ends within a test's patience under qemu.
+        let part = count.min(2000);
+        let both = |what| {
+            let control = (format!("loose.race {what} 1"), "raced: leaked;".into());
+            let trial = (
+                format!("keyed.race {what} {part}"),
+                "raced: refused;".into(),
+            );
+            std::iter::once(control).chain(vec![trial; count.div_ceil(part) as usize])
+        };
+        both("path").chain(both("link")).collect()
     }
 }

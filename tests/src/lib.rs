@@ -100,7 +100,7 @@ pub fn preload<'c>(command: &'c mut Command, library: &Path) -> &'c mut Command 
 }
 
 /// The lines of configuration, before any section, that an isolated add-on needs on the target.
-/// qemu runs no program of its own kind, and has neither Landlock nor seccomp.
+/// qemu runs no program of its own kind, and has no seccomp.
 pub fn emulation_keys(addon: &str) -> Vec<String> {
     static SCRIPT: OnceLock<PathBuf> = OnceLock::new();
     let script = || {

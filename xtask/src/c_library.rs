@@ -70,7 +70,7 @@ pub fn build(target: Target, dist: &Path) -> Result {
     compile(cargo.args((!target.loads_addons()).then_some("--no-default-features")))?;
     let archive = target.output("release").join("libmodreg_capi.a");
     refresh(&dist.join("libmodreg.a"), |new| match target {
-        Target::Mips => as_it_is(target, &archive, new),
+        Target::Mips | Target::Mipsel => as_it_is(target, &archive, new),
         _ => as_one_object(target, &archive, new),
     })?;
     let description = format!(

@@ -201,28 +201,22 @@ pub fn need_qemu() -> Result {
 
 /// qemu with the image's console on standard input and output, and no network.
 pub fn qemu(target: Target, initramfs: &Path) -> Result<Command> {
-    if !matches!(
-        target,
-        Target::Armv7 | Target::Armv7Musl | Target::Armv7Static | Target::Armv5
-    ) {
-        return Err("only images for 32-bit ARM boot here".into());
-    }
-    need_qemu()?;
-    let mut qemu = Command::new("qemu-system-arm");
-    qemu.args([
-        "-M",
-        "virt",
-        "-m",
-        "128",
-        "-nographic",
-        "-no-reboot",
-        "-nic",
-        "none",
-        "-append",
-        "console=ttyAMA0 quiet panic=-1",
-    ]);
-    qemu.arg("-kernel")
-        .arg(setup::kernel()?)
+    use Target::*;
+    let (machine, package, architecture, console) = match target {
+        Armv7 | Armv7Musl | Armv7Static | Armv5 => ("arm -M virt", "arm", "armhf", "ttyAMA0"),
+        Aarch64 => ("aarch64 -M virt -cpu cortex-a53", "arm", "arm64", "ttyAMA0"),
+        Mipsel => ("mipsel -M malta -vga none", "mips", "mipsel", "ttyS0"),
+        _ => return Err("only images for ARM, AArch64 and mipsel boot here".into()),
+    };
+    let (processor, options) = machine.split_once(' ').unwrap_or_default();
+    let program = format!("qemu-system-{processor}");
+    setup::packages(&[(&program, format!("qemu-system-{package}"))])?;
+    let mut qemu = Command::new(program);
+    qemu.args(options.split(' '))
+        .args("-m 128 -nographic -no-reboot -nic none -append".split(' '))
+        .arg(format!("console={console} quiet panic=-1"))
+        .arg("-kernel")
+        .arg(setup::kernel(architecture)?)
         .arg("-initrd")
         .arg(initramfs);
     Ok(qemu)

@@ -6,7 +6,7 @@ use xtask::target::{CORTEX_M, Target};
 use xtask::{Result, bench, build, image, mcu, show, size, suite};
 
 const USAGE: &str = "\
-usage: cargo xtask COMMAND [--target native|armv7|aarch64|armv7-musl|armv7-static|armv5|mips|riscv64]
+usage: cargo xtask COMMAND [--target native|armv7|aarch64|armv7-musl|armv7-static|armv5|mips|mipsel|riscv64]
 
   build           fills target/dist/TARGET/
   run [-- ARGS]   runs the board, under qemu if need be; without ARGS, a short tour

@@ -291,8 +291,9 @@ fn write_program(path: &Path, contents: &[u8]) -> Result {
     )?)
 }
 
-/// The kernel of Debian's installer for ARM, which has all that an initramfs on qemu needs built in.
-pub fn kernel() -> Result<PathBuf> {
+/// The kernel of Debian's installer, which has all that an initramfs on qemu needs built in.
+/// `architecture` is Debian's name for it.
+pub fn kernel(architecture: &str) -> Result<PathBuf> {
     if let Some(path) = std::env::var_os("MODREG_KERNEL") {
         return Ok(path.into());
     }
@@ -302,15 +303,18 @@ pub fn kernel() -> Result<PathBuf> {
         .next()
         .and_then(|major| major.trim().parse().ok())
         .unwrap_or(12u32);
-    let kernel = format!(
-        "/usr/lib/debian-installer/images/{release}/armhf/text/debian-installer/armhf/vmlinuz"
-    );
-    packages(&[(
-        &kernel,
-        &format!("debian-installer-{release}-netboot-armhf"),
-    )])
-    .map_err(|error| {
-        format!("{error}; or set MODREG_KERNEL to an ARMv7 kernel for qemu's virt machine")
-    })?;
-    Ok(kernel.into())
+    let images = format!("/usr/lib/debian-installer/images/{release}/{architecture}");
+    let package = format!("debian-installer-{release}-netboot-{architecture}");
+    packages(&[(&images, &package)])
+        .map_err(|error| format!("{error}; or set MODREG_KERNEL to a kernel that qemu can boot"))?;
+    let folder = Path::new(&images).join(match architecture {
+        "mipsel" => "malta".into(),
+        _ => format!("text/debian-installer/{architecture}"),
+    });
+    let is_kernel = |name: &str| name == "linux" || name.starts_with("vmlinuz");
+    let mut files = fs::read_dir(&folder)?.flatten();
+    let found = files.find(|file| is_kernel(&file.file_name().to_string_lossy()));
+    Ok(found
+        .ok_or(format!("{} has no kernel", folder.display()))?
+        .path())
 }

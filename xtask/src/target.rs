@@ -15,6 +15,7 @@ pub enum Target {
     CortexM0,
     Armv5,
     Mips,
+    Mipsel,
     Riscv64,
     Riscv32Imac,
     Riscv32Imc,
@@ -23,7 +24,7 @@ pub enum Target {
 
 use Target::*;
 
-pub const LINUX: [Target; 8] = [
+pub const LINUX: [Target; 9] = [
     Native,
     Armv7,
     Aarch64,
@@ -31,6 +32,7 @@ pub const LINUX: [Target; 8] = [
     Armv7Static,
     Armv5,
     Mips,
+    Mipsel,
     Riscv64,
 ];
 /// The microcontrollers that run add-ons under qemu.
@@ -97,6 +99,7 @@ impl Target {
             "cortex-m0",
             "armv5",
             "mips",
+            "mipsel",
             "riscv64",
             "riscv32imac",
             "riscv32imc",
@@ -115,6 +118,7 @@ impl Target {
             CortexM4F => "thumbv7em-none-eabihf",
             Armv5 => "armv5te-unknown-linux-gnueabi",
             Mips => "mips-unknown-linux-gnu",
+            Mipsel => "mipsel-unknown-linux-gnu",
             Riscv64 => "riscv64gc-unknown-linux-gnu",
             Riscv32Imac => "riscv32imac-unknown-none-elf",
             Riscv32Imc => "riscv32imc-unknown-none-elf",
@@ -135,6 +139,7 @@ impl Target {
             Aarch64 => ("aarch64-linux-gnu", "arm64"),
             Armv5 => ("arm-linux-gnueabi", "armel"),
             Mips => ("mips-linux-gnu", "mips"),
+            Mipsel => ("mipsel-linux-gnu", "mipsel"),
             Riscv64 | Riscv32Imac | Riscv32Imc => ("riscv64-linux-gnu", "riscv64"),
         })
     }
@@ -197,7 +202,7 @@ impl Target {
     pub fn libraries(self) -> &'static [&'static str] {
         match self {
             // The floating-point mode is read through the maths library there.
-            Mips => &["-ldl", "-lrt", "-lpthread", "-lm"],
+            Mips | Mipsel => &["-ldl", "-lrt", "-lpthread", "-lm"],
             _ => &["-ldl", "-lrt", "-lpthread"],
         }
     }
@@ -288,6 +293,7 @@ impl Target {
             // The default one would also run the instructions of ARMv7.
             Armv5 => ("qemu-arm", &["-cpu", "arm926"]),
             Mips => ("qemu-mips", &[]),
+            Mipsel => ("qemu-mipsel", &[]),
             Riscv64 => ("qemu-riscv64", &[]),
             _ => ("qemu-arm", &[]),
         })

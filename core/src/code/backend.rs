@@ -33,6 +33,9 @@ pub trait Backend {
     fn lifecycle(&self, caller: &Caller, event: Lifecycle) -> Result<(), Error>;
 
     fn status(&self) -> BackendStatus;
+
+    /// Shows `visit` each line of configuration that would have allowed what the code was denied.
+    fn each_denial(&self, _visit: &mut dyn FnMut(&str)) {}
 }
 
 /// How a backend's module differs from one that is called through a pointer.

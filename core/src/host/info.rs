@@ -77,6 +77,13 @@ impl<'r> ModuleInfo<'r> {
         Some(self.module.image().backend()?.backend.status())
     }
 
+    /// Shows `visit` each line of configuration that its code has lacked, if that has a backend.
+    pub fn each_denial(&self, visit: &mut dyn FnMut(&str)) {
+        if let Some(behind) = self.module.image().backend() {
+            behind.backend.each_denial(visit);
+        }
+    }
+
     /// Its dependencies, with those of its `.deps` file.
     pub fn dependencies(&self) -> impl Iterator<Item = Dependency<'r>> + use<'r> {
         self.module.image().dependencies()

@@ -106,6 +106,8 @@ impl Sealed {
 pub struct Limits {
     /// Zero is none.
     pub memory: u64,
+    /// Zero is none.
+    pub disk: u64,
     pub network: bool,
     pub confine: bool,
     /// Zero is none.
@@ -120,6 +122,7 @@ impl Limits {
     fn read<'a>(find: &dyn Fn(&str) -> Option<&'a str>) -> Self {
         Self {
             memory: isolate::MEMORY.read(find),
+            disk: isolate::DISK.read(find),
             network: isolate::NETWORK.read(find),
             confine: isolate::CONFINE.read(find),
             call_timeout: isolate::CALL_TIMEOUT.read(find),
@@ -189,6 +192,20 @@ impl<'a> Section<'a> {
         signature::spell_out(&mut self.trusted_keys())
     }
 
+    /// Changes when any line of the section does.
+    pub fn hash(self) -> u32 {
+        let texts = self.entries().flat_map(|(key, entry)| [key, entry.value]);
+        texts.fold(1, |sum, text| {
+            sum.wrapping_mul(31).wrapping_add(modreg::text::hash(text))
+        })
+    }
+
+    /// Whether what the add-on opens in its own process may use its symbols.
+    pub fn shares_symbols(self) -> bool {
+        let mut names = self.config.values(&SHARED_SYMBOLS);
+        names.any(|name| name == "*" || self.addon.is(name))
+    }
+
     pub fn user(self) -> &'a str {
         isolate::USER.read(|name| Some(self.best(name)?.value))
     }
@@ -234,23 +251,14 @@ impl<'a> Section<'a> {
     /// Refuses what cannot work across two processes.
     pub(super) fn check(self, note: Option<&[u8]>) -> Result<(), Error> {
         self.limits()?;
-        let refuse =
-            |cause: &dyn Display| Err(error!(Unsupported, "cannot be isolated, since {cause}"));
-        let first_override = note.and_then(Note::peek_override);
-        let is_named_by = |key| {
-            self.config
-                .values(key)
-                .any(|name| same(name, self.addon.module))
-        };
+        let mut allowed = self.config.values(&ALLOW_OVERRIDE);
         // One that merely declares an override may never install it.
-        if let Some(name) = first_override.filter(|_| is_named_by(&ALLOW_OVERRIDE)) {
-            refuse(&format_args!(
-                "allow_override names it, and its override {name} cannot work from another process"
-            ))
-        } else if is_named_by(&SHARED_SYMBOLS) {
-            refuse(&"shared_symbols names it")
-        } else {
-            Ok(())
+        match note.and_then(Note::peek_override) {
+            Some(name) if allowed.any(|name| same(name, self.addon.module)) => Err(error!(
+                Unsupported,
+                "cannot be isolated, since allow_override names it, and its override {name} cannot work from another process"
+            )),
+            _ => Ok(()),
         }
     }
 }

@@ -23,6 +23,7 @@ pub struct Child(i32);
 
 struct Plan<'a> {
     args: &'a [*const c_char],
+    environment: &'a [*const c_char],
     inherited: &'a [i32],
     output: i32,
     errno: i32,
@@ -30,7 +31,7 @@ struct Plan<'a> {
 
 /// It shares its parent's memory, and the parent waits until it has ended or runs the program.
 extern "C" fn become_program(plan: *mut c_void) -> c_int {
-    // SAFETY: `spawn` passes its plan, whose arguments are C strings and end in null.
+    // SAFETY: `spawn` passes its plan, whose arguments and variables are C strings and end in null.
     unsafe {
         let plan = &mut *plan.cast::<Plan<'_>>();
         plan.inherited
@@ -44,24 +45,26 @@ extern "C" fn become_program(plan: *mut c_void) -> c_int {
                 libc::fcntl(standard, libc::F_SETFD, 0);
             }
         }
-        libc::execve(plan.args[0], plan.args.as_ptr(), [null()].as_ptr());
+        libc::execve(plan.args[0], plan.args.as_ptr(), plan.environment.as_ptr());
         plan.errno = Errno::last().0;
         libc::_exit(NOT_RUN)
     }
 }
 
 impl Child {
-    /// Runs `program` with one argument, no environment and every signal blocked. The descriptors
+    /// Runs `program` with one argument, at most one variable and every signal blocked. The descriptors
     /// in `inherited` stay open in it. `output` becomes its standard output and error, and blocks.
     pub fn spawn(
         program: &CStr,
         argument: &CStr,
+        variable: Option<&CStr>,
         inherited: &[i32],
         output: i32,
     ) -> Result<Self, Errno> {
         let mut stack = MaybeUninit::<[u128; 1024]>::uninit();
         let mut plan = Plan {
             args: &[program.as_ptr(), argument.as_ptr(), null()],
+            environment: &[variable.map_or(null(), CStr::as_ptr), null()],
             inherited,
             output,
             errno: 0,
@@ -115,12 +118,14 @@ impl Child {
         }
     }
 
-    /// The same, after SIGKILL. One that sleeps inside a driver may outlast even that.
-    pub fn kill(&self, max_wait: Duration) -> Option<Exit> {
+    /// The same, after a signal. One that sleeps inside a driver may outlast even SIGKILL.
+    pub fn end_with(&self, signal: i32, max_wait: Duration) -> Option<Exit> {
         // Its id is another's only once it has been reaped.
         self.reap().or_else(|| {
             // SAFETY: no pointer is passed.
-            unsafe { libc::kill(self.0, libc::SIGKILL) };
+            unsafe { libc::kill(self.0, signal) };
+            // SAFETY: as above. One that is stopped would take no other signal.
+            unsafe { libc::kill(self.0, libc::SIGCONT) };
             self.wait(max_wait)
         })
     }

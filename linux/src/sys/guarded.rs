@@ -1,6 +1,7 @@
 //! Descriptors that stay open while add-ons run.
 
 use super::descriptor::Fd;
+use super::errno::{Errno, retry};
 use super::status::Status;
 use core::sync::atomic::{AtomicI32, AtomicU32, Ordering::SeqCst};
 
@@ -75,6 +76,14 @@ impl GuardedFd {
     pub fn get_with_status(&self) -> Option<(i32, Status)> {
         let fd = self.number();
         Some((fd, self.status_through(fd)?))
+    }
+
+    /// One write at `offset`, if the descriptor is still the guarded file's.
+    pub fn write_at(&self, bytes: &[u8], offset: u32) -> Result<(), Errno> {
+        let fd = self.get().ok_or(Errno(libc::EBADF))?;
+        // SAFETY: the length is the slice's.
+        retry(|| unsafe { libc::pwrite64(fd, bytes.as_ptr().cast(), bytes.len(), offset.into()) })
+            .map(drop)
     }
 
     pub fn close(&self) {

@@ -77,3 +77,19 @@ pub fn variable(name: &core::ffi::CStr) -> Option<Path> {
     let value = unsafe { core::ffi::CStr::from_ptr(libc::getenv(name.as_ptr()).as_ref()?) };
     Path::literal(format_args!("{}", value.to_str().ok()?)).ok()
 }
+
+/// Shows `visit` each `NAME=VALUE` of the environment.
+pub fn each_variable(visit: &mut dyn FnMut(&core::ffi::CStr)) {
+    unsafe extern "C" {
+        static environ: *const *const libc::c_char;
+    }
+    // SAFETY: the environment is null, or C strings up to a null. Whoever changes it answers for
+    // other threads that read it, as with `getenv`.
+    unsafe {
+        let mut next = environ;
+        while let Some(&entry) = next.as_ref().filter(|entry| !entry.is_null()) {
+            visit(core::ffi::CStr::from_ptr(entry));
+            next = next.add(1);
+        }
+    }
+}

@@ -3,7 +3,6 @@
 use super::descriptor::Fd;
 use super::errno::{Errno, retry};
 use super::path::Path;
-use core::ptr::null_mut;
 
 fn socket(kind: i32) -> Result<Fd, Errno> {
     // SAFETY: no pointer is passed.
@@ -71,16 +70,22 @@ pub fn listen(path: &Path) -> Result<Fd, Errno> {
     Ok(socket)
 }
 
+/// How the abstract name starts that a broker gives each Unix socket of a confined add-on.
+pub const CONFINED_PEER: &[u8] = b"\0modreg-confined-";
+
+/// Hangs up on a confined add-on, which would otherwise get the rights of its user.
 pub fn accept(listener: i32) -> Result<Fd, Errno> {
-    // SAFETY: the address is not asked for.
-    Fd::new(unsafe {
-        libc::accept4(
-            listener,
-            null_mut(),
-            null_mut(),
-            libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK,
-        )
-    })
+    const FAMILY: usize = size_of::<libc::sa_family_t>();
+    let mut peer = [0u8; FAMILY + CONFINED_PEER.len()];
+    let mut length = peer.len() as libc::socklen_t;
+    let flags = libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
+    // SAFETY: the length is the array's. The kernel cuts a longer address short.
+    let client =
+        Fd::new(unsafe { libc::accept4(listener, peer.as_mut_ptr().cast(), &mut length, flags) })?;
+    match peer.ends_with(CONFINED_PEER) {
+        true => Err(Errno(libc::ECONNABORTED)),
+        false => Ok(client),
+    }
 }
 
 fn send_with(socket: i32, bytes: &[u8], flags: i32) -> Result<usize, Errno> {

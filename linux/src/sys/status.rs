@@ -11,7 +11,13 @@ pub struct Status {
     pub size: u64,
     /// Seconds and nanoseconds. They are only compared, so they may wrap.
     pub modified: [u32; 2],
-    mode: u32,
+    /// Its kind and its permissions.
+    pub mode: u32,
+    pub owner: u32,
+    /// How many names it has.
+    pub links: u32,
+    /// Of 512 bytes.
+    pub blocks: u64,
 }
 
 #[repr(C)]
@@ -26,11 +32,15 @@ struct Timestamp {
 #[repr(C)]
 #[derive(Default)]
 struct Statx {
-    mask_to_owner: [u32; 7],
+    mask_to_attributes: [u32; 4],
+    links: u32,
+    owner: u32,
+    group: u32,
     mode: u16,
     inode: u64,
     size: u64,
-    blocks_and_attributes: [u64; 2],
+    blocks: u64,
+    known_attributes: u64,
     other_times: [Timestamp; 3],
     modified: Timestamp,
     special_device: [u32; 2],
@@ -46,7 +56,7 @@ impl Status {
     }
 
     #[allow(clippy::unnecessary_cast, reason = "the types differ between targets")]
-    pub(super) fn at(folder: i32, path: &CStr, flags: i32) -> Result<Self, Errno> {
+    pub fn at(folder: i32, path: &CStr, flags: i32) -> Result<Self, Errno> {
         const BASIC_STATS: u32 = 0x7ff;
         let mut new = Statx::default();
         // SAFETY: the path is a C string, and the last pointer is to a `statx`.
@@ -72,6 +82,9 @@ impl Status {
                     size: new.size,
                     modified: [new.modified.seconds as u32, new.modified.nanoseconds],
                     mode: new.mode.into(),
+                    owner: new.owner,
+                    links: new.links,
+                    blocks: new.blocks,
                 });
             }
         }
@@ -85,6 +98,9 @@ impl Status {
             size: old.st_size as u64,
             modified: [old.st_mtime as u32, old.st_mtime_nsec as u32],
             mode: old.st_mode,
+            owner: old.st_uid,
+            links: old.st_nlink as u32,
+            blocks: old.st_blocks as u64,
         })
     }
 

@@ -20,7 +20,7 @@ define Package/modreg
   SECTION:=utils
   CATEGORY:=Utilities
   TITLE:=Module registry for embedded Linux
-  DEPENDS:=@(aarch64||arm||mips||mipsel||riscv64||x86_64)
+  DEPENDS:=@(aarch64||arm||mips||mipsel||riscv64||x86_64) +@KERNEL_SECCOMP +@KERNEL_SECCOMP_FILTER
 endef
 
 define Package/modreg/description

@@ -118,7 +118,8 @@ fn a_rust_add_on_exports_its_entry_and_nothing_else() {
         .unwrap();
         // Stable Rust has no way to hide this one on MIPS.
         let is_unavoidable = |line: &&str| {
-            target() == xtask::target::Target::Mips && line.ends_with(" rust_eh_personality")
+            matches!(target(), Target::Mips | Target::Mipsel)
+                && line.ends_with(" rust_eh_personality")
         };
         let own = symbols.lines().filter(|line| !is_unavoidable(line));
         assert!(

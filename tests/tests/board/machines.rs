@@ -66,6 +66,13 @@ fn another_byte_order_or_abi_is_refused_with_both_named() {
                 ("-mabi=n32", "big-endian MIPS hard-float FP32 n32"),
             ],
         ),
+        Target::Mipsel => (
+            "little-endian MIPS hard-float",
+            &[
+                ("-EB", "big-endian MIPS hard-float"),
+                ("-msoft-float", "little-endian MIPS soft-float"),
+            ],
+        ),
         Target::Riscv64 => (
             "RISC-V hard-float",
             &[
@@ -116,12 +123,12 @@ fn an_add_on_is_confined_or_refused_with_the_reason() {
     let confined = attempt(&["confine=On"]);
     match target() {
         Target::Native => assert_eq!(confined.ok(), "42"),
-        Target::Mips | Target::Riscv64 => assert_has!(
+        Target::Riscv64 => assert_has!(
             confined.failed(),
             "the filter of system calls has not been tried on this architecture",
             "confine = Off"
         ),
-        // qemu does not pass Landlock on.
-        _ => assert_has!(confined.failed(), "this kernel has no Landlock"),
+        // qemu does not pass seccomp on.
+        _ => assert_has!(confined.failed(), "this kernel has no seccomp filters"),
     }
 }

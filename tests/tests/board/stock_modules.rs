@@ -37,7 +37,7 @@ fn sys_and_crc_give_the_real_values() {
             Target::Native => std::env::consts::ARCH,
             Target::Aarch64 => "aarch64",
             Target::Armv5 => "armv5tel",
-            Target::Mips => "mips",
+            Target::Mips | Target::Mipsel => "mips",
             Target::Riscv64 => "riscv64",
             _ => "armv7l",
         };

@@ -1,47 +1,41 @@
-//! What a confined add-on can and cannot do, on kernels that can confine it.
+//! What a confined add-on can and cannot do on other kernels. The suite `confined` has the workstation's.
 
 use crate::console::Console;
 use crate::*;
-use std::os::unix::fs::MetadataExt;
 use xtask::image::Contents;
 
-#[test]
-fn each_restriction_has_its_effect_and_each_key_lifts_only_its_own() {
-    let scratch = Scratch::default();
-    let (runner, is_root) = (
-        dist().join("modreg-runner"),
-        scratch.0.metadata().unwrap().uid() == 0,
-    );
-    if !is_root {
-        left_out("the key `user` and the loss of capabilities, which need root");
-    }
-    let cage = Cage::new(
-        &scratch,
-        Target::Native,
-        (&scratch.path("scene"), runner.to_str().unwrap()),
-        is_root,
-    );
-    let config = scratch.write("a.ini", format!("extension_dir = addons\n{}", cage.config));
-    let mut shell = Shell::start(bare_board().args(["-c", &config]), "");
-    for (command, effects) in &cage.attempts {
-        assert_eq!(shell.ok(command), **effects, "{command}");
-    }
-}
+/// An emulated processor takes some 20 ms for each, beside the thread that races it.
+const RACED_OPENS: u32 = 2000;
 
 #[test]
 #[ignore = "--all: boots an ARM kernel"]
-fn the_same_holds_on_an_arm_kernel() {
-    try_on_an_arm_kernel(Target::Armv7);
+fn each_restriction_holds_on_an_arm_kernel_without_landlock() {
+    try_on_a_kernel(
+        Target::Armv7,
+        Some("console=ttyAMA0 quiet panic=-1 lsm=yama"),
+    );
 }
 
 /// ARMv5 shares its filter with ARMv7, but has another C library.
 #[test]
 #[ignore = "--all: boots an ARM kernel"]
 fn the_same_holds_for_armv5_programs() {
-    try_on_an_arm_kernel(Target::Armv5);
+    try_on_a_kernel(Target::Armv5, None);
 }
 
-fn try_on_an_arm_kernel(target: Target) {
+#[test]
+#[ignore = "--all: boots an AArch64 kernel"]
+fn the_same_holds_on_an_aarch64_kernel() {
+    try_on_a_kernel(Target::Aarch64, None);
+}
+
+#[test]
+#[ignore = "--all: boots a MIPS kernel"]
+fn the_same_holds_on_a_mips_kernel() {
+    try_on_a_kernel(Target::Mipsel, None);
+}
+
+fn try_on_a_kernel(target: Target, command_line: Option<&str>) {
     let scratch = Scratch::default();
     let cage = Cage::new(&scratch, target, ("/run/scene", "/modreg-runner"), true);
     let config = scratch.write(
@@ -52,11 +46,13 @@ fn try_on_an_arm_kernel(target: Target) {
         config: Some(config.into()),
         addons: cage.addons.iter().map(Into::into).collect(),
     };
-    let mut console = Console::boot(target, &contents, &scratch);
+    let options = Vec::from_iter(command_line.into_iter().flat_map(|line| ["-append", line]));
+    let mut console = Console::boot_with(target, &contents, &scratch, &options);
     // What is typed before the console is up would be lost.
     console.until("scene: set");
-    for (command, effects) in &cage.attempts {
-        assert_has!(console.ask(command, "constructor:"), effects);
+    for (command, effects) in cage.attempts.iter().chain(&Cage::races(RACED_OPENS)) {
+        let label = effects.split_inclusive(':').next().unwrap();
+        assert_has!(console.ask(command, label), effects);
     }
 }
 
@@ -81,7 +77,7 @@ fn a_kernel_that_cannot_confine_refuses_the_add_on_and_says_what_it_lacks() {
     };
     assert_has!(
         attempt("").failed(),
-        "this kernel has no Landlock",
+        "this kernel has no seccomp filters",
         "confine = Off"
     );
     assert_has!(
@@ -121,10 +117,6 @@ fn both_checks_refuse_what_cannot_be_isolated() {
         (
             "allow_override = trace\n[isolate:trace]",
             "cannot work from another process",
-        ),
-        (
-            "shared_symbols = counter\n[isolate:counter]",
-            "shared_symbols names it",
         ),
         (
             "[isolate:counter]\nnetwrk = On",

@@ -11,6 +11,7 @@ mod images;
 mod init;
 mod inspecting;
 mod installing;
+mod libraries;
 mod linkers;
 mod managers;
 mod mistakes;

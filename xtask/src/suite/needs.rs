@@ -57,6 +57,7 @@ const SLOW_TOOLS: Packages = &[
     ("cmake", "cmake"),
     ("git", "git"),
     ("meson", "meson"),
+    ("qemu-system-mipsel", "qemu-system-mips"),
     ("qemu-system-riscv32", "qemu-system-misc"),
 ];
 
@@ -96,7 +97,9 @@ pub fn install(steps: &[&Step], scope: Scope) -> Result {
         setup::source_toolchain()?;
     }
     if needs_kernel {
-        setup::kernel()?;
+        for architecture in ["armhf", "arm64", "mipsel"] {
+            setup::kernel(architecture)?;
+        }
     }
     Ok(())
 }

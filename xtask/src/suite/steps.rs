@@ -56,6 +56,7 @@ pub const STEPS: &[Step] = &[
     with_all("armv7-peers", &[PEERS, SIGNIFY, Cross(Armv7)], |_| suites(Armv7, Scope::All, "tools")),
     with_all("aarch64", &[Cross(Aarch64)], |_| other_target(Aarch64)),
     with_all("mips", &[Cross(Mips)], |_| other_target(Mips)),
+    with_all("mipsel", &[Cross(Mipsel)], |_| other_target(Mipsel)),
     with_all("armv7-core", &[Cross(Armv7)], |_| core_on_arm()),
     with_all("riscv64", &[Cross(Riscv64)], |_| other_target(Riscv64)),
     with_all("armv5", &[Cross(Armv5)], |_| other_target(Armv5)),

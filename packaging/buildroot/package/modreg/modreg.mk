@@ -54,6 +54,15 @@ define MODREG_INSTALL_TARGET_CMDS
 		$(INSTALL) -D -m 755 $(@D)/$(name).so $(TARGET_DIR)/usr/lib/addons/$(name).so$(sep))
 endef
 
+# What confines an isolated add-on. Landlock is only a second wall.
+define MODREG_LINUX_CONFIG_FIXUPS
+	$(call KCONFIG_ENABLE_OPT,CONFIG_NET)
+	$(call KCONFIG_ENABLE_OPT,CONFIG_UNIX)
+	$(call KCONFIG_ENABLE_OPT,CONFIG_PROC_FS)
+	$(call KCONFIG_ENABLE_OPT,CONFIG_SECCOMP)
+	$(call KCONFIG_ENABLE_OPT,CONFIG_SECCOMP_FILTER)
+endef
+
 define MODREG_INSTALL_INIT_SYSV
 	$(INSTALL) -D -m 755 $(@D)/packaging/sysv/modreg $(TARGET_DIR)/etc/init.d/S90modreg
 endef

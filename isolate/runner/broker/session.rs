@@ -1,0 +1,151 @@
+//! What the broker knows of its runner, and the checks that all calls share.
+
+use super::denial::{Failure, fail};
+use super::paths::parent;
+use super::request::Target;
+use super::rules::{Kind, Rules, WRITERS, lasting_path};
+use super::temporary::Temporary;
+use super::walk::{Place, Walker};
+use crate::sys::files;
+use crate::sys::process::{self, Mutex};
+use alloc::format;
+use modreg_linux::sys::{self, Errno, Fd};
+
+pub struct Session {
+    pub root: Fd,
+    pub runner: i32,
+    /// A handle on the runner, if the system lets the broker borrow its descriptors.
+    pub handle: Option<Fd>,
+    pub host: i32,
+    pub host_user: u32,
+    pub user: u32,
+    pub rules: Rules,
+    pub temporary: Option<Temporary>,
+    /// Held while a name is judged and then made, moved or removed.
+    pub changing: Mutex<()>,
+}
+
+/// One call of one of the runner's threads.
+#[derive(Clone, Copy)]
+pub struct Caller<'a> {
+    pub session: &'a Session,
+    pub thread: i32,
+}
+
+impl<'a> Caller<'a> {
+    pub fn walker(self) -> Walker<'a> {
+        Walker {
+            root: &self.session.root,
+            process: self.session.runner,
+            thread: self.thread,
+            host_user: self.session.host_user,
+            user: self.session.user,
+        }
+    }
+
+    pub fn walk(self, target: &Target) -> Result<Place, Failure> {
+        self.walker().walk(&target.path, target.follow)
+    }
+
+    /// That a file is absent is no denial: `stat` tells as much, and programs look in many places.
+    pub fn walk_to_existing(self, target: &Target) -> Result<Place, Failure> {
+        let place = self.walk(target)?;
+        place.status.map_or(fail(libc::ENOENT), |_| Ok(place))
+    }
+
+    /// One of `kinds` that has a grant for the place.
+    pub fn grant(self, kinds: &[Kind], place: &Place) -> Option<Kind> {
+        self.session
+            .rules
+            .find(self.walker(), kinds, &place.real, place)
+    }
+
+    /// The denial that `KEY = PATH` would lift, where the path is the place's.
+    pub fn denial(self, verb: &str, key: &str, place: &Place) -> Failure {
+        if place.nameless.is_some() {
+            return Failure::forbidden("reopen a descriptor whose file has no name")
+                .with_errno(libc::EACCES);
+        }
+        let path = lasting_path(self.walker(), &place.real);
+        Failure::needs_path(verb, &place.real, key, &path)
+    }
+
+    /// Whether the add-on may change what the place's folder holds.
+    pub fn owns_folder(self, place: &Place) -> bool {
+        let rules = &self.session.rules;
+        rules
+            .find(self.walker(), WRITERS, parent(&place.real), place)
+            .is_some()
+    }
+
+    pub fn require_folder(self, verb: &str, place: &Place) -> Result<(), Failure> {
+        match self.owns_folder(place) {
+            true => Ok(()),
+            false => Err(Failure::needs_path(
+                verb,
+                &place.real,
+                "write",
+                parent(&place.real),
+            )),
+        }
+    }
+
+    /// For a file or folder that is to be made. A grant may name one that is absent, and the add-on
+    /// may then make it. Not in `/dev`, where it would keep the device from coming back.
+    pub fn require_creation(self, place: &Place) -> Result<(), Failure> {
+        if !self.owns_folder(place) {
+            if self.grant(WRITERS, place).is_none() {
+                return Err(self.denial("make", "write", place));
+            } else if place.real.starts_with(b"/dev/") && !place.real.starts_with(b"/dev/shm/") {
+                return fail(libc::ENOENT);
+            }
+        }
+        self.admit(place)
+    }
+
+    /// The temporary folder, if the place is in it.
+    pub fn temporary(self, place: &Place) -> Option<&'a Temporary> {
+        let temporary = self.session.temporary.as_ref();
+        temporary.filter(|temporary| temporary.holds(&place.real))
+    }
+
+    /// Refuses a new name in the temporary folder, if that is full.
+    pub fn admit(self, place: &Place) -> Result<(), Failure> {
+        self.temporary(place)
+            .map_or(Ok(()), |temporary| temporary.admit(&place.real))
+    }
+
+    /// The permissions that a file gets for `mode`: never set-ID. In the temporary folder its user
+    /// keeps those that the broker needs to measure and remove it.
+    pub fn permissions(self, place: &Place, mode: u32, is_folder: bool) -> u32 {
+        let kept = match (self.temporary(place), is_folder) {
+            (None, _) => 0,
+            (Some(_), false) => 0o600,
+            (Some(_), true) => 0o700,
+        };
+        mode & (0o777 | libc::S_ISVTX) | kept
+    }
+
+    /// The caller's. The broker's own is zero.
+    pub fn umask(self) -> Result<u32, Errno> {
+        let path = format!("/proc/{}/task/{}/status", self.session.runner, self.thread);
+        let status = files::open(&files::c_string(path.as_bytes())?, libc::O_RDONLY)?;
+        let mut text = [0; 256];
+        let length = sys::read(status.raw(), &mut text)?;
+        let mut lines = text[..length].split(|&byte| byte == b'\n');
+        let digits = lines.find_map(|line| line.strip_prefix(b"Umask:\t"));
+        let parse = |digits| u32::from_str_radix(core::str::from_utf8(digits).ok()?, 8).ok();
+        digits.and_then(parse).ok_or(Errno(libc::EIO))
+    }
+
+    /// The broker's descriptor for the same open file as one of the runner's.
+    pub fn borrow(self, fd: i32) -> Result<Fd, Failure> {
+        let lacking = || {
+            Failure::forbidden("use inotify or sockets here, since the system refuses pidfd_getfd")
+        };
+        Ok(process::borrow(
+            self.session.handle.as_ref().ok_or_else(lacking)?,
+            fd,
+        )?)
+    }
+}
