@@ -132,6 +132,13 @@ impl<'e> Dynamic<'e> {
         self.all(DT_NEEDED).map(|index| self.string_at(index))
     }
 
+    /// Whether it names a library whose symbols replace its own. The dynamic loader loads that too.
+    pub fn is_filter(&self) -> bool {
+        [DT_AUXILIARY, DT_FILTER]
+            .into_iter()
+            .any(|tag| self.all(tag).next().is_some())
+    }
+
     /// `DT_RUNPATH`, or else `DT_RPATH`, if it has either.
     pub fn run_path_tag(&self) -> Option<u32> {
         [DT_RUNPATH, DT_RPATH]

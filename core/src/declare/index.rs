@@ -10,7 +10,7 @@ use super::setting::SettingFields;
 use super::signature::Signature;
 use super::{abi, version};
 use crate::fault::{Fault, fault};
-use crate::text::{cut, equal, identifier_length, is_name, split_at};
+use crate::text::{cut, equal, identifier_length, is_name, same, split_at};
 
 const NEWER_HOST: &str = "needs a newer host, for";
 const BAD_NAME: &str = "a name is 1 to 31 of a-z, 0-9 and _";
@@ -398,6 +398,15 @@ pub(super) fn first_override(bytes: &[u8]) -> Option<&str> {
     core::iter::from_fn(|| records.next())
         .find(|&(letter, _)| Tag::of(letter) == Tag::Override)
         .map(|(_, text)| cut(text, b'(').0)
+}
+
+/// Whether a note that has not been checked gives its module this setting.
+pub(super) fn has_setting(bytes: &[u8], name: &str) -> bool {
+    record_text(bytes).is_ok_and(|text| {
+        let mut records = Unchecked(text);
+        core::iter::from_fn(|| records.next())
+            .any(|(letter, text)| Tag::of(letter) == Tag::Setting && same(cut(text, b'\t').0, name))
+    })
 }
 
 #[cfg(test)]

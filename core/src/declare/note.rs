@@ -149,6 +149,12 @@ impl<'a> Note<'a> {
         index::first_override(bytes)
     }
 
+    /// Whether a descriptor that has not been checked gives its module this setting.
+    #[doc(hidden)]
+    pub fn peek_setting(bytes: &[u8], name: &str) -> bool {
+        index::has_setting(bytes, name)
+    }
+
     /// Refuses a setting of an unknown type or flag, as starting the module or making its object would.
     #[doc(hidden)]
     pub fn check_settings(&self) -> Result<(), Error> {

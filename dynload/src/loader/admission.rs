@@ -4,10 +4,10 @@ use super::deps;
 use super::identity::Names;
 use super::isolation::Section;
 use super::mistakes;
-use super::table::{MAX_ADDON_FILE, Trust};
+use super::table::{MAX_ADDON_FILE, Row, Trust};
 use crate::trust::{seal, signature};
 use modreg::keys::AddonName;
-use modreg::{Config, Error, Query, Restriction};
+use modreg::{Config, Error, Note, Query, Restriction};
 use modreg_linux::sys::{Fd, Files, Path};
 
 type Verify = fn(Files<'_>, &mut dyn Iterator<Item = &str>, &str, &Fd) -> Result<(), Error>;
@@ -33,22 +33,26 @@ pub(super) fn presumed_section<'a>(config: Config<'a>, path: &'a str) -> Section
     Section { config, addon }
 }
 
-/// Decides who the file is and how far it is trusted, or refuses it. `declared` is its note's name.
+/// Decides who the file is and how far it is trusted, or refuses it. An `ext_entry` add-on has no `note`.
 /// `contents` has been verified with the keys of its presumed section, if that has any.
 #[inline(never)]
 pub(super) fn admit<'a>(
-    (files, signatures): (Files<'_>, Option<&Signatures>),
+    (files, signatures, rows): (Files<'_>, Option<&Signatures>, &[Row]),
     query: &Query<'a>,
     (contents, origin): (&Fd, &'a str),
-    declared: Option<&'a str>,
+    note: Option<&'a [u8]>,
 ) -> Result<(Section<'a>, Trust), Error> {
     let config = query.config;
     let names = Names { files, config };
+    let declared = note.map(|note| Note::peek_name(note).unwrap_or(""));
     let addon = declared.map_or(AddonName::of_path(origin), AddonName::of_module);
     let section = Section { config, addon };
-    let is_isolated = names.is_isolated(query.request, addon);
+    let is_isolated = !config.is_empty() && names.is_isolated(query.request, addon);
     if let Some(name) = declared {
         names.check(query, origin, name, is_isolated)?;
+    }
+    if config.is_empty() {
+        return Ok((section, Trust::Full));
     }
     // A key of the presumed section counts only if that section is the file's own.
     let presumed = presumed_section(config, origin).trusted_keys();
@@ -56,7 +60,12 @@ pub(super) fn admit<'a>(
         let part = signatures.ok_or_else(cannot_verify)?;
         (part.verify)(files, &mut section.trusted_keys(), origin, contents)?;
     }
-    mistakes::check(names, addon, origin, is_isolated)?;
+    mistakes::check(
+        (names, rows),
+        addon,
+        (query.request, origin, note),
+        is_isolated,
+    )?;
     let trust = match is_isolated {
         true => Trust::Isolated,
         false => Trust::Full,

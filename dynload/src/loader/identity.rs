@@ -99,17 +99,20 @@ impl<'a> Names<'a> {
         })
     }
 
-    fn declares(self, path: &str, name: &str) -> bool {
+    pub(super) fn declares(self, path: &str, name: &str) -> bool {
         is_path(path) && note::peek_name(self.files, path).is_some_and(|own| own == name)
     }
 
     /// Whether an `isolate` line means the add-on. The rules of a line with a path belong to the name
     /// that its file declares, and so hold for each update of that name.
     pub(super) fn is_isolated(self, request: &str, addon: AddonName<'_>) -> bool {
+        // Nothing tells whose update an installed file is, so it stays isolated whoever else has the name.
+        let may_be_of =
+            |line| self.is_installed(addon.module) || !self.is_anothers(addon.module, line);
         self.config.values(&ISOLATE).any(|line| {
             line == request
                 || addon.is(line)
-                || self.declares(line, addon.module) && !self.is_anothers(addon.module, line)
+                || self.declares(line, addon.module) && may_be_of(line)
         })
     }
 
@@ -132,6 +135,9 @@ impl<'a> Names<'a> {
             return is_spelt
                 .then_some(())
                 .ok_or_else(|| not_as_asked(name, request));
+        }
+        if self.config.is_empty() {
+            return Ok(());
         }
         let is_line = self.any_line(&|line| line == request);
         // Two lines may name files of one name in different folders.
@@ -185,7 +191,7 @@ impl<'a> Names<'a> {
         check_not_reserved(told)?;
         // `vault.x` would answer for the functions of `vault` that start with `x.`.
         let name = cut(told, b'.').0;
-        match AddonName::of_module(name).is(origin) {
+        match self.config.is_empty() || AddonName::of_module(name).is(origin) {
             true => Ok(()),
             false if is_isolated && self.is_installed(name) => Err(given_away(name)),
             false => self.check_unclaimed(name, origin, is_isolated),

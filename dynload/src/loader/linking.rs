@@ -197,7 +197,9 @@ pub(super) fn needs(dynamic: &Dynamic<'_>) -> LinkNeeds {
     let mut needs = LinkNeeds {
         own_folder: has_run_path && run_path_mentions_origin(dynamic),
         // An old musl cannot apply packed relocations.
-        second_look: has_run_path || cfg!(target_env = "musl") && dynamic.value(DT_RELR) != 0,
+        second_look: has_run_path
+            || dynamic.is_filter()
+            || cfg!(target_env = "musl") && dynamic.value(DT_RELR) != 0,
     };
     let mut buffer = [0; MAX_NEEDED_NAME];
     for at in dynamic.needed() {

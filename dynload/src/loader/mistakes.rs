@@ -1,18 +1,24 @@
 //! Lines that were meant to restrict an add-on, and do not. Each refuses the add-ons that it may mean.
 
 use super::identity::{Names, is_path};
-use super::isolation::Section;
-use super::note;
+use super::table::Row;
+use super::{ext_entry, note};
 use crate::keys::{ISOLATE, TRUSTED_KEY};
 use modreg::keys::{AddonName, EXTENSION, Info, MIN_VERSION};
 use modreg::text::{Hint, cut, is_slip, same};
-use modreg::{Assignment, Error, error};
+use modreg::{Assignment, Error, Note, Rank, error, parse_bool};
 use modreg_linux::config::installed;
 
 /// The add-on that is being loaded.
 #[derive(Clone, Copy)]
 struct Subject<'a> {
     names: Names<'a>,
+    rows: &'a [Row],
+    request: &'a str,
+    note: Option<&'a [u8]>,
+    /// The name that its section goes by.
+    identity: AddonName<'a>,
+    /// That name, and those of its file.
     addon: AddonName<'a>,
     name: &'a str,
     is_isolated: bool,
@@ -28,16 +34,65 @@ impl Subject<'_> {
 
     /// Whether `typed` names no add-on, and nearly names this one. `cam2` is no slip for `cam1`.
     fn is_mistyped_as(self, typed: &str) -> bool {
-        let Names { files, config } = self.names;
         let [_, name] = AddonName::spelt_by(typed);
         let [stem, own_stem] = [name, self.name].map(|it| it.trim_end_matches(char::is_numeric));
-        let is_near = is_slip(name, self.name) && !same(stem, own_stem) || self.is_in(typed);
-        // An `extension` line that spells it likewise says that the add-on is merely absent.
-        let exists = || match is_path(typed) {
-            true => matches!(files.find(typed), Ok(Some(_))),
-            false => self.names.has_file(name),
-        } || config.values(&EXTENSION).any(|line| AddonName::of_module(name).is(line));
-        !self.addon.is(typed) && is_near && !exists()
+        let has_prefix = name
+            .strip_prefix("lib")
+            .is_some_and(|it| same(it, self.name));
+        let is_near =
+            is_slip(name, self.name) && !same(stem, own_stem) || has_prefix || self.is_in(typed);
+        !self.addon.is(typed) && is_near && !self.exists(typed)
+    }
+
+    /// Whether there is an add-on that `typed` names, or an `extension` line says that it is merely absent.
+    fn exists(self, typed: &str) -> bool {
+        let Names { files, config } = self.names;
+        let [_, name] = AddonName::spelt_by(typed);
+        let spells = |line: &str| AddonName::of_module(name).is(line);
+        let is_there = |path: &str| is_path(path) && matches!(files.find(path), Ok(Some(_)));
+        let leads_to_it =
+            |line: &str| spells(line) && is_there(line) || self.names.declares(line, name);
+        let is_in_use = |row: &Row| row.users.get() > 0 && same(row.file.get().name(), name);
+        config.values(&EXTENSION).any(spells)
+            || match is_path(typed) {
+                true => is_there(typed),
+                false => {
+                    self.names.has_file(name)
+                        || self.names.any_line(&leads_to_it)
+                        || self.rows.iter().any(is_in_use)
+                }
+            }
+    }
+
+    /// Whether `min_version = TYPED` means the add-on and misses it, since only the exact name counts there.
+    fn is_missed_by_floor(self, typed: &str) -> bool {
+        let [file_name, _] = AddonName::spelt_by(self.addon.path);
+        let alias = ext_entry::alias(self.request, self.addon.path);
+        let exact = self.note.map_or(alias, |_| self.name);
+        !same(typed, exact)
+            && (self.identity.is(typed) || same(typed, file_name) || self.is_mistyped_as(typed))
+    }
+
+    /// The restricting key that a line in the form of a module's setting was meant to be for this add-on.
+    fn meant_by_setting(self, entry: &Assignment<'_>) -> Option<&'static str> {
+        let (scope, setting) = cut(entry.key, b'.');
+        let word = cut(setting, b'.').0;
+        let meant = self
+            .names
+            .config
+            .keys()
+            .restriction_like(word)
+            .map(|key| key.name);
+        let meant = meant.or_else(|| Hint::new(word, &mut [ISOLATE.name()].into_iter()).0)?;
+        let isolates = meant == ISOLATE.name();
+        let is_meant = match self.addon.is(scope) {
+            true => !self
+                .note
+                .is_some_and(|note| Note::peek_setting(note, setting)),
+            false => isolates && self.addon.is(entry.value),
+        };
+        let asks_nothing = isolates && (self.is_isolated || parse_bool(entry.value) == Some(false));
+        (is_meant && !asks_nothing && entry.rank != Rank::Saved).then_some(meant)
     }
 
     /// Whether the add-on may be an update of the file at `path`, which no longer tells its name.
@@ -75,7 +130,6 @@ impl Subject<'_> {
     /// What the owner should write in place of `entry`, if that fails to restrict the add-on.
     fn judge(self, entry: &Assignment<'_>) -> Result<(), Error> {
         let Assignment { key, value, .. } = *entry;
-        let config = self.names.config;
         let name = self.name;
         let isolate = || {
             Err(error!(
@@ -84,14 +138,11 @@ impl Subject<'_> {
             ))
         };
         if let Some((section, _)) = ISOLATE.info.split(key) {
-            let addon = AddonName::of_module(section);
-            let has_header = Section { config, addon }.exists();
-            let is_meant = self.addon.is(section) || self.is_mistyped_as(section);
-            return if is_meant && !has_header && !(self.is_isolated && self.addon.is(section)) {
-                isolate()
-            } else {
-                Ok(())
+            let is_lost = match self.identity.is(section) {
+                true => !self.is_isolated,
+                false => self.addon.is(section) || self.is_mistyped_as(section),
             };
+            return if is_lost { isolate() } else { Ok(()) };
         } else if same(key, ISOLATE.name()) {
             let is_meant = || {
                 self.addon.is(value) || self.is_mistyped_as(value) || self.may_be_update_of(value)
@@ -103,9 +154,11 @@ impl Subject<'_> {
             };
         }
         let floor = cut(value, b' ').0;
-        match self.meant_by(key).map(|meant| meant.name) {
-            None if same(key, MIN_VERSION.name()) && self.is_mistyped_as(floor) => {}
-            Some(meant) if meant == MIN_VERSION.name() && self.is_in(floor) => {}
+        let as_setting = self.meant_by_setting(entry);
+        let is_for_it = as_setting.is_some();
+        match as_setting.or_else(|| Some(self.meant_by(key)?.name)) {
+            None if same(key, MIN_VERSION.name()) && self.is_missed_by_floor(floor) => {}
+            Some(meant) if meant == MIN_VERSION.name() && (is_for_it || self.is_in(floor)) => {}
             Some(meant) if meant == TRUSTED_KEY.name() => {
                 return Err(error!(
                     Setting,
@@ -115,7 +168,7 @@ impl Subject<'_> {
             Some(meant) if meant == ISOLATE.name() => {
                 let after = |separator| cut(key, separator).1;
                 let texts = [key, value, after(b'.'), after(b'_'), after(b'-')];
-                let is_meant = texts.into_iter().any(|text| self.is_in(text));
+                let is_meant = is_for_it || texts.into_iter().any(|text| self.is_in(text));
                 return if is_meant { isolate() } else { Ok(()) };
             }
             _ => return Ok(()),
@@ -130,14 +183,18 @@ impl Subject<'_> {
 /// Refuses the add-on at `origin` if a line was meant to restrict it, and does not.
 #[inline(never)]
 pub(super) fn check(
-    names: Names<'_>,
+    (names, rows): (Names<'_>, &[Row]),
     addon: AddonName<'_>,
-    origin: &str,
+    (request, origin, note): (&str, &str, Option<&[u8]>),
     is_isolated: bool,
 ) -> Result<(), Error> {
     let [_, file_name] = AddonName::spelt_by(origin);
     let subject = Subject {
         names,
+        rows,
+        request,
+        note,
+        identity: addon,
         // A line that spells only the file's name is not about the module, but was meant to be.
         addon: AddonName {
             path: origin,

@@ -117,6 +117,12 @@ impl Survey<'_> {
         seen: &mut Seen,
     ) -> Result<(), Error> {
         check_relocations(dynamic)?;
+        if self.verified.is_some() && dynamic.is_filter() {
+            return Err(error!(
+                Denied,
+                "its DT_AUXILIARY or DT_FILTER would load a library that is not verified: link it without -f and -F"
+            ));
+        }
         clashes::check_own_statics(dynamic, self.rows, self.lends)?;
         let mut folders = [0; MAX_PATH];
         let origin = folder(path.as_str()).strip_suffix('/').unwrap_or(".");
@@ -141,7 +147,7 @@ impl Survey<'_> {
                 Some(found) if self.verified.is_none() || !system::holds(&found.0) => {
                     self.examine(name, found, &search, seen)?
                 }
-                found => self.leave_to_system(name, found.is_some())?,
+                found => self.leave_to_system(name, found.as_ref().map(|found| &found.0))?,
             }
         }
         Ok(())
@@ -149,7 +155,7 @@ impl Survey<'_> {
 
     /// For a library that does not come with the add-on.
     #[inline(never)]
-    fn leave_to_system(&self, name: &str, is_found: bool) -> Result<(), Error> {
+    fn leave_to_system(&self, name: &str, found: Option<&Path>) -> Result<(), Error> {
         let is_own = owners::folders(self.file, name).next().is_some();
         let mut owners = owners::of(self.rows, name);
         if !is_own
@@ -166,10 +172,15 @@ impl Survey<'_> {
         }
         match self.verified {
             // The dynamic loader would take whatever appears there by then.
-            Some(_) if name.contains('/') && !is_found => {
+            Some(_) if name.contains('/') && found.is_none() => {
                 Err(error!(Invalid, "its library {name} is missing"))
             }
-            Some(verified) => verified.add(name, None),
+            Some(verified) => {
+                if let Some(folder) = found.and_then(system::folder_of) {
+                    verified.search_in(folder);
+                }
+                verified.add(name, None)
+            }
             None => Ok(()),
         }
     }

@@ -98,6 +98,9 @@ pub(super) fn is_in_extension_dir(files: Files<'_>, config: Config<'_>, name: &s
 /// configuration names nor a running add-on came by means just that file.
 #[inline(never)]
 fn installed<'r>(files: Files<'_>, query: &Query<'r>) -> Option<(&'r str, installed::Name)> {
+    if query.config.is_empty() {
+        return None;
+    }
     let dir = installed::install_dir(query.config)?;
     let request = query.request;
     if folder(request).is_empty() {

@@ -230,7 +230,8 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
         // Its module's name is not known yet, so an add-on that is isolated by that gets only the default.
         let isolates = self.isolator.is_some() && query.config.given(&keys::ISOLATE).is_some();
         let section = presumed_section(query.config, origin);
-        if section.is_signed() || query.reloading || is_shadowed || isolates && section.exists() {
+        let is_signed = !query.config.is_empty() && section.is_signed();
+        if is_signed || query.reloading || is_shadowed || isolates && section.exists() {
             Seal::Required
         } else if query
             .config
@@ -254,7 +255,7 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
     ) -> Result<Fd, Error> {
         let wanted = self.seal_for(query, origin, file);
         let section = presumed_section(query.config, origin);
-        let is_signed = section.is_signed();
+        let is_signed = !query.config.is_empty() && section.is_signed();
         if wanted == Seal::None {
             return Ok(original);
         }
@@ -329,8 +330,8 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
             .map(|note| Note::peek_name(note).unwrap_or(""));
         let name = declared.unwrap_or(file_stem(origin));
         file.set_name(name);
-        let parts = (self.files, self.signatures);
-        let (section, trust) = admission::admit(parts, query, (contents, origin), declared)?;
+        let parts = (self.files, self.signatures, self.rows());
+        let (section, trust) = admission::admit(parts, query, (contents, origin), note.as_deref())?;
         file.trust = trust;
         if file.is_isolated() {
             (self.isolating.ok_or_else(left_out)?.check)(section, note.as_deref())?;
@@ -567,7 +568,8 @@ unsafe impl<const FILES: usize> Source for Loader<'_, FILES> {
                 .map_or(AddonName::of_path(opening.origin), AddonName::of_module),
         };
         // The row tells of the last path that led to the file, which may have been another.
-        let is_isolated = row.file.get().is_isolated() || section.exists();
+        let is_isolated =
+            row.file.get().is_isolated() || !opening.config.is_empty() && section.exists();
         let describe = |note: Buffer<'_>| {
             let told = ext_entry::name_in(&note);
             let names = Names {

@@ -134,7 +134,10 @@ fn need_verified(
     verified.each(&mut |name, path, copy| match is_direct(name) {
         true => Some(()),
         false => need(name, path, copy),
-    })
+    })?;
+    verified
+        .run_path()
+        .map_or(Some(()), |folders| stub.text(DT_RUNPATH, &folders))
 }
 
 /// Renames the library that was mapped from `fd`, since that number will soon lead elsewhere.
@@ -195,7 +198,7 @@ pub(super) struct Opened {
 /// in the add-on and then those, with the real folder in its run path. That is one `dlopen`, in
 /// which the symbols are searched in the same order as for the file in place.
 ///
-/// With `verified`, that stub has no run path, and brings in every library itself.
+/// With `verified`, that stub's run path has only the system's folders, and it brings in every library itself.
 ///
 /// # Safety
 /// As for [`Library::open`].

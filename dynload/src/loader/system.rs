@@ -7,14 +7,20 @@ use modreg_linux::sys::Path;
 /// The system's own folders, beside the one that holds the C library. Their libraries belong to the image.
 pub const FOLDERS: [&str; 5] = ["/lib", "/usr/lib", "/lib64", "/usr/lib64", "/usr/local/lib"];
 
+fn lies_in(path: &Path, place: &str) -> bool {
+    let identity = |folder: &str| Some(Path::concat(&[folder]).ok()?.status().ok()?.identity);
+    identity(folder(path.as_str())).is_some_and(|own| identity(place) == Some(own))
+}
+
+/// Which of [`FOLDERS`] the file lies directly in.
+pub(super) fn folder_of(path: &Path) -> Option<&'static str> {
+    FOLDERS.into_iter().find(|place| lies_in(path, place))
+}
+
 /// Whether the file lies directly in one of the system's own folders.
 pub(super) fn holds(path: &Path) -> bool {
-    let identity = |folder: &str| Some(Path::concat(&[folder]).ok()?.status().ok()?.identity);
-    let own = identity(folder(path.as_str()));
-    let libc = library::libc_path();
-    let beside_libc = libc.as_ref().map(|libc| folder(libc.as_str()));
-    let mut all = FOLDERS.into_iter().chain(beside_libc);
-    own.is_some() && all.any(|folder| identity(folder) == own)
+    folder_of(path).is_some()
+        || library::libc_path().is_some_and(|libc| lies_in(path, folder(libc.as_str())))
 }
 
 /// Looks along the program's run path, `LD_LIBRARY_PATH` and the system's folders. Only glibc tells them.

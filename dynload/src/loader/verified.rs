@@ -1,10 +1,12 @@
 //! The libraries of a signed add-on: a verified copy of each private one, and the names of the rest.
 //!
-//! The dynamic loader is handed this list whole, so it follows no run path and reads no private file.
+//! The dynamic loader is handed this list whole, so it follows no run path of theirs and reads no private file.
 
+use super::system;
 use crate::trust::seal;
 use core::cell::RefCell;
-use modreg::text::file_stem;
+use core::fmt::{Display, Formatter};
+use modreg::text::{Show, file_stem};
 use modreg::{Error, error};
 use modreg_elf::musl;
 use modreg_linux::sys::{Fd, Path};
@@ -26,6 +28,8 @@ pub(super) struct Verified<'a> {
     /// For each library, its name and its path, each with a NUL after it.
     texts: RefCell<heapless::String<4096, u16>>,
     copies: RefCell<heapless::Vec<Option<Copy>, MAX_VERIFIED>>,
+    /// The system's folders that run paths led to. The system's own search may not cover them.
+    folders: RefCell<heapless::Vec<&'static str, { system::FOLDERS.len() }>>,
 }
 
 pub(super) fn too_many() -> Error {
@@ -41,6 +45,7 @@ impl<'a> Verified<'a> {
             check,
             texts: RefCell::default(),
             copies: RefCell::default(),
+            folders: RefCell::default(),
         }
     }
 
@@ -51,6 +56,25 @@ impl<'a> Verified<'a> {
         }
         let copy = seal::copy(file, size, file_stem(path.as_str()))?;
         (self.check)(path.as_str(), &copy).map(|()| copy)
+    }
+
+    /// Takes one of [`system::FOLDERS`].
+    pub(super) fn search_in(&self, folder: &'static str) {
+        let mut folders = self.folders.borrow_mut();
+        if !folders.contains(&folder) {
+            // There is room for each.
+            let _ = folders.push(folder);
+        }
+    }
+
+    /// The folders of [`Verified::search_in`], if there are any, with colons between them.
+    pub(super) fn run_path(&self) -> Option<impl Display> {
+        let folders = self.folders.borrow();
+        (!folders.is_empty()).then_some(Show(move |f: &mut Formatter<'_>| {
+            folders.iter().enumerate().try_for_each(|(at, folder)| {
+                write!(f, "{}{folder}", if at == 0 { "" } else { ":" })
+            })
+        }))
     }
 
     pub(super) fn has(&self, name: &str) -> bool {

@@ -84,6 +84,8 @@ struct Reader<'a, 'r> {
     line: u32,
     /// In lower case. Empty before the first header.
     section: Key,
+    /// The `GROUP:NAME` that a mistyped section was meant to be. Otherwise empty.
+    meant_section: Key,
     /// An error of the writer's, which names the file and line itself.
     refusal: Option<Error>,
 }
@@ -97,6 +99,7 @@ impl Reader<'_, '_> {
 
     /// Takes `[SECTION]`, `[GROUP:NAME]` or `[MODULE.CLASS:NAME]`.
     fn header(&mut self, header: &str) -> Result<(), Error> {
+        self.meant_section.clear();
         let (kind, name) = cut(header, b':');
         if kind.len() == header.len() {
             self.section = lower_case(format_args!("{header}"))?;
@@ -147,6 +150,11 @@ impl Reader<'_, '_> {
         let (before, after) = header.split_once(word).unwrap_or_default();
         let name = if after.is_empty() { before } else { after };
         let name = name.trim_matches(|letter: char| !letter.is_ascii_alphanumeric());
+        self.keep_mistyped_section(group, name)
+    }
+
+    fn keep_mistyped_section(&mut self, group: &str, name: &str) -> Result<(), Error> {
+        self.meant_section = lower_case(format_args!("{group}:{name}"))?;
         self.set(&lower_case(format_args!("{group} {name}"))?, "")
     }
 
@@ -163,8 +171,7 @@ impl Reader<'_, '_> {
         match meant {
             // `isolate = On`, in the add-on's own section.
             Some(meant) if meant.heads != Heads::Nothing && parse_bool(value).is_some() => {
-                let whole = lower_case(format_args!("{} {}", meant.name, self.section))?;
-                self.set(&whole, "")?;
+                self.keep_mistyped_section(meant.name, &self.section.clone())?;
             }
             Some(meant) if !same(key, meant.name) => self.set(key, value)?,
             _ => return Ok(false),
@@ -181,6 +188,11 @@ impl Reader<'_, '_> {
             keys.find_in(cut(&self.section, b':').0, key).is_some() && self.section.contains(':');
         let host = keys.find(key).filter(|key| key.place == Place::Anywhere);
         if let Some(host) = host.filter(|_| !is_of_section) {
+            // A key that was meant for one add-on must not count for the whole host.
+            if let Some(own) = keys.find_in(cut(&self.meant_section, b':').0, key) {
+                let whole = lower_case(format_args!("{}.{key}", self.meant_section))?;
+                return self.set(&whole, &anchor(own, value, folder(self.path))?);
+            }
             self.set(host.name, &anchor(host, value, folder(self.path))?)?;
             if self.section.is_empty() {
                 return Ok(());
@@ -214,6 +226,7 @@ fn read_file(file: &Fd, config: &mut ConfigWriter<'_>, path: &str) -> Result<(),
         path,
         line: 0,
         section: Key::new(),
+        meant_section: Key::new(),
         refusal: None,
     };
     let read = each_line(file, path, &mut |text, line| {

@@ -317,7 +317,17 @@ impl World {
                 || self.isolated.contains(&file.declares)
                 || file.path == LOOSE
                 || loose.is_some_and(|loose| (loose.declares, file.declares) == (SPARE, SPARE));
-            assert_eq!(process != host.to_string(), must_be_isolated, "{context}");
+            // What is installed under the loose file's name may be its update, and so is isolated too.
+            let is_installed = |other: &File| {
+                other.declares == file.declares
+                    && self.commands.contains(&format!("install {}", other.path))
+            };
+            let may_be_update = loose.is_some_and(|loose| loose.declares == file.declares)
+                && self.files.iter().any(is_installed);
+            match process == host.to_string() {
+                true => assert!(!must_be_isolated, "{context}"),
+                false => assert!(must_be_isolated || may_be_update, "{context}"),
+            }
             assert_eq!(name, format!("{}:", file.declares), "{context}");
             assert_ne!(file.declares, "modreg", "{context}");
             assert!(

@@ -74,6 +74,12 @@ fn the_line_of_a_path_holds_for_each_update_of_the_name_that_its_file_declares()
     scratch.write("board.ini", scratch.read("board.ini") + line);
     shell.ok("reconfigure");
     assert!(shell.ok("pump.get") == 2 && is_isolated(&mut shell, "pump"));
+    let mut shell = start(&scratch, "pump", &format!("{line}\nextension = pump"));
+    assert!(shell.ok("pump.get") == 2 && is_isolated(&mut shell, "pump"));
+    named(&scratch, "pump.so", "pump", "3");
+    let mut shell = start(&scratch, "pump", line);
+    assert!(shell.ok("pump.get") == 2 && is_isolated(&mut shell, "pump"));
+    std::fs::remove_file(scratch.path("pump.so")).unwrap();
     scratch.write("factory/gate.so", "damaged");
     assert_has!(
         start(&scratch, "pump", line).err("load pump"),
@@ -110,6 +116,14 @@ fn a_mistake_in_a_restricting_line_never_leaves_the_add_on_free() {
         ("[vendor]\nisolate = On", isolate),
         ("isolate:vendor.user = nobody", isolate),
         ("isolate = vendor\nisolate:vendr.user = nobody", isolate),
+        ("isolate = vendor\n[isolate:vendr]\nuser = nobody", isolate),
+        ("vendor.isolate = On", isolate),
+        ("[vendor]\nisolation = On", isolate),
+        ("[thermal]\nisolation = vendor", isolate),
+        ("vendor.trusted_key = a.pub", "write trusted_key"),
+        ("vendor.min_version = 2", "write min_version = vendor"),
+        ("min_version = libvendor 2", "write min_version = vendor"),
+        ("min_version = vendor.so 2", "write min_version = vendor"),
         ("trustedkeys = a.pub", "write trusted_key"),
         ("[thermal]\ntrusted-key = a.pub", "write trusted_key"),
         ("min_verison = vendor 2", "write min_version = vendor"),
@@ -124,6 +138,8 @@ fn a_mistake_in_a_restricting_line_never_leaves_the_add_on_free() {
         "[isolate:vendor2]",
         "[isolate:vendr]\nextension = vendr",
         "[isolate cam1]",
+        "vendor.isolate = Off",
+        "[thermal]\nisolation = full",
         "[cam1]\nmax_version = vendor\ncam1.isolate = On",
     ] {
         assert_eq!(answer(lines).ok(), "1", "{lines}");
@@ -131,8 +147,67 @@ fn a_mistake_in_a_restricting_line_never_leaves_the_add_on_free() {
     named(&scratch, "libfan.so", "fan", "1");
     let mut shell = start(&scratch, "libfan", "[isolate:libfan]");
     assert_has!(shell.err("load fan"), "write [isolate:fan]");
+    for (lines, remedy) in [
+        (
+            "isolate = fan\n[isolate:libfan]\nmemory = 64M",
+            "write [isolate:fan]",
+        ),
+        ("min_version = libfan 2", "write min_version = fan"),
+    ] {
+        assert_has!(start(&scratch, "fan", lines).err("load fan"), remedy);
+    }
     let mut shell = start(&scratch, "vendor", "[thermal]\nisolate = vendor");
     assert!(is_isolated(&mut shell, "vendor"));
+    let defined = run(&mut scratch.board(), "-d vendor.isolate=On -l vendor list");
+    assert_has!(defined.failed(), isolate);
+    Addon::new("relay")
+        .items(r#"X(SETTING, isolated, "text", "", "", "")"#)
+        .build(&scratch);
+    let own = "-d relay.isolated=On -l relay call relay.get";
+    assert_eq!(run(&mut scratch.board(), own).ok(), "1");
+}
+
+#[test]
+fn the_name_of_an_add_on_that_is_given_by_its_path_is_no_slip_for_another() {
+    let scratch = Scratch::default();
+    Addon::new("opt/cam").build(&scratch);
+    Addon::new("can").build(&scratch);
+    let lines = "extension = can\nisolate = opt/cam.so\n[isolate:cam]\nrestarts = 1";
+    assert_eq!(start(&scratch, "cam", lines).ok("can.get"), 1);
+    scratch.write("board.ini", "extension = can\nmin_version = cam 1\n");
+    let args = "-c board.ini -l opt/cam.so call can.get";
+    assert_eq!(run(&mut scratch.board(), args).ok(), "1");
+}
+
+#[test]
+fn a_dependency_without_a_call_line_is_neither_retried_nor_let_out_of_quarantine() {
+    let scratch = Scratch::default();
+    Addon::new("vendor")
+        .items(r#"X(REQUIRES, "part")"#)
+        .build(&scratch);
+    Addon::new("part")
+        .start(r#"if (access("ready", F_OK)) return -1"#)
+        .build(&scratch);
+    let mut shell = start(&scratch, "vendor", "extension = part\n[isolate:vendor]");
+    scratch.write("ready", "");
+    assert_has!(shell.err("load vendor"), "part");
+    assert_eq!(shell.row("part")["state"], "failed");
+    shell.ok("load part");
+    shell.ok("load vendor");
+
+    Addon::new("part").start("abort()").build(&scratch);
+    let lines = "state_dir = state\nextension = part\n";
+    scratch.write("board.ini", lines);
+    for _ in 0..3 {
+        run(&mut scratch.board(), "-c board.ini list");
+    }
+    let keys = emulation_keys("vendor").join("\n");
+    scratch.write(
+        "board.ini",
+        format!("{keys}\n{lines}required = vendor\n[isolate:vendor]\n"),
+    );
+    let output = run(&mut scratch.board(), "-c board.ini list");
+    assert_has!(output.failed(), "vendor", "quarantined");
 }
 
 #[test]

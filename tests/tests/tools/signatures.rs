@@ -156,3 +156,60 @@ fn the_key_of_a_section_signs_only_that_add_on_and_only_while_it_is_isolated() {
     let mut shell = Shell::start(&mut scratch.board(), "-c board.ini");
     assert_has!(shell.err("load vendor"), "needs a valid signature");
 }
+
+#[test]
+fn a_key_below_a_mistyped_header_signs_nothing_for_the_host() {
+    let scratch = with_keys(&["owner", "vendor"]);
+    sign(&scratch, "vendor", &Addon::new("other").build(&scratch));
+    let load = |lines: &str| {
+        let config = format!("trusted_key = owner.pub\n{lines}\ntrusted_key = vendor.pub\n");
+        scratch.write("board.ini", config);
+        run(&mut scratch.board(), "-c board.ini -l other call other.get")
+    };
+    for lines in ["[isolate vendor]", "[isolate]", "[vendor]\nisolate = On"] {
+        assert_has!(load(lines).failed(), "not a trusted_key");
+    }
+    assert_eq!(load("[isolate vendor]\n[thermal]").ok(), "1");
+}
+
+#[test]
+fn a_signed_add_on_loads_no_library_as_a_filter() {
+    let scratch = with_keys(&["owner"]);
+    let code =
+        r#"__attribute__((constructor)) static void mark(void) { fclose(fopen("ran", "w")); }"#;
+    scratch.vendor_library("libaux.so", code, &[]);
+    for option in ["-f", "-F"] {
+        let flag = format!("-Wl,{option},{}", scratch.path("libaux.so"));
+        sign(
+            &scratch,
+            "owner",
+            &Addon::new("cam").flags(&[&flag]).build(&scratch),
+        );
+        for is_isolated in [false, true] {
+            let mut board = scratch.board();
+            if is_isolated {
+                isolate(&mut board, "cam", &[]);
+            }
+            let output = run(&mut board, "-d trusted_key=owner.pub -l cam call cam.get");
+            assert_has!(output.failed(), "link it without -f and -F");
+            assert!(!scratch.0.join("ran").exists());
+        }
+    }
+}
+
+#[test]
+fn a_signed_add_on_finds_a_library_of_the_system_by_its_run_path() {
+    let scratch = with_keys(&["owner"]);
+    scratch.vendor_library("local/libsdk.so", "int sdk(void) { return 7; }", &[]);
+    let folder = format!("-L{}", scratch.path("local"));
+    let cam = Addon::new("cam").code("int sdk(void);").gives("sdk()");
+    let flags = [&folder, "-lsdk", "-Wl,-rpath,/usr/local/lib"];
+    sign(&scratch, "owner", &cam.flags(&flags).build(&scratch));
+    let private = r#"exec unshare -rm sh -c 'mount --bind local /usr/local/lib && exec "$@"' sh"#;
+    if run(&mut scratch.board_in(&format!("{private} true")), "").code != 0 {
+        return left_out("all of it, since no mount namespace can be made here");
+    }
+    let mut board = scratch.board_in(&format!(r#"{private} "$@""#));
+    let output = run(&mut board, "-d trusted_key=owner.pub -l cam call cam.get");
+    assert_eq!(output.ok(), "7");
+}

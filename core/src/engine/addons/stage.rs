@@ -251,6 +251,7 @@ pub(crate) fn gather(thread: &Thread) {
                 .image()
                 .dependencies()
                 .filter(Dependency::is_required)
+                .filter(|need| !module.image().only_follows(thread.config(), need.name))
             {
                 // The resolver asks again for one that is missing, and reports why.
                 let _ = dependency(thread, module.image(), need.name)
@@ -281,7 +282,8 @@ fn spread_essential(thread: &Thread) {
             let needs = module
                 .image()
                 .dependencies()
-                .filter(Dependency::is_required);
+                .filter(Dependency::is_required)
+                .filter(|need| !module.image().only_follows(thread.config(), need.name));
             for other in needs.filter_map(|need| thread.modules().find(need.name)) {
                 has_grown |= thread.plan(other).raise(Need::Essential);
             }

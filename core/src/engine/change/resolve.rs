@@ -132,7 +132,8 @@ pub(crate) fn out_of_range<'a>(need: Dependency<'a>, version: &'a str) -> Fault<
     fault!(OutOfRange, version, need.range)
 }
 
-/// The module that a dependency is to wait for. One that is required is loaded or retried.
+/// The module that a dependency is to wait for. One that is required is loaded or retried, if
+/// `user` has the right to that.
 fn find<'a>(
     thread: &'a Thread,
     user: &Module,
@@ -147,7 +148,10 @@ fn find<'a>(
             .find(need.name)
             .ok_or_else(|| fault!(MissingDependency))?,
     };
-    queue(thread, other).map(|()| Some(other))
+    if !user.image().only_follows(thread.config(), need.name) {
+        queue(thread, other)?;
+    }
+    Ok(Some(other))
 }
 
 /// With `is_inherited`, the cause is that of the dependency's own failure.

@@ -164,6 +164,13 @@ impl<'r> Config<'r> {
         Self { entries, arena }
     }
 
+    /// Whether nothing is assigned. In a program that never assigns anything this is a constant, so
+    /// the code that it guards is not linked.
+    #[inline(always)]
+    pub fn is_empty(self) -> bool {
+        !linked::CONFIGURATION.is_set() || self.entries.iter().next().is_none()
+    }
+
     /// Every assignment, in order.
     pub fn entries(self) -> impl Iterator<Item = Assignment<'r>> + Clone {
         self.entries
