@@ -46,6 +46,7 @@ impl Ruleset {
     }
 
     /// The kernel writes a core with the rights of the process. This lets it, where `core_pattern` says.
+    /// A rule covers all that is beneath its folder, so there is none for the root.
     pub fn allow_cores(&self) -> Result<(), Errno> {
         const PATH_BENEATH: u32 = 1;
         #[repr(C, packed)]
@@ -54,14 +55,21 @@ impl Ruleset {
         let setting = files::open(c"/proc/sys/kernel/core_pattern", libc::O_RDONLY)?;
         let length = sys::read(setting.raw(), &mut pattern)?;
         let fixed = pattern[..length].split(|&byte| byte == b'%').next();
-        let folder = match fixed.unwrap_or_default() {
+        let (folder, replacing) = match fixed.unwrap_or_default() {
             // A program or a socket takes the core.
             [b'|' | b'@', ..] => return Ok(()),
-            path @ [b'/', ..] => &path[..=path.iter().rposition(|&byte| byte == b'/').unwrap_or(0)],
-            _ => b".",
+            path @ [b'/', ..] => {
+                let last_slash = path.iter().rposition(|&byte| byte == b'/');
+                (&path[..=last_slash.unwrap_or(0)], REMOVE_FILE)
+            }
+            // The add-on chooses its working directory, and so which file a core would replace.
+            _ => (&b"."[..], 0),
         };
         let folder = files::open(&files::c_string(folder)?, libc::O_PATH)?;
-        let access = WRITE_FILE | READ_FILE | REMOVE_FILE | MAKE_REG | TRUNCATE;
+        if files::name_of(&folder)? == b"/" {
+            return Ok(());
+        }
+        let access = WRITE_FILE | READ_FILE | MAKE_REG | TRUNCATE | replacing;
         let rule = Rule(access & self.handled, folder.raw());
         let add = libc::SYS_landlock_add_rule;
         // SAFETY: the pointer is to a rule of that type.

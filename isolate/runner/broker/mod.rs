@@ -161,6 +161,7 @@ fn start_serving(start: Start<'_>) -> (Fd, Result<&'static Server, Error>) {
             ledger: Mutex::new(ledger),
             threads: AtomicUsize::new(0),
             idle: AtomicUsize::new(0),
+            busy: Mutex::new(Vec::new()),
         }));
         server
             .add_thread()
@@ -181,7 +182,9 @@ pub fn can_borrow() -> Result<(), Errno> {
 fn supervise(runner: i32, server: Option<&Server>) -> Exit {
     let temporary = server.and_then(|server| server.session.temporary.as_ref());
     loop {
-        let pause = temporary.is_some_and(Temporary::can_grow).then_some(PAUSE);
+        let pause = temporary
+            .is_some_and(Temporary::needs_watching)
+            .then_some(PAUSE);
         match process::take_signal(pause) {
             Some(END_RUNNER) => process::signal(runner, libc::SIGKILL),
             Some(libc::SIGCHLD) => match process::reap(runner) {

@@ -48,7 +48,13 @@ impl Caller<'_> {
         let writes =
             flags & (O_WRONLY | O_RDWR | O_TRUNC) != 0 || is_nameless || place.status.is_none();
         match &self.session.temporary {
-            _ if !writes => self.open_to_read(&place, flags & !O_CREAT),
+            _ if !writes => {
+                let file = self.open_to_read(&place, flags & !O_CREAT)?;
+                if let Some(temporary) = self.temporary(&place) {
+                    temporary.note_reader(&file)?;
+                }
+                Ok(file)
+            }
             // glibc's `tmpfile` pays no heed to `TMPDIR`.
             Some(temporary) if is_nameless && at.path == b"/tmp" => {
                 let own = self.walker().walk(&temporary.path, false)?;
@@ -126,10 +132,7 @@ impl Caller<'_> {
             false => 0,
         };
         let file = match self.temporary(place) {
-            Some(temporary) => {
-                place.status.inspect(|_| temporary.note_change());
-                temporary.open(&|| place.open(flags, mode))?
-            }
+            Some(temporary) => temporary.open(place, &|| place.open(flags, mode))?,
             None => place.open(flags, mode)?,
         };
         let other = self

@@ -8,11 +8,14 @@
 //! add-on can make no such link, and can move none to another folder (see `changes.rs`). Any other
 //! link is followed too, but grants nothing. Neither do links in the system's folders, since
 //! `/usr/lib/ssl/private` is one, nor those that are reached through an owner's link.
+//!
+//! A link of the add-on's own user in a folder that it may write is never taken for the owner's: the
+//! add-on may have made it while it was not confined. Nor can such a link steer a grant's own path.
 
 use super::defaults;
 use super::denial::Failure;
 use super::paths::{self, covers, in_process, parent};
-use super::walk::{Place, Walker};
+use super::walk::{Link, Place, Walker};
 use crate::sys::files::{self, FileSystem};
 use crate::sys::process::Mutex;
 use alloc::format;
@@ -91,15 +94,42 @@ impl Rules {
             .or_else(|| rest.find(|&kind| self.extends_to(walker, kind, real, place)))
     }
 
-    /// Whether the path of a grant leads to `real` or above it, as things are now.
+    /// Where the paths of the grants lead as things are now, through any link.
+    fn tops(&self, walker: Walker<'_>, kind: Kind) -> impl Iterator<Item = Place> {
+        self.paths_of(kind)
+            .filter_map(move |path| walker.walk(path, true).ok())
+    }
+
+    /// Whether the path of a grant leads to `real` or above it, by no doing of the add-on's.
     fn leads_to(&self, walker: Walker<'_>, kind: Kind, real: &[u8]) -> bool {
-        let leads_there = |path| {
-            walker
-                .walk(path, true)
-                .is_ok_and(|top| covers(&top.real, real))
-        };
+        let leads_there = |top: Place| covers(&top.real, real) && !self.is_steered(walker, &top);
         // The temporary folder is granted by its real path. A link in its place is not the owner's.
-        kind != Kind::Temporary && self.paths_of(kind).any(leads_there)
+        kind != Kind::Temporary && self.tops(walker, kind).any(leads_there)
+    }
+
+    /// Whether the walk to `top` leaves a folder that the add-on may write by links that are not all
+    /// the owner's. The add-on can give any link there the name that a grant has.
+    fn is_steered(&self, walker: Walker<'_>, top: &Place) -> bool {
+        let is_owners = |link: &Link| {
+            link.is_owners && paths::climbs_first(&link.text) && !self.may_have_made(walker, link)
+        };
+        top.links.iter().enumerate().any(|(at, link)| {
+            let is_left = |folder: Place| {
+                covers(&folder.real, parent(&link.real)) && !covers(&folder.real, &top.real)
+            };
+            !link.is_kernels
+                && self.tops(walker, Kind::Write).any(is_left)
+                && !top.links[at..].iter().all(is_owners)
+        })
+    }
+
+    /// Whether the add-on may have made this link while it was not confined. Those in `/dev` are
+    /// made anew at each boot, by the device manager.
+    fn may_have_made(&self, walker: Walker<'_>, link: &Link) -> bool {
+        let holds_it = |folder: Place| covers(&folder.real, parent(&link.real));
+        link.owner == walker.user
+            && (!covers(b"/dev", &link.real) || covers(b"/dev/shm", &link.real))
+            && self.tops(walker, Kind::Write).any(holds_it)
     }
 
     /// Whether an owner's link in a granted folder leads to `real` or above it.
@@ -120,7 +150,13 @@ impl Rules {
                 && paths::climbs_first(&link.text)
                 && top.links.iter().all(|link| link.is_owners)
                 && self.leads_to(walker, kind, parent(path))
-                && !self.leads_to(walker, Kind::System, parent(path))
+                && !top
+                    .links
+                    .iter()
+                    .any(|link| self.may_have_made(walker, link))
+                && !self
+                    .tops(walker, Kind::System)
+                    .any(|system| covers(&system.real, parent(path)))
         };
         let earlier = self.followed.with(|followed| followed.clone());
         let passed = place.links.iter().filter(|link| link.is_owners);

@@ -7,12 +7,15 @@ use super::sockets;
 use crate::sys::listener::Listener;
 use crate::sys::process::{self, Mutex, Work};
 use alloc::string::String;
+use alloc::vec::Vec;
 use core::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use modreg_isolate::ledger::Ledger;
 use modreg_linux::sys::{self, Errno, Fd};
 
 /// So many of the runner's calls can block at a time. Further ones wait for a thread.
 const MAX_THREADS: usize = 64;
+/// The signal that has a thread give up its call.
+const GIVE_UP: i32 = libc::SIGURG;
 
 pub struct Server {
     pub session: Session,
@@ -25,6 +28,8 @@ pub struct Server {
     pub threads: AtomicUsize,
     /// How many of them have no call.
     pub idle: AtomicUsize,
+    /// The id of each of the others, and that of its call.
+    pub busy: Mutex<Vec<(i32, u64)>>,
 }
 
 impl Server {
@@ -57,6 +62,16 @@ impl Server {
         if self.ledger.with(|ledger| ledger.add(&entry)) {
             let text = alloc::format!("may not {action}: {remedy}\n");
             let _ = sys::write_all(libc::STDERR_FILENO, text.as_bytes());
+        }
+    }
+
+    /// Frees the threads whose callers have gone. Before Linux 5.19 a signal takes a caller away, and
+    /// each restart of an open that blocks would hold one more thread.
+    fn interrupt_abandoned(&self, busy: &[(i32, u64)]) {
+        for &(thread, call) in busy {
+            if self.listener.check_waiting(call) == Err(Errno(libc::ENOENT)) {
+                let _ = process::signal_thread(sys::process::id(), thread, GIVE_UP);
+            }
         }
     }
 
@@ -109,6 +124,7 @@ impl Server {
 
 impl Work for Server {
     fn run(&'static self) {
+        let thread = process::allow_interruption(GIVE_UP);
         loop {
             let call = match self.listener.receive() {
                 Ok(call) => call,
@@ -116,6 +132,10 @@ impl Work for Server {
                 // No call would ever be answered again.
                 Err(_) => sys::process::exit_at_once(1),
             };
+            self.busy.with(|busy| {
+                self.interrupt_abandoned(busy);
+                busy.push((thread, call.id));
+            });
             // Any call may block, so one thread is always left waiting for the next.
             if self.idle.fetch_sub(1, SeqCst) == 1 {
                 let _ = self.add_thread();
@@ -127,6 +147,8 @@ impl Work for Server {
                     denial.errno
                 }
             });
+            self.busy
+                .with(|busy| busy.retain(|entry| entry.0 != thread));
             // Before the answer, or the caller's next call would start a thread for nothing.
             self.idle.fetch_add(1, SeqCst);
             self.listener.answer(call.id, result);

@@ -31,24 +31,30 @@ fn weight(file: &Status) -> u64 {
     file.size.max(file.blocks.saturating_mul(512))
 }
 
-/// Shows `visit` all that is beneath a folder, with its folder and name. A folder comes after what it holds.
-fn each_beneath(folder: &Fd, depth: usize, visit: &mut dyn FnMut(&Fd, &CStr, &Status)) {
-    for name in files::names_in(folder).unwrap_or_default() {
-        let Ok(Some(status)) = files::status_in(folder, &name) else {
-            continue;
-        };
-        if status.is(S_IFDIR)
-            && depth < MAX_DEPTH
-            && let Ok(inner) = files::pin(folder, &name)
-        {
-            each_beneath(&inner, depth + 1, visit);
+/// Shows `visit` all that is beneath a folder, with its folder and name. A folder comes after what it
+/// holds. It goes on after an error, and gives the first.
+fn each_beneath(
+    folder: &Fd,
+    depth: usize,
+    visit: &mut dyn FnMut(&Fd, &CStr, &Status),
+) -> Result<(), Errno> {
+    let mut show = |name: &CStr| {
+        let status = files::status_in(folder, name)?.ok_or(Errno(libc::ENOENT))?;
+        if status.is(S_IFDIR) && depth < MAX_DEPTH {
+            each_beneath(&files::pin(folder, name)?, depth + 1, visit)?;
         }
-        visit(folder, &name, &status);
+        visit(folder, name, &status);
+        Ok(())
+    };
+    let mut outcome = Ok(());
+    for name in files::names_in(folder)? {
+        outcome = outcome.and(show(&name));
     }
+    outcome
 }
 
 fn remove_all(folder: &Fd, path: &CStr) {
-    each_beneath(folder, 0, &mut |folder, name, status| {
+    let _ = each_beneath(folder, 0, &mut |folder, name, status| {
         let flags = if status.is(S_IFDIR) {
             libc::AT_REMOVEDIR
         } else {
@@ -94,22 +100,23 @@ struct Usage {
 }
 
 impl Usage {
-    /// Adds a regular file to `open`, unless it is there.
-    fn watch(&mut self, file: &Fd) -> Result<(), Errno> {
-        let identity = file.status()?.identity;
+    /// Adds the reader of a regular file to `open`, unless that has one.
+    fn watch(&mut self, reader: Fd) -> Result<(), Errno> {
+        let identity = reader.status()?.identity;
         let is_same = |other: &Fd| other.status().is_ok_and(|other| other.identity == identity);
         if self.open.is_empty() {
             // The first thread is to start looking.
             process::signal(sys::process::id(), libc::SIGIO);
         }
         if !self.open.iter().any(is_same) {
-            self.open.push(files::open(
-                &files::path_through(file),
-                O_RDONLY | O_NONBLOCK,
-            )?);
+            self.open.push(reader);
         }
         Ok(())
     }
+}
+
+fn reader_of(file: &Fd) -> Result<Fd, Errno> {
+    files::open(&files::path_through(file), O_RDONLY | O_NONBLOCK)
 }
 
 pub struct Temporary {
@@ -150,6 +157,8 @@ impl Temporary {
     }
 
     pub fn remove(&self) {
+        // These may be all the descriptors that the broker can have.
+        self.usage.with(|usage| usage.open.clear());
         let _ = files::c_string(&self.path).map(|path| remove_all(&self.folder, &path));
     }
 
@@ -157,34 +166,55 @@ impl Temporary {
         paths::covers(&self.path, real)
     }
 
+    /// Whether the runner may have the file of `reader` open. Without leases only descriptors tell.
+    fn may_be_open(&self, reader: &Fd) -> bool {
+        files::is_open_elsewhere(reader).unwrap_or_else(|_| {
+            // The broker's come first, since one of them may be on its way to the runner.
+            files::count_descriptors(sys::process::id(), reader) != Ok(1)
+                || files::count_descriptors(self.runner, reader) != Ok(0)
+        })
+    }
+
+    /// What all names take, and all files but those in `open`. A file with many names counts once.
+    fn count_settled(&self, open: &[Status]) -> Result<u64, Errno> {
+        let mut counted = Vec::new();
+        let mut sum = 0u64;
+        each_beneath(&self.folder, 0, &mut |_, _, status| {
+            sum = sum.saturating_add(ENTRY);
+            if !status.is(S_IFDIR)
+                && !open.iter().any(|file| file.identity == status.identity)
+                && let Err(at) = counted.binary_search(&status.identity)
+            {
+                counted.insert(at, status.identity);
+                sum = sum.saturating_add(weight(status));
+            }
+        })?;
+        Ok(sum)
+    }
+
     /// Gives what the folder takes, and sets the runner's limit on a file's size to match.
     fn measure(&self, usage: &mut Usage) -> u64 {
         let mut open = Vec::new();
         usage.open.retain(|file| {
-            let is_open = files::may_be_open_elsewhere(file);
+            let is_open = self.may_be_open(file);
             match file.status() {
                 Ok(status) if is_open => open.push(status),
                 Ok(status) if status.links > 0 => {
                     usage.settled = usage.settled.saturating_add(weight(&status))
                 }
-                _ => {}
+                // A file that never had a name was admitted as one.
+                _ => usage.is_stale = true,
             }
             is_open
         });
         let growing = open.iter().map(weight).fold(0, u64::saturating_add);
         // Reading the whole folder pays only if the error could matter.
-        if usage.is_stale && usage.settled > self.limit / 64 {
+        if usage.is_stale
+            && usage.settled > self.limit / 64
+            && let Ok(settled) = self.count_settled(&open)
+        {
             usage.is_stale = false;
-            usage.settled = 0;
-            each_beneath(&self.folder, 0, &mut |_, _, status| {
-                let is_open = open.iter().any(|file| file.identity == status.identity);
-                let weight = if is_open || status.is(S_IFDIR) {
-                    0
-                } else {
-                    weight(status)
-                };
-                usage.settled = usage.settled.saturating_add(weight).saturating_add(ENTRY);
-            });
+            usage.settled = settled;
         }
         let used = usage.settled.saturating_add(growing);
         let largest = open
@@ -232,26 +262,32 @@ impl Temporary {
         remove: &dyn Fn() -> Result<(), Errno>,
     ) -> Result<(), Errno> {
         self.usage.with(|usage| {
-            let is_counted = self.limit != 0 && place.is(S_IFREG);
-            let file = is_counted
+            // Another thread may have made the file since the walk.
+            let status = files::status_in(&place.folder, &place.name)?;
+            let is_counted = self.limit != 0 && status.is_some_and(|status| status.is(S_IFREG));
+            let reader = is_counted
                 .then(|| place.open(O_RDONLY | O_NONBLOCK, 0))
                 .transpose()?;
             remove()?;
             usage.is_stale = true;
-            match file.filter(files::may_be_open_elsewhere) {
-                Some(file) => usage.watch(&file),
+            match reader.filter(|reader| self.may_be_open(reader)) {
+                Some(reader) => usage.watch(reader),
                 None => Ok(()),
             }
         })
     }
 
-    /// Says that a file is about to be written again.
-    pub fn note_change(&self) {
-        self.usage.with(|usage| usage.is_stale = true);
+    /// Counts a file that has lost its name just as it was opened for reading.
+    pub fn note_reader(&self, file: &Fd) -> Result<(), Errno> {
+        let status = file.status()?;
+        if self.limit == 0 || status.links > 0 || !status.is(S_IFREG) {
+            return Ok(());
+        }
+        self.usage.with(|usage| usage.watch(reader_of(file)?))
     }
 
-    /// Counts the file that `open` opens for writing.
-    pub fn open(&self, open: &dyn Fn() -> Result<Fd, Errno>) -> Result<Fd, Errno> {
+    /// Counts the file that `open` opens for writing at `place`.
+    pub fn open(&self, place: &Place, open: &dyn Fn() -> Result<Fd, Errno>) -> Result<Fd, Errno> {
         let file = match open() {
             // It has met the brief lease of `measure`.
             Err(Errno(libc::EWOULDBLOCK)) => self.usage.with(|_| open()),
@@ -261,7 +297,9 @@ impl Temporary {
             return Ok(file);
         }
         self.usage.with(|usage| {
-            usage.watch(&file)?;
+            usage.watch(reader_of(&file)?)?;
+            // In one step with that, or a count in between would leave the file in both sums.
+            usage.is_stale |= place.status.is_some() || file.status()?.size > 0;
             self.measure(usage);
             Ok(file)
         })
@@ -276,14 +314,18 @@ impl Temporary {
         });
     }
 
-    pub fn can_grow(&self) -> bool {
-        self.usage.with(|usage| !usage.open.is_empty())
+    /// The margin is for blocks that a file system rounds up to, or sets aside.
+    fn most(&self) -> u64 {
+        self.limit.saturating_add(self.limit / 8 + 16 * ENTRY)
     }
 
-    /// The margin is for blocks that a file system rounds up to, or sets aside.
+    /// Whether the folder can grow unseen, or has grown too much by a file that is closed again.
+    pub fn needs_watching(&self) -> bool {
+        let is_in_doubt = |usage: &mut Usage| !usage.open.is_empty() || usage.settled > self.most();
+        self.limit != 0 && self.usage.with(is_in_doubt)
+    }
+
     pub fn is_well_over(&self) -> bool {
-        let most = self.limit.saturating_add(self.limit / 8 + 16 * ENTRY);
-        self.usage
-            .with(|usage| !usage.open.is_empty() && self.measure(usage) > most)
+        self.limit != 0 && self.usage.with(|usage| self.measure(usage)) > self.most()
     }
 }

@@ -25,6 +25,9 @@ pub struct Link {
     pub text: Vec<u8>,
     /// Root or the host's user has it, and it is not one that the kernel keeps in `/proc` or `/sys`.
     pub is_owners: bool,
+    /// It is in `/proc` or `/sys`, where no program can make or move one.
+    pub is_kernels: bool,
+    pub owner: u32,
 }
 
 /// A name in a folder. The file itself may be absent.
@@ -35,7 +38,7 @@ pub struct Place {
     pub real: Vec<u8>,
     /// What had the name when the walk ended.
     pub status: Option<Status>,
-    /// A file that the runner has open, and that has no name. `real` is what the kernel calls it.
+    /// A file that the runner has open, and that has no name, or has lost that one. `real` is what the kernel calls it.
     pub nameless: Option<Fd>,
     pub links: Vec<Link>,
     /// The path ended in a slash.
@@ -189,7 +192,7 @@ impl Walker<'_> {
                     let name = files::name_of(&file)?;
                     // Read second, since a name that is deleted in between must not pass for a path.
                     let status = file.status()?;
-                    if status.links == 0 || !name.starts_with(b"/") {
+                    if !self.is_path_to(&name, &status)? {
                         place.real = name;
                         place.status = Some(status);
                         place.nameless = Some(file);
@@ -211,6 +214,18 @@ impl Walker<'_> {
             real: place.real.clone(),
             text,
             is_owners: is_owners && file_system == FileSystem::Other,
+            is_kernels: file_system != FileSystem::Other,
+            owner: status.owner,
         }))
+    }
+
+    /// Whether `name`, which the kernel gives an open file, is a path to that. The kernel marks a name
+    /// that is deleted, but the file may have another, and a real name may end as the mark does.
+    fn is_path_to(self, name: &[u8], file: &Status) -> Result<bool, Errno> {
+        if name.ends_with(b" (deleted)") {
+            let named = files::status_in(self.root, &files::c_string(name)?);
+            return Ok(matches!(named, Ok(Some(named)) if named.identity == file.identity));
+        }
+        Ok(file.links > 0 && name.starts_with(b"/"))
     }
 }

@@ -204,10 +204,25 @@ pub fn try_lock(folder: &Fd) -> Result<(), Errno> {
     done(unsafe { libc::flock(folder.raw(), libc::LOCK_EX | libc::LOCK_NB) })
 }
 
-/// Whether anything but `reader` may have a file of this user's open, be it by a descriptor, one that
-/// is under way in a socket, or a mapping. The kernel gives a write lease only if nothing has.
-pub fn may_be_open_elsewhere(reader: &Fd) -> bool {
+/// Whether anything but `reader` has a file of this user's open, be it by a descriptor, one that is
+/// under way in a socket, or a mapping. The kernel gives a write lease only if nothing has. This
+/// fails where the kernel or the file system has no leases.
+pub fn is_open_elsewhere(reader: &Fd) -> Result<bool, Errno> {
     // SAFETY: no pointer is passed.
-    let lease = |kind: i32| unsafe { libc::fcntl(reader.raw(), libc::F_SETLEASE, kind) };
-    lease(libc::F_WRLCK) != 0 || lease(libc::F_UNLCK) != 0
+    let lease = |kind: i32| done(unsafe { libc::fcntl(reader.raw(), libc::F_SETLEASE, kind) });
+    match lease(libc::F_WRLCK) {
+        Err(Errno(libc::EAGAIN)) => Ok(true),
+        taken => taken.and_then(|()| lease(libc::F_UNLCK)).map(|()| false),
+    }
+}
+
+/// How many descriptors a process has for a file.
+pub fn count_descriptors(process: i32, file: &Fd) -> Result<usize, Errno> {
+    let identity = file.status()?.identity;
+    let path = c_string(format!("/proc/{process}/fd").as_bytes())?;
+    let folder = open(&path, libc::O_PATH)?;
+    let is_for_it = |name: &&CString| {
+        Status::at(folder.raw(), name, 0).is_ok_and(|status| status.identity == identity)
+    };
+    Ok(names_in(&folder)?.iter().filter(is_for_it).count())
 }

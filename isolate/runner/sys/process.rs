@@ -56,6 +56,21 @@ pub fn signal_thread(process: i32, thread: i32, signal: i32) -> Result<(), Errno
     done(unsafe { libc::syscall(libc::SYS_tgkill, process, thread, signal) })
 }
 
+/// Lets `signal` fail a call that blocks this thread with `EINTR`, and gives the thread's id.
+pub fn allow_interruption(signal: i32) -> i32 {
+    extern "C" fn do_nothing(_: i32) {}
+    // SAFETY: all zeros are valid for both structs, each pointer is to one, and the handler is async-signal-safe.
+    unsafe {
+        let mut action: libc::sigaction = zeroed();
+        action.sa_sigaction = do_nothing as *const () as usize;
+        libc::sigaction(signal, &action, null_mut());
+        let mut only = zeroed();
+        libc::sigaddset(&mut only, signal);
+        libc::pthread_sigmask(libc::SIG_UNBLOCK, &only, null_mut());
+        libc::syscall(libc::SYS_gettid) as i32
+    }
+}
+
 /// How a child has ended, if it has. Its id is free for another process from then on.
 pub fn reap(child: i32) -> Option<Exit> {
     let mut status = 0;

@@ -103,23 +103,8 @@ fn a_flood_of_denials_is_cut_off_and_new_grants_clear_the_list() {
 #[test]
 fn a_system_that_cannot_confine_refuses_the_add_on_and_names_what_it_lacks() {
     let scratch = Scratch::default();
-    let container = scratch.path("container");
-    xtask::run(
-        target()
-            .cc()
-            .unwrap()
-            .arg(fixture("container.c"))
-            .args(["-o", &container]),
-    )
-    .unwrap();
     let without = |calls: &str, lines: &str, call: &str| {
-        let board = board_with(&scratch, lines);
-        let mut command = Command::new(&container);
-        command
-            .current_dir(&scratch.0)
-            .args(calls.split(' '))
-            .arg("--");
-        command.arg(board.get_program()).args(board.get_args());
+        let mut command = on_a_system_without(&scratch, calls, &board_with(&scratch, lines));
         run(&mut command, &format!("call agent.run {call}"))
     };
     assert_has!(

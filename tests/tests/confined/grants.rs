@@ -2,7 +2,7 @@
 
 use crate::*;
 use std::fs;
-use std::os::unix::fs::{MetadataExt, symlink};
+use std::os::unix::fs::{MetadataExt, chown, lchown, symlink};
 use std::os::unix::net::UnixListener;
 
 #[test]
@@ -41,13 +41,85 @@ fn an_owners_link_extends_a_grant_once_and_while_it_lasts() {
     scratch.write("beyond", "");
     symlink(scratch.path("card"), scratch.path("data/logs")).unwrap();
     symlink("../beyond", scratch.path("card/further")).unwrap();
-    let mut shell = start(&scratch, "write = data");
-    assert!(attempt(&mut shell, "write data/logs/log") > 0);
+    let mut shell = start(&scratch, "read = data");
+    assert!(attempt(&mut shell, "read data/logs/log") > 0);
     assert_eq!(attempt(&mut shell, "read data/logs/further"), EACCES);
     assert_eq!(attempt(&mut shell, "chdir data/logs"), 0);
-    assert!(attempt(&mut shell, "create new") > 0);
+    assert!(attempt(&mut shell, "read log") > 0);
     fs::remove_file(scratch.path("data/logs")).unwrap();
-    assert_eq!(attempt(&mut shell, "write log"), EACCES);
+    assert_eq!(attempt(&mut shell, "read log"), EACCES);
+}
+
+#[test]
+fn a_link_that_it_made_unconfined_extends_nothing() {
+    let scratch = Scratch::default();
+    scratch.write("vault/key", "");
+    scratch.write("data/own", "");
+    symlink("../data/old", scratch.path("etc/way")).unwrap();
+    let mut loose = start(&scratch, "confine = Off");
+    assert_eq!(attempt(&mut loose, "symlink ../vault data/old"), 0);
+    let mut shell = start(&scratch, "write = data\nread = etc");
+    for call in [
+        "read data/old/key",
+        "write data/old/key",
+        "read etc/way/key",
+    ] {
+        assert_eq!(attempt(&mut shell, call), EACCES, "{call}");
+    }
+}
+
+#[test]
+fn it_cannot_turn_a_grant_that_lies_in_a_folder_which_it_may_write() {
+    let scratch = Scratch::default();
+    scratch.write("vault/key", "");
+    symlink("../vault", scratch.path("data/way")).unwrap();
+    let mut shell = start(&scratch, "write = data\nwrite = data/out");
+    for turn in ["symlink way data/out", "rename data/way data/out"] {
+        assert_eq!(attempt(&mut shell, turn), 0);
+        assert_eq!(attempt(&mut shell, "read vault/key"), EACCES, "{turn}");
+        assert_eq!(attempt(&mut shell, "write data/out/key"), EACCES, "{turn}");
+    }
+}
+
+#[test]
+fn with_a_user_of_its_own_only_the_owners_links_lead_out_of_what_it_may_write() {
+    let scratch = Scratch::default();
+    if scratch.0.metadata().unwrap().uid() != 0 {
+        return left_out("links of other users, which need root");
+    }
+    for (name, owner) in [("card", 0), ("vault", 1)] {
+        let file = scratch.write(&format!("{name}/file"), "");
+        chown(file, Some(65534), None).unwrap();
+        let link = scratch.path(&format!("data/{name}"));
+        symlink(format!("../{name}"), &link).unwrap();
+        lchown(link, Some(owner), None).unwrap();
+    }
+    chown(scratch.path("data"), Some(65534), None).unwrap();
+    let mut shell = start(&scratch, "user = 65534\nwrite = data\nwrite = data/out");
+    assert!(attempt(&mut shell, "write data/card/file") > 0);
+    for turn in ["symlink vault data/out", "rename data/vault data/out"] {
+        assert_eq!(attempt(&mut shell, turn), 0);
+        assert_eq!(attempt(&mut shell, "write data/out/file"), EACCES, "{turn}");
+    }
+}
+
+#[test]
+fn a_descriptor_means_its_own_file_after_its_name_is_gone() {
+    let scratch = Scratch::default();
+    scratch.write("data/a", "");
+    scratch.write("data/a (deleted)", "");
+    let mode = |name| fs::metadata(scratch.path(name)).unwrap().mode() & 0o777;
+    let before = mode("data/a (deleted)");
+    let mut shell = start(&scratch, "write = data");
+    let file = attempt(&mut shell, "hold data/a");
+    for call in [
+        "link data/a data/b",
+        "remove data/a",
+        &format!("fchmod {file}"),
+    ] {
+        assert_eq!(attempt(&mut shell, call), 0, "{call}");
+    }
+    assert_eq!([mode("data/b"), mode("data/a (deleted)")], [0o750, before]);
 }
 
 #[test]

@@ -19,16 +19,48 @@ const EXDEV: i64 = -18;
 fn board_with(scratch: &Scratch, lines: &str) -> Command {
     if !scratch.0.join("agent.so").exists() {
         let source = std::fs::read_to_string(fixture("agent.c")).unwrap();
-        scratch.library("agent.so", &source, &[]);
+        scratch.library("agent.so", &source, &["-pthread"]);
     }
-    scratch.write("a.ini", format!("[isolate:agent]\n{lines}\n"));
+    let config = scratch.write("a.ini", format!("[isolate:agent]\n{lines}\n"));
     let mut board = scratch.board();
-    board.env_remove("LD_LIBRARY_PATH").args(["-c", "a.ini"]);
+    board.env_remove("LD_LIBRARY_PATH").args(["-c", &config]);
     board
 }
 
 fn start(scratch: &Scratch, lines: &str) -> Shell {
     Shell::start(&mut board_with(scratch, lines), "")
+}
+
+/// `board`, as the last arguments of `wrapper`.
+fn wrapped(mut wrapper: Command, board: &Command) -> Command {
+    wrapper.arg(board.get_program()).args(board.get_args());
+    wrapper.current_dir(board.get_current_dir().unwrap());
+    for (name, value) in board.get_envs() {
+        match value {
+            Some(value) => wrapper.env(name, value),
+            None => wrapper.env_remove(name),
+        };
+    }
+    wrapper
+}
+
+/// `board`, after a shell's command.
+fn after(command: &str, board: &Command) -> Command {
+    let mut shell = Command::new("sh");
+    shell.args(["-c", &format!("{command} && exec \"$@\""), "sh"]);
+    wrapped(shell, board)
+}
+
+/// `board` on a system that lacks these calls of `container.c`.
+fn on_a_system_without(scratch: &Scratch, calls: &str, board: &Command) -> Command {
+    let program = scratch.path("container");
+    if !Path::new(&program).exists() {
+        let mut compiler = target().cc().unwrap();
+        xtask::run(compiler.arg(fixture("container.c")).args(["-o", &program])).unwrap();
+    }
+    let mut container = Command::new(program);
+    container.args(calls.split(' ')).arg("--");
+    wrapped(container, board)
 }
 
 /// Has the agent make a call. Gives its result, or its negated errno.

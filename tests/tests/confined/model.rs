@@ -59,6 +59,19 @@ fn lead(path: &Path) -> Option<PathBuf> {
     None
 }
 
+/// The folder of each link that is followed on a path which leads somewhere.
+fn folders_of_links(path: &Path) -> Vec<PathBuf> {
+    let mut folders = Vec::new();
+    for link in path.ancestors().filter_map(entry) {
+        if let Ok(text) = fs::read_link(&link) {
+            let folder = link.parent().unwrap();
+            folders.extend(folders_of_links(&folder.join(text)));
+            folders.push(folder.into());
+        }
+    }
+    folders
+}
+
 fn leads_down(text: &Path) -> bool {
     text.components()
         .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
@@ -80,15 +93,34 @@ struct Model {
 }
 
 impl Model {
+    /// Where those `write` grants lead that hold a link of this path. The add-on has the links' user.
+    fn writable_around_links(&self, path: &Path) -> Vec<PathBuf> {
+        let folders = folders_of_links(path);
+        let writable = self.grants.iter().filter(|grant| grant.1);
+        writable
+            .filter_map(|grant| lead(&grant.0))
+            .filter(|top| folders.iter().any(|folder| folder.starts_with(top)))
+            .collect()
+    }
+
+    /// Where a grant leads, unless a link takes it out of a folder that the add-on may write.
+    fn top_of(&self, grant: &Path) -> Option<PathBuf> {
+        let top = lead(grant)?;
+        let around = self.writable_around_links(grant);
+        let stays_inside = around.iter().all(|folder| top.starts_with(folder));
+        stays_inside.then_some(top)
+    }
+
     /// For `real`, which the add-on reaches by `path`.
     fn judge(&self, path: &Path, real: &Path, writes: bool) -> Verdict {
         let grants = self.grants.iter().filter(|grant| grant.1 || !writes);
-        let tops: Vec<_> = grants.filter_map(|grant| lead(&grant.0)).collect();
+        let tops: Vec<_> = grants.filter_map(|grant| self.top_of(&grant.0)).collect();
         let is_granted = |real: &Path| tops.iter().any(|top| real.starts_with(top));
         let by_link = self.tree.iter().filter_map(|(link, file)| {
             let extends = !leads_down(file.3.as_ref()?)
                 && is_granted(link.parent()?)
-                && real.starts_with(lead(link)?);
+                && real.starts_with(lead(link)?)
+                && self.writable_around_links(link).is_empty();
             let is_passed = path
                 .ancestors()
                 .any(|start| entry(start).as_ref() == Some(link));
