@@ -84,7 +84,8 @@ impl Caller<'_> {
     fn make_link(self, text: &[u8], at: &Target) -> Result<(), Failure> {
         let place = self.new_name(at)?;
         // An absolute path to something in the link's folder is stored as a relative one.
-        let relative = match below(parent(&place.real), text) {
+        let absolute = text.starts_with(b"/").then(|| paths::tidy(text));
+        let relative = match below(parent(&place.real), absolute.as_deref().unwrap_or(text)) {
             Some([]) => b".",
             rest => rest.unwrap_or(text),
         };

@@ -178,9 +178,10 @@ impl Model {
                     || Path::new(a)
                         .strip_prefix(entry(second)?.parent()?)
                         .is_ok_and(leads_down);
-                is_inside
-                    .then(|| self.folder_of(second))
-                    .unwrap_or(Some(Verdict::Never))
+                match is_inside {
+                    true => self.folder_of(second),
+                    false => Some(Verdict::Never),
+                }
             }
             _ => {
                 let source = match verb {

@@ -157,12 +157,12 @@ fn without_leases_room_comes_free_and_open_files_count() {
     let scratch = Scratch::default();
     let board = on_a_system_without(&scratch, "lease", &board_with(&scratch, "disk = 1M"));
     let (mut shell, _) = enter_on(&scratch, board);
+    let file = attempt(&mut shell, "fill a 1020");
+    assert_eq!(attempt(&mut shell, "remove a"), 0);
+    assert_eq!(attempt(&mut shell, "mkdir b"), ENOSPC);
+    assert_eq!(attempt(&mut shell, &format!("close {file}")), 0);
     for _ in 0..3 {
         store(&mut shell, "a", 700);
         assert_eq!(attempt(&mut shell, "remove a"), 0);
     }
-    assert!(attempt(&mut shell, "fill a 1020") > 0);
-    assert_eq!(attempt(&mut shell, "remove a"), 0);
-    assert_eq!(attempt(&mut shell, "mkdir b"), 0);
-    assert_eq!(attempt(&mut shell, "mkdir c"), ENOSPC);
 }
