@@ -4,14 +4,14 @@ use crate::broker::{self, Start, said};
 use crate::filter::{self, Plan};
 use crate::landlock::Ruleset;
 use crate::sys::listener::Listener;
-use crate::sys::{files, process, sockets};
+use crate::sys::{files, process};
 use crate::{calls, privileges};
 use alloc::vec::Vec;
 use modreg::text::Lossy;
 use modreg::{Error, error};
 use modreg_isolate::ledger::Ledger;
 use modreg_isolate::protocol::{Grant, Setup};
-use modreg_linux::sys::{self, Errno, Fd, signals, socket};
+use modreg_linux::sys::{self, Errno, Fd, peer, signals, socket};
 
 /// A runner that has a broker, and is not confined yet.
 pub struct Confinement {
@@ -133,8 +133,7 @@ impl Confinement {
             ),
         })?;
         // If the broker has failed already, its reason is still there to be read.
-        let _ = socket::send(self.link.raw(), &[said::CONFINED]);
-        let _ = sockets::send_descriptor(&self.link, &listener.0);
+        let _ = peer::send_with_files(self.link.raw(), &[said::CONFINED], &[listener.0.raw()]);
         // With this the add-on could answer its own calls.
         drop(listener);
         let mut answer = alloc::vec![0; 1 + files::PATH_MAX];

@@ -23,9 +23,9 @@ mod temporary;
 mod walk;
 
 use crate::privileges;
+use crate::sys::files;
 use crate::sys::listener::Listener;
 use crate::sys::process::{self, Mutex};
-use crate::sys::{files, sockets::receive_descriptor};
 use alloc::boxed::Box;
 use alloc::format;
 use alloc::vec::Vec;
@@ -35,7 +35,7 @@ use modreg::{Error, ErrorKind, error};
 use modreg_isolate::ledger::Ledger;
 use modreg_isolate::protocol::{END_RUNNER, Grant, Setup};
 use modreg_linux::sys::child::Exit;
-use modreg_linux::sys::{self, Errno, Fd, signals, socket};
+use modreg_linux::sys::{self, Errno, Fd, peer, signals, socket};
 use rules::{Kind, Rules};
 use server::Server;
 use session::Session;
@@ -49,7 +49,7 @@ const PAUSE: Duration = Duration::from_millis(100);
 pub mod said {
     /// The real path of a private library follows.
     pub const LIBRARY: u8 = 0;
-    /// The next message has the filter's listener.
+    /// The filter's listener comes with it.
     pub const CONFINED: u8 = 1;
     /// The broker's answer. The path of the temporary folder follows, if there is one.
     pub const READY: u8 = 2;
@@ -95,10 +95,16 @@ fn given_rules(start: &Start<'_>) -> Rules {
 fn await_listener(link: &Fd, rules: &mut Rules) -> Result<Listener, Errno> {
     let mut message = alloc::vec![0; 1 + files::PATH_MAX];
     loop {
-        let length = sys::read(link.raw(), &mut message)?;
-        match &message[..length] {
+        let mut received = peer::receive_with_files(link.raw(), &mut message)?;
+        match &message[..received.length] {
             [said::LIBRARY, path @ ..] => rules.grant(Kind::Library, path),
-            [said::CONFINED] => return receive_descriptor(link).map(Listener),
+            [said::CONFINED] => {
+                return received
+                    .files
+                    .pop()
+                    .map(Listener)
+                    .ok_or(Errno(libc::EMFILE));
+            }
             _ => return Err(Errno(libc::EPIPE)),
         }
     }
