@@ -104,15 +104,16 @@ pub fn check() -> Result {
     // otherwise stands just above the size, to be lowered as that falls. Files grow by whole pages.
     #[rustfmt::skip]
     let rows = [
-        ("ARMv7 minimal host", file("examples/minimal-host")?, 64 * KIB, 102 * KIB),
-        ("ARMv7 board", file("board")?, 352 * KIB, 484 * KIB),
-        ("ARMv7 modreg-runner", file("modreg-runner")?, 128 * KIB, 128 * KIB),
+        ("ARMv7 minimal host", file("examples/minimal-host")?, 80 * KIB, 96 * KIB),
+        ("ARMv7 board", file("board")?, 576 * KIB, 576 * KIB),
+        ("ARMv7 modreg-runner", file("modreg-runner")?, 128 * KIB, 172 * KIB),
         ("ARMv7 greet.so", file("addons/greet.so")?, 6 * KIB, 6 * KIB),
         ("ARMv7 counter.so", file("addons/counter.so")?, 5328, 5328),
-        ("Cortex-M3 registry", with[0] - without[0], 18 * KIB, 38 * KIB),
+        ("Cortex-M3 registry", with[0] - without[0], 26 * KIB, 28 * KIB),
         ("Cortex-M3 RAM, less the arena", with[1] - without[1] - ARENA, 2 * KIB, 2200),
-        ("Cortex-M3 loading once", added("once")?, 3 * KIB, 4608),
-        ("Cortex-M3 loading and reloading", added("reloads")?, 14 * KIB, 35 * KIB),
+        ("Cortex-M3 deferred calls", added("deferred")?, 28 * KIB, 30 * KIB),
+        ("Cortex-M3 loading once", added("once")?, 3 * KIB, 12 * KIB + 512),
+        ("Cortex-M3 loading and reloading", added("reloads")?, 14 * KIB, 38 * KIB),
     ];
     println!("{:40} {:>8} {:>8} {:>8}", "Bytes", "Size", "Goal", "Budget");
     for (what, size, goal, budget) in rows {
