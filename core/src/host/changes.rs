@@ -92,7 +92,8 @@ impl Registry<'_> {
     }
 
     /// Quarantines the modules whose backends have given up, and starts their fallbacks. Call it after
-    /// each [`Registry::dispatch`]. Until then their calls fail. Inside a request it does nothing.
+    /// each [`dispatch`](crate::Session::dispatch). Until then their calls fail. Inside a request it
+    /// does nothing.
     ///
     /// It also restarts what had wound down for a change that failed or was overtaken by another.
     pub fn tend(&mut self) -> Result<(), Error> {
