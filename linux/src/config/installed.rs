@@ -46,7 +46,7 @@ pub fn file(dir: &str, name: &str, version: u32) -> Result<Path, Error> {
     Path::literal(format_args!("{dir}/{name}/{version}/{name}.so"))
 }
 
-/// Whether [`add_extensions`] wrote this line, and not the owner.
+/// Whether `add_extensions` wrote this line, and not the owner.
 pub fn is_implied(entry: &Assignment<'_>) -> bool {
     entry.rank == Rank::File && entry.line == 0
 }
