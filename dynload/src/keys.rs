@@ -65,7 +65,7 @@ pub mod isolate {
         MEMORY: Size = Key::new("memory", PLACE).default("0");
         /// What its temporary folder may hold, or 0 for no limit.
         DISK: Size = Key::new("disk", PLACE).default("256M");
-        /// Seconds for any one callback, or 0 for no limit.
+        /// Seconds for any one callback, or 0 for no limit. Time spent stopped does not count.
         CALL_TIMEOUT: Seconds = Key::new("call_timeout", PLACE).default("30");
         /// Seconds that another module's plain call may hold the host, or 0 for no limit.
         HOLD_TIMEOUT: Seconds = Key::new("hold_timeout", PLACE).default("2");
