@@ -85,6 +85,10 @@ fn both_languages_declare_the_same() {
             form.is_isolated
         );
         assert_eq!(
+            info.as_object_mut().unwrap().remove("denied"),
+            form.is_isolated.then(|| json!([]))
+        );
+        assert_eq!(
             info["origin"].take(),
             form.addon
                 .as_ref()
