@@ -116,6 +116,7 @@ pub fn build(folder: &Path, dist: &Path) -> Result<bool> {
         "addons/counter.so",
         "addons/delay.so",
         "addons/frail.so",
+        "addons/nap.so",
     ] {
         fs::copy(
             dist.join(path),

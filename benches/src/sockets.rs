@@ -90,6 +90,8 @@ pub fn calls(work: &str, count: i64) -> Result<Vec<f64>> {
         "./counter.so",
         "-l",
         "./delay.so",
+        "-l",
+        "./nap.so",
         "serve",
         "--socket",
         SOCKET,
@@ -99,11 +101,14 @@ pub fn calls(work: &str, count: i64) -> Result<Vec<f64>> {
         for _ in 0..60 {
             crowd.push(Client::connect(&mut board, true, true)?);
         }
-        let wait = "{\"method\":\"modreg.module.delay.Wait\",\"parameters\":{\"millis\":600000},\"oneway\":true}\0";
-        crowd[0]
-            .stream
-            .get_ref()
-            .write_all(wait.repeat(200).as_bytes())?;
+        // Of two modules, since the board pauses a client once one module has 128 pending.
+        for module in ["delay", "nap"] {
+            let wait = format!(
+                "{{\"method\":\"modreg.module.{module}.Wait\",\"parameters\":{{\"millis\":600000}},\"oneway\":true}}\0"
+            );
+            let mut stream = crowd[0].stream.get_ref();
+            stream.write_all(wait.repeat(100).as_bytes())?;
+        }
         crowd[0]
             .add_one(0)
             .ok_or("the board took no pending calls")?;
