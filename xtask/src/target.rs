@@ -42,8 +42,12 @@ pub const CORTEX_M: [Target; 2] = [CortexM3, CortexM4F];
 pub const C_WARNINGS: [&str; 3] = ["-Wall", "-Wextra", "-Werror"];
 
 /// Spares cargo the work that only pays for a build that is repeated or debugged.
-pub const BUILT_ONCE: [(&str, &str); 2] =
-    [("CARGO_INCREMENTAL", "0"), ("CARGO_PROFILE_DEV_DEBUG", "0")];
+/// A developer who sets one of them keeps that value.
+pub fn built_once() -> impl Iterator<Item = (&'static str, &'static str)> {
+    [("CARGO_INCREMENTAL", "0"), ("CARGO_PROFILE_DEV_DEBUG", "0")]
+        .into_iter()
+        .filter(|(name, _)| std::env::var_os(name).is_none())
+}
 
 /// A `cargo` that is not led astray by the one that started this program.
 pub fn plain_cargo() -> Command {
@@ -210,7 +214,7 @@ impl Target {
     /// Sets up `command`, and the cargo that it starts, for this target. `library` names the crates
     /// of the standard library to build from source where the target is not installed.
     pub fn prepare(self, command: &mut Command, library: &str) -> Result {
-        command.envs(BUILT_ONCE);
+        command.envs(built_once());
         let Some(triple) = self.triple() else {
             return Ok(());
         };

@@ -39,7 +39,7 @@ fn user_shell(folder: &Path, script: &str) -> Command {
         .current_dir(folder)
         .env("PATH", path)
         .env("MODREG_SOURCE", root())
-        .envs(xtask::target::BUILT_ONCE);
+        .envs(xtask::target::built_once());
     shell.env_remove("CARGO").env_remove("CARGO_TARGET_DIR");
     shell
 }

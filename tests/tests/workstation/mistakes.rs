@@ -16,7 +16,7 @@ pub fn compile(scratch: &Scratch, source: &str) -> Output {
     let mut cargo = xtask::target::plain_cargo();
     cargo
         .current_dir(&scratch.0)
-        .envs(xtask::target::BUILT_ONCE)
+        .envs(xtask::target::built_once())
         .args(["build", "--quiet", "--target-dir"]);
     run(cargo.arg(root().join("target/build/mistakes")), "")
 }

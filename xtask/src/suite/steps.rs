@@ -4,7 +4,7 @@ use super::needs::Need::{self, Cross, RustSource, SlowTools};
 use super::needs::{CORTEX_M, PEERS, SIGNIFY, USER_TOOLS, WORKSTATION};
 use super::{lints, own_program};
 use crate::target::Target::{self, *};
-use crate::target::{BUILT_ONCE, build_std, plain_cargo};
+use crate::target::{build_std, built_once, plain_cargo};
 use crate::{Result, build, root, show, size};
 use std::path::PathBuf;
 use std::process::Command;
@@ -74,7 +74,7 @@ const MICROCONTROLLER: [&str; 2] = ["bare_metal::", "cortex_m::"];
 /// `cargo` with arguments that are split at spaces.
 pub fn cargo(args: &str) -> Command {
     let mut cargo = plain_cargo();
-    cargo.envs(BUILT_ONCE).args(args.split(' '));
+    cargo.envs(built_once()).args(args.split(' '));
     cargo
 }
 
