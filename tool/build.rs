@@ -4,12 +4,13 @@
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
-const CRATES: [(&str, &str); 10] = [
+const CRATES: [(&str, &str); 11] = [
     ("isolate", "MODREG_ISOLATE"),
     ("core", "MODREG"),
     ("elf", "MODREG_ELF"),
     ("service", "MODREG_SERVICE"),
     ("wire", "MODREG_WIRE"),
+    ("firmware", "MODREG_FIRMWARE"),
     ("linux", "MODREG_LINUX"),
     ("dynload", "MODREG_DYNLOAD"),
     ("update", "MODREG_UPDATE"),

@@ -38,6 +38,7 @@ fn the_crates_package_and_serve_a_crate_outside() {
         "modreg-elf",
         "modreg-linux",
         "modreg-wire",
+        "modreg-firmware",
         "modreg-dynload",
         "modreg-update",
         "modreg-isolate",

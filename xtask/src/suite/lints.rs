@@ -15,7 +15,7 @@ const WORKSPACES: [&str; 7] = [
 ];
 
 /// The crates that a host or a module depends on.
-const LIBRARIES: &str = "--lib -p modreg -p modreg-linux -p modreg-dynload -p modreg-update -p modreg-wire \
+const LIBRARIES: &str = "--lib -p modreg -p modreg-linux -p modreg-dynload -p modreg-update -p modreg-wire -p modreg-firmware \
                          -p modreg-static-modules -p modreg-isolate -p modreg-service -p modreg-board";
 
 fn clippy(selection: &str) -> Result {

@@ -1,0 +1,3 @@
+//! modreg on a microcontroller, without `std` or a heap.
+#![no_std]
+#![deny(unsafe_code, missing_docs, clippy::undocumented_unsafe_blocks)]
