@@ -7,6 +7,9 @@
 #![deny(unsafe_code, missing_docs)]
 
 #[cfg(feature = "dlopen")]
+#[doc(hidden)]
+pub mod bundle;
+#[cfg(feature = "dlopen")]
 mod incoming;
 #[cfg(feature = "dlopen")]
 mod install;

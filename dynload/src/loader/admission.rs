@@ -8,7 +8,7 @@ use super::table::{MAX_ADDON_FILE, Row, Trust};
 use crate::trust::{seal, signature};
 use modreg::keys::AddonName;
 use modreg::{Config, Error, Note, Query, Restriction};
-use modreg_linux::sys::{Fd, Files, Path};
+use modreg_linux::sys::{Fd, Files};
 
 type Verify = fn(Files<'_>, &mut dyn Iterator<Item = &str>, &str, &Fd) -> Result<(), Error>;
 type Vouch = fn(Files<'_>, Section<'_>, Fd, &str) -> Result<(Fd, bool), Error>;
@@ -80,7 +80,7 @@ pub(super) fn cannot_verify() -> Error {
     )
 }
 
-/// The `.deps` file of an add-on that needs a signature is trusted only with one of its own.
+/// The `.deps` file of an add-on that needs a signature is trusted only with one of its own, or in a signed bundle.
 fn vouch(
     files: Files<'_>,
     section: Section<'_>,
@@ -89,10 +89,7 @@ fn vouch(
 ) -> Result<(Fd, bool), Error> {
     if !section.is_signed() {
         return Ok((deps, true));
-    } else if files
-        .find(Path::concat(&[path, ".sig"])?.as_str())?
-        .is_none()
-    {
+    } else if !signature::exists(files, path)? {
         return Ok((deps, false));
     }
     let copy = seal::copy(&deps, deps.regular(MAX_ADDON_FILE)?.size, "deps")?;

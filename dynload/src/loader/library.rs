@@ -74,7 +74,7 @@ fn holder_of(address: usize) -> Option<libc::Dl_info> {
 }
 
 /// What this program was built for, by its own header. A target file may not tell the compiler.
-pub(crate) fn own_machine() -> Machine {
+pub fn own_machine() -> Machine {
     let start = holder_of(own_machine as *const () as usize)
         .map(|info| info.dli_fbase.cast_const().cast::<u8>());
     // SAFETY: the first page of this code's own file, which stays mapped.

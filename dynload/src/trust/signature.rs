@@ -1,6 +1,7 @@
-//! Holding a file against its `.sig` file and the trusted keys.
+//! Holding a file against its `.sig` file, or its bundle's signed manifest, and the trusted keys.
 
 use super::contents::each_chunk;
+use super::manifest::{self, Hasher};
 use crate::keys::{ISOLATE, PublicKey, TRUSTED_KEY};
 use core::fmt::Write;
 use modreg::text::same;
@@ -55,6 +56,12 @@ pub(crate) fn spell_out(values: &mut dyn Iterator<Item = &str>) -> Result<KeyLin
         .map_or(Ok(lines), Err)
 }
 
+/// Whether the file at `path` has a signature to check, of either kind.
+pub(crate) fn exists(files: Files<'_>, path: &str) -> Result<bool, Error> {
+    let beside = files.find(Path::concat(&[path, ".sig"])?.as_str())?;
+    Ok(beside.is_some() || manifest::find_listing(files, path)?.is_some())
+}
+
 /// Reports each `trusted_key` that cannot be read. Otherwise that shows only when an update comes.
 pub fn check_keys(files: Files<'_>, config: Config<'_>, report: &mut dyn FnMut(&Error)) {
     let is_key = |entry: &Assignment<'_>| {
@@ -80,21 +87,53 @@ fn check(signed: &Signed, key: &Key, copy: &Fd) -> Result<(), Error> {
     })
 }
 
-/// Checks `copy`, which is sealed, against `origin.sig` and these values of `trusted_key`.
+fn denied(cause: Error) -> Error {
+    error!(
+        Denied,
+        "trusted_key is set, so it needs a valid signature: {cause}"
+    )
+}
+
+/// Checks `copy`, which is sealed, against these values of `trusted_key`. The signature is that of a
+/// manifest which lists `origin`, or else `origin.sig`.
 pub fn verify(
     files: Files<'_>,
     keys: &mut dyn Iterator<Item = &str>,
     origin: &str,
     copy: &Fd,
 ) -> Result<(), Error> {
-    let path = Path::literal(format_args!("{origin}.sig"))?;
-    let denied = |cause: Error| {
-        error!(
-            Denied,
-            "trusted_key is set, so it needs a valid signature: {cause}"
-        )
+    let Some(listing) = manifest::find_listing(files, origin).map_err(denied)? else {
+        return check_beside(files, keys, origin, copy);
     };
+    let path = listing.path.as_str();
+    check_beside(files, keys, path, &listing.copy).map_err(|error| error.within(&path))?;
+    match Hasher::of_file(copy.raw())? == listing.digest {
+        true => Ok(()),
+        false => Err(error!(
+            Denied,
+            "it is altered: its SHA-512 is not the one in {path}"
+        )),
+    }
+}
+
+fn check_beside(
+    files: Files<'_>,
+    keys: &mut dyn Iterator<Item = &str>,
+    origin: &str,
+    copy: &Fd,
+) -> Result<(), Error> {
+    let path = Path::literal(format_args!("{origin}.sig"))?;
     let signed = read::<64>(files, path.as_str(), "signature").map_err(denied)?;
+    check_by(files, keys, &signed, copy)
+}
+
+/// Checks that one of these values of `trusted_key` has signed `copy`.
+pub fn check_by(
+    files: Files<'_>,
+    keys: &mut dyn Iterator<Item = &str>,
+    signed: &Signed,
+    copy: &Fd,
+) -> Result<(), Error> {
     let mut unreadable = None;
     for value in keys {
         let key = match key(files, value) {
@@ -104,7 +143,7 @@ pub fn verify(
                 continue;
             }
         };
-        return check(&signed, &key, copy);
+        return check(signed, &key, copy);
     }
     Err(unreadable.map_or_else(
         || {

@@ -4,5 +4,6 @@
 pub mod files;
 pub mod ini;
 pub mod installed;
+pub mod release_ini;
 pub mod saved;
 pub mod users;

@@ -6,6 +6,7 @@
 //! Unsafe: calls libc, with pointers that come from slices, C strings and its own structs.
 #![allow(unsafe_code, missing_docs)]
 
+pub mod background;
 pub mod child;
 pub mod clock;
 mod descriptor;
@@ -24,6 +25,7 @@ pub mod socket;
 mod status;
 pub mod streams;
 pub mod thread;
+pub mod unpacking;
 
 pub use descriptor::{Fd, read, read_at, redirect, refill, write, write_all};
 pub(crate) use descriptor::{sync, write_at_start};

@@ -9,6 +9,39 @@ use core::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 const STACK: usize = 256 << 10;
 
+/// Starts a thread that takes no signal but those in `taken`.
+///
+/// # Safety
+/// `work` may be given `argument` on another thread.
+pub(super) unsafe fn create(
+    work: extern "C" fn(*mut c_void) -> *mut c_void,
+    argument: *mut c_void,
+    taken: &[i32],
+) -> Result<usize, Errno> {
+    // SAFETY: all zeros are valid for each C struct, and each pointer passed is to one.
+    unsafe {
+        let mut attributes = zeroed();
+        let mut thread = zeroed();
+        libc::pthread_attr_init(&mut attributes);
+        libc::pthread_attr_setstacksize(&mut attributes, STACK);
+        let status = signals::with_all_blocked(taken, || {
+            libc::pthread_create(&mut thread, &attributes, work, argument)
+        });
+        libc::pthread_attr_destroy(&mut attributes);
+        match status {
+            0 => Ok(thread as usize),
+            _ => Err(Errno(status)),
+        }
+    }
+}
+
+/// # Safety
+/// `thread` is from [`create`], and is joined once.
+pub(super) unsafe fn join(thread: usize) {
+    // SAFETY: the caller's promise.
+    unsafe { libc::pthread_join(thread as libc::pthread_t, null_mut()) };
+}
+
 /// Holds at most one thread.
 pub struct Slot(AtomicUsize);
 
@@ -23,23 +56,10 @@ impl Slot {
         work: extern "C" fn(*mut c_void) -> *mut c_void,
         taken: &[i32],
     ) -> Result<(), Errno> {
-        if self.0.load(SeqCst) != 0 {
-            return Ok(());
-        }
-        // SAFETY: all zeros are valid for each C struct, and each pointer passed is to one.
-        unsafe {
-            let mut attributes = zeroed();
-            let mut thread = zeroed();
-            libc::pthread_attr_init(&mut attributes);
-            libc::pthread_attr_setstacksize(&mut attributes, STACK);
-            let status = signals::with_all_blocked(taken, || {
-                libc::pthread_create(&mut thread, &attributes, work, null_mut())
-            });
-            libc::pthread_attr_destroy(&mut attributes);
-            if status != 0 {
-                return Err(Errno(status));
-            }
-            self.0.store(thread as usize, SeqCst);
+        if self.0.load(SeqCst) == 0 {
+            // SAFETY: `work` is safe to call with any argument.
+            self.0
+                .store(unsafe { create(work, null_mut(), taken) }?, SeqCst);
         }
         Ok(())
     }
@@ -48,7 +68,7 @@ impl Slot {
     pub fn join(&self) {
         if let thread @ 1.. = self.0.swap(0, SeqCst) {
             // SAFETY: `spawn` made the thread, and the swap lets one caller join it.
-            unsafe { libc::pthread_join(thread as libc::pthread_t, null_mut()) };
+            unsafe { join(thread) };
         }
     }
 }
