@@ -127,8 +127,7 @@ impl Shell {
 
     /// Whether [`Shell::dispatch`] has work, though no input has come.
     pub(crate) fn can_go_on(&self, registry: &Registry<'_>) -> bool {
-        self.owes_prompt.get()
-            || self.session.borrow().awaits_change() && !registry.is_winding_down()
+        self.owes_prompt.get() || self.session.borrow().can_resume(registry)
     }
 
     /// Gives up the call that it waits for.
@@ -199,7 +198,7 @@ impl Shell {
     ) -> Input {
         let lines = &mut *self.lines.borrow_mut();
         let over = || self.session.borrow().ended || environment.power.get().is_some();
-        if self.session.borrow().awaits_change() && !registry.is_winding_down() {
+        if self.session.borrow().can_resume(registry) {
             self.command(registry, environment, &mut |command, doc| {
                 command.resume(doc)
             });

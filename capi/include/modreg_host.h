@@ -208,6 +208,16 @@ int32_t modreg_info(modreg *, const char *module, modreg_result *result);
 /* For each table, keyed by its name: what is used, and its capacity. */
 int32_t modreg_usage(modreg *, modreg_result *result);
 
+/* ---- Health ---- */
+
+/* Starts a module's health hook, unless it is under way, and does not wait for it. A hook that takes longer
+ * than `timeout` is cancelled, and has failed. That is in microseconds, and zero is none. */
+int32_t modreg_ask_health(modreg *, const char *module, uint64_t timeout);
+/* The verdict: MODREG_OK, or the hook's failure. MODREG_E_WAITING says to look again after modreg_dispatch, and
+ * MODREG_E_STALE that the module has not been asked since its start. A module that does not run is unhealthy,
+ * and one that runs and has no hook is healthy. */
+int32_t modreg_health(modreg *, const char *module);
+
 /* ---- Events: poll modreg_fd for reading for at most modreg_timeout, then dispatch. ---- */
 
 int32_t modreg_fd(modreg *);

@@ -4,7 +4,7 @@ use crate::host::{Host, Observer, Sink, text};
 use core::ffi::{c_char, c_void};
 use modreg::__private::{EventFunction, ForeignSubscriber};
 use modreg::abi::{RawEntry, RawValue};
-use modreg::{Entry, Subscription, Value};
+use modreg::{Entry, Subscription, Value, error};
 use modreg_dynload::{Timekeeper, read_config};
 
 /// Defines functions that take C strings and change the registry.
@@ -116,6 +116,30 @@ pub extern "C" fn modreg_dispatch(host: &Host) -> i32 {
         #[cfg(feature = "dlopen")]
         modreg_isolate::retry_failed(&mut registry);
         host.status(registry.tend())
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn modreg_ask_health(host: &Host, name: *const c_char, timeout: u64) -> i32 {
+    let timeout = core::time::Duration::from_micros(timeout);
+    // SAFETY: the header's contract.
+    host.session(&mut |session| session.ask_health(unsafe { text(name) }?, timeout))
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn modreg_health(host: &Host, name: *const c_char) -> i32 {
+    host.look(&mut |registry| {
+        // SAFETY: the header's contract.
+        let name = unsafe { text(name) }?;
+        let health = registry.module(name)?.health();
+        match health.verdict {
+            _ if health.is_pending => Err(error!(Waiting, "{name}: health has yet to answer")),
+            Some(verdict) => verdict,
+            None => Err(error!(
+                Stale,
+                "{name} has not been asked since its start: call modreg_ask_health"
+            )),
+        }
     })
 }
 

@@ -139,6 +139,8 @@ typedef struct modreg_context {
  * local_shutdown    if local_startup completed, after the module's objects end that thread
  * shutdown          if startup completed, last                                 the registry's
  * info              on demand; returns a keyed array                           the registry's
+ * health            on demand; it may take a reply token, and fails if the     the registry's
+ *                   module cannot do its work
  * handover          before a reload stops the module; returns <= 4096 bytes    the registry's
  * drain             once the pending calls are over, before an orderly stop    the registry's
  *                   of its module or object; it may take a reply token
@@ -214,6 +216,11 @@ typedef struct modreg_reply {
 #define MODREG_QUERY_FUNCTION 7u         /* In an override: the function's "module.name". */
 #define MODREG_QUERY_SIGNATURE 8u        /* Of the token from `bind` that answer->as.handle holds before the query:
                                           * text such as "(a:l) -> l", valid until the next service. */
+/* These three are for the registry's thread, and have helpers below. Before a query for a path, make
+ * `answer` text that covers a writable buffer. The path is written to its start, with no NUL. */
+#define MODREG_QUERY_DATA_DIR 9u
+#define MODREG_QUERY_SHIPPED_DIR 10u
+#define MODREG_QUERY_FOUND_DATA_VERSION 11u /* An integer, or null if the data folder is empty. */
 
 #define MODREG_FOR_REQUEST 1u /* The object ends with the open request. */
 
@@ -280,7 +287,7 @@ typedef struct modreg_event_services {
  *                   a handler's does, with `event->result`. */
 typedef struct modreg_call_services {
     uint32_t size;
-    /* Once, in the handler of a deferred function or a drain hook. If the handler then returns
+    /* Once, in the handler of a deferred function, a health hook or a drain hook. If that then returns
      * MODREG_OK, the call is pending. If it fails, or takes no token, the call is over. */
     int32_t (*defer)(modreg_context *, uint32_t state_size, uint32_t state_align, modreg_listener, modreg_reply *);
     /* A job that has no caller, and that no stop waits for. */
@@ -473,6 +480,38 @@ MODREG_INLINE_ void modreg_cancel(modreg_context *c, uint64_t id) {
 }
 MODREG_INLINE_ void modreg_ring(const modreg_wake *wake) { wake->ring(wake->bell, wake->token); }
 
+/* ---- Folders. The registry's thread only. ---- */
+
+MODREG_INLINE_ int32_t modreg_path_(modreg_context *c, uint32_t what, const char *name, char *path, size_t size) {
+    size_t length = __builtin_strlen(name), tail = length ? length + 2 : 1;
+    size_t room = size > tail ? size - tail : 0;
+    modreg_value folder = modreg_bytes(path, room < 65536 ? (uint32_t)room : 65536);
+    int32_t status = c->host->query(c, what, &folder);
+    if (status != MODREG_OK) {
+        if (size) path[0] = 0;
+        return status;
+    }
+    if (length) path[folder.length++] = '/';
+    __builtin_memcpy(path + folder.length, name, length + 1);
+    return MODREG_OK;
+}
+/* Writes the path of `name` in the module's data folder, which then exists, as a C string. With "" it is
+ * the folder's own. It fails if the host has no lasting place for files, or if `size` is too small. */
+MODREG_INLINE_ int32_t modreg_data_path(modreg_context *c, const char *name, char *path, size_t size) {
+    return modreg_path_(c, MODREG_QUERY_DATA_DIR, name, path, size);
+}
+/* The same in the folder that holds the add-on's file and the rest of its release. Only read there. */
+MODREG_INLINE_ int32_t modreg_shipped_path(modreg_context *c, const char *name, char *path, size_t size) {
+    return modreg_path_(c, MODREG_QUERY_SHIPPED_DIR, name, path, size);
+}
+/* The data version of the files in the data folder, or -1 if that is empty or cannot be had. It differs from
+ * DATA_VERSION only while the module starts on a copy of another version's files. Convert them or fail
+ * before startup returns, since the copy then counts as the declared version. */
+MODREG_INLINE_ int64_t modreg_found_data_version(modreg_context *c) {
+    modreg_value found = modreg_query(c, MODREG_QUERY_FOUND_DATA_VERSION);
+    return found.kind == MODREG_LONG ? found.as.integer : -1;
+}
+
 /* ---- Calls that finish later ---- */
 
 /* Null if this host has no deferred calls. */
@@ -540,8 +579,9 @@ MODREG_INLINE_ int32_t modreg_start_function(modreg_context *c, const char *name
  * X(FLAGS, MODREG_THREADS | MODREG_UNMAPPABLE)
  * X(REQUIRES, "name >=1.2, <2")       and OPTIONAL, CONFLICTS; the range may be left out
  * X(SHARED, type)                     and LOCAL
- * X(HOOK, hook, handler)              any name in the table above modreg_handler, up to info
+ * X(HOOK, hook, handler)              any name in the table above modreg_handler, up to health
  * X(HANDOVER, handler, version)
+ * X(DATA_VERSION, number)             of the files in its data folder; 0 if it is left out
  * X(SETTING, name, type, flags, default, description)
  *     type: bool, int, int(MIN, MAX), size, double, text, path, choice(A, B)
  *     flags: "", or runtime and secret with a comma between them
@@ -586,6 +626,8 @@ MODREG_INLINE_ int32_t modreg_start_function(modreg_context *c, const char *name
 #define MODREG_LOCAL_(P, type) P("", LOCAL, type)
 #define MODREG_HOOK_(P, hook, handler) P("H" #hook "\0", CALLBACK, handler)
 #define MODREG_HANDOVER_(P, handler, version) P("Hhandover " #version "\0", CALLBACK, handler)
+#define MODREG_QUOTED_(text) #text
+#define MODREG_DATA_VERSION_(P, number) P("K" MODREG_QUOTED_(number) "\0", NONE, )
 #define MODREG_ON_CHANGE_(P, handler) P("Hchange\0", CALLBACK, handler)
 #define MODREG_SETTING_(P, name, type, flags, value, about)                                            \
     P("S" #name "\t" type "\t" flags "\t" value "\0d" about "\0", FIELD, name)
@@ -675,6 +717,7 @@ MODREG_INLINE_ int32_t modreg_start_function(modreg_context *c, const char *name
 #define MODREG_CHECK_LOCAL_ ~, MODREG_ANY_
 #define MODREG_CHECK_HOOK_ ~, MODREG_ANY_
 #define MODREG_CHECK_HANDOVER_ ~, MODREG_ANY_
+#define MODREG_CHECK_DATA_VERSION_ ~, MODREG_ANY_
 #define MODREG_CHECK_ON_CHANGE_ ~, MODREG_ANY_
 #define MODREG_CHECK_SETTING_ ~, MODREG_ANY_
 #define MODREG_CHECK_CLASS_SETTING_ ~, MODREG_ANY_

@@ -105,6 +105,7 @@ causes! {
     RequestOpen: Busy, "a request is already open";
     NoRequest: Busy, "no request is open";
     UnknownQuery: Unsupported, "no answer to that query here";
+    NoFolders: Unsupported, "this host gives modules no folders: it has not called set_folders";
 
     // Overrides
     OverrideTooLate: Denied, "overrides are installed in startup only";

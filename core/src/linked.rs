@@ -45,6 +45,7 @@ pub(crate) static CONFIGURATION: Flag = Flag::new();
 pub(crate) static ROLLBACK: Flag = Flag::new();
 pub(crate) static RECONFIGURE: Flag = Flag::new();
 pub(crate) static MONITOR: Flag = Flag::new();
+pub(crate) static FOLDERS: Flag = Flag::new();
 pub(crate) static WORKERS: Flag = Flag::new();
 pub(crate) static BACKENDS: Flag = Flag::new();
 pub(crate) static RESTRICTIONS: Flag = Flag::new();

@@ -189,10 +189,12 @@ impl Proxy {
         // A wait that began now could take an outcome that an outer wait is for.
         let must_not_wait = self.nesting.is_concluding.get() && self.pending() > 0;
         match invocation.purpose {
-            Purpose::Call | Purpose::Info | Purpose::Change | Purpose::Build if must_not_wait => {
+            Purpose::Call | Purpose::Health | Purpose::Info | Purpose::Change | Purpose::Build
+                if must_not_wait =>
+            {
                 Err(busy())
             }
-            Purpose::Call => self.call(caller, invocation, deliver),
+            Purpose::Call | Purpose::Health => self.call(caller, invocation, deliver),
             Purpose::Destroy | Purpose::Drain | Purpose::Stop if !self.has_runner() => Ok(()),
             Purpose::Destroy => self.offer(caller, invocation),
             Purpose::Drain => {

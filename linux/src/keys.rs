@@ -16,6 +16,8 @@ modreg::host_keys! {
     SLOW_CALL: Seconds = Key::new("slow_call", Place::Top).default("1");
     /// Seconds after which a callback has hung and the process aborts, or 0 for no limit.
     CALL_TIMEOUT: Seconds = Key::new("call_timeout", Place::Top).default("0");
+    /// Seconds after which a `health` hook has failed, or 0 for no limit.
+    HEALTH_TIMEOUT: Seconds = Key::new("health_timeout", Place::Top).default("5");
     /// Lines that one module may log in ten seconds, or 0 for no limit.
     LOG_LIMIT: LogLimit = Key::new("log_limit", Place::Top).default("1000");
     /// Names an `[access:NAME]` section, which grants commands to clients of the socket.

@@ -6,6 +6,7 @@ use crate::describe;
 use crate::doc::Doc;
 use crate::environment::{Environment, Power};
 use crate::events::{self, Patterns};
+use crate::health::Survey;
 #[cfg(feature = "dlopen")]
 use crate::install;
 use crate::secrets;
@@ -77,11 +78,12 @@ impl<'c, 'r> Command<'c, 'r> {
         outcome
     }
 
-    /// Tries again the change that the session waits for, and writes its reply as [`Command::run`] does.
+    /// Goes on with the command that the session waits for, and writes its reply as [`Command::run`] does.
     pub fn resume(&mut self, doc: &mut Doc<'_>) -> Result<(), Error> {
         self.reply(
             doc,
-            &mut |command, _, _| match core::mem::take(&mut command.session.wait) {
+            &mut |command, doc, key| match core::mem::take(&mut command.session.wait) {
+                Wait::Health(survey) => command.health(survey, doc, key),
                 Wait::Change(change) => command.change(change),
                 _ => Ok(()),
             },
@@ -304,6 +306,20 @@ impl<'c, 'r> Command<'c, 'r> {
         result
     }
 
+    fn health(&mut self, survey: Survey, doc: &mut Doc<'_>, key: &str) -> Result<(), Error> {
+        if survey.conclude(self.registry, doc, key)? {
+            return Ok(());
+        } else if self.session.grouped && self.session.remote {
+            return Err(error!(
+                Busy,
+                "a health hook has yet to answer, and {}",
+                calls::NO_WAIT_IN_GROUP
+            ));
+        }
+        self.session.wait = Wait::Health(survey);
+        Ok(())
+    }
+
     /// Runs any command but `call` and `new`.
     pub(crate) fn simple(
         &mut self,
@@ -325,6 +341,10 @@ impl<'c, 'r> Command<'c, 'r> {
             ("unload", [name]) => Change::Unload(change::name(name)?),
             ("reload", [name]) => Change::Reload(change::name(name)?),
             ("reconfigure", []) => Change::Reconfigure,
+            ("health", [] | [_]) => {
+                let survey = Survey::begin(self.registry, args.first().copied())?;
+                return self.health(survey, doc, key);
+            }
             #[cfg(feature = "dlopen")]
             ("rollback", [name]) => Change::Update(Update::rollback(name)?),
             _ if verb.is_audited => {

@@ -24,6 +24,7 @@ pub mod doc;
 pub mod environment;
 #[doc(hidden)]
 pub mod events;
+mod health;
 #[cfg(feature = "dlopen")]
 mod install;
 mod interfaces;

@@ -4,6 +4,7 @@ use crate::access::Peer;
 use crate::attached::Attached;
 use crate::change::Change;
 use crate::doc::Doc;
+use crate::health::Survey;
 use crate::interfaces::Declared;
 use crate::secrets;
 use crate::stats::{Begun, Stats};
@@ -127,6 +128,7 @@ pub(crate) enum Wait {
     Nothing,
     Call(Ticket, Begun),
     Change(Change),
+    Health(Survey),
     /// A Varlink `Watch`, whose replies never end.
     Events,
 }
@@ -182,9 +184,18 @@ impl Session {
         !matches!(self.wait, Wait::Nothing)
     }
 
-    /// Whether that is a change, which is to be tried again when the wind-down is over.
+    /// Whether that command is to be resumed, as opposed to being told an outcome.
     pub fn awaits_change(&self) -> bool {
-        matches!(self.wait, Wait::Change(_))
+        matches!(self.wait, Wait::Change(_) | Wait::Health(_))
+    }
+
+    /// Whether the time for that has come.
+    pub fn can_resume(&self, registry: &Registry<'_>) -> bool {
+        match &self.wait {
+            Wait::Change(_) => !registry.is_winding_down(),
+            Wait::Health(survey) => survey.is_over(registry),
+            _ => false,
+        }
     }
 
     pub(crate) fn awaits_events(&self) -> bool {

@@ -283,7 +283,7 @@ impl Service {
                 .filter(|client| client.session.borrow().awaits_change())
         };
         for client in waiting() {
-            if !registry.is_winding_down() {
+            if client.session.borrow().can_resume(registry) {
                 // The change before it may have been one of the access sections.
                 self.catch_up(listener, registry, environment);
                 self.command(client, registry, environment, &mut |command, doc| {

@@ -53,6 +53,7 @@ pub const VERBS: &[Verb] = &[
     look("list", "modules and instances, with their states", "", "result: object"),
     look("info [NAME]", "all about one of them, or about the whole board", "name: ?string", "result: object"),
     look("stats [NAME]", "calls, failures and times, of one module or of all", "name: ?string", "result: object"),
+    look("health [NAME]", "asks one module's health hook, or all, and fails if one does", "name: ?string", "result: object"),
     look("call TARGET.FUNCTION [ARG]...", "TARGET is a module, an instance or @N; the word call is optional", "function: string, args: ?[]object", "result: ?object"),
     look("get KEY", "a setting's value", "key: string", "result: object"),
     change("set KEY VALUE", "lasts, except inside a group", PAIR),

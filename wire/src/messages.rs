@@ -35,7 +35,7 @@ wire!(enum Target<'a> { 0 => Named { name }, 1 => Bound { token }, 2 => Method {
 wire!(enum Lifetime { 0 => Lasting, 1 => Request });
 wire!(enum Purpose {
     0 => Call, 1 => Build, 2 => Change, 3 => Info, 4 => Handover, 5 => OpenRequest,
-    6 => CloseRequest { is_last }, 7 => Drain, 8 => Destroy, 9 => Stop,
+    6 => CloseRequest { is_last }, 7 => Drain, 8 => Destroy, 9 => Stop, 10 => Health,
 });
 wire!(struct Invocation<'a> { callback, purpose, args, result, capacity, is_deferred });
 wire!(struct Notification<'a> { tag, id, ready, status, topic, value });

@@ -71,7 +71,7 @@ pub const fn check_hook(letters: FunctionType, wanted: &str, may_defer: bool) {
     } = letters;
     assert!(
         may_defer || !is_deferred,
-        "of the hooks only drain may be async: let another start a task with `cx.spawn`"
+        "of the hooks only health and drain may be async: let another start a task with `cx.spawn`"
     );
     while let [((letter, _), _), rest @ ..] = params {
         assert!(letter.is_empty(), "a hook takes only its context");

@@ -7,7 +7,7 @@
 /// become descriptions. Signatures come from the functions' types (see [`Parameter`](crate::Parameter)
 /// and [`Output`](crate::Output)), so a function's line lists only its parameters' names.
 ///
-/// A function, a method or the `drain` hook may be an `async fn`: see [`Task`](crate::Task). A module
+/// A function, a method and the hooks `health` and `drain` may be an `async fn`: see [`Task`](crate::Task). A module
 /// that has none, but cannot work without [`Setup::spawn`](crate::Setup::spawn), says so with the flag `tasks`.
 ///
 /// `threads` lets several threads call the module at once, so its shared state must be `Sync`.
@@ -33,8 +33,9 @@
 ///         startup: start,
 ///         shutdown: stop,
 ///         // also local_startup and local_shutdown
-///         hooks: { request_startup: reset, info: rows },  // also request_shutdown, post_request, drain
+///         hooks: { request_startup: reset, info: rows },  // also request_shutdown, post_request, health, drain
 ///         handover: save = 1,
+///         data_version: 2,          // of the files in `Setup::data_dir`
 ///         settings: {
 ///             /// Percent of full speed.
 ///             speed: int(0, 100) = "50" [runtime] => check_speed,
@@ -113,6 +114,7 @@ macro_rules! __module {
             $(local_shutdown: $local_shutdown:path,)?
             $(hooks: { $($hook:ident: $hook_fn:path),* $(,)? },)?
             $(handover: $handover:path = $handover_version:literal,)?
+            $(data_version: $data_version:literal,)?
             $(settings: { $($settings:tt)* },)?
             $(functions: { $($functions:tt)* },)?
             $(overrides: { $($overrides:tt)* },)?
@@ -149,6 +151,7 @@ macro_rules! __module {
                 $crate::__private::Piece::Doc(&[$($doc),*]),
                 $crate::__private::Piece::Record(b'V', &[$version]),
                 $($crate::__private::Piece::Record(b'a', &[$author]),)?
+                $($crate::__private::Piece::Record(b'K', &[::core::concat!($data_version)]),)?
                 $($($crate::__declare!(@flag $type, $($flag)+),)*)?
                 $($($crate::__private::Piece::Record(b'R', &[$requires]),)*)?
                 $($($crate::__private::Piece::Record(b'W', &[$optional]),)*)?
@@ -327,8 +330,12 @@ macro_rules! __declare {
         $crate::__private::check_hook($crate::__private::letters::<$scope, _, _>($function), "", true);
         $crate::__private::Piece::Drain($crate::__declare!(@handler $scope, $function))
     }};
+    (@hook $scope:ty, health, $function:path) => {{
+        $crate::__private::check_hook($crate::__private::letters::<$scope, _, _>($function), "", true);
+        $crate::__private::Piece::Hook(&["health"], $crate::__declare!(@handler $scope, $function))
+    }};
     (@hook $scope:ty, $other:ident, $function:path) => {
-        compile_error!("the hooks here are request_startup, request_shutdown, post_request, info and drain")
+        compile_error!("the hooks here are request_startup, request_shutdown, post_request, info, health and drain")
     };
     (@checked $scope:ty, [$($text:expr),*], $result:literal, $function:path) => {{
         $crate::__private::check_hook($crate::__private::letters::<$scope, _, _>($function), $result, false);

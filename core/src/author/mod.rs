@@ -14,6 +14,7 @@ pub(crate) mod deferred;
 pub(crate) mod events;
 pub(crate) mod failure;
 pub(crate) mod field;
+pub(crate) mod folders;
 pub(crate) mod import;
 pub(crate) mod inbox;
 pub(crate) mod layout;

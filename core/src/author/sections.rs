@@ -14,7 +14,8 @@ macro_rules! __sections {
         $(requires: $requires:tt)? $(optional: $optional:tt)? $(conflicts: $conflicts:tt)?
         $(shared: $shared:tt)? $(local: $local:tt)? $(startup: $startup:tt)? $(shutdown: $shutdown:tt)?
         $(local_startup: $local_startup:tt)? $(local_shutdown: $local_shutdown:tt)? $(hooks: $hooks:tt)?
-        $(handover: $handover:tt = $handover_version:tt)? $(settings: $settings:tt)? $(functions: $functions:tt)?
+        $(handover: $handover:tt = $handover_version:tt)? $(data_version: $data_version:tt)?
+        $(settings: $settings:tt)? $(functions: $functions:tt)?
         $(overrides: $overrides:tt)? $(classes: $classes:tt)? $(resources: $resources:tt)?
     ))*]) => {
         $crate::__module! { $($head)* {
@@ -22,7 +23,8 @@ macro_rules! __sections {
             $($(requires: $requires,)?)* $($(optional: $optional,)?)* $($(conflicts: $conflicts,)?)*
             $($(shared: $shared,)?)* $($(local: $local,)?)* $($(startup: $startup,)?)* $($(shutdown: $shutdown,)?)*
             $($(local_startup: $local_startup,)?)* $($(local_shutdown: $local_shutdown,)?)* $($(hooks: $hooks,)?)*
-            $($(handover: $handover = $handover_version,)?)* $($(settings: $settings,)?)* $($(functions: $functions,)?)*
+            $($(handover: $handover = $handover_version,)?)* $($(data_version: $data_version,)?)*
+            $($(settings: $settings,)?)* $($(functions: $functions,)?)*
             $($(overrides: $overrides,)?)* $($(classes: $classes,)?)* $($(resources: $resources,)?)*
         } }
     };
@@ -39,7 +41,7 @@ macro_rules! __sections {
         ::core::compile_error! { ::core::concat!(
             "one of the sections", $(" `", ::core::stringify!($key), "`",)* " is not a module's. Those are: name, version, ",
             "author, flags, requires, optional, conflicts, shared, local, startup, shutdown, local_startup, ",
-            "local_shutdown, hooks, handover, settings, functions, overrides, classes and resources"
+            "local_shutdown, hooks, handover, data_version, settings, functions, overrides, classes and resources"
         ) }
     };
     ([class $($what:tt)*] [$(($key:ident $($value:tt)*))*]) => {

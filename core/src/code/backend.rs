@@ -97,6 +97,8 @@ pub enum Purpose {
     Change,
     Info,
     Handover,
+    /// The `health` hook. It is always started, as a deferred call is.
+    Health,
     OpenRequest,
     CloseRequest {
         is_last: bool,

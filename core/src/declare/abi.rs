@@ -49,6 +49,15 @@ pub const QUERY_HANDOVER_VERSION: u32 = 5;
 pub const QUERY_NOW: u32 = 6;
 pub const QUERY_FUNCTION: u32 = 7;
 pub const QUERY_SIGNATURE: u32 = 8;
+pub const QUERY_DATA_DIR: u32 = 9;
+pub const QUERY_SHIPPED_DIR: u32 = 10;
+pub const QUERY_FOUND_DATA_VERSION: u32 = 11;
+
+/// Without an operating system there are no folders, so those queries are unknown and cost no flash.
+#[inline(always)]
+pub(crate) fn is_about_folders(query: u32) -> bool {
+    cfg!(not(target_os = "none")) && matches!(query, QUERY_DATA_DIR..=QUERY_FOUND_DATA_VERSION)
+}
 
 pub const READABLE: u32 = 1;
 pub const WRITABLE: u32 = 2;

@@ -173,6 +173,24 @@ const fn record_text(bytes: &[u8]) -> Result<&str, Flaw<'_>> {
     Err(Flaw::Damaged)
 }
 
+/// The number in a record of a data version.
+pub(super) const fn data_version(text: &str) -> Option<u32> {
+    let mut digits = text.as_bytes();
+    if !matches!(digits.len(), 1..=9) {
+        return None;
+    }
+    let mut number = 0;
+    while let [digit @ b'0'..=b'9', rest @ ..] = digits {
+        number = number * 10 + (*digit - b'0') as u32;
+        digits = rest;
+    }
+    if digits.is_empty() {
+        Some(number)
+    } else {
+        None
+    }
+}
+
 /// Records that have not been indexed.
 #[derive(Clone, Copy)]
 struct Unchecked<'a>(&'a str);
@@ -335,6 +353,10 @@ impl<'a> Checker<'a> {
             },
             Tag::Drain if equal(text, "drain") => Ok(Detail::None),
             Tag::Deferral if equal(text, "deferred calls") => Ok(Detail::None),
+            Tag::DataVersion => match (self.index.present.has(tag), data_version(text)) {
+                (false, Some(_)) => Ok(Detail::None),
+                _ => Err("expected one data version, of up to 9 digits"),
+            },
             Tag::Version | Tag::Author | Tag::Class | Tag::Resource => Ok(Detail::None),
             Tag::Drain | Tag::Deferral | Tag::Unknown => Err(NEWER_HOST),
         }

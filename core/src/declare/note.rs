@@ -274,6 +274,16 @@ impl<'a> Note<'a> {
         self.has(Tag::Deferral)
     }
 
+    /// Whether it has a `health` hook.
+    pub fn has_health(&self) -> bool {
+        self.records().hook(Hook::Health).is_some()
+    }
+
+    /// The version of the files that it keeps in its data folder, or 0 if it declares none.
+    pub fn data_version(&self) -> u32 {
+        index::data_version(self.text(Tag::DataVersion)).unwrap_or(0)
+    }
+
     /// Bytes of shared state and of local state.
     pub fn state_sizes(&self) -> (u32, u32) {
         (self.state(StateOf::Shared).0, self.state(StateOf::Local).0)

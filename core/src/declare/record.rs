@@ -29,6 +29,7 @@ pub(crate) enum Tag {
     Drain,
     /// The module needs a host with deferred calls. A deferred function and a drain hook say so too.
     Deferral,
+    DataVersion,
     /// The name, a description, or a later release's record. None of them gets a row.
     Unknown,
 }
@@ -50,6 +51,7 @@ impl Tag {
             b'M' | DEFERRED_METHOD => Self::Method,
             b'G' => Self::Drain,
             b'U' => Self::Deferral,
+            b'K' => Self::DataVersion,
             b'P' => Self::ClassSetting,
             _ => Self::Unknown,
         }
@@ -89,6 +91,7 @@ pub(crate) enum Hook {
     PostRequest,
     Info,
     Handover,
+    Health,
     Change,
     Constructor,
     Configure,
@@ -98,7 +101,7 @@ pub(crate) enum Hook {
 impl Hook {
     /// The hook that a record's text names.
     pub(crate) const fn of(text: &str) -> Option<Self> {
-        const NAMES: [(&str, Hook); 13] = [
+        const NAMES: [(&str, Hook); 14] = [
             ("startup", Hook::Startup),
             ("shutdown", Hook::Shutdown),
             ("local_startup", Hook::LocalStartup),
@@ -108,6 +111,7 @@ impl Hook {
             ("post_request", Hook::PostRequest),
             ("info", Hook::Info),
             ("handover", Hook::Handover),
+            ("health", Hook::Health),
             ("change", Hook::Change),
             ("constructor", Hook::Constructor),
             ("configure", Hook::Configure),
@@ -149,7 +153,7 @@ impl Present {
         };
     }
 
-    pub(crate) fn has(self, tag: Tag) -> bool {
+    pub(crate) const fn has(self, tag: Tag) -> bool {
         self.0 & 1 << tag as u32 != 0
     }
 

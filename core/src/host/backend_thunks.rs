@@ -125,6 +125,7 @@ fn describe(hook: Hook, has_post_request: bool) -> (Purpose, u32) {
             is_last: hook == Hook::PostRequest || !has_post_request,
         },
         Hook::Change => Purpose::Change,
+        Hook::Health => Purpose::Health,
         Hook::Destructor => Purpose::Destroy,
     };
     (purpose, abi::NULL)
@@ -162,7 +163,7 @@ unsafe extern "C" fn callback(
         args,
         result,
         capacity: out.room(),
-        is_deferred: purpose == Purpose::Drain
+        is_deferred: matches!(purpose, Purpose::Drain | Purpose::Health)
             || purpose == Purpose::Call && record.signature().is_deferred(),
     };
     caller.enter(&invocation, out)

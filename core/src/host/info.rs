@@ -12,6 +12,7 @@ use crate::declare::record::Hook;
 use crate::declare::setting::{Setting, SettingType};
 use crate::declare::state::State;
 use crate::declare::value::{Item, Value};
+use crate::engine::run::health::{self, Health};
 use crate::engine::run::set::Target;
 use crate::engine::run::thread::Thread;
 use crate::engine::run::{call, lookup, overrides};
@@ -70,6 +71,11 @@ impl<'r> ModuleInfo<'r> {
     /// How often it has started since it was loaded, up to 65,535.
     pub fn starts(&self) -> u32 {
         self.module.starts().into()
+    }
+
+    /// What its `health` hook has said. [`Session::ask_health`](crate::Session::ask_health) asks it.
+    pub fn health(&self) -> Health {
+        health::of(self.thread, self.module)
     }
 
     /// How its code fares, if that has a backend and has been opened.

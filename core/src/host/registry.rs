@@ -28,6 +28,7 @@ use crate::engine::tables::config::{Config, ConfigWriter};
 use crate::engine::tables::hooks::{Sink, Watcher};
 use crate::error::Error;
 use crate::fault::fault;
+use crate::folders::Folders;
 use crate::log::{Level, Log};
 use crate::memory::capacities::Capacities;
 use crate::memory::erased::Erased;
@@ -262,6 +263,14 @@ impl<'a> Registry<'a> {
             .set_monitor(erase!(monitor, (dyn Monitor + 'a) => dyn Monitor));
         self.thread().tables().hooks().set_detour(timed_hook);
         call::as_host(self.thread(), || monitor.configure(self.config()));
+    }
+
+    /// Sets where modules keep their files. Call it before any module starts. Only the first call counts.
+    pub fn set_folders(&mut self, folders: &'a dyn Folders) {
+        self.thread()
+            .tables()
+            .hooks()
+            .set_folders(erase!(folders, (dyn Folders + 'a) => dyn Folders));
     }
 
     /// Adds a module that is part of the program. It starts with the next start or load.

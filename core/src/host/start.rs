@@ -12,7 +12,7 @@ use crate::declare::recipient::Recipient;
 use crate::declare::value::Value;
 use crate::engine::run::callee::Callee;
 use crate::engine::run::defer::{self, Client};
-use crate::engine::run::{call, lookup, services};
+use crate::engine::run::{call, health, lookup, services};
 use crate::engine::tables::job::Delivery;
 use crate::engine::tables::listeners::Owner;
 use crate::engine::tables::modules::ModuleId;
@@ -64,6 +64,27 @@ impl<'a> Session<'a> {
         recipient: ForeignRecipient,
     ) -> Result<Ticket, Error> {
         self.start(target, args, timeout, Delivery::Foreign(recipient))
+    }
+
+    /// Starts a module's `health` hook, unless it is under way, and does not wait for it.
+    /// [`ModuleInfo::health`](crate::ModuleInfo::health) has the verdict at once if the hook does not
+    /// wait, and otherwise after a later [`Session::dispatch`]. A hook that takes longer than
+    /// `timeout` is cancelled, and has failed. Zero is no limit.
+    ///
+    /// # Errors
+    /// `NotFound` if there is no such module, `Unsupported` in a host without deferred calls or a
+    /// platform, `WrongThread` on a worker, and `Full` if there is no room for another pending call.
+    pub fn ask_health(&self, module: &str, timeout: Duration) -> Result<(), Error> {
+        let thread = self.thread();
+        if thread.parts().jobs().is_none() {
+            return Err(fault!(NoDeferredPart).into());
+        }
+        lookup::on_main(thread)?;
+        let module = lookup::module(thread, module)?;
+        let timeout = Some(micros(timeout)).filter(|&micros| micros != 0);
+        self.at_edge(call::as_host(thread, || {
+            health::ask(thread, module, timeout)
+        }))
     }
 
     /// Whether a plain call of this function, or of this method of an object, may have to wait: it

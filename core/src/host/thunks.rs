@@ -199,6 +199,11 @@ thunks! {
                 let token = (*answer).data.handle;
                 services.serve(Request::Signature { token }, None, out)?.raw()
             }
+            abi::QUERY_DATA_DIR | abi::QUERY_SHIPPED_DIR if abi::is_about_folders(what) => {
+                let out = &mut Out::over((*answer).data.text.cast_mut(), (*answer).length as usize);
+                services.serve(Request::Query { what }, None, out)?;
+                out.value().raw()
+            }
             _ => services.serve(Request::Query { what }, None, out)?.raw(),
         })
     }

@@ -27,6 +27,7 @@
 #![cfg(target_has_atomic = "8")]
 
 mod clock;
+mod folders;
 
 use crate::code::entry::Entry;
 use crate::declare::{handle::Ticket, recipient::Recipient, topic::Subscriber, value::Value};
@@ -40,6 +41,8 @@ use core::cell::UnsafeCell;
 use core::fmt::Write;
 use core::sync::atomic::{AtomicBool, Ordering};
 use core::time::Duration;
+pub use folders::Files;
+use folders::TestFolders;
 
 /// Recorded lines. Those of the log have the form `level: module: message`.
 pub type LogText = heapless::String<16_384>;
@@ -116,6 +119,20 @@ pub fn run<T>(
     config: &[(&str, &str)],
     test: impl FnOnce(&mut Harness<'_>) -> Result<T, Error>,
 ) -> Result<T, Error> {
+    run_with_files(modules, config, &[], test)
+}
+
+/// Like [`run`], and says which folders the modules find.
+///
+/// # Errors
+/// Any problem of the start, or the error of `test`.
+pub fn run_with_files<T>(
+    modules: &[Entry<'static>],
+    config: &[(&str, &str)],
+    files: &[Files<'_>],
+    test: impl FnOnce(&mut Harness<'_>) -> Result<T, Error>,
+) -> Result<T, Error> {
+    let folders = TestFolders::new(files);
     let (log, clock, heard) = (Recorder::default(), Clock::default(), Heard::default());
     let sink = |level, module: &str, message: &dyn core::fmt::Display| {
         log.add(format_args!("{level}: {module}: {message}"))
@@ -124,6 +141,7 @@ pub fn run<T>(
     Registry::lend(&mut storage, &Parts::ALL, |mut registry| {
         registry.set_log(&sink);
         registry.set_platform(&clock);
+        registry.set_folders(&folders);
         for (key, value) in config {
             registry.configure(key, value)?;
         }
@@ -170,6 +188,22 @@ impl Harness<'_> {
     /// A line for each begun call that has ended since the last time: its result, or `Kind: message`.
     pub fn take_outcomes(&self) -> LogText {
         self.heard.outcomes.take()
+    }
+
+    /// Asks a module's `health` hook, and gives it up to five seconds on the clock.
+    ///
+    /// # Errors
+    /// The hook's failure, `TimedOut`, or the reason why the module does not run.
+    pub fn health(&self, module: &str) -> Result<(), Error> {
+        self.registry.ask_health(module, Duration::from_secs(5))?;
+        loop {
+            self.registry.dispatch()?;
+            let health = self.registry.module(module)?.health();
+            if let Some(verdict) = health.verdict.filter(|_| !health.is_pending) {
+                return verdict;
+            }
+            self.clock.wait(self.registry.timeout());
+        }
     }
 
     /// The time on the clock, which starts at zero.

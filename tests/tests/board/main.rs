@@ -11,6 +11,7 @@ mod deferred;
 mod delivery;
 mod dependencies;
 mod grants_model;
+mod health;
 mod installing;
 mod isolation;
 mod linking;

@@ -10,7 +10,7 @@ use crate::declare::state::State;
 use crate::engine::run::gate::{StateKind, run_nothing};
 use crate::engine::run::objects::allocate_state;
 use crate::engine::run::thread::Thread;
-use crate::engine::run::{backend, call, report, request, timing};
+use crate::engine::run::{backend, call, folders, report, request, timing};
 use crate::engine::tables::modules::{Module, ModuleId, Reason, WindDown};
 use crate::engine::tables::objects::Object;
 use crate::engine::tables::plan::{Before, Turn};
@@ -138,6 +138,7 @@ fn try_start<'a>(thread: &'a Thread, module: &'a Module) -> Outcome<'a> {
     if let Some(addons) = thread.addons().filter(|_| module.image().is_addon()) {
         (addons.open)(thread, module)?;
     }
+    folders::prepare(thread, module)?;
     thread.tables().functions().connect(module, &|function| {
         if timing::is_on(thread) {
             function.set_timed();
@@ -211,6 +212,7 @@ pub(crate) fn tear_down(thread: &Thread, module: &Module) {
         call::teardown_hook(thread, own, module.note().records(), Hook::Shutdown);
     }
     let _ = backend::announce(thread, own, Lifecycle::Stopped);
+    folders::release(thread, module);
     revoke(thread, module.id(), true);
     thread.tables().functions().withdraw(module);
     module.set_wind_down(WindDown::No);

@@ -8,7 +8,7 @@ use crate::declare::core_keys::REQUIRED;
 use crate::declare::state::State;
 use crate::engine::run::parts::Report;
 use crate::engine::run::thread::{Condition, Thread, busy};
-use crate::engine::run::{call, lookup, report};
+use crate::engine::run::{call, folders, lookup, report};
 use crate::engine::tables::modules::{Module, ModuleId};
 use crate::engine::tables::plan::{Before, Turn};
 use crate::error::Error;
@@ -65,6 +65,7 @@ pub(crate) fn run(operation: &mut Operation<'_>, work: Work<'_>) -> Result<(), E
             module.set_reason(None);
         }
     }
+    folders::confirm(thread);
     result
 }
 

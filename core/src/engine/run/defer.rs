@@ -239,6 +239,30 @@ pub(crate) fn drain(thread: &Thread, owner: Owner, hook: Record<'_>) -> Outcome<
     Ok(())
 }
 
+/// Starts a module's hook as a call that no wind-down waits for.
+pub(super) fn start_hook(
+    thread: &Thread,
+    client: Client,
+    module: ModuleId,
+    hook: Record<'_>,
+) -> Outcome<'static> {
+    let call = Call {
+        owner: Owner::new(module, 0),
+        label: hook.text,
+        args: Checked::NONE,
+        declared: abi::NULL,
+        is_deferred: true,
+    };
+    let id = start_checked(thread, client, &call, &|frame, args, out| {
+        let callback = (hook.text, hook.callback);
+        thread.gate().run(frame, callback, args, out)
+    })?;
+    if let Some(job) = thread.tables().jobs().get(id) {
+        job.set_late(true);
+    }
+    Ok(())
+}
+
 /// What a module gives for the work of a job.
 #[derive(Clone, Copy)]
 pub(crate) struct Terms<'a> {

@@ -5,7 +5,7 @@ use super::defer::{self, Client, Terms};
 use super::gate::Frame;
 use super::listen::{self, ListenFor};
 use super::thread::Thread;
-use super::{call, dispatch, fetch, lookup, objects, overrides, report};
+use super::{call, dispatch, fetch, folders, lookup, objects, overrides, report};
 use crate::code::reaction::{Callback, Reaction};
 use crate::code::services::{Request, Target};
 use crate::declare::abi;
@@ -42,6 +42,9 @@ pub(crate) fn serve<'a: 'r, 'r>(
             let module = thread.modules().get(own);
             report::log_for(thread, Level::of(level), module, &Lossy(text));
             0
+        }
+        Request::Query { what } if abi::is_about_folders(what) => {
+            return folders::query(thread, thread.modules().get(own), what, out).map(Some);
         }
         Request::Query { what } => return query(thread, frame, what).map(Some),
         Request::Signature { token } => {

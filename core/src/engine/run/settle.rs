@@ -119,7 +119,7 @@ fn tell_client(thread: &Thread, job: &JobRef) {
         Some(Delivery::Foreign(recipient)) => tell_host(thread, job, &recipient),
         // A dropped object lets go of its calls when it is destroyed.
         _ if !call::is_alive(thread, job.client()) => {}
-        None | Some(Delivery::Fetch(None)) => {}
+        None | Some(Delivery::Fetch(None) | Delivery::Verdict { .. }) => {}
         Some(Delivery::Fetch(Some(listener))) => {
             job.set_delivery(Some(Delivery::Fetch(None)));
             tell_module(thread, job, listener, event);
@@ -243,10 +243,11 @@ pub(crate) fn end(thread: &Thread, is_due: &dyn Fn(Owner) -> bool, is_gone: bool
         complete::abort(thread, &job, Abort::Stopped);
         tell_cancelled(thread, &job);
     }
-    while let Some(job) = jobs
-        .all()
-        .find(|job| is_due(job.client()) && job.delivery().is_some())
-    {
+    let is_left = |job: &JobRef| match job.delivery() {
+        Some(Delivery::Verdict { .. }) => is_due(job.owner()),
+        delivery => delivery.is_some() && is_due(job.client()),
+    };
+    while let Some(job) = jobs.all().find(is_left) {
         complete::detach_client(thread, &job);
     }
     for job in jobs.all().filter(|job| is_gone && is_due(job.owner())) {

@@ -1,9 +1,10 @@
-//! What the host has lent to the registry: its sources, platform, log, observer and monitor.
+//! What the host has lent to the registry: its sources, platform, log, observer, monitor and folders.
 
 use crate::code::source::Source;
 use crate::declare::abi::Handler;
 use crate::declare::state::State;
 use crate::fault::Outcome;
+use crate::folders::Folders;
 use crate::linked;
 use crate::log::Level;
 use crate::memory::arena::Allocator;
@@ -32,6 +33,7 @@ pub(crate) struct HostHooks {
     sink: Cell<Option<Erased<Sink>>>,
     observer: Cell<Option<Erased<Watcher>>>,
     monitor: Cell<Option<Erased<dyn Monitor>>>,
+    folders: Cell<Option<Erased<dyn Folders>>>,
     /// Stands in for a request hook that is timed, or that a backend runs. It comes with a monitor
     /// or a source, so that a host without those does not link it.
     detour: Cell<Option<Handler>>,
@@ -114,6 +116,17 @@ impl HostHooks {
         self.monitor.set(Some(monitor));
     }
 
+    #[inline(always)]
+    pub(crate) fn folders(&self) -> Option<&(dyn Folders + 'static)> {
+        linked::FOLDERS.guard(Erased::held_by(&self.folders))
+    }
+
+    /// Does nothing if there are some, since modules may be using those.
+    pub(crate) fn set_folders(&self, folders: Erased<dyn Folders>) {
+        linked::FOLDERS.set();
+        self.folders.set(self.folders.get().or(Some(folders)));
+    }
+
     pub(crate) fn detour(&self) -> Option<Handler> {
         self.detour.get()
     }
@@ -129,5 +142,6 @@ impl HostHooks {
         self.sink.set(None);
         self.observer.set(None);
         self.monitor.set(None);
+        self.folders.set(None);
     }
 }

@@ -78,6 +78,10 @@ pub(crate) enum Delivery {
     Listener(Option<Callback>),
     /// The client calls `fetch`. The listener fires once, when a result is ready.
     Fetch(Option<Callback>),
+    /// A health check, whose outcome stays in the table. The one before the latest stays too.
+    Verdict {
+        is_latest: bool,
+    },
 }
 
 /// Who waits for a job.
@@ -331,6 +335,11 @@ impl Job {
 
     pub(crate) fn has_completion(&self) -> bool {
         self.completion.borrow().is_some() || self.events.get().is_some()
+    }
+
+    /// Shows `look` a call's outcome, if it has one, and leaves that in place.
+    pub(crate) fn with_completion<T>(&self, look: impl FnOnce(&Completion) -> T) -> Option<T> {
+        self.completion.borrow().as_ref().map(look)
     }
 
     pub(crate) fn take_completion(&self) -> Option<Completion> {
