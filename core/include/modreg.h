@@ -52,6 +52,7 @@ extern "C" {
 #define MODREG_E_TIMED_OUT (-1021)
 #define MODREG_E_CANCELLED (-1022)
 #define MODREG_E_WAITING (-1023) /* Not yet. */
+#define MODREG_E_NEEDS_RESTART (-1024)
 
 #define MODREG_LOG_ERROR 1u
 #define MODREG_LOG_WARNING 2u

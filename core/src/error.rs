@@ -70,6 +70,8 @@ kinds! {
     Cancelled = -1022,
     /// Not yet: something must finish first.
     Waiting = -1023,
+    /// The new code cannot run in this process, but would after a restart.
+    NeedsRestart = -1024,
 }
 
 /// A failure whose message names the module, the cause and, where there is one, the remedy.

@@ -174,6 +174,19 @@ impl<'r> Linker<'r> {
             .any(|dir| self.root.resolve(dir) == own)
     }
 
+    /// The library at `path`, if the board can run it beside another of the same name.
+    fn beside(&self, path: &str, rival: &Brought) -> Option<Rc<Object>> {
+        let own = self.loaded.get(path).cloned().or_else(|| self.open(path))?;
+        let imports_any = |names: &[&str]| names.iter().any(|name| own.imports(name));
+        let opens_private_files = imports_any(&["dlopen", "dlmopen"])
+            && (!own.run_path.is_empty() || imports_any(&["dladdr", "dladdr1", "dlinfo"]));
+        let can_run = !self.is_musl()
+            && !rival.is_lent
+            && !opens_private_files
+            && own.versions.is_subset(&rival.object.versions);
+        can_run.then_some(own)
+    }
+
     fn find(
         &mut self,
         name: &str,
@@ -203,9 +216,16 @@ impl<'r> Linker<'r> {
         let is_known = |brought: &&Brought| Rc::ptr_eq(&brought.object, known);
         match (own, self.brought.iter().find(is_known)) {
             (Some(own), _) if self.root.resolve(&own) == self.root.resolve(&known.path) => {}
-            (Some(own), Some(Brought { owner, .. })) => problems.push(format!(
-                "would get the {name} that came with {owner}, and not its own {own}: isolate either, or give each library a name of its own"
-            )),
+            (Some(own), Some(rival)) => match self.beside(&own, rival) {
+                Some(library) => {
+                    self.loaded.insert(own, library.clone());
+                    return Some(library);
+                }
+                None => problems.push(format!(
+                    "would get the {name} that came with {}, and not its own {own}: isolate either, or give each library a name of its own",
+                    rival.owner
+                )),
+            },
             (Some(own), None) => self.warnings.push(format!(
                 "{}: gets {}, and not its own {own}: give it a name of its own",
                 user.path, known.path

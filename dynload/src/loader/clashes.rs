@@ -19,31 +19,51 @@ pub(super) fn check_no_unique(dynamic: &Dynamic<'_>) -> Result<(), Error> {
         .any(|symbol| symbol.defined && symbol.binding == STB_GNU_UNIQUE)
     {
         true => Err(error!(
-            Invalid,
-            "has unique symbols, so the old code would run: build it with -fvisibility=hidden -fno-gnu-unique"
+            NeedsRestart,
+            "has unique symbols, so the old code would run: restart the program, or build it with -fvisibility=hidden -fno-gnu-unique"
         )),
         false => Ok(()),
     }
 }
 
-/// The first that `look` finds among the exported symbols which `is_wanted` picks.
+pub(super) fn is_exported(symbol: &Symbol) -> bool {
+    symbol.defined && symbol.binding != STB_LOCAL
+}
+
+/// The first that `look` finds among the exported functions and objects which `is_wanted` picks.
 fn find<T>(
     dynamic: &Dynamic<'_>,
     is_wanted: &dyn Fn(&Symbol) -> bool,
     look: &dyn Fn(&Symbol, &CStr) -> Option<T>,
 ) -> Option<T> {
-    let exported = |symbol: &Symbol| {
-        symbol.defined && symbol.binding != STB_LOCAL && symbol.kind != STT_NOTYPE
-    };
+    let picks =
+        |symbol: &Symbol| is_exported(symbol) && symbol.kind != STT_NOTYPE && is_wanted(symbol);
+    find_symbol(dynamic, &picks, look)
+}
+
+/// The same among all symbols.
+pub(super) fn find_symbol<T>(
+    dynamic: &Dynamic<'_>,
+    is_wanted: &dyn Fn(&Symbol) -> bool,
+    look: &dyn Fn(&Symbol, &CStr) -> Option<T>,
+) -> Option<T> {
     dynamic
         .symbols()
-        .filter(exported)
         .filter(|symbol| is_wanted(symbol))
         .find_map(|symbol| {
             let mut name = [0; MAX_SYMBOL];
             dynamic.elf.string(symbol.name_at, &mut name);
             look(&symbol, CStr::from_bytes_until_nul(&name).ok()?)
         })
+}
+
+/// Whether every search finds a symbol of this file in `loaded` first.
+pub(super) fn is_global(dynamic: &Dynamic<'_>, loaded: Library) -> bool {
+    let first = find(dynamic, &|symbol| symbol.kind != STT_TLS, &|_, name| {
+        let address = Library::program()?.symbol(name)?;
+        loaded.contains(address).then_some(())
+    });
+    first.is_some()
 }
 
 /// Refuses a version of an add-on whose own functions would be found in the version before, as
@@ -67,7 +87,7 @@ pub(super) fn check_not_shadowed(
             || name.to_bytes().starts_with(b"modreg_module_");
         let address = Library::program()?.symbol(name).filter(|_| !is_entry)?;
         older().any(|row| row.memory().contains(&address)).then(|| {
-            error!(Invalid, "exports {}, which shared_symbols has bound to the old code: restart the program, or hide the symbol", Lossy(name.to_bytes()))
+            error!(NeedsRestart, "exports {}, which shared_symbols has bound to the old code: restart the program, or hide the symbol", Lossy(name.to_bytes()))
         })
     });
     shadowed.map_or(Ok(()), Err)
@@ -92,6 +112,7 @@ fn has_same_bytes(
 /// says which add-ons are meant to share theirs.
 pub(super) fn check_own_statics(
     dynamic: &Dynamic<'_>,
+    addon: &File,
     rows: &[Row],
     lends: &dyn Fn(&str) -> bool,
 ) -> Result<(), Error> {
@@ -101,7 +122,11 @@ pub(super) fn check_own_statics(
         let holder = dynamic.elf.holder(symbol.address, 1);
         let is_constant = !is_local_to_threads && holder.is_some_and(|load| !load.allows(PF_W));
         let has_it = |row: &&Row| {
-            let Some(library) = row.mapping.get().map(|mapping| mapping.library) else {
+            let Some(library) = row
+                .mapping
+                .get()
+                .map(|mapping| mapping.stub.unwrap_or(mapping.library))
+            else {
                 return false;
             };
             library.symbol(name).is_some_and(|at| {
@@ -113,12 +138,18 @@ pub(super) fn check_own_statics(
                     && !(is_constant && has_same_bytes(dynamic, symbol, library, at))
             })
         };
-        let other = rows
+        let mut others = rows
             .iter()
             .filter(|_| !modreg_elf::is_standard_cxx(name.to_bytes()))
-            .filter(has_it)
-            .map(|row| row.file.get())
-            .find(|other| !lends(other.name()))?;
+            .filter(has_it);
+        if others.clone().any(|row| row.lingers_beside(addon)) {
+            return Some(error!(
+                NeedsRestart,
+                "would share the C++ static {} with its old version: restart the program, or build it with -fvisibility=hidden -fno-gnu-unique",
+                Lossy(name.to_bytes())
+            ));
+        }
+        let other = others.find(|row| !lends(row.file.get().name()))?.file.get();
         let other = other.name();
         Some(error!(
             Invalid,

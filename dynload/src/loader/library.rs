@@ -41,7 +41,7 @@ struct LinkMap {
 }
 
 /// An open handle.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Library(NonNull<c_void>);
 
 /// The loader's last complaint, without the path that it starts with.
@@ -295,6 +295,17 @@ impl Library {
             libc::dlsym(self.0.as_ptr(), symbol.as_ptr())
         }))
         .map(|found| found.as_ptr().expose_provenance())
+    }
+
+    /// Whether `address` lies in this very library.
+    pub(super) fn contains(self, address: usize) -> bool {
+        holder_of(address).is_some_and(|info| info.dli_fbase.addr() == self.bias())
+    }
+
+    /// Whether it has `symbol` itself.
+    pub(super) fn defines(self, symbol: &CStr) -> bool {
+        self.symbol(symbol)
+            .is_some_and(|address| self.contains(address))
     }
 
     /// The entry of the module `name`, or of an `ext_entry` add-on. It must lie in `own`, since

@@ -3,6 +3,7 @@
 //! Unsafe: opens libraries, for which whoever made the loader vouches.
 #![allow(unsafe_code)]
 
+use super::ahead::Ahead;
 use super::library::Library;
 use super::private::Survey;
 use super::table::{File, LinkNeeds, MAX_NEEDED_NAME, Mapping, Row, Seal};
@@ -18,7 +19,7 @@ use modreg_elf::names::{DT_RELR, STB_GNU_UNIQUE};
 use modreg_linux::sys::{Path, float, process};
 
 /// The functions with which a library asks where it is, or looks along its run path.
-const LOCATING: [&str; 5] = ["dladdr", "dladdr1", "dlinfo", "dlopen", "dlmopen"];
+pub(super) const LOCATING: [&str; 5] = ["dladdr", "dladdr1", "dlinfo", "dlopen", "dlmopen"];
 
 pub(super) struct Request<'a> {
     pub(super) row: &'a Row,
@@ -78,27 +79,35 @@ pub(super) unsafe fn open(request: &Request<'_>) -> Result<Mapping, Error> {
     let has_libraries = request.row.file.get().needs.second_look;
     // SAFETY: the caller's promise.
     unsafe {
-        match request.check.filter(|_| has_libraries) {
-            Some(check) => link_verified(request, check),
-            None => link(request, None),
+        match has_libraries {
+            true => link_with_libraries(request),
+            false => link(request, (None, None)),
         }
     }
 }
 
-/// The list is on the stack only for an add-on that needs one.
+/// The lists are on the stack only for an add-on that needs them.
 ///
 /// # Safety
 /// As for [`Library::open`].
 #[inline(never)]
-unsafe fn link_verified(request: &Request<'_>, check: Check<'_>) -> Result<Mapping, Error> {
+unsafe fn link_with_libraries(request: &Request<'_>) -> Result<Mapping, Error> {
+    let verified = request.check.map(Verified::new);
+    let ahead = Ahead::default();
     // SAFETY: the caller's promise.
-    unsafe { link(request, Some(&Verified::new(check))) }
+    unsafe { link(request, (verified.as_ref(), Some(&ahead))) }
+        .map_err(|error| ahead.explain(error))
 }
+
+type Lists<'a> = (Option<&'a Verified<'a>>, Option<&'a Ahead>);
 
 /// # Safety
 /// As for [`Library::open`].
 #[inline(never)]
-unsafe fn link(request: &Request<'_>, verified: Option<&Verified<'_>>) -> Result<Mapping, Error> {
+unsafe fn link(
+    request: &Request<'_>,
+    lists @ (verified, ahead): Lists<'_>,
+) -> Result<Mapping, Error> {
     let &Request {
         row, rows, opening, ..
     } = request;
@@ -137,6 +146,7 @@ unsafe fn link(request: &Request<'_>, verified: Option<&Verified<'_>>) -> Result
                 found: &|_| (),
                 lends: &|addon| lends(opening.config, addon),
                 verified,
+                ahead,
             }
             .run(&dynamic, &origin)
         })?;
@@ -150,7 +160,9 @@ unsafe fn link(request: &Request<'_>, verified: Option<&Verified<'_>>) -> Result
         );
     }
     // Nothing is more like the file in place than the file in place.
-    let stays_in_place = !row.file.get().is_sealed()
+    let has_rivals = ahead.is_some_and(|ahead| !ahead.is_empty());
+    let stays_in_place = !has_rivals
+        && !row.file.get().is_sealed()
         && (is_linked_in
             || file.needs.own_folder && is_in_place(&origin, &file)
             || seal::check_reachable(fd, &status).is_err());
@@ -159,8 +171,8 @@ unsafe fn link(request: &Request<'_>, verified: Option<&Verified<'_>>) -> Result
     let opened = unsafe {
         if stays_in_place {
             open_by_path(request)
-        } else if file.needs.own_folder || verified.is_some() {
-            open_at_home((request, verified), (fd, status.size), &origin, may_rename)
+        } else if file.needs.own_folder || verified.is_some() || has_rivals {
+            open_at_home(request, lists, (fd, status.size), &origin, may_rename)
         } else {
             open_by_descriptor(request, fd, &origin, may_rename)
         }
@@ -192,6 +204,18 @@ fn run_path_mentions_origin(dynamic: &Dynamic<'_>) -> bool {
         .is_some_and(|run_path| run_path.mentions_origin())
 }
 
+/// Whether the file uses one of these functions.
+pub(super) fn imports(dynamic: &Dynamic<'_>, names: &[&str]) -> bool {
+    let mut symbols = dynamic.symbols();
+    symbols.any(|symbol| !symbol.defined && dynamic.is_one_of(&symbol, names))
+}
+
+/// Whether a library has the means to find further libraries beside itself, and opens any.
+pub(super) fn opens_private_files(dynamic: &Dynamic<'_>) -> bool {
+    let (asking, opening) = LOCATING.split_at(3);
+    imports(dynamic, opening) && (dynamic.run_path_tag().is_some() || imports(dynamic, asking))
+}
+
 pub(super) fn needs(dynamic: &Dynamic<'_>) -> LinkNeeds {
     let has_run_path = dynamic.run_path_tag().is_some();
     let mut needs = LinkNeeds {
@@ -218,7 +242,8 @@ pub(super) fn needs(dynamic: &Dynamic<'_>) -> LinkNeeds {
 /// As for [`Library::open`].
 #[inline(never)]
 unsafe fn open_at_home(
-    (request, verified): (&Request<'_>, Option<&Verified<'_>>),
+    request: &Request<'_>,
+    lists: Lists<'_>,
     (fd, size): (i32, u64),
     origin: &Path,
     may_rename: bool,
@@ -229,7 +254,8 @@ unsafe fn open_at_home(
         // SAFETY: the caller's promise.
         let opened = unsafe {
             stubs::open_at_home(
-                (&dynamic, verified),
+                &dynamic,
+                lists,
                 (fd, origin),
                 is_global,
                 may_rename,

@@ -1,6 +1,7 @@
 //! From a request to mapped code.
 
 mod admission;
+mod ahead;
 mod clashes;
 pub mod deps;
 pub mod ext_entry;
@@ -12,6 +13,7 @@ mod mistakes;
 mod note;
 mod owners;
 mod private;
+mod run_path;
 mod search;
 pub(crate) mod source;
 pub mod standalone;

@@ -1,81 +1,17 @@
 //! An add-on's private libraries: those that its run path leads to.
 
+use super::ahead::{Ahead, Route};
 use super::library::{self, Library};
+use super::run_path::{Found, SearchPath, Seen};
 use super::table::{File, MAX_ADDON_FILE, MAX_NEEDED_NAME, Row};
 use super::verified::{self, Copy, Verified};
-use super::{clashes, owners, stubs, system, window};
+use super::{clashes, linking, owners, stubs, system, window};
 use core::fmt::Display;
-use modreg::text::{folder, pieces};
+use modreg::text::Show;
 use modreg::{Error, error};
 use modreg_elf::names::{DT_RELR, DT_SONAME, PF_R, PF_W, PT_LOAD};
-use modreg_elf::{Dynamic, Elf, Machine, RunPath, WithOrigin, musl};
+use modreg_elf::{Dynamic, Elf, Machine, musl};
 use modreg_linux::sys::{Fd, MAX_PATH, Path, Status};
-
-/// Libraries beyond these limits are left to the dynamic loader alone, unless they must be verified.
-const MAX_DEPTH: usize = 4;
-const MAX_LIBRARIES: usize = 64;
-
-/// A file whose run path is in force, after those of the files that led to it.
-struct SearchPath<'a> {
-    origin: &'a str,
-    run_path: Option<RunPath<'a>>,
-    outer: Option<&'a SearchPath<'a>>,
-}
-
-impl SearchPath<'_> {
-    fn chain(&self) -> impl Iterator<Item = &SearchPath<'_>> {
-        core::iter::successors(Some(self), |search| search.outer)
-    }
-
-    /// The first library of that name for this machine.
-    fn find(&self, name: &str, machine: &Machine) -> Option<(Path, Fd, Status)> {
-        let open = |path: Result<Path, Error>| {
-            let path = path.ok()?;
-            let file = path.open_to_read().ok()?;
-            let status = file
-                .status()
-                .ok()
-                .filter(|status| status.is(libc::S_IFREG))?;
-            let is_foreign =
-                window::onto::<{ window::SMALL }, _>(file.raw(), status.size, &mut |bytes| {
-                    Elf::read(bytes).is_ok_and(|elf| elf.machine.fits(machine).is_err())
-                });
-            (!is_foreign).then_some((path, file, status))
-        };
-        if name.contains('/') {
-            return open(Path::literal(format_args!(
-                "{}",
-                WithOrigin {
-                    path: name,
-                    origin: self.origin
-                }
-            )));
-        }
-        let inherits =
-            cfg!(target_env = "musl") || self.run_path.is_none_or(|own| own.is_inherited);
-        let counts = |(depth, search): &(usize, &SearchPath<'_>)| {
-            *depth == 0
-                || inherits
-                    && (cfg!(target_env = "musl")
-                        || search.run_path.is_some_and(|run| run.is_inherited))
-        };
-        self.chain()
-            .enumerate()
-            .filter(counts)
-            .find_map(|(_, search)| {
-                let mut folders = pieces(search.run_path?.folders, b':');
-                folders.find_map(|path| {
-                    open(Path::literal(format_args!(
-                        "{}/{name}",
-                        WithOrigin {
-                            path,
-                            origin: search.origin
-                        }
-                    )))
-                })
-            })
-    }
-}
 
 /// One look at all the private libraries of an add-on that is about to be opened.
 pub(super) struct Survey<'a> {
@@ -90,30 +26,47 @@ pub(super) struct Survey<'a> {
     pub(super) lends: &'a dyn Fn(&str) -> bool,
     /// For an add-on that is signed. It gets every library that is needed.
     pub(super) verified: Option<&'a Verified<'a>>,
+    /// In a process with other add-ons. It gets the libraries whose names are taken.
+    pub(super) ahead: Option<&'a Ahead>,
 }
 
-type Seen = heapless::Vec<[u64; 2], MAX_LIBRARIES>;
+/// What the name of a private library leads to in this process.
+#[derive(Clone, Copy, PartialEq)]
+enum Holder {
+    /// The name is free.
+    Nothing,
+    /// A library that is not private, and so is taken as it is.
+    Public,
+    /// This very library, or one with its code that may be shared.
+    Twin(Library),
+    Rival(Library),
+}
 
 impl Survey<'_> {
     /// Refuses what would kill the process, or run code that is old, another add-on's or not signed.
     pub(super) fn run(&self, dynamic: &Dynamic<'_>, origin: &Path) -> Result<(), Error> {
-        if !self.succeeds() {
+        if !self.rows.iter().any(|row| row.lingers_beside(self.file)) {
             owners::forget(self.file);
         }
-        self.follow(dynamic, origin, None, &mut Seen::new())
+        self.check_statics(dynamic)?;
+        self.follow((dynamic, origin), None, false, &mut Seen::default())?;
+        match self.ahead.filter(|ahead| !ahead.is_empty()) {
+            Some(ahead) => ahead.check_complete(dynamic),
+            None => Ok(()),
+        }
     }
 
-    /// Whether an earlier version of the add-on is mapped.
-    fn succeeds(&self) -> bool {
-        self.rows.iter().any(|row| row.lingers_beside(self.file))
+    fn check_statics(&self, dynamic: &Dynamic<'_>) -> Result<(), Error> {
+        clashes::check_own_statics(dynamic, self.file, self.rows, self.lends)
     }
 
+    /// `is_linked` says that this code is in the process already, with all that it needs.
     #[inline(never)]
     fn follow(
         &self,
-        dynamic: &Dynamic<'_>,
-        path: &Path,
+        (dynamic, path): (&Dynamic<'_>, &Path),
         outer: Option<&SearchPath<'_>>,
+        is_linked: bool,
         seen: &mut Seen,
     ) -> Result<(), Error> {
         check_relocations(dynamic)?;
@@ -123,15 +76,9 @@ impl Survey<'_> {
                 "its DT_AUXILIARY or DT_FILTER would load a library that is not verified: link it without -f and -F"
             ));
         }
-        clashes::check_own_statics(dynamic, self.rows, self.lends)?;
         let mut folders = [0; MAX_PATH];
-        let origin = folder(path.as_str()).strip_suffix('/').unwrap_or(".");
-        let search = SearchPath {
-            origin,
-            run_path: dynamic.run_path(&mut folders),
-            outer,
-        };
-        if search.chain().count() > MAX_DEPTH {
+        let search = SearchPath::new(dynamic, path, &mut folders, outer);
+        if search.is_too_deep() {
             return match self.verified {
                 Some(_) => Err(verified::too_many()),
                 None => Ok(()),
@@ -143,11 +90,12 @@ impl Survey<'_> {
             if self.verified.is_some_and(|verified| verified.has(name)) {
                 continue;
             }
-            match search.find(name, &self.machine) {
-                Some(found) if self.verified.is_none() || !system::holds(&found.0) => {
-                    self.examine(name, found, &search, seen)?
+            match search.find(name) {
+                Some((found, search)) if self.verified.is_none() || !system::holds(&found.0) => {
+                    self.examine(name, found, search, seen)?
                 }
-                found => self.leave_to_system(name, found.as_ref().map(|found| &found.0))?,
+                _ if is_linked => {}
+                found => self.leave_to_system(name, found.as_ref().map(|(found, _)| &found.0))?,
             }
         }
         Ok(())
@@ -189,14 +137,13 @@ impl Survey<'_> {
     fn examine(
         &self,
         name: &str,
-        (path, file, status): (Path, Fd, Status),
+        (path, file, status): Found,
         search: &SearchPath<'_>,
         seen: &mut Seen,
     ) -> Result<(), Error> {
         let within = |error: Error| error.within(&format_args!("its library {}", path.as_str()));
-        let is_new = !seen.contains(&status.identity) && seen.push(status.identity).is_ok();
         let (file, size) = match self.verified {
-            None if !is_new => return Ok(()),
+            None if !seen.meet(&status) => return Ok(()),
             None => (file, status.size),
             Some(verified) => {
                 let copy = verified.copy(&path, &file, status.size).map_err(within)?;
@@ -207,105 +154,193 @@ impl Survey<'_> {
         window::onto::<{ window::SMALL }, _>(file.raw(), size, &mut |bytes| {
             let elf = Elf::read(bytes).map_err(within)?;
             (self.found)(&file);
-            if self.is_loaded(name, (&path, &status), &elf)? {
-                return self.verified.map_or(Ok(()), |it| it.add(name, None));
-            }
             elf.check_length().map_err(within)?;
             let dynamic = Dynamic::read(&elf).map_err(within)?;
-            self.record(name, &path)?;
+            let holder = self.holder(name, (&path, &status), &dynamic)?;
             if let Some(verified) = self.verified {
                 let soname = dynamic.string_at(dynamic.value(DT_SONAME));
                 let copy = Copy {
                     file: Fd::duplicate(file.raw()).map_err(|errno| errno.about("dup"))?,
                     needs_alias: elf.string(soname, &mut [0; MAX_NEEDED_NAME]) != name,
                 };
-                verified.add(name, Some((copy, &path)))?;
+                verified.add(name, (holder == Holder::Nothing).then_some((copy, &path)))?;
             }
-            self.follow(&dynamic, &path, Some(search), seen)
-                .map_err(within)
+            if holder == Holder::Public {
+                return Ok(());
+            }
+            let is_linked = matches!(holder, Holder::Twin(_));
+            self.follow((&dynamic, &path), Some(search), is_linked, seen)
+                .map_err(within)?;
+            let library = (name, &path, &file);
+            let route = match self.ahead {
+                Some(ahead) => self.place(ahead, library, &dynamic, holder)?,
+                None => None,
+            };
+            if route.map_or(!is_linked, |route| route != Route::Mapped) {
+                self.check_statics(&dynamic).map_err(within)?;
+            }
+            match system::holds(&path) {
+                true => Ok(()),
+                false => owners::record(self.file, name, owners::folder_of(&path)),
+            }
         })
     }
 
-    #[inline(never)]
-    fn record(&self, name: &str, path: &Path) -> Result<(), Error> {
-        match system::holds(path) {
-            true => Ok(()),
-            false => owners::record(self.file, name, owners::folder_of(path)),
+    /// The library that runs from this very file, or from a verified copy of it.
+    fn mapped_from(&self, path: &Path, elf: &Elf<'_>) -> Option<Library> {
+        match self.verified {
+            // A copy goes by the path of its file.
+            Some(_) => Library::with_loaded(path.as_c_str(), |copy| copy)
+                .filter(|&copy| has_code_of(copy, elf)),
+            None => stubs::mapped_from(path),
         }
     }
 
-    /// Whether the dynamic loader will take a library that it has, in place of this file.
+    /// The add-ons in use that brought a library of this name, unless this one shares it with them.
+    /// Add-ons in one folder share its libraries on purpose, as do the versions of one add-on.
+    fn stranger(&self, name: &str, path: &Path) -> Option<File> {
+        let folder = owners::folder_of(path);
+        let is_kin = |owner: File| {
+            owner.name() == self.file.name() || owners::folders(&owner, name).any(|it| it == folder)
+        };
+        let is_used = |owner: &File| {
+            let mut versions = self.rows.iter().filter(|row| row.lingers_beside(owner));
+            versions.any(|row| row.users.get() > 0)
+        };
+        let mut owners = owners::of(self.rows, name);
+        match owners.clone().any(is_kin) {
+            true => None,
+            false => owners.find(is_used),
+        }
+    }
+
     #[inline(never)]
-    fn is_loaded(
+    fn holder(
         &self,
         name: &str,
         (path, status): (&Path, &Status),
-        elf: &Elf<'_>,
-    ) -> Result<bool, Error> {
-        let folder = owners::folder_of(path);
-        let mut owners = owners::of(self.rows, name);
-        // Add-ons in one folder share its libraries on purpose, as do the versions of one add-on.
-        let is_shared = owners.clone().any(|owner| {
-            owner.name() == self.file.name() || owners::folders(&owner, name).any(|it| it == folder)
-        });
-        let is_copy = |row: &&Row| {
-            row.is_mapped()
+        dynamic: &Dynamic<'_>,
+    ) -> Result<Holder, Error> {
+        let elf = dynamic.elf;
+        let loaded = Library::with_loaded(Path::concat(&[name])?.as_c_str(), |loaded| loaded);
+        let is_this_file = |row: &&Row| {
+            !row.is_free()
                 && row.file.get().is_sealed()
                 && row.file.get().status.is_unchanged_from(status)
         };
-        let copy = self.rows.iter().find(is_copy);
-        let other_owner = owners.next().filter(|_| !is_shared);
-        let succeeds = is_shared || self.succeeds() && other_owner.is_none();
-        // Comparing reads the whole library, so it is done only where the answer counts.
-        let has_its_code = Library::with_loaded(Path::concat(&[name])?.as_c_str(), |loaded| {
-            succeeds && has_code_of(loaded, elf)
-        });
-        match (has_its_code, copy) {
-            (None, None) => return Ok(false),
-            (None, Some(other)) => match other.checked.get().filter(|_| cfg!(target_env = "gnu")) {
-                Some(fd) => stubs::alias(self.machine, name, fd, self.may_rename)?,
-                None => (self.warn)(&format_args!(
-                    "links to {name}, which runs from a sealed copy and so is mapped twice: set sealed = Off, or call it through the registry"
+        let addon = self.rows.iter().find(is_this_file);
+        let Some(loaded) = loaded else {
+            return match addon.filter(|row| row.is_mapped()) {
+                Some(addon) => self.lead_to_addon(name, addon).map(|()| Holder::Public),
+                None => Ok(Holder::Nothing),
+            };
+        };
+        if let Some(addon) = addon {
+            // The name leads to that add-on's copy, unless it led to an earlier version first.
+            let file = addon.file.get();
+            let versions = self.rows.iter().filter(|row| row.lingers_beside(&file));
+            let is_only_version = addon.is_mapped() && versions.count() == 1;
+            return match is_only_version || has_code_of(loaded, elf) {
+                true => Ok(Holder::Public),
+                false => Err(error!(
+                    NeedsRestart,
+                    "links to {name}, whose old version would run: restart the program, or call it through the registry"
                 )),
-            },
-            // The name leads to the copy, unless it led to an earlier version first.
-            (Some(_), Some(other))
-                if self
-                    .rows
-                    .iter()
-                    .filter(|row| row.lingers_beside(&other.file.get()))
-                    .count()
-                    == 1 => {}
-            (Some(_), None) if stubs::is_file_mapped(path) => {}
-            (Some(true), _) if succeeds => {}
-            (Some(false), _) if succeeds => {
-                return Err(error!(
-                    Invalid,
-                    "its library {name} has changed, but the old one would run: restart the program, or give each version a name of its own"
+            };
+        }
+        let own = self.mapped_from(path, elf);
+        let is_private = self.ahead.is_some()
+            && (owners::of(self.rows, name).next().is_some()
+                || loaded.path().is_some_and(|path| !system::holds(&path))
+                    && !clashes::is_global(dynamic, loaded));
+        if !is_private {
+            if own != Some(loaded) && !has_code_of(loaded, elf) {
+                (self.warn)(&format_args!(
+                    "gets the {name} that is loaded already, and not its own {}: give it a name of its own",
+                    path.as_str()
                 ));
             }
-            (Some(_), _) => {
-                return match other_owner {
-                    Some(owner) => Err(error!(
-                        Invalid,
-                        "would get the {name} that came with {}, and not its own {}: isolate either, or give each library a name of its own",
+            return Ok(Holder::Public);
+        }
+        // A library that asks where it lies must not find the files of another folder.
+        let would_stray = || {
+            let old_folder = loaded.path().map(|path| owners::folder_of(&path));
+            old_folder != Some(owners::folder_of(path))
+                && linking::imports(dynamic, &linking::LOCATING)
+        };
+        // Comparing reads the whole library, so it comes last.
+        let is_twin = own.map_or_else(
+            || self.stranger(name, path).is_none() && !would_stray() && has_code_of(loaded, elf),
+            |own| own == loaded,
+        );
+        Ok(match is_twin {
+            true => Holder::Twin(loaded),
+            false => Holder::Rival(loaded),
+        })
+    }
+
+    /// Makes the name of a library lead to the sealed copy of the add-on that it is.
+    fn lead_to_addon(&self, name: &str, addon: &Row) -> Result<(), Error> {
+        match addon.checked.get().filter(|_| cfg!(target_env = "gnu")) {
+            Some(fd) => stubs::alias(self.machine, name, fd, self.may_rename)?,
+            None => (self.warn)(&format_args!(
+                "links to {name}, which runs from a sealed copy and so is mapped twice: set sealed = Off, or call it through the registry"
+            )),
+        }
+        Ok(())
+    }
+
+    /// Puts a library ahead if its name is taken, or if it needs one that is ahead. Gives its route then.
+    #[inline(never)]
+    fn place(
+        &self,
+        ahead: &Ahead,
+        library @ (name, path, _): (&str, &Path, &Fd),
+        dynamic: &Dynamic<'_>,
+        holder: Holder,
+    ) -> Result<Option<Route>, Error> {
+        let elf = dynamic.elf;
+        let needed_routes = || {
+            let route = |at| ahead.route_of(elf.string(at, &mut [0; MAX_NEEDED_NAME]));
+            dynamic.needed().filter_map(route)
+        };
+        let fresh = self.verified.map_or(Route::File, |_| Route::Copy);
+        let rival = match holder {
+            Holder::Rival(rival) => rival,
+            _ if needed_routes().next().is_none() => return Ok(None),
+            Holder::Twin(twin) => twin,
+            _ => return ahead.add(library, fresh, None).map(|()| Some(fresh)),
+        };
+        let stranger = self.stranger(name, path);
+        if stranger.is_some() {
+            ahead.has_lasting_rival.set(true);
+        }
+        let route = match self.mapped_from(path, elf) {
+            _ if !cfg!(target_env = "gnu") || clashes::is_global(dynamic, rival) => None,
+            // What it opens for itself would be found by name, or link to the rival.
+            None if linking::opens_private_files(dynamic) => None,
+            None => Some(fresh),
+            // It is bound to what was loaded at its time.
+            Some(own) => (own != rival && needed_routes().all(|route| route == Route::Mapped))
+                .then_some(Route::Mapped),
+        };
+        let Some(route) = route else {
+            return Err(
+                ahead.refusal(&Show(|f: &mut core::fmt::Formatter<'_>| match stranger {
+                    Some(owner) => write!(
+                        f,
+                        "would get the {name} that came with {}, and not its own {}",
                         owner.name(),
                         path.as_str()
-                    )),
-                    None => {
-                        (self.warn)(&format_args!(
-                            "gets the {name} that is loaded already, and not its own {}: give it a name of its own",
-                            path.as_str()
-                        ));
-                        Ok(true)
-                    }
-                };
-            }
-        }
-        if is_shared {
-            self.record(name, path)?;
-        }
-        Ok(true)
+                    ),
+                    None => write!(
+                        f,
+                        "its library {name} has changed, but the old one would run"
+                    ),
+                })),
+            );
+        };
+        ahead.add(library, route, Some(rival)).map(|()| Some(route))
     }
 }
 

@@ -6,7 +6,7 @@ use super::isolation::{Isolator, Section};
 use super::library::{self, Exported, Library};
 use super::linking::{self, Request};
 use super::table::{File, LinkNeeds, MAX_ADDON_FILE, Mapping, Row, Seal, Trust};
-use super::{clashes, ext_entry, note, search, stubs, window};
+use super::{clashes, ext_entry, note, run_path, search, stubs, window};
 use crate::keys;
 use crate::recovery::watch::Phase;
 use crate::recovery::{handlers, quarantine, starts, supervise, watch};
@@ -29,6 +29,7 @@ struct Sealing {
     identify: Identify,
     is_twin: fn(&Row, &Fd) -> bool,
     needs: fn(&Dynamic<'_>) -> LinkNeeds,
+    stamp: fn(&Dynamic<'_>, &str, bool) -> u32,
     open: unsafe fn(&Request<'_>) -> Result<Mapping, Error>,
     still_open: fn(i32) -> Option<Library>,
 }
@@ -149,6 +150,7 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
                     .is_some_and(|old| contents::identical(old, copy.raw()))
             },
             needs: linking::needs,
+            stamp: run_path::stamp,
             open: linking::open,
             still_open: stubs::loaded_from,
         });
@@ -341,6 +343,11 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
             .map(|span| (span.start as usize, span.end as usize));
         if let Some(part) = self.sealing {
             file.needs = (part.needs)(dynamic);
+            // The run path of an isolated add-on is not this process's to follow.
+            let has_libraries = file.needs.second_look && !file.is_isolated();
+            if !self.is_offline && (has_libraries || file.needs.own_folder || file.is_isolated()) {
+                file.surroundings = (part.stamp)(dynamic, origin, has_libraries);
+            }
         }
         let vouch = |deps, path: &str| match self.signatures {
             Some(part) => (part.vouch)(self.files, section, deps, path),
@@ -380,6 +387,12 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
             .enumerate()
             .find(|(_, row)| self.is_twin(row, (file, contents), query.reloading));
         let (token, row) = twin.map_or_else(|| self.new_row(query, dynamic, file), Ok)?;
+        if row.users.get() == 0 && row.file.get().surroundings != file.surroundings {
+            return Err(error!(
+                NeedsRestart,
+                "its libraries have changed, but the old ones would run: restart the program, or set sealed = On"
+            ));
+        }
         row.users.set(row.users.get() + 1);
         row.file.update(|known| known.with_trust(file.trust));
         Ok(Candidate {
@@ -405,7 +418,7 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
         let free = self.table.iter().enumerate().find(|(_, row)| row.is_free());
         let (token, row) = free.ok_or_else(|| {
             error!(
-                Full,
+                NeedsRestart,
                 "this program needs a restart, since {FILES} add-ons are in use or stay mapped: restart it, isolate the add-on, or raise FILES"
             )
         })?;
@@ -426,6 +439,7 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
                 (_, None) => same_file,
                 (true, Some(part)) => {
                     may_share
+                        && (old.surroundings == file.surroundings || is_used && !reloading)
                         && old.fingerprint == file.fingerprint
                         && (self.is_offline || (part.is_twin)(row, contents))
                 }

@@ -48,13 +48,15 @@ pub unsafe fn open(
             found,
             lends: &|_| false,
             verified,
+            ahead: None,
         }
         .run(&dynamic, origin)?;
         // SAFETY: the caller's promise.
         unsafe {
             let library = if needs.own_folder || verified.is_some() {
                 let opened = stubs::open_at_home(
-                    (&dynamic, verified),
+                    &dynamic,
+                    (verified, None),
                     (fd, origin),
                     is_global,
                     true,

@@ -3,6 +3,7 @@
 //! Unsafe: opens libraries, and has the dynamic loader call back while it does.
 #![allow(unsafe_code)]
 
+use super::ahead::{Ahead, Route};
 use super::library::{self, Library};
 use super::table::MAX_NEEDED_NAME;
 use super::verified::{Copy, MAX_VERIFIED, Verified};
@@ -41,11 +42,19 @@ pub(super) fn fresh_path(
     spell(room).or_else(|_| spell(0))
 }
 
-/// Whether the dynamic loader has mapped the very file that is at `path` now.
-pub(super) fn is_file_mapped(path: &Path) -> bool {
-    let (place, name) = path.as_str().split_at(folder(path.as_str()).len());
+/// A fresh spelling of the path of a file.
+fn respell(path: &str) -> Result<Path, Error> {
+    let (place, name) = path.split_at(folder(path).len());
     fresh_path(&place, &name, 0)
-        .is_ok_and(|path| Library::with_loaded(path.as_c_str(), drop).is_some())
+}
+
+/// The library that the dynamic loader has mapped from the very file that is at `path` now.
+pub(super) fn mapped_from(path: &Path) -> Option<Library> {
+    Library::with_loaded(respell(path.as_str()).ok()?.as_c_str(), |library| library)
+}
+
+pub(super) fn is_file_mapped(path: &Path) -> bool {
+    mapped_from(path).is_some()
 }
 
 /// A new handle on the library that was loaded from this descriptor's file, if it is mapped.
@@ -140,6 +149,23 @@ fn need_verified(
         .map_or(Some(()), |folders| stub.text(DT_RUNPATH, &folders))
 }
 
+/// Makes a stub need, by their paths, the libraries whose names are taken.
+#[inline(never)]
+fn need_ahead(stub: &mut Stub, ahead: &Ahead, is_signed: bool, home: i32) -> Option<()> {
+    ahead.each(&mut |path, file, route| {
+        let path = match route {
+            Route::Copy => fresh_path(
+                &format_args!("{Descriptors}/{home}"),
+                &file.raw(),
+                path.len(),
+            ),
+            Route::Mapped if is_signed => Path::literal(format_args!("{path}")),
+            Route::Mapped | Route::File => respell(path),
+        };
+        stub.text(DT_NEEDED, &path.ok()?.as_str())
+    })
+}
+
 /// Renames the library that was mapped from `fd`, since that number will soon lead elsewhere.
 #[inline(never)]
 fn rename_mapped(fd: &Fd, name: &str) -> Option<()> {
@@ -203,7 +229,8 @@ pub(super) struct Opened {
 /// # Safety
 /// As for [`Library::open`].
 pub(super) unsafe fn open_at_home(
-    (dynamic, verified): (&Dynamic<'_>, Option<&Verified<'_>>),
+    dynamic: &Dynamic<'_>,
+    (verified, ahead): (Option<&Verified<'_>>, Option<&Ahead>),
     (fd, origin): (i32, &Path),
     is_global: bool,
     may_rename: bool,
@@ -227,6 +254,12 @@ pub(super) unsafe fn open_at_home(
     })?;
     let stand_ins = StandIns::default();
     let group = Written::new(machine, &|stub| {
+        // musl runs constructors in this order.
+        stub.text(DT_NEEDED, &first.path.as_str())?;
+        stub.text(DT_NEEDED, &path.as_str())?;
+        if let Some(ahead) = ahead {
+            need_ahead(stub, ahead, verified.is_some(), home.raw())?;
+        }
         let mut expanded = |tag, path: &str| {
             stub.text(
                 tag,
@@ -236,9 +269,6 @@ pub(super) unsafe fn open_at_home(
                 },
             )
         };
-        // musl runs constructors in this order.
-        expanded(DT_NEEDED, first.path.as_str())?;
-        expanded(DT_NEEDED, path.as_str())?;
         if let Some(verified) = verified {
             return need_verified(stub, (dynamic, verified), home.raw(), &stand_ins);
         }
@@ -281,6 +311,14 @@ pub(super) unsafe fn open_at_home(
     [first, group]
         .into_iter()
         .for_each(|stub| stub.retire(may_rename));
+    if let Some(ahead) = ahead.filter(|_| may_rename) {
+        ahead.each(&mut |path, file, route| {
+            if route != Route::Mapped {
+                rename_mapped(file, path);
+            }
+            Some(())
+        });
+    }
     if let Some(verified) = verified.filter(|_| may_rename) {
         verified.each(&mut |_, path, copy| {
             copy.and_then(|copy| rename_mapped(&copy.file, path));

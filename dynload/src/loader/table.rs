@@ -52,6 +52,8 @@ pub(crate) struct File {
     pub(crate) path_hash: u32,
     pub(crate) seal: Seal,
     pub(crate) needs: LinkNeeds,
+    /// Tells equal files apart that have other folders or libraries around them, where that matters.
+    pub(crate) surroundings: u32,
     /// As of when the file was last found.
     pub(crate) trust: Trust,
     /// In the file's own addresses: all of it, and its code.

@@ -163,10 +163,7 @@ fn a_reload_that_would_run_old_code_is_refused() {
         shell.err("reload fan"),
         "exports scale, which shared_symbols has bound to the old code"
     );
-    sdk(2);
-    cam.gives("sdk() + 20").build(&scratch);
     fan("static int scale(void) { return 3; }");
-    assert_has!(shell.err("reload cam"), "its library libsdk.so has changed");
     shell.ok("reload fan");
     assert_eq!([shell.ok("cam.get"), shell.ok("fan.get")], [11, 3]);
 }
@@ -204,14 +201,25 @@ fn an_add_on_never_gets_the_private_library_of_another() {
     build("two/bare", &WITH_SDK[..1]);
     let mut shell = Shell::start(&mut scratch.board(), "-l one/cam.so -l one/lens.so");
     assert_eq!(shell.ok("lens.get"), 1);
-    assert_has!(
-        shell.err("load two/fan.so"),
-        "would get the libsdk.so that came with cam, and not its own",
-        "isolate either"
-    );
+    if is_musl() {
+        assert_has!(
+            shell.err("load two/fan.so"),
+            "would get the libsdk.so that came with cam, and not its own",
+            "isolate either"
+        );
+    } else {
+        shell.ok("load two/fan.so");
+        assert_eq!([shell.ok("cam.get"), shell.ok("fan.get")], [1, 2]);
+    }
     assert_has!(shell.err("load two/bare.so"), "add shared_symbols = cam");
     let lent = "-d shared_symbols=cam -l one/cam.so";
-    Shell::start(&mut scratch.board(), lent).ok("load two/bare.so");
+    let mut shell = Shell::start(&mut scratch.board(), lent);
+    shell.ok("load two/bare.so");
+    assert_has!(
+        shell.err("load two/fan.so"),
+        "would get the libsdk.so",
+        "isolate either"
+    );
     let mut board = scratch.board();
     isolate(&mut board, "fan", &[]).args(["-d", "extension=two/fan.so"]);
     assert_eq!(run(&mut board, "-l one/cam.so call fan.get").ok(), "2");

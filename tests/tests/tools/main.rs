@@ -7,6 +7,7 @@ mod client_model;
 mod gateway;
 mod guests;
 mod mqtt;
+mod new_libraries;
 mod signatures;
 mod varlink_client;
 mod varlinkctl;

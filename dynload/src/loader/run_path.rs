@@ -1,0 +1,167 @@
+//! Following run paths to an add-on's private libraries, as the dynamic loader does.
+
+use super::table::MAX_NEEDED_NAME;
+use super::{owners, system, window};
+use modreg::Error;
+use modreg::text::{folder, pieces};
+use modreg_elf::{Dynamic, Elf, Machine, RunPath, WithOrigin};
+use modreg_linux::sys::{Fd, MAX_PATH, Path, Status};
+
+/// Libraries beyond these limits are left to the dynamic loader alone, unless they must be verified.
+const MAX_DEPTH: usize = 4;
+const MAX_LIBRARIES: usize = 64;
+
+pub(super) type Found = (Path, Fd, Status);
+
+/// The libraries that a walk has met.
+#[derive(Default)]
+pub(super) struct Seen(heapless::Vec<[u64; 2], MAX_LIBRARIES>);
+
+impl Seen {
+    /// Returns false if the file has been met before, or is one too many.
+    pub(super) fn meet(&mut self, file: &Status) -> bool {
+        !self.0.contains(&file.identity) && self.0.push(file.identity).is_ok()
+    }
+}
+
+/// A file whose run path is in force, after those of the files that led to it.
+pub(super) struct SearchPath<'a> {
+    dynamic: &'a Dynamic<'a>,
+    origin: &'a str,
+    run_path: Option<RunPath<'a>>,
+    outer: Option<&'a SearchPath<'a>>,
+}
+
+impl<'a> SearchPath<'a> {
+    pub(super) fn new(
+        dynamic: &'a Dynamic<'a>,
+        path: &'a Path,
+        folders: &'a mut [u8; MAX_PATH],
+        outer: Option<&'a SearchPath<'a>>,
+    ) -> Self {
+        Self {
+            dynamic,
+            origin: folder(path.as_str()).strip_suffix('/').unwrap_or("."),
+            run_path: dynamic.run_path(folders),
+            outer,
+        }
+    }
+
+    fn chain(&self) -> impl Iterator<Item = &SearchPath<'a>> {
+        core::iter::successors(Some(self), |search| search.outer)
+    }
+
+    pub(super) fn is_too_deep(&self) -> bool {
+        self.chain().count() > MAX_DEPTH
+    }
+
+    /// The library of that name, and the search that leads to it. One that an outer file needs too
+    /// is loaded for that file first.
+    pub(super) fn find(&self, name: &str) -> Option<(Found, &SearchPath<'a>)> {
+        let needs_it = |search: &&SearchPath<'_>| {
+            let elf = search.dynamic.elf;
+            let mut needed = search.dynamic.needed();
+            needed.any(|at| elf.string(at, &mut [0; MAX_NEEDED_NAME]) == name)
+        };
+        let mut users = self.chain().filter(needs_it);
+        users.find_map(|search| Some((search.find_own(name)?, search)))
+    }
+
+    /// The first library of that name for this machine.
+    fn find_own(&self, name: &str) -> Option<Found> {
+        let machine: &Machine = &self.dynamic.elf.machine;
+        let open = |path: Result<Path, Error>| {
+            let path = path.ok()?;
+            let file = path.open_to_read().ok()?;
+            let status = file
+                .status()
+                .ok()
+                .filter(|status| status.is(libc::S_IFREG))?;
+            let is_foreign =
+                window::onto::<{ window::SMALL }, _>(file.raw(), status.size, &mut |bytes| {
+                    Elf::read(bytes).is_ok_and(|elf| elf.machine.fits(machine).is_err())
+                });
+            (!is_foreign).then_some((path, file, status))
+        };
+        if name.contains('/') {
+            return open(Path::literal(format_args!(
+                "{}",
+                WithOrigin {
+                    path: name,
+                    origin: self.origin
+                }
+            )));
+        }
+        let inherits =
+            cfg!(target_env = "musl") || self.run_path.is_none_or(|own| own.is_inherited);
+        let counts = |(depth, search): &(usize, &SearchPath<'_>)| {
+            *depth == 0
+                || inherits
+                    && (cfg!(target_env = "musl")
+                        || search.run_path.is_some_and(|run| run.is_inherited))
+        };
+        self.chain()
+            .enumerate()
+            .filter(counts)
+            .find_map(|(_, search)| {
+                let mut folders = pieces(search.run_path?.folders, b':');
+                folders.find_map(|path| {
+                    open(Path::literal(format_args!(
+                        "{}/{name}",
+                        WithOrigin {
+                            path,
+                            origin: search.origin
+                        }
+                    )))
+                })
+            })
+    }
+}
+
+/// A number that differs if an add-on lies in another folder or, where `with_libraries` says so, if
+/// any of its private libraries is another file.
+#[inline(never)]
+pub(super) fn stamp(dynamic: &Dynamic<'_>, origin: &str, with_libraries: bool) -> u32 {
+    let Ok(path) = Path::new(origin).map(Path::absolute) else {
+        return 0;
+    };
+    let mut stamp = owners::folder_of(&path);
+    if with_libraries {
+        stamp_libraries((dynamic, &path), None, &mut Seen::default(), &mut stamp);
+    }
+    stamp
+}
+
+#[inline(never)]
+fn stamp_libraries(
+    (dynamic, path): (&Dynamic<'_>, &Path),
+    outer: Option<&SearchPath<'_>>,
+    seen: &mut Seen,
+    stamp: &mut u32,
+) {
+    let mut folders = [0; MAX_PATH];
+    let search = SearchPath::new(dynamic, path, &mut folders, outer);
+    for at in dynamic.needed().filter(|_| !search.is_too_deep()) {
+        let mut name = [0; MAX_NEEDED_NAME];
+        let found = search.find(dynamic.elf.string(at, &mut name));
+        let is_new =
+            |((path, _, status), _): &(Found, _)| !system::holds(path) && seen.meet(status);
+        let Some(((path, file, status), search)) = found.filter(is_new) else {
+            continue;
+        };
+        let [seconds, nanoseconds] = status.modified;
+        for part in [
+            status.identity[1] as u32,
+            status.size as u32,
+            seconds,
+            nanoseconds,
+        ] {
+            *stamp = (*stamp ^ part).wrapping_mul(0x0100_0193).rotate_left(13);
+        }
+        // A damaged library is refused when the add-on is opened.
+        let _ = window::onto_elf::<{ window::SMALL }, _>(file.raw(), status.size, &mut |elf| {
+            stamp_libraries((&Dynamic::read(elf)?, &path), Some(search), seen, stamp);
+            Ok(())
+        });
+    }
+}
