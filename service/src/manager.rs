@@ -6,7 +6,7 @@ use core::fmt::{Arguments, Write};
 use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use core::time::Duration;
 use modreg::{Error, error, parse_int};
-use modreg_linux::sys::{Fd, clock, process, socket};
+use modreg_linux::sys::{Errno, Fd, clock, process, socket};
 
 const FIRST_PASSED: i32 = 3;
 
@@ -49,24 +49,41 @@ pub(crate) fn watchdog_period() -> Option<Duration> {
         .map(|micros| Duration::from_micros(micros as u64 / 2))
 }
 
-/// A manager that is absent or full costs the message, and never the board.
-pub(crate) fn notify(message: Arguments<'_>) {
+fn send(message: Arguments<'_>) -> Result<(), Errno> {
+    let address = process::variable(c"NOTIFY_SOCKET").filter(|_| IS_ADOPTED.load(SeqCst));
+    let Some(address) = address else {
+        return Ok(());
+    };
     let mut text = heapless::String::<256>::new();
-    if let Some(address) = IS_ADOPTED
-        .load(SeqCst)
-        .then(|| process::variable(c"NOTIFY_SOCKET"))
-        .flatten()
-    {
-        let _ = text.write_fmt(message);
-        let _ =
-            socket::datagram().and_then(|own| socket::notify(own.raw(), &address, text.as_bytes()));
-    }
+    let _ = text.write_fmt(message);
+    socket::notify(socket::datagram()?.raw(), &address, text.as_bytes())
 }
 
-/// Says that the start or a reconfigure is over, unless that has been said.
+/// A manager that is absent or full costs the message, and never the board.
+pub(crate) fn notify(message: Arguments<'_>) {
+    let _ = send(message);
+}
+
+/// Whether the manager has yet to hear that the start or a reconfigure is over.
+pub(crate) fn awaits_ready() -> bool {
+    IS_ADOPTED.load(SeqCst) && !IS_STOPPING.load(SeqCst) && !IS_READY.load(SeqCst)
+}
+
+/// Says so, if the manager has not heard it. While it is too busy to listen, call this again.
 pub(crate) fn ready() {
-    if !IS_STOPPING.load(SeqCst) && !IS_READY.swap(true, SeqCst) {
-        notify(format_args!("READY=1"));
+    if awaits_ready() {
+        let sent = send(format_args!("READY=1"));
+        let may_pass = [
+            libc::EAGAIN,
+            libc::ENOBUFS,
+            libc::ENOMEM,
+            libc::EMFILE,
+            libc::ENFILE,
+        ];
+        IS_READY.store(
+            !sent.is_err_and(|errno| may_pass.contains(&errno.0)),
+            SeqCst,
+        );
     }
 }
 

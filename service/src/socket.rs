@@ -200,9 +200,6 @@ impl Service {
         manager::notify(format_args!(
             "STATUS={running} modules run, and {others} do not{remark}"
         ));
-        if !registry.is_winding_down() {
-            manager::ready();
-        }
     }
 
     /// The one descriptor to poll for reading, or -1 while it is not listening.
@@ -266,7 +263,10 @@ impl Service {
         if stats.has_unlogged() {
             stats.report_unlogged(registry, clock::monotonic());
         }
-        if self.has_changes.get() || stats.has_unlogged() {
+        if manager::awaits_ready() && !registry.is_winding_down() {
+            manager::ready();
+        }
+        if manager::awaits_ready() || self.has_changes.get() || stats.has_unlogged() {
             listener.knock_later();
         }
     }

@@ -18,7 +18,7 @@ pub struct Contents {
     pub addons: Vec<PathBuf>,
 }
 
-type Tree = BTreeMap<PathBuf, Vec<u8>>;
+pub(crate) type Tree = BTreeMap<PathBuf, Vec<u8>>;
 
 fn read_file(path: &Path) -> Result<Vec<u8>> {
     fs::read(path).map_err(|error| format!("{}: {error}", path.display()).into())
@@ -58,7 +58,7 @@ fn add_libraries(tree: &mut Tree, target: Target, file: &Path) -> Result {
 }
 
 /// The "newc" format, with no times, owners or inode numbers of this machine.
-fn archive(tree: &Tree) -> Vec<u8> {
+pub(crate) fn archive(tree: &Tree) -> Vec<u8> {
     let mut entries: BTreeMap<&Path, (u32, &[u8])> = BTreeMap::new();
     for (path, contents) in tree {
         entries.extend(

@@ -9,6 +9,7 @@ pub mod mcu;
 pub mod setup;
 pub mod size;
 pub mod suite;
+pub mod systemd;
 pub mod target;
 
 use std::path::{Path, PathBuf};

@@ -162,6 +162,42 @@ pub fn source_toolchain() -> Result<Option<PathBuf>> {
 
 /// Unpacks Debian packages into `root`. apt gets these `options`, and keeps its lists in `state`.
 fn unpack(state: &Path, options: &[&str], packages: &[&str], root: &Path) -> Result {
+    unpack_by(&["download"], state, options, packages, root)
+}
+
+/// Debian's packages for ARMv7, with all that they depend on, unpacked into a folder of this name.
+pub fn armhf_system(name: &str, packages: &[&str]) -> Result<PathBuf> {
+    let _turn = one_at_a_time();
+    let root = folder("tools")?.join(name);
+    if !root.exists() {
+        let state = folder(&format!("tools/apt-{name}"))?;
+        let archives = format!("Dir::Cache::archives={}", state.display());
+        let options = [
+            "APT::Architecture=armhf",
+            "APT::Architectures=armhf",
+            "Debug::NoLocking=1",
+            &archives,
+        ];
+        let verb = [
+            "install",
+            "-y",
+            "--download-only",
+            "--no-install-recommends",
+        ];
+        replace(&root, |new| {
+            unpack_by(&verb, &state, &options, packages, new)
+        })?;
+    }
+    Ok(root)
+}
+
+fn unpack_by(
+    verb: &[&str],
+    state: &Path,
+    options: &[&str],
+    packages: &[&str],
+    root: &Path,
+) -> Result {
     fs::create_dir_all(state.join("lists/partial"))?;
     fs::write(state.join("status"), "")?;
     let apt = || {
@@ -182,7 +218,7 @@ fn unpack(state: &Path, options: &[&str], packages: &[&str], root: &Path) -> Res
     if let Err(error) = run(apt().arg("update")) {
         eprintln!("{error}");
     }
-    run(apt().arg("download").args(packages))?;
+    run(apt().args(verb).args(packages))?;
     for package in fs::read_dir(state)?
         .flatten()
         .map(|entry| entry.path())

@@ -95,7 +95,9 @@ impl Survey<'_> {
                     self.examine(name, found, search, seen)?
                 }
                 _ if is_linked => {}
-                found => self.leave_to_system(name, found.as_ref().map(|(found, _)| &found.0))?,
+                found => {
+                    self.leave_to_system(name, found.as_ref().map(|(found, _)| &found.0), seen)?
+                }
             }
         }
         Ok(())
@@ -103,20 +105,34 @@ impl Survey<'_> {
 
     /// For a library that does not come with the add-on.
     #[inline(never)]
-    fn leave_to_system(&self, name: &str, found: Option<&Path>) -> Result<(), Error> {
-        let is_own = owners::folders(self.file, name).next().is_some();
+    fn leave_to_system(&self, name: &str, found: Option<&Path>, seen: &Seen) -> Result<(), Error> {
         let mut owners = owners::of(self.rows, name);
-        if !is_own
-            && !owners.clone().any(|owner| (self.lends)(owner.name()))
+        if !seen.has_name(name)
+            && !owners.clone().any(|owner| owner.name() != self.file.name() && (self.lends)(owner.name()))
             && let Some(owner) = owners.next()
             // The other's run path may have led to the very file that this search does.
             && !system::find_in_folders(name).is_some_and(|path| stubs::is_file_mapped(&path))
         {
-            let owner = owner.name();
-            return Err(error!(
-                Invalid,
-                "would get the {name} that came with {owner}: isolate either, or add shared_symbols = {owner}"
-            ));
+            let is_own = owner.name() == self.file.name();
+            return Err(
+                match (
+                    owner.name(),
+                    is_own && system::find_in_folders(name).is_some(),
+                ) {
+                    (_, true) => error!(
+                        NeedsRestart,
+                        "would get the {name} that came with its old version, and not the system's: restart the program"
+                    ),
+                    _ if is_own => error!(
+                        Invalid,
+                        "its library {name} is missing, and only its old version came with one: ship it where the run path leads"
+                    ),
+                    (owner, _) => error!(
+                        Invalid,
+                        "would get the {name} that came with {owner}: isolate either, or add shared_symbols = {owner}"
+                    ),
+                },
+            );
         }
         match self.verified {
             // The dynamic loader would take whatever appears there by then.
@@ -142,8 +158,9 @@ impl Survey<'_> {
         seen: &mut Seen,
     ) -> Result<(), Error> {
         let within = |error: Error| error.within(&format_args!("its library {}", path.as_str()));
+        let is_new = seen.meet(name, &status);
         let (file, size) = match self.verified {
-            None if !seen.meet(&status) => return Ok(()),
+            None if !is_new => return Ok(()),
             None => (file, status.size),
             Some(verified) => {
                 let copy = verified.copy(&path, &file, status.size).map_err(within)?;

@@ -3,7 +3,7 @@
 use super::table::MAX_NEEDED_NAME;
 use super::{owners, system, window};
 use modreg::Error;
-use modreg::text::{folder, pieces};
+use modreg::text::{folder, hash, pieces};
 use modreg_elf::{Dynamic, Elf, Machine, RunPath, WithOrigin};
 use modreg_linux::sys::{Fd, MAX_PATH, Path, Status};
 
@@ -15,12 +15,17 @@ pub(super) type Found = (Path, Fd, Status);
 
 /// The libraries that a walk has met.
 #[derive(Default)]
-pub(super) struct Seen(heapless::Vec<[u64; 2], MAX_LIBRARIES>);
+pub(super) struct Seen(heapless::Vec<([u64; 2], u32), MAX_LIBRARIES>);
 
 impl Seen {
     /// Returns false if the file has been met before, or is one too many.
-    pub(super) fn meet(&mut self, file: &Status) -> bool {
-        !self.0.contains(&file.identity) && self.0.push(file.identity).is_ok()
+    pub(super) fn meet(&mut self, name: &str, file: &Status) -> bool {
+        let library = (file.identity, hash(name));
+        !self.0.contains(&library) && self.0.push(library).is_ok()
+    }
+
+    pub(super) fn has_name(&self, name: &str) -> bool {
+        self.0.iter().any(|&(_, known)| known == hash(name))
     }
 }
 
@@ -143,10 +148,10 @@ fn stamp_libraries(
     let search = SearchPath::new(dynamic, path, &mut folders, outer);
     for at in dynamic.needed().filter(|_| !search.is_too_deep()) {
         let mut name = [0; MAX_NEEDED_NAME];
-        let found = search.find(dynamic.elf.string(at, &mut name));
+        let name = dynamic.elf.string(at, &mut name);
         let is_new =
-            |((path, _, status), _): &(Found, _)| !system::holds(path) && seen.meet(status);
-        let Some(((path, file, status), search)) = found.filter(is_new) else {
+            |((path, _, status), _): &(Found, _)| !system::holds(path) && seen.meet(name, status);
+        let Some(((path, file, status), search)) = search.find(name).filter(is_new) else {
             continue;
         };
         let [seconds, nanoseconds] = status.modified;

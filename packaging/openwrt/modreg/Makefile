@@ -30,6 +30,7 @@ endef
 define Package/modreg/conffiles
 /etc/board.ini
 /etc/board.d/
+/etc/modreg/
 endef
 
 # The checkout's own cargo configuration names Debian's linkers.

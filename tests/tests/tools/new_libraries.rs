@@ -18,7 +18,7 @@ impl Device {
             is_signed,
         };
         if is_signed {
-            device.shell_line("signify-openbsd -G -n -p key.pub -s key.sec");
+            device.scratch.signify("-G -n -p key.pub -s key.sec");
         }
         device
     }
@@ -251,4 +251,19 @@ fn a_library_that_cannot_run_beside_its_old_version_needs_a_restart() {
         assert_has!(shell.err("reload cam"), cause, "restart the program");
         assert_eq!(shell.ok("cam.get"), 1);
     }
+}
+
+#[test]
+fn a_version_that_lacks_its_library_does_not_get_the_old_one() {
+    let device = Device::new(false);
+    device.library("a", "sdk", "int sdk(void) { return 1; }", &[]);
+    device.addon("a/cam", WITH_SDK);
+    device.shell_line("mkdir b; cp a/cam.so b");
+    device.switch_to("a");
+    let mut shell = device.start("-l cam");
+    shell.ok("unload cam");
+    assert_has!(
+        shell.err("load b/cam.so"),
+        "its library libsdk.so is missing"
+    );
 }

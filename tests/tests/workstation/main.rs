@@ -20,6 +20,7 @@ mod packaging;
 mod power_cuts;
 mod riscv;
 mod sanitizers;
+mod systemd;
 
 use modreg_tests::*;
 use std::path::Path;

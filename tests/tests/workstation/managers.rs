@@ -128,3 +128,83 @@ fn shellcheck_accepts_the_init_scripts() {
     let script = "shellcheck sysv/modreg && shellcheck --shell=sh --exclude=SC2034 procd/modreg";
     run(&mut user_shell(&root().join("packaging"), script), "").ok();
 }
+
+#[test]
+fn a_manager_that_was_too_busy_still_hears_that_the_board_is_ready() {
+    let scratch = Scratch::default();
+    let manager = UnixDatagram::bind(scratch.path("notify")).unwrap();
+    let is_taken = || {
+        let other = UnixDatagram::unbound().unwrap();
+        other.set_nonblocking(true).unwrap();
+        other.send_to(b"other", scratch.path("notify")).is_ok()
+    };
+    while is_taken() {}
+    let mut board = scratch.board();
+    board.env("NOTIFY_SOCKET", scratch.path("notify"));
+    let server = Server::start(&mut board, scratch.path("s"));
+    server.connect().ok("list");
+    manager.set_nonblocking(true).unwrap();
+    wait_for("READY=1", || {
+        let mut message = [0; 512];
+        std::iter::from_fn(|| {
+            let length = manager.recv(&mut message).ok()?;
+            Some(&message[..length] == b"READY=1")
+        })
+        .any(|is_ready| is_ready)
+    });
+}
+
+/// Stands in for the functions that procd gives a script, and runs its start and stop.
+const PROCD: &str = r#"
+    . ./script
+    procd_open_instance() { :; }
+    procd_set_param() { echo "$*" >> params; [ "$1" != command ] || { shift; command="$*"; }; }
+    procd_append_param() { :; }
+    procd_close_instance() { ($command -l ./slow.so & echo $! > pid; wait; touch ended) & }
+    procd_running() { [ ! -e ended ]; }
+    procd_send_signal() { kill -s "$3" "$(cat pid)"; }
+    SOCKET=s
+    start_service
+    until board --socket s call slow.get 2> /dev/null; do sleep 0.1; done
+    stop_service
+    ls -d ended stopped
+    echo "STOP=$STOP""#;
+
+#[test]
+fn the_procd_script_waits_for_modules_to_stop_and_asks_for_no_long_sleep() {
+    let scratch = Scratch::default();
+    let script = std::fs::read_to_string(root().join("packaging/procd/modreg")).unwrap();
+    scratch.write("script", script.replace("/usr/bin/board", "board"));
+    Addon::new("slow")
+        .code(r#"MODREG_HANDLER(down) { usleep(1200000); TOUCH("stopped"); return 0; }"#)
+        .items("X(HOOK, shutdown, down)")
+        .build(&scratch);
+    let output = run(&mut user_shell(&scratch.0, PROCD), "");
+    assert_eq!(output.ok(), "1\nended\nstopped\nSTOP=10");
+    assert!(!scratch.read("params").contains("term_timeout"));
+}
+
+#[test]
+fn each_package_keeps_its_state_where_it_lasts_and_names_a_hang() {
+    for (file, lasting) in [
+        ("buildroot/package/modreg/board.ini", "/var/lib/modreg"),
+        (
+            "yocto/meta-modreg/recipes-modreg/modreg/files/board.ini",
+            "/var/lib/modreg",
+        ),
+        ("openwrt/modreg/files/board.ini", "/etc/modreg"),
+    ] {
+        let text = std::fs::read_to_string(root().join("packaging").join(file)).unwrap();
+        let value = |key: &str| {
+            let mut lines = text.lines();
+            lines
+                .find_map(|line| line.strip_prefix(key)?.strip_prefix(" = "))
+                .unwrap()
+        };
+        assert!(
+            value("state_dir").starts_with(lasting) && value("install_dir").starts_with(lasting)
+        );
+        // The unit's watchdog comes after 60 seconds.
+        assert!((1..60).contains(&value("call_timeout").parse().unwrap()));
+    }
+}
