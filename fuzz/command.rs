@@ -3,10 +3,10 @@
 
 use modreg::{Item, Type, Value};
 use modreg_service::doc::{Buffer, Doc};
-use modreg_service::words::{MAX_ITEMS, Reader, split};
+use modreg_service::words::{Reader, split};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
-    let (mut line, mut items) = (data.to_vec(), [Item::new(Value::NULL); MAX_ITEMS]);
+    let (mut line, mut items) = (data.to_vec(), vec![Item::new(Value::NULL); data.len()]);
     let mut reader = Reader {
         items: &mut items,
         handles: &|_| Err(modreg::error!(Stale, "none")),

@@ -3,10 +3,10 @@
 
 use modreg::{Item, Value};
 use modreg_service::doc::{Buffer, Doc};
-use modreg_service::json::{MAX_ITEMS, Room, parse};
+use modreg_service::json::{Room, parse};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
-    let (mut text, mut items) = (vec![0; data.len()], [Item::new(Value::NULL); MAX_ITEMS]);
+    let (mut text, mut items) = (vec![0; data.len()], vec![Item::new(Value::NULL); data.len()]);
     if let Ok(value) = parse(
         data,
         Room {

@@ -1,8 +1,8 @@
 //! The command line.
 
 use modreg::text::{Hint, Lossy, cut, trim};
-use modreg::{Error, error};
-use modreg_linux::sys::Path;
+use modreg::{Error, MAX_VALUE_BYTES, error};
+use modreg_linux::sys::{self, Fd, PageVec, Path};
 use modreg_service::manager;
 use modreg_service::words::{Word, Words};
 
@@ -30,6 +30,7 @@ options:
   -i NAME_OR_PATH  the same, in a confined process of its own
   -v, --verbose    also logs debug messages
   --json           gives one line of JSON for each command
+  --input FILE     adds the bytes of a file, or with - of standard input, as the last argument
   --socket PATH    without serve: sends the command to a board that serves
   -h, --help       this text
   -V, --version    the version
@@ -58,6 +59,7 @@ pub(crate) struct Options<'a> {
     pub(crate) defines: heapless::Vec<(&'a str, &'a str), MAX_REPEATS>,
     pub(crate) addons: heapless::Vec<&'a str, MAX_REPEATS>,
     pub(crate) socket: Option<&'a str>,
+    input: Option<&'a str>,
     pub(crate) json: bool,
     pub(crate) verbose: bool,
     pub(crate) words: Words<'a>,
@@ -145,6 +147,10 @@ impl<'a> Options<'a> {
                         .map_err(|_| too_many())?;
                 }
                 ("--socket", _) => self.socket = Some(value()?),
+                ("--input", _) if self.input.is_some() => {
+                    return Err(error!(Arguments, "--input may be given once"));
+                }
+                ("--input", _) => self.input = Some(value()?),
                 ("--json", "") => self.json = true,
                 ("-v" | "--verbose", "") => self.verbose = true,
                 ("-h" | "--help", "") => self.mode = Mode::Help,
@@ -156,7 +162,42 @@ impl<'a> Options<'a> {
         if self.mode == Mode::Missing {
             self.mode = self.choose()?;
         }
+        if self.input.is_some() && !matches!(self.mode, Mode::Once | Mode::Client | Mode::Help) {
+            return Err(error!(
+                Arguments,
+                "--input goes with one command, such as call"
+            ));
+        }
         Ok(())
+    }
+
+    /// Makes the file of `--input` the last word.
+    pub(crate) fn read_input(&mut self) -> Result<(), Error> {
+        let Some(name) = self.input else {
+            return Ok(());
+        };
+        let about = |errno: sys::Errno| errno.about(name);
+        let file = open(name)?;
+        let mut bytes = PageVec::new();
+        loop {
+            let count = bytes
+                .spare(64 << 10)
+                .and_then(|room| sys::read(file.raw(), room));
+            match count.map_err(about)? {
+                0 => break,
+                count => bytes.advance(count),
+            }
+            if bytes.len() > MAX_VALUE_BYTES {
+                return Err(error!(Full, "{name}: an argument holds at most 16 MiB"));
+            }
+        }
+        let word = Word {
+            bytes: bytes.leak(),
+            quoted: true,
+        };
+        self.words
+            .push(word)
+            .map_err(|_| error!(Arguments, "too many arguments"))
     }
 
     /// The kernel hands init the words that it does not know itself, so none may stop it. This reads
@@ -224,4 +265,13 @@ impl<'a> Options<'a> {
             }
         })
     }
+}
+
+/// Opens a file for reading, or with `-` standard input.
+fn open(name: &str) -> Result<Fd, Error> {
+    match name {
+        "-" => Fd::duplicate(sys::streams::descriptor(libc::STDIN_FILENO).unwrap_or(-1)),
+        _ => Path::new(name)?.open(libc::O_RDONLY),
+    }
+    .map_err(|errno| errno.about(name))
 }

@@ -91,10 +91,10 @@ pub unsafe fn run(
             env!("CARGO_PKG_VERSION"),
             modreg::abi::VERSION
         )),
-        (_, Mode::Client) => {
-            client::run(options.socket.unwrap_or(""), &options.words, options.json)
-                .map(|done| shell.failed.set(!done))
-        }
+        (_, Mode::Client) => options
+            .read_input()
+            .and_then(|()| client::run(options.socket.unwrap_or(""), &options.words, options.json))
+            .map(|done| shell.failed.set(!done)),
         _ => operate(
             &mut options,
             &mut environment,
@@ -205,6 +205,9 @@ fn operate(
     (shell, parent): (&'static Shell, Option<&init::Parent>),
     mut registry: Registry<'static>,
 ) -> Result<(), Error> {
+    if options.mode == Mode::Once {
+        options.read_input()?;
+    }
     if options.json {
         streams::reserve_output();
     }

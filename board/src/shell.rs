@@ -4,14 +4,14 @@ use crate::fork;
 use crate::log::complain;
 use core::cell::{Cell, RefCell};
 use modreg::{Error, Recipient, Registry, Subscriber, Ticket, Value, error, topic_matches};
-use modreg_linux::sys::streams;
+use modreg_linux::sys::{PageVec, streams};
+use modreg_service::Environment;
 use modreg_service::commands::{Buffers, Command, ResultBuffer, Stats};
 use modreg_service::doc::Doc;
 use modreg_service::events::{self, Patterns};
 use modreg_service::lines::Lines;
 use modreg_service::session::Session;
 use modreg_service::words::Word;
-use modreg_service::{Environment, MAX_LINE};
 
 /// Whether more commands may come.
 pub(crate) enum Input {
@@ -46,7 +46,7 @@ impl Subscriber for Shell {
             .iter()
             .any(|pattern| topic_matches(pattern, topic))
         {
-            let mut line = heapless::Vec::<u8, MAX_LINE>::new();
+            let mut line = PageVec::new();
             let mut doc = Doc::new(&mut line, self.json.get());
             events::write_event(&mut doc, topic, value);
             if doc.overflowed {
@@ -111,6 +111,7 @@ impl Shell {
             self.print(reply);
         }
         reply.clear();
+        result.release();
         self.failed.set(self.failed.get() | outcome.is_err());
         if let (Err(error), false) = (outcome, self.json.get()) {
             complain(&error);

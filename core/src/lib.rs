@@ -97,6 +97,7 @@ pub use code::entry::Entry;
 pub use code::source::{Candidate, Code, Opening, Query, Restriction, Source};
 pub use declare::assignment::{Assignment, Rank};
 pub use declare::dependency::{Dependency, Relation};
+pub use declare::extent::{MAX_RESULT, MAX_VALUE_BYTES, MAX_VALUE_DEPTH, MAX_VALUE_ITEMS};
 pub use declare::handle::{Function, Handle, Lifetime, Subscription, Ticket};
 pub use declare::note::{ClassInfo, Note};
 pub use declare::outline::MAX_NOTE;
@@ -146,6 +147,7 @@ pub mod __backend {
     pub use crate::code::entry::entry_parts;
     pub use crate::code::reaction::Callback;
     pub use crate::code::services::*;
+    pub use crate::declare::extent::Extent;
     pub use crate::declare::out::Out;
     pub use crate::host::backend_calls::{ObjectRelation, Share, failure};
     pub use crate::host::thunks::Thunks;

@@ -1,6 +1,6 @@
 //! The host keys that this crate reads, and those that several crates above it share.
 
-use modreg::keys::{Count, FilePath, Heads, Key, Place, Seconds, Text, Type};
+use modreg::keys::{Count, FilePath, Heads, Key, Place, Seconds, Size, Text, Type};
 
 modreg::host_keys! {
     /// A folder whose `*.ini` files follow, in name order. It may be absent. A link in it that leads
@@ -20,6 +20,8 @@ modreg::host_keys! {
     HEALTH_TIMEOUT: Seconds = Key::new("health_timeout", Place::Top).default("5");
     /// Lines that one module may log in ten seconds, or 0 for no limit.
     LOG_LIMIT: LogLimit = Key::new("log_limit", Place::Top).default("1000");
+    /// What all clients of the socket together may make the host hold of long commands and unread replies, or 0 for no limit.
+    CLIENT_MEMORY: Size = Key::new("client_memory", Place::Top).default("128M");
     /// Names an `[access:NAME]` section, which grants commands to clients of the socket.
     ACCESS: Text = Key::new("access", Place::Top).heads(Heads::Sections);
 }

@@ -44,8 +44,5 @@ pub(crate) fn send(socket: i32, command: &[u8], offer: &Offer) -> Result<(), Err
     let files = offer.files.each_ref();
     let files = files.map(|file| file.get().unwrap_or(absent.raw()));
     let sent = peer::send_with_files(socket, command, &files)?;
-    if sent < command.len() {
-        socket::send(socket, &command[sent..])?;
-    }
-    Ok(())
+    socket::send_all(socket, &command[sent..])
 }

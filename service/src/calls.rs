@@ -4,24 +4,46 @@ use crate::doc::Doc;
 use crate::session::{Session, Wait};
 use crate::stats::{Begun, Stats};
 use core::fmt::{Display, Write};
+use modreg::__backend::Extent;
 use modreg::text::{Hint, cut, same};
-use modreg::{Error, ErrorKind, Handle, Recipient, Registry, Signature, Value, error};
+use modreg::{Error, ErrorKind, Handle, MAX_RESULT, Recipient, Registry, Signature, Value, error};
+use modreg_linux::sys::{KEPT, Region};
 
-/// The most bytes of a function's result.
-const MAX_RESULT: usize = 64 << 10;
-/// The longest reply, in bytes. A result of control characters takes six times its size in JSON.
-pub(crate) const MAX_REPLY: usize = 6 * MAX_RESULT + 64;
 /// Other clients' commands would fall into its request.
 pub(crate) const NO_WAIT_IN_GROUP: &str =
     "over the socket a group cannot wait: send it outside begin and end";
 
 /// Room for one call's result.
-pub type ResultBuffer = heapless::Vec<u8, MAX_RESULT>;
+#[derive(Default)]
+pub struct ResultBuffer {
+    bytes: Region,
+    is_used: bool,
+}
 
-/// The buffer grows when it is first needed, so that its pages cost nothing until then.
+impl ResultBuffer {
+    pub(crate) const fn new() -> Self {
+        Self {
+            bytes: Region::empty(),
+            is_used: false,
+        }
+    }
+
+    /// Gives back the pages that a large result took.
+    pub fn release(&mut self) {
+        if core::mem::take(&mut self.is_used) {
+            self.bytes.trim();
+        }
+    }
+}
+
+/// The buffer is mapped when it is first needed. Where address space is short, small results still fit.
 pub(crate) fn room(buffer: &mut ResultBuffer, is_needed: bool) -> &mut [u8] {
-    let _ = buffer.resize(if is_needed { MAX_RESULT } else { buffer.len() }, 0);
-    buffer
+    if is_needed && buffer.bytes.is_empty() {
+        let region = Region::sparse(MAX_RESULT).or_else(|_| Region::new(KEPT));
+        buffer.bytes = region.unwrap_or_default();
+    }
+    buffer.is_used |= is_needed;
+    &mut buffer.bytes
 }
 
 /// `module.function`, `instance.method` or `module.class.method`.
@@ -134,6 +156,9 @@ impl<'c> Caller<'c, '_> {
                 "{} is deferred, and {NO_WAIT_IN_GROUP}", callee.name
             ));
         }
+        let mut extent = Extent::default();
+        let counted = args.iter().try_for_each(|&arg| extent.add(arg));
+        counted.map_err(|error| error.within(&callee.name))?;
         let begun = self.stats.begin(&self.proper_name(callee.name)?);
         let mut result = if own_request {
             registry.begin_request()

@@ -1,11 +1,11 @@
 //! `board --socket PATH COMMAND`.
 
 use crate::attached;
-use crate::doc::Doc;
-use crate::lines::{MAX_LINE, PLAIN, PLAIN_FAILED};
+use crate::doc::{Doc, MAX_TEXT};
+use crate::lines::{PLAIN, PLAIN_FAILED};
 use crate::words::Word;
 use modreg::{Error, error};
-use modreg_linux::sys::{self, Path, socket, streams};
+use modreg_linux::sys::{self, PageVec, Path, socket, streams};
 use modreg_update::Offer;
 
 /// The message of a service that is full, which answers in JSON before it knows what was asked for.
@@ -19,7 +19,7 @@ fn refusal(reply: &[u8]) -> Option<&str> {
 /// Sends one command and passes its reply on. Gives whether the command succeeded.
 #[inline(never)]
 pub fn run(path: &str, words: &[Word<'_>], json: bool) -> Result<bool, Error> {
-    let mut line = heapless::Vec::<u8, MAX_LINE>::new();
+    let mut line = PageVec::new();
     let mut doc = Doc::new(&mut line, false);
     doc.bytes(if json { b"" } else { PLAIN });
     // The service may see other files than this process does, and must not open them for it.
@@ -45,10 +45,13 @@ pub fn run(path: &str, words: &[Word<'_>], json: bool) -> Result<bool, Error> {
         let is_array = word.bytes.starts_with(b"[")
             && word.bytes.ends_with(b"]")
             && !word.bytes.iter().any(u8::is_ascii_control);
-        let mut copy = heapless::Vec::<u8, MAX_LINE>::from_slice(word.bytes).unwrap_or_default();
-        if is_array && crate::words::split(&mut copy).is_ok_and(|words| words.len() == 1)
-            || !(word.bytes.is_empty() || word.bytes.iter().any(special))
-        {
+        let is_one_word = || {
+            let mut copy = PageVec::new();
+            copy.extend(word.bytes).is_ok()
+                && crate::words::split(&mut copy).is_ok_and(|words| words.len() == 1)
+        };
+        let is_plain = || !(word.bytes.is_empty() || word.bytes.iter().any(special));
+        if !word.quoted && (is_array && is_one_word() || is_plain()) {
             doc.bytes(word.bytes);
         } else {
             doc.print(format_args!("\"{}\"", word.bytes.escape_ascii()));
@@ -59,17 +62,17 @@ pub fn run(path: &str, words: &[Word<'_>], json: bool) -> Result<bool, Error> {
     if doc.overflowed {
         return Err(error!(
             Arguments,
-            "the command is longer than {MAX_LINE} bytes"
+            "the command is longer than {MAX_TEXT} bytes"
         ));
     }
     let socket = socket::connect(&Path::new(path)?, 0).map_err(|errno| errno.about(path))?;
     // A service that is full has replied and hung up already, and its reply says so.
     let _ = match &offer {
         Some(offer) => attached::send(socket.raw(), &line, offer),
-        None => socket::send(socket.raw(), &line).map(drop),
+        None => socket::send_all(socket.raw(), &line),
     };
     socket::end_sending(socket.raw());
-    let mut chunk = [0; 4096];
+    let mut chunk = [0; 32 << 10];
     let mut succeeded = None;
     loop {
         let mut reply = match (sys::read(socket.raw(), &mut chunk), succeeded) {

@@ -2,7 +2,6 @@
 
 use crate::access::Peer;
 use crate::connection::Client;
-use crate::outbox::MAX_SPILLS;
 use crate::shares;
 use modreg::{Error, Registry, Ticket, error};
 
@@ -15,7 +14,7 @@ const MAX_STRANGERS: usize = 8;
 type Clients = [Client; MAX_CLIENTS];
 
 fn peer_of(client: &Client) -> Peer {
-    client.session.borrow().peer
+    client.peer.get()
 }
 
 fn connected(clients: &Clients) -> impl Iterator<Item = &Client> {
@@ -57,13 +56,31 @@ pub(crate) fn place_for(clients: &Clients, peer: Peer) -> Result<(u64, &Client),
         })
 }
 
+/// How much of `total` one buffer of `client` may take, if its other one takes `beside`.
+pub(crate) fn allowance(clients: &Clients, client: &Client, total: usize, beside: usize) -> usize {
+    let peer = peer_of(client);
+    let mut of_all = beside;
+    let mut of_user = beside;
+    for other in connected(clients).filter(|other| !core::ptr::eq(*other, client)) {
+        let bytes = other.input_bytes.get() + other.output_bytes.get();
+        of_all += bytes;
+        of_user += if peer_of(other).uid == peer.uid {
+            bytes
+        } else {
+            0
+        };
+    }
+    let free = total.saturating_sub(of_all);
+    match peer.is_limited {
+        _ if peer.is_stranger() => 0,
+        true => shares::ceiling(of_user, free).saturating_sub(of_user),
+        false => free,
+    }
+}
+
 /// Tells a limited client what its user holds on other connections. Gives the user's count of objects.
 fn take_stock(clients: &Clients, client: &Client) -> usize {
     let own = || of_user(clients, peer_of(client));
-    let has_spill = |client: &&Client| client.outbox.borrow().has_spill();
-    let free_spills = MAX_SPILLS - clients.iter().filter(has_spill).count();
-    let may_spill = shares::has_room(own().filter(has_spill).count(), free_spills);
-    client.outbox.borrow_mut().has_its_share = !may_spill;
     let objects: usize = own().map(|other| other.session.borrow().held.len()).sum();
     let held = &mut client.session.borrow_mut().held;
     held.elsewhere = objects.saturating_sub(held.len());

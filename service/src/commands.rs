@@ -12,7 +12,7 @@ use crate::install;
 use crate::secrets;
 use crate::session::{Held, Session, Wait};
 use crate::verbs::{VERBS, Verb};
-use crate::words::{ItemRoom, MAX_ITEMS, MAX_WORDS, Reader, Word};
+use crate::words::{self, ItemRoom, MAX_WORDS, Reader, Word};
 use core::cell::RefCell;
 use core::fmt::{Display, Formatter};
 use modreg::text::{OneLine, Show, cut, folder, same};
@@ -20,7 +20,7 @@ use modreg::{
     Error, Item, Level, Lifetime, MAX_PARAMS, Recipient, Registry, Setting, SettingType, Type,
     Value, error,
 };
-use modreg_linux::sys::float;
+use modreg_linux::sys::{PageVec, float};
 use modreg_update::Draft;
 #[cfg(feature = "dlopen")]
 use modreg_update::Update;
@@ -51,15 +51,15 @@ pub struct Command<'c, 'r> {
 #[derive(Default)]
 pub struct Buffers {
     pub result: calls::ResultBuffer,
-    pub reply: heapless::Vec<u8, { calls::MAX_REPLY }>,
+    pub reply: PageVec,
     pub stats: Stats,
 }
 
 impl Buffers {
     pub const fn new() -> Self {
         Self {
-            result: heapless::Vec::new(),
-            reply: heapless::Vec::new(),
+            result: calls::ResultBuffer::new(),
+            reply: PageVec::new(),
             stats: Stats::new(),
         }
     }
@@ -158,20 +158,20 @@ impl<'c, 'r> Command<'c, 'r> {
                 .ok_or_else(|| error!(Stale, "{name} is no object"))
         };
         let params: heapless::Vec<_, MAX_PARAMS> = callee.signature.params().collect();
-        let mut items = ItemRoom::<MAX_ITEMS>::default();
-        if params
+        let words: heapless::Vec<_, { MAX_PARAMS + 1 }> = words.take(MAX_PARAMS + 1).collect();
+        let arrays = words
             .iter()
-            .any(|param| matches!(param.kind, Type::Array | Type::Any))
-        {
-            let _ = items.resize(MAX_ITEMS, Item::new(Value::NULL));
-        }
+            .zip(&params)
+            .filter(|(_, param)| matches!(param.kind, Type::Array | Type::Any));
+        let count = arrays.map(|(word, _)| words::most_items(word.bytes)).sum();
+        let mut items = ItemRoom::default();
         let mut params = params.iter();
         let mut reader = Reader {
-            items: &mut items,
+            items: words::lend(&mut items, usize::min(count, words::MAX_ITEMS))?,
             handles: &handles,
         };
         let mut args = heapless::Vec::<_, { MAX_PARAMS + 1 }>::new();
-        for Word { bytes, quoted } in words.take(MAX_PARAMS + 1) {
+        for Word { bytes, quoted } in words {
             // The registry words the error for one too many.
             let value = params.next().map_or(Ok(Value::NULL), |param| {
                 reader

@@ -2,19 +2,24 @@
 
 use crate::access::Peer;
 use crate::doc::{Doc, Form};
-use crate::lines::Lines;
-use crate::outbox::{Outbox, Spills};
+use crate::lines::{Allowance, Lines, PLAIN_DONE, PLAIN_FAILED};
+use crate::outbox::Outbox;
 use crate::session::Session;
 use core::cell::{Cell, RefCell};
 use modreg::text::OneLine;
 use modreg::{Config, Error, Registry};
-use modreg_linux::sys::{Epoll, Fd, GuardedFd, socket};
+use modreg_linux::sys::{Epoll, Fd, GuardedFd, PageVec, socket};
 
 pub(crate) struct Client {
     pub(crate) socket: GuardedFd,
     pub(crate) lines: RefCell<Lines>,
     pub(crate) session: RefCell<Session>,
     pub(crate) outbox: RefCell<Outbox>,
+    /// What its input and its output take of `client_memory`, and whose share that is. Other clients
+    /// read these while the fields above are borrowed.
+    pub(crate) input_bytes: Cell<usize>,
+    pub(crate) output_bytes: Cell<usize>,
+    pub(crate) peer: Cell<Peer>,
     /// Its place among the clients.
     token: Cell<u64>,
     /// What the socket is watched for, and what its commands need of that.
@@ -29,6 +34,9 @@ impl Client {
             lines: RefCell::new(Lines::new()),
             session: RefCell::new(Session::new()),
             outbox: RefCell::new(Outbox::new()),
+            input_bytes: Cell::new(0),
+            output_bytes: Cell::new(0),
+            peer: Cell::new(Peer::owner()),
             token: Cell::new(0),
             watched: Cell::new(0),
             interest: Cell::new(0),
@@ -51,6 +59,8 @@ impl Client {
         self.session.borrow_mut().close(registry);
         self.lines.borrow_mut().reset();
         self.outbox.borrow_mut().reset();
+        self.input_bytes.set(0);
+        self.output_bytes.set(0);
         // A child that an add-on forked may still hold the descriptor, so closing is not enough.
         if let Some(fd) = self.socket.get() {
             let _ = epoll.control(libc::EPOLL_CTL_DEL, fd, 0, 0);
@@ -59,9 +69,14 @@ impl Client {
         self.socket.close();
     }
 
-    pub(crate) fn read(&self, fd: i32) {
+    pub(crate) fn set_peer(&self, peer: Peer) {
+        self.peer.set(peer);
+        self.session.borrow_mut().peer = peer;
+    }
+
+    pub(crate) fn read(&self, fd: i32, allowance: Allowance<'_>) {
         let lines = &mut *self.lines.borrow_mut();
-        lines.receive(fd);
+        lines.receive(fd, allowance);
         lines.choose_protocol();
         if lines.is_varlink {
             self.outbox.borrow_mut().form = Form::Varlink;
@@ -71,7 +86,7 @@ impl Client {
     /// Gives it the rights that it has under a new configuration, and ends the watches that it has lost.
     pub(crate) fn judge_anew(&self, epoll: &Epoll, config: Config<'_>) {
         let peer = Peer::at(self.socket.number(), config);
-        self.session.borrow_mut().peer = peer;
+        self.set_peer(peer);
         self.outbox
             .borrow_mut()
             .patterns
@@ -82,19 +97,27 @@ impl Client {
     /// Sends the reply that `write` makes in `room`, unless it gives none.
     pub(crate) fn reply(
         &self,
-        (room, spills): (&mut heapless::VecView<u8>, &'static Spills),
+        room: &mut PageVec,
+        allowance: Allowance<'_>,
         write: &mut dyn FnMut(&mut Doc<'_>) -> Option<Result<(), Error>>,
     ) {
         let form = self.outbox.borrow().form;
         let mut doc = Doc::of(room, form);
+        if form == Form::Text {
+            doc.bytes(&[PLAIN_DONE]);
+        }
         if let Some(outcome) = write(&mut doc).filter(|_| !self.session.borrow().is_oneway) {
             if let (Form::Text, Err(error)) = (form, &outcome) {
                 doc.print(format_args!("board: {}\n", OneLine(error)));
+                room.iter_mut()
+                    .take(1)
+                    .for_each(|status| *status = PLAIN_FAILED);
             }
             // It goes out at once, as the next command may be the process's last.
             let outbox = &mut *self.outbox.borrow_mut();
-            outbox.add_reply(room, outcome.is_ok(), spills);
+            outbox.add_reply(room, allowance);
             outbox.flush(&self.socket);
+            self.output_bytes.set(outbox.borrowed());
         }
         room.clear();
     }
@@ -127,6 +150,7 @@ impl Client {
     pub(crate) fn plan(&self, epoll: &Epoll) {
         let lines = self.lines.borrow();
         let session = self.session.borrow();
+        self.input_bytes.set(lines.borrowed());
         let mut interest = 0;
         if !(session.ended || lines.at_end || lines.is_paused()) {
             interest |= libc::EPOLLIN;
@@ -147,6 +171,7 @@ impl Client {
     pub(crate) fn flush(&self, epoll: &Epoll) {
         let outbox = &mut *self.outbox.borrow_mut();
         outbox.flush(&self.socket);
+        self.output_bytes.set(outbox.borrowed());
         let wanted = self.interest.get() | if outbox.is_empty() { 0 } else { libc::EPOLLOUT };
         if self.watched.replace(wanted) != wanted {
             let _ = epoll.control(

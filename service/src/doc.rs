@@ -3,10 +3,50 @@
 
 use core::fmt::{self, Display, Write};
 use modreg::text::{Lossy, OneLine};
-use modreg::{Error, Handle, Item, Value, View};
+use modreg::{Error, Handle, Item, MAX_VALUE_BYTES, Value, View};
+use modreg_linux::sys::PageVec;
+
+/// The longest reply or command, in bytes. Control characters take six times their size in JSON.
+pub const MAX_TEXT: usize = 6 * MAX_VALUE_BYTES + (4 << 20);
 
 /// Room for a reply.
 pub type Buffer<const N: usize> = heapless::Vec<u8, N>;
+
+/// Where a [`Doc`] writes.
+pub trait Sink {
+    fn written(&self) -> &[u8];
+    /// Returns false, and adds nothing, if the bytes do not fit.
+    fn append(&mut self, bytes: &[u8]) -> bool;
+    fn cut(&mut self, length: usize);
+}
+
+impl<const N: usize> Sink for Buffer<N> {
+    fn written(&self) -> &[u8] {
+        self
+    }
+
+    fn append(&mut self, bytes: &[u8]) -> bool {
+        self.extend_from_slice(bytes).is_ok()
+    }
+
+    fn cut(&mut self, length: usize) {
+        self.truncate(length);
+    }
+}
+
+impl Sink for PageVec {
+    fn written(&self) -> &[u8] {
+        self
+    }
+
+    fn append(&mut self, bytes: &[u8]) -> bool {
+        self.len() + bytes.len() <= MAX_TEXT && self.extend(bytes).is_ok()
+    }
+
+    fn cut(&mut self, length: usize) {
+        self.truncate(length);
+    }
+}
 
 /// Gives the number by which a session knows a handle.
 pub type Numbering<'n> = &'n mut dyn FnMut(Handle) -> u64;
@@ -22,7 +62,7 @@ pub(crate) enum Form {
 }
 
 pub struct Doc<'b> {
-    out: &'b mut heapless::VecView<u8>,
+    out: &'b mut dyn Sink,
     pub json: bool,
     /// The JSON is a message of Varlink's.
     is_varlink: bool,
@@ -50,33 +90,48 @@ struct Hex<'b>(&'b [u8]);
 
 impl Display for Hex<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+        let mut digits = [[0; 2]; 512];
+        self.0.chunks(digits.len()).try_for_each(|bytes| {
+            for (pair, &byte) in digits.iter_mut().zip(bytes) {
+                *pair = hex_digits(byte);
+            }
+            f.write_str(core::str::from_utf8(digits[..bytes.len()].as_flattened()).unwrap_or(""))
+        })
     }
+}
+
+fn hex_digits(byte: u8) -> [u8; 2] {
+    [byte >> 4, byte & 15].map(|half| b"0123456789abcdef"[usize::from(half)])
 }
 
 struct Escaped<'d, 'b>(&'d mut Doc<'b>);
 
 impl Write for Escaped<'_, '_> {
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        for byte in text.bytes() {
-            match byte {
-                b'"' | b'\\' => self.0.bytes(&[b'\\', byte]),
+        let is_special = |byte: &u8| matches!(byte, b'"' | b'\\' | ..b' ' | 0x7f);
+        let mut rest = text.as_bytes();
+        while let Some(at) = rest.iter().position(is_special) {
+            self.0.bytes(&rest[..at]);
+            match rest[at] {
+                byte @ (b'"' | b'\\') => self.0.bytes(&[b'\\', byte]),
                 b'\n' => self.0.bytes(b"\\n"),
                 // Only in prose, such as an error's message. Values have `$hex`.
-                0 if self.0.is_varlink => self
-                    .0
-                    .print(format_args!("{}", char::REPLACEMENT_CHARACTER)),
-                ..b' ' | 0x7f => self.0.print(format_args!("\\u{byte:04x}")),
-                _ => self.0.bytes(&[byte]),
+                0 if self.0.is_varlink => self.0.bytes("\u{fffd}".as_bytes()),
+                byte => {
+                    let [high, low] = hex_digits(byte);
+                    self.0.bytes(&[b'\\', b'u', b'0', b'0', high, low]);
+                }
             }
+            rest = &rest[at + 1..];
         }
+        self.0.bytes(rest);
         Ok(())
     }
 }
 
 impl<'b> Doc<'b> {
     /// Appends to `out`.
-    pub fn new(out: &'b mut heapless::VecView<u8>, json: bool) -> Self {
+    pub fn new(out: &'b mut dyn Sink, json: bool) -> Self {
         Self {
             out,
             json,
@@ -88,7 +143,7 @@ impl<'b> Doc<'b> {
         }
     }
 
-    pub(crate) fn of(out: &'b mut heapless::VecView<u8>, form: Form) -> Self {
+    pub(crate) fn of(out: &'b mut dyn Sink, form: Form) -> Self {
         Self {
             is_varlink: form == Form::Varlink,
             ..Self::new(out, form != Form::Text)
@@ -96,7 +151,11 @@ impl<'b> Doc<'b> {
     }
 
     pub fn bytes(&mut self, bytes: &[u8]) {
-        self.overflowed |= self.out.extend_from_slice(bytes).is_err();
+        self.overflowed |= !self.out.append(bytes);
+    }
+
+    fn length(&self) -> usize {
+        self.out.written().len()
     }
 
     pub fn print(&mut self, text: fmt::Arguments<'_>) {
@@ -136,17 +195,17 @@ impl<'b> Doc<'b> {
     }
 
     fn group(&mut self, key: &str, brackets: [u8; 2], fill: &mut dyn FnMut(&mut Self)) {
-        let start = self.out.len();
+        let start = self.length();
         let indents = self.json || !key.is_empty() || self.depth > 0;
         if self.json {
             self.begin(key);
             self.bytes(&brackets[..1]);
         } else if !key.is_empty() {
             self.begin(key);
-            self.out.pop();
+            self.out.cut(self.length().saturating_sub(1));
             self.bytes(b"\n");
         }
-        let body = self.out.len();
+        let body = self.length();
         (self.first, self.bullet) = (true, key.is_empty() && self.depth > 0);
         self.depth += usize::from(indents);
         fill(self);
@@ -154,7 +213,7 @@ impl<'b> Doc<'b> {
         (self.first, self.bullet) = (false, false);
         match self.json {
             true => self.bytes(&brackets[1..]),
-            false if self.out.len() == body => self.out.truncate(start),
+            false if self.length() == body => self.out.cut(start),
             false => {}
         }
     }
@@ -272,24 +331,37 @@ impl<'b> Doc<'b> {
     /// Whether no two keys are written alike, as `1` and `"1"` are. It tries them out at the end of the reply.
     #[inline(never)]
     fn has_distinct_keys(&mut self, items: &[Item<'_>]) -> bool {
-        /// More than fit in a result.
-        const MAX_KEYS: usize = 4096;
-        let start = self.out.len();
-        let had_overflowed = self.overflowed;
-        let mut spans = heapless::Vec::<[u32; 2], MAX_KEYS>::new();
-        for item in items.iter().take(MAX_KEYS) {
-            let from = self.out.len();
+        let start = self.length();
+        let had_overflowed = core::mem::take(&mut self.overflowed);
+        // Each is where a key starts and ends.
+        let mut few = [[0; 8]; 64];
+        let mut many = PageVec::new();
+        let spans = match few.get_mut(..items.len()) {
+            Some(few) => few,
+            None => {
+                many.spare(8 * items.len())
+                    .unwrap_or_default()
+                    .as_chunks_mut()
+                    .0
+            }
+        };
+        for (span, item) in spans.iter_mut().zip(items) {
+            let from = self.length() as u64;
             self.json_key(item.key);
-            let _ = spans.push([from as u32, self.out.len() as u32]);
+            *span = (from << 32 | self.length() as u64).to_ne_bytes();
         }
-        let written = |&[from, to]: &[u32; 2]| &self.out[from as usize..to as usize];
+        let all = self.out.written();
+        let written = |span: &[u8; 8]| {
+            let span = u64::from_ne_bytes(*span);
+            &all[(span >> 32) as usize..span as u32 as usize]
+        };
         spans.sort_unstable_by_key(written);
-        let are_distinct = spans.len() == items.len()
-            && spans
-                .windows(2)
-                .all(|pair| written(&pair[0]) != written(&pair[1]));
-        self.out.truncate(start);
-        self.overflowed = had_overflowed;
+        let are_distinct = spans
+            .windows(2)
+            .all(|pair| written(&pair[0]) != written(&pair[1]));
+        let has_failed = self.overflowed || spans.len() < items.len();
+        self.out.cut(start);
+        self.overflowed = had_overflowed || has_failed;
         are_distinct
     }
 
@@ -359,7 +431,7 @@ impl<'b> Doc<'b> {
 
     /// Puts one of Varlink's standard errors in the place of all that was written.
     pub(crate) fn refuse(&mut self, error: &str, parameter: Option<(&str, &str)>) {
-        self.out.clear();
+        self.out.cut(0);
         self.print(format_args!(
             "{{\"error\":\"org.varlink.service.{error}\",\"parameters\":"
         ));
@@ -385,7 +457,7 @@ impl<'b> Doc<'b> {
                 "}\0",
             ],
         };
-        let start = self.out.len();
+        let start = self.length();
         self.bytes(done.as_bytes());
         self.first = self.is_varlink;
         let mut result = fill(self, if self.json { "result" } else { "" });
@@ -394,12 +466,12 @@ impl<'b> Doc<'b> {
         if core::mem::take(&mut self.overflowed) {
             result = result.and(Err(modreg::error!(
                 BufferTooSmall,
-                "the command ran, but its reply is over {} bytes",
-                self.out.capacity()
+                "the command ran, but there is no room for its reply after {} bytes",
+                self.length() - start
             )));
         }
         result.inspect_err(|error| {
-            self.out.truncate(start);
+            self.out.cut(start);
             if self.json {
                 self.print(format_args!(
                     r#"{failed}{{"kind":"{:?}","code":{},"message":"#,

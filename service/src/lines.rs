@@ -1,13 +1,18 @@
 //! Input that is gathered until it makes lines, and the groups that those form.
 
 use crate::attached::Attached;
+use crate::doc::MAX_TEXT;
 use crate::oneway::OnewayScan;
 use crate::words::{self, Word};
 use modreg::{Error, error};
-use modreg_linux::sys::{self, Errno, peer};
+use modreg_linux::sys::{self, Errno, PageVec, peer};
 
-/// The longest command, in bytes. Over the socket, also the longest group from `begin` to `end`.
+/// The longest group from `begin` to `end` over the socket, in bytes. A command of this length is
+/// always taken, and a longer one if `client_memory` allows.
 pub const MAX_LINE: usize = 16 << 10;
+
+/// Gives how many bytes a buffer may hold beyond those that it always may.
+pub(crate) type Allowance<'a> = &'a dyn Fn() -> usize;
 
 /// The line with which `board --socket` asks for text. Each reply then starts with a byte of status.
 pub(crate) const PLAIN: &[u8] = b"plain\n";
@@ -16,7 +21,11 @@ pub(crate) const PLAIN_FAILED: u8 = b'-';
 
 #[derive(Default)]
 pub struct Lines {
-    bytes: heapless::Vec<u8, { MAX_LINE + 1 }>,
+    bytes: PageVec,
+    /// Where the first terminator is, or else the end of the bytes.
+    first_end: usize,
+    /// By how much one line may be longer than [`MAX_LINE`].
+    allowance: usize,
     /// The rest of a line that was too long is being thrown away.
     skipping: bool,
     pub at_end: bool,
@@ -25,23 +34,35 @@ pub struct Lines {
     pub(crate) is_varlink: bool,
     /// Has seen what was thrown away of a message that is too long.
     skipped: OnewayScan,
+    /// The length that it has passed.
+    passed: usize,
     /// The open files that a client has sent, and where in `bytes` the last byte is that came with them.
     attached: Attached,
     attached_at: usize,
 }
 
-pub(crate) fn too_long() -> Error {
-    error!(
-        Arguments,
-        "a line, or over the socket a group, is longer than {MAX_LINE} bytes"
-    )
+/// The error for a line or a message that has passed this length.
+fn too_long(length: usize) -> Error {
+    match length {
+        MAX_TEXT.. => error!(Arguments, "a command is longer than {MAX_TEXT} bytes"),
+        _ => error!(
+            Full,
+            "a command is longer than the {length} bytes that this client may send now: try again, or raise client_memory"
+        ),
+    }
+}
+
+/// What is known of a Varlink message that was too long to keep.
+pub(crate) struct Skipped {
+    pub(crate) error: Error,
+    pub(crate) is_oneway: bool,
 }
 
 /// Whether the line is this one word, however that is quoted.
 fn is_word(line: &[u8], word: &[u8]) -> bool {
     const LONGEST: usize = 64;
     // Every call has a dot, and need not be split for this.
-    if line.contains(&b'.') {
+    if line.len() > MAX_LINE || line.contains(&b'.') {
         return false;
     }
     let Ok(mut copy) =
@@ -55,12 +76,15 @@ fn is_word(line: &[u8], word: &[u8]) -> bool {
 impl Lines {
     pub const fn new() -> Self {
         Self {
-            bytes: heapless::Vec::new(),
+            bytes: PageVec::new(),
+            first_end: 0,
+            allowance: 0,
             skipping: false,
             at_end: false,
             has_begun: false,
             is_varlink: false,
             skipped: OnewayScan::new(),
+            passed: 0,
             attached: Attached::new(),
             attached_at: 0,
         }
@@ -68,6 +92,7 @@ impl Lines {
 
     pub fn reset(&mut self) {
         self.bytes.clear();
+        self.first_end = 0;
         self.skipping = false;
         self.at_end = false;
         self.has_begun = false;
@@ -81,6 +106,8 @@ impl Lines {
         if let Some(&first) = self.bytes.first().filter(|_| !self.has_begun) {
             self.has_begun = true;
             self.is_varlink = first == b'{';
+            self.first_end = 0;
+            self.find_first_end();
         }
     }
 
@@ -90,26 +117,69 @@ impl Lines {
 
     /// Reads once, if there is room.
     pub fn fill(&mut self, fd: i32) {
-        self.fill_with(&mut |chunk| sys::read(fd, chunk));
+        self.fill_with(&|| MAX_TEXT, &mut |chunk| sys::read(fd, chunk));
     }
 
-    fn fill_with(&mut self, read: &mut dyn FnMut(&mut [u8]) -> Result<usize, Errno>) {
-        let mut chunk = [0; 4096];
-        let room = chunk.len().min(self.bytes.capacity() - self.bytes.len());
-        match read(&mut chunk[..room]) {
-            Ok(count @ 1..) => _ = self.bytes.extend_from_slice(&chunk[..count]),
-            Err(Errno(libc::EAGAIN)) => {}
-            _ => self.at_end |= room > 0,
+    fn fill_with(
+        &mut self,
+        allowance: Allowance<'_>,
+        read: &mut dyn FnMut(&mut [u8]) -> Result<usize, Errno>,
+    ) {
+        if !self.bytes.is_empty() && self.is_one_line() {
+            self.allowance = allowance().min(MAX_TEXT - MAX_LINE);
         }
+        let length = self.bytes.len();
+        let room = (self.limit() + 1).saturating_sub(length);
+        let wanted = room.min(length.clamp(4 << 10, 64 << 10));
+        if wanted == 0 {
+            return;
+        }
+        match self.bytes.spare(wanted).map(read) {
+            Ok(Ok(count @ 1..)) => self.bytes.advance(count),
+            Ok(Err(Errno(libc::EAGAIN))) => {}
+            // With no memory for more, the line is too long as it is.
+            Err(_) if length > MAX_LINE => self.allowance = 0,
+            _ => self.at_end = true,
+        }
+        self.find_first_end();
+    }
+
+    fn find_first_end(&mut self) {
+        let terminator = self.terminator();
+        let rest = &self.bytes[self.first_end..];
+        // `contains` looks at whole words, and so is far quicker where there is none.
+        self.first_end += match rest.contains(&terminator) {
+            true => rest.iter().take_while(|&&byte| byte != terminator).count(),
+            false => rest.len(),
+        };
+    }
+
+    /// Whether all the bytes are the start of one line, which is to be kept.
+    fn is_one_line(&self) -> bool {
+        self.first_end == self.bytes.len() && !self.skipping
+    }
+
+    fn limit(&self) -> usize {
+        MAX_LINE
+            + if self.is_one_line() {
+                self.allowance
+            } else {
+                0
+            }
+    }
+
+    /// What it takes of `client_memory`.
+    pub(crate) fn borrowed(&self) -> usize {
+        self.bytes.len().saturating_sub(MAX_LINE)
     }
 
     /// Like [`Lines::fill`] for a socket, over which open files may come too.
-    pub(crate) fn receive(&mut self, socket: i32) {
+    pub(crate) fn receive(&mut self, socket: i32, allowance: Allowance<'_>) {
         if self.is_paused() {
             return;
         }
         let mut attached = Attached::new();
-        self.fill_with(&mut |chunk| {
+        self.fill_with(allowance, &mut |chunk| {
             let received = peer::receive_with_files(socket, chunk)?;
             let length = received.length;
             attached = Attached::of(received);
@@ -122,7 +192,7 @@ impl Lines {
     }
 
     fn is_full(&self) -> bool {
-        self.bytes.is_full()
+        self.bytes.len() > self.limit()
     }
 
     /// Whether a command must run before more is read, to make room for bytes or for open files.
@@ -132,22 +202,21 @@ impl Lines {
 
     /// The open files that were sent with the next line or message.
     pub(crate) fn take_attached(&mut self) -> Attached {
-        let before = self.bytes.iter().take(self.attached_at);
-        match self.attached.is_empty() || before.copied().any(|byte| byte == self.terminator()) {
+        match self.attached.is_empty() || self.first_end < self.attached_at {
             true => Attached::new(),
             false => core::mem::take(&mut self.attached),
         }
     }
 
     fn remove_start(&mut self, length: usize) {
-        self.bytes.drain(..length);
+        self.bytes.remove_start(length);
+        self.first_end = 0;
+        self.find_first_end();
         self.attached_at = self.attached_at.saturating_sub(length);
     }
 
     pub fn has_line(&self) -> bool {
-        self.bytes.contains(&self.terminator())
-            || self.is_full()
-            || self.at_end && !self.bytes.is_empty()
+        self.first_end < self.bytes.len() || self.is_full() || self.at_end && !self.bytes.is_empty()
     }
 
     fn whole(&self) -> impl Iterator<Item = &[u8]> {
@@ -159,6 +228,7 @@ impl Lines {
     pub(crate) fn begins_group(&self) -> bool {
         !self.skipping
             && !self.is_varlink
+            && self.first_end <= MAX_LINE
             && self
                 .whole()
                 .next()
@@ -177,29 +247,33 @@ impl Lines {
     /// Takes the next line if it asks for text.
     pub(crate) fn take_plain(&mut self) -> bool {
         let asks = !self.skipping && !self.is_varlink && self.bytes.starts_with(PLAIN);
-        self.remove_start(if asks { PLAIN.len() } else { 0 });
+        if asks {
+            self.remove_start(PLAIN.len());
+        }
         asks
     }
 
     /// The length of the next line or message, and whether its terminator has arrived.
     fn next_length(&self) -> (usize, bool) {
-        let end = self
-            .bytes
-            .iter()
-            .position(|&byte| byte == self.terminator());
-        (end.unwrap_or(self.bytes.len()), end.is_some())
+        (self.first_end, self.first_end < self.bytes.len())
     }
 
     /// Gives `run` the next Varlink message, or at the end of one that was too long, what was seen of
     /// that. Call it only after `has_line`.
-    pub(crate) fn take_message(&mut self, run: &mut dyn FnMut(Result<&[u8], &OnewayScan>)) {
+    pub(crate) fn take_message(&mut self, run: &mut dyn FnMut(Result<&[u8], &Skipped>)) {
         let (length, is_whole) = self.next_length();
         let goes_on = !is_whole && self.is_full();
         let message = &self.bytes[..length];
+        if goes_on && !self.skipping {
+            self.passed = length - 1;
+        }
         if core::mem::replace(&mut self.skipping, goes_on) || goes_on {
             self.skipped.feed(message);
             if !goes_on {
-                run(Err(&core::mem::take(&mut self.skipped)));
+                run(Err(&Skipped {
+                    error: too_long(self.passed),
+                    is_oneway: core::mem::take(&mut self.skipped).is_oneway(),
+                }));
             }
         } else {
             run(Ok(message));
@@ -213,7 +287,7 @@ impl Lines {
         let goes_on = !is_whole && self.is_full();
         match (core::mem::replace(&mut self.skipping, goes_on), goes_on) {
             (true, _) => {}
-            (false, true) => run(Err(too_long())),
+            (false, true) => run(Err(too_long(length - 1))),
             (false, false) => match words::split(&mut self.bytes[..length]) {
                 Ok(words) if words.is_empty() => {}
                 Ok(mut words) => run(Ok(&mut words)),

@@ -9,18 +9,18 @@ use crate::doc::Doc;
 use crate::doc::Form;
 use crate::environment::Environment;
 use crate::events::{Patterns, tell_state};
-use crate::lines::{MAX_LINE, too_long};
+use crate::lines::MAX_LINE;
 use crate::listener::{FEED, Listener};
 use crate::manager;
-use crate::outbox::Spills;
 use core::cell::{Cell, RefCell};
 use core::time::Duration;
 use modreg::{
     Error, Recipient, Registry, Subscriber, Subscription, Ticket, Value, error, topic_matches,
 };
 use modreg::{Level, State};
+use modreg_linux::keys::CLIENT_MEMORY;
 use modreg_linux::once;
-use modreg_linux::sys::{self, Fd, clock, socket};
+use modreg_linux::sys::{self, Fd, PageVec, clock, socket};
 
 /// Commands of one client before the others get their turn.
 const BATCH: usize = 16;
@@ -30,17 +30,18 @@ const LAST_WAIT: Duration = Duration::from_millis(100);
 
 /// `board serve`, for a host with its own loop: poll [`Service::fd`], then call [`Service::dispatch`].
 ///
-/// Its buffers are static, so a process has one: [`Service::take`] gives it. They span some 14 MB, of
-/// which only the pages in use take memory.
+/// Its buffers are static, so a process has one: [`Service::take`] gives it. Long commands and
+/// replies take pages while they last, within the key `client_memory`.
 pub struct Service {
     listening: RefCell<Option<(Listener, Subscription)>>,
     clients: &'static [Client; MAX_CLIENTS],
     buffers: &'static RefCell<Buffers>,
-    spills: &'static Spills,
+    /// The value of `client_memory`.
+    memory: Cell<usize>,
     /// Some client's change may be waiting for a wind-down.
     has_changes: Cell<bool>,
     /// Room for the strings of a Varlink message.
-    strings: &'static RefCell<[u8; MAX_LINE]>,
+    strings: RefCell<PageVec>,
     /// The registry's, when the rights were last worked out.
     revision: Cell<u32>,
     /// The access sections that were last checked, as a hash.
@@ -84,7 +85,11 @@ impl Subscriber for Service {
                 .iter()
                 .any(|pattern| topic_matches(pattern, topic))
             {
-                client.outbox.borrow_mut().add_event(topic, value);
+                let allowance = &|| self.allowance(client, client.input_bytes.get());
+                client
+                    .outbox
+                    .borrow_mut()
+                    .add_event(topic, value, allowance);
                 client.flush(&listener.epoll);
             }
         }
@@ -99,9 +104,9 @@ impl Service {
             listening: RefCell::new(None),
             clients: once!([Client; MAX_CLIENTS] = [const { Client::new() }; _])?,
             buffers: once!(RefCell<Buffers> = RefCell::new(Buffers::new()))?,
-            spills: once!(Spills = Spills::new())?,
+            memory: Cell::new(0),
             has_changes: Cell::new(false),
-            strings: once!(RefCell<[u8; MAX_LINE]> = RefCell::new([0; _]))?,
+            strings: RefCell::default(),
             revision: Cell::new(0),
             checked: Cell::new(0),
             own: Cell::new(None),
@@ -175,6 +180,9 @@ impl Service {
             return;
         }
         let config = registry.config();
+        let memory = Some(config.value(&CLIENT_MEMORY)).filter(|&bytes| bytes > 0);
+        self.memory
+            .set(memory.unwrap_or(u64::MAX).min(isize::MAX as u64) as usize);
         let complain = &mut |error: &Error| registry.log(Level::Error, "modreg", error);
         let fingerprint = access::fingerprint(config);
         if self.checked.replace(fingerprint) != fingerprint {
@@ -300,7 +308,7 @@ impl Service {
         let refusal = match clients::place_for(self.clients, peer) {
             Ok((token, client)) => {
                 client.detach(&listener.epoll, registry);
-                client.session.borrow_mut().peer = peer;
+                client.set_peer(peer);
                 return client.attach(&listener.epoll, socket, token);
             }
             Err(refusal) => refusal,
@@ -310,6 +318,11 @@ impl Service {
         let mut reply = heapless::Vec::<u8, 256>::new();
         let _ = Doc::new(&mut reply, true).reply(&mut |_, _| Err(refusal.clone()));
         let _ = socket::send(socket.raw(), &reply);
+    }
+
+    /// How much of `client_memory` one buffer of a client may take, if its other one takes `beside`.
+    fn allowance(&self, client: &Client, beside: usize) -> usize {
+        clients::allowance(self.clients, client, self.memory.get(), beside)
     }
 
     fn serve(
@@ -324,7 +337,7 @@ impl Service {
         let Some(fd) = client.socket.get() else {
             return client.detach(epoll, registry);
         };
-        client.read(fd);
+        client.read(fd, &|| self.allowance(client, client.output_bytes.get()));
         client.outbox.borrow_mut().is_deaf |= events & (libc::EPOLLHUP | libc::EPOLLERR) != 0;
         client.outbox.borrow_mut().flush(&client.socket);
         if client.lines.borrow().at_end && client.outbox.borrow().is_deaf {
@@ -362,17 +375,19 @@ impl Service {
             return;
         } else if lines.is_varlink {
             session.borrow_mut().attached = lines.take_attached();
+            let strings = &mut *self.strings.borrow_mut();
             lines.take_message(&mut |message| {
                 self.command(client, registry, environment, &mut |command, doc| {
-                    command.run_varlink(message, &mut *self.strings.borrow_mut(), doc)
+                    command.run_varlink(message, strings, doc)
                 });
             });
+            strings.clear();
             session.borrow_mut().attached = Attached::new();
             return;
         }
         let refusal = lines.lacks_its_end().then(|| match lines.at_end {
             true => error!(Arguments, "the group has no end, so none of it ran"),
-            false => too_long(),
+            false => error!(Arguments, "over the socket a group is not longer than {MAX_LINE} bytes: send a long command outside it"),
         });
         session.borrow_mut().has_whole_group = lines.begins_group();
         let mut is_first = true;
@@ -417,7 +432,8 @@ impl Service {
         let watches = &|_: &Registry<'_>, change: &dyn Fn(&mut Patterns) -> Result<(), Error>| {
             change(&mut client.outbox.borrow_mut().patterns)
         };
-        client.reply((reply, self.spills), &mut |doc| {
+        // The command is about to give back what its line took.
+        client.reply(reply, &|| self.allowance(client, 0), &mut |doc| {
             let session = &mut *client.session.borrow_mut();
             let outcome = run(
                 &mut Command {
@@ -435,12 +451,14 @@ impl Service {
                 .update(|any| any || session.awaits_change());
             (!session.is_waiting()).then_some(outcome)
         });
+        buffer.release();
     }
 
     /// Replies to the command that a client waits for.
     fn conclude(&self, client: &Client, outcome: Result<Value<'_>, &Error>) {
         let Buffers { reply, stats, .. } = &mut *self.buffers.borrow_mut();
-        client.reply((reply, self.spills), &mut |doc| {
+        let allowance = &|| self.allowance(client, client.input_bytes.get());
+        client.reply(reply, allowance, &mut |doc| {
             Some(client.session.borrow_mut().conclude(doc, stats, outcome))
         });
     }

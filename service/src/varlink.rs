@@ -7,14 +7,15 @@ use crate::interfaces::{
     self, BOARD, Declared, Interface, STANDARD, STANDARD_DESCRIPTION, fields, is_parameter,
 };
 use crate::json::{self, Room};
-use crate::lines::MAX_LINE;
+use crate::lines::Skipped;
 use crate::oneway::OnewayScan;
 use crate::session::Wait;
 use crate::verbs::{VERBS, Verb};
-use crate::words::ItemRoom;
+use crate::words::{self, ItemRoom};
 use core::fmt::{Display, Formatter, Write};
 use modreg::text::Show;
 use modreg::{Error, Item, MAX_PARAMS, Param, Type, Value, View, error};
+use modreg_linux::sys::PageVec;
 
 /// Why a message gets no result.
 #[allow(clippy::large_enum_variant, reason = "there is no heap to box it in")]
@@ -83,27 +84,17 @@ impl<'a> Parameters<'a> {
 
 impl Command<'_, '_> {
     /// Runs one message and writes its reply, as [`Command::run`] does for a line. `text` is
-    /// scratch room. Of a message that was too long there is only a scan.
+    /// scratch room.
     pub(crate) fn run_varlink(
         &mut self,
-        bytes: Result<&[u8], &OnewayScan>,
-        text: &mut [u8],
+        bytes: Result<&[u8], &Skipped>,
+        text: &mut PageVec,
         doc: &mut Doc<'_>,
     ) -> Result<(), Error> {
-        // A message has fewer items than bytes, so a short one need not prepare all of the room.
-        let mut items = ItemRoom::<{ json::MAX_ITEMS }>::default();
-        let length = bytes.map_or(0, <[u8]>::len);
-        let _ = items.resize(length.min(json::MAX_ITEMS), Item::new(Value::NULL));
-        let room = Room {
-            text,
-            items: &mut items,
-        };
+        let mut items = ItemRoom::default();
         let message = match bytes {
-            Ok(bytes) => json::parse(bytes, room),
-            Err(_) => Err(error!(
-                Arguments,
-                "a message is longer than {MAX_LINE} bytes"
-            )),
+            Ok(bytes) => parse(bytes, text, &mut items),
+            Err(skipped) => Err(skipped.error.clone()),
         };
         let flag = |name| {
             message
@@ -113,7 +104,7 @@ impl Command<'_, '_> {
         self.session.is_oneway = match bytes {
             _ if message.is_ok() => flag("oneway"),
             Ok(bytes) => OnewayScan::of(bytes).is_oneway(),
-            Err(scan) => scan.is_oneway(),
+            Err(skipped) => skipped.is_oneway,
         };
         self.session.declared = Declared::Anything;
         let mut standard = None;
@@ -336,6 +327,20 @@ impl Command<'_, '_> {
         caller.session.declared = Declared::of(signature.result());
         Ok(caller.call(&callee, &args, doc, key)?)
     }
+}
+
+fn parse<'a>(
+    bytes: &[u8],
+    text: &'a mut PageVec,
+    items: &'a mut ItemRoom,
+) -> Result<Value<'a>, Error> {
+    let room = Room {
+        text: text
+            .spare(bytes.len())
+            .map_err(|errno| errno.about("memory for the message"))?,
+        items: words::lend(items, words::most_items(bytes).min(json::MAX_ITEMS))?,
+    };
+    json::parse(bytes, room)
 }
 
 /// Reads what JSON has only as a string: a handle, or a double that is not finite.

@@ -8,11 +8,22 @@ use modreg::{Error, Handle, Item, Type, Value, error, parse_bool, parse_int};
 
 pub const MAX_WORDS: usize = 40;
 /// Items of all the arrays of one command.
-pub const MAX_ITEMS: usize = 256;
+pub const MAX_ITEMS: usize = modreg::MAX_VALUE_ITEMS;
 pub(crate) const MAX_NESTING: usize = 8;
 
-/// Items that may point to each other. Only a vector with no destructor may be borrowed by its own items.
-pub(crate) type ItemRoom<'a, const N: usize> = core::mem::ManuallyDrop<heapless::Vec<Item<'a>, N>>;
+/// Room for the items of one command.
+pub(crate) type ItemRoom = modreg_linux::sys::ItemRoom<256>;
+
+pub(crate) fn lend(room: &mut ItemRoom, count: usize) -> Result<&mut [Item<'_>], Error> {
+    room.lend(count)
+        .map_err(|errno| errno.about("memory for the command's arrays"))
+}
+
+/// No more items than this can be in a word or in JSON: each follows a comma or a bracket.
+pub(crate) fn most_items(text: &[u8]) -> usize {
+    let starts_item = |byte: &&u8| matches!(byte, b',' | b'[' | b'{');
+    text.iter().filter(starts_item).count()
+}
 
 #[derive(Default)]
 pub struct Word<'a> {
@@ -149,13 +160,24 @@ impl<'a> Reader<'a, '_> {
         self.nested(word, kind, 0)
     }
 
-    fn nested(&mut self, word: Word<'a>, kind: Type<'_>, depth: usize) -> Result<Value<'a>, Error> {
+    fn nested(
+        &mut self,
+        mut word: Word<'a>,
+        kind: Type<'_>,
+        depth: usize,
+    ) -> Result<Value<'a>, Error> {
+        if kind == Type::Array {
+            word.bytes = trim(word.bytes);
+        }
         let is_array = word.bytes.starts_with(b"[") && word.bytes.ends_with(b"]");
         if is_array && (kind == Type::Array || kind == Type::Any && !word.quoted) {
             let end = word.bytes.len() - 1;
             return self.array(&mut word.bytes[1..end], depth + 1);
         }
         let bytes: &'a [u8] = word.bytes;
+        if kind == Type::Text || kind == Type::Any && word.quoted {
+            return Ok(bytes.into());
+        }
         let text = core::str::from_utf8(bytes).unwrap_or("");
         let digits = text.trim_start_matches(['-', '+']);
         let has_digit = text.bytes().any(|byte| byte.is_ascii_digit());
@@ -170,8 +192,6 @@ impl<'a> Reader<'a, '_> {
             })
         };
         let value = match kind {
-            Type::Text => Some(bytes.into()),
-            Type::Any if word.quoted => Some(bytes.into()),
             Type::Int | Type::Any if is_integer && parse_int(text).is_none() => {
                 return Err(error!(
                     Arguments,
@@ -213,7 +233,7 @@ impl<'a> Reader<'a, '_> {
     fn array(&mut self, mut text: &'a mut [u8], depth: usize) -> Result<Value<'a>, Error> {
         let mut count = 0;
         let mut rest = &*text;
-        while !rest.trim_ascii().is_empty() {
+        while !rest.trim_ascii_start().is_empty() && count <= MAX_ITEMS {
             rest = rest
                 .get(extent(rest, |byte| byte == b',')? + 1..)
                 .unwrap_or(&[]);

@@ -333,11 +333,11 @@ fn any_json(random: &mut Random, depth: usize) -> Value {
 #[test]
 fn json_is_read_as_another_parser_reads_it() {
     use modreg_service::doc::{Buffer, Doc};
-    use modreg_service::json::{MAX_ITEMS, Room, parse};
+    use modreg_service::json::{Room, parse};
     let through = |bytes: &[u8]| {
         let (mut text, mut items) = (
             vec![0; bytes.len()],
-            [modreg::Item::new(modreg::Value::NULL); MAX_ITEMS],
+            [modreg::Item::new(modreg::Value::NULL); 288],
         );
         let value = parse(
             bytes,

@@ -20,6 +20,7 @@ mod path;
 pub mod peer;
 mod poll;
 pub mod process;
+mod region;
 pub mod signals;
 pub mod socket;
 mod status;
@@ -35,6 +36,7 @@ pub use once::{Once, StaticRef};
 pub use pages::Pages;
 pub use path::{Files, MAX_PATH, Path, pin_working_directory};
 pub use poll::{Epoll, wait, wait_writable};
+pub use region::{ItemRoom, KEPT, PageVec, Region};
 pub use status::Status;
 
 // In a static link the C library must follow the crates that call it, which it does if one names it.

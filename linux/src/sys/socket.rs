@@ -99,6 +99,14 @@ pub fn send(socket: i32, bytes: &[u8]) -> Result<usize, Errno> {
     send_with(socket, bytes, 0)
 }
 
+/// Like [`send`] for a socket that blocks, until all has gone.
+pub fn send_all(socket: i32, mut bytes: &[u8]) -> Result<(), Errno> {
+    while !bytes.is_empty() {
+        bytes = bytes.get(send(socket, bytes)?..).unwrap_or(&[]);
+    }
+    Ok(())
+}
+
 /// The peer sees the end, even if a child still holds the descriptor.
 pub fn end_sending(socket: i32) {
     // SAFETY: no pointer is passed.

@@ -41,13 +41,15 @@ fn lines_run_although_their_client_closes_during_the_first() {
 fn each_command_of_a_group_with_huge_replies_gets_its_reply_or_an_error() {
     let scratch = Scratch::default();
     let code = "MODREG_HANDLER(text) { static char all[60000]; return modreg_return(context, result, modreg_bytes(memset(all, 120, sizeof all), sizeof all)); }";
-    let server = serve(
-        &scratch,
-        Addon::new("big")
-            .code(code)
-            .items(r#"X(FUNCTION, text, text, "() -> s", "")"#),
-    );
+    let items = r#"X(FUNCTION, text, text, "() -> s", "")"#;
+    Addon::new("big").code(code).items(items).build(&scratch);
+    let args = ["-l", "big", "-d", "client_memory=400K"];
+    let server = Server::start(scratch.board().args(args), "s".into());
     let mut client = server.connect();
+    assert_has!(
+        client.err(&("a".repeat(416 * 1024 + 1) + "plain")),
+        "longer than"
+    );
     client.send(format!("begin\n{}end\n", "big.text\n".repeat(100)));
     server.connect().ok("list");
     let replies: Vec<_> = (0..102).map(|_| client.reply()).collect();
@@ -81,7 +83,6 @@ fn a_line_means_the_same_however_it_is_spelt_or_whatever_it_ends_in() {
         client.err(&format!("begin{}", "''".repeat(99))),
         "stands alone"
     );
-    assert_has!(client.err(&("a".repeat(16_385) + "plain")), "longer than");
     assert_eq!(client.ok("idle.get"), 1);
 }
 

@@ -59,15 +59,11 @@ fn the_shell_goes_on_after_an_error_and_does_not_prompt_a_pipe() {
     let mut shell = Child::spawn(board().arg("shell"));
     shell.send(format!(
         "\u{feff}# a comment\r\n\r\nload greet\r\nlod\n{}\ngreet.hello 'a b'",
-        "x".repeat(40_000)
+        format_args!("crc.crc32 {}", "x".repeat((16 << 20) + 1))
     ));
     let output = shell.finish();
     assert_eq!(output.out, "Hello, a b!\n");
-    assert_has!(
-        output.failed(),
-        "did you mean load?",
-        "longer than 16384 bytes"
-    );
+    assert_has!(output.failed(), "did you mean load?", "at most 16 MiB");
     assert_eq!(output.err.lines().count(), 2);
 }
 

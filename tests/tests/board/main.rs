@@ -28,4 +28,5 @@ mod sharing;
 mod stalls;
 mod stock_modules;
 mod updating;
+mod values;
 mod varlink;

@@ -119,11 +119,6 @@ fn limits_are_refused_clearly() {
     let mut clients: Vec<Shell> = (0..64).map(|_| server.connect()).collect();
     clients.iter_mut().for_each(|client| _ = client.ok("list"));
     assert_has!(server.connect().reply(), "at most 64 clients");
-    assert_has!(
-        clients[0].err(&"x".repeat(50_000)),
-        "longer than 16384 bytes"
-    );
-    clients[0].ok("list");
     clients.clear();
     let exchange = |text: &str| {
         let (mut stream, mut reply) = (UnixStream::connect(&server.socket).unwrap(), String::new());

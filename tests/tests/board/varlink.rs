@@ -9,6 +9,8 @@ fn serve(scratch: &Scratch) -> Server {
         .build(scratch);
     Server::start(
         board().args([
+            "-d",
+            "client_memory=300K",
             "-l",
             "counter",
             "-l",
@@ -121,8 +123,8 @@ fn each_mistake_gets_its_standard_error_and_the_connection_goes_on() {
         "at most"
     );
     assert_has!(
-        client.send(json!({"method": "x".repeat(20_000)})).reply(),
-        "16384"
+        client.send(json!({"a": vec![0; 100_100]})).reply(),
+        "at most 100032 items"
     );
 }
 
@@ -144,9 +146,9 @@ fn oneway_gets_no_reply_however_wrong_it_is() {
     let scratch = Scratch::default();
     let server = serve(&scratch);
     let mut client = Varlink::connect(&server.socket);
-    let long = format!("\"{}\"", "x".repeat(40_000));
+    let long = format!("\"{}\"", "x".repeat(400_000));
     let deep = "[".repeat(50) + &"]".repeat(50);
-    let many = format!("[{}1]", "1,".repeat(999));
+    let many = format!("[{}1]", "1,".repeat(100_040));
     let lone = r#""\ud800""#;
     let decoy = r#"{"a":1e999,"oneway":true,"b":"\",\"oneway\":true"}"#;
     for value in [&long, &deep, &many, "1e999", lone, r#"{"$hex":"x"}"#, decoy] {
