@@ -46,7 +46,9 @@ void modreg_destroy(modreg *registry);
 #define MODREG_MEMORY_SIZE(modules, functions, arena, objects, listeners) \
     (24576 + 384 * (modules) + 64 * (functions) + (arena) + 96 * (objects) + 96 * (listeners))
 
-/* Defines static memory for a registry, and records its capacities for `modreg check`. */
+/* Defines static memory for a registry, and records its capacities for `modreg check`. A firmware's
+ * linker script has no place for a note, so there a mark stands before them. */
+#if defined(__linux__) && !(defined(__ARM_ARCH_PROFILE) && __ARM_ARCH_PROFILE == 'M')
 #define MODREG_STORAGE(name, modules, functions, arena, objects, listeners)                            \
     __attribute__((section(".note.modreg"), used, aligned(4))) static const struct {                   \
         uint32_t head[3];                                                                              \
@@ -56,6 +58,15 @@ void modreg_destroy(modreg *registry);
     __attribute__((unused)) static const modreg_capacities name##_capacities = {modules, functions, arena, objects, listeners}; \
     static char name[MODREG_MEMORY_SIZE(modules, functions, arena, objects, listeners)]
 #define MODREG_CREATE(name) modreg_create(name, sizeof name, &name##_capacities)
+#else
+#define MODREG_STORAGE(name, modules, functions, arena, objects, listeners)                            \
+    __attribute__((unused)) static const struct {                                                      \
+        char mark[8];                                                                                  \
+        modreg_capacities capacities;                                                                  \
+    } name##_marked = {{0x7f, 'm', 'o', 'd', 'r', 'e', 'g', 'C'}, {modules, functions, arena, objects, listeners}}; \
+    static char name[MODREG_MEMORY_SIZE(modules, functions, arena, objects, listeners)]
+#define MODREG_CREATE(name) modreg_create(name, sizeof name, &name##_marked.capacities)
+#endif
 
 /* The last failure's message, until the next failure. */
 const char *modreg_error(const modreg *registry);
@@ -82,7 +93,8 @@ int32_t modreg_add(modreg *, const modreg_entry *entry);    /* Keeps the pointer
 int32_t modreg_configure(modreg *, const char *key, const char *value); /* Wins over files. */
 int32_t modreg_read_config(modreg *, const char *path);
 int32_t modreg_reconfigure(modreg *, const char *path);     /* Rolls back if anything fails. */
-int32_t modreg_start(modreg *);
+int32_t modreg_start(modreg *);     /* A module that does not start is logged, and the rest run. */
+int32_t modreg_start_all(modreg *); /* The same, but it then gives the first such problem. */
 int32_t modreg_stop(modreg *);
 int32_t modreg_load(modreg *, const char *name_or_path);    /* From a sealed copy, unless sealed = Off. */
 int32_t modreg_retry(modreg *, const char *module_or_instance);
@@ -90,6 +102,9 @@ int32_t modreg_unload(modreg *, const char *name);
 int32_t modreg_reload(modreg *, const char *name);
 int32_t modreg_set(modreg *, const char *key, const char *value);
 int32_t modreg_get(modreg *, const char *key, modreg_result *result); /* A secret is masked. */
+
+/* modreg_configure for two string literals, which `modreg check` then finds in a firmware. */
+#define MODREG_CONFIGURE(registry, key, value) modreg_configure(registry, &("\177modregS" key "\0" value)[8], value)
 
 /* modreg_stop, _unload, _reload, _reconfigure and _destroy wait up to stop_timeout for pending calls and
  * drain hooks, and dispatch meanwhile. These give MODREG_E_WAITING instead: run your loop until

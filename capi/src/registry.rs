@@ -27,6 +27,7 @@ changes! {
     modreg_read_config(path) |registry, _| registry.read_config(|config| read_config(config, path));
     modreg_reconfigure(path) |registry, _| registry.reconfigure(|config| read_config(config, path));
     modreg_start() |registry, _| registry.start();
+    modreg_start_all() |registry, _| registry.start_all();
     modreg_stop() |registry, _| registry.stop();
     modreg_load(request) |registry, _| registry.load(request);
     modreg_retry(name) |registry, _| registry.retry(name);

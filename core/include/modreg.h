@@ -424,9 +424,10 @@ MODREG_INLINE_ int32_t modreg_call_function(modreg_context *c, const char *name,
     return c->host->call(c, MODREG_NAME_(name), args, count, result);
 }
 
+/* `modreg check` knows by these messages which parts the modules of a firmware use. */
 #define MODREG_SERVICE_(part, call)                                                                    \
     return c->host->part ? c->host->part->call                                                         \
-                         : modreg_fail(c, MODREG_E_UNSUPPORTED, "this host leaves that service out")
+                         : modreg_fail(c, MODREG_E_UNSUPPORTED, "needs " #part ", which this host leaves out")
 
 MODREG_INLINE_ int32_t modreg_override(modreg_context *c, const char *target, const char *name) {
     MODREG_SERVICE_(overrides, install(c, MODREG_NAME_(target), MODREG_NAME_(name)));

@@ -43,6 +43,7 @@ causes! {
     HoldsOtherModule: Invalid, "{}: holds the module {}";
     Renamed: Invalid, "{}: holds {}, not {}";
     NameOfFileTaken: NameTaken, "{}: the name {} is taken by {}";
+    BuiltInTwice: NameTaken, "{} is built in twice, as {} and as {}: rename or remove one";
     NameTaken: NameTaken, "the name {} is taken by {}";
     KeyNeedsAddon: Denied, "{} is built in, and {} takes only an add-on";
     BuiltIn: Denied, "{} is built in, and can be neither unloaded nor reloaded";
@@ -59,7 +60,7 @@ causes! {
     StillUsed: Busy, "{}: still used by{}: unload those first";
     ObjectsInUse: Busy, "objects are in use:{}: drop them first";
     TooManyStarts: Full, "{}: modules have started too often: restart the program";
-    NoRoomForHandover: Full, "{}: raise ARENA";
+    NoRoomForHandover: Full, "{}: raise `arena` in the storage";
     WindingDown: Waiting, "it waits for pending calls and drain hooks: try again when they are over";
     Unchangeable: Busy, "the registry has ended, or a callback of the host panicked while it was being changed";
     InsideCall: Busy, "busy: not possible inside a call";
@@ -160,19 +161,20 @@ causes! {
     CancelledByStop: Cancelled, "{}: cancelled, since its module or object stopped first";
     DeadlinePassed: TimedOut, "{}: no answer before the deadline";
     NoRoomInMailbox: Full, "it ran, but there was no room for its result";
-    NoRoomForResult: Full, "{}: it ran, but the arena has no room for its result: raise ARENA";
+    NoRoomForResult: Full, "{}: it ran, but the arena has no room for its result: raise `arena` in the storage";
     NoRoomForFailure: Failed, "{}: it failed, and the arena has no room for the cause";
 
     // Capacities
-    ArenaFull: Full, "the arena of {} bytes has no room for {} more: raise ARENA";
-    ModulesFull: Full, "{}: the table of {} modules is full: raise MAX_EXT_NUM or MODULES";
-    FunctionsFull: Full, "the table of {} functions has no room for {} more: raise FUNCTIONS";
-    ObjectsFull: Full, "the table of {} objects is full: raise OBJECTS";
-    ListenersFull: Full, "the table of {} listeners is full: raise LISTENERS";
+    ArenaFull: Full, "the arena of {} bytes has no room for {} more: raise `arena` in the storage";
+    NoRoomForReason: Full, "{}: did not start, and the arena is full: raise `arena` in the storage";
+    ModulesFull: Full, "{}: the table of {} modules is full: raise MAX_EXT_NUM or `modules`";
+    FunctionsFull: Full, "the table of {} functions has no room for {} more: raise `functions` in the storage";
+    ObjectsFull: Full, "the table of {} objects is full: raise `objects` in the storage";
+    ListenersFull: Full, "the table of {} listeners is full: raise `listeners` in the storage";
     WakesFull: Full, "all {} wake handles are in use";
     JobsFull: Full, "{} calls and tasks are pending, which is the most";
     TooManyCalls: Full, "{} calls of its module are pending, which is the most";
-    CallsTooLarge: Full, "the pending calls of its module take a quarter of the arena: raise ARENA";
+    CallsTooLarge: Full, "the pending calls of its module take a quarter of the arena: raise `arena` in the storage";
     CapacityTooLarge: Full, "a table holds at most 32767 rows, and the arena 1 GiB";
     MemoryTooSmall: Full, "these capacities need {} bytes, not {}";
     WorkerTooSmall: Full, "the worker's storage needs MODULES of {} or more";

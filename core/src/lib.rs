@@ -64,6 +64,8 @@ mod host;
 mod linked;
 mod log;
 mod mailbox;
+#[doc(hidden)]
+pub mod marks;
 mod memory;
 #[cfg(test)]
 mod model;

@@ -34,10 +34,12 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed={}", var("DEP_MODREG_INCLUDE")?);
     println!("cargo::rustc-link-search={}", var("CARGO_MANIFEST_DIR")?);
     println!("cargo::rustc-link-arg-bin=firmware={object}");
+    println!("cargo::rustc-link-arg-bin=refusals={object}");
     // `counter-addon` is no firmware, and has the linker's own layout.
     for firmware in [
         "firmware",
         "reconfigure",
+        "refusals",
         "size",
         "tasks",
         "trials",

@@ -31,18 +31,21 @@ const CONFIG: &str = "/etc/board.ini";
 
 #[derive(clap::Args)]
 pub struct Options {
+    /// A microcontroller's firmware, as an ELF file
+    #[arg(value_name = "FIRMWARE", required_unless_present = "root", conflicts_with_all = ["root", "program"])]
+    pub file: Option<PathBuf>,
     /// The image's root folder. Other paths, and symbolic links, resolve inside it
     #[arg(long, value_name = "ROOTFS")]
-    root: PathBuf,
+    root: Option<PathBuf>,
     /// The host program [default: board in /usr/bin, /usr/sbin, /bin or /sbin, or /init]
     #[arg(long, value_name = "PATH")]
     program: Option<String>,
     /// Its configuration [default: /etc/board.ini, if there is one]
     #[arg(long, value_name = "PATH")]
-    config: Option<String>,
+    pub config: Option<String>,
     /// Draws the modules and their dependencies, for Graphviz
     #[arg(long, conflicts_with = "json")]
-    dot: bool,
+    pub dot: bool,
 }
 
 /// The loader, with a check of linking where the device would call `dlopen`.
@@ -131,12 +134,12 @@ unsafe impl Source for Offline<'_> {
 
 /// Gives whether the image is sound.
 pub fn run(options: &Options, json: bool) -> Result<bool> {
+    let folder = options.root.as_ref().ok_or("name the image with --root")?;
     let root = Root(
-        options
-            .root
+        folder
             .canonicalize()
             .and_then(|root| root.join(".").metadata().map(|_| root))
-            .map_err(|error| format!("{}: {error}", options.root.display()))?,
+            .map_err(|error| format!("{}: {error}", folder.display()))?,
     );
     let program = options
         .program
@@ -293,7 +296,7 @@ fn display_name(module: modreg::ModuleInfo<'_>) -> &str {
 }
 
 /// A module is refused for its first bad value. This finds its others, by offering each in turn.
-fn other_bad_settings(registry: &mut Registry<'_>, note: &dyn Fn(&dyn std::fmt::Display)) {
+pub fn other_bad_settings(registry: &mut Registry<'_>, note: &dyn Fn(&dyn std::fmt::Display)) {
     let mut counting = std::collections::BTreeMap::new();
     for entry in registry.config().entries() {
         let scope = cut(entry.key, b'.').0;
@@ -322,7 +325,7 @@ fn other_bad_settings(registry: &mut Registry<'_>, note: &dyn Fn(&dyn std::fmt::
     }
 }
 
-fn graph(registry: &Registry<'_>) -> Result<String> {
+pub fn graph(registry: &Registry<'_>) -> Result<String> {
     let mut out = String::from("digraph modules {\n");
     for module in registry.modules() {
         let name = display_name(module);

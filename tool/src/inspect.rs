@@ -1,5 +1,6 @@
 //! `modreg inspect`: what a file declares.
 
+use crate::firmware::flash::{self, Flash};
 use crate::output::{Result, emit, read};
 use modreg::{Capacities, Note, Setting, Signature, abi};
 use modreg_elf::ram::Image;
@@ -14,6 +15,8 @@ pub struct Declared {
     pub notes: Vec<Note<'static>>,
     pub capacities: Option<Capacities>,
     pub legacy: bool,
+    /// For a microcontroller's firmware.
+    pub flash: Option<Flash>,
 }
 
 impl Declared {
@@ -30,16 +33,15 @@ impl Declared {
             places.push(place)
         })?;
         elf.notes(abi::NOTE_OWNER, abi::NOTE_PROGRAM, &mut |place| {
-            capacities = elf.record(place.offset, size_of::<Capacities>(), |mut fields| {
-                Capacities {
-                    modules: fields.word(),
-                    functions: fields.word(),
-                    arena: fields.word(),
-                    objects: fields.word(),
-                    listeners: fields.word(),
-                }
-            });
+            capacities = elf.record(place.offset, size_of::<Capacities>(), flash::capacities);
         })?;
+        let flash = capacities.is_none().then(|| Flash::read(&elf, bytes));
+        let flash = flash.flatten();
+        if let Some(flash) = &flash {
+            elf.check_length()?;
+            places.clone_from(&flash.notes);
+            capacities = flash.capacities.last().copied();
+        }
         for place in places {
             let mut note = vec![0; place.size.min(modreg::MAX_NOTE + 1)];
             elf.read_note(place, &mut note)?;
@@ -60,6 +62,7 @@ impl Declared {
             notes,
             capacities,
             legacy: dynamic.is_some_and(|dynamic| dynamic.defines("get_ext_entry")),
+            flash,
         })
     }
 
@@ -72,7 +75,7 @@ pub fn run(path: &Path, markdown: bool, json: bool) -> Result {
     let bytes = read(path)?;
     let placed = |error: modreg::Error| error.within(&path.display());
     let file = Declared::parse(&bytes).map_err(placed)?;
-    let in_ram = Image::is_meant(&bytes).then(|| Image::check(&bytes));
+    let in_ram = (file.flash.is_none() && Image::is_meant(&bytes)).then(|| Image::check(&bytes));
     let in_ram = in_ram.transpose().map_err(placed)?;
     if file.notes.is_empty() && (markdown || !file.legacy && file.capacities.is_none()) {
         return Err(format!("{}: has no modreg note", path.display()).into());
@@ -127,6 +130,15 @@ pub fn run(path: &Path, markdown: bool, json: bool) -> Result {
                 sizes
                     .iter()
                     .for_each(|(table, size)| doc.plain(table, size))
+            });
+        }
+        if let Some(flash) = &file.flash {
+            doc.list("parts", |doc| {
+                flash.parts.names().for_each(|part| doc.text("", part))
+            });
+            // A value may be a secret.
+            doc.list("configured", |doc| {
+                flash.settings.iter().for_each(|(key, _)| doc.text("", key))
             });
         }
         doc.list("modules", |doc| {

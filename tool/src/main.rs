@@ -3,6 +3,7 @@
 
 mod check;
 mod compare;
+mod firmware;
 mod inspect;
 mod links;
 mod new;
@@ -34,7 +35,7 @@ enum Command {
     New(new::Options),
     /// Prints all that an add-on or a program's built-ins declare, without running anything
     Inspect {
-        /// An add-on or a program, for any architecture
+        /// An add-on, a program or a firmware, for any architecture
         file: PathBuf,
         /// Writes a reference page
         #[arg(long, conflicts_with_all = ["against", "json"])]
@@ -43,7 +44,7 @@ enum Command {
         #[arg(long, value_name = "OLD")]
         against: Option<PathBuf>,
     },
-    /// Judges a firmware image offline, and exits 1 on any problem
+    /// Judges a Linux image or a microcontroller's firmware offline, and exits 1 on any problem
     Check(check::Options),
     /// Runs the stock board on this machine, with these arguments
     #[command(disable_help_flag = true)]
@@ -81,7 +82,10 @@ fn run(Cli { json, command }: Cli) -> Result<ExitCode> {
         Command::Inspect { file, markdown, .. } => {
             inspect::run(&file, markdown, json).map(|()| true)
         }
-        Command::Check(options) => check::run(&options, json),
+        Command::Check(options) => match &options.file {
+            Some(file) => firmware::check::run(file, options.config.as_deref(), options.dot, json),
+            None => check::run(&options, json),
+        },
         Command::Board { args } => {
             return board(
                 json.then(|| "--json".into())

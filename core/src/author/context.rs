@@ -1,6 +1,6 @@
 //! A callback's view of its module and its host.
 
-use super::failure::{Failure, LEFT_OUT, NO_DEFERRED_CALLS, Result, check};
+use super::failure::{Failure, NO_DEFERRED_CALLS, NO_OBJECTS, NO_OVERRIDES, Result, check};
 use super::scope::{Class, Module, Res, Resource, Scope};
 use crate::declare::abi::{
     self, CallServices, Host, ObjectServices, RawContext, RawObject, RawValue,
@@ -157,12 +157,12 @@ impl<S> Setup<S> {
 
     fn objects(&self) -> Result<&ObjectServices> {
         // SAFETY: every host's table has this field.
-        unsafe { (*self.host()).objects }.ok_or(LEFT_OUT)
+        unsafe { (*self.host()).objects }.ok_or(NO_OBJECTS)
     }
 
     pub(crate) fn overrides(&self) -> Result<&abi::OverrideServices> {
         // SAFETY: every host's table has this field.
-        unsafe { (*self.host()).overrides }.ok_or(LEFT_OUT)
+        unsafe { (*self.host()).overrides }.ok_or(NO_OVERRIDES)
     }
 
     /// The module's name.

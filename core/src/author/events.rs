@@ -1,7 +1,7 @@
 //! Timers, watches, wakes and topics, from a module.
 
 use super::context::{Context, Setup, len};
-use super::failure::{LEFT_OUT, Result, check};
+use super::failure::{NO_EVENTS, Result, check};
 use crate::declare::abi::{self, EventServices, RawEvent, RawWake};
 use crate::declare::handle::Subscription;
 use crate::declare::value::Value;
@@ -115,7 +115,7 @@ pub(crate) fn micros(time: Duration) -> u64 {
 impl<S> Setup<S> {
     pub(crate) fn events(&self) -> Result<&EventServices> {
         // SAFETY: every host's table has this field.
-        unsafe { (*self.host()).events }.ok_or(LEFT_OUT)
+        unsafe { (*self.host()).events }.ok_or(NO_EVENTS)
     }
 
     fn listen(

@@ -2,6 +2,7 @@
 
 use crate::declare::abi;
 use crate::error::ErrorKind;
+use crate::marks::left_out;
 use core::fmt;
 
 /// Why a callback failed: a status code and a message.
@@ -110,12 +111,11 @@ pub(crate) fn check(status: i32) -> Result {
     }
 }
 
-pub(crate) const LEFT_OUT: Failure = Failure::new(
-    ErrorKind::Unsupported as i32,
-    "this host leaves that service out",
-);
+const fn unsupported(message: &'static str) -> Failure {
+    Failure::new(ErrorKind::Unsupported as i32, message)
+}
 
-pub(crate) const NO_DEFERRED_CALLS: Failure = Failure::new(
-    ErrorKind::Unsupported as i32,
-    "needs a newer host, or one that does not leave deferred calls out",
-);
+pub(crate) const NO_EVENTS: Failure = unsupported(left_out::EVENTS);
+pub(crate) const NO_OBJECTS: Failure = unsupported(left_out::OBJECTS);
+pub(crate) const NO_OVERRIDES: Failure = unsupported(left_out::OVERRIDES);
+pub(crate) const NO_DEFERRED_CALLS: Failure = unsupported(left_out::DEFERRED);

@@ -47,6 +47,8 @@ pub(super) struct Indexed<'a> {
 }
 
 /// A built-in in Rust, whose note the compiler has checked and indexed.
+///
+/// `modreg inspect` reads the first word, and the note that the index starts with.
 #[repr(C)]
 pub struct Builtin {
     /// [`Builtin::MAGIC`], where a [`RawEntry`] has its own.
@@ -56,7 +58,7 @@ pub struct Builtin {
 }
 
 impl Builtin {
-    pub(super) const MAGIC: u32 = abi::MAGIC + 1;
+    pub(crate) const MAGIC: u32 = abi::MAGIC + 1;
 
     /// # Safety
     /// There is a handler for each callback of the note, which keeps the contract of its record.

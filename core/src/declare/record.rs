@@ -201,8 +201,10 @@ impl Row {
 }
 
 /// A checked note, and a row for each record but the name and the descriptions.
+#[repr(C)]
 #[derive(Clone, Copy)]
 pub(crate) struct Index<'a> {
+    /// The first field, where the tool finds the note of a firmware's built-in.
     pub(super) bytes: &'a [u8],
     /// The records. Each row has offsets into this text.
     pub(super) text: &'a str,

@@ -30,6 +30,7 @@ use crate::error::Error;
 use crate::fault::fault;
 use crate::folders::Folders;
 use crate::log::{Level, Log};
+use crate::marks;
 use crate::memory::capacities::Capacities;
 use crate::memory::erased::Erased;
 use crate::memory::exclusive::Exclusive;
@@ -55,6 +56,7 @@ impl<'a> core::ops::Deref for Registry<'a> {
 }
 
 fn link_addons(thread: &Thread) {
+    marks::keep(&marks::SOURCE);
     thread.set_addons(&ADDONS);
     thread.tables().hooks().set_detour(timed_hook);
 }
@@ -283,19 +285,42 @@ impl<'a> Registry<'a> {
         })
     }
 
-    /// Adds every module in the link section. If one is refused, the rest are still added.
+    /// Adds every module in the link section. If one is refused, that is logged and the rest are still added.
+    ///
+    /// # Errors
+    /// The first refusal: `NameTaken`, `Full` if the table of modules is, or `Invalid` for a malformed module in C.
     pub fn add_builtins(&mut self) -> Result<(), Error> {
         let mut result = Ok(());
         for entry in builtins() {
-            result = result.and(self.add(entry));
+            if let Err(refusal) = self.add(entry) {
+                self.log(Level::Error, report::REGISTRY, &refusal);
+                result = result.and(Err(refusal));
+            }
         }
         result
     }
 
     /// Sets a key over the configuration files, for modules that start from now on.
     ///
-    /// The key `:NAME` with the value `MODULE.CLASS` declares an instance.
+    /// The key `:NAME` with the value `MODULE.CLASS` declares an instance. In a firmware, prefer
+    /// [`configure!`](crate::configure!), whose keys and values `modreg check` can see.
     pub fn configure(&mut self, key: &str, value: &str) -> Result<(), Error> {
+        marks::keep(&marks::CONFIGURES);
+        self.assign(key, value)
+    }
+
+    /// `text` is as `marks::SETTING` says, with a key of `key_length` bytes.
+    #[doc(hidden)]
+    pub fn configure_marked(&mut self, text: &str, key_length: usize) -> Result<(), Error> {
+        // Otherwise the compiler might keep the key and the value without their mark.
+        let text = core::hint::black_box(text);
+        let key_end = marks::SETTING.len().saturating_add(key_length);
+        let key = text.get(marks::SETTING.len()..key_end);
+        let value = text.get(key_end.saturating_add(1)..text.len().saturating_sub(1));
+        self.assign(key.unwrap_or(""), value.unwrap_or(""))
+    }
+
+    fn assign(&mut self, key: &str, value: &str) -> Result<(), Error> {
         self.amend(&mut |operation| {
             let thread = operation.get();
             Ok(
@@ -331,8 +356,25 @@ impl<'a> Registry<'a> {
     /// Loads the configured add-ons, and starts every module and instance that can be started.
     ///
     /// Failures are logged while the rest run. If a `required` module fails, all stop again.
+    /// [`Registry::start_all`] also tells its caller of the lesser failures.
     pub fn start(&mut self) -> Result<(), Error> {
         self.start_with(&[], None)
+    }
+
+    /// Like [`Registry::start`], but it succeeds only if nothing was refused.
+    ///
+    /// # Errors
+    /// As for `start`, or else the first problem that was logged: a module or instance that did not
+    /// start, or an unknown key. The other modules then run all the same, and [`Registry::modules`] tells which.
+    pub fn start_all(&mut self) -> Result<(), Error> {
+        let thread = self.erased();
+        let mut first = None;
+        let mut report = |problem: &Error| {
+            report::log_error(&thread, problem);
+            first.get_or_insert_with(|| problem.clone());
+        };
+        self.start_with(&[], Some(&mut report))?;
+        first.map_or(Ok(()), Err)
     }
 
     /// Like [`Registry::start`], with further add-ons that must start, and with each lesser problem

@@ -9,6 +9,7 @@ use crate::engine::tables::modules::{Module, ModuleId};
 use crate::engine::tables::objects::Object;
 use crate::engine::tables::plan;
 use crate::engine::tables::shared::Tables;
+use crate::marks::{self, Marked};
 use crate::memory::arena::ArenaMemory;
 use crate::memory::capacities::{Capacities, MAX_EXT_NUM, MAX_ROWS};
 use core::cell::Cell;
@@ -122,6 +123,7 @@ impl<const M: usize, const F: usize, const A: usize, const O: usize, const L: us
     }
 
     pub(super) fn memory(&mut self) -> SharedMemory<'_> {
+        marks::keep(&const { Marked(marks::CAPACITIES, Self::CAPACITIES) });
         SharedMemory {
             tables: &mut self.tables,
             modules: self.modules.as_mut_view(),

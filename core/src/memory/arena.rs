@@ -225,6 +225,11 @@ impl Allocator<'_> {
     }
 }
 
+/// The bytes of an arena that a block of `length` takes.
+pub(crate) fn footprint(length: usize) -> usize {
+    Span::of_block(0, length.min(MAX_ARENA) as u32).size() as usize
+}
+
 pub(super) fn header(data: NonNull<u8>) -> *mut Header {
     data.as_ptr().wrapping_sub(HEADER as usize).cast()
 }

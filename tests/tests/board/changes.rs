@@ -129,8 +129,12 @@ fn an_add_on_never_takes_the_room_of_a_built_in_and_shows_in_list_when_refused()
     Addon::new("aaa").items(&items).build(&scratch);
     let mut shell = start(&scratch, "extension = aaa\n");
     assert_eq!(shell.usage()["functions"], functions);
-    assert_has!(shell.row("aaa"), "\"state\":\"failed\"", "raise FUNCTIONS");
-    assert_has!(shell.ok("info aaa"), "raise FUNCTIONS");
+    assert_has!(
+        shell.row("aaa"),
+        "\"state\":\"failed\"",
+        "raise `functions` in the storage"
+    );
+    assert_has!(shell.ok("info aaa"), "raise `functions` in the storage");
 }
 
 #[test]

@@ -83,7 +83,7 @@ fn a_refused_file_names_its_cause_and_leaves_the_registry_as_it_was() {
         .collect();
     refused(
         &scratch.module("many.so", "1", &many, ""),
-        "raise FUNCTIONS",
+        "raise `functions` in the storage",
     );
     for (change, cause) in [
         ("e.magic = 1", "magic"),
@@ -166,8 +166,12 @@ fn no_refusal_from_the_note_runs_a_constructor() {
         ("c", r#"X(CONFLICTS, "crc")"#, "conflicts with crc"),
         ("d", r#"X(REQUIRES, "d")"#, "cycle: d -> d"),
         ("e", r#"X(SETTING, n, "int", "", "x", "")"#, "(the default)"),
-        ("f", "X(SHARED, char[1 << 20])", "raise ARENA"),
-        ("g", &many, "raise FUNCTIONS"),
+        (
+            "f",
+            "X(SHARED, char[1 << 20])",
+            "raise `arena` in the storage",
+        ),
+        ("g", &many, "raise `functions` in the storage"),
         (
             "h",
             r#"X(CLASS, c, int, "logger", "")"#,

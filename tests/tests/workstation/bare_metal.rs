@@ -2,7 +2,7 @@
 
 use crate::*;
 
-fn cortex_m(program: &Path) -> Vec<u8> {
+pub fn cortex_m(program: &Path) -> Vec<u8> {
     let mut qemu = Command::new("timeout");
     qemu.args([
         "120",

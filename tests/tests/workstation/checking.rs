@@ -191,7 +191,7 @@ fn every_fault_of_a_broken_root_is_named_at_once() {
             "version 1.0.0 is not >=2",
             "cycle: ring -> ring",
             "conflicts with crc",
-            "raise ARENA",
+            "raise `arena` in the storage",
             "one of celsius, fahrenheit",
             "did you mean step?"
         );

@@ -6,6 +6,7 @@ mod confinement;
 mod console;
 mod cortex_m;
 mod debugging;
+mod firmware_files;
 mod guides;
 mod images;
 mod init;

@@ -276,14 +276,13 @@ pub(crate) fn fail(
 ) {
     let plan = thread.plan(module);
     tear_down(thread, module);
-    module.set_reason(
-        Block::text(
-            thread.arena().allocator(),
-            Reason::new(kind, cause_at),
-            reason,
-        )
-        .ok(),
+    let kept = Block::text(
+        thread.arena().allocator(),
+        Reason::new(kind, cause_at),
+        reason,
     );
+    // A reason that the arena cannot keep for later is told now.
+    module.set_reason(kept.inspect_err(|_| report::log_error(thread, reason)).ok());
     if plan.turn() != Turn::Refused {
         plan.set_turn(Turn::Tried);
     }

@@ -8,7 +8,7 @@ use crate::log::Level;
 use core::fmt::Display;
 
 /// The name under which the registry itself logs.
-const REGISTRY: &str = "modreg";
+pub(crate) const REGISTRY: &str = "modreg";
 
 #[inline(never)]
 pub(crate) fn log(thread: &Thread, level: Level, source: &str, message: &dyn Display) {

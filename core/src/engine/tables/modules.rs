@@ -201,7 +201,7 @@ impl Module {
         match self.reason.get() {
             _ if !self.has_failed() => "",
             Some(reason) => reason.tail(),
-            None => "the arena has no room for the reason: raise ARENA",
+            None => "the arena has no room for the reason: raise `arena` in the storage",
         }
     }
 
@@ -217,11 +217,10 @@ impl Module {
         if !self.has_failed() {
             return fault!(NotRunning, self.name());
         }
-        fault!(Quoted, self.reason()).of_kind(
-            self.reason
-                .get()
-                .map_or(ErrorKind::Full, |reason| reason.kind),
-        )
+        match self.reason.get() {
+            Some(reason) => fault!(Quoted, reason.tail()).of_kind(reason.kind),
+            None => fault!(NoRoomForReason, self.name()),
+        }
     }
 }
 
@@ -372,6 +371,12 @@ impl Modules {
     /// Refuses `image` if another module than `own` has its name.
     pub(crate) fn check_name<'a>(&'a self, image: &'a Image, own: ModuleId) -> Outcome<'a> {
         match self.named(image.name()).filter(|holder| holder.id != own) {
+            Some(holder) if !image.is_addon() && !holder.image.is_addon() => Err(fault!(
+                BuiltInTwice,
+                holder.name(),
+                holder.note().version(),
+                image.note().version()
+            )),
             Some(holder) => Err(fault!(
                 NameOfFileTaken,
                 image.place(),

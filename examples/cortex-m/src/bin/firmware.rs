@@ -69,11 +69,11 @@ fn tour<'a>(registry: &mut Registry<'a>, clock: &'a Clock) -> Result<(), Error> 
         registry.observe(&|module, state, _| hprintln!("{}: {}", module, state));
     }
     registry.set_platform(clock);
-    registry.configure("counter.step", "5")?;
-    registry.configure("allow_override", "trace")?;
-    registry.configure("trace.function", "blink.colour")?;
+    modreg::configure!(registry, "counter.step", "5")?;
+    modreg::configure!(registry, "allow_override", "trace")?;
+    modreg::configure!(registry, "trace.function", "blink.colour")?;
     registry.add_builtins()?;
-    registry.start()?;
+    registry.start_all()?;
 
     let (mut text, mut hex) = ([0; 32], [0; 64]);
     registry.request(|session| {
