@@ -275,7 +275,7 @@ typedef struct modreg_event_services {
 } modreg_event_services;
 
 #define MODREG_RESUME_NOW 1u
-#define MODREG_RESUME_ON_ALARM 2u /* From now on, and perhaps more often than it rings. */
+#define MODREG_RESUME_ON_ALARM 2u /* From now on, and perhaps more often than it rings. The job fails if the host has no mailbox. */
 
 /* The registry's thread only.
  *

@@ -66,6 +66,12 @@ causes! {
     InsideCall: Busy, "busy: not possible inside a call";
     InsideRequest: Busy, "busy: end the open request first";
 
+    // Values that the host gives
+    NotGiven: NotFound, "no value {}.{}: call Registry::give, which serves built-ins only";
+    GivenOtherType: Arguments, "{}: given as another type: name the same one in give and take";
+    GivenInUse: Busy, "{}: the value has an owner, which must drop it first";
+    GivenTwice: NameTaken, "{} has been given a value already";
+
     // Configuration and settings
     BadValue: Setting, "{}: expected {}";
     BadSetting: Setting, "{}.{} = \"{}\"{}: expected {}";
@@ -140,6 +146,7 @@ causes! {
     // Events
     NoPlatform: Unsupported, "this host runs no timers or watches: it has set no platform";
     NoDoorbell: Unsupported, "this host has no doorbell for wakes";
+    NoMailbox: Unsupported, "{}: waits for a wake, but the platform has no open mailbox";
     NoListener: Arguments, "that service needs a listener";
     BadTopic: Arguments, "a topic is 1 to {} visible ASCII characters; only a pattern may end in *";
     EventsLost: Full, "{} events on {} were lost";

@@ -39,6 +39,7 @@
 //! | log, call, set timers and emit events from a module | [`Setup`], and [`Context`] for its state |
 //! | call another module with types | [`Import`] |
 //! | wait without blocking | an `async fn` that takes a [`Task`] |
+//! | hand a module a pin, a bus or a mock | [`Registry::give`] |
 //! | test a module | [`testing`] |
 //! | host modules | [`Registry`], [`Storage`](struct@Storage) and [`Parts`] |
 //! | call them | [`Session`], [`Value`] and [`Bound`]; [`Workers`] for other threads |
@@ -131,6 +132,7 @@ pub use log::{Level, Log};
 pub use mailbox::{Mailbox, Word};
 pub use memory::block::Buffer;
 pub use memory::capacities::{Capacities, MAX_EXT_NUM};
+pub use memory::locker::{Locker, Owned};
 pub use monitor::{Monitor, Running};
 pub use platform::Platform;
 
@@ -159,6 +161,8 @@ pub mod __backend {
 #[doc(hidden)]
 pub mod __private {
     pub use crate::author::layout::*;
+    #[cfg(feature = "defmt")]
+    pub use crate::author::logging::with_defmt as logging;
     pub use crate::author::runtime::*;
     pub use crate::author::thunk::*;
     pub use crate::code::builtins::BuiltinSlot;
@@ -173,4 +177,6 @@ pub mod __private {
     pub use crate::host::bound::RawBound;
     pub use crate::memory::once::TakeOnce;
     pub use crate::text::equal;
+    #[cfg(feature = "defmt")]
+    pub use defmt;
 }

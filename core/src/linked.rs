@@ -39,6 +39,7 @@ pub(crate) static OBJECTS: Flag = Flag::new();
 pub(crate) static EVENTS: Flag = Flag::new();
 pub(crate) static JOBS: Flag = Flag::new();
 pub(crate) static OVERRIDES: Flag = Flag::new();
+pub(crate) static GIVEN: Flag = Flag::new();
 pub(crate) static HINTS: Flag = Flag::new();
 pub(crate) static ADDONS: Flag = Flag::new();
 pub(crate) static CONFIGURATION: Flag = Flag::new();

@@ -43,7 +43,7 @@ pub(crate) struct Alarm {
     bell: AtomicPtr<Doorbell>,
 }
 
-/// The alarm of hosts that have no mailbox. They notice a ring at their next `timeout` or `dispatch`.
+/// The alarm of hosts that have no mailbox. A job that would wait for it fails instead.
 static SILENT: Alarm = Alarm::new(ring as *mut c_void);
 
 unsafe extern "C" fn ring(alarm: *const RawAlarm) {
@@ -163,6 +163,10 @@ impl Mailbox {
     /// Makes the mailbox drop further replies. Call it when the registry has ended.
     pub fn close(&self) {
         self.queue.alarm.bell.store(null_mut(), SeqCst);
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        !self.queue.alarm.bell.load(SeqCst).is_null()
     }
 
     /// What [`post`] takes.

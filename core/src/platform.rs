@@ -27,7 +27,18 @@ pub trait Platform {
         None
     }
 
-    /// Where modules' own threads leave their replies.
+    /// Where threads and interrupts leave their replies, and wake a module's futures.
+    ///
+    /// Without an open one, a task or deferred call fails as soon as it gives out its waker, as it
+    /// does to await a channel. For wakes alone, a mailbox of no words will do:
+    ///
+    /// ```
+    /// use modreg::{Doorbell, Mailbox, Word};
+    ///
+    /// static BELL: Doorbell = Doorbell::new(|_| { /* have the loop call `dispatch` */ });
+    /// static MAILBOX: Mailbox<[Word; 0]> = Mailbox::new();
+    /// Mailbox::open(&MAILBOX, &BELL, || {});
+    /// ```
     fn mailbox(&self) -> Option<&'static Mailbox> {
         None
     }

@@ -114,6 +114,14 @@ impl<S> Setup<S> {
         unsafe { &*self.raw().object }
     }
 
+    /// The name of that object, which is empty unless it is a configured instance.
+    pub(crate) fn object_name(&self) -> &str {
+        // SAFETY: the name is a C string that outlives the object.
+        unsafe { core::ffi::CStr::from_ptr(self.object().name) }
+            .to_str()
+            .unwrap_or("")
+    }
+
     /// The status for a failure, with its message passed to the host.
     #[cold]
     pub(crate) fn status(&self, failure: Failure) -> i32 {
@@ -444,10 +452,7 @@ impl<S: Scope> Setup<S> {
     where
         S: Class,
     {
-        // SAFETY: the name is a C string that outlives the object.
-        unsafe { core::ffi::CStr::from_ptr(self.object().name) }
-            .to_str()
-            .unwrap_or("")
+        self.object_name()
     }
 
     /// Moves `value` into the arena. It is dropped when the resource ends.

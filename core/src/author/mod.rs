@@ -15,9 +15,12 @@ pub(crate) mod events;
 pub(crate) mod failure;
 pub(crate) mod field;
 pub(crate) mod folders;
+#[cfg(feature = "embedded-hal")]
+mod hal;
 pub(crate) mod import;
 pub(crate) mod inbox;
 pub(crate) mod layout;
+pub(crate) mod logging;
 mod macros;
 pub(crate) mod output;
 #[cfg(feature = "alloc")]

@@ -210,7 +210,12 @@ unsafe extern "C" fn step<S, F: Future<Output: Output>>(
         }
         let mut status = 0;
         if event.ready == abi::RESUMED {
-            let waker = Waker::new((&raw const task.wake).cast(), &BORROWED);
+            // A future that keeps a clone asks `will_wake` whether that still serves. If not, a signal
+            // or a timer queue wakes the old one, and the task would never come to rest.
+            let waker = match task.wake.is_cloned.load(SeqCst) {
+                true => Waker::new(task.wake.alarm.cast(), &OWNED),
+                false => Waker::new((&raw const task.wake).cast(), &BORROWED),
+            };
             status = task.setup().guarded(&mut || {
                 match Pin::new_unchecked(&mut *future)
                     .poll(&mut core::task::Context::from_waker(&waker))
@@ -254,17 +259,16 @@ impl<S> Task<S> {
 
     /// Whether this is the waker that the task itself lends, so that resuming it is enough.
     pub(crate) fn has_waker(&self, waker: &Waker) -> bool {
-        waker.data() == (&raw const self.wake).cast() && core::ptr::eq(waker.vtable(), &BORROWED)
+        let is =
+            |data: *const (), table| waker.data() == data && core::ptr::eq(waker.vtable(), table);
+        is((&raw const self.wake).cast(), &BORROWED) || is(self.wake.alarm.cast(), &OWNED)
     }
 
     fn schedule_next_poll(&self) {
-        let take = |flag: &AtomicBool, when: u32| {
-            let was_set = flag.load(SeqCst);
-            flag.store(false, SeqCst);
-            if was_set { when } else { 0 }
-        };
-        let when = take(&self.wake.is_woken, abi::RESUME_NOW)
-            | take(&self.wake.is_cloned, abi::RESUME_ON_ALARM);
+        let bit = |flag: &AtomicBool, when: u32| if flag.load(SeqCst) { when } else { 0 };
+        let when = bit(&self.wake.is_woken, abi::RESUME_NOW)
+            | bit(&self.wake.is_cloned, abi::RESUME_ON_ALARM);
+        self.wake.is_woken.store(false, SeqCst);
         if let (1.., Ok(calls)) = (when, self.setup().calls()) {
             // SAFETY: this is the callback's context.
             unsafe { (calls.resume)(self.raw.get(), self.id, when) }

@@ -59,6 +59,9 @@ pub(crate) fn is_about_folders(query: u32) -> bool {
     cfg!(not(target_os = "none")) && matches!(query, QUERY_DATA_DIR..=QUERY_FOUND_DATA_VERSION)
 }
 
+/// Asks which program the registry is part of. Only Rust built-ins do, so `modreg.h` lacks it.
+pub(crate) const QUERY_PROGRAM: u32 = 1 << 16;
+
 pub const READABLE: u32 = 1;
 pub const WRITABLE: u32 = 2;
 pub const HANGUP: u32 = 4;

@@ -147,7 +147,7 @@ impl Services for Caller {
             return;
         };
         if when & abi::RESUME_ON_ALARM != 0 {
-            job.hear_alarm();
+            settle::hear_alarm(self.thread(), &job);
         }
         if when & abi::RESUME_NOW != 0 {
             settle::wake(self.thread(), &job);

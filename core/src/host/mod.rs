@@ -8,6 +8,7 @@ pub(crate) mod bound;
 mod caller;
 mod changes;
 mod events;
+mod given;
 mod handlers;
 pub(crate) mod info;
 mod layout;

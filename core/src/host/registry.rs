@@ -256,6 +256,12 @@ impl<'a> Registry<'a> {
             .set_platform(erase!(platform, (dyn Platform + 'a) => dyn Platform));
     }
 
+    /// Whether a platform has been set.
+    #[doc(hidden)]
+    pub fn has_platform(&self) -> bool {
+        self.thread().tables().hooks().platform().is_some()
+    }
+
     /// Sets what stands around the callbacks of the modules that start from now on. Calls by name
     /// then take a longer way, and bound calls stay as they are.
     pub fn set_monitor(&mut self, monitor: &'a dyn Monitor) {

@@ -18,6 +18,7 @@ pub(crate) mod copies;
 pub(crate) mod erased;
 pub(crate) mod exclusive;
 pub(crate) mod label;
+pub(crate) mod locker;
 pub(crate) mod once;
 pub(crate) mod rc;
 pub(crate) mod reserve;

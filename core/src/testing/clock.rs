@@ -39,6 +39,15 @@ impl Platform for Clock {
     fn mailbox(&self) -> Option<&'static crate::Mailbox> {
         Some(self.threads.post().1)
     }
+
+    /// It carries only wakes. All tests share it, so a future may be polled more often than it is woken.
+    #[cfg(not(feature = "std"))]
+    fn mailbox(&self) -> Option<&'static crate::Mailbox> {
+        static BELL: crate::Doorbell = crate::Doorbell::new(|_| {});
+        static MAILBOX: crate::Mailbox<[crate::Word; 0]> = crate::Mailbox::new();
+        crate::Mailbox::open(&MAILBOX, &BELL, || {});
+        Some(&MAILBOX)
+    }
 }
 
 #[cfg(feature = "std")]

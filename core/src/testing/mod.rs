@@ -132,6 +132,29 @@ pub fn run_with_files<T>(
     files: &[Files<'_>],
     test: impl FnOnce(&mut Harness<'_>) -> Result<T, Error>,
 ) -> Result<T, Error> {
+    start_and_run(modules, config, files, |_| Ok(()), test)
+}
+
+/// Like [`run`]. `prepare` runs before the start, for example to [give](Registry::give) a mock.
+///
+/// # Errors
+/// Those of `prepare`, of the start, and of `test`.
+pub fn run_with<T>(
+    modules: &[Entry<'static>],
+    config: &[(&str, &str)],
+    prepare: impl FnOnce(&mut Registry<'_>) -> Result<(), Error>,
+    test: impl FnOnce(&mut Harness<'_>) -> Result<T, Error>,
+) -> Result<T, Error> {
+    start_and_run(modules, config, &[], prepare, test)
+}
+
+fn start_and_run<T>(
+    modules: &[Entry<'static>],
+    config: &[(&str, &str)],
+    files: &[Files<'_>],
+    prepare: impl FnOnce(&mut Registry<'_>) -> Result<(), Error>,
+    test: impl FnOnce(&mut Harness<'_>) -> Result<T, Error>,
+) -> Result<T, Error> {
     let folders = TestFolders::new(files);
     let (log, clock, heard) = (Recorder::default(), Clock::default(), Heard::default());
     let sink = |level, module: &str, message: &dyn core::fmt::Display| {
@@ -148,6 +171,7 @@ pub fn run_with_files<T>(
         for entry in modules {
             registry.add(*entry)?;
         }
+        prepare(&mut registry)?;
         let mut first_problem = Ok(());
         registry.start_with(
             &[],

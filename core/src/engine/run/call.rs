@@ -20,7 +20,7 @@ use crate::text::Show;
 use core::fmt::{self, Display};
 
 /// Displays a site as `module.function`, `instance.method` or `module: hook`.
-fn describe(thread: &Thread, site: Site<'_>) -> impl Display {
+pub(crate) fn describe(thread: &Thread, site: Site<'_>) -> impl Display {
     Show(move |f: &mut fmt::Formatter<'_>| {
         if !site.name().bytes().any(|byte| byte == b'.') {
             f.write_str(thread.modules().get(site.owner()).name())?;

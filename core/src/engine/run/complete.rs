@@ -181,6 +181,7 @@ pub(crate) fn error(job: &JobRef, completion: &Completion) -> Option<Error> {
         Completion::Aborted(Abort::Cancelled) => fault!(CancelledByCaller, name).into(),
         Completion::Aborted(Abort::TimedOut) => fault!(DeadlinePassed, name).into(),
         Completion::Aborted(Abort::Stopped) => fault!(CancelledByStop, name).into(),
+        Completion::Aborted(Abort::NoMailbox) => fault!(NoMailbox, name).into(),
         Completion::Aborted(Abort::NoRoom(0)) => fault!(NoRoomForResult, name).into(),
         Completion::Aborted(Abort::NoRoom(status)) => {
             Error::from(fault!(NoRoomForFailure, name)).with_code(status)

@@ -15,6 +15,7 @@ use crate::declare::signature::Signature;
 use crate::declare::value::{Value, lie_in};
 use crate::engine::tables::job::Delivery;
 use crate::fault::{Fault, Outcome, fault};
+use crate::linked;
 use crate::log::Level;
 use crate::text::Lossy;
 use core::ops::Range;
@@ -145,9 +146,19 @@ fn query<'a>(thread: &'a Thread, frame: &Frame, what: u32) -> Outcome<'a, Value<
         abi::QUERY_FUNCTION => {
             overrides::beneath(thread, frame).map(|(_, function)| function.label().name().into())
         }
+        abi::QUERY_PROGRAM if linked::GIVEN.is_set() => {
+            let is_direct = thread.gate().is_main() && !module.image().is_addon();
+            is_direct.then(|| program_mark().into())
+        }
         _ => None,
     };
     answer.ok_or_else(|| fault!(UnknownQuery))
+}
+
+/// A number that differs between the copies of this crate in a program and in what it has loaded.
+pub(crate) fn program_mark() -> i64 {
+    static MARK: u8 = 0;
+    (&raw const MARK).addr() as i64
 }
 
 /// Refuses arguments that lie where the callee may write its result. Only C can pass such.

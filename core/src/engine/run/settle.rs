@@ -13,6 +13,7 @@ use crate::engine::tables::job::{Abort, Delivery, JobRef, Work};
 use crate::engine::tables::listeners::Owner;
 use crate::engine::tables::modules::ModuleId;
 use crate::error::ErrorKind;
+use crate::fault::fail;
 use crate::mailbox::{Alarm, Mailbox};
 use crate::memory::scratch::Scratch;
 
@@ -219,6 +220,19 @@ pub(crate) fn poll(thread: &Thread, now: u64) {
 pub(crate) fn wake(thread: &Thread, job: &JobRef) {
     job.set_resumed(true);
     thread.tables().jobs().make_due(job);
+}
+
+/// Has a job's listener run after each ring of the alarm. If no ring could wake the loop, the job fails.
+pub(crate) fn hear_alarm(thread: &Thread, job: &JobRef) {
+    if job.hears_alarm() || mailbox(thread).is_some_and(Mailbox::is_open) {
+        return job.hear_alarm();
+    }
+    if job.delivery().is_none() {
+        let site = Site::new(job.label(), job.owner().module());
+        let fault = fail!(thread.message(), NoMailbox, call::describe(thread, site));
+        report::log_failure(thread, site.owner(), fault);
+    }
+    complete::abort(thread, job, Abort::NoMailbox);
 }
 
 /// When [`poll`] next has something to do.

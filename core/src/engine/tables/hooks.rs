@@ -1,9 +1,9 @@
-//! What the host has lent to the registry: its sources, platform, log, observer, monitor and folders.
+//! What the host has lent to the registry: its sources, values, platform, log, observer, monitor and folders.
 
 use crate::code::source::Source;
 use crate::declare::abi::Handler;
 use crate::declare::state::State;
-use crate::fault::Outcome;
+use crate::fault::{Outcome, fault};
 use crate::folders::Folders;
 use crate::linked;
 use crate::log::Level;
@@ -11,8 +11,10 @@ use crate::memory::arena::Allocator;
 use crate::memory::block::{Block, Head};
 use crate::memory::chain::{Chain, Link};
 use crate::memory::erased::Erased;
+use crate::memory::locker::AnyLocker;
 use crate::monitor::Monitor;
 use crate::platform::Platform;
+use crate::text::cut;
 use core::cell::Cell;
 use core::fmt::Display;
 
@@ -23,12 +25,18 @@ struct Further(Erased<dyn Source>);
 
 impl Head for Further {}
 
+/// A value for a module or an instance, under its key.
+struct Given(&'static str, AnyLocker);
+
+impl Head for Given {}
+
 #[derive(Default)]
 pub(crate) struct HostHooks {
     /// The first source takes nothing from the arena, so setting it cannot fail.
     source: Cell<Option<Erased<dyn Source>>>,
     further_sources: Chain<Further>,
     has_ignored_source: Cell<bool>,
+    given: Chain<Given>,
     platform: Cell<Option<Erased<dyn Platform>>>,
     sink: Cell<Option<Erased<Sink>>>,
     observer: Cell<Option<Erased<Watcher>>>,
@@ -80,6 +88,28 @@ impl HostHooks {
             self.set_first_source(source);
         }
         Ok(())
+    }
+
+    pub(crate) fn give(
+        &self,
+        allocator: Allocator<'_>,
+        key: &'static str,
+        locker: AnyLocker,
+    ) -> Outcome<'static> {
+        linked::GIVEN.set();
+        let (scope, name) = cut(key, b'.');
+        if self.given(scope, name).is_some() {
+            return Err(fault!(GivenTwice, key));
+        }
+        let row = Block::new(allocator, Link::new(Given(key, locker)), 0)?;
+        self.given.push_front(row);
+        Ok(())
+    }
+
+    pub(crate) fn given(&self, scope: &str, name: &str) -> Option<AnyLocker> {
+        let mut rows = self.given.iter();
+        rows.find(|row| cut(row.0, b'.') == (scope, name))
+            .map(|row| row.1)
     }
 
     pub(crate) fn platform(&self) -> Option<&(dyn Platform + 'static)> {

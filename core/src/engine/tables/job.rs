@@ -120,6 +120,8 @@ pub(crate) enum Abort {
     Cancelled,
     TimedOut,
     Stopped,
+    /// The work waits for a wake that the platform cannot deliver.
+    NoMailbox,
     /// There was no room for the outcome, which had this status.
     NoRoom(i32),
     /// So many events found an inbox full.
