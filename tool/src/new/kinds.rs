@@ -35,6 +35,24 @@ const STD: Templates = templates! {
     "README.md" = "std/README.md",
     "src/lib.rs" = "std/lib.rs",
 };
+const EMBASSY: Templates = templates! {
+    ".cargo/config.toml" = "embassy/config.toml",
+    ".gitignore" = "rust/gitignore",
+    "Cargo.toml" = "embassy/Cargo.toml",
+    "README.md" = "embassy/README.md",
+    "build.rs" = "embassy/build.rs",
+    "device.x" = "embassy/device.x",
+    "memory.x" = "embassy/memory.x",
+    "modules/Cargo.toml" = "embassy/modules.toml",
+    "modules/src/filter.rs" = "embassy/filter.rs",
+    "modules/src/lib.rs" = "embassy/modules.rs",
+    "modules/src/reporter.rs" = "embassy/reporter.rs",
+    "modules/src/sensor.rs" = "embassy/sensor.rs",
+    "src/board/clock.rs" = "embassy/clock.rs",
+    "src/board/flash.rs" = "embassy/flash.rs",
+    "src/board/mod.rs" = "embassy/board.rs",
+    "src/main.rs" = "embassy/main.rs",
+};
 const MAKE: Templates = templates! {
     ".gitignore" = "c/gitignore",
     "Makefile" = "c/Makefile",
@@ -74,6 +92,8 @@ impl Options {
         let has_rust_option = self.std || self.git.is_some() || self.path.is_some();
         match (self.lang, self.build) {
             (Language::Rust, Some(_)) => Err("--build is for --lang c".into()),
+            (Language::Rust, None) if self.firmware => Ok(EMBASSY),
+            (Language::C, _) if self.firmware => Err("--firmware is for --lang rust".into()),
             (Language::Rust, None) => Ok(if self.std { STD } else { RUST }),
             (Language::C, _) if has_rust_option => {
                 Err("--std, --git and --path are for --lang rust".into())
@@ -86,6 +106,15 @@ impl Options {
 
     fn has_own_crates(&self) -> bool {
         self.lang == Language::Rust && self.git.is_none() && self.path.is_none()
+    }
+
+    /// Whether the project can need the crate in this folder of modreg.
+    fn uses(&self, folder: &str) -> bool {
+        match (self.std, self.firmware) {
+            (true, _) => folder == "core",
+            (_, true) => ["core", "wire", "firmware"].contains(&folder),
+            _ => folder != "firmware",
+        }
     }
 
     /// The keys of a dependency on the crate in this folder of modreg.
@@ -123,6 +152,7 @@ impl Options {
         let patches = VENDOR
             .iter()
             .filter_map(|(path, _)| path.strip_suffix("/Cargo.toml"))
+            .filter(|folder| self.uses(folder))
             .map(|folder| {
                 let name = if folder == "core" {
                     "modreg".into()
@@ -131,10 +161,9 @@ impl Options {
                 };
                 format!("\n{name} = {{ path = \"vendor/{folder}\" }}")
             });
-        let is_used = |patch: &String| !self.std || patch.starts_with("\nmodreg =");
         "\nexclude = [\"vendor\"]\n\n# A firmware elsewhere that uses this module needs the same patch.\n[patch.crates-io]"
             .to_owned()
-            + &patches.filter(is_used).collect::<String>()
+            + &patches.collect::<String>()
     }
 
     /// The project's copy of modreg, if it has one.
@@ -144,7 +173,7 @@ impl Options {
                 (Language::C, None | Some(Build::Make)) => {
                     format!("include/{}", path.strip_prefix("core/include/")?)
                 }
-                _ if self.has_own_crates() && (!self.std || path.starts_with("core/")) => {
+                _ if self.has_own_crates() && self.uses(path.split('/').next()?) => {
                     format!("vendor/{path}")
                 }
                 _ => return None,

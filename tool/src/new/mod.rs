@@ -19,6 +19,9 @@ pub struct Options {
     /// For Rust: an add-on that uses the standard library
     #[arg(long)]
     std: bool,
+    /// For Rust: an Embassy firmware for Cortex-M with three modules, which runs under qemu
+    #[arg(long, conflicts_with_all = ["std", "proto"])]
+    firmware: bool,
     /// For Rust: depends on modreg at this git URL, with no copy of it
     #[arg(long, value_name = "URL")]
     git: Option<String>,
@@ -115,6 +118,7 @@ pub fn run(options: &Options, json: bool) -> Result {
         ("stubs", stubs.code),
         ("source", options.source("core")?),
         ("board_source", options.source("board")?),
+        ("firmware_source", options.source("firmware")?),
         ("vendor", options.vendor_section()),
         ("version", env!("CARGO_PKG_VERSION").into()),
         (
