@@ -94,6 +94,19 @@ pub fn build(folder: &Path, dist: &Path) -> Result<bool> {
         "many.so",
         &(HANDLERS.to_owned() + &chained.chain(hooked).collect::<String>()),
     )?;
+    let mut keys = "extension_dir = .\n".to_owned();
+    for name in (0..26).map(|at| format!("k{at}")) {
+        let setting = |at| format!(r#"X(SETTING, key_{at}, "int(0, 1000)", "runtime", "1", "") "#);
+        let source = module(&name, 1, &(0..100).map(setting).collect::<String>());
+        library(
+            folder,
+            &format!("keys/{name}.so"),
+            &(HANDLERS.to_owned() + &source),
+        )?;
+        keys += &format!("extension = {name}\n[{name}]\n");
+        keys.extend((0..100).map(|at| format!("key_{at} = {at}\n")));
+    }
+    fs::write(folder.join("keys/b.ini"), keys)?;
     let deferring = r#"MODREG_HANDLER(later) {
             modreg_reply reply;
             int32_t status = modreg_defer(context, 0, NULL, &reply);

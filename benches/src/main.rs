@@ -53,6 +53,10 @@ const GROUPS: &[&[Row]] = &[
         ("start of 250 modules", "rust", "start:250", 10),
     ],
     &[
+        ("start of 26 add-ons with 2,600 keys", "rust", "keys-start", 2),
+        ("reconfigure of the same", "rust", "keys-reconfigure", 2),
+    ],
+    &[
         ("process: bare C dlopen host", "spawn", "./bare_host", 50),
         ("process: board", "spawn", "BOARD -d extension_dir=. -l counter call counter.add 2 40", 50),
     ],

@@ -96,6 +96,19 @@ fn loads<T>(count: i64, mut cycle: impl FnMut(&mut dyn FnMut()) -> Result<T>) ->
     Ok(total.as_nanos() as f64 / count as f64)
 }
 
+fn read_keys(config: &mut modreg::ConfigWriter<'_>) -> std::result::Result<(), modreg::Error> {
+    modreg_dynload::read_config(config, "keys/b.ini")
+}
+
+fn check_last_key(registry: &Registry<'_>) -> Result {
+    let mut value = None;
+    registry.setting("k25.key_99", &mut |info| value = info.value.as_int())?;
+    Ok(value
+        .filter(|&value| value == 99)
+        .map(drop)
+        .ok_or("a key was lost")?)
+}
+
 /// How far below here `work` writes to the stack, in bytes.
 #[inline(never)]
 fn stack_used(work: &mut dyn FnMut()) -> f64 {
@@ -251,6 +264,25 @@ pub fn run(work: &str, count: i64) -> Result<f64> {
                 Ok(registry
                     .signature(&format!("{}.func_0", crate::fixtures::scattered(size - 1)))
                     .map(drop)?)
+            })
+        }
+        "keys-start" => loads(count, |started| {
+            let mut memory = Box::new(Storage::<32, 32, { 1 << 20 }>::new());
+            Registry::scope(&mut *memory, &Parts::ALL, |registry| {
+                registry.set_source(&loader);
+                registry.read_config(read_keys)?;
+                registry.start()?;
+                started();
+                check_last_key(registry)
+            })
+        }),
+        "keys-reconfigure" => {
+            registry.read_config(read_keys)?;
+            registry.start()?;
+            loads(count, |applied| {
+                registry.reconfigure(read_keys)?;
+                applied();
+                check_last_key(&registry)
             })
         }
         "stack-load" => Ok(stack_used(&mut || {

@@ -71,10 +71,29 @@ pub(crate) const fn split_at(text: &str, at: usize) -> (&str, &str) {
     }
 }
 
-/// `text` without ASCII white space at either end.
+/// `text` without white space at either end: that of ASCII, and the no-break spaces that come with pasted text.
 #[doc(hidden)]
-pub const fn trim(text: &str) -> &str {
-    text.trim_ascii()
+pub const fn trim(mut text: &str) -> &str {
+    loop {
+        text = text.trim_ascii();
+        text = match text.as_bytes() {
+            [0xc2, 0xa0, ..] => split_at(text, NO_BREAK_SPACE.len()).1,
+            [rest @ .., 0xc2, 0xa0] => split_at(text, rest.len()).0,
+            _ => return text,
+        };
+    }
+}
+
+const NO_BREAK_SPACE: &str = "\u{a0}";
+
+/// The first word of `text` and the rest, parted by the white space that [`trim`] takes.
+#[doc(hidden)]
+pub fn first_word(text: &str) -> (&str, &str) {
+    let text = trim(text);
+    let is_blank = |pair: &[u8]| pair[0].is_ascii_whitespace() || pair == NO_BREAK_SPACE.as_bytes();
+    let end = text.as_bytes().windows(2).position(is_blank);
+    let (word, rest) = split_at(text, end.unwrap_or(text.len()));
+    (word, trim(rest))
 }
 
 /// The trimmed, non-empty pieces of `text` between `separator`s.
@@ -195,7 +214,7 @@ impl<'a> Hint<'a> {
         let mut fewest = typed.len().min(allowed + 1);
         let mut nearest = None;
         for candidate in candidates {
-            let edits = distance(typed.as_bytes(), candidate.as_bytes());
+            let edits = distance(typed.as_bytes(), candidate.as_bytes(), allowed);
             if edits < fewest {
                 (fewest, nearest) = (edits, Some(candidate));
             }
@@ -216,12 +235,18 @@ impl fmt::Display for Hint<'_> {
 /// Whether one edit at most turns `typed` into `known`.
 #[doc(hidden)]
 pub fn is_slip(typed: &str, known: &str) -> bool {
-    distance(typed.as_bytes(), known.as_bytes()) <= 1
+    distance(typed.as_bytes(), known.as_bytes(), 1) <= 1
 }
 
 /// The fewest edits from one to the other. An edit adds, drops or changes a letter, or swaps two neighbours.
-fn distance(typed: &[u8], known: &[u8]) -> usize {
-    if typed.len() > MAX_FUNCTION_NAME || known.len() > MAX_FUNCTION_NAME {
+/// Past `most`, it may give any larger number.
+fn distance(typed: &[u8], known: &[u8], most: usize) -> usize {
+    // Each letter that `known` lacks takes an edit, and so does each letter of difference in length.
+    let lacks = |letter: &&u8| !known.iter().any(|own| own.eq_ignore_ascii_case(letter));
+    if typed.len().max(known.len()) > MAX_FUNCTION_NAME
+        || typed.len().abs_diff(known.len()) > most
+        || typed.iter().filter(lacks).nth(most).is_some()
+    {
         return usize::MAX;
     }
     let is_same = |i: usize, j: usize| typed[i].eq_ignore_ascii_case(&known[j]);

@@ -3,7 +3,7 @@
 use self::keys::{ALLOW, GROUP, USER};
 use crate::verbs::Verb;
 use core::fmt::{self, Display, Formatter};
-use modreg::text::{Show, cut, same, trim};
+use modreg::text::{Show, cut, first_word, same};
 use modreg::{Assignment, Config, Error, check_topic, error, parse_int, topic_matches};
 use modreg_dynload::keys::{ISOLATE, TRUSTED_KEY};
 use modreg_linux::config::users;
@@ -84,10 +84,9 @@ fn lines(config: Config<'_>) -> impl Iterator<Item = (u64, &str, &str)> {
 
 /// The verb of an `allow`, and its pattern if it has one.
 fn grant(value: &str) -> (&str, &str) {
-    match value.split_once([' ', '\t']) {
-        None if value.contains('.') => ("call", value),
-        None => (value, ""),
-        Some((verb, pattern)) => (verb, trim(pattern)),
+    match first_word(value) {
+        (function, "") if function.contains('.') => ("call", function),
+        words => words,
     }
 }
 

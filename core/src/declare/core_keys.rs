@@ -3,7 +3,7 @@
 use super::key::{Addon, Key, Place, Seconds, Text, Type};
 use super::signature::Signature;
 use super::version;
-use crate::text::{cut, is_name, trim};
+use crate::text::{cut, first_word, is_name};
 
 crate::host_keys! {
     /// An add-on to load: a name, or a path if it has a slash.
@@ -43,7 +43,7 @@ impl Type for NameAndVersion {
     const EXPECTED: &'static str = "NAME VERSION";
 
     fn parse(text: &str) -> Option<(&str, &str)> {
-        let (name, least) = cut(text, b' ');
-        (!name.is_empty() && version::is_valid(trim(least))).then_some((name, trim(least)))
+        let (name, least) = first_word(text);
+        (!name.is_empty() && version::is_valid(least)).then_some((name, least))
     }
 }

@@ -174,8 +174,9 @@ impl<'a> Parser<'a> {
     #[inline]
     const fn advance(&mut self, mut rest: &'a [u8]) {
         // The first comparison alone settles it for most bytes.
-        while let [byte @ ..=b' ', later @ ..] = rest
-            && byte.is_ascii_whitespace()
+        // ASCII's white space, or a no-break space.
+        while let [b' ' | b'\t' | b'\n' | b'\x0c' | b'\r', later @ ..] | [0xc2, 0xa0, later @ ..] =
+            rest
         {
             rest = later;
         }

@@ -81,6 +81,29 @@ impl<'a, H, T: Tail + ?Sized> Ref<'a, H, T> {
     }
 }
 
+impl<H, T: ?Sized> Ref<'_, H, T> {
+    /// How many bytes further on `other` lies. Panics if it is of another arena.
+    pub(super) fn distance_to(self, other: Ref<'_, H, T>) -> i32 {
+        // SAFETY: the only caller passes blocks that have owners. An arena is one allocation, of at
+        // most 1 GiB.
+        unsafe {
+            let is_near = arena::arena_of(self.data) == arena::arena_of(other.data);
+            assert!(is_near, "modreg: corrupt table");
+            other.data.offset_from(self.data) as i32
+        }
+    }
+
+    /// # Safety
+    /// `distance` is zero or came from [`Ref::distance_to`], and that block outlasts this borrow.
+    pub(super) unsafe fn at_distance(self, distance: i32) -> Self {
+        Self {
+            // SAFETY: the caller's promise.
+            data: unsafe { self.data.offset(distance as isize) },
+            ..self
+        }
+    }
+}
+
 impl<H, T: Tail + ?Sized> Deref for Ref<'_, H, T> {
     type Target = H;
 

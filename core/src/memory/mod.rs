@@ -17,6 +17,7 @@ pub(crate) mod chain;
 pub(crate) mod copies;
 pub(crate) mod erased;
 pub(crate) mod exclusive;
+pub(crate) mod keyed;
 pub(crate) mod label;
 pub(crate) mod locker;
 pub(crate) mod once;

@@ -5,7 +5,7 @@ use super::table::Row;
 use super::{ext_entry, note};
 use crate::keys::{ISOLATE, TRUSTED_KEY};
 use modreg::keys::{AddonName, EXTENSION, Info, MIN_VERSION};
-use modreg::text::{Hint, cut, is_slip, same};
+use modreg::text::{Hint, cut, first_word, is_name, is_slip, same};
 use modreg::{Assignment, Error, Note, Rank, error, parse_bool};
 use modreg_linux::config::installed;
 
@@ -28,7 +28,7 @@ struct Subject<'a> {
 impl Subject<'_> {
     /// Whether any word of `text` is the add-on's name, or a `*`.
     fn is_in(self, text: &str) -> bool {
-        text.split([' ', '\t', ',', ':'])
+        text.split(|letter: char| letter.is_whitespace() || matches!(letter, ',' | ':'))
             .any(|word| word == "*" || self.addon.is(word) || self.addon.is(cut(word, b'.').0))
     }
 
@@ -113,7 +113,7 @@ impl Subject<'_> {
         if keys.find(key).is_some() {
             return None;
         }
-        let head = key.split(['.', ':', ' ']).next().unwrap_or(key);
+        let head = cut(cut(first_word(key).0, b'.').0, b':').0;
         let whole = cut(key, b'.').0;
         // A key with only a dot may be any module's setting, so it must be nearer than the others.
         let is_setting = head == whole && whole != key;
@@ -125,6 +125,12 @@ impl Subject<'_> {
         };
         keys.restriction_like(head)
             .or_else(|| restricting.find(hinted).filter(|_| !is_setting))
+    }
+
+    /// Whether `scope` is a plain name that is neither the add-on's nor like a restricting key.
+    fn is_unrelated(self, scope: &str) -> bool {
+        let keys = self.names.config.keys();
+        is_name(scope) && !self.addon.is(scope) && keys.restriction_like(scope).is_none()
     }
 
     /// What the owner should write in place of `entry`, if that fails to restrict the add-on.
@@ -153,7 +159,7 @@ impl Subject<'_> {
                 Ok(())
             };
         }
-        let floor = cut(value, b' ').0;
+        let floor = first_word(value).0;
         let as_setting = self.meant_by_setting(entry);
         let is_for_it = as_setting.is_some();
         match as_setting.or_else(|| Some(self.meant_by(key)?.name)) {
@@ -209,8 +215,19 @@ pub(super) fn check(
         is_installed: installed::install_dir(names.config)
             .is_some_and(|dir| origin.starts_with(dir)),
     };
-    names
-        .config
-        .entries()
-        .try_for_each(|entry| subject.judge(&entry).map_err(|error| entry.locate(&error)))
+    // Most lines are other modules' settings, and come in runs. A run's scope is judged once.
+    let mut run = ("", false);
+    for entry in names.config.entries() {
+        let (scope, setting) = cut(entry.key, b'.');
+        if scope != run.0 {
+            run = (scope, subject.is_unrelated(scope));
+        }
+        let may_isolate = || Hint::new(cut(setting, b'.').0, &mut [ISOLATE.name()].into_iter());
+        if !run.1 || setting.is_empty() || may_isolate().0.is_some() {
+            subject
+                .judge(&entry)
+                .map_err(|error| entry.locate(&error))?;
+        }
+    }
+    Ok(())
 }

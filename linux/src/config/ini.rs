@@ -97,11 +97,8 @@ pub fn parse_line<'a>(line: &'a str, value: &mut ValueText) -> Result<Line<'a>, 
         Some('“' | '‘' | '„') => return Err("the value has curly quotes: use \" or '"),
         _ => {
             let text = cut(text, b';').0.trim();
-            if text
-                .as_bytes()
-                .windows(2)
-                .any(|pair| matches!(pair, b" #" | b"\t#"))
-            {
+            let mut before_marks = text.rsplit('#').skip(1);
+            if before_marks.any(|before| before.ends_with(char::is_whitespace)) {
                 return Err(
                     "a # after a value is ambiguous: start a comment with ; or put the value in quotes",
                 );

@@ -276,3 +276,28 @@ fn check_names_each_mistake_once() {
     }
     assert!(problems("state_dir = not-yet-made/").is_empty());
 }
+
+#[test]
+fn a_tab_or_a_no_break_space_parts_the_words_of_a_value_as_a_space_does() {
+    let scratch = Scratch::default();
+    for blank in [" ", "\t", "\u{a0}", " \u{a0}\t"] {
+        let check = |lines: &str| {
+            let text = format!("extension = counter\n{}\n", lines.replace('~', blank));
+            run(board().args(["-c", &scratch.write("b.ini", text)]), "check")
+        };
+        check("min_version = counter~0.1\ncounter.step = +0x10~").ok();
+        check("class_kind = probe.read(a:l,~b:l)~->~d").ok();
+        check("[access:one]\nuser = 0\nallow = get~counter.*").ok();
+        let refusals = [
+            ("min_version = counter~99", "min_version"),
+            ("min_versoin = counter~99", "may be meant for counter"),
+            ("min_version = countr~99", "may be meant for counter"),
+            ("counter.step = 2~# two", "ambiguous"),
+        ];
+        for (line, cause) in refusals {
+            let refused = check(line);
+            assert_has!(refused.failed(), cause);
+            assert!(!refused.err.contains("expected NAME"), "{}", refused.err);
+        }
+    }
+}

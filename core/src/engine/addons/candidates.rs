@@ -10,7 +10,7 @@ use crate::engine::run::report;
 use crate::engine::run::thread::Thread;
 use crate::error::{Error, ErrorKind};
 use crate::fault::{Fault, Outcome, Subject, fault};
-use crate::text::{cut, same, trim};
+use crate::text::{first_word, same};
 
 /// The candidate at one position. If that is a source's first and it has none, a later source's.
 pub(crate) fn fetch(
@@ -59,9 +59,9 @@ pub(crate) fn fetch(
 fn check_floor<'a>(thread: &'a Thread, image: &'a Image) -> Outcome<'a> {
     let has = image.note().version();
     for floor in thread.entries().all(&MIN_VERSION) {
-        let (name, least) = cut(floor, b' ');
+        let (name, least) = first_word(floor);
         let applies = same(name, image.name()) || same(name, image.file_name());
-        if applies && (has.is_empty() || version::compare(has, trim(least)).is_lt()) {
+        if applies && (has.is_empty() || version::compare(has, least).is_lt()) {
             return Err(fault!(BelowMinVersion, has, floor));
         }
     }

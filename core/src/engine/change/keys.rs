@@ -11,7 +11,7 @@ use crate::engine::run::thread::Thread;
 use crate::engine::tables::modules::ModuleId;
 use crate::error::{Error, ErrorKind};
 use crate::fault::{Outcome, Subject, fault};
-use crate::text::{cut, file_stem, same};
+use crate::text::{cut, file_stem, first_word, same};
 
 /// Shows `report` each assignment that is at fault, and why.
 pub(crate) fn check(thread: &Thread, report: &mut dyn FnMut(&Assignment<'_>, &Error)) {
@@ -54,7 +54,7 @@ fn check_host_key<'a>(thread: &'a Thread, entry: Assignment<'a>) -> Outcome<'a> 
         lookup::class(thread, entry.value, ModuleId::HOST)
             .map_or(true, |(_, class)| class.kind() == LOGGER.name())
     };
-    if same(key, MIN_VERSION.name()) && !is_any_module(thread, cut(value, b' ').0) {
+    if same(key, MIN_VERSION.name()) && !is_any_module(thread, first_word(value).0) {
         Err(fault!(MinVersionOfNothing, value))
     } else if same(key, LOGGER.name())
         && !value.is_empty()

@@ -82,7 +82,7 @@ pub(super) fn plan<'a>(thread: &'a Thread, old: &Entries, versions: &'a Versions
 /// Whether a key is new. A mistyped one would put a running setting back to its default, but one
 /// that the running configuration has too changes nothing.
 fn is_new(old: &Entries, key: &str) -> bool {
-    !old.iter().any(|entry| same(entry.key, key))
+    old.assignments(key).next().is_none()
 }
 
 /// Checks all that the configuration says about one version of a module and about its instances,

@@ -55,15 +55,15 @@ impl<'a> SettingsScope<'a> {
 
     /// The setting of this name, and its index.
     pub(crate) fn find(self, thread: &Thread, name: &'a str) -> Outcome<'a, (usize, Setting<'a>)> {
-        let settings = self.declared().map(|(setting, _)| setting);
-        settings
-            .clone()
-            .enumerate()
-            .find(|(_, setting)| same(setting.name, name))
-            .ok_or_else(|| {
-                let hint = thread.hint(name, &mut settings.map(|setting| setting.name));
-                fault!(UnknownSetting, self.name, name, hint)
-            })
+        let records = self.records.tagged(self.tag);
+        let mut numbered = records.clone().enumerate();
+        match numbered.find(|(_, record)| same(record.name(), name)) {
+            Some((index, record)) => Ok((index, record.setting(self.name)?)),
+            None => {
+                let hint = thread.hint(name, &mut records.map(|record| record.name()));
+                Err(fault!(UnknownSetting, self.name, name, hint))
+            }
+        }
     }
 
     /// The lasting assignment that counts for `setting`.

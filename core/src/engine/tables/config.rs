@@ -8,13 +8,13 @@ use crate::fault::{Outcome, Subject};
 use crate::linked;
 use crate::memory::arena::Arena;
 use crate::memory::block::{Block, Buffer, Head};
-use crate::memory::chain::{Chain, Link, Node};
+use crate::memory::keyed::{self, Branching, KeyedBlock, KeyedChain, KeyedNode};
 use crate::text::{cut, same};
 use core::fmt::{Display, Write};
 
 /// The key, the value and the file's name follow in the same block.
 struct Line {
-    key_length: u16,
+    key_length: u8,
     value_length: u16,
     number: u32,
     rank: Rank,
@@ -22,7 +22,26 @@ struct Line {
 
 impl Head for Line {}
 
-fn assignment(line: Node<'_, Line, str>) -> Assignment<'_> {
+impl keyed::Key for Line {
+    fn hash(&self, tail: &str) -> u32 {
+        hash(&[tail.get(..self.key_length.into()).unwrap_or("")])
+    }
+}
+
+/// Of the key that these pieces spell, in any letter case.
+#[inline(never)]
+fn hash(pieces: &[&str]) -> u32 {
+    const GOLDEN_RATIO: u32 = 0x9e37_79b9;
+    const LOWER_CASE: u8 = 0x20;
+    let mut hash = 0u32;
+    for byte in pieces.iter().flat_map(|piece| piece.bytes()) {
+        hash = (hash ^ u32::from(byte | LOWER_CASE)).wrapping_mul(GOLDEN_RATIO);
+    }
+    // The index starts from the lowest bits, and a product mixes the highest best.
+    hash.swap_bytes()
+}
+
+fn assignment(line: KeyedNode<'_, Line>) -> Assignment<'_> {
     let (key, rest) = line
         .tail()
         .split_at_checked(line.key_length.into())
@@ -46,7 +65,7 @@ fn is_setting(entry: &Assignment<'_>, scope: &str, name: &str) -> bool {
 
 #[derive(Default)]
 pub(crate) struct Entries {
-    lines: Chain<Line, str>,
+    lines: KeyedChain<Line>,
     keys: HostKeys,
 }
 
@@ -54,7 +73,7 @@ impl Entries {
     /// No assignments, and the same host keys.
     pub(crate) fn empty_like(&self) -> Self {
         Self {
-            lines: Chain::default(),
+            lines: KeyedChain::default(),
             keys: self.keys.clone(),
         }
     }
@@ -70,6 +89,22 @@ impl Entries {
             .map(assignment)
     }
 
+    /// Every assignment to the key that `pieces` spell, in order, among a few others.
+    fn near(&self, pieces: &[&str]) -> impl Iterator<Item = Assignment<'_>> + Clone + use<'_> {
+        self.lines
+            .near(hash(pieces))
+            .take_while(|_| linked::CONFIGURATION.is_set())
+            .map(assignment)
+    }
+
+    /// Every assignment to `key`, in order.
+    pub(crate) fn assignments<'a: 'k, 'k>(
+        &'a self,
+        key: &'k str,
+    ) -> impl Iterator<Item = Assignment<'a>> + Clone + use<'a, 'k> {
+        self.near(&[key]).filter(move |entry| same(entry.key, key))
+    }
+
     /// Every value of a key that may be repeated.
     pub(crate) fn all<T: Type>(
         &self,
@@ -79,40 +114,50 @@ impl Entries {
     }
 
     pub(crate) fn all_named(&self, key: &'static str) -> impl Iterator<Item = &str> + Clone {
-        self.iter()
-            .filter(move |entry| same(entry.key, key))
-            .map(|entry| entry.value)
+        self.assignments(key).map(|entry| entry.value)
     }
 
-    /// Of the assignments that `is_wanted` picks, the last one of the highest rank.
+    /// Of the assignments to a key that `is_wanted` picks, the last one of the highest rank.
     #[inline(never)]
-    fn best(&self, is_wanted: &dyn Fn(&Assignment<'_>) -> bool) -> Option<Assignment<'_>> {
-        self.iter().filter(is_wanted).max_by_key(|entry| entry.rank)
+    fn best(
+        &self,
+        key: &[&str],
+        is_wanted: &dyn Fn(&Assignment<'_>) -> bool,
+    ) -> Option<Assignment<'_>> {
+        self.near(key)
+            .filter(is_wanted)
+            .max_by_key(|entry| entry.rank)
     }
 
     /// The value that counts for one of the host's keys.
     pub(crate) fn get(&self, key: &str) -> Option<&str> {
-        self.best(&|entry| same(entry.key, key))
+        self.best(&[key], &|entry| same(entry.key, key))
             .map(|entry| entry.value)
     }
 
     /// The assignment that counts for `scope.name`.
     pub(crate) fn setting(&self, scope: &str, name: &str) -> Option<Assignment<'_>> {
-        self.best(&|entry| is_setting(entry, scope, name))
+        self.best(&[scope, ".", name], &|entry| is_setting(entry, scope, name))
     }
 
     /// Like [`Entries::setting`], as if nothing were saved.
     pub(crate) fn unsaved_setting(&self, scope: &str, name: &str) -> Option<Assignment<'_>> {
-        self.best(&|entry| entry.rank != Rank::Saved && is_setting(entry, scope, name))
+        self.best(&[scope, ".", name], &|entry| {
+            entry.rank != Rank::Saved && is_setting(entry, scope, name)
+        })
     }
 
     pub(crate) fn remove(&self, key: &str, rank: Rank) {
-        self.retain(&mut |entry| !(entry.rank == rank && same(entry.key, key)));
+        if self.assignments(key).any(|entry| entry.rank == rank) {
+            self.retain(&mut |entry| !(entry.rank == rank && same(entry.key, key)));
+        }
     }
 
     /// The declaration that counts for an instance. Its value is `module.class`.
     pub(crate) fn declaration(&self, name: &str) -> Option<Assignment<'_>> {
-        self.best(&|entry| entry.instance().is_some_and(|other| same(other, name)))
+        self.best(&[":", name], &|entry| {
+            entry.instance().is_some_and(|other| same(other, name))
+        })
     }
 
     /// Whether both give an instance the same class, and the same text for each of its settings.
@@ -138,7 +183,8 @@ impl Entries {
     }
 
     pub(crate) fn retain(&self, keep: &mut dyn FnMut(Assignment<'_>) -> bool) {
-        self.lines.retain(&mut |line| keep(assignment(line)));
+        self.lines
+            .append(&self.lines, &mut |line| keep(assignment(line)));
     }
 
     pub(crate) fn swap(&self, other: &Self) {
@@ -148,7 +194,7 @@ impl Entries {
 
     /// Moves all of `other` to the end.
     pub(crate) fn append(&self, other: &Self) {
-        self.lines.end().swap(&other.lines);
+        self.lines.append(&other.lines, &mut |_| true);
     }
 }
 
@@ -220,14 +266,12 @@ impl<'r> Config<'r> {
 /// Takes the assignments of configuration files.
 pub struct ConfigWriter<'r> {
     config: Config<'r>,
-    end: &'r Chain<Line, str>,
 }
 
 impl<'r> ConfigWriter<'r> {
     pub(crate) fn new(entries: &'r Entries, arena: &'r Arena) -> Self {
         Self {
             config: Config { entries, arena },
-            end: entries.lines.end(),
         }
     }
 
@@ -308,9 +352,9 @@ impl<'r> ConfigWriter<'r> {
         Ok(())
     }
 
-    fn line(&self, entry: Assignment<'_>) -> Outcome<'static, Block<Link<Line, str>, str>> {
+    fn line(&self, entry: Assignment<'_>) -> Outcome<'static, KeyedBlock<Line>> {
         let line = Line {
-            key_length: entry.key.len() as u16,
+            key_length: entry.key.len() as u8,
             value_length: entry.value.len() as u16,
             number: entry.line,
             rank: entry.rank,
@@ -318,15 +362,14 @@ impl<'r> ConfigWriter<'r> {
         let [key, value, file] = [entry.key, entry.value, entry.file].map(Subject::Text);
         Block::text(
             self.config.arena.allocator(),
-            Link::new(line),
+            Branching::link(line),
             &format_args!("{key}{value}{file}"),
         )
     }
 
-    fn link(&mut self, line: Block<Link<Line, str>, str>) {
+    fn link(&mut self, line: KeyedBlock<Line>) {
         linked::CONFIGURATION.set();
-        self.end.push_front(line);
-        self.end = self.end.end();
+        self.config.entries.lines.push(line);
     }
 }
 
@@ -354,5 +397,29 @@ mod tests {
                 .value,
             "log.file"
         );
+    }
+
+    #[test]
+    fn the_index_finds_what_a_scan_finds_after_each_change() {
+        let (entries, arena) = (Entries::default(), crate::memory::arena::for_test(1 << 16));
+        let key = |number: u32| std::format!("m{}.Key_{}", number % 5, number % 23);
+        for round in 0..400 {
+            let more = Entries::default();
+            let (key, value) = (key(round * round), std::format!("{round}"));
+            let rank = [Rank::File, Rank::Saved][round as usize % 2];
+            let pushed = ConfigWriter::new(&more, arena).push(Assignment::new(&key, &value, rank));
+            assert!(pushed.is_ok());
+            if round % 7 == 0 {
+                entries.remove(&key, rank);
+            }
+            entries.append(&more);
+            more.swap(&entries);
+            let scanned = more.iter().filter(|entry| entry.key == key);
+            let key = key.to_uppercase();
+            let found = more.assignments(&key).map(|entry| entry.value);
+            assert!(found.eq(scanned.map(|entry| entry.value)), "{round}");
+            assert_eq!(more.iter().last().unwrap().value, value);
+            more.swap(&entries);
+        }
     }
 }

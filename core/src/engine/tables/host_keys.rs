@@ -60,6 +60,7 @@ impl HostKeys {
 
     /// For `GROUP:NAME.KEY`: the key `GROUP`, the `NAME` and the `KEY`.
     pub fn split<'a>(&self, whole: &'a str) -> Option<(&'static Info, &'a str, &'a str)> {
+        whole.bytes().find(|&byte| byte == b':')?;
         self.all()
             .find_map(|group| group.split(whole).map(|(name, key)| (group, name, key)))
     }
@@ -73,7 +74,10 @@ impl HostKeys {
 
     /// Whether `name` is that of a key which heads the sections of add-ons.
     pub(crate) fn heads_addon_sections(&self, name: &str) -> bool {
-        self.find(name)
-            .is_some_and(|key| key.heads == Heads::AddonSections)
+        // Most keys are settings, and need no search.
+        !name.bytes().any(|byte| byte == b'.')
+            && self
+                .find(name)
+                .is_some_and(|key| key.heads == Heads::AddonSections)
     }
 }
