@@ -1,6 +1,7 @@
 //! Builds fixtures for, and runs boards on, the target that `MODREG_TARGET` names (by default, native).
 
 mod addon;
+pub mod bundle;
 mod cage;
 mod forms;
 mod process;

@@ -1,9 +1,11 @@
 //! `modreg inspect --against`: what a new version would break.
 
+use crate::bundle::opened::{Opened, is_bundle};
 use crate::inspect::Declared;
 use crate::output::{Result, emit};
 use modreg::text::pieces;
 use modreg::{Note, Relation, Setting, SettingType, Signature, version};
+use modreg_update::bundle::Summary;
 use std::path::Path;
 
 type Functions<'a> = Vec<(Signature<'a>, &'a str)>;
@@ -135,18 +137,42 @@ fn module(old: Note<'_>, new: Note<'_>, breaks: &mut Vec<String>) {
     }
 }
 
+/// The notes in a file. For a bundle also the name and the version of its release.
+fn read(path: &Path) -> Result<(Vec<Note<'static>>, Option<Summary>)> {
+    match is_bundle(path) {
+        true => Opened::open(path).map(|bundle| (bundle.release.addons, Some(bundle.summary))),
+        false => Declared::read(path).map(|file| (file.notes, None)),
+    }
+}
+
+fn release(old: &Summary, new: &Summary, breaks: &mut Vec<String>) {
+    let Summary { name, version, .. } = old;
+    if *name != new.name {
+        breaks.push(format!("the release {name} is now named {}", new.name));
+    } else if version::compare(&new.version, version).is_lt() {
+        let lower = &new.version;
+        breaks.push(format!(
+            "the release {name} goes back from version {version} to {lower}"
+        ));
+    }
+    if let Err(error) = new.machine.fits(&old.machine) {
+        breaks.push(format!("the release is {error}"));
+    }
+}
+
 /// Gives whether nothing breaks.
 pub fn run(old_path: &Path, new_path: &Path, json: bool) -> Result<bool> {
-    let (old, new, mut breaks) = (
-        Declared::read(old_path)?,
-        Declared::read(new_path)?,
-        Vec::new(),
-    );
-    if old.notes.is_empty() {
+    let (old, old_release) = read(old_path)?;
+    let (new, new_release) = read(new_path)?;
+    let mut breaks = Vec::new();
+    if old.is_empty() {
         return Err(format!("{}: has no modreg note to compare", old_path.display()).into());
     }
-    for was in old.modules() {
-        match new.modules().find(|is| is.name() == was.name()) {
+    if let Some((old, new)) = old_release.zip(new_release) {
+        release(&old, &new, &mut breaks);
+    }
+    for was in old {
+        match new.iter().copied().find(|is| is.name() == was.name()) {
             Some(is) => module(was, is, &mut breaks),
             None => breaks.push(format!("the module {} is gone", was.name())),
         }

@@ -6,6 +6,7 @@ use modreg::{Capacities, Note, Setting, Signature, abi};
 use modreg_elf::ram::Image;
 use modreg_elf::{Dynamic, Elf, Machine};
 use modreg_service::describe;
+use modreg_service::doc::Doc;
 use std::fmt::Write;
 use std::path::Path;
 
@@ -65,10 +66,6 @@ impl Declared {
             flash,
         })
     }
-
-    pub fn modules(&self) -> impl Iterator<Item = Note<'_>> {
-        self.notes.iter().copied()
-    }
 }
 
 pub fn run(path: &Path, markdown: bool, json: bool) -> Result {
@@ -80,13 +77,7 @@ pub fn run(path: &Path, markdown: bool, json: bool) -> Result {
     if file.notes.is_empty() && (markdown || !file.legacy && file.capacities.is_none()) {
         return Err(format!("{}: has no modreg note", path.display()).into());
     } else if markdown {
-        return crate::output::print(
-            file.modules()
-                .map(page)
-                .collect::<std::result::Result<Vec<_>, _>>()?
-                .join("\n")
-                .as_bytes(),
-        );
+        return pages(&file.notes);
     }
     emit(json, |doc| {
         doc.show("machine", &file.machine);
@@ -141,20 +132,30 @@ pub fn run(path: &Path, markdown: bool, json: bool) -> Result {
                 flash.settings.iter().for_each(|(key, _)| doc.text("", key))
             });
         }
-        doc.list("modules", |doc| {
-            for note in file.modules() {
-                doc.object("", |doc| {
-                    doc.text("name", note.name());
-                    doc.text("version", note.version());
-                    doc.plain("abi", &note.abi());
-                    doc.plain("shared_bytes", &note.state_sizes().0);
-                    doc.plain("local_bytes", &note.state_sizes().1);
-                    describe::declarations(doc, note, &mut note.dependencies());
-                    describe::declared_settings(doc, &mut note.settings());
-                });
-            }
-        });
+        modules(doc, &file.notes);
     })
+}
+
+pub fn modules(doc: &mut Doc<'_>, notes: &[Note<'_>]) {
+    doc.list("modules", |doc| {
+        for &note in notes {
+            doc.object("", |doc| {
+                doc.text("name", note.name());
+                doc.text("version", note.version());
+                doc.plain("abi", &note.abi());
+                doc.plain("shared_bytes", &note.state_sizes().0);
+                doc.plain("local_bytes", &note.state_sizes().1);
+                describe::declarations(doc, note, &mut note.dependencies());
+                describe::declared_settings(doc, &mut note.settings());
+            });
+        }
+    });
+}
+
+/// Prints a reference page for each module.
+pub fn pages(notes: &[Note<'_>]) -> Result {
+    let pages: std::result::Result<Vec<_>, _> = notes.iter().copied().map(page).collect();
+    crate::output::print(pages?.join("\n").as_bytes())
 }
 
 /// Text that Markdown shows as it is, in a paragraph or a table.

@@ -1,6 +1,7 @@
 //! `modreg`: the workstation's tool for module authors and image builders.
 #![deny(unsafe_code, clippy::undocumented_unsafe_blocks)]
 
+mod bundle;
 mod check;
 mod compare;
 mod firmware;
@@ -46,6 +47,8 @@ enum Command {
     },
     /// Judges a Linux image or a microcontroller's firmware offline, and exits 1 on any problem
     Check(check::Options),
+    /// Makes a bundle of a release's folder, and signs it
+    Pack(bundle::pack::Options),
     /// Runs the stock board on this machine, with these arguments
     #[command(disable_help_flag = true)]
     Board {
@@ -79,6 +82,9 @@ fn run(Cli { json, command }: Cli) -> Result<ExitCode> {
             against: Some(old),
             ..
         } => compare::run(&old, &file, json),
+        Command::Inspect { file, markdown, .. } if bundle::opened::is_bundle(&file) => {
+            bundle::inspect::run(&file, markdown, json).map(|()| true)
+        }
         Command::Inspect { file, markdown, .. } => {
             inspect::run(&file, markdown, json).map(|()| true)
         }
@@ -86,6 +92,7 @@ fn run(Cli { json, command }: Cli) -> Result<ExitCode> {
             Some(file) => firmware::check::run(file, options.config.as_deref(), options.dot, json),
             None => check::run(&options, json),
         },
+        Command::Pack(options) => bundle::pack::run(&options, json).map(|()| true),
         Command::Board { args } => {
             return board(
                 json.then(|| "--json".into())

@@ -45,11 +45,8 @@ impl<'a> SettingType<'a> {
     }
 
     /// The value that `text` spells. Doubles go through `double`, so a host can leave their parser out.
-    pub(crate) fn read<'t>(
-        self,
-        text: &'t str,
-        double: fn(&str) -> Option<f64>,
-    ) -> Option<Value<'t>> {
+    #[doc(hidden)]
+    pub fn read<'t>(self, text: &'t str, double: fn(&str) -> Option<f64>) -> Option<Value<'t>> {
         Some(match self {
             Self::Bool => parse_bool(text)?.into(),
             Self::Int(min, max) => parse_scaled(text)

@@ -1,6 +1,7 @@
 //! The board against real peers: signify, libmodbus, mosquitto, socat and the Varlink client.
 
 mod access;
+mod bundles;
 mod bus;
 mod client_installs;
 mod client_model;
@@ -8,6 +9,7 @@ mod gateway;
 mod guests;
 mod mqtt;
 mod new_libraries;
+mod packing;
 mod signatures;
 mod varlink_client;
 mod varlinkctl;
