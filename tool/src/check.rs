@@ -1,5 +1,6 @@
 //! `modreg check`: the device's own registry and loader, run over an image with no code opened.
 
+use crate::bundle::overlay::Overlay;
 use crate::inspect::Declared;
 use crate::links::Linker;
 use crate::object::Object;
@@ -31,14 +32,14 @@ const CONFIG: &str = "/etc/board.ini";
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// A microcontroller's firmware, as an ELF file
-    #[arg(value_name = "FIRMWARE", required_unless_present = "root", conflicts_with_all = ["root", "program"])]
+    /// A microcontroller's firmware, as an ELF file. With --root, a bundle to check on that image
+    #[arg(required_unless_present = "root")]
     pub file: Option<PathBuf>,
     /// The image's root folder. Other paths, and symbolic links, resolve inside it
     #[arg(long, value_name = "ROOTFS")]
-    root: Option<PathBuf>,
+    pub root: Option<PathBuf>,
     /// The host program [default: board in /usr/bin, /usr/sbin, /bin or /sbin, or /init]
-    #[arg(long, value_name = "PATH")]
+    #[arg(long, value_name = "PATH", requires = "root")]
     program: Option<String>,
     /// Its configuration [default: /etc/board.ini, if there is one]
     #[arg(long, value_name = "PATH")]
@@ -52,6 +53,7 @@ pub struct Options {
 struct Offline<'a> {
     loader: Loader<'a, 1024>,
     root: &'a Root,
+    overlay: Option<&'a Overlay>,
     files: Files<'a>,
     libc: Option<Libc>,
     linker: RefCell<Linker<'a>>,
@@ -80,7 +82,9 @@ impl Offline<'_> {
 #[allow(unsafe_code)]
 // SAFETY: it gives no code.
 unsafe impl Source for Offline<'_> {
-    fn find<'r>(&self, query: Query<'r>) -> std::result::Result<Option<Candidate<'r>>, Error> {
+    fn find<'r>(&self, mut query: Query<'r>) -> std::result::Result<Option<Candidate<'r>>, Error> {
+        let shipped = self.overlay.and_then(|it| it.file_for(query.request));
+        query.request = shipped.unwrap_or(query.request);
         self.loader.find(query)
     }
 
@@ -135,12 +139,15 @@ unsafe impl Source for Offline<'_> {
 /// Gives whether the image is sound.
 pub fn run(options: &Options, json: bool) -> Result<bool> {
     let folder = options.root.as_ref().ok_or("name the image with --root")?;
-    let root = Root(
-        folder
+    let overlay = options.file.as_deref().map(Overlay::open).transpose()?;
+    let overlay = overlay.as_ref();
+    let root = Root {
+        mount: overlay.map(|it| (it.place.clone().into(), it.bundle.folder.clone())),
+        folder: folder
             .canonicalize()
             .and_then(|root| root.join(".").metadata().map(|_| root))
             .map_err(|error| format!("{}: {error}", folder.display()))?,
-    );
+    };
     let program = options
         .program
         .as_deref()
@@ -177,6 +184,7 @@ pub fn run(options: &Options, json: bool) -> Result<bool> {
     let source = Offline {
         loader: Loader::offline(declared.machine, files),
         root: &root,
+        overlay,
         files,
         libc: declared.machine.libc,
         linker: linker.into(),
@@ -201,9 +209,16 @@ pub fn run(options: &Options, json: bool) -> Result<bool> {
             .add(Entry::unrun(built_in.bytes()))
             .inspect_err(|error| note(error));
     }
+    let read = |writer: &mut modreg::ConfigWriter<'_>| read_config_in(files, writer, config);
     let _ = registry
-        .read_config(|writer| read_config_in(files, writer, config))
+        .read_config(|writer| match overlay {
+            Some(overlay) => overlay.configure(writer, &read),
+            None => read(writer),
+        })
         .inspect_err(|error| note(error));
+    if let Some(overlay) = overlay {
+        overlay.admit(&mut registry, (files, &declared.machine), &note);
+    }
     let _ = registry
         .start_with(&[], Some(&mut |error| note(error)))
         .inspect_err(|error| note(error));

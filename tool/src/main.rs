@@ -36,7 +36,7 @@ enum Command {
     New(new::Options),
     /// Prints all that an add-on or a program's built-ins declare, without running anything
     Inspect {
-        /// An add-on, a program or a firmware, for any architecture
+        /// An add-on, a bundle, a program or a firmware, for any architecture
         file: PathBuf,
         /// Writes a reference page
         #[arg(long, conflicts_with_all = ["against", "json"])]
@@ -89,8 +89,13 @@ fn run(Cli { json, command }: Cli) -> Result<ExitCode> {
             inspect::run(&file, markdown, json).map(|()| true)
         }
         Command::Check(options) => match &options.file {
-            Some(file) => firmware::check::run(file, options.config.as_deref(), options.dot, json),
-            None => check::run(&options, json),
+            Some(file) if options.root.is_none() && bundle::opened::is_bundle(file) => {
+                Err("a bundle is checked on an image: name that with --root".into())
+            }
+            Some(file) if options.root.is_none() => {
+                firmware::check::run(file, options.config.as_deref(), options.dot, json)
+            }
+            _ => check::run(&options, json),
         },
         Command::Pack(options) => bundle::pack::run(&options, json).map(|()| true),
         Command::Board { args } => {

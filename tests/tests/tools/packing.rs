@@ -304,3 +304,57 @@ fn inspect_shows_a_bundle_and_what_it_would_break() {
         (1, &json!(breaks))
     );
 }
+
+#[test]
+fn check_tells_whether_a_release_would_run_on_an_image() {
+    let scratch = gateway();
+    let board = bare_board().get_program().display().to_string();
+    let image = format!(
+        r#"install -D '{board}' root/usr/bin/board && install -D owner.pub root/etc/owner.pub
+        for library in $(ldd '{board}' | grep -o '/[^ ]*'); do install -D "$library" "root$library"; done"#
+    );
+    shell(&scratch, &image).ok();
+    let check = |signing: &str, lines: &str| {
+        let config = format!("trusted_key = owner.pub\nextension_dir = /addons\n{lines}");
+        scratch.write("root/etc/board.ini", config);
+        modreg(&scratch, &format!("pack in {signing} -o a.tar")).ok();
+        let checked = modreg(&scratch, "--json check --root root a.tar");
+        assert_eq!(checked.code == 0, checked.json()["ok"] == true);
+        checked.json()
+    };
+    let (signed, usual) = ("--key owner.sec", "install_dir = /data\n");
+    // The image's own copy is older, and has no signature. The bundle's takes its place.
+    let old = Addon::new("root/addons/meter");
+    Addon {
+        version: "0.9",
+        ..old
+    }
+    .build(&scratch);
+    let good = check(signed, &format!("{usual}extension = /addons/meter.so"));
+    assert_eq!(good["problems"], json!([]));
+    assert_has!(good["order"], r#""meter","filter""#);
+
+    let problems = |signing: &str, lines: &str| check(signing, lines)["problems"].to_string();
+    assert_has!(problems(signed, ""), "the image sets no install_dir");
+    assert_has!(
+        problems("--key vendor.sec", usual),
+        "/a.tar: its signature is by a key that is not"
+    );
+    let overridden = format!("{usual}[filter]\nwindow = 99");
+    assert_has!(problems(signed, &overridden), "board.ini:5", "from 1 to 16");
+    Addon {
+        version: "2",
+        ..old
+    }
+    .build(&scratch);
+    scratch.signify("-S -s owner.sec -m root/addons/meter.so");
+    assert_has!(
+        problems(signed, usual),
+        "the image has meter 2, which is higher"
+    );
+    filter(&scratch, r#"X(REQUIRES, "gps")"#);
+    assert_has!(
+        problems("--key owner.sec --from-image gps", usual),
+        "no gps.so or libgps.so in /addons"
+    );
+}

@@ -4,6 +4,7 @@ mod folder;
 pub mod inspect;
 mod libraries;
 pub mod opened;
+pub mod overlay;
 pub mod pack;
 mod release;
 mod resolve;
