@@ -1,6 +1,7 @@
 //! `cargo xtask bench`. Every workload is a command that takes a count and prints nanoseconds for one.
 
 mod fixtures;
+mod installs;
 mod processes;
 mod sockets;
 mod work;
@@ -75,6 +76,15 @@ const GROUPS: &[&[Row]] = &[
         ("bare fork, exec and dlopen", "pinned", "fork-exec-dlopen", 30),
         ("first answer after a crash", "pinned", "restart", 30),
     ],
+    &[
+        ("64 MiB: sha512sum, cp and sync", "disk", "tools:64", 1),
+        ("64 MiB: install of a signed bundle", "disk", "install:64", 1),
+    ],
+    &[
+        ("install of 6 MiB, and the board's peak KiB", "disk", "install:6", 1),
+        ("install of 64 MiB, and the same", "disk", "install:64", 1),
+    ],
+    &[("longest wait of another client meanwhile", "disk", "wait:64", 1)],
     &[("deepest stack of a load, bytes", "stack", "stack-load", 1)],
     &[("deepest stack of a call, bytes", "stack", "stack-call", 1)],
 ];
@@ -106,10 +116,10 @@ impl Bench<'_> {
                 .collect(),
             _ => vec![
                 text(&std::env::current_exe()?),
-                if host == "pinned" {
-                    "--pinned"
-                } else {
-                    "--work"
+                match host {
+                    "pinned" => "--pinned",
+                    "disk" => "--disk",
+                    _ => "--work",
                 }
                 .into(),
                 work,
@@ -162,6 +172,7 @@ fn measure(dist: &Path, as_json: bool) -> Result {
         dist,
     };
     let php = fixtures::build(bench.folder, dist)?;
+    installs::pack(bench.folder, dist)?;
     let rows: Vec<Row> = GROUPS.concat();
     let base_of = |row: Row| {
         GROUPS
@@ -204,7 +215,7 @@ fn measure(dist: &Path, as_json: bool) -> Result {
         let few = (count / 100).max(5);
         // The difference between two counts leaves out all but the loop.
         let instructions = match host {
-            "spawn" | "stack" | "pinned" => None,
+            "spawn" | "stack" | "pinned" | "disk" => None,
             _ => Some(
                 (bench.instructions(&bench.command(row, 2 * few)?)?
                     - bench.instructions(&bench.command(row, few)?)?)
@@ -254,6 +265,8 @@ fn main() -> Result {
     match &args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["--work", name, count] => work::run(name, count.parse()?).map(|value| println!("{value}")),
         ["--pinned", name, count] => processes::run(name, count.parse()?)
+            .map(|values| values.iter().for_each(|value| println!("{value}"))),
+        ["--disk", name, _] => installs::measure(name)
             .map(|values| values.iter().for_each(|value| println!("{value}"))),
         [dist, rest @ ..] => measure(Path::new(dist), rest == ["--json"]),
         [] => Err("run this with: cargo xtask bench".into()),

@@ -73,7 +73,7 @@ fn bare_starts(count: i64) -> Result<f64> {
 }
 
 /// The number on the line of a file in `/proc/PID/` that starts with `label`.
-fn figure(process: u32, file: &str, label: &str) -> Result<u32> {
+pub fn figure(process: u32, file: &str, label: &str) -> Result<u32> {
     let text = std::fs::read_to_string(format!("/proc/{process}/{file}"))?;
     let line = text.lines().find_map(|line| line.strip_prefix(label));
     Ok(line

@@ -8,9 +8,9 @@ use std::os::unix::net::UnixStream;
 use std::process::{Child, Command};
 use xtask::Result;
 
-const SOCKET: &str = "board.sock";
+pub const SOCKET: &str = "board.sock";
 
-struct Board(Child);
+pub struct Board(pub Child);
 
 impl Drop for Board {
     fn drop(&mut self) {
@@ -19,7 +19,7 @@ impl Drop for Board {
     }
 }
 
-struct Client {
+pub struct Client {
     stream: BufReader<UnixStream>,
     is_varlink: bool,
     /// It waits with `poll`, as sd-bus does. Linux wakes one that waits in `read` twice for each call.
@@ -28,7 +28,7 @@ struct Client {
 }
 
 impl Client {
-    fn connect(board: &mut Board, is_varlink: bool, polls: bool) -> Result<Self> {
+    pub fn connect(board: &mut Board, is_varlink: bool, polls: bool) -> Result<Self> {
         let stream = loop {
             match (UnixStream::connect(SOCKET), board.0.try_wait()?) {
                 (Ok(stream), _) => break BufReader::new(stream),
@@ -46,7 +46,7 @@ impl Client {
         Ok(client)
     }
 
-    fn add_one(&mut self, sum: i64) -> Option<i64> {
+    pub fn add_one(&mut self, sum: i64) -> Option<i64> {
         self.text.clear();
         let (written, end) = match self.is_varlink {
             true => (
