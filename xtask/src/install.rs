@@ -33,7 +33,9 @@ fn service_file(name: &str, board: &str) -> Result<String> {
             "/usr/bin/board",
             &format!("\"{}\"", board.replace('%', "%%")),
         ),
-        Some("sysv") => text.replace("/usr/bin/board", &for_shell.replace('}', "\\}")),
+        Some("sysv" | "mender" | "swupdate") => {
+            text.replace("/usr/bin/board", &for_shell.replace('}', "\\}"))
+        }
         _ => text.replace("/usr/bin/board", &format!("\"{for_shell}\"")),
     })
 }
@@ -113,6 +115,12 @@ pub fn install(target: Target, prefix: &Path) -> Result {
         ),
         ("sysv/modreg", "share/modreg/sysv/modreg", 0o755),
         ("procd/modreg", "share/modreg/procd/modreg", 0o755),
+        ("mender/modreg", "share/mender/modules/v3/modreg", 0o755),
+        (
+            "swupdate/modreg.sh",
+            "share/modreg/swupdate/modreg.sh",
+            0o755,
+        ),
     ] {
         put(to, mode, service_file(from, board)?.as_bytes())?;
     }

@@ -170,7 +170,7 @@ pub fn armhf_system(name: &str, packages: &[&str]) -> Result<PathBuf> {
     let _turn = one_at_a_time();
     let root = folder("tools")?.join(name);
     if !root.exists() {
-        let state = folder(&format!("tools/apt-{name}"))?;
+        let state = folder(format!("tools/apt-{name}"))?;
         let archives = format!("Dir::Cache::archives={}", state.display());
         let options = [
             "APT::Architecture=armhf",
@@ -178,18 +178,43 @@ pub fn armhf_system(name: &str, packages: &[&str]) -> Result<PathBuf> {
             "Debug::NoLocking=1",
             &archives,
         ];
-        let verb = [
-            "install",
-            "-y",
-            "--download-only",
-            "--no-install-recommends",
-        ];
         replace(&root, |new| {
-            unpack_by(&verb, &state, &options, packages, new)
+            unpack_by(&WITH_DEPENDENCIES, &state, &options, packages, new)
         })?;
     }
     Ok(root)
 }
+
+/// Debian's Mender and SWUpdate, unpacked with their libraries so that no service starts. Gives the
+/// folder, and the dynamic loader in it.
+pub fn updaters() -> Result<(PathBuf, PathBuf)> {
+    let _turn = one_at_a_time();
+    let root = folder("tools")?.join("updaters");
+    if !root.exists() {
+        let state = folder("tools/apt-updaters")?;
+        let archives = format!("Dir::Cache::archives={}", state.display());
+        let options = ["Debug::NoLocking=1", &archives];
+        let packages = ["mender-client", "mender-artifact", "swupdate"];
+        replace(&root, |new| {
+            unpack_by(&WITH_DEPENDENCIES, &state, &options, &packages, new)
+        })?;
+    }
+    let folders =
+        ["lib", "usr/lib"].map(|top| format!("{top}/{}-linux-gnu", std::env::consts::ARCH));
+    let mut files = (folders.iter())
+        .flat_map(|dir| fs::read_dir(root.join(dir)).into_iter().flatten().flatten());
+    let loader = files.find(|file| file.file_name().to_string_lossy().starts_with("ld-linux"));
+    let loader = loader.ok_or("Debian's libc6 has no ld-linux")?.path();
+    Ok((root, loader))
+}
+
+/// Has apt fetch packages with all that they depend on.
+const WITH_DEPENDENCIES: [&str; 4] = [
+    "install",
+    "-y",
+    "--download-only",
+    "--no-install-recommends",
+];
 
 fn unpack_by(
     verb: &[&str],

@@ -22,6 +22,7 @@ mod power_cuts;
 mod riscv;
 mod sanitizers;
 mod systemd;
+mod updaters;
 
 use modreg_tests::*;
 use std::path::Path;

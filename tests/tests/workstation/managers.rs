@@ -125,7 +125,7 @@ fn the_init_script_starts_the_board_again_after_a_crash_and_stops_it() {
 #[test]
 fn shellcheck_accepts_the_init_scripts() {
     // procd itself reads the variables that its script only sets.
-    let script = "shellcheck sysv/modreg && shellcheck --shell=sh --exclude=SC2034 procd/modreg";
+    let script = "shellcheck sysv/modreg mender/modreg swupdate/modreg.sh && shellcheck --shell=sh --exclude=SC2034 procd/modreg";
     run(&mut user_shell(&root().join("packaging"), script), "").ok();
 }
 

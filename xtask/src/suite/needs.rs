@@ -55,8 +55,10 @@ pub const WORKSTATION: Need = Need::Debian(&[
 
 const SLOW_TOOLS: Packages = &[
     ("cmake", "cmake"),
+    ("cpio", "cpio"),
     ("git", "git"),
     ("meson", "meson"),
+    ("openssl", "openssl"),
     ("qemu-system-mipsel", "qemu-system-mips"),
     ("qemu-system-riscv32", "qemu-system-misc"),
 ];
@@ -97,6 +99,7 @@ pub fn install(steps: &[&Step], scope: Scope) -> Result {
         setup::source_toolchain()?;
     }
     if needs_kernel {
+        setup::updaters()?;
         for architecture in ["armhf", "arm64", "mipsel"] {
             setup::kernel(architecture)?;
         }
