@@ -9,6 +9,7 @@ use crate::declare::out::Out;
 use crate::declare::value::Value;
 use crate::doorbell::Doorbell;
 use crate::error::ErrorKind;
+use crate::linked;
 use core::cell::UnsafeCell;
 use core::ffi::c_void;
 use core::mem::MaybeUninit;
@@ -299,7 +300,7 @@ pub(crate) unsafe extern "C" fn post(
             Value::from_raw(value.read()),
         )
     };
-    match queue {
+    match linked::DEFERRED.guard(queue) {
         None => ErrorKind::Unsupported as i32,
         Some(queue) if queue.alarm.bell.load(SeqCst).is_null() => 0,
         Some(queue) if queue.send(id, status, value).is_some() => 0,
@@ -316,6 +317,7 @@ mod tests {
     use std::vec::Vec;
 
     fn send(mailbox: &'static Mailbox, id: u64, text: &[u8]) -> i32 {
+        linked::DEFERRED.set();
         // SAFETY: both are what `post` asks for.
         unsafe { post(mailbox.address(), id, 0, &Value::from(text).raw()) }
     }

@@ -34,6 +34,8 @@ pub mod left_out {
     pub const OBJECTS: &str = "needs objects, which this host leaves out";
     /// For [`Parts::overrides`](crate::Parts::overrides).
     pub const OVERRIDES: &str = "needs overrides, which this host leaves out";
+    /// For [`Parts::tasks`](crate::Parts::tasks).
+    pub const TASKS: &str = "needs a newer host, or one that does not leave tasks out";
     /// For [`Parts::deferred`](crate::Parts::deferred).
     pub const DEFERRED: &str = "needs a newer host, or one that does not leave deferred calls out";
 }

@@ -1,6 +1,8 @@
 //! A callback's view of its module and its host.
 
-use super::failure::{Failure, NO_DEFERRED_CALLS, NO_OBJECTS, NO_OVERRIDES, Result, check};
+use super::failure::{
+    Failure, NO_DEFERRED_CALLS, NO_OBJECTS, NO_OVERRIDES, NO_TASKS, Result, check,
+};
 use super::scope::{Class, Module, Res, Resource, Scope};
 use crate::declare::abi::{
     self, CallServices, Host, ObjectServices, RawContext, RawObject, RawValue,
@@ -154,13 +156,18 @@ impl<S> Setup<S> {
             .unwrap_or("")
     }
 
-    /// The services for deferred calls. An older host's table ends before them.
+    /// The services for deferred calls.
     pub(crate) fn calls(&self) -> Result<&CallServices> {
+        self.tasks().map_err(|_| NO_DEFERRED_CALLS)
+    }
+
+    /// The same table, for code that needs only tasks. An older host's table ends before it.
+    pub(crate) fn tasks(&self) -> Result<&CallServices> {
         const END: usize = core::mem::offset_of!(Host, calls) + size_of::<usize>();
         let host = self.host();
         // SAFETY: every table starts with its size, and `calls` is read only if that covers it.
         let calls = unsafe { ((*host).size as usize >= END).then(|| (*host).calls) };
-        calls.flatten().ok_or(NO_DEFERRED_CALLS)
+        calls.flatten().ok_or(NO_TASKS)
     }
 
     fn objects(&self) -> Result<&ObjectServices> {

@@ -118,4 +118,5 @@ const fn unsupported(message: &'static str) -> Failure {
 pub(crate) const NO_EVENTS: Failure = unsupported(left_out::EVENTS);
 pub(crate) const NO_OBJECTS: Failure = unsupported(left_out::OBJECTS);
 pub(crate) const NO_OVERRIDES: Failure = unsupported(left_out::OVERRIDES);
+pub(crate) const NO_TASKS: Failure = unsupported(left_out::TASKS);
 pub(crate) const NO_DEFERRED_CALLS: Failure = unsupported(left_out::DEFERRED);

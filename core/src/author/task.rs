@@ -139,7 +139,7 @@ impl<S> Setup<S> {
     where
         S: 't,
     {
-        let calls = self.calls()?;
+        let calls = self.tasks()?;
         let mut reply = MaybeUninit::<RawReply>::uninit();
         let [size, align] = [size_of::<Stored<S, F>>(), align_of::<Stored<S, F>>()]
             .map(|bytes| bytes.try_into().unwrap_or(u32::MAX));
@@ -186,7 +186,7 @@ impl<S> Setup<S> {
     ) -> Result<Subscription> {
         // SAFETY: `task` borrows nothing, and takes a `Task` of any lifetime. It is not called
         // before the first poll, since the state may not be built yet.
-        unsafe { self.launch(self.calls()?.spawn, |cx| Ok(async move { task(cx).await })) }
+        unsafe { self.launch(self.tasks()?.spawn, |cx| Ok(async move { task(cx).await })) }
             .map(Subscription)
     }
 }
@@ -269,7 +269,7 @@ impl<S> Task<S> {
         let when = bit(&self.wake.is_woken, abi::RESUME_NOW)
             | bit(&self.wake.is_cloned, abi::RESUME_ON_ALARM);
         self.wake.is_woken.store(false, SeqCst);
-        if let (1.., Ok(calls)) = (when, self.setup().calls()) {
+        if let (1.., Ok(calls)) = (when, self.setup().tasks()) {
             // SAFETY: this is the callback's context.
             unsafe { (calls.resume)(self.raw.get(), self.id, when) }
         }

@@ -47,7 +47,7 @@ unsafe extern "C" fn report(raw: *const RawContext, event: *const RawEvent) -> i
         setup.guarded(&mut || {
             match waker.take() {
                 Some(waker) => waker.wake(),
-                None => (setup.calls()?.resume)(raw, task, abi::RESUME_NOW),
+                None => (setup.tasks()?.resume)(raw, task, abi::RESUME_NOW),
             }
             Ok(())
         })
@@ -91,7 +91,7 @@ impl<'t, S> Waiting<'t, S> {
 
     fn unregister(&self) {
         let setup = self.task.setup();
-        match (self.registration.replace(Registration::None), setup.calls()) {
+        match (self.registration.replace(Registration::None), setup.tasks()) {
             (Registration::Listener(id), _) => setup.cancel(Subscription(id)),
             (Registration::Expectation(id), Ok(calls)) => {
                 // SAFETY: this is the callback's context. It fails only if there is no such call any more.

@@ -269,9 +269,14 @@ impl<'a> Note<'a> {
         Field::Flags.of(self.bytes()) & abi::FLAG_UNMAPPABLE != 0
     }
 
-    /// Whether it needs a host that has deferred calls.
+    /// Whether it needs a host that has deferred calls, or at least tasks.
     pub fn defers(&self) -> bool {
-        self.has(Tag::Deferral)
+        self.has(Tag::Deferral) || self.has_deferred_work()
+    }
+
+    /// Whether it has a deferred function or a drain hook.
+    pub(crate) fn has_deferred_work(&self) -> bool {
+        self.0.present.has_deferred_work()
     }
 
     /// Whether it has a `health` hook.

@@ -27,7 +27,7 @@ pub(crate) enum Tag {
     ClassSetting,
     /// The hook that lets a module or object finish its work.
     Drain,
-    /// The module needs a host with deferred calls. A deferred function and a drain hook say so too.
+    /// The module needs a host that runs tasks.
     Deferral,
     DataVersion,
     /// The name, a description, or a later release's record. None of them gets a row.
@@ -141,20 +141,26 @@ impl Present {
     pub(crate) const NOTHING: Self = Self(0);
     /// The bits of the hooks follow those of the tags.
     const HOOKS_AT: u32 = Tag::Unknown as u32;
+    /// A deferred function or a drain hook, for which tasks alone are not enough.
+    const DEFERRED_WORK: u32 = 1 << 31;
 
     pub(crate) const fn add(&mut self, row: &Row) {
-        const { assert!(Self::HOOKS_AT + (Hook::Destructor as u32) < u32::BITS) };
+        const { assert!(Self::HOOKS_AT + (Hook::Destructor as u32) < Self::DEFERRED_WORK.ilog2()) };
         self.0 |= 1 << row.tag as u32;
         self.0 |= match (row.tag, row.detail) {
             (_, Detail::Hook(hook)) => 1 << (Self::HOOKS_AT + hook as u32),
-            (_, Detail::Function(types)) if types.is_deferred() => 1 << Tag::Deferral as u32,
-            (Tag::Drain, _) => 1 << Tag::Deferral as u32,
+            (_, Detail::Function(types)) if types.is_deferred() => Self::DEFERRED_WORK,
+            (Tag::Drain, _) => Self::DEFERRED_WORK,
             _ => 0,
         };
     }
 
     pub(crate) const fn has(self, tag: Tag) -> bool {
         self.0 & 1 << tag as u32 != 0
+    }
+
+    pub(crate) fn has_deferred_work(self) -> bool {
+        self.0 & Self::DEFERRED_WORK != 0
     }
 
     fn has_hook(self, hook: Hook) -> bool {

@@ -3,7 +3,7 @@
 use super::addons::{candidates, open, stage};
 use super::change::{instances, kinds, wind_down};
 use super::run::parts::EventsPart;
-use super::run::parts::{AddonsPart, JobsPart, ObjectsPart, SettingsPart};
+use super::run::parts::{AddonsPart, DeferredPart, JobsPart, ObjectsPart, SettingsPart};
 use super::run::settings::{self, SettingsScope};
 use super::run::thread::Thread;
 use super::run::{fetch, listen, objects, set, settle};
@@ -55,17 +55,20 @@ pub(crate) const EVENTS: EventsPart<Thread> = EventsPart {
     tell_state: listen::tell_state,
 };
 
-pub(crate) const JOBS: JobsPart<Thread> = JobsPart {
+pub(crate) const DEFERRED: DeferredPart<Thread> = DeferredPart {
     wait: fetch::wait,
+    keep_event: fetch::keep_event,
+    wind_down: wind_down::wind_down,
+};
+
+pub(crate) const JOBS: JobsPart<Thread> = JobsPart {
     settle: settle::settle,
     poll: |thread, now| {
         settle::poll(thread, now);
         wind_down::advance(thread, now);
     },
     deadline: settle::deadline,
-    keep_event: fetch::keep_event,
     cancel: fetch::cancel,
     end: settle::end,
     finish: settle::finish,
-    wind_down: wind_down::wind_down,
 };

@@ -106,7 +106,7 @@ impl Caller {
     }
 
     pub fn has_deferred_calls(&self) -> bool {
-        self.thread().jobs_part().is_some()
+        self.thread().deferred_part().is_some()
     }
 
     /// Whether another callback or the log waits for this one, and not just the host.

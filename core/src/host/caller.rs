@@ -19,6 +19,7 @@ use crate::engine::run::thread::Thread;
 use crate::engine::run::{call, complete, lookup, overrides, services, settle};
 use crate::error::{Error, ErrorKind};
 use crate::fault::Outcome;
+use crate::linked;
 use crate::mailbox::{self, Alarm, Mailbox};
 use crate::text::Lossy;
 use core::cell::Cell;
@@ -137,7 +138,9 @@ impl Services for Caller {
             id,
             state,
             alarm: Alarm::of(mailbox).as_raw(),
-            mailbox: mailbox.map_or(null(), Mailbox::address),
+            mailbox: linked::DEFERRED
+                .guard(mailbox)
+                .map_or(null(), Mailbox::address),
             post: mailbox::post,
         })
     }

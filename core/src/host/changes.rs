@@ -126,7 +126,7 @@ impl Registry<'_> {
     pub fn stop_waiting(&mut self) -> Result<(), Error> {
         let thread = self.thread();
         self.at_edge(call::between_calls(thread, || {
-            if thread.jobs_part().is_some() {
+            if thread.deferred_part().is_some() {
                 wind_down::give_up(thread);
             }
             Ok(())
@@ -152,7 +152,7 @@ impl Registry<'_> {
     /// Restarts what has wound down for a change that did not come to it.
     fn reopen(&mut self, may_wait: bool) {
         let thread = self.thread();
-        if thread.jobs_part().is_none() || thread.gate().is_busy() {
+        if thread.deferred_part().is_none() || thread.gate().is_busy() {
             return;
         }
         if wind_down::is_left_over(thread) {
@@ -172,7 +172,7 @@ impl Registry<'_> {
 
     fn wait_out(&mut self) -> Result<(), Error> {
         let thread = self.thread();
-        if thread.jobs_part().is_none() || !wind_down::wait_out(thread) {
+        if thread.deferred_part().is_none() || !wind_down::wait_out(thread) {
             self.stop_waiting()?;
         }
         Ok(())

@@ -34,6 +34,7 @@ const NAMED: &[(&str, Adder)] = &[
     ("deferred", Parts::deferred),
     ("overrides", Parts::overrides),
     ("hints", Parts::hints),
+    ("tasks", Parts::tasks),
 ];
 
 impl Parts {
@@ -42,6 +43,7 @@ impl Parts {
         PartTable {
             host: Thunks::HOST,
             jobs: None,
+            deferred: None,
             settings: None,
             objects: None,
             events: None,
@@ -118,11 +120,21 @@ impl Parts {
         self.marked("events")
     }
 
-    /// Adds deferred calls, tasks and drain hooks, and with them events.
-    pub const fn deferred(mut self) -> Self {
+    /// Adds the tasks that modules spawn, and with them events. A task can await timers and other
+    /// libraries' futures. To await a call or a topic it needs [`Parts::deferred`].
+    pub const fn tasks(mut self) -> Self {
         self.0.jobs = Some(&linked_parts::JOBS);
+        if self.0.host.calls.is_none() {
+            self.0.host.calls = Some(&Thunks::TASKS);
+        }
+        self.marked("tasks").events()
+    }
+
+    /// Adds deferred calls and drain hooks, and with them tasks.
+    pub const fn deferred(mut self) -> Self {
+        self.0.deferred = Some(&linked_parts::DEFERRED);
         self.0.host.calls = Some(&Thunks::CALLS);
-        self.marked("deferred").events()
+        self.marked("deferred").tasks()
     }
 
     /// Adds overrides.

@@ -76,7 +76,7 @@ impl<'a> Session<'a> {
     /// platform, `WrongThread` on a worker, and `Full` if there is no room for another pending call.
     pub fn ask_health(&self, module: &str, timeout: Duration) -> Result<(), Error> {
         let thread = self.thread();
-        if thread.parts().jobs().is_none() {
+        if thread.parts().deferred().is_none() {
             return Err(fault!(NoDeferredPart).into());
         }
         lookup::on_main(thread)?;
@@ -135,7 +135,7 @@ impl<'a> Session<'a> {
         delivery: Delivery,
     ) -> Result<Ticket, Error> {
         let thread = self.thread();
-        if thread.parts().jobs().is_none() {
+        if thread.parts().deferred().is_none() {
             return Err(fault!(NoDeferredPart).into());
         }
         let callee = self.callee(object, name)?;

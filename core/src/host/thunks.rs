@@ -89,6 +89,16 @@ impl<S: Services> Thunks<S> {
         expect: expect::<S>,
         fetch: fetch::<S>,
     };
+
+    /// [`Self::CALLS`] for a host that has only tasks.
+    pub(crate) const TASKS: CallServices = CallServices {
+        defer: no_defer::<S>,
+        start: no_start::<S>,
+        inbox: no_inbox::<S>,
+        expect: no_expect::<S>,
+        fetch: no_fetch::<S>,
+        ..Self::CALLS
+    };
 }
 
 #[cold]
@@ -333,6 +343,25 @@ thunks! {
         let fetched = services.serve(Request::Fetch { id }, None, out);
         give(topic, fetched.unwrap_or(Value::NULL).raw()).and(fetched.map(drop))
     }
+}
+
+/// Defines thunks that refuse, in place of those that the part `deferred` brings.
+macro_rules! refusals {
+    ($(fn $name:ident($($type:ty),*);)*) => {$(
+        unsafe extern "C" fn $name<S: Services>(context: Cx $(, _: $type)*) -> i32 {
+            // SAFETY: the file's contract.
+            let services = unsafe { S::from_context(context) };
+            refuse(&services, ErrorKind::Unsupported, "this host leaves deferred calls out")
+        }
+    )*};
+}
+
+refusals! {
+    fn no_defer(u32, u32, Option<Listener>, *mut RawReply);
+    fn no_start(u64, *const u8, u32, Args, u32, u64, *mut u64);
+    fn no_inbox(*const u8, u32, *mut u64);
+    fn no_expect(u64, Option<Listener>, *mut c_void, bool);
+    fn no_fetch(u64, *mut RawValue, *mut RawResult);
 }
 
 unsafe extern "C" fn log<S: Services>(context: Cx, level: u32, text: *const u8, length: u32) {

@@ -146,15 +146,20 @@ impl Flash {
             .collect();
         sizes.sort_by_key(|sizes| (sizes.modules, sizes.functions, sizes.arena));
         sizes.dedup();
-        let services = [
-            (marks::left_out::EVENTS, "events", "timers, wakes or topics"),
-            (marks::left_out::OBJECTS, "objects", "objects"),
-            (marks::left_out::OVERRIDES, "overrides", "overrides"),
-            (
+        // Deferred calls bring tasks with them.
+        let jobs = match scanner.has(marks::left_out::DEFERRED.as_bytes()) {
+            true => (
                 marks::left_out::DEFERRED,
                 "deferred",
                 "tasks or started calls",
             ),
+            false => (marks::left_out::TASKS, "tasks", "tasks"),
+        };
+        let services = [
+            (marks::left_out::EVENTS, "events", "timers, wakes or topics"),
+            (marks::left_out::OBJECTS, "objects", "objects"),
+            (marks::left_out::OVERRIDES, "overrides", "overrides"),
+            jobs,
         ];
         let built_ins = scanner.built_ins();
         let index = |built_in: &BuiltIn| {

@@ -52,6 +52,7 @@ const EMBASSY: Templates = templates! {
     "src/board/flash.rs" = "embassy/flash.rs",
     "src/board/mod.rs" = "embassy/board.rs",
     "src/main.rs" = "embassy/main.rs",
+    "src/settings.rs" = "embassy/settings.rs",
 };
 const MAKE: Templates = templates! {
     ".gitignore" = "c/gitignore",

@@ -16,6 +16,7 @@ use crate::engine::tables::objects::Object;
 use crate::engine::tables::plan::{Before, Turn};
 use crate::error::ErrorKind;
 use crate::fault::{Outcome, fault};
+use crate::linked;
 use crate::memory::block::Block;
 use crate::memory::unique;
 use core::fmt::Display;
@@ -65,7 +66,8 @@ pub(crate) fn admit_beside<'a>(
         }
     }
     let missing = match (thread.parts().objects(), thread.parts().settings()) {
-        _ if note.defers() && thread.parts().jobs().is_none() => "deferred calls",
+        _ if note.has_deferred_work() && thread.parts().deferred().is_none() => "deferred calls",
+        _ if note.has(Tag::Deferral) && thread.parts().jobs().is_none() => "tasks",
         (Some(part), _) => return (part.check_kinds)(thread, note),
         (None, _) if note.has_classes() => "objects",
         (None, None) if note.has(Tag::Setting) => "settings",
@@ -259,8 +261,9 @@ pub(crate) fn wind_down(
     also: &dyn Fn(&Object) -> bool,
     is_final: bool,
 ) -> Outcome<'static> {
+    linked::WIND_DOWN.set();
     thread
-        .jobs_part()
+        .deferred_part()
         .map_or(Ok(()), |part| (part.wind_down)(thread, also, is_final))
 }
 

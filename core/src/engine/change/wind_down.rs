@@ -16,6 +16,7 @@ use crate::engine::tables::objects::Object;
 use crate::engine::tables::plan::Need;
 use crate::error::Error;
 use crate::fault::{Outcome, Subject, fault};
+use crate::linked;
 
 /// A module or an object.
 #[derive(Clone, Copy)]
@@ -135,7 +136,7 @@ pub(crate) fn wind_down(
     is_final: bool,
 ) -> Outcome<'static> {
     let jobs = thread.tables().jobs();
-    let Ok(platform) = listen::platform(thread) else {
+    let Some(platform) = linked::WIND_DOWN.guard(listen::platform(thread).ok()) else {
         return Ok(());
     };
     let planned = || {
@@ -228,6 +229,7 @@ pub(crate) fn give_up(thread: &Thread) {
 /// again once they have.
 pub(crate) fn reopen(operation: &mut Operation<'_>, may_wait: bool) -> Result<(), Error> {
     let thread = operation.get();
+    linked::WIND_DOWN.set();
     thread.tables().jobs().set_reopening(false);
     let mut drained = Unit::all(thread)
         .filter(|unit| unit.wind_down() == WindDown::Draining && unit.drain_hook(thread).is_some())

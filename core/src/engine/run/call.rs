@@ -266,7 +266,7 @@ fn with_checks<'a>(
     lookup::ready(thread, function.module())?;
     if let Some(part) = thread
         .parts()
-        .jobs()
+        .deferred()
         .filter(|_| function.shape().is_deferred())
     {
         return (part.wait)(

@@ -45,7 +45,7 @@ fn fire(thread: &Thread, listener: &Listener, id: u64, firing: Firing<'_>) -> bo
         }
         Reaction::Inbox(inbox) => {
             thread
-                .jobs_part()
+                .deferred_part()
                 .inspect(|part| (part.keep_event)(thread, inbox, topic, value));
             return true;
         }

@@ -441,7 +441,11 @@ pub(crate) fn call_method<'a>(
     } = method;
     lookup::ready(thread, object.module())?;
     let label = label(thread, method);
-    if let Some(part) = thread.parts().jobs().filter(|_| signature.is_deferred()) {
+    if let Some(part) = thread
+        .parts()
+        .deferred()
+        .filter(|_| signature.is_deferred())
+    {
         return (part.wait)(thread, Callee::Method(method), label.as_str(), args, out);
     }
     let mut converted = [Value::NULL; MAX_PARAMS];

@@ -72,23 +72,27 @@ pub(crate) struct ObjectsPart<T> {
     pub(crate) log: fn(&T, Level, &str, &dyn Display) -> bool,
 }
 
-/// Deferred calls, tasks and drain hooks.
-pub(crate) struct JobsPart<T> {
+/// Deferred calls, inboxes and drain hooks. They are jobs too, and come with a [`JobsPart`].
+pub(crate) struct DeferredPart<T> {
     /// A plain call of the deferred function that has this name.
     pub(crate) wait: for<'a> fn(&'a T, Callee<'a>, &str, &[Value<'_>], &mut Out<'_>) -> Outcome<'a>,
+    pub(crate) keep_event: fn(&T, u64, &str, Value<'_>),
+    /// Whether the modules that the plan halts, and the objects that the closure picks, may stop.
+    pub(crate) wind_down: fn(&T, &dyn Fn(&Object) -> bool, bool) -> Outcome<'static>,
+}
+
+/// Tasks, and what all jobs have in common.
+pub(crate) struct JobsPart<T> {
     /// Does what listeners have made due.
     pub(crate) settle: fn(&T),
     /// Ends a turn of the loop, at this time.
     pub(crate) poll: fn(&T, u64),
     pub(crate) deadline: fn(&T) -> Option<u64>,
-    pub(crate) keep_event: fn(&T, u64, &str, Value<'_>),
     pub(crate) cancel: fn(&T, u64, ModuleId),
     /// Ends the jobs of the owners that the closure picks: before their last hooks, and after.
     pub(crate) end: fn(&T, &dyn Fn(Owner) -> bool, bool),
     /// Tells the host of what the end of all modules has cancelled.
     pub(crate) finish: fn(&T),
-    /// Whether the modules that the plan halts, and the objects that the closure picks, may stop.
-    pub(crate) wind_down: fn(&T, &dyn Fn(&Object) -> bool, bool) -> Outcome<'static>,
 }
 
 /// Add-ons. The first source brings this part.
@@ -126,6 +130,7 @@ pub(crate) struct PartTable<T: 'static> {
     /// The table of services that modules get.
     pub(crate) host: Host,
     pub(crate) jobs: Option<&'static JobsPart<T>>,
+    pub(crate) deferred: Option<&'static DeferredPart<T>>,
     pub(crate) settings: Option<&'static SettingsPart<T>>,
     pub(crate) objects: Option<&'static ObjectsPart<T>>,
     pub(crate) events: Option<&'static EventsPart<T>>,
@@ -156,6 +161,7 @@ macro_rules! optional_parts {
 
 optional_parts! {
     jobs, JOBS: &'static JobsPart<T>;
+    deferred, DEFERRED: &'static DeferredPart<T>;
     settings, SETTINGS: &'static SettingsPart<T>;
     objects, OBJECTS: &'static ObjectsPart<T>;
     events, EVENTS: &'static EventsPart<T>;

@@ -15,6 +15,7 @@ use crate::engine::tables::objects::{Object, Phase};
 use crate::engine::tables::overlay::{Holder, Proposal};
 use crate::error::ErrorKind;
 use crate::fault::{Outcome, fault};
+use crate::linked;
 use crate::memory::values::Values;
 use crate::text::{cut, same};
 
@@ -287,6 +288,9 @@ pub(crate) fn for_request<'a>(thread: &'a Thread, key: &'a str, text: &'a str) -
 
 /// Goes back to the lasting settings. Each hook hears of the old value, but may not refuse it.
 pub(crate) fn undo_request(thread: &Thread) {
+    if !linked::REQUEST_SETTINGS.is_set() {
+        return;
+    }
     let each_target = |visit: &dyn Fn(&Target<'_>, usize)| {
         thread.overlay().each_key(&mut |key, index| {
             if let Ok(target) = Target::named(thread, cut(key, b'.').0)

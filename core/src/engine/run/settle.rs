@@ -14,6 +14,7 @@ use crate::engine::tables::listeners::Owner;
 use crate::engine::tables::modules::ModuleId;
 use crate::error::ErrorKind;
 use crate::fault::fail;
+use crate::linked;
 use crate::mailbox::{Alarm, Mailbox};
 use crate::memory::scratch::Scratch;
 
@@ -192,7 +193,7 @@ pub(crate) fn poll(thread: &Thread, now: u64) {
         return;
     }
     let mailbox = mailbox(thread);
-    if let Some(mailbox) = mailbox {
+    if let Some(mailbox) = linked::DEFERRED.guard(mailbox) {
         mailbox.collect(&mut |id, status, value| {
             if let Some(job) = jobs.get(id).filter(|job| job.work() != Work::Over) {
                 complete::reply(thread, &job, status, value);

@@ -1,7 +1,7 @@
 //! One thread's view of a registry: its gate, arena, objects and open request.
 
 use super::gate::{Frame, Gate, ModuleContext};
-use super::parts::{AddonsPart, JobsPart, PartTable};
+use super::parts::{AddonsPart, DeferredPart, JobsPart, PartTable};
 use super::steps::Request;
 use crate::engine::tables::config::{Config, Entries};
 use crate::engine::tables::message::Message;
@@ -139,6 +139,11 @@ impl Thread {
     /// `None` on a worker.
     pub(crate) fn jobs_part(&self) -> Option<&'static JobsPart<Self>> {
         self.parts.jobs().filter(|_| self.gate.is_main())
+    }
+
+    /// `None` on a worker.
+    pub(crate) fn deferred_part(&self) -> Option<&'static DeferredPart<Self>> {
+        self.parts.deferred().filter(|_| self.gate.is_main())
     }
 
     pub(crate) fn addons(&self) -> Option<&'static AddonsPart<Self>> {

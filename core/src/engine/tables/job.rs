@@ -35,8 +35,10 @@
 
 use super::listeners::Owner;
 use crate::code::reaction::{Callback, ForeignRecipient};
+use crate::declare::abi;
 use crate::declare::recipient::Recipient;
 use crate::declare::value::Value;
+use crate::linked;
 use crate::memory::block::Block;
 use crate::memory::copies::Copies;
 use crate::memory::erased::Erased;
@@ -223,8 +225,12 @@ impl Job {
         self.id
     }
 
+    /// Without deferred calls every job is a task, which has no client, deadline or result. This
+    /// and the methods for those say so through the flag, and the code for the rest is not linked.
     pub(crate) fn kind(&self) -> Kind {
-        self.kind
+        linked::DEFERRED
+            .guard(Some(self.kind))
+            .unwrap_or(Kind::Task)
     }
 
     pub(crate) fn label(&self) -> &str {
@@ -241,7 +247,9 @@ impl Job {
     }
 
     pub(crate) fn declared(&self) -> u32 {
-        self.declared.into()
+        linked::DEFERRED
+            .guard(Some(self.declared.into()))
+            .unwrap_or(abi::NULL)
     }
 
     pub(crate) fn is_late(&self) -> bool {
@@ -307,7 +315,7 @@ impl Job {
 
     /// `None` once the client has been told, or has gone.
     pub(crate) fn delivery(&self) -> Option<Delivery> {
-        self.delivery.get()
+        linked::DEFERRED.guard(self.delivery.get())
     }
 
     pub(crate) fn set_delivery(&self, delivery: Option<Delivery>) {
@@ -315,7 +323,8 @@ impl Job {
     }
 
     pub(crate) fn deadline(&self) -> Option<u64> {
-        Some(self.deadline.get()).filter(|&deadline| deadline != NO_DEADLINE)
+        linked::DEFERRED
+            .guard(Some(self.deadline.get()).filter(|&deadline| deadline != NO_DEADLINE))
     }
 
     pub(super) fn take_deadline(&self) -> Option<u64> {
@@ -336,7 +345,8 @@ impl Job {
     }
 
     pub(crate) fn has_completion(&self) -> bool {
-        self.completion.borrow().is_some() || self.events.get().is_some()
+        linked::DEFERRED.is_set()
+            && (self.completion.borrow().is_some() || self.events.get().is_some())
     }
 
     /// Shows `look` a call's outcome, if it has one, and leaves that in place.

@@ -4,6 +4,7 @@ use super::earliest::Earliest;
 use super::job::{Job, JobRef, Kind};
 use super::modules::ModuleId;
 use crate::fault::Outcome;
+use crate::linked;
 use crate::memory::arena::Allocator;
 use crate::memory::rc::RcCell;
 use crate::memory::slab::{Placement, Slab};
@@ -149,7 +150,8 @@ impl Jobs {
 
     /// The earliest deadline of a call.
     pub(crate) fn deadline(&self) -> Option<u64> {
-        self.earliest
+        linked::DEFERRED
+            .guard(Some(&self.earliest))?
             .get(&|| self.all().filter_map(|job| job.deadline()).min())
     }
 
@@ -178,7 +180,7 @@ impl Jobs {
     }
 
     pub(crate) fn stop_deadline(&self) -> Option<u64> {
-        Some(self.stop_deadline.get()).filter(|&until| until != 0)
+        linked::WIND_DOWN.guard(Some(self.stop_deadline.get()).filter(|&until| until != 0))
     }
 
     pub(crate) fn set_stop_deadline(&self, until: Option<u64>) {
@@ -197,6 +199,7 @@ mod tests {
 
     #[test]
     fn the_queue_is_fair_and_removal_gives_back_every_count_and_byte() {
+        linked::DEFERRED.set();
         let arena = arena::for_test(4096);
         let jobs = Jobs::default();
         for _ in 0..4 {

@@ -4,6 +4,7 @@ use super::modules::ModuleId;
 use crate::declare::assignment::{Assignment, Rank};
 use crate::declare::value::Value;
 use crate::fault::{Outcome, Subject};
+use crate::linked;
 use crate::memory::arena::Allocator;
 use crate::memory::block::{Block, Head};
 use crate::memory::values::Values;
@@ -63,7 +64,9 @@ pub(crate) struct Overlay(RefCell<Option<Block<Change, str>>>);
 type First = Option<Block<Change, str>>;
 
 fn changes(first: &First) -> impl Iterator<Item = &Block<Change, str>> {
-    core::iter::successors(first.as_ref(), |change| change.head().later.as_ref())
+    core::iter::successors(linked::REQUEST_SETTINGS.guard(first.as_ref()), |change| {
+        change.head().later.as_ref()
+    })
 }
 
 fn assignment(change: &Block<Change, str>) -> Assignment<'_> {
@@ -88,7 +91,7 @@ fn retain<'a>(mut link: &'a mut First, keep: &dyn Fn(&mut Change) -> bool) -> &'
 
 impl Overlay {
     pub(crate) fn is_empty(&self) -> bool {
-        self.0.borrow().is_none()
+        !linked::REQUEST_SETTINGS.is_set() || self.0.borrow().is_none()
     }
 
     /// Shows the holder's values to `look`, or `None` if it has no change.
@@ -129,6 +132,7 @@ impl Overlay {
 
     /// Makes `values` the holder's, in place of any earlier change of the same setting.
     pub(crate) fn accept(&self, Proposal(mut new): Proposal, values: Option<Values>) {
+        linked::REQUEST_SETTINGS.set();
         let Change { holder, index, .. } = *new.head();
         new.head_mut().values = values;
         let first = &mut *self.0.borrow_mut();
@@ -140,6 +144,9 @@ impl Overlay {
 
     /// Forgets the changes of a module and its instances, or with `None` all of them.
     pub(crate) fn forget(&self, module: Option<ModuleId>) {
+        if self.is_empty() {
+            return;
+        }
         retain(&mut self.0.borrow_mut(), &|change| {
             module.is_some_and(|module| module != change.holder.module)
         });
