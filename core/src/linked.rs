@@ -46,6 +46,8 @@ pub(crate) static GIVEN: Flag = Flag::new();
 pub(crate) static HINTS: Flag = Flag::new();
 pub(crate) static ADDONS: Flag = Flag::new();
 pub(crate) static CONFIGURATION: Flag = Flag::new();
+/// The configuration may hold more than the settings that were set or saved at run time.
+pub(crate) static HOST_KEYS: Flag = Flag::new();
 pub(crate) static ROLLBACK: Flag = Flag::new();
 pub(crate) static RECONFIGURE: Flag = Flag::new();
 pub(crate) static MONITOR: Flag = Flag::new();

@@ -87,7 +87,7 @@ impl<F: NorFlash, const SIZE: usize> Saved<F, SIZE> {
         let mut buffer = Buffer([0; SIZE]);
         let text = self.newest(&mut buffer)?.text;
         registry.read_config(|config| {
-            pairs(text).try_for_each(|(key, value)| config.set_saved(key, value, "", 0))
+            pairs(text).try_for_each(|(key, value)| config.restore(key, value))
         })
     }
 

@@ -276,7 +276,7 @@ impl Image {
     fn share(&self) {
         self.index.set(self.index.take().inspect(Block::share));
         let file = self.file.take();
-        if let Some(file) = &file {
+        if let Some(file) = linked::ADDONS.guard(file.as_ref()) {
             file.share();
             file.head()
                 .note

@@ -296,14 +296,14 @@ impl<'a> Registry<'a> {
     /// # Errors
     /// The first refusal: `NameTaken`, `Full` if the table of modules is, or `Invalid` for a malformed module in C.
     pub fn add_builtins(&mut self) -> Result<(), Error> {
-        let mut result = Ok(());
+        let mut first = None;
         for entry in builtins() {
             if let Err(refusal) = self.add(entry) {
                 self.log(Level::Error, report::REGISTRY, &refusal);
-                result = result.and(Err(refusal));
+                first.get_or_insert(refusal);
             }
         }
-        result
+        first.map_or(Ok(()), Err)
     }
 
     /// Sets a key over the configuration files, for modules that start from now on.

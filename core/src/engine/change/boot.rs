@@ -7,6 +7,7 @@ use crate::engine::run::parts::Report;
 use crate::engine::run::thread::{Condition, Thread};
 use crate::engine::tables::modules::{Module, ModuleId};
 use crate::fault::{Fault, Outcome, fault};
+use crate::linked;
 
 pub(crate) fn no_source(request: &str) -> Fault<'_> {
     fault!(NoSource, request)
@@ -30,8 +31,10 @@ fn start_all<'a>(thread: &'a Thread, wanted: &[&'a str], report: Report<'_>) -> 
         (addons.stage_all)(thread, wanted, report)?;
     } else {
         let is_absent = |name: &&str| thread.modules().find(name).is_none();
-        for name in thread.entries().all(&EXTENSION).filter(is_absent) {
-            report(&no_source(name).into());
+        if linked::HOST_KEYS.is_set() {
+            for name in thread.entries().all(&EXTENSION).filter(is_absent) {
+                report(&no_source(name).into());
+            }
         }
         wanted
             .iter()
@@ -49,7 +52,7 @@ fn start_all<'a>(thread: &'a Thread, wanted: &[&'a str], report: Report<'_>) -> 
     if let Some(part) = thread.parts().objects() {
         (part.start_instances)(thread, report);
     }
-    if thread.parts().settings().is_some() {
+    if thread.parts().settings().is_some() && linked::CONFIGURATION.is_set() {
         keys::check(thread, &mut |_, error| report(error));
     }
     have_wanted?;
@@ -58,8 +61,8 @@ fn start_all<'a>(thread: &'a Thread, wanted: &[&'a str], report: Report<'_>) -> 
 
 /// The first `required` module that does not run, if it is in the table.
 fn first_lacking(thread: &Thread) -> Option<ModuleId> {
-    let mut required = thread
-        .entries()
+    let mut required = linked::HOST_KEYS
+        .guard(Some(thread.entries()))?
         .all(&REQUIRED)
         .map_while(|name| thread.modules().find(name));
     required

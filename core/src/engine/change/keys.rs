@@ -11,6 +11,7 @@ use crate::engine::run::thread::Thread;
 use crate::engine::tables::modules::ModuleId;
 use crate::error::{Error, ErrorKind};
 use crate::fault::{Outcome, Subject, fault};
+use crate::linked;
 use crate::text::{cut, file_stem, first_word, same};
 
 /// Shows `report` each assignment that is at fault, and why.
@@ -21,6 +22,7 @@ pub(crate) fn check(thread: &Thread, report: &mut dyn FnMut(&Assignment<'_>, &Er
         .filter(|entry| entry.instance().is_none())
     {
         let checked = match entry.key.strip_prefix(REMARK) {
+            _ if !linked::HOST_KEYS.is_set() => check_setting(thread, entry.key),
             Some("") => {
                 report(&entry, &fault!(FileProblem, entry.file, entry.value).into());
                 continue;
@@ -83,10 +85,11 @@ fn check_has_section<'a>(
 }
 
 fn is_asked_for_in_vain(thread: &Thread, name: &str) -> bool {
-    thread
-        .entries()
-        .iter()
-        .any(|entry| asks_in_vain(thread, &entry, name))
+    linked::HOST_KEYS.is_set()
+        && thread
+            .entries()
+            .iter()
+            .any(|entry| asks_in_vain(thread, &entry, name))
 }
 
 fn is_any_module(thread: &Thread, name: &str) -> bool {

@@ -13,6 +13,7 @@ use crate::engine::tables::modules::{Module, ModuleId};
 use crate::engine::tables::plan::{Before, Turn};
 use crate::error::Error;
 use crate::fault::{Outcome, fault};
+use crate::linked;
 use crate::memory::exclusive::Exclusive;
 
 /// The right to change a registry. It lends the thread, and frees retired memory between loans.
@@ -91,6 +92,9 @@ pub(crate) fn all_run<'a>(thread: &'a Thread, is_needed: &dyn Fn(&Module) -> boo
 }
 
 pub(crate) fn check_required(thread: &Thread) -> Outcome<'_> {
+    if !linked::HOST_KEYS.is_set() {
+        return Ok(());
+    }
     for name in thread.entries().all(&REQUIRED) {
         let running = lookup::module(thread, name).and_then(|module| {
             if module.is(State::Running) {

@@ -143,7 +143,7 @@ fn query<'a>(thread: &'a Thread, frame: &Frame, what: u32) -> Outcome<'a, Value<
             Some(handover.map_or(Value::NULL, |(version, _)| version.into()))
         }
         abi::QUERY_NOW => Some((listen::platform(thread)?.now() as i64).into()),
-        abi::QUERY_FUNCTION => {
+        abi::QUERY_FUNCTION if linked::OVERRIDES.is_set() => {
             overrides::beneath(thread, frame).map(|(_, function)| function.label().name().into())
         }
         abi::QUERY_PROGRAM if linked::GIVEN.is_set() => {

@@ -197,14 +197,14 @@ fn assign<'a>(
     // All memory is taken before the hook hears of the value.
     let lines = Entries::default();
     let mut writer = ConfigWriter::new(&lines, thread.arena());
-    writer.push(entry)?;
+    writer.push_setting(entry)?;
     if entry.rank == Rank::Saved
         && entries
             .iter()
             .any(|other| other.rank == Rank::Host && same(other.key, entry.key))
     {
         // The saved value applies now, though the host's value wins at the next start.
-        writer.push(Assignment {
+        writer.push_setting(Assignment {
             rank: Rank::Runtime,
             ..entry
         })?;

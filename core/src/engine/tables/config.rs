@@ -136,7 +136,14 @@ impl Entries {
     }
 
     /// The assignment that counts for `scope.name`.
+    #[inline(always)]
     pub(crate) fn setting(&self, scope: &str, name: &str) -> Option<Assignment<'_>> {
+        linked::CONFIGURATION
+            .guard(Some(self))?
+            .given_setting(scope, name)
+    }
+
+    fn given_setting(&self, scope: &str, name: &str) -> Option<Assignment<'_>> {
         self.best(&[scope, ".", name], &|entry| is_setting(entry, scope, name))
     }
 
@@ -331,6 +338,7 @@ impl<'r> ConfigWriter<'r> {
 
     /// Adds an assignment whole, or not at all.
     pub(crate) fn push<'e>(&mut self, entry: Assignment<'e>) -> Outcome<'e> {
+        linked::HOST_KEYS.set();
         entry.validate()?;
         if let Some(key) = self.config.keys().find(entry.key) {
             entry.validate_as(key)?;
@@ -350,6 +358,19 @@ impl<'r> ConfigWriter<'r> {
             self.link(self.line(entry)?);
         }
         Ok(())
+    }
+
+    /// Like [`ConfigWriter::push`], for a key that is known to be `scope.setting`.
+    pub(crate) fn push_setting<'e>(&mut self, entry: Assignment<'e>) -> Outcome<'e> {
+        entry.validate()?;
+        self.link(self.line(entry)?);
+        Ok(())
+    }
+
+    /// Adds a setting that a firmware has saved. Unlike `set_saved`, it links no host keys.
+    #[doc(hidden)]
+    pub fn restore(&mut self, key: &str, value: &str) -> Result<(), Error> {
+        Ok(self.push_setting(Assignment::new(key, value, Rank::Saved))?)
     }
 
     fn line(&self, entry: Assignment<'_>) -> Outcome<'static, KeyedBlock<Line>> {
