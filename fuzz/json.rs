@@ -6,7 +6,10 @@ use modreg_service::doc::{Buffer, Doc};
 use modreg_service::json::{Room, parse};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
-    let (mut text, mut items) = (vec![0; data.len()], vec![Item::new(Value::NULL); data.len()]);
+    let (mut text, mut items) = (
+        vec![0; data.len()],
+        vec![Item::new(Value::NULL); data.len()],
+    );
     if let Ok(value) = parse(
         data,
         Room {

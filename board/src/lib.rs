@@ -20,6 +20,7 @@ mod check;
 mod defmt_log;
 mod fork;
 mod init;
+mod links;
 mod log;
 mod main_loop;
 mod options;

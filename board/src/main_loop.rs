@@ -2,6 +2,7 @@
 
 use crate::fork;
 use crate::init::Parent;
+use crate::links::Links;
 use crate::shell::{Input, Shell};
 use core::time::Duration;
 use modreg::{Error, ErrorKind, Level, Registry, error};
@@ -17,6 +18,7 @@ const TERMINAL_REST: Duration = Duration::from_secs(1);
 pub(crate) struct Loop<'a> {
     pub(crate) environment: &'a Environment<'a>,
     pub(crate) reactor: &'a Reactor,
+    pub(crate) links: &'a Links,
     pub(crate) signals: &'a Signals,
     pub(crate) shell: &'static Shell,
     pub(crate) service: Option<&'a Service>,
@@ -104,6 +106,7 @@ impl Loop<'_> {
             if is_due {
                 let _ = registry.dispatch();
             }
+            self.links.tend(registry);
             let _ = registry.tend();
             #[cfg(feature = "dlopen")]
             modreg_isolate::retry_failed(registry);

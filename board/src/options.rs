@@ -28,6 +28,7 @@ options:
   -d KEY=VALUE     sets one key over it, such as extension_dir=DIR
   -l NAME_OR_PATH  loads an add-on, which must start
   -i NAME_OR_PATH  the same, in a confined process of its own
+  --link DEVICE    takes the modules of the firmware on a serial port
   -v, --verbose    also logs debug messages
   --json           gives one line of JSON for each command
   --input FILE     adds the bytes of a file, or with - of standard input, as the last argument
@@ -144,6 +145,25 @@ impl<'a> Options<'a> {
                         .ok_or_else(|| error!(Arguments, "-d needs KEY=VALUE"))?;
                     self.defines
                         .push((trim(key), value))
+                        .map_err(|_| too_many())?;
+                }
+                ("--link", _) if !cfg!(feature = "link") => {
+                    return Err(error!(Arguments, "this board is built without links"));
+                }
+                ("--link", _) if self.defines.contains(&("link", "mcu")) => {
+                    return Err(error!(
+                        Arguments,
+                        "--link may be given once: write a [link:NAME] section for each further one"
+                    ));
+                }
+                ("--link", _) => {
+                    let section = [
+                        ("link", "mcu"),
+                        ("link:mcu.device", value()?),
+                        ("link:mcu.module", "*"),
+                    ];
+                    self.defines
+                        .extend_from_slice(&section)
                         .map_err(|_| too_many())?;
                 }
                 ("--socket", _) => self.socket = Some(value()?),

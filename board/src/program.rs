@@ -5,7 +5,7 @@ use crate::main_loop::Loop;
 use crate::options::{Mode, Options, USAGE};
 use crate::secrets::Masker;
 use crate::shell::Shell;
-use crate::{check, fork, init};
+use crate::{check, fork, init, links};
 use core::ffi::{c_char, c_int};
 use core::fmt::Write;
 use core::mem::MaybeUninit;
@@ -238,6 +238,7 @@ fn operate(
     });
     #[cfg(feature = "dlopen")]
     attach_loader(&mut registry, environment, options)?;
+    let links = links::attach(&mut registry)?;
     configure(&mut registry, options, environment)?;
     registry.add_builtins()?;
     // Before any module starts, so that a second board does not touch the first one's devices.
@@ -257,12 +258,14 @@ fn operate(
         Mode::Check => check::run(&mut registry, &options.addons, shell),
         _ => result = registry.start_with(&options.addons, None),
     }
+    links.tend(&mut registry);
     fork::end_if_child();
     mode.restore();
     if let (Some(signals), Ok(())) = (&signals, &result) {
         result = Loop {
             environment,
             reactor,
+            links,
             signals,
             shell,
             service,

@@ -43,8 +43,13 @@ modreg *modreg_create(void *memory, size_t size, const modreg_capacities *capaci
 void modreg_destroy(modreg *registry);
 
 /* At least modreg_memory_size, as a constant. It holds for the library that came with this header. */
+#if defined(__ARM_ARCH_PROFILE) && __ARM_ARCH_PROFILE == 'M'
+#define MODREG_MEMORY_SIZE(modules, functions, arena, objects, listeners) \
+    (1280 + 144 * (modules) + 40 * (functions) + (arena) + 64 * (objects) + 64 * (listeners))
+#else
 #define MODREG_MEMORY_SIZE(modules, functions, arena, objects, listeners) \
     (24576 + 384 * (modules) + 64 * (functions) + (arena) + 96 * (objects) + 96 * (listeners))
+#endif
 
 /* Defines static memory for a registry, and records its capacities for `modreg check`. A firmware's
  * linker script has no place for a note, so there a mark stands before them. */

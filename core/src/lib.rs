@@ -150,6 +150,7 @@ pub mod __backend {
     pub use crate::code::backend::*;
     pub use crate::code::entry::entry_parts;
     pub use crate::code::reaction::Callback;
+    pub use crate::code::remote::Remote;
     pub use crate::code::services::*;
     pub use crate::declare::extent::Extent;
     pub use crate::declare::out::Out;

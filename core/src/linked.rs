@@ -54,4 +54,5 @@ pub(crate) static MONITOR: Flag = Flag::new();
 pub(crate) static FOLDERS: Flag = Flag::new();
 pub(crate) static WORKERS: Flag = Flag::new();
 pub(crate) static BACKENDS: Flag = Flag::new();
+pub(crate) static REMOTE: Flag = Flag::new();
 pub(crate) static RESTRICTIONS: Flag = Flag::new();

@@ -21,6 +21,8 @@ modreg::host_keys! {
     ISOLATE: Addon = Key::new("isolate", Place::Anywhere).heads(Heads::AddonSections).restricting();
     /// The program for isolated add-ons. The default is `modreg-runner` beside the host.
     RUNNER: FilePath = Key::new("runner", Place::Top);
+    /// A link to a microcontroller, as `[link:NAME]` declares one.
+    LINK: Text = Key::new("link", Place::Top).heads(Heads::AddonSections);
 }
 
 /// Declares the keys that a loader reads: these, and those of `modreg-linux`.
@@ -169,6 +171,80 @@ pub mod isolate {
 
         fn parse(text: &str) -> Option<&str> {
             modreg::check_topic(text, true).ok().map(|()| text)
+        }
+    }
+}
+
+/// The keys of `[link:NAME]`.
+pub mod link {
+    use super::isolate::Pattern;
+    use modreg::keys::{Count, FilePath, Key, Place, Seconds, Type};
+    use modreg::text::{is_name, same};
+    use modreg::{Config, Error, error};
+
+    const GROUP: &str = super::LINK.name();
+    const PLACE: Place = Place::Section(GROUP);
+
+    modreg::host_keys! {
+        /// A serial port, an rpmsg tty, or a Unix socket such as an emulator's. It may be absent.
+        DEVICE: FilePath = Key::new("device", PLACE);
+        /// The port's rate. It has 8 data bits, no parity and no flow control.
+        BAUD: Baud = Key::new("baud", PLACE).default("115200");
+        /// A module that the firmware may offer. `*` is every one whose name the board does not have.
+        MODULE: Offered = Key::new("module", PLACE).repeated().loading();
+        /// A function that the firmware may call. A final `*` matches any rest.
+        CALL: Pattern = Key::new("call", PLACE).repeated();
+        /// A topic that is sent to it, beside its own.
+        SUBSCRIBE: Pattern = Key::new("subscribe", PLACE).repeated();
+        /// A topic that it may emit, beside its own.
+        EMIT: Pattern = Key::new("emit", PLACE).repeated();
+        /// Seconds without an answer after which the link is down. The board's start waits as long.
+        TIMEOUT: Seconds = Key::new("timeout", PLACE).default("3");
+        /// Seconds that a `set`, or another module's plain call, may hold the board.
+        HOLD_TIMEOUT: Seconds = Key::new("hold_timeout", PLACE).default("2");
+    }
+
+    /// A standard rate of a serial port.
+    pub struct Baud;
+
+    impl Type for Baud {
+        type Value<'a> = u32;
+        const EXPECTED: &'static str = "a standard rate from 1200 to 4000000, such as 115200";
+
+        fn parse(text: &str) -> Option<u32> {
+            Count::parse(text).filter(|&baud| modreg_linux::sys::serial::speed(baud).is_some())
+        }
+    }
+
+    /// A module's name, or `*`.
+    pub struct Offered;
+
+    impl Type for Offered {
+        type Value<'a> = &'a str;
+        const EXPECTED: &'static str = "the name of one module, in lower case, or *";
+
+        fn parse(text: &str) -> Option<&str> {
+            (text == "*" || is_name(text)).then_some(text)
+        }
+    }
+
+    /// The link that the configuration gives this name to, as its own or as that of a module.
+    pub fn owner<'a>(config: Config<'a>, name: &str) -> Option<&'a str> {
+        let mut lines = config.entries().filter(|entry| same(entry.value, name));
+        lines.find_map(|entry| match entry.key.strip_prefix(GROUP)? {
+            "" => Some(entry.value),
+            rest => rest.strip_prefix(':')?.strip_suffix(".module"),
+        })
+    }
+
+    /// Refuses a name that is a link's. The kind is `NotFound`, so that the links are asked next.
+    pub(crate) fn check_free(config: Config<'_>, name: &str) -> Result<(), Error> {
+        match (!config.is_empty()).then(|| owner(config, name)).flatten() {
+            Some(link) => Err(error!(
+                NotFound,
+                "{name} belongs to [link:{link}], so only a host with links can load it, and no file may have its name"
+            )),
+            None => Ok(()),
         }
     }
 }

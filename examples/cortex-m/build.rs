@@ -38,6 +38,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     // `counter-addon` is no firmware, and has the linker's own layout.
     for firmware in [
         "firmware",
+        "linked",
         "reconfigure",
         "refusals",
         "size",

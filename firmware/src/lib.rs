@@ -6,3 +6,8 @@
 pub mod embassy;
 #[cfg(feature = "flash")]
 pub mod flash;
+#[cfg(feature = "link")]
+mod link;
+
+#[cfg(feature = "link")]
+pub use link::Link;

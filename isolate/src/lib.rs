@@ -37,6 +37,8 @@ mod launch;
 #[doc(hidden)]
 pub mod ledger;
 mod life;
+#[cfg(feature = "link")]
+mod link;
 mod output;
 mod policy;
 #[doc(hidden)]
@@ -50,6 +52,8 @@ mod send;
 pub use isolator::RUNNER;
 #[doc(hidden)]
 pub use launch::PROGRAM;
+#[cfg(feature = "link")]
+pub use link::Links;
 pub use modreg_wire::{MAX_ITEMS, MAX_MESSAGE, MAX_NESTING};
 pub use protocol::MAX_RESULT;
 pub use retry::{retry_failed, retry_timeout};

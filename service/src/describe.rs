@@ -138,6 +138,8 @@ struct Heading<'a> {
     reason: &'a str,
     fallback: &'a str,
     strikes: u8,
+    /// `isolated` or `linked`, if it has a status.
+    form: &'a str,
     isolation: Option<BackendStatus>,
 }
 
@@ -155,6 +157,7 @@ impl<'a> Heading<'a> {
             reason: module.reason(),
             fallback: module.fallback(),
             strikes: environment.strikes(registry, module),
+            form: module.form(),
             isolation: module.backend_status(),
         }
     }
@@ -202,8 +205,11 @@ impl<'a> Heading<'a> {
             doc.plain("strikes", &self.strikes);
         }
         if let Some(isolation) = &self.isolation {
-            doc.object("isolated", |doc| {
-                doc.plain("process", &isolation.id.unwrap_or(0));
+            doc.object(self.form, |doc| {
+                match self.form {
+                    "linked" => doc.plain("up", &isolation.id.is_some()),
+                    _ => doc.plain("process", &isolation.id.unwrap_or(0)),
+                }
                 doc.plain("restarts", &isolation.restarts);
                 doc.text(
                     "last_failure",
@@ -236,21 +242,22 @@ impl<'a> Heading<'a> {
                 doc.print(format_args!(" ({label}{})", OneLine(text)));
             }
         }
+        let form = self.form;
         match &self.isolation {
             Some(BackendStatus {
                 id: None,
                 last_failure: Some(cause),
                 ..
-            }) => doc.print(format_args!(" (isolated, down: {})", OneLine(cause))),
+            }) => doc.print(format_args!(" ({form}, down: {})", OneLine(cause))),
             Some(BackendStatus {
                 restarts,
                 last_failure: Some(cause),
                 ..
             }) => doc.print(format_args!(
-                " (isolated, restarts: {restarts}, last: {})",
+                " ({form}, restarts: {restarts}, last: {})",
                 OneLine(cause)
             )),
-            Some(_) => doc.bytes(b" (isolated)"),
+            Some(_) => doc.print(format_args!(" ({form})")),
             None => {}
         }
         if self.strikes > 0 {

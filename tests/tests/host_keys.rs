@@ -16,6 +16,10 @@ const ISOLATE: Declared = (
     &modreg_dynload::keys::isolate::TABLE,
     modreg_dynload::keys::isolate::HELP,
 );
+const LINK: Declared = (
+    &modreg_dynload::keys::link::TABLE,
+    modreg_dynload::keys::link::HELP,
+);
 const ACCESS: Declared = (
     &modreg_service::access::keys::TABLE,
     modreg_service::access::keys::HELP,
@@ -60,6 +64,7 @@ fn the_manual_lists_each_key_as_it_is_declared() {
         rows_of(&TOP_LEVEL)
     );
     assert_eq!(rows_in("isolation.md", "## The keys"), rows_of(&[ISOLATE]));
+    assert_eq!(rows_in("link.md", "## The keys"), rows_of(&[LINK]));
 }
 
 #[test]
@@ -67,7 +72,7 @@ fn each_key_is_declared_once_with_a_default_of_its_type() {
     let mut seen = Vec::new();
     for key in TOP_LEVEL
         .iter()
-        .chain(&[ISOLATE, ACCESS])
+        .chain(&[ISOLATE, LINK, ACCESS])
         .flat_map(|(table, _)| table.0)
     {
         assert!(

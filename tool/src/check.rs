@@ -199,10 +199,12 @@ pub fn run(options: &Options, json: bool) -> Result<bool> {
             .for_each(|mut logged| logged.push(message.to_string()));
     };
     let memory = Box::leak(Box::new_uninit_slice(capacities.memory_size().min(1 << 31)));
+    let links = modreg_isolate::Links::offline();
     let mut registry = Registry::in_memory(memory, &capacities, &Parts::ALL)?;
     registry.set_log(&log);
     if loads_addons {
         registry.set_source(&source);
+        registry.add_source(&links)?;
     }
     for built_in in &declared.notes {
         let _ = registry

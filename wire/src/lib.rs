@@ -1,7 +1,7 @@
 //! Typed messages between a host and module code that runs elsewhere, without a C library or a heap.
 //!
-//! This crate frames nothing and sends nothing: it turns one message into bytes and back. Both ends
-//! are of one release, so the format is not part of the interface.
+//! This crate sends nothing: it turns one message into bytes and back. A host and its runner are of
+//! one release, so their format is not part of the interface. That of a [`link`] is.
 //!
 //! ```
 //! use core::mem::MaybeUninit;
@@ -17,6 +17,7 @@
 #![deny(unsafe_code, clippy::undocumented_unsafe_blocks)]
 
 mod codec;
+pub mod link;
 mod messages;
 
 pub use codec::{

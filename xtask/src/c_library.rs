@@ -1,11 +1,18 @@
 //! `libmodreg.a` and its `modreg.pc`. The library must link beside others that are written in Rust.
 
-use crate::build::{compile, release};
+use crate::build::{compile, dist, release};
 use crate::target::Target;
-use crate::{Result, folder, lock, read, refresh, run};
+use crate::{Result, folder, lock, read, refresh, root, run};
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+
+const FIRMWARE_HEADERS: [&str; 4] = [
+    "core/include/modreg.h",
+    "core/include/modreg_bare.h",
+    "capi/include/modreg_host.h",
+    "capi/include/modreg_firmware.h",
+];
 
 /// An `objcopy` that drops the compiler's bitcode, which a host's linker has no use for.
 fn objcopy(target: Target) -> Command {
@@ -19,7 +26,7 @@ fn interface(target: Target, archive: &Path) -> Result<Vec<String>> {
     let mut readelf = Command::new(target.tool("readelf"));
     Ok(read(readelf.args(["--syms", "--wide"]).arg(archive))?
         .lines()
-        .filter(|line| line.contains("FUNC    GLOBAL"))
+        .filter(|line| line.contains("FUNC    GLOBAL") || line.ends_with(" modreg_note_indexer_"))
         .filter_map(|line| line.rsplit(' ').next())
         .filter(|name| name.starts_with("modreg_") || ["load_ext", "call_ext_func"].contains(name))
         .map(String::from)
@@ -82,4 +89,21 @@ pub fn build(target: Target, dist: &Path) -> Result {
     refresh(&dist.join("modreg.pc"), |new| {
         Ok(fs::write(new, description)?)
     })
+}
+
+/// Fills the `dist/` of a Cortex-M with its library and headers.
+pub fn for_firmware(target: Target) -> Result<PathBuf> {
+    target.compiler()?;
+    compile(&mut release(target, &["--package", "modreg-capi-mcu"])?)?;
+    let dist = dist(target)?;
+    let archive = target.output("release").join("libmodreg_capi_mcu.a");
+    refresh(&dist.join("libmodreg.a"), |new| {
+        as_one_object(target, &archive, new)
+    })?;
+    for header in FIRMWARE_HEADERS {
+        let source = root().join(header);
+        let copy = folder(dist.join("include"))?.join(source.file_name().unwrap_or_default());
+        refresh(&copy, |new| Ok(fs::copy(source, new).map(drop)?))?;
+    }
+    Ok(dist)
 }

@@ -1,7 +1,7 @@
 //! `cargo xtask install`.
 
-use crate::target::Target;
-use crate::{Result, build, read, replace, root};
+use crate::target::{CORTEX_M, Target};
+use crate::{Result, build, c_library, read, replace, root};
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -59,6 +59,23 @@ pub fn install(target: Target, prefix: &Path) -> Result {
         };
         replace(&path, write).map_err(|error| format!("{}: {error}", path.display()))
     };
+    if CORTEX_M.contains(&target) {
+        let dist = c_library::for_firmware(target)?;
+        for file in fs::read_dir(dist.join("include"))? {
+            let file = file?;
+            put(
+                &format!("include/{}", file.file_name().display()),
+                0o644,
+                &fs::read(file.path())?,
+            )?;
+        }
+        let library = fs::read(dist.join("libmodreg.a"))?;
+        return Ok(put(
+            &format!("lib/{}/libmodreg.a", target.name()),
+            0o644,
+            &library,
+        )?);
+    }
     let dist = build::everything(target)?;
     let programs = [
         ("board", true),

@@ -2,9 +2,10 @@
 
 pub mod bench;
 pub mod build;
-mod c_library;
+pub mod c_library;
 pub mod image;
 pub mod install;
+pub mod link;
 pub mod mcu;
 pub mod setup;
 pub mod size;

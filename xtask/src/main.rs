@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use xtask::target::{CORTEX_M, Target};
+use xtask::target::{CORTEX_M, LINUX, Target};
 use xtask::{Result, bench, build, image, mcu, show, size, suite};
 
 const USAGE: &str = "\
@@ -12,6 +12,7 @@ usage: cargo xtask COMMAND [--target native|armv7|aarch64|armv7-musl|armv7-stati
   run [-- ARGS]   runs the board, under qemu if need be; without ARGS, a short tour
   install --prefix DIR
                   installs the programs, headers, library and service files; honours DESTDIR
+                  With --target cortex-m3 or cortex-m4f, build and install give the library for a firmware in C.
   test [--all] [STEP...]
                   runs the lints and tests that a change must pass, or some steps, and installs what they
                   need; --all adds the other targets, projects built from nothing, and endurance
@@ -19,6 +20,8 @@ usage: cargo xtask COMMAND [--target native|armv7|aarch64|armv7-musl|armv7-stati
   boot            starts one on an ARM kernel in qemu; takes the options of image
   mcu [--target cortex-m3|cortex-m4f] [-- LINE...]
                   sends lines to a firmware that takes add-ons over its UART; without LINE, a short tour
+  link [--target cortex-m3|cortex-m4f] [--firmware FILE] [-- ARGS]
+                  runs board --link ARGS on a firmware under qemu; without FILE, one that has counter
   size            prints the sizes and what each part adds, and fails if one is over its budget
   bench [--json]  measures modreg beside its peers";
 
@@ -47,6 +50,7 @@ fn dispatch() -> Result<ExitCode> {
     let mut target = None;
     let mut contents = image::Contents::default();
     let mut prefix = None;
+    let mut firmware = None;
     let mut json = false;
     let mut all = false;
     let mut steps = Vec::new();
@@ -66,9 +70,14 @@ fn dispatch() -> Result<ExitCode> {
                 .ok_or(format!("{option} needs a value"))
         };
         match option {
-            "--target" if command == "mcu" => {
+            "--target" if matches!(command.as_str(), "mcu" | "link") => {
                 target = Some(Target::among(&CORTEX_M, &value()?.to_string_lossy())?)
             }
+            "--target" if matches!(command.as_str(), "build" | "install") => {
+                let targets = [&LINUX[..], &CORTEX_M].concat();
+                target = Some(Target::among(&targets, &value()?.to_string_lossy())?)
+            }
+            "--firmware" if command == "link" => firmware = Some(PathBuf::from(value()?)),
             "--target" if !matches!(command.as_str(), "test" | "size" | "bench") => {
                 target = Some(Target::named(&value()?.to_string_lossy())?)
             }
@@ -77,17 +86,22 @@ fn dispatch() -> Result<ExitCode> {
             "--prefix" if command == "install" => prefix = Some(PathBuf::from(value()?)),
             "--all" if command == "test" => all = true,
             "--json" if command == "bench" => json = true,
-            "--" if matches!(command.as_str(), "run" | "mcu") => rest.extend(args.by_ref()),
+            "--" if matches!(command.as_str(), "run" | "mcu" | "link") => {
+                rest.extend(args.by_ref())
+            }
             step if command == "test" && !step.starts_with('-') => steps.push(step.to_owned()),
             _ => return Err(format!("unexpected {arg}\n{USAGE}").into()),
         }
     }
     let target = target.unwrap_or(match command.as_str() {
-        "mcu" => Target::CortexM3,
+        "mcu" | "link" => Target::CortexM3,
         _ if makes_image => Target::Armv7,
         _ => Target::Native,
     });
     match command.as_str() {
+        "build" if CORTEX_M.contains(&target) => {
+            println!("{}", xtask::c_library::for_firmware(target)?.display())
+        }
         "build" => println!("{}", build::everything(target)?.display()),
         "run" => {
             target.need_runner()?;
@@ -138,6 +152,10 @@ fn dispatch() -> Result<ExitCode> {
                 .map(|line| line.to_string_lossy().into())
                 .collect(),
         )?,
+        "link" => {
+            let status = xtask::link::run(target, firmware, &rest)?;
+            return Ok(ExitCode::from(status.code().unwrap_or(1) as u8));
+        }
         "size" => size::parts().and_then(|()| size::check())?,
         "bench" => bench::bench(json)?,
         "help" | "--help" | "-h" => println!("{USAGE}"),

@@ -45,6 +45,11 @@ pub fn counter(target: Target) -> Result<PathBuf> {
 
 /// qemu with `program` in the flash of an MPS2 board, and its UART on standard input and output.
 pub fn qemu(target: Target, program: &Path) -> Result<Command> {
+    qemu_on(target, program, "stdio")
+}
+
+/// The same, with its UART on a device as qemu's `-serial` spells it.
+pub fn qemu_on(target: Target, program: &Path, serial: &str) -> Result<Command> {
     image::need_qemu()?;
     let mut qemu = Command::new("qemu-system-arm");
     qemu.args([
@@ -55,9 +60,8 @@ pub fn qemu(target: Target, program: &Path) -> Result<Command> {
             "mps2-an385"
         },
     ]);
-    qemu.args(
-        "-display none -monitor none -serial stdio -nic none -semihosting -kernel".split(' '),
-    );
+    qemu.args(["-serial", serial])
+        .args("-display none -monitor none -nic none -semihosting -kernel".split(' '));
     qemu.arg(program);
     Ok(qemu)
 }

@@ -9,5 +9,6 @@ pub(crate) mod builtins;
 pub(crate) mod entry;
 pub(crate) mod image;
 pub(crate) mod reaction;
+pub(crate) mod remote;
 pub(crate) mod services;
 pub(crate) mod source;

@@ -126,7 +126,8 @@ pub enum Code {
 /// `modreg.h`, until the token is released.
 pub unsafe trait Source {
     /// Reads and checks one candidate. `None` means that there are no more; if there was not even a
-    /// first, give an error of the kind `NotFound` that says where you looked.
+    /// first, give an error of the kind `NotFound` that says where you looked. A source that is
+    /// not the first may give `None` instead, and the earlier one's error stands.
     fn find<'r>(&self, query: Query<'r>) -> Result<Option<Candidate<'r>>, Error>;
 
     /// The restriction on the candidate that [`Source::find`] has just given, if there is one.

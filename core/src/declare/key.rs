@@ -67,6 +67,8 @@ pub struct Info {
     pub repeats: bool,
     /// Whether it takes rights away, so that a mistyped line must not be passed over.
     pub restricts: bool,
+    /// Whether a value that is a name is that of an add-on, which the registry loads.
+    pub loads: bool,
     /// Whether it heads sections.
     pub heads: Heads,
     /// The syntax of its type.
@@ -108,6 +110,7 @@ impl<T: Type> Key<T> {
             default: "",
             repeats: false,
             restricts: false,
+            loads: false,
             heads: Heads::Nothing,
             syntax: &Syntax {
                 accepts: |text| T::parse(text).is_some(),
@@ -136,6 +139,12 @@ impl<T: Type> Key<T> {
     /// Says that it takes rights away.
     pub const fn restricting(mut self) -> Self {
         self.info.restricts = true;
+        self
+    }
+
+    /// Says that a key of a section names an add-on to load.
+    pub const fn loading(mut self) -> Self {
+        self.info.loads = true;
         self
     }
 

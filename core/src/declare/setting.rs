@@ -44,6 +44,12 @@ impl<'a> SettingType<'a> {
         }
     }
 
+    /// The value that `text` spells, if it is one of this type.
+    #[doc(hidden)]
+    pub fn parse(self, text: &str) -> Option<Value<'_>> {
+        self.read(text, parse_double)
+    }
+
     /// The value that `text` spells. Doubles go through `double`, so a host can leave their parser out.
     #[doc(hidden)]
     pub fn read<'t>(self, text: &'t str, double: fn(&str) -> Option<f64>) -> Option<Value<'t>> {

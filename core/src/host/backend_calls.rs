@@ -6,7 +6,7 @@ use crate::code::backend::{Answer, Caller, ContextSnapshot, Lifecycle, ObjectSna
 use crate::code::reaction::Callback;
 use crate::code::services::{Request, Services, Target};
 use crate::declare::abi;
-use crate::declare::note::StateOf;
+use crate::declare::note::{Note, StateOf};
 use crate::declare::out::Out;
 use crate::declare::value::Value;
 use crate::engine::change::rebuild;
@@ -75,6 +75,10 @@ impl Caller {
         self.module().name()
     }
 
+    pub fn note(&self) -> Note<'_> {
+        self.module().note()
+    }
+
     pub fn config(&self) -> Config<'_> {
         self.thread().config()
     }
@@ -124,6 +128,13 @@ impl Caller {
         match self.own_object(handle) {
             Some(object) => call::in_object(thread, object, |frame| self.in_frame(frame, work)),
             None => self.in_frame(thread.context(self.module()), work),
+        }
+    }
+
+    /// Runs `work` for another module of the same backend, if that is in the table.
+    pub fn on_behalf_of_module(&self, name: &str, work: &mut dyn FnMut(&Self)) {
+        if let Some(module) = self.thread().modules().find(name) {
+            self.in_frame(self.thread().context(module), work);
         }
     }
 

@@ -83,6 +83,11 @@ impl<'r> ModuleInfo<'r> {
         Some(self.module.image().backend()?.backend.status())
     }
 
+    /// How its code runs: `native`, or the word that its backend has for that.
+    pub fn form(&self) -> &'static str {
+        self.module.image().capabilities().description
+    }
+
     /// Shows `visit` each line of configuration that its code has lacked, if that has a backend.
     pub fn each_denial(&self, visit: &mut dyn FnMut(&str)) {
         if let Some(behind) = self.module.image().backend() {

@@ -15,6 +15,7 @@ mod layout;
 mod loan;
 pub(crate) mod parts;
 pub(crate) mod registry;
+mod remote;
 pub(crate) mod session;
 mod start;
 pub(crate) mod storage;

@@ -50,6 +50,7 @@ pub(super) fn admit<'a>(
     let is_isolated = !config.is_empty() && names.is_isolated(query.request, addon);
     if let Some(name) = declared {
         names.check(query, origin, name, is_isolated)?;
+        crate::keys::link::check_free(config, name)?;
     }
     if config.is_empty() {
         return Ok((section, Trust::Full));

@@ -22,6 +22,7 @@ pub(crate) fn candidate<T>(
             .map_err(|error| error.within(&path))
     };
     let request = query.request;
+    crate::keys::link::check_free(query.config, request)?;
     let mut skip = query.attempt;
     if let Some((dir, name)) = installed(files, query) {
         let below = |limit| installed::version_below(files, dir, &name, limit);

@@ -21,6 +21,7 @@ pub mod peer;
 mod poll;
 pub mod process;
 mod region;
+pub mod serial;
 pub mod signals;
 pub mod socket;
 mod status;

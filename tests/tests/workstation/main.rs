@@ -13,6 +13,7 @@ mod init;
 mod inspecting;
 mod installing;
 mod libraries;
+mod linked;
 mod linkers;
 mod managers;
 mod mistakes;

@@ -69,7 +69,7 @@ pub const STEPS: &[Step] = &[
 
 /// The parts of the workstation suite that are steps of their own. The step `workstation` has the rest.
 const MANUAL: [&str; 1] = ["guides::"];
-const MICROCONTROLLER: [&str; 2] = ["bare_metal::", "cortex_m::"];
+const MICROCONTROLLER: [&str; 3] = ["linked::", "bare_metal::", "cortex_m::"];
 
 /// `cargo` with arguments that are split at spaces.
 pub fn cargo(args: &str) -> Command {

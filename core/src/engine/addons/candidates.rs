@@ -20,6 +20,8 @@ pub(crate) fn fetch(
     reloading: bool,
 ) -> Result<Option<Image>, Error> {
     let hooks = thread.tables().hooks();
+    // Where an earlier source has looked, in case a later one has nothing to say.
+    let mut absence = None;
     loop {
         let source = hooks
             .source(position.source)
@@ -45,9 +47,12 @@ pub(crate) fn fetch(
                 source: next,
                 attempt: 0,
             };
+            absence = found.err().or(absence);
             continue;
         }
-        let Some(found) = found? else { return Ok(None) };
+        let Some(found) = found? else {
+            return absence.map_or(Ok(None), Err);
+        };
         let image = Image::found(thread.arena(), (source, position), request, found)?;
         check_floor(thread, &image)
             .map_err(|fault| Error::from(fault).within(&Subject::Text(image.place())))?;

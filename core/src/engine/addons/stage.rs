@@ -15,7 +15,7 @@ use crate::engine::tables::plan::{Asked, Need, Turn};
 use crate::error::{Error, ErrorKind};
 use crate::fault::{Outcome, Subject, fault};
 use crate::memory::block::Text;
-use crate::text::{cut, same};
+use crate::text::{cut, is_name, same};
 use core::fmt::Display;
 
 /// Lets the waiting built-ins take their memory and rows before any add-on can.
@@ -178,11 +178,10 @@ pub(crate) fn configured<'a>(
             Err(fault) => refused(entry.value, &entry.locate(&thread.message().explain(fault))),
         }
     }
-    for entry in thread
-        .entries()
-        .iter()
-        .filter(|entry| thread.entries().keys().heads_addon_sections(entry.key))
-    {
+    for entry in thread.entries().iter().filter(|entry| {
+        let keys = thread.entries().keys();
+        keys.heads_addon_sections(entry.key) || keys.loads(entry.key) && is_name(entry.value)
+    }) {
         let loaded = thread
             .modules()
             .all()

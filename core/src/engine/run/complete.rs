@@ -55,7 +55,7 @@ pub(crate) fn reply(thread: &Thread, job: &JobRef, status: i32, value: Value<'_>
     });
 }
 
-fn conclude(thread: &Thread, job: &JobRef, outcome: Outcome<'static, Value<'_>>) {
+pub(crate) fn conclude(thread: &Thread, job: &JobRef, outcome: Outcome<'static, Value<'_>>) {
     let was_open = job.is_open();
     job.set_work(Work::Over);
     let store = |status, message: &str, values: &[Value<'_>]| {

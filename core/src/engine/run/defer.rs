@@ -5,12 +5,13 @@ use super::gate::{Frame, Site};
 use super::thread::Thread;
 use super::{call, complete, listen, lookup, objects, settle, timing};
 use crate::code::reaction::Callback;
+use crate::code::remote::Remote;
 use crate::declare::abi;
 use crate::declare::arguments::Checked;
 use crate::declare::out::Out;
 use crate::declare::outline::MAX_ALIGN;
 use crate::declare::record::Record;
-use crate::declare::signature::{MAX_PARAMS, needs_buffer};
+use crate::declare::signature::{ANY, MAX_PARAMS, needs_buffer};
 use crate::declare::state::State;
 use crate::declare::value::Value;
 use crate::engine::tables::job::{self, Delivery, Job, JobRef, Kind, Work};
@@ -124,6 +125,38 @@ fn start_checked(
     if !call.is_deferred {
         // A backend finishes a plain method before it comes to the destructor.
         job.leave_object();
+    }
+    Ok(job.id())
+}
+
+/// Starts a call of another registry's function. The host does its work.
+pub(crate) fn start_remote(
+    thread: &Thread,
+    remote: &dyn Remote,
+    client: Client,
+    name: &str,
+    args: &[Value<'_>],
+) -> Outcome<'static, u64> {
+    let now = listen::platform(thread)?.now();
+    let deadline = client.timeout.map(|timeout| now.saturating_add(timeout));
+    let call = Call {
+        owner: Owner::HOST,
+        label: name,
+        args: Checked::NONE,
+        declared: ANY,
+        is_deferred: true,
+    };
+    let client = job::Client::new(client.owner, client.delivery, deadline);
+    let job = add(
+        thread,
+        thread.arena().allocator(),
+        Kind::Call,
+        &call,
+        client,
+    )?;
+    job.open(None, None);
+    if let Err(error) = remote.start(job.id(), name, args) {
+        complete::conclude(thread, &job, Err(thread.message().record(error)));
     }
     Ok(job.id())
 }

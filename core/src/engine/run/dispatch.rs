@@ -90,6 +90,7 @@ fn fire_and_settle(thread: &Thread, listener: &Listener, id: u64, firing: Firing
 pub(crate) fn emit(thread: &Thread, topic: &str, value: Value<'_>) -> Outcome<'static> {
     lookup::on_main(thread)?;
     topic::check(topic, false)?;
+    thread.remote().inspect(|remote| remote.hear(topic, value));
     let listeners = thread.tables().listeners();
     let (mut last, newest) = (0, listeners.newest());
     thread.nested(&mut || {
@@ -160,6 +161,7 @@ pub(crate) fn timeout(thread: &Thread) -> Option<Duration> {
     let deadlines = [
         thread.tables().listeners().deadline(),
         thread.jobs_part().and_then(|part| (part.deadline)(thread)),
+        thread.remote().and_then(|remote| remote.deadline()),
     ];
     let deadline = deadlines.into_iter().flatten().min()?;
     Some(Duration::from_micros(

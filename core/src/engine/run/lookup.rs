@@ -94,6 +94,14 @@ pub(crate) fn callee<'a: 'n, 'n>(thread: &'a Thread, name: &'n str) -> Outcome<'
         })
 }
 
+/// Whether `name` is that of a function of no module or instance of this registry.
+pub(crate) fn is_foreign(thread: &Thread, name: &str) -> bool {
+    let (owner, function) = cut(name, b'.');
+    !function.is_empty()
+        && thread.modules().find(owner).is_none()
+        && thread.entries().declaration(owner).is_none()
+}
+
 pub(crate) fn signature<'a>(thread: &'a Thread, function: &Function) -> Signature<'a> {
     let records = thread.modules().get(function.module()).note().records();
     records

@@ -24,6 +24,9 @@ pub(crate) fn log(thread: &Thread, level: Level, source: &str, message: &dyn Dis
             let _host = thread.gate().hold();
             sink(level, source, message);
         }
+        if let Some(remote) = thread.remote() {
+            remote.log(level, source, message);
+        }
     });
 }
 

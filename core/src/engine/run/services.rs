@@ -86,13 +86,20 @@ pub(crate) fn serve<'a: 'r, 'r>(
             args,
             timeout,
         } => {
-            let callee = find(thread, target)?;
             let client = Client {
                 owner: listen::owner(thread, Some(frame))?,
                 delivery: Delivery::Fetch(None),
                 timeout: Some(timeout).filter(|&timeout| timeout != 0),
             };
-            nested(thread, &|| defer::start(thread, client, callee, args))?
+            match (thread.remote(), target) {
+                (Some(remote), Target::Named { name }) if lookup::is_foreign(thread, name) => {
+                    defer::start_remote(thread, remote, client, name, args)?
+                }
+                _ => {
+                    let callee = find(thread, target)?;
+                    nested(thread, &|| defer::start(thread, client, callee, args))?
+                }
+            }
         }
         Request::Spawn => {
             let terms = Terms {

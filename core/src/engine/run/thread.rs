@@ -3,6 +3,7 @@
 use super::gate::{Frame, Gate, ModuleContext};
 use super::parts::{AddonsPart, DeferredPart, JobsPart, PartTable};
 use super::steps::Request;
+use crate::code::remote::Remote;
 use crate::engine::tables::config::{Config, Entries};
 use crate::engine::tables::message::Message;
 use crate::engine::tables::modules::{Module, ModuleId, Modules};
@@ -162,6 +163,13 @@ impl Thread {
     pub(crate) fn set_condition(&self, condition: Condition) {
         self.condition.set(condition);
         self.revision.update(|revision| revision.wrapping_add(1));
+    }
+
+    /// `None` on a worker.
+    #[inline(always)]
+    pub(crate) fn remote(&self) -> Option<&(dyn Remote + 'static)> {
+        let remote = self.tables().hooks().remote();
+        remote.filter(|_| self.gate().is_main())
     }
 
     pub(crate) fn revision(&self) -> u32 {

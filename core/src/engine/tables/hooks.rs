@@ -1,5 +1,6 @@
 //! What the host has lent to the registry: its sources, values, platform, log, observer, monitor and folders.
 
+use crate::code::remote::Remote;
 use crate::code::source::Source;
 use crate::declare::abi::Handler;
 use crate::declare::state::State;
@@ -42,6 +43,7 @@ pub(crate) struct HostHooks {
     observer: Cell<Option<Erased<Watcher>>>,
     monitor: Cell<Option<Erased<dyn Monitor>>>,
     folders: Cell<Option<Erased<dyn Folders>>>,
+    remote: Cell<Option<Erased<dyn Remote>>>,
     /// Stands in for a request hook that is timed, or that a backend runs. It comes with a monitor
     /// or a source, so that a host without those does not link it.
     detour: Cell<Option<Handler>>,
@@ -157,6 +159,15 @@ impl HostHooks {
         self.folders.set(self.folders.get().or(Some(folders)));
     }
 
+    pub(crate) fn remote(&self) -> Option<&(dyn Remote + 'static)> {
+        linked::REMOTE.guard(Erased::held_by(&self.remote))
+    }
+
+    pub(crate) fn set_remote(&self, remote: Erased<dyn Remote>) {
+        linked::REMOTE.set();
+        self.remote.set(Some(remote));
+    }
+
     pub(crate) fn detour(&self) -> Option<Handler> {
         self.detour.get()
     }
@@ -173,5 +184,6 @@ impl HostHooks {
         self.observer.set(None);
         self.monitor.set(None);
         self.folders.set(None);
+        self.remote.set(None);
     }
 }

@@ -72,6 +72,13 @@ impl HostKeys {
             .find(|key| key.restricts && is_slip(word, key.name))
     }
 
+    /// Whether `whole` is a key of a section that names an add-on to load.
+    pub(crate) fn loads(&self, whole: &str) -> bool {
+        let key = self.split(whole);
+        let key = key.and_then(|(group, _, key)| self.find_in(group.name, key));
+        key.is_some_and(|key| key.loads)
+    }
+
     /// Whether `name` is that of a key which heads the sections of add-ons.
     pub(crate) fn heads_addon_sections(&self, name: &str) -> bool {
         // Most keys are settings, and need no search.
