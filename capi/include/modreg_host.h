@@ -250,6 +250,16 @@ typedef void (*modreg_subscriber)(void *data, const char *topic, const modreg_va
 int32_t modreg_subscribe(modreg *, const char *pattern, modreg_subscriber, void *data, uint64_t *id);
 int32_t modreg_unsubscribe(modreg *, uint64_t id);
 
+/* ---- Testing a module ---- */
+
+/* Right after modreg_create: sets the clock to zero. It then moves only in modreg_advance, and while modreg_call or a
+ * stop waits: then it jumps to the next timer, even if a thread is still at work. With no timer, such a wait gives threads
+ * and descriptors ten real seconds, and then fails. Isolated add-ons keep the real time. */
+int32_t modreg_stop_clock(modreg *);
+/* Moves a stopped clock on, and dispatches. Each timer that falls due runs at its own time. */
+int32_t modreg_advance(modreg *, uint64_t microseconds);
+uint64_t modreg_now(modreg *); /* In microseconds, on the clock that the modules see. */
+
 /* ---- The board's socket: its commands, Varlink, access rules, updates and a service manager's protocols ---- */
 
 /* For one registry in a process, until modreg_destroy. It listens on the socket that LISTEN_FDS passes, or else at

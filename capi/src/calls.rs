@@ -3,9 +3,9 @@
 use crate::host::{Host, text};
 use core::ffi::{c_char, c_void};
 use core::time::Duration;
-use modreg::__private::{ForeignRecipient, OutcomeFunction, RawBound, lie_in};
+use modreg::__private::{ForeignRecipient, OutcomeFunction, RawBound, Subject, lie_in};
 use modreg::abi::{FOR_REQUEST, RawItem, RawResult, RawValue};
-use modreg::{Error, Handle, Item, Lifetime, MAX_PARAMS, Ticket, Type, Value, error};
+use modreg::{Error, Function, Handle, Item, Lifetime, MAX_PARAMS, Ticket, Type, Value, error};
 
 /// Runs `work` over what is left of a result's buffer, and stores its value there.
 ///
@@ -189,6 +189,84 @@ unsafe fn start(
         }
         Ok(())
     })
+}
+
+/// For `modreg_caller.h`. With an object, `name` is a method's and there is no token.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn modreg_find_(
+    host: &Host,
+    object: u64,
+    name: *const c_char,
+    token: *mut u64,
+    signature: *mut RawValue,
+) -> i32 {
+    // SAFETY: the header's contract. It reads the signature before it uses the registry again.
+    host.session(&mut |session| unsafe {
+        let name = text(name)?;
+        let found = match Handle::from_bits(object) {
+            Some(object) => session.method_signature(object, name)?,
+            None => {
+                token.write(session.function(name)?.bits());
+                session.signature(name)?
+            }
+        };
+        signature.write(Value::from(found.without_name()).raw());
+        Ok(())
+    })
+}
+
+/// For `modreg_caller.h`: calls the method `name` of an object, or else the function of `token`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn modreg_call_found_(
+    host: &Host,
+    object: u64,
+    name: *const c_char,
+    token: u64,
+    args: *const RawValue,
+    count: u32,
+    result: *mut RawResult,
+) -> i32 {
+    // SAFETY: the header's contract. It passes a buffer only for a result that needs one.
+    unsafe {
+        if object != 0 {
+            return modreg_call_method(host, object, name, args, count, result);
+        }
+        let args = Value::from_raw_parts(args, count);
+        host.session(&mut |session| {
+            fill_apart(result, ("", args), &|| true, &mut |buffer| {
+                session.call_function(Function::from_bits(token), args, buffer)
+            })
+        })
+    }
+}
+
+/// For `modreg_caller.h`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn modreg_start_found_(
+    host: &Host,
+    object: u64,
+    name: *const c_char,
+    args: *const RawValue,
+    count: u32,
+    timeout: u64,
+    recipient: OutcomeFunction,
+    data: *mut c_void,
+    ticket: *mut u64,
+) -> i32 {
+    let target = ((object != 0).then_some(object), name);
+    // SAFETY: the header's contract.
+    unsafe {
+        let recipient = ForeignRecipient::new(recipient, data);
+        start(host, target, (args, count), timeout, recipient, ticket)
+    }
+}
+
+/// For `modreg_caller.h`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn modreg_refuse_(host: &Host, message: *const c_char) -> i32 {
+    // SAFETY: the header's contract.
+    let message = unsafe { text(message) };
+    host.status(message.and_then(|message| Err(error!(Arguments, "{}", Subject::Text(message)))))
 }
 
 #[unsafe(no_mangle)]

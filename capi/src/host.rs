@@ -1,5 +1,6 @@
 //! What a `modreg *` points to, and its making and ending.
 
+use crate::clock::Clock;
 use core::cell::{Cell, Ref, RefCell};
 use core::ffi::{CStr, c_char, c_void};
 use core::fmt::{Display, Write};
@@ -53,7 +54,7 @@ pub(crate) struct Serving {
 pub(crate) struct Borrowed {
     #[cfg(feature = "dlopen")]
     pub(crate) loader: modreg_dynload::Loader<'static>,
-    pub(crate) reactor: Option<Reactor>,
+    pub(crate) reactor: Option<Clock>,
     pub(crate) sink: Callback<Sink>,
     pub(crate) observer: Callback<Observer>,
     pub(crate) timekeeper: Cell<Option<&'static Timekeeper>>,
@@ -240,7 +241,7 @@ pub unsafe extern "C" fn modreg_create(
         #[cfg(feature = "dlopen")]
         // SAFETY: the header makes the host vouch for its add-ons.
         loader: unsafe { modreg_dynload::Loader::full() }.with_isolation(modreg_isolate::RUNNER),
-        reactor: Reactor::new().ok(),
+        reactor: Reactor::new().ok().map(Clock::new),
         sink: Callback(Cell::new(None)),
         observer: Callback(Cell::new(None)),
         timekeeper: Cell::new(None),

@@ -6,11 +6,13 @@
 #![allow(clippy::missing_safety_doc)]
 
 mod calls;
+mod clock;
 #[cfg(feature = "dlopen")]
 mod ext;
 mod host;
 mod inspect;
 mod registry;
 mod service;
+mod testing;
 
 modreg::runtime!();

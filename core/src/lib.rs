@@ -37,12 +37,12 @@
 //! | --- | --- |
 //! | declare a module | [`module!`], with [`Parameter`] and [`Output`] for the types of its functions |
 //! | log, call, set timers and emit events from a module | [`Setup`], and [`Context`] for its state |
-//! | call another module with types | [`Import`] |
+//! | call another module with types | the callers that `modreg bind` writes, in [`typed`]; or [`Import`] |
 //! | wait without blocking | an `async fn` that takes a [`Task`] |
 //! | hand a module a pin, a bus or a mock | [`Registry::give`] |
 //! | test a module | [`testing`] |
 //! | host modules | [`Registry`], [`Storage`](struct@Storage) and [`Parts`] |
-//! | call them | [`Session`], [`Value`] and [`Bound`]; [`Workers`] for other threads |
+//! | call them | [`Session`], [`Value`] and [`Bound`]; `SendHandle` or [`Workers`] for other threads |
 //! | port to another system | [`Platform`] and [`Source`] |
 #![no_std]
 #![deny(unsafe_code, missing_docs, clippy::undocumented_unsafe_blocks)]
@@ -53,6 +53,7 @@ extern crate alloc;
 extern crate std;
 
 mod author;
+mod callers;
 mod cause;
 mod code;
 mod declare;
@@ -95,6 +96,11 @@ pub use author::scope::{Class, Module, Obj, Res, Resource, Scope};
 #[cfg(feature = "serde")]
 pub use author::structured::Serde;
 pub use author::task::Task;
+#[cfg(feature = "alloc")]
+pub use callers::owned::OwnedValue;
+#[cfg(all(feature = "std", unix))]
+pub use callers::threads::{EventStream, HandleQueue, Pending, SendHandle};
+pub use callers::typed;
 pub use code::backend::BackendStatus;
 pub use code::entry::Entry;
 pub use code::source::{Candidate, Code, Opening, Query, Restriction, Source};

@@ -11,18 +11,6 @@ use std::path::Path;
 type Functions<'a> = Vec<(Signature<'a>, &'a str)>;
 type Settings<'a> = Vec<(Setting<'a>, &'a str)>;
 
-/// Types must stay exactly as they are, since a bound caller converts nothing.
-fn still_takes(old: &Signature<'_>, new: &Signature<'_>) -> bool {
-    let mut params = new.params();
-    old.result() == new.result()
-        && old.params().all(|was| {
-            params
-                .next()
-                .is_some_and(|is| is.kind == was.kind && (is.optional || !was.optional))
-        })
-        && params.all(|added| added.optional)
-}
-
 fn still_accepts(old: SettingType<'_>, new: SettingType<'_>) -> bool {
     match (old, new) {
         (SettingType::Int(low, high), SettingType::Int(min, max)) => min <= low && high <= max,
@@ -41,7 +29,7 @@ fn members(
     for (was, _) in &old.0 {
         match new.0.iter().find(|(is, _)| is.name() == was.name()) {
             None => breaks.push(format!("{owner}.{} is gone", was.name())),
-            Some((is, _)) if !still_takes(was, is) => {
+            Some((is, _)) if !is.serves_callers_of(was) => {
                 breaks.push(format!("{owner}.{was} is now {is}"))
             }
             Some((is, _)) if is.is_deferred() && !was.is_deferred() => breaks.push(format!(

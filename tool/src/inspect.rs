@@ -159,7 +159,7 @@ pub fn pages(notes: &[Note<'_>]) -> Result {
 }
 
 /// Text that Markdown shows as it is, in a paragraph or a table.
-fn plain(text: impl ToString) -> String {
+pub fn plain(text: impl ToString) -> String {
     let escape = |c: char| match c {
         _ if c.is_control() => " ".into(),
         '\\' | '`' | '*' | '_' | '[' | ']' | '<' | '>' | '|' | '#' | '&' | '~' => format!("\\{c}"),

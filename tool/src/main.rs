@@ -1,6 +1,7 @@
 //! `modreg`: the workstation's tool for module authors and image builders.
 #![deny(unsafe_code, clippy::undocumented_unsafe_blocks)]
 
+mod bind;
 mod bundle;
 mod check;
 mod compare;
@@ -49,6 +50,8 @@ enum Command {
     Check(check::Options),
     /// Makes a bundle of a release's folder, and signs it
     Pack(bundle::pack::Options),
+    /// Prints typed callers for the functions and methods that a file declares
+    Bind(bind::Options),
     /// Runs the stock board on this machine, with these arguments
     #[command(disable_help_flag = true)]
     Board {
@@ -98,6 +101,7 @@ fn run(Cli { json, command }: Cli) -> Result<ExitCode> {
             _ => check::run(&options, json),
         },
         Command::Pack(options) => bundle::pack::run(&options, json).map(|()| true),
+        Command::Bind(options) => bind::run(&options, json).map(|()| true),
         Command::Board { args } => {
             return board(
                 json.then(|| "--json".into())

@@ -147,6 +147,7 @@ pub fn everything(target: Target) -> Result<PathBuf> {
     for (package, header) in [
         ("core", "modreg.h"),
         ("core", "modreg_bare.h"),
+        ("core", "modreg_caller.h"),
         ("capi", "modreg_host.h"),
         ("capi", "ext.h"),
     ] {

@@ -10,7 +10,7 @@ use crate::declare::abi::{
 use crate::declare::handle::{Function, Handle, Lifetime};
 use crate::declare::out::Out;
 use crate::declare::value::{Item, Value};
-use crate::error::{Clipped, Error};
+use crate::error::{Clipped, Error, ErrorKind};
 use crate::fault::Subject;
 use crate::log::Level;
 use crate::text::Show;
@@ -272,14 +272,14 @@ impl<S> Setup<S> {
         args: &[Value<'_>],
         buffer: &'b mut [u8],
     ) -> Result<Value<'b>> {
-        self.call_into(function, args, Out::new(buffer))
+        self.call_into(function, args, &mut Out::new(buffer))
     }
 
     pub(crate) fn call_into<'b>(
         &self,
         function: Function,
         args: &[Value<'_>],
-        mut out: Out<'b>,
+        out: &mut Out<'b>,
     ) -> Result<Value<'b>> {
         // SAFETY: as in `call`. The host checks the token.
         check(unsafe {
@@ -358,9 +358,22 @@ impl<S> Setup<S> {
         args: &[Value<'_>],
         buffer: &'b mut [u8],
     ) -> Result<Value<'b>> {
-        let mut out = Out::new(buffer);
+        self.objects()?;
+        self.call_method_into(object, name, args, &mut Out::new(buffer))
+    }
+
+    /// Every typed caller links this, so it must not say that the module needs objects: see `marks::left_out`.
+    pub(crate) fn call_method_into<'b>(
+        &self,
+        object: Handle,
+        name: &str,
+        args: &[Value<'_>],
+        out: &mut Out<'b>,
+    ) -> Result<Value<'b>> {
+        const NONE: Failure = Failure::new(ErrorKind::Stale as i32, "this host has no objects");
         let name = name.as_bytes();
-        let call = self.objects()?.call_method;
+        // SAFETY: every host's table has this field.
+        let call = unsafe { (*self.host()).objects }.ok_or(NONE)?.call_method;
         // SAFETY: as in `call`.
         check(unsafe {
             call(

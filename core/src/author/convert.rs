@@ -10,7 +10,7 @@ use crate::error::Error;
 
 /// A type that is read from a [`Value`]: an element of a parameter, or the result of an [`Import`](crate::Import).
 ///
-/// These are the numbers, `bool`, `&str`, `&[u8]`, [`Handle`], [`Value`], `Option` and tuples; with the
+/// These are the numbers, `bool`, `&str`, `&[u8]`, `&[Item]`, [`Handle`], [`Value`], `Option` and tuples; with the
 /// feature `alloc`, `String`, `Vec` and `BTreeMap`; with `std`, `HashMap`; and with `serde`, `Serde`.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be read from a module's value",
@@ -101,6 +101,7 @@ readers! {
     [] &'a str, ("s", ""), |value| {
         core::str::from_utf8(FromValue::from_value(value)?).map_err(|_| error!(Arguments, "text is not UTF-8"))
     };
+    [] &'a [Item<'a>], ("a", ""), |value| items(value);
     [] Handle, ("o", ""), |value| value.as_handle().ok_or_else(|| expected("an object", value));
     [] Value<'a>, ("z", ""), |value| Ok(value);
     [] (), ("", ""), |value| (value == Value::NULL).then_some(()).ok_or_else(|| expected("null", value));

@@ -80,7 +80,7 @@ for_tuples!(tuple);
 
 /// Memory for values. Only the pages that are written take any.
 #[cfg(feature = "alloc")]
-fn buffer(letters: &[TypeLetter]) -> alloc::boxed::Box<[MaybeUninit<u8>]> {
+pub(crate) fn buffer(letters: &[TypeLetter]) -> alloc::boxed::Box<[MaybeUninit<u8>]> {
     let is_needed = letters
         .iter()
         .any(|letter| matches!(letter.0, "s" | "a" | "z"));
@@ -88,7 +88,7 @@ fn buffer(letters: &[TypeLetter]) -> alloc::boxed::Box<[MaybeUninit<u8>]> {
 }
 
 #[cfg(not(feature = "alloc"))]
-fn buffer(_: &[TypeLetter]) -> [MaybeUninit<u8>; 256] {
+pub(crate) fn buffer(_: &[TypeLetter]) -> [MaybeUninit<u8>; 256] {
     [MaybeUninit::uninit(); 256]
 }
 
@@ -152,12 +152,8 @@ impl<S> Setup<S> {
         })
     }
 
-    fn check_types(
-        &self,
-        (name, function): (&str, Function),
-        params: &[TypeLetter],
-        result: TypeLetter,
-    ) -> Result {
+    /// The signature has no name, and must not be used after the next service.
+    pub(crate) fn signature(&self, function: Function) -> Result<Signature<'_>> {
         const OLD_HOST: Failure = Failure::new(
             ErrorKind::Unsupported as i32,
             "needs a newer host, for imports",
@@ -174,8 +170,17 @@ impl<S> Setup<S> {
             Value::from_raw(answer).as_str().unwrap_or("")
         };
         // The answer has no name. One that does not parse is from a host with types that are newer.
-        let signature = Signature::parse_parts("", text)
-            .ok_or("the function's signature has an unknown type")?;
+        Ok(Signature::parse_parts("", text)
+            .ok_or("the function's signature has an unknown type")?)
+    }
+
+    fn check_types(
+        &self,
+        (name, function): (&str, Function),
+        params: &[TypeLetter],
+        result: TypeLetter,
+    ) -> Result {
+        let signature = self.signature(function)?;
         let needed = signature.params().filter(|param| !param.optional).count();
         let is_alike = (needed..=signature.params().count()).contains(&params.len())
             && signature
@@ -188,7 +193,7 @@ impl<S> Setup<S> {
         }
         Err(self.fail_with(&error!(
             Arguments,
-            "{name} cannot be imported with these types: its signature is {text}"
+            "{name} cannot be imported with these types: its signature is {signature}"
         )))
     }
 }
@@ -214,7 +219,7 @@ impl<A: Passed, R: for<'a> FromValue<'a>> Import<A, R> {
         Self::check::<B>();
         let mut buffer = buffer(&[R::LETTER]);
         let result = with_arguments(args, |args| {
-            cx.call_into(self.function, args, Out::unset(&mut buffer))
+            cx.call_into(self.function, args, &mut Out::unset(&mut buffer))
         })?;
         self.read(cx, result)
     }

@@ -106,7 +106,12 @@ impl<S> Task<S> {
         self.start_on(0, name, args)
     }
 
-    fn start_on(&self, object: u64, name: &str, args: &[Value<'_>]) -> Result<Started<'_, S>> {
+    pub(crate) fn start_on(
+        &self,
+        object: u64,
+        name: &str,
+        args: &[Value<'_>],
+    ) -> Result<Started<'_, S>> {
         let setup = self.setup();
         let name = name.as_bytes();
         let mut id = 0;

@@ -30,6 +30,18 @@ impl Handle {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Function(pub(crate) u64);
 
+impl Function {
+    /// The number that C uses for it. It is never zero.
+    pub fn bits(self) -> u64 {
+        self.0
+    }
+
+    /// The inverse of [`Function::bits`].
+    pub fn from_bits(bits: u64) -> Self {
+        Self(bits)
+    }
+}
+
 /// When an object ends at the latest, unless its module stops first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lifetime {

@@ -336,7 +336,9 @@ impl<'a> Signature<'a> {
         self.name
     }
 
-    pub(crate) fn without_name(&self) -> &'a str {
+    /// Its text from the opening parenthesis on.
+    #[doc(hidden)]
+    pub fn without_name(&self) -> &'a str {
         self.rest
     }
 
@@ -370,6 +372,19 @@ impl<'a> Signature<'a> {
     pub fn result(&self) -> Type<'a> {
         let after_arrow = cut(cut(self.rest, b')').1, b'>').1;
         Type::of(self.types.result(), after_arrow)
+    }
+
+    /// Whether this takes every call that `old` took, and gives the same result. It may have further
+    /// optional parameters. Types must be exactly the same, since a bound caller converts nothing.
+    pub fn serves_callers_of(&self, old: &Signature<'_>) -> bool {
+        let mut params = self.params();
+        let is_kept = |was: Param<'_>| {
+            let is = params.next();
+            is.is_some_and(|is| is.kind == was.kind && (is.optional || !was.optional))
+        };
+        self.result() == old.result()
+            && old.params().all(is_kept)
+            && params.all(|added| added.optional)
     }
 
     /// Whether both take and return the same types. Names do not count.

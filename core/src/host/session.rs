@@ -79,11 +79,17 @@ impl Session<'_> {
         args: &[Value<'_>],
         buffer: &'b mut [u8],
     ) -> Result<Value<'b>, Error> {
-        let (mut out, callee) = (
-            Out::new(buffer),
-            self.at_edge(lookup::by_token(self.thread(), function))?,
-        );
-        self.at_edge(call::call(self.thread(), callee, args, &mut out))?;
+        self.call_function_into(function, args, &mut Out::new(buffer))
+    }
+
+    pub(crate) fn call_function_into<'b>(
+        &self,
+        function: Function,
+        args: &[Value<'_>],
+        out: &mut Out<'b>,
+    ) -> Result<Value<'b>, Error> {
+        let callee = self.at_edge(lookup::by_token(self.thread(), function))?;
+        self.at_edge(call::call(self.thread(), callee, args, out))?;
         Ok(out.value())
     }
 
@@ -151,12 +157,21 @@ impl Session<'_> {
         args: &[Value<'_>],
         buffer: &'b mut [u8],
     ) -> Result<Value<'b>, Error> {
-        let mut out = Out::new(buffer);
+        self.call_method_into(object, name, args, &mut Out::new(buffer))
+    }
+
+    pub(crate) fn call_method_into<'b>(
+        &self,
+        object: Handle,
+        name: &str,
+        args: &[Value<'_>],
+        out: &mut Out<'b>,
+    ) -> Result<Value<'b>, Error> {
         self.at_edge(objects::call_method(
             self.thread(),
             self.method(object, name)?,
             args,
-            &mut out,
+            out,
         ))?;
         Ok(out.value())
     }

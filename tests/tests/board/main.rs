@@ -3,6 +3,7 @@
 mod abi;
 mod blame;
 mod c_hosts;
+mod callers;
 mod changes;
 mod clients;
 mod command_line;

@@ -5,6 +5,7 @@ mod bundles;
 mod bus;
 mod client_installs;
 mod client_model;
+mod daemon;
 mod gateway;
 mod guests;
 mod mqtt;

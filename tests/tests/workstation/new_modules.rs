@@ -112,9 +112,9 @@ fn declares_the_prototypes(language: &str, addon: &str) {
         "start(items:a, Self:o, result:r<resource>) -> r<resource>",
         "Upper(x:d) -> z",
     ];
-    assert_eq!(signatures[1..], expected);
+    assert_eq!(signatures[signatures.len() - expected.len()..], expected);
     assert_eq!(
-        functions[2]["description"],
+        functions[signatures.len() - 4]["description"],
         "Ends */ here /* \"quoted\" ??/ {{name}} %s \\"
     );
     assert_has!(

@@ -59,6 +59,7 @@ const MAKE: Templates = templates! {
     "Makefile" = "c/Makefile",
     "README.md" = "c/README.md",
     "{{name}}.c" = "c/module.c",
+    "{{name}}_test.c" = "c/test.c",
 };
 const CMAKE: Templates = templates! {
     ".gitignore" = "cmake/gitignore",
@@ -66,6 +67,7 @@ const CMAKE: Templates = templates! {
     "README.md" = "cmake/README.md",
     "armv7.cmake" = "cmake/armv7.cmake",
     "{{name}}.c" = "c/module.c",
+    "{{name}}_test.c" = "c/test.c",
 };
 const MESON: Templates = templates! {
     ".gitignore" = "cmake/gitignore",
@@ -73,6 +75,7 @@ const MESON: Templates = templates! {
     "armv7.ini" = "meson/armv7.ini",
     "meson.build" = "meson/meson.build",
     "{{name}}.c" = "c/module.c",
+    "{{name}}_test.c" = "c/test.c",
 };
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]

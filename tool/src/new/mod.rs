@@ -5,7 +5,8 @@ mod proto;
 mod stubs;
 
 use crate::output::{Result, emit};
-use kinds::{Build, Language};
+use kinds::Build;
+pub use kinds::Language;
 use std::fs;
 use std::path::{Path, PathBuf};
 

@@ -142,7 +142,7 @@ pub fn read(path: &Path) -> Result<Vec<Function>> {
         let located =
             |cause: &dyn std::fmt::Display| format!("{}:{number}: {cause}", path.display());
         let function = parse(line).map_err(|cause| located(&cause))?;
-        if function.name == "confirm_compiled"
+        if ["confirm_compiled", "confirm_later"].contains(&function.name.as_str())
             || functions
                 .iter()
                 .any(|earlier| earlier.name == function.name)

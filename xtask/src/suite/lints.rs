@@ -4,12 +4,13 @@ use super::steps::{cargo, in_background};
 use crate::target::Target;
 use crate::{Result, show};
 
-const WORKSPACES: [&str; 7] = [
+const WORKSPACES: [&str; 8] = [
     "Cargo.toml",
     "benches/Cargo.toml",
     "examples/cortex-m/Cargo.toml",
     "examples/mqtt/Cargo.toml",
     "examples/riscv/Cargo.toml",
+    "examples/tokio/Cargo.toml",
     "fuzz/Cargo.toml",
     "tests/fixtures/with_std/Cargo.toml",
 ];
@@ -66,6 +67,7 @@ pub fn others() -> Result {
         "--manifest-path fuzz/Cargo.toml",
         "--manifest-path tests/fixtures/with_std/Cargo.toml --all-targets",
         "--manifest-path examples/mqtt/Cargo.toml",
+        "--manifest-path examples/tokio/Cargo.toml",
     ] {
         clippy(selection)?;
     }

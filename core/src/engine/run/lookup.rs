@@ -10,6 +10,7 @@ use crate::declare::state::State;
 use crate::engine::tables::functions::Function;
 use crate::engine::tables::modules::{Module, ModuleId, corrupt};
 use crate::engine::tables::objects::{Object, Phase};
+use crate::error::ErrorKind;
 use crate::fault::{Fault, Outcome, fault};
 use crate::text::{cut, same};
 
@@ -179,10 +180,12 @@ pub(crate) fn by_token(thread: &Thread, token: Token) -> Outcome<'_, Callee<'_>>
             .ok_or_else(stale);
     }
     let function = thread.tables().functions().get(fields.index);
-    match function.filter(|function| function.module() != ModuleId::HOST) {
-        Some(function) if ready(thread, function.module())?.epoch() == fields.epoch => {
-            Ok(Callee::Function(function))
-        }
+    let function = function.filter(|function| function.module() != ModuleId::HOST);
+    let function = function.ok_or_else(stale)?;
+    match ready(thread, function.module()) {
+        Ok(own) if own.epoch() == fields.epoch => Ok(Callee::Function(function)),
+        Err(fault) if fault.kind() == ErrorKind::WrongThread => Err(fault),
+        // The row may have gone to a module that is only starting.
         _ => Err(stale()),
     }
 }
