@@ -25,7 +25,7 @@ pub struct Options {
 pub fn run(options: &Options, json: bool) -> Result {
     let path = options.file.display();
     let file = Declared::read(&options.file)?;
-    let names: Vec<&str> = file.modules().map(|note| note.name()).collect();
+    let names: Vec<&str> = file.notes.iter().map(|note| note.name()).collect();
     if names.is_empty() && file.legacy {
         return Err(
             format!("{path}: an ext_entry add-on declares no signatures: call it by name").into(),
@@ -42,7 +42,11 @@ pub fn run(options: &Options, json: bool) -> Result {
     let is_wanted = |name: &str| {
         options.module.is_empty() || options.module.iter().any(|wanted| wanted == name)
     };
-    let notes = file.modules().filter(|note| is_wanted(note.name()));
+    let notes = file
+        .notes
+        .iter()
+        .copied()
+        .filter(|note| is_wanted(note.name()));
     let interfaces: Vec<_> = notes.flat_map(Interface::all_of).collect();
     let code = match options.lang {
         Language::Rust => rust::write(&interfaces),
