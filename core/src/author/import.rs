@@ -80,7 +80,7 @@ for_tuples!(tuple);
 
 /// Memory for values. Only the pages that are written take any.
 #[cfg(feature = "alloc")]
-pub(crate) fn buffer(letters: &[TypeLetter]) -> alloc::boxed::Box<[MaybeUninit<u8>]> {
+fn buffer(letters: &[TypeLetter]) -> alloc::boxed::Box<[MaybeUninit<u8>]> {
     let is_needed = letters
         .iter()
         .any(|letter| matches!(letter.0, "s" | "a" | "z"));
@@ -88,7 +88,7 @@ pub(crate) fn buffer(letters: &[TypeLetter]) -> alloc::boxed::Box<[MaybeUninit<u
 }
 
 #[cfg(not(feature = "alloc"))]
-pub(crate) fn buffer(_: &[TypeLetter]) -> [MaybeUninit<u8>; 256] {
+fn buffer(_: &[TypeLetter]) -> [MaybeUninit<u8>; 256] {
     [MaybeUninit::uninit(); 256]
 }
 

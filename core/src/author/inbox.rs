@@ -18,26 +18,30 @@ struct Receiver<'t, S> {
 }
 
 impl<S> Receiver<'_, S> {
-    async fn fetch<'b>(&mut self, mut out: Out<'b>) -> Result<(Value<'b>, Value<'b>)> {
+    /// The topic and the value, or `None` if nothing is there yet. The host writes to `out` only now.
+    fn try_fetch<'b>(&self, out: &mut Out<'b>) -> Result<Option<(Value<'b>, Value<'b>)>> {
+        let setup = self.task.setup();
         let mut topic = RawValue::NULL;
+        // SAFETY: this is the callback's context.
+        let status =
+            unsafe { (setup.calls()?.fetch)(setup.raw, self.id, &mut topic, out.as_raw()) };
+        if status == ErrorKind::Waiting as i32 {
+            return Ok(None);
+        }
+        // SAFETY: the host leaves a topic that lies in the buffer.
+        check(status).map(|()| Some((unsafe { Value::from_raw(topic) }, out.value())))
+    }
+
+    async fn wait(&self) -> Result {
+        pin!(Waiting::new(self.task)).as_ref().expect(self.id).await
+    }
+
+    async fn fetch<'b>(&mut self, mut out: Out<'b>) -> Result<(Value<'b>, Value<'b>)> {
         loop {
-            // SAFETY: this is the callback's context. The host writes to the buffer only now.
-            let status = unsafe {
-                (self.task.setup().calls()?.fetch)(
-                    self.task.setup().raw,
-                    self.id,
-                    &mut topic,
-                    out.as_raw(),
-                )
-            };
-            if status != ErrorKind::Waiting as i32 {
-                // SAFETY: the host leaves a topic that lies in the buffer.
-                return check(status).map(|()| (unsafe { Value::from_raw(topic) }, out.value()));
+            match self.try_fetch(&mut out)? {
+                Some(fetched) => return Ok(fetched),
+                None => self.wait().await?,
             }
-            pin!(Waiting::new(self.task))
-                .as_ref()
-                .expect(self.id)
-                .await?;
         }
     }
 }
@@ -55,6 +59,15 @@ impl<S> Started<'_, S> {
     /// Waits for the outcome. Text and array results are written to `buffer`.
     pub async fn finish(mut self, buffer: &mut [u8]) -> Result<Value<'_>> {
         Ok(self.0.fetch(Out::new(buffer)).await?.1)
+    }
+
+    /// The result, or `None` if [`Started::wait`] must come first.
+    pub(crate) fn try_finish<'b>(&self, out: &mut Out<'b>) -> Result<Option<Value<'b>>> {
+        Ok(self.0.try_fetch(out)?.map(|(_, value)| value))
+    }
+
+    pub(crate) async fn wait(&self) -> Result {
+        self.0.wait().await
     }
 
     pub(crate) async fn finish_into(mut self, out: Out<'_>) -> Result<Value<'_>> {

@@ -4,6 +4,7 @@ mod binding;
 mod caller;
 #[cfg(feature = "alloc")]
 pub(crate) mod owned;
+mod room;
 #[cfg(all(feature = "std", unix))]
 pub(crate) mod threads;
 pub mod typed;

@@ -25,9 +25,10 @@
 //! ```
 
 use super::caller::Services;
+use super::room::with_room;
 use crate::author::convert::FromValue;
 use crate::author::failure::Failure;
-use crate::author::import::buffer;
+use crate::author::inbox::Started;
 use crate::author::task::Task;
 use crate::declare::out::Out;
 use crate::declare::value::{Item, Value};
@@ -100,6 +101,10 @@ pub struct Call<'a, R, const N: usize> {
     result: PhantomData<fn() -> R>,
 }
 
+fn needs_buffer<T: for<'b> FromValue<'b>>() -> bool {
+    matches!(T::LETTER.0, "s" | "a" | "z")
+}
+
 /// Reads the result of the function that has this signature.
 pub(super) fn read<'b, T: FromValue<'b>>(signature: &str, result: Value<'b>) -> Result<T, Error> {
     T::from_value(result)
@@ -155,18 +160,14 @@ impl<'a, R, const N: usize> Call<'a, R, N> {
     fn call_with<'b, T: FromValue<'b>, S: Services>(
         &self,
         services: &S,
-        mut out: Out<'b>,
+        out: &mut Out<'b>,
     ) -> Result<T, S::Error> {
         let args = self.args().map_err(|error| services.failure(error))?;
-        let result = self.binding.call(services, args, &mut out)?;
+        let result = self.binding.call(services, args, out)?;
         read(self.binding.signature, result).map_err(|error| services.failure(error))
     }
 
-    async fn wait_with<'b, T: FromValue<'b>, S>(
-        &self,
-        task: &Task<S>,
-        out: Out<'b>,
-    ) -> Result<T, Failure> {
+    fn start<'t, S>(&self, task: &'t Task<S>) -> Result<Started<'t, S>, Failure> {
         let fail = |error: Error| task.setup().fail_with(&error);
         let object = match self.binding.target {
             Target::Named(_) => 0,
@@ -175,8 +176,15 @@ impl<'a, R, const N: usize> Call<'a, R, N> {
         // A call is started by its name, so no token would tell of a restart.
         self.binding.bind(&task.setup())?;
         let args = self.args().map_err(fail)?;
-        let started = task.start_on(object, &self.binding.name().map_err(fail)?, args)?;
-        read(self.binding.signature, started.finish_into(out).await?).map_err(fail)
+        task.start_on(object, &self.binding.name().map_err(fail)?, args)
+    }
+
+    fn read_in<'b, T: FromValue<'b>, S>(
+        &self,
+        task: &Task<S>,
+        result: Value<'b>,
+    ) -> Result<T, Failure> {
+        read(self.binding.signature, result).map_err(|error| task.setup().fail_with(&error))
     }
 
     /// Makes the call. A module's callback cannot call a deferred function so.
@@ -188,8 +196,9 @@ impl<'a, R, const N: usize> Call<'a, R, N> {
     where
         R: ReturnsOwned,
     {
-        let mut buffer = buffer(&[<R::Owned>::LETTER]);
-        self.call_with(caller.services(), Out::unset(&mut buffer))
+        with_room(needs_buffer::<R::Owned>(), |out| {
+            self.call_with(caller.services(), out)
+        })
     }
 
     /// Like [`Call::call`], with text and arrays written to `buffer`.
@@ -204,7 +213,7 @@ impl<'a, R, const N: usize> Call<'a, R, N> {
     where
         R: Returns,
     {
-        self.call_with(caller.services(), Out::new(buffer))
+        self.call_with(caller.services(), &mut Out::new(buffer))
     }
 
     /// Makes the call from a module's `async fn`, and waits for it, deferred or not.
@@ -215,8 +224,18 @@ impl<'a, R, const N: usize> Call<'a, R, N> {
     where
         R: ReturnsOwned,
     {
-        let mut buffer = buffer(&[<R::Owned>::LETTER]);
-        self.wait_with(task, Out::unset(&mut buffer)).await
+        let started = self.start(task)?;
+        let fetch = |out: &mut Out<'_>| {
+            let result = started.try_finish(out)?;
+            result.map(|result| self.read_in(task, result)).transpose()
+        };
+        // A call that waits holds no buffer.
+        loop {
+            match with_room(needs_buffer::<R::Owned>(), fetch)? {
+                Some(result) => return Ok(result),
+                None => started.wait().await?,
+            }
+        }
     }
 
     /// Like [`Call::wait`], with text and arrays written to `buffer`.
@@ -231,7 +250,8 @@ impl<'a, R, const N: usize> Call<'a, R, N> {
     where
         R: Returns,
     {
-        self.wait_with(task, Out::new(buffer)).await
+        let result = self.start(task)?.finish(buffer).await?;
+        self.read_in(task, result)
     }
 
     /// Makes the call from any thread, deferred or not. The outcome is as for [`Call::call`].

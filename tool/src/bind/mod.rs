@@ -4,15 +4,17 @@ mod c;
 mod interface;
 mod rust;
 
+use crate::bundle::opened::{Opened, is_bundle};
 use crate::inspect::Declared;
 use crate::new::Language;
 use crate::output::{Result, emit, print};
 use interface::Interface;
-use std::path::PathBuf;
+use modreg::Note;
+use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// An add-on, a program or a firmware, for any architecture
+    /// An add-on, a bundle, a program or a firmware, for any architecture
     file: PathBuf,
     /// The language
     #[arg(long, value_enum, default_value = "rust")]
@@ -22,15 +24,25 @@ pub struct Options {
     module: Vec<String>,
 }
 
-pub fn run(options: &Options, json: bool) -> Result {
-    let path = options.file.display();
-    let file = Declared::read(&options.file)?;
-    let names: Vec<&str> = file.notes.iter().map(|note| note.name()).collect();
-    if names.is_empty() && file.legacy {
+fn notes_of(path: &Path) -> Result<Vec<Note<'static>>> {
+    if is_bundle(path) {
+        return Ok(Opened::open(path)?.release.addons);
+    }
+    let file = Declared::read(path)?;
+    if file.notes.is_empty() && file.legacy {
+        let path = path.display();
         return Err(
             format!("{path}: an ext_entry add-on declares no signatures: call it by name").into(),
         );
-    } else if names.is_empty() {
+    }
+    Ok(file.notes)
+}
+
+pub fn run(options: &Options, json: bool) -> Result {
+    let path = options.file.display();
+    let notes = notes_of(&options.file)?;
+    let names: Vec<&str> = notes.iter().map(|note| note.name()).collect();
+    if names.is_empty() {
         return Err(format!("{path}: has no modreg note").into());
     } else if let Some(absent) = options
         .module
@@ -42,11 +54,7 @@ pub fn run(options: &Options, json: bool) -> Result {
     let is_wanted = |name: &str| {
         options.module.is_empty() || options.module.iter().any(|wanted| wanted == name)
     };
-    let notes = file
-        .notes
-        .iter()
-        .copied()
-        .filter(|note| is_wanted(note.name()));
+    let notes = notes.iter().copied().filter(|note| is_wanted(note.name()));
     let interfaces: Vec<_> = notes.flat_map(Interface::all_of).collect();
     let code = match options.lang {
         Language::Rust => rust::write(&interfaces),

@@ -3,12 +3,11 @@
 use super::channel::{Call, Channel, Command, Progress, Reply, Request};
 use super::inbox::Inbox;
 use super::slot::lock;
-use crate::author::import::buffer;
 use crate::callers::binding::judge;
 use crate::callers::owned::lend;
+use crate::callers::room::with_room;
 use crate::declare::abi;
 use crate::declare::handle::Ticket;
-use crate::declare::out::Out;
 use crate::declare::recipient::Recipient;
 use crate::declare::topic::Subscriber;
 use crate::declare::value::Value;
@@ -124,14 +123,14 @@ fn call_now(session: &Session<'_>, Call { request, reply, .. }: Call) {
         Ok(needs_buffer) => needs_buffer,
         Err(error) => return reply(Err(&error)),
     };
-    let mut buffer = buffer(&[(if needs_buffer { "z" } else { "" }, "")]);
-    let out = &mut Out::unset(&mut buffer);
-    let call = |args: &[Value<'_>]| match request.object {
-        Some(object) => session.call_method_into(object, &request.name, args, out),
-        None => session.call_function_into(session.function(&request.name)?, args, out),
-    };
-    let outcome = in_request(session, || lend(&request.args, call));
-    reply(outcome.as_ref().copied());
+    with_room(needs_buffer, |out| {
+        let call = |args: &[Value<'_>]| match request.object {
+            Some(object) => session.call_method_into(object, &request.name, args, out),
+            None => session.call_function_into(session.function(&request.name)?, args, out),
+        };
+        let outcome = in_request(session, || lend(&request.args, call));
+        reply(outcome.as_ref().copied());
+    });
 }
 
 fn cancel(Call { request, reply, .. }: Call) {
