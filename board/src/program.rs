@@ -14,7 +14,7 @@ use modreg_linux::sys::init::ProcessOne;
 use modreg_linux::sys::signals::{self, Signals};
 use modreg_linux::sys::{self, float, streams};
 use modreg_linux::{Reactor, Timekeeper, deadline, once};
-use modreg_service::{Environment, Service, client};
+use modreg_service::{DataFolders, Environment, Service, client};
 
 const WRONG_USAGE: c_int = 2;
 
@@ -231,6 +231,7 @@ fn operate(
     let timekeeper = Timekeeper::take()?;
     registry.set_monitor(timekeeper);
     environment.timekeeper = Some(timekeeper);
+    registry.set_folders(once!(DataFolders = DataFolders::new()).ok_or_else(twice)?);
     registry.set_log(if options.verbose {
         &log::verbose
     } else {

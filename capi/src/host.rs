@@ -10,7 +10,7 @@ use modreg::{Capacities, Error, Level, Parts, Registry, Session, State, Worker, 
 use modreg_linux::sys::MAX_PATH;
 use modreg_linux::sys::streams;
 use modreg_linux::{Reactor, Timekeeper};
-use modreg_service::Service;
+use modreg_service::{DataFolders, Service};
 
 pub type Sink = unsafe extern "C" fn(*mut c_void, u32, *const c_char, *const c_char);
 pub type Observer = unsafe extern "C" fn(*mut c_void, *const c_char, u32, *const c_char);
@@ -59,6 +59,7 @@ pub(crate) struct Borrowed {
     pub(crate) observer: Callback<Observer>,
     pub(crate) timekeeper: Cell<Option<&'static Timekeeper>>,
     pub(crate) serving: Cell<Option<Serving>>,
+    folders: DataFolders,
     modules: u32,
 }
 
@@ -246,6 +247,7 @@ pub unsafe extern "C" fn modreg_create(
         observer: Callback(Cell::new(None)),
         timekeeper: Cell::new(None),
         serving: Cell::new(None),
+        folders: DataFolders::new(),
         modules: capacities.modules,
     });
     // SAFETY: it was just written, and stays until `modreg_destroy`.
@@ -290,6 +292,7 @@ pub unsafe extern "C" fn modreg_create(
     modreg_dynload::keys::declare(registry.config().keys());
     registry.set_log(log);
     registry.observe(observe);
+    registry.set_folders(&borrowed.folders);
     #[cfg(feature = "dlopen")]
     registry.set_source(&borrowed.loader);
     borrowed

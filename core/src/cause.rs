@@ -88,6 +88,7 @@ causes! {
     SettingsOfRequest: Busy, "end the request that has changed settings first";
     NoRequestToSet: Busy, "{}: needs an open request and a running module";
     SavedValueRefused: Setting, "a saved value was refused";
+    SavedForLater: Setting, "it was saved for the later version {}";
 
     // Calls
     NoModule: NotFound, "no module {}{?}";

@@ -1,11 +1,12 @@
 //! From an add-on's section and the host's environment to what its runner is told.
 
 use crate::protocol::Grant;
-use modreg::text::pieces;
-use modreg::{Error, error};
-use modreg_dynload::isolation::Section;
+use modreg::text::{folder, pieces};
+use modreg::{Config, Error, error};
+use modreg_dynload::isolation::Sealed;
 use modreg_dynload::keys::isolate::{CONNECT, ENV, READ, SOCKET, WRITE};
-use modreg_linux::sys::{Path, process};
+use modreg_linux::config::{installed, state};
+use modreg_linux::sys::{Path, peer, process};
 
 /// The path from the root, since the add-on may change its working directory.
 fn absolute(path: &str) -> Result<Path, Error> {
@@ -26,8 +27,50 @@ pub(crate) fn library_path() -> Option<Path> {
     Path::concat(&["LD_LIBRARY_PATH=", folders.as_str()]).ok()
 }
 
+/// An absolute path without the links in it, as far as it exists.
+fn without_links(path: &Path) -> Option<Path> {
+    let path = path.as_str();
+    let ends = path.rmatch_indices('/').map(|(at, _)| at);
+    [path.len()].into_iter().chain(ends).find_map(|end| {
+        let (start, rest) = path.split_at(end);
+        let start = Path::concat(&[start, "/"]).ok()?.open(libc::O_PATH).ok()?;
+        let real = peer::resolved_path(start.raw())?;
+        Path::concat(&[real.as_str().trim_end_matches('/'), rest]).ok()
+    })
+}
+
+/// The data folder itself is never a link, and one that the add-on has left there leads nowhere.
+fn data_folder(addon: &Sealed, config: Config<'_>) -> Option<Path> {
+    let root = without_links(&state::data_root(config).ok()?)?;
+    let path = Path::concat(&[root.as_str(), "/", addon.name()]).ok();
+    path.filter(|_| !addon.is_ext_entry)
+}
+
+/// The folder of the add-on's release, if it was installed. A loose file shares its folder with others.
+fn release_folder(addon: &Sealed, config: Config<'_>) -> Option<Path> {
+    let real = |folder: &str| without_links(&absolute(folder).ok()?);
+    let top = real(installed::install_dir(config)?)?;
+    let own = real(folder(addon.path.as_str()))?;
+    let inside = own.as_str().strip_prefix(top.as_str())?.strip_prefix('/')?;
+    // `RELEASE/N`
+    inside.contains('/').then_some(own)
+}
+
 /// Shows `visit` each grant. Of two values for a variable, the later counts.
-pub(crate) fn each(section: Section<'_>, visit: &mut dyn FnMut(Grant<'_>)) -> Result<(), Error> {
+pub(crate) fn each(
+    addon: &Sealed,
+    config: Config<'_>,
+    visit: &mut dyn FnMut(Grant<'_>),
+) -> Result<(), Error> {
+    let section = addon.section(config);
+    if let Some(path) = &data_folder(addon, config) {
+        let path = path.as_str();
+        visit(Grant::Data { path });
+    }
+    if let Some(path) = &release_folder(addon, config) {
+        let path = path.as_str();
+        visit(Grant::Read { path });
+    }
     for path in section.values(&READ) {
         visit(Grant::Read {
             path: absolute(path)?.as_str(),

@@ -66,7 +66,7 @@ impl Process {
             )
         })?;
         // A bad grant is refused before there is a process.
-        grants::each(section, &mut |_| ())?;
+        grants::each(addon, config, &mut |_| ())?;
         let hash = section.hash();
         let ledger = self.ledger.open(self.section_hash.replace(hash) != hash);
         let ledger = ledger.map_err(|errno| errno.about("memfd_create"))?;
@@ -110,7 +110,7 @@ impl Process {
         };
         let sent = channel.send(&|to| {
             setup.write(to);
-            let _ = grants::each(section, &mut |grant| grant.write(to));
+            let _ = grants::each(addon, config, &mut |grant| grant.write(to));
         });
         sent.map(|_| limits).map_err(|_| {
             self.end(channel, Duration::ZERO);

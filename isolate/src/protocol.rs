@@ -26,7 +26,7 @@ pub struct Setup<'a> {
     pub section: &'a str,
     /// `shared_symbols` names it.
     pub shares_symbols: bool,
-    /// The most bytes in its temporary folder. Zero is no limit.
+    /// The most bytes in its temporary folder and its data folder. Zero is no limit.
     pub disk: u64,
     /// The host's `TMPDIR`, or empty.
     pub temporary: &'a str,
@@ -50,6 +50,10 @@ pub enum Grant<'a> {
     Libraries {
         path: &'a str,
     },
+    /// Its data folder, by a path without links. That may be absent.
+    Data {
+        path: &'a str,
+    },
     /// An address family.
     Family {
         number: u32,
@@ -67,6 +71,7 @@ wire!(enum Grant<'a> {
     3 => Libraries { path },
     4 => Family { number },
     5 => Variable { entry },
+    6 => Data { path },
 });
 
 /// The signal that has a broker kill its runner, tidy up, and end as the runner did.

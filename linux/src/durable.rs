@@ -13,7 +13,7 @@ use modreg::text::folder;
 /// share a folder take turns in this way.
 pub fn lock(dir: &Path) -> Result<Fd, Error> {
     const MAX_WAIT: Duration = Duration::from_secs(3);
-    let _ = dir.make_folder();
+    make_folders(dir)?;
     dir.lock_folder(MAX_WAIT).map_err(about(dir))
 }
 
@@ -29,6 +29,25 @@ fn open_folder(dir: &Path) -> Result<Fd, Error> {
 /// Returns once the names in the folder `dir` are on the disk.
 pub fn sync_folder(dir: &Path) -> Result<(), Error> {
     sys::sync(open_folder(dir)?.raw()).map_err(about(dir))
+}
+
+/// Makes the folder `dir` and those above it, as far as they are absent, and syncs their names.
+pub fn make_folders(dir: &Path) -> Result<(), Error> {
+    let whole = dir.as_str();
+    if dir.status().is_ok() {
+        return Ok(());
+    }
+    let slashes = whole.bytes().enumerate().filter(|it| it.1 == b'/');
+    for end in slashes.map(|it| it.0).chain([whole.len()]) {
+        let part = Path::concat(&[whole.get(..end).unwrap_or(whole)])?;
+        if end > 0 && part.status().is_err() {
+            match part.make_folder() {
+                Ok(()) | Err(Errno(libc::EEXIST)) => sync_parent(&part)?,
+                Err(errno) => return Err(errno.about(part.as_str())),
+            }
+        }
+    }
+    Ok(())
 }
 
 fn parent(path: &Path) -> Result<Path, Error> {

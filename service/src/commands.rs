@@ -372,11 +372,18 @@ impl<'c, 'r> Command<'c, 'r> {
             }
             ("set", [name, value] | [name, "=", value]) => registry.set(name, value),
             ("save", [name, value] | [name, "=", value]) => {
+                let is_relative = !value.is_empty() && !value.starts_with('/');
+                if is_relative && secrets::ask_setting(registry, name, is_path) == Some(true) {
+                    return Err(error!(
+                        Setting,
+                        "{name}: a saved path must start with /, so that it means the same at the next start"
+                    ));
+                }
                 // A full disk shows before the module hears of the value.
-                let draft = Draft::new(registry.config(), name, Some(value))?;
+                let draft = Draft::new(registry, name, Some(value))?;
                 registry.set_saved(name, Some(value), &mut || draft.commit())
             }
-            ("unsave", [name]) => match Draft::new(registry.config(), name, None)? {
+            ("unsave", [name]) => match Draft::new(registry, name, None)? {
                 draft if draft.had_key => registry.set_saved(name, None, &mut || draft.commit()),
                 _ => Err(error!(NotFound, "{name} has no saved value")),
             },

@@ -3,10 +3,8 @@
 use crate::manager;
 use core::cell::Cell;
 use modreg::{ConfigWriter, Error, Registry, error};
-use modreg_linux::keys::{CONF_DIR, STATE_DIR};
-
-/// Where process 1 keeps its records, unless it is told otherwise.
-const INIT_STATE_DIR: &str = "/run/modreg";
+use modreg_linux::config::state;
+use modreg_linux::keys::CONF_DIR;
 
 /// What commands need to know beyond the registry.
 #[derive(Default)]
@@ -36,7 +34,7 @@ impl Environment<'_> {
     #[doc(hidden)]
     pub fn read(&self, config: &mut ConfigWriter<'_>, path: &str) -> Result<(), Error> {
         if self.is_init {
-            config.set(STATE_DIR.name(), INIT_STATE_DIR, "init", 0)?;
+            state::set_init_default(config)?;
         }
         modreg_dynload::read_config(config, path)
     }

@@ -52,4 +52,5 @@ pub mod words;
 pub use clients::MAX_CLIENTS;
 pub use environment::Environment;
 pub use lines::MAX_LINE;
+pub use modreg_update::DataFolders;
 pub use socket::Service;

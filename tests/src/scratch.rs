@@ -110,6 +110,13 @@ impl Scratch {
         )
     }
 
+    /// Builds `keeper.c` as `file`, with this data version, and a statement at the end of its startup.
+    pub fn keeper(&self, file: &str, data_version: u32, start: &str) -> String {
+        let flags = [format!("-DDATA={data_version}"), format!("-DSTART={start}")];
+        let source = fs::read_to_string(fixture("keeper.c")).unwrap();
+        self.library(file, &source, &[&flags[0], &flags[1]])
+    }
+
     /// Links a host of `tests/fixtures` against the C library, and gives a command that runs it here.
     pub fn c_host(&self, source: &str) -> Command {
         let (mut cc, host) = (target().cc().unwrap(), self.path("host"));

@@ -9,6 +9,8 @@
 #[cfg(feature = "dlopen")]
 #[doc(hidden)]
 pub mod bundle;
+#[doc(hidden)]
+pub mod data;
 #[cfg(feature = "dlopen")]
 mod incoming;
 #[cfg(feature = "dlopen")]
@@ -18,6 +20,7 @@ mod settings;
 #[cfg(feature = "dlopen")]
 mod versions;
 
+pub use data::DataFolders;
 #[cfg(feature = "dlopen")]
 pub use install::{Candidate, Update};
 pub use offer::Offer;

@@ -2,6 +2,7 @@
 
 use super::key::Info;
 use super::setting::MAX_VALUE;
+use super::version;
 use crate::error::Error;
 use crate::fault::{Fault, Outcome, Subject, fault};
 use core::fmt;
@@ -11,6 +12,16 @@ pub(crate) const MAX_KEY: usize = 255;
 
 /// Starts the key of what a reader of files has to say about them. No file can hold such a key.
 pub(crate) const REMARK: char = ';';
+
+/// `text` if it can stand for a version in a saved value. A slash tells a file from that. Without an
+/// operating system there are no releases to go back to, so no flash is spent on them.
+#[inline(always)]
+pub(crate) fn saved_for(text: &str) -> &str {
+    match cfg!(target_os = "none") || text.bytes().any(|byte| byte == b'/') {
+        true => "",
+        false => text,
+    }
+}
 
 /// Who set a value. A later variant wins over an earlier one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,7 +51,7 @@ pub struct Assignment<'r> {
     pub value: &'r str,
     /// Who set it.
     pub rank: Rank,
-    /// The file, for [`Rank::File`].
+    /// The file, for [`Rank::File`]. For [`Rank::Saved`] it may be the version of the add-on that took the value.
     pub file: &'r str,
     /// The line in that file.
     pub line: u32,
@@ -64,6 +75,25 @@ impl<'r> Assignment<'r> {
         } else {
             error.clone()
         }
+    }
+
+    /// The version that a saved value was saved for, or nothing if it is for every version.
+    pub(crate) fn saved_for(&self) -> &'r str {
+        saved_for(self.file)
+    }
+
+    /// Whether this is a saved value that `version` may see: one that no later version has taken.
+    pub(crate) fn is_saved_up_to(&self, version: &str) -> bool {
+        let own = self.saved_for();
+        self.rank == Rank::Saved && (own.is_empty() || version::compare(own, version).is_le())
+    }
+
+    /// Whether this is a saved value that gives way to one which is saved for `version`.
+    pub(crate) fn is_saved_from(&self, version: &str) -> bool {
+        let own = self.saved_for();
+        self.rank == Rank::Saved
+            && (saved_for(version).is_empty()
+                || !own.is_empty() && version::compare(own, version).is_ge())
     }
 
     /// The name of the instance that it declares.

@@ -268,6 +268,12 @@ impl<'a> Records<'a> {
         }
     }
 
+    /// The version of the module whose note these are from.
+    pub(crate) fn version(self) -> &'a str {
+        let record = Self::of(self.index).seek(Tag::Version);
+        record.map_or("", |record| record.text)
+    }
+
     /// The records from the first of these rows, up to the second.
     pub(super) fn within(self, (start, end): (u16, u16)) -> Self {
         let rows = self.rows.get(start.into()..end.into());

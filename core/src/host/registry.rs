@@ -444,6 +444,12 @@ impl<'a> Registry<'a> {
         })
     }
 
+    /// The version that [`Registry::set_saved`] saves `key` for, or nothing if that is for every version.
+    #[doc(hidden)]
+    pub fn saved_for<'r>(&'r self, key: &'r str) -> &'r str {
+        set::Target::named(self.thread(), cut(key, b'.').0).map_or("", |target| target.saved_for())
+    }
+
     /// Checks the add-on at `path` as a load would, without running any of it. Shows `look` the name
     /// that finds it in a folder, and its version.
     #[doc(hidden)]

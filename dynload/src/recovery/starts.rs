@@ -50,7 +50,7 @@ fn path(dir: &Path, slot: u8) -> Option<Path> {
 
 /// Takes the first mark that no living process has.
 fn claim(dir: &Path) -> Option<i32> {
-    let _ = dir.make_folder();
+    let _ = durable::make_folders(dir);
     for slot in 0..SLOTS {
         let mark = path(dir, slot)?
             .open(libc::O_RDWR | libc::O_CREAT | libc::O_NONBLOCK)

@@ -109,10 +109,10 @@ impl Caller<'_> {
         {
             return Ok(());
         }
-        let depth = |place: &Place| paths::names(&place.real).count();
-        let stays_countable = match (self.temporary(from), self.temporary(to)) {
+        let depth = |place: &Place| self.session.disk.depth_of(&place.real);
+        let stays_countable = match (depth(from), depth(to)) {
             (None, None) => true,
-            (Some(_), Some(_)) => !file.status()?.is(S_IFDIR) || depth(to) <= depth(from),
+            (Some(old), Some(new)) => !file.status()?.is(S_IFDIR) || new <= old,
             _ => false,
         };
         match stays_countable && links_lead_down(file, 0) == Ok(true) {
@@ -159,8 +159,8 @@ impl Caller<'_> {
         place: &Place,
         call: &dyn Fn() -> Result<(), Errno>,
     ) -> Result<(), Failure> {
-        match self.temporary(place) {
-            Some(temporary) => Ok(temporary.remove_name(place, call)?),
+        match self.disk(place) {
+            Some(disk) => Ok(disk.remove_name(place, call)?),
             None => Ok(call()?),
         }
     }

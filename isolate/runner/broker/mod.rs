@@ -12,6 +12,7 @@
 mod changes;
 mod defaults;
 mod denial;
+mod disk;
 mod opening;
 mod paths;
 mod request;
@@ -31,6 +32,7 @@ use alloc::format;
 use alloc::vec::Vec;
 use core::sync::atomic::AtomicUsize;
 use core::time::Duration;
+use disk::Disk;
 use modreg::{Error, ErrorKind, error};
 use modreg_isolate::ledger::Ledger;
 use modreg_isolate::protocol::{END_RUNNER, Grant, Setup};
@@ -41,7 +43,7 @@ use server::Server;
 use session::Session;
 use temporary::Temporary;
 
-/// How often the temporary folder is measured, while a file in it is open.
+/// How often the add-on's own folders are measured, while a file in them is open.
 const PAUSE: Duration = Duration::from_millis(100);
 
 /// What a runner tells its broker before it opens the add-on, each in a message that starts with this
@@ -85,6 +87,7 @@ fn given_rules(start: &Start<'_>) -> Rules {
             Grant::Write { path } => rules.grant(Kind::Write, path.as_bytes()),
             Grant::Connect { path } => rules.grant(Kind::Connect, path.as_bytes()),
             Grant::Libraries { path } => rules.grant(Kind::Library, path.as_bytes()),
+            Grant::Data { path } => rules.grant(Kind::Own, path.as_bytes()),
             Grant::Family { .. } | Grant::Variable { .. } => {}
         }
     }
@@ -142,10 +145,11 @@ fn start_serving(start: Start<'_>) -> (Fd, Result<&'static Server, Error>) {
             .and_then(|path| files::open(&path, libc::O_RDONLY))
             .map_err(|errno| lacks("a parent may not read its child's /proc/PID/mem, as with kernel.yama.ptrace_scope above 1", errno))?;
         let root = files::open(c"/", libc::O_PATH).map_err(|errno| errno.about("/"))?;
-        let temporary = Temporary::make(setup.temporary, runner, setup.disk);
+        let temporary = Temporary::make(setup.temporary);
         if let Some(temporary) = &temporary {
-            rules.grant(Kind::Temporary, &temporary.path);
+            rules.grant(Kind::Own, &temporary.path);
         }
+        let own = rules.paths_of(Kind::Own).map(Vec::from).collect();
         let session = Session {
             root,
             runner,
@@ -157,6 +161,7 @@ fn start_serving(start: Start<'_>) -> (Fd, Result<&'static Server, Error>) {
             user: sys::process::user(),
             rules,
             temporary,
+            disk: Disk::new(own, runner, setup.disk),
             changing: Mutex::new(()),
         };
         let server = &*Box::leak(Box::new(Server {
@@ -186,11 +191,9 @@ pub fn can_borrow() -> Result<(), Errno> {
 
 /// Waits for the runner to end. The runner's id stays its own until this has reaped it.
 fn supervise(runner: i32, server: Option<&Server>) -> Exit {
-    let temporary = server.and_then(|server| server.session.temporary.as_ref());
+    let disk = server.map(|server| &server.session.disk);
     loop {
-        let pause = temporary
-            .is_some_and(Temporary::needs_watching)
-            .then_some(PAUSE);
+        let pause = disk.is_some_and(Disk::needs_watching).then_some(PAUSE);
         match process::take_signal(pause) {
             Some(END_RUNNER) => process::signal(runner, libc::SIGKILL),
             Some(libc::SIGCHLD) => match process::reap(runner) {
@@ -200,7 +203,7 @@ fn supervise(runner: i32, server: Option<&Server>) -> Exit {
             // Any other is for the host to act on, as when an init signals the whole service.
             _ => {}
         }
-        if let Some((server, full)) = server.zip(temporary.filter(|it| it.is_well_over())) {
+        if let Some((server, full)) = server.zip(disk.filter(|it| it.is_well_over())) {
             process::signal(runner, libc::SIGKILL);
             server.report(&full.denial());
         }
@@ -226,6 +229,9 @@ pub fn run(start: Start<'_>) -> ! {
     let _ = socket::send(link.raw(), &answer);
     drop(link);
     let exit = supervise(runner, served.as_ref().ok().copied());
+    if let Ok(server) = served {
+        server.session.disk.close();
+    }
     temporary.inspect(|temporary| temporary.remove());
     match exit {
         Exit::Signal(signal) => signals::die_of(signal),

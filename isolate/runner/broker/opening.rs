@@ -27,7 +27,7 @@ const PASSED: i32 = O_RDONLY
     | O_TMPFILE;
 
 /// The grants under which a file may be read, whatever it holds.
-const READERS: &[Kind] = &[Kind::Temporary, Kind::Read, Kind::Write, Kind::Sink];
+const READERS: &[Kind] = &[Kind::Own, Kind::Read, Kind::Write, Kind::Sink];
 
 impl Caller<'_> {
     pub fn open(self, at: &Target, flags: i32, mode: u32) -> Result<Fd, Failure> {
@@ -50,8 +50,8 @@ impl Caller<'_> {
         match &self.session.temporary {
             _ if !writes => {
                 let file = self.open_to_read(&place, flags & !O_CREAT)?;
-                if let Some(temporary) = self.temporary(&place) {
-                    temporary.note_reader(&file)?;
+                if let Some(disk) = self.disk(&place) {
+                    disk.note_reader(&file)?;
                 }
                 Ok(file)
             }
@@ -119,7 +119,7 @@ impl Caller<'_> {
             }
             self.require_creation(place)?;
         } else {
-            match self.grant(&[Kind::Sink, Kind::Temporary, Kind::Write], place) {
+            match self.grant(&[Kind::Sink, Kind::Own, Kind::Write], place) {
                 None => return Err(self.denial("write", "write", place)),
                 Some(_) if is_nameless => self.admit(place)?,
                 // A device that is pulled at this moment must not become a file.
@@ -131,19 +131,12 @@ impl Caller<'_> {
             true => self.permissions(place, mode & !self.umask()?, false),
             false => 0,
         };
-        let file = match self.temporary(place) {
-            Some(temporary) => temporary.open(place, &|| place.open(flags, mode))?,
-            None => place.open(flags, mode)?,
-        };
-        let other = self
-            .session
-            .temporary
-            .as_ref()
-            .filter(|temporary| !temporary.holds(&place.real));
-        if let Some(temporary) = other
-            && file.status()?.is(S_IFREG)
-        {
-            temporary.note_other_writer();
+        if let Some(disk) = self.disk(place) {
+            return Ok(disk.open(place, &|| place.open(flags, mode))?);
+        }
+        let file = place.open(flags, mode)?;
+        if file.status()?.is(S_IFREG) {
+            self.session.disk.note_other_writer();
         }
         Ok(file)
     }

@@ -30,8 +30,8 @@ pub enum Kind {
     Read,
     Write,
     Connect,
-    /// The add-on's temporary folder.
-    Temporary,
+    /// The add-on's temporary folder, or its data folder.
+    Own,
     /// May be opened for writing, and nothing more.
     Sink,
     /// May be read, unless it is an add-on.
@@ -40,7 +40,7 @@ pub enum Kind {
     Library,
 }
 
-pub const WRITERS: &[Kind] = &[Kind::Temporary, Kind::Write];
+pub const WRITERS: &[Kind] = &[Kind::Own, Kind::Write];
 
 pub struct Rules {
     /// Tidy, absolute paths.
@@ -66,7 +66,7 @@ impl Rules {
         self.grants.push((kind, paths::tidy(absolute)));
     }
 
-    fn paths_of(&self, kind: Kind) -> impl Iterator<Item = &[u8]> {
+    pub fn paths_of(&self, kind: Kind) -> impl Iterator<Item = &[u8]> {
         let defaults = match kind {
             Kind::System if self.network => [defaults::SYSTEM, defaults::NETWORK],
             Kind::System => [defaults::SYSTEM, &[]],
@@ -103,8 +103,8 @@ impl Rules {
     /// Whether the path of a grant leads to `real` or above it, by no doing of the add-on's.
     fn leads_to(&self, walker: Walker<'_>, kind: Kind, real: &[u8]) -> bool {
         let leads_there = |top: Place| covers(&top.real, real) && !self.is_steered(walker, &top);
-        // The temporary folder is granted by its real path. A link in its place is not the owner's.
-        kind != Kind::Temporary && self.tops(walker, kind).any(leads_there)
+        // Its own folders are granted by their real paths. A link in the place of one is not the owner's.
+        kind != Kind::Own && self.tops(walker, kind).any(leads_there)
     }
 
     /// Whether the walk to `top` leaves a folder that the add-on may write by links that are not all

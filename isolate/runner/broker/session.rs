@@ -1,6 +1,7 @@
 //! What the broker knows of its runner, and the checks that all calls share.
 
 use super::denial::{Failure, fail};
+use super::disk::Disk;
 use super::paths::parent;
 use super::request::Target;
 use super::rules::{Kind, Rules, WRITERS, lasting_path};
@@ -21,6 +22,7 @@ pub struct Session {
     pub user: u32,
     pub rules: Rules,
     pub temporary: Option<Temporary>,
+    pub disk: Disk,
     /// Held while a name is judged and then made, moved or removed.
     pub changing: Mutex<()>,
 }
@@ -93,7 +95,10 @@ impl<'a> Caller<'a> {
     /// For a file or folder that is to be made. A grant may name one that is absent, and the add-on
     /// may then make it. Not in `/dev`, where it would keep the device from coming back.
     pub fn require_creation(self, place: &Place) -> Result<(), Failure> {
-        if !self.owns_folder(place) {
+        if self.session.disk.depth_of(&place.real) == Some(0) {
+            // The host makes the data folder, when the add-on asks for it.
+            return fail(libc::ENOENT);
+        } else if !self.owns_folder(place) {
             if self.grant(WRITERS, place).is_none() {
                 return Err(self.denial("make", "write", place));
             } else if place.real.starts_with(b"/dev/") && !place.real.starts_with(b"/dev/shm/") {
@@ -103,22 +108,22 @@ impl<'a> Caller<'a> {
         self.admit(place)
     }
 
-    /// The temporary folder, if the place is in it.
-    pub fn temporary(self, place: &Place) -> Option<&'a Temporary> {
-        let temporary = self.session.temporary.as_ref();
-        temporary.filter(|temporary| temporary.holds(&place.real))
+    /// The count of `disk`, if the place is in one of the add-on's own folders.
+    pub fn disk(self, place: &Place) -> Option<&'a Disk> {
+        let disk = &self.session.disk;
+        disk.depth_of(&place.real).map(|_| disk)
     }
 
-    /// Refuses a new name in the temporary folder, if that is full.
+    /// Refuses a new name in those folders, if they are full.
     pub fn admit(self, place: &Place) -> Result<(), Failure> {
-        self.temporary(place)
-            .map_or(Ok(()), |temporary| temporary.admit(&place.real))
+        self.disk(place)
+            .map_or(Ok(()), |disk| disk.admit(&place.real))
     }
 
-    /// The permissions that a file gets for `mode`: never set-ID. In the temporary folder its user
-    /// keeps those that the broker needs to measure and remove it.
+    /// The permissions that a file gets for `mode`: never set-ID. In the add-on's own folders its user
+    /// keeps those that are needed to measure, copy and remove it.
     pub fn permissions(self, place: &Place, mode: u32, is_folder: bool) -> u32 {
-        let kept = match (self.temporary(place), is_folder) {
+        let kept = match (self.disk(place), is_folder) {
             (None, _) => 0,
             (Some(_), false) => 0o600,
             (Some(_), true) => 0o700,

@@ -6,4 +6,5 @@ pub mod ini;
 pub mod installed;
 pub mod release_ini;
 pub mod saved;
+pub mod state;
 pub mod users;

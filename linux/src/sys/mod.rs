@@ -12,6 +12,7 @@ pub mod clock;
 mod descriptor;
 mod errno;
 pub mod float;
+pub mod folder;
 mod guarded;
 pub mod init;
 mod once;

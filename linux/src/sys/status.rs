@@ -14,6 +14,7 @@ pub struct Status {
     /// Its kind and its permissions.
     pub mode: u32,
     pub owner: u32,
+    pub group: u32,
     /// How many names it has.
     pub links: u32,
     /// Of 512 bytes.
@@ -83,6 +84,7 @@ impl Status {
                     modified: [new.modified.seconds as u32, new.modified.nanoseconds],
                     mode: new.mode.into(),
                     owner: new.owner,
+                    group: new.group,
                     links: new.links,
                     blocks: new.blocks,
                 });
@@ -99,6 +101,7 @@ impl Status {
             modified: [old.st_mtime as u32, old.st_mtime_nsec as u32],
             mode: old.st_mode,
             owner: old.st_uid,
+            group: old.st_gid,
             links: old.st_nlink as u32,
             blocks: old.st_blocks as u64,
         })

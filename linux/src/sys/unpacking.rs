@@ -57,8 +57,15 @@ pub fn room(folder: &Path) -> Result<Room, Errno> {
 
 /// Removes a file, or a folder with all that it holds, and follows no link. What is absent is no error.
 pub fn erase(path: &Path) -> Result<(), Errno> {
-    const MAX_DEPTH: u8 = 24;
     erase_at(libc::AT_FDCWD, path.as_c_str(), MAX_DEPTH)
+}
+
+/// How deep the folders that are erased may nest.
+pub const MAX_DEPTH: u8 = 34;
+
+/// Like [`erase`], for a name in an open folder.
+pub fn erase_in(folder: &Fd, name: &CStr) -> Result<(), Errno> {
+    erase_at(folder.raw(), name, MAX_DEPTH)
 }
 
 fn erase_at(parent: i32, name: &CStr, depth: u8) -> Result<(), Errno> {

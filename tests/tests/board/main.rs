@@ -8,6 +8,7 @@ mod changes;
 mod clients;
 mod command_line;
 mod configuration;
+mod data;
 mod deferred;
 mod delivery;
 mod dependencies;

@@ -1,5 +1,6 @@
 //! What a confined add-on can and cannot do on the workstation's kernel. The workstation suite has other kernels.
 
+mod data;
 mod denials;
 mod grants;
 mod model;

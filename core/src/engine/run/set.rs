@@ -6,7 +6,7 @@
 use super::settings::{self, SettingsScope};
 use super::thread::Thread;
 use super::{call, lookup, report};
-use crate::declare::assignment::{Assignment, Rank};
+use crate::declare::assignment::{self, Assignment, Rank};
 use crate::declare::state::State;
 use crate::declare::value::Value;
 use crate::engine::tables::config::{ConfigWriter, Entries};
@@ -64,6 +64,14 @@ impl<'a> Target<'a> {
             module,
             object,
         })
+    }
+
+    /// The version that a value is saved for. A built-in's are for every version.
+    pub(crate) fn saved_for(&self) -> &'a str {
+        match self.module.image().is_addon() {
+            true => assignment::saved_for(self.module.note().version()),
+            false => "",
+        }
     }
 
     pub(crate) fn holder(&self) -> Holder {
@@ -197,8 +205,13 @@ fn assign<'a>(
     // All memory is taken before the hook hears of the value.
     let lines = Entries::default();
     let mut writer = ConfigWriter::new(&lines, thread.arena());
-    writer.push_setting(entry)?;
-    if entry.rank == Rank::Saved
+    let is_saved = entry.rank == Rank::Saved;
+    let version = if is_saved { target.saved_for() } else { "" };
+    writer.push_setting(Assignment {
+        file: version,
+        ..entry
+    })?;
+    if is_saved
         && entries
             .iter()
             .any(|other| other.rank == Rank::Host && same(other.key, entry.key))
@@ -210,9 +223,11 @@ fn assign<'a>(
         })?;
     }
     target.change(thread, entry.key, (index, value), keep)?;
-    [Rank::Runtime, entry.rank]
-        .into_iter()
-        .for_each(|rank| entries.remove(entry.key, rank));
+    entries.remove(entry.key, Rank::Runtime);
+    if is_saved {
+        // What earlier versions had stays, for a rollback.
+        entries.retain(&mut |old| !(old.is_saved_from(version) && same(old.key, entry.key)));
+    }
     entries.append(&lines);
     Ok(())
 }

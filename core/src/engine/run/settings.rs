@@ -66,20 +66,27 @@ impl<'a> SettingsScope<'a> {
         }
     }
 
+    /// The saved value of `setting` that this version of the module may see.
+    fn saved(self, thread: &'a Thread, setting: &Setting<'_>) -> Option<Assignment<'a>> {
+        let version = self.records.version();
+        thread
+            .entries()
+            .saved_setting(self.name, setting.name, version)
+    }
+
     /// The lasting assignment that counts for `setting`.
     pub(crate) fn assignment(self, thread: &'a Thread, setting: &Setting<'a>) -> Assignment<'a> {
         // A saved value may be from a version that took more.
-        let is_refused = |entry: &Assignment<'_>| {
-            entry.rank == Rank::Saved
-                && setting
-                    .kind
-                    .read(entry.value, thread.parts().double.unwrap_or(|_| None))
-                    .is_none()
+        let is_readable = |entry: &Assignment<'_>| {
+            let double = thread.parts().double.unwrap_or(|_| None);
+            setting.kind.read(entry.value, double).is_some()
         };
-        let given = match thread.entries().setting(self.name, setting.name) {
-            Some(entry) if is_refused(&entry) => {
-                thread.entries().unsaved_setting(self.name, setting.name)
-            }
+        let entries = thread.entries();
+        let given = match entries.setting(self.name, setting.name) {
+            Some(entry) if entry.rank == Rank::Saved => self
+                .saved(thread, setting)
+                .filter(is_readable)
+                .or_else(|| entries.unsaved_setting(self.name, setting.name)),
             given => given,
         };
         given.unwrap_or(Assignment::new(
@@ -195,10 +202,15 @@ impl<'a> SettingsScope<'a> {
         values: &[Value<'_>],
     ) -> Outcome<'static> {
         for (index, (setting, record)) in self.declared().enumerate() {
-            let saved = thread
+            let version = self.records.version();
+            let newest = thread
                 .entries()
                 .setting(self.name, setting.name)
                 .filter(|entry| entry.rank == Rank::Saved);
+            if let Some(later) = newest.filter(|entry| !entry.is_saved_up_to(version)) {
+                skip_saved(thread, later, fault!(SavedForLater, later.saved_for()));
+            }
+            let saved = newest.and_then(|_| self.saved(thread, &setting));
             let offered = if record.change_hook().is_some() {
                 self.offer(thread, frame, values, index)
             } else {
@@ -214,8 +226,8 @@ impl<'a> SettingsScope<'a> {
                     if self.assignment(thread, &setting).rank == Rank::Saved =>
                 {
                     skip_saved(thread, saved, fault);
-                    // `retry_without_refused` sees that the value has gone, and starts the module again.
-                    thread.entries().remove(saved.key, Rank::Saved);
+                    // `retry_without_refused` sees that the value was refused, and starts the module again.
+                    thread.entries().refuse_saved(saved.key, version);
                     return Err(fault!(SavedValueRefused));
                 }
                 (_, offered) => offered.map_err(|fault| {

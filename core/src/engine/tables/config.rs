@@ -10,13 +10,15 @@ use crate::memory::arena::Arena;
 use crate::memory::block::{Block, Buffer, Head};
 use crate::memory::keyed::{self, Branching, KeyedBlock, KeyedChain, KeyedNode};
 use crate::text::{cut, same};
+use core::cell::Cell;
 use core::fmt::{Display, Write};
 
 /// The key, the value and the file's name follow in the same block.
 struct Line {
     key_length: u8,
     value_length: u16,
-    number: u32,
+    /// Its line in the file. A saved value has here the mark of the version that has refused it, or zero.
+    number: Cell<u32>,
     rank: Rank,
 }
 
@@ -54,13 +56,18 @@ fn assignment(line: KeyedNode<'_, Line>) -> Assignment<'_> {
         value,
         rank: line.rank,
         file,
-        line: line.number,
+        line: line.number.get(),
     }
 }
 
 fn is_setting(entry: &Assignment<'_>, scope: &str, name: &str) -> bool {
     let (left, right) = cut(entry.key, b'.');
     same(right, name) && same(left, scope)
+}
+
+/// Stands for a version that has refused a saved value. It is never zero.
+fn mark_of(version: &str) -> u32 {
+    crate::text::hash(version) | 1
 }
 
 #[derive(Default)]
@@ -152,6 +159,30 @@ impl Entries {
         self.best(&[scope, ".", name], &|entry| {
             entry.rank != Rank::Saved && is_setting(entry, scope, name)
         })
+    }
+
+    /// The saved value of `scope.name` for this version of its module, unless that has refused it.
+    /// Of the values for one key, those for later versions come later.
+    pub(crate) fn saved_setting(
+        &self,
+        scope: &str,
+        name: &str,
+        version: &str,
+    ) -> Option<Assignment<'_>> {
+        let is_wanted = |entry: &Assignment<'_>| {
+            entry.is_saved_up_to(version) && is_setting(entry, scope, name)
+        };
+        self.best(&[scope, ".", name], &is_wanted)
+            .filter(|entry| entry.line != mark_of(version))
+    }
+
+    /// Keeps the saved values of `key` from this version of its module, and from no other.
+    pub(crate) fn refuse_saved(&self, key: &str, version: &str) {
+        for line in self.lines.near(hash(&[key])) {
+            if line.rank == Rank::Saved && same(assignment(line).key, key) {
+                line.number.set(mark_of(version));
+            }
+        }
     }
 
     pub(crate) fn remove(&self, key: &str, rank: Rank) {
@@ -300,21 +331,13 @@ impl<'r> ConfigWriter<'r> {
             .map_err(|fault| entry.locate(&fault.into()))
     }
 
-    /// Adds a value that the command `save` has kept.
+    /// Adds a value that the command `save` has kept. `source` is the version that it was saved for, or
+    /// else its file, or empty. Add a key's values in the order of their versions.
     #[doc(hidden)]
-    pub fn set_saved(
-        &mut self,
-        key: &str,
-        value: &str,
-        file: &str,
-        line: u32,
-    ) -> Result<(), Error> {
+    pub fn set_saved(&mut self, key: &str, value: &str, source: &str) -> Result<(), Error> {
         Ok(self.push(Assignment {
-            key,
-            value,
-            rank: Rank::Saved,
-            file,
-            line,
+            file: source,
+            ..Assignment::new(key, value, Rank::Saved)
         })?)
     }
 
@@ -377,7 +400,7 @@ impl<'r> ConfigWriter<'r> {
         let line = Line {
             key_length: entry.key.len() as u8,
             value_length: entry.value.len() as u16,
-            number: entry.line,
+            number: Cell::new(entry.line),
             rank: entry.rank,
         };
         let [key, value, file] = [entry.key, entry.value, entry.file].map(Subject::Text);

@@ -1,0 +1,224 @@
+//! Data folders and their versions.
+
+use modreg_tests::*;
+use std::fs;
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, symlink};
+use std::process::Command;
+
+const FAIL: &str = r#"return modreg_fail(context, 1, "no bus")"#;
+
+fn board(scratch: &Scratch, isolation: Option<&[&str]>) -> Command {
+    let mut board = scratch.board();
+    board.args(["-d", "state_dir=state", "-d", "extension=keeper"]);
+    if let Some(keys) = isolation {
+        isolate(&mut board, "keeper", keys);
+    }
+    board
+}
+
+fn start(scratch: &Scratch) -> Shell {
+    Shell::start(&mut board(scratch, None), "")
+}
+
+/// What its start found, and its notes.
+fn seen(shell: &mut Shell) -> Value {
+    json!([shell.ok("keeper.found"), shell.ok("keeper.notes")])
+}
+
+/// The notes in each folder but the live one, by name. Anything else but the marker shows as `?`.
+fn kept(scratch: &Scratch) -> Vec<String> {
+    let entries = scratch.0.join("state/data").read_dir().unwrap();
+    let names = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    let mut all: Vec<_> = names
+        .filter(|name| {
+            name != "keeper" && (!name.starts_with(".keeper.at.") || name.contains(".to."))
+        })
+        .filter(|name| name != "keeper.v0-0-0")
+        .map(|name| {
+            let notes = fs::read_to_string(scratch.path(&format!("state/data/{name}/notes")));
+            format!("{name}: {}", notes.as_deref().unwrap_or("?"))
+        })
+        .collect();
+    all.sort();
+    all
+}
+
+fn follow_versions(isolation: Option<&[&str]>) {
+    let scratch = Scratch::default();
+    let versions = [1, 2].map(|it| scratch.keeper(&format!("{it}/keeper.so"), it, ""));
+    let put = |version: usize| scratch.copy(&versions[version - 1], "keeper.so");
+    let start = || Shell::start(&mut board(&scratch, isolation), "");
+    put(1);
+    let mut shell = start();
+    assert_eq!(seen(&mut shell), json!([-1, ""]));
+    assert_eq!(shell.ok("keeper.folder"), scratch.path("state/data/keeper"));
+    shell.ok("keeper.add a");
+    scratch.keeper("keeper.so", 1, "(void)count");
+    shell.ok("reload keeper");
+    assert_eq!(seen(&mut shell), json!([1, "a"]));
+    assert_eq!(kept(&scratch), [""; 0]);
+
+    scratch.keeper("keeper.so", 2, FAIL);
+    assert_has!(shell.err("reload keeper"), "no bus");
+    assert_eq!(seen(&mut shell), json!([1, "a"]));
+    assert_eq!(kept(&scratch), [""; 0]);
+
+    put(2);
+    shell.ok("reload keeper");
+    shell.ok("keeper.add b");
+    assert_eq!(seen(&mut shell), json!([1, "a<2>b"]));
+    if isolation.is_some() {
+        shell.err("keeper.die");
+        assert_eq!(seen(&mut shell), json!([2, "a<2>b"]));
+    }
+    // A way back that fails leaves the later version on what it has written.
+    scratch.keeper("keeper.so", 1, FAIL);
+    assert_has!(shell.err("reload keeper"), "no bus");
+    assert_eq!(seen(&mut shell), json!([2, "a<2>b"]));
+    assert_eq!(kept(&scratch), ["keeper.v1-1-0: a"]);
+
+    put(1);
+    shell.ok("reload keeper");
+    shell.ok("keeper.add c");
+    assert_eq!(seen(&mut shell), json!([1, "ac"]));
+    assert_eq!(kept(&scratch), ["keeper.v2-2-1: a<2>b"]);
+
+    // A new image brings the later version again.
+    shell.finish();
+    put(2);
+    assert_eq!(seen(&mut start()), json!([1, "ac<2>"]));
+    assert_eq!(seen(&mut start()), json!([2, "ac<2>"]));
+    assert_eq!(
+        kept(&scratch),
+        ["keeper.v1-1-0: ac", "keeper.v2-2-1: a<2>b"]
+    );
+}
+
+#[test]
+fn another_data_version_works_on_a_copy_and_going_back_returns_to_the_original() {
+    follow_versions(None);
+}
+
+#[test]
+fn that_holds_for_an_isolated_add_on_and_its_restart_converts_nothing_twice() {
+    follow_versions(Some(&[]));
+}
+
+#[test]
+fn a_change_that_fails_in_another_module_takes_the_copy_back() {
+    let scratch = Scratch::default();
+    scratch.keeper("keeper.so", 0, "");
+    let user = Addon::new("user").start(r#"return !unlink("refuse")"#);
+    user.items(r#"X(REQUIRES, "keeper")"#).build(&scratch);
+    let mut shell = start(&scratch);
+    shell.ok("load user");
+    shell.ok("keeper.add a");
+    scratch.keeper("keeper.so", 2, r#"close(creat("refuse", 0600))"#);
+    assert_has!(
+        shell.err("reload keeper"),
+        "the old version is running again"
+    );
+    assert_eq!(seen(&mut shell), json!([0, "a"]));
+    assert!(!scratch.0.join("state/data/keeper.v0-0-0").exists());
+    assert_eq!(kept(&scratch), [""; 0]);
+}
+
+#[test]
+fn a_copy_is_faithful_and_follows_no_link() {
+    let scratch = Scratch::default();
+    let inside = |name: &str| scratch.0.join("state/data/keeper").join(name);
+    scratch.write("outside/secret", "not its own");
+    scratch.write("state/data/keeper/deep/er/file", "deep");
+    fs::set_permissions(inside("deep/er/file"), fs::Permissions::from_mode(0o4751)).unwrap();
+    symlink(scratch.path("outside"), inside("link")).unwrap();
+    let sparse = fs::File::create(inside("sparse")).unwrap();
+    sparse.write_all_at(b"middle", 1 << 30).unwrap();
+    sparse.set_len(3 << 30).unwrap();
+    let then = std::time::UNIX_EPOCH + std::time::Duration::new(86_400, 5000);
+    sparse.set_modified(then).unwrap();
+    scratch.write("state/data/keeper.bak/stray", "");
+    scratch.keeper("keeper.so", 3, "");
+    assert_eq!(seen(&mut start(&scratch)), json!([0, "<3>"]));
+
+    assert_eq!(scratch.read("state/data/keeper/deep/er/file"), "deep");
+    assert_eq!(
+        inside("deep/er/file").metadata().unwrap().mode() & 0o7777,
+        0o751
+    );
+    assert_eq!(
+        inside("link").read_link().unwrap(),
+        scratch.0.join("outside")
+    );
+    let copy = fs::File::open(inside("sparse")).unwrap();
+    let mut middle = [0; 6];
+    copy.read_exact_at(&mut middle, 1 << 30).unwrap();
+    let status = copy.metadata().unwrap();
+    assert_ne!(status.ino(), sparse.metadata().unwrap().ino());
+    assert_eq!(
+        (&middle, status.len(), status.modified().unwrap()),
+        (b"middle", 3 << 30, then)
+    );
+    assert!(status.blocks() < 4096);
+}
+
+#[test]
+fn a_folder_is_made_only_when_it_is_wanted_and_a_refusal_says_why() {
+    let scratch = Scratch::default();
+    scratch.keeper("keeper.so", 4, "");
+    let mut shell = Shell::start(&mut scratch.board(), "-l keeper");
+    assert_has!(
+        shell.err("keeper.add a"),
+        "no state_dir is set",
+        "data folders"
+    );
+    Shell::start(&mut scratch.board(), "-d state_dir=state").ok("list");
+    assert!(!scratch.0.join("state/data").exists());
+
+    // A state_dir that cannot be made stops no start, and is tried again.
+    scratch.write("blocked", "");
+    let mut shell = Shell::start(&mut scratch.board(), "-d state_dir=blocked/state -l keeper");
+    assert_has!(shell.err("keeper.add a"), "blocked/state");
+    fs::remove_file(scratch.path("blocked")).unwrap();
+    shell.ok("keeper.add a");
+    assert_has!(shell.err("keeper.folder 8"), "its folder", "bytes");
+    fs::remove_dir_all(scratch.path("blocked/state/data/keeper")).unwrap();
+    shell.ok("keeper.add b");
+    shell.ok("reload keeper");
+    assert_eq!(seen(&mut shell), json!([4, "b"]));
+}
+
+#[test]
+fn a_second_board_switches_no_folder_that_is_in_use_and_a_later_marker_is_left_alone() {
+    let scratch = Scratch::default();
+    scratch.keeper("keeper.so", 1, "");
+    let mut first = start(&scratch);
+    first.ok("keeper.add a");
+    assert_eq!(seen(&mut start(&scratch)), json!([1, "a"]));
+    scratch.keeper("keeper.so", 2, "");
+    assert_has!(
+        start(&scratch).row("keeper")["reason"],
+        "another program is using it"
+    );
+    assert_eq!(first.ok("keeper.notes"), "a");
+    first.finish();
+    let marker = |name| scratch.path(&format!("state/data/.keeper.at.{name}"));
+    fs::rename(marker("v1-1-0"), marker("future")).unwrap();
+    assert_has!(start(&scratch).row("keeper")["reason"], "a later release");
+    assert_eq!(scratch.read("state/data/keeper/notes"), "a");
+}
+
+#[test]
+fn a_host_in_c_gives_data_folders_and_asks_for_health() {
+    let scratch = Scratch::default();
+    scratch.keeper("keeper.so", 1, "");
+    let code = r#"static modreg_reply reply;
+        MODREG_LISTENER(late) { return modreg_finish_failed(context, &reply, 7, "no signal"); }
+        MODREG_HANDLER(check) { return modreg_defer(context, 0, 0, &reply) ?: modreg_timer(context, 1000, 0, late, 0, 0); }"#;
+    let slow = Addon::new("slow").code(code);
+    slow.items("X(HOOK, health, check)").build(&scratch);
+    assert_eq!(
+        run(&mut scratch.c_host("keeping_host.c"), "").ok(),
+        "0 0 -1007 0 -1023 7 slow: health: no signal"
+    );
+    assert_eq!(scratch.read("state/data/keeper/notes"), "from C");
+}

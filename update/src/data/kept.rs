@@ -1,0 +1,95 @@
+//! The folders that are kept beside the live ones, for the commands about releases.
+
+use super::history::{History, next_serial};
+use super::names::{Entry, Id};
+use modreg::Config;
+use modreg_linux::config::state;
+use modreg_linux::sys::{Errno, Fd, Path};
+
+/// A data folder that its module is not using.
+#[derive(Clone, Copy)]
+pub struct Kept<'a> {
+    /// Where it lies.
+    pub path: &'a str,
+    /// The data version of its files.
+    pub version: u32,
+    /// A rollback to that data version would return to it. Otherwise it is a copy that a rollback has left.
+    pub is_original: bool,
+}
+
+fn open_root(config: Config<'_>) -> Option<(Path, Fd)> {
+    let path = state::data_root(config).ok()?;
+    let root = path.open(libc::O_RDONLY | libc::O_DIRECTORY).ok()?;
+    Some((path, root))
+}
+
+/// Shows `visit` each of a module's parked folders, oldest first, and whether the live one descends from it.
+fn each_parked(history: &History<'_>, visit: &mut dyn FnMut(Entry, Id, bool)) -> Result<(), Errno> {
+    let live = history.state()?.at;
+    let mut floor = 0;
+    loop {
+        let mut next: Option<(Entry, Id)> = None;
+        history.each(&mut |entry| {
+            if let Entry::Parked(id) | Entry::Tried(id) = entry
+                && id.serial >= floor
+                && next.is_none_or(|(_, other)| id.serial < other.serial)
+            {
+                next = Some((entry, id));
+            }
+        })?;
+        let Some((entry, id)) = next else {
+            return Ok(());
+        };
+        floor = id.serial + 1;
+        let is_original = history.original(live, &|other| other == id)?.is_some();
+        visit(entry, id, is_original);
+    }
+}
+
+/// Shows `visit` each folder that is kept for a module and holds anything, oldest first.
+pub fn each_kept(config: Config<'_>, module: &str, visit: &mut dyn FnMut(Kept<'_>)) {
+    let Some((top, root)) = &open_root(config) else {
+        return;
+    };
+    let history = History { root, module };
+    let _ = each_parked(&history, &mut |entry, id, is_original| {
+        let name = entry.name(module);
+        let path = Path::concat(&[top.as_str(), "/", name.to_str().unwrap_or("")]);
+        if let Ok(path) = path
+            && history.is_empty(entry) != Ok(true)
+        {
+            visit(Kept {
+                path: path.as_str(),
+                version: id.version,
+                is_original,
+            });
+        }
+    });
+}
+
+/// Stands for this moment, before an install. See [`abandon`].
+pub fn mark(config: Config<'_>) -> u32 {
+    let Ok(path) = state::data_root(config) else {
+        return u32::MAX;
+    };
+    match path.open(libc::O_RDONLY | libc::O_DIRECTORY) {
+        Err(Errno(libc::ENOENT)) => 1,
+        root => root.and_then(|root| next_serial(&root)).unwrap_or(u32::MAX),
+    }
+}
+
+/// Says that the trial which began at `mark` has gone back without a commit. The copies that it has
+/// left then stay only until the module's next copy is made. Without this they stay for good.
+pub fn abandon(config: Config<'_>, module: &str, mark: u32) {
+    let Some((_, root)) = &open_root(config) else {
+        return;
+    };
+    let history = History { root, module };
+    if history.state().is_ok_and(|marker| marker.to.is_none()) {
+        let _ = each_parked(&history, &mut |entry, id, is_original| {
+            if entry == Entry::Parked(id) && id.serial >= mark && !is_original {
+                let _ = history.rename(entry, Entry::Tried(id));
+            }
+        });
+    }
+}
