@@ -86,8 +86,11 @@ fn follow_versions(isolation: Option<&[&str]>) {
     // A new image brings the later version again.
     shell.finish();
     put(2);
-    assert_eq!(seen(&mut start()), json!([1, "ac<2>"]));
-    assert_eq!(seen(&mut start()), json!([2, "ac<2>"]));
+    for found in [1, 2] {
+        let mut shell = start();
+        assert_eq!(seen(&mut shell), json!([found, "ac<2>"]));
+        shell.finish();
+    }
     assert_eq!(
         kept(&scratch),
         ["keeper.v1-1-0: ac", "keeper.v2-2-1: a<2>b"]

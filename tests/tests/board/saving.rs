@@ -99,7 +99,9 @@ fn dial(scratch: &Scratch, version: &str, most: u32) {
 #[track_caller]
 fn values(scratch: &Scratch, shell: &mut Shell) -> Value {
     let both = |shell: &mut Shell| json!([shell.ok("get knob.level"), shell.ok("get knob.word")]);
-    assert_eq!(both(shell), both(&mut start(scratch, "")));
+    let mut restarted = start(scratch, "");
+    assert_eq!(both(shell), both(&mut restarted));
+    restarted.finish();
     both(shell)
 }
 

@@ -5,6 +5,7 @@ mod checking;
 mod confinement;
 mod console;
 mod cortex_m;
+mod data_cuts;
 mod debugging;
 mod firmware_files;
 mod guides;
