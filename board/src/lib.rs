@@ -16,8 +16,10 @@
 
 mod builtins;
 mod check;
+mod console;
 #[cfg(feature = "defmt")]
 mod defmt_log;
+mod editor;
 mod fork;
 mod init;
 mod links;
@@ -25,6 +27,7 @@ mod log;
 mod main_loop;
 mod options;
 mod program;
+mod remote_shell;
 mod secrets;
 mod shell;
 mod shutdown;

@@ -3,6 +3,7 @@
 use core::fmt::Display;
 use modreg::Level;
 use modreg::text::OneLine;
+use modreg_linux::log::levels;
 use modreg_linux::sys::streams;
 
 pub(crate) fn complain(message: &dyn Display) {
@@ -10,16 +11,11 @@ pub(crate) fn complain(message: &dyn Display) {
     streams::complain(format_args!("board: {}\n", OneLine(message)));
 }
 
-pub(crate) fn verbose(level: Level, module: &str, message: &dyn Display) {
+pub(crate) fn sink(level: Level, module: &str, message: &dyn Display) {
     match (module, level) {
+        _ if !levels::shows(level, module) => {}
         ("modreg", Level::Error) => complain(message),
         ("modreg", _) => complain(&format_args!("{level}: {message}")),
         _ => complain(&format_args!("{level}: {module}: {message}")),
-    }
-}
-
-pub(crate) fn quiet(level: Level, module: &str, message: &dyn Display) {
-    if level < Level::Debug {
-        verbose(level, module, message);
     }
 }

@@ -49,7 +49,9 @@ impl Loop<'_> {
     /// Serves the socket, or else standard input, until told to stop, and then stops the modules.
     #[inline(never)]
     pub(crate) fn run(&self, registry: &mut Registry<'static>) -> Result<(), Error> {
-        self.serve(registry)?;
+        let served = self.serve(registry);
+        self.shell.console.borrow().close();
+        served?;
         deadline::acknowledge_stop();
         manager::stopping();
         self.wind_down(registry)
@@ -62,7 +64,7 @@ impl Loop<'_> {
         let mut resting = None;
         let mut must_reconfigure = false;
         if self.service.is_none() {
-            self.shell.prompt();
+            self.shell.console.borrow().prompt();
         }
         while self.environment.power.get().is_none() {
             resting = resting.filter(|&until| now() < until);
@@ -82,15 +84,19 @@ impl Loop<'_> {
                 modreg_isolate::retry_timeout().map(|time| now() + time),
                 has_work.then_some(Duration::ZERO),
             ];
+            if is_reading {
+                self.shell.console.borrow_mut().show();
+            }
             let Woken {
                 caught,
                 is_due,
                 has_input,
             } = self.wait(registry, &deadlines, is_reading)?;
-            if caught.has(libc::SIGINT) {
+            let is_interrupted = caught.has(libc::SIGINT) && !self.abandon_line();
+            if is_interrupted {
                 self.shell.cancel(registry);
             }
-            if caught.has(libc::SIGTERM) || caught.has(libc::SIGINT) {
+            if caught.has(libc::SIGTERM) || is_interrupted {
                 break;
             } else if caught.has(libc::SIGHUP) || can_reconfigure {
                 must_reconfigure = !self.reconfigure(registry);
@@ -111,7 +117,8 @@ impl Loop<'_> {
             #[cfg(feature = "dlopen")]
             modreg_isolate::retry_failed(registry);
             mode.restore();
-            match self.take_commands(registry, has_input) {
+            // Ctrl-C has thrown away the input that was ready.
+            match self.take_commands(registry, has_input && !caught.has(libc::SIGINT)) {
                 Input::Open => {}
                 // A device with no console runs on all the same.
                 Input::AtEnd if self.environment.is_init => {
@@ -125,6 +132,15 @@ impl Loop<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Spends a Ctrl-C on the line that is being typed, if there is one.
+    fn abandon_line(&self) -> bool {
+        let has_line = self.shell.console.borrow_mut().abandon_line();
+        if has_line {
+            self.signals.catch_once(libc::SIGINT);
+        }
+        has_line
     }
 
     /// Lets the modules finish their work, while clients are still answered.
@@ -196,7 +212,7 @@ impl Loop<'_> {
             (Some(service), _) if has_input || service.is_behind(registry) => {
                 service.dispatch(registry, self.environment)
             }
-            (None, true) => self.shell.read(),
+            (None, true) => self.shell.console.borrow_mut().read(),
             _ => {}
         }
         match self.service.is_none() && (has_input || self.shell.can_go_on(registry)) {

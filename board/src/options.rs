@@ -13,6 +13,7 @@ const INIT_CONFIG: &str = "/etc/board.ini";
 pub(crate) const USAGE: &str = "\
 usage: board [-c FILE] [-d KEY=VALUE]... [-l|-i NAME_OR_PATH]... [--json] COMMAND
        board --socket PATH [--json] SHELL_COMMAND
+       board --socket PATH [--json] shell
 
 commands:
   list                           the modules and instances, with their states
@@ -51,6 +52,7 @@ pub(crate) enum Mode {
     Shell,
     Serve,
     Client,
+    RemoteShell,
 }
 
 #[derive(Default)]
@@ -264,6 +266,7 @@ impl<'a> Options<'a> {
                     "-c, -d, -i and -l belong to the board that serves"
                 ));
             }
+            (b"shell", 1, Some(_)) => Mode::RemoteShell,
             (.., Some(_)) => Mode::Client,
             (b"list", 1, _) | (b"info", 1 | 2, _) | (b"call", 2.., _) => Mode::Once,
             (b"check", 1, _) => Mode::Check,

@@ -5,7 +5,7 @@ use crate::main_loop::Loop;
 use crate::options::{Mode, Options, USAGE};
 use crate::secrets::Masker;
 use crate::shell::Shell;
-use crate::{check, fork, init, links};
+use crate::{check, fork, init, links, remote_shell};
 use core::ffi::{c_char, c_int};
 use core::fmt::Write;
 use core::mem::MaybeUninit;
@@ -69,6 +69,9 @@ pub unsafe fn run(
         None => parsed,
     };
     shell.json.set(options.json);
+    if matches!(options.mode, Mode::Shell | Mode::RemoteShell) {
+        shell.console.borrow_mut().open(options.json);
+    }
     let mut environment = Environment::default();
     (environment.config, environment.is_init) = (options.config, parent.is_some());
     let result = match (parsed, options.mode) {
@@ -95,6 +98,11 @@ pub unsafe fn run(
             .read_input()
             .and_then(|()| client::run(options.socket.unwrap_or(""), &options.words, options.json))
             .map(|done| shell.failed.set(!done)),
+        (_, Mode::RemoteShell) => {
+            let console = &mut shell.console.borrow_mut();
+            remote_shell::run(console, options.socket.unwrap_or(""), options.json)
+                .map(|done| shell.failed.set(!done))
+        }
         _ => operate(
             &mut options,
             &mut environment,
@@ -232,11 +240,10 @@ fn operate(
     registry.set_monitor(timekeeper);
     environment.timekeeper = Some(timekeeper);
     registry.set_folders(once!(DataFolders = DataFolders::new()).ok_or_else(twice)?);
-    registry.set_log(if options.verbose {
-        &log::verbose
-    } else {
-        &log::quiet
-    });
+    if options.verbose {
+        modreg_linux::log::levels::be_verbose();
+    }
+    registry.set_log(&log::sink);
     #[cfg(feature = "dlopen")]
     attach_loader(&mut registry, environment, options)?;
     let links = links::attach(&mut registry)?;

@@ -1,5 +1,6 @@
 //! Commands from the command line or standard input.
 
+use crate::console::Console;
 use crate::fork;
 use crate::log::complain;
 use core::cell::{Cell, RefCell};
@@ -7,9 +8,9 @@ use modreg::{Error, Recipient, Registry, Subscriber, Ticket, Value, error, topic
 use modreg_linux::sys::{PageVec, streams};
 use modreg_service::Environment;
 use modreg_service::commands::{Buffers, Command, ResultBuffer, Stats};
+use modreg_service::complete;
 use modreg_service::doc::Doc;
 use modreg_service::events::{self, Patterns};
-use modreg_service::lines::Lines;
 use modreg_service::session::Session;
 use modreg_service::words::Word;
 
@@ -28,7 +29,7 @@ pub(crate) struct Shell {
     /// A command that waited has its reply now.
     owes_prompt: Cell<bool>,
     is_subscribed: Cell<bool>,
-    lines: RefCell<Lines>,
+    pub(crate) console: RefCell<Console>,
     session: RefCell<Session>,
     patterns: RefCell<Patterns>,
     buffers: RefCell<Buffers>,
@@ -80,7 +81,7 @@ impl Shell {
             failed: Cell::new(false),
             owes_prompt: Cell::new(false),
             is_subscribed: Cell::new(false),
-            lines: RefCell::new(Lines::new()),
+            console: RefCell::new(Console::new()),
             session: RefCell::new(Session::new()),
             patterns: RefCell::new(Patterns::new()),
             buffers: RefCell::new(Buffers::new()),
@@ -178,26 +179,13 @@ impl Shell {
         });
     }
 
-    pub(crate) fn prompt(&self) {
-        if streams::input_is_terminal() && !self.json.get() {
-            self.print(b"board> ");
-        }
-    }
-
-    /// Reads what standard input has.
-    pub(crate) fn read(&self) {
-        self.lines
-            .borrow_mut()
-            .fill(streams::descriptor(libc::STDIN_FILENO).unwrap_or(-1));
-    }
-
     /// Runs the whole lines that have been read, up to one that must wait.
     pub(crate) fn dispatch<'r>(
         &'r self,
         registry: &mut Registry<'r>,
         environment: &Environment<'_>,
     ) -> Input {
-        let lines = &mut *self.lines.borrow_mut();
+        let console = &mut *self.console.borrow_mut();
         let over = || self.session.borrow().ended || environment.power.get().is_some();
         if self.session.borrow().can_resume(registry) {
             self.command(registry, environment, &mut |command, doc| {
@@ -207,23 +195,25 @@ impl Shell {
         }
         loop {
             if self.owes_prompt.take() && !over() && !self.is_waiting() {
-                self.prompt();
+                console.prompt();
             }
             if self.is_waiting() {
                 return Input::Open;
             } else if over() {
                 return Input::Ended;
-            } else if !lines.has_line() {
-                return if core::mem::take(&mut lines.at_end) {
-                    Input::AtEnd
-                } else {
-                    Input::Open
-                };
             }
-            lines.take(&mut |words| match words {
-                Ok(words) => self.run(registry, environment, words),
-                Err(error) => self.fail(&error),
+            let has_line = console.has_line(&mut |line, visit| {
+                complete::each_word(registry, &self.session.borrow(), line, visit)
             });
+            match has_line {
+                Ok(false) if core::mem::take(&mut console.lines.at_end) => return Input::AtEnd,
+                Ok(false) => return Input::Open,
+                Ok(true) => console.lines.take(&mut |words| match words {
+                    Ok(words) => self.run(registry, environment, words),
+                    Err(error) => self.fail(&error),
+                }),
+                Err(error) => self.fail(&error),
+            }
             self.owes_prompt.set(true);
             // Timers go on, however many lines are waiting.
             let _ = registry.dispatch().and_then(|()| registry.tend());

@@ -34,6 +34,21 @@ pub trait Monitor {
         true
     }
 
+    /// Shows each line of the log, wherever that then goes. `source` is a module's name, or `modreg`.
+    fn logged(&self, _level: crate::log::Level, _source: &str, _message: &dyn Display) {}
+
+    /// A module calls or starts the function or method `name`. A mark other than zero comes back in
+    /// [`Monitor::call_ended`].
+    fn call_began(&self, _name: &str) -> u64 {
+        0
+    }
+
+    /// The call that got this mark has its outcome.
+    fn call_ended(&self, _mark: u64, _has_failed: bool) {}
+
+    /// So many events for this module found no room, or were lost with its code.
+    fn events_lost(&self, _module: &str, _count: u32) {}
+
     /// Shows the configuration, whenever that may have changed.
     fn configure(&self, _config: Config<'_>) {}
 }

@@ -1,14 +1,14 @@
 //! Events that wait until the add-on fetches them. The host's arena could not hold a burst, so to the
 //! host an inbox is a plain subscription.
 
-use crate::socket::Inbound;
+use crate::socket::{self, Inbound};
 use alloc::collections::VecDeque;
 use alloc::rc::Rc;
 use alloc::string::String;
 use core::cell::{Cell, RefCell};
 use modreg::__backend::{Callback, Out};
 use modreg::{Error, Value, error};
-use modreg_wire::FromHost;
+use modreg_wire::{FromHost, ToHost};
 
 /// Further events are lost while so many wait, or so many bytes.
 const MAX_EVENTS: usize = 16_384;
@@ -43,7 +43,10 @@ impl Inbox {
         if self.lost.get() == 0 && events.len() < MAX_EVENTS && self.bytes.get() < MAX_BYTES {
             self.bytes.update(|bytes| bytes + event.size());
             events.push_back(event.clone());
-        } else if self.lost.replace(self.lost.get().saturating_add(1)) == 0 {
+            return Ok(());
+        }
+        socket::send(&ToHost::EventLost)?;
+        if self.lost.replace(self.lost.get().saturating_add(1)) == 0 {
             return Err(error!(
                 Full,
                 "events on {} are being lost, since it does not read them", self.pattern

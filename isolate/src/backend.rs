@@ -348,7 +348,7 @@ impl Proxy {
             !self.has_runner() || self.nesting.is_replaying.get() || self.queue.is_rebuilding();
         match self.submit_notification(caller, entry, Source::Host, *event) {
             Err(error) if !entry.mode.is_nested => {
-                self.count_lost_events(1);
+                self.count_lost_events(caller, 1);
                 if self.lost_events.get() == 1 {
                     let name = caller.name();
                     caller.log_error(&format_args!(

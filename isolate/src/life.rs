@@ -331,7 +331,7 @@ impl Proxy {
         self.cancel_listeners(caller);
         let exit = self.process.end(&self.channel, grace);
         self.generation.update(|count| count.wrapping_add(1));
-        self.count_lost_events(self.queue.clear());
+        self.count_lost_events(caller, self.queue.clear());
         let outlives_runner = |event: &Entry| {
             event.object == 0 || caller.on_behalf_of(event.object, Caller::is_instance)
         };
@@ -340,7 +340,7 @@ impl Proxy {
             .backlog
             .borrow_mut()
             .keep_events(&|event| is_running && outlives_runner(event));
-        self.count_lost_events(dropped);
+        self.count_lost_events(caller, dropped);
         self.overdue.clear();
         self.loans.clear();
         self.nesting.serving.set(0);

@@ -188,6 +188,7 @@ impl Proxy {
             ToHost::Ready { source, id, owner } => {
                 caller.on_behalf_of(owner, |caller| self.ready(caller, source, id, owner));
             }
+            ToHost::EventLost => caller.count_lost_events(1),
             ToHost::Finish { id, outcome } => {
                 self.conclude(|| caller.finish_job(id, outcome.into_result(), MAX_RESULT as u32));
                 let _ = self.tell(caller, FromHost::JobEnded { id });
@@ -401,7 +402,7 @@ impl Proxy {
         let name = entry.work.name(caller);
         if entry.mode.is_replayed && entry.object == 0 {
             // So that the message names what failed, and not what was to come next.
-            self.count_lost_events(self.queue.clear());
+            self.count_lost_events(caller, self.queue.clear());
             let is_environments = entry.work == Work::Opening && error.kind() == ErrorKind::System;
             self.health.is_blameless.set(is_environments);
             self.kill(

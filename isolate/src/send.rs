@@ -100,7 +100,7 @@ impl Proxy {
             } else if entry
                 .is_some_and(|it| it.is_carried_over && !caller.has_listener(it.listener))
             {
-                self.count_lost_events(1);
+                self.count_lost_events(caller, 1);
             }
             backlog.pop();
         }
@@ -189,7 +189,8 @@ impl Proxy {
             .map(drop)
     }
 
-    pub(crate) fn count_lost_events(&self, count: u32) {
+    pub(crate) fn count_lost_events(&self, caller: &Caller, count: u32) {
+        caller.count_lost_events(count);
         self.lost_events.update(|lost| lost.saturating_add(count));
     }
 

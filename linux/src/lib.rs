@@ -13,6 +13,8 @@ pub mod config;
 #[doc(hidden)]
 pub mod durable;
 pub mod keys;
+#[doc(hidden)]
+pub mod log;
 mod reactor;
 #[doc(hidden)]
 pub mod sys;
@@ -21,4 +23,4 @@ mod timing;
 pub use reactor::Reactor;
 pub use timing::timekeeper::Timekeeper;
 #[doc(hidden)]
-pub use timing::{deadline, throttle, watchdog};
+pub use timing::{deadline, tally, throttle, watchdog};

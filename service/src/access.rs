@@ -258,13 +258,23 @@ impl Peer {
 
     /// `subject` is the command's first argument, or empty.
     pub(crate) fn may(self, config: Config<'_>, verb: &str, subject: &str) -> bool {
-        let undoes = |other| self.may_ever(config, other);
+        self.needs_no_grant(config, verb)
+            || self.has(config, verb, &|pattern| topic_matches(pattern, subject))
+    }
+
+    /// Like [`Peer::may_ever`], also for the commands that need no grant of their own.
+    pub(crate) fn may_use(self, config: Config<'_>, verb: &str) -> bool {
+        self.needs_no_grant(config, verb) || self.may_ever(config, verb)
+    }
+
+    fn needs_no_grant(self, config: Config<'_>, verb: &str) -> bool {
         match verb {
-            "exit" => true,
-            "end" if undoes("begin") => true,
-            "unwatch" if undoes("watch") => true,
-            "drop" if undoes("new") => true,
-            _ => self.has(config, verb, &|pattern| topic_matches(pattern, subject)),
+            // `complete` gives only the words that the client may use.
+            "exit" | "complete" => true,
+            "end" => self.may_ever(config, "begin"),
+            "unwatch" => self.may_ever(config, "watch"),
+            "drop" => self.may_ever(config, "new"),
+            _ => false,
         }
     }
 

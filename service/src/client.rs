@@ -2,14 +2,14 @@
 
 use crate::attached;
 use crate::doc::{Doc, MAX_TEXT};
-use crate::lines::{PLAIN, PLAIN_FAILED};
+use crate::plain::{PLAIN, PLAIN_FAILED};
 use crate::words::Word;
 use modreg::{Error, error};
 use modreg_linux::sys::{self, PageVec, Path, socket, streams};
 use modreg_update::Offer;
 
 /// The message of a service that is full, which answers in JSON before it knows what was asked for.
-fn refusal(reply: &[u8]) -> Option<&str> {
+pub(crate) fn refusal(reply: &[u8]) -> Option<&str> {
     let (_, rest) = core::str::from_utf8(reply.strip_prefix(b"{")?)
         .ok()?
         .rsplit_once(':')?;

@@ -2,7 +2,6 @@
 
 use crate::calls::{self, Caller};
 use crate::change::{self, Change};
-use crate::describe;
 use crate::doc::Doc;
 use crate::environment::{Environment, Power};
 use crate::events::{self, Patterns};
@@ -11,11 +10,12 @@ use crate::health::Survey;
 use crate::install;
 use crate::secrets;
 use crate::session::{Held, Session, Wait};
-use crate::verbs::{VERBS, Verb};
+use crate::verbs::Verb;
 use crate::words::{self, ItemRoom, MAX_WORDS, Reader, Word};
+use crate::{complete, describe, help, log, metrics};
 use core::cell::RefCell;
-use core::fmt::{Display, Formatter};
-use modreg::text::{OneLine, Show, cut, folder, same};
+use core::fmt::Display;
+use modreg::text::{OneLine, cut, folder, same};
 use modreg::{
     Error, Item, Level, Lifetime, MAX_PARAMS, Recipient, Registry, Setting, SettingType, Type,
     Value, error,
@@ -27,9 +27,6 @@ use modreg_update::Update;
 
 pub use crate::calls::ResultBuffer;
 pub use crate::stats::Stats;
-
-/// Where each line of `help` goes from usage to meaning.
-const USAGE_WIDTH: usize = 32;
 
 /// Lends the patterns that a session watches.
 pub type Watches<'c, 'r> =
@@ -392,6 +389,7 @@ impl<'c, 'r> Command<'c, 'r> {
                 "over the socket, load takes only a name inside extension_dir"
             )),
             ("load", [name]) => registry.load(name),
+            ("log_level", [name, level]) => log::set_level(registry, self.environment, name, level),
             ("start", [name]) => registry.retry(name),
             #[cfg(feature = "dlopen")]
             ("forgive", [name]) => forgive(registry, name),
@@ -480,7 +478,23 @@ impl<'c, 'r> Command<'c, 'r> {
             ("unwatch", [] | [_]) => (self.watches)(registry, &|patterns| {
                 events::remove_pattern(patterns, args.first().copied())
             })?,
-            ("help", []) => doc.paragraph(key, &Show(help)),
+            ("metrics", []) => {
+                metrics::ask_health(registry);
+                doc.paragraph(key, &metrics::text(registry, environment, self.stats));
+            }
+            ("log", [] | [_]) => {
+                log::show(doc, key, (registry, environment), args.first().copied())?
+            }
+            ("help", [] | [_]) => help::show(
+                doc,
+                key,
+                (registry, self.stats),
+                session,
+                args.first().copied(),
+            )?,
+            ("complete", [line]) => doc.list(key, |doc| {
+                complete::each_word(registry, session, line, &mut |word| doc.text("", word))
+            }),
             ("exit", []) => session.ended = true,
             _ => return Err(verb.misuse()),
         }
@@ -500,18 +514,6 @@ fn is_path_of_class(registry: &Registry<'_>, class: &str, key: &str) -> bool {
             .filter(|own| same(own.name(), class))
             .flat_map(|own| own.settings())
             .any(|(setting, _)| same(setting.name, key) && is_path(&setting))
-    })
-}
-
-fn help(f: &mut Formatter<'_>) -> core::fmt::Result {
-    VERBS.iter().enumerate().try_for_each(|(at, verb)| {
-        write!(
-            f,
-            "{}{:USAGE_WIDTH$}{}",
-            if at > 0 { "\n" } else { "" },
-            verb.usage,
-            verb.meaning
-        )
     })
 }
 

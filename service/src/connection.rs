@@ -2,8 +2,9 @@
 
 use crate::access::Peer;
 use crate::doc::{Doc, Form};
-use crate::lines::{Allowance, Lines, PLAIN_DONE, PLAIN_FAILED};
+use crate::lines::{Allowance, Lines};
 use crate::outbox::Outbox;
+use crate::plain;
 use crate::session::Session;
 use core::cell::{Cell, RefCell};
 use modreg::text::OneLine;
@@ -104,14 +105,14 @@ impl Client {
         let form = self.outbox.borrow().form;
         let mut doc = Doc::of(room, form);
         if form == Form::Text {
-            doc.bytes(&[PLAIN_DONE]);
+            doc.bytes(plain::head(self.outbox.borrow().is_framed));
         }
         if let Some(outcome) = write(&mut doc).filter(|_| !self.session.borrow().is_oneway) {
             if let (Form::Text, Err(error)) = (form, &outcome) {
                 doc.print(format_args!("board: {}\n", OneLine(error)));
-                room.iter_mut()
-                    .take(1)
-                    .for_each(|status| *status = PLAIN_FAILED);
+            }
+            if form == Form::Text {
+                plain::finish(room, outcome.is_ok());
             }
             // It goes out at once, as the next command may be the process's last.
             let outbox = &mut *self.outbox.borrow_mut();

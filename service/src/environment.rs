@@ -15,7 +15,7 @@ pub struct Environment<'a> {
     /// The loader, for `info` to say what stays mapped and what has strikes.
     #[cfg(feature = "dlopen")]
     pub loader: Option<&'a modreg_dynload::Loader<'static>>,
-    /// The registry's monitor, for `stats` to say how long each module has run.
+    /// The registry's monitor, for `log`, and for `stats` to say how long each module has run and what it has called.
     pub timekeeper: Option<&'a modreg_linux::Timekeeper>,
     #[doc(hidden)]
     pub is_init: bool,

@@ -15,6 +15,8 @@ pub mod client;
 mod clients;
 #[doc(hidden)]
 pub mod commands;
+#[doc(hidden)]
+pub mod complete;
 mod connection;
 #[doc(hidden)]
 pub mod describe;
@@ -25,6 +27,7 @@ pub mod environment;
 #[doc(hidden)]
 pub mod events;
 mod health;
+mod help;
 #[cfg(feature = "dlopen")]
 mod install;
 mod interfaces;
@@ -33,16 +36,22 @@ pub mod json;
 #[doc(hidden)]
 pub mod lines;
 mod listener;
+mod log;
 #[doc(hidden)]
 pub mod manager;
+mod metrics;
 mod oneway;
 mod outbox;
+mod plain;
+#[doc(hidden)]
+pub mod remote;
 mod secrets;
 #[doc(hidden)]
 pub mod session;
 mod shares;
 mod socket;
 mod stats;
+mod targets;
 mod varlink;
 #[doc(hidden)]
 pub mod verbs;

@@ -14,11 +14,6 @@ pub const MAX_LINE: usize = 16 << 10;
 /// Gives how many bytes a buffer may hold beyond those that it always may.
 pub(crate) type Allowance<'a> = &'a dyn Fn() -> usize;
 
-/// The line with which `board --socket` asks for text. Each reply then starts with a byte of status.
-pub(crate) const PLAIN: &[u8] = b"plain\n";
-pub(crate) const PLAIN_DONE: u8 = b'+';
-pub(crate) const PLAIN_FAILED: u8 = b'-';
-
 #[derive(Default)]
 pub struct Lines {
     bytes: PageVec,
@@ -118,6 +113,12 @@ impl Lines {
     /// Reads once, if there is room.
     pub fn fill(&mut self, fd: i32) {
         self.fill_with(&|| MAX_TEXT, &mut |chunk| sys::read(fd, chunk));
+    }
+
+    /// Adds bytes that the caller has read itself.
+    pub fn add(&mut self, bytes: &[u8]) {
+        self.at_end |= self.bytes.extend(bytes).is_err();
+        self.find_first_end();
     }
 
     fn fill_with(
@@ -244,13 +245,13 @@ impl Lines {
         self.has_line() && (self.at_end || self.is_full() || !self.lacks_its_end())
     }
 
-    /// Takes the next line if it asks for text.
-    pub(crate) fn take_plain(&mut self) -> bool {
-        let asks = !self.skipping && !self.is_varlink && self.bytes.starts_with(PLAIN);
-        if asks {
-            self.remove_start(PLAIN.len());
+    /// Takes the next line if it is this one.
+    pub(crate) fn take_exactly(&mut self, line: &[u8]) -> bool {
+        let is_it = !self.skipping && !self.is_varlink && self.bytes.starts_with(line);
+        if is_it {
+            self.remove_start(line.len());
         }
-        asks
+        is_it
     }
 
     /// The length of the next line or message, and whether its terminator has arrived.

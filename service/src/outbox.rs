@@ -2,7 +2,8 @@
 
 use crate::doc::{Doc, Form};
 use crate::events::{Patterns, write_event};
-use crate::lines::{Allowance, MAX_LINE, PLAIN_FAILED};
+use crate::lines::{Allowance, MAX_LINE};
+use crate::plain;
 use modreg::text::OneLine;
 use modreg::{Value, error};
 use modreg_linux::sys::{Errno, GuardedFd, PageVec, socket};
@@ -21,6 +22,8 @@ pub(crate) struct Outbox {
     owed: u32,
     dropped_events: u64,
     pub(crate) form: Form,
+    /// Its replies in text have their lengths.
+    pub(crate) is_framed: bool,
     /// Nothing can be sent any more. The client's commands still run.
     pub(crate) is_deaf: bool,
 }
@@ -34,6 +37,7 @@ impl Outbox {
             owed: 0,
             dropped_events: 0,
             form: Form::Json,
+            is_framed: false,
             is_deaf: false,
         }
     }
@@ -77,7 +81,13 @@ impl Outbox {
         }
     }
 
-    pub(crate) fn add_event(&mut self, topic: &str, value: Value<'_>, allowance: Allowance<'_>) {
+    /// Returns false if the event is dropped.
+    pub(crate) fn add_event(
+        &mut self,
+        topic: &str,
+        value: Value<'_>,
+        allowance: Allowance<'_>,
+    ) -> bool {
         let start = self.bytes.len();
         let is_kept = self.dropped_events == 0 && self.has_room() && {
             let mut doc = Doc::of(&mut self.bytes, self.form);
@@ -89,6 +99,7 @@ impl Outbox {
             self.bytes.remove_start(0);
             self.dropped_events += 1;
         }
+        is_kept
     }
 
     /// Says what was lost, now that all before it is sent.
@@ -101,11 +112,9 @@ impl Outbox {
                 "the command ran, but too much is waiting to be read for its reply to be kept: read replies sooner, or raise client_memory"
             );
             if doc.reply(&mut |_, _| Err(lost.clone())).is_err() && self.form == Form::Text {
-                doc.print(format_args!(
-                    "{}board: {}\n",
-                    char::from(PLAIN_FAILED),
-                    OneLine(&lost)
-                ));
+                doc.bytes(plain::head(self.is_framed));
+                doc.print(format_args!("board: {}\n", OneLine(&lost)));
+                plain::finish(&mut self.bytes, false);
             }
         } else {
             doc.notice(Err(core::mem::take(&mut self.dropped_events)));

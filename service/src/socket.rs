@@ -12,6 +12,7 @@ use crate::events::{Patterns, tell_state};
 use crate::lines::MAX_LINE;
 use crate::listener::{FEED, Listener};
 use crate::manager;
+use crate::plain::{FRAMED, PLAIN};
 use core::cell::{Cell, RefCell};
 use core::time::Duration;
 use modreg::{
@@ -38,6 +39,8 @@ pub struct Service {
     buffers: &'static RefCell<Buffers>,
     /// The value of `client_memory`.
     memory: Cell<usize>,
+    /// Counted apart from the other statistics, which a command that emits has borrowed.
+    lost_events: Cell<u64>,
     /// Some client's change may be waiting for a wind-down.
     has_changes: Cell<bool>,
     /// Room for the strings of a Varlink message.
@@ -86,10 +89,13 @@ impl Subscriber for Service {
                 .any(|pattern| topic_matches(pattern, topic))
             {
                 let allowance = &|| self.allowance(client, client.input_bytes.get());
-                client
+                if !client
                     .outbox
                     .borrow_mut()
-                    .add_event(topic, value, allowance);
+                    .add_event(topic, value, allowance)
+                {
+                    self.lost_events.update(|count| count + 1);
+                }
                 client.flush(&listener.epoll);
             }
         }
@@ -105,6 +111,7 @@ impl Service {
             clients: once!([Client; MAX_CLIENTS] = [const { Client::new() }; _])?,
             buffers: once!(RefCell<Buffers> = RefCell::new(Buffers::new()))?,
             memory: Cell::new(0),
+            lost_events: Cell::new(0),
             has_changes: Cell::new(false),
             strings: RefCell::default(),
             revision: Cell::new(0),
@@ -370,8 +377,10 @@ impl Service {
         let lines = &mut *client.lines.borrow_mut();
         let session = &client.session;
         session.borrow_mut().remote = true;
-        if lines.take_plain() {
+        let is_framed = lines.take_exactly(FRAMED);
+        if is_framed || lines.take_exactly(PLAIN) {
             client.outbox.borrow_mut().form = Form::Text;
+            client.outbox.borrow_mut().is_framed = is_framed;
             return;
         } else if lines.is_varlink {
             session.borrow_mut().attached = lines.take_attached();
@@ -429,6 +438,7 @@ impl Service {
             reply,
             stats,
         } = &mut *self.buffers.borrow_mut();
+        stats.lost_events = self.lost_events.get();
         let watches = &|_: &Registry<'_>, change: &dyn Fn(&mut Patterns) -> Result<(), Error>| {
             change(&mut client.outbox.borrow_mut().patterns)
         };

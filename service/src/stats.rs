@@ -1,4 +1,4 @@
-//! What has been called through the service, what is still pending, and what has been denied.
+//! What has been called, what is still pending, and what has been denied or lost.
 
 use crate::doc::Doc;
 use crate::environment::Environment;
@@ -6,37 +6,25 @@ use crate::shares::PendingCalls;
 use core::fmt::Display;
 use modreg::text::{cut, same};
 use modreg::{Error, Level, ModuleInfo, Registry};
+use modreg_linux::log::levels;
 use modreg_linux::sys::clock;
+use modreg_linux::tally::{Counts, Tally};
 use modreg_linux::throttle::Throttle;
 
-/// Further functions are counted in the last row.
-const MAX_ROWS: usize = 256;
-const MAX_NAME: usize = 128;
-const OTHERS: &str = "(others)";
 /// How many denials are logged in ten seconds.
 const MAX_DENIALS: u32 = 200;
 
-#[derive(Default)]
-struct Row {
-    name: heapless::String<MAX_NAME, u8>,
-    calls: u64,
-    failures: u64,
-    /// In microseconds.
-    total: u64,
-    longest: u64,
-}
-
 /// A call that is under way.
 #[derive(Clone, Copy)]
-pub(crate) struct Begun {
-    row: usize,
-    at: u64,
-}
+pub(crate) struct Begun(u64);
 
 /// What the service has counted. It belongs in a `static`.
 #[derive(Default)]
 pub struct Stats {
-    rows: heapless::Vec<Row, MAX_ROWS>,
+    /// The calls of commands. The timekeeper counts those of modules.
+    calls: Tally,
+    /// The events that watching clients were too slow for.
+    pub(crate) lost_events: u64,
     /// Every denial, logged or not.
     pub(crate) denials: u64,
     logged_denials: Throttle,
@@ -47,7 +35,8 @@ impl Stats {
     /// Nothing yet.
     pub const fn new() -> Self {
         Self {
-            rows: heapless::Vec::new(),
+            calls: Tally::new(),
+            lost_events: 0,
             denials: 0,
             logged_denials: Throttle::new(),
             pending: PendingCalls::new(),
@@ -55,35 +44,33 @@ impl Stats {
     }
 
     pub(crate) fn begin(&mut self, name: &str) -> Begun {
-        let row = self
-            .rows
-            .iter()
-            .position(|row| row.name == name)
-            .unwrap_or_else(|| {
-                let own = name
-                    .try_into()
-                    .ok()
-                    .filter(|_| self.rows.len() < MAX_ROWS - 1);
-                let _ = self.rows.push(Row {
-                    name: own.or(OTHERS.try_into().ok()).unwrap_or_default(),
-                    ..Row::default()
-                });
-                self.rows.len() - 1
-            });
-        self.rows[row].calls += 1;
-        Begun {
-            row,
-            at: clock::monotonic(),
-        }
+        Begun(self.calls.begin(name))
     }
 
-    pub(crate) fn end(&mut self, Begun { row, at }: Begun, has_failed: bool) {
-        let (row, time) = (&mut self.rows[row], clock::monotonic() - at);
-        (row.failures, row.total, row.longest) = (
-            row.failures + u64::from(has_failed),
-            row.total + time,
-            row.longest.max(time),
-        );
+    pub(crate) fn end(&mut self, Begun(mark): Begun, has_failed: bool) {
+        self.calls.end(mark, has_failed);
+    }
+
+    /// Shows `visit` each function that has been called, the counts of all its calls, and how many
+    /// of those came from modules.
+    pub(crate) fn each_function(
+        &self,
+        environment: &Environment<'_>,
+        visit: &mut dyn FnMut(&str, Counts, u64),
+    ) {
+        let of_modules = environment.timekeeper.map(|timekeeper| timekeeper.calls());
+        for (name, mut counts) in self.calls.rows() {
+            let more = of_modules.as_ref().and_then(|calls| calls.get(name));
+            let more = more.unwrap_or_default();
+            counts.add(more);
+            visit(name, counts, more.calls);
+        }
+        let Some(of_modules) = of_modules else { return };
+        for (name, counts) in of_modules.rows() {
+            if self.calls.get(name).is_none() {
+                visit(name, counts, counts.calls);
+            }
+        }
     }
 
     /// A stranger must not be able to fill the log.
@@ -136,26 +123,15 @@ impl Stats {
                     .for_each(|module| show_module(doc, (registry, environment), &module))
             });
             doc.list("functions", |doc| {
-                for row in self
-                    .rows
-                    .iter()
-                    .filter(|row| is_wanted(cut(&row.name, b'.').0))
-                {
-                    doc.object("", |doc| {
-                        doc.text("name", &row.name);
-                        for (key, number) in [
-                            ("calls", row.calls),
-                            ("failures", row.failures),
-                            ("total_us", row.total),
-                            ("longest_us", row.longest),
-                        ] {
-                            doc.plain(key, &number);
-                        }
-                    });
-                }
+                self.each_function(environment, &mut |function, counts, from_modules| {
+                    if is_wanted(cut(function, b'.').0) {
+                        show_function(doc, function, counts, from_modules);
+                    }
+                })
             });
             if name.is_none() {
                 doc.plain("denials", &self.denials);
+                doc.plain("lost_events", &self.lost_events);
             }
         });
         Ok(())
@@ -175,13 +151,36 @@ fn show_module(
                 &(timekeeper.time_in(module.name()).as_micros() as u64),
             )
         });
-        doc.plain(
-            "restarts",
-            &(module.starts().saturating_sub(1)
-                + module
-                    .backend_status()
-                    .map_or(0, |isolation| isolation.restarts)),
-        );
+        doc.plain("restarts", &restarts(module));
         doc.plain("strikes", &environment.strikes(registry, module));
+        if let Some(timekeeper) = environment.timekeeper {
+            let losses = timekeeper.losses(module.name());
+            doc.plain("lost_events", &losses.events);
+            doc.plain("lost_log_lines", &losses.lines);
+        }
+        if let Some(level) = levels::of(module.name().as_bytes()) {
+            doc.show("log_level", &level);
+        }
     });
+}
+
+fn show_function(doc: &mut Doc<'_>, name: &str, counts: Counts, from_modules: u64) {
+    doc.object("", |doc| {
+        doc.text("name", name);
+        for (key, number) in [
+            ("calls", counts.calls),
+            ("failures", counts.failures),
+            ("total_us", counts.total),
+            ("longest_us", counts.longest),
+            ("from_modules", from_modules),
+        ] {
+            doc.plain(key, &number);
+        }
+    });
+}
+
+/// How often a module, or the process that it runs in, has started again.
+pub(crate) fn restarts(module: &ModuleInfo<'_>) -> u32 {
+    let of_backend = module.backend_status().map_or(0, |status| status.restarts);
+    module.starts().saturating_sub(1) + of_backend
 }

@@ -54,6 +54,9 @@ pub const VERBS: &[Verb] = &[
     look("info [NAME]", "all about one of them, or about the whole board", "name: ?string", "result: object"),
     look("stats [NAME]", "calls, failures and times, of one module or of all", "name: ?string", "result: object"),
     look("health [NAME]", "asks one module's health hook, or all, and fails if one does", "name: ?string", "result: object"),
+    look("metrics", "stats, health and releases, in Prometheus's text format", "", "result: string"),
+    look("log [NAME]", "recent lines of the log, of one module or of all", "name: ?string", "result: []object"),
+    change("log_level NAME LEVEL", "a module's level: error, warning, info, debug or default", "name: string, level: string"),
     look("call TARGET.FUNCTION [ARG]...", "TARGET is a module, an instance or @N; the word call is optional", "function: string, args: ?[]object", "result: ?object"),
     look("get KEY", "a setting's value", "key: string", "result: object"),
     change("set KEY VALUE", "lasts, except inside a group", PAIR),
@@ -76,7 +79,8 @@ pub const VERBS: &[Verb] = &[
     of_lines("unwatch [TOPIC]", "ends that watch, or all"),
     change("poweroff", "only when the board is init", ""),
     change("reboot", "only when the board is init", ""),
-    look("help", "this list", "", "result: string"),
+    look("help [NAME]", "this list, or what a command, module, function or key is", "name: ?string", "result: string"),
+    look("complete LINE", "the words that the last word of a line may become", "line: string", "result: []string"),
     of_lines("exit", "ends the session"),
 ];
 

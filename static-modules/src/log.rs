@@ -3,6 +3,7 @@ use crate::timestamp::Timestamp;
 use core::fmt::{Arguments, Write};
 use modreg::text::{Lossy, OneLine};
 use modreg::{Context, Field, Level, Result, Setup};
+use modreg_linux::log::levels;
 use modreg_linux::sys::{Errno, GuardedFd, Path, clock, socket, streams};
 
 modreg::module! {
@@ -55,20 +56,22 @@ modreg::module! {
 
 type Line = heapless::String<2048>;
 
-/// One line, cut if it is too long. `None` if the level is not kept.
-fn line(keep: &Field<usize>, level: u32, text: Arguments<'_>) -> Option<Line> {
+/// One line, cut if it is too long. `None` if the level is not kept. A level from `log_level` counts over `keep`.
+fn line(keep: &Field<usize>, level: u32, module: &[u8], text: Arguments<'_>) -> Option<Line> {
     let mut line = Line::new();
     let _ = write!(line, "{}", OneLine(text));
     while line.push('\n').is_err() {
         line.pop();
     }
-    (Level::of(level) as usize <= keep.get() + 1).then_some(line)
+    let least = levels::of(module).unwrap_or(Level::of(keep.get() as u32 + 1));
+    (Level::of(level) <= least).then_some(line)
 }
 
 fn plain_line(keep: &Field<usize>, level: u32, module: &[u8], message: &[u8]) -> Option<Line> {
     line(
         keep,
         level,
+        module,
         format_args!(
             "{}: {}: {}",
             Level::of(level),
@@ -139,7 +142,7 @@ impl Syslog {
             Lossy(module),
             Lossy(message)
         );
-        let Some(line) = line(&settings.level, level, text) else {
+        let Some(line) = line(&settings.level, level, module, text) else {
             return Ok(());
         };
         let send = |own| {

@@ -7,6 +7,7 @@ mod forms;
 mod process;
 mod race;
 mod scratch;
+mod terminal;
 mod varlink;
 
 pub use addon::Addon;
@@ -20,6 +21,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
+pub use terminal::Terminal;
 pub use varlink::Varlink;
 pub use xtask::root;
 pub use xtask::target::Target;

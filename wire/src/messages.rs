@@ -119,6 +119,8 @@ pub enum ToHost<'a> {
     Ready { source: Source, id: u64, owner: u64 },
     /// The reply to a job. It gets a `JobEnded`.
     Finish { id: u64, outcome: Outcome<'a> },
+    /// An inbox that the code keeps itself had no room for an event.
+    EventLost,
 }
 
 wire!(enum ToHost<'a> {
@@ -126,6 +128,7 @@ wire!(enum ToHost<'a> {
     1 => Request { request, owner, has_listener, capacity },
     2 => Ready { source, id, owner },
     3 => Finish { id, outcome },
+    35 => EventLost,
 });
 
 /// What a listener hears. The code keeps the last three kinds itself.

@@ -82,7 +82,12 @@ pub fn board_and_addons(target: Target) -> Result<PathBuf> {
     let (dist, built) = (dist(target)?, target.output("release"));
     let mut board = release(target, &["--package", "modreg-board"])?;
     if !target.loads_addons() {
-        board.args(["--no-default-features", "--features", BUILTINS]);
+        board.args([
+            "--no-default-features",
+            "--features=editor",
+            "--features",
+            BUILTINS,
+        ]);
     }
     compile(&mut board)?;
     install(target, &built.join("board"), &dist.join("board"))?;

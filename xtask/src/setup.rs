@@ -294,6 +294,22 @@ pub fn varlinkctl() -> Result<Command> {
     Ok(command)
 }
 
+/// A command that runs Debian's `promtool`. Its package is unpacked, since installing it starts a service.
+pub fn promtool() -> Result<Command> {
+    let _turn = one_at_a_time();
+    let root = folder("tools")?.join("prometheus");
+    let program = root.join("usr/bin/promtool");
+    if !root.exists() {
+        let state = folder("tools/apt-prometheus")?;
+        replace(&root, |new| {
+            // Since Debian 13 the program has a package of its own.
+            unpack(&state, &[], &["promtool"], new)
+                .or_else(|_| unpack(&state, &[], &["prometheus"], new))
+        })?;
+    }
+    Ok(Command::new(program))
+}
+
 pub fn musl_root() -> PathBuf {
     crate::root().join("target/tools/musl")
 }

@@ -13,7 +13,7 @@ use crate::engine::change::rebuild;
 use crate::engine::run::callee::Callee;
 use crate::engine::run::defer::{self, Terms};
 use crate::engine::run::gate::Site;
-use crate::engine::run::{call, complete, objects, report, services};
+use crate::engine::run::{call, complete, counting, objects, report, services};
 use crate::engine::tables::config::Config;
 use crate::engine::tables::job::Work;
 use crate::engine::tables::listeners::Owner;
@@ -306,6 +306,11 @@ impl Caller {
     /// Logs an error in the registry's own name, within the module's limit.
     pub fn log_error(&self, text: &dyn Display) {
         report::log_error_of(self.thread(), self.frame().module(), text);
+    }
+
+    /// Tells the monitor of events that did not reach the module's code.
+    pub fn count_lost_events(&self, count: u32) {
+        counting::events_lost(self.thread(), self.frame().module(), count);
     }
 
     /// Logs the failure of a callback that nobody waits for.

@@ -27,6 +27,7 @@ pub mod signals;
 pub mod socket;
 mod status;
 pub mod streams;
+pub mod terminal;
 pub mod thread;
 pub mod unpacking;
 

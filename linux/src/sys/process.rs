@@ -8,8 +8,9 @@ pub fn id() -> i32 {
     unsafe { libc::getpid() }
 }
 
-/// Ends it without running anything more.
+/// Ends it without running any exit handler.
 pub fn exit_at_once(status: i32) -> ! {
+    super::terminal::restore();
     // SAFETY: no pointer is passed.
     unsafe { libc::_exit(status) }
 }

@@ -3,7 +3,7 @@
 use super::descriptor::{self, Fd};
 use super::errno::Errno;
 use super::guarded::GuardedFd;
-use super::process;
+use super::{process, terminal};
 use core::ffi::c_void;
 use core::ptr::null_mut;
 use core::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32, Ordering::SeqCst};
@@ -59,6 +59,13 @@ pub fn release(signal: i32) {
 
 /// Ends the process as `signal` does by default, from any thread.
 pub fn die_of(signal: i32) -> ! {
+    act_by_default(signal);
+    process::exit_at_once(1)
+}
+
+/// Restores the terminal, and lets `signal` end or stop the process.
+fn act_by_default(signal: i32) {
+    terminal::restore();
     release(signal);
     // SAFETY: all zeros are a valid set, and each pointer is to it.
     unsafe {
@@ -67,7 +74,43 @@ pub fn die_of(signal: i32) -> ! {
         libc::pthread_sigmask(libc::SIG_UNBLOCK, &only, null_mut());
         libc::raise(signal);
     }
-    process::exit_at_once(1)
+}
+
+extern "C" fn leave_terminal(signal: i32) {
+    let errno = Errno::last();
+    if signal == libc::SIGTSTP {
+        act_by_default(signal);
+        terminal::set_line_shown(false);
+        set_action(signal, leave_terminal as *const () as usize, 0);
+    } else {
+        terminal::restore();
+        release(signal);
+        // It arrives when this handler returns, so a core dump shows the true place.
+        // SAFETY: no pointer is passed.
+        unsafe { libc::raise(signal) };
+    }
+    errno.restore();
+}
+
+/// Has each signal that would end or suspend the process restore the terminal first. Call it before
+/// any crash handlers are installed, which pass their signals on to these.
+pub fn guard_terminal() {
+    use libc::{SIGCHLD, SIGCONT, SIGTTIN, SIGTTOU, SIGURG, SIGWINCH};
+    for signal in 1..32 {
+        // SAFETY: all zeros are a valid `sigaction`, and the pointer is to one.
+        let is_default = unsafe {
+            let mut action: libc::sigaction = core::mem::zeroed();
+            libc::sigaction(signal, core::ptr::null(), &mut action);
+            action.sa_sigaction == libc::SIG_DFL
+        };
+        if is_default && ![SIGCHLD, SIGCONT, SIGTTIN, SIGTTOU, SIGURG, SIGWINCH].contains(&signal) {
+            set_action(
+                signal,
+                leave_terminal as *const () as usize,
+                libc::SA_ONSTACK,
+            );
+        }
+    }
 }
 
 /// In a forked child, lets the signal do what it would by default.
@@ -83,6 +126,10 @@ extern "C" fn note(signal: i32) {
     let errno = Errno::last();
     pass_over(signal);
     if OWNER.load(SeqCst) == process::id() {
+        if signal == libc::SIGINT {
+            // The next one may end the process without a handler.
+            terminal::restore();
+        }
         CAUGHT.fetch_or(1 << signal, SeqCst);
         // SAFETY: it is null, or came from a `fn(i32)`.
         let listener =
@@ -125,9 +172,14 @@ impl Signals {
         signals
             .iter()
             .for_each(|&signal| set_action(signal, note as *const () as usize, 0));
-        once.iter()
-            .for_each(|&signal| set_action(signal, note as *const () as usize, libc::SA_RESETHAND));
-        Ok(Self(()))
+        let own = Self(());
+        once.iter().for_each(|&signal| own.catch_once(signal));
+        Ok(own)
+    }
+
+    /// Catches the next such signal, and no later one.
+    pub fn catch_once(&self, signal: i32) {
+        set_action(signal, note as *const () as usize, libc::SA_RESETHAND);
     }
 
     /// Has `listener` run in the handler too. It may use only what a signal handler may.

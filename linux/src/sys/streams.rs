@@ -4,6 +4,7 @@ use super::descriptor::{self, Fd};
 use super::errno::Errno;
 use super::guarded::GuardedFd;
 use super::poll::wait_writable;
+use super::terminal;
 use core::fmt::{self, Write};
 use core::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use core::time::Duration;
@@ -95,8 +96,23 @@ pub fn flush_stdio() {
     }
 }
 
+/// Writes to standard output, unless a terminal that is held up would make that wait. Gives whether it did.
+pub fn draw(bytes: &[u8]) -> bool {
+    descriptor(libc::STDOUT_FILENO).is_ok_and(|fd| {
+        wait_writable(fd, Some(Duration::ZERO)) && descriptor::write_all(fd, bytes).is_ok()
+    })
+}
+
+/// Takes the line that is being edited off the screen, if it is there.
+pub fn erase_line() {
+    if terminal::is_line_shown() && draw(b"\r\x1b[K") {
+        terminal::set_line_shown(false);
+    }
+}
+
 /// Writes all of it to standard output, after what add-ons have printed, however long that takes.
 pub fn output(mut bytes: &[u8]) -> Result<(), Errno> {
+    erase_line();
     flush_stdio();
     while !bytes.is_empty() {
         let fd = descriptor(libc::STDOUT_FILENO)?;
@@ -111,6 +127,7 @@ pub fn output(mut bytes: &[u8]) -> Result<(), Errno> {
 /// Writes to standard error. A reader that is stuck or gone costs the text, and never the program.
 pub fn error(bytes: &[u8]) -> Result<(), Errno> {
     let fd = descriptor(libc::STDERR_FILENO)?;
+    erase_line();
     let dropped = DROPPED.load(SeqCst);
     let max_wait = if dropped == 0 {
         MAX_WAIT

@@ -1,4 +1,4 @@
-//! What each module has used: time in its callbacks, and lines of the log.
+//! What each module has used: time in its callbacks, and lines of the log. And what it has lost.
 
 use super::throttle::Throttle;
 use core::cell::{Cell, RefCell};
@@ -9,11 +9,21 @@ use modreg::text::MAX_NAME;
 /// Further modules share the last account.
 const MAX_ACCOUNTS: usize = 128;
 
+/// What one module has lost since the process began.
+#[derive(Clone, Copy, Default)]
+pub struct Losses {
+    /// The events that found no room on their way to it.
+    pub events: u64,
+    /// Its lines past `log_limit`.
+    pub lines: u64,
+}
+
 #[derive(Default)]
 struct Account {
     /// Cut to fit.
     name: heapless::Vec<u8, MAX_NAME>,
     micros: u64,
+    losses: Losses,
     /// Debug lines have their own, since a log may throw them away.
     lines: [Throttle; 2],
 }
@@ -56,6 +66,14 @@ impl Accounts {
         })
     }
 
+    /// Gives all its losses so far.
+    pub(super) fn lose_events(&self, module: &str, count: u64) -> Losses {
+        self.with(module, |account| {
+            account.losses.events += count;
+            account.losses
+        })
+    }
+
     pub(super) fn admit(&self, module: &str, level: Level, now: u64, limit: u32) -> bool {
         self.with(module, |account| {
             let lines = &mut account.lines[usize::from(level == Level::Debug)];
@@ -67,6 +85,7 @@ impl Accounts {
                     .min()
                     .unwrap_or(0),
             );
+            account.losses.lines += u64::from(!is_admitted);
             is_admitted
         })
     }

@@ -3,6 +3,7 @@
 mod accounts;
 mod current;
 pub mod deadline;
+pub mod tally;
 pub mod throttle;
 pub(crate) mod timekeeper;
 pub mod watchdog;

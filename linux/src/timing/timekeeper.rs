@@ -1,10 +1,12 @@
-//! Timing each callback, logging those that hold the loop, and limiting what modules log.
+//! Timing each callback, logging those that hold the loop, limiting what modules log, and keeping what `stats` and `log` show.
 
-use super::accounts::Accounts;
+use super::accounts::{Accounts, Losses};
+use super::tally::Tally;
 use super::{current, deadline};
 use crate::keys;
+use crate::log::{levels, recent::Recent};
 use crate::sys::clock;
-use core::cell::Cell;
+use core::cell::{Cell, Ref, RefCell};
 use core::fmt::Display;
 use core::time::Duration;
 use modreg::keys::STOP_TIMEOUT;
@@ -26,7 +28,7 @@ struct Offender {
 }
 
 /// The [`Monitor`] that applies `slow_call`, `call_timeout` and `log_limit`. Hand it to `Registry::set_monitor`
-/// before any module starts.
+/// before any module starts. It also counts the calls between modules, and keeps the last lines of the log.
 ///
 /// With `call_timeout` set it starts a thread, which sleeps while no callback runs. After
 /// `Loader::watch_crashes`, a hang is struck like a crash.
@@ -40,6 +42,8 @@ pub struct Timekeeper {
     nested: Cell<u64>,
     log_limit: Cell<u32>,
     accounts: Accounts,
+    calls: RefCell<Tally>,
+    recent: Recent,
 }
 
 impl Timekeeper {
@@ -57,6 +61,8 @@ impl Timekeeper {
                 nested: Cell::new(0),
                 log_limit: Cell::new(0),
                 accounts: Accounts::new(),
+                calls: RefCell::new(Tally::new()),
+                recent: Recent::new(),
                 offenders: [const { Cell::new(NOBODY) }; MAX_OFFENDERS],
             }
         );
@@ -71,6 +77,22 @@ impl Timekeeper {
     /// How long the module's callbacks have held the registry's thread, without the others that they called.
     pub fn time_in(&self, module: &str) -> Duration {
         Duration::from_micros(self.accounts.charge(module, 0))
+    }
+
+    #[doc(hidden)]
+    pub fn losses(&self, module: &str) -> Losses {
+        self.accounts.lose_events(module, 0)
+    }
+
+    /// The calls that modules have made.
+    #[doc(hidden)]
+    pub fn calls(&self) -> Ref<'_, Tally> {
+        self.calls.borrow()
+    }
+
+    #[doc(hidden)]
+    pub fn recent(&self) -> &Recent {
+        &self.recent
     }
 
     /// Logs how many lines `log_limit` has dropped, once its ten seconds are over or with `at_once`.
@@ -154,8 +176,32 @@ impl Monitor for Timekeeper {
     }
 
     fn may_log(&self, module: &str, level: Level) -> bool {
-        self.accounts
-            .admit(module, level, clock::monotonic(), self.log_limit.get())
+        levels::of(module.as_bytes()).is_none_or(|least| level <= least)
+            && self
+                .accounts
+                .admit(module, level, clock::monotonic(), self.log_limit.get())
+    }
+
+    fn logged(&self, level: Level, source: &str, message: &dyn Display) {
+        if levels::shows(level, source) {
+            self.recent.add(clock::monotonic(), level, source, message);
+        }
+    }
+
+    fn call_began(&self, name: &str) -> u64 {
+        self.calls
+            .try_borrow_mut()
+            .map_or(0, |mut calls| calls.begin(name))
+    }
+
+    fn call_ended(&self, mark: u64, has_failed: bool) {
+        if let Ok(mut calls) = self.calls.try_borrow_mut() {
+            calls.end(mark, has_failed);
+        }
+    }
+
+    fn events_lost(&self, module: &str, count: u32) {
+        self.accounts.lose_events(module, count.into());
     }
 
     fn configure(&self, config: Config<'_>) {

@@ -58,7 +58,7 @@ fn wrong_usage_exits_with_two() {
 fn the_shell_goes_on_after_an_error_and_does_not_prompt_a_pipe() {
     let mut shell = Child::spawn(board().arg("shell"));
     shell.send(format!(
-        "\u{feff}# a comment\r\n\r\nload greet\r\nlod\n{}\ngreet.hello 'a b'",
+        "\u{feff}# a comment\r\n\r\nload greet\r\nlaod\n{}\ngreet.hello 'a b'",
         format_args!("crc.crc32 {}", "x".repeat((16 << 20) + 1))
     ));
     let output = shell.finish();

@@ -65,6 +65,12 @@ fn harmless(verb: &str) -> (String, Option<Value>) {
         "list" | "info" | "stats" | "help" | "reconfigure" | "poweroff" | "reboot" => {
             ("", json!({}))
         }
+        "metrics" | "log" => ("", json!({})),
+        "log_level" => (
+            "counter default",
+            json!({"name": "counter", "level": "default"}),
+        ),
+        "complete" => ("li", json!({"line": "li"})),
         "call" => (
             "counter.add 1 2",
             json!({"function": "counter.add", "args": [1, 2]}),
@@ -108,8 +114,10 @@ fn each_command_is_denied_unless_it_is_the_one_granted_in_both_protocols() {
         for verb in VERBS.iter().map(|verb| verb.name()) {
             let undoes = [("begin", "end"), ("watch", "unwatch"), ("new", "drop")]
                 .contains(&(granted, verb));
-            let (is_allowed, (line, parameters)) =
-                (verb == granted || verb == "exit" || undoes, harmless(verb));
+            let (is_allowed, (line, parameters)) = (
+                verb == granted || ["exit", "complete"].contains(&verb) || undoes,
+                harmless(verb),
+            );
             let reply = Shell::connect(&gateway.relayed).ask(&line);
             assert_eq!(
                 reply.to_string().contains("denied"),
@@ -122,7 +130,10 @@ fn each_command_is_denied_unless_it_is_the_one_granted_in_both_protocols() {
             let mut varlink = Varlink::connect(&gateway.relayed);
             // A stream that is allowed has nothing to say yet, and one without `more` is refused otherwise.
             let is_stream = verb == "watch" && !is_allowed;
-            let method = format!("modreg.board.{}{}", verb[..1].to_uppercase(), &verb[1..]);
+            let words = verb
+                .split('_')
+                .map(|word| word[..1].to_uppercase() + &word[1..]);
+            let method = format!("modreg.board.{}", String::from_iter(words));
             let reply = varlink
                 .send(json!({"method": method, "parameters": parameters, "more": is_stream}))
                 .reply();
@@ -134,6 +145,63 @@ fn each_command_is_denied_unless_it_is_the_one_granted_in_both_protocols() {
         }
     }
     assert_has!(gateway.server.child.err(), format!("uid {USER}"), "denied");
+}
+
+#[test]
+fn help_completion_and_the_log_show_a_client_only_what_it_may_use() {
+    if !can_be_another_user() {
+        return;
+    }
+    let grants = "allow = help\nallow = counter.add\nallow = get counter.*\nallow = log counter\nallow = log_level counter";
+    let gateway = Gateway::start(&format!("[access:one]\nuser = {USER}\n{grants}\n"));
+    let mut client = Shell::connect(&gateway.relayed);
+    for (line, words) in [
+        (
+            "''",
+            json!([
+                "log",
+                "log_level",
+                "get",
+                "help",
+                "complete",
+                "exit",
+                "counter."
+            ]),
+        ),
+        ("counter.", json!(["counter.add"])),
+        ("crc.", json!([])),
+        ("'get '", json!(["counter."])),
+        ("'get thermal.'", json!([])),
+        ("'set '", json!([])),
+        ("'log '", json!(["counter"])),
+    ] {
+        assert_eq!(client.ok(&format!("complete {line}")), words, "{line}");
+    }
+    assert_eq!(client.ok("help counter"), client.ok("help counter.add"));
+    for line in [
+        "help counter.step",
+        "log counter",
+        "log_level counter debug",
+    ] {
+        client.ok(line);
+    }
+    for name in [
+        "counter.bump",
+        "crc",
+        "crc.crc32",
+        "thermal.unit",
+        "absent.f",
+        "counter.ad",
+    ] {
+        let refusal = client.err(&format!("help {name}"));
+        assert!(
+            refusal.starts_with(&format!("call {name}: denied")),
+            "{refusal}"
+        );
+    }
+    for line in ["log", "log modreg", "log_level crc error"] {
+        assert_has!(client.err(line), "denied");
+    }
 }
 
 #[test]

@@ -11,6 +11,7 @@ mod guests;
 mod mqtt;
 mod new_libraries;
 mod packing;
+mod prometheus;
 mod signatures;
 mod varlink_client;
 mod varlinkctl;

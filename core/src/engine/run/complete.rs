@@ -2,7 +2,7 @@
 
 use super::gate::{Frame, Site};
 use super::thread::Thread;
-use super::{call, report};
+use super::{call, counting, report};
 use crate::code::reaction::Reaction;
 use crate::declare::abi;
 use crate::declare::out::Out;
@@ -106,6 +106,8 @@ pub(crate) fn conclude(thread: &Thread, job: &JobRef, outcome: Outcome<'static, 
 
 fn decide(thread: &Thread, job: &Job, completion: Completion) {
     thread.tables().jobs().end_deadline(job);
+    let mark = job.replace_mark(counting::UNCOUNTED);
+    counting::call_ended(thread, mark, completion.is_failure());
     if job.delivery().is_some() {
         job.set_completion(completion);
     }

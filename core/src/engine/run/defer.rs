@@ -3,7 +3,7 @@
 use super::callee::Callee;
 use super::gate::{Frame, Site};
 use super::thread::Thread;
-use super::{call, complete, listen, lookup, objects, settle, timing};
+use super::{call, complete, counting, listen, lookup, objects, settle, timing};
 use crate::code::reaction::Callback;
 use crate::code::remote::Remote;
 use crate::declare::abi;
@@ -114,9 +114,13 @@ fn start_checked(
     if may_defer {
         admit(thread, call, is_late).map_err(about)?;
     }
+    let is_of_module = client.owner.module() != ModuleId::HOST;
     let client = job::Client::new(client.owner, client.delivery, deadline);
     let job = add(thread, thread.arena().allocator(), Kind::Call, call, client).map_err(about)?;
     job.set_late(is_late);
+    if is_of_module {
+        job.replace_mark(counting::call_began(thread, call.label));
+    }
     let args = call
         .args
         .copied(job.arguments())

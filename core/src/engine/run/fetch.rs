@@ -5,7 +5,7 @@ use super::defer::{self, Client};
 use super::gate::Frame;
 use super::listen::{self, ListenFor};
 use super::thread::Thread;
-use super::{call, complete, dispatch, settle};
+use super::{call, complete, counting, dispatch, settle};
 use crate::code::reaction::{Callback, Reaction};
 use crate::declare::out::Out;
 use crate::declare::topic;
@@ -61,10 +61,13 @@ pub(crate) fn keep_event(thread: &Thread, id: u64, topic: &str, value: Value<'_>
                 .capabilities()
                 .may_fill_arena,
         );
-        job.add_event(MAX_QUEUED_EVENTS, || {
+        let is_kept = job.add_event(MAX_QUEUED_EVENTS, || {
             let event = ArenaRc::new(arena.allocator(), Stored::new(0), topic, &[value]).ok();
             event.filter(|_| may_fill || arena.used() <= arena.size() / 8 * 7)
         });
+        if !is_kept {
+            counting::events_lost(thread, job.client().module(), 1);
+        }
         thread.tables().jobs().make_due(&job);
     }
 }

@@ -4,6 +4,7 @@ pub(crate) mod backend;
 pub(crate) mod call;
 pub(crate) mod callee;
 pub(crate) mod complete;
+pub(crate) mod counting;
 pub(crate) mod defer;
 pub(crate) mod dispatch;
 pub(crate) mod fetch;

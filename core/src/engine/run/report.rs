@@ -1,5 +1,6 @@
 //! Telling the host: the log, and changes of state.
 
+use super::counting;
 use super::thread::Thread;
 use crate::declare::state::State;
 use crate::engine::tables::modules::{Module, ModuleId};
@@ -16,6 +17,7 @@ pub(crate) fn log(thread: &Thread, level: Level, source: &str, message: &dyn Dis
     crate::log::to_defmt(level, source, message);
     // A module may log between giving its failure's message and returning.
     thread.message().aside(&mut || {
+        counting::tell(thread, |monitor| monitor.logged(level, source, message));
         let taken = thread
             .parts()
             .objects()

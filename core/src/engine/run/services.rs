@@ -1,11 +1,11 @@
 //! The engine's side of each service that a module can ask for.
 
-use super::callee::Callee;
+use super::callee::{Callee, Method};
 use super::defer::{self, Client, Terms};
 use super::gate::Frame;
 use super::listen::{self, ListenFor};
 use super::thread::Thread;
-use super::{call, dispatch, fetch, folders, lookup, objects, overrides, report};
+use super::{call, counting, dispatch, fetch, folders, lookup, objects, overrides, report, timing};
 use crate::code::reaction::{Callback, Reaction};
 use crate::code::services::{Request, Target};
 use crate::declare::abi;
@@ -97,7 +97,10 @@ pub(crate) fn serve<'a: 'r, 'r>(
                 }
                 _ => {
                     let callee = find(thread, target)?;
-                    nested(thread, &|| defer::start(thread, client, callee, args))?
+                    // A call that does start is counted with its job.
+                    nested(thread, &|| defer::start(thread, client, callee, args)).inspect_err(
+                        |_| counting::call_ended(thread, count(thread, callee), true),
+                    )?
                 }
             }
         }
@@ -209,5 +212,22 @@ fn call<'a>(
     out: &mut Out<'_>,
 ) -> Outcome<'a> {
     check_apart(thread, callee, args, &out.unused())?;
-    thread.nested(&mut || call::call(thread, callee, args, out))
+    let mark = count(thread, callee);
+    let outcome = thread.nested(&mut || call::call(thread, callee, args, out));
+    counting::call_ended(thread, mark, outcome.is_err());
+    outcome
+}
+
+/// Tells the monitor that a module's call begins, and gives its mark.
+#[inline(always)]
+fn count(thread: &Thread, callee: Callee<'_>) -> u64 {
+    #[inline(never)]
+    fn of_method(thread: &Thread, method: Method<'_>) -> u64 {
+        counting::call_began(thread, objects::label(thread, method).as_str())
+    }
+    match callee {
+        _ if !timing::is_on(thread) => counting::UNCOUNTED,
+        Callee::Function(function) => counting::call_began(thread, function.label().name()),
+        Callee::Method(method) => of_method(thread, method),
+    }
 }

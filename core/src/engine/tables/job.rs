@@ -156,6 +156,16 @@ pub(crate) enum Completion {
     Stored(ArenaRc<Stored>),
 }
 
+impl Completion {
+    pub(crate) fn is_failure(&self) -> bool {
+        match self {
+            Self::Aborted(_) => true,
+            Self::Stored(stored) => stored.status() != 0,
+            _ => false,
+        }
+    }
+}
+
 pub(crate) struct Job {
     id: u64,
     kind: Kind,
@@ -165,6 +175,8 @@ pub(crate) struct Job {
     declared: u8,
     /// The call came while its module was winding down, which does not wait for it.
     is_late: Cell<bool>,
+    /// What the monitor knows the call by.
+    mark: Cell<u64>,
 
     owner: Cell<Owner>,
     work: Cell<Work>,
@@ -201,6 +213,7 @@ impl Job {
             call,
             declared: declared as u8,
             is_late: Cell::new(false),
+            mark: Cell::new(0),
             owner: Cell::new(owner),
             work: Cell::new(if kind == Kind::Inbox {
                 Work::Over
@@ -258,6 +271,10 @@ impl Job {
 
     pub(crate) fn set_late(&self, is_late: bool) {
         self.is_late.set(is_late);
+    }
+
+    pub(crate) fn replace_mark(&self, mark: u64) -> u64 {
+        self.mark.replace(mark)
     }
 
     pub(crate) fn owner(&self) -> Owner {
@@ -365,14 +382,19 @@ impl Job {
     }
 
     /// Keeps the event that `make` gives, unless `most` wait. Once one is lost, so are the next,
-    /// until the client has heard of the loss.
-    pub(crate) fn add_event(&self, most: usize, make: impl FnOnce() -> Option<ArenaRc<Stored>>) {
+    /// until the client has heard of the loss. Returns false if the event is lost.
+    pub(crate) fn add_event(
+        &self,
+        most: usize,
+        make: impl FnOnce() -> Option<ArenaRc<Stored>>,
+    ) -> bool {
         let waiting = || core::iter::successors(self.events.get(), |event| event.next_event.get());
         let lost = match self.completion.take() {
             Some(Completion::Aborted(Abort::Lost(count))) => count,
             _ => 0,
         };
         let event = (lost == 0 && waiting().count() < most).then(make).flatten();
+        let is_kept = event.is_some();
         match (event, waiting().last()) {
             (None, _) => {
                 self.set_completion(Completion::Aborted(Abort::Lost(lost.saturating_add(1))))
@@ -380,5 +402,6 @@ impl Job {
             (event, Some(last)) => _ = last.next_event.replace(event),
             (event, None) => _ = self.events.replace(event),
         }
+        is_kept
     }
 }
