@@ -1,4 +1,10 @@
 //! modreg on a microcontroller, without `std` or a heap.
+//!
+//! | Feature | Adds |
+//! | --- | --- |
+//! | `embassy` | `embassy::Host`, which runs a registry as one Embassy task |
+//! | `flash` | `flash::Saved`, for settings that outlast a reset |
+//! | `defmt` | logging through defmt |
 #![no_std]
 #![deny(unsafe_code, missing_docs, clippy::undocumented_unsafe_blocks)]
 

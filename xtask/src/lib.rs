@@ -3,6 +3,7 @@
 pub mod bench;
 pub mod build;
 pub mod c_library;
+pub mod embassy;
 pub mod image;
 pub mod install;
 pub mod link;

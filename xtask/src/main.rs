@@ -156,7 +156,10 @@ fn dispatch() -> Result<ExitCode> {
             let status = xtask::link::run(target, firmware, &rest)?;
             return Ok(ExitCode::from(status.code().unwrap_or(1) as u8));
         }
-        "size" => size::parts().and_then(|()| size::check())?,
+        "size" => {
+            size::parts()?;
+            size::check().and(size::check_firmware())?
+        }
         "bench" => bench::bench(json)?,
         "help" | "--help" | "-h" => println!("{USAGE}"),
         _ => return Err(USAGE.into()),

@@ -1,7 +1,7 @@
 //! `cargo xtask size`: sizes against their goals and budgets, and what each part adds.
 
 use crate::target::Target;
-use crate::{Result, build, read};
+use crate::{Result, build, embassy, read};
 use std::path::Path;
 use std::process::Command;
 
@@ -10,12 +10,13 @@ const ARENA: u64 = 256;
 const KIB: u64 = 1024;
 
 /// The features of that program that each add one thing, and what a host writes for it.
-const CORE_PARTS: [(&str, &str); 9] = [
+const CORE_PARTS: [(&str, &str); 10] = [
     ("settings", "settings()"),
     ("doubles", "doubles(), with settings"),
     ("objects", "objects(), with settings"),
     ("events", "events()"),
-    ("deferred", "deferred(), with events"),
+    ("tasks", "tasks(), with events"),
+    ("deferred", "deferred(), with tasks"),
     ("overrides", "overrides()"),
     ("hints", "hints()"),
     ("registry,defmt", "the feature defmt, with a logger"),
@@ -111,12 +112,32 @@ pub fn check() -> Result {
         ("ARMv7 counter.so", file("addons/counter.so")?, 5328, 5328),
         ("Cortex-M3 registry", with[0] - without[0], 26 * KIB, 28 * KIB),
         ("Cortex-M3 RAM, less the arena", with[1] - without[1] - ARENA, 2 * KIB, 2200),
-        ("Cortex-M3 deferred calls", added("deferred")?, 28 * KIB, 30 * KIB),
+        ("Cortex-M3 deferred calls", added("deferred")?, 28 * KIB, 28 * KIB),
         ("Cortex-M3 loading once", added("once")?, 3 * KIB, 12 * KIB + 512),
         ("Cortex-M3 loading and reloading", added("reloads")?, 14 * KIB, 38 * KIB),
     ];
+    judge(&rows)
+}
+
+/// Like [`check`], for the project of `modreg new --firmware`. Flash and RAM are those with defmt.
+pub fn check_firmware() -> Result {
+    let measure = |features| sections(&embassy::build(features)?);
+    let [flash, _] = measure("defmt")?;
+    let [saving, ram] = measure("defmt,save")?;
+    #[rustfmt::skip]
+    let rows = [
+        ("Embassy firmware", flash, 64 * KIB, 64 * KIB),
+        ("Embassy firmware that saves settings", saving, 64 * KIB, 78 * KIB),
+        ("Embassy firmware's RAM", ram, 5 * KIB, 5 * KIB),
+        ("Embassy firmware's stack, without defmt", embassy::stack()?, 6 * KIB, 6 * KIB),
+    ];
+    judge(&rows)
+}
+
+/// Each row has what it is, its size, its goal and its budget.
+fn judge(rows: &[(&str, u64, u64, u64)]) -> Result {
     println!("{:40} {:>8} {:>8} {:>8}", "Bytes", "Size", "Goal", "Budget");
-    for (what, size, goal, budget) in rows {
+    for &(what, size, goal, budget) in rows {
         let verdict = if size > goal { "  goal missed" } else { "" };
         println!("{what:40} {size:8} {goal:8} {budget:8}{verdict}");
     }

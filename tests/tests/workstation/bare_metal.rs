@@ -25,7 +25,7 @@ pub fn cortex_m(program: &Path) -> Vec<u8> {
     output.stdout
 }
 
-fn decode(program: &Path, stream: &[u8]) -> Vec<String> {
+pub fn decode(program: &Path, stream: &[u8]) -> Vec<String> {
     let table = defmt_decoder::Table::parse(&std::fs::read(program).unwrap())
         .unwrap()
         .unwrap();

@@ -5,6 +5,9 @@
 
 use crate::*;
 
+/// It builds Embassy from nothing, and so has a test of its own.
+const FIRMWARE: &str = "docs/firmware.md";
+
 fn matches(expected: &str, printed: &str) -> bool {
     match expected.split_once("...") {
         None => expected == printed,
@@ -36,7 +39,11 @@ fn follow(page: &str, folder: &Path) -> usize {
                     folder.push(into);
                     continue;
                 }
-                let output = run(&mut user_shell(&folder, command), "");
+                let mut shell = user_shell(&folder, command);
+                if page == FIRMWARE && command.starts_with("cargo run") {
+                    Target::CortexM3.prepare(&mut shell, "core").unwrap();
+                }
+                let output = run(&mut shell, "");
                 let printed = if expected.starts_with("board: ") {
                     output.err.clone() + &output.out
                 } else {
@@ -77,9 +84,16 @@ fn every_page_of_the_docs_works() {
         .unwrap()
         .map(|entry| format!("docs/{}", entry.unwrap().file_name().to_str().unwrap()));
     let readers: Vec<_> = pages
+        .filter(|page| page != FIRMWARE)
         .map(|page| std::thread::spawn(move || follow(&page, &Scratch::default().0)))
         .collect();
     // Every page is followed to its end before the failure of one counts.
     let counts: Vec<_> = readers.into_iter().map(|reader| reader.join()).collect();
     assert!(counts.into_iter().map(Result::unwrap).sum::<usize>() >= 20);
+}
+
+#[test]
+#[ignore = "--all: builds Embassy from nothing"]
+fn the_firmware_guide_works() {
+    assert_eq!(follow(FIRMWARE, &Scratch::default().0), 4);
 }

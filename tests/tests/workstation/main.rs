@@ -7,6 +7,7 @@ mod console;
 mod cortex_m;
 mod data_cuts;
 mod debugging;
+mod embassy;
 mod firmware_files;
 mod guides;
 mod images;

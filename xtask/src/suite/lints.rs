@@ -12,6 +12,7 @@ const WORKSPACES: [&str; 8] = [
     "examples/riscv/Cargo.toml",
     "examples/tokio/Cargo.toml",
     "fuzz/Cargo.toml",
+    "tests/fixtures/embassy/Cargo.toml",
     "tests/fixtures/with_std/Cargo.toml",
 ];
 
@@ -65,6 +66,8 @@ pub fn others() -> Result {
         "--package modreg --features std,serde",
         "--manifest-path benches/Cargo.toml --workspace --all-targets",
         "--manifest-path fuzz/Cargo.toml",
+        "--package modreg-firmware --features flash --all-targets",
+        "--manifest-path tests/fixtures/embassy/Cargo.toml --all-targets",
         "--manifest-path tests/fixtures/with_std/Cargo.toml --all-targets",
         "--manifest-path examples/mqtt/Cargo.toml",
         "--manifest-path examples/tokio/Cargo.toml",

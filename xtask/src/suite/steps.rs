@@ -52,6 +52,7 @@ pub const STEPS: &[Step] = &[
     by_default("peers", &[PEERS, SIGNIFY], peers),
     by_default("cortex-m", &[SIGNIFY, CORTEX_M, Cross(Armv7)], cortex_m),
     by_default("armv7-scenarios", &[Cross(Armv7)], |scope| suites(Armv7, scope, "scenarios")),
+    with_all("firmware-sizes", &[CORTEX_M, Cross(Armv7)], |_| size::check_firmware()),
     with_all("armv7", &[Cross(Armv7)], |_| suites(Armv7, Scope::All, "board")),
     with_all("armv7-peers", &[PEERS, SIGNIFY, Cross(Armv7)], |_| suites(Armv7, Scope::All, "tools")),
     with_all("aarch64", &[Cross(Aarch64)], |_| other_target(Aarch64)),
@@ -147,7 +148,7 @@ fn native(scope: Scope) -> Result {
 
 fn unit_tests() -> Result {
     show(&mut cargo(
-        "test --locked --no-fail-fast --workspace --exclude=modreg-tests",
+        "test --locked --no-fail-fast --workspace --exclude=modreg-tests --features=modreg-firmware/flash",
     ))
 }
 

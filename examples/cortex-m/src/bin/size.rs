@@ -36,6 +36,7 @@ const PARTS: modreg::Parts = {
         () if cfg!(feature = "doubles") => none.doubles(),
         () if cfg!(feature = "objects") => none.objects(),
         () if cfg!(feature = "events") => none.events(),
+        () if cfg!(feature = "tasks") => none.tasks(),
         () if cfg!(feature = "deferred") => none.deferred(),
         () if cfg!(feature = "overrides") => none.overrides(),
         () if cfg!(feature = "hints") => none.hints(),
