@@ -137,6 +137,23 @@ impl<'a> Host<'a> {
         poll_fn(|context| self.turn(context.waker(), |_| {})).await
     }
 
+    /// Like [`Host::run`], and also serves a link over the two halves of a port. The link has been
+    /// [attached](crate::Link::attach) to this registry.
+    #[cfg(feature = "link")]
+    pub async fn run_linked(
+        &self,
+        link: &'a crate::Link<'_>,
+        reader: impl embedded_io_async::Read,
+        writer: impl embedded_io_async::Write,
+    ) -> Error {
+        let mut carrying = core::pin::pin!(link.carry(reader, writer));
+        poll_fn(|context| {
+            let Poll::Pending = carrying.as_mut().poll(context);
+            self.turn(context.waker(), |registry| link.serve(registry))
+        })
+        .await
+    }
+
     /// Runs `first` and what is due, and has `waker` woken when there is more.
     fn turn(&self, waker: &Waker, first: impl FnOnce(&mut Registry<'a>)) -> Poll<Error> {
         // Before anything is looked at, so that a wake during this turn brings another.

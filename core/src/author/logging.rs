@@ -6,8 +6,8 @@
 /// the level is a variant of [`Level`](crate::Level).
 ///
 /// On bare metal with the feature `defmt`, the wording stays on the workstation, and `DEFMT_LOG`
-/// says which levels are compiled in. Such a line goes to defmt alone, and not to the host's sink
-/// or over a link. Everywhere else this is [`Setup::log`](crate::Setup::log). So keep to what both
+/// says which levels are compiled in. Such a line goes to defmt alone, and not to the host's sink.
+/// Everywhere else this is [`Setup::log`](crate::Setup::log), also in a firmware with a link, whose board needs the text. So keep to what both
 /// can format, such as `{}`, `{:?}` and `{:x}`, with each argument after the text.
 ///
 /// ```
@@ -34,13 +34,20 @@ macro_rules! log {
 }
 
 /// [`log!`] as text. `concat!` refuses a `{name}` in it, as defmt does.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __log_text {
+    ($cx:expr, $level:ident, $text:literal $(, $argument:expr)*) => {
+        $cx.log($crate::Level::$level, ::core::format_args!(::core::concat!($text) $(, $argument)*))
+    };
+}
+
+/// [`log!`] without defmt.
 #[cfg(not(all(feature = "defmt", target_os = "none")))]
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __log {
-    ($cx:expr, $level:ident, $text:literal $(, $argument:expr)*) => {
-        $cx.log($crate::Level::$level, ::core::format_args!(::core::concat!($text) $(, $argument)*))
-    };
+    ($($line:tt)*) => { $crate::__log_text!($($line)*) };
 }
 
 /// [`log!`] through defmt.
@@ -48,19 +55,23 @@ macro_rules! __log {
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __log {
-    (@ $macro:ident, $cx:expr, $($line:tt)*) => {{
+    (@ $macro:ident $level:ident, $cx:expr, $($line:tt)*) => {{
         use $crate::__private::{defmt, logging};
         use logging::Logs as _;
-        defmt::$macro!(
-            "{=str}: {}",
-            $cx.module_name(),
-            logging::Line(|f| defmt::write!(f, $($line)*))
-        )
+        if logging::needs_text() {
+            $crate::__log_text!($cx, $level, $($line)*)
+        } else {
+            defmt::$macro!(
+                "{=str}: {}",
+                $cx.module_name(),
+                logging::Line(|f| defmt::write!(f, $($line)*))
+            )
+        }
     }};
-    ($cx:expr, Error, $($line:tt)*) => { $crate::__log!(@ error, $cx, $($line)*) };
-    ($cx:expr, Warning, $($line:tt)*) => { $crate::__log!(@ warn, $cx, $($line)*) };
-    ($cx:expr, Info, $($line:tt)*) => { $crate::__log!(@ info, $cx, $($line)*) };
-    ($cx:expr, Debug, $($line:tt)*) => { $crate::__log!(@ debug, $cx, $($line)*) };
+    ($cx:expr, Error, $($line:tt)*) => { $crate::__log!(@ error Error, $cx, $($line)*) };
+    ($cx:expr, Warning, $($line:tt)*) => { $crate::__log!(@ warn Warning, $cx, $($line)*) };
+    ($cx:expr, Info, $($line:tt)*) => { $crate::__log!(@ info Info, $cx, $($line)*) };
+    ($cx:expr, Debug, $($line:tt)*) => { $crate::__log!(@ debug Debug, $cx, $($line)*) };
 }
 
 /// What [`log!`] expands to with defmt.
@@ -69,6 +80,12 @@ pub mod with_defmt {
     use crate::author::context::Setup;
     use crate::author::scope::Scope;
     use crate::author::task::Task;
+
+    /// Whether lines must be text, for a link. Link-time optimisation makes it a constant.
+    #[inline(always)]
+    pub fn needs_text() -> bool {
+        crate::linked::REMOTE.is_set()
+    }
 
     /// The text of a line, which follows its module's name.
     pub struct Line<F: Fn(defmt::Formatter<'_>)>(pub F);

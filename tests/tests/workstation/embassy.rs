@@ -61,3 +61,28 @@ fn an_interrupt_drives_the_pin_a_setting_outlasts_a_reset_and_the_wording_is_not
     let flash = String::from_utf8_lossy(&flash);
     assert!(flash.contains("sensor.reading") && !flash.contains("window is"));
 }
+
+#[test]
+#[ignore = "--all: builds Embassy"]
+fn a_board_calls_sets_and_hears_the_modules_while_they_run() {
+    let scratch = Scratch::default();
+    let program = xtask::embassy::build("defmt,link").unwrap();
+    let port = scratch.path("port");
+    let _firmware =
+        xtask::link::Emulator::start(Target::CortexM3, &program, port.as_ref()).unwrap();
+    let mut shell = Shell::start(&mut scratch.board(), "-d link:mcu.timeout=120 --link port");
+    shell.ok("set filter.window 1");
+    assert_has!(shell.err("set filter.window 0"), "expected");
+    // The level takes each of the sensor's hundred readings in turn.
+    for is_high in [true, false, true] {
+        wait_for("the level", || {
+            (shell.ok("filter.level").as_i64() >= Some(50)) == is_high
+        });
+    }
+    shell.ok("watch sensor.reading");
+    // A second's worth, in which the reporter logs.
+    for _ in 0..10 {
+        assert_has!(shell.event(), "sensor.reading");
+    }
+    assert_has!(shell.finish().err, "reporter: level ");
+}

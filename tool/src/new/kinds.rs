@@ -51,6 +51,7 @@ const EMBASSY: Templates = templates! {
     "src/board/clock.rs" = "embassy/clock.rs",
     "src/board/flash.rs" = "embassy/flash.rs",
     "src/board/mod.rs" = "embassy/board.rs",
+    "src/board/uart.rs" = "embassy/uart.rs",
     "src/main.rs" = "embassy/main.rs",
     "src/settings.rs" = "embassy/settings.rs",
 };

@@ -4,7 +4,7 @@ use super::steps::{cargo, in_background};
 use crate::target::Target;
 use crate::{Result, show};
 
-const WORKSPACES: [&str; 8] = [
+const WORKSPACES: [&str; 9] = [
     "Cargo.toml",
     "benches/Cargo.toml",
     "examples/cortex-m/Cargo.toml",
