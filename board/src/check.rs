@@ -4,13 +4,15 @@ use crate::log::complain;
 use crate::shell::Shell;
 use core::fmt::Display;
 use modreg::{Registry, error};
+use modreg_service::releases::Releases;
 
 fn find_problems(
     registry: &mut Registry<'_>,
+    releases: &Releases,
     addons: &[&str],
     problem: &mut dyn FnMut(&dyn Display),
 ) {
-    if let Err(error) = registry.start_with(addons, Some(&mut |error| problem(error))) {
+    if let Err(error) = releases.start(registry, addons, Some(&mut |error| problem(error))) {
         problem(&error);
     }
     for module in registry
@@ -46,7 +48,7 @@ pub(crate) fn run(registry: &mut Registry<'_>, addons: &[&str], shell: &Shell) {
         let mut count = 0;
         doc.bytes(if doc.json { b"{" } else { b"" });
         doc.list(if doc.json { "problems" } else { "" }, |doc| {
-            find_problems(registry, addons, &mut |text| {
+            find_problems(registry, &shell.releases, addons, &mut |text| {
                 count += 1;
                 if doc.json {
                     doc.show("", text)

@@ -3,8 +3,8 @@
 use modreg::text::{Hint, Lossy, cut, trim};
 use modreg::{Error, MAX_VALUE_BYTES, error};
 use modreg_linux::sys::{self, Fd, PageVec, Path};
-use modreg_service::manager;
 use modreg_service::words::{Word, Words};
+use modreg_service::{manager, request};
 
 const MAX_REPEATS: usize = 64;
 /// What process 1 reads, if it is there and `-c` is not given.
@@ -82,7 +82,11 @@ impl<'a> Options<'a> {
                 [verb, _] => matches!(&*verb.bytes, b"call" | b"set" | b"save"),
                 _ => false,
             };
-            if plain || !bytes.starts_with(b"-") {
+            let is_its_own = self.words.first().is_some_and(|verb| {
+                let follows_id = self.words.last().is_some_and(|last| last.bytes == b"--id");
+                request::takes_options(verb.bytes) && (follows_id || request::is_argument(bytes))
+            });
+            if plain || is_its_own || !bytes.starts_with(b"-") {
                 self.words
                     .push(Word {
                         bytes,

@@ -262,9 +262,13 @@ fn operate(
     fork::prepare(service);
     registry.observe(&|_, _, _| fork::end_if_child());
     let mut result = Ok(());
+    let releases = service.map_or(&shell.releases, Service::releases);
+    if matches!(options.mode, Mode::Once | Mode::Check) {
+        releases.be_brief();
+    }
     match options.mode {
         Mode::Check => check::run(&mut registry, &options.addons, shell),
-        _ => result = registry.start_with(&options.addons, None),
+        _ => result = releases.start(&mut registry, &options.addons, None),
     }
     links.tend(&mut registry);
     fork::end_if_child();

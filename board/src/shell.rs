@@ -4,6 +4,7 @@ use crate::console::Console;
 use crate::fork;
 use crate::log::complain;
 use core::cell::{Cell, RefCell};
+use core::time::Duration;
 use modreg::{Error, Recipient, Registry, Subscriber, Ticket, Value, error, topic_matches};
 use modreg_linux::sys::{PageVec, streams};
 use modreg_service::Environment;
@@ -11,7 +12,8 @@ use modreg_service::commands::{Buffers, Command, ResultBuffer, Stats};
 use modreg_service::complete;
 use modreg_service::doc::Doc;
 use modreg_service::events::{self, Patterns};
-use modreg_service::session::Session;
+use modreg_service::releases::{self, Releases};
+use modreg_service::session::{RECHECK, Session};
 use modreg_service::words::Word;
 
 /// Whether more commands may come.
@@ -33,6 +35,8 @@ pub(crate) struct Shell {
     session: RefCell<Session>,
     patterns: RefCell<Patterns>,
     buffers: RefCell<Buffers>,
+    /// Unused beside a service, which has its own.
+    pub(crate) releases: Releases,
 }
 
 impl Subscriber for Shell {
@@ -85,6 +89,7 @@ impl Shell {
             session: RefCell::new(Session::new()),
             patterns: RefCell::new(Patterns::new()),
             buffers: RefCell::new(Buffers::new()),
+            releases: Releases::new(),
         }
     }
 
@@ -132,6 +137,15 @@ impl Shell {
         self.owes_prompt.get() || self.session.borrow().can_resume(registry)
     }
 
+    /// How long the loop may sleep before a trial or a command that waits must be looked at.
+    pub(crate) fn timeout(&self, registry: &Registry<'_>) -> Option<Duration> {
+        let recheck = self.session.borrow().awaits_change().then_some(RECHECK);
+        recheck
+            .into_iter()
+            .chain(self.releases.timeout(registry))
+            .min()
+    }
+
     /// Gives up the call that it waits for.
     pub(crate) fn cancel(&self, registry: &Registry<'_>) {
         self.session.borrow().cancel(registry);
@@ -168,6 +182,7 @@ impl Shell {
                 &mut Command {
                     registry,
                     environment,
+                    releases: &self.releases,
                     session,
                     watches: &watches,
                     stats,
@@ -217,6 +232,7 @@ impl Shell {
             self.owes_prompt.set(true);
             // Timers go on, however many lines are waiting.
             let _ = registry.dispatch().and_then(|()| registry.tend());
+            releases::tend(&self.releases, registry);
         }
     }
 
@@ -228,5 +244,6 @@ impl Shell {
             });
         }
         self.session.borrow_mut().close(registry);
+        self.releases.close(registry.config());
     }
 }

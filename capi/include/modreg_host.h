@@ -263,7 +263,8 @@ uint64_t modreg_now(modreg *); /* In microseconds, on the clock that the modules
 /* ---- The board's socket: its commands, Varlink, access rules, updates and a service manager's protocols ---- */
 
 /* For one registry in a process, until modreg_destroy. It listens on the socket that LISTEN_FDS passes, or else at
- * `socket`. `config` is the file that the command reconfigure reads. Either may be null. It takes one listener. */
+ * `socket`. `config` is the file that the command reconfigure reads. Either may be null. It takes one listener.
+ * Call it before modreg_start, which then takes back a bad release before that can keep the host from starting. */
 int32_t modreg_serve(modreg *, const char *socket, const char *config);
 /* Poll this for reading beside modreg_fd, and call modreg_service_dispatch after each modreg_dispatch. */
 int32_t modreg_service_fd(modreg *);

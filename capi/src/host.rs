@@ -46,7 +46,8 @@ pub(crate) struct Serving {
     pub(crate) service: &'static Service,
     /// The file that `reconfigure` reads.
     pub(crate) config: &'static RefCell<heapless::String<MAX_PATH>>,
-    /// A pointer, so that only a host which serves links it.
+    /// Pointers, so that only a host which serves links them.
+    pub(crate) start: fn(&Service, &mut Registry<'_>) -> Result<(), Error>,
     pub(crate) close: fn(&Service, &Registry<'_>),
 }
 

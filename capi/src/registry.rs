@@ -26,7 +26,7 @@ changes! {
     modreg_configure(key, value) |registry, _| registry.configure(key, value);
     modreg_read_config(path) |registry, _| registry.read_config(|config| read_config(config, path));
     modreg_reconfigure(path) |registry, _| registry.reconfigure(|config| read_config(config, path));
-    modreg_start() |registry, _| registry.start();
+    modreg_start() |registry, borrowed| match borrowed.serving.get() { Some(serving) => (serving.start)(serving.service, registry), None => registry.start() };
     modreg_start_all() |registry, _| registry.start_all();
     modreg_stop() |registry, _| registry.stop();
     modreg_load(request) |registry, _| registry.load(request);

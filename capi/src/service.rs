@@ -14,6 +14,7 @@ fn take() -> Option<Serving> {
     Some(Serving {
         service: Service::take()?,
         config,
+        start: Service::start,
         close: Service::close,
     })
 }

@@ -45,10 +45,19 @@ pub use recovery::quarantine::forgive;
 #[cfg(feature = "dlopen")]
 #[doc(hidden)]
 pub use {
-    loader::deps, loader::ext_entry, loader::isolation, loader::library::own_machine,
-    loader::standalone, loader::system, recovery::quarantine::check_state_dir,
-    recovery::threads::create as __create_thread, trust::contents, trust::manifest,
-    trust::signature::check_by as check_signature, trust::signature::check_keys,
+    loader::deps,
+    loader::ext_entry,
+    loader::image,
+    loader::isolation,
+    loader::library::own_machine,
+    loader::standalone,
+    loader::system,
+    recovery::quarantine::{Record, check_state_dir, record_against},
+    recovery::threads::create as __create_thread,
+    trust::contents,
+    trust::manifest,
+    trust::signature::check_by as check_signature,
+    trust::signature::check_keys,
     trust::signature::verify as verify_signature,
 };
 

@@ -25,7 +25,6 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         registry.set_monitor(timekeeper);
         registry.subscribe("*", &print)?;
         registry.read_config(|writer| read_config(writer, config))?;
-        registry.start()?;
         serve(registry, &reactor, &environment, socket)
     })
 }
@@ -38,6 +37,7 @@ fn serve(
 ) -> Result<(), Box<dyn std::error::Error>> {
     let service = Service::take().ok_or("the service is taken")?;
     service.listen_under_manager(Some(socket), registry)?;
+    service.start(registry)?;
     loop {
         let mut fds = [0, reactor.fd(), service.fd()].map(|fd| libc::pollfd {
             fd,

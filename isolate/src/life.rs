@@ -367,7 +367,8 @@ impl Proxy {
         let health = &self.health;
         let limits = self.limits.get();
         let settle_time = u64::from(caller.config().value(&SETTLE_TIME)) * 1_000_000;
-        if now() - health.started_at.get() > settle_time {
+        let is_late = now() - health.started_at.get() > settle_time;
+        if is_late {
             health.failures_in_a_row.set(0);
             health.own_failures.set(0);
         }
@@ -380,13 +381,24 @@ impl Proxy {
             .own_failures
             .update(|count| count.saturating_add(is_own.into()));
         let failures = health.failures_in_a_row.get();
-        if health.own_failures.get() > limits.restarts && !self.is_essential.get() {
+        // A late death ends each row of failures, so only strikes can add such deaths up.
+        let is_struck_out = is_late && is_own && self.addon.strike(caller.config(), cause);
+        let is_exhausted = health.own_failures.get() > limits.restarts;
+        if (is_exhausted || is_struck_out) && !self.is_essential.get() {
             self.state.set(State::GivenUp);
-            self.addon.quarantine(caller.config(), cause);
-            health.last_failure.replace(Some(error!(
-                Quarantined,
-                "quarantined, because {cause}, which made {failures} failures in a row"
-            )));
+            health.last_failure.replace(Some(match is_exhausted {
+                true => error!(
+                    Quarantined,
+                    "quarantined, because {cause}, which made {failures} failures in a row"
+                ),
+                false => error!(
+                    Quarantined,
+                    "quarantined, because {cause}, which was its third strike"
+                ),
+            }));
+            if !is_struck_out {
+                self.addon.quarantine(caller.config(), cause);
+            }
             return self.announce(caller, "quarantined", cause.message());
         }
         let first = u64::from(limits.restart_delay);

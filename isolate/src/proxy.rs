@@ -18,8 +18,8 @@
 //! 3. The runner crashed, exited, hung or broke the protocol. Its pending calls fail, and its
 //!    events wait for the next runner.
 //! 4. The restart is due. A new runner is sent the start-up hooks, and calls queue behind them.
-//! 5. As 3, but more than `restarts` times in a row by its own fault. The registry quarantines
-//!    the module.
+//! 5. As 3, but more than `restarts` times in a row by its own fault, or for its third strike.
+//!    The registry quarantines the module.
 //! 6. The module stops. The runner, if there is one, finishes what it was sent.
 //! 7. The module's last hook has returned. The host hangs up, and the runner exits.
 //!

@@ -65,10 +65,10 @@ pub fn rename(from: &Path, to: &Path) -> Result<(), Error> {
     sync_parent(to).inspect_err(|_| _ = to.rename(from))
 }
 
-/// Replaces the start of a file that must keep its inode, because a lock is held on it. `bytes`
-/// must fit in one sector, which a disk writes whole.
-pub fn overwrite(fd: i32, bytes: &[u8]) -> Result<(), Errno> {
-    sys::write_at_start(fd, bytes).and_then(|()| sys::sync(fd))
+/// Replaces part of a file in place, which needs no new room and keeps a lock that is held on it. A
+/// power cut may tear `bytes`, unless they lie in one sector.
+pub fn overwrite(fd: i32, offset: u32, bytes: &[u8]) -> Result<(), Errno> {
+    sys::write_all_at(fd, bytes, offset).and_then(|()| sys::sync(fd))
 }
 
 /// A file that is being written. It is removed when dropped, unless it was kept or put in place.

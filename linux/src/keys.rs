@@ -8,10 +8,12 @@ modreg::host_keys! {
     CONF_DIR: FilePath = Key::new("conf_dir", Place::Anywhere);
     /// The folder for crash records and saved settings.
     STATE_DIR: FilePath = Key::new("state_dir", Place::Anywhere);
-    /// The folder for installed add-ons.
+    /// The folder for installed releases.
     INSTALL_DIR: FilePath = Key::new("install_dir", Place::Top);
     /// Seconds of running after which a death is no longer early.
     SETTLE_TIME: SettleTime = Key::new("settle_time", Place::Top).default("60");
+    /// Seconds for which a new release must be healthy. The default is `settle_time`.
+    TRIAL_TIME: TrialTime = Key::new("trial_time", Place::Top);
     /// Seconds after which a callback is logged as slow, or 0 for never.
     SLOW_CALL: Seconds = Key::new("slow_call", Place::Top).default("1");
     /// Seconds after which a callback has hung and the process aborts, or 0 for no limit.
@@ -35,6 +37,18 @@ impl Type for SettleTime {
 
     fn parse(text: &str) -> Option<u32> {
         Count::parse(text).filter(|seconds| (1..=86_400).contains(seconds))
+    }
+}
+
+/// Seconds above zero, with up to three decimals. It reads as milliseconds.
+pub struct TrialTime;
+
+impl Type for TrialTime {
+    type Value<'a> = u32;
+    const EXPECTED: &'static str = "seconds above 0, such as 60 or 0.5, up to 86400";
+
+    fn parse(text: &str) -> Option<u32> {
+        Seconds::parse(text).filter(|&millis| millis > 0)
     }
 }
 

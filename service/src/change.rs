@@ -9,8 +9,6 @@ pub(crate) enum Change {
     Unload(Name),
     Reload(Name),
     Reconfigure,
-    #[cfg(feature = "dlopen")]
-    Update(modreg_update::Update),
 }
 
 pub(crate) fn name(text: &str) -> Result<Name, Error> {
@@ -25,8 +23,6 @@ impl Display for Change {
             Self::Unload(name) => write!(f, "unload {name}"),
             Self::Reload(name) => write!(f, "reload {name}"),
             Self::Reconfigure => f.write_str("reconfigure"),
-            #[cfg(feature = "dlopen")]
-            Self::Update(update) => update.fmt(f),
         }
     }
 }

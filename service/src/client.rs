@@ -3,7 +3,9 @@
 use crate::attached;
 use crate::doc::{Doc, MAX_TEXT};
 use crate::plain::{PLAIN, PLAIN_FAILED};
-use crate::words::Word;
+use crate::request::Request;
+use crate::verbs::Verb;
+use crate::words::{MAX_WORDS, Word};
 use modreg::{Error, error};
 use modreg_linux::sys::{self, PageVec, Path, socket, streams};
 use modreg_update::Offer;
@@ -16,26 +18,42 @@ pub(crate) fn refusal(reply: &[u8]) -> Option<&str> {
     rest.split('"').nth(1)
 }
 
+/// For an `install`: the place of its file among the words, and the files to send with it. The
+/// service may see other files than this process does, and must not open them for it.
+fn offer_for(words: &[Word<'_>]) -> Result<Option<(usize, Offer)>, Error> {
+    if words.first().is_none_or(|verb| verb.bytes != b"install") {
+        return Ok(None);
+    }
+    let texts = words.iter().map(|word| core::str::from_utf8(word.bytes));
+    let texts: heapless::Vec<_, MAX_WORDS> = (texts.collect::<Result<_, _>>())
+        .map_err(|_| error!(Arguments, "an argument is not UTF-8"))?;
+    let verb = Verb::named("install")?;
+    let request = Request::parse(verb, &texts[1..])?;
+    request.check(verb)?;
+    let offer = match request.subject {
+        "-" => Offer::of_input(),
+        file => Offer::open(file),
+    }?;
+    let mut places = texts.iter();
+    let at = places.position(|&text| core::ptr::eq(text, request.subject));
+    Ok(at.map(|at| (at, offer)))
+}
+
 /// Sends one command and passes its reply on. Gives whether the command succeeded.
 #[inline(never)]
 pub fn run(path: &str, words: &[Word<'_>], json: bool) -> Result<bool, Error> {
     let mut line = PageVec::new();
     let mut doc = Doc::new(&mut line, false);
     doc.bytes(if json { b"" } else { PLAIN });
-    // The service may see other files than this process does, and must not open them for it.
-    let offer = match words {
-        [verb, file] if verb.bytes == b"install" => {
-            let file = core::str::from_utf8(file.bytes)
-                .map_err(|_| error!(Arguments, "an argument is not UTF-8"))?;
-            Some(Offer::open(file)?)
-        }
-        _ => None,
-    };
+    let (file_at, offer) = offer_for(words)?.unzip();
     for (at, word) in words.iter().enumerate() {
-        if let (Some(offer), 1) = (&offer, at) {
-            let file = offer.path.clone().absolute();
+        if let Some(offer) = offer.as_ref().filter(|_| file_at == Some(at)) {
+            let file = match offer.path.as_str() {
+                "-" => offer.path.clone(),
+                _ => offer.path.clone().absolute(),
+            };
             doc.print(format_args!(
-                "\"{}\"",
+                "\"{}\" ",
                 file.as_str().as_bytes().escape_ascii()
             ));
             continue;

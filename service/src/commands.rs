@@ -6,8 +6,8 @@ use crate::doc::Doc;
 use crate::environment::{Environment, Power};
 use crate::events::{self, Patterns};
 use crate::health::Survey;
-#[cfg(feature = "dlopen")]
-use crate::install;
+use crate::releases::{self, Releases};
+use crate::request::{self, Request};
 use crate::secrets;
 use crate::session::{Held, Session, Wait};
 use crate::verbs::Verb;
@@ -22,8 +22,6 @@ use modreg::{
 };
 use modreg_linux::sys::{PageVec, float};
 use modreg_update::Draft;
-#[cfg(feature = "dlopen")]
-use modreg_update::Update;
 
 pub use crate::calls::ResultBuffer;
 pub use crate::stats::Stats;
@@ -36,6 +34,7 @@ pub type Watches<'c, 'r> =
 pub struct Command<'c, 'r> {
     pub registry: &'c mut Registry<'r>,
     pub environment: &'c Environment<'c>,
+    pub releases: &'c Releases,
     pub session: &'c mut Session,
     pub watches: Watches<'c, 'r>,
     /// Takes the outcome of a deferred call.
@@ -82,6 +81,8 @@ impl<'c, 'r> Command<'c, 'r> {
             &mut |command, doc, key| match core::mem::take(&mut command.session.wait) {
                 Wait::Health(survey) => command.health(survey, doc, key),
                 Wait::Change(change) => command.change(change),
+                #[cfg(feature = "dlopen")]
+                Wait::Update(pending) => command.update(pending.update, doc, key),
                 _ => Ok(()),
             },
         )
@@ -118,9 +119,9 @@ impl<'c, 'r> Command<'c, 'r> {
                 _ => command.simple(
                     verb,
                     &words
-                        .take(4)
+                        .take(6)
                         .map(Word::text)
-                        .collect::<Result<heapless::Vec<_, 4>, _>>()?,
+                        .collect::<Result<heapless::Vec<_, 6>, _>>()?,
                     doc,
                     key,
                 ),
@@ -248,7 +249,7 @@ impl<'c, 'r> Command<'c, 'r> {
     }
 
     /// Logs who asked for a change, and how it went. No value is shown, since it may be a secret.
-    fn audit(&self, command: &dyn Display, failure: Option<&str>) {
+    pub(crate) fn audit(&self, command: &dyn Display, failure: Option<&str>) {
         if self.session.was_denied {
             return;
         }
@@ -270,10 +271,6 @@ impl<'c, 'r> Command<'c, 'r> {
             Change::Unload(name) => self.registry.try_unload(name),
             Change::Reload(name) => self.registry.try_reload(name),
             Change::Reconfigure => self.environment.try_reconfigure(self.registry),
-            #[cfg(feature = "dlopen")]
-            Change::Update(update) => update.attempt(self.registry, &mut |registry, candidate| {
-                install::permit(self.session, registry, self.stats, candidate)
-            }),
         }
     }
 
@@ -326,12 +323,8 @@ impl<'c, 'r> Command<'c, 'r> {
         key: &str,
     ) -> Result<(), Error> {
         let subject = args.first().copied().unwrap_or("");
-        #[cfg(feature = "dlopen")]
-        if let ("install", [file]) = (verb.name(), args) {
-            // What is judged is the file, and not what the command calls it.
-            let offer = install::offer(self.session, self.registry, self.stats, file)
-                .inspect_err(|error| self.audit(&"install", Some(error.message())))?;
-            return self.change(Change::Update(Update::Install(offer)));
+        if request::takes_options(verb.name().as_bytes()) {
+            return self.request(verb, Request::parse(verb, args)?, doc, key);
         }
         self.permit(verb.name(), subject)?;
         let change = match (verb.name(), args) {
@@ -342,8 +335,6 @@ impl<'c, 'r> Command<'c, 'r> {
                 let survey = Survey::begin(self.registry, args.first().copied())?;
                 return self.health(survey, doc, key);
             }
-            #[cfg(feature = "dlopen")]
-            ("rollback", [name]) => Change::Update(Update::rollback(name)?),
             _ if verb.is_audited => {
                 let result = self.amend(verb, args);
                 let name = verb.name();
@@ -357,6 +348,22 @@ impl<'c, 'r> Command<'c, 'r> {
             _ => return self.look(verb, args, doc, key),
         };
         self.change(change)
+    }
+
+    #[cfg(not(feature = "dlopen"))]
+    pub(crate) fn request(
+        &mut self,
+        verb: &Verb,
+        request: Request<'_>,
+        _: &mut Doc<'_>,
+        _: &str,
+    ) -> Result<(), Error> {
+        self.permit(verb.name(), request.subject)?;
+        request.check(verb)?;
+        Err(error!(
+            Unsupported,
+            "{}: this build cannot load any add-ons", request.subject
+        ))
     }
 
     /// The changes that stop no module.
@@ -394,7 +401,7 @@ impl<'c, 'r> Command<'c, 'r> {
             #[cfg(feature = "dlopen")]
             ("forgive", [name]) => forgive(registry, name),
             #[cfg(not(feature = "dlopen"))]
-            ("forgive" | "install" | "rollback", [name]) => Err(error!(
+            ("forgive", [name]) => Err(error!(
                 Unsupported,
                 "{name}: this build cannot load any add-ons"
             )),
@@ -427,6 +434,7 @@ impl<'c, 'r> Command<'c, 'r> {
         let environment = self.environment;
         match (verb.name(), args) {
             ("list", []) => describe::list(doc, key, registry, environment),
+            ("releases", []) => releases::list(doc, key, self.releases, registry)?,
             ("info", []) => describe::info(
                 doc,
                 key,

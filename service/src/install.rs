@@ -3,10 +3,7 @@
 use crate::access::Peer;
 use crate::session::Session;
 use crate::stats::Stats;
-use modreg::keys::AddonName;
-use modreg::{Config, Error, Registry, error, version};
-use modreg_dynload::isolation::Section;
-use modreg_dynload::keys::TRUSTED_KEY;
+use modreg::{Error, Registry, error};
 use modreg_linux::sys::{Errno, Fd, Path, peer};
 use modreg_update::{Candidate, Offer};
 
@@ -29,9 +26,6 @@ pub(crate) fn offer(
     file: &str,
 ) -> Result<Offer, Error> {
     let client = session.peer;
-    if !client.may_ever(registry.config(), "install") {
-        return Err(session.deny(registry, stats, "install", ""));
-    }
     let attached = core::mem::take(&mut session.attached);
     let mut offer = match (attached.is_empty(), client.is_limited) {
         _ if attached.has_lost_files => {
@@ -45,6 +39,12 @@ pub(crate) fn offer(
             path: Path::concat(&[file])?,
             files: attached.files,
         },
+        (true, _) if file == "-" => {
+            return Err(error!(
+                Arguments,
+                "install -: no open file came with it: use board --socket, which sends its standard input"
+            ));
+        }
         (true, false) => Offer::open(file)?,
         (true, true) => Offer::open_with(file, &|path| open_as(client, path))?,
     };
@@ -58,38 +58,25 @@ pub(crate) fn offer(
     Ok(offer)
 }
 
-/// Whether the loader passes no file for this add-on unless it is signed.
-fn needs_signature(config: Config<'_>, name: &str) -> bool {
-    let addon = AddonName::of_module(name);
-    let section = Section { config, addon };
-    config.given(&TRUSTED_KEY).is_some()
-        || section.exists() && section.trusted_keys().next().is_some()
-}
-
-/// Refuses a limited client's file unless it is signed, and either no older or allowed to be.
+/// Refuses a limited client's release unless it is signed, and either no older or allowed to be.
 pub(crate) fn permit(
     session: &mut Session,
     registry: &Registry<'_>,
     stats: &mut Stats,
     candidate: &Candidate<'_>,
 ) -> Result<(), Error> {
-    let Candidate {
-        name,
-        version,
-        replaces,
-    } = *candidate;
-    let config = registry.config();
+    let name = candidate.name;
     let client = session.peer;
-    let is_older = |current: &&str| version::compare(version, current).is_lt();
-    let refusal = match replaces.filter(is_older) {
+    let cause = (candidate.downgrade).or(candidate.is_older.then_some("it has --older"));
+    let refusal = match cause {
         _ if !client.is_limited => return Ok(()),
-        _ if !needs_signature(config, name) => error!(
+        _ if !candidate.is_signed => error!(
             Denied,
             "install {name}: denied, since this client may install only signed add-ons: add \"trusted_key = KEY.pub\" to the configuration"
         ),
-        Some(current) if !client.may(config, "rollback", name) => error!(
+        Some(cause) if !client.may(registry.config(), "rollback", name) => error!(
             Denied,
-            "install {name}: denied, since version {version:?} is lower than {current:?}: {}",
+            "install {name}: denied, since {cause}: {}",
             client.advice("rollback", name)
         ),
         _ => return Ok(()),

@@ -44,7 +44,11 @@ mod oneway;
 mod outbox;
 mod plain;
 #[doc(hidden)]
+pub mod releases;
+#[doc(hidden)]
 pub mod remote;
+#[doc(hidden)]
+pub mod request;
 mod secrets;
 #[doc(hidden)]
 pub mod session;
@@ -52,6 +56,8 @@ mod shares;
 mod socket;
 mod stats;
 mod targets;
+#[cfg(feature = "dlopen")]
+mod updates;
 mod varlink;
 #[doc(hidden)]
 pub mod verbs;

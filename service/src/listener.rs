@@ -12,8 +12,6 @@ pub(crate) const KNOCK: u64 = u64::MAX;
 pub(crate) const FEED: u64 = u64::MAX - 1;
 /// How long accepting rests when there is no descriptor for a client.
 const REST: Duration = Duration::from_millis(100);
-/// How often a change that waits for a wind-down is looked at.
-const RECHECK: Duration = Duration::from_millis(20);
 /// How long one board waits for another to begin listening in the same folder.
 const MAX_WAIT: Duration = Duration::from_secs(5);
 
@@ -148,11 +146,17 @@ impl Listener {
         accepted.ok()
     }
 
-    /// Has the descriptor become readable soon, although no client does anything.
-    pub(crate) fn knock_later(&self) {
-        self.alarm
-            .get()
-            .inspect(|&alarm| clock::set_alarm(alarm, RECHECK));
+    /// Has the descriptor become readable after `delay`, although no client does anything.
+    pub(crate) fn knock_in(&self, delay: Duration) {
+        // Zero would stop the timer.
+        let delay = delay.max(Duration::from_nanos(1));
+        (self.alarm.get()).inspect(|&alarm| clock::set_alarm(alarm, delay));
+    }
+
+    /// The same, each time that `fd` becomes readable, until that is closed.
+    pub(crate) fn knock_on(&self, fd: i32) {
+        let events = libc::EPOLLIN | libc::EPOLLET;
+        let _ = self.epoll.control(libc::EPOLL_CTL_ADD, fd, events, KNOCK);
     }
 
     /// Removes the file, unless another board's has taken its place.

@@ -8,10 +8,13 @@ use crate::health::Survey;
 use crate::interfaces::Declared;
 use crate::secrets;
 use crate::stats::{Begun, Stats};
+use core::time::Duration;
 use modreg::text::OneLine;
 use modreg::{Error, ErrorKind, Handle, Item, Registry, Ticket, Value, error};
 
 const MAX_HELD: usize = 32;
+/// How often a command that is to be resumed is looked at.
+pub const RECHECK: Duration = Duration::from_millis(20);
 
 /// The objects that one user holds, by the numbers that it knows them by.
 #[derive(Default)]
@@ -118,6 +121,35 @@ impl Held {
     }
 }
 
+/// A command that concerns a release, between two of its attempts.
+#[cfg(feature = "dlopen")]
+pub(crate) struct PendingUpdate {
+    pub(crate) update: modreg_update::Update,
+    /// It can go on once this is readable.
+    source: Option<i32>,
+    /// Otherwise from this time on.
+    due: u64,
+}
+
+#[cfg(feature = "dlopen")]
+impl PendingUpdate {
+    pub(crate) fn new(update: modreg_update::Update, source: Option<i32>) -> Self {
+        let due = modreg_linux::sys::clock::monotonic() + RECHECK.as_micros() as u64 / 2;
+        Self {
+            update,
+            source,
+            due,
+        }
+    }
+
+    fn is_due(&self) -> bool {
+        match self.source {
+            Some(fd) => modreg_linux::sys::wait([fd], Some(Duration::ZERO)) == [true],
+            None => modreg_linux::sys::clock::monotonic() >= self.due,
+        }
+    }
+}
+
 /// What the command that has no reply yet is waiting for. The next commands wait behind it.
 #[allow(clippy::large_enum_variant, reason = "there is no heap to box it in")]
 #[derive(Default)]
@@ -129,6 +161,8 @@ pub(crate) enum Wait {
     Call(Ticket, Begun),
     Change(Change),
     Health(Survey),
+    #[cfg(feature = "dlopen")]
+    Update(PendingUpdate),
     /// A Varlink `Watch`, whose replies never end.
     Events,
 }
@@ -186,7 +220,7 @@ impl Session {
 
     /// Whether that command is to be resumed, as opposed to being told an outcome.
     pub fn awaits_change(&self) -> bool {
-        matches!(self.wait, Wait::Change(_) | Wait::Health(_))
+        !matches!(self.wait, Wait::Nothing | Wait::Call(..) | Wait::Events)
     }
 
     /// Whether the time for that has come.
@@ -194,7 +228,18 @@ impl Session {
         match &self.wait {
             Wait::Change(_) => !registry.is_winding_down(),
             Wait::Health(survey) => survey.is_over(registry),
+            #[cfg(feature = "dlopen")]
+            Wait::Update(pending) => !registry.is_winding_down() && pending.is_due(),
             _ => false,
+        }
+    }
+
+    /// The descriptor that says when that time has come, if there is one.
+    pub(crate) fn awaited_descriptor(&self) -> Option<i32> {
+        match &self.wait {
+            #[cfg(feature = "dlopen")]
+            Wait::Update(pending) => pending.source,
+            _ => None,
         }
     }
 
@@ -309,6 +354,8 @@ impl Session {
     pub(crate) fn stop_waiting(&mut self, registry: &Registry<'_>) {
         match self.wait {
             Wait::Call(..) if self.is_oneway => self.wait = Wait::Nothing,
+            #[cfg(feature = "dlopen")]
+            Wait::Update(ref pending) if pending.update.only_waits() => self.wait = Wait::Nothing,
             _ => self.cancel(registry),
         }
     }

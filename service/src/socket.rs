@@ -13,6 +13,8 @@ use crate::lines::MAX_LINE;
 use crate::listener::{FEED, Listener};
 use crate::manager;
 use crate::plain::{FRAMED, PLAIN};
+use crate::releases::{self, Releases};
+use crate::session::RECHECK;
 use core::cell::{Cell, RefCell};
 use core::time::Duration;
 use modreg::{
@@ -41,6 +43,7 @@ pub struct Service {
     memory: Cell<usize>,
     /// Counted apart from the other statistics, which a command that emits has borrowed.
     lost_events: Cell<u64>,
+    releases: &'static Releases,
     /// Some client's change may be waiting for a wind-down.
     has_changes: Cell<bool>,
     /// Room for the strings of a Varlink message.
@@ -112,6 +115,7 @@ impl Service {
             buffers: once!(RefCell<Buffers> = RefCell::new(Buffers::new()))?,
             memory: Cell::new(0),
             lost_events: Cell::new(0),
+            releases: once!(Releases = Releases::new())?,
             has_changes: Cell::new(false),
             strings: RefCell::default(),
             revision: Cell::new(0),
@@ -163,11 +167,28 @@ impl Service {
     fn open<'r>(&'r self, listener: Listener, registry: &Registry<'r>) -> Result<(), Error> {
         listener.set_public(access::has_sections(registry.config()))?;
         // So that the first dispatch comes without a client.
-        listener.knock_later();
+        listener.knock_in(RECHECK);
         self.revision.set(registry.revision().wrapping_sub(1));
         self.listening
             .replace(Some((listener, registry.subscribe("*", self)?)));
         Ok(())
+    }
+
+    /// Starts the registry as `Registry::start` does, and sees to it that no release keeps it from
+    /// starting. A release that the last run has shown to be bad is taken back before any of its code
+    /// runs, and one that does not start is so even if a module of it is `required`.
+    ///
+    /// Without this, the first [`Service::dispatch`] takes such releases back.
+    ///
+    /// # Errors
+    /// A `required` module does not start, whichever release is tried.
+    pub fn start(&self, registry: &mut Registry<'_>) -> Result<(), Error> {
+        self.releases.start(registry, &[], None)
+    }
+
+    #[doc(hidden)]
+    pub fn releases(&self) -> &Releases {
+        self.releases
     }
 
     /// Whether the modules or the configuration have changed since the last [`Service::dispatch`].
@@ -207,7 +228,7 @@ impl Service {
             .filter(|module| module.state() == State::Running)
             .count();
         let others = registry.modules().count() + registry.refusals().count() - running;
-        let remark = if environment.needs_restart() {
+        let remark = if environment.needs_restart() || self.releases.needs_restart(config) {
             "; it needs a restart"
         } else {
             ""
@@ -249,6 +270,7 @@ impl Service {
             return;
         };
         let _ = registry.tend();
+        releases::tend(self.releases, registry);
         if self.has_changes.get() {
             own.resume_changes(listener, registry, environment);
         }
@@ -281,8 +303,14 @@ impl Service {
         if manager::awaits_ready() && !registry.is_winding_down() {
             manager::ready();
         }
-        if manager::awaits_ready() || self.has_changes.get() || stats.has_unlogged() {
-            listener.knock_later();
+        let must_recheck =
+            manager::awaits_ready() || self.has_changes.get() || stats.has_unlogged();
+        let delays = [
+            must_recheck.then_some(RECHECK),
+            self.releases.timeout(registry),
+        ];
+        if let Some(delay) = delays.into_iter().flatten().min() {
+            listener.knock_in(delay);
         }
     }
 
@@ -449,6 +477,7 @@ impl Service {
                 &mut Command {
                     registry,
                     environment,
+                    releases: self.releases,
                     session,
                     watches,
                     stats,
@@ -459,6 +488,11 @@ impl Service {
             );
             self.has_changes
                 .update(|any| any || session.awaits_change());
+            if let (Some(fd), Some((listener, _))) =
+                (session.awaited_descriptor(), &*self.listening.borrow())
+            {
+                listener.knock_on(fd);
+            }
             (!session.is_waiting()).then_some(outcome)
         });
         buffer.release();
@@ -477,6 +511,7 @@ impl Service {
     pub fn close(&self, registry: &Registry<'_>) {
         manager::stopping();
         self.hang_up(registry);
+        self.releases.close(registry.config());
     }
 
     fn hang_up(&self, registry: &Registry<'_>) {

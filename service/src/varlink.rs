@@ -9,6 +9,7 @@ use crate::interfaces::{
 use crate::json::{self, Room};
 use crate::lines::Skipped;
 use crate::oneway::OnewayScan;
+use crate::request::{self, Request};
 use crate::session::Wait;
 use crate::verbs::{VERBS, Verb};
 use crate::words::{self, ItemRoom};
@@ -69,6 +70,14 @@ impl<'a> Parameters<'a> {
 
     fn text(self, name: &'a str) -> Served<&'a str> {
         self.get(name).as_str().ok_or_else(|| invalid(name))
+    }
+
+    /// `None` if it is absent.
+    fn optional<T>(self, name: &'a str, read: fn(Value<'a>) -> Option<T>) -> Served<Option<T>> {
+        match self.get(name) {
+            value if value == Value::NULL => Ok(None),
+            value => read(value).map(Some).ok_or_else(|| invalid(name)),
+        }
     }
 
     fn list(self, name: &'a str, has_keys: bool) -> Served<&'a [Item<'a>]> {
@@ -269,6 +278,21 @@ impl Command<'_, '_> {
             }
             "new" => {
                 Ok(self.create(given.text("name")?, given.list("settings", true)?, doc, key)?)
+            }
+            name if request::takes_options(name.as_bytes()) => {
+                let flag = |name| given.optional(name, |value| value.as_bool());
+                let id = given.optional("id", |value| value.as_str())?;
+                let request = Request {
+                    subject: match name {
+                        "install" => given.text("file")?,
+                        _ if id.is_some() && given.get("name") == Value::NULL => "",
+                        _ => given.text("name")?,
+                    },
+                    is_held: flag("hold")? == Some(true),
+                    is_older: flag("older")? == Some(true),
+                    id,
+                };
+                Ok(self.request(verb, request, doc, key)?)
             }
             "watch" if !more || self.session.is_oneway => {
                 Err(Refusal::Standard("ExpectedMore", None))

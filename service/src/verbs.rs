@@ -35,6 +35,13 @@ const fn change(usage: &'static str, meaning: &'static str, parameters: &'static
     }
 }
 
+const fn of_release(usage: &'static str, meaning: &'static str, parameters: &'static str) -> Verb {
+    Verb {
+        is_audited: true,
+        ..look(usage, meaning, parameters, "result: ?object")
+    }
+}
+
 /// Varlink has connections and streams in place of these.
 const fn of_lines(usage: &'static str, meaning: &'static str) -> Verb {
     Verb {
@@ -46,6 +53,7 @@ const fn of_lines(usage: &'static str, meaning: &'static str) -> Verb {
 }
 
 const NAME: &str = "name: string";
+const ATTEMPT: &str = "name: ?string, id: ?string";
 const PAIR: &str = "key: string, value: string";
 
 #[rustfmt::skip]
@@ -71,8 +79,12 @@ pub const VERBS: &[Verb] = &[
     change("start NAME", "retries a failed module or instance", NAME),
     change("unload NAME", "stops an add-on and forgets it", NAME),
     change("reload NAME", "switches an add-on to the file now on disk", NAME),
-    change("install FILE", "puts an add-on into install_dir, and runs it", "file: string"),
-    change("rollback NAME", "goes back to the version before the last install", NAME),
+    of_release("install FILE [OPTION]...", "puts a bundle or an add-on on trial; takes --hold, --older and --id WORD", "file: string, hold: ?bool, older: ?bool, id: ?string"),
+    look("wait NAME [--id WORD]", "waits for the outcome of a trial, and fails if that does", ATTEMPT, "result: object"),
+    of_release("commit NAME [--id WORD]", "ends a trial, and keeps the release", ATTEMPT),
+    of_release("rollback NAME [--id WORD]", "goes back one release", ATTEMPT),
+    of_release("uninstall NAME", "goes back to the image's copy, or to none", NAME),
+    look("releases", "what was installed, and what became of it", "", "result: object"),
     change("forgive NAME", "ends a quarantine", NAME),
     change("reconfigure", "reads the configuration again", ""),
     look("watch TOPIC", "prints events; a final * matches any rest", "topic: string", "topic: string, value: ?object, dropped: ?int"),

@@ -1,7 +1,7 @@
-//! Changes what a device keeps across a reboot: installed add-ons and saved settings. A power cut
+//! Changes what a device keeps across a reboot: installed releases and saved settings. A power cut
 //! leaves each change whole or absent.
 //!
-//! `modreg-service` gives these to clients as `install`, `rollback`, `save` and `unsave`.
+//! `modreg-service` gives these to clients as `install`, `rollback`, `save` and the like.
 //! `modreg-linux` reads what is written here, as part of the configuration.
 #![no_std]
 #![deny(unsafe_code, missing_docs)]
@@ -11,17 +11,14 @@
 pub mod bundle;
 #[doc(hidden)]
 pub mod data;
-#[cfg(feature = "dlopen")]
-mod incoming;
-#[cfg(feature = "dlopen")]
-mod install;
+mod libraries;
 mod offer;
-mod settings;
 #[cfg(feature = "dlopen")]
-mod versions;
+mod release;
+mod settings;
 
 pub use data::DataFolders;
-#[cfg(feature = "dlopen")]
-pub use install::{Candidate, Update};
 pub use offer::Offer;
+#[cfg(feature = "dlopen")]
+pub use release::{Candidate, Options, Outcome, Prober, Progress, Releases, Row, Update};
 pub use settings::Draft;

@@ -29,6 +29,8 @@ pub(crate) fn saved_for(text: &str) -> &str {
 pub enum Rank {
     /// The module's declaration.
     Default,
+    /// An installed release's own settings.
+    Release,
     /// A configuration file.
     File,
     /// The command `save`.
@@ -51,7 +53,8 @@ pub struct Assignment<'r> {
     pub value: &'r str,
     /// Who set it.
     pub rank: Rank,
-    /// The file, for [`Rank::File`]. For [`Rank::Saved`] it may be the version of the add-on that took the value.
+    /// The file, for [`Rank::File`] and [`Rank::Release`]. For [`Rank::Saved`] it may be the version of the
+    /// add-on that took the value.
     pub file: &'r str,
     /// The line in that file.
     pub line: u32,
@@ -70,7 +73,7 @@ impl<'r> Assignment<'r> {
 
     /// `error`, led by the file and line if there are any.
     pub fn locate(&self, error: &Error) -> Error {
-        if self.rank == Rank::File {
+        if self.is_from_file() {
             error.within(self)
         } else {
             error.clone()
@@ -94,6 +97,10 @@ impl<'r> Assignment<'r> {
         self.rank == Rank::Saved
             && (saved_for(version).is_empty()
                 || !own.is_empty() && version::compare(own, version).is_ge())
+    }
+
+    pub(crate) fn is_from_file(&self) -> bool {
+        matches!(self.rank, Rank::Release | Rank::File)
     }
 
     /// The name of the instance that it declares.
@@ -141,7 +148,7 @@ impl fmt::Display for Assignment<'_> {
         );
         f.write_str(match self.rank {
             Rank::Default => "default",
-            Rank::File => return write!(f, "{file}:{line}"),
+            Rank::Release | Rank::File => return write!(f, "{file}:{line}"),
             Rank::Saved => "saved",
             Rank::Host => "host",
             Rank::Runtime => "run time",

@@ -422,6 +422,14 @@ pub(super) fn first_override(bytes: &[u8]) -> Option<&str> {
         .map(|(_, text)| cut(text, b'(').0)
 }
 
+/// The version in a note that has not been checked.
+pub(super) fn version(bytes: &[u8]) -> Option<&str> {
+    let mut records = Unchecked(record_text(bytes).ok()?);
+    core::iter::from_fn(|| records.next())
+        .find(|&(letter, _)| Tag::of(letter) == Tag::Version)
+        .map(|(_, text)| text)
+}
+
 /// Whether a note that has not been checked gives its module this setting.
 pub(super) fn has_setting(bytes: &[u8], name: &str) -> bool {
     record_text(bytes).is_ok_and(|text| {

@@ -149,6 +149,12 @@ impl<'a> Note<'a> {
         index::first_override(bytes)
     }
 
+    /// The version in a descriptor that has not been checked.
+    #[doc(hidden)]
+    pub fn peek_version(bytes: &[u8]) -> Option<&str> {
+        index::version(bytes)
+    }
+
     /// Whether a descriptor that has not been checked gives its module this setting.
     #[doc(hidden)]
     pub fn peek_setting(bytes: &[u8], name: &str) -> bool {

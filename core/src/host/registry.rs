@@ -354,6 +354,15 @@ impl<'a> Registry<'a> {
         })
     }
 
+    /// Drops the assignments that `keep` does not pick. It restarts nothing, so it is for before a start.
+    #[doc(hidden)]
+    pub fn retain_config(&mut self, keep: &dyn Fn(&Assignment<'_>) -> bool) -> Result<(), Error> {
+        self.amend(&mut |operation| {
+            operation.get().entries().retain(&mut |entry| keep(&entry));
+            Ok(())
+        })
+    }
+
     /// The configuration.
     pub fn config(&self) -> Config<'_> {
         self.thread().config()

@@ -3,7 +3,7 @@
 //! Settings, grants and topics all go by a module's name. Every candidate passes through here before
 //! it gets a row, however it was asked for, so nothing else needs to doubt a name.
 
-use super::{note, search};
+use super::{image, note};
 use crate::keys::ISOLATE;
 use modreg::keys::{AddonName, EXTENSION};
 use modreg::text::{cut, folder, same};
@@ -75,18 +75,18 @@ impl<'a> Names<'a> {
     }
 
     fn is_installed(self, name: &str) -> bool {
-        installed::exists(self.files, self.config, name)
+        installed::exists(self.config, name)
     }
 
     /// Whether a search for `name` finds a file.
     pub(super) fn has_file(self, name: &str) -> bool {
-        self.is_installed(name) || search::is_in_extension_dir(self.files, self.config, name)
+        self.is_installed(name) || image::in_extension_dir(self.files, self.config, name).is_some()
     }
 
     /// Whether the name is that of another file than the one at `request`, leaving installed ones aside.
     fn is_anothers(self, name: &str, request: &str) -> bool {
         self.has_other_line(name, request)
-            || search::is_in_extension_dir(self.files, self.config, name)
+            || image::in_extension_dir(self.files, self.config, name).is_some()
     }
 
     /// Whether any setting, instance, grant or topic goes by the name.

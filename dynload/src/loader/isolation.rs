@@ -93,6 +93,12 @@ impl Sealed {
         }
     }
 
+    /// Gives the add-on a strike, if there is a `state_dir`. Returns true if that quarantines it.
+    pub fn strike(&self, config: Config<'_>, cause: &dyn Display) -> bool {
+        let dir = config.value(&STATE_DIR).and_then(|dir| Path::new(dir).ok());
+        dir.is_some_and(|dir| quarantine::strike(&dir, &self.file, cause))
+    }
+
     /// Keeps the add-on out after a reboot too, if there is a `state_dir`.
     pub fn quarantine(&self, config: Config<'_>, cause: &dyn Display) {
         if let Some(dir) = config.value(&STATE_DIR).and_then(|dir| Path::new(dir).ok()) {

@@ -217,7 +217,11 @@ pub(super) fn check(
     };
     // Most lines are other modules' settings, and come in runs. A run's scope is judged once.
     let mut run = ("", false);
-    for entry in names.config.entries() {
+    let owners_entries = names
+        .config
+        .entries()
+        .filter(|it| !installed::is_implied(it));
+    for entry in owners_entries {
         let (scope, setting) = cut(entry.key, b'.');
         if scope != run.0 {
             run = (scope, subject.is_unrelated(scope));

@@ -6,6 +6,7 @@ mod clashes;
 pub mod deps;
 pub mod ext_entry;
 pub(crate) mod identity;
+pub mod image;
 pub mod isolation;
 pub(crate) mod library;
 mod linking;

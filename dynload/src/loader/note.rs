@@ -6,7 +6,10 @@ use super::window;
 use modreg::text::MAX_NAME;
 use modreg::{Buffer, Config, Error, Note, abi, error};
 use modreg_elf::Dynamic;
-use modreg_linux::sys::Files;
+use modreg_linux::sys::{Files, Pages};
+
+/// A module's version.
+pub type Version = heapless::String<255, u8>;
 
 pub(super) fn text<'r>(config: Config<'r>, text: &str) -> Result<Buffer<'r>, Error> {
     let mut buffer = config.buffer(text.len())?;
@@ -48,6 +51,25 @@ pub(super) fn peek_name(files: Files<'_>, path: &str) -> Option<heapless::String
     })
     .ok()?;
     name
+}
+
+/// The version that the file at `path` declares, if it can be read. Nothing vouches for that file.
+#[inline(never)]
+pub fn peek_version(files: Files<'_>, path: &str) -> Option<Version> {
+    let file = files.find(path).ok()??;
+    let size = file.regular(MAX_ADDON_FILE).ok()?.size;
+    let mut room = Pages::<[u8; modreg::MAX_NOTE]>::zeroed().ok()?;
+    let mut version = None;
+    window::onto_elf::<{ window::SMALL }, _>(file.raw(), size, &mut |elf| {
+        elf.notes(abi::NOTE_OWNER, abi::NOTE_MODULE, &mut |note| {
+            version = room.get_mut(..note.size).and_then(|bytes| {
+                elf.read_note(note, bytes).ok()?;
+                Version::try_from(Note::peek_version(bytes)?).ok()
+            });
+        })
+    })
+    .ok()?;
+    version.filter(|version| modreg::version::is_valid(version))
 }
 
 /// The file's one module note, or `None` for an `ext_entry` add-on.

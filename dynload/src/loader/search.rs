@@ -1,11 +1,11 @@
 //! From a name or path to a file.
 
-use super::note;
+use super::{image, note};
 use crate::keys::{EXTENSION_DIR, ISOLATE};
 use core::fmt::{self, Write};
 use modreg::keys::{AddonName, EXTENSION};
 use modreg::text::{Show, file_stem, folder, pieces, same};
-use modreg::{Config, Error, Query, Rank, error};
+use modreg::{Error, Query, Rank, error};
 use modreg_linux::config::installed;
 use modreg_linux::sys::{Fd, Files, Path};
 
@@ -24,18 +24,21 @@ pub(crate) fn candidate<T>(
     let request = query.request;
     crate::keys::link::check_free(query.config, request)?;
     let mut skip = query.attempt;
-    if let Some((dir, name)) = installed(files, query) {
-        let below = |limit| installed::version_below(files, dir, &name, limit);
-        for version in core::iter::successors(below(u32::MAX), |&version| below(version)) {
+    if let Some(name) = installed(files, query) {
+        let (paths, may_fall_back) = installed::candidates(query.config, &name);
+        for path in paths {
             if skip == 0 {
-                let path = installed::file(dir, &name, version)?;
                 // One that is missing must not look like the end of the search.
-                let file = files
-                    .find(path.as_str())?
-                    .ok_or_else(|| error!(Invalid, "{}: it is missing", path.as_str()))?;
-                return found(file, path.as_str());
+                let file = files.find(path)?;
+                return found(
+                    file.ok_or_else(|| error!(Invalid, "{path}: it is missing"))?,
+                    path,
+                );
             }
             skip -= 1;
+        }
+        if !may_fall_back {
+            return Ok(None);
         }
     }
     if !folder(request).is_empty() {
@@ -71,7 +74,13 @@ pub(crate) fn candidate<T>(
             }
         }
     }
-
+    // An installed add-on is loaded by its name, although a line may have a path for the image's copy.
+    if !query.config.is_empty()
+        && query.reloading
+        && let Some(path) = image::configured_path(files, query.config, name).filter(|_| skip == 0)
+    {
+        return found(files.open(path)?, path);
+    }
     match (query.attempt, dirs) {
         (1.., _) => Ok(None),
         (0, "") => Err(error!(
@@ -85,27 +94,17 @@ pub(crate) fn candidate<T>(
     }
 }
 
-/// Whether a search for `name` finds a file in `extension_dir`.
-pub(super) fn is_in_extension_dir(files: Files<'_>, config: Config<'_>, name: &str) -> bool {
-    pieces(config.value(&EXTENSION_DIR), b':').any(|dir| {
-        ["/", "/lib"].into_iter().any(|prefix| {
-            Path::concat(&[dir, prefix, name, ".so"])
-                .is_ok_and(|path| matches!(files.find(path.as_str()), Ok(Some(_))))
-        })
-    })
-}
-
-/// Where the installed versions are that come before any other. A path that neither the
+/// The name of the installed add-on that comes before any other file. A path that neither the
 /// configuration names nor a running add-on came by means just that file.
 #[inline(never)]
-fn installed<'r>(files: Files<'_>, query: &Query<'r>) -> Option<(&'r str, installed::Name)> {
+fn installed(files: Files<'_>, query: &Query<'_>) -> Option<installed::Name> {
     if query.config.is_empty() {
         return None;
     }
-    let dir = installed::install_dir(query.config)?;
+    installed::files(query.config).next()?;
     let request = query.request;
     if folder(request).is_empty() {
-        return Some((dir, installed::name(file_stem(request))?));
+        return installed::name(file_stem(request));
     }
     let is_configured = query.config.entries().any(|entry| {
         // `-i FILE` means that file, as `-l FILE` does.
@@ -119,6 +118,6 @@ fn installed<'r>(files: Files<'_>, query: &Query<'r>) -> Option<(&'r str, instal
     let name = AddonName::spelt_by(request)
         .into_iter()
         .chain(declared.as_deref())
-        .find(|name| installed::exists(files, query.config, name))?;
-    Some((dir, installed::name(name)?))
+        .find(|name| installed::exists(query.config, name))?;
+    installed::name(name)
 }

@@ -368,7 +368,6 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
                 )?),
             ),
         };
-        let origin = note::text(query.config, origin)?;
         let for_copy = self
             .sealing
             .filter(|_| file.is_sealed())
@@ -381,6 +380,7 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
         if let Some(identify) = for_copy.or(for_records) {
             identify(elf, contents, file)?;
         }
+        let origin = note::text(query.config, origin)?;
         let twin = self
             .rows()
             .iter()

@@ -2,7 +2,7 @@
 //! strikes, and `NAME.FINGERPRINT.held` while it is left out. `docs/field.md` gives the format.
 
 use crate::loader::table::File;
-use crate::trust::contents::CHECKSUM;
+use crate::trust::contents::{self, CHECKSUM};
 use core::fmt::{self, Display, Write};
 use modreg::text::{OneLine, Show, cut, folder, pieces, same};
 use modreg::{Config, Error, error};
@@ -75,6 +75,41 @@ pub(crate) fn check(config: Config<'_>, file: &File) -> Result<(), Error> {
     Ok(())
 }
 
+/// What `state_dir` holds against one file.
+#[derive(Default)]
+pub struct Record {
+    /// How many strikes it has.
+    pub strikes: u8,
+    /// Whether they quarantine it.
+    pub is_quarantined: bool,
+    /// Whether it is left out without blame.
+    pub is_held: bool,
+    /// Of the last strike.
+    pub cause: heapless::String<MAX_CAUSE, u16>,
+}
+
+/// The record of the file at `place`, which is of the add-on `name`.
+pub fn record_against(config: Config<'_>, name: &str, place: &str) -> Record {
+    let find = || {
+        let dir = config.value(&STATE_DIR)?;
+        // Most add-ons have none, and then their files need not be read.
+        (strikes(config, name, None) > 0 || is_any_held(dir, name)).then_some(())?;
+        let mut file = File::default();
+        file.set_name(name);
+        file.fingerprint = contents::fingerprint(Files::default().open(place).ok()?.raw()).ok()?;
+        let mut buffer = [0; MAX_RECORD];
+        let (strikes, cause) =
+            read(&path(dir, &file, CRASH).ok()?, &mut buffer).unwrap_or_default();
+        Some(Record {
+            strikes,
+            is_quarantined: strikes >= STRIKES,
+            is_held: path(dir, &file, HELD).ok()?.status().is_ok(),
+            cause: cause.try_into().unwrap_or_default(),
+        })
+    };
+    find().unwrap_or_default()
+}
+
 /// Refuses a `state_dir` that no record could be written to. A record makes only its last part.
 pub fn check_state_dir(config: Config<'_>) -> Result<(), Error> {
     let Some(dir) = config.value(&STATE_DIR) else {
@@ -139,6 +174,12 @@ pub(crate) fn record(dir: &Path, file: &File, strikes: u8, cause: &dyn Display) 
     let new = NewFile::create(path(dir.as_str(), file, "new").ok()?, 0o644).ok()?;
     new.write(text.as_bytes()).ok()?;
     new.replace(&target).ok()
+}
+
+/// Adds one strike, and gives whether the add-on is quarantined now.
+pub(crate) fn strike(dir: &Path, file: &File, cause: &dyn Display) -> bool {
+    record(dir, file, 1, cause);
+    path(dir.as_str(), file, CRASH).is_ok_and(|path| strikes_in(&path) >= STRIKES)
 }
 
 /// Leaves an add-on out, without blaming it.

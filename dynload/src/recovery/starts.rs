@@ -92,7 +92,7 @@ fn write(suspect: Option<&File>) {
     );
     let _ = MARK
         .get()
-        .map(|mark| durable::overwrite(mark, text.as_bytes()));
+        .map(|mark| durable::overwrite(mark, 0, text.as_bytes()));
 }
 
 /// Counts the last start, and acts if it was one death too many.

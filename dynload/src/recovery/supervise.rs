@@ -57,7 +57,7 @@ pub(crate) fn settled(rows: &[Row], registry: &mut Registry<'_>) {
     };
     if TIMES_SETTLED.fetch_add(1, SeqCst) % LAPSE_AFTER == LAPSE_AFTER - 1 {
         rows.iter()
-            .filter(|row| row.users.get() > 0 && row.is_mapped())
+            .filter(|row| row.users.get() > 0 && (row.is_mapped() || row.file.get().is_isolated()))
             .for_each(|row| quarantine::lapse(dir.as_str(), &row.file.get()));
     }
     let mut idle = registry

@@ -24,7 +24,7 @@ pub fn read(files: Files<'_>, config: &mut ConfigWriter<'_>, path: &str) -> Resu
         read_file(&files.open(path)?, config, path)?;
     }
     read_conf_dir(files, config)?;
-    installed::add_extensions(files, config)?;
+    installed::read(files, config)?;
     saved::read(files, config)
 }
 

@@ -1,85 +1,233 @@
-//! The layout of `install_dir`: each version of an add-on is a folder `NAME/N`, with `NAME.so` and its
-//! `.sig` and `.deps`. The highest number is the newest. One rename adds or removes a whole version.
-//! Not part of the interface.
-#![allow(missing_docs)]
+//! The installed releases, as part of a configuration. Not part of the interface.
+//!
+//! The journal's choice is copied into hidden lines, and the loader asks only those. So a switch changes
+//! files and settings at once, its rollback changes both back, and nothing on the disk can mix two
+//! releases in a running registry. The lines outlast a `reconfigure`, and so does `install_dir`.
 
+use super::journal::{self, Entry, Journal, Origin, State};
+use super::release_ini::{self, Item};
 use crate::sys::{Files, Path};
 use modreg::keys::{AddonName, EXTENSION};
-use modreg::text::MAX_NAME;
-use modreg::{Assignment, Config, ConfigWriter, Error, Rank, parse_int};
+use modreg::text::{MAX_NAME, cut, file_stem, same};
+use modreg::{Assignment, Config, ConfigWriter, Error, Rank};
 
-pub type Name = heapless::String<MAX_NAME>;
+pub type Name = heapless::String<MAX_NAME, u8>;
+
+/// The `install_dir` that the choice was made in.
+const DIR: &str = ";install_dir";
+/// The folder of a chosen release, with a slash at its end. A bundle's is under the second key too.
+const FOLDER: &str = ";release";
+const BUNDLE: &str = ";bundle";
+/// The file of one of its add-ons.
+const FILE: &str = ";installed";
+/// For a committed release of one: an earlier file to fall back to, or the folder alone to stand for the image.
+const FALLBACK: &str = ";fallback";
 
 pub fn install_dir(config: Config<'_>) -> Option<&str> {
-    config
-        .value(&crate::keys::INSTALL_DIR)
-        .map(|dir| dir.strip_suffix('/').unwrap_or(dir))
+    let given = || config.value(&crate::keys::INSTALL_DIR);
+    (config.get(DIR).or_else(given)).map(|dir| dir.strip_suffix('/').unwrap_or(dir))
 }
 
-/// The name of an add-on's folder, if it can have one.
+/// The name that an add-on is installed under, if it can have one.
 pub fn name(addon: &str) -> Option<Name> {
     let mut name = Name::try_from(addon).ok()?;
     name.make_ascii_lowercase();
-    Some(name).filter(|name| !name.is_empty() && !name.starts_with('.') && !name.contains('/'))
+    Some(name).filter(|name| journal::is_plain(name))
 }
 
-/// The highest version below `limit`.
-pub fn version_below(files: Files<'_>, dir: &str, name: &str, limit: u32) -> Option<u32> {
-    let listing = files
-        .find(Path::literal(format_args!("{dir}/{name}")).ok()?.as_str())
-        .ok()??;
-    let mut best = None;
-    let number = |entry: &[u8]| {
-        core::str::from_utf8(entry)
-            .ok()
-            .filter(|_| matches!(entry, [b'1'..=b'9', ..]))
-            .and_then(parse_int)?
-            .try_into()
-            .ok()
-    };
-    let _ = listing
-        .list(&mut |entry| best = best.max(number(entry).filter(|&version: &u32| version < limit)));
-    best
+/// The folder of a release, with a slash at its end.
+///
+/// # Errors
+/// The path is too long.
+pub fn folder(dir: &str, entry: &Entry<'_>) -> Result<Path, Error> {
+    Path::literal(format_args!("{dir}/{}/{}/", entry.name, entry.number))
 }
 
-pub fn file(dir: &str, name: &str, version: u32) -> Result<Path, Error> {
-    Path::literal(format_args!("{dir}/{name}/{version}/{name}.so"))
+/// The file of one of a release's add-ons.
+///
+/// # Errors
+/// The path is too long.
+pub fn file(dir: &str, entry: &Entry<'_>, member: &str) -> Result<Path, Error> {
+    Path::concat(&[folder(dir, entry)?.as_str(), member, ".so"])
 }
 
-/// Whether `add_extensions` wrote this line, and not the owner.
+/// The release and the number of the folder in `dir` that holds `path`.
+pub fn place<'p>(dir: &str, path: &'p str) -> Option<(&'p str, u32)> {
+    let (release, rest) = cut(path.strip_prefix(dir)?.strip_prefix('/')?, b'/');
+    Some((
+        release,
+        journal::folder_number(cut(rest, b'/').0.as_bytes())?,
+    ))
+}
+
+/// The number of the folder that the configuration has chosen for a release.
+pub fn chosen(config: Config<'_>, release: &str) -> Option<u32> {
+    let dir = install_dir(config)?;
+    let mut places = config.all(FOLDER).filter_map(|folder| place(dir, folder));
+    places.find(|it| it.0 == release).map(|it| it.1)
+}
+
+/// The files of all the chosen releases' add-ons.
+pub fn files(config: Config<'_>) -> impl Iterator<Item = &str> + Clone {
+    config.all(FILE)
+}
+
+/// Whether a chosen release has the add-on.
+pub fn exists(config: Config<'_>, addon: &str) -> bool {
+    files(config).any(|file| same(file_stem(file), addon))
+}
+
+/// The installed files to try for an add-on, and whether the image's copy may follow them.
+pub fn candidates<'c>(config: Config<'c>, addon: &str) -> (impl Iterator<Item = &'c str>, bool) {
+    let is_its = move |file: &&str| same(file_stem(file), addon);
+    let may_fall_back = files(config).filter(is_its).all(|file| {
+        let folder = modreg::text::folder(file);
+        config.all(FALLBACK).any(|other| other == folder)
+    });
+    let all = files(config).chain(config.all(FALLBACK));
+    (all.filter(is_its), may_fall_back)
+}
+
+/// Whether a release has brought this line, and not the owner.
 pub fn is_implied(entry: &Assignment<'_>) -> bool {
-    entry.rank == Rank::File && entry.line == 0
+    entry.rank == Rank::Release
 }
 
-/// Whether the add-on has a version in `install_dir`.
-pub fn exists(files: Files<'_>, config: Config<'_>, addon: &str) -> bool {
-    let place = install_dir(config).zip(name(addon));
-    place.is_some_and(|(dir, name)| version_below(files, dir, &name, u32::MAX).is_some())
+/// Whether this line is there for one of the folders of `release`.
+pub fn is_of(dir: &str, release: &str, line: &Assignment<'_>) -> bool {
+    let path = match line.key {
+        FOLDER | BUNDLE | FILE | FALLBACK => line.value,
+        _ if is_implied(line) => line.file,
+        _ => return false,
+    };
+    place(dir, path).is_some_and(|it| it.0 == release)
 }
 
-/// Each installed add-on is loaded, as if an `extension` named it.
-pub(super) fn add_extensions(files: Files<'_>, config: &mut ConfigWriter<'_>) -> Result<(), Error> {
-    let Some((dir, Ok(Some(listing)))) =
-        install_dir(config.config()).map(|dir| (dir, files.find(dir)))
-    else {
+fn note_choice(config: &mut ConfigWriter<'_>, dir: &str, entry: &Entry<'_>) -> Result<(), Error> {
+    let folder = folder(dir, entry)?;
+    config.set_hidden(FOLDER, folder.as_str())?;
+    if entry.is_bundle {
+        config.set_hidden(BUNDLE, folder.as_str())?;
+    }
+    for member in entry.members() {
+        config.set_hidden(FILE, file(dir, entry, member)?.as_str())?;
+    }
+    Ok(())
+}
+
+/// Adds a release's lines to a configuration that has none of that name.
+///
+/// # Errors
+/// There is no room, or its `release.ini` cannot be read.
+pub fn choose(config: &mut ConfigWriter<'_>, dir: &str, entry: &Entry<'_>) -> Result<(), Error> {
+    if config.config().get(DIR).is_none() {
+        config.set_hidden(DIR, dir)?;
+    }
+    note_choice(config, dir, entry)?;
+    expand(Files::default(), config, folder(dir, entry)?.as_str())
+}
+
+/// A release of one can mix with nothing, so the loader itself may fall back from it. That serves
+/// the hosts which only read `install_dir`.
+fn note_fallbacks(
+    config: &mut ConfigWriter<'_>,
+    dir: &str,
+    journal: &Journal,
+    head: &Entry<'_>,
+) -> Result<(), Error> {
+    let earlier = journal
+        .entries()
+        .filter(|it| it.name == head.name && it.is_live() && !it.is(head));
+    if head.state != State::Committed || head.is_bundle || earlier.clone().any(|it| it.is_bundle) {
+        return Ok(());
+    }
+    for entry in earlier {
+        config.set_hidden(FALLBACK, file(dir, &entry, entry.members)?.as_str())?;
+    }
+    config.set_hidden(FALLBACK, folder(dir, head)?.as_str())
+}
+
+fn choose_by_journal(
+    files: Files<'_>,
+    config: &mut ConfigWriter<'_>,
+    dir: &str,
+) -> Result<(), Error> {
+    config.set_hidden(DIR, dir)?;
+    let journal = match Journal::read(files, dir) {
+        Ok(journal) if journal.origin == Origin::Damage => return config.remark(DAMAGED, dir),
+        Ok(journal) => journal,
+        Err(error) => return config.remark(error.message(), dir),
+    };
+    for entry in journal.entries() {
+        if journal.chooses(&entry, &|it| it.is_live()) {
+            note_choice(config, dir, &entry)?;
+            note_fallbacks(config, dir, &journal, &entry)?;
+        }
+    }
+    Ok(())
+}
+
+pub const DAMAGED: &str =
+    "its journal is damaged, so only the image's add-ons run: install each release again";
+
+/// Adds what a chosen release asks for: that its add-ons are loaded, and its settings and instances.
+fn expand(files: Files<'_>, writer: &mut ConfigWriter<'_>, folder: &str) -> Result<(), Error> {
+    let config = writer.config();
+    let members = self::files(config)
+        .filter(|file| file.starts_with(folder))
+        .map(file_stem);
+    for name in members.clone() {
+        let addon = AddonName {
+            module: name,
+            path: name,
+        };
+        let mut lines = config.values(&EXTENSION).chain(config.all("isolate"));
+        if !lines.any(|given| addon.is(given)) {
+            writer.set_shipped(EXTENSION.name(), name, folder, 0)?;
+        }
+    }
+    if !config.all(BUNDLE).any(|bundle| bundle == folder) {
+        return Ok(());
+    }
+    let is_member = |name: &str| members.clone().any(|own| own == name);
+    // The owner may have given an instance's name to something else.
+    let is_anothers = |scope: &str| {
+        config.entries().any(|line| {
+            line.key.strip_prefix(':').is_some_and(|it| same(it, scope))
+                && !is_member(cut(line.value, b'.').0)
+        })
+    };
+    let path = Path::concat(&[folder, release_ini::FILE])?;
+    let path = path.as_str();
+    release_ini::read(
+        &files.open(path)?,
+        path,
+        &is_member,
+        &mut |item, line| match item {
+            Item::Assign { key, value }
+                if !is_anothers(cut(key.trim_start_matches(':'), b'.').0) =>
+            {
+                writer.set_shipped(key, value, path, line)
+            }
+            _ => Ok(()),
+        },
+    )
+}
+
+/// Adds the installed releases. What cannot be read is reported, and stops nothing.
+pub(super) fn read(files: Files<'_>, writer: &mut ConfigWriter<'_>) -> Result<(), Error> {
+    let config = writer.config();
+    let Some(dir) = install_dir(config) else {
         return Ok(());
     };
-    let mut result = Ok(());
-    let _ = listing.list(&mut |entry| {
-        let Some(name) = core::str::from_utf8(entry).ok().and_then(name) else {
-            return;
-        };
-        let addon = AddonName {
-            module: &name,
-            path: &name,
-        };
-        let is_named = config
-            .config()
-            .values(&EXTENSION)
-            .any(|given| addon.is(given));
-        if result.is_ok() && !is_named && version_below(files, dir, &name, u32::MAX).is_some() {
-            result = config.set(EXTENSION.name(), &name, dir, 0);
-        }
-    });
-    result
+    if config.get(DIR).is_none() {
+        choose_by_journal(files, writer, dir)?;
+    }
+    for folder in config.all(FOLDER) {
+        expand(files, writer, folder).or_else(|error| match error.kind() {
+            modreg::ErrorKind::Full => Err(error),
+            _ => writer.remark(error.message(), folder),
+        })?;
+    }
+    Ok(())
 }

@@ -4,6 +4,7 @@
 pub mod files;
 pub mod ini;
 pub mod installed;
+pub mod journal;
 pub mod release_ini;
 pub mod saved;
 pub mod state;

@@ -82,7 +82,7 @@ impl Fd {
     }
 
     /// Takes the lock of a file or folder until this is closed. Gives whether another holds it.
-    pub(super) fn lock_is_taken(&self) -> bool {
+    pub fn lock_is_taken(&self) -> bool {
         // SAFETY: no pointer is passed.
         Errno::check(unsafe { libc::flock(self.0, libc::LOCK_EX | libc::LOCK_NB) })
             == Err(Errno(libc::EWOULDBLOCK))
@@ -93,6 +93,13 @@ impl Fd {
         // SAFETY: no pointer is passed.
         let claimed = Errno::check(unsafe { libc::lockf(self.0, libc::F_TLOCK, 0) });
         !matches!(claimed, Err(Errno(libc::EAGAIN | libc::EACCES)))
+    }
+
+    /// Whether another process has made a [`Fd::claim`] on the file.
+    pub fn is_claimed(&self) -> bool {
+        // SAFETY: no pointer is passed.
+        let tested = Errno::check(unsafe { libc::lockf(self.0, libc::F_TEST, 0) });
+        matches!(tested, Err(Errno(libc::EAGAIN | libc::EACCES)))
     }
 
     /// Reads on until `pick` takes a line. Of a longer line it is shown the first 1024 bytes.
@@ -201,9 +208,16 @@ pub fn write_all(fd: i32, mut bytes: &[u8]) -> Result<(), Errno> {
     Ok(())
 }
 
-pub(crate) fn write_at_start(fd: i32, bytes: &[u8]) -> Result<(), Errno> {
-    // SAFETY: the length is the slice's.
-    retry(|| unsafe { libc::pwrite64(fd, bytes.as_ptr().cast(), bytes.len(), 0) }).map(drop)
+pub(crate) fn write_all_at(fd: i32, mut bytes: &[u8], mut offset: u32) -> Result<(), Errno> {
+    while !bytes.is_empty() {
+        // SAFETY: the length is the slice's.
+        let count = retry(|| unsafe {
+            libc::pwrite64(fd, bytes.as_ptr().cast(), bytes.len(), offset.into())
+        })?;
+        bytes = bytes.get(count..).unwrap_or(&[]);
+        offset += count as u32;
+    }
+    Ok(())
 }
 
 /// Returns once the file is on the disk. Some file systems cannot say so of a folder.

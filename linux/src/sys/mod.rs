@@ -32,7 +32,7 @@ pub mod thread;
 pub mod unpacking;
 
 pub use descriptor::{Fd, read, read_at, redirect, refill, write, write_all};
-pub(crate) use descriptor::{sync, write_at_start};
+pub(crate) use descriptor::{sync, write_all_at};
 pub use errno::Errno;
 pub use guarded::GuardedFd;
 pub use once::{Once, StaticRef};

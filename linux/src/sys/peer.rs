@@ -10,7 +10,7 @@ use super::socket::option;
 /// The kernel's `NGROUPS_MAX`.
 const MAX_GROUPS: usize = 65_536;
 /// How many descriptors go with one message.
-pub const MAX_DESCRIPTORS: usize = 4;
+pub const MAX_DESCRIPTORS: usize = 5;
 
 #[cfg(not(any(target_arch = "arm", target_arch = "x86")))]
 use libc::SYS_setgroups as SYS_SETGROUPS;

@@ -31,6 +31,7 @@ mod sharing;
 mod shells;
 mod stalls;
 mod stock_modules;
+mod trials;
 mod updating;
 mod values;
 mod varlink;

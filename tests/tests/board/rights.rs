@@ -66,7 +66,9 @@ fn the_line_of_a_path_holds_for_each_update_of_the_name_that_its_file_declares()
     named(&scratch, "factory/gate.so", "pump", "1");
     named(&scratch, "next/pump.so", "pump", "2");
     let line = "isolate = factory/gate.so";
-    start(&scratch, "pump", line).ok("install next/pump.so");
+    let mut shell = start(&scratch, "pump", line);
+    shell.ok("install next/pump.so");
+    shell.ok("commit pump");
     let mut shell = start(&scratch, "pump", line);
     assert!(shell.ok("pump.get") == 2 && is_isolated(&mut shell, "pump"));
     let mut shell = start(&scratch, "pump", "");

@@ -65,7 +65,7 @@ fn harmless(verb: &str) -> (String, Option<Value>) {
         "list" | "info" | "stats" | "help" | "reconfigure" | "poweroff" | "reboot" => {
             ("", json!({}))
         }
-        "metrics" | "log" => ("", json!({})),
+        "metrics" | "log" | "health" | "releases" => ("", json!({})),
         "log_level" => (
             "counter default",
             json!({"name": "counter", "level": "default"}),
@@ -86,6 +86,7 @@ fn harmless(verb: &str) -> (String, Option<Value>) {
         "load" | "start" | "unload" | "reload" | "rollback" | "forgive" => {
             ("absent", json!({"name": "absent"}))
         }
+        "wait" | "commit" | "uninstall" => ("absent", json!({"name": "absent"})),
         "install" => ("absent.so", json!({"file": "absent.so"})),
         "watch" => ("a.*", json!({"topic": "a.*"})),
         "begin" => ("\nend", Value::Null),

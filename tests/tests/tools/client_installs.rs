@@ -75,9 +75,14 @@ fn a_client_needs_a_trusted_key_and_to_go_down_the_right_to_roll_back() {
     assert_eq!(scratch.0.join("installed").read_dir().unwrap().count(), 0);
     install(&scratch, "newer/door.so").ok();
     assert_eq!(owner.ok("door.get"), 10);
+    assert_has!(
+        install(&scratch, "newer/door.so --older").failed(),
+        "allow = rollback door"
+    );
     configure(&scratch, KEY, "allow = install\nallow = rollback door");
     owner.ok("reconfigure");
-    install(&scratch, "older/door.so").ok();
+    assert_has!(install(&scratch, "older/door.so").failed(), "add --older");
+    install(&scratch, "--older older/door.so").ok();
     assert_eq!(owner.ok("door.get"), 1);
 }
 

@@ -19,7 +19,8 @@ pub(crate) fn apply(operation: &mut Operation<'_>, changes: &mut Changes<'_>) ->
     operation::between_requests(thread)?;
     let mut switch = Switch::default();
     if let Some(read) = linked::RECONFIGURE.guard(changes.read.as_mut()) {
-        switch.other_config = Some(reconfigure::swap_in(thread, *read)?);
+        switch.other_config = Some(reconfigure::swap_in(thread, changes.keep, *read)?);
+        switch.is_amendment = changes.keep.is_some();
     }
     operation::step(operation, |thread| plan(thread, changes, &switch))
         .inspect_err(|_| switch.abandon(thread))?;
@@ -27,12 +28,15 @@ pub(crate) fn apply(operation: &mut Operation<'_>, changes: &mut Changes<'_>) ->
         Some(between) => switch.run(operation, *between),
         None => switch.run(operation, &mut |_| Ok(())),
     }?;
-    let is_reconfigured = switch.old_config().is_some();
+    let is_reconfigured = switch.replaced_config().is_some();
+    let is_amended = switch.old_config().is_some() && switch.is_amendment;
     drop(switch);
     commit(operation.get());
     if is_reconfigured {
         operation.sweep();
         reconfigure::retry_failed(operation.get());
+    } else if is_amended {
+        load::start_skipped(operation.get());
     }
     operation::follow_up(operation.get());
     Ok(())
@@ -44,7 +48,7 @@ fn plan<'a>(thread: &'a Thread, changes: &'a Changes<'_>, switch: &'a Switch) ->
     for name in changes.reload {
         let module = load::addon(thread, name)?;
         thread.plan(module).ask(Asked::Start);
-        if module.is(State::Running) && versions.of(module).is_none() {
+        if (module.is(State::Running) || switch.is_amendment) && versions.of(module).is_none() {
             versions.fetch(thread, module, Default::default())?;
         }
     }
@@ -61,7 +65,7 @@ fn plan<'a>(thread: &'a Thread, changes: &'a Changes<'_>, switch: &'a Switch) ->
         plan.ask(Asked::Unload);
         plan.halt();
     }
-    match switch.old_config() {
+    match switch.replaced_config() {
         Some(old) => reconfigure::plan(thread, old, versions)?,
         None => thread
             .modules()

@@ -1,11 +1,15 @@
 //! What a host asks [`Registry::apply`](crate::Registry::apply) to change.
 
+use crate::declare::assignment::Assignment;
 use crate::engine::tables::config::ConfigWriter;
 use crate::error::Error;
 use crate::linked;
 
 /// Writes the new configuration.
 pub(super) type Read<'c> = &'c mut dyn FnMut(&mut ConfigWriter<'_>) -> Result<(), Error>;
+
+/// Picks the assignments that stay.
+pub(super) type Keep<'c> = &'c dyn Fn(&Assignment<'_>) -> bool;
 
 /// The host's own step in a switch. See [`Changes::between`].
 pub(super) type Between<'c> = &'c mut dyn FnMut(Direction) -> Result<(), Error>;
@@ -37,6 +41,8 @@ pub struct Changes<'c> {
     pub(super) reload: &'c [&'c str],
     pub(super) unload: &'c [&'c str],
     pub(super) read: Option<Read<'c>>,
+    /// Set if `read` only adds to what this leaves of the configuration.
+    pub(super) keep: Option<Keep<'c>>,
     pub(super) between: Option<Between<'c>>,
 }
 
@@ -69,7 +75,23 @@ impl<'c> Changes<'c> {
         linked::RECONFIGURE.set();
         Self {
             read: Some(read),
+            keep: None,
             ..self
+        }
+    }
+
+    /// Keeps the assignments that `keep` picks, and adds those of `add`. Only the add-ons that this
+    /// change names, their dependents and the instances that differ start anew. An add-on to reload
+    /// gets its new file even if it does not run.
+    #[doc(hidden)]
+    pub fn amend(
+        self,
+        keep: &'c dyn Fn(&Assignment<'_>) -> bool,
+        add: &'c mut dyn FnMut(&mut ConfigWriter<'_>) -> Result<(), Error>,
+    ) -> Self {
+        Self {
+            keep: Some(keep),
+            ..self.reconfigure(add)
         }
     }
 

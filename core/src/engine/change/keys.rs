@@ -27,6 +27,7 @@ pub(crate) fn check(thread: &Thread, report: &mut dyn FnMut(&Assignment<'_>, &Er
                 report(&entry, &fault!(FileProblem, entry.file, entry.value).into());
                 continue;
             }
+            Some(_) if entry.rank == Rank::Host => continue,
             Some(key) => check_not_hidden(thread, key),
             None => match thread.entries().keys().split(entry.key) {
                 Some((group, name, _)) => check_has_section(thread, group, name, entry.key),

@@ -86,7 +86,7 @@ pub(crate) fn bring_up<'a>(
 }
 
 /// Starts the modules that were skipped for want of one that runs now.
-fn start_skipped(thread: &Thread) {
+pub(super) fn start_skipped(thread: &Thread) {
     let is_due = |module: &&Module| {
         let needs = || {
             module

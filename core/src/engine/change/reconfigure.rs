@@ -1,6 +1,6 @@
 //! What a new configuration changes: which add-ons stay, and which must restart.
 
-use super::changes::Read;
+use super::changes::{Keep, Read};
 use super::versions::Versions;
 use super::{instances, keys, resolve};
 use crate::code::image::{Image, Position};
@@ -22,17 +22,21 @@ use crate::fault::Outcome;
 use crate::memory::values::Values;
 use crate::text::{cut, same};
 
-/// Puts the configuration that `read` gives in the table, and gives the old one. What the host set
-/// over the files stays.
-pub(super) fn swap_in(thread: &Thread, read: Read<'_>) -> Result<Entries, Error> {
+/// Puts the configuration that `read` gives in the table, and gives the old one. What `keep` picks
+/// stays, or else what the host set over the files.
+pub(super) fn swap_in(
+    thread: &Thread,
+    keep: Option<Keep<'_>>,
+    read: Read<'_>,
+) -> Result<Entries, Error> {
     let config = thread.entries().empty_like();
     let mut writer = ConfigWriter::new(&config, thread.arena());
-    for entry in thread
-        .entries()
-        .iter()
-        .filter(|entry| entry.rank == Rank::Host)
-    {
-        writer.push(entry)?;
+    for entry in thread.entries().iter() {
+        match keep {
+            Some(keep) if keep(&entry) => writer.copy(entry)?,
+            None if entry.rank == Rank::Host => writer.push(entry)?,
+            _ => {}
+        }
     }
     read(&mut writer)?;
     config.swap(thread.entries());

@@ -95,12 +95,19 @@ pub(super) struct Switch {
     pub(super) versions: Versions,
     /// If the configuration changes: the one that is not in the table. That is first the old one.
     pub(super) other_config: Option<Entries>,
+    /// The configuration changes only in lines that concern the add-ons which the switch names.
+    pub(super) is_amendment: bool,
 }
 
 impl Switch {
     /// The old configuration, until a rollback has put it back.
     pub(super) fn old_config(&self) -> Option<&Entries> {
         linked::RECONFIGURE.guard(self.other_config.as_ref())
+    }
+
+    /// The old configuration, if it is replaced whole.
+    pub(super) fn replaced_config(&self) -> Option<&Entries> {
+        self.old_config().filter(|_| !self.is_amendment)
     }
 
     /// Takes back the plan, before anything has stopped.
@@ -178,7 +185,10 @@ impl Switch {
 
     /// Starts what was halted as it was, and gives the error of the whole switch.
     fn start_old(&self, thread: &Thread, rollback: &Rollback, cause: &Error) -> Error {
-        let what = Subject::Text(self.old_config().map_or("version", |_| "configuration"));
+        let what = Subject::Text(
+            self.replaced_config()
+                .map_or("version", |_| "configuration"),
+        );
         match rollback.restore(thread) {
             Ok(()) => Error::new(
                 cause.kind(),
@@ -223,7 +233,7 @@ impl Switch {
                 _ => module.set_state(State::Pending),
             }
         }
-        if self.old_config().is_some() {
+        if self.replaced_config().is_some() {
             // The modules below may have failed before. One that cannot be tried again keeps its reason.
             let optional = thread
                 .modules()
@@ -245,7 +255,7 @@ impl Switch {
         }
         resolve::start_pending(thread);
         operation::all_run(thread, &must_run)?;
-        if self.old_config().is_some() {
+        if self.replaced_config().is_some() {
             operation::check_required(thread)?;
         }
         if let Some(part) = thread.parts().objects() {

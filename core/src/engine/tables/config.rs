@@ -341,6 +341,36 @@ impl<'r> ConfigWriter<'r> {
         })?)
     }
 
+    /// Adds a line of an installed release, which ranks below the files.
+    #[doc(hidden)]
+    pub fn set_shipped(
+        &mut self,
+        key: &str,
+        value: &str,
+        file: &str,
+        line: u32,
+    ) -> Result<(), Error> {
+        Ok(self.push(Assignment {
+            key,
+            value,
+            rank: Rank::Release,
+            file,
+            line,
+        })?)
+    }
+
+    /// Keeps something for a source of add-ons, also across a reconfigure. `key` starts with a
+    /// semicolon, so no file can hold it and [`Config::entries`] passes over it.
+    #[doc(hidden)]
+    pub fn set_hidden(&mut self, key: &str, value: &str) -> Result<(), Error> {
+        Ok(self.push(Assignment::new(key, value, Rank::Host))?)
+    }
+
+    /// Adds an assignment of another configuration, as it is.
+    pub(crate) fn copy(&mut self, entry: Assignment<'_>) -> Outcome<'static> {
+        self.line(entry).map(|line| self.link(line))
+    }
+
     /// Keeps a problem with `file` that stops nothing, to be reported with the unknown keys.
     #[doc(hidden)]
     pub fn remark(&mut self, problem: &str, file: &str) -> Result<(), Error> {

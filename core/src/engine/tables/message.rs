@@ -4,7 +4,7 @@
 //! gained a context, or if a module may ask for it after a service has failed.
 
 use crate::cause::Cause;
-use crate::declare::assignment::{Assignment, Rank};
+use crate::declare::assignment::Assignment;
 use crate::error::{Error, ErrorKind};
 use crate::fault::{Fault, Outcome, Subject, Wording, fault};
 use core::cell::{Cell, RefCell};
@@ -68,7 +68,7 @@ impl Message {
 
     /// The same failure, led by the file and line if there are any.
     pub(crate) fn at<'a>(&self, entry: &Assignment<'_>, fault: Fault<'a>) -> Fault<'a> {
-        if entry.rank == Rank::File {
+        if entry.is_from_file() {
             self.within(entry, fault)
         } else {
             fault

@@ -1,0 +1,135 @@
+//! What a shell or a service keeps of the releases, and how its loop tends them.
+
+#[cfg(feature = "dlopen")]
+pub use with_addons::*;
+#[cfg(not(feature = "dlopen"))]
+pub use without_addons::*;
+
+#[cfg(feature = "dlopen")]
+mod with_addons {
+    use crate::doc::Doc;
+    use crate::words::{self, ItemRoom, Reader};
+    use core::time::Duration;
+    use modreg::text::cut;
+    use modreg::{Error, MAX_PARAMS, Recipient, Registry, Ticket, Value, error};
+    use modreg_update::Row;
+
+    pub use modreg_update::Releases;
+
+    /// Runs the trials, and takes back the releases that fail. Call it after each `Registry::tend`.
+    pub fn tend<'r>(releases: &'r Releases, registry: &mut Registry<'r>) {
+        releases.tend(registry, probe);
+    }
+
+    /// Starts a call that is spelt as in the shell. It can name no object.
+    #[inline(never)]
+    fn probe<'r>(
+        registry: &Registry<'r>,
+        text: &str,
+        timeout: Option<Duration>,
+        recipient: &'r dyn Recipient,
+    ) -> Result<Ticket, Error> {
+        let mut line = heapless::Vec::<u8, { modreg::MAX_VALUE }>::from_slice(text.as_bytes())
+            .unwrap_or_default();
+        let mut words = words::split(&mut line)?.into_iter();
+        let name = words.next().unwrap_or_default().text()?;
+        let (target, method) = cut(name, b'.');
+        let signature = match registry.module(target) {
+            Ok(_) => registry.signature(name),
+            Err(_) => registry.method_signature(registry.instance(target)?, method),
+        }?;
+        let mut items = ItemRoom::default();
+        let mut reader = Reader {
+            items: words::lend(&mut items, words::most_items(text.as_bytes()))?,
+            handles: &|name| Err(error!(Denied, "a probe cannot pass the object {name}")),
+        };
+        let mut params = signature.params();
+        let mut args = heapless::Vec::<_, { MAX_PARAMS + 1 }>::new();
+        for word in words.take(args.capacity()) {
+            // The registry words the error for one too many.
+            let value = (params.next()).map_or(Ok(Value::NULL), |it| reader.value(word, it.kind));
+            let _ = args.push(value.map_err(|error| error.within(&name))?);
+        }
+        registry.begin_request()?;
+        let ticket = registry.start_call(name, &args, timeout, recipient);
+        registry.end_request().and(ticket)
+    }
+
+    /// Writes what tells one attempt from another.
+    pub(crate) fn describe(doc: &mut Doc<'_>, row: &Row<'_>) {
+        (row.texts().into_iter()).for_each(|(key, text)| doc.text(key, text));
+    }
+
+    /// The command `releases`.
+    pub(crate) fn list(
+        doc: &mut Doc<'_>,
+        key: &str,
+        releases: &Releases,
+        registry: &Registry<'_>,
+    ) -> Result<(), Error> {
+        let mut result = Ok(());
+        doc.object(key, |doc| {
+            doc.list("releases", |doc| {
+                result = releases.each(registry.config(), &mut |row| {
+                    doc.object("", |doc| {
+                        describe(doc, &row);
+                        doc.flag("current", row.is_current);
+                        doc.flag("held", row.is_held());
+                        doc.list("addons", |doc| row.addons().for_each(|it| doc.text("", it)));
+                    })
+                });
+            })
+        });
+        result
+    }
+}
+
+/// A static program loads no add-ons, so it has no releases.
+#[cfg(not(feature = "dlopen"))]
+mod without_addons {
+    use crate::doc::Doc;
+    use core::time::Duration;
+    use modreg::{Config, Error, Registry};
+
+    #[derive(Default)]
+    pub struct Releases;
+
+    impl Releases {
+        pub const fn new() -> Self {
+            Self
+        }
+
+        pub fn be_brief(&self) {}
+
+        pub fn start(
+            &self,
+            registry: &mut Registry<'_>,
+            addons: &[&str],
+            report: Option<&mut dyn FnMut(&Error)>,
+        ) -> Result<(), Error> {
+            registry.start_with(addons, report)
+        }
+
+        pub fn timeout(&self, _: &Registry<'_>) -> Option<Duration> {
+            None
+        }
+
+        pub fn needs_restart(&self, _: Config<'_>) -> bool {
+            false
+        }
+
+        pub fn close(&self, _: Config<'_>) {}
+    }
+
+    pub fn tend(_: &Releases, _: &mut Registry<'_>) {}
+
+    pub(crate) fn list(
+        doc: &mut Doc<'_>,
+        key: &str,
+        _: &Releases,
+        _: &Registry<'_>,
+    ) -> Result<(), Error> {
+        doc.object(key, |doc| doc.list("releases", |_| {}));
+        Ok(())
+    }
+}

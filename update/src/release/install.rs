@@ -1,0 +1,546 @@
+//! `install`: from an offer, through its checks and its switch, to its trial.
+
+use super::incoming::{Incoming, reopen};
+use super::keeper::clear_away;
+use super::ledger::{Key, Ledger, is_in_force, reason, reverted};
+use super::store::{Store, install_dir};
+use super::switch::Switch;
+use super::trial::{MAX_PROBES, each_item};
+use super::verdict::{higher_in_image, version_of};
+use crate::bundle::{self, Signer, Step, Summary, Unpacker};
+use crate::offer::Offer;
+use core::fmt::Write;
+use modreg::keys::AddonName;
+use modreg::text::{MAX_NAME, cut, file_stem, same};
+use modreg::{Config, Direction, Error, ErrorKind, Registry, error, version};
+use modreg_dynload::isolation::Section;
+use modreg_dynload::{RESERVED_NAMES, image, record_against};
+use modreg_linux::config::installed::{self, Name};
+use modreg_linux::config::journal::{Entry, Journal, State};
+use modreg_linux::config::release_ini::Item;
+use modreg_linux::sys::Files;
+
+/// The longest id of an attempt, in bytes.
+const MAX_ID: usize = 64;
+
+/// The options of a command that concerns a release.
+#[derive(Clone, Default)]
+pub struct Options {
+    /// The trial waits for `commit`.
+    pub is_held: bool,
+    /// A lower version is allowed.
+    pub is_older: bool,
+    pub(super) id: heapless::String<MAX_ID, u8>,
+}
+
+impl Options {
+    /// Names the attempt.
+    ///
+    /// # Errors
+    /// `id` is not one word of up to 64 printable ASCII characters.
+    pub fn set_id(&mut self, id: &str) -> Result<(), Error> {
+        let is_word = !id.is_empty() && id.bytes().all(|byte| byte.is_ascii_graphic());
+        self.id = (id.try_into().ok().filter(|_| is_word)).ok_or_else(|| {
+            error!(
+                Arguments,
+                "an id is one word of up to {MAX_ID} printable ASCII characters"
+            )
+        })?;
+        Ok(())
+    }
+}
+
+/// A release that has passed its checks so far.
+#[derive(Clone, Copy)]
+pub struct Candidate<'a> {
+    /// The name that it is installed under.
+    pub name: &'a str,
+    /// Whether a `trusted_key` has signed it.
+    pub is_signed: bool,
+    /// If it or one of its add-ons goes down in version: that, in words.
+    pub downgrade: Option<&'a str>,
+    /// Whether the command allows that.
+    pub is_older: bool,
+}
+
+/// May refuse a candidate.
+pub(super) type Permit<'a> = &'a mut dyn FnMut(&Registry<'_>, &Candidate<'_>) -> Result<(), Error>;
+
+/// What an offer has turned out to be.
+struct Description {
+    name: Name,
+    version: image::Version,
+    members: heapless::String<{ 32 * (MAX_NAME + 1) }, u16>,
+    is_bundle: bool,
+    signer: Signer,
+}
+
+impl Description {
+    fn of_bundle(summary: &Summary) -> Result<Self, Error> {
+        let mut members = heapless::String::new();
+        for name in &summary.addons {
+            let slash = if members.is_empty() { "" } else { "/" };
+            let _ = write!(members, "{slash}{name}");
+        }
+        Ok(Self {
+            name: installed::name(&summary.name)
+                .ok_or_else(|| error!(Invalid, "{} cannot be a release's name", summary.name))?,
+            version: summary.version.as_str().try_into().unwrap_or_default(),
+            members,
+            is_bundle: true,
+            signer: summary.signer,
+        })
+    }
+
+    /// Checks a loose file as a load would, without running any of it.
+    fn of_file(registry: &mut Registry<'_>, path: &str) -> Result<Self, Error> {
+        let mut found = None;
+        registry.examine(path, &mut |name, version| {
+            found = installed::name(name).zip(version.try_into().ok())
+        })?;
+        let (name, version) = found.ok_or_else(|| {
+            error!(
+                Invalid,
+                "{path}: {} cannot be the name of an installed add-on, or its version is longer than 255 bytes",
+                file_stem(path)
+            )
+        })?;
+        let section = Section {
+            config: registry.config(),
+            addon: AddonName::of_module(&name),
+        };
+        Ok(Self {
+            members: name.as_str().try_into().unwrap_or_default(),
+            is_bundle: false,
+            // Whichever key it is, a loose file replaces no other add-on.
+            signer: match section.is_signed() {
+                true => Signer::Vendor,
+                false => Signer::Unchecked,
+            },
+            name,
+            version,
+        })
+    }
+
+    fn entry(&self) -> Entry<'_> {
+        Entry {
+            name: &self.name,
+            version: &self.version,
+            members: &self.members,
+            is_bundle: self.is_bundle,
+            ..Entry::default()
+        }
+    }
+}
+
+/// One look at an offer, against the releases and modules that there are.
+struct Admission<'a, 'r> {
+    ledger: &'a Ledger,
+    registry: &'a Registry<'r>,
+    store: &'a Store,
+    new: Entry<'a>,
+    /// Its files, once they are there.
+    incoming: Option<&'a Incoming>,
+}
+
+impl<'a> Admission<'a, '_> {
+    fn config(&self) -> Config<'a> {
+        self.registry.config()
+    }
+
+    /// The attempt of the same name that runs.
+    fn current(&self) -> Option<Entry<'a>> {
+        (self.ledger).wanted(self.config(), &self.store.journal, self.new.name)
+    }
+
+    fn member_version(&self, member: &str) -> Option<image::Version> {
+        Some(version_of(
+            self.incoming?.file(member, ".so").ok()?.as_str(),
+        ))
+    }
+
+    /// Refuses to take add-ons away from the program, or from a release that would be left in part.
+    fn check_members(&self, signer: Signer) -> Result<(), Error> {
+        for member in self.new.members() {
+            if (self.registry.module(member)).is_ok_and(|module| module.path().is_none()) {
+                return Err(error!(NameTaken, "{member} is built in"));
+            } else if self.ledger.pinned.borrow().iter().any(|it| it == member) {
+                let path = self.registry.module(member).ok().and_then(|it| it.path());
+                return Err(error!(
+                    Denied,
+                    "the command line names {member} by its path, so that file would run again at the next start: use \"extension = {}\" in place of -l",
+                    path.unwrap_or("PATH")
+                ));
+            }
+        }
+        let may_run = |entry: &Entry<'_>| {
+            self.ledger.may_run(self.config(), entry) || entry.state == State::Staged
+        };
+        let journal = &self.store.journal;
+        for other in journal.entries().filter(|it| journal.chooses(it, &may_run)) {
+            let is_replaced = match other.name == self.new.name {
+                true => !self.new.is_bundle || signer == Signer::Vendor,
+                false => other.shares_a_member_with(&self.new),
+            };
+            let left = other.members().find(|name| !self.new.has_member(name));
+            if let Some(left) = left.filter(|_| is_replaced) {
+                return Err(error!(
+                    Denied,
+                    "it would replace a part of the release {0}, which also holds {left}: install a whole {0}, or uninstall that first",
+                    other.name
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses an instance whose settings would reach another module or instance, and a probe of one.
+    fn check_settings(&self, incoming: &Incoming) -> Result<(), Error> {
+        let config = self.config();
+        let mut probes = 0..MAX_PROBES;
+        let is_taken = |name: &str| {
+            let is_anothers_instance = |line: modreg::Assignment<'_>| {
+                line.key.strip_prefix(':').is_some_and(|it| same(it, name))
+                    && !self.new.has_member(cut(line.value, b'.').0)
+                    && !installed::is_of(self.store.dir(), self.new.name, &line)
+            };
+            RESERVED_NAMES.contains(&name)
+                || self.registry.module(name).is_ok()
+                || installed::exists(config, name)
+                || image::copy_of(Files::default(), config, name).is_some()
+                || config.entries().any(is_anothers_instance)
+        };
+        let folder = incoming.file("", "")?;
+        let is_own = |target: &str| {
+            let mut is_declared = false;
+            each_item(folder.as_str(), &self.new, &mut |item| {
+                is_declared |= matches!(item, Item::Assign { key, .. } if key.strip_prefix(':') == Some(target));
+                Ok(())
+            })?;
+            Ok::<_, Error>(is_declared || self.new.has_member(target))
+        };
+        each_item(folder.as_str(), &self.new, &mut |item| match item {
+            Item::Assign { key, .. } => match key.strip_prefix(':').filter(|name| is_taken(name)) {
+                Some(name) => Err(error!(
+                    NameTaken,
+                    "the device has a module or an instance called {name}: give this instance another name"
+                )),
+                None => Ok(()),
+            },
+            Item::Probe(_) if probes.next().is_none() => {
+                Err(error!(Full, "a release has at most {MAX_PROBES} probes"))
+            }
+            Item::Probe(call) if !is_own(cut(call, b'.').0)? => Err(error!(
+                Denied,
+                "probe = {call}: expected a call to an add-on or an instance of this release"
+            )),
+            _ => Ok(()),
+        })
+    }
+
+    /// How the release goes down in version, if it does.
+    fn downgrade(&self) -> Option<Error> {
+        let lower = |name: &str, new: &str, old: &str| {
+            let what = || error!(Denied, "{name}'s version {new:?} is lower than {old:?}");
+            version::compare(new, old).is_lt().then(what)
+        };
+        let of_member = |member: &str| {
+            let new = self.member_version(member)?;
+            // Within one release, its own version decides.
+            let is_foreign = |path: &&str| {
+                installed::place(self.store.dir(), path).is_none_or(|it| it.0 != self.new.name)
+            };
+            let loaded = self.registry.module(member).ok();
+            let loaded = loaded.filter(|module| module.path().as_ref().is_some_and(is_foreign));
+            let mut others = installed::files(self.config()).filter(is_foreign);
+            let other = others
+                .find(|file| file_stem(file) == member)
+                .map(version_of);
+            let image = higher_in_image(self.config(), member, &new);
+            let loaded = loaded.map(|module| module.note().version());
+            let mut olds = [loaded, other.as_deref(), image.as_deref()]
+                .into_iter()
+                .flatten();
+            olds.find_map(|old| lower(member, &new, old))
+        };
+        let current = self.current();
+        (current.and_then(|old| lower(self.new.name, self.new.version, old.version)))
+            .or_else(|| self.new.members().find_map(of_member))
+    }
+
+    /// Whether this very release runs already. An updater that tries again must not push out the one before.
+    fn repeated(&self, options: &Options) -> Option<Entry<'a>> {
+        let current = self.current()?;
+        let is_running = |name| {
+            (self.registry.module(name)).is_ok_and(|it| it.state() == modreg::State::Running)
+        };
+        let is_same_attempt = (options.id.is_empty() || options.id == current.id)
+            && (current.state == State::Committed || current.is_held == options.is_held);
+        let mut newer = self
+            .store
+            .journal
+            .entries()
+            .take_while(|it| !it.is(&current));
+        (is_same_attempt
+            && !newer.any(|entry| entry.name == current.name && entry.is_live())
+            && current.is_bundle == self.new.is_bundle
+            && is_in_force(self.config(), &current)
+            && current.members().all(is_running)
+            && (self.incoming?).is_like(&self.store.folder(&current).ok()?, current.is_bundle))
+        .then_some(current)
+    }
+}
+
+#[allow(clippy::large_enum_variant, reason = "there is no heap to box it in")]
+enum Stage {
+    Offered,
+    /// The unpacker is declared first, so that it has stopped before its folder is erased.
+    Unpacking(Unpacker, Incoming),
+    /// Its files are in their place, and the journal says that it is starting.
+    Switching(Key),
+}
+
+/// An install that is under way.
+pub(super) struct Install {
+    pub(super) offer: Offer,
+    stage: Stage,
+}
+
+/// How far [`Install::attempt`] has come.
+pub(super) enum Reached {
+    /// Try again once this descriptor is readable.
+    Reading(i32),
+    Done(Key),
+}
+
+/// What an install works with.
+pub(super) struct Context<'a, 'p, 'r> {
+    pub(super) ledger: &'a Ledger,
+    pub(super) registry: &'a mut Registry<'r>,
+    pub(super) options: &'a Options,
+    pub(super) permit: Permit<'p>,
+}
+
+impl Context<'_, '_, '_> {
+    /// Makes every check that can be made. Gives the attempt that this one repeats, if it does.
+    fn admit(
+        &mut self,
+        description: &Description,
+        incoming: Option<&Incoming>,
+    ) -> Result<Option<Key>, Error> {
+        let admission = Admission {
+            ledger: self.ledger,
+            registry: self.registry,
+            store: &Store::open(self.registry.config())?,
+            new: description.entry(),
+            incoming,
+        };
+        let repeated = admission.repeated(self.options);
+        let downgrade = admission.downgrade().filter(|_| repeated.is_none());
+        let candidate = Candidate {
+            name: &description.name,
+            is_signed: description.signer != Signer::Unchecked,
+            downgrade: downgrade.as_ref().map(Error::message),
+            is_older: self.options.is_older,
+        };
+        (self.permit)(self.registry, &candidate)?;
+        admission.check_members(description.signer)?;
+        incoming.map_or(Ok(()), |incoming| admission.check_settings(incoming))?;
+        match downgrade.filter(|_| !self.options.is_older) {
+            Some(downgrade) => Err(error!(Denied, "{downgrade}: add --older if that is meant")),
+            None => Ok(repeated.as_ref().map(Key::of)),
+        }
+    }
+
+    /// Records the attempt, and then moves its files to their place.
+    #[inline(never)]
+    fn publish(&self, description: &Description, incoming: &Incoming) -> Result<Key, Error> {
+        let config = self.registry.config();
+        let mut store = self.ledger.claim(self.registry)?;
+        let mut over = heapless::String::<2048, u16>::new();
+        let mut strikes = 0;
+        for member in description.entry().members() {
+            let file = incoming.file(member, ".so")?;
+            strikes += u32::from(record_against(config, member, file.as_str()).strikes);
+            if let Some(higher) = higher_in_image(config, member, &version_of(file.as_str())) {
+                write!(over, "{member}={higher} ")
+                    .map_err(|_| error!(Full, "the image's versions are too long to record"))?;
+            }
+        }
+        let entry = Entry {
+            number: store.free_number(&description.name)?,
+            state: State::Starting,
+            is_held: self.options.is_held,
+            strikes,
+            id: &self.options.id,
+            over: &over,
+            ..description.entry()
+        };
+        let mut next = store.journal.successor()?;
+        next.next_number = entry.number + 1;
+        for entry in [entry].into_iter().chain(store.journal.entries()) {
+            next.push(&entry)?;
+        }
+        next.check_reserve()?;
+        self.ledger.write(&mut store, &next)?;
+        let key = Key::of(&entry);
+        let published = store.publish(&incoming.contents()?, &entry);
+        published.inspect_err(|error| self.abandon(&mut store, &key, error))?;
+        Ok(key)
+    }
+
+    /// If this fails, the entry stays `Starting`, and so never runs.
+    fn abandon(&self, store: &mut Store, key: &Key, error: &Error) {
+        let _ = (self.ledger).revert(self.registry, store, key, &reason(error));
+        clear_away(self.registry.config(), store);
+    }
+
+    /// The journal in which the attempt is the newest, in this state. Of the others of its name
+    /// there stay the one that runs and the last two committed ones.
+    fn accepted(
+        &self,
+        store: &Store,
+        key: &Key,
+        state: State,
+        why: &str,
+    ) -> Result<Journal, Error> {
+        let config = self.registry.config();
+        let new = store
+            .find(&key.name, key.number)
+            .filter(|it| it.state == State::Starting);
+        let new = new.ok_or_else(|| error!(Cancelled, "{} was uninstalled meanwhile", key.name))?;
+        let replaced = reason(&format_args!("{} took its place", new.version));
+        let current = self.ledger.wanted(config, &store.journal, &key.name);
+        let mut committed = 0..2;
+        let mut next = store.journal.successor()?;
+        next.push(&Entry {
+            state,
+            runs: (state == State::Trial).into(),
+            reason: why,
+            ..new
+        })?;
+        for entry in store.journal.entries().filter(|entry| !key.is(entry)) {
+            let set_aside = self.ledger.why_set_aside(&entry);
+            match (entry.state, &set_aside) {
+                _ if entry.name != key.name || !entry.is_live() => next.push(&entry)?,
+                // It is no step on the way back, since it was not what ran.
+                (_, Some(why)) => next.push(&reverted(entry, why))?,
+                (State::Committed, _) if committed.next().is_none() => {}
+                (State::Committed, _) => next.push(&entry)?,
+                // The runs of the board count against the one that is in force.
+                (State::Trial, _) if current == Some(entry) => next.push(&Entry {
+                    runs: entry.runs * u32::from(state == State::Staged),
+                    ..entry
+                })?,
+                _ => next.push(&reverted(entry, &replaced))?,
+            }
+        }
+        Ok(next)
+    }
+
+    /// Switches to a published attempt, and records what came of that.
+    #[inline(never)]
+    fn switch(&mut self, key: &Key) -> Result<(), Error> {
+        let ledger = self.ledger;
+        let mut store = ledger.claim(self.registry)?;
+        let on_trial = self.accepted(&store, key, State::Trial, "")?;
+        let place = (store.dir(), &on_trial);
+        let switched = Switch::plan(ledger, self.registry.config(), place, &key.name)
+            .and_then(|switch| switch.run(self.registry, Direction::Forward));
+        if self.registry.must_try_again(&switched) {
+            return switched;
+        }
+        let next = match switched {
+            Err(error) if error.kind() == ErrorKind::NeedsRestart => {
+                self.accepted(&store, key, State::Staged, &reason(&error))
+            }
+            switched => switched.map(|()| on_trial),
+        };
+        let recorded = next.and_then(|next| ledger.record(self.registry, &mut store, next));
+        match &recorded {
+            Ok(()) => clear_away(self.registry.config(), &store),
+            // If the new release runs, the next review goes back, since the journal does not choose it.
+            Err(error) => self.abandon(&mut store, key, error),
+        }
+        ledger.stuck.borrow_mut().retain(|name| *name != key.name);
+        ledger.has_changed.set(true);
+        recorded
+    }
+}
+
+impl Install {
+    pub(super) fn new(offer: Offer) -> Self {
+        Self {
+            offer,
+            stage: Stage::Offered,
+        }
+    }
+
+    /// Copies and checks a loose add-on.
+    #[inline(never)]
+    fn receive_file(
+        &self,
+        registry: &mut Registry<'_>,
+        incoming: &Incoming,
+    ) -> Result<Description, Error> {
+        let copy = incoming.fill(&self.offer)?;
+        let name = Description::of_file(registry, copy.as_str())?.name;
+        incoming.name_files(&self.offer, &name)?;
+        Description::of_file(registry, incoming.file(&name, ".so")?.as_str())
+    }
+
+    /// Goes on as far as it can. After a failure that `Registry::must_try_again` picks, call it again.
+    pub(super) fn attempt(&mut self, context: &mut Context<'_, '_, '_>) -> Result<Reached, Error> {
+        let file = self.offer.path.clone();
+        let within = |error: Error| match error.message().starts_with("install ") {
+            true => error,
+            false => error.within(&file.as_str()),
+        };
+        loop {
+            let (description, incoming) = match core::mem::replace(&mut self.stage, Stage::Offered)
+            {
+                Stage::Offered => {
+                    // A journal that is to be left alone is found out before anything is written.
+                    Store::open(context.registry.config())?;
+                    let incoming = Incoming::new(install_dir(context.registry.config())?)?;
+                    let source = reopen(&self.offer.files[0])?;
+                    if bundle::is_bundle(source.raw()) {
+                        let unpacker = Unpacker::start(source, incoming.contents()?);
+                        self.stage = Stage::Unpacking(unpacker.map_err(within)?, incoming);
+                        continue;
+                    }
+                    let description = self.receive_file(context.registry, &incoming);
+                    let description =
+                        description.map_err(|it| incoming.as_offered(&self.offer, &it))?;
+                    (description, incoming)
+                }
+                Stage::Unpacking(mut unpacker, incoming) => {
+                    let step = unpacker.step(context.registry.config()).map_err(within)?;
+                    let summary = unpacker.summary().filter(|_| step != Step::Wait);
+                    let Some(description) = summary.map(Description::of_bundle).transpose()? else {
+                        let fd = unpacker.fd();
+                        self.stage = Stage::Unpacking(unpacker, incoming);
+                        return Ok(Reached::Reading(fd));
+                    };
+                    if step == Step::Verified {
+                        context.admit(&description, None).map_err(within)?;
+                        self.stage = Stage::Unpacking(unpacker, incoming);
+                        continue;
+                    }
+                    unpacker.keep();
+                    (description, incoming)
+                }
+                Stage::Switching(key) => {
+                    self.stage = Stage::Switching(key.clone());
+                    return context.switch(&key).map(|()| Reached::Done(key));
+                }
+            };
+            let admitted = context.admit(&description, Some(&incoming));
+            let admitted = admitted.map_err(|it| within(incoming.as_offered(&self.offer, &it)));
+            if let Some(repeated) = admitted? {
+                return Ok(Reached::Done(repeated));
+            }
+            self.stage = Stage::Switching(context.publish(&description, &incoming)?);
+        }
+    }
+}

@@ -1,0 +1,457 @@
+//! Keeping a registry on the releases that should run: at its start, and then from its loop.
+//!
+//! Nothing here remembers a step. Each review reads the journal, judges what is in force, and
+//! switches to what is wanted, so it also finishes whatever an earlier one or a power cut left.
+
+use super::ledger::{self, Key, Ledger, Row, is_in_force, orphan_fault, reverted};
+use super::store::Store;
+use super::switch::Switch;
+use super::trial::{POLL, Prober, Standing, Trials};
+use super::verdict::{self, Verdict};
+use core::cell::Cell;
+use core::time::Duration;
+use modreg::{Config, Direction, Error, ErrorKind, Level, Registry};
+use modreg_linux::config::installed::{self, Name};
+use modreg_linux::config::journal::{Entry, State};
+use modreg_linux::sys::clock;
+
+/// How long a switch rests that something is in the way of, in microseconds.
+const REST: u64 = 1_000_000;
+
+/// Hears of a release that does not run, in place of the log.
+type Report<'a> = Option<&'a mut dyn FnMut(&Error)>;
+
+/// How far the registry has come.
+#[derive(Clone, Copy, PartialEq)]
+enum Phase<'a> {
+    /// Nothing has been loaded.
+    Unstarted,
+    /// Its start has failed with this message, so nothing runs.
+    FailedToStart(&'a str),
+    Started,
+    Running,
+}
+
+/// The releases of one registry. A new one is all zeros.
+pub struct Releases {
+    pub(super) ledger: Ledger,
+    pub(super) trials: Trials,
+    /// This process runs one command and ends, so it leaves the journal alone.
+    is_brief: Cell<bool>,
+    has_judged_files: Cell<bool>,
+    has_judged_start: Cell<bool>,
+    /// The registry's, after the last review.
+    revision: Cell<u32>,
+    /// When the next review is due, or zero if only a change brings one.
+    due: Cell<u64>,
+}
+
+impl Default for Releases {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// One review.
+struct Review<'a, 'b, 'r> {
+    releases: &'a Releases,
+    registry: &'a mut Registry<'r>,
+    store: Store,
+    phase: Phase<'a>,
+    report: &'a mut Report<'b>,
+    has_switched: bool,
+}
+
+impl Review<'_, '_, '_> {
+    fn judge(&self, entry: &Entry<'_>) -> Option<Verdict> {
+        let ledger = &self.releases.ledger;
+        let config = self.registry.config();
+        let in_force = is_in_force(config, entry);
+        let is_first_look = !in_force || !self.releases.has_judged_files.get();
+        // Without the claim, nothing has recorded what became of the last board's trial.
+        let unclaimed = || match ledger.is_claimed_elsewhere(&self.store) {
+            _ if ledger.has_claim() => None,
+            true => (entry.state == State::Staged).then_some("it is staged"),
+            false => orphan_fault(entry),
+        };
+        let by_files = || {
+            (unclaimed().map(|why| Verdict::of(entry, &why)))
+                .or_else(|| verdict::by_files(config, &self.store, entry))
+        };
+        let at_start = self.phase != Phase::Running;
+        let has_modules = in_force && self.phase != Phase::Unstarted;
+        // A file that is refused gets no row, and a start that needs it ends there.
+        let by_refusal = || match (self.phase, self.store.folder(entry)) {
+            (Phase::FailedToStart(why), Ok(folder)) if why.contains(folder.as_str()) => {
+                Some(Verdict::of(entry, &why))
+            }
+            _ => None,
+        };
+        let by_modules =
+            || verdict::by_modules(self.registry, &self.store, entry, at_start).or_else(by_refusal);
+        let verdict =
+            (is_first_look.then(by_files).flatten()).or_else(|| has_modules.then(by_modules)?);
+        // With nothing to put in its place, a committed release stays for `forgive` or a retry.
+        let mut others = self.store.journal.entries();
+        let has_stand_in = |other: Entry<'_>| {
+            !other.is(entry) && other.shares_a_member_with(entry) && ledger.may_run(config, &other)
+        };
+        verdict.filter(|_| {
+            entry.state != State::Committed
+                || others.any(has_stand_in)
+                || verdict::is_in_image(config, entry)
+        })
+    }
+
+    /// Takes the claim, unless this process is to leave the journal alone. Gives whether it has it.
+    fn claim(&mut self) -> bool {
+        let ledger = &self.releases.ledger;
+        if !ledger.has_claim()
+            && !self.releases.is_brief.get()
+            && let Ok(store) = ledger.claim(self.registry)
+        {
+            self.store = store;
+        }
+        ledger.has_claim()
+    }
+
+    /// Keeps a release from running: for good if that is deserved and can be recorded.
+    fn dismiss(&mut self, key: &Key, Verdict { why, is_final }: Verdict) -> Result<(), Error> {
+        let ledger = &self.releases.ledger;
+        if is_final
+            && self.claim()
+            && (ledger.revert(self.registry, &mut self.store, key, &why)).is_ok()
+        {
+            return Ok(());
+        }
+        let Some(entry) = self.store.find(&key.name, key.number) else {
+            return Ok(());
+        };
+        match &mut self.report {
+            Some(report) => {
+                let Entry { name, version, .. } = entry;
+                report(&modreg::error!(Failed, "release {name} {version}: {why}"))
+            }
+            None => ledger::announce(self.registry, &reverted(entry, &why)),
+        }
+        ledger.set_aside(&entry, &why)
+    }
+
+    fn switch(&mut self, name: &str) -> Result<(), Error> {
+        let place = (self.store.dir(), &self.store.journal);
+        let switch = Switch::plan(&self.releases.ledger, self.registry.config(), place, name)?;
+        if switch.is_empty() {
+            return Ok(());
+        }
+        match self.phase {
+            Phase::Unstarted | Phase::FailedToStart(_) => switch.prepare(self.registry),
+            Phase::Started | Phase::Running => switch.run(self.registry, Direction::Back),
+        }?;
+        self.has_switched = true;
+        Ok(())
+    }
+
+    /// Goes back through the attempts of one release until one of them, or the image, runs.
+    fn settle(&mut self, name: &str) -> Result<(), Error> {
+        let ledger = &self.releases.ledger;
+        loop {
+            let wanted = ledger.wanted(self.registry.config(), &self.store.journal, name);
+            let key = wanted.as_ref().map(Key::of);
+            let is_committed = wanted.is_some_and(|entry| entry.state == State::Committed);
+            if let Some((key, verdict)) = key.as_ref().zip(wanted.and_then(|it| self.judge(&it))) {
+                self.dismiss(key, verdict)?;
+                continue;
+            }
+            let result = self.switch(name);
+            let must_wait = self.registry.must_try_again(&result);
+            let Err(error) = result else { return Ok(()) };
+            match (error.kind(), key) {
+                _ if must_wait => self.releases.review_in(POLL),
+                (ErrorKind::Busy, _) => self.releases.review_in(REST),
+                (ErrorKind::NeedsRestart, _) | (_, None) => return Err(error),
+                (_, Some(key))
+                    if installed::chosen(self.registry.config(), name) == Some(key.number) =>
+                {
+                    return Err(error);
+                }
+                (_, Some(key)) => {
+                    let why = ledger::reason(&error);
+                    let is_final = !is_committed;
+                    self.dismiss(&key, Verdict { why, is_final })?;
+                    continue;
+                }
+            }
+            return Ok(());
+        }
+    }
+
+    /// Leaves a release as it runs now, since nothing else can be made to.
+    fn give_up(&self, name: &Name, error: &Error) {
+        let ledger = &self.releases.ledger;
+        ledger.readmit(&|key| key.name == *name);
+        let _ = ledger.stuck.borrow_mut().push(name.clone());
+        let line = format_args!("release {name} cannot go back before a restart: {error}");
+        self.registry.log(Level::Error, "modreg", &line);
+    }
+
+    fn settle_all(&mut self) {
+        let ledger = &self.releases.ledger;
+        // By name, since the entries change on the way.
+        let mut name = Name::new();
+        loop {
+            let names = self.store.journal.entries().map(|entry| entry.name);
+            let next = names.filter(|&other| other > name.as_str()).min();
+            let Some(next) = next.and_then(|next| Name::try_from(next).ok()) else {
+                return;
+            };
+            name = next;
+            let is_stuck = ledger.stuck.borrow().contains(&name);
+            if !is_stuck && let Err(error) = self.settle(&name) {
+                self.give_up(&name, &error);
+            }
+            if self.registry.is_winding_down() {
+                return self.releases.review_in(POLL);
+            }
+        }
+    }
+
+    fn run(&mut self) {
+        let releases = self.releases;
+        let is_open = |entry: Entry<'_>| !matches!(entry.state, State::Committed | State::Reverted);
+        let has_entries = self.store.journal.entries().next().is_some();
+        let is_first = !releases.has_judged_files.get();
+        let has_open_entries = self.store.journal.entries().any(is_open);
+        if (is_first && has_entries || has_open_entries) && !self.claim() && has_open_entries {
+            // The board that has the claim may end.
+            releases.review_in(10 * REST);
+        }
+        self.settle_all();
+        releases.has_judged_files.set(true);
+        if self.has_switched && self.phase != Phase::Unstarted {
+            self.claim();
+        }
+        if releases.ledger.has_claim() && (is_first || self.has_switched) {
+            clear_away(self.registry.config(), &self.store);
+        }
+    }
+}
+
+/// Erases the code that nothing needs, and lets the data of failed trials go with the next copy.
+pub(super) fn clear_away(config: Config<'_>, store: &Store) {
+    store.tidy(config);
+}
+
+impl Releases {
+    /// No release has been looked at yet.
+    pub const fn new() -> Self {
+        Self {
+            ledger: Ledger::new(),
+            trials: Trials::new(),
+            is_brief: Cell::new(false),
+            has_judged_files: Cell::new(false),
+            has_judged_start: Cell::new(false),
+            revision: Cell::new(0),
+            due: Cell::new(0),
+        }
+    }
+
+    /// Says that this process runs one command and ends. It then runs the releases that a start
+    /// would, but records nothing and counts against no trial.
+    pub fn be_brief(&self) {
+        self.is_brief.set(true);
+    }
+
+    fn review_at(&self, time: u64) {
+        let sooner = |due| if due == 0 { time } else { time.min(due) };
+        self.due.update(sooner);
+    }
+
+    fn review_in(&self, micros: u64) {
+        self.review_at(clock::monotonic() + micros);
+    }
+
+    /// Gives the store as it is afterwards, and whether anything was switched.
+    #[inline(never)]
+    fn review(
+        &self,
+        registry: &mut Registry<'_>,
+        phase: Phase<'_>,
+        report: &mut Report<'_>,
+    ) -> Option<(Store, bool)> {
+        // Reading the configuration has reported what is wrong with the journal.
+        let mut review = Review {
+            store: Store::open(registry.config()).ok()?,
+            releases: self,
+            registry,
+            phase,
+            report,
+            has_switched: false,
+        };
+        review.run();
+        Some((review.store, review.has_switched))
+    }
+
+    /// Like `Registry::start_with`. It first takes back the releases that the last run has shown to
+    /// be bad, and then those that do not start, even if a `required` module is among their add-ons.
+    ///
+    /// # Errors
+    /// Those of `Registry::start_with`, when no release is left to take back.
+    pub fn start(
+        &self,
+        registry: &mut Registry<'_>,
+        addons: &[&str],
+        mut report: Report<'_>,
+    ) -> Result<(), Error> {
+        let start = |registry: &mut Registry<'_>, report: &mut Report<'_>| match report {
+            Some(report) => registry.start_with(addons, Some(&mut **report)),
+            None => registry.start_with(addons, None),
+        };
+        if installed::install_dir(registry.config()).is_none() {
+            return start(registry, &mut report);
+        }
+        self.review(registry, Phase::Unstarted, &mut report);
+        while let Err(error) = start(registry, &mut report) {
+            if !matches!(
+                self.review(registry, Phase::FailedToStart(error.message()), &mut report),
+                Some((_, true))
+            ) {
+                return Err(error);
+            }
+        }
+        let is_pinned = |module: &modreg::ModuleInfo<'_>| {
+            (module.path()).is_some_and(|path| path.contains('/') && addons.contains(&path))
+        };
+        for module in registry.modules().filter(is_pinned) {
+            let name = installed::name(module.alias().unwrap_or(module.name()));
+            let _ = name.map(|name| self.ledger.pinned.borrow_mut().push(name));
+        }
+        self.review(registry, Phase::Started, &mut report);
+        while registry.is_winding_down() {
+            registry.stop_waiting()?;
+            self.review(registry, Phase::Started, &mut report);
+        }
+        self.has_judged_start.set(true);
+        self.ledger.let_go(registry.config());
+        Ok(())
+    }
+
+    fn is_behind(&self, registry: &Registry<'_>) -> bool {
+        let has_changed =
+            self.revision.get() != registry.revision() || self.ledger.has_changed.get();
+        has_changed && installed::install_dir(registry.config()).is_some()
+    }
+
+    /// How long the loop may sleep before [`Releases::tend`] has work. `None` means for ever.
+    pub fn timeout(&self, registry: &Registry<'_>) -> Option<Duration> {
+        let micros = match self.due.get() {
+            _ if self.is_behind(registry) => 0,
+            0 => return None,
+            due => due.saturating_sub(clock::monotonic()),
+        };
+        let is_held_up = registry.in_request() || registry.is_winding_down();
+        Some(Duration::from_micros(micros.max(if is_held_up {
+            POLL
+        } else {
+            0
+        })))
+    }
+
+    /// Runs the trials, and takes back the releases that fail. It never waits. Call it after each
+    /// `Registry::tend`.
+    pub fn tend<'r>(&'r self, registry: &mut Registry<'r>, prober: Prober) {
+        if self.timeout(registry) != Some(Duration::ZERO) {
+            return;
+        }
+        // A host may serve before it starts its modules.
+        let is_started = !registry
+            .modules()
+            .any(|it| it.state() == modreg::State::Pending);
+        self.due.set(0);
+        let mut is_first = true;
+        while is_started && (core::mem::take(&mut is_first) | self.ledger.has_changed.take()) {
+            let phase = match self.has_judged_start.get() {
+                true => Phase::Running,
+                false => Phase::Started,
+            };
+            let Some((store, _)) = self.review(registry, phase, &mut None) else {
+                break;
+            };
+            if registry.is_winding_down() {
+                break;
+            }
+            self.has_judged_start.set(true);
+            self.run_trials(registry, store, prober);
+        }
+        self.ledger.has_changed.set(false);
+        self.revision.set(registry.revision());
+        self.ledger.let_go(registry.config());
+    }
+
+    /// It stops at the first trial that ends, since the journal is then to be reviewed.
+    fn run_trials<'r>(&'r self, registry: &Registry<'r>, mut store: Store, prober: Prober) {
+        let config = registry.config();
+        let is_on_trial = |entry: &Entry<'_>| {
+            entry.state == State::Trial
+                && self.ledger.has_claim()
+                && self.ledger.may_run(config, entry)
+                && is_in_force(config, entry)
+        };
+        let is_open = |key: &Key| {
+            store
+                .find(&key.name, key.number)
+                .is_some_and(|it| is_on_trial(&it))
+        };
+        self.trials.retain(&is_open);
+        let ended = store
+            .journal
+            .entries()
+            .filter(is_on_trial)
+            .find_map(|entry| {
+                match self.trials.advance(registry, &store, &entry, prober) {
+                    Standing::Open(next) => self.review_at(next),
+                    Standing::Passed => return Some((Key::of(&entry), None)),
+                    Standing::Failed(why) => return Some((Key::of(&entry), Some(why))),
+                }
+                None
+            });
+        let Some((key, failure)) = ended else { return };
+        let recorded = match &failure {
+            None => self.ledger.commit(registry, &mut store, &key),
+            Some(why) => self.ledger.revert(registry, &mut store, &key, why),
+        };
+        if let Err(error) = recorded {
+            registry.log(Level::Error, "modreg", &error);
+            self.ledger.has_changed.set(false);
+            self.review_in(REST);
+            // A bad release must stop running even if that cannot be recorded.
+            if let Some((why, entry)) = failure.zip(store.find(&key.name, key.number)) {
+                ledger::announce(registry, &reverted(entry, &why));
+                self.ledger
+                    .has_changed
+                    .set(self.ledger.set_aside(&entry, &why).is_ok());
+            }
+        }
+    }
+
+    /// Shows each attempt to install a release to `visit`, newest first.
+    ///
+    /// # Errors
+    /// The journal cannot be read, is damaged, or is of a later format.
+    pub fn each(&self, config: Config<'_>, visit: &mut dyn FnMut(Row<'_>)) -> Result<(), Error> {
+        self.ledger.each(config, visit)
+    }
+
+    /// Whether a release waits for a restart, to be tried or to be taken back.
+    pub fn needs_restart(&self, config: Config<'_>) -> bool {
+        let mut is_staged = false;
+        if self.ledger.has_claim() {
+            let _ = self.each(config, &mut |row| is_staged |= row.is_staged());
+        }
+        is_staged || !self.ledger.stuck.borrow().is_empty()
+    }
+
+    /// Says that the host is ending of its own accord, so that its end counts against no trial.
+    pub fn close(&self, config: Config<'_>) {
+        self.ledger.close(config);
+    }
+}
