@@ -20,6 +20,7 @@ use modreg::{
 };
 use modreg_elf::names::{NT_GNU_BUILD_ID, PF_X};
 use modreg_elf::{Dynamic, Elf, Machine};
+use modreg_linux::config::installed;
 use modreg_linux::keys::STATE_DIR;
 use modreg_linux::sys::{Fd, Files};
 
@@ -379,6 +380,9 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
             .map(|part| part.identify);
         if let Some(identify) = for_copy.or(for_records) {
             identify(elf, contents, file)?;
+            if !query.config.is_empty() {
+                file.fingerprint ^= installed::salt(self.files, query.config, origin);
+            }
         }
         let origin = note::text(query.config, origin)?;
         let twin = self

@@ -6,6 +6,7 @@ use crate::trust::contents::{self, CHECKSUM};
 use core::fmt::{self, Display, Write};
 use modreg::text::{OneLine, Show, cut, folder, pieces, same};
 use modreg::{Config, Error, error};
+use modreg_linux::config::installed;
 use modreg_linux::durable::{self, NewFile};
 use modreg_linux::keys::STATE_DIR;
 use modreg_linux::sys::{self, Errno, Fd, Files, Path};
@@ -97,6 +98,7 @@ pub fn record_against(config: Config<'_>, name: &str, place: &str) -> Record {
         let mut file = File::default();
         file.set_name(name);
         file.fingerprint = contents::fingerprint(Files::default().open(place).ok()?.raw()).ok()?;
+        file.fingerprint ^= installed::salt(Files::default(), config, place);
         let mut buffer = [0; MAX_RECORD];
         let (strikes, cause) =
             read(&path(dir, &file, CRASH).ok()?, &mut buffer).unwrap_or_default();

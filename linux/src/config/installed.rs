@@ -88,6 +88,25 @@ pub fn candidates<'c>(config: Config<'c>, addon: &str) -> (impl Iterator<Item = 
     (all.filter(is_its), may_fall_back)
 }
 
+/// What tells the add-on at `path` from the same bytes in another release, or zero. The cause of a crash
+/// may lie in whatever came with it, so its strikes must count against no other release.
+pub fn salt(files: Files<'_>, config: Config<'_>, path: &str) -> u64 {
+    let Some((release, number)) = install_dir(config).and_then(|dir| place(dir, path)) else {
+        return 0;
+    };
+    let mut has_company = false;
+    if let Ok(Some(listing)) = files.find(modreg::text::folder(path)) {
+        let _ = listing.list(&mut |name| {
+            let rest = name.strip_prefix(file_stem(path).as_bytes());
+            has_company |= !matches!(rest.unwrap_or(name), [b'.', ..]);
+        });
+    }
+    match has_company {
+        true => u64::from(modreg::text::hash(release)) << u32::BITS | u64::from(number),
+        false => 0,
+    }
+}
+
 /// Whether a release has brought this line, and not the owner.
 pub fn is_implied(entry: &Assignment<'_>) -> bool {
     entry.rank == Rank::Release

@@ -193,7 +193,7 @@ fn a_trial_outlasts_an_unload_a_clean_restart_and_one_power_cut_but_not_two_or_a
     let mut shell = start(&scratch);
     assert_eq!(shell.gateway(), 1);
     assert_has!(shell.err("wait gateway"), "meter crashed");
-    // That strike is not held against the next attempt.
+    // That strike is not held against the next attempt, which has the same add-ons.
     shell.ok("install 2.tar");
     cut_power(shell);
     assert_eq!(start(&scratch).gateway(), 2);
@@ -292,6 +292,9 @@ fn a_member_that_is_quarantined_after_the_commit_takes_its_release_back() {
     for line in ["install 2.tar", "commit gateway", "install 3.tar"] {
         shell.ok(line);
     }
+    // The same add-ons in another release, as when only a library or a setting changes.
+    shell.ok("commit gateway");
+    shell.ok("install 3.tar --id again");
     // An isolated add-on keeps its restarts in a trial too.
     shell.err("meter.crash");
     assert_eq!(
@@ -303,7 +306,7 @@ fn a_member_that_is_quarantined_after_the_commit_takes_its_release_back() {
     );
     shell.err("meter.crash");
     wait_for("the revert", || shell.releases().contains("3 reverted"));
-    assert_eq!(shell.gateway(), 2);
+    assert_eq!(shell.gateway(), 3);
     shell.finish();
 
     (0..3).for_each(|_| assert!(run(&mut board(&scratch), "call filter.crash").code < 0));

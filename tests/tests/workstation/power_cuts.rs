@@ -1,127 +1,210 @@
-//! `install`, `rollback` and `save`, cut short at each of their system calls by strace.
+//! The commands that change what a device keeps, killed at each of their system calls, and on a disk that fills up.
 
 use crate::*;
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
-const WRITES: [&str; 8] = [
-    "write",
-    "fsync",
-    "mkdir",
-    "mkdirat",
-    "rename",
-    "renameat",
-    "renameat2",
-    "openat",
-];
+/// `filter` keeps its data's version in a file, and `data` gives what that holds.
+const DATA: &str = r#"
+    static long stored(modreg_context *context) {
+        char path[1024], digit = '0';
+        int fd = modreg_data_path(context, "format", path, sizeof path) ? -1 : open(path, O_RDONLY);
+        if (fd >= 0) read(fd, &digit, 1), close(fd);
+        return digit - '0';
+    }
+    static int convert(modreg_context *context, int version) {
+        char path[1024], digit = '0' + version;
+        if (modreg_found_data_version(context) == version) return 0;
+        int status = modreg_data_path(context, "format", path, sizeof path);
+        int fd = status ? -1 : open(path, O_WRONLY | O_CREAT | O_TRUNC, 0644);
+        int is_written = fd >= 0 && write(fd, &digit, 1) == 1 && !fsync(fd);
+        if (fd >= 0) close(fd);
+        return is_written ? 0 : status ?: modreg_fail(context, 1, "No space left");
+    }
+    MODREG_HANDLER(data) { return modreg_return(context, result, modreg_long(stored(context))); }"#;
 
-/// A device that runs version 2 with the level 5, and has version 3 at hand. Each is signed.
-fn device() -> Scratch {
+/// A device with a signed gateway in its image and a saved setting, on which `lines` have been run.
+/// It has the signed bundles `2.tar` and `3.tar` at hand, and the loose `new/extra.so`.
+fn device(lines: &[&str]) -> Scratch {
     let scratch = Scratch::default();
     scratch.signify("-G -n -p key.pub -s key.sec");
-    for (path, gives) in [("factory/fan", "1"), ("two/fan", "2"), ("three/fan", "3")] {
-        let items = r#"X(SETTING, level, "int", "runtime", "1", "") X(SETTING, other, "int", "runtime", "1", "")"#;
-        Addon::new(path).gives(gives).items(items).build(&scratch);
-        scratch.signify(&format!("-S -s key.sec -m {path}.so"));
+    for version in 1..=3 {
+        let release = Release {
+            code: DATA,
+            start: &format!("return convert(context, {version})"),
+            items: &format!(r#"X(DATA_VERSION, {version}) X(FUNCTION, data, data, "() -> l", "")"#),
+            ini: "probe = filter.read 7",
+            key: Some("key.sec"),
+            ..Release::new(version)
+        };
+        match version {
+            1 => release.build(&scratch, "factory"),
+            _ => release.pack(&scratch, &version.to_string()),
+        }
     }
-    scratch.write("a.ini", "trusted_key = key.pub\nextension_dir = factory\ninstall_dir = data/addons\nstate_dir = data/state\nextension = fan\n");
-    let script = "mkdir data; printf '%s\\n' 'install two/fan.so' 'save fan.level 5' 'save fan.other 9' | board -c a.ini shell; mv data before";
+    Addon::new("new/extra").build(&scratch);
+    for file in [
+        "factory/meter",
+        "factory/filter",
+        "factory/uplink",
+        "new/extra",
+    ] {
+        scratch.signify(&format!("-S -s key.sec -m {file}.so"));
+    }
+    let folders = "extension_dir = factory\ninstall_dir = data/installed\nstate_dir = data";
+    let rest = "trusted_key = key.pub\ntrial_time = 3600\nextension = uplink";
+    scratch.write("a.ini", format!("{folders}\n{rest}\n"));
+    scratch.write(
+        "line",
+        ["save thermal.unit fahrenheit\n", &lines.join("\n")].concat(),
+    );
+    let script = r#"cc -pthread "$MODREG_SOURCE/tests/fixtures/cutter.c" -o cutter
+        board -c a.ini shell < line; mv data before"#;
     run(&mut user_shell(&scratch.0, script), "").ok();
     scratch
 }
 
-/// Runs one command on a fresh copy of the device's data.
-fn traced(scratch: &Scratch, line: &str, options: &str) -> Output {
-    scratch.write("line", format!("{line}\n"));
-    run(
-        &mut user_shell(
-            &scratch.0,
-            &format!(
-                "rm -rf data; cp -r before data; strace -o trace {options} board -c a.ini shell < line"
-            ),
-        ),
-        "",
-    )
-}
-
-/// The version, the level and the other setting at the next start, which must have nothing to report.
-fn next_start(scratch: &Scratch) -> String {
-    let output = run(
-        &mut user_shell(
-            &scratch.0,
-            "printf '%s\\n' fan.get 'get fan.level' 'get fan.other' | board -c a.ini shell",
-        ),
-        "",
+/// Runs the command on a fresh copy of the device's data. Gives `None` if it ends before call `nth`.
+fn interrupt(scratch: &Scratch, mode: &str, nth: usize) -> Option<Output> {
+    let script = format!(
+        "rm -rf data; cp -a before data; ./cutter {mode} {nth} log board -c a.ini --json shell < line"
     );
-    assert_eq!(output.err, "");
-    output.ok().replace('\n', " ")
+    let output = run(&mut user_shell(&scratch.0, &script), "");
+    scratch.read("log").ends_with("reached\n").then_some(output)
 }
 
-fn survives(line: &str, new: &str) {
-    let (scratch, old) = (device(), "2 5 9");
-    traced(&scratch, line, "").ok();
-    let (trace, mut counts) = (scratch.read("trace"), HashMap::<_, usize>::new());
-    assert_eq!(next_start(&scratch), new);
-    let calls = trace
-        .lines()
-        .filter_map(|call| Some((call.split_once('(')?.0, call)))
-        .map(|(name, call)| {
-            (
-                name,
-                *counts
-                    .entry(name)
-                    .and_modify(|count| *count += 1)
-                    .or_insert(1),
-                call,
-            )
-        });
-    let calls: Vec<_> = calls
-        .skip_while(|(name, _, call)| *name != "read" || !call.contains(line))
-        .collect();
-    // What a kill cannot show: the rename reaches the disk, and not before what it publishes.
-    let rename = calls
-        .iter()
-        .position(|call| call.0.starts_with("rename"))
-        .unwrap();
-    let syncs = |calls: &[(&str, usize, &str)]| calls.iter().any(|call| call.0 == "fsync");
-    assert!(syncs(&calls[rename..]) && (syncs(&calls[..rename]) || line.starts_with("rollback")));
-    let mut seen = HashMap::<_, usize>::new();
-    for (name, nth, call) in calls {
-        traced(
-            &scratch,
-            line,
-            &format!("-e inject={name}:signal=KILL:when={nth}"),
-        );
-        let state = next_start(&scratch);
-        assert!(state == old || state == new, "killed at {call}: {state}");
-        *seen.entry(state).or_default() += 1;
-        if WRITES.contains(&name) && (name != "openat" || call.contains("O_CREAT")) {
-            let output = traced(
-                &scratch,
-                line,
-                &format!("-e inject={name}:error=ENOSPC:when={nth}"),
-            );
-            let state = next_start(&scratch);
-            assert!(
-                state == new || state == old && output.err.contains("No space left"),
-                "no space at {call}: {state}, {output:?}"
-            );
+/// What runs at the next start, which checks every signature. Nothing may be wrong or left over.
+fn next_start(scratch: &Scratch) -> String {
+    let mut shell = Shell::start(bare_board().current_dir(&scratch.0), "-c a.ini");
+    let version = shell.gateway();
+    assert_eq!(shell.ok("filter.data"), version);
+    let rows = shell.ok("releases")["releases"].as_array().unwrap().clone();
+    let current = rows.iter().filter(|row| row["current"] == true);
+    let mut state = vec![version.to_string()];
+    for row in current {
+        state.extend(["name", "state"].map(|key| row[key].as_str().unwrap().to_owned()));
+        assert!(row["name"] == "extra" || row["version"] == version.to_string());
+    }
+    assert_eq!(
+        shell.ask("extra.get")["ok"],
+        state.contains(&"extra".into())
+    );
+    state.push(shell.ok("get thermal.unit").as_str().unwrap().into());
+    let folders = ["gateway", "extra"].map(|name| scratch.names(&format!("data/installed/{name}")));
+    let live = rows.iter().filter(|row| row["state"] != "reverted");
+    assert_eq!(folders.join(" ").split_whitespace().count(), live.count());
+    assert!(!scratch.names("data/installed").contains("incoming"));
+    let output = shell.finish();
+    assert!(!output.err.contains("error"), "{}", output.err);
+    state.join(" ")
+}
+
+/// What a kill cannot show: all that a change of the journal relies on has reached the disk before it,
+/// and so has the journal before anything is erased.
+fn check_order(log: &str) {
+    let mut unsynced = Vec::new();
+    let mut has_moved = false;
+    for (call, path) in log.lines().filter_map(|line| line.split_once(' ')) {
+        let is_journal = |path: &str| path.ends_with("/.journal");
+        match call {
+            "pwrite64" if is_journal(path) => {
+                assert!(unsynced.is_empty() && !has_moved, "{unsynced:?}\n{log}");
+                unsynced.push(path);
+            }
+            "write" if path.contains("/installed/") => unsynced.push(path),
+            "fsync" => {
+                unsynced.retain(|&other| other != path);
+                has_moved &= Path::new(path).is_file();
+            }
+            "unlinkat" => assert!(!unsynced.iter().any(|path| is_journal(path)), "{log}"),
+            _ => has_moved |= call.starts_with("rename"),
         }
     }
-    assert_eq!(seen.len(), 2);
-    println!("{line}: {seen:?}");
+    assert!(unsynced.is_empty() && !has_moved, "{unsynced:?}\n{log}");
 }
 
-#[test]
-fn an_install_leaves_the_old_version_or_the_new() {
-    survives("install three/fan.so", "3 5 9");
+/// Interrupts `line` at each call in turn, in each of the `cutter`'s modes.
+fn sweep(history: &[&str], line: &str, [old, new]: [&str; 2], modes: &[&str]) {
+    let scratch = device(history);
+    scratch.write("line", format!("{line}\n"));
+    for mode in modes {
+        let mut seen = BTreeMap::<_, usize>::new();
+        for nth in 1.. {
+            println!("{line}: {mode} {nth}");
+            let Some(output) = interrupt(&scratch, mode, nth) else {
+                break;
+            };
+            let state = next_start(&scratch);
+            // Whoever was told an outcome must find it.
+            let expected = match output.out.lines().next() {
+                Some(reply) if reply.contains(r#""ok":true"#) => vec![new],
+                Some(reply) if reply.contains("as soon as it can be") => vec![old, new],
+                Some(reply) => {
+                    assert_has!(reply, "No space left");
+                    vec![old]
+                }
+                None => vec![old, new],
+            };
+            assert!(expected.contains(&state.as_str()), "{state}: {output:?}");
+            *seen.entry(state).or_default() += 1;
+        }
+        check_order(&scratch.read("log"));
+        assert_eq!(next_start(&scratch), new);
+        assert_eq!(seen.len(), 2, "{seen:?}");
+        println!("{line}: {mode}: {seen:?}");
+    }
 }
 
+const EVERY_WAY: &[&str] = &["kill", "nospace", "full"];
+const COMMITTED: &[&str] = &["install 2.tar", "commit gateway"];
+const ON_TRIAL: &[&str] = &["install 2.tar", "commit gateway", "install 3.tar"];
+const IMAGE: &str = "1 fahrenheit";
+const TWO: &str = "2 gateway committed fahrenheit";
+const THREE: &str = "3 gateway trial fahrenheit";
+
 #[test]
-fn a_rollback_does_too() {
-    survives("rollback fan", "1 5 9");
+fn a_rollback_that_is_cut_at_any_write_leaves_one_whole_release_on_its_own_data() {
+    sweep(ON_TRIAL, "rollback gateway", [THREE, TWO], &["cut"]);
 }
 
 #[test]
 fn a_save_leaves_whole_settings() {
-    survives("save fan.level 6", "2 6 9");
+    let states = [IMAGE, "1 celsius"];
+    sweep(
+        &[],
+        "save thermal.unit celsius",
+        states,
+        &["cut", "nospace"],
+    );
+}
+
+#[test]
+#[ignore = "--all: a start for each system call"]
+fn an_install_leaves_one_whole_release_on_its_own_data() {
+    sweep(COMMITTED, "install 3.tar", [TWO, THREE], EVERY_WAY);
+}
+
+#[test]
+#[ignore = "--all: a start for each system call"]
+fn so_does_the_first_install_which_makes_the_journal() {
+    let states = [IMAGE, "1 extra trial fahrenheit"];
+    sweep(&[], "install new/extra.so", states, EVERY_WAY);
+}
+
+#[test]
+#[ignore = "--all: a start for each system call"]
+fn so_does_a_commit() {
+    let states = [THREE, "3 gateway committed fahrenheit"];
+    sweep(ON_TRIAL, "commit gateway", states, EVERY_WAY);
+}
+
+#[test]
+#[ignore = "--all: a start for each system call"]
+fn so_does_a_rollback() {
+    sweep(ON_TRIAL, "rollback gateway", [THREE, TWO], EVERY_WAY);
+}
+
+#[test]
+#[ignore = "--all: a start for each system call"]
+fn so_does_an_uninstall() {
+    sweep(COMMITTED, "uninstall gateway", [TWO, IMAGE], EVERY_WAY);
 }

@@ -6,7 +6,7 @@ use super::ledger::{Key, Ledger, is_in_force, reason, reverted};
 use super::store::{Store, install_dir};
 use super::switch::Switch;
 use super::trial::{MAX_PROBES, each_item};
-use super::verdict::{higher_in_image, version_of};
+use super::verdict::{higher_in_image, strikes_of, version_of};
 use crate::bundle::{self, Signer, Step, Summary, Unpacker};
 use crate::offer::Offer;
 use core::fmt::Write;
@@ -14,7 +14,7 @@ use modreg::keys::AddonName;
 use modreg::text::{MAX_NAME, cut, file_stem, same};
 use modreg::{Config, Direction, Error, ErrorKind, Registry, error, version};
 use modreg_dynload::isolation::Section;
-use modreg_dynload::{RESERVED_NAMES, image, record_against};
+use modreg_dynload::{RESERVED_NAMES, image};
 use modreg_linux::config::installed::{self, Name};
 use modreg_linux::config::journal::{Entry, Journal, State};
 use modreg_linux::config::release_ini::Item;
@@ -358,10 +358,8 @@ impl Context<'_, '_, '_> {
         let config = self.registry.config();
         let mut store = self.ledger.claim(self.registry)?;
         let mut over = heapless::String::<2048, u16>::new();
-        let mut strikes = 0;
         for member in description.entry().members() {
             let file = incoming.file(member, ".so")?;
-            strikes += u32::from(record_against(config, member, file.as_str()).strikes);
             if let Some(higher) = higher_in_image(config, member, &version_of(file.as_str())) {
                 write!(over, "{member}={higher} ")
                     .map_err(|_| error!(Full, "the image's versions are too long to record"))?;
@@ -371,7 +369,6 @@ impl Context<'_, '_, '_> {
             number: store.free_number(&description.name)?,
             state: State::Starting,
             is_held: self.options.is_held,
-            strikes,
             id: &self.options.id,
             over: &over,
             ..description.entry()
@@ -416,6 +413,7 @@ impl Context<'_, '_, '_> {
         next.push(&Entry {
             state,
             runs: (state == State::Trial).into(),
+            strikes: strikes_of(config, store, &new),
             reason: why,
             ..new
         })?;

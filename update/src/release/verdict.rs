@@ -58,6 +58,12 @@ fn record(config: Config<'_>, store: &Store, entry: &Entry<'_>, member: &str) ->
     )
 }
 
+/// The strikes of all its add-ons.
+pub(super) fn strikes_of(config: Config<'_>, store: &Store, entry: &Entry<'_>) -> u32 {
+    let strikes = |member| u32::from(record(config, store, entry, member).strikes);
+    entry.members().map(strikes).sum()
+}
+
 /// Whether anything could run in the release's place.
 pub(super) fn has_way_back(config: Config<'_>, store: &Store, entry: &Entry<'_>) -> bool {
     let is_other =
