@@ -10,9 +10,9 @@ mod with_addons {
     use crate::doc::Doc;
     use crate::words::{self, ItemRoom, Reader};
     use core::time::Duration;
-    use modreg::text::cut;
+    use modreg::text::{cut, hash};
     use modreg::{Error, MAX_PARAMS, Recipient, Registry, Ticket, Value, error};
-    use modreg_update::Row;
+    use modreg_update::{Row, data};
 
     pub use modreg_update::Releases;
 
@@ -60,6 +60,18 @@ mod with_addons {
         (row.texts().into_iter()).for_each(|(key, text)| doc.text(key, text));
     }
 
+    /// Writes the data folders that are kept for an add-on beside its own.
+    fn kept_data(doc: &mut Doc<'_>, registry: &Registry<'_>, addon: &str) {
+        data::each_kept(registry.config(), addon, &mut |kept| {
+            doc.object("", |doc| {
+                doc.text("addon", addon);
+                doc.text("path", kept.path);
+                doc.plain("data_version", &kept.version);
+                doc.flag("original", kept.is_original);
+            })
+        });
+    }
+
     /// The command `releases`.
     pub(crate) fn list(
         doc: &mut Doc<'_>,
@@ -78,7 +90,20 @@ mod with_addons {
                         doc.list("addons", |doc| row.addons().for_each(|it| doc.text("", it)));
                     })
                 });
-            })
+            });
+            // An add-on may be in several attempts, and its data outlasts them all.
+            let mut seen = heapless::Vec::<u32, 256>::new();
+            doc.list("kept_data", |doc| {
+                let mut show = |addon: &str| {
+                    if !seen.contains(&hash(addon)) && seen.push(hash(addon)).is_ok() {
+                        kept_data(doc, registry, addon);
+                    }
+                };
+                let _ = releases.each(registry.config(), &mut |row| {
+                    row.addons().for_each(&mut show)
+                });
+                registry.modules().for_each(|module| show(module.name()));
+            });
         });
         result
     }

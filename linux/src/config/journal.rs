@@ -59,7 +59,7 @@ pub struct Entry<'a> {
     pub runs: u32,
     /// The strikes that its files had before it was installed.
     pub strikes: u32,
-    /// One more than how far the data folders had come before it was installed. Zero once it is committed.
+    /// How far the data folders had come before it was installed. Zero once it or a later one is committed.
     pub data_mark: u32,
     pub version: &'a str,
     pub id: &'a str,

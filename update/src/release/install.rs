@@ -8,6 +8,7 @@ use super::switch::Switch;
 use super::trial::{MAX_PROBES, each_item};
 use super::verdict::{higher_in_image, strikes_of, version_of};
 use crate::bundle::{self, Signer, Step, Summary, Unpacker};
+use crate::data;
 use crate::offer::Offer;
 use core::fmt::Write;
 use modreg::keys::AddonName;
@@ -369,6 +370,7 @@ impl Context<'_, '_, '_> {
             number: store.free_number(&description.name)?,
             state: State::Starting,
             is_held: self.options.is_held,
+            data_mark: data::mark(config),
             id: &self.options.id,
             over: &over,
             ..description.entry()

@@ -8,6 +8,7 @@ use super::store::Store;
 use super::switch::Switch;
 use super::trial::{POLL, Prober, Standing, Trials};
 use super::verdict::{self, Verdict};
+use crate::data;
 use core::cell::Cell;
 use core::time::Duration;
 use modreg::{Config, Direction, Error, ErrorKind, Level, Registry};
@@ -238,6 +239,16 @@ impl Review<'_, '_, '_> {
 
 /// Erases the code that nothing needs, and lets the data of failed trials go with the next copy.
 pub(super) fn clear_away(config: Config<'_>, store: &Store) {
+    let has_folder = |entry: &Entry<'_>| {
+        let folder = store.path(&format_args!("{}/{}", entry.name, entry.number));
+        folder.is_ok_and(|folder| folder.status().is_ok())
+    };
+    for entry in store.journal.entries() {
+        let has_failed = entry.state == State::Reverted && entry.data_mark > 0;
+        if has_failed && !is_in_force(config, &entry) && has_folder(&entry) {
+            (entry.members()).for_each(|member| data::abandon(config, member, entry.data_mark));
+        }
+    }
     store.tidy(config);
 }
 

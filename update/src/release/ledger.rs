@@ -317,23 +317,38 @@ impl Ledger {
         let earlier = || store.journal.entries().filter(may_return);
         let previous = earlier().next();
         let committed = earlier().find(|it| it.state == State::Committed);
-        let is_kept = |entry: &Entry<'_>| [previous, committed].contains(&Some(*entry));
+        let is_kept = |entry: &Entry<'_>| {
+            [previous, committed]
+                .iter()
+                .flatten()
+                .any(|it| it.is(entry))
+        };
         // No step back leads to a release that both of these stand in for.
         let is_buried = |entry: &Entry<'_>| {
             let displaces = |it: &Entry<'_>| it.covers(entry);
             entry.name != key.name && displaces(&head) && committed.as_ref().is_some_and(displaces)
         };
-        let next = store.changed(&mut |entry| match entry.state {
-            _ if key.is(&entry) => Some(Entry {
-                state: State::Committed,
-                data_mark: 0,
-                runs: 0,
+        // What the modules write from now on is the owner's, whichever trial fails later.
+        let unmarked =
+            |entry: Entry<'_>| entry.data_mark * u32::from(!entry.shares_a_member_with(&head));
+        let next = store.changed(&mut |entry| {
+            let entry = Entry {
+                data_mark: unmarked(entry),
                 ..entry
-            }),
-            State::Trial if is_earlier(&entry) && !is_kept(&entry) => Some(reverted(entry, &why)),
-            State::Committed if is_earlier(&entry) && !is_kept(&entry) => None,
-            State::Trial | State::Committed if is_buried(&entry) => Some(reverted(entry, &why)),
-            _ => Some(entry),
+            };
+            match entry.state {
+                _ if key.is(&entry) => Some(Entry {
+                    state: State::Committed,
+                    runs: 0,
+                    ..entry
+                }),
+                State::Trial if is_earlier(&entry) && !is_kept(&entry) => {
+                    Some(reverted(entry, &why))
+                }
+                State::Committed if is_earlier(&entry) && !is_kept(&entry) => None,
+                State::Trial | State::Committed if is_buried(&entry) => Some(reverted(entry, &why)),
+                _ => Some(entry),
+            }
         })?;
         self.record(registry, store, next)?;
         store.tidy(registry.config());
