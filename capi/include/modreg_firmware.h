@@ -1,6 +1,6 @@
 /* modreg: hosting modules in a firmware, from C. Link the libmodreg.a of your core, with --gc-sections.
  *
- * The library has no heap and needs no C library. Of modreg_host.h it has:
+ * The library has no heap and calls no C library. Of modreg_host.h it has:
  *   - modreg_create, with MODREG_STORAGE and MODREG_CREATE. The registry lasts until the next reset.
  *   - modreg_error, _set_log, _observe, _add_builtins, _add, _configure, _start, _start_all, _stop, _try_stop,
  *     _is_winding_down, _retry, _set and _get

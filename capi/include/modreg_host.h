@@ -45,7 +45,7 @@ void modreg_destroy(modreg *registry);
 /* At least modreg_memory_size, as a constant. It holds for the library that came with this header. */
 #if defined(__ARM_ARCH_PROFILE) && __ARM_ARCH_PROFILE == 'M'
 #define MODREG_MEMORY_SIZE(modules, functions, arena, objects, listeners) \
-    (1280 + 144 * (modules) + 40 * (functions) + (arena) + 64 * (objects) + 64 * (listeners))
+    (1024 + 96 * (modules) + 24 * (functions) + (arena) + 48 * (objects) + 88 * (listeners))
 #else
 #define MODREG_MEMORY_SIZE(modules, functions, arena, objects, listeners) \
     (24576 + 384 * (modules) + 64 * (functions) + (arena) + 96 * (objects) + 96 * (listeners))

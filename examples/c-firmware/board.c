@@ -1,6 +1,9 @@
 /* Arm's MPS2 board, as qemu emulates it with a Cortex-M3 or M4. */
 #include "board.h"
 
+/* This firmware has no C library, so it takes strlen, memcpy and their kin from here. */
+#include "modreg_bare.h"
+
 #define REGISTER(address) (*(volatile uint32_t *)(address))
 #define UART_DATA REGISTER(0x40004000)
 #define UART_STATE REGISTER(0x40004004)

@@ -4,7 +4,7 @@
 
 typedef struct {
     modreg_wake wake;
-    int64_t alarms;
+    int64_t flashes;
 } lamp;
 
 #define LAMP(X)                                                                                        \
@@ -22,13 +22,13 @@ static void on_alarm(void *data) { modreg_ring((const modreg_wake *)data); }
 MODREG_LISTENER(went_out) {
     lamp *own = (lamp *)context->shared;
     board_light(false);
-    modreg_log(context, MODREG_INFO, "off");
-    return modreg_publish(context, "lamp.off", modreg_long(++own->alarms));
+    modreg_log(context, MODREG_LOG_INFO, "off");
+    return modreg_publish(context, "lamp.off", modreg_long(++own->flashes));
 }
 
 MODREG_HANDLER(start) {
     lamp *own = (lamp *)context->shared;
-    return modreg_waker(context, went_out, NULL, &own->wake, NULL);
+    return modreg_waker(context, &own->wake, went_out, NULL, NULL);
 }
 
 MODREG_HANDLER(stop) {
@@ -44,6 +44,6 @@ MODREG_HANDLER(flash) {
     return modreg_return(context, result, ((const lamp_settings *)context->settings)->level);
 }
 
-MODREG_HANDLER(flashes) { return modreg_return(context, result, modreg_long(((lamp *)context->shared)->alarms)); }
+MODREG_HANDLER(flashes) { return modreg_return(context, result, modreg_long(((lamp *)context->shared)->flashes)); }
 
 MODREG_MODULE(lamp, "1.0.0", "A lamp with a timer.", LAMP);

@@ -178,11 +178,11 @@ const _: () = {
         })
     }
     let fixed = size([0; 4]);
-    assert!(fixed <= 1280);
-    assert!(size([1, 0, 0, 0]) - fixed <= 144);
-    assert!(size([0, 1, 0, 0]) - fixed <= 40);
-    assert!(size([0, 0, 1, 0]) - fixed <= 64);
-    assert!(size([0, 0, 0, 1]) - fixed <= 64);
+    assert!(fixed <= 1024);
+    assert!(size([1, 0, 0, 0]) - fixed <= 96);
+    assert!(size([0, 1, 0, 0]) - fixed <= 24);
+    assert!(size([0, 0, 1, 0]) - fixed <= 48);
+    assert!(size([0, 0, 0, 1]) - fixed <= 88);
 };
 
 #[unsafe(no_mangle)]
