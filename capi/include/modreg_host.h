@@ -124,6 +124,10 @@ bool modreg_is_winding_down(modreg *);
  * Once in a process. With call_timeout set it starts a thread. */
 int32_t modreg_watch_calls(modreg *);
 
+/* Gives the registry the modules of the firmwares that its [link:NAME] sections name. Once in a process, before
+ * modreg_read_config. modreg_dispatch then keeps them up to date. */
+int32_t modreg_add_links(modreg *);
+
 /* Installs the handlers that name and quarantine a crashing add-on. Once in a process, before any
  * load, and only for memory that is never freed. */
 int32_t modreg_watch_crashes(modreg *);

@@ -51,6 +51,11 @@ pub(crate) struct Serving {
     pub(crate) close: fn(&Service, &Registry<'_>),
 }
 
+/// What a dispatch does for a host that has links.
+pub(crate) trait Tend {
+    fn tend(&self, registry: &mut Registry<'static>);
+}
+
 /// What the registry borrows.
 pub(crate) struct Borrowed {
     #[cfg(feature = "dlopen")]
@@ -60,6 +65,7 @@ pub(crate) struct Borrowed {
     pub(crate) observer: Callback<Observer>,
     pub(crate) timekeeper: Cell<Option<&'static Timekeeper>>,
     pub(crate) serving: Cell<Option<Serving>>,
+    pub(crate) links: Cell<Option<&'static dyn Tend>>,
     folders: DataFolders,
     modules: u32,
 }
@@ -248,6 +254,7 @@ pub unsafe extern "C" fn modreg_create(
         observer: Callback(Cell::new(None)),
         timekeeper: Cell::new(None),
         serving: Cell::new(None),
+        links: Cell::new(None),
         folders: DataFolders::new(),
         modules: capacities.modules,
     });

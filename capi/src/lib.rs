@@ -11,6 +11,8 @@ mod clock;
 mod ext;
 mod host;
 mod inspect;
+#[cfg(feature = "dlopen")]
+mod links;
 mod registry;
 mod service;
 mod testing;

@@ -111,9 +111,12 @@ pub extern "C" fn modreg_dispatch(host: &Host) -> i32 {
     let registry = host
         .main()
         .ok()
-        .and_then(|(registry, _)| registry.try_borrow_mut().ok())
+        .and_then(|(registry, borrowed)| Some((registry.try_borrow_mut().ok()?, borrowed)))
         .filter(|_| status == 0);
-    registry.map_or(status, |mut registry| {
+    registry.map_or(status, |(mut registry, borrowed)| {
+        if let Some(links) = borrowed.links.get() {
+            links.tend(&mut registry);
+        }
         #[cfg(feature = "dlopen")]
         modreg_isolate::retry_failed(&mut registry);
         host.status(registry.tend())

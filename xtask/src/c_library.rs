@@ -100,7 +100,9 @@ pub fn for_firmware(target: Target) -> Result<PathBuf> {
     refresh(&dist.join("libmodreg.a"), |new| {
         as_one_object(target, &archive, new)?;
         // With this note in one object, the linker warns of each that a compiler for bare metal has made.
-        run(objcopy(target).arg("--remove-section=.note.GNU-stack").arg(new))
+        run(objcopy(target)
+            .arg("--remove-section=.note.GNU-stack")
+            .arg(new))
     })?;
     for header in FIRMWARE_HEADERS {
         let source = root().join(header);

@@ -56,15 +56,14 @@ impl Link<'_> {
             }
         }
         self.serve(registry);
-        let channel = &mut *self.channel.borrow_mut();
-        while channel.has_output() && matches!(port.write_ready(), Ok(true)) {
-            let count = channel.output(&mut chunk);
+        while self.channel.borrow().has_output() && matches!(port.write_ready(), Ok(true)) {
+            let count = self.channel.borrow_mut().output(&mut chunk);
             match port.write(chunk.get(..count).unwrap_or(&[])) {
-                Ok(count @ 1..) => channel.advance(count),
+                Ok(count @ 1..) => self.channel.borrow_mut().advance(count),
                 _ => break,
             }
         }
-        channel.has_output()
+        self.channel.borrow().has_output()
     }
 
     /// Takes bytes up to the end of a frame, and returns the rest.

@@ -112,6 +112,8 @@ pub(super) struct Line {
     answer: Option<Bytes>,
     /// A request whose caller has stopped waiting, until it is answered.
     overdue: Option<u32>,
+    /// The line was down when it was last stopped.
+    was_down: bool,
     /// Why the line is down, or last was.
     cause: Option<Error>,
     /// Calls are pending, so a lost answer must be noticed soon.
@@ -166,6 +168,7 @@ impl Line {
             awaited: None,
             answer: None,
             overdue: None,
+            was_down: false,
             cause: None,
             is_busy: false,
             has_news: false,
@@ -241,12 +244,19 @@ impl Line {
     pub(super) fn prepare(&mut self, section: &Section, filter: &str) {
         if self.device != section.device {
             self.catalog.stamp = None;
+            self.was_down = false;
         }
         self.close();
         self.device.clone_from(&section.device);
         self.baud = section.baud;
         self.timeout = section.timeout;
         self.filter = filter.try_into().unwrap_or_default();
+    }
+
+    /// Closes a line that has been in use.
+    pub(super) fn stop(&mut self) {
+        self.was_down = !self.has_session();
+        self.close();
     }
 
     pub(super) fn close(&mut self) {
@@ -257,9 +267,10 @@ impl Line {
         self.counts = Counts::default();
     }
 
-    /// Waits until the line is up, or has failed to come up.
+    /// Waits until the line is up, or has failed to come up. A running board does not wait again for
+    /// a firmware that it knows to be silent.
     pub(super) fn connect(&mut self) {
-        let until = now() + self.patience();
+        let until = now() + u64::from(!self.was_down) * self.patience();
         self.turn();
         // A firmware that has answered gets as long again for its catalog, however it drags that out.
         let limit = |line: &Self| until + u64::from(line.has_session()) * line.patience();

@@ -9,6 +9,9 @@ use modreg::text::{cut, is_name, same};
 use modreg::{Buffer, Config, Error, abi, error};
 use modreg_wire::link::catalog::{self, Entry};
 
+/// Each is looked up by a walk over the others.
+const MAX_SETTINGS: usize = 256;
+
 /// Takes a note piece by piece.
 pub(super) type Sink<'s> = &'s mut dyn FnMut(&[u8]);
 
@@ -111,12 +114,17 @@ impl<'a> Offer<'a> {
 
     /// Refuses a module that does not run in the firmware, or that this board cannot read.
     pub(super) fn check(self) -> Result<(), Error> {
+        let is_setting = |(text, _): &(&str, _)| text.starts_with('S');
         match self.entry.failure() {
             _ if self.abi != abi::VERSION => Err(error!(
                 Unsupported,
                 "it needs ABI {}, and this board has ABI {}",
                 self.abi,
                 abi::VERSION
+            )),
+            _ if self.described().filter(is_setting).count() > MAX_SETTINGS => Err(error!(
+                Full,
+                "a firmware's module has at most {MAX_SETTINGS} settings"
             )),
             Some([]) => Err(error!(NotRunning, "it does not run in the firmware")),
             Some(reason) => Err(error!(

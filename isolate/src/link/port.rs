@@ -40,7 +40,8 @@ impl Port {
     fn transfer(&self, work: impl FnOnce(i32) -> Result<usize, Errno>) -> Option<usize> {
         match work(self.fd.get()?) {
             Ok(count @ 1..) => Some(count),
-            Err(Errno(libc::EAGAIN)) => Some(0),
+            // An rpmsg tty gives the second while all its buffers are in use.
+            Err(Errno(libc::EAGAIN | libc::ENOMEM)) => Some(0),
             _ => None,
         }
     }

@@ -10,7 +10,7 @@ use super::state::{Link, MAX_MODULES};
 use core::cell::OnceCell;
 use modreg::keys::HostKeys;
 use modreg::text::same;
-use modreg::{Candidate, Code, Error, Opening, Query, Registry, Source, error};
+use modreg::{Candidate, Code, Config, Error, Opening, Query, Registry, Source, error};
 use modreg_dynload::keys::{self, link::owner};
 use modreg_linux::sys::Pages;
 use modreg_wire::link::Crc;
@@ -120,6 +120,22 @@ impl Links {
         Ok((index, link))
     }
 
+    /// The link whose `*` allows a module of this name, and whose firmware has one.
+    fn offering<'r>(&self, config: Config<'r>, module: &str) -> Option<&'r str> {
+        config
+            .values(&keys::LINK)
+            .filter(|_| !self.is_offline)
+            .find(|name| {
+                self.links().any(|(_, link)| {
+                    *link.name.borrow() == *name
+                        && link.is_used()
+                        && Section::read(config, name).is_ok_and(|section| section.allows(module))
+                        && link.prepare(config).is_ok()
+                        && link.with_offer(module, |_| ()).is_ok()
+                })
+            })
+    }
+
     fn rows_of(&self, token: u16) -> Option<(&'static Rows, usize)> {
         let token = usize::from(token);
         Some((self.rows.get(token / TOKENS)?.get()?, token % TOKENS))
@@ -181,7 +197,8 @@ unsafe impl Source for Links {
         let by_path = request
             .strip_prefix("link:")
             .and_then(|rest| rest.split_once('/'));
-        let named = owner(config, request).map(|link| (link, request));
+        let named = owner(config, request).or_else(|| self.offering(config, request));
+        let named = named.map(|link| (link, request));
         let Some((link_name, name)) = by_path.or(named).or(leaving).filter(|_| query.attempt == 0)
         else {
             return Ok(None);

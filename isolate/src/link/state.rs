@@ -187,9 +187,11 @@ impl Link {
 
     /// Closes the device. The registry ends the listeners and the calls.
     pub(super) fn close(&self) {
-        self.is_running.set(false);
+        match self.is_running.take() {
+            true => self.line.borrow_mut().stop(),
+            false => self.line.borrow_mut().close(),
+        }
         self.is_prepared.set(false);
-        self.line.borrow_mut().close();
         self.pending.borrow_mut().clear();
         self.served.borrow_mut().clear();
         self.watch.set(0);

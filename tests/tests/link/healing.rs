@@ -154,3 +154,37 @@ fn a_user_that_failed_for_want_of_a_function_starts_once_the_firmware_has_it() {
     firmware.flash(Image::Second);
     await_state(&mut shell, "user", "running");
 }
+
+#[test]
+fn calls_that_the_firmware_gives_up_take_no_room_on_either_side() {
+    let scratch = Scratch::default();
+    let _firmware = Firmware::start(&scratch);
+    scratch.copy(addon("delay"), "delay.so");
+    let mut shell = Shell::start(
+        &mut linked(&scratch, "module = lamp\ncall = delay.*"),
+        "-l delay",
+    );
+    for _ in 0..40 {
+        assert_eq!(shell.ok("lamp.wait_on_board 1"), "given up");
+    }
+    // This would wait for a call that was still pending.
+    shell.ok("unload delay");
+}
+
+#[test]
+fn restarting_a_link_that_is_down_does_not_wait_for_it() {
+    let scratch = Scratch::default();
+    let firmware = Firmware::start(&scratch);
+    let mut shell = Shell::start(
+        &mut linked(&scratch, "module = lamp"),
+        "-d link:mcu.timeout=86400",
+    );
+    firmware.bench().is_frozen = true;
+    firmware.unplug();
+    wait_for("the loss", || shell.row("mcu")["linked"]["up"] == false);
+    firmware.plug();
+    shell.ok("reload mcu");
+    assert_eq!(shell.row("lamp")["state"], "running");
+    firmware.bench().is_frozen = false;
+    await_answer(&mut shell, "lamp.level", 50);
+}

@@ -34,6 +34,7 @@ modreg::module! {
             wait(cx),
             shout(cx, topic, times),
             ask(cx, name, text),
+            wait_on_board(cx, millis),
         },
     }
 }
@@ -169,5 +170,16 @@ async fn ask(cx: &Task<Lamp>, name: &str, text: &str) -> Text<String> {
     Text(match cx.call(name, &[text.into()], &mut []).await {
         Ok(value) => value.as_int().unwrap_or(-1).to_string(),
         Err(_) => cx.with(|cx| cx.last_error().to_string()),
+    })
+}
+
+/// Gives up an endless call of the board's after so long, and says how that ended.
+async fn wait_on_board(cx: &Task<Lamp>, millis: u32) -> Text<String> {
+    let forever = [u32::MAX.into()];
+    let call = cx.call("delay.wait", &forever, &mut []);
+    let outcome = cx.timeout(Duration::from_millis(millis.into()), call).await;
+    Text(match outcome {
+        Ok(_) => cx.with(|cx| cx.last_error().to_string()),
+        Err(_) => "given up".into(),
     })
 }

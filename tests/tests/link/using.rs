@@ -35,7 +35,7 @@ fn one_option_makes_the_board_a_firmwares_shell() {
     let scratch = Scratch::default();
     let _firmware = Firmware::start(&scratch);
     // The firmware's module is meant, although a file has its name.
-    scratch.module("lamp.so", "9", "", "");
+    let file = scratch.module("lamp.so", "9", "", "");
     let board = |args| {
         run(
             scratch
@@ -47,7 +47,11 @@ fn one_option_makes_the_board_a_firmwares_shell() {
     assert_eq!(board("call lamp.level").ok(), "50");
     assert_eq!(board("call driver.echo 1 x").ok(), "1:x");
     assert_has!(board("list").ok(), "link:mcu  running (linked)");
-    board("check").ok();
+    assert_eq!(board("-d lamp.level=20 call lamp.level").ok(), "20");
+    std::fs::remove_file(file).unwrap();
+    add_user(&scratch, "<2");
+    board("-d lamp.level=30 -l user check").ok();
+    assert_eq!(board("-l user call user.level").ok(), "30");
     let absent = run(&mut scratch.board(), "--link nowhere call lamp.level");
     assert_has!(
         absent.failed(),
@@ -225,4 +229,48 @@ fn many_large_results_at_once_all_arrive() {
     for client in &mut clients {
         assert_eq!(client.reply()["result"], "x".repeat(450));
     }
+}
+
+#[test]
+fn a_host_in_c_has_links_when_it_asks_for_them() {
+    let scratch = Scratch::default();
+    let _firmware = Firmware::start(&scratch);
+    linked(&scratch, "module = lamp\nmodule = *");
+    assert_eq!(run(&mut scratch.c_host("link_host.c"), "").ok(), "50 1:x");
+}
+
+#[test]
+fn an_image_is_checked_without_its_firmware() {
+    let scratch = Scratch::default();
+    if target() != Target::Native {
+        return left_out("the check, since this machine's root is no image of that target");
+    }
+    add_user(&scratch, ">=1.2");
+    let check = |lines| {
+        linked(
+            &scratch,
+            &format!("extension = {}\n{lines}", scratch.path("user.so")),
+        );
+        let image = run(
+            tool()
+                .args([
+                    "check",
+                    "--root",
+                    "/",
+                    "--config",
+                    &scratch.path("board.ini"),
+                    "--program",
+                ])
+                .arg(dist().join("board")),
+            "",
+        );
+        format!("{} {}{}", image.code, image.out, image.err)
+    };
+    assert!(check("module = lamp\nmin_version = lamp 1.2\n[lamp]\nlevel = 1").starts_with("0 "));
+    assert_has!(
+        check("module = lamp\nbaud = 1"),
+        "1 ",
+        "expected a standard rate"
+    );
+    assert_has!(check("module = fan"), "1 ", "user: needs lamp");
 }

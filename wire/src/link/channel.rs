@@ -122,6 +122,9 @@ impl<B: BorrowMut<[u8]>> Channel<B> {
 
     /// Queues a message, if that leaves `reserve` bytes free.
     pub fn push<'a>(&mut self, message: &impl Message<'a>, reserve: usize) -> Result<(), Refusal> {
+        if !message.values().iter().all(is_plain) {
+            return Err(Refusal::NotPlain);
+        }
         let room = self.room();
         let most_values = match self.side {
             Side::Board => MAX_VALUES,
@@ -136,9 +139,7 @@ impl<B: BorrowMut<[u8]>> Channel<B> {
             .ok_or(Refusal::NoRoom)?;
         let length = encode(message, rest).filter(|length| PREFIX + length <= self.payload);
         let length = length.ok_or(Refusal::TooLarge)?;
-        if !message.values().iter().all(is_plain) {
-            return Err(Refusal::NotPlain);
-        } else if PREFIX + length + reserve > room {
+        if PREFIX + length + reserve > room {
             return Err(Refusal::NoRoom);
         } else if room_needed(rest) > most_values {
             return Err(Refusal::TooLarge);

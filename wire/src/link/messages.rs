@@ -3,7 +3,7 @@
 //! A runner has no registry, and is told which callback to enter. A firmware has its own, so it is
 //! asked by name. Values and outcomes are encoded as for a runner.
 
-use crate::{Outcome, Wire, wire};
+use crate::{MAX_NESTING, Outcome, Wire, wire};
 use core::slice::from_ref;
 use modreg::{Value, View};
 
@@ -19,11 +19,17 @@ pub const MAX_FILTER: usize = 128;
 
 /// Whether a value means the same in another registry, as no object, resource or descriptor does.
 pub fn is_plain(value: &Value<'_>) -> bool {
+    is_plain_down_to(value, MAX_NESTING)
+}
+
+/// What lies deeper cannot be encoded at all.
+fn is_plain_down_to(value: &Value<'_>, depth: usize) -> bool {
     match value.view() {
         View::Null | View::Int(_) | View::Double(_) | View::Bool(_) | View::Text(_) => true,
-        View::Array(items) => items
-            .iter()
-            .all(|item| is_plain(&item.key) && is_plain(&item.value)),
+        View::Array(_) if depth == 0 => true,
+        View::Array(items) => items.iter().all(|item| {
+            is_plain_down_to(&item.key, depth - 1) && is_plain_down_to(&item.value, depth - 1)
+        }),
         _ => false,
     }
 }
