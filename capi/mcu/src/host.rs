@@ -195,7 +195,7 @@ pub unsafe extern "C" fn modreg_create(
     memory: *mut c_void,
     size: usize,
     capacities: &Capacities,
-) -> Option<&'static mut Host> {
+) -> Option<&'static Host> {
     const PARTS: Parts = Parts::NONE.settings().deferred();
     // SAFETY: the header's contract.
     create(unsafe { Memory::new(memory, size) }?, capacities, &PARTS)
@@ -206,7 +206,7 @@ pub unsafe extern "C" fn modreg_create_full(
     memory: *mut c_void,
     size: usize,
     capacities: &Capacities,
-) -> Option<&'static mut Host> {
+) -> Option<&'static Host> {
     // SAFETY: the header's contract.
     create(
         unsafe { Memory::new(memory, size) }?,
@@ -220,7 +220,7 @@ fn create(
     mut memory: Memory,
     capacities: &Capacities,
     parts: &'static Parts,
-) -> Option<&'static mut Host> {
+) -> Option<&'static Host> {
     let host = memory.take::<Host>()?;
     let borrowed = &*memory.take()?.write(Borrowed {
         clock: Clock::default(),

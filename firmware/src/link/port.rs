@@ -75,7 +75,8 @@ impl Link<'_> {
     /// Moves the link's bytes through the two halves of an asynchronous port, for ever.
     ///
     /// Await it in the same task as the loop that calls [`Link::serve`]. It wakes that task when a
-    /// frame has arrived.
+    /// frame has arrived. A read that fails is tried again at once, so the reader of a USB port should
+    /// wait for a connection.
     pub async fn carry(
         &self,
         reader: impl embedded_io_async::Read,
