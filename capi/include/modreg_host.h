@@ -109,7 +109,9 @@ int32_t modreg_set(modreg *, const char *key, const char *value);
 int32_t modreg_get(modreg *, const char *key, modreg_result *result); /* A secret is masked. */
 
 /* modreg_configure for two string literals, which `modreg check` then finds in a firmware. */
-#define MODREG_CONFIGURE(registry, key, value) modreg_configure(registry, &("\177modregS" key "\0" value)[8], value)
+#define MODREG_CONFIGURE(registry, key, value) \
+    modreg_configure_marked_(registry, &("\177modregS" key "\0" value)[8], value)
+int32_t modreg_configure_marked_(modreg *, const char *key, const char *value);
 
 /* modreg_stop, _unload, _reload, _reconfigure and _destroy wait up to stop_timeout for pending calls and
  * drain hooks, and dispatch meanwhile. These give MODREG_E_WAITING instead: run your loop until

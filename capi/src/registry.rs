@@ -24,6 +24,7 @@ macro_rules! changes {
 changes! {
     modreg_add_builtins() |registry, _| registry.add_builtins();
     modreg_configure(key, value) |registry, _| registry.configure(key, value);
+    modreg_configure_marked_(key, value) |registry, _| registry.assign(key, value);
     modreg_read_config(path) |registry, _| registry.read_config(|config| read_config(config, path));
     modreg_reconfigure(path) |registry, _| registry.reconfigure(|config| read_config(config, path));
     modreg_start() |registry, borrowed| match borrowed.serving.get() { Some(serving) => (serving.start)(serving.service, registry), None => registry.start() };

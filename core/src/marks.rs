@@ -18,9 +18,10 @@ pub const PARTS: Mark = *b"\x7fmodregP";
 /// A key and its value follow, each with a NUL after it.
 pub const SETTING: Mark = *b"\x7fmodregS";
 /// The firmware calls [`Registry::configure`](crate::Registry::configure).
-pub const CONFIGURES: Mark = *b"\x7fmodregK";
+// This and the next are statics, since constants of eight bytes share a section, which is kept whole.
+pub static CONFIGURES: Mark = *b"\x7fmodregK";
 /// The firmware has a [`Source`](crate::Source) of add-ons.
-pub const SOURCE: Mark = *b"\x7fmodregA";
+pub static SOURCE: Mark = *b"\x7fmodregA";
 
 /// The first word of a built-in in Rust. The address and the length of its note follow.
 pub const BUILTIN: u32 = Builtin::MAGIC;

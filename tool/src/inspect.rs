@@ -37,9 +37,8 @@ impl Declared {
             capacities = elf.record(place.offset, size_of::<Capacities>(), flash::capacities);
         })?;
         let flash = capacities.is_none().then(|| Flash::read(&elf, bytes));
-        let flash = flash.flatten();
+        let flash = flash.transpose()?.flatten();
         if let Some(flash) = &flash {
-            elf.check_length()?;
             places.clone_from(&flash.notes);
             capacities = flash.capacities.last().copied();
         }

@@ -7,9 +7,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-const FIRMWARE_HEADERS: [&str; 4] = [
+const FIRMWARE_HEADERS: [&str; 5] = [
     "core/include/modreg.h",
     "core/include/modreg_bare.h",
+    "core/include/modreg_caller.h",
     "capi/include/modreg_host.h",
     "capi/include/modreg_firmware.h",
 ];

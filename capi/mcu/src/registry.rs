@@ -24,6 +24,7 @@ macro_rules! changes {
 changes! {
     modreg_add_builtins() |registry| registry.add_builtins();
     modreg_configure(key, value) |registry| registry.configure(key, value);
+    modreg_configure_marked_(key, value) |registry| registry.assign(key, value);
     modreg_start() |registry| registry.start();
     modreg_start_all() |registry| registry.start_all();
     modreg_stop() |registry| registry.stop();

@@ -326,7 +326,9 @@ impl<'a> Registry<'a> {
         self.assign(key.unwrap_or(""), value.unwrap_or(""))
     }
 
-    fn assign(&mut self, key: &str, value: &str) -> Result<(), Error> {
+    /// [`Registry::configure`], for a caller that has marked its key and value.
+    #[doc(hidden)]
+    pub fn assign(&mut self, key: &str, value: &str) -> Result<(), Error> {
         self.amend(&mut |operation| {
             let thread = operation.get();
             Ok(

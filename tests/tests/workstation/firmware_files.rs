@@ -96,6 +96,22 @@ fn small_tables_missing_parts_and_bad_settings_are_found_in_the_file() {
         assert_eq!(report["ok"], false);
         assert_has!(report, problem);
     }
+    // With counter refused, the boot itself finds room for the functions of the rest.
+    let whole = check(scratch.write("firmware", example()), "");
+    let one_short = whole["usage"]["functions"]["used"].as_u64().unwrap() as u32 - 1;
+    let short = with(&scratch, &marks::CAPACITIES, &words(&[10, one_short]));
+    let config = scratch.write("a.ini", "[codec.absent:x]\n");
+    let mut bytes = std::fs::read(&short).unwrap();
+    let at = bytes.windows(step.len()).position(|text| text == step);
+    bytes[at.unwrap() + step.len()] = b'x';
+    let report = check(scratch.write("both", bytes), &format!("--config {config}"));
+    assert_has!(
+        report,
+        "counter.step",
+        "raise `functions`",
+        "codec has no class absent"
+    );
+
     let file = scratch.write("firmware", example());
     let config = scratch.write("a.ini", "required = pump\ngreet.greting = Hi\n");
     assert_has!(
@@ -157,10 +173,59 @@ fn the_check_foretells_each_refusal_of_a_boot_and_its_use_of_the_arena() {
         [both.len() + 1, both.len() + 2],
         "{boot}\n{problems}"
     );
-    // The device also keeps why `blink` has failed.
+    // The device also keeps why `blink` has failed, in a block of 72 bytes.
     let foretold = report["usage"]["arena"]["used"].as_u64().unwrap();
+    let unforeseen = arena.parse::<u64>().unwrap() - foretold - 72;
     assert!(
-        (foretold..=foretold + 80).contains(&arena.parse().unwrap()),
-        "{foretold} {arena}"
+        unforeseen <= 16,
+        "at most 8 bytes for each setting: {unforeseen}"
     );
+}
+
+#[test]
+#[ignore = "--all: builds the C library for a Cortex-M3"]
+fn a_firmware_in_c_is_judged_with_and_without_link_time_optimisation() {
+    let scratch = Scratch::default();
+    let shell = |script: &str| run(&mut user_shell(&scratch.0, script), "").ok().to_owned();
+    shell(
+        r#"here=$PWD; cp "$MODREG_SOURCE"/examples/c-firmware/* .; cp main.c good.c
+        cd "$MODREG_SOURCE" && cargo xtask install --target cortex-m3 --prefix "$here/sdk""#,
+    );
+    let file = scratch.path("firmware.elf");
+    let judge = |instead: &str, compiler: &str| {
+        let source = scratch.read("good.c");
+        scratch.write(
+            "main.c",
+            source.replace("modreg_add_builtins(registry)", instead),
+        );
+        shell(&format!(
+            "make -B PREFIX=sdk CC='arm-none-eabi-gcc {compiler}'"
+        ));
+        check(&file, "")
+    };
+    for compiler in ["", "-flto -fdata-sections"] {
+        let good = judge(
+            r#"MODREG_CONFIGURE(registry, "lamp.level", "9") || modreg_add_builtins(registry)"#,
+            compiler,
+        );
+        assert!(
+            good["ok"] == true && texts(&good["warnings"]).is_empty(),
+            "{good}"
+        );
+        assert_eq!(good["usage"]["arena"]["capacity"], 4096);
+        // Only the firmware's own code knows which of the two counts.
+        let either = r#"(board_has_input() ? MODREG_CONFIGURE(registry, "lamp.level", "900") : MODREG_CONFIGURE(registry, "lamp.level", "901"))"#;
+        let bad = judge(
+            &format!("{either} || modreg_add_builtins(registry)"),
+            compiler,
+        );
+        assert_has!(bad, r#"lamp.level = \"900\""#, r#"lamp.level = \"901\""#);
+    }
+    let unseen = judge(
+        r#"modreg_configure(registry, "lamp.level", "900") || modreg_add_builtins(registry)"#,
+        "",
+    );
+    assert_has!(unseen["warnings"], "are not checked");
+    let shown = run(tool().args(["--json", "inspect", &file]), "").json();
+    assert!(!texts(&shown["parts"]).contains(&"objects"), "{shown}");
 }

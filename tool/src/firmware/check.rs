@@ -167,7 +167,21 @@ impl Check<'_> {
                 ));
             }
         }
-        if flash.configures && flash.settings.is_empty() && self.config.is_none() {
+        // A module that is refused for another cause takes no rows, and would show this only once that is mended.
+        let notes = self.declared.notes.iter();
+        let needed: usize = notes.map(|note| note.functions().count()).sum();
+        let is_told = self
+            .problems
+            .borrow()
+            .iter()
+            .any(|problem| problem.contains("`functions`"));
+        if needed > self.capacities.functions as usize && !is_told {
+            self.problem(&format_args!(
+                "the table has {} functions, and the modules have {needed}: raise `functions` in the storage",
+                self.capacities.functions
+            ));
+        }
+        if flash.configures && self.config.is_none() {
             self.warning(
                 &"the keys that it gives to configure are not checked: give literals to modreg::configure! or MODREG_CONFIGURE",
             );

@@ -1,12 +1,15 @@
 //! What a firmware's loaded bytes say of its registry. `modreg::marks` describes the constants.
 
 use modreg::marks::{self, Mark};
-use modreg::{Capacities, Parts, abi};
+use modreg::{Capacities, Error, Parts, abi, error};
 use modreg_elf::names::{PT_DYNAMIC, PT_LOAD};
 use modreg_elf::{Elf, Fields, Machine, NoteAt};
 
 /// Every note of ABI 1 starts with the size of its four fixed words.
 const NOTE_START: u32 = 16;
+
+/// The most built-ins and the most settings that are read from one file.
+const MAX_TABLES: usize = 2000;
 
 /// The table of one built-in.
 #[derive(Clone, Copy)]
@@ -133,13 +136,18 @@ impl Scanner<'_> {
 
 impl Flash {
     /// `None` unless the file is a statically linked program with a registry.
-    pub fn read(elf: &Elf<'_>, file: &[u8]) -> Option<Self> {
+    pub fn read(elf: &Elf<'_>, file: &[u8]) -> Result<Option<Self>, Error> {
         if elf.of_kind(PT_DYNAMIC).next().is_some() {
-            return None;
+            return Ok(None);
         }
+        elf.check_length()
+            .map_err(|_| error!(Invalid, "it is cut short"))?;
         let scanner = Scanner { elf, file };
         let parts = scanner.after(marks::PARTS).filter_map(|at| elf.word(at));
-        let parts = Parts::from_bits(parts.reduce(|all, bits| all | bits)?);
+        let Some(bits) = parts.reduce(|all, bits| all | bits) else {
+            return Ok(None);
+        };
+        let parts = Parts::from_bits(bits);
         let mut sizes: Vec<Capacities> = scanner
             .after(marks::CAPACITIES)
             .filter_map(|at| elf.record(at, size_of::<Capacities>(), capacities))
@@ -162,12 +170,19 @@ impl Flash {
             jobs,
         ];
         let built_ins = scanner.built_ins();
+        let settings = Vec::from_iter(scanner.after(marks::SETTING));
+        if built_ins.len().max(settings.len()) > MAX_TABLES {
+            return Err(error!(
+                Full,
+                "it has over {MAX_TABLES} built-ins or settings"
+            ));
+        }
         let index = |built_in: &BuiltIn| {
             let mut note = vec![0; built_in.note.size.min(modreg::MAX_NOTE)];
             elf.read_note(built_in.note, &mut note).ok()?;
             Some(marks::index_in_arena(&note, pointer_width(elf.machine)))
         };
-        Some(Self {
+        Ok(Some(Self {
             notes: built_ins.iter().map(|built_in| built_in.note).collect(),
             indexes: built_ins
                 .iter()
@@ -176,8 +191,8 @@ impl Flash {
                 .sum(),
             capacities: sizes,
             parts: Box::leak(Box::new(parts)),
-            settings: scanner
-                .after(marks::SETTING)
+            settings: settings
+                .into_iter()
                 .filter_map(|at| scanner.setting(at))
                 .collect(),
             has_source: scanner.has(&marks::SOURCE),
@@ -187,6 +202,6 @@ impl Flash {
                 .filter(|(message, ..)| scanner.has(message.as_bytes()))
                 .map(|(_, part, what)| (part, what))
                 .collect(),
-        })
+        }))
     }
 }
