@@ -9,6 +9,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let (mut line, mut items) = (data.to_vec(), vec![Item::new(Value::NULL); data.len()]);
     let mut reader = Reader {
         items: &mut items,
+        descriptors: &[],
         handles: &|_| Err(modreg::error!(Stale, "none")),
     };
     for value in split(&mut line)

@@ -15,6 +15,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         Room {
             text: &mut text,
             items: &mut items,
+            descriptors: &[],
         },
     ) {
         let mut out = Buffer::<65_536>::new();

@@ -122,6 +122,7 @@ pub fn build(folder: &Path, dist: &Path) -> Result<bool> {
         "later.so",
         &[HANDLERS, deferring, "\n", &later].concat(),
     )?;
+    library(folder, "frames.so", include_str!("../c/frames.c"))?;
     library(folder, "opener.so", include_str!("../c/opener.c"))?;
     for path in [
         "board",

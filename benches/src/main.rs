@@ -73,6 +73,14 @@ const GROUPS: &[&[Row]] = &[
         ("sd-bus with no daemon", "pinned", "sd-bus", 5_000),
     ],
     &[
+        ("2 MiB: a new memfd, read through a mapping", "pinned", "memfd", 50),
+        ("2 MiB: an isolated add-on's argument", "pinned", "frame-argument", 50),
+    ],
+    &[
+        ("empty isolated call", "pinned", "frame-none", 10_000),
+        ("the same with a descriptor of 2 MiB", "pinned", "frame-descriptor", 10_000),
+    ],
+    &[
         ("bare fork, exec and dlopen", "pinned", "fork-exec-dlopen", 30),
         ("first answer after a crash", "pinned", "restart", 30),
     ],

@@ -4,11 +4,15 @@
 use crate::work::timed;
 use modreg::{Registry, Storage};
 use modreg_dynload::{Loader, Reactor};
+use modreg_linux::SealedBuffer;
 use modreg_linux::sys::{self, socket};
-use std::io::Read;
+use std::io::{Read, Write};
+use std::os::fd::{AsRawFd, FromRawFd};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use xtask::Result;
+
+const FRAME: usize = 2 << 20;
 
 fn pin() -> Result {
     // SAFETY: all zeros are an empty set, and the size is the set's.
@@ -135,6 +139,40 @@ fn brokered_opens(count: i64) -> Result<f64> {
     })
 }
 
+/// The least that it costs to hand another process a frame. It reads one byte of each cache line.
+fn bare_frames(count: i64) -> Result<f64> {
+    let frame = vec![1; FRAME];
+    let pass = || {
+        // SAFETY: the name is a C string, the descriptor is new, and the mapping has the file's length.
+        unsafe {
+            let fd = libc::memfd_create(c"frame".as_ptr(), 0);
+            let mut file = (fd >= 0).then(|| std::fs::File::from_raw_fd(fd))?;
+            file.write_all(&frame).ok()?;
+            let kind = libc::MAP_SHARED | libc::MAP_POPULATE;
+            let start = libc::mmap(std::ptr::null_mut(), FRAME, libc::PROT_READ, kind, file.as_raw_fd(), 0);
+            let bytes = (start != libc::MAP_FAILED).then(|| std::slice::from_raw_parts(start.cast::<u8>(), FRAME))?;
+            let sum: i64 = bytes.iter().step_by(64).map(|&byte| i64::from(byte)).sum();
+            libc::munmap(start, FRAME);
+            Some(sum / (FRAME / 64) as i64)
+        }
+    };
+    timed(count, || (0..count).map(|_| pass()).sum())
+}
+
+/// Gives an isolated add-on a frame as an `argument`, as a `descriptor`, or not at all.
+fn isolated_frames(way: &str, count: i64) -> Result<f64> {
+    let registry = isolating("frames")?;
+    let frame = vec![1; FRAME];
+    let sealed = SealedBuffer::new(&frame)?;
+    let (name, argument, expected) = match way {
+        "argument" => ("frames.sum", Some(frame[..].into()), FRAME as i64 / 64),
+        "descriptor" => ("frames.has", Some(sealed.lend().into()), 1),
+        _ => ("frames.has", None, 0),
+    };
+    let is_right = |_: &i64| registry.call(name, argument.as_slice(), &mut []).is_ok_and(|result| result == expected.into());
+    timed(count, || Some((0..count).filter(is_right).count() as i64))
+}
+
 /// From the error of the call that crashed to the answer of the next.
 fn restarts(count: i64) -> Result<f64> {
     let (registry, mut total) = (isolating("frail")?, Duration::ZERO);
@@ -158,6 +196,8 @@ pub fn run(work: &str, count: i64) -> Result<Vec<f64>> {
         "open" => brokered_opens(count).map(|each| vec![each]),
         "fork-exec-dlopen" => bare_starts(count).map(|each| vec![each]),
         "restart" => restarts(count).map(|each| vec![each]),
+        "memfd" => bare_frames(count).map(|each| vec![each]),
+        _ if work.starts_with("frame-") => isolated_frames(&work["frame-".len()..], count).map(|each| vec![each]),
         "sd-bus" => {
             let printed = xtask::read(Command::new("./sd_bus_peer").arg(count.to_string()))?;
             printed

@@ -3,6 +3,7 @@
 use modreg::text::{Hint, Lossy, cut, trim};
 use modreg::{Error, MAX_VALUE_BYTES, error};
 use modreg_linux::sys::{self, Fd, PageVec, Path};
+use modreg_service::attached::Attached;
 use modreg_service::words::{Word, Words};
 use modreg_service::{manager, request};
 
@@ -33,6 +34,7 @@ options:
   -v, --verbose    also logs debug messages
   --json           gives one line of JSON for each command
   --input FILE     adds the bytes of a file, or with - of standard input, as the last argument
+  --attach FILE|N  passes an open file, or the descriptor N, for the argument &0, &1 and so on
   --socket PATH    without serve: sends the command to a board that serves
   -h, --help       this text
   -V, --version    the version
@@ -63,6 +65,8 @@ pub(crate) struct Options<'a> {
     pub(crate) addons: heapless::Vec<&'a str, MAX_REPEATS>,
     pub(crate) socket: Option<&'a str>,
     input: Option<&'a str>,
+    attachments: heapless::Vec<&'a str, MAX_REPEATS>,
+    pub(crate) attached: Attached,
     pub(crate) json: bool,
     pub(crate) verbose: bool,
     pub(crate) words: Words<'a>,
@@ -177,6 +181,7 @@ impl<'a> Options<'a> {
                     return Err(error!(Arguments, "--input may be given once"));
                 }
                 ("--input", _) => self.input = Some(value()?),
+                ("--attach", _) => self.attachments.push(value()?).map_err(|_| too_many())?,
                 ("--json", "") => self.json = true,
                 ("-v" | "--verbose", "") => self.verbose = true,
                 ("-h" | "--help", "") => self.mode = Mode::Help,
@@ -188,17 +193,26 @@ impl<'a> Options<'a> {
         if self.mode == Mode::Missing {
             self.mode = self.choose()?;
         }
-        if self.input.is_some() && !matches!(self.mode, Mode::Once | Mode::Client | Mode::Help) {
+        if (self.input.is_some() || !self.attachments.is_empty())
+            && !matches!(self.mode, Mode::Once | Mode::Client | Mode::Help)
+        {
             return Err(error!(
                 Arguments,
-                "--input goes with one command, such as call"
+                "--input and --attach go with one command, such as call"
             ));
         }
         Ok(())
     }
 
-    /// Makes the file of `--input` the last word.
+    /// Opens the files of `--attach`, and makes that of `--input` the last word.
     pub(crate) fn read_input(&mut self) -> Result<(), Error> {
+        for name in &self.attachments {
+            let file = match name.parse() {
+                Ok(number) => Fd::duplicate(number).map_err(|errno| errno.about(name))?,
+                Err(_) => open(name)?,
+            };
+            let _ = self.attached.files.push(file);
+        }
         let Some(name) = self.input else {
             return Ok(());
         };

@@ -96,7 +96,14 @@ pub unsafe fn run(
         )),
         (_, Mode::Client) => options
             .read_input()
-            .and_then(|()| client::run(options.socket.unwrap_or(""), &options.words, options.json))
+            .and_then(|()| {
+                client::run(
+                    options.socket.unwrap_or(""),
+                    &options.words,
+                    &options.attached,
+                    options.json,
+                )
+            })
             .map(|done| shell.failed.set(!done)),
         (_, Mode::RemoteShell) => {
             let console = &mut shell.console.borrow_mut();
@@ -289,6 +296,7 @@ fn operate(
         vouch(environment);
         result = result.and_then(|()| check_callee(&registry, options));
         if result.is_ok() && options.mode == Mode::Once {
+            shell.attach(core::mem::take(&mut options.attached));
             shell.run(&mut registry, environment, &mut options.words);
             while shell.is_waiting() && reactor.is_open() {
                 reactor.turn(&registry)?;

@@ -154,7 +154,7 @@ impl RemoteShell<'_> {
             return Ok(());
         } else if verb == b"install" && self.held == 0 {
             // Its files go with it, on a connection of its own.
-            match client::run(self.path, words, self.json) {
+            match client::run(self.path, words, &Default::default(), self.json) {
                 Ok(is_done) => self.has_failed |= !is_done,
                 Err(error) => self.fail(&error),
             }

@@ -8,6 +8,7 @@ use core::time::Duration;
 use modreg::{Error, Recipient, Registry, Subscriber, Ticket, Value, error, topic_matches};
 use modreg_linux::sys::{PageVec, streams};
 use modreg_service::Environment;
+use modreg_service::attached::Attached;
 use modreg_service::commands::{Buffers, Command, ResultBuffer, Stats};
 use modreg_service::complete;
 use modreg_service::doc::Doc;
@@ -54,7 +55,9 @@ impl Subscriber for Shell {
             let mut line = PageVec::new();
             let mut doc = Doc::new(&mut line, self.json.get());
             events::write_event(&mut doc, topic, value);
-            if doc.overflowed {
+            let has_overflowed = doc.overflowed;
+            drop(doc);
+            if has_overflowed {
                 complain(&format_args!("{topic}: an event is too long to show"))
             } else {
                 self.print(&line)
@@ -149,6 +152,11 @@ impl Shell {
     /// Gives up the call that it waits for.
     pub(crate) fn cancel(&self, registry: &Registry<'_>) {
         self.session.borrow().cancel(registry);
+    }
+
+    /// Gives the next call these descriptors.
+    pub(crate) fn attach(&self, attached: Attached) {
+        self.session.borrow_mut().attached = attached;
     }
 
     pub(crate) fn run<'r>(

@@ -69,6 +69,7 @@ extern "C" {
 #define MODREG_ARRAY 5u    /* a: `length` items at as.items */
 #define MODREG_RESOURCE 6u /* r: as.handle */
 #define MODREG_OBJECT 7u   /* o, O: as.handle */
+#define MODREG_DESCRIPTOR 9u /* h, on Linux: use modreg_descriptor and modreg_fd */
 
 /* 16 bytes, aligned to 8, on every target. It borrows what it points to; with a length of zero the
  * pointer may be null. For a parameter declared l, d or b, only `as` is set. */
@@ -81,8 +82,17 @@ typedef struct __attribute__((aligned(8))) modreg_value {
         const char *text;
         const struct modreg_item *items;
         uint64_t handle;
+        const struct modreg_held *held;
     } as;
 } modreg_value;
+
+/* The host's record of a descriptor in a result. It stays for as long as the program. A value of kind
+ * MODREG_DESCRIPTOR points to one if its `length`, the generation, is not zero. Otherwise it lends as.integer. */
+typedef struct modreg_held {
+    int32_t fd;
+    uint32_t generation;
+    void (*release)(const struct modreg_held *held, uint32_t generation);
+} modreg_held;
 
 typedef struct modreg_item {
     modreg_value key; /* Null in a plain list. */
@@ -379,15 +389,39 @@ MODREG_INLINE_ modreg_value modreg_array(const modreg_item *items, uint32_t coun
     return value;
 }
 
+/* Lends a descriptor, as modreg_text lends text: it stays yours to close. Whatever copies the value
+ * duplicates the descriptor, so you may close it after modreg_return, modreg_finish or modreg_start_function. */
+MODREG_INLINE_ modreg_value modreg_descriptor(int fd) { return modreg_scalar_(MODREG_DESCRIPTOR, fd); }
+
+/* The number of a descriptor, or -1 if the value is none or is stale. Never close it: dup it to keep it.
+ * An argument's lasts for the call. A result's lasts until the outermost callback returns or, for a
+ * host, until its next call or dispatch. */
+MODREG_INLINE_ int modreg_fd(modreg_value value) {
+    if (value.kind != MODREG_DESCRIPTOR) return -1;
+    if (value.length == 0) return (int)value.as.integer;
+    return __atomic_load_n(&value.as.held->generation, __ATOMIC_ACQUIRE) == value.length ? value.as.held->fd : -1;
+}
+
+/* Has the host close a result's descriptor now. It holds at most 256. Harmless for any other value. */
+MODREG_INLINE_ void modreg_release_fd(modreg_value value) {
+    if (value.kind == MODREG_DESCRIPTOR && value.length != 0) value.as.held->release(value.as.held, value.length);
+}
+
+#ifdef __linux__
+#define MODREG_IS_DESCRIPTOR_(value) ((value).kind == MODREG_DESCRIPTOR)
+#else
+#define MODREG_IS_DESCRIPTOR_(value) false
+#endif
+
 /* An empty result over `buffer`, to pass to a call. */
 MODREG_INLINE_ modreg_result modreg_result_in(void *buffer, uint32_t capacity) {
     modreg_result result = {modreg_null(), (char *)buffer, capacity < UINT32_MAX ? capacity : capacity - 1, 0};
     return result;
 }
 
-/* Returns any value, copying text and arrays. */
+/* Returns any value, copying text and arrays, and duplicating descriptors. */
 MODREG_INLINE_ int32_t modreg_return(modreg_context *context, modreg_result *result, modreg_value value) {
-    if (value.kind == MODREG_TEXT || value.kind == MODREG_ARRAY)
+    if (value.kind == MODREG_TEXT || value.kind == MODREG_ARRAY || MODREG_IS_DESCRIPTOR_(value))
         context->host->copy(&value, result);
     else
         result->value = value;

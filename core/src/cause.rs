@@ -168,6 +168,11 @@ causes! {
     CancelledByCaller: Cancelled, "{}: cancelled by its caller";
     CancelledByStop: Cancelled, "{}: cancelled, since its module or object stopped first";
     DeadlinePassed: TimedOut, "{}: no answer before the deadline";
+    DescriptorLost: Full, "it ran, but a descriptor in its result is not open, or the host has none free: it holds at most {} for results that are not released";
+    NoDescriptors: Unsupported, "it ran, but this host has no Reactor, and so cannot hold a descriptor";
+    NothingToBorrow: Full, "too many large values or descriptors are waiting, or a descriptor is not open: try again";
+    NoLoanForResult: Full, "{}: it ran, but too many large values or descriptors are waiting for its result to be kept, or a descriptor is not open";
+    CallsBorrowTooMuch: Full, "the pending calls of its module hold 64 MiB or 128 descriptors: try again";
     NoRoomInMailbox: Full, "it ran, but there was no room for its result";
     NoRoomForResult: Full, "{}: it ran, but the arena has no room for its result: raise `arena` in the storage";
     NoRoomForFailure: Failed, "{}: it failed, and the arena has no room for the cause";

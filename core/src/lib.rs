@@ -106,6 +106,7 @@ pub use code::entry::Entry;
 pub use code::source::{Candidate, Code, Opening, Query, Restriction, Source};
 pub use declare::assignment::{Assignment, Rank};
 pub use declare::dependency::{Dependency, Relation};
+pub use declare::descriptor::{Descriptor, MAX_DESCRIPTORS};
 pub use declare::extent::{MAX_RESULT, MAX_VALUE_BYTES, MAX_VALUE_DEPTH, MAX_VALUE_ITEMS};
 pub use declare::handle::{Function, Handle, Lifetime, Subscription, Ticket};
 pub use declare::note::{ClassInfo, Note};
@@ -162,6 +163,14 @@ pub mod __backend {
     pub use crate::declare::out::Out;
     pub use crate::host::backend_calls::{ObjectRelation, Share, failure};
     pub use crate::host::thunks::Thunks;
+
+    /// Pages and descriptors that are borrowed from the platform.
+    pub mod loans {
+        pub use crate::memory::descriptors::{close_all, hold_result, release_all};
+        #[cfg(target_os = "linux")]
+        pub use crate::memory::loans::set_system;
+        pub use crate::memory::loans::{SHARE, System, borrow, is_scarce, repay, weight};
+    }
 }
 
 /// What the macros expand to. Not part of the interface.

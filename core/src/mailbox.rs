@@ -4,12 +4,15 @@
 //! no other has, and those are given out again only once every reply has been read.
 #![allow(unsafe_code)]
 
-use crate::declare::abi::{RawAlarm, RawValue};
+use crate::declare::abi::{self, RawAlarm, RawValue};
+use crate::declare::descriptor::IS_HOSTED;
 use crate::declare::out::Out;
 use crate::declare::value::Value;
 use crate::doorbell::Doorbell;
 use crate::error::ErrorKind;
 use crate::linked;
+use crate::memory::loans;
+use crate::memory::rc::ArenaRc;
 use core::cell::UnsafeCell;
 use core::ffi::c_void;
 use core::mem::MaybeUninit;
@@ -100,6 +103,19 @@ struct Reply {
     value: RawValue,
 }
 
+/// The tag of a reply's value that points to a copy outside the mailbox, which the reply owns.
+const OUTSIDE: u32 = u32::MAX;
+
+impl Reply {
+    /// # Safety
+    /// The reply is whole, and this is done once for it.
+    unsafe fn take_outside(&self) -> Option<ArenaRc<()>> {
+        // SAFETY: the caller's promise, and only `send` writes that tag.
+        (IS_HOSTED && self.value.kind == OUTSIDE)
+            .then(|| unsafe { ArenaRc::from_raw(self.value.data.text) })
+    }
+}
+
 /// All of a mailbox but its words, so that a thin pointer leads to it.
 struct Queue {
     alarm: Alarm,
@@ -164,6 +180,9 @@ impl Mailbox {
     /// Makes the mailbox drop further replies. Call it when the registry has ended.
     pub fn close(&self) {
         self.queue.alarm.bell.store(null_mut(), SeqCst);
+        if loans::borrowed() > 0 {
+            self.collect(&mut |_, _, _| ());
+        }
     }
 
     pub(crate) fn is_open(&self) -> bool {
@@ -189,8 +208,16 @@ impl Mailbox {
             }
             while let Some(reply) = queue.reply(unread.first) {
                 let reply = reply.read();
-                read(reply.id, reply.status, Value::from_raw(reply.value));
+                // If `read` panics, `unread` takes the copy instead.
+                let outside = core::mem::ManuallyDrop::new(reply.take_outside());
+                let copied = outside.as_ref().and_then(|copy| copy.values().first());
+                read(
+                    reply.id,
+                    reply.status,
+                    copied.map_or_else(|| Value::from_raw(reply.value), |value| *value),
+                );
                 unread.first = reply.next;
+                drop(core::mem::ManuallyDrop::into_inner(outside));
                 queue.release();
             }
         }
@@ -207,7 +234,10 @@ impl Drop for Unread<'_> {
     fn drop(&mut self) {
         while let Some(reply) = self.queue.reply(self.first) {
             // SAFETY: as in `collect`.
-            self.first = unsafe { reply.as_ref() }.next;
+            unsafe {
+                self.first = reply.as_ref().next;
+                drop(reply.as_ref().take_outside());
+            }
             self.queue.release();
         }
     }
@@ -259,15 +289,30 @@ impl Queue {
     }
 
     fn send(&self, id: u64, status: i32, value: Value<'_>) -> Option<()> {
-        let size = Out::measure(&[value]);
+        let mut size = Out::measure(&[value]);
+        let mut outside = None;
+        if IS_HOSTED && (size > loans::LARGE && loans::system().is_some() || has_descriptors(value))
+        {
+            outside = Some(ArenaRc::outside((), &[value]).ok()?);
+            size = 0;
+        }
         let link = self.reserve(size)?;
         let reply = self.reply(link)?;
         // SAFETY: the words are this thread's, and hold a reply and `size` bytes. It writes to
         // them only until the exchange has put them on the list.
         unsafe {
-            let value = Out::over(reply.add(1).as_ptr().cast(), size)
-                .copy(value)
-                .raw();
+            let value = match outside {
+                Some(copy) => RawValue {
+                    kind: OUTSIDE,
+                    length: 0,
+                    data: abi::Payload {
+                        text: copy.into_raw(),
+                    },
+                },
+                None => Out::over(reply.add(1).as_ptr().cast(), size)
+                    .copy(value)
+                    .raw(),
+            };
             update(&self.newest, |next| {
                 reply.write(Reply {
                     next,
@@ -281,6 +326,12 @@ impl Queue {
         self.alarm.notify_loop();
         Some(())
     }
+}
+
+fn has_descriptors(value: Value<'_>) -> bool {
+    let mut has_any = false;
+    value.each_descriptor(&mut |_| has_any = true);
+    has_any
 }
 
 /// `modreg_reply.post`.

@@ -63,7 +63,7 @@ pub mod isolate {
         /// A name or number to run as, with that user's groups, in place of the host's. The host
         /// must be root.
         USER: Text = Key::new("user", PLACE);
-        /// Its address space, such as `32M`, or 0 for no limit. The C library takes about 4 MiB of that.
+        /// Its address space, such as `32M`, or 0 for no limit. The C library takes about 4 MiB of that, and 20 MiB are added for results.
         MEMORY: Size = Key::new("memory", PLACE).default("0");
         /// What its temporary folder may hold, or 0 for no limit.
         DISK: Size = Key::new("disk", PLACE).default("256M");

@@ -133,7 +133,12 @@ impl Confinement {
             ),
         })?;
         // If the broker has failed already, its reason is still there to be read.
-        let _ = peer::send_with_files(self.link.raw(), &[said::CONFINED], &[listener.0.raw()]);
+        let _ = peer::send_with_files(
+            self.link.raw(),
+            &[said::CONFINED],
+            &[listener.0.raw()],
+            true,
+        );
         // With this the add-on could answer its own calls.
         drop(listener);
         let mut answer = alloc::vec![0; 1 + files::PATH_MAX];

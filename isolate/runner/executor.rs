@@ -2,6 +2,7 @@
 
 use crate::heap::Block;
 use crate::listeners::{Listeners, Role, Slot};
+use crate::results::{Buffer, Results};
 use crate::services::Caller;
 use crate::socket::{self, Inbound};
 use crate::state::{Call, Callbacks, Context, Current, Failure, Module, ObjectView, Objects};
@@ -10,7 +11,7 @@ use alloc::rc::Rc;
 use alloc::vec::Vec;
 use core::cell::{Cell, OnceCell, RefCell};
 use core::ptr::{null, null_mut};
-use modreg::__backend::{ContextSnapshot, Invocation, Notification, Purpose, Thunks};
+use modreg::__backend::{ContextSnapshot, Invocation, Notification, Purpose, Thunks, loans};
 use modreg::abi::{self, RawContext, RawEvent, RawResult, RawValue};
 use modreg::{Error, ErrorKind, Value, error};
 use modreg_isolate::MAX_RESULT;
@@ -30,6 +31,7 @@ pub struct Runner {
     /// Why the last `request_startup` failed, if it did.
     request_failure: RefCell<Option<Failure>>,
     buffer: RefCell<Pages<[u8; MAX_MESSAGE]>>,
+    results: Results,
     /// What came while a callback was waiting for a service.
     backlog: RefCell<VecDeque<Rc<Inbound>>>,
     is_open: Cell<bool>,
@@ -53,25 +55,35 @@ pub struct Frame<'a> {
 }
 
 /// A callback's result, with its buffer.
-struct OwnedResult {
+struct OwnedResult<'r> {
     raw: RawResult,
     declared: u32,
-    _buffer: Option<Block>,
+    buffer: Option<Buffer>,
+    results: &'r Results,
 }
 
-impl OwnedResult {
-    fn new(declared: u32, capacity: u32) -> Self {
-        let buffer = (declared > abi::BOOL).then(|| Block::unset((capacity, 8)));
-        let buffer = buffer.flatten();
+impl Drop for OwnedResult<'_> {
+    fn drop(&mut self) {
+        if let Some(buffer) = self.buffer.take() {
+            self.results.give_back(buffer, self.raw.used);
+        }
+    }
+}
+
+impl<'r> OwnedResult<'r> {
+    fn new(results: &'r Results, declared: u32, capacity: u32) -> Self {
+        let taken = (declared > abi::BOOL).then(|| results.take(capacity));
+        let (mut buffer, capacity) = taken.flatten().unzip();
         Self {
             raw: RawResult {
                 value: RawValue::NULL,
-                buffer: buffer.as_ref().map_or(null_mut(), Block::address).cast(),
-                capacity: buffer.as_ref().map_or(0, |_| capacity),
+                buffer: buffer.as_mut().map_or(null_mut(), Buffer::address),
+                capacity: capacity.unwrap_or(0),
                 used: 0,
             },
             declared,
-            _buffer: buffer,
+            buffer,
+            results,
         }
     }
 
@@ -97,7 +109,7 @@ impl OwnedResult {
 }
 
 /// Serves the host until it hangs up, and gives the exit status.
-pub fn run(callbacks: Callbacks) -> i32 {
+pub fn run(callbacks: Callbacks, results: Results) -> i32 {
     streams::buffer_stdio_by_line();
     let Ok(buffer) = Pages::zeroed() else {
         return 1;
@@ -112,6 +124,7 @@ pub fn run(callbacks: Callbacks) -> i32 {
         failure: RefCell::default(),
         request_failure: RefCell::new(None),
         buffer: RefCell::new(buffer),
+        results,
         backlog: RefCell::default(),
         is_open: Cell::new(false),
         has_announced: Cell::new(false),
@@ -120,6 +133,7 @@ pub fn run(callbacks: Callbacks) -> i32 {
         if runner.handle(&message).is_none() {
             return 1;
         }
+        loans::close_all();
     }
     0
 }
@@ -187,6 +201,9 @@ impl Runner {
                 };
                 self.module.set(module).ok()?;
             }
+            FromHost::Enter { .. } if inbound.lack.is_some() => {
+                socket::send_done(Outcome::failure(inbound.lack.as_ref()?), false)
+            }
             FromHost::Open => self.is_open.set(true),
             FromHost::Enter {
                 mode,
@@ -199,20 +216,14 @@ impl Runner {
                     result: invocation.result,
                     _message: inbound.clone(),
                 };
-                self.enter(mode, &self.context(context, inbound)?, &invocation, call)?;
+                self.enter(mode, &self.context(context)?, &invocation, call)?;
             }
             FromHost::Notify {
                 mode,
                 context,
                 source,
                 notification,
-            } => self.notify(
-                mode,
-                &self.context(context, inbound)?,
-                source,
-                notification,
-                inbound,
-            ),
+            } => self.notify(mode, &self.context(context)?, source, notification, inbound),
             FromHost::Sync => socket::send_done(Outcome::NOTHING, false),
             FromHost::ObjectEnded { handle } => {
                 self.listeners.remove_all(&|slot| slot.owner == handle);
@@ -224,12 +235,12 @@ impl Runner {
         Some(())
     }
 
-    fn context(&self, sent: ContextSnapshot<'_>, message: &Rc<Inbound>) -> Option<Context> {
+    fn context(&self, sent: ContextSnapshot<'_>) -> Option<Context> {
         Some(Context {
             flags: sent.flags,
-            settings: self.settings.update(sent.settings, message),
+            settings: self.settings.update(sent.settings),
             object: match sent.object {
-                Some(object) => Some(self.objects.view(object, message)?),
+                Some(object) => Some(self.objects.view(object)?),
                 None => None,
             },
         })
@@ -303,7 +314,7 @@ impl Runner {
             return Some(());
         }
         let job = call.job;
-        let mut out = OwnedResult::new(call.result, invocation.capacity);
+        let mut out = OwnedResult::new(&self.results, call.result, invocation.capacity);
         let status = self.in_frame(context, invocation.is_deferred.then_some(call), |raw| {
             // SAFETY: the host has checked the arguments against the note, which the entry agrees with.
             unsafe {
@@ -362,7 +373,7 @@ impl Runner {
             return self.fire(slot, context, event);
         };
         let declared = job.call.as_ref().map_or(abi::NULL, |call| call.result);
-        let mut out = OwnedResult::new(declared, MAX_RESULT as u32);
+        let mut out = OwnedResult::new(&self.results, declared, MAX_RESULT as u32);
         event.result = &raw mut out.raw;
         let status = (!job.is_closed.get()).then(|| self.fire(slot, context, event))??;
         if status != ErrorKind::Waiting as i32 {
@@ -428,6 +439,12 @@ impl Runner {
                 Source::Host if slot.inbox().is_some() => {
                     self.keep_event(&slot, message, mode, context)
                 }
+                Source::Host if message.lack.is_some() && !matches!(slot.role, Role::Outcome) => {
+                    let failure = Failure::of(message.lack.as_ref()?);
+                    let status = failure.status;
+                    self.failure.replace(failure);
+                    Some(status)
+                }
                 Source::Host => {
                     if matches!(slot.role, Role::Outcome | Role::Fetch | Role::OneShotTimer) {
                         self.listeners.remove(source, id);
@@ -436,6 +453,10 @@ impl Runner {
                     event.status = sent.status;
                     event.topic = sent.topic.raw();
                     event.value = sent.value.raw();
+                    if let Some(lack) = &message.lack {
+                        event.status = lack.code();
+                        event.value = Value::from(lack.message()).raw();
+                    }
                     self.fire(&slot, context, event)
                 }
                 _ => self.fire_if_due(&slot, context),

@@ -6,11 +6,11 @@ use alloc::collections::VecDeque;
 use alloc::rc::Rc;
 use alloc::string::String;
 use core::cell::{Cell, RefCell};
-use modreg::__backend::{Callback, Out};
+use modreg::__backend::{Callback, Out, loans};
 use modreg::{Error, Value, error};
 use modreg_wire::{FromHost, ToHost};
 
-/// Further events are lost while so many wait, or so many bytes.
+/// Further events are lost while so many wait, or so many bytes, or attachments of `loans::SHARE`.
 const MAX_EVENTS: usize = 16_384;
 const MAX_BYTES: usize = 2 << 20;
 
@@ -19,6 +19,7 @@ pub struct Inbox {
     pattern: String,
     events: RefCell<VecDeque<Rc<Inbound>>>,
     bytes: Cell<usize>,
+    attached_weight: Cell<usize>,
     /// Once one is lost, so are the next, until the add-on has heard of the loss.
     lost: Cell<u32>,
     /// Fires once, when there is something to fetch.
@@ -40,7 +41,12 @@ impl Inbox {
     /// Keeps a `Notify`. Fails for the first of each run of events that find no room.
     pub fn keep(&self, event: &Rc<Inbound>) -> Result<(), Error> {
         let events = &mut *self.events.borrow_mut();
-        if self.lost.get() == 0 && events.len() < MAX_EVENTS && self.bytes.get() < MAX_BYTES {
+        let has_room = events.len() < MAX_EVENTS
+            && self.bytes.get() < MAX_BYTES
+            && self.attached_weight.get() < loans::SHARE;
+        if self.lost.get() == 0 && has_room && event.lack.is_none() {
+            self.attached_weight
+                .update(|weight| weight + event.attached_weight);
             self.bytes.update(|bytes| bytes + event.size());
             events.push_back(event.clone());
             return Ok(());
@@ -64,11 +70,13 @@ impl Inbox {
             };
         };
         self.bytes.update(|bytes| bytes - event.size());
+        self.attached_weight
+            .update(|weight| weight - event.attached_weight);
         let FromHost::Notify { notification, .. } = event.message() else {
             unreachable!()
         };
         let topic = out.copy(notification.topic);
-        out.set_copy(notification.value);
+        loans::hold_result(out, notification.value)?;
         match out.overflowed() {
             true => Err(error!(
                 BufferTooSmall,

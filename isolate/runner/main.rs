@@ -21,6 +21,7 @@ mod landlock;
 mod listeners;
 mod precedence;
 mod privileges;
+mod results;
 mod services;
 mod setup;
 mod socket;
@@ -66,8 +67,10 @@ unsafe extern "C" fn main(count: c_int, args: *const *const c_char) -> c_int {
     precedence::yield_to_host();
     socket::adopt(socket);
     privileges::detach([socket, copy, ledger]);
-    match setup::open(copy, ledger, host) {
-        Some(code) => executor::run(code),
+    modreg_linux::sys::lend_to_core();
+    let mut results = results::Results::new();
+    match setup::open([copy, ledger, host], results.size()) {
+        Some(code) => executor::run(code, results),
         None => 1,
     }
 }

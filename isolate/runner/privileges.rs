@@ -101,12 +101,12 @@ pub fn signal_at_end_of(parent: i32, signal: i32) -> Result<(), Error> {
     }
 }
 
-/// Limits the address space, and tries whether that holds. Under an emulator it does not.
-pub fn limit_memory(bytes: u64) -> Result<(), Error> {
+/// Limits the address space beside what is `reserved`, and tries whether that holds. Under an emulator it does not.
+pub fn limit_memory(bytes: u64, reserved: usize) -> Result<(), Error> {
     let size = usize::try_from(bytes).unwrap_or(usize::MAX);
     let limit = libc::rlimit {
-        rlim_cur: size as _,
-        rlim_max: size as _,
+        rlim_cur: size.saturating_add(reserved) as _,
+        rlim_max: size.saturating_add(reserved) as _,
     };
     // SAFETY: the pointer is to a limit, and the mapping is new.
     unsafe {

@@ -9,7 +9,7 @@ use crate::state::Failure;
 use core::cell::Cell;
 use core::ffi::c_void;
 use core::ptr::null;
-use modreg::__backend::{Callback, JobKind, JobListener, Out, Request, Services, Status};
+use modreg::__backend::{Callback, JobKind, JobListener, Out, Request, Services, Status, loans};
 use modreg::abi::{self, RawContext, RawObject, RawReply, RawValue, RawWake};
 use modreg::{Error, ErrorKind, Platform, Value, error};
 use modreg_linux::sys::clock;
@@ -45,6 +45,9 @@ impl Caller {
         });
         frame.runner.failure.replace(earlier);
         let reply = reply.map_err(|error| self.refuse(error))?;
+        if let Some(lack) = &reply.lack {
+            return Err(self.refuse((**lack).clone()));
+        }
         let FromHost::Reply {
             outcome,
             result,
@@ -61,7 +64,7 @@ impl Caller {
             return Err(outcome.status);
         }
         if let Some(object) = object {
-            let view = frame.runner.objects.view(object, &reply);
+            let view = frame.runner.objects.view(object);
             let view = view.ok_or(ErrorKind::Full as i32)?;
             frame.objects.borrow_mut().push(view);
         }
@@ -74,7 +77,7 @@ impl Caller {
                 unsafe { Value::from_raw(outcome.value.raw()) }
             }
         };
-        out.set_copy(result);
+        loans::hold_result(out, result).map_err(|error| self.refuse(error))?;
         Ok(answer)
     }
 

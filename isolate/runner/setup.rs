@@ -19,6 +19,7 @@ fn confine_and_open(
     setup: &Setup<'_>,
     grants: &[Grant<'_>],
     [copy, ledger, host]: [i32; 3],
+    reserved: usize,
 ) -> Result<Exported, Error> {
     let ledger = Ledger::new(Fd::new(ledger)?);
     // SAFETY: there is one thread.
@@ -30,7 +31,7 @@ fn confine_and_open(
         privileges::become_user(setup.user)?;
         privileges::signal_at_end_of(parent, libc::SIGKILL)?;
         if setup.memory != 0 {
-            privileges::limit_memory(setup.memory)?;
+            privileges::limit_memory(setup.memory, reserved)?;
         }
         let enforced = confinement.take().map(|it| it.enforce(setup, grants));
         let temporary = enforced.transpose()?.flatten();
@@ -82,14 +83,15 @@ fn examine(exported: Exported) -> Result<(Callbacks, Vec<u8>), Error> {
     }
 }
 
-/// Does what the host's first message says, and tells the host how that went.
-pub fn open(copy: i32, ledger: i32, host: i32) -> Option<Callbacks> {
+/// Does what the host's first message says, and tells the host how that went. `inherited` is the
+/// sealed copy, the ledger and the host's id. `reserved` bytes are mapped that the key `memory` does not count.
+pub fn open(inherited: [i32; 3], reserved: usize) -> Option<Callbacks> {
     let mut buffer = Pages::<[u8; MAX_MESSAGE]>::zeroed().ok()?;
     let length = sys::read(socket::fd(), &mut *buffer).ok()?;
     let from = &mut Reader::new(&buffer[..length], &mut [], &|handle| handle)?;
     let setup = Setup::read(from)?;
     let grants = Vec::from_iter(core::iter::from_fn(|| Grant::read(from)));
-    let opened = confine_and_open(&setup, &grants, [copy, ledger, host]).and_then(examine);
+    let opened = confine_and_open(&setup, &grants, inherited, reserved).and_then(examine);
     match &opened {
         Ok((callbacks, text)) => {
             let found = [

@@ -33,19 +33,50 @@ pub struct Module {
     pub local: Block,
 }
 
-/// The values of a module's or an object's settings, and the message that they lie in.
+/// A copy of some settings, so that they keep no message and its attachments alive.
+struct Copied {
+    values: Vec<Value<'static>>,
+    /// What the values point to. Each ends in a NUL.
+    _texts: Vec<Vec<u8>>,
+}
+
+impl Copied {
+    fn new(values: &[Value<'_>]) -> Self {
+        let mut texts = Vec::new();
+        let mut copy = |value: &Value<'_>| {
+            let raw = match value.view() {
+                View::Text(text) => {
+                    let own = [text, &[0]].concat();
+                    let raw = Value::from(&own[..text.len()]).raw();
+                    texts.push(own);
+                    raw
+                }
+                View::Array(_) | View::Descriptor(_) => RawValue::NULL,
+                _ => value.raw(),
+            };
+            // SAFETY: it is a scalar, or points to one of the texts. `Settings` lends it only with those.
+            unsafe { Value::from_raw(raw) }
+        };
+        Self {
+            values: values.iter().map(&mut copy).collect(),
+            _texts: texts,
+        }
+    }
+}
+
+/// The values of a module's or an object's settings.
 #[derive(Clone, Default)]
-pub struct Settings(Option<(*const RawValue, u32, Rc<Inbound>)>);
+pub struct Settings(Option<Rc<Copied>>);
 
 impl Settings {
     pub fn address(&self) -> *const RawValue {
-        self.0.as_ref().map_or(core::ptr::null(), |kept| kept.0)
+        self.0
+            .as_ref()
+            .map_or(core::ptr::null(), |kept| kept.values.as_ptr().cast())
     }
 
     fn values(&self) -> &[Value<'_>] {
-        // SAFETY: `Current::update` took the address and the count from the message beside them.
-        let values = |&(first, count, _): &_| unsafe { Value::from_raw_parts(first, count) };
-        self.0.as_ref().map_or(&[], values)
+        self.0.as_ref().map_or(&[], |kept| &kept.values)
     }
 }
 
@@ -54,8 +85,7 @@ impl Settings {
 pub struct Current(RefCell<Settings>);
 
 impl Current {
-    /// `values` are from `message`.
-    pub fn update(&self, values: &[Value<'_>], message: &Rc<Inbound>) -> Settings {
+    pub fn update(&self, values: &[Value<'_>]) -> Settings {
         let is_same = |(old, new): (&Value<'_>, &Value<'_>)| match (old.view(), new.view()) {
             (View::Double(old), View::Double(new)) => old.to_bits() == new.to_bits(),
             (old, new) => old == new,
@@ -63,7 +93,7 @@ impl Current {
         let current = &mut *self.0.borrow_mut();
         let old = current.values();
         if old.len() != values.len() || !old.iter().zip(values).all(is_same) {
-            current.0 = Some((values.as_ptr().cast(), values.len() as u32, message.clone()));
+            current.0 = Some(Rc::new(Copied::new(values)));
         }
         current.clone()
     }
@@ -101,8 +131,8 @@ impl ObjectView {
 pub struct Objects(RefCell<Vec<Rc<Object>>>);
 
 impl Objects {
-    /// The object that `message` tells of. A new one gets zeroed state, if there is memory for that.
-    pub fn view(&self, sent: ObjectSnapshot<'_>, message: &Rc<Inbound>) -> Option<ObjectView> {
+    /// The object that the host tells of. A new one gets zeroed state, if there is memory for that.
+    pub fn view(&self, sent: ObjectSnapshot<'_>) -> Option<ObjectView> {
         let all = &mut *self.0.borrow_mut();
         if all.iter().all(|object| object.handle != sent.handle) {
             all.push(Rc::new(Object {
@@ -114,7 +144,7 @@ impl Objects {
             }));
         }
         let object = all.iter().find(|it| it.handle == sent.handle)?.clone();
-        let settings = object.settings.update(sent.settings, message);
+        let settings = object.settings.update(sent.settings);
         Some(ObjectView { object, settings })
     }
 

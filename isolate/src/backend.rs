@@ -4,7 +4,6 @@
 //! `call_timeout`. What another module waits for holds it for up to `hold_timeout`.
 
 use crate::channel::GRACE;
-use crate::protocol::MAX_RESULT;
 use crate::proxy::{ListenerKind, Proxy, State};
 use crate::queue::Work;
 use crate::receive::after;
@@ -297,7 +296,7 @@ impl Proxy {
             )),
             true => Err(error!(
                 Full,
-                "it ran, but the result of an isolated add-on holds at most {MAX_RESULT} bytes"
+                "it ran, but its result is over 16 MiB, or its process has no memory for it"
             )),
             false => Ok(()),
         }

@@ -1,5 +1,6 @@
 //! The messages that wait in the host until a runner has done enough of the earlier ones.
 
+use crate::attachments::Message;
 use crate::fifo::{Fifo, NoRoom};
 use crate::queue::{Entry, Work};
 use modreg_wire::{Reader, Wire, encode};
@@ -44,7 +45,11 @@ impl Backlog {
         self.records.size() < CALL_BYTES
     }
 
-    pub(crate) fn push(&mut self, entry: Option<Entry>, message: &[u8]) -> Result<(), NoRoom> {
+    pub(crate) fn push(
+        &mut self,
+        entry: Option<Entry>,
+        message: &Message<'_>,
+    ) -> Result<(), NoRoom> {
         let mut head = [0; HEAD];
         let length = encode(&entry, &mut head);
         debug_assert!(length.is_some_and(|length| length <= HEAD));
@@ -56,14 +61,15 @@ impl Backlog {
         Ok(())
     }
 
-    pub(crate) fn front(&self) -> Option<(Option<Entry>, &[u8])> {
-        let (head, message) = self.records.front()?.split_at_checked(HEAD)?;
+    pub(crate) fn front(&self) -> Option<(Option<Entry>, Message<'_>)> {
+        let mut message = self.records.front()?;
+        let head = message.bytes.split_off(..HEAD)?;
         let entry = Wire::read(&mut Reader::new(head, &mut [], &|handle| handle)?)?;
         Some((entry, message))
     }
 
     pub(crate) fn pop(&mut self) {
-        if let Some((Some(entry), _)) = self.front() {
+        if let Some(entry) = self.front().and_then(|(entry, _)| entry) {
             self.entries -= 1;
             if entry.work == Work::Timer {
                 self.timers.retain(|&id| id != entry.listener);
@@ -76,10 +82,12 @@ impl Backlog {
     pub(crate) fn keep_events(&mut self, is_wanted: &dyn Fn(&Entry) -> bool) -> u32 {
         let mut old = core::mem::take(self);
         let mut lost = 0;
-        while let Some((entry, message)) = old.front() {
-            if let Some(mut event) = entry.filter(|entry| entry.work == Work::Subscriber) {
+        while !old.is_empty() {
+            if let Some((Some(mut event), message)) = old.front()
+                && event.work == Work::Subscriber
+            {
                 event.is_carried_over = true;
-                lost += u32::from(!is_wanted(&event) || self.push(Some(event), message).is_err());
+                lost += u32::from(!is_wanted(&event) || self.push(Some(event), &message).is_err());
             }
             old.pop();
         }

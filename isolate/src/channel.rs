@@ -1,14 +1,14 @@
 //! The host's end of the socket to one runner, and the buffers for it.
 
+use crate::attachments::{Encoded, Message, Write};
 use crate::fifo::{Fifo, NoRoom};
 use crate::output::Output;
-use crate::protocol::MAX_RESULT;
 use core::cell::{Cell, RefCell};
 use core::mem::MaybeUninit;
 use core::time::Duration;
 use modreg::{Error, Value};
-use modreg_linux::sys::{self, Errno, Fd, GuardedFd, Pages, socket};
-use modreg_wire::{MAX_MESSAGE, MAX_VALUES, Writer};
+use modreg_linux::sys::{self, Errno, Fd, GuardedFd, Pages, peer, socket};
+use modreg_wire::{MAX_MESSAGE, MAX_VALUES};
 
 /// How long the host waits for what a healthy runner does at once.
 pub(crate) const GRACE: Duration = Duration::from_millis(500);
@@ -21,25 +21,26 @@ const OVERHEAD: usize = 1024;
 /// The kernel rounds so many of a message's bytes up to a power of two, which may double them.
 const ROUNDED: usize = 16 * 1024;
 
-/// Room for one message that has come, and for the result of the service that it asks for.
+/// The weight of a descriptor. A user may have only as many in sockets as one process may have open.
+const DESCRIPTOR: usize = 4096;
+
+/// Room for one message that has come.
 pub(crate) struct Buffers {
     pub(crate) message: Pages<[u8; MAX_MESSAGE + 1]>,
     pub(crate) room: Pages<[MaybeUninit<Value<'static>>; MAX_VALUES]>,
-    pub(crate) result: Pages<[u8; MAX_RESULT]>,
 }
 
-/// Writes one message.
-pub(crate) type Write<'w> = &'w dyn Fn(&mut Writer<'_>);
-
+#[allow(clippy::large_enum_variant, reason = "there is no heap to box it in")]
 pub(crate) enum Received {
-    Message(usize),
+    Message(peer::Received),
     Nothing,
     End,
 }
 
-/// What a message counts against the socket's budget.
-pub(crate) fn weight(message: &[u8]) -> usize {
-    message.len() + message.len().min(ROUNDED) + OVERHEAD
+/// What a message counts against the socket's budget. Attachments count too, so that few are under way.
+pub(crate) fn weight(message: &Message<'_>) -> usize {
+    let attached = message.file_size + message.descriptors.len() * DESCRIPTOR;
+    message.bytes.len() + message.bytes.len().min(ROUNDED) + OVERHEAD + attached
 }
 
 pub(crate) struct Channel {
@@ -60,6 +61,7 @@ fn no_memory(errno: Errno) -> Error {
 
 impl Channel {
     pub(crate) fn new() -> Result<Self, Error> {
+        sys::lend_to_core();
         Ok(Self {
             socket: GuardedFd::none(),
             output: Output::new().map_err(no_memory)?,
@@ -97,7 +99,6 @@ impl Channel {
             Ok(Buffers {
                 message: Pages::zeroed()?,
                 room: Pages::unset()?,
-                result: Pages::zeroed()?,
             })
         };
         let mut buffers = spare.map_or_else(new, Ok).map_err(no_memory)?;
@@ -111,33 +112,33 @@ impl Channel {
         self.capacity.get() / 4 * 3
     }
 
-    /// Shows `look` the bytes of a message, unless it is too large.
+    /// Shows `look` a message, unless it is too large or has a descriptor that is not open.
     pub(crate) fn encode<T>(
         &self,
         lend: &dyn Fn(u64),
         write: Write<'_>,
-        look: &dyn Fn(&[u8]) -> T,
-    ) -> Option<T> {
+        look: &dyn Fn(&Message<'_>) -> T,
+    ) -> Result<T, Error> {
         let buffer = &mut **self.outgoing.borrow_mut();
-        let mut writer = Writer::new(buffer, lend);
-        write(&mut writer);
-        let fits = |length: &usize| length + OVERHEAD <= self.capacity.get();
-        let length = writer.finish().filter(fits)?;
-        Some(look(&buffer[..length]))
+        let limit = MAX_MESSAGE.min(self.capacity.get().saturating_sub(OVERHEAD));
+        let encoded = Encoded::new(write, buffer, limit, lend)?;
+        Ok(look(&encoded.message(buffer)))
     }
 
     /// Returns false if the kernel has no room. That a runner has gone shows in `receive`, after all
     /// that it said before.
-    fn try_send(&self, message: &[u8]) -> bool {
-        let sent = socket::send_now(self.fd(), message);
+    fn try_send(&self, message: &Message<'_>) -> bool {
+        let sent = peer::send_with_files(self.fd(), message.bytes, &message.descriptors, false);
         !matches!(
             sent,
-            Err(Errno(libc::EAGAIN | libc::ENOBUFS | libc::ENOMEM))
+            Err(Errno(
+                libc::EAGAIN | libc::ENOBUFS | libc::ENOMEM | libc::ETOOMANYREFS
+            ))
         )
     }
 
     /// Sends a message now, or else in a later [`Channel::flush`]. It never waits.
-    pub(crate) fn transmit(&self, message: &[u8]) -> Result<(), NoRoom> {
+    pub(crate) fn transmit(&self, message: &Message<'_>) -> Result<(), NoRoom> {
         self.flush();
         let unsent = &mut *self.unsent.borrow_mut();
         match unsent.len() {
@@ -149,13 +150,16 @@ impl Channel {
 
     /// Encodes and transmits a message that holds no handle.
     pub(crate) fn send(&self, write: Write<'_>) -> Result<(), NoRoom> {
-        self.encode(&|_| (), write, &|bytes| self.transmit(bytes))
+        self.encode(&|_| (), write, &|message| self.transmit(message))
             .unwrap_or(Err(NoRoom))
     }
 
     pub(crate) fn flush(&self) {
         let unsent = &mut *self.unsent.borrow_mut();
-        while unsent.front().is_some_and(|message| self.try_send(message)) {
+        while unsent
+            .front()
+            .is_some_and(|message| self.try_send(&message))
+        {
             unsent.pop();
         }
     }
@@ -171,8 +175,8 @@ impl Channel {
 
     /// With `may_wait`, waits for up to one tick.
     pub(crate) fn receive(&self, buffer: &mut [u8], may_wait: bool) -> Received {
-        match socket::receive(self.fd(), buffer, may_wait) {
-            Ok(length @ 1..) => Received::Message(length),
+        match peer::receive_with_files(self.fd(), buffer, may_wait) {
+            Ok(received) if received.length > 0 => Received::Message(received),
             Err(Errno(libc::EAGAIN | libc::EINTR | libc::ECONNRESET)) => Received::Nothing,
             _ => Received::End,
         }

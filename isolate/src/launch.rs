@@ -1,9 +1,10 @@
 //! Starting a runner, and saying how it ended.
 
+use crate::attachments::too_long;
 use crate::channel::{Channel, GRACE};
 use crate::grants;
 use crate::ledger::Ledger;
-use crate::protocol::{END_RUNNER, Setup, VERSION, too_large};
+use crate::protocol::{END_RUNNER, Setup, VERSION};
 use core::cell::{Cell, RefCell};
 use core::fmt::{Display, Formatter};
 use core::time::Duration;
@@ -114,7 +115,7 @@ impl Process {
         });
         sent.map(|_| limits).map_err(|_| {
             self.end(channel, Duration::ZERO);
-            too_large()
+            too_long()
         })
     }
 

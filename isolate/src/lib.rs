@@ -27,6 +27,8 @@
 #![no_std]
 #![deny(unsafe_code, missing_docs, clippy::undocumented_unsafe_blocks)]
 
+#[doc(hidden)]
+pub mod attachments;
 mod backend;
 mod backlog;
 mod channel;
@@ -54,6 +56,6 @@ pub use isolator::RUNNER;
 pub use launch::PROGRAM;
 #[cfg(feature = "link")]
 pub use link::Links;
-pub use modreg_wire::{MAX_ITEMS, MAX_MESSAGE, MAX_NESTING};
-pub use protocol::MAX_RESULT;
+pub use modreg::{MAX_RESULT, MAX_VALUE_ITEMS as MAX_ITEMS};
+pub use modreg_wire::{MAX_MESSAGE, MAX_NESTING};
 pub use retry::{retry_failed, retry_timeout};

@@ -84,7 +84,7 @@ impl Proxy {
     fn await_greeting(&self, buffers: &mut Buffers) -> Result<(), Error> {
         let length = loop {
             match self.channel.receive(&mut *buffers.message, true) {
-                Received::Message(length) => break length,
+                Received::Message(received) => break received.length,
                 Received::End => {
                     let exit = launch::describe(self.process.end(&self.channel, Duration::ZERO));
                     return Err(error!(Failed, "its process {exit} in its start"));

@@ -76,15 +76,3 @@ wire!(enum Grant<'a> {
 
 /// The signal that has a broker kill its runner, tidy up, and end as the runner did.
 pub const END_RUNNER: i32 = libc::SIGUSR1;
-
-#[cold]
-pub fn too_large() -> modreg::Error {
-    use modreg_wire::{MAX_ITEMS, MAX_MESSAGE, MAX_NESTING};
-    modreg::error!(
-        Full,
-        "what goes to or from an isolated add-on holds at most {MAX_MESSAGE} bytes and {MAX_ITEMS} items, nested {MAX_NESTING} deep"
-    )
-}
-
-/// The most bytes of the result of an isolated add-on's function, or of one that it calls.
-pub const MAX_RESULT: usize = 64 << 10;

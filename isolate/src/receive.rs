@@ -1,16 +1,16 @@
 //! Taking a runner's messages: the outcomes of callbacks, and requests for services.
 
+use crate::attachments::{Attachments, Opened};
 use crate::channel::{Buffers, Received};
-use crate::protocol::MAX_RESULT;
 use crate::proxy::{ListenerKind, Proxy};
 use crate::queue::{Entry, Work};
 use crate::send::congested;
 use core::time::Duration;
-use modreg::__backend::{Caller, Deliver, Notification, Out, Request};
-use modreg::{Error, ErrorKind, Value};
+use modreg::__backend::{Caller, Deliver, Notification, Out, Request, loans};
+use modreg::{Error, ErrorKind, MAX_RESULT, Value};
 use modreg_linux::deadline::restart_call_timer;
 use modreg_linux::sys::clock::monotonic as now;
-use modreg_wire::{FromHost, Outcome, Source, ToHost, Wire, Writer, decode};
+use modreg_wire::{FromHost, Outcome, Source, ToHost, Wire, Writer, decode_attached};
 
 /// How many messages of one runner are taken before the rest of the loop has its turn.
 const BATCH: usize = 32;
@@ -139,7 +139,13 @@ impl Proxy {
     ) -> Step {
         let stepped = self.channel.with_buffers(|buffers| {
             match self.channel.receive(&mut *buffers.message, may_wait) {
-                Received::Message(length) => self.handle(caller, buffers, length, awaited, deliver),
+                Received::Message(received) => self.handle(
+                    caller,
+                    buffers,
+                    &mut Attachments::new(received),
+                    awaited,
+                    deliver,
+                ),
                 Received::Nothing => Some(Step::NoMessage),
                 Received::End => {
                     self.lose(caller, ErrorKind::Failed, None);
@@ -164,25 +170,48 @@ impl Proxy {
         &self,
         caller: &Caller,
         buffers: &mut Buffers,
-        length: usize,
+        attachments: &mut Attachments,
         awaited: Option<Awaited<'_>>,
         deliver: Deliver<'_>,
     ) -> Option<Step> {
         let translate = |handle| self.policy(caller).translate(handle);
-        match decode(&buffers.message[..length], &mut *buffers.room, &translate)? {
+        let Opened {
+            length,
+            values,
+            lack,
+            ..
+        } = attachments.open(&*buffers.message, &translate)?;
+        let or_lack = |outcome| lack.as_ref().map_or(outcome, Outcome::failure);
+        match decode_attached(
+            &buffers.message[..length],
+            &mut *buffers.room,
+            &translate,
+            values,
+        )? {
             ToHost::Done {
                 outcome,
                 is_pending,
-            } => return self.conclude(|| self.done(caller, awaited, outcome, is_pending, deliver)),
+            } => {
+                return self.conclude(|| {
+                    self.done(caller, awaited, or_lack(outcome), is_pending, deliver)
+                });
+            }
             ToHost::Request {
                 request,
                 owner,
                 has_listener,
                 capacity,
             } => {
-                let buffer = &mut buffers.result[..MAX_RESULT.min(capacity as usize)];
+                let request = lack.clone().map_or(Ok(request), Err);
                 caller.on_behalf_of(owner, |caller| {
-                    self.serve(caller, request, (owner, has_listener), buffer)
+                    caller.with_result(capacity as usize, |whole| {
+                        let mut out = whole.rest();
+                        let served = self.serve(caller, request, (owner, has_listener), &mut out);
+                        loans::release_all(out.value());
+                        let used = out.used();
+                        whole.reserve(used as usize);
+                        served
+                    })
                 })?;
             }
             ToHost::Ready { source, id, owner } => {
@@ -190,7 +219,9 @@ impl Proxy {
             }
             ToHost::EventLost => caller.count_lost_events(1),
             ToHost::Finish { id, outcome } => {
-                self.conclude(|| caller.finish_job(id, outcome.into_result(), MAX_RESULT as u32));
+                self.conclude(|| {
+                    caller.finish_job(id, or_lack(outcome).into_result(), MAX_RESULT as u32)
+                });
                 let _ = self.tell(caller, FromHost::JobEnded { id });
             }
         }
@@ -211,14 +242,21 @@ impl Proxy {
     }
 
     /// `None` if no callback is running that could ask, or the request is for the proxy's own listener.
-    fn serve(
-        &self,
-        caller: &Caller,
-        request: Request<'_>,
+    fn serve<'a>(
+        &'a self,
+        caller: &'a Caller,
+        request: Result<Request<'_>, Error>,
         (owner, has_listener): (u64, bool),
-        buffer: &mut [u8],
+        out: &mut Out<'a>,
     ) -> Option<()> {
         let head = self.queue.head()?;
+        let request = match request {
+            Ok(request) => request,
+            Err(lack) => {
+                let _ = self.reply(caller, Outcome::failure(&lack), Value::NULL, 0, false);
+                return Some(());
+            }
+        };
         let own_listeners = [self.watch.get(), self.output_watch.get(), self.clock.get()];
         if matches!(request, Request::Cancel { id: id @ 1.. } if own_listeners.contains(&id)) {
             return None;
@@ -234,14 +272,13 @@ impl Proxy {
         let generation = self.generation.get();
         let serving = self.nesting.serving.get();
         let overdue_before = self.overdue.nested_count.get();
-        let mut out = Out::new(buffer);
         self.nesting.serving.set(serving + 1);
         let answer = self.without_restart(|| {
             let policy = self.policy(caller);
             policy.check(request, owner)?;
             match self.intercept(caller, &head, request, owner) {
                 Some(answer) => answer,
-                None => policy.relay(request, listener, &mut out, request_has_ended),
+                None => policy.relay(request, listener, out, request_has_ended),
             }
         });
         if self.generation.get() == generation {
@@ -309,9 +346,9 @@ impl Proxy {
                 reply.write(to)
             })
         };
-        self.send(caller, &write, &|bytes| match must_hold {
-            true => self.overdue.replies.borrow_mut().push(&[], bytes),
-            false => self.channel.transmit(bytes),
+        self.send(caller, &write, &|message| match must_hold {
+            true => self.overdue.replies.borrow_mut().push(&[], message),
+            false => self.channel.transmit(message),
         })
     }
 
@@ -320,7 +357,7 @@ impl Proxy {
         let entry = self.overdue.nested.borrow_mut().pop_front()?;
         let replies = &mut *self.overdue.replies.borrow_mut();
         // A runner that has no room for this runs into `call_timeout`.
-        let _ = replies.front().map(|reply| self.channel.transmit(reply));
+        let _ = replies.front().map(|reply| self.channel.transmit(&reply));
         replies.pop();
         Some(entry)
     }

@@ -1,27 +1,31 @@
 //! Sending messages to a runner: at once, or through the backlog once it has room for them.
 
-use crate::channel::{Write, weight};
+use crate::attachments::{Message, Write};
+use crate::channel::weight;
 use crate::fifo::NoRoom;
-use crate::protocol::{MAX_RESULT, too_large};
 use crate::proxy::Proxy;
 use crate::queue::{Entry, Work};
 use modreg::__backend::{Caller, Deliver, Invocation, Notification, Purpose};
-use modreg::{Error, ErrorKind, error};
+use modreg::{Error, ErrorKind, MAX_RESULT, error};
 use modreg_wire::{FromHost, Source, Wire, Writer};
 
 pub(crate) fn congested() -> Error {
     error!(Full, "its process has too much waiting for it: try again")
 }
 
+/// Sends or keeps a message.
+type Put<'p> = &'p dyn Fn(&Message<'_>) -> Result<(), NoRoom>;
+
 impl Proxy {
-    /// Encodes a message for `put`. The error is that the message is too large.
-    fn encode(
-        &self,
-        write: Write<'_>,
-        put: &dyn Fn(&[u8]) -> Result<(), NoRoom>,
-    ) -> Result<Result<(), NoRoom>, Error> {
+    /// Encodes a message for `put`. The error is that the message cannot be sent, or that there is
+    /// no room for its attachments.
+    fn encode(&self, write: Write<'_>, put: Put<'_>) -> Result<Result<(), NoRoom>, Error> {
         let lend = |handle| self.loans.lend(handle);
-        self.channel.encode(&lend, write, put).ok_or_else(too_large)
+        self.channel
+            .encode(&lend, write, &|message| match put(message) {
+                Err(NoRoom) if !message.descriptors.is_empty() => Err(congested()),
+                put => Ok(put),
+            })?
     }
 
     /// For a message that must arrive. That finds no room only if the runner makes the host say
@@ -30,7 +34,7 @@ impl Proxy {
         &self,
         caller: &Caller,
         write: Write<'_>,
-        put: &dyn Fn(&[u8]) -> Result<(), NoRoom>,
+        put: Put<'_>,
     ) -> Result<(), Error> {
         if !self.has_runner() {
             return Err(self.failure());
@@ -41,26 +45,26 @@ impl Proxy {
 
     /// Sends a message that gets no `Done`, ahead of the backlog.
     pub(crate) fn tell(&self, caller: &Caller, message: FromHost<'_>) -> Result<(), Error> {
-        self.send(caller, &|to| message.write(to), &|bytes| {
-            self.channel.transmit(bytes)
+        self.send(caller, &|to| message.write(to), &|message| {
+            self.channel.transmit(message)
         })
     }
 
     /// Sends a message that gets no `Done`, behind the backlog.
     pub(crate) fn tell_in_turn(&self, caller: &Caller, message: FromHost<'_>) -> Result<(), Error> {
-        self.send(caller, &|to| message.write(to), &|bytes| {
-            self.enqueue(None, bytes)
+        self.send(caller, &|to| message.write(to), &|message| {
+            self.enqueue(None, message)
         })
     }
 
-    fn is_within_window(&self, entry: Option<Entry>, message: &[u8]) -> bool {
+    fn is_within_window(&self, entry: Option<Entry>, message: &Message<'_>) -> bool {
         entry.is_none()
             || self
                 .queue
                 .is_within_window(weight(message), self.channel.budget())
     }
 
-    fn commit(&self, entry: Option<Entry>, message: &[u8]) -> Result<(), NoRoom> {
+    fn commit(&self, entry: Option<Entry>, message: &Message<'_>) -> Result<(), NoRoom> {
         if self.queue.is_full() {
             return Err(NoRoom);
         }
@@ -71,7 +75,7 @@ impl Proxy {
         Ok(())
     }
 
-    fn enqueue(&self, entry: Option<Entry>, message: &[u8]) -> Result<(), NoRoom> {
+    fn enqueue(&self, entry: Option<Entry>, message: &Message<'_>) -> Result<(), NoRoom> {
         let backlog = &mut *self.backlog.borrow_mut();
         let is_next = match entry {
             Some(entry) if entry.mode.is_replayed => true,
@@ -89,17 +93,15 @@ impl Proxy {
     pub(crate) fn pump(&self, caller: &Caller) {
         self.channel.flush();
         let backlog = &mut *self.backlog.borrow_mut();
-        while let Some((entry, message)) = backlog.front()
-            && self.has_runner()
-            && !self.queue.is_rebuilding()
-            && self.is_within_window(entry, message)
-        {
+        let send_next = |(entry, message): (_, Message<'_>)| {
+            let may_go = self.has_runner()
+                && !self.queue.is_rebuilding()
+                && self.is_within_window(entry, &message);
             // An event that is dropped would change the turns of the callbacks behind it.
-            if self.commit(entry, message).is_err() {
-                break;
-            } else if entry
-                .is_some_and(|it| it.is_carried_over && !caller.has_listener(it.listener))
-            {
+            (may_go && self.commit(entry, &message).is_ok()).then_some(entry)
+        };
+        while let Some(entry) = { backlog.front().and_then(send_next) } {
+            if entry.is_some_and(|it| it.is_carried_over && !caller.has_listener(it.listener)) {
                 self.count_lost_events(caller, 1);
             }
             backlog.pop();
@@ -117,10 +119,10 @@ impl Proxy {
         deliver: Deliver<'_>,
     ) -> Result<bool, Error> {
         if entry.mode.is_nested {
-            self.send(caller, write, &|bytes| self.channel.transmit(bytes))?;
+            self.send(caller, write, &|message| self.channel.transmit(message))?;
             return self.await_nested(caller, &entry, until, deliver);
         }
-        let put = &|bytes: &[u8]| self.enqueue(Some(entry), bytes);
+        let put = &|message: &Message<'_>| self.enqueue(Some(entry), message);
         match entry.work {
             Work::Subscriber if !self.backlog.borrow().takes_events() => Err(congested()),
             Work::Subscriber => self.encode(write, put)?.map_err(|NoRoom| congested()),

@@ -43,8 +43,10 @@ pub struct Reactor {
 }
 
 impl Reactor {
-    /// A reactor that watches nothing yet.
+    /// A reactor that watches nothing yet. From now on, large values and descriptors of every registry
+    /// are borrowed from the kernel.
     pub fn new() -> Result<Self, Error> {
+        sys::lend_to_core();
         Ok(Self {
             epoll: Epoll::new().map_err(|errno| errno.about("epoll"))?,
             bell: Cell::new(None),

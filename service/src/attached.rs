@@ -1,40 +1,96 @@
-//! The open files that a client sends with `install`, in the order of `Offer::files`.
+//! The descriptors that a client sends with a command: arguments of type `h`, or the files of an
+//! `install`. Not part of the interface.
+#![allow(missing_docs)]
 
-use modreg_linux::sys::peer::{self, MAX_DESCRIPTORS, Received};
+use modreg::{Error, MAX_DESCRIPTORS, Value, error};
+use modreg_linux::sys::peer::{self, MAX_FILES, Received};
 use modreg_linux::sys::{Errno, Fd, GuardedFd, socket};
 use modreg_update::Offer;
 
 /// What came with one command. Most have nothing.
 #[derive(Default)]
-pub(crate) struct Attached {
-    pub(crate) files: [GuardedFd; MAX_DESCRIPTORS],
+pub struct Attached {
+    pub files: heapless::Vec<Fd, MAX_FILES>,
     pub(crate) has_lost_files: bool,
+}
+
+/// The descriptor that a command names by its place among those that came with it.
+pub(crate) fn pick(files: &[Fd], place: i64) -> Result<Value<'_>, Error> {
+    let file = usize::try_from(place)
+        .ok()
+        .and_then(|place| files.get(place));
+    file.map(|file| file.lend().into()).ok_or_else(|| {
+        error!(
+            Arguments,
+            "there is no descriptor {place}, since {} came with the command: send it with SCM_RIGHTS, or use --attach",
+            files.len()
+        )
+    })
 }
 
 impl Attached {
     pub(crate) const fn new() -> Self {
         Self {
-            files: [const { GuardedFd::none() }; _],
+            files: heapless::Vec::new(),
             has_lost_files: false,
         }
     }
 
     pub(crate) fn of(received: Received) -> Self {
-        let attached = Self {
-            files: Default::default(),
-            has_lost_files: received.has_lost_files,
-        };
-        for (at, file) in received.files.into_iter().enumerate() {
-            // Anything but a regular file holds the place of a signature or `.deps` that is absent.
+        Self {
+            has_lost_files: received.has_lost_files || received.files.len() > MAX_DESCRIPTORS,
+            files: received.files,
+        }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        match self.has_lost_files {
+            true => Err(error!(
+                Full,
+                "its open files did not all arrive: more than {MAX_DESCRIPTORS} were sent, or the board is out of descriptors"
+            )),
+            false => Ok(()),
+        }
+    }
+
+    /// Descriptors that values may borrow while the session is in use.
+    pub(crate) fn duplicate(&self) -> Result<heapless::Vec<Fd, MAX_FILES>, Error> {
+        self.check()?;
+        let own = self.files.iter().map(|file| Fd::duplicate(file.raw()));
+        own.collect::<Result<_, _>>()
+            .map_err(|errno| errno.about("the command's descriptors"))
+    }
+
+    /// The files of an `install`, in the order of `Offer::files`.
+    #[cfg_attr(
+        not(feature = "dlopen"),
+        expect(dead_code, reason = "only `install` asks")
+    )]
+    pub(crate) fn into_offered<const N: usize>(self) -> Result<[GuardedFd; N], Error> {
+        if self.files.len() > N {
+            return Err(error!(
+                Full,
+                "its open files did not all arrive: more than {N} were sent"
+            ));
+        }
+        let offered = [const { GuardedFd::none() }; N];
+        for (at, file) in self.files.into_iter().enumerate() {
+            // Anything but a regular file holds the place of one that is absent.
             if at == 0 || file.regular(usize::MAX).is_ok() {
-                attached.files[at].keep(file);
+                offered[at].keep(file);
             }
         }
-        attached
+        Ok(offered)
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        !self.files[0].is_some() && !self.has_lost_files
+        self.files.is_empty() && !self.has_lost_files
+    }
+
+    /// Sends a command with these descriptors.
+    pub(crate) fn send(&self, socket: i32, command: &[u8]) -> Result<(), Errno> {
+        let numbers: heapless::Vec<_, MAX_FILES> = self.files.iter().map(Fd::raw).collect();
+        send_with(socket, command, &numbers)
     }
 }
 
@@ -43,6 +99,10 @@ pub(crate) fn send(socket: i32, command: &[u8], offer: &Offer) -> Result<(), Err
     let absent = Fd::event()?;
     let files = offer.files.each_ref();
     let files = files.map(|file| file.get().unwrap_or(absent.raw()));
-    let sent = peer::send_with_files(socket, command, &files)?;
+    send_with(socket, command, &files)
+}
+
+fn send_with(socket: i32, command: &[u8], files: &[i32]) -> Result<(), Errno> {
+    let sent = peer::send_with_files(socket, command, files, true)?;
     socket::send_all(socket, &command[sent..])
 }

@@ -1,12 +1,16 @@
 //! Calling a function or a method for a session, whichever protocol has named it.
 
+use crate::attached;
 use crate::doc::Doc;
 use crate::session::{Session, Wait};
 use crate::stats::{Begun, Stats};
 use core::fmt::{Display, Write};
-use modreg::__backend::Extent;
+use modreg::__backend::{Extent, loans};
 use modreg::text::{Hint, cut, same};
-use modreg::{Error, ErrorKind, Handle, MAX_RESULT, Recipient, Registry, Signature, Value, error};
+use modreg::{
+    Error, ErrorKind, Handle, MAX_PARAMS, MAX_RESULT, Recipient, Registry, Signature, Type, Value,
+    error,
+};
 use modreg_linux::sys::{KEPT, Region};
 
 /// Other clients' commands would fall into its request.
@@ -156,6 +160,20 @@ impl<'c> Caller<'c, '_> {
                 "{} is deferred, and {NO_WAIT_IN_GROUP}", callee.name
             ));
         }
+        // Over Varlink, an argument of type `h` is the place of a descriptor.
+        let attached = core::mem::take(&mut self.session.attached);
+        let mut placed = heapless::Vec::<_, { MAX_PARAMS + 1 }>::new();
+        let mut params = callee.signature.params();
+        for &arg in args {
+            let _ = placed.push(
+                match (params.next().map(|param| param.kind), arg.as_int()) {
+                    (Some(Type::Descriptor), Some(place)) => attached::pick(&attached.files, place)
+                        .map_err(|error| error.within(&callee.name))?,
+                    _ => arg,
+                },
+            );
+        }
+        let args = &placed[..];
         let mut extent = Extent::default();
         let counted = args.iter().try_for_each(|&arg| extent.add(arg));
         counted.map_err(|error| error.within(&callee.name))?;
@@ -228,7 +246,9 @@ impl<'c> Caller<'c, '_> {
             Some(object) => registry.call_method(object, name, args, buffer),
             None => registry.call(name, args, buffer),
         }?;
-        self.session.show((registry, self.stats), doc, key, value)
+        let shown = self.session.show((registry, self.stats), doc, key, value);
+        loans::release_all(value);
+        shown
     }
 }
 

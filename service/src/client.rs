@@ -1,6 +1,6 @@
 //! `board --socket PATH COMMAND`.
 
-use crate::attached;
+use crate::attached::{self, Attached};
 use crate::doc::{Doc, MAX_TEXT};
 use crate::plain::{PLAIN, PLAIN_FAILED};
 use crate::request::Request;
@@ -41,7 +41,7 @@ fn offer_for(words: &[Word<'_>]) -> Result<Option<(usize, Offer)>, Error> {
 
 /// Sends one command and passes its reply on. Gives whether the command succeeded.
 #[inline(never)]
-pub fn run(path: &str, words: &[Word<'_>], json: bool) -> Result<bool, Error> {
+pub fn run(path: &str, words: &[Word<'_>], attached: &Attached, json: bool) -> Result<bool, Error> {
     let mut line = PageVec::new();
     let mut doc = Doc::new(&mut line, false);
     doc.bytes(if json { b"" } else { PLAIN });
@@ -87,7 +87,7 @@ pub fn run(path: &str, words: &[Word<'_>], json: bool) -> Result<bool, Error> {
     // A service that is full has replied and hung up already, and its reply says so.
     let _ = match &offer {
         Some(offer) => attached::send(socket.raw(), &line, offer),
-        None => socket::send_all(socket.raw(), &line),
+        None => attached.send(socket.raw(), &line),
     };
     socket::end_sending(socket.raw());
     let mut chunk = [0; 32 << 10];

@@ -146,6 +146,8 @@ impl<'c, 'r> Command<'c, 'r> {
         doc: &mut Doc<'_>,
         key: &str,
     ) -> Result<(), Error> {
+        let descriptors = self.session.attached.duplicate();
+        let descriptors = descriptors.map_err(|error| error.within(&name))?;
         let caller = RefCell::new(self.caller());
         let callee = caller.borrow_mut().find(name)?;
         let handles = |name: &str| {
@@ -166,6 +168,7 @@ impl<'c, 'r> Command<'c, 'r> {
         let mut params = params.iter();
         let mut reader = Reader {
             items: words::lend(&mut items, usize::min(count, words::MAX_ITEMS))?,
+            descriptors: &descriptors,
             handles: &handles,
         };
         let mut args = heapless::Vec::<_, { MAX_PARAMS + 1 }>::new();

@@ -108,17 +108,21 @@ impl Client {
             doc.bytes(plain::head(self.outbox.borrow().is_framed));
         }
         if let Some(outcome) = write(&mut doc).filter(|_| !self.session.borrow().is_oneway) {
+            let descriptors = core::mem::take(&mut doc.descriptors);
             if let (Form::Text, Err(error)) = (form, &outcome) {
                 doc.print(format_args!("board: {}\n", OneLine(error)));
             }
+            drop(doc);
             if form == Form::Text {
                 plain::finish(room, outcome.is_ok());
             }
             // It goes out at once, as the next command may be the process's last.
             let outbox = &mut *self.outbox.borrow_mut();
-            outbox.add_reply(room, allowance);
+            outbox.add_reply(room, descriptors, (&self.socket, allowance));
             outbox.flush(&self.socket);
             self.output_bytes.set(outbox.borrowed());
+        } else {
+            drop(doc);
         }
         room.clear();
     }

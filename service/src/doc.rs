@@ -3,8 +3,8 @@
 
 use core::fmt::{self, Display, Write};
 use modreg::text::{Lossy, OneLine};
-use modreg::{Error, Handle, Item, MAX_VALUE_BYTES, Value, View};
-use modreg_linux::sys::PageVec;
+use modreg::{Descriptor, Error, Handle, Item, MAX_DESCRIPTORS, MAX_VALUE_BYTES, Value, View};
+use modreg_linux::sys::{Fd, PageVec};
 
 /// The longest reply or command, in bytes. Control characters take six times their size in JSON.
 pub const MAX_TEXT: usize = 6 * MAX_VALUE_BYTES + (4 << 20);
@@ -68,6 +68,11 @@ pub struct Doc<'b> {
     is_varlink: bool,
     /// Something did not fit.
     pub overflowed: bool,
+    /// A duplicate of each descriptor that has been written, to be sent with the text.
+    pub(crate) descriptors: heapless::Vec<Fd, MAX_DESCRIPTORS>,
+    pub(crate) has_lost_descriptors: bool,
+    /// In JSON a descriptor is just its place, as the method's description says.
+    pub(crate) has_bare_descriptors: bool,
     depth: usize,
     /// Nothing has been written at this depth yet.
     first: bool,
@@ -85,6 +90,8 @@ impl Write for Doc<'_> {
 /// In JSON, the one key of an object that stands for bytes, and the start of a key that does.
 pub(crate) const HEX: &str = "$hex";
 pub(crate) const HEX_KEY: &str = "$hex:";
+/// The one key of an object that stands for a descriptor.
+pub(crate) const DESCRIPTOR: &str = "$fd";
 
 struct Hex<'b>(&'b [u8]);
 
@@ -137,6 +144,9 @@ impl<'b> Doc<'b> {
             json,
             is_varlink: false,
             overflowed: false,
+            descriptors: heapless::Vec::new(),
+            has_lost_descriptors: false,
+            has_bare_descriptors: false,
             depth: 0,
             first: true,
             bullet: false,
@@ -285,6 +295,14 @@ impl<'b> Doc<'b> {
         self.bytes(b"\n");
     }
 
+    /// Gives the descriptor's place among those that go with the text.
+    fn attach(&mut self, descriptor: Descriptor<'_>) -> usize {
+        let place = self.descriptors.len();
+        let own = descriptor.number().and_then(|fd| Fd::duplicate(fd).ok());
+        self.has_lost_descriptors |= own.is_none_or(|own| self.descriptors.push(own).is_err());
+        place
+    }
+
     /// As the shell would read it back.
     pub fn typed(&mut self, value: Value<'_>, number: Numbering<'_>) {
         match value.view() {
@@ -306,6 +324,10 @@ impl<'b> Doc<'b> {
                 }
                 self.bytes(b"]");
             }
+            View::Descriptor(descriptor) => {
+                let place = self.attach(descriptor);
+                self.print(format_args!("&{place}"))
+            }
             _ => self.print(format_args!("{value:?}")),
         }
     }
@@ -318,9 +340,9 @@ impl<'b> Doc<'b> {
     }
 
     fn json_key(&mut self, key: Value<'_>) {
-        let is_plain = |text: &str| text != HEX && !text.starts_with(HEX_KEY);
+        let is_plain = |text: &str| text != HEX && text != DESCRIPTOR && !text.starts_with(HEX_KEY);
         match key.as_bytes() {
-            // Such a key would be lost, or make its object look like bytes.
+            // Such a key would be lost, or make its object look like bytes or a descriptor.
             Some(bytes) if !self.json_text(key).is_some_and(is_plain) => {
                 self.quoted(&format_args!("{HEX_KEY}{}", Hex(bytes)))
             }
@@ -381,6 +403,10 @@ impl<'b> Doc<'b> {
             (View::Object(handle) | View::Resource(handle), _) => {
                 self.show(key, &format_args!("@{}", number(handle)))
             }
+            (View::Descriptor(descriptor), _) => match self.attach(descriptor) {
+                place if self.has_bare_descriptors => self.plain(key, &place),
+                place => self.object(key, |doc| doc.plain(DESCRIPTOR, &place)),
+            },
             (View::Array(items @ [_, ..]), _)
                 if items.iter().all(keyed)
                     && (items.len() == 1 || self.has_distinct_keys(items)) =>
@@ -470,7 +496,14 @@ impl<'b> Doc<'b> {
                 self.length() - start
             )));
         }
+        if core::mem::take(&mut self.has_lost_descriptors) {
+            result = result.and(Err(modreg::error!(
+                Full,
+                "the command ran, but its result has more than {MAX_DESCRIPTORS} descriptors, or the board has none free"
+            )));
+        }
         result.inspect_err(|error| {
+            self.descriptors.clear();
             self.out.cut(start);
             if self.json {
                 self.print(format_args!(

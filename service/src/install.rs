@@ -27,17 +27,13 @@ pub(crate) fn offer(
 ) -> Result<Offer, Error> {
     let client = session.peer;
     let attached = core::mem::take(&mut session.attached);
+    attached.check().map_err(|error| error.within(&file))?;
     let mut offer = match (attached.is_empty(), client.is_limited) {
-        _ if attached.has_lost_files => {
-            return Err(error!(
-                Full,
-                "{file}: its open files did not all arrive: more than {} were sent, or the board is out of descriptors",
-                peer::MAX_DESCRIPTORS
-            ));
-        }
         (false, _) => Offer {
             path: Path::concat(&[file])?,
-            files: attached.files,
+            files: attached
+                .into_offered()
+                .map_err(|error| error.within(&file))?,
         },
         (true, _) if file == "-" => {
             return Err(error!(

@@ -1,5 +1,6 @@
 //! Varlink's names and descriptions, for the board and for each module and instance.
 
+use crate::doc::Doc;
 use crate::verbs::VERBS;
 use core::fmt::{self, Display, Formatter, Write};
 use modreg::text::{OneLine, Show, cut};
@@ -104,6 +105,8 @@ pub(crate) enum Declared {
     Bool,
     String,
     Object,
+    /// An integer: the place of a descriptor among those that are sent with the message.
+    Descriptor,
 }
 
 impl Declared {
@@ -114,6 +117,7 @@ impl Declared {
             Type::Bool => Self::Bool,
             Type::Text | Type::Object(_) | Type::Resource(_) => Self::String,
             Type::Array => Self::Object,
+            Type::Descriptor => Self::Descriptor,
             _ => Self::Anything,
         }
     }
@@ -121,7 +125,7 @@ impl Declared {
     fn name(self) -> &'static str {
         match self {
             Self::Anything => "?object",
-            Self::Int => "int",
+            Self::Int | Self::Descriptor => "int",
             Self::Float => "float",
             Self::Bool => "bool",
             Self::String => "string",
@@ -129,8 +133,9 @@ impl Declared {
         }
     }
 
-    /// Refuses a result that a typed client would reject.
-    pub(crate) fn check(self, result: Value<'_>) -> Result<(), Error> {
+    /// Refuses a result that a typed client would reject, and has `doc` write any other as this type.
+    pub(crate) fn prepare(self, doc: &mut Doc<'_>, result: Value<'_>) -> Result<(), Error> {
+        doc.has_bare_descriptors = self == Self::Descriptor;
         let flaw = match (self, result.view()) {
             (Self::Anything, _) => return Ok(()),
             (_, View::Null) => "is null",

@@ -1,13 +1,15 @@
 //! JSON as values. An object is an array whose items have keys. Not part of the interface.
 #![allow(missing_docs)]
 
-use crate::doc::{HEX, HEX_KEY};
+use crate::attached;
+use crate::doc::{DESCRIPTOR, HEX, HEX_KEY};
 use hifijson::escape::Lex as _;
 use hifijson::num::Lex as _;
 use hifijson::str::LexWrite as _;
 use hifijson::token::Lex as _;
 use hifijson::{Expect, Read, SliceLexer};
 use modreg::{Error, Item, Value, error};
+use modreg_linux::sys::Fd;
 
 /// As many as a line's arrays hold, and the members of the message itself.
 pub const MAX_ITEMS: usize = crate::words::MAX_ITEMS + 32;
@@ -30,6 +32,8 @@ impl<T: Into<hifijson::Error>> From<T> for Flaw {
 pub struct Room<'a> {
     pub text: &'a mut [u8],
     pub items: &'a mut [Item<'a>],
+    /// Those that came with the message. Without any, `$fd` is an ordinary key.
+    pub descriptors: &'a [Fd],
 }
 
 pub fn parse<'a>(json: &[u8], mut room: Room<'a>) -> Result<Value<'a>, Error> {
@@ -163,7 +167,8 @@ impl<'a> Room<'a> {
         self.items = rest;
         let is_alone = items.len() == 1;
         let mut free = items.iter_mut();
-        let mut bytes = None;
+        // What the whole object stands for, if it is no array.
+        let mut special = None;
         lexer.seq(
             if has_keys { b'}' } else { b']' },
             SliceLexer::ws_peek,
@@ -178,7 +183,22 @@ impl<'a> Room<'a> {
                     next = lexer.ws_peek().ok_or(Expect::Value)?;
                     if is_alone && next == b'"' && self.text[..length] == *HEX.as_bytes() {
                         let length = self.string(lexer.discarded())?;
-                        return self.unhex(0..length).map(|found| bytes = Some(found));
+                        return self
+                            .unhex(0..length)
+                            .map(|found| special = Some(found.into()));
+                    }
+                    if is_alone
+                        && !self.descriptors.is_empty()
+                        && self.text[..length] == *DESCRIPTOR.as_bytes()
+                    {
+                        let place = self.value(next, lexer, depth)?.as_int().unwrap_or(-1);
+                        let unknown = |_| {
+                            Flaw::Other(
+                                "$fd takes the place of a descriptor that came with the message",
+                            )
+                        };
+                        special = Some(attached::pick(self.descriptors, place).map_err(unknown)?);
+                        return Ok(());
                     }
                     key = if self.text[..length].starts_with(HEX_KEY.as_bytes()) {
                         self.unhex(HEX_KEY.len()..length)?
@@ -194,6 +214,6 @@ impl<'a> Room<'a> {
                 Ok(())
             },
         )?;
-        Ok(bytes.map_or(Value::from(&*items), Value::from))
+        Ok(special.unwrap_or(Value::from(&*items)))
     }
 }

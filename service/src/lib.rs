@@ -7,7 +7,8 @@
 
 #[doc(hidden)]
 pub mod access;
-mod attached;
+#[doc(hidden)]
+pub mod attached;
 mod calls;
 mod change;
 #[doc(hidden)]
@@ -42,6 +43,7 @@ pub mod manager;
 mod metrics;
 mod oneway;
 mod outbox;
+mod outgoing;
 mod plain;
 #[doc(hidden)]
 pub mod releases;

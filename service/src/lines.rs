@@ -181,7 +181,7 @@ impl Lines {
         }
         let mut attached = Attached::new();
         self.fill_with(allowance, &mut |chunk| {
-            let received = peer::receive_with_files(socket, chunk)?;
+            let received = peer::receive_with_files(socket, chunk, false)?;
             let length = received.length;
             attached = Attached::of(received);
             Ok(length)

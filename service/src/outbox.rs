@@ -3,20 +3,25 @@
 use crate::doc::{Doc, Form};
 use crate::events::{Patterns, write_event};
 use crate::lines::{Allowance, MAX_LINE};
+use crate::outgoing::{Descriptors, Outgoing};
 use crate::plain;
 use modreg::text::OneLine;
 use modreg::{Value, error};
-use modreg_linux::sys::{Errno, GuardedFd, PageVec, socket};
+use modreg_linux::sys::{Errno, GuardedFd, PageVec};
 
 /// Events are dropped, and commands wait, while this much waits for a client.
 const MAX_BACKLOG: usize = 64 << 10;
 /// So much may always wait for a client. More comes out of `client_memory`.
 const OWN: usize = MAX_BACKLOG + MAX_LINE;
 
+/// A client's socket, and what it may take of `client_memory`.
+type Limits<'a> = (&'a GuardedFd, Allowance<'a>);
+
 pub(crate) struct Outbox {
     bytes: PageVec,
     /// How many of the bytes have gone.
     sent: usize,
+    descriptors: Outgoing,
     pub(crate) patterns: Patterns,
     /// Replies that found no room. Each becomes an error, once there is some.
     owed: u32,
@@ -33,6 +38,7 @@ impl Outbox {
         Self {
             bytes: PageVec::new(),
             sent: 0,
+            descriptors: Outgoing::new(),
             patterns: Patterns::new(),
             owed: 0,
             dropped_events: 0,
@@ -44,6 +50,7 @@ impl Outbox {
 
     pub(crate) fn reset(&mut self) {
         self.discard();
+        self.descriptors = Outgoing::new();
         self.patterns.clear();
         self.form = Form::Json;
         self.is_deaf = false;
@@ -52,6 +59,7 @@ impl Outbox {
     fn discard(&mut self) {
         self.bytes.clear();
         self.sent = 0;
+        self.descriptors.clear();
         self.owed = 0;
         self.dropped_events = 0;
     }
@@ -70,15 +78,24 @@ impl Outbox {
     }
 
     /// It may take the pages of `reply`, and leave others there.
-    pub(crate) fn add_reply(&mut self, reply: &mut PageVec, allowance: Allowance<'_>) {
-        let length = self.bytes.len() + reply.len();
-        if self.owed > 0 || length > OWN && length - OWN > allowance() {
-            self.owed += 1;
-        } else if self.bytes.is_empty() && length > OWN {
-            core::mem::swap(&mut self.bytes, reply);
-        } else if self.bytes.extend(reply).is_err() {
-            self.owed += 1;
-        }
+    pub(crate) fn add_reply(
+        &mut self,
+        reply: &mut PageVec,
+        descriptors: Descriptors,
+        (socket, allowance): Limits<'_>,
+    ) {
+        let start = self.bytes.len();
+        let end = start + reply.len();
+        let has_room = self.owed == 0 && (end <= OWN || end - OWN <= allowance());
+        let is_written = has_room
+            && match start == 0 && end > OWN {
+                true => {
+                    core::mem::swap(&mut self.bytes, reply);
+                    true
+                }
+                false => self.bytes.extend(reply).is_ok(),
+            };
+        self.owed += u32::from(!self.keep(start, is_written.then_some(descriptors), socket));
     }
 
     /// Returns false if the event is dropped.
@@ -86,18 +103,32 @@ impl Outbox {
         &mut self,
         topic: &str,
         value: Value<'_>,
-        allowance: Allowance<'_>,
+        (socket, allowance): Limits<'_>,
     ) -> bool {
         let start = self.bytes.len();
-        let is_kept = self.dropped_events == 0 && self.has_room() && {
-            let mut doc = Doc::of(&mut self.bytes, self.form);
+        let write = |bytes, form| {
+            let mut doc = Doc::of(bytes, form);
             write_event(&mut doc, topic, value);
-            !doc.overflowed && (self.borrowed() == 0 || self.borrowed() <= allowance())
+            (!doc.overflowed && !doc.has_lost_descriptors).then_some(doc.descriptors)
         };
+        let has_room = self.dropped_events == 0 && self.has_room();
+        let written = has_room
+            .then(|| write(&mut self.bytes, self.form))
+            .flatten();
+        let written = written.filter(|_| self.borrowed() == 0 || self.borrowed() <= allowance());
+        let is_kept = self.keep(start, written, socket);
+        self.dropped_events += u64::from(!is_kept);
+        is_kept
+    }
+
+    /// Takes back the bytes from `start` on, unless they are a whole message whose descriptors find room.
+    fn keep(&mut self, start: usize, written: Option<Descriptors>, socket: &GuardedFd) -> bool {
+        let message = start..self.bytes.len();
+        let is_kept =
+            written.is_some_and(|descriptors| self.descriptors.add(message, descriptors, socket));
         if !is_kept {
             self.bytes.truncate(start);
             self.bytes.remove_start(0);
-            self.dropped_events += 1;
         }
         is_kept
     }
@@ -129,7 +160,7 @@ impl Outbox {
             }
             match to
                 .get()
-                .map(|fd| socket::send(fd, &self.bytes[self.sent..]))
+                .map(|fd| self.descriptors.send(fd, &self.bytes, self.sent))
             {
                 Some(Ok(count)) => self.sent += count,
                 Some(Err(Errno(libc::EAGAIN))) => return,
@@ -137,6 +168,7 @@ impl Outbox {
             }
             // Moving the rest of a long reply after each piece would take time by its square.
             if self.bytes.len() - self.sent <= self.sent.max(OWN) {
+                self.descriptors.remove_start(self.sent);
                 self.bytes.remove_start(core::mem::take(&mut self.sent));
             }
         }

@@ -40,6 +40,7 @@ mod with_addons {
         }?;
         let mut items = ItemRoom::default();
         let mut reader = Reader {
+            descriptors: &[],
             items: words::lend(&mut items, words::most_items(text.as_bytes()))?,
             handles: &|name| Err(error!(Denied, "a probe cannot pass the object {name}")),
         };

@@ -181,7 +181,7 @@ pub struct Session {
     pub(crate) is_oneway: bool,
     pub(crate) was_denied: bool,
     /// Of the last command: the open files that came with it, and the type that its result must have.
-    pub(crate) attached: Attached,
+    pub attached: Attached,
     pub(crate) declared: Declared,
     pub(crate) wait: Wait,
     /// The last call is waited for even if nobody reads its reply, so that the next ones find room.
@@ -304,7 +304,7 @@ impl Session {
         key: &str,
         value: Value<'_>,
     ) -> Result<(), Error> {
-        self.declared.check(value)?;
+        self.declared.prepare(doc, value)?;
         match self.held.show(registry, doc, key, value) {
             Err(error) if self.peer.is_limited => Err(self.refuse(registry, stats, error)),
             shown => shown,
@@ -335,7 +335,7 @@ impl Session {
                 Err(self.held.too_many())
             }
             Ok(value) => {
-                self.declared.check(value)?;
+                self.declared.prepare(doc, value)?;
                 doc.value(key, value, &mut |handle| self.held.number(handle));
                 Ok(())
             }

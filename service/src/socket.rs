@@ -95,7 +95,7 @@ impl Subscriber for Service {
                 if !client
                     .outbox
                     .borrow_mut()
-                    .add_event(topic, value, allowance)
+                    .add_event(topic, value, (&client.socket, allowance))
                 {
                     self.lost_events.update(|count| count + 1);
                 }

@@ -16,7 +16,7 @@ use crate::words::{self, ItemRoom};
 use core::fmt::{Display, Formatter, Write};
 use modreg::text::Show;
 use modreg::{Error, Item, MAX_PARAMS, Param, Type, Value, View, error};
-use modreg_linux::sys::PageVec;
+use modreg_linux::sys::{Fd, PageVec};
 
 /// Why a message gets no result.
 #[allow(clippy::large_enum_variant, reason = "there is no heap to box it in")]
@@ -101,9 +101,10 @@ impl Command<'_, '_> {
         doc: &mut Doc<'_>,
     ) -> Result<(), Error> {
         let mut items = ItemRoom::default();
-        let message = match bytes {
-            Ok(bytes) => parse(bytes, text, &mut items),
-            Err(skipped) => Err(skipped.error.clone()),
+        let descriptors = self.session.attached.duplicate();
+        let message = match (bytes, &descriptors) {
+            (Ok(bytes), Ok(descriptors)) => parse(bytes, text, &mut items, descriptors),
+            (Err(Skipped { error, .. }), _) | (_, Err(error)) => Err(error.clone()),
         };
         let flag = |name| {
             message
@@ -357,12 +358,14 @@ fn parse<'a>(
     bytes: &[u8],
     text: &'a mut PageVec,
     items: &'a mut ItemRoom,
+    descriptors: &'a [Fd],
 ) -> Result<Value<'a>, Error> {
     let room = Room {
         text: text
             .spare(bytes.len())
             .map_err(|errno| errno.about("memory for the message"))?,
         items: words::lend(items, words::most_items(bytes).min(json::MAX_ITEMS))?,
+        descriptors,
     };
     json::parse(bytes, room)
 }
@@ -392,6 +395,7 @@ fn fits(value: Value<'_>, kind: Type<'_>) -> bool {
             | (Type::Bool, View::Bool(_))
             | (Type::Text, View::Text(_))
             | (Type::Array, View::Array(_))
+            | (Type::Descriptor, View::Int(_) | View::Descriptor(_))
             | (
                 Type::Object(_) | Type::Resource(_),
                 View::Object(_) | View::Resource(_)

@@ -3,8 +3,10 @@
 //! Escapes are undone in place, so the values borrow from the line.
 #![allow(missing_docs)]
 
+use crate::attached;
 use modreg::text::Lossy;
 use modreg::{Error, Handle, Item, Type, Value, error, parse_bool, parse_int};
+use modreg_linux::sys::Fd;
 
 pub const MAX_WORDS: usize = 40;
 /// Items of all the arrays of one command.
@@ -151,6 +153,8 @@ pub fn split(line: &mut [u8]) -> Result<Words<'_>, Error> {
 pub struct Reader<'a, 'h> {
     /// Room for the items of arrays.
     pub items: &'a mut [Item<'a>],
+    /// Those that came with the command, for `&N`. Without any, such a word may be text.
+    pub descriptors: &'a [Fd],
     /// The handle and its kind of value, for `@N` or an instance's name.
     pub handles: &'h dyn Fn(&str) -> Result<(Handle, bool), Error>,
 }
@@ -191,7 +195,19 @@ impl<'a> Reader<'a, '_> {
                 }
             })
         };
+        let place = text.strip_prefix('&').and_then(parse_int);
+        if let Some(place) = place
+            && (kind == Type::Descriptor || kind == Type::Any && !self.descriptors.is_empty())
+        {
+            return attached::pick(self.descriptors, place);
+        }
         let value = match kind {
+            Type::Descriptor => {
+                return Err(error!(
+                    Arguments,
+                    "must be a descriptor that came with the command, such as &0"
+                ));
+            }
             Type::Int | Type::Any if is_integer && parse_int(text).is_none() => {
                 return Err(error!(
                     Arguments,

@@ -88,6 +88,7 @@ fn read<T>(line: &mut [u8], look: impl FnOnce(&[Typed<'_>]) -> T) -> Option<T> {
     let mut items = [Item::new(Typed::NULL); 256];
     let mut reader = Reader {
         items: &mut items,
+        descriptors: &[],
         handles: &|_| Err(modreg::error!(Stale, "none")),
     };
     let values: Result<Vec<_>, _> = split(line)
@@ -344,6 +345,7 @@ fn json_is_read_as_another_parser_reads_it() {
             Room {
                 text: &mut text,
                 items: &mut items,
+                descriptors: &[],
             },
         )
         .ok()?;

@@ -19,6 +19,10 @@ pub const MAX_NESTING: usize = 32;
 /// Room for any message: each item's key and value, and the arguments and settings.
 pub const MAX_VALUES: usize = 3 * MAX_ITEMS;
 
+/// The tag that stands for the next of the values that travel beside a message. Only Linux has any.
+const ATTACHED: u8 = 0x80;
+const MAY_ATTACH: bool = cfg!(target_os = "linux");
+
 /// Where a reader puts the values of lists and arrays.
 pub type Room = [MaybeUninit<Value<'static>>];
 
@@ -82,6 +86,18 @@ pub fn decode<'a, T: Wire<'a>>(
     T::read(&mut reader).filter(|_| reader.is_at_end())
 }
 
+/// Like [`decode`], for a message that came with these values. See [`Writer::attaching`].
+pub fn decode_attached<'a, T: Wire<'a>>(
+    bytes: &'a [u8],
+    room: &'a mut Room,
+    translate: &'a dyn Fn(u64) -> u64,
+    attached: &'a [Item<'a>],
+) -> Option<T> {
+    let mut reader = Reader::new(bytes, room, translate)?;
+    reader.attached = attached;
+    T::read(&mut reader).filter(|_| reader.is_at_end())
+}
+
 /// How many values a message says that it needs room for.
 pub fn room_needed(bytes: &[u8]) -> usize {
     let count = bytes.first_chunk().copied();
@@ -97,6 +113,7 @@ pub struct Writer<'a> {
     depth: usize,
     is_past_limit: bool,
     on_handle: &'a dyn Fn(u64),
+    attach: Option<&'a dyn Fn(Value<'_>) -> bool>,
 }
 
 impl<'a> Writer<'a> {
@@ -110,7 +127,25 @@ impl<'a> Writer<'a> {
             depth: 0,
             is_past_limit: false,
             on_handle,
+            attach: None,
         }
+    }
+
+    /// Offers `attach` each descriptor, and each text or array that is in no array. It returns true
+    /// for those that it sends beside the message. A descriptor cannot be written in any other way.
+    pub fn attaching(self, attach: &'a dyn Fn(Value<'_>) -> bool) -> Self {
+        Self {
+            attach: Some(attach),
+            ..self
+        }
+    }
+
+    fn attaches(&self, value: Value<'_>) -> bool {
+        let may_leave = match value.raw().kind {
+            abi::TEXT | abi::ARRAY => self.depth == 0,
+            kind => kind == abi::DESCRIPTOR,
+        };
+        may_leave && self.attach.is_some_and(|attach| attach(value))
     }
 
     #[inline(always)]
@@ -139,6 +174,7 @@ pub struct Reader<'a> {
     items: usize,
     depth: usize,
     translate: &'a dyn Fn(u64) -> u64,
+    attached: &'a [Item<'a>],
 }
 
 impl<'a> Reader<'a> {
@@ -156,11 +192,18 @@ impl<'a> Reader<'a> {
             items: 0,
             depth: 0,
             translate,
+            attached: &[],
         })
     }
 
     pub fn is_at_end(&self) -> bool {
         self.rest.is_empty()
+    }
+
+    /// Each is taken once, and none adds to the depth of an array, so the limits hold for the whole.
+    fn next_attached(&mut self) -> Option<Value<'a>> {
+        let value = self.attached.split_off_first()?.value;
+        (self.depth == 0 || value.as_array().is_none()).then_some(value)
     }
 
     fn values(&mut self, count: usize) -> Option<&'a [Value<'a>]> {
@@ -314,6 +357,9 @@ impl<'a> Wire<'a> for &'a [Item<'a>] {
 
 impl<'a> Wire<'a> for Value<'a> {
     fn write(&self, to: &mut Writer<'_>) {
+        if MAY_ATTACH && to.attaches(*self) {
+            return ATTACHED.write(to);
+        }
         let tag = self.raw().kind as u8;
         match self.view() {
             View::Int(number) => (tag, number).write(to),
@@ -322,6 +368,7 @@ impl<'a> Wire<'a> for Value<'a> {
             View::Text(text) => (tag, text).write(to),
             View::Array(items) => (tag, items).write(to),
             View::Object(handle) | View::Resource(handle) => (tag, handle).write(to),
+            View::Descriptor(_) => to.is_past_limit = true,
             _ => (abi::NULL as u8).write(to),
         }
     }
@@ -336,6 +383,7 @@ impl<'a> Wire<'a> for Value<'a> {
             abi::ARRAY => <&[Item<'_>]>::read(from)?.into(),
             abi::OBJECT => Handle::read(from)?.into(),
             abi::RESOURCE => Self::resource(Handle::read(from)?),
+            tag if MAY_ATTACH && tag == ATTACHED.into() => from.next_attached()?,
             _ => return None,
         })
     }

@@ -21,7 +21,7 @@ pub mod link;
 mod messages;
 
 pub use codec::{
-    MAX_ITEMS, MAX_MESSAGE, MAX_NESTING, MAX_VALUES, Reader, Room, Wire, Writer, decode, encode,
-    room_needed,
+    MAX_ITEMS, MAX_MESSAGE, MAX_NESTING, MAX_VALUES, Reader, Room, Wire, Writer, decode,
+    decode_attached, encode, room_needed,
 };
 pub use messages::{FromHost, Mode, Outcome, Source, ToHost};

@@ -153,6 +153,7 @@ pub fn everything(target: Target) -> Result<PathBuf> {
         ("core", "modreg.h"),
         ("core", "modreg_bare.h"),
         ("core", "modreg_caller.h"),
+        ("core", "modreg_buffer.h"),
         ("capi", "modreg_host.h"),
         ("capi", "ext.h"),
     ] {

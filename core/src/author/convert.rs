@@ -10,8 +10,8 @@ use crate::error::Error;
 
 /// A type that is read from a [`Value`]: an element of a parameter, or the result of an [`Import`](crate::Import).
 ///
-/// These are the numbers, `bool`, `&str`, `&[u8]`, `&[Item]`, [`Handle`], [`Value`], `Option` and tuples; with the
-/// feature `alloc`, `String`, `Vec` and `BTreeMap`; with `std`, `HashMap`; and with `serde`, `Serde`.
+/// These are the numbers, `bool`, `&str`, `&[u8]`, `&[Item]`, [`Handle`], [`Descriptor`](crate::Descriptor), [`Value`], `Option` and tuples; with the
+/// feature `alloc`, `String`, `Vec` and `BTreeMap`; with `std`, `HashMap` and `OwnedFd`; and with `serde`, `Serde`.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be read from a module's value",
     note = "`modreg::FromValue` lists the types: `String` and `Vec` need modreg's feature `alloc` or `std`, and a struct of your own goes in `modreg::Serde`"
@@ -35,7 +35,7 @@ pub trait FromValue<'a>: Sized {
     }
 }
 
-fn expected(wanted: &str, value: Value<'_>) -> Error {
+pub(super) fn expected(wanted: &str, value: Value<'_>) -> Error {
     error!(
         Arguments,
         "expected {wanted}, not {}",
@@ -86,7 +86,7 @@ macro_rules! readers {
         }
     )*};
 }
-#[cfg(feature = "alloc")]
+#[cfg(any(feature = "alloc", target_os = "linux"))]
 pub(super) use readers;
 
 readers! {

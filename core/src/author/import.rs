@@ -21,7 +21,8 @@ use core::mem::MaybeUninit;
 ///
 /// `A` is a tuple of [`Output`] types, and `R` is an owned [`FromValue`] type. A call may pass any
 /// types of the same letters, such as `&str` for `String`. The arguments, and the result, hold up to
-/// 1 MiB with the feature `alloc`, and otherwise 256 bytes.
+/// 16 MiB with the feature `alloc`, and otherwise 256 bytes. A [`Descriptor`](crate::Descriptor) of an
+/// earlier result is released by the call that passes it on.
 ///
 /// ```
 /// use modreg::{Context, Import, Result, Setup};
@@ -81,10 +82,18 @@ for_tuples!(tuple);
 /// Memory for values. Only the pages that are written take any.
 #[cfg(feature = "alloc")]
 fn buffer(letters: &[TypeLetter]) -> alloc::boxed::Box<[MaybeUninit<u8>]> {
+    use crate::declare::{descriptor::IS_HOSTED, extent::MAX_RESULT};
+    const SMALL: usize = 1 << 20;
     let is_needed = letters
         .iter()
         .any(|letter| matches!(letter.0, "s" | "a" | "z"));
-    alloc::boxed::Box::new_uninit_slice(if is_needed { 1 << 20 } else { 0 })
+    let mut large = alloc::vec::Vec::new();
+    if IS_HOSTED && is_needed && large.try_reserve_exact(MAX_RESULT).is_ok() {
+        // SAFETY: it has that capacity, and its elements need no value.
+        unsafe { large.set_len(MAX_RESULT) };
+        return large.into_boxed_slice();
+    }
+    alloc::boxed::Box::new_uninit_slice(if is_needed { SMALL } else { 0 })
 }
 
 #[cfg(not(feature = "alloc"))]
@@ -103,11 +112,18 @@ fn with_arguments<A: Passed, T>(
     let mut buffer = buffer(A::LETTERS);
     let mut out = Out::unset(&mut buffer);
     let mut values = [Value::NULL; MAX_PARAMS];
-    args.write(&mut out, &mut values)?;
-    if out.overflowed() {
-        Err(TOO_LARGE)
-    } else {
-        call(&values[..A::LETTERS.len()])
+    let result = match args.write(&mut out, &mut values) {
+        Ok(()) if out.overflowed() => Err(TOO_LARGE),
+        written => written.and_then(|()| call(&values[..A::LETTERS.len()])),
+    };
+    values.iter().for_each(release);
+    result
+}
+
+/// The host holds the descriptors of owned arguments and of results, until this or the callback's end.
+fn release(value: &Value<'_>) {
+    if crate::declare::descriptor::IS_HOSTED {
+        value.each_descriptor(&mut |descriptor| descriptor.release());
     }
 }
 
@@ -130,6 +146,7 @@ fn fits((letter, _): TypeLetter, kind: Type<'_>) -> bool {
             | ("a", Type::Array)
             | ("o" | "O", Type::Object(_))
             | ("r", Type::Resource(_))
+            | ("h", Type::Descriptor)
             | ("z", _)
             | (_, Type::Any)
     )
@@ -209,7 +226,9 @@ impl<A: Passed, R: for<'a> FromValue<'a>> Import<A, R> {
     }
 
     fn read<S>(&self, cx: &Setup<S>, result: Value<'_>) -> Result<R> {
-        R::from_value(result).map_err(|error| {
+        let read = R::from_value(result);
+        release(&result);
+        read.map_err(|error| {
             cx.fail_with(&error.within(&format_args!("the result of {}", self.name)))
         })
     }

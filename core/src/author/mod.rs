@@ -11,6 +11,8 @@ pub(crate) mod causes;
 pub(crate) mod context;
 pub(crate) mod convert;
 pub(crate) mod deferred;
+#[cfg(target_os = "linux")]
+mod descriptor;
 pub(crate) mod events;
 pub(crate) mod failure;
 pub(crate) mod field;

@@ -20,6 +20,7 @@ use core::fmt::{self, Display, Write};
 /// | `&str`, `&[u8]`, `String` and `Vec<u8>`, also those of `heapless`; [`Text`], [`Bytes`] | `s` |
 /// | `[T; N]`, a tuple, `Vec`, `BTreeMap`, `HashMap`, `&[Item]`, [`List`], [`Map`] | `a` |
 /// | [`Handle`]; [`Obj`]; [`Res`] | `o`; `O`; `r` |
+/// | `OwnedFd`, `BorrowedFd`, [`Descriptor`](crate::Descriptor) | `h` |
 /// | [`Value`], `Option<T>`, `Serde<T>` | `z` |
 /// | `Result<T, E>`, where `E` converts into [`Failure`] | that of `T` |
 ///
@@ -72,7 +73,7 @@ macro_rules! outputs {
     };
 }
 
-#[cfg(feature = "alloc")]
+#[cfg(any(feature = "alloc", target_os = "linux"))]
 pub(super) use outputs;
 
 macro_rules! wide_integers {
@@ -190,5 +191,10 @@ pub fn write_output<'b>(output: impl Output, buffer: &'b mut [u8]) -> Result<Val
             error!(BufferTooSmall, "the result needs {} bytes", out.used()).with_needed(out.used()),
         );
     }
-    Ok(value)
+    // The buffer may outlive whoever lent a descriptor.
+    out.set(value);
+    if crate::declare::descriptor::IS_HOSTED {
+        crate::memory::descriptors::hold_all(&mut out)?;
+    }
+    Ok(out.value())
 }

@@ -44,7 +44,12 @@ impl<'a, S> Inputs<'a, S> {
     /// As for `value`.
     pub(super) unsafe fn convert<T: FromValue<'a>>(&mut self) -> Result<T> {
         // `FromValue` is a safe trait, so its letter is not taken on trust.
-        const { assert!(matches!(T::LETTER.0.as_bytes(), b"s" | b"a" | b"z") && T::LETTER.1.is_empty()) };
+        const {
+            assert!(
+                matches!(T::LETTER.0.as_bytes(), b"s" | b"a" | b"z" | b"h")
+                    && T::LETTER.1.is_empty()
+            )
+        };
         // SAFETY: the caller's promise.
         T::from_value(unsafe { self.value() })
             .map_err(|error| self.context.fail_with(&error.within(&bare(self.name))))
@@ -87,6 +92,7 @@ fn refuse(setup: Setup<()>, name: &str, cause: &str) -> Failure {
 /// | `&[u8]` and `Vec<u8>`; `&str` and `String`, with a UTF-8 check | `s` |
 /// | `&[Item]`; a tuple, `Vec`, `BTreeMap` or `HashMap` of [`FromValue`] types | `a` |
 /// | [`Handle`]; [`Obj`]; [`Res`] | `o`; `O`; `r` |
+/// | `OwnedFd`, which is a duplicate; [`Descriptor`](crate::Descriptor) | `h` |
 /// | [`Value`], `Serde<T>` | `z` |
 /// | `Option<T>` | that of `T`, optional |
 /// | `&Context<_>`, and `&self` in a method | none: the caller does not pass it |
@@ -230,7 +236,7 @@ macro_rules! converted {
         }
     )*};
 }
-#[cfg(feature = "alloc")]
+#[cfg(any(feature = "alloc", target_os = "linux"))]
 pub(super) use converted;
 
 macro_rules! tuple {

@@ -122,6 +122,11 @@ unsafe fn with_setup<S, G: Guard>(
     raw: *const RawContext,
     work: impl FnOnce(&Setup<S>) -> Result,
 ) -> i32 {
+    #[cfg(all(feature = "std", target_os = "linux"))]
+    // SAFETY: the caller's promise.
+    unsafe {
+        super::descriptor::remember_host(raw)
+    };
     let setup = || Setup::<S> {
         raw,
         deliver: deliver::<G>,

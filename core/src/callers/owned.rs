@@ -122,6 +122,12 @@ impl FromValue<'_> for OwnedValue {
             }
             View::Resource(handle) => Self::Resource(handle),
             View::Object(handle) => Self::Object(handle),
+            View::Descriptor(_) => {
+                return Err(crate::error!(
+                    Unsupported,
+                    "an owned value cannot hold a descriptor"
+                ));
+            }
         })
     }
 }

@@ -4,6 +4,7 @@
 #![allow(missing_docs)]
 
 use core::cell::Cell;
+use core::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32};
 use cty::{c_char, c_void};
 
 pub const VERSION: u32 = 1;
@@ -35,6 +36,7 @@ pub const TEXT: u32 = 4;
 pub const ARRAY: u32 = 5;
 pub const RESOURCE: u32 = 6;
 pub const OBJECT: u32 = 7;
+pub const DESCRIPTOR: u32 = 9;
 
 pub const HAS_SHARED: u32 = 1;
 pub const HAS_LOCAL: u32 = 2;
@@ -79,6 +81,17 @@ pub union Payload {
     pub text: *const u8,
     pub items: *const RawItem,
     pub handle: u64,
+    pub held: *const RawHeld,
+}
+
+pub type Release = unsafe extern "C" fn(*const RawHeld, u32);
+
+#[repr(C)]
+pub struct RawHeld {
+    pub fd: AtomicI32,
+    pub generation: AtomicU32,
+    /// A [`Release`].
+    pub release: AtomicPtr<c_void>,
 }
 
 #[repr(C, align(8))]

@@ -5,6 +5,7 @@ pub(crate) mod arguments;
 pub(crate) mod assignment;
 pub(crate) mod core_keys;
 pub(crate) mod dependency;
+pub(crate) mod descriptor;
 pub(crate) mod extent;
 pub(crate) mod handle;
 pub(crate) mod index;

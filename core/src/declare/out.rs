@@ -63,7 +63,7 @@ impl<'a> Out<'a> {
         self.0.used > self.0.capacity
     }
 
-    pub(crate) fn used(&self) -> u32 {
+    pub fn used(&self) -> u32 {
         self.0.used
     }
 
@@ -74,6 +74,17 @@ impl<'a> Out<'a> {
     /// The bytes that are left.
     pub fn room(&self) -> u32 {
         self.0.capacity.saturating_sub(self.0.used)
+    }
+
+    /// An empty result over the bytes that are left, for a shorter time. [`Out::reserve`] counts what it used.
+    pub fn rest(&mut self) -> Out<'_> {
+        // SAFETY: no value lies in those bytes yet, and they are borrowed with `self`.
+        unsafe {
+            Out::over(
+                self.0.buffer.wrapping_add(self.0.used as usize),
+                self.room() as usize,
+            )
+        }
     }
 
     /// Counts a result that does not fit.
@@ -209,7 +220,8 @@ impl<'a> Out<'a> {
         self.set(copy);
     }
 
-    /// A deep copy of `value` in the buffer.
+    /// A deep copy of `value` in the buffer. A descriptor in it is still the lender's, so the caller
+    /// duplicates that before the copy goes to anyone who may keep it.
     pub fn copy(&mut self, value: Value<'_>) -> Value<'a> {
         match value.view() {
             View::Text(text) => self.text(|append| append(text)),
@@ -222,7 +234,7 @@ impl<'a> Out<'a> {
                     })
                 })
             }
-            // SAFETY: any other value points to nothing.
+            // SAFETY: any other value points to nothing, or to a static.
             _ => unsafe { Value::from_raw(value.raw()) },
         }
     }

@@ -1,6 +1,7 @@
 //! Signatures: `scale(value:l | factor:d) -> l`.
 
 use super::abi;
+use super::descriptor::IS_HOSTED;
 use crate::text::{cut, identifier_length, split_at, trim};
 
 /// The most parameters that a function can have.
@@ -28,6 +29,8 @@ pub enum Type<'a> {
     Resource(&'a str),
     /// `O<CLASS>` or `O<KIND>`; the name is empty for `o`.
     Object(&'a str),
+    /// `h`, on Linux.
+    Descriptor,
 }
 
 impl<'a> Type<'a> {
@@ -44,6 +47,7 @@ impl<'a> Type<'a> {
             abi::RESOURCE => Self::Resource(named()),
             abi::OBJECT if trim(text).starts_with('o') => Self::Object(""),
             abi::OBJECT => Self::Object(named()),
+            abi::DESCRIPTOR if IS_HOSTED => Self::Descriptor,
             _ => Self::Any,
         }
     }
@@ -73,6 +77,7 @@ impl<'a> Type<'a> {
             Self::Array => abi::ARRAY,
             Self::Resource(_) => abi::RESOURCE,
             Self::Object(_) => abi::OBJECT,
+            Self::Descriptor => abi::DESCRIPTOR,
             Self::Any => ANY,
         }
     }
@@ -92,6 +97,7 @@ pub(crate) fn noun(tag: u32) -> &'static str {
         abi::ARRAY => "an array",
         abi::RESOURCE => "a resource",
         abi::OBJECT => "an object",
+        abi::DESCRIPTOR if IS_HOSTED => "a descriptor",
         _ => "any value",
     }
 }
@@ -215,6 +221,7 @@ impl<'a> Parser<'a> {
             [b's', rest @ ..] => (abi::TEXT, rest, false),
             [b'a', rest @ ..] => (abi::ARRAY, rest, false),
             [b'z', rest @ ..] => (ANY, rest, false),
+            [b'h', rest @ ..] if IS_HOSTED => (abi::DESCRIPTOR, rest, false),
             [b'o', rest @ ..] => (abi::OBJECT, rest, false),
             [_, b'<', b'>', ..] => return None,
             [b'r', b'<', rest @ ..] => (abi::RESOURCE, rest, true),

@@ -4,13 +4,14 @@
 #![allow(unsafe_code)]
 
 use super::abi::{self, Payload, RawItem, RawValue};
+use super::descriptor::{Descriptor, IS_HOSTED};
 use super::handle::Handle;
 use crate::text::Lossy;
 use core::fmt;
 use core::marker::PhantomData;
 use core::ops::Range;
 
-/// An argument, a result or the payload of an event. Text and arrays are borrowed for `'a`.
+/// An argument, a result or the payload of an event. Text, arrays and descriptors are borrowed for `'a`.
 ///
 /// Make one with `From`, and take it apart with [`Value::view`] or an `as_` method.
 /// Making one from text or an array panics beyond `u32::MAX` bytes or items.
@@ -59,6 +60,7 @@ pub enum View<'a> {
     Array(&'a [Item<'a>]),
     Resource(Handle),
     Object(Handle),
+    Descriptor(Descriptor<'a>),
 }
 
 /// A slice from C, where an empty one may have a null pointer.
@@ -158,6 +160,7 @@ impl<'a> Value<'a> {
                 abi::ARRAY => View::Array(slice(data.items.cast(), length)),
                 abi::RESOURCE => View::Resource(Handle::lenient(data.handle)),
                 abi::OBJECT => View::Object(Handle::lenient(data.handle)),
+                abi::DESCRIPTOR if IS_HOSTED => View::Descriptor(Descriptor::from_raw(self.0)),
                 _ => View::Null,
             }
         }
@@ -223,9 +226,34 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// The value with a `'static` lifetime, unless it is text or an array.
+    /// The descriptor, if it is one.
+    pub fn as_descriptor(&self) -> Option<Descriptor<'a>> {
+        if let View::Descriptor(descriptor) = self.view() {
+            Some(descriptor)
+        } else {
+            None
+        }
+    }
+
+    /// Shows `visit` each descriptor in the value, at any depth.
+    pub fn each_descriptor(&self, visit: &mut dyn FnMut(Descriptor<'a>)) {
+        match self.view() {
+            View::Descriptor(descriptor) => visit(descriptor),
+            View::Array(items) if IS_HOSTED => {
+                for item in items {
+                    item.key.each_descriptor(visit);
+                    item.value.each_descriptor(visit);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// The value with a `'static` lifetime, unless it borrows something.
     pub(crate) fn detached(&self) -> Option<Value<'static>> {
-        (!matches!(self.0.kind, abi::TEXT | abi::ARRAY)).then_some(Value(self.0, PhantomData))
+        let borrows = matches!(self.0.kind, abi::TEXT | abi::ARRAY)
+            || IS_HOSTED && self.0.kind == abi::DESCRIPTOR;
+        (!borrows).then_some(Value(self.0, PhantomData))
     }
 
     /// The first item of an array with this key.
@@ -257,10 +285,14 @@ conversions! {
     value: f64 => Self(RawValue::scalar(abi::DOUBLE, value.to_bits() as i64), PhantomData);
     value: bool => Self(RawValue::scalar(abi::BOOL, value.into()), PhantomData);
     value: Handle => Self(RawValue::scalar(abi::OBJECT, value.bits() as i64), PhantomData);
+    value: Descriptor<'a> => Self(value.raw(), PhantomData);
     value: &'a [u8] => Self::borrowed(abi::TEXT, value.len(), value.as_ptr());
     value: &'a str => value.as_bytes().into();
     value: &'a [Item<'a>] => Self::borrowed(abi::ARRAY, value.len(), value.as_ptr().cast());
 }
+
+#[cfg(all(feature = "std", target_os = "linux"))]
+conversions! { value: std::os::fd::BorrowedFd<'a> => Descriptor::from(value).into(); }
 
 impl<'a, const N: usize> From<&'a [Item<'a>; N]> for Value<'a> {
     fn from(items: &'a [Item<'a>; N]) -> Self {
@@ -293,6 +325,7 @@ impl fmt::Display for Value<'_> {
             View::Bool(value) => write!(f, "{value}"),
             View::Text(text) => Lossy(text).fmt(f),
             View::Resource(handle) | View::Object(handle) => write!(f, "@{:x}", handle.bits()),
+            View::Descriptor(descriptor) => fmt::Debug::fmt(&descriptor, f),
             View::Array(items) => {
                 f.write_str("[")?;
                 for (at, item) in items.iter().enumerate() {

@@ -22,6 +22,7 @@ use crate::engine::tables::objects::Object;
 use crate::engine::tables::overlay::Holder;
 use crate::error::{Error, ErrorKind};
 use crate::fault::{Fault, Outcome};
+use crate::memory::scratch::with_scratch;
 use crate::text::Lossy;
 use core::fmt::Display;
 
@@ -245,6 +246,11 @@ impl Caller {
     ) -> Result<Value<'a>, Error> {
         self.serve(request, listener, out)
             .map_err(|status| self.error(status))
+    }
+
+    /// Lends `work` a result of up to `capacity` bytes, for a request.
+    pub fn with_result<T>(&self, capacity: usize, work: impl FnOnce(&mut Out<'_>) -> T) -> T {
+        with_scratch(self.thread().arena(), capacity, work)
     }
 
     /// The failure behind the status of the last service.

@@ -21,6 +21,7 @@ use crate::engine::tables::modules::corrupt;
 use crate::error::{Error, ErrorKind};
 use crate::fault::fault;
 use crate::linked;
+use crate::memory::descriptors;
 use crate::memory::erased::Erased;
 
 impl Code {
@@ -78,7 +79,8 @@ impl Caller {
             if needed > invocation.capacity && !is_scalar(declared) {
                 out.claim(needed);
             } else if value.raw().kind == declared || declared == ANY {
-                out.set_copy(value);
+                // If a descriptor is lost here, the call fails when this handler has returned.
+                let _ = descriptors::hold_result(out, value);
             } else {
                 wrong_tag = Some(value.raw().kind);
             }

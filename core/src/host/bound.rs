@@ -105,6 +105,10 @@ macro_rules! arguments {
 }
 
 arguments!(i64: Int, f64: Double, bool: Bool, &str: Text, &[u8]: Text, &[Item<'_>]: Array, Value<'_>: Any);
+#[cfg(target_os = "linux")]
+arguments!(crate::declare::descriptor::Descriptor<'_>: Descriptor);
+#[cfg(all(feature = "std", target_os = "linux"))]
+arguments!(std::os::fd::BorrowedFd<'_>: Descriptor);
 
 macro_rules! tuples {
     ($(($($name:ident $at:tt)*))*) => {$(

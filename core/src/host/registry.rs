@@ -68,6 +68,7 @@ impl Drop for Ending {
     fn drop(&mut self) {
         if self.0.condition() != Condition::Ended {
             boot::end(&self.0);
+            crate::memory::descriptors::close_all();
         }
     }
 }

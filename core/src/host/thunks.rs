@@ -15,6 +15,7 @@ use crate::declare::handle::{Handle, Lifetime};
 use crate::declare::out::Out;
 use crate::declare::value::{Value, overlaps, slice};
 use crate::error::ErrorKind;
+use crate::memory::descriptors::copy;
 use core::ffi::c_void;
 use core::marker::PhantomData;
 
@@ -368,11 +369,6 @@ unsafe extern "C" fn log<S: Services>(context: Cx, level: u32, text: *const u8, 
     // SAFETY: the file's contract.
     let (services, text) = unsafe { (S::from_context(context), slice(text, length)) };
     let _ = ask(&services, Request::Log { level, text }, None);
-}
-
-unsafe extern "C" fn copy(value: *const RawValue, result: *mut RawResult) {
-    // SAFETY: the file's contract.
-    unsafe { Out::from_raw(result).set_copy(Value::from_raw(*value)) };
 }
 
 unsafe extern "C" fn cancel<S: Services>(context: Cx, id: u64) {

@@ -137,6 +137,7 @@ impl Drop for Worker<'_> {
                 lifecycle::detach(thread, module);
                 lifecycle::revoke(thread, module.id(), true);
             }
+            crate::memory::descriptors::close_all();
             Ok(())
         });
     }

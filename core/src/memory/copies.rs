@@ -50,6 +50,14 @@ impl Copies {
         }
     }
 
+    /// What it has borrowed from the platform.
+    pub(crate) fn weight(&self) -> usize {
+        match self {
+            Self::Inline(..) => 0,
+            Self::Block(block) => block.weight(),
+        }
+    }
+
     pub(crate) fn arena_size(&self) -> usize {
         match self {
             Self::Inline(..) => 0,

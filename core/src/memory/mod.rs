@@ -8,6 +8,7 @@
 //!   frees the retired blocks.
 //! - An [`ArenaRc`](rc::ArenaRc) is freed with its last owner, and so needs no sweep. Nor does a
 //!   row of a [`Slab`](slab::Slab).
+//! - Large values and descriptors are not in the arena, but [borrowed](loans) from the platform.
 //! - A [`Reserve`](reserve::Reserve) keeps what halted modules gave back, for when they resume.
 
 pub(crate) mod arena;
@@ -15,10 +16,12 @@ pub(crate) mod block;
 pub(crate) mod capacities;
 pub(crate) mod chain;
 pub(crate) mod copies;
+pub(crate) mod descriptors;
 pub(crate) mod erased;
 pub(crate) mod exclusive;
 pub(crate) mod keyed;
 pub(crate) mod label;
+pub(crate) mod loans;
 pub(crate) mod locker;
 pub(crate) mod once;
 pub(crate) mod rc;

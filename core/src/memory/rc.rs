@@ -1,14 +1,26 @@
 //! A block with several owners, which holds a head, a label and deep copies of some values.
 //!
+//! A large one lies in pages that the platform lends. It owns a duplicate of each descriptor in the values.
+//!
 //! Unsafe: counts those owners, and makes values that point into their own block.
 #![allow(unsafe_code)]
 
 use super::arena::{self, Allocator};
+use super::{descriptors, loans};
+use crate::declare::descriptor::{Descriptor, IS_HOSTED};
 use crate::declare::out::Out;
 use crate::declare::value::Value;
-use crate::fault::Outcome;
+use crate::fault::{Outcome, fault};
 use core::cell::Cell;
 use core::ptr::NonNull;
+
+/// What a block has borrowed from the platform.
+#[derive(Clone, Copy, Default)]
+struct Loan {
+    /// Zero if the block is the arena's.
+    bytes: u32,
+    descriptors: u32,
+}
 
 /// The values follow it, then the label, and then what the values point to.
 #[repr(C, align(8))]
@@ -16,6 +28,7 @@ struct Contents<H> {
     owners: Cell<u32>,
     values: u16,
     label_length: u16,
+    loan: [Loan; IS_HOSTED as usize],
     head: H,
 }
 
@@ -30,6 +43,21 @@ impl<H> ArenaRc<H> {
         label: &str,
         values: &[Value<'_>],
     ) -> Outcome<'static, Self> {
+        Self::with(Some(allocator), head, label, values)
+    }
+
+    /// One that uses no arena, and so may go to another thread while it has one owner.
+    pub(crate) fn outside(head: H, values: &[Value<'_>]) -> Outcome<'static, Self> {
+        Self::with(None, head, "", values)
+    }
+
+    #[inline(always)]
+    fn with(
+        allocator: Option<Allocator<'_>>,
+        head: H,
+        label: &str,
+        values: &[Value<'_>],
+    ) -> Outcome<'static, Self> {
         let (Ok(count), Ok(label_length)) = (values.len().try_into(), label.len().try_into())
         else {
             panic!("modreg: too much to copy")
@@ -38,8 +66,21 @@ impl<H> ArenaRc<H> {
             size_of::<Contents<H>>() + size_of_val(values) + label.len(),
             Out::measure(values),
         );
-        let data = allocator
-            .allocate_unset(fixed.saturating_add(pointed_to), align_of::<Contents<H>>())?;
+        let size = fixed.saturating_add(pointed_to);
+        let mut loan = Loan::default();
+        let data = match (allocator, loans::system()) {
+            (Some(allocator), system) if system.is_none() || size <= loans::LARGE => {
+                allocator.allocate_unset(size, align_of::<Contents<H>>())?
+            }
+            (_, Some(system)) if loans::borrow(size) => {
+                loan.bytes = size as u32;
+                system.map(size).ok_or_else(|| {
+                    loans::repay(size);
+                    fault!(NothingToBorrow)
+                })?
+            }
+            _ => return Err(fault!(NothingToBorrow)),
+        };
         let copy = Self(data.cast());
         // SAFETY: the block is new, and has room for each of these in this order.
         unsafe {
@@ -47,6 +88,7 @@ impl<H> ArenaRc<H> {
                 owners: Cell::new(1),
                 values: count,
                 label_length,
+                loan: [loan; _],
                 head,
             });
             let mut out = Out::over(data.as_ptr().add(fixed), pointed_to);
@@ -56,7 +98,83 @@ impl<H> ArenaRc<H> {
             let text = copy.first_value().add(values.len()).cast::<u8>();
             text.copy_from_nonoverlapping(label.as_ptr(), label.len());
         }
-        Ok(copy)
+        if IS_HOSTED {
+            copy.with_own_descriptors(size)
+        } else {
+            Ok(copy)
+        }
+    }
+
+    /// Puts a duplicate in the place of each descriptor of a new block of `size` bytes.
+    fn with_own_descriptors(self, size: usize) -> Outcome<'static, Self> {
+        let block = core::ptr::slice_from_raw_parts_mut(self.0.as_ptr().cast(), size);
+        let mut count = 0;
+        let mut has_failed = false;
+        let change = &mut |lent: Descriptor<'_>| {
+            has_failed = has_failed || !loans::borrow(loans::weight(0, 1));
+            count += u32::from(!has_failed);
+            let own = (!has_failed)
+                .then(|| descriptors::duplicate(lent))
+                .flatten();
+            has_failed = own.is_none();
+            // SAFETY: the block closes it when it goes, and lends its values only for as long as itself.
+            Some(own.map_or(Descriptor::LOST, |fd| unsafe { Descriptor::lent(fd) }))
+        };
+        // SAFETY: the values and their items lie in the block, which nothing borrows yet.
+        unsafe {
+            for at in 0..usize::from(self.contents().values) {
+                descriptors::rewrite(self.first_value().add(at).cast(), block, change);
+            }
+            (*self.0.as_ptr())
+                .loan
+                .iter_mut()
+                .for_each(|loan| loan.descriptors = count);
+        }
+        if has_failed {
+            Err(fault!(NothingToBorrow))
+        } else {
+            Ok(self)
+        }
+    }
+
+    fn loan(&self) -> Loan {
+        self.contents().loan.first().copied().unwrap_or_default()
+    }
+
+    /// What it has borrowed, by [`loans::weight`].
+    pub(crate) fn weight(&self) -> usize {
+        loans::weight(self.loan().bytes as usize, self.loan().descriptors as usize)
+    }
+
+    pub(crate) fn into_raw(self) -> *const u8 {
+        core::mem::ManuallyDrop::new(self).0.as_ptr().cast()
+    }
+
+    /// # Safety
+    /// `raw` is from [`ArenaRc::into_raw`], and is not used again.
+    pub(crate) unsafe fn from_raw(raw: *const u8) -> Self {
+        // SAFETY: the caller's promise.
+        Self(unsafe { NonNull::new_unchecked(raw.cast_mut().cast()) })
+    }
+
+    /// Closes the descriptors, and unmaps the block unless it is the arena's.
+    ///
+    /// # Safety
+    /// This is the last owner, and the head has been dropped.
+    #[cold]
+    unsafe fn repay(&self, system: &dyn loans::System) {
+        let Loan { bytes, descriptors } = self.loan();
+        let weight = self.weight();
+        // SAFETY: the caller's promise, and the block made each descriptor that has a number.
+        unsafe {
+            for value in self.values().iter().filter(|_| descriptors > 0) {
+                value.each_descriptor(&mut |own| _ = own.number().map(|fd| system.close(fd)));
+            }
+            if bytes > 0 {
+                system.unmap(self.0.cast(), bytes as usize);
+            }
+        }
+        loans::repay(weight);
     }
 
     fn contents(&self) -> &Contents<H> {
@@ -86,8 +204,11 @@ impl<H> ArenaRc<H> {
         }
     }
 
-    /// The bytes of its block.
+    /// The bytes that it takes of the arena.
     pub(crate) fn size(&self) -> usize {
+        if self.loan().bytes > 0 {
+            return 0;
+        }
         // SAFETY: a block follows its header.
         unsafe { (*arena::header(self.0.cast())).size as usize }
     }
@@ -115,8 +236,15 @@ impl<H> Drop for ArenaRc<H> {
         if self.contents().owners.get() == 0 {
             // SAFETY: this was the last owner.
             unsafe {
+                let is_arenas = self.loan().bytes == 0;
+                let system = loans::system().filter(|_| self.weight() > 0);
                 self.0.drop_in_place();
-                arena::give_back(self.0.cast());
+                if let Some(system) = system {
+                    self.repay(system);
+                }
+                if is_arenas {
+                    arena::give_back(self.0.cast());
+                }
             }
         }
     }

@@ -28,6 +28,8 @@
 
 mod clock;
 mod folders;
+#[cfg(all(feature = "std", target_os = "linux"))]
+mod system;
 
 use crate::code::entry::Entry;
 use crate::declare::{handle::Ticket, recipient::Recipient, topic::Subscriber, value::Value};
@@ -155,6 +157,8 @@ fn start_and_run<T>(
     prepare: impl FnOnce(&mut Registry<'_>) -> Result<(), Error>,
     test: impl FnOnce(&mut Harness<'_>) -> Result<T, Error>,
 ) -> Result<T, Error> {
+    #[cfg(all(feature = "std", target_os = "linux"))]
+    system::lend();
     let folders = TestFolders::new(files);
     let (log, clock, heard) = (Recorder::default(), Clock::default(), Heard::default());
     let sink = |level, module: &str, message: &dyn core::fmt::Display| {

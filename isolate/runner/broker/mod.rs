@@ -98,7 +98,7 @@ fn given_rules(start: &Start<'_>) -> Rules {
 fn await_listener(link: &Fd, rules: &mut Rules) -> Result<Listener, Errno> {
     let mut message = alloc::vec![0; 1 + files::PATH_MAX];
     loop {
-        let mut received = peer::receive_with_files(link.raw(), &mut message)?;
+        let mut received = peer::await_with_files(link.raw(), &mut message)?;
         match &message[..received.length] {
             [said::LIBRARY, path @ ..] => rules.grant(Kind::Library, path),
             [said::CONFINED] => {

@@ -16,6 +16,7 @@
 
 use super::port::Port;
 use super::section::Section;
+use crate::attachments::Message;
 use crate::fifo::Fifo;
 use core::borrow::{Borrow, BorrowMut};
 use core::fmt::Arguments;
@@ -482,7 +483,7 @@ impl Line {
             }
             return None;
         };
-        let message = Bytes::from_slice(message).ok();
+        let message = Bytes::from_slice(message.bytes).ok();
         self.inbox.pop();
         message
     }
@@ -608,7 +609,7 @@ impl Line {
                 checksum,
                 bytes,
             }) if self.is_reading => self.take_piece((length, checksum), bytes),
-            _ if self.inbox.push(&[], message).is_ok() => {}
+            _ if self.inbox.push(&[], &Message::plain(message)).is_ok() => {}
             _ => self.lose(format_args!("the board is out of memory"), true),
         }
     }

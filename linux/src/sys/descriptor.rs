@@ -3,7 +3,7 @@
 use super::errno::{Errno, retry};
 use super::status::Status;
 use core::ffi::CStr;
-use modreg::{Error, error};
+use modreg::{Descriptor, Error, error};
 
 /// An open descriptor.
 pub struct Fd(i32);
@@ -60,6 +60,17 @@ impl Fd {
 
     pub fn raw(&self) -> i32 {
         self.0
+    }
+
+    /// The descriptor as a value.
+    pub fn lend(&self) -> Descriptor<'_> {
+        // SAFETY: this owns it.
+        unsafe { Descriptor::lent(self.0) }
+    }
+
+    pub fn is_open(fd: i32) -> bool {
+        // SAFETY: no pointer is passed.
+        unsafe { libc::fcntl(fd, libc::F_GETFD) >= 0 }
     }
 
     pub fn leak(self) -> i32 {

@@ -5,12 +5,12 @@ use super::errno::{Errno, retry};
 use super::pages::Pages;
 use super::path::Path;
 use super::process;
-use super::socket::option;
+use super::socket::{self, option};
 
 /// The kernel's `NGROUPS_MAX`.
 const MAX_GROUPS: usize = 65_536;
-/// How many descriptors go with one message.
-pub const MAX_DESCRIPTORS: usize = 5;
+/// How many descriptors go with one message: those of its values, and one for what is large.
+pub const MAX_FILES: usize = modreg::MAX_DESCRIPTORS + 1;
 
 #[cfg(not(any(target_arch = "arm", target_arch = "x86")))]
 use libc::SYS_setgroups as SYS_SETGROUPS;
@@ -164,7 +164,7 @@ pub fn resolved_path(fd: i32) -> Option<Path> {
 struct Rights {
     header: libc::cmsghdr,
     /// One more than may be sent, so that a receiver sees when there are too many.
-    fds: [i32; MAX_DESCRIPTORS + 1],
+    fds: [i32; MAX_FILES + 1],
 }
 
 const HEADER: usize = core::mem::offset_of!(Rights, fds);
@@ -187,10 +187,21 @@ impl Rights {
     }
 }
 
-/// Sends bytes on a stream, with up to [`MAX_DESCRIPTORS`] descriptors. Never raises `SIGPIPE`.
-pub fn send_with_files(socket: i32, bytes: &[u8], files: &[i32]) -> Result<usize, Errno> {
+/// Sends bytes with up to [`MAX_FILES`] descriptors. Never raises `SIGPIPE`.
+pub fn send_with_files(
+    socket: i32,
+    bytes: &[u8],
+    files: &[i32],
+    may_wait: bool,
+) -> Result<usize, Errno> {
+    match (files, may_wait) {
+        ([], true) => return socket::send(socket, bytes),
+        ([], false) => return socket::send_now(socket, bytes),
+        _ => {}
+    }
+    let flags = libc::MSG_NOSIGNAL | if may_wait { 0 } else { libc::MSG_DONTWAIT };
     let mut rights = Rights::empty();
-    rights.fds[..MAX_DESCRIPTORS]
+    rights.fds[..MAX_FILES]
         .get_mut(..files.len())
         .ok_or(Errno(libc::EINVAL))?
         .copy_from_slice(files);
@@ -203,27 +214,43 @@ pub fn send_with_files(socket: i32, bytes: &[u8], files: &[i32]) -> Result<usize
     };
     let message = rights.message(&mut data, files.len());
     // SAFETY: the message points to `bytes` and `rights`, with lengths within them, and is only read.
-    retry(|| unsafe { libc::sendmsg(socket, &message, libc::MSG_NOSIGNAL) })
+    retry(|| unsafe { libc::sendmsg(socket, &message, flags) })
 }
 
-/// What one read of a stream gave.
+/// What one read gave.
 pub struct Received {
     pub length: usize,
     /// They were sent with the last of the bytes, since the kernel ends a read there.
-    pub files: heapless::Vec<Fd, MAX_DESCRIPTORS>,
+    pub files: heapless::Vec<Fd, MAX_FILES>,
     /// More were sent, but there was no room for them here or among the process's descriptors.
     pub has_lost_files: bool,
 }
 
-pub fn receive_with_files(socket: i32, bytes: &mut [u8]) -> Result<Received, Errno> {
+/// Like [`receive_with_files`], and waits through any signal.
+pub fn await_with_files(socket: i32, bytes: &mut [u8]) -> Result<Received, Errno> {
+    loop {
+        match receive_with_files(socket, bytes, true) {
+            Err(Errno(libc::EINTR)) => {}
+            received => return received,
+        }
+    }
+}
+
+/// A signal may end a wait, with `EINTR`.
+pub fn receive_with_files(
+    socket: i32,
+    bytes: &mut [u8],
+    may_wait: bool,
+) -> Result<Received, Errno> {
+    let flags = libc::MSG_CMSG_CLOEXEC | if may_wait { 0 } else { libc::MSG_DONTWAIT };
     let mut rights = Rights::empty();
     let mut data = libc::iovec {
         iov_base: bytes.as_mut_ptr().cast(),
         iov_len: bytes.len(),
     };
-    let mut message = rights.message(&mut data, MAX_DESCRIPTORS + 1);
+    let mut message = rights.message(&mut data, MAX_FILES + 1);
     // SAFETY: the message points to `bytes` and `rights`, with lengths within them.
-    let length = retry(|| unsafe { libc::recvmsg(socket, &mut message, libc::MSG_CMSG_CLOEXEC) })?;
+    let length = Errno::check(unsafe { libc::recvmsg(socket, &mut message, flags) })? as usize;
     let mut received = Received {
         length,
         files: heapless::Vec::new(),

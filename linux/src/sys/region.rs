@@ -162,7 +162,9 @@ impl PageVec {
         self.copy_within(count.., 0);
         self.length -= count;
         let needed = self.length.max(1).next_multiple_of(KEPT);
-        if self.region.len() > needed {
+        if self.length == 0 && self.region.len() > KEPT {
+            self.region = Region::empty();
+        } else if self.region.len() > needed {
             let _ = self.region.resize(needed);
         }
     }

@@ -174,6 +174,14 @@ pub fn widen(socket: i32, bytes: usize) -> Result<usize, Errno> {
     option(socket, libc::SO_SNDBUF, &mut size).map(|_| size[0] as usize)
 }
 
+/// Whether the peer has read all that was sent to it.
+pub fn is_all_read(socket: i32) -> bool {
+    let mut unread: i32 = 1;
+    // SAFETY: this request writes one integer.
+    unsafe { libc::ioctl(socket, libc::TIOCOUTQ, &mut unread) };
+    unread == 0
+}
+
 /// Makes [`receive`] wait for at most `time`, which is below a second.
 pub fn limit_waiting(socket: i32, time: core::time::Duration) -> Result<(), Errno> {
     set_option(

@@ -46,7 +46,7 @@ endef
 
 define Build/InstallDev
 	$(INSTALL_DIR) $(1)/usr/include
-	$(INSTALL_DATA) $(PKG_BUILD_DIR)/core/include/modreg.h $(PKG_BUILD_DIR)/core/include/modreg_caller.h $(PKG_BUILD_DIR)/capi/include/ext.h $(1)/usr/include
+	$(INSTALL_DATA) $(PKG_BUILD_DIR)/core/include/modreg.h $(PKG_BUILD_DIR)/core/include/modreg_buffer.h $(PKG_BUILD_DIR)/core/include/modreg_caller.h $(PKG_BUILD_DIR)/capi/include/ext.h $(1)/usr/include
 endef
 
 define Package/modreg/install

@@ -2,8 +2,9 @@ use modreg_tests::*;
 use std::fs;
 
 /// Each C struct with its Rust twin, and their fields where the names differ.
-const TABLES: [(&str, &str, &str); 15] = [
+const TABLES: [(&str, &str, &str); 16] = [
     ("modreg_value", "RawValue", "kind length as=data"),
+    ("modreg_held", "RawHeld", "fd generation release"),
     ("modreg_item", "RawItem", "key value"),
     ("modreg_result", "RawResult", "value buffer capacity used"),
     ("modreg_object", "RawObject", "handle state settings name"),

@@ -12,6 +12,7 @@ mod data;
 mod deferred;
 mod delivery;
 mod dependencies;
+mod descriptors;
 mod grants_model;
 mod health;
 mod installing;

@@ -4,7 +4,7 @@ use modreg_tests::*;
 use std::io::Write;
 use std::os::unix::net::UnixStream;
 
-const MIB: usize = 1 << 20;
+pub const MIB: usize = 1 << 20;
 
 /// Builds `tests/fixtures/carrier.c` as the module `name`.
 pub fn carrier(scratch: &Scratch, name: &str) -> String {

@@ -13,14 +13,22 @@ fn prepare(scratch: &Scratch) -> String {
     scratch.write("a.ini", folders + "\nextension = counter\nextension = delay\nextension = tally\n[beat.door:left_door]\n")
 }
 
-fn use_it(scratch: &Scratch) {
+fn python() -> Command {
     let mut python = Command::new("python3");
     python.env(
         "PYTHONPATH",
         xtask::setup::python_package("varlink==31.0.0").unwrap(),
     );
+    python
+}
+
+fn use_it(scratch: &Scratch) {
     assert_has!(
-        run(python.arg(fixture("varlink_client.py")), &scratch.path("s")).ok(),
+        run(
+            python().arg(fixture("varlink_client.py")),
+            &scratch.path("s")
+        )
+        .ok(),
         "interface modreg.board",
         "# Says whether it is open.\nmethod Get() -> (result: int)",
         "sum {'result': 4611686018427387905}\nwaited {'result': 5}\nmethod {'result': 1}",
@@ -48,4 +56,31 @@ fn it_works_against_a_host_in_c() {
     Shell::connect(&scratch.path("s")).ok("reconfigure");
     host.finish().ok();
     assert!(!scratch.0.join("s").exists());
+}
+
+#[test]
+fn an_isolated_zlib_compresses_eight_mib_for_it_and_for_another_module() {
+    let scratch = Scratch::default();
+    let source = std::fs::read_to_string(fixture("squeeze.c")).unwrap();
+    scratch.library("squeeze.so", &source, &["-lz"]);
+    let code = r#"enum { SIZE = 8 << 20 };
+        static char data[SIZE], packed[SIZE], back[SIZE];
+        static long round_trip(modreg_context *context) {
+            for (int at = 0; at < SIZE / 2; at++) data[at] = rand();
+            modreg_value argument = modreg_bytes(data, SIZE);
+            modreg_result first = modreg_result_in(packed, SIZE), second = modreg_result_in(back, SIZE);
+            if (modreg_call_function(context, "squeeze.pack", &argument, 1, &first)) return -1;
+            if (modreg_call_function(context, "squeeze.unpack", &first.value, 1, &second)) return -2;
+            return second.value.length == SIZE && !memcmp(second.value.as.text, data, SIZE) ? first.value.length >> 20 : -3;
+        }"#;
+    Addon::new("user")
+        .code(code)
+        .gives("round_trip(context)")
+        .build(&scratch);
+    let mut board = scratch.board();
+    isolate(board.args(["-l", "user"]), "squeeze", &["hold_timeout=0"]);
+    let server = Server::start(&mut board, "s".into());
+    assert_eq!(server.connect().ok("user.get"), 4);
+    let client = run(python().arg(fixture("squeeze_client.py")), &server.socket);
+    assert_eq!(client.ok(), "True True 4");
 }

@@ -158,3 +158,18 @@ fn an_error_keeps_its_causes_and_an_import_its_types() {
         );
     }
 }
+
+#[test]
+fn owned_descriptors_pass_in_the_host_and_isolated() {
+    let scratch = Scratch::default();
+    scratch.copy(built("examples/libfiles.so"), "files.so");
+    for option in ["-l", "-i"] {
+        let mut board = scratch.board();
+        let mut shell = Shell::start(board.args([option, "files"]), "");
+        assert_eq!(shell.ok("files.twice abc"), 3 << 20);
+        assert_eq!(shell.ok("files.frame abc"), json!([3, {"$fd": 0}]));
+        assert_eq!(shell.ok("files.awaited abc"), json!({"$fd": 0}));
+        let command = format!("{option} files --attach 1 call files.greet &0");
+        assert_eq!(run(&mut scratch.board(), &command).ok(), "hello&0");
+    }
+}

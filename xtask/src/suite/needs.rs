@@ -27,6 +27,7 @@ pub const CORTEX_M: Need = Need::Debian(&[
 
 pub const PEERS: Need = Need::Debian(&[
     ("/usr/include/modbus/modbus.h", "libmodbus-dev"),
+    ("/usr/include/zlib.h", "zlib1g-dev"),
     ("/usr/sbin/mosquitto", "mosquitto"),
     ("mosquitto_sub", "mosquitto-clients"),
     ("pip3", "python3-pip"),

@@ -6,6 +6,7 @@ use super::thread::{Thread, busy};
 use super::{lookup, report, timing};
 use crate::declare::abi::{self, RawObject};
 use crate::declare::arguments::{Checked, Mismatch};
+use crate::declare::descriptor::IS_HOSTED;
 use crate::declare::out::Out;
 use crate::declare::record::{Hook, Records};
 use crate::declare::signature::{ANY, MAX_PARAMS, Signature, is_scalar, noun};
@@ -16,6 +17,7 @@ use crate::engine::tables::objects::{Object, Phase};
 use crate::engine::tables::overlay::Holder;
 use crate::error::ErrorKind;
 use crate::fault::{Fault, Outcome, Subject, fail, fault};
+use crate::memory::{descriptors, loans};
 use crate::text::Show;
 use core::fmt::{self, Display};
 
@@ -37,7 +39,7 @@ pub(crate) fn failure(thread: &Thread, site: Site<'_>, status: i32) -> Fault<'st
     thread.message().behind(status, &describe(thread, site))
 }
 
-/// Destroys dropped objects, unless a call is still running.
+/// Destroys dropped objects and closes the descriptors of callbacks, unless a call is still running.
 #[inline(never)]
 pub(crate) fn destroy_dropped(thread: &Thread) {
     let gate = thread.gate();
@@ -49,6 +51,37 @@ pub(crate) fn destroy_dropped(thread: &Thread) {
         let _host = gate.hold();
         (part.end)(thread, &|_| false);
     }
+    if loans::system().is_some() && !gate.is_busy() {
+        descriptors::close_callbacks();
+        gate.set_attention(false);
+    }
+}
+
+/// Has the outermost call close what has been held for callbacks, however it ends.
+#[inline(always)]
+fn attend_to_descriptors(thread: &Thread) {
+    if descriptors::is_any_held() {
+        thread.gate().set_attention(true);
+    }
+}
+
+/// Makes the descriptors in a result last for its caller: the callback that is running, or the host.
+#[inline(always)]
+pub(crate) fn hold_descriptors(
+    thread: &Thread,
+    site: Site<'_>,
+    out: &mut Out<'_>,
+) -> Outcome<'static> {
+    if !IS_HOSTED {
+        return Ok(());
+    }
+    let held = descriptors::hold_all(out);
+    attend_to_descriptors(thread);
+    held.map_err(|fault| thread.message().within(&describe(thread, site), fault))?;
+    if !thread.gate().is_busy() && !out.overflowed() {
+        descriptors::give_to_host(out.value());
+    }
+    Ok(())
 }
 
 /// Runs `work` as the host, inside a call or not, and then destroys what it dropped.
@@ -81,17 +114,18 @@ pub(crate) fn finish(
     declared: u32,
     out: &mut Out<'_>,
 ) -> Outcome<'static> {
-    let outcome = judge(thread, site, status, declared, out);
-    if let Some(part) = thread
-        .parts()
-        .objects()
-        .filter(|_| outcome.is_ok() && !is_scalar(declared))
-    {
+    let judged = judge(thread, site, status, declared, out);
+    let has_references = judged.is_ok() && !is_scalar(declared);
+    let outcome = match has_references {
+        true => hold_descriptors(thread, site, out),
+        false => judged,
+    };
+    if let Some(part) = thread.parts().objects().filter(|_| has_references) {
         (part.hand_over)(
             thread,
             out.value(),
             site.owner(),
-            Some(thread.gate().caller()),
+            outcome.is_ok().then(|| thread.gate().caller()),
         );
     }
     destroy_dropped(thread);
@@ -134,6 +168,7 @@ pub(crate) fn judge(
     out: &mut Out<'_>,
 ) -> Outcome<'static> {
     let given = out.tag();
+    attend_to_descriptors(thread);
     if out.overflowed() && (status == 0 || status == ErrorKind::BufferTooSmall as i32) {
         Err(too_large(thread, &describe(thread, site), out))
     } else if status != 0 {

@@ -3,17 +3,20 @@
 use super::gate::{Frame, Site};
 use super::thread::Thread;
 use super::{call, counting, report};
+use crate::cause::Cause;
 use crate::code::reaction::Reaction;
 use crate::declare::abi;
+use crate::declare::descriptor::IS_HOSTED;
 use crate::declare::out::Out;
 use crate::declare::signature::{ANY, is_scalar};
 use crate::declare::value::Value;
 use crate::engine::tables::job::{Abort, Completion, Job, JobRef, Kind, Stored, Work};
-use crate::engine::tables::listeners::Listener;
+use crate::engine::tables::listeners::{Listener, Owner};
 use crate::engine::tables::modules::ModuleId;
 use crate::error::{Error, ErrorKind};
-use crate::fault::{Outcome, fault};
+use crate::fault::{Fault, Outcome, fault};
 use crate::memory::rc::ArenaRc;
+use crate::memory::{descriptors, loans};
 use crate::text::Lossy;
 
 fn site(job: &JobRef) -> Site<'_> {
@@ -24,6 +27,19 @@ fn site(job: &JobRef) -> Site<'_> {
 pub(crate) fn judge(thread: &Thread, job: &JobRef, status: i32, out: &mut Out<'_>) {
     let judged = call::judge(thread, site(job), status, job.declared(), out);
     conclude(thread, job, judged.map(|()| out.value()));
+    if judged.is_ok() {
+        descriptors::release_all(out.value());
+    }
+}
+
+/// Whether `client` may keep what it has just borrowed. One that is not trusted leaves the others half.
+#[inline(always)]
+pub(crate) fn may_borrow(thread: &Thread, client: Owner, weight: usize) -> bool {
+    let is_trusted = || {
+        let module = thread.modules().try_get(client.module());
+        module.is_none_or(|module| module.image().capabilities().may_fill_arena)
+    };
+    weight == 0 || !loans::is_scarce() || is_trusted()
 }
 
 /// Ends the work of a job with its module's reply. With a status, `value` is the message.
@@ -50,7 +66,10 @@ pub(crate) fn reply(thread: &Thread, job: &JobRef, status: i32, value: Value<'_>
                     job.declared(),
                 )),
             ),
-            false => judge(thread, job, status, &mut out),
+            false => {
+                let judged = call::judge(thread, site(job), status, job.declared(), &mut out);
+                conclude(thread, job, judged.map(|()| out.value()));
+            }
         }
     });
 }
@@ -58,14 +77,21 @@ pub(crate) fn reply(thread: &Thread, job: &JobRef, status: i32, value: Value<'_>
 pub(crate) fn conclude(thread: &Thread, job: &JobRef, outcome: Outcome<'static, Value<'_>>) {
     let was_open = job.is_open();
     job.set_work(Work::Over);
+    let copy = |status, message: &str, values: &[Value<'_>]| {
+        let allocator = thread.arena().allocator();
+        match ArenaRc::new(allocator, Stored::new(status), message, values)? {
+            copy if may_borrow(thread, job.client(), copy.weight()) => Ok(copy),
+            _ => Err(fault!(NothingToBorrow)),
+        }
+    };
     let store = |status, message: &str, values: &[Value<'_>]| {
-        let copy = ArenaRc::new(
-            thread.arena().allocator(),
-            Stored::new(status),
-            message,
-            values,
-        );
-        copy.map_or(
+        let mut stored = copy(status, message, values);
+        let is_of_loans = |fault: Fault<'_>| fault.cause() == Cause::NothingToBorrow;
+        if IS_HOSTED && stored.as_ref().is_err_and(|&fault| is_of_loans(fault)) {
+            let error = Error::from(fault!(NoLoanForResult, job.label()));
+            stored = copy(error.code(), error.message(), &[]);
+        }
+        stored.map_or(
             Completion::Aborted(Abort::NoRoom(status)),
             Completion::Stored,
         )
@@ -92,7 +118,11 @@ pub(crate) fn conclude(thread: &Thread, job: &JobRef, outcome: Outcome<'static, 
                     .detached()
                     .map_or_else(|| store(0, "", &[value]), Completion::Scalar)
             });
-            if matches!(kept, None | Some(Completion::Aborted(_))) {
+            let is_kept = match &kept {
+                Some(Completion::Stored(stored)) => !IS_HOSTED || stored.status() == 0,
+                kept => matches!(kept, Some(Completion::Scalar(_))),
+            };
+            if !is_kept {
                 pass_objects(thread, job, value, None);
             }
             kept

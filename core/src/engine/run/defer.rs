@@ -11,7 +11,7 @@ use crate::declare::arguments::Checked;
 use crate::declare::out::Out;
 use crate::declare::outline::MAX_ALIGN;
 use crate::declare::record::Record;
-use crate::declare::signature::{ANY, MAX_PARAMS, needs_buffer};
+use crate::declare::signature::{ANY, MAX_PARAMS};
 use crate::declare::state::State;
 use crate::declare::value::Value;
 use crate::engine::tables::job::{self, Delivery, Job, JobRef, Kind, Work};
@@ -22,7 +22,8 @@ use crate::fault::{Outcome, fault};
 use crate::memory::arena::Allocator;
 use crate::memory::block::Block;
 use crate::memory::copies::Copies;
-use crate::memory::scratch::Scratch;
+use crate::memory::loans;
+use crate::memory::scratch::with_scratch;
 use crate::memory::slab::Placement;
 use core::ffi::c_void;
 
@@ -180,6 +181,9 @@ fn add(
         _ => Placement::Private,
     };
     let copies = Copies::new(allocator, call.label, call.args.values())?;
+    if !complete::may_borrow(thread, client.owner(), copies.weight()) {
+        return Err(fault!(NothingToBorrow));
+    }
     thread.tables().jobs().add(allocator, placement, |index| {
         let id = thread.tables().listeners().job_id(index);
         Job::new(id, kind, call.owner, client, copies, call.declared)
@@ -220,6 +224,8 @@ fn admit(thread: &Thread, call: &Call<'_>, is_late: bool) -> Outcome<'static> {
     let is_within = |(calls, bytes)| !is_too_many(calls) && bytes <= thread.arena().size() / 4;
     if is_late && call.is_deferred {
         return Err(fault!(CalleeWindingDown));
+    } else if jobs.have_borrowed(call.owner.module(), loans::SHARE) {
+        return Err(fault!(CallsBorrowTooMuch));
     } else if is_within(jobs.load()) {
         return Ok(());
     }
@@ -230,31 +236,31 @@ fn admit(thread: &Thread, call: &Call<'_>, is_late: bool) -> Outcome<'static> {
     }
 }
 
-/// Whether a module's pending calls have come halfway to a limit of [`admit`].
+/// Whether a module's pending calls have come well towards a limit of [`admit`].
 pub(crate) fn is_congested(thread: &Thread, module: ModuleId) -> bool {
     let jobs = thread.tables().jobs();
     let is_high = |(calls, bytes)| calls >= MAX_PENDING / 2 || bytes > thread.arena().size() / 8;
     is_high(jobs.load()) && is_high(jobs.load_of(module))
+        || jobs.have_borrowed(module, loans::SHARE / 8)
 }
 
 /// Runs the handler of a new job.
 fn run(thread: &Thread, job: &JobRef, may_defer: bool, args: Checked<'_>, handler: Handler<'_>) {
     let site = Site::new(job.label(), job.owner().module());
-    let mut scratch = Scratch::new(thread.arena(), needs_buffer(job.declared()));
-    let mut out = scratch.out();
-    let mut status = 0;
-    let starting = thread.tables().jobs().starting();
-    let outer = starting.replace(Some(job.clone()));
-    call::with_owner(thread, job.owner(), &mut |frame| {
-        status = frame.for_job(may_defer, |frame| {
-            timing::timed(thread, site, &mut || handler(frame, args, &mut out))
+    with_scratch(thread.arena(), job.result_capacity(), |out| {
+        let mut status = 0;
+        let starting = thread.tables().jobs().starting();
+        let outer = starting.replace(Some(job.clone()));
+        call::with_owner(thread, job.owner(), &mut |frame| {
+            status = frame.for_job(may_defer, |frame| {
+                timing::timed(thread, site, &mut || handler(frame, args, out))
+            });
         });
+        starting.replace(outer);
+        if status != 0 || job.work() == Work::Starting {
+            complete::judge(thread, job, status, out);
+        }
     });
-    starting.replace(outer);
-    if status != 0 || job.work() == Work::Starting {
-        complete::judge(thread, job, status, &mut out);
-    }
-    drop(scratch);
     // So a future gets as far as its first wait while the request is open.
     settle::resume(thread, job);
 }

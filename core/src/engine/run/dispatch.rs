@@ -10,6 +10,7 @@ use crate::declare::value::Value;
 use crate::engine::tables::listeners::Listener;
 use crate::error::ErrorKind;
 use crate::fault::{Outcome, fault};
+use crate::memory::descriptors;
 use core::time::Duration;
 
 /// Why a listener runs.
@@ -83,6 +84,7 @@ fn fire(thread: &Thread, listener: &Listener, id: u64, firing: Firing<'_>) -> bo
 fn fire_and_settle(thread: &Thread, listener: &Listener, id: u64, firing: Firing<'_>) {
     fire(thread, listener, id, firing);
     thread.jobs_part().inspect(|part| (part.settle)(thread));
+    descriptors::close_all();
 }
 
 /// Delivers to the subscribers that exist now, oldest first. If one has no room, the rest still
@@ -120,6 +122,7 @@ pub(crate) fn emit(thread: &Thread, topic: &str, value: Value<'_>) -> Outcome<'s
 pub(crate) fn dispatch(thread: &Thread) -> Outcome<'static> {
     let (platform, listeners) = (listen::platform(thread)?, thread.tables().listeners());
     let newest = listeners.newest();
+    descriptors::close_all();
     platform.poll(&mut |id, ready| {
         if let Some(listener) = listeners.get(id) {
             fire_and_settle(thread, listener, id, Firing::Watch(ready));

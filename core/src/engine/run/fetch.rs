@@ -2,7 +2,7 @@
 
 use super::callee::Callee;
 use super::defer::{self, Client};
-use super::gate::Frame;
+use super::gate::{Frame, Site};
 use super::listen::{self, ListenFor};
 use super::thread::Thread;
 use super::{call, complete, counting, dispatch, settle};
@@ -15,6 +15,7 @@ use crate::engine::tables::jobs::MAX_QUEUED_EVENTS;
 use crate::engine::tables::listeners::Owner;
 use crate::engine::tables::modules::ModuleId;
 use crate::fault::{Outcome, Subject, fault};
+use crate::memory::loans;
 use crate::memory::rc::ArenaRc;
 
 /// The job with this id, while `client` waits for it.
@@ -63,6 +64,7 @@ pub(crate) fn keep_event(thread: &Thread, id: u64, topic: &str, value: Value<'_>
         );
         let is_kept = job.add_event(MAX_QUEUED_EVENTS, || {
             let event = ArenaRc::new(arena.allocator(), Stored::new(0), topic, &[value]).ok();
+            let event = event.filter(|event| event.weight() == 0 || !loans::is_scarce());
             event.filter(|_| may_fill || arena.used() <= arena.size() / 8 * 7)
         });
         if !is_kept {
@@ -120,18 +122,19 @@ pub(crate) fn fetch<'o>(
     };
     let copy = out.copy(complete::value(&completion));
     out.set(copy);
+    let held = call::hold_descriptors(thread, Site::new(job.label(), job.owner().module()), out);
     if job.kind() == Kind::Call {
         complete::pass_objects(
             thread,
             &job,
             complete::value(&completion),
-            (!out.overflowed()).then_some(client),
+            (!out.overflowed() && held.is_ok()).then_some(client),
         );
     }
     if out.overflowed() {
         return Err(call::too_large(thread, &Subject::Text(job.label()), out));
     }
-    Ok(Some(topic))
+    held.map(|()| Some(topic))
 }
 
 /// Cancels a call that `client` has started, or ends one of its tasks or inboxes. Any other id is

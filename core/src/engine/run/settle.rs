@@ -7,7 +7,6 @@ use crate::code::reaction::Callback;
 use crate::declare::abi::{self, RawEvent};
 use crate::declare::handle::Ticket;
 use crate::declare::recipient::Recipient;
-use crate::declare::signature::needs_buffer;
 use crate::declare::value::Value;
 use crate::engine::tables::job::{Abort, Delivery, JobRef, Work};
 use crate::engine::tables::listeners::Owner;
@@ -16,7 +15,8 @@ use crate::error::ErrorKind;
 use crate::fault::fail;
 use crate::linked;
 use crate::mailbox::{Alarm, Mailbox};
-use crate::memory::scratch::Scratch;
+use crate::memory::loans;
+use crate::memory::scratch::with_scratch;
 
 /// How many times in a row the queue is worked off. What has become due by then waits for the next
 /// turn of the loop, so that a future which is always ready starves nobody.
@@ -45,14 +45,14 @@ pub(crate) fn resume(thread: &Thread, job: &JobRef) {
     let Some(listener) = job.listener().filter(|_| is_due) else {
         return;
     };
-    let mut scratch = Scratch::new(thread.arena(), needs_buffer(job.declared()));
-    let mut out = scratch.out();
-    let mut event = RawEvent::new(job.id(), abi::RESUMED);
-    event.result = out.as_raw();
-    match notify(thread, (job.owner(), job.label()), listener, event) {
-        status if status == ErrorKind::Waiting as i32 => {}
-        status => complete::judge(thread, job, status, &mut out),
-    }
+    with_scratch(thread.arena(), job.result_capacity(), |out| {
+        let mut event = RawEvent::new(job.id(), abi::RESUMED);
+        event.result = out.as_raw();
+        match notify(thread, (job.owner(), job.label()), listener, event) {
+            status if status == ErrorKind::Waiting as i32 => {}
+            status => complete::judge(thread, job, status, out),
+        }
+    });
 }
 
 /// Tells a module that nobody waits for a job any more.
@@ -189,7 +189,8 @@ pub(crate) fn mailbox(thread: &Thread) -> Option<&'static Mailbox> {
 /// Takes in what other threads have left and what time has brought, and then settles.
 pub(crate) fn poll(thread: &Thread, now: u64) {
     let jobs = thread.tables().jobs();
-    if jobs.is_empty() && jobs.last_due().is_none() {
+    // A reply that came after its job had gone may hold pages or descriptors.
+    if jobs.is_empty() && jobs.last_due().is_none() && loans::borrowed() == 0 {
         return;
     }
     let mailbox = mailbox(thread);

@@ -36,7 +36,9 @@
 use super::listeners::Owner;
 use crate::code::reaction::{Callback, ForeignRecipient};
 use crate::declare::abi;
+use crate::declare::extent::MAX_RESULT;
 use crate::declare::recipient::Recipient;
+use crate::declare::signature::needs_buffer;
 use crate::declare::value::Value;
 use crate::linked;
 use crate::memory::block::Block;
@@ -104,6 +106,10 @@ impl Client {
             delivery: Some(delivery),
             deadline: deadline.unwrap_or(NO_DEADLINE),
         }
+    }
+
+    pub(crate) fn owner(&self) -> Owner {
+        self.owner
     }
 
     /// For a task or a drain hook of `owner`, which nobody waits for.
@@ -259,10 +265,24 @@ impl Job {
         JobRef::SIZE + self.call.arena_size()
     }
 
+    /// What its arguments have borrowed from the platform.
+    pub(crate) fn weight(&self) -> usize {
+        self.call.weight()
+    }
+
     pub(crate) fn declared(&self) -> u32 {
         linked::DEFERRED
             .guard(Some(self.declared.into()))
             .unwrap_or(abi::NULL)
+    }
+
+    /// The most bytes that its result may take in a buffer.
+    pub(crate) fn result_capacity(&self) -> usize {
+        if needs_buffer(self.declared()) {
+            MAX_RESULT
+        } else {
+            0
+        }
     }
 
     pub(crate) fn is_late(&self) -> bool {

@@ -6,6 +6,7 @@ use super::modules::ModuleId;
 use crate::fault::Outcome;
 use crate::linked;
 use crate::memory::arena::Allocator;
+use crate::memory::loans;
 use crate::memory::rc::RcCell;
 use crate::memory::slab::{Placement, Slab};
 use crate::memory::unique::Ids;
@@ -104,6 +105,13 @@ impl Jobs {
             .fold((0, 0), |(calls, bytes), job| {
                 (calls + 1, bytes + job.size())
             })
+    }
+
+    /// Whether the calls of one module have borrowed more than this from the platform.
+    #[inline(always)]
+    pub(crate) fn have_borrowed(&self, module: ModuleId, weight: usize) -> bool {
+        let own = || self.all().filter(|job| job.owner().module() == module);
+        loans::borrowed() > weight && own().map(|job| job.weight()).sum::<usize>() > weight
     }
 
     /// Puts a job at the end of the queue, unless it is in the queue.

@@ -41,6 +41,7 @@ MODREG_POST_BUILD_HOOKS += MODREG_BUILD_C_ADDONS
 define MODREG_INSTALL_STAGING_CMDS
 	$(INSTALL) -D -m 644 $(@D)/core/include/modreg.h $(STAGING_DIR)/usr/include/modreg.h
 	$(INSTALL) -D -m 644 $(@D)/core/include/modreg_caller.h $(STAGING_DIR)/usr/include/modreg_caller.h
+	$(INSTALL) -D -m 644 $(@D)/core/include/modreg_buffer.h $(STAGING_DIR)/usr/include/modreg_buffer.h
 	$(INSTALL) -D -m 644 $(@D)/capi/include/ext.h $(STAGING_DIR)/usr/include/ext.h
 endef
 

@@ -21,7 +21,7 @@ MODREG_BUILT = "${B}/target/${CARGO_TARGET_SUBDIR}"
 
 do_install() {
 	install -D -m 755 -t ${D}${bindir} ${MODREG_BUILT}/board ${MODREG_BUILT}/modreg-runner
-	install -D -m 644 -t ${D}${includedir} ${S}/core/include/modreg.h ${S}/core/include/modreg_caller.h ${S}/capi/include/ext.h
+	install -D -m 644 -t ${D}${includedir} ${S}/core/include/modreg.h ${S}/core/include/modreg_buffer.h ${S}/core/include/modreg_caller.h ${S}/capi/include/ext.h
 	install -D -m 644 -t ${D}${sysconfdir} ${UNPACKDIR}/board.ini
 	sed -i 's,/usr/lib/,${libdir}/,' ${D}${sysconfdir}/board.ini
 	install -d ${D}${libdir}/addons
