@@ -70,7 +70,7 @@ kinds! {
     Cancelled = -1022,
     /// Not yet: something must finish first.
     Waiting = -1023,
-    /// The new code cannot run in this process, but would after a restart.
+    /// The new code cannot run now, but would after a restart of the program.
     NeedsRestart = -1024,
 }
 

@@ -5,7 +5,7 @@
 
 use super::ahead::Ahead;
 use super::library::Library;
-use super::private::Survey;
+use super::private::{LOCATING, Survey};
 use super::table::{File, LinkNeeds, MAX_NEEDED_NAME, Mapping, Row, Seal};
 use super::verified::{Check, Verified};
 use super::{clashes, owners, stubs, window};
@@ -17,9 +17,6 @@ use modreg::{Config, Error, Opening, error};
 use modreg_elf::Dynamic;
 use modreg_elf::names::{DT_RELR, STB_GNU_UNIQUE};
 use modreg_linux::sys::{Path, float, process};
-
-/// The functions with which a library asks where it is, or looks along its run path.
-pub(super) const LOCATING: [&str; 5] = ["dladdr", "dladdr1", "dlinfo", "dlopen", "dlmopen"];
 
 pub(super) struct Request<'a> {
     pub(super) row: &'a Row,
@@ -202,18 +199,6 @@ fn run_path_mentions_origin(dynamic: &Dynamic<'_>) -> bool {
     dynamic
         .run_path(&mut [0; 4096])
         .is_some_and(|run_path| run_path.mentions_origin())
-}
-
-/// Whether the file uses one of these functions.
-pub(super) fn imports(dynamic: &Dynamic<'_>, names: &[&str]) -> bool {
-    let mut symbols = dynamic.symbols();
-    symbols.any(|symbol| !symbol.defined && dynamic.is_one_of(&symbol, names))
-}
-
-/// Whether a library has the means to find further libraries beside itself, and opens any.
-pub(super) fn opens_private_files(dynamic: &Dynamic<'_>) -> bool {
-    let (asking, opening) = LOCATING.split_at(3);
-    imports(dynamic, opening) && (dynamic.run_path_tag().is_some() || imports(dynamic, asking))
 }
 
 pub(super) fn needs(dynamic: &Dynamic<'_>) -> LinkNeeds {

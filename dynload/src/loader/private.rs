@@ -5,13 +5,16 @@ use super::library::{self, Library};
 use super::run_path::{Found, SearchPath, Seen};
 use super::table::{File, MAX_ADDON_FILE, MAX_NEEDED_NAME, Row};
 use super::verified::{self, Copy, Verified};
-use super::{clashes, linking, owners, stubs, system, window};
+use super::{clashes, owners, stubs, system, window};
 use core::fmt::Display;
 use modreg::text::Show;
 use modreg::{Error, error};
 use modreg_elf::names::{DT_RELR, DT_SONAME, PF_R, PF_W, PT_LOAD};
 use modreg_elf::{Dynamic, Elf, Machine, musl};
 use modreg_linux::sys::{Fd, MAX_PATH, Path, Status};
+
+/// The functions with which a library asks where it is, or looks along its run path.
+pub(super) const LOCATING: [&str; 5] = ["dladdr", "dladdr1", "dlinfo", "dlopen", "dlmopen"];
 
 /// One look at all the private libraries of an add-on that is about to be opened.
 pub(super) struct Survey<'a> {
@@ -282,8 +285,7 @@ impl Survey<'_> {
         // A library that asks where it lies must not find the files of another folder.
         let would_stray = || {
             let old_folder = loaded.path().map(|path| owners::folder_of(&path));
-            old_folder != Some(owners::folder_of(path))
-                && linking::imports(dynamic, &linking::LOCATING)
+            old_folder != Some(owners::folder_of(path)) && imports(dynamic, &LOCATING)
         };
         // Comparing reads the whole library, so it comes last.
         let is_twin = own.map_or_else(
@@ -335,7 +337,7 @@ impl Survey<'_> {
         let route = match self.mapped_from(path, elf) {
             _ if !cfg!(target_env = "gnu") || clashes::is_global(dynamic, rival) => None,
             // What it opens for itself would be found by name, or link to the rival.
-            None if linking::opens_private_files(dynamic) => None,
+            None if opens_private_files(dynamic) => None,
             None => Some(fresh),
             // It is bound to what was loaded at its time.
             Some(own) => (own != rival && needed_routes().all(|route| route == Route::Mapped))
@@ -359,6 +361,18 @@ impl Survey<'_> {
         };
         ahead.add(library, route, Some(rival)).map(|()| Some(route))
     }
+}
+
+/// Whether the file uses one of these functions.
+fn imports(dynamic: &Dynamic<'_>, names: &[&str]) -> bool {
+    let mut symbols = dynamic.symbols();
+    symbols.any(|symbol| !symbol.defined && dynamic.is_one_of(&symbol, names))
+}
+
+/// Whether a library has the means to find further libraries beside itself, and opens any.
+fn opens_private_files(dynamic: &Dynamic<'_>) -> bool {
+    let (asking, opening) = LOCATING.split_at(3);
+    imports(dynamic, opening) && (dynamic.run_path_tag().is_some() || imports(dynamic, asking))
 }
 
 /// Whether the read-only parts of a file, with its build id, are what `loaded` has in memory.
