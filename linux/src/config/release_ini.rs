@@ -12,6 +12,8 @@ pub const FILE: &str = "release.ini";
 /// The longest version of a release, in bytes.
 pub const MAX_VERSION: usize = 64;
 
+pub const MAX_PROBES: usize = 64;
+
 const MAX_FILE: usize = 64 << 10;
 const MAX_INSTANCES: usize = 64;
 
@@ -57,6 +59,7 @@ struct Reader<'a> {
     /// Empty before the first header.
     section: Key,
     instances: heapless::Vec<heapless::String<MAX_NAME>, MAX_INSTANCES>,
+    probes: usize,
     has_name: bool,
     has_version: bool,
 }
@@ -122,7 +125,13 @@ impl Reader<'_> {
                 "version: expected one such as 1.2.0, of up to {MAX_VERSION} bytes"
             )),
             "probe" if value.is_empty() => Err(error!(Setting, "probe: expected a call")),
-            "probe" => Ok(Item::Probe(value)),
+            "probe" if self.probes == MAX_PROBES => {
+                Err(error!(Full, "a release has at most {MAX_PROBES} probes"))
+            }
+            "probe" => {
+                self.probes += 1;
+                Ok(Item::Probe(value))
+            }
             key if key.contains('.') => self
                 .check_own(cut(key, b'.').0)
                 .map(|()| Item::Assign { key, value }),
@@ -157,6 +166,7 @@ pub fn read(
         line: 0,
         section: Key::new(),
         instances: heapless::Vec::new(),
+        probes: 0,
         has_name: false,
         has_version: false,
     };

@@ -5,7 +5,7 @@ use super::keeper::clear_away;
 use super::ledger::{Key, Ledger, is_in_force, reason, reverted};
 use super::store::{Store, install_dir};
 use super::switch::Switch;
-use super::trial::{MAX_PROBES, each_item};
+use super::trial::each_item;
 use super::verdict::{higher_in_image, strikes_of, version_of};
 use crate::bundle::{self, Signer, Step, Summary, Unpacker};
 use crate::data;
@@ -198,7 +198,6 @@ impl<'a> Admission<'a, '_> {
     /// Refuses an instance whose settings would reach another module or instance, and a probe of one.
     fn check_settings(&self, incoming: &Incoming) -> Result<(), Error> {
         let config = self.config();
-        let mut probes = 0..MAX_PROBES;
         let is_taken = |name: &str| {
             let is_anothers_instance = |line: modreg::Assignment<'_>| {
                 line.key.strip_prefix(':').is_some_and(|it| same(it, name))
@@ -228,9 +227,6 @@ impl<'a> Admission<'a, '_> {
                 )),
                 None => Ok(()),
             },
-            Item::Probe(_) if probes.next().is_none() => {
-                Err(error!(Full, "a release has at most {MAX_PROBES} probes"))
-            }
             Item::Probe(call) if !is_own(cut(call, b'.').0)? => Err(error!(
                 Denied,
                 "probe = {call}: expected a call to an add-on or an instance of this release"

@@ -10,9 +10,8 @@ use modreg_linux::config::release_ini::{self, Item};
 use modreg_linux::keys::{HEALTH_TIMEOUT, SETTLE_TIME, TRIAL_TIME};
 use modreg_linux::sys::{Files, Path, clock};
 
-pub(super) const MAX_PROBES: usize = 64;
 /// The `health` hook of each add-on, and then the probes.
-const MAX_CHECKS: usize = 32 + MAX_PROBES;
+const MAX_CHECKS: usize = 32 + release_ini::MAX_PROBES;
 /// Further trials are watched once these have ended.
 const MAX_TRIALS: usize = 32;
 /// One check fails a trial by failing this often in a row.
