@@ -93,9 +93,13 @@ impl Device {
                 .arg(module),
         )
         .unwrap();
+        scratch.write("etc/mender/artifact_info", "artifact_name=one\n");
+        // The scripts must not take another socket from this machine's own file.
+        scratch.write("etc/default/modreg", "");
         let (updaters, loader) = xtask::setup::updaters().unwrap();
         let prelude = r#"mount -t tmpfs none /run
             mount -t overlay -o "lowerdir=$PWD/share:/usr/share" none /usr/share
+            mount -t overlay -o "lowerdir=$PWD/etc:/etc" none /etc
             debian() { name="$1"; shift; "$LOADER" --library-path "$LIBRARIES" "$UPDATERS/usr/bin/$name" "$@"; }"#;
         let folder = loader.parent().unwrap();
         let in_usr = updaters
