@@ -1,9 +1,15 @@
 //! Publishes events to an MQTT broker: `modbus.boiler` goes out as `modreg/modbus/boiler`, in JSON.
 //!
 //! The network is a thread's affair, so a slow or absent broker never holds up the board.
+//!
+//! A message waits in a bounded backlog until the broker acknowledges it, so it may arrive twice. The
+//! backlog is kept in the data folder, where it takes up to three times `backlog`. A crash or a power
+//! cut loses the messages of the last second, uncounted.
 
+mod backlog;
 mod link;
 
+use backlog::{Backlog, Bound, Journal};
 use link::{Link, Status};
 use modreg::{AnyResult, Context, Event, FromValue, Level, Result, Serde, Setup, Task};
 use rumqttc::MqttOptions;
@@ -13,11 +19,13 @@ modreg::module! {
     /// Publishes chosen events to an MQTT broker.
     pub Mqtt {
         name: "mqtt",
-        version: "1.0.0",
+        version: "1.1.0",
+        data_version: 1,
         flags: [tasks],
         shared: Link,
         startup: start,
-        hooks: { drain: say_goodbye },
+        shutdown: stop,
+        hooks: { health: check, drain: say_goodbye },
         settings: {
             /// The broker's name or address.
             host: text = "localhost",
@@ -35,6 +43,8 @@ modreg::module! {
             prefix: text = "modreg/",
             /// How many messages wait while the broker is away. Further ones are dropped, and counted.
             queue: int(1, 100000) = "1000",
+            /// How many bytes they may take, up to 256M.
+            backlog: size = "4M",
         },
         functions: {
             /// Whether it is connected, and its counts of messages.
@@ -64,7 +74,12 @@ fn start(cx: &Setup<Mqtt>) -> AnyResult<Link> {
     for pattern in settings.topics.get().split_whitespace() {
         cx.subscribe(pattern, publish)?;
     }
-    let link = Link::open(options, settings.queue.get().try_into()?)?;
+    let mut backlog = Backlog::new(Bound {
+        messages: settings.queue.get().try_into()?,
+        bytes: settings.backlog.get().min(1 << 28).try_into()?,
+    });
+    let journal = open_journal(cx, &mut backlog)?;
+    let link = Link::open(options, backlog, journal)?;
     let mut changes = link.changes();
     cx.spawn(async move |cx| {
         while changes.changed().await.is_ok() {
@@ -79,14 +94,45 @@ fn start(cx: &Setup<Mqtt>) -> AnyResult<Link> {
     Ok(link)
 }
 
+/// `None` on a board that has no data folders.
+fn open_journal(cx: &Setup<Mqtt>, backlog: &mut Backlog) -> AnyResult<Option<Journal>> {
+    let Ok(folder) = cx.data_dir() else {
+        let cause = cx.last_error();
+        cx.log(
+            Level::Warning,
+            format_args!("what waits is lost at a stop: {cause}"),
+        );
+        return Ok(None);
+    };
+    match cx.found_data_version()? {
+        None | Some(1) => Ok(Some(Journal::open(folder.join("backlog"), backlog)?)),
+        Some(other) => Err(format!("cannot read a backlog of data version {other}").into()),
+    }
+}
+
+fn stop(cx: &Setup<Mqtt>, mut link: Link) {
+    if let Some(fault) = link.finish() {
+        cx.log(Level::Error, fault);
+    }
+}
+
+/// An absent broker is no failure, or it would take a good release back.
+fn check(cx: &Context<Mqtt>) -> Result {
+    cx.shared()
+        .own_fault()
+        .map_or(Ok(()), |fault| Err(cx.fail(fault)))
+}
+
 fn publish(cx: &Context<Mqtt>, event: &Event) -> Result {
     let topic = format!(
         "{}{}",
         cx.settings().prefix.get(),
         event.topic().replace('.', "/")
     );
-    let json =
-        Serde::<serde_json::Value>::from_value(event.value()).map_err(|error| cx.fail(error))?;
+    let json = Serde::<serde_json::Value>::from_value(event.value()).map_err(|error| {
+        cx.shared().count_dropped();
+        cx.fail(error)
+    })?;
     cx.shared().publish(topic, json.to_string());
     Ok(())
 }
