@@ -65,7 +65,7 @@ pub mod isolate {
         USER: Text = Key::new("user", PLACE);
         /// Its address space, such as `32M`, or 0 for no limit. The C library takes about 4 MiB of that, and 20 MiB are added for results.
         MEMORY: Size = Key::new("memory", PLACE).default("0");
-        /// What its temporary folder may hold, or 0 for no limit.
+        /// What its temporary folder and its data folder may hold together, or 0 for no limit.
         DISK: Size = Key::new("disk", PLACE).default("256M");
         /// Seconds for any one callback, or 0 for no limit. Time spent stopped does not count.
         CALL_TIMEOUT: Seconds = Key::new("call_timeout", PLACE).default("30");

@@ -109,6 +109,9 @@ pub fn declarations<'a>(
             });
         }
     });
+    if note.data_version() != 0 {
+        doc.plain("data_version", &note.data_version());
+    }
     doc.list("hooks", |doc| {
         note.hooks().for_each(|hook| doc.text("", hook))
     });

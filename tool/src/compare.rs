@@ -66,6 +66,13 @@ fn module(old: Note<'_>, new: Note<'_>, breaks: &mut Vec<String>) {
             new.version()
         )
     }));
+    breaks.extend((new.data_version() < old.data_version()).then(|| {
+        format!(
+            "{name} goes back from data version {} to {}, and so to the files that it had then",
+            old.data_version(),
+            new.data_version()
+        )
+    }));
     breaks.extend(
         (old.threads() && !new.threads()).then(|| format!("{name} no longer allows threads")),
     );

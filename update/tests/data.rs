@@ -77,3 +77,29 @@ fn only_the_copies_of_a_failed_trial_are_ever_deleted() {
     assert_eq!(device.run(three, shown), "111113 *1:11111 2:12 3:123");
     fs::remove_dir_all(&device.0).unwrap();
 }
+
+#[test]
+fn the_default_state_dir_of_process_one_keeps_neither_data_nor_settings() {
+    modreg::module! { Log { name: "log", version: "1", data_version: 1, functions: { ask(cx) } } }
+    fn ask(cx: &modreg::Context<Log>) -> Result {
+        cx.data_dir().map(drop)
+    }
+    let folders = DataFolders::new();
+    let mut storage: Storage = Storage::new();
+    Registry::scope(&mut storage, &Parts::ALL, |registry| {
+        registry.set_folders(&folders);
+        registry
+            .read_config(modreg_linux::config::state::set_init_default)
+            .unwrap();
+        registry.add(modreg::entry!(Log)).unwrap();
+        registry.start().unwrap();
+        let asked = registry.call("log.ask", &[], &mut []).err();
+        let saved = modreg_update::Draft::new(registry, "log.level", Some("1")).err();
+        for refusal in [asked, saved].map(Option::unwrap) {
+            assert!(
+                refusal.message().contains("which a reboot empties"),
+                "{refusal}"
+            );
+        }
+    });
+}

@@ -123,7 +123,7 @@ impl Temporary {
     fn make() -> std::io::Result<std::path::PathBuf> {
         let mut attempt = 0u32;
         loop {
-            let name = std::format!("modreg-test.{}.{attempt}", std::process::id());
+            let name = std::format!("modreg-test.{attempt}");
             let path = std::env::temp_dir().join(name);
             match std::fs::create_dir(&path) {
                 Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => attempt += 1,

@@ -225,3 +225,22 @@ fn a_host_in_c_gives_data_folders_and_asks_for_health() {
     );
     assert_eq!(scratch.read("state/data/keeper/notes"), "from C");
 }
+
+#[test]
+fn inspect_shows_a_data_version_and_reports_one_that_goes_down() {
+    let scratch = Scratch::default();
+    let [none, two] = [0, 2].map(|it| scratch.keeper(&format!("{it}/keeper.so"), it, ""));
+    assert_has!(
+        run(tool().args(["inspect", &two]), "").ok(),
+        "data_version: 2"
+    );
+    run(tool().args(["inspect", "--against", &none, &two]), "").ok();
+    let output = run(tool().args(["inspect", "--against", &two, &none]), "");
+    assert_eq!(output.code, 1);
+    assert_has!(output.out + &output.err, "from data version 2 to 0");
+    Addon::new("odd")
+        .items("X(DATA_VERSION, 1.5)")
+        .build(&scratch);
+    let refused = run(&mut scratch.board(), "-l odd list");
+    assert_has!(refused.failed(), "expected one data version", "1.5");
+}
