@@ -12,7 +12,8 @@
  * and nothing has run.
  *
  * An optional argument is a pointer, which is null to leave it out. A result's pointer may be null,
- * unless that is text or an array. Those need a modreg_result from modreg_result_in.
+ * unless that is text or an array. Those need a modreg_result from modreg_result_in. A descriptor is lent
+ * in both directions: never close that of a result, which lasts as modreg_fd says, but dup it to keep it.
  *
  * SPDX-License-Identifier: MIT OR Apache-2.0
  */

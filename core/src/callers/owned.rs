@@ -9,6 +9,8 @@ use crate::error::Error;
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::fmt;
+#[cfg(all(feature = "std", target_os = "linux"))]
+use {alloc::sync::Arc, std::os::fd::AsFd, std::os::fd::OwnedFd};
 
 /// A [`Value`] that borrows nothing. Make one with `From`, or copy one with [`FromValue`].
 ///
@@ -34,6 +36,9 @@ pub enum OwnedValue {
     Array(Vec<(OwnedValue, OwnedValue)>),
     Resource(Handle),
     Object(Handle),
+    /// It is closed with the last clone of the value.
+    #[cfg(all(feature = "std", target_os = "linux"))]
+    Descriptor(Arc<OwnedFd>),
 }
 
 impl OwnedValue {
@@ -81,6 +86,8 @@ impl OwnedValue {
             Self::Text(text) => text.as_slice().into(),
             Self::Resource(handle) => Value::resource(*handle),
             Self::Object(handle) => (*handle).into(),
+            #[cfg(all(feature = "std", target_os = "linux"))]
+            Self::Descriptor(fd) => fd.as_fd().into(),
             Self::Array(items) => {
                 let mut rest = items.iter();
                 out.array(items.len(), &mut |out| {
@@ -122,10 +129,13 @@ impl FromValue<'_> for OwnedValue {
             }
             View::Resource(handle) => Self::Resource(handle),
             View::Object(handle) => Self::Object(handle),
+            #[cfg(all(feature = "std", target_os = "linux"))]
+            View::Descriptor(descriptor) => descriptor.try_clone()?.into(),
+            #[cfg(not(all(feature = "std", target_os = "linux")))]
             View::Descriptor(_) => {
                 return Err(crate::error!(
                     Unsupported,
-                    "an owned value cannot hold a descriptor"
+                    "owning a descriptor needs modreg's feature std"
                 ));
             }
         })
@@ -149,6 +159,9 @@ conversions! {
     Text: &str, String, &[u8], Vec<u8>;
     Object: Handle;
 }
+
+#[cfg(all(feature = "std", target_os = "linux"))]
+conversions! { Descriptor: OwnedFd; }
 
 impl PartialEq for OwnedValue {
     fn eq(&self, other: &Self) -> bool {

@@ -30,6 +30,7 @@ use crate::author::convert::FromValue;
 use crate::author::failure::Failure;
 use crate::author::inbox::Started;
 use crate::author::task::Task;
+use crate::declare::descriptor::Descriptor;
 use crate::declare::out::Out;
 use crate::declare::value::{Item, Value};
 use crate::error;
@@ -91,6 +92,19 @@ results! {
     Any: Value<'b>, super::owned::OwnedValue;
 }
 
+/// A result `h` that is read as a [`Descriptor`], or with the feature `std` as an `OwnedFd`.
+pub enum Fd {}
+
+#[cfg(target_os = "linux")]
+impl Returns for Fd {
+    type Borrowed<'b> = Descriptor<'b>;
+}
+
+#[cfg(all(feature = "std", target_os = "linux"))]
+impl ReturnsOwned for Fd {
+    type Owned = std::os::fd::OwnedFd;
+}
+
 /// A call with its `N` arguments, which has yet to be made. `R` says how its result is read.
 #[must_use = "nothing is called until `call`, `wait` or `send`"]
 pub struct Call<'a, R, const N: usize> {
@@ -111,9 +125,21 @@ pub(super) fn read<'b, T: FromValue<'b>>(signature: &str, result: Value<'b>) -> 
         .map_err(|error| error.within(&format_args!("the result of {}", Subject::Text(signature))))
 }
 
+/// Like [`read`]. The host need not hold the descriptors of a result that has been copied.
+fn read_owned<T: for<'b> FromValue<'b>>(signature: &str, result: Value<'_>) -> Result<T, Error> {
+    let owned = read(signature, result);
+    result.each_descriptor(&mut Descriptor::release);
+    owned
+}
+
 /// An argument `s`, from text or bytes.
 pub fn text<T: AsRef<[u8]> + ?Sized>(text: &T) -> Value<'_> {
     text.as_ref().into()
+}
+
+/// An argument `h`, from a `BorrowedFd` or a [`Descriptor`].
+pub fn descriptor<'a>(descriptor: impl Into<Descriptor<'a>>) -> Value<'a> {
+    descriptor.into().into()
 }
 
 impl<'a, const N: usize> Call<'a, Text, N> {
@@ -157,10 +183,11 @@ impl<'a, R, const N: usize> Call<'a, R, N> {
         })
     }
 
-    fn call_with<'b, T: FromValue<'b>, S: Services>(
+    fn call_with<'b, T, S: Services>(
         &self,
         services: &S,
         out: &mut Out<'b>,
+        read: fn(&str, Value<'b>) -> Result<T, Error>,
     ) -> Result<T, S::Error> {
         let args = self.args().map_err(|error| services.failure(error))?;
         let result = self.binding.call(services, args, out)?;
@@ -179,14 +206,6 @@ impl<'a, R, const N: usize> Call<'a, R, N> {
         task.start_on(object, &self.binding.name().map_err(fail)?, args)
     }
 
-    fn read_in<'b, T: FromValue<'b>, S>(
-        &self,
-        task: &Task<S>,
-        result: Value<'b>,
-    ) -> Result<T, Failure> {
-        read(self.binding.signature, result).map_err(|error| task.setup().fail_with(&error))
-    }
-
     /// Makes the call. A module's callback cannot call a deferred function so.
     ///
     /// # Errors
@@ -197,7 +216,7 @@ impl<'a, R, const N: usize> Call<'a, R, N> {
         R: ReturnsOwned,
     {
         with_room(needs_buffer::<R::Owned>(), |out| {
-            self.call_with(caller.services(), out)
+            self.call_with(caller.services(), out, read_owned)
         })
     }
 
@@ -213,7 +232,7 @@ impl<'a, R, const N: usize> Call<'a, R, N> {
     where
         R: Returns,
     {
-        self.call_with(caller.services(), &mut Out::new(buffer))
+        self.call_with(caller.services(), &mut Out::new(buffer), read)
     }
 
     /// Makes the call from a module's `async fn`, and waits for it, deferred or not.
@@ -227,7 +246,9 @@ impl<'a, R, const N: usize> Call<'a, R, N> {
         let started = self.start(task)?;
         let fetch = |out: &mut Out<'_>| {
             let result = started.try_finish(out)?;
-            result.map(|result| self.read_in(task, result)).transpose()
+            let read = result.map(|result| read_owned(self.binding.signature, result));
+            read.transpose()
+                .map_err(|error| task.setup().fail_with(&error))
         };
         // A call that waits holds no buffer.
         loop {
@@ -251,7 +272,7 @@ impl<'a, R, const N: usize> Call<'a, R, N> {
         R: Returns,
     {
         let result = self.start(task)?.finish(buffer).await?;
-        self.read_in(task, result)
+        read(self.binding.signature, result).map_err(|error| task.setup().fail_with(&error))
     }
 
     /// Makes the call from any thread, deferred or not. The outcome is as for [`Call::call`].

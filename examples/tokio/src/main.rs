@@ -101,9 +101,9 @@ fn main() -> Result {
         registry.set_source(&loader);
         registry.set_platform(&reactor);
         registry.read_config(|writer| read_config(writer, config))?;
-        registry.start()?;
-        NAP.bind(registry)?;
         service.listen_under_manager(Some(socket), registry)?;
+        service.start(registry)?;
+        NAP.bind(registry)?;
         runtime.spawn(print_events(handle.clone()));
         runtime.spawn(beat(handle));
         let served = runtime.block_on(serve(registry, (&reactor, &queue, service), &environment));

@@ -3,6 +3,8 @@
 use modreg::{Context, ErrorKind, Item, Lifetime, Parts, Registry, Storage, Task};
 use modreg_dynload::{Loader, Reactor};
 use modreg_tests::*;
+use std::io::Read;
+use std::os::fd::AsRawFd;
 
 /// This test compiles the copy in the repository, and checks that the tool still writes it.
 mod generated {
@@ -141,6 +143,13 @@ fn pass_every_type(registry: &Registry<'_>, pump: &Pump) -> Result<(), modreg::E
         .match__(1, 2, None, Some(&items), None, None)
         .call(registry);
     assert_has!(gap.unwrap_err(), "only the last arguments can be left out");
+
+    let (mut reader, writer) = std::io::pipe().unwrap();
+    // SAFETY: `writer` outlives the call.
+    let lent = unsafe { modreg::Descriptor::lent(writer.as_raw_fd()) };
+    let passed = pump.pass(lent, None).call_into(registry, &mut [])?;
+    std::fs::write(format!("/proc/self/fd/{}", passed.number().unwrap()), "x").unwrap();
+    reader.read_exact(&mut [0]).unwrap();
 
     let object = registry.create(PumpValve::CLASS, &[], Lifetime::Lasting)?;
     let valve = PumpValve::object(object);

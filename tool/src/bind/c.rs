@@ -76,6 +76,12 @@ fn plain(kind: Type<'_>) -> Result<Plain> {
             "MODREG_RESOURCE",
             "own.value.as.handle",
         ),
+        Type::Descriptor => (
+            "int",
+            "modreg_descriptor",
+            "MODREG_DESCRIPTOR",
+            "modreg_fd(own.value)",
+        ),
         Type::Any => ("modreg_value", "", "", ""),
         _ => return Err(format!("no caller in C can pass {}", kind.noun()).into()),
     };

@@ -53,6 +53,10 @@ fn parameter(kind: Type<'_>) -> Result<(&'static str, &'static str)> {
         Type::Any => ("::modreg::Value<'a>", FROM),
         Type::Object(_) => ("::modreg::Handle", FROM),
         Type::Resource(_) => ("::modreg::Handle", "::modreg::Value::resource"),
+        Type::Descriptor => (
+            "impl ::core::convert::Into<::modreg::Descriptor<'a>>",
+            "::modreg::typed::descriptor",
+        ),
         _ => return Err(unknown(kind)),
     })
 }
@@ -63,6 +67,7 @@ fn result(kind: Type<'_>) -> Result<&'static str> {
         Type::Text => "::modreg::typed::Text",
         Type::Array => "::modreg::typed::Array",
         Type::Any => "::modreg::typed::Any",
+        Type::Descriptor => "::modreg::typed::Fd",
         _ => parameter(kind)?.0,
     })
 }
@@ -70,21 +75,18 @@ fn result(kind: Type<'_>) -> Result<&'static str> {
 /// Its declaration, and its place in the array of arguments.
 fn argument(param: Param<'_>, name: &str) -> Result<(String, String)> {
     let (kind, make) = parameter(param.kind)?;
-    Ok(match (param.optional, param.kind) {
-        // `None` would leave the compiler no type for an `impl`.
-        (true, Type::Text) => (
-            format!("{name}: ::core::option::Option<&'a [u8]>"),
-            format!("{name}.map({make})"),
-        ),
-        (true, _) => (
-            format!("{name}: ::core::option::Option<{kind}>"),
-            format!("{name}.map({make})"),
-        ),
-        (false, _) => (
-            format!("{name}: {kind}"),
-            format!("::core::option::Option::Some({make}({name}))"),
-        ),
-    })
+    if !param.optional {
+        let value = format!("::core::option::Option::Some({make}({name}))");
+        return Ok((format!("{name}: {kind}"), value));
+    }
+    // `None` would leave the compiler no type for an `impl`.
+    let kind = match param.kind {
+        Type::Text => "&'a [u8]",
+        Type::Descriptor => "::modreg::Descriptor<'a>",
+        _ => kind,
+    };
+    let declaration = format!("{name}: ::core::option::Option<{kind}>");
+    Ok((declaration, format!("{name}.map({make})")))
 }
 
 fn function(

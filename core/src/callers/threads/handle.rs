@@ -246,7 +246,7 @@ impl<T> Drop for Pending<T> {
 
 /// The events of one [`SendHandle::subscribe`], oldest first. Dropping it unsubscribes.
 ///
-/// Up to 16,384 events and 32 MiB wait here. A slow reader loses later ones, and never holds up the registry.
+/// Up to 16,384 events, and 32 MiB or 64 descriptors, wait here. A slow reader loses later ones, and never holds up the registry.
 pub struct EventStream {
     inbox: Arc<Inbox>,
     handle: SendHandle,

@@ -3,6 +3,7 @@
 use super::slot::{closed, lock};
 use crate::author::convert::FromValue;
 use crate::callers::owned::OwnedValue;
+use crate::declare::descriptor::MAX_DESCRIPTORS;
 use crate::declare::out::Out;
 use crate::declare::topic::topic_matches;
 use crate::declare::value::Value;
@@ -14,6 +15,7 @@ use core::task::{Context, Poll, Waker};
 use std::sync::Mutex;
 
 const MAX_EVENTS: usize = 16_384;
+/// A descriptor counts as its share of these.
 const MAX_BYTES: usize = 32 << 20;
 
 enum Entry {
@@ -56,7 +58,8 @@ impl Inbox {
         if !topic_matches(&self.pattern, topic) {
             return;
         }
-        let size = Out::measure(&[value]);
+        let mut size = Out::measure(&[value]);
+        value.each_descriptor(&mut |_| size = size.saturating_add(MAX_BYTES / MAX_DESCRIPTORS));
         self.change(|waiting| {
             let has_room = waiting.entries.len() < MAX_EVENTS && size <= MAX_BYTES - waiting.bytes;
             let copy = has_room.then(|| OwnedValue::from_value(value));

@@ -7,6 +7,7 @@ use crate::callers::binding::judge;
 use crate::callers::owned::lend;
 use crate::callers::room::with_room;
 use crate::declare::abi;
+use crate::declare::descriptor::Descriptor;
 use crate::declare::handle::Ticket;
 use crate::declare::recipient::Recipient;
 use crate::declare::topic::Subscriber;
@@ -128,8 +129,17 @@ fn call_now(session: &Session<'_>, Call { request, reply, .. }: Call) {
             Some(object) => session.call_method_into(object, &request.name, args, out),
             None => session.call_function_into(session.function(&request.name)?, args, out),
         };
-        let outcome = in_request(session, || lend(&request.args, call));
-        reply(outcome.as_ref().copied());
+        // The result's descriptors last only until the next call, which a hook at the request's end may make.
+        let mut reply = Some(reply);
+        let outcome = in_request(session, || {
+            let result = lend(&request.args, call)?;
+            reply.take().into_iter().for_each(|reply| reply(Ok(result)));
+            result.each_descriptor(&mut Descriptor::release);
+            Ok(())
+        });
+        if let (Err(error), Some(reply)) = (outcome, reply) {
+            reply(Err(&error));
+        }
     });
 }
 
