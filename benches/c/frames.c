@@ -8,7 +8,7 @@ MODREG_HANDLER(sum) {
     return modreg_return(context, result, modreg_long(total));
 }
 
-MODREG_HANDLER(has) { return modreg_return(context, result, modreg_long(count > 0 && modreg_fd(args[0]) >= 0)); }
+MODREG_HANDLER(has) { return modreg_return(context, result, modreg_long(count > 0 && modreg_fd_of(args[0]) >= 0)); }
 
 #define FRAMES(X) X(FUNCTION, sum, sum, "(frame:s) -> l", "") X(FUNCTION, has, has, "(| frame:h) -> l", "")
 MODREG_MODULE(frames, "1.0.0", "", FRAMES);

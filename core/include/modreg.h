@@ -69,7 +69,7 @@ extern "C" {
 #define MODREG_ARRAY 5u    /* a: `length` items at as.items */
 #define MODREG_RESOURCE 6u /* r: as.handle */
 #define MODREG_OBJECT 7u   /* o, O: as.handle */
-#define MODREG_DESCRIPTOR 9u /* h, on Linux: use modreg_descriptor and modreg_fd */
+#define MODREG_DESCRIPTOR 9u /* h, on Linux: use modreg_descriptor and modreg_fd_of */
 
 /* 16 bytes, aligned to 8, on every target. It borrows what it points to; with a length of zero the
  * pointer may be null. For a parameter declared l, d or b, only `as` is set. */
@@ -396,7 +396,7 @@ MODREG_INLINE_ modreg_value modreg_descriptor(int fd) { return modreg_scalar_(MO
 /* The number of a descriptor, or -1 if the value is none or is stale. Never close it: dup it to keep it.
  * An argument's lasts for the call. A result's lasts until the outermost callback returns or, for a
  * host, until its next call or dispatch. */
-MODREG_INLINE_ int modreg_fd(modreg_value value) {
+MODREG_INLINE_ int modreg_fd_of(modreg_value value) {
     if (value.kind != MODREG_DESCRIPTOR) return -1;
     if (value.length == 0) return (int)value.as.integer;
     return __atomic_load_n(&value.as.held->generation, __ATOMIC_ACQUIRE) == value.length ? value.as.held->fd : -1;

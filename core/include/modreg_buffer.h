@@ -36,7 +36,7 @@ MODREG_INLINE_ int modreg_close_failed_(int fd, int code) {
 
 /* A descriptor of your own for an argument or a result, or -1. The host closes a result's at once. */
 MODREG_INLINE_ int modreg_take_fd(modreg_value value) {
-    int own = fcntl(modreg_fd(value), F_DUPFD_CLOEXEC, 3), code = errno;
+    int own = fcntl(modreg_fd_of(value), F_DUPFD_CLOEXEC, 3), code = errno;
     modreg_release_fd(value);
     return own < 0 ? modreg_errno_(code) : own;
 }

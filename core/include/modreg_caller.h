@@ -13,7 +13,7 @@
  *
  * An optional argument is a pointer, which is null to leave it out. A result's pointer may be null,
  * unless that is text or an array. Those need a modreg_result from modreg_result_in. A descriptor is lent
- * in both directions: never close that of a result, which lasts as modreg_fd says, but dup it to keep it.
+ * in both directions: never close that of a result, which lasts as modreg_fd_of says, but dup it to keep it.
  *
  * SPDX-License-Identifier: MIT OR Apache-2.0
  */

@@ -20,6 +20,10 @@ fn the_new_project_has_no_lint() {
 fn an_interrupt_drives_the_pin_a_setting_outlasts_a_reset_and_the_wording_is_not_in_flash() {
     let scratch = Scratch::default();
     let program = xtask::embassy::build("defmt,save").unwrap();
+    assert_has!(
+        run(tool().arg("check").arg(&program), "").ok(),
+        "modules: 3 of 4"
+    );
     let mut qemu = xtask::mcu::qemu(Target::CortexM3, &program).unwrap();
     qemu.args(["-trace", "led_set_intensity", "-D", &scratch.path("pins")]);
     let output = qemu.stdin(std::process::Stdio::null()).output().unwrap();

@@ -80,7 +80,7 @@ fn plain(kind: Type<'_>) -> Result<Plain> {
             "int",
             "modreg_descriptor",
             "MODREG_DESCRIPTOR",
-            "modreg_fd(own.value)",
+            "modreg_fd_of(own.value)",
         ),
         Type::Any => ("modreg_value", "", "", ""),
         _ => return Err(format!("no caller in C can pass {}", kind.noun()).into()),
