@@ -19,6 +19,7 @@ use crate::linked;
 use crate::log::Level;
 use crate::text::Lossy;
 use core::ops::Range;
+use core::sync::atomic::AtomicU8;
 
 /// Serves a request of the module or object of `frame`. `None` means that `Fetch` found nothing yet.
 ///
@@ -167,7 +168,8 @@ fn query<'a>(thread: &'a Thread, frame: &Frame, what: u32) -> Outcome<'a, Value<
 
 /// A number that differs between the copies of this crate in a program and in what it has loaded.
 pub(crate) fn program_mark() -> i64 {
-    static MARK: u8 = 0;
+    // Writable, so that no linker folds it together with an equal constant.
+    static MARK: AtomicU8 = AtomicU8::new(0);
     (&raw const MARK).addr() as i64
 }
 

@@ -226,8 +226,8 @@ pub(crate) fn wake(thread: &Thread, job: &JobRef) {
 
 /// Has a job's listener run after each ring of the alarm. If no ring could wake the loop, the job fails.
 pub(crate) fn hear_alarm(thread: &Thread, job: &JobRef) {
-    if job.hears_alarm() || mailbox(thread).is_some_and(Mailbox::is_open) {
-        return job.hear_alarm();
+    if job.hear_alarm() {
+        return;
     }
     if job.delivery().is_none() {
         let site = Site::new(job.label(), job.owner().module());

@@ -189,7 +189,8 @@ pub(crate) struct Job {
     listener: Cell<Option<Callback>>,
     state: Cell<Option<Block>>,
     is_resumed: Cell<bool>,
-    hears_alarm: Cell<bool>,
+    /// `None` if the alarm that the job was given wakes nobody.
+    hears_alarm: Cell<Option<bool>>,
 
     client: Owner,
     delivery: Cell<Option<Delivery>>,
@@ -229,7 +230,7 @@ impl Job {
             listener: Cell::new(None),
             state: Cell::new(None),
             is_resumed: Cell::new(false),
-            hears_alarm: Cell::new(false),
+            hears_alarm: Cell::new(Some(false)),
             client: client.owner,
             delivery: Cell::new(client.delivery),
             deadline: Cell::new(client.deadline),
@@ -339,11 +340,17 @@ impl Job {
     }
 
     pub(crate) fn hears_alarm(&self) -> bool {
-        self.hears_alarm.get()
+        self.hears_alarm.get() == Some(true)
     }
 
-    pub(crate) fn hear_alarm(&self) {
-        self.hears_alarm.set(true);
+    /// Returns false if the job has no alarm.
+    pub(crate) fn hear_alarm(&self) -> bool {
+        self.hears_alarm.update(|hears| hears.map(|_| true));
+        self.hears_alarm()
+    }
+
+    pub(crate) fn lack_alarm(&self) {
+        self.hears_alarm.set(None);
     }
 
     pub(crate) fn client(&self) -> Owner {
