@@ -19,7 +19,11 @@ impl Emulator {
         let path = socket.display().to_string().replace(',', ",,");
         let mut qemu = mcu::qemu_on(target, program, &format!("unix:{path},server,nowait"))?;
         // qemu only warns there that the board's network has no peer.
-        let qemu = qemu.stdin(Stdio::null()).stderr(Stdio::null()).spawn()?;
+        let qemu = qemu
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()?;
         let mut running = Self {
             qemu,
             socket: socket.into(),

@@ -132,7 +132,7 @@ pub fn check_firmware() -> Result {
         ("Embassy link, with deferred calls", linked - saving, 16 * KIB, 29 * KIB),
         ("Embassy link's RAM", linked_ram - ram, 5 * KIB, 5 * KIB),
         ("Embassy firmware's RAM", ram, 5 * KIB, 5 * KIB),
-        ("Embassy firmware's stack, without defmt", embassy::stack()?, 6 * KIB, 6 * KIB),
+        ("Embassy firmware's stack, without defmt", embassy::stack()?, 4 * KIB, 4 * KIB),
     ];
     judge(&rows)
 }

@@ -74,7 +74,10 @@ fn a_board_calls_sets_and_hears_the_modules_while_they_run() {
     let port = scratch.path("port");
     let _firmware =
         xtask::link::Emulator::start(Target::CortexM3, &program, port.as_ref()).unwrap();
-    let mut shell = Shell::start(&mut scratch.board(), "-d link:mcu.timeout=120 --link port");
+    let mut shell = Shell::start(
+        &mut scratch.board(),
+        "-d link:mcu.timeout=120 -d link:mcu.hold_timeout=120 --link port",
+    );
     shell.ok("set filter.window 1");
     assert_has!(shell.err("set filter.window 0"), "expected");
     // The level takes each of the sensor's hundred readings in turn.
