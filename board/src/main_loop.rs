@@ -10,7 +10,7 @@ use modreg_linux::keys::{SETTLE_TIME, STATE_DIR};
 use modreg_linux::sys::signals::{Caught, Signals};
 use modreg_linux::sys::{self, clock, float, streams};
 use modreg_linux::{Reactor, deadline};
-use modreg_service::{Environment, Service, manager, releases};
+use modreg_service::{Environment, Service, manager};
 
 /// How long process 1 leaves a terminal alone that has signalled its end, as it may do for ever.
 const TERMINAL_REST: Duration = Duration::from_secs(1);
@@ -121,7 +121,7 @@ impl Loop<'_> {
             self.links.tend(registry);
             let _ = registry.tend();
             if self.service.is_none() {
-                releases::tend(&self.shell.releases, registry);
+                self.shell.tend(registry);
             }
             #[cfg(feature = "dlopen")]
             modreg_isolate::retry_failed(registry);

@@ -140,6 +140,11 @@ impl Shell {
         self.owes_prompt.get() || self.session.borrow().can_resume(registry)
     }
 
+    /// Runs the trials of its releases.
+    pub(crate) fn tend<'r>(&'r self, registry: &mut Registry<'r>) {
+        releases::tend(&self.releases, registry, &mut [&self.session].into_iter());
+    }
+
     /// How long the loop may sleep before a trial or a command that waits must be looked at.
     pub(crate) fn timeout(&self, registry: &Registry<'_>) -> Option<Duration> {
         let recheck = self.session.borrow().awaits_change().then_some(RECHECK);
@@ -240,7 +245,7 @@ impl Shell {
             self.owes_prompt.set(true);
             // Timers go on, however many lines are waiting.
             let _ = registry.dispatch().and_then(|()| registry.tend());
-            releases::tend(&self.releases, registry);
+            self.tend(registry);
         }
     }
 

@@ -8,7 +8,9 @@ pub use without_addons::*;
 #[cfg(feature = "dlopen")]
 mod with_addons {
     use crate::doc::Doc;
+    use crate::session::Session;
     use crate::words::{self, ItemRoom, Reader};
+    use core::cell::RefCell;
     use core::time::Duration;
     use modreg::text::{cut, hash};
     use modreg::{Error, MAX_PARAMS, Recipient, Registry, Ticket, Value, error};
@@ -17,8 +19,21 @@ mod with_addons {
     pub use modreg_update::Releases;
 
     /// Runs the trials, and takes back the releases that fail. Call it after each `Registry::tend`.
-    pub fn tend<'r>(releases: &'r Releases, registry: &mut Registry<'r>) {
+    /// No object of one of `sessions` keeps a failed release running.
+    pub fn tend<'r>(
+        releases: &'r Releases,
+        registry: &mut Registry<'r>,
+        sessions: &mut dyn Iterator<Item = &RefCell<Session>>,
+    ) {
         releases.tend(registry, probe);
+        releases.clear_the_way(registry, &mut |is_in_the_way| {
+            for session in &mut *sessions {
+                session
+                    .borrow()
+                    .held
+                    .release_those_of(registry, is_in_the_way);
+            }
+        });
     }
 
     /// Starts a call that is spelt as in the shell. It can name no object.
@@ -114,6 +129,8 @@ mod with_addons {
 #[cfg(not(feature = "dlopen"))]
 mod without_addons {
     use crate::doc::Doc;
+    use crate::session::Session;
+    use core::cell::RefCell;
     use core::time::Duration;
     use modreg::{Config, Error, Registry};
 
@@ -147,7 +164,12 @@ mod without_addons {
         pub fn close(&self, _: Config<'_>) {}
     }
 
-    pub fn tend(_: &Releases, _: &mut Registry<'_>) {}
+    pub fn tend(
+        _: &Releases,
+        _: &mut Registry<'_>,
+        _: &mut dyn Iterator<Item = &RefCell<Session>>,
+    ) {
+    }
 
     pub(crate) fn list(
         doc: &mut Doc<'_>,

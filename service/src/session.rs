@@ -41,6 +41,24 @@ impl Held {
             .retain(|held| registry.class_of(held.1).is_ok());
     }
 
+    /// Releases its objects of the modules that `is_meant` picks. Their numbers go stale.
+    #[cfg(feature = "dlopen")]
+    pub(crate) fn release_those_of(
+        &self,
+        registry: &Registry<'_>,
+        is_meant: &dyn Fn(&str) -> bool,
+    ) {
+        for &(_, handle) in self.objects.iter().rev() {
+            if registry
+                .class_of(handle)
+                .is_ok_and(|(module, _)| is_meant(module))
+                && !Self::is_instance(registry, handle)
+            {
+                let _ = registry.release(handle);
+            }
+        }
+    }
+
     pub(crate) fn len(&self) -> usize {
         self.objects.len()
     }

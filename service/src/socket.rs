@@ -270,7 +270,8 @@ impl Service {
             return;
         };
         let _ = registry.tend();
-        releases::tend(self.releases, registry);
+        let mut sessions = self.clients.iter().map(|client| &client.session);
+        releases::tend(self.releases, registry, &mut sessions);
         if self.has_changes.get() {
             own.resume_changes(listener, registry, environment);
         }

@@ -35,8 +35,8 @@ impl Command<'_, '_> {
         }
         let mut update = Update::named(name, request.subject, options)?;
         // An id that no release has acts on nothing.
-        if let release @ [_, ..] = update.release(registry.config()).as_bytes() {
-            let release = core::str::from_utf8(release).unwrap_or("");
+        let release = update.release(registry.config());
+        if !release.is_empty() {
             self.session.permit(registry, self.stats, name, release)?;
         }
         Ok(update)
@@ -73,27 +73,21 @@ impl Command<'_, '_> {
             install::permit(self.session, registry, self.stats, candidate)
         });
         let result = progress.as_ref().map(drop).map_err(Error::clone);
-        let source = match progress {
-            Err(_) if self.registry.must_try_again(&result) => None,
-            Ok(Progress::Pending(source)) => source,
-            Ok(Progress::Done(outcome)) => {
-                self.report(&outcome, doc, key);
-                return self.conclude(&update, result);
+        if let Ok(Progress::Pending(source)) = progress {
+            self.session.wait = Wait::Update(PendingUpdate::new(update, source));
+        } else if self.registry.must_try_again(&result) {
+            self.session.wait = Wait::Update(PendingUpdate::new(update, None));
+            return Ok(());
+        } else if !update.only_waits() {
+            if result.is_err() && !self.registry.is_winding_down() {
+                // It may have failed before it came to the modules that have wound down for it.
+                let _ = self.registry.call_off_wind_down();
             }
-            Err(_) => return self.conclude(&update, result),
-        };
-        self.session.wait = Wait::Update(PendingUpdate::new(update, source));
-        Ok(())
-    }
-
-    fn conclude(&mut self, update: &Update, result: Result<(), Error>) -> Result<(), Error> {
-        if update.only_waits() {
-            return result;
-        } else if !self.registry.is_winding_down() {
-            // It may have ended before it came to the modules that have wound down for it.
-            let _ = self.registry.call_off_wind_down();
+            self.audit(&update, result.as_ref().err().map(Error::message));
         }
-        self.audit(update, result.as_ref().err().map(Error::message));
+        if let Ok(Progress::Done(outcome)) = &progress {
+            self.report(outcome, doc, key);
+        }
         result
     }
 

@@ -368,20 +368,16 @@ fn a_thousand_updates_leave_it_reloading_or_serving_and_asking_for_a_restart() {
         let scratch = Scratch::default();
         let original =
             std::fs::read(Addon::new("factory/fan").items(flags).build(&scratch)).unwrap();
-        let mut shell = Shell::start(&mut board(&scratch), "");
-        let mut refused = 0;
+        let mut shell = Shell::start(&mut board(&scratch), "-d trial_time=3600");
+        let mut staged = 0;
         for round in 0..1000 {
             scratch.write(
                 "next/fan.so",
                 [&original, round.to_string().as_bytes()].concat(),
             );
-            let reply = shell.ask("install next/fan.so");
-            if reply["ok"] == false {
-                assert_has!(reply, "needs a restart");
-                refused += 1;
-            }
+            staged += usize::from(shell.ok("install next/fan.so")["state"] == "staged");
         }
-        assert_eq!((refused == 0, shell.ok("fan.get")), (can_unmap, json!(1)));
+        assert_eq!((staged == 0, shell.ok("fan.get")), (can_unmap, json!(1)));
         assert_eq!(shell.ok("info")["needs_restart"], !can_unmap);
         assert_eq!(
             scratch.0.join("installed/fan").read_dir().unwrap().count(),

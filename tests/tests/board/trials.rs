@@ -406,6 +406,49 @@ fn a_release_that_cannot_be_switched_in_place_is_staged_and_has_its_trial_after_
 }
 
 #[test]
+fn a_clients_object_refuses_a_rollback_but_keeps_no_failed_release_running() {
+    let scratch = device(PROBE);
+    configure(&scratch, "trial_time = 3");
+    let server = Server::start(&mut board(&scratch), "s".into());
+    let [mut holder, mut owner] = [(); 2].map(|()| server.connect());
+    owner.ok("install 2.tar --hold");
+    holder.ok("new filter.tap");
+    holder.ok("new codec.hex");
+    assert_has!(owner.err("rollback gateway"), "filter.tap");
+    assert_eq!(owner.releases(), "gateway 2 trial");
+    scratch.write("deaf", "");
+    assert_has!(owner.err("wait gateway"), "no reply");
+    assert_eq!(
+        (owner.gateway(), holder.ok("@2.encode a")),
+        (1, json!("61"))
+    );
+    holder.err("@1.get");
+}
+
+#[test]
+fn a_release_is_not_given_up_for_an_earlier_one_that_does_not_start_either() {
+    let scratch = device("");
+    Release::new(3).pack(&scratch, "3");
+    std::fs::remove_dir_all(scratch.path("factory")).unwrap();
+    let mut shell = start(&scratch);
+    for line in [
+        "install 2.tar",
+        "commit gateway",
+        "install 3.tar",
+        "commit gateway",
+    ] {
+        shell.ok(line);
+    }
+    shell.finish();
+    scratch.write("dead", "");
+    let mut shell = start(&scratch);
+    assert_eq!(shell.releases(), "gateway 3 committed, gateway 2 committed");
+    remove(&scratch, "dead");
+    shell.ok("start uplink");
+    assert_eq!(shell.gateway(), 3);
+}
+
+#[test]
 fn a_switch_waits_for_pending_calls_both_ways() {
     let scratch = device(PROBE);
     let waiting = Release {

@@ -216,3 +216,63 @@ fn the_files_arrive_although_the_host_cannot_see_them() {
     )
     .ok();
 }
+
+#[test]
+fn a_bundle_needs_the_hosts_key_unless_it_holds_only_the_addon_of_a_vendors_key() {
+    if !can_be_another_user() {
+        return;
+    }
+    let scratch = device(&[("alone", "3"), ("both", "4")]);
+    scratch.signify("-G -n -p vendor.pub -s vendor.sec");
+    Addon::new("both/lock").build(&scratch);
+    let pack = |folder: &str, version: u8, key: &str| {
+        let _ = std::fs::remove_file(scratch.path(&format!("{folder}/door.so.sig")));
+        let ini = format!("name = entry\nversion = {version}\n");
+        scratch.write(&format!("{folder}/release.ini"), ini);
+        let key = Some(scratch.path(key));
+        bundle::pack(scratch.path(folder), key.as_deref(), scratch.path("it.tar"));
+    };
+    let top = format!("{KEY}\n[isolate:door]\ntrusted_key = vendor.pub");
+    let server = serve(&scratch, &top, "allow = install\nallow = commit entry");
+    let mut owner = server.connect();
+    pack("both", 1, "vendor.sec");
+    assert_has!(install(&scratch, "it.tar").failed(), "that add-on alone");
+    pack("alone", 1, "vendor.sec");
+    install(&scratch, "it.tar --id one").ok();
+    let (_relay, relayed) = relay(&scratch, &server.socket, USER, &[]);
+    let mut client = Shell::connect(&relayed);
+    client.ok("commit --id one");
+    assert_has!(client.err("rollback --id one"), "denied");
+    pack("both", 2, "key.sec");
+    install(&scratch, "it.tar").ok();
+    pack("alone", 3, "vendor.sec");
+    assert_has!(install(&scratch, "it.tar").failed(), "also holds lock");
+    pack("both", 1, "key.sec");
+    assert_has!(
+        install(&scratch, "it.tar --older").failed(),
+        "allow = rollback entry"
+    );
+    assert_eq!(owner.ok("door.get"), 4);
+}
+
+#[test]
+fn releases_that_came_with_the_lower_layer_of_an_overlay_go_like_any_other() {
+    if !can_be_another_user() {
+        return;
+    }
+    let scratch = device(&[("lower/door/1", "3"), ("lower/door/2", "4"), ("newer", "5")]);
+    configure(&scratch, KEY, "");
+    let script = r#"mkdir installed ram && mount -t tmpfs own ram && mkdir ram/upper ram/work &&
+        mount -t overlay own installed -o lowerdir=lower,upperdir=ram/upper,workdir=ram/work || exit 77
+        printf '%s\n' door.get 'rollback door' door.get 'install newer/door.so' door.get | ./client -c a.ini shell
+        ls installed/door
+        printf '%s\n' 'uninstall door' door.get | ./client -c a.ini shell
+        ls installed"#;
+    let mut unshare = xtask::setup::as_root().unwrap();
+    unshare.current_dir(&scratch.0);
+    let output = run(unshare.args(["unshare", "--mount", "sh", "-c", script]), "");
+    if output.code == 77 || output.err.starts_with("unshare") {
+        return left_out("all of it, since no overlay can be mounted here");
+    }
+    assert_eq!(output.ok().replace('\n', " "), "4 3 5 1 3 2");
+}

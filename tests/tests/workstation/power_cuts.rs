@@ -137,7 +137,7 @@ fn sweep(history: &[&str], line: &str, [old, new]: [&str; 2], modes: &[&str]) {
             // Whoever was told an outcome must find it.
             let expected = match output.out.lines().next() {
                 Some(reply) if reply.contains(r#""ok":true"#) => vec![new],
-                Some(reply) if reply.contains("as soon as it can be") => vec![old, new],
+                Some(reply) if IN_DOUBT.iter().any(|words| reply.contains(words)) => vec![old, new],
                 Some(reply) => {
                     assert_has!(reply, "No space left");
                     vec![old]
@@ -154,6 +154,8 @@ fn sweep(history: &[&str], line: &str, [old, new]: [&str; 2], modes: &[&str]) {
     }
 }
 
+/// What an error says when a full disk has also kept the command from taking its change back.
+const IN_DOUBT: [&str; 2] = ["as soon as it can be", "may count all the same"];
 const EVERY_WAY: &[&str] = &["kill", "nospace", "full"];
 const COMMITTED: &[&str] = &["install 2.tar", "commit gateway"];
 const ON_TRIAL: &[&str] = &["install 2.tar", "commit gateway", "install 3.tar"];

@@ -2,7 +2,7 @@
 
 use super::install::{Context, Install, Options, Permit, Reached};
 use super::keeper::{Releases, clear_away};
-use super::ledger::{Key, Row, is_in_force, reverted};
+use super::ledger::{Key, Row, UNTIL_RESTART, is_in_force, reverted};
 use super::store::Store;
 use super::switch::Switch;
 use super::verdict;
@@ -241,8 +241,8 @@ impl Update {
         }
         let wanted = releases.ledger.wanted(config, &store.journal, entry.name);
         let has_passed = releases.trials.has_passed(&key) == Some(true) && entry.is_held;
-        let is_going_back =
-            is_in_force(config, &entry) && !releases.ledger.stuck.borrow().contains(&key.name);
+        let runs_still = is_in_force(config, &entry);
+        let is_stuck = releases.ledger.stuck_until(entry.name).is_some();
         match entry.state {
             State::Committed => Ok(Progress::Done(Outcome::of(Some(key)))),
             State::Trial if wanted == Some(entry) && has_passed => {
@@ -250,7 +250,12 @@ impl Update {
             }
             State::Trial if wanted == Some(entry) => Ok(Progress::Pending(None)),
             // A script must find the release before it running.
-            State::Reverted if is_going_back => Ok(Progress::Pending(None)),
+            State::Reverted if runs_still && !is_stuck => Ok(Progress::Pending(None)),
+            State::Reverted if runs_still => Err(error!(
+                Failed,
+                "{}; it runs until a restart",
+                not_running(&entry)
+            )),
             _ => Err(not_running(&entry)),
         }
     }
@@ -385,17 +390,14 @@ impl Update {
                 ),
             });
         }
-        ledger.stuck.borrow_mut().retain(|name| *name != key.name);
-        if needs_restart {
-            let _ = ledger.stuck.borrow_mut().push(key.name.clone());
-        }
+        ledger.set_stuck(&key.name, needs_restart.then_some(UNTIL_RESTART));
         ledger.announce_since(registry, &store, &before);
         clear_away(registry.config(), &store);
         if matches!(self.command, Command::Uninstall) && !needs_restart {
-            // Its folders have gone, so its records can.
-            let is_other = |entry: &Entry<'_>| entry.name != key.name;
-            let next = store.changed(&mut |entry| Some(entry).filter(is_other))?;
-            let _ = ledger.write(&mut store, &next);
+            // A record stays only while it has a folder to erase.
+            let stays = |entry: &Entry<'_>| entry.name != key.name || store.has_folder(entry);
+            let next = store.changed(&mut |entry| Some(entry).filter(stays));
+            let _ = next.and_then(|next| ledger.write(&mut store, &next));
         }
         Ok(Outcome {
             key: Some(key),

@@ -178,10 +178,10 @@ impl<'a> Admission<'a, '_> {
             self.ledger.may_run(self.config(), entry) || entry.state == State::Staged
         };
         let journal = &self.store.journal;
-        for other in journal.entries().filter(|it| journal.chooses(it, &may_run)) {
+        for other in journal.entries().filter(Entry::is_live) {
             let is_replaced = match other.name == self.new.name {
                 true => !self.new.is_bundle || signer == Signer::Vendor,
-                false => other.shares_a_member_with(&self.new),
+                false => other.shares_a_member_with(&self.new) && journal.chooses(&other, &may_run),
             };
             let left = other.members().find(|name| !self.new.has_member(name));
             if let Some(left) = left.filter(|_| is_replaced) {
@@ -458,7 +458,7 @@ impl Context<'_, '_, '_> {
             // If the new release runs, the next review goes back, since the journal does not choose it.
             Err(error) => self.abandon(&mut store, key, error),
         }
-        ledger.stuck.borrow_mut().retain(|name| *name != key.name);
+        ledger.set_stuck(&key.name, None);
         ledger.has_changed.set(true);
         recorded
     }

@@ -3,21 +3,27 @@
 //! Nothing here remembers a step. Each review reads the journal, judges what is in force, and
 //! switches to what is wanted, so it also finishes whatever an earlier one or a power cut left.
 
-use super::ledger::{self, Key, Ledger, Row, is_in_force, orphan_fault, reverted};
+use super::ledger::{self, Key, Ledger, Row, UNTIL_RESTART, is_in_force, orphan_fault, reverted};
 use super::store::Store;
 use super::switch::Switch;
 use super::trial::{POLL, Prober, Standing, Trials};
 use super::verdict::{self, Verdict};
 use crate::data;
-use core::cell::Cell;
+use core::cell::{Cell, RefCell};
 use core::time::Duration;
-use modreg::{Config, Direction, Error, ErrorKind, Level, Registry};
+use modreg::text::file_stem;
+use modreg::{Config, Dependency, Direction, Error, ErrorKind, Level, Registry, Relation};
 use modreg_linux::config::installed::{self, Name};
 use modreg_linux::config::journal::{Entry, State};
 use modreg_linux::sys::clock;
 
 /// How long a switch rests that something is in the way of, in microseconds.
 const REST: u64 = 1_000_000;
+/// How long one rests whose modules did not start.
+const LONG_REST: u64 = 60 * REST;
+
+/// How far dependencies are followed. Optional ones may form a circle.
+const MAX_DEPTH: u8 = 8;
 
 /// Hears of a release that does not run, in place of the log.
 type Report<'a> = Option<&'a mut dyn FnMut(&Error)>;
@@ -45,6 +51,8 @@ pub struct Releases {
     revision: Cell<u32>,
     /// When the next review is due, or zero if only a change brings one.
     due: Cell<u64>,
+    /// The release whose way back an object has just blocked, or empty.
+    blocked: RefCell<Name>,
 }
 
 impl Default for Releases {
@@ -73,7 +81,10 @@ impl Review<'_, '_, '_> {
         let unclaimed = || match ledger.is_claimed_elsewhere(&self.store) {
             _ if ledger.has_claim() => None,
             true => (entry.state == State::Staged).then_some("it is staged"),
-            false => orphan_fault(entry),
+            false if entry.state == State::Committed || self.releases.is_brief.get() => {
+                orphan_fault(entry)
+            }
+            false => orphan_fault(entry).or(Some("its trial cannot be recorded in install_dir")),
         };
         let by_files = || {
             (unclaimed().map(|why| Verdict::of(entry, &why)))
@@ -93,15 +104,18 @@ impl Review<'_, '_, '_> {
         let verdict =
             (is_first_look.then(by_files).flatten()).or_else(|| has_modules.then(by_modules)?);
         // With nothing to put in its place, a committed release stays for `forgive` or a retry.
-        let mut others = self.store.journal.entries();
-        let has_stand_in = |other: Entry<'_>| {
-            !other.is(entry) && other.shares_a_member_with(entry) && ledger.may_run(config, &other)
+        verdict.filter(|_| entry.state != State::Committed || self.has_stand_in(entry))
+    }
+
+    /// Whether another release or the image could run in this one's place.
+    fn has_stand_in(&self, entry: &Entry<'_>) -> bool {
+        let config = self.registry.config();
+        let stands_in = |other: Entry<'_>| {
+            !other.is(entry)
+                && other.shares_a_member_with(entry)
+                && self.releases.ledger.may_run(config, &other)
         };
-        verdict.filter(|_| {
-            entry.state != State::Committed
-                || others.any(has_stand_in)
-                || verdict::is_in_image(config, entry)
-        })
+        self.store.journal.entries().any(stands_in) || verdict::is_in_image(config, entry)
     }
 
     /// Takes the claim, unless this process is to leave the journal alone. Gives whether it has it.
@@ -158,7 +172,6 @@ impl Review<'_, '_, '_> {
         loop {
             let wanted = ledger.wanted(self.registry.config(), &self.store.journal, name);
             let key = wanted.as_ref().map(Key::of);
-            let is_committed = wanted.is_some_and(|entry| entry.state == State::Committed);
             if let Some((key, verdict)) = key.as_ref().zip(wanted.and_then(|it| self.judge(&it))) {
                 self.dismiss(key, verdict)?;
                 continue;
@@ -166,19 +179,22 @@ impl Review<'_, '_, '_> {
             let result = self.switch(name);
             let must_wait = self.registry.must_try_again(&result);
             let Err(error) = result else { return Ok(()) };
-            match (error.kind(), key) {
+            let may_pass_over = |entry: &Entry<'_>| {
+                !is_in_force(self.registry.config(), entry)
+                    && (entry.state != State::Committed || self.has_stand_in(entry))
+            };
+            let failed = key.and_then(|key| self.store.find(&key.name, key.number));
+            match (error.kind(), failed.filter(may_pass_over)) {
                 _ if must_wait => self.releases.review_in(POLL),
-                (ErrorKind::Busy, _) => self.releases.review_in(REST),
-                (ErrorKind::NeedsRestart, _) | (_, None) => return Err(error),
-                (_, Some(key))
-                    if installed::chosen(self.registry.config(), name) == Some(key.number) =>
-                {
-                    return Err(error);
+                (ErrorKind::Busy, _) => {
+                    self.releases
+                        .blocked
+                        .replace(name.try_into().unwrap_or_default());
+                    self.releases.review_in(REST)
                 }
-                (_, Some(key)) => {
-                    let why = ledger::reason(&error);
-                    let is_final = !is_committed;
-                    self.dismiss(&key, Verdict { why, is_final })?;
+                (ErrorKind::NeedsRestart, _) | (_, None) => return Err(error),
+                (_, Some(entry)) => {
+                    self.dismiss(&Key::of(&entry), Verdict::of(&entry, &error))?;
                     continue;
                 }
             }
@@ -190,8 +206,12 @@ impl Review<'_, '_, '_> {
     fn give_up(&self, name: &Name, error: &Error) {
         let ledger = &self.releases.ledger;
         ledger.readmit(&|key| key.name == *name);
-        let _ = ledger.stuck.borrow_mut().push(name.clone());
-        let line = format_args!("release {name} cannot go back before a restart: {error}");
+        let (until, when) = match error.kind() {
+            ErrorKind::NeedsRestart => (UNTIL_RESTART, "before a restart"),
+            _ => (clock::monotonic() + LONG_REST, "yet"),
+        };
+        ledger.set_stuck(name, Some(until));
+        let line = format_args!("release {name} cannot go back {when}: {error}");
         self.registry.log(Level::Error, "modreg", &line);
     }
 
@@ -206,9 +226,17 @@ impl Review<'_, '_, '_> {
                 return;
             };
             name = next;
-            let is_stuck = ledger.stuck.borrow().contains(&name);
-            if !is_stuck && let Err(error) = self.settle(&name) {
-                self.give_up(&name, &error);
+            if ledger
+                .stuck_until(&name)
+                .is_none_or(|at| at <= clock::monotonic())
+            {
+                ledger.set_stuck(&name, None);
+                let _ = self
+                    .settle(&name)
+                    .inspect_err(|error| self.give_up(&name, error));
+            }
+            if let Some(until) = ledger.stuck_until(&name).filter(|&it| it != UNTIL_RESTART) {
+                self.releases.review_at(until);
             }
             if self.registry.is_winding_down() {
                 return self.releases.review_in(POLL);
@@ -237,15 +265,28 @@ impl Review<'_, '_, '_> {
     }
 }
 
+/// Whether a module is one that `is_meant` picks, or would stop with one.
+fn relies_on(
+    registry: &Registry<'_>,
+    name: &str,
+    is_meant: &dyn Fn(&str) -> bool,
+    depth: u8,
+) -> bool {
+    let mut needs = registry
+        .module(name)
+        .into_iter()
+        .flat_map(|module| module.dependencies());
+    let leads_to_one = |need: Dependency<'_>| {
+        need.relation != Relation::Conflicts && relies_on(registry, need.name, is_meant, depth - 1)
+    };
+    is_meant(name) || depth > 0 && needs.any(leads_to_one)
+}
+
 /// Erases the code that nothing needs, and lets the data of failed trials go with the next copy.
 pub(super) fn clear_away(config: Config<'_>, store: &Store) {
-    let has_folder = |entry: &Entry<'_>| {
-        let folder = store.path(&format_args!("{}/{}", entry.name, entry.number));
-        folder.is_ok_and(|folder| folder.status().is_ok())
-    };
     for entry in store.journal.entries() {
         let has_failed = entry.state == State::Reverted && entry.data_mark > 0;
-        if has_failed && !is_in_force(config, &entry) && has_folder(&entry) {
+        if has_failed && !is_in_force(config, &entry) && store.has_folder(&entry) {
             (entry.members()).for_each(|member| data::abandon(config, member, entry.data_mark));
         }
     }
@@ -263,6 +304,7 @@ impl Releases {
             has_judged_start: Cell::new(false),
             revision: Cell::new(0),
             due: Cell::new(0),
+            blocked: RefCell::new(Name::new()),
         }
     }
 
@@ -444,6 +486,24 @@ impl Releases {
         }
     }
 
+    /// If objects have just kept a release from going back: gives `free` a test for the modules whose
+    /// objects are in the way.
+    pub fn clear_the_way(
+        &self,
+        registry: &Registry<'_>,
+        free: &mut dyn FnMut(&dyn Fn(&str) -> bool),
+    ) {
+        let config = registry.config();
+        let release = self.blocked.take();
+        if let Some(dir) = installed::install_dir(config).filter(|_| !release.is_empty()) {
+            let is_member = |name: &str| {
+                let mut own = installed::files(config).filter(|file| file_stem(file) == name);
+                own.any(|file| installed::place(dir, file).is_some_and(|it| it.0 == release))
+            };
+            free(&|module| relies_on(registry, module, &is_member, MAX_DEPTH));
+        }
+    }
+
     /// Shows each attempt to install a release to `visit`, newest first.
     ///
     /// # Errors
@@ -458,7 +518,7 @@ impl Releases {
         if self.ledger.has_claim() {
             let _ = self.each(config, &mut |row| is_staged |= row.is_staged());
         }
-        is_staged || !self.ledger.stuck.borrow().is_empty()
+        is_staged || self.ledger.is_any_stuck_for_good()
     }
 
     /// Says that the host is ending of its own accord, so that its end counts against no trial.

@@ -20,6 +20,9 @@ const MAX_REVERTED: [usize; 2] = [3, 16];
 /// More than a journal has room for.
 const MAX_SET_ASIDE: usize = 100;
 
+/// A time that never comes in this process.
+pub(super) const UNTIL_RESTART: u64 = u64::MAX;
+
 pub(super) type Reason = heapless::String<MAX_REASON, u16>;
 
 /// As much of `text` as a journal keeps, on one line.
@@ -142,8 +145,8 @@ pub(super) struct Ledger {
     claim: GuardedFd,
     /// The releases that do not run in this process, although the next start judges them anew.
     set_aside: RefCell<heapless::Vec<(Key, Reason), MAX_SET_ASIDE>>,
-    /// The releases whose switch has failed for good in this process.
-    pub(super) stuck: RefCell<heapless::Vec<Name, 32>>,
+    /// The releases that could not be switched, each with when to try that again.
+    stuck: RefCell<heapless::Vec<(Name, u64), MAX_SET_ASIDE>>,
     /// The add-ons that the host has asked for by a path, and will so again at its next start.
     pub(super) pinned: RefCell<heapless::Vec<Name, 64>>,
     /// The journal has changed since the last review.
@@ -247,13 +250,9 @@ impl Ledger {
             let newer = newer.filter(|other| other.state == State::Reverted);
             let of_its_name = newer.clone().filter(|other| other.name == entry.name);
             // A record is what lets a folder be erased, so it stays for as long as the folder does.
-            let has_folder = || {
-                let folder = store.path(&format_args!("{}/{}", entry.name, entry.number));
-                folder.is_ok_and(|folder| folder.status().is_ok())
-            };
             let is_forgotten = entry.state == State::Reverted
                 && (of_its_name.count() >= MAX_REVERTED[0] || newer.count() >= MAX_REVERTED[1])
-                && !has_folder();
+                && !store.has_folder(&entry);
             if !is_forgotten {
                 kept.push(&entry)?;
             }
@@ -366,6 +365,22 @@ impl Ledger {
         let all = self.set_aside.borrow();
         let found = all.iter().find(|(key, _)| key.is(entry));
         found.map(|(_, why)| why.clone())
+    }
+
+    /// Leaves a release as it runs until this time, or with `None` no longer.
+    pub(super) fn set_stuck(&self, name: &Name, until: Option<u64>) {
+        let stuck = &mut *self.stuck.borrow_mut();
+        stuck.retain(|(other, _)| other != name);
+        let _ = until.map(|until| stuck.push((name.clone(), until)));
+    }
+
+    pub(super) fn stuck_until(&self, name: &str) -> Option<u64> {
+        let stuck = self.stuck.borrow();
+        stuck.iter().find(|it| it.0 == name).map(|it| it.1)
+    }
+
+    pub(super) fn is_any_stuck_for_good(&self) -> bool {
+        self.stuck.borrow().iter().any(|it| it.1 == UNTIL_RESTART)
     }
 
     /// Lets the releases that `is_meant` picks run again.

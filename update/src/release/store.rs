@@ -71,6 +71,11 @@ impl Store {
         installed::file(self.dir(), entry, member)
     }
 
+    pub(super) fn has_folder(&self, entry: &Entry<'_>) -> bool {
+        let folder = self.path(&format_args!("{}/{}", entry.name, entry.number));
+        folder.is_ok_and(|folder| folder.status().is_ok())
+    }
+
     pub(super) fn find(&self, name: &str, number: u32) -> Option<Entry<'_>> {
         let mut entries = self.journal.entries();
         entries.find(|entry| entry.number == number && entry.name == name)
@@ -88,7 +93,8 @@ impl Store {
         Ok(next)
     }
 
-    /// Makes `next` the journal, and gives the one before. After an error the disk has that one still.
+    /// Makes `next` the journal, and gives the one before. After an error that one counts still,
+    /// unless the error says otherwise. Nothing is erased on the word of either until a sync succeeds.
     pub(super) fn write(&mut self, mut next: Journal) -> Result<Journal, Error> {
         next.sequence = self.journal.sequence.saturating_add(1);
         let slot = next.slot()?;
@@ -109,8 +115,18 @@ impl Store {
         put(current, &[]).map_err(about(&path))?;
         if let Err(errno) = put(spare, text) {
             // The text may have arrived all the same, and must not count.
-            let _ = put(spare, &[0]);
-            return Err(errno.about(path.as_str()));
+            let error = errno.about(path.as_str());
+            let is_there = || {
+                Journal::read(Files::default(), self.dir())
+                    .is_ok_and(|it| it.sequence > self.journal.sequence)
+            };
+            return Err(match put(spare, &[0]).is_err() && is_there() {
+                true => error!(
+                    System,
+                    "{error}; the change may count all the same: see releases"
+                ),
+                false => error,
+            });
         }
         // This copy only guards against a sector that goes bad later.
         let _ = put(current, text);
@@ -133,9 +149,12 @@ impl Store {
         if target.status().is_ok_and(|it| it.is(libc::S_IFDIR)) {
             unpacking::erase(&target).map_err(about(&target))?;
         }
-        file.replace(&target)?;
-        durable::sync_folder(&self.path(&"..")?)?;
-        Ok(0)
+        let replaced = file.replace(&target);
+        if replaced.is_err() && self.journal.origin == Origin::Folders {
+            // It may have its name, and must not count.
+            let _ = target.remove();
+        }
+        replaced.map(|()| 0)
     }
 
     /// A number for a new folder of the release `name`, at which nothing lies.

@@ -107,7 +107,7 @@ impl Recipient for Outcomes {
         let outcomes = &mut *self.0.borrow_mut();
         if outcomes.is_full() {
             // Only those of trials that have ended can lie here for long.
-            outcomes.remove(0).1.ok();
+            let _ = outcomes.remove(0);
         }
         let _ = outcomes.push((ticket, outcome));
     }
@@ -176,7 +176,9 @@ impl Subject<'_, '_> {
 impl Watch {
     fn ask_health(&mut self, subject: &Subject<'_, '_>, name: &str) -> Check {
         let registry = subject.registry;
-        if self.awaited == Awaited::Nothing
+        let has_hook = registry.module(name).is_ok_and(|it| it.note().has_health());
+        if has_hook
+            && self.awaited == Awaited::Nothing
             && let Err(error) = registry.ask_health(name, subject.timeout())
         {
             return Check::Done(Err(error));
