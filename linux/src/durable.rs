@@ -122,7 +122,10 @@ impl NewFile {
         let folder = open_folder(&parent(target)?)?;
         self.path.rename(target).map_err(about(target))?;
         self.is_kept.set(true);
-        sys::sync(folder.raw()).map_err(about(target))
+        sys::sync(folder.raw()).map_err(|errno| {
+            let error = errno.about(target.as_str());
+            modreg::error!(System, "{error}; the change may count all the same")
+        })
     }
 }
 
