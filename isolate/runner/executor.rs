@@ -87,6 +87,13 @@ impl<'r> OwnedResult<'r> {
         }
     }
 
+    /// Closes the result's descriptors afterwards, since an outer callback may go on for long.
+    fn send(&self, status: i32, failure: &Failure, send: impl FnOnce(Outcome<'_>)) {
+        let outcome = self.outcome(status, failure);
+        send(outcome);
+        loans::release_all(outcome.value);
+    }
+
     fn outcome<'a>(&'a self, status: i32, failure: &'a Failure) -> Outcome<'a> {
         let mut value = self.raw.value;
         let has_overflowed = self.raw.used > self.raw.capacity;
@@ -345,7 +352,9 @@ impl Runner {
             None => {}
         }
         let is_pending = token.is_some() && status == 0;
-        socket::send_done(out.outcome(status, &self.failure.borrow()), is_pending);
+        out.send(status, &self.failure.borrow(), |outcome| {
+            socket::send_done(outcome, is_pending)
+        });
         match &context.object {
             _ if status == 0 || !mode.is_replayed => {}
             Some(view) => view
@@ -378,7 +387,9 @@ impl Runner {
         let status = (!job.is_closed.get()).then(|| self.fire(slot, context, event))??;
         if status != ErrorKind::Waiting as i32 {
             job.is_closed.set(true);
-            socket::send_finish(slot.id, out.outcome(status, &self.failure.borrow()));
+            out.send(status, &self.failure.borrow(), |outcome| {
+                _ = socket::send_finish(slot.id, outcome)
+            });
         }
         None
     }

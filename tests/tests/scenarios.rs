@@ -158,8 +158,8 @@ fn bad_calls_name_their_cause_and_the_next_one_works() {
             ("probe.Add 1 2", "did you mean add?"),
             ("prob.add 1 2", "no module prob: did you mean probe?"),
             (
-                "probe.fill 65537",
-                "probe.fill ran, but its result needs 65537 bytes",
+                "probe.fill 20971521",
+                "probe.fill ran, but its result needs 20971521 bytes",
             ),
             ("probe.refuse", "probe.refuse: not today"),
             (

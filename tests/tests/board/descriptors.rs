@@ -215,7 +215,12 @@ fn results_of_one_callback_are_taken_or_run_out_and_none_stays() {
     let mut client = Client::new(&server.socket, b'\n');
     let processes = [server.child.id(), client.runner()];
     let before = processes.map(open_files);
-    for (caller, callee) in [("near", "near"), ("near", "far"), ("far", "near")] {
+    for (caller, callee) in [
+        ("near", "near"),
+        ("near", "far"),
+        ("far", "near"),
+        ("far", "far"),
+    ] {
         assert_eq!(
             client.ok(format!("{caller}.gather {callee}.seal 300 true"), &[]),
             300

@@ -254,7 +254,9 @@ fn two_hundred_deaths_under_load_cost_no_other_call_and_no_memory() {
     clients
         .iter_mut()
         .for_each(|client| _ = client.ok("vendor.get"));
-    let (before, arena) = (footprint(&mut killer), killer.usage()["arena"].clone());
+    // First, since the first `info` maps the buffer for results.
+    let arena = killer.usage()["arena"].clone();
+    let before = footprint(&mut killer);
     std::thread::scope(|scope| {
         for client in &mut clients {
             scope.spawn(|| {
