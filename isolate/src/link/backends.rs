@@ -176,7 +176,7 @@ impl Backend for LinkRow {
         let link = self.0;
         let mut result = Ok(());
         match Listener::ALL[usize::from(notification.tag)] {
-            Listener::Subscriber => result = link.pass_event(notification),
+            Listener::Subscriber => result = link.pass_event(caller, notification),
             Listener::Outcome => link.pass_outcome(caller, notification),
             Listener::Clock => {
                 link.clock.set((0, 0));

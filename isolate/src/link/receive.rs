@@ -240,7 +240,11 @@ impl Link {
 
     /// Sends an event of the board's. One that finds the link down is dropped, since a command that
     /// came much later could do harm.
-    pub(super) fn pass_event(&self, event: &Notification<'_>) -> Result<(), Error> {
+    pub(super) fn pass_event(
+        &self,
+        caller: &Caller,
+        event: &Notification<'_>,
+    ) -> Result<(), Error> {
         let topic = event.topic.as_str().unwrap_or("");
         if topic.as_ptr().addr() == self.arriving.get() || !self.may_hear(topic) {
             return Ok(());
@@ -249,13 +253,15 @@ impl Link {
         let line = &mut *self.line.borrow_mut();
         if !line.is_up() {
             self.lost_events.update(|count| count.saturating_add(1));
+            caller.count_lost_events(1);
             return Ok(());
         }
         let sent = line.send(&ToFirmware::Emit { topic, value });
-        sent.map_err(|error| match error.kind() {
-            modreg::ErrorKind::Busy => error!(Waiting, "{error}"),
-            _ => error.within(&topic),
-        })
+        sent.inspect_err(|_| caller.count_lost_events(1))
+            .map_err(|error| match error.kind() {
+                modreg::ErrorKind::Busy => error!(Waiting, "{error}"),
+                _ => error.within(&topic),
+            })
     }
 
     /// Tells the log and the subscribers when the link comes up, or is down for a new reason.
