@@ -4,6 +4,7 @@ use crate::fork;
 use crate::init::Parent;
 use crate::links::Links;
 use crate::shell::{Input, Shell};
+use core::cell::Cell;
 use core::time::Duration;
 use modreg::{Error, ErrorKind, Level, Registry, error};
 use modreg_linux::keys::{SETTLE_TIME, STATE_DIR};
@@ -14,6 +15,8 @@ use modreg_service::{Environment, Service, manager};
 
 /// How long process 1 leaves a terminal alone that has signalled its end, as it may do for ever.
 const TERMINAL_REST: Duration = Duration::from_secs(1);
+/// How often a busy service makes sure that no add-on has closed the descriptors that it waits on.
+const CHECK_PERIOD: Duration = Duration::from_millis(20);
 
 pub(crate) struct Loop<'a> {
     pub(crate) environment: &'a Environment<'a>,
@@ -23,6 +26,8 @@ pub(crate) struct Loop<'a> {
     pub(crate) shell: &'static Shell,
     pub(crate) service: Option<&'a Service>,
     pub(crate) parent: Option<&'a Parent>,
+    /// When the descriptors are next to be checked.
+    pub(crate) check_at: Cell<Duration>,
 }
 
 /// What has ended a sleep.
@@ -63,9 +68,14 @@ impl Loop<'_> {
         // While the input of process 1 is at its end: when to read it again.
         let mut resting = None;
         let mut must_reconfigure = false;
-        if self.service.is_none() {
-            self.shell.console.borrow().prompt();
+        match self.service {
+            Some(service) => {
+                let [reactor, signals, _] = self.descriptors(false)?;
+                service.wait_also_for([reactor, signals])?;
+            }
+            None => self.shell.console.borrow().prompt(),
         }
+        let mut revision = registry.revision();
         while self.environment.power.get().is_none() {
             resting = resting.filter(|&until| now() < until);
             let is_reading = resting.is_none() && !self.shell.is_waiting();
@@ -107,7 +117,8 @@ impl Loop<'_> {
             } else if caught.has(libc::SIGHUP) || can_reconfigure {
                 must_reconfigure = !self.reconfigure(registry);
             }
-            if settling.is_none_or(|at| at <= now()) {
+            let has_changed = core::mem::replace(&mut revision, registry.revision()) != revision;
+            if settling.map_or(has_changed, |at| at <= now()) {
                 #[cfg(feature = "dlopen")]
                 self.environment
                     .loader
@@ -194,7 +205,18 @@ impl Loop<'_> {
             .flatten()
             .map(|at| at.saturating_sub(now()));
         let timeout = own_timeouts.chain(registry.timeout()).min();
-        let [is_ready, is_signalled, has_input] = sys::wait(self.descriptors(is_reading)?, timeout);
+        let [is_ready, is_signalled, has_input] = match self.service {
+            None => sys::wait(self.descriptors(is_reading)?, timeout),
+            // The check takes five system calls, so a busy board puts it off. It then sleeps only briefly.
+            Some(service) if now() < self.check_at.get() => service.wait(Some(
+                timeout.map_or(CHECK_PERIOD, |time| time.min(CHECK_PERIOD)),
+            )),
+            Some(service) => {
+                self.descriptors(is_reading)?;
+                self.check_at.set(now() + CHECK_PERIOD);
+                service.wait(timeout)
+            }
+        };
         Ok(Woken {
             caught: if is_signalled {
                 self.signals.take()

@@ -289,6 +289,7 @@ fn operate(
             shell,
             service,
             parent,
+            check_at: Default::default(),
         }
         .run(&mut registry)
         .inspect(|()| vouch(environment));

@@ -161,7 +161,7 @@ impl<'b> Doc<'b> {
     }
 
     pub fn bytes(&mut self, bytes: &[u8]) {
-        self.overflowed |= !self.out.append(bytes);
+        self.overflowed |= !bytes.is_empty() && !self.out.append(bytes);
     }
 
     fn length(&self) -> usize {
@@ -185,8 +185,9 @@ impl<'b> Doc<'b> {
                 self.bytes(b",");
             }
             if !key.is_empty() {
-                self.quoted(&key);
-                self.bytes(b":");
+                self.bytes(b"\"");
+                let _ = Escaped(self).write_str(key);
+                self.bytes(b"\":");
             }
             return;
         }
@@ -266,7 +267,8 @@ impl<'b> Doc<'b> {
     /// A number or boolean member.
     pub fn plain(&mut self, key: &str, value: &dyn Display) {
         self.begin(key);
-        self.print(format_args!("{value}{}", if self.json { "" } else { "\n" }));
+        self.print(format_args!("{value}"));
+        self.bytes(if self.json { b"" } else { b"\n" });
     }
 
     /// A boolean member, which text leaves out if it is false.

@@ -3,7 +3,7 @@
 use crate::doc::Doc;
 use crate::verbs::VERBS;
 use core::fmt::{self, Display, Formatter, Write};
-use modreg::text::{OneLine, Show, cut};
+use modreg::text::{OneLine, Show, cut, same};
 use modreg::{Error, Registry, Signature, State, Type, Value, View, error};
 
 pub(crate) const STANDARD: &str = "org.varlink.service";
@@ -30,15 +30,14 @@ error ExpectedMore ()
 
 /// The letters of `crc16_modbus` as `Crc16Modbus`.
 fn camel(name: &str) -> impl Iterator<Item = char> + Clone {
-    name.split('_').flat_map(|word| {
-        word.chars().enumerate().map(|(at, letter)| {
-            if at == 0 {
-                letter.to_ascii_uppercase()
-            } else {
-                letter
-            }
-        })
-    })
+    let mut last = '_';
+    name.chars().filter_map(
+        move |letter| match (core::mem::replace(&mut last, letter), letter) {
+            (_, '_') => None,
+            ('_', _) => Some(letter.to_ascii_uppercase()),
+            _ => Some(letter),
+        },
+    )
 }
 
 pub(crate) fn is_method(method: &str, name: &str) -> bool {
@@ -51,8 +50,12 @@ fn method_name(name: &str) -> impl Display {
 
 /// Letters and digits, with single underscores between them.
 fn is_plain(name: &str) -> bool {
-    name.split('_')
-        .all(|word| !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_alphanumeric()))
+    let mut last = b'_';
+    let follows = |byte: u8| {
+        let earlier = core::mem::replace(&mut last, byte);
+        byte.is_ascii_alphanumeric() || byte == b'_' && earlier != b'_'
+    };
+    name.bytes().all(follows) && last != b'_'
 }
 
 fn is_field(name: &str) -> bool {
@@ -68,7 +71,7 @@ fn field_letters(name: &str) -> impl Iterator<Item = char> {
 
 /// Whether a message's `field` names `parameter`, as the description or as the module spells it.
 pub(crate) fn is_parameter(field: &str, parameter: &str) -> bool {
-    field == parameter || field_letters(parameter).eq(field.chars())
+    field == parameter || same(field, parameter) && field_letters(parameter).eq(field.chars())
 }
 
 /// Whether each of its parameters has a field name of its own.
@@ -91,7 +94,11 @@ fn is_reserved(function: &str) -> bool {
         "VarlinkInterface",
         "VarlinkNew",
     ];
-    RESERVED.iter().any(|method| is_method(method, function))
+    let may_be = |method: &&&str| method.len() <= function.len();
+    RESERVED
+        .iter()
+        .filter(may_be)
+        .any(|method| is_method(method, function))
 }
 
 /// The Varlink type that stands for one of a signature's.
@@ -209,9 +216,15 @@ impl<'r> Interface<'r> {
 
     /// An underscore is a dot in `name`, or a hyphen. Go's generator cannot compile the hyphen.
     pub(crate) fn named(registry: &'r Registry<'_>, name: &str) -> Option<Self> {
-        let wanted = name.strip_prefix(MODULE_PREFIX)?.chars();
-        let wanted = wanted.map(|letter| if letter == '-' { '.' } else { letter });
-        Self::all(registry).find(|interface| interface.letters().eq(wanted.clone()))
+        let name = name.strip_prefix(MODULE_PREFIX)?;
+        let wanted = name
+            .chars()
+            .map(|letter| if letter == '-' { '.' } else { letter });
+        Self::running(registry).find(|interface| {
+            interface.target.len() == name.len()
+                && interface.letters().eq(wanted.clone())
+                && is_plain(interface.target)
+        })
     }
 
     fn description(self) -> &'r str {

@@ -230,10 +230,8 @@ impl Lines {
         !self.skipping
             && !self.is_varlink
             && self.first_end <= MAX_LINE
-            && self
-                .whole()
-                .next()
-                .is_some_and(|line| is_word(line, b"begin"))
+            && (self.first_end < self.bytes.len() || self.at_end)
+            && is_word(&self.bytes[..self.first_end], b"begin")
     }
 
     pub(crate) fn lacks_its_end(&self) -> bool {

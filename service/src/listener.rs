@@ -1,6 +1,6 @@
 //! The socket's file, and accepting clients there.
 
-use core::cell::Cell;
+use core::cell::{Cell, RefCell};
 use core::time::Duration;
 use modreg::text::folder;
 use modreg::{Error, error};
@@ -10,6 +10,8 @@ use modreg_linux::sys::{Epoll, Errno, Fd, GuardedFd, Path, clock, socket};
 pub(crate) const KNOCK: u64 = u64::MAX;
 /// That of the timer for a service manager's watchdog.
 pub(crate) const FEED: u64 = u64::MAX - 1;
+/// Those of the host's own descriptors, for [`Listener::wait`].
+const HOSTS: [u64; 2] = [u64::MAX - 2, u64::MAX - 3];
 /// How long accepting rests when there is no descriptor for a client.
 const REST: Duration = Duration::from_millis(100);
 /// How long one board waits for another to begin listening in the same folder.
@@ -18,6 +20,8 @@ const MAX_WAIT: Duration = Duration::from_secs(5);
 pub(crate) struct Listener {
     pub(crate) socket: GuardedFd,
     pub(crate) epoll: Epoll,
+    /// The tokens and events that [`Listener::wait`] has found, until they are served.
+    found: RefCell<heapless::Vec<(u64, i32), { Epoll::BATCH }>>,
     /// Ends a rest. A kernel may lack such timers.
     alarm: GuardedFd,
     watchdog: Option<(GuardedFd, Duration)>,
@@ -68,6 +72,7 @@ impl Listener {
         Ok(Self {
             socket: GuardedFd::new(socket),
             epoll,
+            found: RefCell::default(),
             alarm,
             watchdog: None,
             file: None,
@@ -94,6 +99,40 @@ impl Listener {
             clock::set_alarm(timer, period);
             modreg_linux::watchdog::fed(period);
         }
+    }
+
+    pub(crate) fn add_hosts(&self, fds: [i32; 2]) -> Result<(), Errno> {
+        (fds.into_iter().zip(HOSTS)).try_for_each(|(fd, token)| {
+            self.epoll
+                .control(libc::EPOLL_CTL_ADD, fd, libc::EPOLLIN, token)
+        })
+    }
+
+    /// Gives which of the host's two descriptors are readable, and whether any other is ready.
+    pub(crate) fn wait(&self, timeout: Option<Duration>) -> [bool; 3] {
+        let found = &mut *self.found.borrow_mut();
+        found.clear();
+        let mut hosts = [false; 2];
+        self.epoll.wait(timeout, &mut |token, events| match HOSTS
+            .iter()
+            .position(|&own| own == token)
+        {
+            Some(at) => hosts[at] = true,
+            None => _ = found.push((token, events)),
+        });
+        [hosts[0], hosts[1], !found.is_empty()]
+    }
+
+    /// Shows `visit` what the last wait has found, or else what is ready now.
+    pub(crate) fn each_ready(&self, visit: &mut dyn FnMut(u64, i32)) {
+        if self.found.borrow().is_empty() {
+            self.wait(Some(Duration::ZERO));
+        }
+        let found = &mut *self.found.borrow_mut();
+        found
+            .iter()
+            .for_each(|&(token, events)| visit(token, events));
+        found.clear();
     }
 
     /// Its path, while that leads to this socket.

@@ -246,6 +246,26 @@ impl Service {
             .map_or(-1, |(listener, _)| listener.epoll.raw())
     }
 
+    /// Has [`Service::wait`] also wake for two descriptors of the host's.
+    #[doc(hidden)]
+    pub fn wait_also_for(&self, fds: [i32; 2]) -> Result<(), Error> {
+        let listening = self.listening.borrow();
+        let added = listening
+            .as_ref()
+            .map_or(Ok(()), |(listener, _)| listener.add_hosts(fds));
+        added.map_err(|errno| errno.about("epoll"))
+    }
+
+    /// Stands in for polling [`Service::fd`], and saves the next dispatch a system call. Gives which
+    /// of the host's descriptors are readable, and whether there is anything to dispatch.
+    #[doc(hidden)]
+    pub fn wait(&self, timeout: Option<Duration>) -> [bool; 3] {
+        let listening = self.listening.borrow();
+        listening
+            .as_ref()
+            .map_or([false; 3], |(listener, _)| listener.wait(timeout))
+    }
+
     /// False while it is not listening, and once an add-on has closed its descriptors.
     pub fn is_open(&self) -> bool {
         self.listening
@@ -277,19 +297,17 @@ impl Service {
         }
         self.catch_up(listener, registry, environment);
         let mut knocked = false;
-        listener
-            .epoll
-            .ready(&mut |token, events| match usize::try_from(token)
-                .ok()
-                .and_then(|token| self.clients.get(token))
-            {
-                Some(client) => own.serve(listener, client, events, registry, environment),
-                None if token == FEED => {
-                    listener.rewind_watchdog();
-                    manager::notify(format_args!("WATCHDOG=1"));
-                }
-                None => knocked = true,
-            });
+        listener.each_ready(&mut |token, events| match usize::try_from(token)
+            .ok()
+            .and_then(|token| self.clients.get(token))
+        {
+            Some(client) => own.serve(listener, client, events, registry, environment),
+            None if token == FEED => {
+                listener.rewind_watchdog();
+                manager::notify(format_args!("WATCHDOG=1"));
+            }
+            None => knocked = true,
+        });
         // Last, so that a slot that was just vacated is free, and gets no event of its last client.
         if knocked && let Some(socket) = listener.accept() {
             self.admit(listener, socket, registry);

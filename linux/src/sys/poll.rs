@@ -9,6 +9,9 @@ use core::time::Duration;
 pub struct Epoll(GuardedFd);
 
 impl Epoll {
+    /// The most descriptors that one wait gives.
+    pub const BATCH: usize = 32;
+
     pub fn new() -> Result<Self, Errno> {
         // SAFETY: no pointer is passed.
         Fd::new(unsafe { libc::epoll_create1(libc::EPOLL_CLOEXEC) })
@@ -36,14 +39,29 @@ impl Epoll {
 
     /// Gives the token and events of ready descriptors, without blocking.
     pub fn ready(&self, visit: &mut dyn FnMut(u64, i32)) {
-        let mut events = [libc::epoll_event { events: 0, u64: 0 }; 32];
+        self.wait(Some(Duration::ZERO), visit);
+    }
+
+    /// Like [`Epoll::ready`], once one is ready, `timeout` has passed or a signal has come.
+    pub fn wait(&self, timeout: Option<Duration>, visit: &mut dyn FnMut(u64, i32)) {
+        let mut events = [libc::epoll_event { events: 0, u64: 0 }; Self::BATCH];
+        let room = events.len() as i32;
         // SAFETY: the count is the array's.
         let count =
-            unsafe { libc::epoll_wait(self.raw(), events.as_mut_ptr(), events.len() as i32, 0) };
+            unsafe { libc::epoll_wait(self.raw(), events.as_mut_ptr(), room, millis(timeout)) };
         for event in events.iter().take(count.max(0) as usize) {
             visit(event.u64, event.events as i32);
         }
     }
+}
+
+/// A timeout as the kernel takes it.
+fn millis(timeout: Option<Duration>) -> i32 {
+    const MAX_SECONDS: u64 = 1_000_000;
+    timeout.map_or(-1, |time| {
+        time.as_secs().min(MAX_SECONDS) as i32 * 1000
+            + time.subsec_nanos().div_ceil(1_000_000) as i32
+    })
 }
 
 /// Waits until one of `fds` is readable, `timeout` has passed or a signal has come. Negative ones
@@ -58,24 +76,13 @@ pub fn wait_writable(fd: i32, timeout: Option<Duration>) -> bool {
 }
 
 fn wait_for<const N: usize>(fds: [i32; N], events: i16, timeout: Option<Duration>) -> [bool; N] {
-    const MAX_SECONDS: u64 = 1_000_000;
     let mut polled = fds.map(|fd| libc::pollfd {
         fd,
         events,
         revents: 0,
     });
-    let millis = |time: Duration| {
-        time.as_secs().min(MAX_SECONDS) as i32 * 1000
-            + time.subsec_nanos().div_ceil(1_000_000) as i32
-    };
     // SAFETY: the count is the array's.
-    let count = unsafe {
-        libc::poll(
-            polled.as_mut_ptr(),
-            N as libc::nfds_t,
-            timeout.map_or(-1, millis),
-        )
-    };
+    let count = unsafe { libc::poll(polled.as_mut_ptr(), N as libc::nfds_t, millis(timeout)) };
     if Errno::check(count).is_err_and(|errno| errno.0 != libc::EINTR) {
         // An add-on has lowered the limit on descriptors below even these few. The caller tries them all.
         super::clock::sleep(Duration::from_millis(20));

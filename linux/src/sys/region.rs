@@ -58,6 +58,7 @@ impl Region {
         Ok(region)
     }
 
+    #[inline(always)]
     fn address(&self) -> *mut u8 {
         self.start.unwrap_or(NonNull::dangling()).as_ptr()
     }
@@ -93,6 +94,7 @@ impl Region {
 impl Deref for Region {
     type Target = [u8];
 
+    #[inline(always)]
     fn deref(&self) -> &[u8] {
         // SAFETY: this owns that many bytes.
         unsafe { core::slice::from_raw_parts(self.address(), self.length) }
@@ -100,6 +102,7 @@ impl Deref for Region {
 }
 
 impl DerefMut for Region {
+    #[inline(always)]
     fn deref_mut(&mut self) -> &mut [u8] {
         // SAFETY: this owns that many bytes, and is borrowed exclusively.
         unsafe { core::slice::from_raw_parts_mut(self.address(), self.length) }
@@ -159,7 +162,9 @@ impl PageVec {
 
     /// Removes so many bytes from the start, and gives back the pages that a long content took.
     pub fn remove_start(&mut self, count: usize) {
-        self.copy_within(count.., 0);
+        if count != self.length {
+            self.copy_within(count.., 0);
+        }
         self.length -= count;
         let needed = self.length.max(1).next_multiple_of(KEPT);
         if self.length == 0 && self.region.len() > KEPT {
@@ -181,12 +186,14 @@ impl PageVec {
 impl Deref for PageVec {
     type Target = [u8];
 
+    #[inline(always)]
     fn deref(&self) -> &[u8] {
         &self.region[..self.length]
     }
 }
 
 impl DerefMut for PageVec {
+    #[inline(always)]
     fn deref_mut(&mut self) -> &mut [u8] {
         &mut self.region[..self.length]
     }
