@@ -156,7 +156,7 @@ fn the_board_serves_while_a_line_is_typed() {
     }"#;
     Addon::new("bell")
         .code(tick)
-        .start("modreg_timer(context, 0, 5000, tick, NULL, NULL)")
+        .gives("modreg_timer(context, 0, 5000, tick, NULL, NULL)")
         .build(&scratch);
     let board = || {
         let mut board = scratch.board();
@@ -164,12 +164,13 @@ fn the_board_serves_while_a_line_is_typed() {
         board
     };
     in_both_shells(board, &scratch, |it| {
-        it.press("watch bell.*\rbell.gt")
+        it.press("watch bell.*\rbell.get\rbell.gt")
             .press(LEFT)
             .shows("board> bell.g|t");
         std::fs::create_dir(scratch.0.join("go")).unwrap();
         it.shows("\nbell.rang 7\nboard> bell.g|t");
-        it.press("e\r").shows("\n1\nboard> |");
+        it.press("e\r")
+            .shows("bell.rang 7\nboard> bell.get\n0\nboard> |");
         assert!(!it.screen().contains("board> bell.gt"), "{}", it.screen());
     });
 }
