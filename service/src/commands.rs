@@ -491,7 +491,10 @@ impl<'c, 'r> Command<'c, 'r> {
             })?,
             ("metrics", []) => {
                 metrics::ask_health(registry);
-                doc.paragraph(key, &metrics::text(registry, environment, self.stats));
+                doc.paragraph(
+                    key,
+                    &metrics::text(registry, environment, self.stats, self.releases),
+                );
             }
             ("log", [] | [_]) => {
                 log::show(doc, key, (registry, environment), args.first().copied())?

@@ -1,10 +1,11 @@
 //! The command `metrics`: what `stats` counts and more, in Prometheus's text format.
 
 use crate::environment::Environment;
+use crate::releases::{self, Releases};
 use crate::stats::{self, Stats};
 use core::fmt::{self, Display, Formatter, Write};
 use core::time::Duration;
-use modreg::text::Show;
+use modreg::text::{MAX_NAME, Show};
 use modreg::{ModuleInfo, Registry, State};
 use modreg_linux::keys::HEALTH_TIMEOUT;
 use modreg_linux::tally::Counts;
@@ -13,7 +14,7 @@ type Labels<'l> = &'l [(&'l str, &'l dyn Display)];
 
 /// Writes one family after another. A name that ends in `_total` is a counter, and any other a gauge.
 /// The samples of one that has `_seconds` are given in microseconds.
-pub(crate) struct Exposition<'f, 'w> {
+struct Exposition<'f, 'w> {
     out: &'f mut Formatter<'w>,
     family: &'static str,
     /// The text has no newline at its end, since its reply adds that.
@@ -35,7 +36,7 @@ impl Write for LabelValue<'_, '_> {
 
 // A `Doc` takes every write, and itself notes what did not fit.
 impl Exposition<'_, '_> {
-    pub(crate) fn family(&mut self, name: &'static str, help: &str) {
+    fn family(&mut self, name: &'static str, help: &str) {
         let kind = if name.ends_with("_total") {
             "counter"
         } else {
@@ -49,7 +50,7 @@ impl Exposition<'_, '_> {
         );
     }
 
-    pub(crate) fn sample(&mut self, labels: Labels<'_>, value: u64) {
+    fn sample(&mut self, labels: Labels<'_>, value: u64) {
         let _ = write!(self.out, "\nmodreg_{}", self.family);
         for (at, (name, text)) in labels.iter().enumerate() {
             let _ = write!(self.out, "{}{name}=\"", if at == 0 { "{" } else { "," });
@@ -78,6 +79,7 @@ pub(crate) fn text<'a>(
     registry: &'a Registry<'_>,
     environment: &'a Environment<'_>,
     stats: &'a Stats,
+    releases: &'a Releases,
 ) -> impl Display {
     Show(move |out: &mut Formatter<'_>| {
         let out = &mut Exposition {
@@ -88,6 +90,7 @@ pub(crate) fn text<'a>(
         board(out, registry, stats);
         modules(out, registry, environment);
         functions(out, environment, stats);
+        self::releases(out, registry, releases);
         Ok(())
     })
 }
@@ -227,4 +230,39 @@ fn functions(out: &mut Exposition<'_, '_>, environment: &Environment<'_>, stats:
         "The longest such time.",
         |counts, _| counts.longest,
     );
+}
+
+fn releases(out: &mut Exposition<'_, '_>, registry: &Registry<'_>, releases: &Releases) {
+    const MAX_NAMES: usize = 128;
+    let sample = |out: &mut Exposition<'_, '_>, [name, version, state]: [&str; 3]| {
+        out.sample(
+            &[("release", &name), ("version", &version), ("state", &state)],
+            1,
+        );
+    };
+    out.family(
+        "release_info",
+        "The version of a release that is in force, and its state.",
+    );
+    let listed = releases::each_summary(releases, registry, &mut |summary, is_current| {
+        if is_current {
+            sample(out, summary);
+        }
+    });
+    out.family(
+        "release_last_install_info",
+        "The version of a release that was installed last, and what became of it.",
+    );
+    let mut seen = heapless::Vec::<heapless::String<MAX_NAME, u8>, MAX_NAMES>::new();
+    let _ = releases::each_summary(releases, registry, &mut |summary, _| {
+        let name = summary[0].try_into().unwrap_or_default();
+        if !seen.contains(&name) && seen.push(name).is_ok() {
+            sample(out, summary);
+        }
+    });
+    out.family(
+        "release_journal_readable",
+        "0 if the journal of releases cannot be read.",
+    );
+    out.sample(&[], listed.is_ok().into());
 }

@@ -88,6 +88,18 @@ mod with_addons {
         });
     }
 
+    /// Shows `visit` the name, version and state of each attempt, newest first, and whether it is in force.
+    pub(crate) fn each_summary(
+        releases: &Releases,
+        registry: &Registry<'_>,
+        visit: &mut dyn FnMut([&str; 3], bool),
+    ) -> Result<(), Error> {
+        releases.each(registry.config(), &mut |row| {
+            let [name, version, state, ..] = row.texts().map(|(_, text)| text);
+            visit([name, version, state], row.is_current);
+        })
+    }
+
     /// The command `releases`.
     pub(crate) fn list(
         doc: &mut Doc<'_>,
@@ -169,6 +181,14 @@ mod without_addons {
         _: &mut Registry<'_>,
         _: &mut dyn Iterator<Item = &RefCell<Session>>,
     ) {
+    }
+
+    pub(crate) fn each_summary(
+        _: &Releases,
+        _: &Registry<'_>,
+        _: &mut dyn FnMut([&str; 3], bool),
+    ) -> Result<(), Error> {
+        Ok(())
     }
 
     pub(crate) fn list(

@@ -63,6 +63,10 @@ fn the_manual_lists_each_key_as_it_is_declared() {
         rows_in("configuration.md", "## The host's keys"),
         rows_of(&TOP_LEVEL)
     );
+    assert_eq!(
+        rows_in("configuration.md", "## Sections"),
+        rows_of(&[ACCESS])
+    );
     assert_eq!(rows_in("isolation.md", "## The keys"), rows_of(&[ISOLATE]));
     assert_eq!(rows_in("link.md", "## The keys"), rows_of(&[LINK]));
 }

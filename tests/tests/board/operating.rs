@@ -176,6 +176,41 @@ fn the_events_that_a_full_inbox_loses_are_counted() {
     }
 }
 
+#[test]
+fn metrics_tell_which_release_runs_and_which_was_taken_back() {
+    let scratch = Scratch::default();
+    for (path, version) in [("two/fan", "2"), ("three/fan", "3")] {
+        Addon {
+            version,
+            ..Addon::new(path)
+        }
+        .build(&scratch);
+    }
+    let mut shell = Shell::start(&mut scratch.board(), "-d install_dir=installed");
+    for line in [
+        "install two/fan.so",
+        "commit fan",
+        "install three/fan.so",
+        "rollback fan",
+    ] {
+        shell.ok(line);
+    }
+    let text = shell.ok("metrics");
+    let samples = text
+        .as_str()
+        .unwrap()
+        .lines()
+        .filter_map(|line| line.strip_prefix("modreg_release_"));
+    assert_eq!(
+        Vec::from_iter(samples),
+        [
+            r#"info{release="fan",version="2",state="committed"} 1"#,
+            r#"last_install_info{release="fan",version="3",state="reverted"} 1"#,
+            "journal_readable 1"
+        ]
+    );
+}
+
 fn messages(lines: &Value) -> Vec<&str> {
     let lines = lines.as_array().unwrap().iter();
     lines
@@ -338,4 +373,41 @@ fn the_manual_lists_each_metric_with_its_help() {
         .lines()
         .filter(|line| line.starts_with("# HELP"));
     assert_eq!(Vec::from_iter(listed), Vec::from_iter(given));
+}
+
+#[test]
+fn the_manual_lists_each_command_and_option_as_the_board_does() {
+    let page = std::fs::read_to_string(root().join("docs/board.md")).unwrap();
+    let rows = page.lines().skip_while(|line| *line != "## The shell");
+    let rows = rows
+        .skip_while(|line| !line.starts_with("| `"))
+        .take_while(|line| line.starts_with('|'));
+    // The last cell has a link.
+    let listed = rows.map(|row| row.trim_end_matches('|').rsplit_once('|').unwrap().0);
+    let help = Shell::start(&mut board(), "").ok("help");
+    let lines = help
+        .as_str()
+        .unwrap()
+        .lines()
+        .zip(modreg_service::verbs::VERBS);
+    let given = lines.map(|(line, verb)| {
+        format!(
+            "| `{}` | {} ",
+            verb.usage,
+            line.strip_prefix(verb.usage).unwrap().trim()
+        )
+    });
+    assert_eq!(Vec::from_iter(listed), Vec::from_iter(given));
+    let usage = run(&mut bare_board(), "--help").out;
+    let options = Vec::from_iter(usage.lines().filter(|line| line.starts_with("  -")));
+    assert!(options.len() > 8, "{usage}");
+    for option in options {
+        let name = option.trim().split([' ', ',']).next().unwrap();
+        assert!(
+            [' ', '`']
+                .iter()
+                .any(|end| page.contains(&format!("`{name}{end}"))),
+            "{name}"
+        );
+    }
 }

@@ -17,7 +17,8 @@ fn promtool_passes_the_metrics_whatever_the_names() {
         .build(&scratch);
     let odd = scratch.write("a\"b\\c\nd.so", "no add-on");
     let mut board = scratch.board();
-    board.args([
+    let release = Addon::new("new/fan").build(&scratch);
+    board.args(["-d", "install_dir=installed"]).args([
         "-l",
         "well",
         "-d",
@@ -35,11 +36,13 @@ fn promtool_passes_the_metrics_whatever_the_names() {
     };
     check(&metrics()).ok();
     server.connect().ok("well.get");
+    server.connect().ok(&format!("install {release}"));
     let text = metrics();
     assert_has!(
         text,
         r#"a\"b\\c\nd.so"} 1"#,
         "modreg_module_healthy{",
+        "modreg_release_info{",
         "modreg_calls_total{"
     );
     assert_eq!(check(&text).ok(), "");
