@@ -6,7 +6,7 @@ modreg::host_keys! {
     /// A folder whose `*.ini` files follow, in name order. It may be absent. A link in it that leads
     /// nowhere is reported, and passed over.
     CONF_DIR: FilePath = Key::new("conf_dir", Place::Anywhere);
-    /// The folder for crash records and saved settings.
+    /// The folder for crash records, saved settings and data folders.
     STATE_DIR: FilePath = Key::new("state_dir", Place::Anywhere);
     /// The folder for installed releases.
     INSTALL_DIR: FilePath = Key::new("install_dir", Place::Top);
