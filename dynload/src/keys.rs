@@ -238,7 +238,7 @@ pub mod link {
     }
 
     /// Refuses a name that is a link's. The kind is `NotFound`, so that the links are asked next.
-    pub(crate) fn check_free(config: Config<'_>, name: &str) -> Result<(), Error> {
+    pub fn check_free(config: Config<'_>, name: &str) -> Result<(), Error> {
         match (!config.is_empty()).then(|| owner(config, name)).flatten() {
             Some(link) => Err(error!(
                 NotFound,

@@ -29,6 +29,7 @@ modreg::module! {
             echo(key, text),
             slow_echo(cx, key, text),
             pad(length),
+            take(value),
             squares(count),
             sum(numbers),
             wait(cx),
@@ -131,6 +132,10 @@ async fn slow_echo(cx: &Task<Lamp>, key: i64, text: &str) -> Result<Text<String>
     let result = echo(key, text);
     cx.sleep(Duration::from_micros(200)).await?;
     Ok(result)
+}
+
+fn take(_: modreg::Value<'_>) {
+    note_run(0);
 }
 
 fn pad(length: u32) -> Text<String> {

@@ -274,3 +274,21 @@ fn an_image_is_checked_without_its_firmware() {
     );
     assert_has!(check("module = fan"), "1 ", "user: needs lamp");
 }
+
+#[test]
+fn a_descriptor_is_refused_by_name() {
+    let scratch = Scratch::default();
+    let firmware = Firmware::start(&scratch);
+    let source = r#"#include "modreg.h"
+        MODREG_HANDLER(pass) {
+            modreg_value file = modreg_descriptor(2);
+            return modreg_call_function(context, "lamp.take", &file, 1, result);
+        }
+        #define LIST(X) X(FUNCTION, pass, pass, "()", "")
+        MODREG_MODULE(user, "1", "", LIST);"#;
+    scratch.library("user.so", source, &[]);
+    let mut shell = Shell::start(&mut linked(&scratch, "module = lamp"), "-l user");
+    assert_has!(shell.err("user.pass"), "a descriptor cannot cross a link");
+    shell.ok("lamp.take 1");
+    assert_eq!(firmware.runs(0), 1);
+}
