@@ -76,6 +76,12 @@ impl OwnedValue {
         lend(core::slice::from_ref(self), |values| work(values[0]))
     }
 
+    /// [`FromValue::from_value`], as one function for values of every lifetime.
+    #[cfg(all(feature = "std", unix))]
+    pub(super) fn copy_of(value: Value<'_>) -> Result<Self, Error> {
+        Self::from_value(value)
+    }
+
     /// Only the items of arrays are written to `out`.
     fn as_value<'a>(&'a self, out: &mut Out<'a>) -> Value<'a> {
         match self {

@@ -4,7 +4,6 @@ use super::channel::{Call, Channel, Command, Progress, Request};
 use super::inbox::Inbox;
 use super::queue::HandleQueue;
 use super::slot::{Slot, block_on, lock, slot};
-use crate::author::convert::FromValue;
 use crate::callers::owned::OwnedValue;
 use crate::declare::handle::Handle;
 use crate::declare::topic::check_topic;
@@ -106,7 +105,7 @@ impl SendHandle {
             expected: None,
             args: args.into_iter().collect(),
         };
-        self.send(Ok(request), |result| OwnedValue::from_value(result))
+        self.send(Ok(request), OwnedValue::copy_of)
     }
 
     /// `read` runs on the registry's thread, while the result is there to be borrowed.
