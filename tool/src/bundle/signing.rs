@@ -101,7 +101,7 @@ pub fn verify(public_key: &Path, signature: &str, manifest: &[u8]) -> Result {
     Ok(checked.map_err(|_| "the signature is of another manifest: sign this folder's anew")?)
 }
 
-/// The number of the key that made a signature, as `usign -F` prints it.
+/// The number of the key that made a signature.
 pub fn key_number(signature: &[u8]) -> Option<String> {
     let bytes = decode::<74>(signature, b"Ed")?;
     Some(bytes[2..10].iter().map(|it| format!("{it:02x}")).collect())
