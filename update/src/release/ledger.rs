@@ -118,9 +118,10 @@ pub(super) fn announce(registry: &Registry<'_>, entry: &Entry<'_>) {
         name, version, id, ..
     } = entry;
     let [before_id, after_id] = if id.is_empty() { [""; 2] } else { [" (", ")"] };
+    let space = if version.is_empty() { "" } else { " " };
     let colon = if entry.reason.is_empty() { "" } else { ": " };
     let state = format_args!("{}{colon}{}", entry.state.word(), entry.reason);
-    let line = format_args!("release {name} {version}{before_id}{id}{after_id}: {state}");
+    let line = format_args!("release {name}{space}{version}{before_id}{id}{after_id}: {state}");
     registry.log(level, "modreg", &line);
     let row = Row {
         entry: *entry,
