@@ -19,10 +19,6 @@ pub fn is_argument(word: &[u8]) -> bool {
 
 /// A file or a name, and the options that stand before or after it.
 #[derive(Clone, Copy, Default)]
-#[cfg_attr(
-    not(feature = "dlopen"),
-    expect(dead_code, reason = "a static board installs nothing")
-)]
 pub(crate) struct Request<'a> {
     /// Empty if there is none.
     pub(crate) subject: &'a str,

@@ -250,7 +250,11 @@ impl Review<'_, '_, '_> {
         let has_entries = self.store.journal.entries().next().is_some();
         let is_first = !releases.has_judged_files.get();
         let has_open_entries = self.store.journal.entries().any(is_open);
-        if (is_first && has_entries || has_open_entries) && !self.claim() && has_open_entries {
+        // The first review clears away what a power cut has left.
+        if is_first && has_entries || has_open_entries {
+            self.claim();
+        }
+        if has_open_entries && !releases.ledger.has_claim() {
             // The board that has the claim may end.
             releases.review_in(10 * REST);
         }
@@ -261,6 +265,8 @@ impl Review<'_, '_, '_> {
         }
         if releases.ledger.has_claim() && (is_first || self.has_switched) {
             clear_away(self.registry.config(), &self.store);
+        } else if is_first && !releases.is_brief.get() {
+            self.store.erase_dead_installs();
         }
     }
 }

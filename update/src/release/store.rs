@@ -197,6 +197,11 @@ impl Store {
                 }
             }
         }
+        self.erase_dead_installs();
+    }
+
+    /// This needs no claim, since a living install has locked its folder.
+    pub(super) fn erase_dead_installs(&self) {
         erase_in(self.dir(), &|name, path| {
             let is_locked = || path.open_to_read().is_ok_and(|it| it.lock_is_taken());
             name.starts_with(INCOMING) && !is_locked()

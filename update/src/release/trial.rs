@@ -57,6 +57,7 @@ pub(super) fn each_item(
 }
 
 /// How a trial stands.
+#[allow(clippy::large_enum_variant, reason = "there is no heap to box it in")]
 pub(super) enum Standing {
     /// Look again at this time.
     Open(u64),
