@@ -121,7 +121,7 @@ fn each_command_is_denied_unless_it_is_the_one_granted_in_both_protocols() {
             );
             let reply = Shell::connect(&gateway.relayed).ask(&line);
             assert_eq!(
-                reply.to_string().contains("denied"),
+                reply["error"].to_string().contains("denied"),
                 !is_allowed,
                 "{granted}, {line}: {reply}"
             );
@@ -162,6 +162,7 @@ fn help_completion_and_the_log_show_a_client_only_what_it_may_use() {
             json!([
                 "log",
                 "log_level",
+                "call",
                 "get",
                 "help",
                 "complete",
