@@ -73,7 +73,7 @@ impl Gathered {
             )),
             None => self.fail(error!(
                 Stale,
-                "a descriptor is not open, or the host had none free for it"
+                "a descriptor is not open, or could not be held: at most 256 are held for results that are not released"
             )),
         }
     }
