@@ -55,6 +55,18 @@ fn output(console: &mut Console, line: &str) -> String {
     answer.split_once("said:").unwrap().1.trim().into()
 }
 
+/// Runs a command of the board, and shows the service's log if it prints anything else.
+#[track_caller]
+fn expect(console: &mut Console, words: &str, expected: &str) {
+    let printed = output(console, &format!("{BOARD} {words}"));
+    assert_eq!(
+        printed,
+        expected,
+        "{words}: {}",
+        output(console, "journalctl -u modreg")
+    );
+}
+
 #[test]
 #[ignore = "--all: boots systemd twice under qemu"]
 fn the_unit_isolates_installs_names_a_hang_and_keeps_a_trial_over_a_reboot() {
@@ -63,11 +75,11 @@ fn the_unit_isolates_installs_names_a_hang_and_keeps_a_trial_over_a_reboot() {
     let board = |console: &mut Console, words: &str| output(console, &format!("{BOARD} {words}"));
     let mut console = boot(&device);
     assert_eq!(output(&mut console, "systemctl is-active modreg"), "active");
-    assert_eq!(board(&mut console, "call vendor.user"), "65534");
-    assert_eq!(board(&mut console, "call vendor.starts"), "1");
+    expect(&mut console, "call vendor.user", "65534");
+    expect(&mut console, "call vendor.starts", "1");
 
     board(&mut console, "call stuck.get");
-    assert_eq!(board(&mut console, "call fan.get"), "1");
+    expect(&mut console, "call fan.get", "1");
     assert_has!(
         output(&mut console, "journalctl -u modreg | grep stuck"),
         "stuck.get",
@@ -86,19 +98,19 @@ fn the_unit_isolates_installs_names_a_hang_and_keeps_a_trial_over_a_reboot() {
         "install /opt/3/vendor.so --hold",
         "install /tmp/fan.so",
     ] {
-        assert_eq!(board(&mut console, words), "", "{words}");
+        expect(&mut console, words, "");
     }
-    assert_eq!(board(&mut console, "call vendor.get"), "3");
-    assert_eq!(board(&mut console, "call vendor.starts"), "4");
+    expect(&mut console, "call vendor.get", "3");
+    expect(&mut console, "call vendor.starts", "4");
     console.0.send("systemctl reboot\n");
     console.until("reboot: Restarting system");
     console.0.finish().ok();
 
     // A reboot takes back the trial that was held, and no other.
     let mut console = boot(&device);
-    assert_eq!(board(&mut console, "call vendor.get"), "2");
-    assert_eq!(board(&mut console, "call vendor.starts"), "5");
-    assert_eq!(board(&mut console, "call fan.get"), "2");
+    expect(&mut console, "call vendor.get", "2");
+    expect(&mut console, "call vendor.starts", "5");
+    expect(&mut console, "call fan.get", "2");
     assert_has!(
         board(&mut console, "releases"),
         "name: vendor version: 3 state: reverted",
