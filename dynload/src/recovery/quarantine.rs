@@ -1,5 +1,5 @@
 //! What `state_dir` holds against one version of an add-on: `NAME.FINGERPRINT.crash` with its
-//! strikes, and `NAME.FINGERPRINT.held` while it is left out. `docs/field.md` gives the format.
+//! strikes, and `NAME.FINGERPRINT.held` while it is left out. `docs/crashes.md` gives the format.
 
 use crate::loader::table::File;
 use crate::trust::contents::{self, CHECKSUM};

@@ -2,7 +2,7 @@
 //!
 //! It is written before the first add-on runs, and removed once the host is well or a culprit has
 //! been recorded. One that is found is therefore the trace of an early death, and counts those
-//! before it. `docs/field.md` gives the format.
+//! before it. `docs/crashes.md` gives the format.
 
 use super::quarantine::{self, STRIKES};
 use super::state_dir;

@@ -97,3 +97,43 @@ fn every_page_of_the_docs_works() {
 fn the_firmware_guide_works() {
     assert_eq!(follow(FIRMWARE, &Scratch::default().0), 4);
 }
+
+/// The anchor that a heading gets.
+fn anchor(heading: &str) -> String {
+    let kept = |c: &char| c.is_alphanumeric() || " -_".contains(*c);
+    let words = String::from_iter(heading.trim_start_matches('#').trim().chars().filter(kept));
+    words.to_lowercase().replace(' ', "-")
+}
+
+#[test]
+fn every_link_of_the_manual_leads_somewhere_and_the_readme_names_every_page() {
+    let read = |path: &Path| std::fs::read_to_string(path).unwrap_or_default();
+    let docs = root().join("docs").read_dir().unwrap();
+    let docs = Vec::from_iter(docs.map(|entry| entry.unwrap().path()));
+    let others = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md"].map(|name| root().join(name));
+    let mut broken = Vec::new();
+    for page in docs.iter().chain(&others) {
+        let text = read(page);
+        let links = text
+            .split("](")
+            .skip(1)
+            .filter_map(|rest| rest.split(')').next());
+        for link in links.filter(|link| !link.contains([':', ' '])) {
+            let (file, part) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() {
+                page.clone()
+            } else {
+                page.with_file_name(file)
+            };
+            let is_heading = |line: &str| line.starts_with('#') && anchor(line) == part;
+            if !target.exists() || !part.is_empty() && !read(&target).lines().any(is_heading) {
+                broken.push(format!("{}: {link}", page.display()));
+            }
+        }
+    }
+    assert_eq!(broken, [""; 0]);
+    for page in docs {
+        let name = page.file_name().unwrap().display();
+        assert_has!(read(&others[0]), &format!("(docs/{name})"));
+    }
+}
