@@ -19,7 +19,7 @@ fn the_examples_give_their_answers() {
     ] {
         assert_eq!(run(&mut board(), args).ok(), expected);
     }
-    assert_has!(run(&mut board(), "--version").ok(), "board 0.2.0");
+    assert_has!(run(&mut board(), "--version").ok(), "board 0.3.0");
     assert_has!(run(&mut board(), "--help").ok(), "usage: board");
     assert_has!(
         run(&mut board(), "-l greet list").ok(),

@@ -55,7 +55,7 @@ fn the_crates_package_and_serve_a_crate_outside() {
     run(&mut user_shell(&scratch.0.join("source"), &script), "").ok();
     let patches: String = names[..10]
         .iter()
-        .map(|name| format!("{name}.path = \"../source/target/package/{name}-0.2.0\"\n"))
+        .map(|name| format!("{name}.path = \"../source/target/package/{name}-0.3.0\"\n"))
         .collect();
     outside_crate(
         &scratch,
