@@ -6,7 +6,9 @@ use modreg_linux::config::journal::{Contents, Entry, Journal, State};
 fn check_names(contents: &Contents<'_>) {
     for entry in contents.entries() {
         let mut names = entry.members().chain([entry.name]);
-        assert!(names.all(|name| !name.is_empty() && !name.starts_with('.') && !name.contains('/')));
+        assert!(
+            names.all(|name| !name.is_empty() && !name.starts_with('.') && !name.contains('/'))
+        );
     }
 }
 

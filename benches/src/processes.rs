@@ -149,8 +149,16 @@ fn bare_frames(count: i64) -> Result<f64> {
             let mut file = (fd >= 0).then(|| std::fs::File::from_raw_fd(fd))?;
             file.write_all(&frame).ok()?;
             let kind = libc::MAP_SHARED | libc::MAP_POPULATE;
-            let start = libc::mmap(std::ptr::null_mut(), FRAME, libc::PROT_READ, kind, file.as_raw_fd(), 0);
-            let bytes = (start != libc::MAP_FAILED).then(|| std::slice::from_raw_parts(start.cast::<u8>(), FRAME))?;
+            let start = libc::mmap(
+                std::ptr::null_mut(),
+                FRAME,
+                libc::PROT_READ,
+                kind,
+                file.as_raw_fd(),
+                0,
+            );
+            let bytes = (start != libc::MAP_FAILED)
+                .then(|| std::slice::from_raw_parts(start.cast::<u8>(), FRAME))?;
             let sum: i64 = bytes.iter().step_by(64).map(|&byte| i64::from(byte)).sum();
             libc::munmap(start, FRAME);
             Some(sum / (FRAME / 64) as i64)
@@ -169,7 +177,11 @@ fn isolated_frames(way: &str, count: i64) -> Result<f64> {
         "descriptor" => ("frames.has", Some(sealed.lend().into()), 1),
         _ => ("frames.has", None, 0),
     };
-    let is_right = |_: &i64| registry.call(name, argument.as_slice(), &mut []).is_ok_and(|result| result == expected.into());
+    let is_right = |_: &i64| {
+        registry
+            .call(name, argument.as_slice(), &mut [])
+            .is_ok_and(|result| result == expected.into())
+    };
     timed(count, || Some((0..count).filter(is_right).count() as i64))
 }
 
@@ -197,7 +209,9 @@ pub fn run(work: &str, count: i64) -> Result<Vec<f64>> {
         "fork-exec-dlopen" => bare_starts(count).map(|each| vec![each]),
         "restart" => restarts(count).map(|each| vec![each]),
         "memfd" => bare_frames(count).map(|each| vec![each]),
-        _ if work.starts_with("frame-") => isolated_frames(&work["frame-".len()..], count).map(|each| vec![each]),
+        _ if work.starts_with("frame-") => {
+            isolated_frames(&work["frame-".len()..], count).map(|each| vec![each])
+        }
         "sd-bus" => {
             let printed = xtask::read(Command::new("./sd_bus_peer").arg(count.to_string()))?;
             printed
