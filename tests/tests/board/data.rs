@@ -3,6 +3,7 @@
 use modreg_tests::*;
 use std::fs;
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, symlink};
+use std::os::unix::net::UnixDatagram;
 use std::process::Command;
 
 const FAIL: &str = r#"return modreg_fail(context, 1, "no bus")"#;
@@ -124,6 +125,33 @@ fn a_change_that_fails_in_another_module_takes_the_copy_back() {
     assert_eq!(seen(&mut shell), json!([0, "a"]));
     assert!(!scratch.0.join("state/data/keeper.v0-0-0").exists());
     assert_eq!(kept(&scratch), [""; 0]);
+}
+
+#[test]
+fn a_watchdog_is_asked_to_wait_for_a_copy_and_for_no_other_start() {
+    let scratch = Scratch::default();
+    scratch.keeper("keeper.so", 1, "");
+    let manager = UnixDatagram::bind(scratch.path("manager")).unwrap();
+    manager.set_nonblocking(true).unwrap();
+    let was_asked = || {
+        let mut packet = [0u8; 256];
+        let mut found = false;
+        while let Ok(length) = manager.recv(&mut packet) {
+            found |= packet[..length].starts_with(b"EXTEND_TIMEOUT_USEC=");
+        }
+        found
+    };
+    let mut command = board(&scratch, None);
+    command.env("WATCHDOG_USEC", "600000000");
+    command.env("NOTIFY_SOCKET", scratch.path("manager"));
+    let server = Server::start(&mut command, "s".into());
+    let mut client = server.connect();
+    client.ok("keeper.add a");
+    assert!(!was_asked());
+    scratch.keeper("keeper.so", 2, "");
+    client.ok("reload keeper");
+    assert!(was_asked());
+    server.stop().ok();
 }
 
 #[test]

@@ -14,7 +14,7 @@
 //! finds a new copy next time.
 
 use super::names::{Entry, Id, Marker};
-use super::tree;
+use super::{patience, tree};
 use modreg_linux::sys::unpacking::erase_in;
 use modreg_linux::sys::{Errno, Fd, folder};
 
@@ -153,6 +153,9 @@ impl History<'_> {
 
     /// Makes a copy of `live` for a module that declares `version`. The copies of failed trials make room for it.
     fn make_draft(&self, live: &Fd, at: Id, version: u32) -> Result<Id, Errno> {
+        if !tree::is_empty(live)? {
+            patience::ask();
+        }
         let serial = next_serial(self.root)?;
         let tried = |entry| matches!(entry, Entry::Tried(_)).then_some(entry);
         self.erase_draft()?;
