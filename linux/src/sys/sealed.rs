@@ -92,7 +92,9 @@ impl SealedBuffer {
             }
         }
         let access = libc::PROT_READ | libc::PROT_WRITE;
-        let pages = Mapping::map(fd, length, access, libc::MAP_SHARED).map_err(about)?;
+        // A page that is never touched would still count as a hole, which `populate` may refuse.
+        let kind = libc::MAP_SHARED | libc::MAP_POPULATE;
+        let pages = Mapping::map(fd, length, access, kind).map_err(about)?;
         // SAFETY: nothing else has the file yet. A child that kept the mapping would prevent the seal.
         unsafe {
             libc::madvise(pages.start.as_ptr().cast(), length, libc::MADV_DONTFORK);
@@ -232,5 +234,19 @@ impl Drop for Mapping {
             // SAFETY: this owns the pages.
             unsafe { libc::munmap(self.start.as_ptr().cast(), self.length) };
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_buffer_that_is_filled_in_part_has_no_hole() {
+        let buffer = SealedBuffer::filled(1 << 20, |bytes| bytes[0] = 1);
+        let buffer = buffer.ok().unwrap();
+        // SAFETY: no pointer is passed.
+        let hole = unsafe { libc::lseek64(buffer.0.raw(), 0, libc::SEEK_HOLE) };
+        assert_eq!(hole, 1 << 20);
     }
 }
