@@ -12,6 +12,10 @@ pub trait Platform {
     fn now(&self) -> u64;
 
     /// Starts to watch `fd` for `interest`, a set of [`Ready`](crate::Ready) bits, level-triggered.
+    ///
+    /// # Errors
+    /// Give an error if `fd` cannot be watched: the module that asked gets it. The default always
+    /// gives `Unsupported`.
     fn watch(&self, _fd: i32, _interest: u32, _token: u64) -> Result<(), Error> {
         Err(error!(Unsupported, "this host cannot watch descriptors"))
     }

@@ -237,7 +237,10 @@ pub mod link {
         })
     }
 
-    /// Refuses a name that is a link's. The kind is `NotFound`, so that the links are asked next.
+    /// Checks that a name is not a link's.
+    ///
+    /// # Errors
+    /// `NotFound` if it is, so that the links are asked next.
     pub fn check_free(config: Config<'_>, name: &str) -> Result<(), Error> {
         match (!config.is_empty()).then(|| owner(config, name)).flatten() {
             Some(link) => Err(error!(

@@ -65,6 +65,11 @@ pub use {
 /// what is installed in `install_dir`, and the settings that are saved in `state_dir`.
 ///
 /// `path` may be empty. Pass this to `Registry::read_config` or `reconfigure`.
+///
+/// # Errors
+/// `NotFound` if there is no file at `path`, and `System` if a file or folder cannot be read.
+/// `Setting` for a malformed line, a bad value of a host key, or more than 256 files in `conf_dir`.
+/// `Full` if the arena has no room.
 pub fn read_config(config: &mut ConfigWriter<'_>, path: &str) -> Result<(), Error> {
     read_config_in(Files::default(), config, path)
 }

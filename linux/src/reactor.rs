@@ -45,6 +45,9 @@ pub struct Reactor {
 impl Reactor {
     /// A reactor that watches nothing yet. From now on, large values and descriptors of every registry
     /// are borrowed from the kernel.
+    ///
+    /// # Errors
+    /// `System` if the kernel gives no epoll instance, such as when no descriptor is free.
     pub fn new() -> Result<Self, Error> {
         sys::lend_to_core();
         Ok(Self {
@@ -59,6 +62,10 @@ impl Reactor {
     }
 
     /// For a host with no loop of its own: sleeps until something is ready, and dispatches it.
+    ///
+    /// # Errors
+    /// As for `Session::dispatch`: `Busy` inside a call, `WrongThread` on a worker, and
+    /// `Unsupported` if the registry has no platform.
     pub fn turn(&self, session: &Session<'_>) -> Result<(), Error> {
         self.wait(session.timeout());
         session.dispatch()

@@ -40,6 +40,10 @@ impl Environment<'_> {
     }
 
     /// Applies the configuration as it now is on disk.
+    ///
+    /// # Errors
+    /// `Setting` if there is neither a configuration file nor a `conf_dir`. Otherwise those of
+    /// `modreg_dynload::read_config` and `Registry::reconfigure`.
     pub fn reconfigure(&self, registry: &mut Registry<'_>) -> Result<(), Error> {
         self.check_for_file(registry)?;
         manager::reloading();
@@ -49,6 +53,9 @@ impl Environment<'_> {
     }
 
     /// The same, as `Registry::try_reconfigure` does it.
+    ///
+    /// # Errors
+    /// `Waiting` while modules wind down. Otherwise as for `Environment::reconfigure`.
     pub fn try_reconfigure(&self, registry: &mut Registry<'_>) -> Result<(), Error> {
         self.check_for_file(registry)?;
         manager::reloading();

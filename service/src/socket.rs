@@ -126,9 +126,14 @@ impl Service {
         Some(service)
     }
 
-    /// Listens at `path`. A stale socket there is replaced; a live one or any other file is not. Its
-    /// mode is 0600, unless the configuration has `[access:NAME]` sections. Whatever the mode, anyone
-    /// but root and this process's user may do only what such a section grants.
+    /// Listens at `path`. A stale socket there is replaced. Its mode is 0600, unless the
+    /// configuration has `[access:NAME]` sections. Whatever the mode, anyone but root and this
+    /// process's user may do only what such a section grants.
+    ///
+    /// # Errors
+    /// `Busy` if another service listens at `path`, and `Denied` if a file there is not a socket.
+    /// `NotFound` or `System` if the socket cannot be made, such as in a folder that is missing or
+    /// not writable. `Full` if the registry has no room for the service's subscription.
     pub fn listen<'r>(&'r self, path: &str, registry: &Registry<'r>) -> Result<(), Error> {
         self.hang_up(registry);
         self.open(Listener::new(path)?, registry)
@@ -137,6 +142,11 @@ impl Service {
     /// The same for a process that a service manager may have started. It takes the socket from
     /// `LISTEN_FDS` if there is one, and needs `path` only otherwise. From the first
     /// [`Service::dispatch`] on it reports to `NOTIFY_SOCKET`, and feeds `WATCHDOG_USEC` from there.
+    ///
+    /// # Errors
+    /// `Setting` if `LISTEN_FDS` passes anything but one listening Unix stream socket, or passes
+    /// none and there is no `path`. `System` if the socket cannot be watched, or the watchdog's
+    /// timer cannot be made. Otherwise as for `Service::listen`.
     pub fn listen_under_manager<'r>(
         &'r self,
         path: Option<&str>,

@@ -43,6 +43,9 @@ struct Handoff<T> {
 ///
 /// If the future is dropped, the thread still runs to its end, so a module that uses this is not
 /// `unmappable`. A panic of `work` becomes one of the future.
+///
+/// # Errors
+/// `System` if no thread can be started.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
     const NO_THREAD: Failure = Failure::new(ErrorKind::System as i32, "no thread can be started");
     let ours = Arc::new(Mutex::new(Handoff {

@@ -233,6 +233,12 @@ impl<S> Setup<S> {
     }
 
     /// Calls `module.function` or `instance.method`. Text and array results are written to `buffer`.
+    ///
+    /// # Errors
+    /// `NotFound` for an unknown name, `Arguments` if `args` do not fit the signature, and
+    /// `BufferTooSmall` if the function ran but its result does not fit. `Busy` if it is deferred,
+    /// `TooDeep` if calls nest too deeply, and `WrongThread` if this thread may not call it.
+    /// Otherwise the function's own failure, or the reason why its module does not run.
     pub fn call<'b>(
         &self,
         name: &str,
@@ -256,6 +262,10 @@ impl<S> Setup<S> {
     }
 
     /// Looks up `module.function` once, for [`Setup::call_function`].
+    ///
+    /// # Errors
+    /// `NotFound` for an unknown name, `WrongThread` if this thread may not call the function, or
+    /// the reason why its module or instance does not run.
     pub fn function(&self, name: &str) -> Result<Function> {
         let mut token = 0;
         // SAFETY: as in `call`.
@@ -266,6 +276,10 @@ impl<S> Setup<S> {
     }
 
     /// Calls a function that was looked up before.
+    ///
+    /// # Errors
+    /// `Stale` if its module or instance has stopped since the look-up. Otherwise as for
+    /// `Setup::call`.
     pub fn call_function<'b>(
         &self,
         function: Function,
@@ -295,6 +309,12 @@ impl<S> Setup<S> {
     }
 
     /// In `startup`: puts this module's declared override `name` over `module.function`.
+    ///
+    /// # Errors
+    /// `Denied` outside `startup`, or unless `allow_override` names this module. `NotFound` if
+    /// `target` or `name` is unknown, and `Arguments` if their types differ. `Unsupported` if
+    /// `target` is deferred, or the host leaves overrides out. It also fails if the target's module
+    /// does not run, or the arena is full.
     pub fn install_override(&self, target: &str, name: &str) -> Result {
         let install = self.overrides()?.install;
         let target = target.as_bytes();
@@ -312,6 +332,10 @@ impl<S> Setup<S> {
     }
 
     /// In an override: calls the function beneath it.
+    ///
+    /// # Errors
+    /// `Denied` outside an override, and `Unsupported` if the host leaves overrides out. Otherwise
+    /// the call fails as `Setup::call` does.
     pub fn call_next<'b>(&self, args: &[Value<'_>], buffer: &'b mut [u8]) -> Result<Value<'b>> {
         let mut out = Out::new(buffer);
         let next = self.overrides()?.call_next;
@@ -321,6 +345,13 @@ impl<S> Setup<S> {
     }
 
     /// Makes an object of `module.class`, or of this module's `class`, with keyed settings.
+    ///
+    /// # Errors
+    /// `NotFound` for an unknown class or setting, `Setting` for a bad value, and `Arguments` for a
+    /// setting without a key. `Denied` for a resource type, `Busy` for `Lifetime::Request` outside
+    /// a request, `Full` if there is no room, and `Unsupported` if the host leaves objects out.
+    /// Otherwise the failure of one of the class's hooks, or the reason why its module cannot be
+    /// called.
     pub fn create(&self, class: &str, settings: &[Item<'_>], lifetime: Lifetime) -> Result<Handle> {
         let mut handle = 0;
         let class = class.as_bytes();
@@ -341,6 +372,10 @@ impl<S> Setup<S> {
     }
 
     /// The object of a configured instance.
+    ///
+    /// # Errors
+    /// `NotFound` if there is no such instance, `NotRunning` if it does not run, `WrongThread` on a
+    /// worker, and `Unsupported` if the host leaves objects out.
     pub fn instance(&self, name: &str) -> Result<Handle> {
         let mut handle = 0;
         // SAFETY: as in `call`.
@@ -351,6 +386,10 @@ impl<S> Setup<S> {
     }
 
     /// Calls a method of an object.
+    ///
+    /// # Errors
+    /// `Stale` if the object has ended or is another thread's, and `Unsupported` if the host leaves
+    /// objects out. Otherwise as for `Setup::call`.
     pub fn call_method<'b>(
         &self,
         object: Handle,
@@ -390,6 +429,10 @@ impl<S> Setup<S> {
     }
 
     /// Ends an object or resource. It is invalid at once, and destroyed when the outermost call returns.
+    ///
+    /// # Errors
+    /// `Stale` if it has ended already or is another thread's, `Denied` for a configured instance,
+    /// and `Unsupported` if the host leaves objects out.
     pub fn release(&self, object: Handle) -> Result {
         // SAFETY: this is the callback's context, and the host checks the handle.
         check(unsafe { (self.objects()?.release)(self.raw, object.bits()) })
@@ -476,6 +519,11 @@ impl<S: Scope> Setup<S> {
     }
 
     /// Moves `value` into the arena. It is dropped when the resource ends.
+    ///
+    /// # Errors
+    /// `Full` if the table of objects or the arena has no room, and `Busy` for `Lifetime::Request`
+    /// outside a request. `NotFound` if the module does not declare `T`, and `Unsupported` if the
+    /// host leaves objects out.
     pub fn resource<T: Resource<Module = S::Module>>(
         &self,
         value: T,
@@ -504,6 +552,10 @@ impl<S: Scope> Setup<S> {
     }
 
     /// The state of an object or resource of one of this module's own types.
+    ///
+    /// # Errors
+    /// `Stale` if the object has ended or is another thread's, `Arguments` if it is not a `T`, and
+    /// `Unsupported` if the host leaves objects out.
     pub fn access<T: Scope<Module = S::Module>>(&self, handle: Handle) -> Result<&T> {
         let mut found = MaybeUninit::<RawObject>::uninit();
         let access = self.objects()?.access;

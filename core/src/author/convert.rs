@@ -20,7 +20,11 @@ pub trait FromValue<'a>: Sized {
     #[doc(hidden)]
     const LETTER: TypeLetter;
 
-    /// An error says where in the value it lies, and what was expected there.
+    /// Reads `value` as this type.
+    ///
+    /// # Errors
+    /// `Arguments` if the value does not fit the type. The message says where in the value the
+    /// mismatch lies, and what was expected there.
     fn from_value(value: Value<'a>) -> Result<Self, Error>;
 
     /// The letter of a `Vec` of these.

@@ -135,16 +135,27 @@ impl<S> Setup<S> {
     }
 
     /// Runs `listener` once, after `delay`.
+    ///
+    /// # Errors
+    /// `Unsupported` in a host without events or a platform, `Full` if the table of listeners is,
+    /// `WrongThread` on a worker, and `Stale` in an object that is ending.
     pub fn after(&self, delay: Duration, listener: Listener<S>) -> Result<Subscription> {
         self.timer(micros(delay), 0, listener)
     }
 
     /// Runs `listener` every `period`, without drift. After a stall, missed runs are dropped.
+    ///
+    /// # Errors
+    /// As for `Setup::after`.
     pub fn every(&self, period: Duration, listener: Listener<S>) -> Result<Subscription> {
         self.timer(micros(period), micros(period).max(1), listener)
     }
 
     /// Runs `listener` for as long as `fd` is ready. Cancel the watch before closing `fd`.
+    ///
+    /// # Errors
+    /// As for `Setup::after`, or the platform's refusal. On Linux that is `Busy` if `fd` is watched
+    /// already, `Arguments` for a plain file, and otherwise `System`.
     pub fn watch(&self, fd: i32, interest: Ready, listener: Listener<S>) -> Result<Subscription> {
         // SAFETY: as in `timer`.
         self.listen(listener, |events, data, id| unsafe {
@@ -153,6 +164,10 @@ impl<S> Setup<S> {
     }
 
     /// A handle with which other threads have `listener` run.
+    ///
+    /// # Errors
+    /// As for `Setup::after`. Also `Unsupported` if the platform has no doorbell, and `Full` if all
+    /// `MAX_WAKES` handles are in use.
     pub fn waker(&self, listener: Listener<S>) -> Result<Wake> {
         let mut wake = RawWake {
             token: 0,
@@ -167,6 +182,11 @@ impl<S> Setup<S> {
     }
 
     /// Runs `listener` for each event on a topic, or with a final `*` on all that start so.
+    ///
+    /// # Errors
+    /// `Arguments` for a malformed pattern, and `Full` if the table of listeners or the arena has
+    /// no room. `Unsupported` if the host leaves events out, `WrongThread` on a worker, and `Stale`
+    /// in an object that is ending.
     pub fn subscribe(&self, pattern: &str, listener: Listener<S>) -> Result<Subscription> {
         let pattern = pattern.as_bytes();
         // SAFETY: as in `timer`, and the length is the pattern's.
@@ -191,6 +211,11 @@ impl<S> Setup<S> {
     }
 
     /// Delivers an event to its subscribers before returning.
+    ///
+    /// # Errors
+    /// `Arguments` for a malformed topic, `TooDeep` if events nest too deeply, `WrongThread` on a
+    /// worker, and `Unsupported` if the host leaves events out. `Full` if a subscriber's queue had
+    /// no room, though the others heard the event. A subscriber's own failure is only logged.
     pub fn emit<'v>(&self, topic: &str, value: impl Into<Value<'v>>) -> Result {
         // SAFETY: this is the callback's context, and the length is the topic's.
         check(unsafe {
@@ -204,6 +229,9 @@ impl<S> Setup<S> {
     }
 
     /// The time on the host's monotonic clock.
+    ///
+    /// # Errors
+    /// `Unsupported` if the host has no platform, and `WrongThread` on a worker.
     pub fn now(&self) -> Result<Duration> {
         Ok(Duration::from_micros(
             self.query(abi::QUERY_NOW)?.as_int().unwrap_or(0) as u64,

@@ -156,6 +156,11 @@ impl<S> Setup<S> {
     /// Looks up `module.function` or `instance.method`, and checks it against `A` and `R`.
     ///
     /// It goes stale when that module stops. A module that requires it is then restarted too.
+    ///
+    /// # Errors
+    /// `Arguments` if the types do not fit the signature, `Failed` if `name` is longer than 128
+    /// bytes, and `Unsupported` if the host is too old for imports. Otherwise as for
+    /// `Setup::function`.
     pub fn import<A: Passed, R: for<'a> FromValue<'a>>(&self, name: &str) -> Result<Import<A, R>> {
         let own_name = name
             .try_into()
@@ -234,6 +239,11 @@ impl<A: Passed, R: for<'a> FromValue<'a>> Import<A, R> {
     }
 
     /// Makes the call. A deferred function needs [`Import::wait`].
+    ///
+    /// # Errors
+    /// `Stale` if the function's module or instance has stopped since the import. `Full` if the
+    /// arguments are too large, `BufferTooSmall` if the result is, and `Arguments` if the result
+    /// cannot be read as `R`. Otherwise as for `Setup::call`.
     pub fn call<S, B: Passed>(&self, cx: &Setup<S>, args: B) -> Result<R> {
         Self::check::<B>();
         let mut buffer = buffer(&[R::LETTER]);
@@ -244,6 +254,10 @@ impl<A: Passed, R: for<'a> FromValue<'a>> Import<A, R> {
     }
 
     /// Makes the call from an `async fn`, and waits for it, deferred or not.
+    ///
+    /// # Errors
+    /// `Full` if the arguments are too large, `BufferTooSmall` if the result is, and `Arguments` if
+    /// the result cannot be read as `R`. Otherwise as for `Task::call`.
     pub async fn wait<S, B: Passed>(&self, cx: &Task<S>, args: B) -> Result<R> {
         Self::check::<B>();
         let mut buffer = buffer(&[R::LETTER]);

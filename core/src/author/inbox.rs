@@ -57,6 +57,11 @@ pub struct Started<'t, S>(Receiver<'t, S>);
 
 impl<S> Started<'_, S> {
     /// Waits for the outcome. Text and array results are written to `buffer`.
+    ///
+    /// # Errors
+    /// The function's own failure, or `Cancelled` if its module or object stopped first.
+    /// `BufferTooSmall` if the result does not fit `buffer`, and `Full` if the host had no room to
+    /// keep it.
     pub async fn finish(mut self, buffer: &mut [u8]) -> Result<Value<'_>> {
         Ok(self.0.fetch(Out::new(buffer)).await?.1)
     }
@@ -81,9 +86,12 @@ pub struct Events<'t, S>(Receiver<'t, S>);
 impl<S> Events<'_, S> {
     /// Waits for the next event, and writes its topic and value to `buffer`.
     ///
-    /// Up to [`MAX_QUEUED_EVENTS`](crate::MAX_QUEUED_EVENTS) wait, or more if a backend keeps them. Later
-    /// ones are lost. After the last that waited,
-    /// one call fails with `ErrorKind::Full` and says how many were lost.
+    /// Up to [`MAX_QUEUED_EVENTS`](crate::MAX_QUEUED_EVENTS) wait, or more if a backend keeps them.
+    /// Later ones are lost.
+    ///
+    /// # Errors
+    /// After the last event that waited, one call fails with `Full` and says how many were lost.
+    /// `BufferTooSmall` if the event does not fit `buffer`, which loses that event.
     pub async fn next<'b>(&mut self, buffer: &'b mut [u8]) -> Result<(&'b str, Value<'b>)> {
         let (topic, value) = self.0.fetch(Out::new(buffer)).await?;
         Ok((topic.as_str().unwrap_or(""), value))
@@ -92,6 +100,9 @@ impl<S> Events<'_, S> {
 
 impl<S> Task<S> {
     /// Calls `module.function` or `instance.method`, deferred or not, and waits for its outcome.
+    ///
+    /// # Errors
+    /// Those of `Task::start` and of `Started::finish`.
     pub async fn call<'b>(
         &self,
         name: &str,
@@ -102,6 +113,9 @@ impl<S> Task<S> {
     }
 
     /// Like [`Task::call`], for a method of an object.
+    ///
+    /// # Errors
+    /// `Stale` if the object has ended. Otherwise as for [`Task::call`].
     pub async fn call_method<'b>(
         &self,
         object: Handle,
@@ -115,6 +129,12 @@ impl<S> Task<S> {
     }
 
     /// Starts a call now, so that several can be under way at once. The arguments are copied.
+    ///
+    /// # Errors
+    /// `NotFound` for an unknown name, `Arguments` if `args` do not fit the signature, or the
+    /// reason why the module does not run. `Busy` if the function is deferred and its module is
+    /// about to stop, `Full` if there is no room for another pending call, and `Unsupported` if the
+    /// host leaves deferred calls out. The function has then not run.
     pub fn start(&self, name: &str, args: &[Value<'_>]) -> Result<Started<'_, S>> {
         self.start_on(0, name, args)
     }
@@ -146,6 +166,10 @@ impl<S> Task<S> {
     }
 
     /// Subscribes to a topic, or with a final `*` to all that start so.
+    ///
+    /// # Errors
+    /// `Arguments` for a malformed pattern, `Full` if a table or the arena has no room, and
+    /// `Unsupported` if the host leaves deferred calls out.
     pub fn events(&self, pattern: &str) -> Result<Events<'_, S>> {
         let setup = self.setup();
         let pattern = pattern.as_bytes();

@@ -144,6 +144,9 @@ impl<'a> Call<'a> {
     }
 
     /// Calls the function beneath with the same arguments, and with the caller's buffer.
+    ///
+    /// # Errors
+    /// `Failed` if the override has returned already. Otherwise as for `Setup::call_next`.
     pub fn forward(self) -> Result<Reply<'a>> {
         if self.returned.get() {
             return Err("forward the call before the override returns".into());

@@ -180,6 +180,11 @@ impl<S> Setup<S> {
     ///
     /// The task first runs in the loop, once its owner has started. It is dropped when the owner stops, or by
     /// [`Setup::cancel`], and nothing waits for it. Its failure is logged.
+    ///
+    /// # Errors
+    /// `Unsupported` in a host without tasks or a platform, `Full` if there is no room for the
+    /// task, and `WrongThread` on a worker. `NotRunning` while the module stops, and `Stale` in an
+    /// object that is ending.
     pub fn spawn(
         &self,
         task: impl AsyncFnOnce(&Task<S>) -> Result + 'static,
@@ -291,16 +296,25 @@ impl<S> Task<S> {
     }
 
     /// See [`Setup::emit`].
+    ///
+    /// # Errors
+    /// As for [`Setup::emit`].
     pub fn emit<'v>(&self, topic: &str, value: impl Into<Value<'v>>) -> Result {
         self.setup().emit(topic, value)
     }
 
     /// See [`Setup::now`].
+    ///
+    /// # Errors
+    /// As for [`Setup::now`].
     pub fn now(&self) -> Result<Duration> {
         self.setup().now()
     }
 
     /// See [`Setup::spawn`].
+    ///
+    /// # Errors
+    /// As for [`Setup::spawn`].
     pub fn spawn(&self, task: impl AsyncFnOnce(&Self) -> Result + 'static) -> Result<Subscription> {
         self.setup().spawn(task)
     }

@@ -163,6 +163,10 @@ impl<S> Drop for Waiting<'_, S> {
 /// Each of these methods takes one of the registry's listeners while it waits.
 impl<S> Task<S> {
     /// Waits for `delay`.
+    ///
+    /// # Errors
+    /// `Full` if the table of listeners is, `Unsupported` if the host leaves events out, and
+    /// `Stale` in an object that is ending.
     pub async fn sleep(&self, delay: Duration) -> Result {
         let waiting = pin!(Waiting::new(self));
         waiting.as_ref().set_timer(delay)?;
@@ -172,6 +176,10 @@ impl<S> Task<S> {
 
     /// Waits until `fd` is ready for any of `interest`. One future at a time may wait for a
     /// descriptor, which must stay open meanwhile.
+    ///
+    /// # Errors
+    /// As for `Task::sleep`, or the platform's refusal. On Linux that is `Busy` if `fd` is watched
+    /// already, `Arguments` for a plain file, and otherwise `System`.
     pub async fn ready(&self, fd: i32, interest: Ready) -> Result<Ready> {
         let waiting = pin!(Waiting::new(self));
         waiting.as_ref().watch(fd, interest)?;
@@ -180,7 +188,11 @@ impl<S> Task<S> {
         ))
     }
 
-    /// Gives what `future` gives, or drops it after `limit` and fails with `ErrorKind::TimedOut`.
+    /// Gives what `future` gives, or drops it after `limit`.
+    ///
+    /// # Errors
+    /// `TimedOut` if `limit` passes first. If no timer can be set, it fails as `Task::sleep` does,
+    /// and `future` is never polled.
     pub async fn timeout<F: Future>(&self, limit: Duration, future: F) -> Result<F::Output> {
         const LATE: Failure = Failure::new(ErrorKind::TimedOut as i32, "timed out");
         let waiting = pin!(Waiting::new(self));

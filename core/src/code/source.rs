@@ -125,9 +125,12 @@ pub enum Code {
 /// The pointers in a [`Code`] are null or lead to tables and callbacks that keep the contracts of
 /// `modreg.h`, until the token is released.
 pub unsafe trait Source {
-    /// Reads and checks one candidate. `None` means that there are no more; if there was not even a
-    /// first, give an error of the kind `NotFound` that says where you looked. A source that is
-    /// not the first may give `None` instead, and the earlier one's error stands.
+    /// Reads and checks one candidate. `None` means that there are no more.
+    ///
+    /// # Errors
+    /// Give an error for a candidate that cannot be read or is refused. If there was not even a
+    /// first, give one of the kind `NotFound` that says where you looked. A source that is not the
+    /// first may give `None` instead, and the earlier one's error stands.
     fn find<'r>(&self, query: Query<'r>) -> Result<Option<Candidate<'r>>, Error>;
 
     /// The restriction on the candidate that [`Source::find`] has just given, if there is one.
@@ -136,6 +139,10 @@ pub unsafe trait Source {
     }
 
     /// Makes a candidate's code runnable.
+    ///
+    /// # Errors
+    /// Give an error if the code cannot or may not run. Pass on those of `Opening::describe` and
+    /// `Opening::check_entry`.
     fn open(&self, opening: Opening<'_>) -> Result<Code, Error>;
 
     /// Gives back a token from [`Source::find`]. With `unmap`, nothing runs its code any more.

@@ -128,7 +128,10 @@ impl<'r> Assignment<'r> {
         }
     }
 
-    /// Refuses a value that is not of the host key's type, and says where it stands.
+    /// Checks that the value is of the host key's type.
+    ///
+    /// # Errors
+    /// `Setting` if it is not. The message says where the value stands, and what was expected.
     pub fn check_as(&self, key: &Info) -> Result<(), Error> {
         self.validate_as(key)
             .map_err(|fault| self.locate(&fault.into()))

@@ -55,6 +55,10 @@ macro_rules! scalars {
 
         impl<A: Arguments> Bound<'_, A, $type> {
             /// Makes the call.
+            ///
+            /// # Errors
+            /// `Stale` if the module has stopped since the function was bound, or the function's
+            /// own failure.
             #[inline(always)]
             pub fn call(&self, args: A) -> Result<$type, Error> {
                 let mut result = MaybeUninit::<RawResult>::uninit();
@@ -288,6 +292,10 @@ impl<A, R> Copy for Bound<'_, A, R> {}
 
 impl<A: Arguments> Bound<'_, A, Value<'_>> {
     /// Makes the call. Text and array results are written to `buffer`.
+    ///
+    /// # Errors
+    /// `Stale` if the module has stopped since the function was bound, `BufferTooSmall` if the
+    /// function ran but its result does not fit, or the function's own failure.
     #[inline]
     pub fn call<'b>(&self, args: A, buffer: &'b mut [u8]) -> Result<Value<'b>, Error> {
         // SAFETY: `bind` checked these types.
@@ -299,6 +307,10 @@ impl<'a> Session<'a> {
     /// Looks up `module.function` and checks it against the tuple `A` and the result `R`.
     ///
     /// The handle belongs to this thread, and may outlive the borrow of the session.
+    ///
+    /// # Errors
+    /// `Arguments` if the types differ from the signature, or `name` is a method or a deferred
+    /// function. Otherwise as for [`Session::function`].
     #[inline]
     pub fn bind<A: Arguments, R: Returned>(&self, name: &str) -> Result<Bound<'a, A, R>, Error> {
         // SAFETY: `Bound` carries the storage's lifetime.

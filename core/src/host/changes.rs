@@ -16,17 +16,28 @@ use crate::error::{Error, ErrorKind};
 /// `ErrorKind::Waiting` while [`Registry::is_winding_down`], and are called again once that is over.
 impl Registry<'_> {
     /// Ends the open request and the host's objects, and stops every module, last started first.
+    ///
+    /// # Errors
+    /// `Busy` inside a call, or after a panic has cut a change short.
     pub fn stop(&mut self) -> Result<(), Error> {
         self.after_wind_down(&mut Self::try_stop)
     }
 
-    /// Stops an add-on and forgets it. Refused while dependents or others' objects use it.
+    /// Stops an add-on and forgets it.
+    ///
+    /// # Errors
+    /// `NotFound` if there is no such module, and `Denied` for a built-in. `Busy` inside a call, or
+    /// while dependents or others' objects use it.
     pub fn unload(&mut self, name: &str) -> Result<(), Error> {
         self.change_fully(&mut |registry| registry.try_unload(name))
     }
 
     /// Switches an add-on to the file now on disk, restarting its dependents and instances. If that
     /// fails, the old version runs again.
+    ///
+    /// # Errors
+    /// `NotFound` if there is no such module, and `Denied` for a built-in. Otherwise as for
+    /// [`Registry::apply`] or, if the add-on does not run, as for `Registry::retry`.
     pub fn reload(&mut self, name: &str) -> Result<(), Error> {
         self.change_fully(&mut |registry| registry.try_reload(name))
     }
@@ -36,6 +47,10 @@ impl Registry<'_> {
     /// now on disk. If anything new fails, or anything that ran before, the old configuration runs again.
     ///
     /// After a wind-down, `read` is called again.
+    ///
+    /// # Errors
+    /// The error of `read`, or `NotFound` for a new key that is unknown. Otherwise as for
+    /// [`Registry::apply`].
     pub fn reconfigure(
         &mut self,
         mut read: impl FnMut(&mut ConfigWriter<'_>) -> Result<(), Error>,
@@ -56,11 +71,17 @@ impl Registry<'_> {
     }
 
     /// [`Registry::stop`], unless it would have to wait.
+    ///
+    /// # Errors
+    /// `Waiting` while modules wind down. Otherwise as for [`Registry::stop`].
     pub fn try_stop(&mut self) -> Result<(), Error> {
         self.operate(&mut |operation| operation::step(operation, boot::stop))
     }
 
     /// [`Registry::unload`], unless it would have to wait.
+    ///
+    /// # Errors
+    /// `Waiting` while modules wind down. Otherwise as for [`Registry::unload`].
     pub fn try_unload(&mut self, name: &str) -> Result<(), Error> {
         self.change(&mut |operation| {
             operation::step(operation, |thread| load::unload(thread, name))
@@ -68,6 +89,9 @@ impl Registry<'_> {
     }
 
     /// [`Registry::reload`], unless it would have to wait.
+    ///
+    /// # Errors
+    /// `Waiting` while modules wind down. Otherwise as for [`Registry::reload`].
     pub fn try_reload(&mut self, name: &str) -> Result<(), Error> {
         match self.thread().modules().find(name) {
             // An add-on that does not run has no old version to go back to.
@@ -79,6 +103,9 @@ impl Registry<'_> {
     }
 
     /// [`Registry::reconfigure`], unless it would have to wait.
+    ///
+    /// # Errors
+    /// `Waiting` while modules wind down. Otherwise as for [`Registry::reconfigure`].
     pub fn try_reconfigure(
         &mut self,
         mut read: impl FnMut(&mut ConfigWriter<'_>) -> Result<(), Error>,
@@ -87,6 +114,9 @@ impl Registry<'_> {
     }
 
     /// [`Registry::apply`], unless it would have to wait.
+    ///
+    /// # Errors
+    /// `Waiting` while modules wind down. Otherwise as for [`Registry::apply`].
     pub fn try_apply(&mut self, changes: &mut Changes<'_>) -> Result<(), Error> {
         self.change(&mut |operation| apply::apply(operation, changes))
     }
@@ -96,6 +126,10 @@ impl Registry<'_> {
     /// does nothing.
     ///
     /// It also restarts what had wound down for a change that failed or was overtaken by another.
+    ///
+    /// # Errors
+    /// `Busy` if there is a module to quarantine, but a call is running or a panic has cut a change
+    /// short. A restart that fails is only logged.
     pub fn tend(&mut self) -> Result<(), Error> {
         if self.is_reopening() && !self.in_request() {
             self.reopen(true);
@@ -123,6 +157,9 @@ impl Registry<'_> {
     }
 
     /// Ends a wind-down now, as if `stop_timeout` had passed.
+    ///
+    /// # Errors
+    /// `Busy` inside a call.
     pub fn stop_waiting(&mut self) -> Result<(), Error> {
         let thread = self.thread();
         self.at_edge(call::between_calls(thread, || {
@@ -134,6 +171,10 @@ impl Registry<'_> {
     }
 
     /// Ends a wind-down whose change is not wanted after all. What has run its drain hook restarts.
+    ///
+    /// # Errors
+    /// `Busy` inside a call, or after a panic has cut a change short. A restart that fails is only
+    /// logged.
     pub fn call_off_wind_down(&mut self) -> Result<(), Error> {
         let result = self.operate(&mut |operation| {
             operation.get().tables().jobs().set_stop_deadline(None);

@@ -19,6 +19,11 @@ use core::time::Duration;
 /// On a worker these give `ErrorKind::WrongThread`, or do nothing.
 impl<'a> Session<'a> {
     /// Delivers an event to its subscribers, in the order in which they subscribed.
+    ///
+    /// # Errors
+    /// `Arguments` for a malformed topic, and `TooDeep` if events nest too deeply. `Full` if a
+    /// subscriber's queue had no room, though the others heard the event. A subscriber's own
+    /// failure is only logged.
     pub fn emit(&self, topic: &str, value: Value<'_>) -> Result<(), Error> {
         self.at_edge(call::as_host(self.thread(), || {
             dispatch::emit(self.thread(), topic, value)
@@ -26,6 +31,10 @@ impl<'a> Session<'a> {
     }
 
     /// Subscribes to a topic, or with a final `*` to all that start so.
+    ///
+    /// # Errors
+    /// `Arguments` for a malformed pattern, and `Full` if the table of listeners or the arena has
+    /// no room.
     pub fn subscribe(
         &self,
         pattern: &str,
@@ -64,6 +73,10 @@ impl<'a> Session<'a> {
 
     /// Runs the watches, wakes, timers and tasks that are ready, and tells of the calls that have
     /// finished. It never blocks.
+    ///
+    /// # Errors
+    /// `Busy` inside a call, and `Unsupported` if no platform is set. The failure of a listener or
+    /// task is only logged.
     pub fn dispatch(&self) -> Result<(), Error> {
         self.at_edge(call::between_calls(self.thread(), || {
             dispatch::dispatch(self.thread())

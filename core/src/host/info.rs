@@ -236,6 +236,9 @@ impl Registry<'_> {
     }
 
     /// The module of this name.
+    ///
+    /// # Errors
+    /// `NotFound` if there is none.
     pub fn module(&self, name: &str) -> Result<ModuleInfo<'_>, Error> {
         Ok(ModuleInfo {
             module: lookup::module(self.thread(), name)?,
@@ -293,6 +296,9 @@ impl Registry<'_> {
     }
 
     /// Shows each setting of a module or instance to `visit`.
+    ///
+    /// # Errors
+    /// `NotFound` if there is no such module or instance.
     pub fn settings(
         &self,
         name: &str,
@@ -318,6 +324,9 @@ impl Registry<'_> {
     }
 
     /// Shows the setting `module.name` or `instance.name` to `visit`.
+    ///
+    /// # Errors
+    /// `NotFound` if there is no such module, instance or setting.
     pub fn setting(&self, key: &str, visit: &mut dyn FnMut(&SettingInfo<'_>)) -> Result<(), Error> {
         let (scope, name) = cut(key, b'.');
         Target::named(self.thread(), scope)?
@@ -331,6 +340,10 @@ impl Registry<'_> {
     }
 
     /// The keyed rows from a running module's `info` hook, written to `buffer`.
+    ///
+    /// # Errors
+    /// `NotFound` if there is no such module, and `BufferTooSmall` if the rows do not fit.
+    /// Otherwise the hook's failure, or the reason why the module does not run.
     pub fn info<'b>(&self, name: &str, buffer: &'b mut [u8]) -> Result<&'b [Item<'b>], Error> {
         let (thread, module) = (self.thread(), lookup::module(self.thread(), name)?);
         let (own, mut out) = (lookup::ready(thread, module.id())?, Out::new(buffer));

@@ -235,6 +235,9 @@ impl<'a> Registry<'a> {
     }
 
     /// Adds a source of add-ons. It is asked for those that the earlier ones do not have.
+    ///
+    /// # Errors
+    /// `Full` if the arena has no room, and `Busy` inside a call.
     pub fn add_source(&mut self, source: &'a dyn Source) -> Result<(), Error> {
         source.declare_keys(self.config().keys());
         let source = erase!(source, (dyn Source + 'a) => dyn Source);
@@ -283,6 +286,11 @@ impl<'a> Registry<'a> {
     }
 
     /// Adds a module that is part of the program. It starts with the next start or load.
+    ///
+    /// # Errors
+    /// `NameTaken` if another module has its name, and `Full` if the table of modules or the arena
+    /// has no room. `Invalid` for a malformed entry, `Unsupported` for one of another ABI, and
+    /// `Busy` inside a call.
     pub fn add(&mut self, entry: Entry<'a>) -> Result<(), Error> {
         self.amend(&mut |operation| {
             // SAFETY: the image goes into the tables, and the entry is borrowed for `'a`.
@@ -311,6 +319,11 @@ impl<'a> Registry<'a> {
     ///
     /// The key `:NAME` with the value `MODULE.CLASS` declares an instance. In a firmware, prefer
     /// [`configure!`](crate::configure!), whose keys and values `modreg check` can see.
+    ///
+    /// # Errors
+    /// `Setting` for a key over 255 bytes, a value over 4096, a NUL byte in either, or a value that
+    /// is not of its host key's type. `Full` if the arena has no room, and `Busy` inside a call. A
+    /// module's settings are checked only when it starts.
     pub fn configure(&mut self, key: &str, value: &str) -> Result<(), Error> {
         marks::keep(&marks::CONFIGURES);
         self.assign(key, value)
@@ -342,7 +355,10 @@ impl<'a> Registry<'a> {
         })
     }
 
-    /// Adds the assignments of configuration files. If `read` fails, none of them is kept.
+    /// Adds the assignments of configuration files.
+    ///
+    /// # Errors
+    /// The error of `read`, and then none of its assignments is kept. `Busy` inside a call.
     pub fn read_config(
         &mut self,
         mut read: impl FnMut(&mut ConfigWriter<'_>) -> Result<(), Error>,
@@ -373,8 +389,12 @@ impl<'a> Registry<'a> {
 
     /// Loads the configured add-ons, and starts every module and instance that can be started.
     ///
-    /// Failures are logged while the rest run. If a `required` module fails, all stop again.
-    /// [`Registry::start_all`] also tells its caller of the lesser failures.
+    /// Failures are logged while the rest run. [`Registry::start_all`] also tells its caller of the
+    /// lesser failures.
+    ///
+    /// # Errors
+    /// The reason why a `required` module does not run, and then all stop again. `Busy` inside a
+    /// call.
     pub fn start(&mut self) -> Result<(), Error> {
         self.start_with(&[], None)
     }
@@ -397,6 +417,10 @@ impl<'a> Registry<'a> {
 
     /// Like [`Registry::start`], with further add-ons that must start, and with each lesser problem
     /// passed to `report`, if given, in place of the log.
+    ///
+    /// # Errors
+    /// As for [`Registry::start`], or the reason why one of `addons` does not run. All then stop
+    /// again.
     pub fn start_with(
         &mut self,
         addons: &[&str],
@@ -416,8 +440,13 @@ impl<'a> Registry<'a> {
 
     /// Loads and starts an add-on, by name or by path, with the modules that it requires.
     ///
-    /// If it fails, the same modules run as before. A refused file leaves no trace, and a module
-    /// whose settings, dependencies or hooks fail stays listed with the reason, for [`Registry::retry`].
+    /// # Errors
+    /// `NotFound` if there is no such add-on, `Unsupported` if the registry has no source, and
+    /// `Busy` inside a call. Otherwise the reason why the file was refused or the module did not
+    /// start.
+    ///
+    /// The same modules then run as before. A refused file leaves no trace, and a module whose
+    /// settings, dependencies or hooks fail stays listed with the reason, for [`Registry::retry`].
     pub fn load(&mut self, request: &str) -> Result<(), Error> {
         self.operate(&mut |operation| {
             operation::step(operation, |thread| load::load(thread, request))
@@ -425,13 +454,22 @@ impl<'a> Registry<'a> {
     }
 
     /// Tries again to start a failed module, or a failed instance.
+    ///
+    /// # Errors
+    /// `NotFound` for an unknown name, `Busy` inside a call, or the reason why it failed again.
     pub fn retry(&mut self, name: &str) -> Result<(), Error> {
         self.operate(&mut |operation| {
             operation::step(operation, |thread| load::retry(thread, name))
         })
     }
 
-    /// Changes a setting of a module or instance for good. While that runs, it must be a run-time one.
+    /// Changes a setting of a module or instance for good.
+    ///
+    /// # Errors
+    /// `NotFound` for an unknown module, instance or setting, and `Denied` if that runs and the
+    /// setting is not a run-time one. `Setting` for a malformed key, a bad value, or one that the
+    /// setting's hook refuses. `Busy` inside a call or a request that has changed settings, and
+    /// `Full` if the arena has no room.
     pub fn set(&mut self, key: &str, value: &str) -> Result<(), Error> {
         self.amend(&mut |operation| {
             operation::step(operation, |thread| set::for_good(thread, key, value))
@@ -481,6 +519,9 @@ impl<'a> Registry<'a> {
     }
 
     /// Like [`Session::create`], but loads the class's add-on first if need be.
+    ///
+    /// # Errors
+    /// Those of `Registry::load` and of [`Session::create`].
     pub fn load_class(
         &mut self,
         class: &str,
@@ -496,6 +537,9 @@ impl<'a> Registry<'a> {
     }
 
     /// The object of a configured instance. It changes when the instance restarts.
+    ///
+    /// # Errors
+    /// `NotFound` if there is no such instance, and `NotRunning` if it does not run.
     pub fn instance(&self, name: &str) -> Result<Handle, Error> {
         Ok(Handle::lenient(
             lookup::instance(self.thread(), name)?.handle(),
@@ -504,6 +548,9 @@ impl<'a> Registry<'a> {
 
     /// Runs `work` with the set of modules, the overrides and the lasting settings frozen. It gets
     /// this thread's session, which can still dispatch, and [`Workers`] to share with other threads.
+    ///
+    /// # Errors
+    /// `Busy` inside a call, or after a panic has cut a change short. `work` then does not run.
     pub fn with_workers<T>(
         &mut self,
         work: impl FnOnce(&Session<'a>, &Workers<'_>) -> T,

@@ -50,6 +50,13 @@ impl Session<'_> {
     }
 
     /// Calls `module.function` or `instance.method`. Text and array results are written to `buffer`.
+    ///
+    /// # Errors
+    /// `NotFound` for an unknown name, `Arguments` if `args` do not fit the signature, and
+    /// `BufferTooSmall` if the function ran but its result does not fit. `WrongThread` if this
+    /// thread may not call it. A deferred function gives `Busy` inside a call, and `Unsupported`
+    /// without a platform that can wait. Otherwise the function's own failure, or the reason why
+    /// its module does not run.
     #[inline(always)]
     pub fn call<'b>(
         &self,
@@ -68,11 +75,19 @@ impl Session<'_> {
     }
 
     /// Looks up `module.function` or `instance.method` for [`Session::call_function`].
+    ///
+    /// # Errors
+    /// `NotFound` for an unknown name, `WrongThread` if this thread may not call the function, or
+    /// the reason why its module or instance does not run.
     pub fn function(&self, name: &str) -> Result<Function, Error> {
         self.at_edge(lookup::token(self.thread(), name))
     }
 
     /// Calls a function that was looked up in this registry.
+    ///
+    /// # Errors
+    /// `Stale` if its module or instance has stopped since the look-up, or it is another
+    /// registry's. Otherwise as for `Session::call`.
     pub fn call_function<'b>(
         &self,
         function: Function,
@@ -94,6 +109,10 @@ impl Session<'_> {
     }
 
     /// The signature of `module.function` or `instance.method`.
+    ///
+    /// # Errors
+    /// `NotFound` for an unknown name, `WrongThread` for an instance on a worker, or the reason why
+    /// the module or instance does not run.
     pub fn signature(&self, name: &str) -> Result<Signature<'_>, Error> {
         Ok(services::signature(
             self.thread(),
@@ -101,19 +120,29 @@ impl Session<'_> {
         ))
     }
 
-    /// Opens a request. If a `request_startup` hook fails, those that ran are undone and none is open.
+    /// Opens a request.
+    ///
+    /// # Errors
+    /// `Busy` inside a call or request. If a `request_startup` hook fails, that is the error: those
+    /// that ran are undone, and no request is open.
     #[inline(always)]
     pub fn begin_request(&self) -> Result<(), Error> {
         self.at_edge(request::begin(self.thread()))
     }
 
     /// Closes the request, ending its objects and undoing its settings.
+    ///
+    /// # Errors
+    /// `Busy` inside a call, or if no request is open. The failure of a hook is only logged.
     #[inline(always)]
     pub fn end_request(&self) -> Result<(), Error> {
         self.at_edge(request::end(self.thread()))
     }
 
     /// Runs `work` in a request of its own.
+    ///
+    /// # Errors
+    /// Those of `Session::begin_request` and `Session::end_request`, or else the error of `work`.
     #[inline]
     pub fn request<T>(&self, work: impl FnOnce(&Self) -> Result<T, Error>) -> Result<T, Error> {
         self.begin_request()?;
@@ -128,6 +157,12 @@ impl Session<'_> {
     }
 
     /// Changes a run-time setting on this thread, until the open request ends.
+    ///
+    /// # Errors
+    /// `Busy` inside a call, outside a request, or if the module or instance does not run.
+    /// `NotFound` for an unknown key, and `Denied` if the setting is not a run-time one. `Setting`
+    /// for a malformed key, a bad value, or one that the setting's hook refuses. `WrongThread` if
+    /// this thread may not call the module, and `Full` if the arena has no room.
     pub fn set_for_request(&self, key: &str, value: &str) -> Result<(), Error> {
         self.at_edge(call::between_calls(self.thread(), || {
             set::for_request(self.thread(), key, value)
@@ -137,6 +172,12 @@ impl Session<'_> {
     /// Makes an object of `module.class`, whose module is running.
     ///
     /// Each item of `settings` is keyed by a setting's name, and is text or of the setting's type.
+    ///
+    /// # Errors
+    /// `NotFound` for an unknown class or setting, `Setting` for a bad value, and `Arguments` for a
+    /// setting without a key. `Denied` for a resource type, `Busy` for `Lifetime::Request` outside
+    /// a request, and `Full` if there is no room. Otherwise the failure of one of the class's
+    /// hooks, or the reason why its module cannot be called.
     pub fn create(
         &self,
         class: &str,
@@ -150,6 +191,10 @@ impl Session<'_> {
     }
 
     /// Calls a method of an object.
+    ///
+    /// # Errors
+    /// `Stale` if the object has ended, or belongs to another thread or registry. Otherwise as for
+    /// `Session::call`.
     pub fn call_method<'b>(
         &self,
         object: Handle,
@@ -185,11 +230,18 @@ impl Session<'_> {
     }
 
     /// The signature of an object's method.
+    ///
+    /// # Errors
+    /// `Stale` if the object has ended, or belongs to another thread or registry. `NotFound` if it
+    /// has no such method.
     pub fn method_signature(&self, object: Handle, name: &str) -> Result<Signature<'_>, Error> {
         Ok(self.method(object, name)?.signature)
     }
 
     /// The name of an object's module, and its class.
+    ///
+    /// # Errors
+    /// `Stale` if the object has ended, or belongs to another thread or registry.
     pub fn class_of(&self, object: Handle) -> Result<(&str, ClassInfo<'_>), Error> {
         let (module, class) =
             lookup::class_of(self.thread(), self.thread.objects().get(object.bits())?);
@@ -197,6 +249,10 @@ impl Session<'_> {
     }
 
     /// Ends an object or a resource. Inside a call, its destructor waits for the outermost to return.
+    ///
+    /// # Errors
+    /// `Stale` if it has ended already, or belongs to another thread or registry. `Denied` for a
+    /// configured instance.
     pub fn release(&self, object: Handle) -> Result<(), Error> {
         self.at_edge(call::as_host(self.thread(), || {
             objects::release(self.thread(), object.bits())

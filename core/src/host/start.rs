@@ -24,9 +24,16 @@ use core::time::Duration;
 impl<'a> Session<'a> {
     /// Starts `module.function` or `instance.method`, deferred or not. The arguments are copied.
     ///
-    /// After an error it has not run. Otherwise `recipient` gets exactly one outcome, in a later
-    /// [`Session::dispatch`]: the result, the module's failure, `ErrorKind::TimedOut` once `timeout`
-    /// has passed, or `ErrorKind::Cancelled`. A result holds up to 64 KiB, if the arena has the room.
+    /// `recipient` gets exactly one outcome, in a later [`Session::dispatch`]: the result, the
+    /// module's failure, `ErrorKind::TimedOut` once `timeout` has passed, or
+    /// `ErrorKind::Cancelled`. A result holds up to 64 KiB, if the arena has the room.
+    ///
+    /// # Errors
+    /// `NotFound` for an unknown name, `Arguments` if `args` do not fit the signature, or the
+    /// reason why the module does not run. `Busy` if the function is deferred and its module is
+    /// about to stop, and `Full` if there is no room for another pending call. `Unsupported` in a
+    /// host without deferred calls or a platform, and `WrongThread` on a worker. After an error the
+    /// function has not run, and `recipient` gets nothing.
     pub fn start_call(
         &self,
         name: &str,
@@ -38,6 +45,10 @@ impl<'a> Session<'a> {
     }
 
     /// Like [`Session::start_call`], for a method of an object.
+    ///
+    /// # Errors
+    /// `Stale` if the object has ended, or belongs to another thread or registry. Otherwise as for
+    /// [`Session::start_call`].
     pub fn start_method(
         &self,
         object: Handle,
@@ -89,6 +100,9 @@ impl<'a> Session<'a> {
 
     /// Whether a plain call of this function, or of this method of an object, may have to wait: it
     /// is deferred, or its backend answers later. A loop that must go on meanwhile starts it instead.
+    ///
+    /// # Errors
+    /// As for `Session::signature` or, with an object, `Session::method_signature`.
     pub fn may_wait(&self, object: Option<Handle>, name: &str) -> Result<bool, Error> {
         let (thread, callee) = (self.thread(), self.callee(object, name)?);
         Ok(services::is_deferred(callee)
@@ -102,6 +116,9 @@ impl<'a> Session<'a> {
 
     /// Whether so many calls of this function's module are pending that more may soon be refused.
     /// Whoever starts calls without awaiting them should await this one.
+    ///
+    /// # Errors
+    /// As for `Session::signature` or, with an object, `Session::method_signature`.
     pub fn is_congested(&self, object: Option<Handle>, name: &str) -> Result<bool, Error> {
         let callee = self.callee(object, name)?;
         Ok(defer::is_congested(self.thread(), callee.module()))

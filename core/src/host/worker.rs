@@ -60,6 +60,9 @@ impl Workers<'_> {
     /// state until that is destroyed, which never happens if the worker is forgotten. So the storage
     /// is `'static`.
     ///
+    /// # Errors
+    /// As for [`Workers::scope`].
+    ///
     /// ```compile_fail,E0597
     /// fn forget_a_worker(workers: &modreg::Workers<'_>) {
     ///     let mut storage: modreg::WorkerStorage = modreg::WorkerStorage::new();
@@ -75,6 +78,10 @@ impl Workers<'_> {
     }
 
     /// Like [`Workers::worker`], in [`Capacities::worker_size`] bytes.
+    ///
+    /// # Errors
+    /// `Full` if `memory` is too small or a capacity is over its limit. Otherwise as for
+    /// [`Workers::scope`].
     pub fn worker_in(
         &self,
         memory: &'static mut [MaybeUninit<u8>],

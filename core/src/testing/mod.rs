@@ -115,7 +115,8 @@ pub struct Harness<'a> {
 
 /// Starts the modules with the given keys and values, runs `test`, and stops them.
 ///
-/// Any problem of the start, such as a bad or unknown setting, is returned as the error.
+/// # Errors
+/// Any problem of the start, such as a bad or unknown setting, or the error of `test`.
 pub fn run<T>(
     modules: &[Entry<'static>],
     config: &[(&str, &str)],
@@ -198,6 +199,10 @@ impl Harness<'_> {
     }
 
     /// Records the events of a topic, or with a final `*` of all that start so.
+    ///
+    /// # Errors
+    /// `Arguments` for a malformed pattern, and `Full` if the table of listeners or the arena has
+    /// no room.
     pub fn record_events(&self, pattern: &str) -> Result<(), Error> {
         self.registry.subscribe(pattern, self.heard).map(drop)
     }
@@ -208,6 +213,9 @@ impl Harness<'_> {
     }
 
     /// Starts a call, deferred or not, and runs it until it waits. [`Harness::take_outcomes`] has its end.
+    ///
+    /// # Errors
+    /// As for `Session::start_call`. The function's own failure is an outcome, and no error here.
     pub fn begin_call(&self, name: &str, args: &[Value<'_>]) -> Result<Ticket, Error> {
         let ticket = self.registry.start_call(name, args, None, self.heard)?;
         self.run_for(Duration::ZERO).map(|()| ticket)
@@ -240,6 +248,9 @@ impl Harness<'_> {
     }
 
     /// Moves the clock on in one step, and runs the timers that are then due.
+    ///
+    /// # Errors
+    /// `Busy` inside a call. The failure of a timer or task is only logged.
     pub fn advance(&self, time: Duration) -> Result<(), Error> {
         self.clock.advance(time);
         self.registry.dispatch()
@@ -248,6 +259,9 @@ impl Harness<'_> {
     /// Moves the clock on from timer to timer, so that each runs at its own time.
     ///
     /// Panics if the modules never come to rest at one instant.
+    ///
+    /// # Errors
+    /// As for `Harness::advance`.
     pub fn run_for(&self, time: Duration) -> Result<(), Error> {
         const MAX_ROUNDS: u32 = 100_000;
         let (mut left, mut rounds) = (time, 0);

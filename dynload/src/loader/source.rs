@@ -517,6 +517,9 @@ impl<const FILES: usize> Loader<'static, FILES> {
     ///
     /// They take the fatal signals, chain to earlier handlers, and keep core dumps. While an add-on
     /// starts under a `start_timeout`, a thread watches the time. See also [`watch_threads!`](crate::watch_threads!).
+    ///
+    /// # Errors
+    /// `Busy` if it has been called before in this process.
     pub fn watch_crashes(&'static self, registry: &Registry<'static>) -> Result<(), Error> {
         handlers::install(&self.table, self, registry.activity())?;
         self.recovery.set(Some(&Recovery {

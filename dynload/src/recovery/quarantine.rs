@@ -258,6 +258,9 @@ pub(super) fn readmit(dir: &str, name: &str) -> bool {
 
 /// Removes the records of every version of the add-on `name`, and says how many there were.
 /// `Registry::retry` then starts it.
+///
+/// # Errors
+/// `Setting` if no `state_dir` is set, and `System` if the records cannot be listed or removed.
 pub fn forgive(config: Config<'_>, name: &str) -> Result<usize, Error> {
     let dir = config
         .value(&STATE_DIR)

@@ -47,7 +47,10 @@ pub struct Timekeeper {
 }
 
 impl Timekeeper {
-    /// The process's one timekeeper, the first time.
+    /// The process's one timekeeper.
+    ///
+    /// # Errors
+    /// `Busy` if it has been taken before.
     pub fn take() -> Result<&'static Self, Error> {
         const NOBODY: Offender = Offender {
             module: 0,

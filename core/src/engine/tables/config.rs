@@ -296,6 +296,9 @@ impl<'r> Config<'r> {
     }
 
     /// Borrows `len` zeroed bytes from the registry's arena.
+    ///
+    /// # Errors
+    /// `Full` if the arena has no room.
     pub fn buffer(self, len: usize) -> Result<Buffer<'r>, Error> {
         Ok(Buffer::new(self.arena, len)?)
     }
@@ -319,6 +322,10 @@ impl<'r> ConfigWriter<'r> {
     }
 
     /// Adds `key = value`, as read at `file:line`.
+    ///
+    /// # Errors
+    /// `Setting` for a key over 255 bytes, a value over 4096, a NUL byte in either, or a value that
+    /// is not of its host key's type. `Full` if the arena has no room.
     pub fn set(&mut self, key: &str, value: &str, file: &str, line: u32) -> Result<(), Error> {
         let entry = Assignment {
             key,
