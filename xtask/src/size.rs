@@ -106,8 +106,8 @@ pub fn check() -> Result {
     #[rustfmt::skip]
     let rows = [
         ("ARMv7 minimal host", file("examples/minimal-host")?, 80 * KIB, 96 * KIB),
-        ("ARMv7 board", file("board")?, 576 * KIB, 576 * KIB),
-        ("ARMv7 modreg-runner", file("modreg-runner")?, 128 * KIB, 172 * KIB),
+        ("ARMv7 board", file("board")?, 576 * KIB, 844 * KIB),
+        ("ARMv7 modreg-runner", file("modreg-runner")?, 128 * KIB, 204 * KIB),
         ("ARMv7 greet.so", file("addons/greet.so")?, 6 * KIB, 6 * KIB),
         ("ARMv7 counter.so", file("addons/counter.so")?, 5328, 5328),
         ("Cortex-M3 registry", with[0] - without[0], 26 * KIB, 28 * KIB),

@@ -24,10 +24,10 @@ impl ErrorType for Port {
 impl Read for Port {
     fn read(&mut self, bytes: &mut [u8]) -> Result<usize, Infallible> {
         // SAFETY: the header's contract, and the length is the slice's.
-        let read = |read: unsafe extern "C" fn(_, _, _) -> _| unsafe {
+        let read = |read: unsafe extern "C" fn(_, _, _) -> usize| unsafe {
             read(self.data, bytes.as_mut_ptr(), bytes.len())
         };
-        Ok(self.read.map_or(0, read))
+        Ok(self.read.map_or(0, read).min(bytes.len()))
     }
 }
 
