@@ -272,17 +272,18 @@ fn both_checks_name_what_an_add_on_is_not_granted() {
         arm_dist().join("modreg-runner"),
         "root/usr/bin/modreg-runner",
     );
-    let with_sdk = |folder: &str, name: &str| {
+    let with_sdk = |folder: &str, name: &str, code: &str| {
         let library = format!("{ADDONS}/{folder}/libsdk.so");
-        let library =
-            scratch.library_for(Target::Armv7, &library, "int sdk(void) { return 0; }", &[]);
+        let library = scratch.library_for(Target::Armv7, &library, code, &["-Wl,-rpath,$ORIGIN"]);
         let search = format!("-L{}", library.strip_suffix("libsdk.so").unwrap());
         let run_path = format!("-Wl,-rpath,$ORIGIN/{folder}");
         let start = "extern int sdk(void); sdk()";
         arm_module(&scratch, name, "", start, &[&search, "-lsdk", &run_path]);
     };
-    with_sdk("one", "cam");
-    with_sdk("two", "fan");
+    let opens_more = "#include <dlfcn.h>\nint sdk(void) { return !dlopen(0, RTLD_NOW); }";
+    with_sdk("one", "cam", "int sdk(void) { return 0; }");
+    with_sdk("two", "fan", opens_more);
+    with_sdk("three", "lens", "int sdk(void) { return 1; }");
     scratch.signify("-G -n -p key.pub -s key.sec");
     scratch.copy(scratch.path("key.pub"), "root/data/key.pub");
     for name in ["cam", "tally", "counter"] {
@@ -303,7 +304,7 @@ fn both_checks_name_what_an_add_on_is_not_granted() {
     }
     scratch.write(
         "root/data/board.ini",
-        "extension_dir = ../usr/lib/addons\nextension = cam\n[isolate:fan]",
+        "extension_dir = ../usr/lib/addons\nextension = cam\nextension = lens\n[isolate:fan]",
     );
     run(
         &mut tool(),

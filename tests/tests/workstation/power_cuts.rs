@@ -82,7 +82,7 @@ fn next_start(scratch: &Scratch) -> String {
     let mut state = vec![version.to_string()];
     for row in current {
         state.extend(["name", "state"].map(|key| row[key].as_str().unwrap().to_owned()));
-        assert!(row["name"] == "extra" || row["version"] == version.to_string());
+        assert!(row["name"] == "extra" || row["version"].as_str() == Some(&version.to_string()));
     }
     assert_eq!(
         shell.ask("extra.get")["ok"],
