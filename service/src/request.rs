@@ -4,7 +4,7 @@ use crate::verbs::Verb;
 use modreg::text::{Hint, cut};
 use modreg::{Error, error};
 
-/// Whether this command's arguments are a [`Request`].
+/// Whether this command's arguments are a file or a name, with options.
 pub fn takes_options(verb: &[u8]) -> bool {
     matches!(
         verb,

@@ -44,9 +44,12 @@ impl Terminal {
             .stdin(stream())
             .stdout(stream())
             .stderr(stream());
-        // SAFETY: both calls are allowed between `fork` and `exec`.
+        // SAFETY: these calls are allowed between `fork` and `exec`.
         unsafe {
             command.pre_exec(|| {
+                // A script that starts the tests in the background has them ignored.
+                libc::signal(libc::SIGINT, libc::SIG_DFL);
+                libc::signal(libc::SIGQUIT, libc::SIG_DFL);
                 libc::setsid();
                 libc::ioctl(0, libc::TIOCSCTTY, 0);
                 Ok(())
