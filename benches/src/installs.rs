@@ -18,10 +18,12 @@ pub fn pack(folder: &Path, dist: &Path) -> Result {
         // No file system can compress these.
         let noise = format!("head -c {mebibytes}M /dev/urandom > release/model.bin");
         run(Command::new("sh").args(["-c", &noise]).current_dir(folder))?;
-        run(Command::new(dist.join("modreg"))
-            .args(["pack", "release", "--key", "key.sec", "-o"])
-            .arg(format!("{mebibytes}.tar"))
-            .current_dir(folder))?;
+        read(
+            Command::new(dist.join("modreg"))
+                .args(["pack", "release", "--key", "key.sec", "-o"])
+                .arg(format!("{mebibytes}.tar"))
+                .current_dir(folder),
+        )?;
     }
     let sign = ["-S", "-s", "key.sec", "-m", "counter.so"];
     run(Command::new("signify-openbsd")
@@ -47,7 +49,7 @@ fn serve() -> Result<(Board, Client)> {
     let mut board = Command::new("./board");
     board.args(["-d", "trusted_key=key.pub", "-d", "install_dir=installed"]);
     board.args(["-l", "./counter.so", "serve", "--socket", SOCKET]);
-    let mut board = Board(board.spawn()?);
+    let mut board = Board(board.stderr(fs::File::create("install.log")?).spawn()?);
     Client::connect(&mut board, false, true).map(|client| (board, client))
 }
 

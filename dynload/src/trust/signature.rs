@@ -102,13 +102,27 @@ pub fn verify(
     origin: &str,
     copy: &Fd,
 ) -> Result<(), Error> {
+    match check_listed(files, keys, origin, copy)? {
+        true => Ok(()),
+        false => check_beside(files, keys, origin, copy),
+    }
+}
+
+/// Returns false if no manifest lists `origin`. Its buffers are then off the stack again.
+#[inline(never)]
+fn check_listed(
+    files: Files<'_>,
+    keys: &mut dyn Iterator<Item = &str>,
+    origin: &str,
+    copy: &Fd,
+) -> Result<bool, Error> {
     let Some(listing) = manifest::find_listing(files, origin).map_err(denied)? else {
-        return check_beside(files, keys, origin, copy);
+        return Ok(false);
     };
     let path = listing.path.as_str();
     check_beside(files, keys, path, &listing.copy).map_err(|error| error.within(&path))?;
     match Hasher::of_file(copy.raw())? == listing.digest {
-        true => Ok(()),
+        true => Ok(true),
         false => Err(error!(
             Denied,
             "it is altered: its SHA-512 is not the one in {path}"
@@ -116,6 +130,7 @@ pub fn verify(
     }
 }
 
+#[inline(never)]
 fn check_beside(
     files: Files<'_>,
     keys: &mut dyn Iterator<Item = &str>,
