@@ -194,7 +194,9 @@ pub fn keep_firmware(
     let _turn = lock(&format!("{}-{program}", target.name()))?;
     compile(cargo)?;
     let built = target.output("release").join(program);
-    let copy = folder(target.build_dir().join("firmware").join(variant))?.join(program);
+    // A variant may have the name of a program.
+    let place = target.build_dir().join(format!("firmware/with-{variant}"));
+    let copy = folder(place)?.join(program);
     refresh(&copy, |new| Ok(fs::copy(built, new).map(drop)?))?;
     Ok(copy)
 }
