@@ -7,6 +7,7 @@
 
 mod calls;
 mod clock;
+mod events;
 #[cfg(feature = "dlopen")]
 mod ext;
 mod host;

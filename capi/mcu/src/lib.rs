@@ -8,6 +8,8 @@
 
 #[path = "../../src/calls.rs"]
 mod calls;
+#[path = "../../src/events.rs"]
+mod events;
 mod host;
 #[path = "../../src/inspect.rs"]
 mod inspect;
