@@ -19,6 +19,8 @@ pub mod durable;
 pub mod keys;
 #[doc(hidden)]
 pub mod log;
+#[doc(hidden)]
+pub mod notify;
 mod reactor;
 #[doc(hidden)]
 pub mod sys;

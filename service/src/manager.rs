@@ -2,15 +2,15 @@
 //! Until `adopt`, nothing is sent. Not part of the interface.
 #![allow(missing_docs)]
 
-use core::fmt::{Arguments, Write};
+use core::fmt::Arguments;
 use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use core::time::Duration;
 use modreg::{Error, error, parse_int};
-use modreg_linux::sys::{Errno, Fd, clock, process, socket};
+use modreg_linux::notify::{self, send};
+use modreg_linux::sys::{Fd, clock, process, socket};
 
 const FIRST_PASSED: i32 = 3;
 
-static IS_ADOPTED: AtomicBool = AtomicBool::new(false);
 static IS_STOPPING: AtomicBool = AtomicBool::new(false);
 static IS_READY: AtomicBool = AtomicBool::new(false);
 
@@ -25,7 +25,7 @@ pub fn has_passed_sockets() -> bool {
 /// Gives the socket that the manager has passed, the first time.
 pub(crate) fn adopt() -> Result<Option<Fd>, Error> {
     match (
-        !IS_ADOPTED.swap(true, SeqCst) && has_passed_sockets(),
+        notify::enable() && has_passed_sockets(),
         number(c"LISTEN_FDS"),
     ) {
         (false, _) => Ok(None),
@@ -49,16 +49,6 @@ pub(crate) fn watchdog_period() -> Option<Duration> {
         .map(|micros| Duration::from_micros(micros as u64 / 2))
 }
 
-fn send(message: Arguments<'_>) -> Result<(), Errno> {
-    let address = process::variable(c"NOTIFY_SOCKET").filter(|_| IS_ADOPTED.load(SeqCst));
-    let Some(address) = address else {
-        return Ok(());
-    };
-    let mut text = heapless::String::<256>::new();
-    let _ = text.write_fmt(message);
-    socket::notify(socket::datagram()?.raw(), &address, text.as_bytes())
-}
-
 /// A manager that is absent or full costs the message, and never the board.
 pub(crate) fn notify(message: Arguments<'_>) {
     let _ = send(message);
@@ -66,7 +56,7 @@ pub(crate) fn notify(message: Arguments<'_>) {
 
 /// Whether the manager has yet to hear that the start or a reconfigure is over.
 pub(crate) fn awaits_ready() -> bool {
-    IS_ADOPTED.load(SeqCst) && !IS_STOPPING.load(SeqCst) && !IS_READY.load(SeqCst)
+    notify::is_enabled() && !IS_STOPPING.load(SeqCst) && !IS_READY.load(SeqCst)
 }
 
 /// Says so, if the manager has not heard it. While it is too busy to listen, call this again.

@@ -169,7 +169,6 @@ impl Service {
             listener
                 .add_watchdog(period)
                 .map_err(|errno| errno.about("WATCHDOG_USEC"))?;
-            modreg_update::data::under_watchdog();
         }
         self.open(listener, registry)
     }

@@ -14,7 +14,8 @@
 //! finds a new copy next time.
 
 use super::names::{Entry, Id, Marker};
-use super::{patience, tree};
+use super::tree;
+use modreg_linux::notify;
 use modreg_linux::sys::unpacking::erase_in;
 use modreg_linux::sys::{Errno, Fd, folder};
 
@@ -154,7 +155,8 @@ impl History<'_> {
     /// Makes a copy of `live` for a module that declares `version`. The copies of failed trials make room for it.
     fn make_draft(&self, live: &Fd, at: Id, version: u32) -> Result<Id, Errno> {
         if !tree::is_empty(live)? {
-            patience::ask();
+            // The loop cannot feed a watchdog meanwhile. Its next feeding brings the usual limit back.
+            let _ = notify::send(format_args!("EXTEND_TIMEOUT_USEC=3600000000"));
         }
         let serial = next_serial(self.root)?;
         let tried = |entry| matches!(entry, Entry::Tried(_)).then_some(entry);

@@ -7,9 +7,7 @@ mod folders;
 mod history;
 mod kept;
 mod names;
-mod patience;
 mod tree;
 
 pub use folders::DataFolders;
 pub use kept::{Kept, abandon, each_kept, mark};
-pub use patience::under_watchdog;
