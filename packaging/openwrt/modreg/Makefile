@@ -50,9 +50,10 @@ define Build/InstallDev
 endef
 
 define Package/modreg/install
-	$(INSTALL_DIR) $(1)/usr/bin $(1)/usr/lib/addons $(1)/etc/init.d $(1)/etc/board.d
+	$(INSTALL_DIR) $(1)/usr/bin $(1)/usr/lib/addons $(1)/etc/init.d $(1)/etc/board.d $(1)/usr/share/mender/modules/v3
 	$(INSTALL_BIN) $(PKG_INSTALL_DIR)/bin/board $(PKG_INSTALL_DIR)/bin/modreg-runner $(1)/usr/bin
 	$(INSTALL_BIN) $(PKG_BUILD_DIR)/packaging/procd/modreg $(1)/etc/init.d/modreg
+	$(INSTALL_BIN) $(PKG_BUILD_DIR)/packaging/mender/modreg $(1)/usr/share/mender/modules/v3
 	$(INSTALL_CONF) ./files/board.ini $(1)/etc/board.ini
 endef
 

@@ -208,3 +208,21 @@ fn each_package_keeps_its_state_where_it_lasts_and_names_a_hang() {
         assert!((1..60).contains(&value("call_timeout").parse().unwrap()));
     }
 }
+
+#[test]
+fn each_package_installs_the_mender_module_where_mender_looks() {
+    let read = |file: &str| std::fs::read_to_string(root().join("packaging").join(file)).unwrap();
+    let yocto = "yocto/meta-modreg/recipes-modreg/modreg/modreg";
+    for recipe in [
+        "buildroot/package/modreg/modreg.mk",
+        "openwrt/modreg/Makefile",
+        &format!("{yocto}.bb"),
+    ] {
+        let installs = |line: &str| {
+            line.contains("/packaging/mender/modreg") && line.contains("/mender/modules/v3")
+        };
+        assert!(read(recipe).lines().any(installs), "{recipe}");
+    }
+    // bitbake fetches only the folders that are named.
+    assert_has!(read(&format!("{yocto}-source.inc")), "\"packaging/mender\"");
+}

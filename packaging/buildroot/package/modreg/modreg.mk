@@ -50,6 +50,7 @@ define MODREG_INSTALL_TARGET_CMDS
 	$(INSTALL) -D -m 644 $(MODREG_PKGDIR)/board.ini $(TARGET_DIR)/etc/board.ini
 	$(INSTALL) -D -m 755 $(MODREG_BUILT)/board $(TARGET_DIR)/usr/bin/board
 	$(INSTALL) -D -m 755 $(MODREG_BUILT)/modreg-runner $(TARGET_DIR)/usr/bin/modreg-runner
+	$(INSTALL) -D -m 755 $(@D)/packaging/mender/modreg $(TARGET_DIR)/usr/share/mender/modules/v3/modreg
 	$(foreach name,$(MODREG_RUST_ADDONS), \
 		$(INSTALL) -D -m 755 $(MODREG_BUILT)/examples/lib$(name).so $(TARGET_DIR)/usr/lib/addons/$(name).so$(sep))
 	$(foreach name,$(MODREG_C_ADDONS), \

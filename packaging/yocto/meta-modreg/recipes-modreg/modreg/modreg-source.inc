@@ -15,7 +15,7 @@ def modreg_files(d):
     # Cargo reads every member of the workspace, also those that it does not build.
     members = modreg_find(d, "Cargo.toml", r'^members = \[([^]]*)\]')[0].split('"')[1::2]
     names = {member.split("/")[0] for member in members}
-    names |= {"Cargo.toml", "Cargo.lock", "LICENSE-MIT", "LICENSE-APACHE", "packaging/sysv", "packaging/systemd"}
+    names |= {"Cargo.toml", "Cargo.lock", "LICENSE-MIT", "LICENSE-APACHE", "packaging/mender", "packaging/sysv", "packaging/systemd"}
     return " ".join("file://%s;subdir=modreg" % name for name in sorted(names))
 
 def modreg_crates(d):

@@ -25,6 +25,7 @@ do_install() {
 	install -D -m 644 -t ${D}${sysconfdir} ${UNPACKDIR}/board.ini
 	sed -i 's,/usr/lib/,${libdir}/,' ${D}${sysconfdir}/board.ini
 	install -d ${D}${libdir}/addons
+	install -D -m 755 -t ${D}${datadir}/mender/modules/v3 ${S}/packaging/mender/modreg
 
 	# The systemd class removes whichever of these the distribution has no use for.
 	install -D -m 755 -t ${D}${sysconfdir}/init.d ${S}/packaging/sysv/modreg
@@ -36,7 +37,7 @@ do_install:class-native() {
 	install -D -m 755 -t ${D}${bindir} ${MODREG_BUILT}/modreg
 }
 
-FILES:${PN} += "${libdir}/addons"
+FILES:${PN} += "${libdir}/addons ${datadir}/mender"
 CONFFILES:${PN} = "${sysconfdir}/board.ini"
 
 INITSCRIPT_NAME = "modreg"
