@@ -443,6 +443,7 @@ impl<'c, 'r> Command<'c, 'r> {
                 key,
                 registry,
                 environment,
+                environment.is_loader_full() || self.releases.needs_restart(registry.config()),
                 calls::room(self.buffer, true),
             ),
             ("info", [name]) => describe::info_of(

@@ -9,7 +9,7 @@ use crate::session::Session;
 use core::cell::{Cell, RefCell};
 use modreg::text::OneLine;
 use modreg::{Config, Error, Registry};
-use modreg_linux::sys::{Epoll, Fd, GuardedFd, PageVec, socket};
+use modreg_linux::sys::{Epoll, Fd, GuardedFd, PageVec, closer};
 
 pub(crate) struct Client {
     pub(crate) socket: GuardedFd,
@@ -53,6 +53,8 @@ impl Client {
             self.token.set(token);
             self.watched.set(libc::EPOLLIN);
             self.interest.set(libc::EPOLLIN);
+        } else {
+            closer::hang_up(socket);
         }
     }
 
@@ -63,11 +65,10 @@ impl Client {
         self.input_bytes.set(0);
         self.output_bytes.set(0);
         // A child that an add-on forked may still hold the descriptor, so closing is not enough.
-        if let Some(fd) = self.socket.get() {
-            let _ = epoll.control(libc::EPOLL_CTL_DEL, fd, 0, 0);
-            socket::end_sending(fd);
+        if let Some(socket) = self.socket.take() {
+            let _ = epoll.control(libc::EPOLL_CTL_DEL, socket.raw(), 0, 0);
+            closer::hang_up(socket);
         }
-        self.socket.close();
     }
 
     pub(crate) fn set_peer(&self, peer: Peer) {
@@ -77,8 +78,7 @@ impl Client {
 
     pub(crate) fn read(&self, fd: i32, allowance: Allowance<'_>) {
         let lines = &mut *self.lines.borrow_mut();
-        lines.receive(fd, allowance);
-        lines.choose_protocol();
+        lines.receive(fd, self.peer.get().is_limited, allowance);
         if lines.is_varlink {
             self.outbox.borrow_mut().form = Form::Varlink;
         }

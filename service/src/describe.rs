@@ -408,6 +408,7 @@ pub(crate) fn info(
     key: &str,
     registry: &Registry<'_>,
     environment: &Environment<'_>,
+    needs_restart: bool,
     buffer: &mut [u8],
 ) {
     doc.object(key, |doc| {
@@ -433,7 +434,7 @@ pub(crate) fn info(
                 .map(|loader| loader.usage())
                 .inspect(|(used, capacity)| usage(doc, "files", *used, *capacity));
         });
-        doc.flag("needs_restart", environment.needs_restart());
+        doc.flag("needs_restart", needs_restart);
         doc.list("retained", |_doc| {
             #[cfg(feature = "dlopen")]
             if let Some(loader) = environment.loader {

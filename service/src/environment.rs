@@ -77,13 +77,15 @@ impl Environment<'_> {
     }
 
     /// Whether no further version of an add-on can be mapped.
-    pub(crate) fn needs_restart(&self) -> bool {
+    pub(crate) fn is_loader_full(&self) -> bool {
         #[cfg(feature = "dlopen")]
-        return self
+        if self
             .loader
             .map(|loader| loader.usage())
-            .is_some_and(|(used, all)| used == all);
-        #[cfg(not(feature = "dlopen"))]
+            .is_some_and(|(used, all)| used == all)
+        {
+            return true;
+        }
         false
     }
 

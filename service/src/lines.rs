@@ -5,7 +5,7 @@ use crate::doc::MAX_TEXT;
 use crate::oneway::OnewayScan;
 use crate::words::{self, Word};
 use modreg::{Error, error};
-use modreg_linux::sys::{self, Errno, PageVec, peer};
+use modreg_linux::sys::{self, Errno, PageVec, closer};
 
 /// The longest group from `begin` to `end` over the socket, in bytes. A command of this length is
 /// always taken, and a longer one if `client_memory` allows.
@@ -34,6 +34,8 @@ pub struct Lines {
     /// The open files that a client has sent, and where in `bytes` the last byte is that came with them.
     attached: Attached,
     attached_at: usize,
+    /// Open files came that could not be taken, so no more is read.
+    is_cut_off: bool,
 }
 
 /// The error for a line or a message that has passed this length.
@@ -82,6 +84,7 @@ impl Lines {
             passed: 0,
             attached: Attached::new(),
             attached_at: 0,
+            is_cut_off: false,
         }
     }
 
@@ -94,10 +97,11 @@ impl Lines {
         self.is_varlink = false;
         self.skipped = OnewayScan::new();
         self.attached = Attached::new();
+        self.is_cut_off = false;
     }
 
     /// For a socket: looks at the first byte, once there is one.
-    pub(crate) fn choose_protocol(&mut self) {
+    fn choose_protocol(&mut self) {
         if let Some(&first) = self.bytes.first().filter(|_| !self.has_begun) {
             self.has_begun = true;
             self.is_varlink = first == b'{';
@@ -175,21 +179,45 @@ impl Lines {
     }
 
     /// Like [`Lines::fill`] for a socket, over which open files may come too.
-    pub(crate) fn receive(&mut self, socket: i32, allowance: Allowance<'_>) {
-        if self.is_paused() {
+    pub(crate) fn receive(&mut self, socket: i32, is_limited: bool, allowance: Allowance<'_>) {
+        self.at_end |= self.is_cut_off;
+        if self.is_cut_off || self.is_paused() {
             return;
         }
-        let mut attached = Attached::new();
+        let mut attached = None;
+        let mut is_stuck = false;
         self.fill_with(allowance, &mut |chunk| {
-            let received = peer::receive_with_files(socket, chunk, false)?;
+            let received;
+            (received, is_stuck) = match is_limited {
+                true => closer::receive_warily(socket, chunk)?,
+                false => (closer::receive(socket, chunk, false)?, false),
+            };
             let length = received.length;
-            attached = Attached::of(received);
+            if received.has_lost_files || !received.files.is_empty() {
+                attached = Some(Attached::of(received));
+            }
             Ok(length)
         });
-        if !attached.is_empty() {
+        if let Some(attached) = attached {
             self.attached = attached;
             self.attached_at = self.bytes.len().saturating_sub(1);
         }
+        self.choose_protocol();
+        if is_stuck {
+            self.cut_off();
+        }
+    }
+
+    /// Ends the input after its last whole line.
+    fn cut_off(&mut self) {
+        let last = self
+            .bytes
+            .iter()
+            .rposition(|&byte| byte == self.terminator());
+        self.bytes.truncate(last.map_or(0, |at| at + 1));
+        self.first_end = self.first_end.min(self.bytes.len());
+        self.is_cut_off = true;
+        self.at_end = true;
     }
 
     fn is_full(&self) -> bool {

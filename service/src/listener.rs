@@ -4,7 +4,7 @@ use core::cell::{Cell, RefCell};
 use core::time::Duration;
 use modreg::text::folder;
 use modreg::{Error, error};
-use modreg_linux::sys::{Epoll, Errno, Fd, GuardedFd, Path, clock, socket};
+use modreg_linux::sys::{Epoll, Errno, Fd, GuardedFd, Path, clock, closer, socket};
 
 /// The token of whatever says that a client may be waiting.
 pub(crate) const KNOCK: u64 = u64::MAX;
@@ -182,7 +182,12 @@ impl Listener {
             None if must_rest => clock::sleep(REST),
             None => {}
         }
-        accepted.ok()
+        let (client, is_confined) = accepted.ok()?;
+        if is_confined {
+            closer::hang_up(client);
+            return None;
+        }
+        Some(client)
     }
 
     /// Has the descriptor become readable after `delay`, although no client does anything.
@@ -201,5 +206,7 @@ impl Listener {
     /// Removes the file, unless another board's has taken its place.
     pub(crate) fn remove(self) {
         let _ = self.own_file().map(Path::remove);
+        // Clients that it has not accepted may have sent descriptors.
+        self.socket.get().inspect(|&socket| closer::adopt(socket));
     }
 }

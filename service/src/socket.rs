@@ -23,7 +23,7 @@ use modreg::{
 use modreg::{Level, State};
 use modreg_linux::keys::CLIENT_MEMORY;
 use modreg_linux::once;
-use modreg_linux::sys::{self, Fd, PageVec, clock, socket};
+use modreg_linux::sys::{self, Fd, PageVec, clock, closer, socket};
 
 /// Commands of one client before the others get their turn.
 const BATCH: usize = 16;
@@ -238,7 +238,7 @@ impl Service {
             .filter(|module| module.state() == State::Running)
             .count();
         let others = registry.modules().count() + registry.refusals().count() - running;
-        let remark = if environment.needs_restart() || self.releases.needs_restart(config) {
+        let remark = if environment.is_loader_full() || self.releases.needs_restart(config) {
             "; it needs a restart"
         } else {
             ""
@@ -382,6 +382,7 @@ impl Service {
         let mut reply = heapless::Vec::<u8, 256>::new();
         let _ = Doc::new(&mut reply, true).reply(&mut |_, _| Err(refusal.clone()));
         let _ = socket::send(socket.raw(), &reply);
+        closer::hang_up(socket);
     }
 
     /// How much of `client_memory` one buffer of a client may take, if its other one takes `beside`.

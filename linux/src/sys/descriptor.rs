@@ -3,7 +3,29 @@
 use super::errno::{Errno, retry};
 use super::status::Status;
 use core::ffi::CStr;
+use core::sync::atomic::{AtomicBool, AtomicPtr, Ordering::SeqCst};
 use modreg::{Descriptor, Error, error};
+
+/// The `fn(i32)` that closes marked descriptors. It is null until there has been one.
+static CLOSER: AtomicPtr<()> = AtomicPtr::new(core::ptr::null_mut());
+/// By number. Any higher number counts as marked, once there is a closer.
+static IS_MARKED: [AtomicBool; 4096] = [const { AtomicBool::new(false) }; _];
+
+fn closer() -> Option<fn(i32)> {
+    // SAFETY: it is null, or `close_elsewhere` made it from such a function.
+    unsafe { core::mem::transmute(CLOSER.load(SeqCst)) }
+}
+
+/// Has `close` close this descriptor when its `Fd` is dropped, unless its file is in memory.
+pub(super) fn close_elsewhere(fd: i32, close: fn(i32)) {
+    // SAFETY: no pointer is passed.
+    if unsafe { libc::fcntl(fd, libc::F_GET_SEALS) } < 0 {
+        CLOSER.store(close as *mut (), SeqCst);
+        if let Some(mark) = IS_MARKED.get(fd as usize) {
+            mark.store(true, SeqCst);
+        }
+    }
+}
 
 /// An open descriptor.
 pub struct Fd(i32);
@@ -17,7 +39,13 @@ impl Fd {
     /// Another descriptor for the same open file, above the standard ones.
     pub fn duplicate(fd: i32) -> Result<Self, Errno> {
         // SAFETY: no pointer is passed.
-        Self::new(unsafe { libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, libc::STDERR_FILENO + 1) })
+        let copy =
+            Self::new(unsafe { libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, libc::STDERR_FILENO + 1) })?;
+        // Even a module's own descriptor may be a copy of a marked one.
+        if let Some(close) = closer() {
+            close_elsewhere(copy.0, close);
+        }
+        Ok(copy)
     }
 
     /// The reading and the writing end of a pipe that never blocks.
@@ -158,8 +186,12 @@ impl Fd {
 
 impl Drop for Fd {
     fn drop(&mut self) {
-        // SAFETY: this owns the descriptor.
-        unsafe { libc::close(self.0) };
+        let mark = IS_MARKED.get(self.0 as usize);
+        match closer().filter(|_| mark.is_none_or(|mark| mark.swap(false, SeqCst))) {
+            Some(close) => close(self.0),
+            // SAFETY: this owns the descriptor.
+            None => _ = unsafe { libc::close(self.0) },
+        }
     }
 }
 

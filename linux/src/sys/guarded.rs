@@ -86,10 +86,15 @@ impl GuardedFd {
             .map(drop)
     }
 
-    pub fn close(&self) {
+    /// Gives up the descriptor, if it is still the guarded file's.
+    pub fn take(&self) -> Option<Fd> {
         let own = self.get();
         self.successor.store(0, SeqCst);
-        drop(own.map(Fd::new));
+        Fd::new(own?).ok()
+    }
+
+    pub fn close(&self) {
+        drop(self.take());
     }
 }
 

@@ -9,6 +9,7 @@
 pub mod background;
 pub mod child;
 pub mod clock;
+pub mod closer;
 mod descriptor;
 mod errno;
 pub mod float;

@@ -163,8 +163,8 @@ pub fn resolved_path(fd: i32) -> Option<Path> {
 #[repr(C)]
 struct Rights {
     header: libc::cmsghdr,
-    /// One more than may be sent, so that a receiver sees when there are too many.
-    fds: [i32; MAX_FILES + 1],
+    /// The kernel's `SCM_MAX_FD`. It would close those that find no room here on the receiver's thread.
+    fds: [i32; 253],
 }
 
 const HEADER: usize = core::mem::offset_of!(Rights, fds);
@@ -242,13 +242,24 @@ pub fn receive_with_files(
     bytes: &mut [u8],
     may_wait: bool,
 ) -> Result<Received, Errno> {
-    let flags = libc::MSG_CMSG_CLOEXEC | if may_wait { 0 } else { libc::MSG_DONTWAIT };
+    let flags = if may_wait { 0 } else { libc::MSG_DONTWAIT };
+    receive(socket, bytes, flags, Some(|_| ()))
+}
+
+/// Shows `take` each descriptor that comes. Without that, they are all lost.
+pub(super) fn receive(
+    socket: i32,
+    bytes: &mut [u8],
+    flags: i32,
+    take: Option<fn(i32)>,
+) -> Result<Received, Errno> {
+    let flags = flags | libc::MSG_CMSG_CLOEXEC;
     let mut rights = Rights::empty();
     let mut data = libc::iovec {
         iov_base: bytes.as_mut_ptr().cast(),
         iov_len: bytes.len(),
     };
-    let mut message = rights.message(&mut data, MAX_FILES + 1);
+    let mut message = rights.message(&mut data, take.map_or(0, |_| rights.fds.len()));
     // SAFETY: the message points to `bytes` and `rights`, with lengths within them.
     let length = Errno::check(unsafe { libc::recvmsg(socket, &mut message, flags) })? as usize;
     let mut received = Received {
@@ -259,7 +270,8 @@ pub fn receive_with_files(
     if (rights.header.cmsg_level, rights.header.cmsg_type) == (libc::SOL_SOCKET, libc::SCM_RIGHTS) {
         #[allow(clippy::unnecessary_cast, reason = "the type differs between targets")]
         let count = (rights.header.cmsg_len as usize).saturating_sub(HEADER) / size_of::<i32>();
-        for file in rights.fds.into_iter().take(count).flat_map(Fd::new) {
+        for file in rights.fds.iter().take(count).flat_map(|&fd| Fd::new(fd)) {
+            take.inspect(|take| take(file.raw()));
             received.has_lost_files |= received.files.push(file).is_err();
         }
     }

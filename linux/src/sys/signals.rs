@@ -57,6 +57,20 @@ pub fn release(signal: i32) {
     set_action(signal, libc::SIG_DFL, 0);
 }
 
+/// Has `signal` end a system call that waits, unless the program has a handler, which does so too.
+pub(super) fn make_interrupting(signal: i32) {
+    extern "C" fn do_nothing(_: i32) {}
+    // SAFETY: all zeros are a valid `sigaction`, and the pointer is to one.
+    let handler = unsafe {
+        let mut action: libc::sigaction = core::mem::zeroed();
+        libc::sigaction(signal, null_mut(), &mut action);
+        action.sa_sigaction
+    };
+    if matches!(handler, libc::SIG_DFL | libc::SIG_IGN) {
+        set_action(signal, do_nothing as extern "C" fn(i32) as _, 0);
+    }
+}
+
 /// Ends the process as `signal` does by default, from any thread.
 pub fn die_of(signal: i32) -> ! {
     act_by_default(signal);

@@ -73,8 +73,8 @@ pub fn listen(path: &Path) -> Result<Fd, Errno> {
 /// How the abstract name starts that a broker gives each Unix socket of a confined add-on.
 pub const CONFINED_PEER: &[u8] = b"\0modreg-confined-";
 
-/// Hangs up on a confined add-on, which would otherwise get the rights of its user.
-pub fn accept(listener: i32) -> Result<Fd, Errno> {
+/// The next client, and whether it is a confined add-on, which must not get the rights of its user.
+pub fn accept(listener: i32) -> Result<(Fd, bool), Errno> {
     const FAMILY: usize = size_of::<libc::sa_family_t>();
     let mut peer = [0u8; FAMILY + CONFINED_PEER.len()];
     let mut length = peer.len() as libc::socklen_t;
@@ -82,10 +82,9 @@ pub fn accept(listener: i32) -> Result<Fd, Errno> {
     // SAFETY: the length is the array's. The kernel cuts a longer address short.
     let client =
         Fd::new(unsafe { libc::accept4(listener, peer.as_mut_ptr().cast(), &mut length, flags) })?;
-    match peer.ends_with(CONFINED_PEER) {
-        true => Err(Errno(libc::ECONNABORTED)),
-        false => Ok(client),
-    }
+    // A read would otherwise throw away an urgent byte, and close the descriptors that came with it.
+    let _ = set_option(client.raw(), libc::SO_OOBINLINE, 1);
+    Ok((client, peer.ends_with(CONFINED_PEER)))
 }
 
 fn send_with(socket: i32, bytes: &[u8], flags: i32) -> Result<usize, Errno> {
@@ -111,6 +110,17 @@ pub fn send_all(socket: i32, mut bytes: &[u8]) -> Result<(), Errno> {
 pub fn end_sending(socket: i32) {
     // SAFETY: no pointer is passed.
     unsafe { libc::shutdown(socket, libc::SHUT_WR) };
+}
+
+/// Ends a stream in both directions, and gives whether anything in it is still unread.
+pub(super) fn shut(socket: i32) -> bool {
+    let mut unread: i32 = 1;
+    // SAFETY: this request writes one integer.
+    unsafe {
+        libc::shutdown(socket, libc::SHUT_RDWR);
+        libc::ioctl(socket, libc::FIONREAD, &mut unread);
+    }
+    unread != 0
 }
 
 /// A socket for [`send_to`], which never blocks.

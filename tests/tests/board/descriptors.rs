@@ -1,10 +1,11 @@
 //! Descriptors and large values reach every kind of module and client, and nothing of them stays behind.
 
 use crate::values::{MIB, carrier, memory};
-use modreg_linux::sys::{self, Fd, peer, socket};
+use modreg_linux::sys::{self, Fd, closer, peer, socket};
 use modreg_linux::{Mapping, SealedBuffer};
 use modreg_tests::*;
 use std::collections::VecDeque;
+use std::net::{TcpListener, TcpStream};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 
@@ -206,6 +207,87 @@ fn a_descriptor_is_closed_after_an_error_a_cancellation_a_crash_and_a_reload() {
         await_end("a reload", &reading);
     }
     assert!(client.files.is_empty());
+}
+
+/// A socket whose last close waits for an hour, and the listener that keeps it waiting.
+fn lingering() -> (TcpStream, TcpListener) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let stream = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    stream.set_nonblocking(true).unwrap();
+    while socket::send(stream.as_raw_fd(), &[0; 1 << 16]).is_ok() {}
+    let linger = [1, 3600];
+    let (level, name) = (libc::SOL_SOCKET, libc::SO_LINGER);
+    // SAFETY: the length is the array's, which is laid out as a `struct linger`.
+    let set =
+        unsafe { libc::setsockopt(stream.as_raw_fd(), level, name, linger.as_ptr().cast(), 8) };
+    assert_eq!(set, 0);
+    (stream, listener)
+}
+
+#[test]
+fn a_descriptor_whose_close_would_wait_holds_nothing_up_and_leaves_nothing_behind() {
+    let scratch = Scratch::default();
+    let server = serve(&scratch, &[]);
+    let mut other = Client::new(&server.socket, b'\n');
+    other.runner();
+    let board = server.child.id();
+    let threads = || {
+        std::fs::read_dir(format!("/proc/{board}/task"))
+            .unwrap()
+            .count()
+    };
+    let before = (open_files(board), threads());
+    let mut listeners = Vec::new();
+    let filler = SealedBuffer::new(b"frame").unwrap();
+    for (earlier, command, fillers) in [
+        ("", "near.absent &0", 0),
+        ("", "near.later [&0] 1000000000", 0),
+        ("", "near.regret [&0]", 0),
+        ("", "list", peer::MAX_FILES - 1),
+        // The board stops reading, so the descriptor is in flight when it hangs up.
+        (&*format!("exit\n{}", "#".repeat(20_000)), "list", 0),
+    ] {
+        let (stream, listener) = lingering();
+        listeners.push(listener);
+        let mut files = vec![number(&filler); fillers];
+        files.push(stream.as_raw_fd());
+        // The board is stopped until it has the only reference.
+        server.child.signal("STOP");
+        wait_for("the board to stop", || {
+            let status = std::fs::read_to_string(format!("/proc/{board}/status"));
+            status.unwrap().contains("State:\tT")
+        });
+        Client::new(&server.socket, b'\n')
+            .send(earlier, &[])
+            .send(command, &files);
+        drop(stream);
+        server.child.signal("CONT");
+        // Connections are accepted in order, so the board has seen the one above.
+        Client::new(&server.socket, b'\n').ok("list", &[]);
+        wait_for(command, || (open_files(board), threads()) == before);
+        assert_eq!(other.ok("near.length abc", &[]), 3);
+    }
+}
+
+#[test]
+fn a_wary_read_gives_each_byte_and_descriptor_once() {
+    let (ours, theirs) = UnixStream::pair().unwrap();
+    let (reading, writing) = Fd::pipe().ok().unwrap();
+    assert!(peer::send_with_files(theirs.as_raw_fd(), b"one", &[writing.raw()], true) == Ok(3));
+    assert!(socket::send(theirs.as_raw_fd(), b"four") == Ok(4));
+    drop(writing);
+    for expected in [
+        Ok((3, 1, false)),
+        Ok((4, 0, false)),
+        Err(sys::Errno(libc::EAGAIN)),
+    ] {
+        let read = closer::receive_warily(ours.as_raw_fd(), &mut [0; 16]);
+        assert_eq!(
+            read.map(|(got, is_stuck)| (got.length, got.files.len(), is_stuck)),
+            expected
+        );
+    }
+    await_end("the pipe", &reading);
 }
 
 #[test]

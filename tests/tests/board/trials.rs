@@ -386,7 +386,9 @@ fn a_release_that_cannot_be_switched_in_place_is_staged_and_has_its_trial_after_
             line,
         )
     };
+    assert_eq!(server.connect().ok("info")["needs_restart"], false);
     let said = tell("install 2/uplink.so --hold");
+    assert_eq!(server.connect().ok("info")["needs_restart"], true);
     assert_eq!(said.ok(), "uplink 2 is staged, and needs a restart");
     assert_has!(tell("wait uplink").failed(), "needs a restart");
     assert_has!(tell("commit uplink").failed(), "needs a restart");
