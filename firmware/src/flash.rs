@@ -3,28 +3,25 @@
 //! All of them are one record: a byte for the version of its format, four for its serial number,
 //! and then each key and each value with a NUL after it.
 //!
-//! Each half of the pages is a `sequential-storage` map, and a save goes to the half that does not
-//! hold the newest record. One map would not do: if an erase is cut after it has cleared the end of
-//! a page but not its start, the map takes that page's old items for its newest.
+//! Each half of the pages is a `sequential-storage` queue of records. The highest serial number
+//! counts, and a save goes to the half that does not hold it. So whatever a power cut makes of a
+//! write or an erase, the newest record is out of its reach.
 
+use core::future::poll_fn;
 use core::ops::Range;
 use core::task::{Context, Poll, Waker};
-use embedded_storage::nor_flash::{ErrorType, NorFlash};
+use embedded_storage::nor_flash::{ErrorType, NorFlash, NorFlashError, NorFlashErrorKind};
 use embedded_storage_async::nor_flash as asynchronous;
 use modreg::__private::Subject;
 use modreg::text::{cut, same};
 use modreg::{Error, ErrorKind, Rank, Registry, error};
 use sequential_storage::cache::{Cache, Uncached};
-use sequential_storage::map::{MapConfig, MapStorage};
+use sequential_storage::queue::{QueueConfig, QueueStorage};
 
 const FORMAT: u8 = 1;
-/// The record's key in a map.
-const ITEM: u8 = 0;
 /// The bytes of a record before its first key.
 const HEAD: usize = 5;
-/// A map needs two.
-const MIN_PAGES: usize = 4;
-/// A map's marks on a page and its header of an item, with the widest words that it supports.
+/// A queue's marks on a page and its header of an item, with the widest words that it supports.
 const PAGE_OVERHEAD: usize = 3 * 32;
 
 /// Some flash drivers read only to aligned memory.
@@ -34,17 +31,16 @@ struct Buffer<const SIZE: usize>([u8; SIZE]);
 /// The settings that outlast a reset. After a power cut at any point of a save, the next start finds
 /// all of them as they were before it, or all as they were to be.
 ///
-/// Keys and values together, with two bytes for each pair, take up to `SIZE - 6` bytes. `SIZE` is a
+/// Keys and values together, with two bytes for each pair, take up to `SIZE - 5` bytes. `SIZE` is a
 /// multiple of 32, and a save needs twice that much stack. The methods block while the flash works.
 pub struct Saved<F: NorFlash, const SIZE: usize = 256> {
     flash: F,
     range: Range<u32>,
 }
 
-type Map<'f, F> = MapStorage<u8, Blocking<'f, F>, Cache<Uncached, Uncached, Uncached, u8>>;
+type Queue<'f, F> = QueueStorage<Blocking<'f, F>, Cache<Uncached, Uncached, Uncached>>;
 
 /// The newest record, and where it lies.
-#[derive(Default)]
 struct Record<'b> {
     half: u32,
     serial: u32,
@@ -55,7 +51,7 @@ impl<F: NorFlash, const SIZE: usize> Saved<F, SIZE> {
     /// Settings in these offsets of `flash`, which are erased or hold what a `Saved` left there.
     ///
     /// # Errors
-    /// `Arguments`, unless the range is an even number of whole pages of the flash, and at least four.
+    /// `Arguments`, unless the range is an even number of whole pages of the flash.
     pub fn new(flash: F, range: Range<u32>) -> Result<Self, Error> {
         const {
             assert!(
@@ -67,7 +63,7 @@ impl<F: NorFlash, const SIZE: usize> Saved<F, SIZE> {
                 "SIZE must be 96 bytes less than a page"
             );
         }
-        let is_good = range.len() >= MIN_PAGES * F::ERASE_SIZE
+        let is_good = !range.is_empty()
             && range.len().is_multiple_of(2 * F::ERASE_SIZE)
             && (range.start as usize).is_multiple_of(F::ERASE_SIZE)
             && range.end as usize <= flash.capacity();
@@ -84,8 +80,8 @@ impl<F: NorFlash, const SIZE: usize> Saved<F, SIZE> {
     /// `System` if the flash fails, `Invalid` if it holds something else, `Unsupported` for a later
     /// format, and `Full` if `SIZE` or the arena is too small. The registry then has none of the values.
     pub fn load(&mut self, registry: &mut Registry<'_>) -> Result<(), Error> {
-        let mut buffer = Buffer([0; SIZE]);
-        let text = self.newest(&mut buffer)?.text;
+        let mut kept = [0; SIZE];
+        let text = self.newest(&mut Buffer([0; SIZE]), &mut kept)?.text;
         registry.read_config(|config| {
             pairs(text).try_for_each(|(key, value)| config.restore(key, value))
         })
@@ -108,7 +104,8 @@ impl<F: NorFlash, const SIZE: usize> Saved<F, SIZE> {
             return Err(error!(Denied, "{key} is fixed by configure"));
         }
         drop(entries);
-        self.change(registry, key, Some(value))
+        let value = Some(value);
+        registry.set_saved(key, value, &mut || Ok(self.write(key, value)?))
     }
 
     /// Forgets a saved value. A run-time setting goes back to its default at once.
@@ -116,7 +113,7 @@ impl<F: NorFlash, const SIZE: usize> Saved<F, SIZE> {
     /// # Errors
     /// Those of [`Saved::load`], and `Setting` if the module refuses the default.
     pub fn unsave(&mut self, registry: &mut Registry<'_>, key: &str) -> Result<(), Error> {
-        self.change(registry, key, None)
+        registry.set_saved(key, None, &mut || Ok(self.write(key, None)?))
     }
 
     /// Erases the pages, whatever they hold. Running modules keep their settings.
@@ -124,100 +121,102 @@ impl<F: NorFlash, const SIZE: usize> Saved<F, SIZE> {
     /// # Errors
     /// `System`, if the flash fails.
     pub fn erase(&mut self) -> Result<(), Error> {
-        let erased = self.flash.erase(self.range.start, self.range.end);
-        erased.map_err(|_| Problem::Flash.into())
+        Ok(self.erase_pages(self.range.clone())?)
     }
 
-    fn change(
-        &mut self,
-        registry: &mut Registry<'_>,
-        key: &str,
-        value: Option<&str>,
-    ) -> Result<(), Error> {
-        registry.set_saved(key, value, &mut || Ok(self.write(key, value)?))
-    }
-
-    fn map(&mut self, half: u32) -> Result<Map<'_, F>, Problem> {
+    fn pages(&self, half: u32) -> Range<u32> {
         let length = (self.range.end - self.range.start) / 2;
         let start = self.range.start + half * length;
-        let config = MapConfig::try_new(start..start + length).map_err(|_| Problem::Pages)?;
-        Ok(MapStorage::new(
-            Blocking(&mut self.flash),
-            config,
-            Cache::new_uncached(),
-        ))
+        start..start + length
     }
 
-    fn fetch<'b>(
+    fn queue(&mut self, half: u32) -> Result<Queue<'_, F>, Problem> {
+        let config = QueueConfig::try_new(self.pages(half)).map_err(|_| Problem::Pages)?;
+        let flash = Blocking(&mut self.flash);
+        Ok(QueueStorage::new(flash, config, Cache::new_uncached()))
+    }
+
+    /// Shows `visit` the serial number and the pairs of each record in one half.
+    fn scan(
         &mut self,
         half: u32,
-        buffer: &'b mut Buffer<SIZE>,
-    ) -> Result<Option<&'b [u8]>, Problem> {
-        finish(self.map(half)?.fetch_item(&mut buffer.0, &ITEM))
-    }
-
-    fn read<'b>(&mut self, half: u32, buffer: &'b mut Buffer<SIZE>) -> Result<Record<'b>, Problem> {
-        match self.fetch(half, buffer)? {
-            None => Ok(Record {
-                half,
-                ..Record::default()
-            }),
-            Some(&[FORMAT, a, b, c, d, ref text @ ..]) => Ok(Record {
-                half,
-                serial: u32::from_le_bytes([a, b, c, d]),
-                text: core::str::from_utf8(text).map_err(|_| Problem::Unreadable)?,
-            }),
-            Some(&[format, ..]) if format > FORMAT => Err(Problem::Later(format)),
-            Some(_) => Err(Problem::Unreadable),
+        scratch: &mut Buffer<SIZE>,
+        mut visit: impl FnMut(u32, &[u8]),
+    ) -> Result<(), Problem> {
+        let mut queue = self.queue(half)?;
+        let mut records = finish(queue.iter())?;
+        while let Some(record) = finish(records.next(&mut scratch.0))? {
+            match *record {
+                [FORMAT, a, b, c, d, ref text @ ..] => {
+                    visit(u32::from_le_bytes([a, b, c, d]), text)
+                }
+                [format, ..] if format > FORMAT => return Err(Problem::Later(format)),
+                _ => return Err(Problem::Unreadable),
+            }
         }
+        Ok(())
     }
 
-    /// A power cut can leave one half unreadable, but never the one with the newest record.
-    fn newest<'b>(&mut self, buffer: &'b mut Buffer<SIZE>) -> Result<Record<'b>, Problem> {
-        let mut serials = [None; 2];
-        for (half, serial) in (0..).zip(&mut serials) {
-            *serial = match self.read(half, buffer) {
-                Err(Problem::Unreadable) => None,
-                record => Some(record?.serial),
-            };
+    /// Finds the newest record, and leaves its pairs in `kept`.
+    fn newest<'k>(
+        &mut self,
+        scratch: &mut Buffer<SIZE>,
+        kept: &'k mut [u8; SIZE],
+    ) -> Result<Record<'k>, Problem> {
+        let mut newest = Record {
+            half: 1,
+            serial: 0,
+            text: "",
+        };
+        let mut length = 0;
+        let mut has_spoilt_half = false;
+        for half in 0..2 {
+            let scanned = self.scan(half, scratch, |serial, text| {
+                if serial > newest.serial {
+                    newest.half = half;
+                    newest.serial = serial;
+                    length = text.len();
+                    kept[..length].copy_from_slice(text);
+                }
+            });
+            match scanned {
+                // A power cut can spoil one half, but never the one with the newest record.
+                Err(Problem::Unreadable) if !has_spoilt_half => has_spoilt_half = true,
+                scanned => scanned?,
+            }
         }
-        self.read(u32::from(serials[1] >= serials[0]), buffer)
+        newest.text = core::str::from_utf8(&kept[..length]).map_err(|_| Problem::Unreadable)?;
+        Ok(newest)
     }
 
+    /// Succeeds once the next start would find this value.
     fn write(&mut self, key: &str, value: Option<&str>) -> Result<(), Problem> {
         let mut scratch = Buffer([0; SIZE]);
-        let mut new = [0; SIZE];
-        let old = self.newest(&mut scratch)?;
-        if pairs(old.text)
-            .find(|pair| same(pair.0, key))
-            .map(|pair| pair.1)
-            == value
-        {
-            return Ok(());
+        let mut kept = [0; SIZE];
+        let mut writes = 0;
+        loop {
+            let old = self.newest(&mut scratch, &mut kept)?;
+            let found = pairs(old.text).find(|pair| same(pair.0, key));
+            if found.map(|pair| pair.1) == value {
+                return Ok(());
+            }
+            let record = encode(&old, key, value, &mut scratch.0).ok_or(Problem::TooLarge)?;
+            let half = 1 - old.half;
+            match writes {
+                0 => {}
+                // An earlier power cut may have spoilt this half.
+                1 => self.erase_pages(self.pages(half))?,
+                _ => return Err(Problem::Flash),
+            }
+            // The next round finds out whether this has worked.
+            let _ = finish(self.queue(half)?.push(record, true));
+            writes += 1;
         }
-        let half = 1 - old.half;
-        // A map needs one byte of its buffer for the record's key.
-        let record = encode(&old, key, value, &mut new[1..]).ok_or(Problem::TooLarge)?;
-        if self.store(half, record, &mut scratch).is_ok() {
-            return Ok(());
-        }
-        // An earlier power cut may have spoilt this half.
-        finish(self.map(half)?.erase_all())?;
-        self.store(half, record, &mut scratch)
     }
 
-    /// Succeeds only if the next start would find the record.
-    fn store(
-        &mut self,
-        half: u32,
-        record: &[u8],
-        scratch: &mut Buffer<SIZE>,
-    ) -> Result<(), Problem> {
-        finish(self.map(half)?.store_item(&mut scratch.0, &ITEM, &record))?;
-        match self.fetch(half, scratch)? == Some(record) {
-            true => Ok(()),
-            false => Err(Problem::Flash),
-        }
+    fn erase_pages(&mut self, pages: Range<u32>) -> Result<(), Problem> {
+        let erased = self.flash.erase(pages.start, pages.end);
+        erased.map_err(|_| Problem::Flash)
     }
 }
 
@@ -241,18 +240,19 @@ fn encode<'r>(
     let [a, b, c, d] = old.serial.wrapping_add(1).to_le_bytes();
     *room.first_chunk_mut::<HEAD>()? = [FORMAT, a, b, c, d];
     let mut length = HEAD;
-    let mut push = |key: &str, value: &str| {
-        for byte in [key, "\0", value, "\0"].into_iter().flat_map(str::bytes) {
-            *room.get_mut(length)? = byte;
-            length += 1;
-        }
+    let others = pairs(old.text).filter(|pair| !same(pair.0, key));
+    let mut push = |text: &str| {
+        let (end, place) = room
+            .get_mut(length..=length + text.len())?
+            .split_last_mut()?;
+        place.copy_from_slice(text.as_bytes());
+        *end = 0;
+        length += text.len() + 1;
         Some(())
     };
-    for (other, value) in pairs(old.text).filter(|pair| !same(pair.0, key)) {
-        push(other, value)?;
-    }
-    if let Some(value) = value {
-        push(key, value)?;
+    for (key, value) in others.chain(value.map(|value| (key, value))) {
+        push(key)?;
+        push(value)?;
     }
     room.get(..length)
 }
@@ -268,10 +268,7 @@ enum Problem {
 impl From<Problem> for Error {
     fn from(problem: Problem) -> Self {
         let (kind, text) = match problem {
-            Problem::Pages => (
-                ErrorKind::Arguments,
-                "need an even number of whole pages, and 4 or more",
-            ),
+            Problem::Pages => (ErrorKind::Arguments, "need an even number of whole pages"),
             Problem::Flash => (ErrorKind::System, "are out of reach: the flash failed"),
             Problem::Unreadable => (
                 ErrorKind::Invalid,
@@ -287,7 +284,7 @@ impl From<Problem> for Error {
     }
 }
 
-/// Runs an operation of a map, which over [`Blocking`] never waits.
+/// Runs an operation of a queue, which over [`Blocking`] never waits.
 fn finish<T, E>(
     operation: impl Future<Output = Result<T, sequential_storage::Error<E>>>,
 ) -> Result<T, Problem> {
@@ -300,11 +297,19 @@ fn finish<T, E>(
     }
 }
 
-/// A blocking flash as a map wants it.
+/// Unlike `core::future::ready`, this future has no state to check, and takes less flash.
+fn done(
+    result: Result<(), impl NorFlashError>,
+) -> impl Future<Output = Result<(), NorFlashErrorKind>> {
+    let result = result.map_err(|error| error.kind());
+    poll_fn(move |_| Poll::Ready(result))
+}
+
+/// A blocking flash as a queue wants it.
 struct Blocking<'f, F>(&'f mut F);
 
 impl<F: NorFlash> ErrorType for Blocking<'_, F> {
-    type Error = F::Error;
+    type Error = NorFlashErrorKind;
 }
 
 impl<F: NorFlash> asynchronous::ReadNorFlash for Blocking<'_, F> {
@@ -314,8 +319,8 @@ impl<F: NorFlash> asynchronous::ReadNorFlash for Blocking<'_, F> {
         &mut self,
         offset: u32,
         bytes: &mut [u8],
-    ) -> impl Future<Output = Result<(), F::Error>> {
-        core::future::ready(self.0.read(offset, bytes))
+    ) -> impl Future<Output = Result<(), Self::Error>> {
+        done(self.0.read(offset, bytes))
     }
 
     fn capacity(&self) -> usize {
@@ -327,11 +332,15 @@ impl<F: NorFlash> asynchronous::NorFlash for Blocking<'_, F> {
     const WRITE_SIZE: usize = F::WRITE_SIZE;
     const ERASE_SIZE: usize = F::ERASE_SIZE;
 
-    fn erase(&mut self, from: u32, to: u32) -> impl Future<Output = Result<(), F::Error>> {
-        core::future::ready(self.0.erase(from, to))
+    fn erase(&mut self, from: u32, to: u32) -> impl Future<Output = Result<(), Self::Error>> {
+        done(self.0.erase(from, to))
     }
 
-    fn write(&mut self, offset: u32, bytes: &[u8]) -> impl Future<Output = Result<(), F::Error>> {
-        core::future::ready(self.0.write(offset, bytes))
+    fn write(
+        &mut self,
+        offset: u32,
+        bytes: &[u8],
+    ) -> impl Future<Output = Result<(), Self::Error>> {
+        done(self.0.write(offset, bytes))
     }
 }

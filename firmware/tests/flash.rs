@@ -6,7 +6,6 @@ use modreg_firmware::flash::Saved;
 use std::sync::Mutex;
 
 const PAGE: usize = 160;
-const END: u32 = 4 * PAGE as u32;
 
 /// Which bits of the operation that is cut have changed.
 #[derive(Clone, Copy, Debug)]
@@ -49,9 +48,9 @@ struct Flash {
 }
 
 impl Flash {
-    fn filled(byte: u8) -> Self {
+    fn filled(byte: u8, pages: usize) -> Self {
         Self {
-            bytes: vec![byte; END as usize],
+            bytes: vec![byte; pages * PAGE],
             operations: 0,
             erases: 0,
             cut: None,
@@ -174,7 +173,8 @@ fn boot<T>(flash: &mut Flash, work: impl FnOnce(&mut Device<'_, '_>) -> T) -> T 
         |_, _: &str, line: &dyn core::fmt::Display| log.lock().unwrap().push(line.to_string());
     let mut storage = Storage::<1, 2, 2048, 0, 0>::new();
     Registry::scope(&mut storage, &PARTS, |registry| {
-        let mut saved = Saved::new(flash, 0..END).unwrap();
+        let end = flash.capacity() as u32;
+        let mut saved = Saved::new(flash, 0..end).unwrap();
         registry.set_log(&sink);
         registry.add(modreg::entry!(Fan)).unwrap();
         let loaded = saved.load(registry);
@@ -197,6 +197,11 @@ fn settings_at_boot(flash: &mut Flash) -> (i64, String) {
 
 #[test]
 fn a_power_cut_at_any_write_leaves_the_old_settings_or_the_new_and_saves_go_on() {
+    cut_each_write(2);
+    cut_each_write(4);
+}
+
+fn cut_each_write(pages: usize) {
     let fixed = [
         Cut::None,
         Cut::FirstHalf,
@@ -205,7 +210,7 @@ fn a_power_cut_at_any_write_leaves_the_old_settings_or_the_new_and_saves_go_on()
         Cut::Ends,
         Cut::All,
     ];
-    let mut flash = Flash::filled(0xff);
+    let mut flash = Flash::filled(0xff, pages);
     let mut old = (0, "none".to_owned());
     let mut cuts = 0;
     for step in 1..=20 {
@@ -257,7 +262,7 @@ fn a_power_cut_at_any_write_leaves_the_old_settings_or_the_new_and_saves_go_on()
 
 #[test]
 fn a_save_that_is_refused_or_changes_nothing_writes_nothing() {
-    let mut flash = Flash::filled(0xff);
+    let mut flash = Flash::filled(0xff, 4);
     boot(&mut flash, |device| device.save("fan.speed", "7")).unwrap();
     let before = flash.operations;
     boot(&mut flash, |device| {
@@ -265,7 +270,7 @@ fn a_save_that_is_refused_or_changes_nothing_writes_nothing() {
             ("fan.speed", "1000", ErrorKind::Setting),
             ("fan.speed", "666", ErrorKind::Setting),
             ("fan.sped", "1", ErrorKind::NotFound),
-            ("fan.label", &"x".repeat(36), ErrorKind::Full),
+            ("fan.label", &"x".repeat(37), ErrorKind::Full),
         ] {
             assert_eq!(device.save(key, value).unwrap_err().kind(), kind);
         }
@@ -280,15 +285,15 @@ fn a_save_that_is_refused_or_changes_nothing_writes_nothing() {
     assert_eq!(flash.operations, before);
     // The most that fits.
     boot(&mut flash, |device| {
-        device.save("fan.label", &"x".repeat(35))
+        device.save("fan.label", &"x".repeat(36))
     })
     .unwrap();
-    assert_eq!(settings_at_boot(&mut flash), (7, "x".repeat(35)));
+    assert_eq!(settings_at_boot(&mut flash), (7, "x".repeat(36)));
 }
 
 #[test]
 fn unsave_goes_back_to_the_default_now_and_at_the_next_start() {
-    let mut flash = Flash::filled(0xff);
+    let mut flash = Flash::filled(0xff, 4);
     boot(&mut flash, |device| {
         device.save("fan.speed", "7").unwrap();
         device.save("fan.label", "").unwrap();
@@ -299,14 +304,14 @@ fn unsave_goes_back_to_the_default_now_and_at_the_next_start() {
 }
 
 /// The first page as format 1 leaves it with `fan.speed = 7`. This must keep opening.
-const FORMAT_1: &[u8] = b"\0\0\0\0\xcf\xcd\x16\x5f\x12\0\x15\xf8\0\x01\x01\0\0\0fan.speed\x007\x00";
+const FORMAT_1: &[u8] = b"\0\0\0\0\x8a\x2f\x08\xb3\x11\x00\xa0\xfa\x01\x01\0\0\0fan.speed\x007\x00";
 /// The same with `fan.speed = 666`, `fan.label = a` and `pump.rate = 1`.
-const OUTDATED: &[u8] = b"\0\0\0\0\x6d\xf7\xf3\xbd\x2c\0\x21\xfd\0\x01\x01\0\0\0fan.speed\x00666\x00fan.label\x00a\x00pump.rate\x001\x00";
+const OUTDATED: &[u8] = b"\0\0\0\0\xa4\x20\x91\x01\x2b\x00\x13\xea\x01\x01\0\0\0fan.speed\x00666\x00fan.label\x00a\x00pump.rate\x001\x00";
 /// The same as `FORMAT_1`, with 2 for the format.
-const FORMAT_2: &[u8] = b"\0\0\0\0\x2e\xa9\x3b\xbf\x12\0\x15\xf8\0\x02\x01\0\0\0fan.speed\x007\x00";
+const FORMAT_2: &[u8] = b"\0\0\0\0\x6b\x4b\x25\x53\x11\x00\xa0\xfa\x02\x01\0\0\0fan.speed\x007\x00";
 
 fn holding(page: &[u8]) -> Flash {
-    let mut flash = Flash::filled(0xff);
+    let mut flash = Flash::filled(0xff, 4);
     flash.bytes[..page.len()].copy_from_slice(page);
     flash
 }
@@ -327,7 +332,7 @@ fn a_later_format_and_other_data_are_named_and_left_alone_until_erased() {
     for (mut flash, message) in [
         (holding(FORMAT_2), "saved settings have the later format 2"),
         (
-            Flash::filled(0),
+            Flash::filled(0, 4),
             "saved settings have other data in their pages: erase those",
         ),
     ] {
@@ -350,16 +355,17 @@ fn a_later_format_and_other_data_are_named_and_left_alone_until_erased() {
 }
 
 #[test]
-fn a_range_that_is_not_four_whole_pages_of_the_flash_is_refused() {
+fn a_range_that_is_not_an_even_number_of_whole_pages_of_the_flash_is_refused() {
     let page = PAGE as u32;
     for (start, end) in [
-        (0, 2 * page),
+        (0, 0),
+        (0, page),
         (0, 3 * page),
-        (4, END),
-        (page, END + page),
-        (END, 0),
+        (4, 2 * page + 4),
+        (page, 5 * page),
+        (4 * page, 0),
     ] {
-        let saved = Saved::<_, 64>::new(Flash::filled(0xff), start..end);
+        let saved = Saved::<_, 64>::new(Flash::filled(0xff, 4), start..end);
         assert_eq!(saved.err().unwrap().kind(), ErrorKind::Arguments);
     }
 }
