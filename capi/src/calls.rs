@@ -1,6 +1,7 @@
 //! Calls, requests and objects.
 
-use crate::host::{Host, text};
+use crate::foreign::text;
+use crate::host::Host;
 use core::ffi::{c_char, c_void};
 use core::time::Duration;
 use modreg::__private::{ForeignRecipient, OutcomeFunction, RawBound, Subject, lie_in};
@@ -127,16 +128,7 @@ pub unsafe extern "C" fn modreg_start_call(
     ticket: *mut u64,
 ) -> i32 {
     // SAFETY: the header's contract.
-    unsafe {
-        start(
-            host,
-            (None, name),
-            (args, count),
-            timeout,
-            ForeignRecipient::new(recipient, data),
-            ticket,
-        )
-    }
+    unsafe { modreg_start_found_(host, 0, name, args, count, timeout, recipient, data, ticket) }
 }
 
 #[unsafe(no_mangle)]
@@ -151,44 +143,15 @@ pub unsafe extern "C" fn modreg_start_method(
     data: *mut c_void,
     ticket: *mut u64,
 ) -> i32 {
+    if let Err(error) = handle(object) {
+        return host.status(Err(error));
+    }
     // SAFETY: the header's contract.
     unsafe {
-        start(
-            host,
-            (Some(object), name),
-            (args, count),
-            timeout,
-            ForeignRecipient::new(recipient, data),
-            ticket,
+        modreg_start_found_(
+            host, object, name, args, count, timeout, recipient, data, ticket,
         )
     }
-}
-
-/// # Safety
-/// The header's contract.
-unsafe fn start(
-    host: &Host,
-    (object, name): (Option<u64>, *const c_char),
-    (args, count): (*const RawValue, u32),
-    timeout: u64,
-    recipient: ForeignRecipient,
-    ticket: *mut u64,
-) -> i32 {
-    let timeout = (timeout != 0).then(|| Duration::from_micros(timeout));
-    // SAFETY: the caller's promise.
-    host.session(&mut |session| unsafe {
-        let target = (object.map(handle).transpose()?, text(name)?);
-        let made = session.start_foreign(
-            target,
-            Value::from_raw_parts(args, count),
-            timeout,
-            recipient,
-        )?;
-        if !ticket.is_null() {
-            ticket.write(made.bits());
-        }
-        Ok(())
-    })
 }
 
 /// For `modreg_caller.h`. With an object, `name` is a method's and there is no token.
@@ -240,7 +203,7 @@ pub unsafe extern "C" fn modreg_call_found_(
     }
 }
 
-/// For `modreg_caller.h`.
+/// For `modreg_caller.h`: starts the method `name` of an object or, with zero, that function.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn modreg_start_found_(
     host: &Host,
@@ -253,12 +216,18 @@ pub unsafe extern "C" fn modreg_start_found_(
     data: *mut c_void,
     ticket: *mut u64,
 ) -> i32 {
-    let target = ((object != 0).then_some(object), name);
+    let timeout = (timeout != 0).then(|| Duration::from_micros(timeout));
     // SAFETY: the header's contract.
-    unsafe {
+    host.session(&mut |session| unsafe {
+        let target = (Handle::from_bits(object), text(name)?);
+        let args = Value::from_raw_parts(args, count);
         let recipient = ForeignRecipient::new(recipient, data);
-        start(host, target, (args, count), timeout, recipient, ticket)
-    }
+        let made = session.start_foreign(target, args, timeout, recipient)?;
+        if !ticket.is_null() {
+            ticket.write(made.bits());
+        }
+        Ok(())
+    })
 }
 
 /// For `modreg_caller.h`.

@@ -1,6 +1,7 @@
 //! Events, and asking whether modules are winding down. The library for Cortex-M compiles this file too.
 
-use crate::host::{Host, text};
+use crate::foreign::text;
+use crate::host::Host;
 use core::ffi::{c_char, c_void};
 use modreg::__private::{EventFunction, ForeignSubscriber};
 use modreg::abi::RawValue;

@@ -1,44 +1,19 @@
 //! What a `modreg *` points to, and its making and ending.
 
 use crate::clock::Clock;
-use core::cell::{Cell, Ref, RefCell};
+use crate::foreign::{CText, Callback, Memory, Observer, Sink};
+use core::cell::{Cell, RefCell};
 use core::ffi::{CStr, c_char, c_void};
-use core::fmt::{Display, Write};
-use core::mem::MaybeUninit;
 use modreg::text::Lossy;
-use modreg::{Capacities, Error, Level, Parts, Registry, Session, State, Worker, Workers, error};
+use modreg::{Capacities, Error, Parts, Registry, Session, Worker, Workers, error};
 use modreg_linux::sys::MAX_PATH;
 use modreg_linux::sys::streams;
 use modreg_linux::{Reactor, Timekeeper};
 use modreg_service::{DataFolders, Service};
 
-pub type Sink = unsafe extern "C" fn(*mut c_void, u32, *const c_char, *const c_char);
-pub type Observer = unsafe extern "C" fn(*mut c_void, *const c_char, u32, *const c_char);
-
-/// A function of the host's, with its data.
-pub(crate) struct Callback<F>(pub(crate) Cell<Option<(F, *mut c_void)>>);
-
-// SAFETY: a callback is set only on the registry's thread while it has no workers, which only read the log's.
-unsafe impl<F> Sync for Callback<F> {}
-
-/// Text with a NUL after it, cut to fit.
-#[derive(Default)]
-pub(crate) struct CText<const N: usize>(heapless::String<N>);
-
-impl<const N: usize> CText<N> {
-    pub(crate) fn new(text: &dyn Display) -> Self {
-        let mut made = heapless::String::new();
-        let _ = write!(made, "{text}");
-        while made.push('\0').is_err() {
-            made.pop();
-        }
-        Self(made)
-    }
-
-    pub(crate) fn as_ptr(&self) -> *const c_char {
-        self.0.as_ptr().cast()
-    }
-}
+/// The bytes, with the NUL, of a module's name and of a line for a callback.
+pub(crate) const MAX_SOURCE: usize = 256;
+pub(crate) const MAX_LINE: usize = 1024;
 
 /// The service of a registry that has one.
 #[derive(Clone, Copy)]
@@ -84,7 +59,7 @@ pub struct Host {
     side: Side,
     /// The thread that made it. No other may touch the rest.
     thread: libc::pthread_t,
-    error: RefCell<CText<520>>,
+    pub(crate) error: RefCell<CText<520>>,
 }
 
 const WRONG_THREAD: &CStr =
@@ -111,14 +86,6 @@ impl Host {
         }
     }
 
-    pub(crate) fn status(&self, result: Result<(), Error>) -> i32 {
-        let Err(error) = result else { return 0 };
-        if self.check_thread().is_ok() {
-            self.error.replace(CText::new(&error));
-        }
-        error.code()
-    }
-
     pub(crate) fn main(&self) -> Result<(&RefCell<Registry<'static>>, &'static Borrowed), Error> {
         self.check_thread()?;
         match &self.side {
@@ -138,29 +105,6 @@ impl Host {
         }
     }
 
-    pub(crate) fn registry(&self) -> Result<Ref<'_, Registry<'static>>, Error> {
-        self.main()?.0.try_borrow().map_err(|_| busy())
-    }
-
-    pub(crate) fn change(
-        &self,
-        work: &mut dyn FnMut(&mut Registry<'static>, &'static Borrowed) -> Result<(), Error>,
-    ) -> i32 {
-        self.status(self.main().and_then(|(registry, borrowed)| {
-            work(
-                &mut *registry.try_borrow_mut().map_err(|_| busy())?,
-                borrowed,
-            )
-        }))
-    }
-
-    pub(crate) fn look(
-        &self,
-        work: &mut dyn FnMut(&Registry<'static>) -> Result<(), Error>,
-    ) -> i32 {
-        self.status(self.registry().and_then(|registry| work(&registry)))
-    }
-
     pub(crate) fn session(
         &self,
         work: &mut dyn FnMut(&Session<'static>) -> Result<(), Error>,
@@ -173,42 +117,6 @@ impl Host {
             Side::Worker(worker) => self.status(work(worker)),
             _ => self.look(&mut |registry| work(registry)),
         }
-    }
-}
-
-fn busy() -> Error {
-    error!(Busy, "busy: not possible inside a callback")
-}
-
-/// # Safety
-/// `text` is a C string that outlives `'a`.
-pub(crate) unsafe fn text<'a>(text: *const c_char) -> Result<&'a str, Error> {
-    // SAFETY: the caller's promise.
-    unsafe { CStr::from_ptr(text) }
-        .to_str()
-        .map_err(|_| error!(Arguments, "a string is not UTF-8"))
-}
-
-/// The caller's memory, handed out from its start.
-struct Memory(&'static mut [MaybeUninit<u8>]);
-
-impl Memory {
-    /// # Safety
-    /// The bytes are ours until `modreg_destroy`.
-    unsafe fn new(start: *mut c_void, size: usize) -> Option<Self> {
-        // SAFETY: the caller's promise.
-        (!start.is_null())
-            .then(|| Self(unsafe { core::slice::from_raw_parts_mut(start.cast(), size) }))
-    }
-
-    fn take<T>(&mut self) -> Option<&'static mut MaybeUninit<T>> {
-        let skip = self.0.as_ptr().align_offset(align_of::<T>());
-        let (taken, rest) = core::mem::take(&mut self.0)
-            .get_mut(skip..)?
-            .split_at_mut_checked(size_of::<T>())?;
-        self.0 = rest;
-        // SAFETY: the bytes have the size and alignment of a `T`, and are handed out once.
-        Some(unsafe { &mut *taken.as_mut_ptr().cast() })
     }
 }
 
@@ -250,8 +158,8 @@ pub unsafe extern "C" fn modreg_create(
         // SAFETY: the header makes the host vouch for its add-ons.
         loader: unsafe { modreg_dynload::Loader::full() }.with_isolation(modreg_isolate::RUNNER),
         reactor: Reactor::new().ok().map(Clock::new),
-        sink: Callback(Cell::new(None)),
-        observer: Callback(Cell::new(None)),
+        sink: Callback::new(),
+        observer: Callback::new(),
         timekeeper: Cell::new(None),
         serving: Cell::new(None),
         links: Cell::new(None),
@@ -260,46 +168,13 @@ pub unsafe extern "C" fn modreg_create(
     });
     // SAFETY: it was just written, and stays until `modreg_destroy`.
     let borrowed = unsafe { &*owner };
-    let sink = &borrowed.sink;
-    let observer = &borrowed.observer;
-    let log = &*memory
-        .take()?
-        .write(move |level: Level, module: &str, message: &dyn Display| {
-            if let Some((sink, data)) = Callback::get(sink) {
-                // SAFETY: the host gave this function and its data.
-                unsafe {
-                    sink(
-                        data,
-                        level as u32,
-                        CText::<256>::new(&module).as_ptr(),
-                        CText::<1024>::new(message).as_ptr(),
-                    )
-                }
-            }
-        });
-    let observe = &*memory
-        .take()?
-        .write(move |module: &str, state: State, reason: &str| {
-            if let Some((observer, data)) = Callback::get(observer) {
-                // SAFETY: as above.
-                unsafe {
-                    observer(
-                        data,
-                        CText::<256>::new(&module).as_ptr(),
-                        state as u32,
-                        CText::<1024>::new(&reason).as_ptr(),
-                    )
-                }
-            }
-        });
-    let Ok(mut registry) = Registry::in_memory(memory.0, capacities, &Parts::ALL) else {
+    let made = memory.into_registry(capacities, &Parts::ALL, &borrowed.sink, &borrowed.observer);
+    let Some(mut registry) = made else {
         // SAFETY: nothing refers to it.
         unsafe { owner.drop_in_place() };
         return None;
     };
     modreg_dynload::keys::declare(registry.config().keys());
-    registry.set_log(log);
-    registry.observe(observe);
     registry.set_folders(&borrowed.folders);
     #[cfg(feature = "dlopen")]
     registry.set_source(&borrowed.loader);
@@ -312,12 +187,6 @@ pub unsafe extern "C" fn modreg_create(
         borrowed,
         owner,
     ))))
-}
-
-impl<F: Copy> Callback<F> {
-    fn get(&self) -> Option<(F, *mut c_void)> {
-        self.0.get()
-    }
 }
 
 #[unsafe(no_mangle)]

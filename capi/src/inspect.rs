@@ -1,7 +1,8 @@
 //! Looking at a registry, with the answers as arrays.
 
 use crate::calls::fill;
-use crate::host::{Host, text};
+use crate::foreign::text;
+use crate::host::Host;
 use core::ffi::c_char;
 use core::fmt::{self, Write};
 use modreg::abi::RawResult;
@@ -75,7 +76,7 @@ answers! {
         registry.settings(name, &mut |_| count += 1)?;
         let key = |index: usize| Text(Show(move |f: &mut fmt::Formatter<'_>| {
             let mut at = 0..;
-let mut written = Ok(());
+            let mut written = Ok(());
             let _ = registry.settings(name, &mut |info| if at.next() == Some(index) {
                 written = f.write_str(name).and(f.write_char('.')).and(f.write_str(info.setting.name));
             });

@@ -6,10 +6,12 @@
 #![allow(clippy::missing_safety_doc)]
 
 mod calls;
+mod changes;
 mod clock;
 mod events;
 #[cfg(feature = "dlopen")]
 mod ext;
+mod foreign;
 mod host;
 mod inspect;
 #[cfg(feature = "dlopen")]

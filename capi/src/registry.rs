@@ -1,44 +1,23 @@
 //! Changing a registry.
 
-use crate::host::{Host, Observer, Sink, text};
+use crate::changes::changes;
+use crate::foreign::{Sink, text};
+use crate::host::Host;
 use core::ffi::{c_char, c_void};
-use modreg::abi::RawEntry;
-use modreg::{Entry, error};
+use modreg::error;
 use modreg_dynload::{Timekeeper, read_config};
 
-/// Defines functions that take C strings and change the registry.
-macro_rules! changes {
-    ($($name:ident($($arg:ident),*) |$registry:pat_param, $borrowed:pat_param| $body:expr;)*) => {$(
-        #[unsafe(no_mangle)]
-        pub unsafe extern "C" fn $name(host: &Host $(, $arg: *const c_char)*) -> i32 {
-            host.change(&mut |$registry, $borrowed| {
-                // SAFETY: the header's contract.
-                $(let $arg = unsafe { text($arg) }?;)*
-                $body
-            })
-        }
-    )*};
-}
-
 changes! {
-    modreg_add_builtins() |registry, _| registry.add_builtins();
-    modreg_configure(key, value) |registry, _| registry.configure(key, value);
-    modreg_configure_marked_(key, value) |registry, _| registry.assign(key, value);
     modreg_read_config(path) |registry, _| registry.read_config(|config| read_config(config, path));
     modreg_reconfigure(path) |registry, _| registry.reconfigure(|config| read_config(config, path));
     modreg_start() |registry, borrowed| match borrowed.serving.get() { Some(serving) => (serving.start)(serving.service, registry), None => registry.start() };
-    modreg_start_all() |registry, _| registry.start_all();
-    modreg_stop() |registry, _| registry.stop();
     modreg_load(request) |registry, _| registry.load(request);
-    modreg_retry(name) |registry, _| registry.retry(name);
     modreg_unload(name) |registry, _| registry.unload(name);
     modreg_reload(name) |registry, _| registry.reload(name);
-    modreg_try_stop() |registry, _| registry.try_stop();
     modreg_try_unload(name) |registry, _| registry.try_unload(name);
     modreg_try_reload(name) |registry, _| registry.try_reload(name);
     modreg_try_reconfigure(path) |registry, _| registry.try_reconfigure(|config| read_config(config, path));
     modreg_watch_calls() |registry, borrowed| Timekeeper::take().inspect(|&timekeeper| borrowed.timekeeper.set(Some(timekeeper))).map(|timekeeper| registry.set_monitor(timekeeper));
-    modreg_set(key, value) |registry, _| registry.set(key, value);
 }
 
 #[cfg(feature = "dlopen")]
@@ -51,29 +30,11 @@ changes! {
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn modreg_add(host: &Host, entry: *const RawEntry) -> i32 {
-    // SAFETY: the header's contract.
-    host.change(&mut |registry, _| registry.add(unsafe { Entry::from_raw(entry) }))
-}
-
-#[unsafe(no_mangle)]
 pub unsafe extern "C" fn modreg_set_log(host: &Host, sink: Option<Sink>, data: *mut c_void) -> i32 {
     host.change(&mut |_, borrowed| {
-        borrowed.sink.0.set(sink.zip(Some(data)));
+        borrowed.sink.set(sink, data);
         Ok(())
     })
-}
-
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn modreg_observe(
-    host: &Host,
-    observer: Option<Observer>,
-    data: *mut c_void,
-) -> i32 {
-    host.status(
-        host.main()
-            .map(|(_, borrowed)| borrowed.observer.0.set(observer.zip(Some(data)))),
-    )
 }
 
 #[unsafe(no_mangle)]

@@ -1,6 +1,7 @@
 //! The board's socket, for a host in C. A program that calls none of this links none of it.
 
-use crate::host::{Host, Serving, text};
+use crate::foreign::text;
+use crate::host::{Host, Serving};
 use core::cell::RefCell;
 use core::ffi::c_char;
 use modreg::{Error, error};

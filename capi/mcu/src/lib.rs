@@ -8,8 +8,12 @@
 
 #[path = "../../src/calls.rs"]
 mod calls;
+#[path = "../../src/changes.rs"]
+mod changes;
 #[path = "../../src/events.rs"]
 mod events;
+#[path = "../../src/foreign.rs"]
+mod foreign;
 mod host;
 #[path = "../../src/inspect.rs"]
 mod inspect;

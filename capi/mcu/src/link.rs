@@ -1,6 +1,7 @@
 //! The link, over a port that is two functions in C.
 
-use crate::host::{Attachment, Host, Memory};
+use crate::foreign::Memory;
+use crate::host::{Attachment, Host};
 use core::convert::Infallible;
 use core::ffi::c_void;
 use core::mem::MaybeUninit;

@@ -1,56 +1,19 @@
 //! Changing a registry, and its loop.
 
-use crate::host::{Host, Observer, Sink, text};
+use crate::changes::changes;
+use crate::foreign::Sink;
+use crate::host::Host;
 use crate::platform::{self, Now, Wake};
-use core::ffi::{c_char, c_void};
-use modreg::abi::RawEntry;
-use modreg::{Entry, error};
-
-/// Defines functions that take C strings and change the registry.
-macro_rules! changes {
-    ($($name:ident($($arg:ident),*) |$registry:ident| $body:expr;)*) => {$(
-        #[unsafe(no_mangle)]
-        pub unsafe extern "C" fn $name(host: &Host $(, $arg: *const c_char)*) -> i32 {
-            host.change(&mut |$registry, _| {
-                // SAFETY: the header's contract.
-                $(let $arg = unsafe { text($arg) }?;)*
-                $body
-            })
-        }
-    )*};
-}
+use core::ffi::c_void;
+use modreg::error;
 
 changes! {
-    modreg_add_builtins() |registry| registry.add_builtins();
-    modreg_configure(key, value) |registry| registry.configure(key, value);
-    modreg_configure_marked_(key, value) |registry| registry.assign(key, value);
-    modreg_start() |registry| registry.start();
-    modreg_start_all() |registry| registry.start_all();
-    modreg_stop() |registry| registry.stop();
-    modreg_try_stop() |registry| registry.try_stop();
-    modreg_retry(name) |registry| registry.retry(name);
-    modreg_set(key, value) |registry| registry.set(key, value);
-}
-
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn modreg_add(host: &Host, entry: *const RawEntry) -> i32 {
-    // SAFETY: the header's contract.
-    host.change(&mut |registry, _| registry.add(unsafe { Entry::from_raw(entry) }))
+    modreg_start() |registry, _| registry.start();
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn modreg_set_log(host: &Host, sink: Option<Sink>, data: *mut c_void) -> i32 {
     host.borrowed.sink.set(sink, data);
-    0
-}
-
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn modreg_observe(
-    host: &Host,
-    observer: Option<Observer>,
-    data: *mut c_void,
-) -> i32 {
-    host.borrowed.observer.set(observer, data);
     0
 }
 
