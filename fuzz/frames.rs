@@ -11,13 +11,13 @@ use modreg_wire::link::{
 const SESSION: u32 = 1;
 const FRAME: usize = MIN_PAYLOAD + OVERHEAD;
 
-fn channel(side: Side) -> Channel<[u8; 4 * FRAME]> {
-    let mut channel = Channel::new(side, [0; 4 * FRAME], MIN_PAYLOAD);
+fn channel(side: Side, memory: &mut [u8]) -> Channel<'_> {
+    let mut channel = Channel::new(side, memory, MIN_PAYLOAD);
     channel.open(SESSION, MIN_PAYLOAD);
     channel
 }
 
-fn drain(channel: &mut Channel<[u8; 4 * FRAME]>) -> Vec<u8> {
+fn drain(channel: &mut Channel<'_>) -> Vec<u8> {
     let mut line = vec![0; 2 * FRAME + 2];
     let count = channel.output(&mut line);
     channel.advance(count);
@@ -28,9 +28,11 @@ fn drain(channel: &mut Channel<[u8; 4 * FRAME]>) -> Vec<u8> {
 /// Takes the bytes in pieces of this size, as a board with a message under way would. Gives the
 /// payload of each good frame.
 fn receive(line: &[u8], piece: usize) -> Vec<Vec<u8>> {
-    let mut board = channel(Side::Board);
+    let mut memory = [0; 4 * FRAME];
+    let mut board = channel(Side::Board, &mut memory);
     board.push(&ToFirmware::Read { offset: 0 }, 0).unwrap();
-    let mut deframer = Deframer::new([0; FRAME]);
+    let mut buffer = [0; FRAME];
+    let mut deframer = Deframer::new(&mut buffer);
     let mut payloads = Vec::new();
     for mut rest in line.chunks(piece) {
         while !rest.is_empty() {
@@ -59,7 +61,8 @@ fn receive(line: &[u8], piece: usize) -> Vec<Vec<u8>> {
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     // No guess has the right checksum, so the input is also sent as a frame, behind itself as noise.
     let payload = &data[..data.len().min(MIN_PAYLOAD)];
-    let mut firmware = channel(Side::Firmware);
+    let mut memory = [0; 4 * FRAME];
+    let mut firmware = channel(Side::Firmware, &mut memory);
     firmware.send_alone(Kind::Data, SESSION, payload);
     let line = [data, &drain(&mut firmware)].concat();
     let whole = receive(&line, line.len());

@@ -6,12 +6,18 @@
 use super::loan::erase;
 use super::session::Session;
 use crate::code::remote::Remote;
+use crate::declare::extent::MAX_RESULT;
+use crate::declare::signature::needs_buffer;
 use crate::declare::value::Value;
-use crate::engine::run::{call, complete, listen};
+use crate::engine::run::callee::Callee;
+use crate::engine::run::{call, complete, listen, lookup};
 use crate::engine::tables::job::{JobRef, Work};
 use crate::engine::tables::modules::ModuleId;
 use crate::error::Error;
+use crate::fault::fault;
+use crate::linked;
 use crate::memory::erased::Erased;
+use crate::memory::scratch::with_scratch;
 
 #[doc(hidden)]
 impl<'a> Session<'a> {
@@ -26,6 +32,37 @@ impl<'a> Session<'a> {
     /// The platform's time in microseconds, or zero without one.
     pub fn remote_clock(&self) -> u64 {
         listen::platform(self.thread()).map_or(0, |platform| platform.now())
+    }
+
+    /// Whether the host has named `Parts::deferred`. In a program that never does, it is a constant.
+    #[inline(always)]
+    pub fn has_deferred_calls(&self) -> bool {
+        linked::DEFERRED.is_set() && self.thread().parts().deferred().is_some()
+    }
+
+    /// Makes a plain call with room for its result in the arena, and shows that to `look`. Only a
+    /// started call ends the objects in a result that nobody takes, so a host with objects is refused.
+    pub fn call_for_remote(
+        &self,
+        name: &str,
+        args: &[Value<'_>],
+        look: impl FnOnce(Value<'_>),
+    ) -> Result<(), Error> {
+        let thread = self.thread();
+        if thread.parts().objects().is_some() {
+            return Err(fault!(NoDeferredPart).into());
+        }
+        let callee = self.at_edge(lookup::callee(thread, name))?;
+        let needs_buffer = match callee {
+            Callee::Function(function) => needs_buffer(function.shape().result()),
+            Callee::Method(_) => true,
+        };
+        let capacity = if needs_buffer { MAX_RESULT } else { 0 };
+        with_scratch(thread.arena(), capacity, |out| {
+            self.at_edge(call::call(thread, callee, args, out))?;
+            look(out.value());
+            Ok(())
+        })
     }
 
     fn remote_job(&self, id: u64) -> Option<JobRef> {

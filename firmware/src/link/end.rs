@@ -1,12 +1,12 @@
 //! A link's state, and what the registry tells it.
 
-use super::calls::{Call, Calls, Stage};
+use super::calls::Calls;
 use core::cell::{Cell, RefCell};
 use core::fmt::{Display, Write};
 use core::task::Waker;
 use modreg::__backend::Remote;
 use modreg::text::pieces;
-use modreg::{Error, ErrorKind, Level, Recipient, Registry, Ticket, Value, topic_matches};
+use modreg::{Error, ErrorKind, Level, Registry, Value, topic_matches};
 use modreg_wire::Outcome;
 use modreg_wire::link::{
     Channel, Deframer, FromFirmware, Kind, MAX_FILTER, MAX_PAYLOAD, MIN_PAYLOAD, OVERHEAD, Refusal,
@@ -43,8 +43,8 @@ const MAX_LINE: usize = 160;
 /// }
 /// ```
 pub struct Link<'m> {
-    pub(super) deframer: RefCell<Deframer<&'m mut [u8]>>,
-    pub(super) channel: RefCell<Channel<&'m mut [u8]>>,
+    pub(super) deframer: RefCell<Deframer<'m>>,
+    pub(super) channel: RefCell<Channel<'m>>,
     /// The number in the board's last greeting.
     pub(super) hello: Cell<u32>,
     /// The last session, which the next one differs from.
@@ -58,7 +58,7 @@ pub struct Link<'m> {
     pub(super) is_stalled: Cell<bool>,
     pub(super) incoming: Calls,
     pub(super) outgoing: Calls,
-    last_id: Cell<u32>,
+    pub(super) last_id: Cell<u32>,
     /// The patterns of the topics that the board wants.
     pub(super) filter: RefCell<heapless::String<MAX_FILTER, u8>>,
     /// The address of the topic of the board's event that is being delivered, which must not go back.
@@ -112,8 +112,10 @@ impl<'m> Link<'m> {
         }
     }
 
-    /// Joins the link to a registry, which needs a platform and `Parts::deferred`. Call it before the
-    /// start, and the board gets the log of that too. A registry has one link.
+    /// Joins the link to a registry, which needs a platform. Call it before the start, and the board
+    /// gets the log of that too. A registry has one link.
+    ///
+    /// Only with `Parts::deferred` can the modules call the board, answer its health checks, or have objects.
     pub fn attach<'a>(&'a self, registry: &mut Registry<'a>) {
         registry.set_remote(self);
     }
@@ -171,15 +173,6 @@ impl<'m> Link<'m> {
     }
 }
 
-#[inline(never)]
-pub(super) fn error(kind: ErrorKind, text: &str) -> Error {
-    modreg::__backend::failure(kind as i32, Some(text.as_bytes()))
-}
-
-pub(super) fn down() -> Error {
-    error(ErrorKind::NotRunning, "the link to the board is down")
-}
-
 /// Takes as much of a line as fits.
 struct Line {
     bytes: [u8; MAX_LINE],
@@ -218,55 +211,10 @@ impl Remote for Link<'_> {
     }
 
     fn start(&self, job: u64, name: &str, args: &[Value<'_>]) -> Result<(), Error> {
-        if !self.is_connected() {
-            return Err(down());
-        }
-        let id = self.last_id.get().wrapping_add(1);
-        self.last_id.set(id);
-        let sent = self
-            .outgoing
-            .free_row()
-            .ok_or(Refusal::NoRoom)
-            .and_then(|row| {
-                self.send(&FromFirmware::Call { id, name, args })?;
-                row.set(Call {
-                    stage: Stage::Sent,
-                    id,
-                    key: job,
-                });
-                Ok(())
-            });
-        sent.map_err(|refusal| {
-            let text = match refusal {
-                Refusal::NotPlain => "an object or a descriptor cannot cross a link",
-                Refusal::TooLarge => "the call is too large for the link's memory",
-                Refusal::NoRoom => "the link is busy: try again",
-            };
-            error(ErrorKind::Full, text)
-        })
+        self.call_board(job, name, args)
     }
 
     fn deadline(&self) -> Option<u64> {
         self.is_connected().then(|| self.expires_at.get())
-    }
-}
-
-/// Takes the outcomes of the board's calls.
-impl Recipient for Link<'_> {
-    fn receive(&self, ticket: Ticket, outcome: Result<Value<'_>, &Error>) {
-        for row in self.incoming.rows() {
-            let mut call = row.get();
-            if call.stage == Stage::Running && call.key == ticket.bits() {
-                call.stage = match self.answer(call.id, outcome) {
-                    true => Stage::Free,
-                    false => Stage::Unanswered,
-                };
-                row.set(call);
-            }
-        }
-    }
-
-    fn takes_objects(&self, _: Ticket, _: Value<'_>) -> bool {
-        false
     }
 }

@@ -1,11 +1,8 @@
 //! Doing what the board asks.
 
-use super::calls::{Call, Stage};
-use super::end::{Link, down};
+use super::end::Link;
 use core::mem::MaybeUninit;
-use core::time::Duration;
-use modreg::text::hash;
-use modreg::{Error, Registry, State, Ticket, Value};
+use modreg::{Registry, State, Value};
 use modreg_wire::decode;
 use modreg_wire::link::catalog::{Field, Window};
 use modreg_wire::link::{
@@ -16,8 +13,6 @@ use modreg_wire::link::{
 const PIECE: usize = MIN_PAYLOAD - 24;
 /// The room for the rows of an `info` hook.
 const INFO: usize = 512;
-/// The board has a limit of its own. This one ends a check that it has given up.
-const HEALTH_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl Link<'_> {
     /// Does what the board has asked, and never blocks. Call it in each turn of the loop, which
@@ -92,14 +87,8 @@ impl Link<'_> {
         }
         self.channel.borrow_mut().close();
         self.filter.borrow_mut().clear();
-        for row in self.incoming.rows() {
-            cancel(registry, row.replace(Call::FREE));
-        }
-        for row in self.outgoing.rows() {
-            let call = row.replace(Call::FREE);
-            if call.stage != Stage::Free {
-                registry.finish_remote(call.key, Err(down()));
-            }
+        if registry.has_deferred_calls() {
+            self.end_calls(registry);
         }
     }
 
@@ -125,34 +114,12 @@ impl Link<'_> {
             return;
         };
         match message {
-            ToFirmware::Call { id, name, args } => {
-                self.begin(id, Stage::Running, &mut || {
-                    let start =
-                        |session: &modreg::Session<'a>| session.start_call(name, args, None, self);
-                    match registry.in_request() {
-                        true => start(registry),
-                        false => registry.request(start),
-                    }
-                    .map(Ticket::bits)
-                });
-                // A result leaves now, while there is sure to be room for it.
-                let _ = registry.dispatch();
-            }
-            ToFirmware::Health { id, module } => self.begin(id, Stage::Checking, &mut || {
-                registry.ask_health(module, HEALTH_TIMEOUT)?;
-                Ok(hash(module).into())
-            }),
-            ToFirmware::Finish { id, outcome } => {
-                if let Some(row) = self.outgoing.with_id(id) {
-                    let outcome = outcome.into_result().map(|answer| answer.value);
-                    registry.finish_remote(row.replace(Call::FREE).key, outcome);
-                }
-            }
-            ToFirmware::Cancel { id } => {
-                if let Some(row) = self.incoming.with_id(id) {
-                    cancel(registry, row.get());
-                }
-            }
+            ToFirmware::Call { id, name, args } => self.call(registry, id, name, args),
+            ToFirmware::Health { id, module } => self.check_health(registry, id, module),
+            ToFirmware::Finish { .. } | ToFirmware::Cancel { .. }
+                if !registry.has_deferred_calls() => {}
+            ToFirmware::Finish { id, outcome } => self.finish(registry, id, outcome),
+            ToFirmware::Cancel { id } => self.cancel(registry, id),
             ToFirmware::Emit { topic, value } => {
                 self.arriving.set(topic.as_ptr().addr());
                 let _ = registry.emit(topic, value);
@@ -173,21 +140,6 @@ impl Link<'_> {
                 self.answer(id, outcome.as_ref().map(|()| Value::NULL));
             }
             ToFirmware::Info { id, module } => self.send_info(registry, id, module),
-        }
-    }
-
-    /// Begins work that is answered later. `start` gives its key.
-    fn begin(&self, id: u32, stage: Stage, start: &mut dyn FnMut() -> Result<u64, Error>) {
-        let Some(row) = self.incoming.free_row() else {
-            self.refuse(
-                id,
-                "it did not run, since the firmware has 12 calls under way",
-            );
-            return;
-        };
-        match start() {
-            Ok(key) => row.set(Call { stage, id, key }),
-            Err(error) => _ = self.answer(id, Err(&error)),
         }
     }
 
@@ -233,28 +185,8 @@ impl Link<'_> {
         if !self.is_connected() {
             return;
         }
-        for row in self.incoming.rows() {
-            let Call { stage, id, key } = row.get();
-            let is_answered = match stage {
-                Stage::Unanswered => {
-                    self.refuse(id, "it ran, but the link had no room for its result")
-                }
-                Stage::Checking => self.answer_health(registry, id, key as u32),
-                _ => false,
-            };
-            if is_answered {
-                row.set(Call::FREE);
-            }
-        }
-        for row in self.outgoing.rows() {
-            let mut call = row.get();
-            if call.stage == Stage::Sent
-                && !registry.awaits_remote(call.key)
-                && self.send(&FromFirmware::Cancel { id: call.id }).is_ok()
-            {
-                call.stage = Stage::Cancelled;
-                row.set(call);
-            }
+        if registry.has_deferred_calls() {
+            self.follow_up_calls(registry);
         }
         if let count @ 1.. = self.lost.get()
             && self.channel.borrow().is_settled()
@@ -265,26 +197,5 @@ impl Link<'_> {
         if self.can_answer() && self.is_stalled.take() {
             self.channel.borrow_mut().ask_again();
         }
-    }
-
-    /// Returns false while the check goes on, or there is no room for its verdict.
-    fn answer_health(&self, registry: &Registry<'_>, id: u32, name_hash: u32) -> bool {
-        let mut modules = registry.modules();
-        let Some(module) = modules.find(|module| hash(module.name()) == name_hash) else {
-            return self.refuse(id, "the module has gone");
-        };
-        let health = module.health();
-        match &health.verdict {
-            _ if health.is_pending => false,
-            Some(Err(error)) => self.answer(id, Err(error)),
-            _ => self.answer(id, Ok(Value::NULL)),
-        }
-    }
-}
-
-/// Gives up a call of the board's, if it still runs.
-fn cancel(registry: &Registry<'_>, call: Call) {
-    if call.stage == Stage::Running {
-        registry.cancel_call(Ticket::from_bits(call.key));
     }
 }

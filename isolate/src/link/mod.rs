@@ -8,7 +8,7 @@
 //! | --- | --- |
 //! | `section.rs` | What `[link:NAME]` says. |
 //! | `port.rs` | The device. |
-//! | `line.rs` | Sessions, time and the catalog. It knows nothing of the registry. |
+//! | `line/` | Sessions and time, messages and frames, and the catalog. It knows nothing of the registry. |
 //! | `note.rs` | The notes of the rows. |
 //! | `state.rs` | A link, its modules and its pending calls. |
 //! | `receive.rs`, `grants.rs` | Passing on what the firmware says, as far as it may. |

@@ -4,6 +4,7 @@
 #![allow(unsafe_code)]
 
 use super::backends::{LinkRow, ModuleRow};
+use super::line::Line;
 use super::note;
 use super::section::Section;
 use super::state::{Link, MAX_MODULES};
@@ -33,7 +34,10 @@ fn for_ever<T>(value: T) -> Result<&'static T, Error> {
 impl Rows {
     #[inline(never)]
     fn new() -> Result<&'static Self, Error> {
-        let link = for_ever(Link::new()?)?;
+        let memory = Pages::zeroed().map_err(|errno| errno.about("mmap"))?;
+        // SAFETY: nothing else refers to the pages, and nothing frees them.
+        let line = Line::new(unsafe { memory.into_raw().as_mut() });
+        let link = for_ever(Link::new(line))?;
         for_ever(Self {
             own: LinkRow(link),
             modules: link
@@ -148,20 +152,6 @@ impl Drop for Links {
     }
 }
 
-fn candidate<'r>(
-    query: &Query<'r>,
-    link: &Link,
-    note: modreg::Buffer<'r>,
-) -> Result<Candidate<'r>, Error> {
-    Ok(Candidate {
-        token: 0,
-        origin: note::collect(query.config, &|sink| sink(link.origin().as_bytes()))?,
-        note,
-        alias: None,
-        requires: query.config.buffer(0)?,
-    })
-}
-
 /// Gives a module's note the row that has it already, or else a free one.
 fn enrol(link: &Link, name: &str, note: &[u8]) -> Result<usize, Error> {
     let identity = Crc::default().with(note).0;
@@ -225,16 +215,22 @@ unsafe impl Source for Links {
                 written.unwrap_or_else(|_| note::of_unknown(sink, config, link_name, name));
             }
         })?;
-        let mut found = candidate(&query, link, note)?;
+        let origin = note::collect(config, &|sink| sink(link.origin().as_bytes()))?;
+        let requires = config.buffer(0)?;
         let row = match is_own_row {
             true => {
                 link.users.update(|users| users + 1);
                 MAX_MODULES
             }
-            false => enrol(link, name, &found.note)?,
+            false => enrol(link, name, &note)?,
         };
-        found.token = (index * TOKENS + row) as u16;
-        Ok(Some(found))
+        Ok(Some(Candidate {
+            token: (index * TOKENS + row) as u16,
+            origin,
+            note,
+            alias: None,
+            requires,
+        }))
     }
 
     fn open(&self, opening: Opening<'_>) -> Result<Code, Error> {

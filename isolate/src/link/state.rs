@@ -117,14 +117,14 @@ pub(super) fn ask(
 }
 
 impl Link {
-    pub(super) fn new() -> Result<Self, Error> {
-        Ok(Self {
+    pub(super) fn new(line: Line) -> Self {
+        Self {
             name: RefCell::default(),
             users: Cell::new(0),
             is_running: Cell::new(false),
             is_prepared: Cell::new(false),
             section: RefCell::default(),
-            line: RefCell::new(Line::new()?),
+            line: RefCell::new(line),
             modules: core::array::from_fn(|_| Module::default()),
             pending: RefCell::default(),
             last_id: Cell::new(0),
@@ -137,7 +137,7 @@ impl Link {
             reported: Cell::new(0),
             has_sent_settings: Cell::new(false),
             needs_tending: Cell::new(false),
-        })
+        }
     }
 
     pub(super) fn name(&self) -> Name {

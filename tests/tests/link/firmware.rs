@@ -1,6 +1,6 @@
 //! A firmware on a thread, behind a real pseudo-terminal.
 
-use crate::modules::{BrokenLamp, Driver, Lamp, NewLamp};
+use crate::modules::{BrokenLamp, Driver, Lamp, NewLamp, PlainLamp};
 use modreg::{Parts, Platform, Registry};
 use modreg_firmware::Link;
 use modreg_tests::{Random, Scratch, wait_for};
@@ -23,6 +23,8 @@ pub enum Image {
     Broken,
     /// It has no `lamp`.
     Empty,
+    /// It has no deferred calls, and a `lamp` that needs none.
+    Plain,
 }
 
 /// What the test and the firmware's thread share.
@@ -223,15 +225,22 @@ fn boot(shared: &Shared, cable: &RefCell<Cable>) {
     let link = Link::new(&mut memory);
     let mut storage =
         Box::new(<modreg::Storage![functions: 32, arena: 32 << 10, listeners: 32]>::new());
-    Registry::scope(&mut storage, &Parts::ALL, |registry| {
+    const PLAIN: Parts = Parts::NONE.settings();
+    let image = bench().image;
+    let parts = if image == Image::Plain {
+        &PLAIN
+    } else {
+        &Parts::ALL
+    };
+    Registry::scope(&mut storage, parts, |registry| {
         registry.set_platform(&clock);
         link.attach(registry);
         registry.add(modreg::entry!(Driver)).unwrap();
-        let image = bench().image;
         match image {
             Image::First => registry.add(modreg::entry!(Lamp)).unwrap(),
             Image::Second => registry.add(modreg::entry!(NewLamp)).unwrap(),
             Image::Broken => registry.add(modreg::entry!(BrokenLamp)).unwrap(),
+            Image::Plain => registry.add(modreg::entry!(PlainLamp)).unwrap(),
             Image::Empty => {}
         }
         registry.configure("stop_timeout", "0").unwrap();

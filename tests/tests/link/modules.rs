@@ -54,6 +54,15 @@ modreg::module! {
 }
 
 modreg::module! {
+    pub PlainLamp {
+        name: "lamp",
+        version: "3.0.0",
+        hooks: { health: shines },
+        functions: { echo(key, text), pad(length), blow() },
+    }
+}
+
+modreg::module! {
     pub BrokenLamp { name: "lamp", version: "1.0.1", startup: fail_to_start }
 }
 
@@ -113,6 +122,14 @@ fn mode(cx: &Context<Lamp>) -> usize {
 
 fn has_code(cx: &Context<Lamp>, code: &str) -> bool {
     cx.settings().code.get() == code
+}
+
+fn shines(_: &Context<PlainLamp>) -> Result {
+    Ok(())
+}
+
+fn blow() -> Result {
+    Err("the fuse has gone".into())
 }
 
 fn color() -> &'static str {

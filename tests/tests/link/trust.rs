@@ -153,7 +153,7 @@ fn a_firmware_that_breaks_the_protocol_is_cut_off() {
     };
     let scratch = Scratch::default();
     let (board, mut line) = board_on_socket(&scratch);
-    let mut deframer = Deframer::new([0; 64]);
+    let mut deframer = Deframer::new(vec![0; 64].leak());
     while !deframer.is_complete() {
         let mut byte = [0];
         line.read_exact(&mut byte).unwrap();
@@ -163,7 +163,7 @@ fn a_firmware_that_breaks_the_protocol_is_cut_off() {
         hello: deframer.frame().unwrap().unwrap().header.session,
         payload: 256,
     };
-    let mut channel = Channel::new(Side::Firmware, [0; 1024], 256);
+    let mut channel = Channel::new(Side::Firmware, vec![0; 1024].leak(), 256);
     channel.open(9, 256);
     channel.send_alone(Kind::Welcome, 9, &welcome.to_bytes());
     channel.push(&endless, 0).unwrap();

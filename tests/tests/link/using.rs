@@ -292,3 +292,17 @@ fn a_descriptor_is_refused_by_name() {
     shell.ok("lamp.take 1");
     assert_eq!(firmware.runs(0), 1);
 }
+
+#[test]
+fn a_firmware_without_deferred_calls_answers_each_call_at_once() {
+    let scratch = Scratch::default();
+    let firmware = Firmware::start(&scratch);
+    firmware.flash(Image::Plain);
+    let mut shell = Shell::start(&mut linked(&scratch, "module = lamp"), "");
+    assert_eq!(shell.ok("lamp.echo 7 on"), "7:on");
+    assert_eq!(firmware.runs(7), 1);
+    assert_eq!(shell.err("lamp.blow"), "lamp.blow: the fuse has gone");
+    assert_has!(shell.err("lamp.pad 600"), "too large for the link's memory");
+    assert_has!(shell.err("health lamp"), "needs Parts::deferred");
+    assert_eq!(shell.ok("lamp.pad 400"), "x".repeat(400));
+}

@@ -10,7 +10,6 @@
 use super::frame::{CHECKSUM, Crc, Cursor, Frame, HEADER, Header, Kind, OVERHEAD};
 use super::messages::{MAX_BOARD_VALUES, MAX_VALUES, Message, is_plain};
 use crate::codec::{encode, room_needed};
-use core::borrow::BorrowMut;
 
 /// The bytes before each message, which give its length.
 const PREFIX: usize = size_of::<u16>();
@@ -40,12 +39,12 @@ fn split(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
     rest.split_at_checked(u16::from_le_bytes(*length).into())
 }
 
-/// One end's side of a session. `B` holds the frame that is being sent, and then the queue.
-pub struct Channel<B> {
-    memory: B,
+/// One end's side of a session.
+pub struct Channel<'m> {
+    /// The frame that is being sent.
+    frame: &'m mut [u8],
+    queue: &'m mut [u8],
     side: Side,
-    /// Where the queue starts.
-    frame_size: usize,
     /// The most bytes of a payload.
     payload: usize,
     frame_length: usize,
@@ -64,13 +63,14 @@ pub struct Channel<B> {
     asks_again: bool,
 }
 
-impl<B: BorrowMut<[u8]>> Channel<B> {
-    /// `payload` is the most bytes of a frame's.
-    pub const fn new(side: Side, memory: B, payload: usize) -> Self {
+impl<'m> Channel<'m> {
+    /// `memory` holds one frame with up to `payload` bytes, and the rest of it is the queue.
+    pub const fn new(side: Side, memory: &'m mut [u8], payload: usize) -> Self {
+        let (frame, queue) = memory.split_at_mut(payload + OVERHEAD);
         Self {
-            memory,
+            frame,
+            queue,
             side,
-            frame_size: payload + OVERHEAD,
             payload,
             frame_length: 0,
             cursor: Cursor::START,
@@ -97,7 +97,7 @@ impl<B: BorrowMut<[u8]>> Channel<B> {
     /// Begins a session, whose first messages are those that were queued since the last one ended.
     pub fn open(&mut self, session: u32, payload: usize) {
         self.session = session;
-        self.payload = payload.min(self.frame_size - OVERHEAD);
+        self.payload = payload.min(self.frame.len() - OVERHEAD);
     }
 
     /// Ends the session, and drops what has not been acknowledged.
@@ -112,7 +112,7 @@ impl<B: BorrowMut<[u8]>> Channel<B> {
 
     /// The free bytes of the queue.
     pub fn room(&self) -> usize {
-        self.memory.borrow().len() - self.frame_size - self.queued
+        self.queue.len() - self.queued
     }
 
     /// Whether every message has been acknowledged.
@@ -130,10 +130,7 @@ impl<B: BorrowMut<[u8]>> Channel<B> {
             Side::Board => MAX_VALUES,
             Side::Firmware => MAX_BOARD_VALUES,
         };
-        let free = self
-            .memory
-            .borrow_mut()
-            .get_mut(self.frame_size + self.queued..);
+        let free = self.queue.get_mut(self.queued..);
         let (prefix, rest) = free
             .and_then(|free| free.split_first_chunk_mut())
             .ok_or(Refusal::NoRoom)?;
@@ -167,9 +164,7 @@ impl<B: BorrowMut<[u8]>> Channel<B> {
         if count == 0 || count > self.in_flight {
             return self.in_flight == 0;
         }
-        let queue = self.memory.borrow_mut().get_mut(self.frame_size..);
-        let queue = queue.and_then(|queue| queue.get_mut(..self.queued));
-        let queue = queue.unwrap_or_default();
+        let queue = &mut self.queue[..self.queued];
         let mut rest = &*queue;
         for _ in 0..count {
             rest = split(rest).unwrap_or_default().1;
@@ -205,7 +200,7 @@ impl<B: BorrowMut<[u8]>> Channel<B> {
 
     /// Sends a frame that is not numbered, in the place of whatever is being sent.
     pub fn send_alone(&mut self, kind: Kind, session: u32, payload: &[u8]) {
-        let place = self.memory.borrow_mut().iter_mut().skip(HEADER);
+        let place = self.frame.iter_mut().skip(HEADER);
         place.zip(payload).for_each(|(to, from)| *to = *from);
         self.seal(kind, session, payload.len());
     }
@@ -221,7 +216,7 @@ impl<B: BorrowMut<[u8]>> Channel<B> {
         };
         self.frame_length = length + OVERHEAD;
         self.cursor = Cursor::START;
-        let frame = self.memory.borrow_mut().get_mut(..self.frame_length);
+        let frame = self.frame.get_mut(..self.frame_length);
         if let Some((body, checksum)) = frame.and_then(<[u8]>::split_last_chunk_mut::<CHECKSUM>)
             && let Some(head) = body.first_chunk_mut()
         {
@@ -243,8 +238,7 @@ impl<B: BorrowMut<[u8]>> Channel<B> {
     fn compose(&mut self) {
         let mut length = 0;
         if self.has_messages_due() {
-            let memory = self.memory.borrow_mut();
-            let mut rest = memory.get(self.frame_size..self.frame_size + self.queued);
+            let mut rest = self.queue.get(..self.queued);
             let mut count = 0;
             while let Some((message, later)) = rest.and_then(split)
                 && (length == 0 || length + PREFIX + message.len() <= BATCH)
@@ -253,7 +247,7 @@ impl<B: BorrowMut<[u8]>> Channel<B> {
                 count += 1;
                 rest = Some(later);
             }
-            memory.copy_within(self.frame_size..self.frame_size + length, HEADER);
+            self.frame[HEADER..][..length].copy_from_slice(&self.queue[..length]);
             self.in_flight = self.in_flight.max(count);
         }
         let kind = match self.asks_again {
@@ -272,7 +266,7 @@ impl<B: BorrowMut<[u8]>> Channel<B> {
         if self.cursor.is_past(self.frame_length) && self.has_output() {
             self.compose();
         }
-        let frame = self.memory.borrow().get(..self.frame_length).unwrap_or(&[]);
+        let frame = self.frame.get(..self.frame_length).unwrap_or(&[]);
         let mut cursor = self.cursor;
         let filled = out.iter_mut().map_while(|to| {
             *to = cursor.next(frame)?;
@@ -283,7 +277,7 @@ impl<B: BorrowMut<[u8]>> Channel<B> {
 
     /// Says that the line has taken so many bytes of the last output.
     pub fn advance(&mut self, count: usize) {
-        let frame = self.memory.borrow().get(..self.frame_length).unwrap_or(&[]);
+        let frame = self.frame.get(..self.frame_length).unwrap_or(&[]);
         for _ in 0..count {
             self.cursor.next(frame);
         }
@@ -300,13 +294,13 @@ mod tests {
     use modreg::{Handle, Item, Value};
     use std::vec::Vec;
 
-    fn channel(side: Side) -> Channel<[u8; 4096]> {
-        let mut channel = Channel::new(side, [0; 4096], 1024);
+    fn channel(side: Side) -> Channel<'static> {
+        let mut channel = Channel::new(side, std::vec![0; 4096].leak(), 1024);
         channel.open(0x7d7e_0102, 1024);
         channel
     }
 
-    fn drain(channel: &mut Channel<[u8; 4096]>) -> Vec<u8> {
+    fn drain(channel: &mut Channel<'_>) -> Vec<u8> {
         let mut line = Vec::new();
         let mut piece = [0; 3];
         while channel.output(&mut piece) > 0 {
@@ -317,8 +311,9 @@ mod tests {
     }
 
     /// The messages that `to` takes from these bytes.
-    fn deliver(mut line: &[u8], to: &mut Channel<[u8; 4096]>) -> Vec<Vec<u8>> {
-        let mut deframer = Deframer::new([0; 1024 + OVERHEAD]);
+    fn deliver(mut line: &[u8], to: &mut Channel<'_>) -> Vec<Vec<u8>> {
+        let mut buffer = [0; 1024 + OVERHEAD];
+        let mut deframer = Deframer::new(&mut buffer);
         let mut taken = Vec::new();
         while !line.is_empty() {
             line = &line[deframer.feed(line)..];

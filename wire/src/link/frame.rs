@@ -1,7 +1,5 @@
 //! Frames: a header, a payload and a checksum, between two flag bytes.
 
-use core::borrow::BorrowMut;
-
 /// The first byte of every frame. The flags, the escapes, the checksum and the header's size are
 /// the same in every version, so that each end can name the other's.
 pub const VERSION: u8 = 1;
@@ -115,17 +113,17 @@ impl<'a> Frame<'a> {
     }
 }
 
-/// Finds the frames in a stream of bytes, one at a time. One that is longer than `B` is noise.
-pub struct Deframer<B> {
-    buffer: B,
+/// Finds the frames in a stream of bytes, one at a time. One that is longer than the buffer is noise.
+pub struct Deframer<'m> {
+    buffer: &'m mut [u8],
     /// Past the end of the buffer it only counts.
     length: usize,
     is_escaped: bool,
     is_complete: bool,
 }
 
-impl<B: BorrowMut<[u8]>> Deframer<B> {
-    pub const fn new(buffer: B) -> Self {
+impl<'m> Deframer<'m> {
+    pub const fn new(buffer: &'m mut [u8]) -> Self {
         Self {
             buffer,
             length: 0,
@@ -146,7 +144,7 @@ impl<B: BorrowMut<[u8]>> Deframer<B> {
                 FLAG => self.is_complete = self.length > 0,
                 ESCAPE => {}
                 _ => {
-                    if let Some(place) = self.buffer.borrow_mut().get_mut(self.length) {
+                    if let Some(place) = self.buffer.get_mut(self.length) {
                         *place = if was_escaped { byte ^ ESCAPED } else { byte };
                     }
                     self.length = self.length.saturating_add(1);
@@ -162,7 +160,7 @@ impl<B: BorrowMut<[u8]>> Deframer<B> {
 
     /// What has been fed, once a flag has ended it.
     pub fn frame(&self) -> Option<Result<Frame<'_>, Damaged>> {
-        let bytes = self.buffer.borrow().get(..self.length).unwrap_or(&[]);
+        let bytes = self.buffer.get(..self.length).unwrap_or(&[]);
         self.is_complete.then(|| Frame::parse(bytes))
     }
 
