@@ -106,15 +106,9 @@ struct Reply {
 /// The tag of a reply's value that points to a copy outside the mailbox, which the reply owns.
 const OUTSIDE: u32 = u32::MAX;
 
-impl Reply {
-    /// # Safety
-    /// The reply is whole, and this is done once for it.
-    unsafe fn take_outside(&self) -> Option<ArenaRc<()>> {
-        // SAFETY: the caller's promise, and only `send` writes that tag.
-        (IS_HOSTED && self.value.kind == OUTSIDE)
-            .then(|| unsafe { ArenaRc::from_raw(self.value.data.text) })
-    }
-}
+/// In place of the newest reply's link while the mailbox is closed. So one exchange either lists a
+/// reply or finds the mailbox closed, and no reply can slip in behind [`Mailbox::close`].
+const CLOSED: u32 = u32::MAX;
 
 /// All of a mailbox but its words, so that a thin pointer leads to it.
 struct Queue {
@@ -123,7 +117,7 @@ struct Queue {
     length: AtomicUsize,
     pause: AtomicPtr<c_void>,
     usage: AtomicU32,
-    /// Like [`Reply::next`].
+    /// Like [`Reply::next`], or [`CLOSED`].
     newest: AtomicU32,
 }
 
@@ -164,25 +158,23 @@ impl Mailbox {
     /// Lets the mailbox take replies. Each rings `bell`. A thread that finds no room calls `pause`, which
     /// should take about a millisecond, up to 2,000 times.
     pub fn open(&'static self, bell: &'static Doorbell, pause: fn()) {
-        let (queue, words) = (&self.queue, self.words.get());
+        let queue = &self.queue;
+        let words = self.words.get();
+        let length = words.len().min(MAX_WORDS as usize);
         queue.words.store(words.cast(), SeqCst);
-        queue
-            .length
-            .store(words.len().min(MAX_WORDS as usize), SeqCst);
+        queue.length.store(length, SeqCst);
         queue.pause.store(pause as *mut c_void, SeqCst);
+        update(&queue.newest, |newest| (newest == CLOSED).then_some(0));
+        let bell = core::ptr::from_ref(bell).cast_mut();
         queue.alarm.ring.store(ring as *mut c_void, SeqCst);
-        queue
-            .alarm
-            .bell
-            .store(core::ptr::from_ref(bell).cast_mut(), SeqCst);
+        queue.alarm.bell.store(bell, SeqCst);
     }
 
-    /// Makes the mailbox drop further replies. Call it when the registry has ended.
+    /// Drops the replies that are unread, on their way or yet to come, with their pages and
+    /// descriptors. Call it when the registry has ended.
     pub fn close(&self) {
         self.queue.alarm.bell.store(null_mut(), SeqCst);
-        if loans::borrowed() > 0 {
-            self.collect(&mut |_, _, _| ());
-        }
+        drop(self.queue.take_list(CLOSED));
     }
 
     pub(crate) fn is_open(&self) -> bool {
@@ -196,50 +188,72 @@ impl Mailbox {
 
     /// Shows `read` the id, status and value of each reply, oldest first.
     pub(crate) fn collect(&self, read: &mut dyn FnMut(u64, i32, Value<'_>)) {
-        let queue = &self.queue;
-        let mut unread = Unread { queue, first: 0 };
-        let mut newest = update(&queue.newest, |newest| (newest != 0).then_some(0)).unwrap_or(0);
-        // SAFETY: each reply on the list is whole, and the exchange has made the list this
-        // thread's. A reply's words stay as they are until `release`.
-        unsafe {
-            while let Some(mut reply) = queue.reply(newest) {
-                let earlier = core::mem::replace(&mut reply.as_mut().next, unread.first);
-                (unread.first, newest) = (newest, earlier);
-            }
-            while let Some(reply) = queue.reply(unread.first) {
-                let reply = reply.read();
-                // If `read` panics, `unread` takes the copy instead.
-                let outside = core::mem::ManuallyDrop::new(reply.take_outside());
-                let copied = outside.as_ref().and_then(|copy| copy.values().first());
-                read(
-                    reply.id,
-                    reply.status,
-                    copied.map_or_else(|| Value::from_raw(reply.value), |value| *value),
-                );
-                unread.first = reply.next;
-                drop(core::mem::ManuallyDrop::into_inner(outside));
-                queue.release();
+        if self.queue.newest.load(SeqCst) != 0 {
+            for taken in self.queue.take_list(0) {
+                read(taken.reply.id, taken.reply.status, taken.value());
             }
         }
     }
 }
 
-/// Replies that are yet to be read. If their reader panics, they are thrown away.
+/// A reply that is on no list. Dropping it gives back its words, pages and descriptors.
+struct Taken<'a> {
+    queue: &'a Queue,
+    reply: Reply,
+    outside: Option<ArenaRc<()>>,
+}
+
+impl<'a> Taken<'a> {
+    /// # Safety
+    /// `reply` is a whole one of `queue`, which nothing else takes.
+    unsafe fn new(queue: &'a Queue, reply: NonNull<Reply>) -> Self {
+        // SAFETY: the caller's promise, and only `send` writes that tag.
+        unsafe {
+            let reply = reply.read();
+            let is_outside = IS_HOSTED && reply.value.kind == OUTSIDE;
+            Self {
+                queue,
+                outside: is_outside.then(|| ArenaRc::from_raw(reply.value.data.text)),
+                reply,
+            }
+        }
+    }
+
+    fn value(&self) -> Value<'_> {
+        match &self.outside {
+            Some(copy) => copy.values().first().copied().unwrap_or(Value::NULL),
+            // SAFETY: its text and items lie in the reply's words, which stay until this is dropped.
+            None => unsafe { Value::from_raw(self.reply.value) },
+        }
+    }
+}
+
+impl Drop for Taken<'_> {
+    fn drop(&mut self) {
+        self.queue.release();
+    }
+}
+
+/// A list of replies that is this thread's, oldest first. Those that are not read are dropped with it.
 struct Unread<'a> {
     queue: &'a Queue,
     first: u32,
 }
 
+impl<'a> Iterator for Unread<'a> {
+    type Item = Taken<'a>;
+
+    fn next(&mut self) -> Option<Taken<'a>> {
+        // SAFETY: each reply on the list is whole, and leaves it here.
+        let taken = unsafe { Taken::new(self.queue, self.queue.reply(self.first)?) };
+        self.first = taken.reply.next;
+        Some(taken)
+    }
+}
+
 impl Drop for Unread<'_> {
     fn drop(&mut self) {
-        while let Some(reply) = self.queue.reply(self.first) {
-            // SAFETY: as in `collect`.
-            unsafe {
-                self.first = reply.as_ref().next;
-                drop(reply.as_ref().take_outside());
-            }
-            self.queue.release();
-        }
+        self.for_each(drop);
     }
 }
 
@@ -249,14 +263,25 @@ impl Queue {
         NonNull::new(self.words.load(SeqCst).wrapping_add(place).cast())
     }
 
+    /// Takes all replies, and leaves `rest` as the newest. A closed mailbox has none, and stays closed.
+    fn take_list(&self, rest: u32) -> Unread<'_> {
+        let list = update(&self.newest, |newest| (newest != CLOSED).then_some(rest));
+        let mut newest = list.unwrap_or(0);
+        let mut first = 0;
+        while let Some(mut reply) = self.reply(newest) {
+            // SAFETY: each reply on the list is whole, and the exchange has made the list this thread's.
+            let earlier = core::mem::replace(unsafe { &mut reply.as_mut().next }, first);
+            (first, newest) = (newest, earlier);
+        }
+        Unread { queue: self, first }
+    }
+
     fn release(&self) {
-        update(&self.usage, |usage| {
-            Some(
-                usage
-                    .checked_sub(2 * ONE_REPLY)
-                    .map_or(0, |_| usage - ONE_REPLY),
-            )
-        });
+        let without_one = |usage| match usage < 2 * ONE_REPLY {
+            true => Some(0),
+            false => Some(usage - ONE_REPLY),
+        };
+        update(&self.usage, without_one);
     }
 
     /// Gives the link of a reply with `size` bytes after it. One that has any leaves an eighth of
@@ -299,7 +324,7 @@ impl Queue {
         let link = self.reserve(size)?;
         let reply = self.reply(link)?;
         // SAFETY: the words are this thread's, and hold a reply and `size` bytes. It writes to
-        // them only until the exchange has put them on the list.
+        // them only until the exchange has put them on the list, and takes them back if that fails.
         unsafe {
             let value = match outside {
                 Some(copy) => RawValue {
@@ -313,15 +338,18 @@ impl Queue {
                     .copy(value)
                     .raw(),
             };
-            update(&self.newest, |next| {
+            let listed = update(&self.newest, |next| {
                 reply.write(Reply {
                     next,
                     status,
                     id,
                     value,
                 });
-                Some(link)
+                (next != CLOSED).then_some(link)
             });
+            if listed.is_none() {
+                drop(Taken::new(self, reply));
+            }
         }
         self.alarm.notify_loop();
         Some(())
@@ -373,6 +401,12 @@ mod tests {
         unsafe { post(mailbox.address(), id, 0, &Value::from(text).raw()) }
     }
 
+    fn collect(mailbox: &Mailbox) -> Vec<(u64, i32)> {
+        let mut read = Vec::new();
+        mailbox.collect(&mut |id, status, _| read.push((id, status)));
+        read
+    }
+
     static BELL: Doorbell = Doorbell::new(|_| {});
 
     #[test]
@@ -403,16 +437,27 @@ mod tests {
     }
 
     #[test]
-    fn a_result_that_finds_no_room_becomes_a_failure_and_a_closed_mailbox_drops_all() {
+    fn a_result_that_finds_no_room_becomes_a_failure() {
         static SMALL: Mailbox<[Word; 64]> = Mailbox::new();
         let mailbox: &'static Mailbox = &SMALL;
         mailbox.open(&BELL, || {});
         assert_eq!(send(mailbox, 1, &[0; 300]), 0);
         assert_eq!(send(mailbox, 2, &[0; 300]), ErrorKind::Full as i32);
-        mailbox.close();
-        assert_eq!(send(mailbox, 3, &[]), 0);
-        let mut read = Vec::new();
-        mailbox.collect(&mut |id, status, _| read.push((id, status)));
-        assert_eq!(read, [(1, 0), (2, ErrorKind::Full as i32)]);
+        assert_eq!(collect(mailbox), [(1, 0), (2, ErrorKind::Full as i32)]);
+    }
+
+    #[test]
+    fn no_reply_outlasts_a_close_even_if_it_was_being_posted() {
+        static SMALL: Mailbox<[Word; 64]> = Mailbox::new();
+        let mailbox: &'static Mailbox = &SMALL;
+        // The second reply has found the mailbox open, and waits for room while it is closed.
+        mailbox.open(&BELL, || Mailbox::close(&SMALL));
+        for id in 1..=3 {
+            assert_eq!(send(mailbox, id, &[0; 300]), 0);
+        }
+        assert_eq!(mailbox.queue.usage.load(SeqCst), 0);
+        mailbox.open(&BELL, || {});
+        assert_eq!(send(mailbox, 4, &[0; 300]), 0);
+        assert_eq!(collect(mailbox), [(4, 0)]);
     }
 }
