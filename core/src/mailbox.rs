@@ -200,7 +200,7 @@ impl Mailbox {
 struct Taken<'a> {
     queue: &'a Queue,
     reply: Reply,
-    outside: Option<ArenaRc<()>>,
+    outside: Option<ArenaRc>,
 }
 
 impl<'a> Taken<'a> {
@@ -221,7 +221,7 @@ impl<'a> Taken<'a> {
 
     fn value(&self) -> Value<'_> {
         match &self.outside {
-            Some(copy) => copy.values().first().copied().unwrap_or(Value::NULL),
+            Some(copy) => copy.value(),
             // SAFETY: its text and items lie in the reply's words, which stay until this is dropped.
             None => unsafe { Value::from_raw(self.reply.value) },
         }
@@ -318,7 +318,7 @@ impl Queue {
         let mut outside = None;
         if IS_HOSTED && (size > loans::LARGE && loans::system().is_some() || has_descriptors(value))
         {
-            outside = Some(ArenaRc::outside((), &[value]).ok()?);
+            outside = Some(ArenaRc::outside(value).ok()?);
             size = 0;
         }
         let link = self.reserve(size)?;

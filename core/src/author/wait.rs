@@ -89,18 +89,6 @@ impl<'t, S> Waiting<'t, S> {
         (&raw const self.latch).cast_mut().cast()
     }
 
-    fn unregister(&self) {
-        let setup = self.task.setup();
-        match (self.registration.replace(Registration::None), setup.tasks()) {
-            (Registration::Listener(id), _) => setup.cancel(Subscription(id)),
-            (Registration::Expectation(id), Ok(calls)) => {
-                // SAFETY: this is the callback's context. It fails only if there is no such call any more.
-                unsafe { (calls.expect)(setup.raw, id, None, core::ptr::null_mut(), true) };
-            }
-            _ => {}
-        }
-    }
-
     fn poll(&self, waker: &Waker) -> Poll<u32> {
         if let Some(ready) = self.latch.ready.take() {
             return Poll::Ready(ready);
@@ -113,16 +101,10 @@ impl<'t, S> Waiting<'t, S> {
 
     /// Waits until the call or inbox `id` has something to fetch.
     pub(super) async fn expect(self: Pin<&Self>, id: u64) -> Result {
+        let setup = self.task.setup();
+        let expect = setup.calls()?.expect;
         // SAFETY: this is the callback's context, and `report` expects a latch as its data.
-        check(unsafe {
-            (self.task.setup().calls()?.expect)(
-                self.task.setup().raw,
-                id,
-                Some(report),
-                self.address(),
-                true,
-            )
-        })?;
+        check(unsafe { expect(setup.raw, id, Some(report), self.address(), true) })?;
         self.registration.set(Registration::Expectation(id));
         poll_fn(|context| self.poll(context.waker())).await;
         // The listener fires once, so the host has dropped it.
@@ -156,7 +138,15 @@ impl<'t, S> Waiting<'t, S> {
 
 impl<S> Drop for Waiting<'_, S> {
     fn drop(&mut self) {
-        self.unregister();
+        let setup = self.task.setup();
+        match (self.registration.get(), setup.tasks()) {
+            (Registration::Listener(id), _) => setup.cancel(Subscription(id)),
+            (Registration::Expectation(id), Ok(calls)) => {
+                // SAFETY: this is the callback's context. It fails only if there is no such call any more.
+                unsafe { (calls.expect)(setup.raw, id, None, core::ptr::null_mut(), true) };
+            }
+            _ => {}
+        }
     }
 }
 

@@ -134,12 +134,6 @@ impl Services for Caller {
             JobKind::Deferred => defer::take_token(thread, self.frame(), terms),
             JobKind::Task => defer::spawn(thread, self.frame(), terms),
         })?;
-        // The job keeps this alarm, even if the platform opens a mailbox later.
-        if !mailbox.is_some_and(Mailbox::is_open)
-            && let Some(job) = thread.tables().jobs().get(id)
-        {
-            job.lack_alarm();
-        }
         Ok(RawReply {
             id,
             state,

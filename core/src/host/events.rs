@@ -41,13 +41,7 @@ impl<'a> Session<'a> {
         subscriber: &'a dyn Subscriber,
     ) -> Result<Subscription, Error> {
         let reaction = Reaction::Host(erase!(subscriber, (dyn Subscriber + 'a) => dyn Subscriber));
-        self.at_edge(listen::add(
-            self.thread(),
-            None,
-            reaction,
-            ListenFor::Topic(pattern),
-        ))
-        .map(Subscription)
+        self.add_subscriber(pattern, reaction)
     }
 
     /// The same for a host in C.
@@ -57,13 +51,12 @@ impl<'a> Session<'a> {
         pattern: &str,
         subscriber: ForeignSubscriber,
     ) -> Result<Subscription, Error> {
-        self.at_edge(listen::add(
-            self.thread(),
-            None,
-            Reaction::Foreign(subscriber),
-            ListenFor::Topic(pattern),
-        ))
-        .map(Subscription)
+        self.add_subscriber(pattern, Reaction::Foreign(subscriber))
+    }
+
+    fn add_subscriber(&self, pattern: &str, reaction: Reaction) -> Result<Subscription, Error> {
+        let added = listen::add(self.thread(), None, reaction, ListenFor::Topic(pattern));
+        self.at_edge(added).map(Subscription)
     }
 
     /// Ends one of the host's subscriptions.

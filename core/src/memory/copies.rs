@@ -14,7 +14,7 @@ pub(crate) enum Copies {
         heapless::Vec<Value<'static>, INLINE_VALUES, u8>,
         heapless::String<INLINE_LABEL, u8>,
     ),
-    Block(ArenaRc<()>),
+    Block(ArenaRc),
 }
 
 impl Copies {
@@ -32,7 +32,7 @@ impl Copies {
         };
         match (values.iter().all(fits), label.try_into()) {
             (true, Ok(label)) => Ok(Self::Inline(scalars, label)),
-            _ => ArenaRc::new(allocator, (), label, values).map(Self::Block),
+            _ => ArenaRc::new(allocator, label, values).map(Self::Block),
         }
     }
 

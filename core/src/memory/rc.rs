@@ -1,4 +1,4 @@
-//! A block with several owners, which holds a head, a label and deep copies of some values.
+//! A block with several owners, which holds a label and deep copies of some values.
 //!
 //! A large one lies in pages that the platform lends. It owns a duplicate of each descriptor in the values.
 //!
@@ -24,37 +24,35 @@ struct Loan {
 
 /// The values follow it, then the label, and then what the values point to.
 #[repr(C, align(8))]
-struct Contents<H> {
+struct Contents {
     owners: Cell<u32>,
     values: u16,
     label_length: u16,
     loan: [Loan; IS_HOSTED as usize],
-    head: H,
+    /// For whoever keeps blocks in a queue.
+    next: RcCell<ArenaRc>,
 }
 
-/// Dereferences to the head. The block is freed when the last clone is dropped.
-pub(crate) struct ArenaRc<H>(NonNull<Contents<H>>);
+/// The block is freed when the last clone is dropped.
+pub(crate) struct ArenaRc(NonNull<Contents>);
 
-impl<H> ArenaRc<H> {
+impl ArenaRc {
     /// Panics beyond 65,535 values or bytes of the label.
     pub(crate) fn new(
         allocator: Allocator<'_>,
-        head: H,
         label: &str,
         values: &[Value<'_>],
     ) -> Outcome<'static, Self> {
-        Self::with(Some(allocator), head, label, values)
+        Self::with(Some(allocator), label, values)
     }
 
     /// One that uses no arena, and so may go to another thread while it has one owner.
-    pub(crate) fn outside(head: H, values: &[Value<'_>]) -> Outcome<'static, Self> {
-        Self::with(None, head, "", values)
+    pub(crate) fn outside(value: Value<'_>) -> Outcome<'static, Self> {
+        Self::with(None, "", &[value])
     }
 
-    #[inline(always)]
     fn with(
         allocator: Option<Allocator<'_>>,
-        head: H,
         label: &str,
         values: &[Value<'_>],
     ) -> Outcome<'static, Self> {
@@ -62,15 +60,13 @@ impl<H> ArenaRc<H> {
         else {
             panic!("modreg: too much to copy")
         };
-        let (fixed, pointed_to) = (
-            size_of::<Contents<H>>() + size_of_val(values) + label.len(),
-            Out::measure(values),
-        );
+        let fixed = size_of::<Contents>() + size_of_val(values) + label.len();
+        let pointed_to = Out::measure(values);
         let size = fixed.saturating_add(pointed_to);
         let mut loan = Loan::default();
         let data = match (allocator, loans::system()) {
             (Some(allocator), system) if system.is_none() || size <= loans::LARGE => {
-                allocator.allocate_unset(size, align_of::<Contents<H>>())?
+                allocator.allocate_unset(size, align_of::<Contents>())?
             }
             (_, Some(system)) if loans::borrow(size) => {
                 loan.bytes = size as u32;
@@ -89,7 +85,7 @@ impl<H> ArenaRc<H> {
                 values: count,
                 label_length,
                 loan: [loan; _],
-                head,
+                next: RcCell::default(),
             });
             let mut out = Out::over(data.as_ptr().add(fixed), pointed_to);
             for (at, &value) in values.iter().enumerate() {
@@ -160,7 +156,7 @@ impl<H> ArenaRc<H> {
     /// Closes the descriptors, and unmaps the block unless it is the arena's.
     ///
     /// # Safety
-    /// This is the last owner, and the head has been dropped.
+    /// This is the last owner, and the next block has been let go.
     #[cold]
     unsafe fn repay(&self, system: &dyn loans::System) {
         let Loan { bytes, descriptors } = self.loan();
@@ -177,7 +173,7 @@ impl<H> ArenaRc<H> {
         loans::repay(weight);
     }
 
-    fn contents(&self) -> &Contents<H> {
+    fn contents(&self) -> &Contents {
         // SAFETY: this is one of its owners.
         unsafe { self.0.as_ref() }
     }
@@ -191,16 +187,21 @@ impl<H> ArenaRc<H> {
         unsafe { core::slice::from_raw_parts(self.first_value(), self.contents().values.into()) }
     }
 
+    /// The first value, or null.
+    pub(crate) fn value(&self) -> Value<'_> {
+        self.values().first().copied().unwrap_or(Value::NULL)
+    }
+
+    pub(crate) fn next(&self) -> &RcCell<Self> {
+        &self.contents().next
+    }
+
     pub(crate) fn label(&self) -> &str {
-        let Contents {
-            values,
-            label_length,
-            ..
-        } = *self.contents();
+        let length = self.contents().label_length.into();
         // SAFETY: `new` copied a `str` of that length to this place.
         unsafe {
-            let start = self.first_value().add(values.into()).cast();
-            core::str::from_utf8_unchecked(core::slice::from_raw_parts(start, label_length.into()))
+            let start = self.first_value().add(self.values().len()).cast();
+            core::str::from_utf8_unchecked(core::slice::from_raw_parts(start, length))
         }
     }
 
@@ -214,14 +215,7 @@ impl<H> ArenaRc<H> {
     }
 }
 
-impl<H> core::ops::Deref for ArenaRc<H> {
-    type Target = H;
-    fn deref(&self) -> &H {
-        &self.contents().head
-    }
-}
-
-impl<H> Clone for ArenaRc<H> {
+impl Clone for ArenaRc {
     fn clone(&self) -> Self {
         // Each owner takes memory of its own, and none is forgotten, so the count cannot wrap.
         self.contents().owners.update(|owners| owners + 1);
@@ -229,8 +223,8 @@ impl<H> Clone for ArenaRc<H> {
     }
 }
 
-impl<H> Drop for ArenaRc<H> {
-    #[inline]
+impl Drop for ArenaRc {
+    #[inline(never)]
     fn drop(&mut self) {
         self.contents().owners.update(|owners| owners - 1);
         if self.contents().owners.get() == 0 {
@@ -286,7 +280,7 @@ mod tests {
         let arena = arena::for_test(512);
         let text = std::string::String::from("inner");
         let items = [Item::keyed("key", text.as_str())];
-        let copy = ArenaRc::new(arena.allocator(), 7, "odd", &[1.into(), (&items).into()])
+        let copy = ArenaRc::new(arena.allocator(), "odd", &[1.into(), (&items).into()])
             .ok()
             .unwrap();
         drop(text);
@@ -294,7 +288,7 @@ mod tests {
         cell.replace(Some(copy));
         let copy = cell.get().unwrap();
         cell.take();
-        assert_eq!((*copy, copy.label()), (7, "odd"));
+        assert_eq!((copy.value(), copy.label()), (1.into(), "odd"));
         assert_eq!(copy.values()[1].get("key"), Some("inner".into()));
         assert_ne!(arena.used(), 0);
         drop(copy);

@@ -236,9 +236,14 @@ impl<T> Slab<T> {
     pub(crate) fn trim(&self, mut keep_spare: bool) {
         let mut link = &self.pages;
         while let Some((page, head, rows)) = Self::pages(link.get()).next() {
-            if !rows.iter().all(Row::is_free)
-                || !head.is_private && core::mem::take(&mut keep_spare)
-            {
+            let may_be_spare = keep_spare && !head.is_private;
+            // The usual case, in which the last page stays whether it is in use or not.
+            if may_be_spare && head.next.get().is_none() {
+                return;
+            } else if !rows.iter().all(Row::is_free) {
+                link = &head.next;
+            } else if may_be_spare {
+                keep_spare = false;
                 link = &head.next;
             } else {
                 link.set(head.next.get());
@@ -279,10 +284,6 @@ impl<T> SlabRc<T> {
     /// Takes the value off the list. Returns false if it was not listed.
     pub(crate) fn unlist(&self) -> bool {
         self.row().is_listed.replace(false)
-    }
-
-    pub(crate) fn is(&self, other: &Self) -> bool {
-        self.0 == other.0
     }
 }
 

@@ -32,12 +32,13 @@ pub(super) struct Span {
 }
 
 impl Span {
+    fn new(start: u32, end: u32) -> Self {
+        Self { start, end }
+    }
+
     /// The span of a block with `length` bytes of data.
     pub(super) fn of_block(start: u32, length: u32) -> Self {
-        Self {
-            start,
-            end: start + HEADER + length.next_multiple_of(GRAIN),
-        }
+        Self::new(start, start + HEADER + length.next_multiple_of(GRAIN))
     }
 
     pub(super) fn size(self) -> u32 {
@@ -70,12 +71,7 @@ impl Spans {
             free: Cell::new(END),
         };
         // SAFETY: nothing uses any of them yet.
-        unsafe {
-            spans.release(Span {
-                start: 0,
-                end: size,
-            })
-        };
+        unsafe { spans.release(Span::new(0, size)) };
         spans
     }
 
@@ -97,10 +93,7 @@ impl Spans {
             // SAFETY: each span on a list has a header, as the caller promises.
             let header = (next != END).then(|| unsafe { self.header(next).read() })?;
             let start = core::mem::replace(&mut next, header.link);
-            Some(Span {
-                start,
-                end: start + header.size,
-            })
+            Some(Span::new(start, start + header.size))
         })
     }
 
@@ -164,21 +157,14 @@ impl Spans {
     pub(super) fn lowest(&self, within: Span, need: Need) -> Option<Span> {
         let data = self.header(within.start + HEADER).addr();
         let start = within.start + (data.wrapping_neg() & (need.align - 1)) as u32;
-        Some(Span {
-            start,
-            end: start + need.size,
-        })
-        .filter(|place| place.end <= within.end)
+        Some(Span::new(start, start + need.size)).filter(|place| place.end <= within.end)
     }
 
     /// The highest place in `within` that meets `need`.
     pub(super) fn highest(&self, within: Span, need: Need) -> Option<Span> {
         let lowest = self.lowest(within, need)?;
         let steps = (within.end - lowest.end) & !(need.align as u32 - 1);
-        Some(Span {
-            start: lowest.start + steps,
-            end: lowest.end + steps,
-        })
+        Some(Span::new(lowest.start + steps, lowest.end + steps))
     }
 
     /// Takes `span` off the free list. Panics unless it is empty or free.
@@ -192,20 +178,8 @@ impl Spans {
             let Some(free) = self.remove(link, &|free| free.start <= span.start) else {
                 panic!("modreg: memory was claimed twice")
             };
-            self.insert(
-                link,
-                Span {
-                    start: span.end,
-                    end: free.end,
-                },
-            );
-            self.insert(
-                link,
-                Span {
-                    start: free.start,
-                    end: span.start,
-                },
-            );
+            self.insert(link, Span::new(span.end, free.end));
+            self.insert(link, Span::new(free.start, span.start));
         }
     }
 
@@ -218,10 +192,7 @@ impl Spans {
         unsafe {
             let link = self.seek(&self.free, &|free| free.end >= span.start);
             while let Some(free) = self.remove(link, &|free| free.start <= span.end) {
-                span = Span {
-                    start: span.start.min(free.start),
-                    end: span.end.max(free.end),
-                };
+                span = Span::new(span.start.min(free.start), span.end.max(free.end));
             }
             self.insert(link, span);
         }

@@ -9,7 +9,7 @@ use crate::declare::core_keys::STOP_TIMEOUT;
 use crate::declare::record::Record;
 use crate::engine::run::thread::Thread;
 use crate::engine::run::{complete, defer, dispatch, listen, lookup, report};
-use crate::engine::tables::job::{Abort, Job, Kind};
+use crate::engine::tables::job::{Job, JobFailure, Kind};
 use crate::engine::tables::listeners::Owner;
 use crate::engine::tables::modules::{Module, WindDown};
 use crate::engine::tables::objects::Object;
@@ -70,11 +70,8 @@ impl<'a> Unit<'a> {
     }
 
     fn has_work(self, thread: &Thread) -> bool {
-        thread
-            .tables()
-            .jobs()
-            .all()
-            .any(|job| self.awaits(&job) && !is_orphan(thread, &job))
+        let mut jobs = thread.tables().jobs().all();
+        jobs.any(|job| self.awaits(&job) && !is_orphan(thread, &job))
     }
 
     fn is_unfinished(self, thread: &Thread) -> bool {
@@ -100,15 +97,11 @@ impl<'a> Unit<'a> {
     fn drain(self, thread: &Thread) {
         self.mark(WindDown::Draining);
         let owner = Owner::new(self.module.id(), self.object.map_or(0, Object::handle));
-        if let Some(Err(fault)) = self
-            .drain_hook(thread)
-            .map(|hook| defer::drain(thread, owner, hook))
+        if let Some(hook) = self.drain_hook(thread)
+            && let Err(fault) = defer::drain(thread, owner, hook)
         {
-            report::log_failure(
-                thread,
-                self.module.id(),
-                thread.message().about(self.module.name(), fault),
-            );
+            let fault = thread.message().about(self.module.name(), fault);
+            report::log_failure(thread, self.module.id(), fault);
         }
     }
 }
@@ -156,9 +149,8 @@ pub(crate) fn wind_down(
             .filter(|unit| unit.wind_down() == WindDown::No)
             .for_each(|unit| unit.mark(WindDown::Finishing));
         // The work goes on in the loop, where no plan is half made.
-        jobs.set_stop_deadline(jobs.stop_deadline().or(Some(
-            platform.now().saturating_add(u64::from(timeout) * 1000),
-        )));
+        let until = platform.now().saturating_add(u64::from(timeout) * 1000);
+        jobs.set_stop_deadline(jobs.stop_deadline().or(Some(until)));
         jobs.set_wind_down_due(true);
     }
     match planned().all(is_ready) {
@@ -200,7 +192,7 @@ pub(crate) fn give_up(thread: &Thread) {
         let mut late = jobs
             .all()
             .filter(|job| unit.awaits(job))
-            .inspect(|job| complete::abort(thread, job, Abort::Stopped));
+            .inspect(|job| complete::abort(thread, job, JobFailure::Stopped));
         if let Some(newest) = late.next() {
             let [module, name] = [unit.module.name(), newest.label()].map(Subject::Text);
             let others = Subject::Number(late.count());
@@ -236,10 +228,9 @@ pub(crate) fn reopen(operation: &mut Operation<'_>, may_wait: bool) -> Result<()
         .peekable();
     let must_restart = drained.peek().is_some();
     drained.for_each(|unit| thread.plan(unit.module).halt());
-    thread
-        .modules()
-        .running()
-        .for_each(|module| _ = thread.plan(module).raise(Need::Kept));
+    for module in thread.modules().running() {
+        thread.plan(module).raise(Need::Kept);
+    }
     if must_restart {
         switch::halt_dependents(thread).map_err(|fault| thread.message().explain(fault))?;
         match wind_down(thread, &|_| false, false) {

@@ -42,6 +42,13 @@ pub(crate) fn failure(thread: &Thread, site: Site<'_>, status: i32) -> Fault<'st
 /// Destroys dropped objects and closes the descriptors of callbacks, unless a call is still running.
 #[inline(never)]
 pub(crate) fn destroy_dropped(thread: &Thread) {
+    if thread.gate().wants_attention() || descriptors::is_any_held() {
+        destroy_now(thread);
+    }
+}
+
+#[cold]
+fn destroy_now(thread: &Thread) {
     let gate = thread.gate();
     if let Some(part) = thread
         .parts()

@@ -10,7 +10,7 @@ use crate::declare::descriptor::IS_HOSTED;
 use crate::declare::out::Out;
 use crate::declare::signature::{ANY, is_scalar};
 use crate::declare::value::Value;
-use crate::engine::tables::job::{Abort, Completion, Job, JobRef, Kind, Stored, Work};
+use crate::engine::tables::job::{Completion, Job, JobFailure, JobRef, Kept, Kind, Work};
 use crate::engine::tables::listeners::{Listener, Owner};
 use crate::engine::tables::modules::ModuleId;
 use crate::error::{Error, ErrorKind};
@@ -19,7 +19,7 @@ use crate::memory::rc::ArenaRc;
 use crate::memory::{descriptors, loans};
 use crate::text::Lossy;
 
-fn site(job: &JobRef) -> Site<'_> {
+pub(super) fn site(job: &Job) -> Site<'_> {
     Site::new(job.label(), job.owner().module())
 }
 
@@ -32,18 +32,24 @@ pub(crate) fn judge(thread: &Thread, job: &JobRef, status: i32, out: &mut Out<'_
     }
 }
 
+/// Whether `client` may take the last of the arena, and of what the platform lends.
+pub(super) fn is_trusted(thread: &Thread, client: Owner) -> bool {
+    let module = thread.modules().try_get(client.module());
+    module.is_none_or(|module| module.image().capabilities().may_fill_arena)
+}
+
 /// Whether `client` may keep what it has just borrowed. One that is not trusted leaves the others half.
 #[inline(always)]
-pub(crate) fn may_borrow(thread: &Thread, client: Owner, weight: usize) -> bool {
-    let is_trusted = || {
-        let module = thread.modules().try_get(client.module());
-        module.is_none_or(|module| module.image().capabilities().may_fill_arena)
-    };
-    weight == 0 || !loans::is_scarce() || is_trusted()
+pub(super) fn may_borrow(thread: &Thread, client: Owner, weight: usize) -> bool {
+    weight == 0 || !loans::is_scarce() || is_trusted(thread, client)
 }
 
 /// Ends the work of a job with its module's reply. With a status, `value` is the message.
 pub(crate) fn reply(thread: &Thread, job: &JobRef, status: i32, value: Value<'_>) {
+    let (given, declared) = (value.raw().kind, job.declared());
+    if status == 0 && given == declared && is_scalar(given) {
+        return conclude(thread, job, Ok(value));
+    }
     // The callback that replies may have a failure of its own to return.
     thread.message().aside(&mut || {
         if let (Some(text), true) = (value.as_bytes(), status != 0) {
@@ -55,89 +61,70 @@ pub(crate) fn reply(thread: &Thread, job: &JobRef, status: i32, value: Value<'_>
         let mut out = Out::new(&mut []);
         out.set(value);
         // Unlike a handler, a reply always tags its value.
-        match status == 0 && out.tag() == abi::NULL && !matches!(job.declared(), abi::NULL | ANY) {
-            true => conclude(
-                thread,
-                job,
-                Err(call::wrong_result(
-                    thread,
-                    site(job),
-                    abi::NULL,
-                    job.declared(),
-                )),
-            ),
-            false => {
-                let judged = call::judge(thread, site(job), status, job.declared(), &mut out);
-                conclude(thread, job, judged.map(|()| out.value()));
-            }
-        }
+        let judged = match status == 0 && given == abi::NULL && !matches!(declared, abi::NULL | ANY)
+        {
+            true => Err(call::wrong_result(thread, site(job), given, declared)),
+            false => call::judge(thread, site(job), status, declared, &mut out),
+        };
+        conclude(thread, job, judged.map(|()| out.value()));
     });
 }
 
+/// Ends the work of a job. Its outcome is kept if that is a call's first.
 pub(crate) fn conclude(thread: &Thread, job: &JobRef, outcome: Outcome<'static, Value<'_>>) {
     let was_open = job.is_open();
     job.set_work(Work::Over);
-    let copy = |status, message: &str, values: &[Value<'_>]| {
-        let allocator = thread.arena().allocator();
-        match ArenaRc::new(allocator, Stored::new(status), message, values)? {
-            copy if may_borrow(thread, job.client(), copy.weight()) => Ok(copy),
-            _ => Err(fault!(NothingToBorrow)),
-        }
-    };
-    let store = |status, message: &str, values: &[Value<'_>]| {
-        let mut stored = copy(status, message, values);
-        let is_of_loans = |fault: Fault<'_>| fault.cause() == Cause::NothingToBorrow;
-        if IS_HOSTED && stored.as_ref().is_err_and(|&fault| is_of_loans(fault)) {
-            let error = Error::from(fault!(NoLoanForResult, job.label()));
-            stored = copy(error.code(), error.message(), &[]);
-        }
-        stored.map_or(
-            Completion::Aborted(Abort::NoRoom(status)),
-            Completion::Stored,
-        )
-    };
-    let completion = match outcome {
-        Err(fault) if was_open && job.kind() != Kind::Call => {
-            report::log_failure(thread, job.owner().module(), fault);
-            None
-        }
-        Err(fault) => {
-            let error = thread.message().explain(fault);
-            let code = Some(error.code()).filter(|&code| code != ErrorKind::Waiting as i32);
-            was_open.then(|| {
-                store(
-                    code.unwrap_or(ErrorKind::Failed as i32),
-                    error.message(),
-                    &[],
-                )
-            })
-        }
-        Ok(value) => {
-            let kept = was_open.then(|| {
-                value
-                    .detached()
-                    .map_or_else(|| store(0, "", &[value]), Completion::Scalar)
-            });
-            let is_kept = match &kept {
-                Some(Completion::Stored(stored)) => !IS_HOSTED || stored.status() == 0,
-                kept => matches!(kept, Some(Completion::Scalar(_))),
+    match outcome {
+        Ok(result) if was_open && job.kind() == Kind::Call => {
+            let kept = match result.detached() {
+                Some(scalar) => Ok(Kept::Scalar(scalar)),
+                None => keep_result(thread, job, result),
             };
-            if !is_kept {
-                pass_objects(thread, job, value, None);
-            }
-            kept
+            decide(thread, job, kept);
         }
-    };
-    if let Some(completion) = completion {
-        decide(thread, job, completion);
+        Ok(result) => pass_objects(thread, job, result, None),
+        Err(fault) if !was_open => _ = thread.message().explain(fault),
+        Err(fault) if job.kind() == Kind::Call => {
+            decide(thread, job, Err(keep_failure(thread, fault)))
+        }
+        Err(fault) => report::log_failure(thread, job.owner().module(), fault),
     }
     thread.tables().jobs().make_due(job);
+}
+
+/// Copies a result for the job's client. If that fails, the objects in it end.
+#[inline(never)]
+fn keep_result(thread: &Thread, job: &Job, result: Value<'_>) -> Completion {
+    let failure = match ArenaRc::new(thread.arena().allocator(), "", &[result]) {
+        Ok(copy) if may_borrow(thread, job.client(), copy.weight()) => {
+            return Ok(Kept::Block(copy));
+        }
+        Err(fault) if !IS_HOSTED || fault.cause() != Cause::NothingToBorrow => {
+            JobFailure::NoRoom(0)
+        }
+        _ => keep_failure(thread, fault!(NoLoanForResult, job.label())),
+    };
+    pass_objects(thread, job, result, None);
+    Err(failure)
+}
+
+#[cold]
+fn keep_failure(thread: &Thread, fault: Fault<'_>) -> JobFailure {
+    let error = thread.message().explain(fault);
+    let status = match error.kind() {
+        ErrorKind::Waiting => ErrorKind::Failed as i32,
+        _ => error.code(),
+    };
+    match ArenaRc::new(thread.arena().allocator(), error.message(), &[]) {
+        Ok(message) => JobFailure::Reported(status, message),
+        Err(_) => JobFailure::NoRoom(status),
+    }
 }
 
 fn decide(thread: &Thread, job: &Job, completion: Completion) {
     thread.tables().jobs().end_deadline(job);
     let mark = job.replace_mark(counting::UNCOUNTED);
-    counting::call_ended(thread, mark, completion.is_failure());
+    counting::call_ended(thread, mark, completion.is_err());
     if job.delivery().is_some() {
         job.set_completion(completion);
     }
@@ -145,20 +132,18 @@ fn decide(thread: &Thread, job: &Job, completion: Completion) {
 
 /// Gives the objects in a job's result to a module or the host, or ends them.
 pub(crate) fn pass_objects(thread: &Thread, job: &Job, result: Value<'_>, to: Option<ModuleId>) {
-    if let Some(part) = thread
-        .parts()
-        .objects()
-        .filter(|_| !is_scalar(result.raw().kind))
+    if let Some(part) = thread.parts().objects()
+        && !is_scalar(result.raw().kind)
     {
         (part.hand_over)(thread, result, job.owner().module(), to);
     }
 }
 
 /// Fails a job whose work is open, and has its module told. Any other is left as it is.
-pub(crate) fn abort(thread: &Thread, job: &JobRef, cause: Abort) {
+pub(crate) fn abort(thread: &Thread, job: &JobRef, cause: JobFailure) {
     if job.work() == Work::Open {
         job.set_work(Work::Cancelled);
-        decide(thread, job, Completion::Aborted(cause));
+        decide(thread, job, Err(cause));
         thread.tables().jobs().make_due(job);
     }
 }
@@ -169,55 +154,49 @@ pub(crate) fn detach_client(thread: &Thread, job: &JobRef) {
     if job.kind() == Kind::Inbox {
         let feeds_job = |listener: &&Listener| matches!(listener.reaction(), Reaction::Inbox(id) if id == job.id());
         let listeners = thread.tables().listeners();
-        listeners
-            .active()
-            .find(feeds_job)
-            .map(|listener| listeners.end(listener));
-    }
-    while let Some(completion) = job.take_completion() {
-        if job.kind() == Kind::Call {
-            pass_objects(thread, job, value(&completion), None);
+        if let Some(listener) = listeners.active().find(feeds_job) {
+            listeners.end(listener);
         }
     }
-    abort(thread, job, Abort::Cancelled);
+    while let Some(completion) = job.take_completion() {
+        if let (Kind::Call, Ok(kept)) = (job.kind(), completion) {
+            pass_objects(thread, job, kept.value(), None);
+        }
+    }
+    abort(thread, job, JobFailure::Cancelled);
     thread.tables().jobs().make_due(job);
+}
+
+/// The job with this id. A worker has none.
+pub(super) fn find(thread: &Thread, id: u64) -> Option<JobRef> {
+    let is_main = thread.gate().is_main();
+    is_main.then(|| thread.tables().jobs().get(id))?
 }
 
 /// The job with this id, if its work is the calling module's.
 pub(crate) fn own(thread: &Thread, frame: &Frame, id: u64) -> Option<JobRef> {
-    let job = thread
-        .gate()
-        .is_main()
-        .then(|| thread.tables().jobs().get(id))?;
-    job.filter(|job| job.owner().module() == frame.module() && job.work() != Work::Over)
+    find(thread, id)
+        .filter(|job| job.owner().module() == frame.module() && job.work() != Work::Over)
 }
 
-/// Null for a failure.
-pub(crate) fn value(completion: &Completion) -> Value<'_> {
-    match completion {
-        Completion::Scalar(value) => *value,
-        Completion::Stored(stored) => stored.values().first().copied().unwrap_or(Value::NULL),
-        Completion::Aborted(_) => Value::NULL,
-    }
-}
-
-/// The failure, if it is one.
-pub(crate) fn error(job: &JobRef, completion: &Completion) -> Option<Error> {
+/// The failure as the job's client gets it.
+#[cold]
+pub(super) fn error(job: &Job, failure: &JobFailure) -> Error {
     let name = job.label();
-    Some(match *completion {
-        Completion::Scalar(_) => return None,
-        Completion::Stored(ref stored) if stored.status() == 0 => return None,
-        Completion::Stored(ref stored) => {
-            Error::from(fault!(Quoted, stored.label())).with_code(stored.status())
+    let error = Error::from(match *failure {
+        JobFailure::Reported(_, ref message) => fault!(Quoted, message.label()),
+        JobFailure::Cancelled => fault!(CancelledByCaller, name),
+        JobFailure::TimedOut => fault!(DeadlinePassed, name),
+        JobFailure::Stopped => fault!(CancelledByStop, name),
+        JobFailure::NoMailbox => fault!(NoMailbox, name),
+        JobFailure::NoRoom(0) => fault!(NoRoomForResult, name),
+        JobFailure::NoRoom(_) => fault!(NoRoomForFailure, name),
+        JobFailure::Lost(count) => fault!(EventsLost, count as usize, name),
+    });
+    match *failure {
+        JobFailure::Reported(status, _) | JobFailure::NoRoom(status) if status != 0 => {
+            error.with_code(status)
         }
-        Completion::Aborted(Abort::Cancelled) => fault!(CancelledByCaller, name).into(),
-        Completion::Aborted(Abort::TimedOut) => fault!(DeadlinePassed, name).into(),
-        Completion::Aborted(Abort::Stopped) => fault!(CancelledByStop, name).into(),
-        Completion::Aborted(Abort::NoMailbox) => fault!(NoMailbox, name).into(),
-        Completion::Aborted(Abort::NoRoom(0)) => fault!(NoRoomForResult, name).into(),
-        Completion::Aborted(Abort::NoRoom(status)) => {
-            Error::from(fault!(NoRoomForFailure, name)).with_code(status)
-        }
-        Completion::Aborted(Abort::Lost(count)) => fault!(EventsLost, count as usize, name).into(),
-    })
+        _ => error,
+    }
 }

@@ -8,17 +8,18 @@ use crate::code::reaction::Callback;
 use crate::code::remote::Remote;
 use crate::declare::abi;
 use crate::declare::arguments::Checked;
-use crate::declare::out::Out;
 use crate::declare::outline::MAX_ALIGN;
 use crate::declare::record::Record;
 use crate::declare::signature::{ANY, MAX_PARAMS};
 use crate::declare::state::State;
 use crate::declare::value::Value;
-use crate::engine::tables::job::{self, Delivery, Job, JobRef, Kind, Work};
+use crate::engine::tables::functions::Function;
+use crate::engine::tables::job::{Delivery, Job, JobRef, Kind, Work};
 use crate::engine::tables::jobs::MAX_PENDING;
 use crate::engine::tables::listeners::Owner;
 use crate::engine::tables::modules::{ModuleId, WindDown, corrupt};
 use crate::fault::{Outcome, fault};
+use crate::mailbox::Mailbox;
 use crate::memory::arena::Allocator;
 use crate::memory::block::Block;
 use crate::memory::copies::Copies;
@@ -26,6 +27,7 @@ use crate::memory::loans;
 use crate::memory::scratch::with_scratch;
 use crate::memory::slab::Placement;
 use core::ffi::c_void;
+use core::ptr::null_mut;
 
 /// Who starts a call.
 #[derive(Clone, Copy)]
@@ -36,8 +38,21 @@ pub(crate) struct Client {
     pub(crate) timeout: Option<u64>,
 }
 
-/// Takes a job's handler through the gate.
-type Handler<'h> = &'h dyn Fn(&Frame, Checked<'_>, &mut Out<'_>) -> i32;
+impl Client {
+    fn deadline(&self, thread: &Thread) -> Outcome<'static, Option<u64>> {
+        let platform = listen::platform(thread)?;
+        let from_now = |timeout| platform.now().saturating_add(timeout);
+        Ok(self.timeout.map(from_now))
+    }
+}
+
+/// What begins the work of a job.
+#[derive(Clone, Copy)]
+enum Handler<'a> {
+    Function(&'a Function),
+    /// A method or a hook, by its index in the note.
+    Callback(u16),
+}
 
 /// A checked call, as its job needs it.
 struct Call<'a> {
@@ -49,6 +64,19 @@ struct Call<'a> {
     is_deferred: bool,
 }
 
+impl<'a> Call<'a> {
+    /// One that has neither arguments nor a result.
+    fn bare(owner: Owner, label: &'a str) -> Self {
+        Self {
+            owner,
+            label,
+            args: Checked::NONE,
+            declared: abi::NULL,
+            is_deferred: true,
+        }
+    }
+}
+
 /// Starts a call and gives its id. After an error it has not run, and has no other outcome.
 pub(crate) fn start<'a>(
     thread: &'a Thread,
@@ -56,10 +84,10 @@ pub(crate) fn start<'a>(
     callee: Callee<'a>,
     args: &[Value<'_>],
 ) -> Outcome<'a, u64> {
-    let gate = thread.gate();
-    let mut converted = [Value::NULL; MAX_PARAMS];
     lookup::ready(thread, callee.module())?;
-    match callee {
+    let mut converted = [Value::NULL; MAX_PARAMS];
+    let method_label;
+    let (call, handler) = match callee {
         Callee::Function(function) => {
             let call = Call {
                 owner: Owner::new(function.module(), 0),
@@ -68,70 +96,55 @@ pub(crate) fn start<'a>(
                 declared: function.shape().result(),
                 is_deferred: function.shape().is_deferred(),
             };
-            start_checked(thread, client, &call, &|frame, args, out| {
-                gate.call_in(frame, function, args, out)
-            })
+            (call, Handler::Function(function))
         }
-        Callee::Method(_) if thread.parts().objects().is_none() => Err(lookup::stale()),
+        Callee::Method(_) if thread.parts().objects().is_none() => return Err(lookup::stale()),
         Callee::Method(method) => {
-            let label = objects::label(thread, method);
-            let site = Site::new(label.as_str(), method.object.module());
+            method_label = objects::label(thread, method);
+            let site = Site::new(method_label.as_str(), callee.module());
             let call = Call {
-                owner: Owner::new(method.object.module(), method.object.handle()),
-                label: label.as_str(),
+                owner: Owner::new(callee.module(), method.object.handle()),
+                label: site.name(),
                 args: call::check(thread, site, &method.signature, args, &mut converted)?,
                 declared: method.signature.result().tag(),
                 is_deferred: method.signature.is_deferred(),
             };
-            start_checked(thread, client, &call, &|frame, args, out| {
-                gate.run(frame, (call.label, method.callback), args, out)
-            })
+            (call, Handler::Callback(method.callback))
         }
-    }
+    };
+    start_checked(thread, &client, &call, handler).map(|job| job.id())
 }
 
 fn start_checked(
     thread: &Thread,
-    client: Client,
+    client: &Client,
     call: &Call<'_>,
     handler: Handler<'_>,
-) -> Outcome<'static, u64> {
-    let platform = listen::platform(thread)?;
-    let deadline = client
-        .timeout
-        .map(|timeout| platform.now().saturating_add(timeout));
+) -> Outcome<'static, JobRef> {
+    let deadline = client.deadline(thread)?;
     let is_late = is_winding_down(thread, call.owner)
         && !is_winding_down(thread, client.owner)
         && call.owner.module() != client.owner.module();
     // A backend's plain function may finish later, but is served like a plain one while its module winds down.
-    let may_defer = call.is_deferred
-        || thread
-            .modules()
-            .get(call.owner.module())
-            .image()
-            .capabilities()
-            .answers_later;
+    let module = || thread.modules().get(call.owner.module());
+    let may_defer = call.is_deferred || module().image().capabilities().answers_later;
     let about = |fault| thread.message().about(call.label, fault);
     if may_defer {
         admit(thread, call, is_late).map_err(about)?;
     }
-    let is_of_module = client.owner.module() != ModuleId::HOST;
-    let client = job::Client::new(client.owner, client.delivery, deadline);
-    let job = add(thread, thread.arena().allocator(), Kind::Call, call, client).map_err(about)?;
+    let job = add_call(thread, call, client, deadline).map_err(about)?;
     job.set_late(is_late);
-    if is_of_module {
+    if client.owner.module() != ModuleId::HOST {
         job.replace_mark(counting::call_began(thread, call.label));
     }
-    let args = call
-        .args
-        .copied(job.arguments())
-        .unwrap_or_else(|| corrupt());
+    let args = call.args.copied(job.arguments());
+    let args = args.unwrap_or_else(|| corrupt());
     run(thread, &job, may_defer, args, handler);
     if !call.is_deferred {
         // A backend finishes a plain method before it comes to the destructor.
         job.leave_object();
     }
-    Ok(job.id())
+    Ok(job)
 }
 
 /// Starts a call of another registry's function. The host does its work.
@@ -142,37 +155,25 @@ pub(crate) fn start_remote(
     name: &str,
     args: &[Value<'_>],
 ) -> Outcome<'static, u64> {
-    let now = listen::platform(thread)?.now();
-    let deadline = client.timeout.map(|timeout| now.saturating_add(timeout));
     let call = Call {
-        owner: Owner::HOST,
-        label: name,
-        args: Checked::NONE,
         declared: ANY,
-        is_deferred: true,
+        ..Call::bare(Owner::HOST, name)
     };
-    let client = job::Client::new(client.owner, client.delivery, deadline);
-    let job = add(
-        thread,
-        thread.arena().allocator(),
-        Kind::Call,
-        &call,
-        client,
-    )?;
-    job.open(None, None);
+    let job = add_call(thread, &call, &client, client.deadline(thread)?)?;
+    job.set_work(Work::Open);
     if let Err(error) = remote.start(job.id(), name, args) {
         complete::conclude(thread, &job, Err(thread.message().record(error)));
     }
     Ok(job.id())
 }
 
-/// Lists a new job.
+/// Lists a new job, which nobody waits for yet.
 fn add(
     thread: &Thread,
     allocator: Allocator<'_>,
     kind: Kind,
     call: &Call<'_>,
-    client: job::Client,
+    client: Owner,
 ) -> Outcome<'static, JobRef> {
     // A page of calls takes at most a 32nd of the arena.
     let rows = (thread.arena().size() / 32 / JobRef::SIZE).min(8) as u8;
@@ -181,13 +182,29 @@ fn add(
         _ => Placement::Private,
     };
     let copies = Copies::new(allocator, call.label, call.args.values())?;
-    if !complete::may_borrow(thread, client.owner(), copies.weight()) {
+    if !complete::may_borrow(thread, client, copies.weight()) {
         return Err(fault!(NothingToBorrow));
     }
     thread.tables().jobs().add(allocator, placement, |index| {
         let id = thread.tables().listeners().job_id(index);
         Job::new(id, kind, call.owner, client, copies, call.declared)
     })
+}
+
+/// Lists a call that `client` waits for.
+fn add_call(
+    thread: &Thread,
+    call: &Call<'_>,
+    client: &Client,
+    deadline: Option<u64>,
+) -> Outcome<'static, JobRef> {
+    let allocator = thread.arena().allocator();
+    let job = add(thread, allocator, Kind::Call, call, client.owner)?;
+    job.set_delivery(Some(client.delivery));
+    if let Some(deadline) = deadline {
+        thread.tables().jobs().set_deadline(&job, deadline);
+    }
+    Ok(job)
 }
 
 /// Lists a job that has neither arguments nor a result.
@@ -198,21 +215,14 @@ pub(super) fn add_bare(
     owner: Owner,
     label: &str,
 ) -> Outcome<'static, JobRef> {
-    let call = Call {
-        owner,
-        label,
-        args: Checked::NONE,
-        declared: abi::NULL,
-        is_deferred: true,
-    };
-    add(thread, allocator, kind, &call, job::Client::none(owner))
+    add(thread, allocator, kind, &Call::bare(owner, label), owner)
 }
 
 fn is_winding_down(thread: &Thread, owner: Owner) -> bool {
-    let object = thread.objects().named_by(owner.object());
+    let object = || thread.objects().named_by(owner.object());
     let module = thread.modules().try_get(owner.module());
-    object.is_some_and(|object| object.wind_down() != WindDown::No)
-        || module.is_some_and(|module| module.wind_down() != WindDown::No)
+    module.is_some_and(|module| module.wind_down() != WindDown::No)
+        || owner.object() != 0 && object().is_some_and(|object| object.wind_down() != WindDown::No)
 }
 
 /// Refuses a further pending call. The limits are for each module, so that one which never answers
@@ -246,14 +256,17 @@ pub(crate) fn is_congested(thread: &Thread, module: ModuleId) -> bool {
 
 /// Runs the handler of a new job.
 fn run(thread: &Thread, job: &JobRef, may_defer: bool, args: Checked<'_>, handler: Handler<'_>) {
-    let site = Site::new(job.label(), job.owner().module());
+    let gate = thread.gate();
     with_scratch(thread.arena(), job.result_capacity(), |out| {
         let mut status = 0;
         let starting = thread.tables().jobs().starting();
         let outer = starting.replace(Some(job.clone()));
         call::with_owner(thread, job.owner(), &mut |frame| {
             status = frame.for_job(may_defer, |frame| {
-                timing::timed(thread, site, &mut || handler(frame, args, out))
+                timing::timed(thread, complete::site(job), &mut || match handler {
+                    Handler::Function(function) => gate.call_in(frame, function, args, out),
+                    Handler::Callback(index) => gate.run(frame, (job.label(), index), args, out),
+                })
             });
         });
         starting.replace(outer);
@@ -267,18 +280,10 @@ fn run(thread: &Thread, job: &JobRef, may_defer: bool, args: Checked<'_>, handle
 
 /// Starts the drain hook of a module or object.
 pub(crate) fn drain(thread: &Thread, owner: Owner, hook: Record<'_>) -> Outcome<'static> {
-    let job = add_bare(
-        thread,
-        thread.arena().allocator(),
-        Kind::Drain,
-        owner,
-        hook.text,
-    )?;
-    run(thread, &job, true, Checked::NONE, &|frame, args, out| {
-        thread
-            .gate()
-            .run(frame, (hook.text, hook.callback), args, out)
-    });
+    let allocator = thread.arena().allocator();
+    let job = add_bare(thread, allocator, Kind::Drain, owner, hook.text)?;
+    let handler = Handler::Callback(hook.callback);
+    run(thread, &job, true, Checked::NONE, handler);
     Ok(())
 }
 
@@ -289,20 +294,8 @@ pub(super) fn start_hook(
     module: ModuleId,
     hook: Record<'_>,
 ) -> Outcome<'static> {
-    let call = Call {
-        owner: Owner::new(module, 0),
-        label: hook.text,
-        args: Checked::NONE,
-        declared: abi::NULL,
-        is_deferred: true,
-    };
-    let id = start_checked(thread, client, &call, &|frame, args, out| {
-        let callback = (hook.text, hook.callback);
-        thread.gate().run(frame, callback, args, out)
-    })?;
-    if let Some(job) = thread.tables().jobs().get(id) {
-        job.set_late(true);
-    }
+    let call = Call::bare(Owner::new(module, 0), hook.text);
+    start_checked(thread, &client, &call, Handler::Callback(hook.callback))?.set_late(true);
     Ok(())
 }
 
@@ -315,14 +308,16 @@ pub(crate) struct Terms<'a> {
     pub(crate) listener: &'a dyn Fn(*mut c_void) -> Option<Callback>,
 }
 
-/// Gives a job its state and listener, and gives the state's address.
-fn open(job: &Job, state: Option<Block>, terms: Terms<'_>) -> *mut c_void {
-    let address = state
-        .as_ref()
-        .map_or(core::ptr::null_mut(), Block::address)
-        .cast();
-    job.open((terms.listener)(address), state);
-    address
+/// The id of a job whose work is open, and the address of its state.
+type Opened = (u64, *mut c_void);
+
+/// Gives a job its state and listener.
+fn open(thread: &Thread, job: &Job, state: Option<Block>, terms: Terms<'_>) -> Opened {
+    let address = state.as_ref().map_or(null_mut(), Block::address).cast();
+    let mailbox = thread.tables().jobs().mailbox();
+    let has_alarm = mailbox.is_some_and(Mailbox::is_open);
+    job.open((terms.listener)(address), state, has_alarm);
+    (job.id(), address)
 }
 
 fn state(allocator: Allocator<'_>, terms: Terms<'_>) -> Outcome<'static, Option<Block>> {
@@ -334,44 +329,35 @@ fn state(allocator: Allocator<'_>, terms: Terms<'_>) -> Outcome<'static, Option<
     block.transpose()
 }
 
-/// Lets the handler that is running finish later. Gives the id and the state of its job.
+/// Lets the handler that is running finish later.
 pub(crate) fn take_token(
     thread: &Thread,
     frame: &Frame,
     terms: Terms<'_>,
-) -> Outcome<'static, (u64, *mut c_void)> {
+) -> Outcome<'static, Opened> {
     if !frame.may_defer() {
         return Err(fault!(NotDeferred));
     }
     let state = state(thread.arena().allocator(), terms)?;
-    let job = thread
-        .tables()
-        .jobs()
-        .starting()
-        .get()
-        .unwrap_or_else(|| corrupt());
+    let job = thread.tables().jobs().starting().get();
     frame.use_deferral();
-    Ok((job.id(), open(&job, state, terms)))
+    Ok(open(
+        thread,
+        &job.unwrap_or_else(|| corrupt()),
+        state,
+        terms,
+    ))
 }
 
-/// Begins a task of the calling module or object. Gives its id and its state.
-pub(crate) fn spawn(
-    thread: &Thread,
-    frame: &Frame,
-    terms: Terms<'_>,
-) -> Outcome<'static, (u64, *mut c_void)> {
+/// Begins a task of the calling module or object.
+pub(crate) fn spawn(thread: &Thread, frame: &Frame, terms: Terms<'_>) -> Outcome<'static, Opened> {
     listen::platform(thread)?;
     if thread.modules().get(frame.module()).is(State::Stopping) {
         return Err(fault!(ModuleStopping));
     }
     let owner = listen::owner(thread, Some(frame))?;
-    let state = state(thread.allocator_in(frame), terms)?;
-    let job = add_bare(
-        thread,
-        thread.allocator_in(frame),
-        Kind::Task,
-        owner,
-        "task",
-    )?;
-    Ok((job.id(), open(&job, state, terms)))
+    let allocator = thread.allocator_in(frame);
+    let state = state(allocator, terms)?;
+    let job = add_bare(thread, allocator, Kind::Task, owner, "task")?;
+    Ok(open(thread, &job, state, terms))
 }

@@ -1,8 +1,7 @@
 //! Running the listeners that are due, and delivering events.
 
-use super::gate::Site;
 use super::thread::{Thread, too_deep};
-use super::{call, listen, lookup, report, timing};
+use super::{call, listen, lookup};
 use crate::code::reaction::Reaction;
 use crate::declare::abi::RawEvent;
 use crate::declare::topic::{self, Subscriber};
@@ -13,78 +12,51 @@ use crate::fault::{Outcome, fault};
 use crate::memory::descriptors;
 use core::time::Duration;
 
-/// Why a listener runs.
-#[derive(Clone, Copy)]
-enum Firing<'a> {
-    Timer,
-    Wake,
-    /// With what the descriptor is ready for.
-    Watch(u32),
-    Event(&'a str, Value<'a>),
-}
-
-/// Runs a listener's callback, unless its owner has yet to finish starting. Returns false if the
+/// Runs a module's listener, unless its owner has yet to finish starting. Returns false if the
 /// owner's backend had no room for the event.
-fn fire(thread: &Thread, listener: &Listener, id: u64, firing: Firing<'_>) -> bool {
-    let (name, ready, topic, value) = match firing {
-        Firing::Timer => ("timer", 0, "", Value::NULL),
-        Firing::Wake => ("wake", 0, "", Value::NULL),
-        Firing::Watch(ready) => ("watch", ready, "", Value::NULL),
-        Firing::Event(topic, value) => ("subscriber", 0, topic, value),
-    };
-    let callback = match listener.reaction() {
-        Reaction::Module(callback) => callback,
-        Reaction::Host(subscriber) => {
-            let _host = thread.gate().hold();
-            subscriber.hear(topic, value);
-            return true;
-        }
-        Reaction::Foreign(subscriber) => {
-            let _host = thread.gate().hold();
-            subscriber.hear(topic, value);
-            return true;
-        }
-        Reaction::Inbox(inbox) => {
-            thread
-                .deferred_part()
-                .inspect(|part| (part.keep_event)(thread, inbox, topic, value));
-            return true;
-        }
-    };
-    let (owner, mut status) = (listener.owner(), 0);
-    if !call::is_alive(thread, owner) {
+fn fire(thread: &Thread, listener: &Listener, name: &str, event: &mut RawEvent) -> bool {
+    let owner = listener.owner();
+    let (Reaction::Module(callback), true) = (listener.reaction(), call::is_alive(thread, owner))
+    else {
         return true;
-    }
-    let (site, mut event) = (Site::new(name, owner.module()), RawEvent::new(id, ready));
-    (event.topic, event.value) = (Value::from(topic).raw(), value.raw());
-    call::with_owner(thread, owner, &mut |frame| {
-        status = timing::timed(thread, site, &mut || {
-            thread.gate().notify(frame, name, callback, &mut event)
-        });
-    });
-    let has_backend = || {
-        thread
-            .modules()
-            .get(owner.module())
-            .image()
-            .backend()
-            .is_some()
     };
-    if status == ErrorKind::Waiting as i32 && has_backend() {
+    let status = listen::notify(thread, owner, name, callback, event);
+    let backend = || thread.modules().get(owner.module()).image().backend();
+    if status == ErrorKind::Waiting as i32 && backend().is_some() {
         return false;
     }
     // A runaway is reported once, to whoever began it.
-    if status != 0 && !thread.is_runaway() {
-        report::log_failure(thread, owner.module(), call::failure(thread, site, status));
+    if !thread.is_runaway() {
+        listen::log_status(thread, owner, name, status);
     }
     true
 }
 
-/// Fires a listener at the top of the loop, and then settles the jobs that the listener has moved on.
-fn fire_and_settle(thread: &Thread, listener: &Listener, id: u64, firing: Firing<'_>) {
-    fire(thread, listener, id, firing);
+/// Fires a timer, wake or watch at the top of the loop, and then settles the jobs that it has moved
+/// on. `ready` is what a watch's descriptor is ready for.
+fn fire_and_settle(thread: &Thread, listener: &Listener, name: &str, id: u64, ready: u32) {
+    let mut event = RawEvent::new(id, ready);
+    event.topic = Value::from("").raw();
+    fire(thread, listener, name, &mut event);
     thread.jobs_part().inspect(|part| (part.settle)(thread));
     descriptors::close_all();
+}
+
+/// Gives an event to one subscriber. Returns false if that had no room for it.
+fn deliver(thread: &Thread, listener: &Listener, topic: &str, value: Value<'_>) -> bool {
+    let _host = thread.gate().hold();
+    match (listener.reaction(), thread.deferred_part()) {
+        (Reaction::Host(subscriber), _) => subscriber.hear(topic, value),
+        (Reaction::Foreign(subscriber), _) => subscriber.hear(topic, value),
+        (Reaction::Inbox(inbox), Some(part)) => (part.keep_event)(thread, inbox, topic, value),
+        _ => {
+            let mut event = RawEvent::new(listener.id(), 0);
+            event.topic = Value::from(topic).raw();
+            event.value = value.raw();
+            return fire(thread, listener, "subscriber", &mut event);
+        }
+    }
+    true
 }
 
 /// Delivers to the subscribers that exist now, oldest first. If one has no room, the rest still
@@ -100,15 +72,12 @@ pub(crate) fn emit(thread: &Thread, topic: &str, value: Value<'_>) -> Outcome<'s
         loop {
             let is_due =
                 |next: &&Listener| last < next.id() && next.id() <= newest && next.hears(topic);
-            let Some(next) = listeners
-                .active()
-                .filter(is_due)
-                .min_by_key(|next| next.id())
-            else {
+            let due = listeners.active().filter(is_due);
+            let Some(next) = due.min_by_key(|next| next.id()) else {
                 return outcome;
             };
             last = next.id();
-            if !fire(thread, next, last, Firing::Event(topic, value)) {
+            if !deliver(thread, next, topic, value) {
                 outcome = Err(fault!(EventQueueFull));
             }
             if thread.is_runaway() {
@@ -120,20 +89,19 @@ pub(crate) fn emit(thread: &Thread, topic: &str, value: Value<'_>) -> Outcome<'s
 
 /// Runs what is ready or due. Each listener runs at most once, so this always returns.
 pub(crate) fn dispatch(thread: &Thread) -> Outcome<'static> {
-    let (platform, listeners) = (listen::platform(thread)?, thread.tables().listeners());
+    let platform = listen::platform(thread)?;
+    let listeners = thread.tables().listeners();
     let newest = listeners.newest();
     descriptors::close_all();
     platform.poll(&mut |id, ready| {
         if let Some(listener) = listeners.get(id) {
-            fire_and_settle(thread, listener, id, Firing::Watch(ready));
+            fire_and_settle(thread, listener, "watch", id, ready);
         }
     });
+    let has_rung = |slot| platform.doorbell().is_some_and(|bell| bell.take(slot));
     for listener in listeners.active().take_while(|_| listeners.has_wakes()) {
-        if listener
-            .wake_slot()
-            .is_some_and(|slot| platform.doorbell().is_some_and(|bell| bell.take(slot)))
-        {
-            fire_and_settle(thread, listener, listener.id(), Firing::Wake);
+        if listener.wake_slot().is_some_and(has_rung) {
+            fire_and_settle(thread, listener, "wake", listener.id(), 0);
         }
     }
     let now = platform.now();
@@ -152,7 +120,7 @@ pub(crate) fn dispatch(thread: &Thread) -> Outcome<'static> {
         if !listeners.repeat_after(timer, now) {
             listen::end(thread, timer);
         }
-        fire_and_settle(thread, timer, id, Firing::Timer);
+        fire_and_settle(thread, timer, "timer", id, 0);
     }
     thread.jobs_part().inspect(|part| (part.poll)(thread, now));
     Ok(())

@@ -2,7 +2,7 @@
 
 use super::callee::Callee;
 use super::defer::{self, Client};
-use super::gate::{Frame, Site};
+use super::gate::Frame;
 use super::listen::{self, ListenFor};
 use super::thread::Thread;
 use super::{call, complete, counting, dispatch, settle};
@@ -10,7 +10,7 @@ use crate::code::reaction::{Callback, Reaction};
 use crate::declare::out::Out;
 use crate::declare::topic;
 use crate::declare::value::Value;
-use crate::engine::tables::job::{Abort, Completion, Delivery, JobRef, Kind, Stored};
+use crate::engine::tables::job::{Delivery, JobFailure, JobRef, Kept, Kind, Work};
 use crate::engine::tables::jobs::MAX_QUEUED_EVENTS;
 use crate::engine::tables::listeners::Owner;
 use crate::engine::tables::modules::ModuleId;
@@ -20,11 +20,7 @@ use crate::memory::rc::ArenaRc;
 
 /// The job with this id, while `client` waits for it.
 fn awaited(thread: &Thread, client: ModuleId, id: u64) -> Outcome<'static, JobRef> {
-    let job = thread
-        .gate()
-        .is_main()
-        .then(|| thread.tables().jobs().get(id));
-    job.flatten()
+    complete::find(thread, id)
         .filter(|job| job.client().module() == client && job.delivery().is_some())
         .ok_or_else(|| fault!(StaleCall))
 }
@@ -33,37 +29,22 @@ fn awaited(thread: &Thread, client: ModuleId, id: u64) -> Outcome<'static, JobRe
 pub(crate) fn inbox(thread: &Thread, frame: &Frame, pattern: &str) -> Outcome<'static, u64> {
     let owner = listen::owner(thread, Some(frame))?;
     topic::check(pattern, true)?;
-    let job = defer::add_bare(
-        thread,
-        thread.allocator_in(frame),
-        Kind::Inbox,
-        owner,
-        pattern,
-    )?;
+    let allocator = thread.allocator_in(frame);
+    let job = defer::add_bare(thread, allocator, Kind::Inbox, owner, pattern)?;
+    job.set_work(Work::Over);
     job.set_delivery(Some(Delivery::Fetch(None)));
-    listen::add(
-        thread,
-        Some(frame),
-        Reaction::Inbox(job.id()),
-        ListenFor::Topic(pattern),
-    )
-    .inspect_err(|_| complete::detach_client(thread, &job))?;
+    let reaction = Reaction::Inbox(job.id());
+    listen::add(thread, Some(frame), reaction, ListenFor::Topic(pattern))
+        .inspect_err(|_| complete::detach_client(thread, &job))?;
     Ok(job.id())
 }
 
 pub(crate) fn keep_event(thread: &Thread, id: u64, topic: &str, value: Value<'_>) {
     if let Some(job) = thread.tables().jobs().get(id) {
-        let (arena, may_fill) = (
-            thread.arena(),
-            thread
-                .modules()
-                .get(job.client().module())
-                .image()
-                .capabilities()
-                .may_fill_arena,
-        );
+        let arena = thread.arena();
+        let may_fill = complete::is_trusted(thread, job.client());
         let is_kept = job.add_event(MAX_QUEUED_EVENTS, || {
-            let event = ArenaRc::new(arena.allocator(), Stored::new(0), topic, &[value]).ok();
+            let event = ArenaRc::new(arena.allocator(), topic, &[value]).ok();
             let event = event.filter(|event| event.weight() == 0 || !loans::is_scarce());
             event.filter(|_| may_fill || arena.used() <= arena.size() / 8 * 7)
         });
@@ -113,23 +94,18 @@ pub(crate) fn fetch<'o>(
         job.set_delivery(None);
         thread.tables().jobs().make_due(&job);
     }
-    if let Some(error) = complete::error(&job, &completion) {
-        return Err(thread.message().record(error));
-    }
-    let topic = match &completion {
-        Completion::Stored(stored) => out.copy(stored.label().into()),
-        _ => Value::NULL,
+    let kept =
+        completion.map_err(|failure| thread.message().record(complete::error(&job, &failure)))?;
+    let topic = match &kept {
+        Kept::Block(block) => out.copy(block.label().into()),
+        Kept::Scalar(_) => Value::NULL,
     };
-    let copy = out.copy(complete::value(&completion));
+    let copy = out.copy(kept.value());
     out.set(copy);
-    let held = call::hold_descriptors(thread, Site::new(job.label(), job.owner().module()), out);
+    let held = call::hold_descriptors(thread, complete::site(&job), out);
     if job.kind() == Kind::Call {
-        complete::pass_objects(
-            thread,
-            &job,
-            complete::value(&completion),
-            (!out.overflowed() && held.is_ok()).then_some(client),
-        );
+        let holder = (!out.overflowed() && held.is_ok()).then_some(client);
+        complete::pass_objects(thread, &job, kept.value(), holder);
     }
     if out.overflowed() {
         return Err(call::too_large(thread, &Subject::Text(job.label()), out));
@@ -140,18 +116,12 @@ pub(crate) fn fetch<'o>(
 /// Cancels a call that `client` has started, or ends one of its tasks or inboxes. Any other id is
 /// no error.
 pub(crate) fn cancel(thread: &Thread, id: u64, client: ModuleId) {
-    let job = thread
-        .gate()
-        .is_main()
-        .then(|| thread.tables().jobs().get(id));
-    match job
-        .flatten()
-        .filter(|job| job.client().module() == client && job.kind() != Kind::Drain)
-    {
+    let is_own = |job: &JobRef| job.client().module() == client && job.kind() != Kind::Drain;
+    match complete::find(thread, id).filter(is_own) {
         Some(job) if matches!(job.delivery(), Some(Delivery::Fetch(_))) => {
             complete::detach_client(thread, &job)
         }
-        Some(job) => complete::abort(thread, &job, Abort::Cancelled),
+        Some(job) => complete::abort(thread, &job, JobFailure::Cancelled),
         None => {}
     }
 }

@@ -4,11 +4,11 @@ use super::defer::{self, Client};
 use super::thread::Thread;
 use super::{complete, lookup};
 use crate::declare::record::Hook;
-use crate::engine::tables::job::{Completion, Delivery, JobRef};
+use crate::engine::tables::job::{Delivery, JobFailure, JobRef};
 use crate::engine::tables::listeners::Owner;
 use crate::engine::tables::modules::Module;
 use crate::error::Error;
-use crate::fault::Outcome;
+use crate::fault::{Outcome, Subject};
 
 /// What is known of a module's health. See [`Session::ask_health`](crate::Session::ask_health).
 #[derive(Clone, Debug)]
@@ -55,12 +55,12 @@ pub(crate) fn ask(thread: &Thread, module: &Module, timeout: Option<u64>) -> Out
 
 pub(crate) fn of(thread: &Thread, module: &Module) -> Health {
     let verdict_of = |job: JobRef| {
-        job.with_completion(|completion| match complete::error(&job, completion) {
-            None => Ok(()),
-            Some(error) if matches!(completion, Completion::Aborted(_)) => {
-                Err(error.within(&module.name()))
+        job.with_completion(|completion| match completion {
+            Ok(_) => Ok(()),
+            Err(failure @ JobFailure::Reported(..)) => Err(complete::error(&job, failure)),
+            Err(failure) => {
+                Err(complete::error(&job, failure).within(&Subject::Text(module.name())))
             }
-            Some(error) => Err(error),
         })
     };
     let latest = check(thread, module, true);

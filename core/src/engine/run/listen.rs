@@ -1,9 +1,10 @@
-//! Adding and ending timers, watches, wakes and subscriptions.
+//! Adding, running and ending timers, watches, wakes and subscriptions.
 
-use super::gate::Frame;
-use super::lookup;
+use super::gate::{Frame, Site};
 use super::thread::Thread;
-use crate::code::reaction::Reaction;
+use super::{call, lookup, report, timing};
+use crate::code::reaction::{Callback, Reaction};
+use crate::declare::abi::RawEvent;
 use crate::declare::topic;
 use crate::doorbell::{Doorbell, MAX_WAKES};
 use crate::engine::tables::listeners::{Listener, Owner, Trigger};
@@ -43,12 +44,8 @@ pub(crate) fn owner(thread: &Thread, caller: Option<&Frame>) -> Outcome<'static,
         Owner::new(frame.module(), frame.object())
     });
     let may_listen = |object: &Object| object.is(Phase::Building) || object.is(Phase::Live);
-    if owner.object() != 0
-        && !thread
-            .objects()
-            .named_by(owner.object())
-            .is_some_and(may_listen)
-    {
+    let object = || thread.objects().named_by(owner.object());
+    if owner.object() != 0 && !object().is_some_and(may_listen) {
         return Err(fault!(ObjectEnding));
     }
     Ok(owner)
@@ -61,14 +58,12 @@ pub(crate) fn add(
     reaction: Reaction,
     wanted: ListenFor<'_>,
 ) -> Outcome<'static, u64> {
-    let (owner, listeners) = (owner(thread, caller)?, thread.tables().listeners());
+    let listeners = thread.tables().listeners();
     // The row is taken first, since the platform is the host's code and may come back in.
-    let listener = listeners.add(owner, reaction)?;
+    let listener = listeners.add(owner(thread, caller)?, reaction)?;
     let trigger = trigger(thread, caller, wanted, listener.id());
-    listeners.arm(
-        listener,
-        trigger.inspect_err(|_| _ = listeners.end(listener))?,
-    );
+    let trigger = trigger.inspect_err(|_| _ = listeners.end(listener))?;
+    listeners.arm(listener, trigger);
     Ok(listener.id())
 }
 
@@ -94,13 +89,8 @@ fn trigger(
             let bell = platform(thread)?
                 .doorbell()
                 .ok_or_else(|| fault!(NoDoorbell))?;
-            let is_free = |&slot: &usize| {
-                thread
-                    .tables()
-                    .listeners()
-                    .active()
-                    .all(|other| other.wake_slot() != Some(slot))
-            };
+            let others = || thread.tables().listeners().active();
+            let is_free = |&slot: &usize| others().all(|other| other.wake_slot() != Some(slot));
             let slot = (0..MAX_WAKES)
                 .find(is_free)
                 .ok_or_else(|| fault!(WakesFull, MAX_WAKES))?;
@@ -117,20 +107,38 @@ fn trigger(
     }
 }
 
+/// Runs a listener of `owner`, and gives its status.
+pub(super) fn notify(
+    thread: &Thread,
+    owner: Owner,
+    name: &str,
+    listener: Callback,
+    event: &mut RawEvent,
+) -> i32 {
+    let mut status = 0;
+    call::with_owner(thread, owner, &mut |frame| {
+        status = timing::timed(thread, Site::new(name, owner.module()), &mut || {
+            thread.gate().notify(frame, name, listener, event)
+        });
+    });
+    status
+}
+
+/// Logs the failure behind the status that [`notify`] gave, unless that is zero.
+pub(super) fn log_status(thread: &Thread, owner: Owner, name: &str, status: i32) {
+    if status != 0 {
+        let fault = call::failure(thread, Site::new(name, owner.module()), status);
+        report::log_failure(thread, owner.module(), fault);
+    }
+}
+
 pub(crate) fn end(thread: &Thread, listener: &Listener) {
-    let (trigger, Some(platform)) = (
-        thread.tables().listeners().end(listener),
-        thread.tables().hooks().platform(),
-    ) else {
+    let listeners = thread.tables().listeners();
+    let trigger = listeners.end(listener);
+    let Some(platform) = thread.tables().hooks().platform() else {
         return;
     };
-    let is_watched = |fd| {
-        thread
-            .tables()
-            .listeners()
-            .active()
-            .any(|other| other.watches(fd))
-    };
+    let is_watched = |fd| listeners.active().any(|other| other.watches(fd));
     let _host = thread.gate().hold();
     match trigger {
         // If another listener has the number, the descriptor was closed and the number reused.
@@ -142,13 +150,9 @@ pub(crate) fn end(thread: &Thread, listener: &Listener) {
 
 /// Ends a listener of `owner`. One that has ended already is no error.
 pub(crate) fn cancel(thread: &Thread, id: u64, owner: ModuleId) {
-    let listener = thread
-        .gate()
-        .is_main()
-        .then(|| thread.tables().listeners().get(id));
-    if let Some(listener) = listener
-        .flatten()
-        .filter(|listener| listener.owner().module() == owner)
+    if thread.gate().is_main()
+        && let Some(listener) = thread.tables().listeners().get(id)
+        && listener.owner().module() == owner
     {
         end(thread, listener);
     }

@@ -128,6 +128,7 @@ pub(crate) fn find<'a: 'n, 'n>(thread: &'a Thread, target: Target<'n>) -> Outcom
     match target {
         Target::Named { name } => lookup::callee(thread, name),
         Target::Bound { token } => lookup::by_token(thread, Function(token)),
+        Target::Method { .. } if thread.parts().objects().is_none() => Err(fault!(StaleObject)),
         Target::Method { object, name } => {
             let object = thread.objects().get(object.bits())?;
             objects::method(thread, object, name).map(Callee::Method)

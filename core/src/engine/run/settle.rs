@@ -1,17 +1,15 @@
 //! Doing what is due for jobs: resuming and cancelling their work, and telling their clients.
 
-use super::gate::Site;
 use super::thread::Thread;
-use super::{call, complete, report, timing};
+use super::{call, complete, listen, report};
 use crate::code::reaction::Callback;
 use crate::declare::abi::{self, RawEvent};
 use crate::declare::handle::Ticket;
 use crate::declare::recipient::Recipient;
 use crate::declare::value::Value;
-use crate::engine::tables::job::{Abort, Delivery, JobRef, Work};
+use crate::engine::tables::job::{Delivery, JobFailure, JobRef, Work};
 use crate::engine::tables::listeners::Owner;
-use crate::engine::tables::modules::ModuleId;
-use crate::error::ErrorKind;
+use crate::error::{Error, ErrorKind};
 use crate::fault::fail;
 use crate::linked;
 use crate::mailbox::{Alarm, Mailbox};
@@ -22,35 +20,26 @@ use crate::memory::scratch::with_scratch;
 /// turn of the loop, so that a future which is always ready starves nobody.
 const ROUNDS: usize = 4;
 
-/// Runs a listener of `owner`, and gives its status.
-fn notify(
-    thread: &Thread,
-    (owner, name): (Owner, &str),
-    listener: Callback,
-    mut event: RawEvent,
-) -> i32 {
-    let mut status = 0;
-    call::with_owner(thread, owner, &mut |frame| {
-        status = timing::timed(thread, Site::new(name, owner.module()), &mut || {
-            thread.gate().notify(frame, name, listener, &mut event)
-        });
-    });
-    status
+/// Lets a job's work go on, if it has asked to. Its listener is not running.
+#[inline]
+pub(crate) fn resume(thread: &Thread, job: &JobRef) {
+    if job.work() == Work::Open
+        && job.set_resumed(false)
+        && let Some(listener) = job.listener()
+        && call::is_alive(thread, job.owner())
+    {
+        continue_work(thread, job, listener);
+    }
 }
 
-/// Lets a job's work go on, if it has asked to. Its listener is not running.
-pub(crate) fn resume(thread: &Thread, job: &JobRef) {
-    let is_due =
-        job.work() == Work::Open && job.set_resumed(false) && call::is_alive(thread, job.owner());
-    let Some(listener) = job.listener().filter(|_| is_due) else {
-        return;
-    };
+#[inline(never)]
+fn continue_work(thread: &Thread, job: &JobRef, listener: Callback) {
     with_scratch(thread.arena(), job.result_capacity(), |out| {
         let mut event = RawEvent::new(job.id(), abi::RESUMED);
         event.result = out.as_raw();
-        match notify(thread, (job.owner(), job.label()), listener, event) {
-            status if status == ErrorKind::Waiting as i32 => {}
-            status => complete::judge(thread, job, status, out),
+        let status = listen::notify(thread, job.owner(), job.label(), listener, &mut event);
+        if status != ErrorKind::Waiting as i32 {
+            complete::judge(thread, job, status, out);
         }
     });
 }
@@ -62,90 +51,77 @@ fn tell_cancelled(thread: &Thread, job: &JobRef) {
     };
     // The job stays `Cancelled` meanwhile, so the module is told again if the host panics first.
     thread.message().aside(&mut || {
-        let event = RawEvent::new(job.id(), abi::CANCELLED);
-        match notify(thread, (job.owner(), job.label()), listener, event) {
-            status if status == ErrorKind::Busy as i32 && job.work() == Work::Cancelled => {
-                return job.set_work(Work::Abandoned);
-            }
-            status if status == ErrorKind::Busy as i32 || status == 0 => {}
-            status => {
-                let site = Site::new(job.label(), job.owner().module());
-                report::log_failure(thread, site.owner(), call::failure(thread, site, status));
-            }
+        let event = &mut RawEvent::new(job.id(), abi::CANCELLED);
+        let status = listen::notify(thread, job.owner(), job.label(), listener, event);
+        if status != ErrorKind::Busy as i32 {
+            listen::log_status(thread, job.owner(), job.label(), status);
+        } else if job.work() == Work::Cancelled {
+            return job.set_work(Work::Abandoned);
         }
         job.set_work(Work::Over);
     });
 }
 
-fn tell_host(thread: &Thread, job: &JobRef, recipient: &dyn Recipient) {
-    job.set_delivery(None);
-    let Some(completion) = job.take_completion() else {
-        return;
-    };
-    let (ticket, result, _host) = (
-        Ticket(job.id()),
-        complete::value(&completion),
-        thread.gate().hold(),
-    );
-    if let Some(error) = complete::error(job, &completion) {
-        return recipient.receive(ticket, Err(&error));
-    }
-    complete::pass_objects(
-        thread,
-        job,
-        result,
-        recipient
-            .takes_objects(ticket, result)
-            .then_some(ModuleId::HOST),
-    );
-    recipient.receive(ticket, Ok(result));
+/// A module as the recipient of a call's outcome.
+struct ModuleClient<'a> {
+    thread: &'a Thread,
+    owner: Owner,
+    listener: Option<Callback>,
 }
 
-fn tell_module(thread: &Thread, job: &JobRef, listener: Callback, event: RawEvent) {
-    const NAME: &str = "outcome";
-    let status = notify(thread, (job.client(), NAME), listener, event);
-    if status != 0 {
-        report::log_failure(
-            thread,
-            job.client().module(),
-            call::failure(thread, Site::new(NAME, job.client().module()), status),
-        );
+impl Recipient for ModuleClient<'_> {
+    fn receive(&self, Ticket(id): Ticket, outcome: Result<Value<'_>, &Error>) {
+        const NAME: &str = "outcome";
+        if let Some(listener) = self.listener {
+            let mut event = RawEvent::new(id, 0);
+            event.status = outcome.map_or_else(Error::code, |_| 0);
+            event.value = outcome.unwrap_or_else(|error| error.message().into()).raw();
+            let status = listen::notify(self.thread, self.owner, NAME, listener, &mut event);
+            listen::log_status(self.thread, self.owner, NAME, status);
+        } else if let Err(error) = outcome {
+            report::log_error_of(self.thread, self.owner.module(), error);
+        }
+    }
+
+    fn takes_objects(&self, _: Ticket, _: Value<'_>) -> bool {
+        self.listener.is_some()
+    }
+}
+
+/// Gives a call's outcome to its client, which then no longer waits.
+fn deliver(thread: &Thread, job: &JobRef, recipient: &dyn Recipient) {
+    let ticket = Ticket(job.id());
+    let _host = thread.gate().hold();
+    job.set_delivery(None);
+    match &job.take_completion() {
+        Some(Ok(kept)) => {
+            let is_taken = recipient.takes_objects(ticket, kept.value());
+            let holder = is_taken.then_some(job.client().module());
+            complete::pass_objects(thread, job, kept.value(), holder);
+            recipient.receive(ticket, Ok(kept.value()));
+        }
+        Some(Err(failure)) => recipient.receive(ticket, Err(&complete::error(job, failure))),
+        None => {}
     }
 }
 
 /// Tells the client of a job that has its outcome.
 fn tell_client(thread: &Thread, job: &JobRef) {
-    let mut event = RawEvent::new(job.id(), 0);
+    let module = |listener| ModuleClient {
+        thread,
+        owner: job.client(),
+        listener,
+    };
     match job.delivery() {
-        Some(Delivery::Host(recipient)) => tell_host(thread, job, &*recipient),
-        Some(Delivery::Foreign(recipient)) => tell_host(thread, job, &recipient),
+        Some(Delivery::Host(recipient)) => deliver(thread, job, &*recipient),
+        Some(Delivery::Foreign(recipient)) => deliver(thread, job, &recipient),
+        None | Some(Delivery::Fetch(None) | Delivery::Verdict { .. }) => {}
         // A dropped object lets go of its calls when it is destroyed.
         _ if !call::is_alive(thread, job.client()) => {}
-        None | Some(Delivery::Fetch(None) | Delivery::Verdict { .. }) => {}
-        Some(Delivery::Fetch(Some(listener))) => {
+        Some(Delivery::Listener(listener)) => deliver(thread, job, &module(listener)),
+        Some(Delivery::Fetch(listener)) => {
             job.set_delivery(Some(Delivery::Fetch(None)));
-            tell_module(thread, job, listener, event);
-        }
-        Some(Delivery::Listener(listener)) => {
-            job.set_delivery(None);
-            let Some(completion) = job.take_completion() else {
-                return;
-            };
-            let (result, error) = (
-                complete::value(&completion),
-                complete::error(job, &completion),
-            );
-            complete::pass_objects(thread, job, result, listener.map(|_| job.client().module()));
-            event.status = error.as_ref().map_or(0, |error| error.code());
-            event.value = error
-                .as_ref()
-                .map_or(result, |error| Value::from(error.message()))
-                .raw();
-            match (listener, &error) {
-                (Some(listener), _) => tell_module(thread, job, listener, event),
-                (None, Some(error)) => report::log_error_of(thread, job.client().module(), error),
-                (None, None) => {}
-            }
+            module(listener).receive(Ticket(job.id()), Ok(Value::NULL));
         }
     }
 }
@@ -163,8 +139,8 @@ fn clear(thread: &Thread, job: &JobRef) {
 /// Works off the queue. No callback is running.
 pub(crate) fn settle(thread: &Thread) {
     let jobs = thread.tables().jobs();
-    for last in core::iter::from_fn(|| jobs.last_due()).take(ROUNDS) {
-        while let Some(job) = jobs.take_due() {
+    for _ in (0..ROUNDS).take_while(|_| jobs.due() > 0) {
+        for job in core::iter::from_fn(|| jobs.take_due()).take(jobs.due()) {
             resume(thread, &job);
             if job.work() == Work::Cancelled {
                 tell_cancelled(thread, &job);
@@ -173,27 +149,29 @@ pub(crate) fn settle(thread: &Thread) {
                 tell_client(thread, &job);
             }
             clear(thread, &job);
-            if job.is(&last) {
-                break;
-            }
         }
     }
     jobs.trim(true);
 }
 
+/// The platform's mailbox. It is asked until it has one.
 pub(crate) fn mailbox(thread: &Thread) -> Option<&'static Mailbox> {
-    let _host = thread.gate().hold();
-    thread.tables().hooks().platform()?.mailbox()
+    let jobs = thread.tables().jobs();
+    if jobs.mailbox().is_none() {
+        let _host = thread.gate().hold();
+        jobs.set_mailbox(thread.tables().hooks().platform()?.mailbox());
+    }
+    jobs.mailbox()
 }
 
 /// Takes in what other threads have left and what time has brought, and then settles.
 pub(crate) fn poll(thread: &Thread, now: u64) {
     let jobs = thread.tables().jobs();
-    // A reply that came after its job had gone may hold pages or descriptors.
-    if jobs.is_empty() && jobs.last_due().is_none() && loans::borrowed() == 0 {
-        return;
-    }
-    let mailbox = mailbox(thread);
+    // A late reply to an earlier registry with the same mailbox may hold pages or descriptors.
+    let mailbox = match loans::borrowed() {
+        0 => jobs.mailbox(),
+        _ => mailbox(thread),
+    };
     if let Some(mailbox) = linked::DEFERRED.guard(mailbox) {
         mailbox.collect(&mut |id, status, value| {
             if let Some(job) = jobs.get(id).filter(|job| job.work() != Work::Over) {
@@ -210,10 +188,11 @@ pub(crate) fn poll(thread: &Thread, now: u64) {
             .filter(|job| job.hears_alarm())
             .for_each(|job| wake(thread, &job));
     }
-    if jobs.deadline().is_some_and(|deadline| deadline <= now) {
-        jobs.all()
-            .filter(|job| job.deadline().is_some_and(|deadline| deadline <= now))
-            .for_each(|job| complete::abort(thread, &job, Abort::TimedOut));
+    let has_passed = |deadline: Option<u64>| deadline.is_some_and(|deadline| deadline <= now);
+    if has_passed(jobs.deadline()) {
+        for job in jobs.all().filter(|job| has_passed(job.deadline())) {
+            complete::abort(thread, &job, JobFailure::TimedOut);
+        }
     }
     settle(thread);
 }
@@ -230,22 +209,24 @@ pub(crate) fn hear_alarm(thread: &Thread, job: &JobRef) {
         return;
     }
     if job.delivery().is_none() {
-        let site = Site::new(job.label(), job.owner().module());
+        let site = complete::site(job);
         let fault = fail!(thread.message(), NoMailbox, call::describe(thread, site));
         report::log_failure(thread, site.owner(), fault);
     }
-    complete::abort(thread, job, Abort::NoMailbox);
+    complete::abort(thread, job, JobFailure::NoMailbox);
 }
 
 /// When [`poll`] next has something to do.
 pub(crate) fn deadline(thread: &Thread) -> Option<u64> {
     let jobs = thread.tables().jobs();
-    let has_work = jobs.is_wind_down_due()
-        || jobs.last_due().is_some()
-        || !jobs.is_empty() && Alarm::of(mailbox(thread)).count() != jobs.alarms();
-    [has_work.then_some(0), jobs.deadline(), jobs.stop_deadline()]
+    let has_rung = Alarm::of(jobs.mailbox()).count() != jobs.alarms();
+    let is_woken = has_rung && jobs.all().any(|job| job.hears_alarm());
+    if is_woken || jobs.due() > 0 || jobs.is_wind_down_due() {
+        return Some(0);
+    }
+    jobs.deadline()
         .into_iter()
-        .flatten()
+        .chain(jobs.stop_deadline())
         .min()
 }
 
@@ -256,7 +237,7 @@ pub(crate) fn end(thread: &Thread, is_due: &dyn Fn(Owner) -> bool, is_gone: bool
     let is_running =
         |job: &JobRef| is_due(job.owner()) && (job.is_open() || job.work() == Work::Cancelled);
     while let Some(job) = jobs.all().find(is_running) {
-        complete::abort(thread, &job, Abort::Stopped);
+        complete::abort(thread, &job, JobFailure::Stopped);
         tell_cancelled(thread, &job);
     }
     let is_left = |job: &JobRef| match job.delivery() {
@@ -279,7 +260,7 @@ pub(crate) fn end(thread: &Thread, is_due: &dyn Fn(Owner) -> bool, is_gone: bool
 
 /// Tells the host of every call that it still waits for, once all modules have stopped.
 pub(crate) fn finish(thread: &Thread) {
-    while thread.tables().jobs().last_due().is_some() {
+    while thread.tables().jobs().due() > 0 {
         settle(thread);
     }
 }

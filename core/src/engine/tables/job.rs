@@ -88,43 +88,29 @@ pub(crate) enum Delivery {
     },
 }
 
-/// Who waits for a job.
-#[derive(Clone, Copy)]
-pub(crate) struct Client {
-    owner: Owner,
-    delivery: Option<Delivery>,
-    deadline: u64,
-}
-
+/// In place of a deadline, which is otherwise in microseconds.
 const NO_DEADLINE: u64 = u64::MAX;
 
-impl Client {
-    /// `deadline` is in microseconds.
-    pub(crate) fn new(owner: Owner, delivery: Delivery, deadline: Option<u64>) -> Self {
-        Self {
-            owner,
-            delivery: Some(delivery),
-            deadline: deadline.unwrap_or(NO_DEADLINE),
-        }
-    }
+/// A result or an event that waits for its client.
+pub(crate) enum Kept {
+    Scalar(Value<'static>),
+    /// The label is an event's topic.
+    Block(ArenaRc),
+}
 
-    pub(crate) fn owner(&self) -> Owner {
-        self.owner
-    }
-
-    /// For a task or a drain hook of `owner`, which nobody waits for.
-    pub(crate) fn none(owner: Owner) -> Self {
-        Self {
-            owner,
-            delivery: None,
-            deadline: NO_DEADLINE,
+impl Kept {
+    pub(crate) fn value(&self) -> Value<'_> {
+        match self {
+            Self::Scalar(value) => *value,
+            Self::Block(block) => block.value(),
         }
     }
 }
 
-/// A failure that takes no memory to record.
-#[derive(Clone, Copy)]
-pub(crate) enum Abort {
+/// Why a client gets no result. Only the first takes memory to record.
+pub(crate) enum JobFailure {
+    /// The work failed with this status. The label is the message.
+    Reported(i32, ArenaRc),
     Cancelled,
     TimedOut,
     Stopped,
@@ -136,41 +122,8 @@ pub(crate) enum Abort {
     Lost(u32),
 }
 
-/// A result, a failure or an event, copied to the arena. Its label is the message or the topic.
-pub(crate) struct Stored {
-    status: i32,
-    next_event: RcCell<ArenaRc<Stored>>,
-}
-
-impl Stored {
-    pub(crate) fn new(status: i32) -> Self {
-        Self {
-            status,
-            next_event: RcCell::default(),
-        }
-    }
-
-    pub(crate) fn status(&self) -> i32 {
-        self.status
-    }
-}
-
 /// An outcome that waits for its client.
-pub(crate) enum Completion {
-    Scalar(Value<'static>),
-    Aborted(Abort),
-    Stored(ArenaRc<Stored>),
-}
-
-impl Completion {
-    pub(crate) fn is_failure(&self) -> bool {
-        match self {
-            Self::Aborted(_) => true,
-            Self::Stored(stored) => stored.status() != 0,
-            _ => false,
-        }
-    }
-}
+pub(crate) type Completion = Result<Kept, JobFailure>;
 
 pub(crate) struct Job {
     id: u64,
@@ -196,7 +149,7 @@ pub(crate) struct Job {
     delivery: Cell<Option<Delivery>>,
     deadline: Cell<u64>,
     /// An inbox's events, oldest first. They come before the completion.
-    events: RcCell<ArenaRc<Stored>>,
+    events: RcCell<ArenaRc>,
     completion: RefCell<Option<Completion>>,
 
     /// The job's place in the queue of `Jobs`.
@@ -205,12 +158,13 @@ pub(crate) struct Job {
 }
 
 impl Job {
+    /// `client` waits only once the job has a [`Delivery`].
     #[inline(always)]
     pub(crate) fn new(
         id: u64,
         kind: Kind,
         owner: Owner,
-        client: Client,
+        client: Owner,
         call: Copies,
         declared: u32,
     ) -> Self {
@@ -222,18 +176,14 @@ impl Job {
             is_late: Cell::new(false),
             mark: Cell::new(0),
             owner: Cell::new(owner),
-            work: Cell::new(if kind == Kind::Inbox {
-                Work::Over
-            } else {
-                Work::Starting
-            }),
+            work: Cell::new(Work::Starting),
             listener: Cell::new(None),
             state: Cell::new(None),
             is_resumed: Cell::new(false),
-            hears_alarm: Cell::new(Some(false)),
-            client: client.owner,
-            delivery: Cell::new(client.delivery),
-            deadline: Cell::new(client.deadline),
+            hears_alarm: Cell::new(None),
+            client,
+            delivery: Cell::new(None),
+            deadline: Cell::new(NO_DEADLINE),
             events: RcCell::default(),
             completion: RefCell::new(None),
             next_due: RcCell::default(),
@@ -320,10 +270,12 @@ impl Job {
         matches!(self.work(), Work::Starting | Work::Open)
     }
 
-    pub(crate) fn open(&self, listener: Option<Callback>, state: Option<Block>) {
+    /// A job that `has_alarm` keeps that alarm, and any other gets none later.
+    pub(crate) fn open(&self, listener: Option<Callback>, state: Option<Block>, has_alarm: bool) {
         self.work.set(Work::Open);
         self.listener.set(listener);
         self.state.set(state);
+        self.hears_alarm.set(has_alarm.then_some(false));
     }
 
     pub(crate) fn listener(&self) -> Option<Callback> {
@@ -349,10 +301,6 @@ impl Job {
         self.hears_alarm()
     }
 
-    pub(crate) fn lack_alarm(&self) {
-        self.hears_alarm.set(None);
-    }
-
     pub(crate) fn client(&self) -> Owner {
         self.client
     }
@@ -371,8 +319,8 @@ impl Job {
             .guard(Some(self.deadline.get()).filter(|&deadline| deadline != NO_DEADLINE))
     }
 
-    pub(super) fn take_deadline(&self) -> Option<u64> {
-        self.deadline().inspect(|_| self.deadline.set(NO_DEADLINE))
+    pub(super) fn set_deadline(&self, deadline: Option<u64>) {
+        self.deadline.set(deadline.unwrap_or(NO_DEADLINE));
     }
 
     pub(super) fn next_due(&self) -> &RcCell<JobRef> {
@@ -401,8 +349,8 @@ impl Job {
     pub(crate) fn take_completion(&self) -> Option<Completion> {
         match self.events.take() {
             Some(oldest) => {
-                self.events.replace(oldest.next_event.take());
-                Some(Completion::Stored(oldest))
+                self.events.replace(oldest.next().take());
+                Some(Ok(Kept::Block(oldest)))
             }
             None => self.completion.take(),
         }
@@ -410,23 +358,17 @@ impl Job {
 
     /// Keeps the event that `make` gives, unless `most` wait. Once one is lost, so are the next,
     /// until the client has heard of the loss. Returns false if the event is lost.
-    pub(crate) fn add_event(
-        &self,
-        most: usize,
-        make: impl FnOnce() -> Option<ArenaRc<Stored>>,
-    ) -> bool {
-        let waiting = || core::iter::successors(self.events.get(), |event| event.next_event.get());
+    pub(crate) fn add_event(&self, most: usize, make: impl FnOnce() -> Option<ArenaRc>) -> bool {
+        let waiting = || core::iter::successors(self.events.get(), |event| event.next().get());
         let lost = match self.completion.take() {
-            Some(Completion::Aborted(Abort::Lost(count))) => count,
+            Some(Err(JobFailure::Lost(count))) => count,
             _ => 0,
         };
         let event = (lost == 0 && waiting().count() < most).then(make).flatten();
         let is_kept = event.is_some();
         match (event, waiting().last()) {
-            (None, _) => {
-                self.set_completion(Completion::Aborted(Abort::Lost(lost.saturating_add(1))))
-            }
-            (event, Some(last)) => _ = last.next_event.replace(event),
+            (None, _) => self.set_completion(Err(JobFailure::Lost(lost.saturating_add(1)))),
+            (event, Some(last)) => _ = last.next().replace(event),
             (event, None) => _ = self.events.replace(event),
         }
         is_kept

@@ -5,6 +5,7 @@ use super::job::{Job, JobRef, Kind};
 use super::modules::ModuleId;
 use crate::fault::Outcome;
 use crate::linked;
+use crate::mailbox::Mailbox;
 use crate::memory::arena::Allocator;
 use crate::memory::loans;
 use crate::memory::rc::RcCell;
@@ -20,15 +21,17 @@ pub const MAX_QUEUED_EVENTS: usize = 32;
 #[derive(Default)]
 pub(crate) struct Jobs {
     slab: Slab<Job>,
-    count: Cell<u16>,
     /// The job whose handler is the innermost that is running.
     starting: RcCell<JobRef>,
     first_due: RcCell<JobRef>,
     last_due: RcCell<JobRef>,
+    due: Cell<u16>,
     /// The calls, and the bytes that they take.
     calls: Cell<u32>,
     bytes: Cell<u32>,
-    /// The count of the platform's alarm, when it was last looked at.
+    /// The platform's, once it has been asked for.
+    mailbox: Cell<Option<&'static Mailbox>>,
+    /// The count of the mailbox's alarm, when it was last looked at.
     alarms: Cell<u32>,
     earliest: Earliest,
     /// While modules are winding down: when their time is up. Otherwise zero.
@@ -40,10 +43,6 @@ pub(crate) struct Jobs {
 }
 
 impl Jobs {
-    pub(crate) fn is_empty(&self) -> bool {
-        self.count.get() == 0
-    }
-
     pub(crate) fn all(&self) -> impl Iterator<Item = JobRef> {
         self.slab.iter()
     }
@@ -62,8 +61,6 @@ impl Jobs {
         make: impl FnOnce(u16) -> Job,
     ) -> Outcome<'static, JobRef> {
         let job = self.slab.insert(allocator, placement, make)?;
-        self.count.update(|count| count + 1);
-        self.earliest.add(job.deadline());
         if job.kind() == Kind::Call {
             self.calls.update(|calls| calls + 1);
             self.bytes.update(|bytes| bytes + job.size() as u32);
@@ -76,7 +73,6 @@ impl Jobs {
         if !job.unlist() {
             return;
         }
-        self.count.update(|count| count - 1);
         self.end_deadline(job);
         if job.kind() == Kind::Call {
             self.calls.update(|calls| calls - 1);
@@ -117,6 +113,7 @@ impl Jobs {
     /// Puts a job at the end of the queue, unless it is in the queue.
     pub(crate) fn make_due(&self, job: &JobRef) {
         if !job.set_due(true) {
+            self.due.update(|due| due + 1);
             match self.last_due.replace(Some(job.clone())) {
                 Some(last) => last.next_due().replace(Some(job.clone())),
                 None => self.first_due.replace(Some(job.clone())),
@@ -124,8 +121,9 @@ impl Jobs {
         }
     }
 
-    pub(crate) fn last_due(&self) -> Option<JobRef> {
-        self.last_due.get()
+    /// How many jobs are in the queue.
+    pub(crate) fn due(&self) -> usize {
+        self.due.get().into()
     }
 
     pub(crate) fn take_due(&self) -> Option<JobRef> {
@@ -135,25 +133,28 @@ impl Jobs {
             self.last_due.take();
         }
         self.first_due.replace(next);
+        self.due.update(|due| due - 1);
         job.set_due(false);
         Some(job)
     }
 
     /// Takes those out of the queue for which `keep` does not hold.
     pub(crate) fn retain_due(&self, keep: &dyn Fn(&Job) -> bool) {
-        let Some(last) = self.last_due() else { return };
-        while let Some(job) = self.take_due() {
-            if keep(&job) {
-                self.make_due(&job);
-            }
-            if job.is(&last) {
-                break;
-            }
+        let queued = core::iter::from_fn(|| self.take_due()).take(self.due());
+        for job in queued.filter(|job| keep(job)) {
+            self.make_due(&job);
         }
     }
 
+    /// The job has had no deadline so far.
+    pub(crate) fn set_deadline(&self, job: &Job, deadline: u64) {
+        job.set_deadline(Some(deadline));
+        self.earliest.add(job.deadline());
+    }
+
     pub(crate) fn end_deadline(&self, job: &Job) {
-        self.earliest.remove(job.take_deadline());
+        self.earliest.remove(job.deadline());
+        job.set_deadline(None);
     }
 
     /// The earliest deadline of a call.
@@ -161,6 +162,14 @@ impl Jobs {
         linked::DEFERRED
             .guard(Some(&self.earliest))?
             .get(&|| self.all().filter_map(|job| job.deadline()).min())
+    }
+
+    pub(crate) fn mailbox(&self) -> Option<&'static Mailbox> {
+        self.mailbox.get()
+    }
+
+    pub(crate) fn set_mailbox(&self, mailbox: Option<&'static Mailbox>) {
+        self.mailbox.set(mailbox);
     }
 
     pub(crate) fn alarms(&self) -> u32 {
@@ -199,7 +208,6 @@ impl Jobs {
 
 #[cfg(test)]
 mod tests {
-    use super::super::job::{Client, Delivery};
     use super::super::listeners::Owner;
     use super::*;
     use crate::memory::{arena, copies::Copies};
@@ -215,14 +223,10 @@ mod tests {
                 .ok()
                 .unwrap();
             let added = jobs.add(arena.allocator(), Placement::Shared(3), |index| {
-                let client = Client::new(
-                    Owner::HOST,
-                    Delivery::Fetch(None),
-                    Some(u64::from(index) + 1),
-                );
-                Job::new(index.into(), Kind::Call, Owner::HOST, client, call, 0)
+                Job::new(index.into(), Kind::Call, Owner::HOST, Owner::HOST, call, 0)
             });
-            assert!(added.is_ok());
+            let job = added.ok().unwrap();
+            jobs.set_deadline(&job, job.id() + 1);
         }
         for id in [2, 0, 2, 3, 1] {
             jobs.make_due(&jobs.get(id).unwrap());

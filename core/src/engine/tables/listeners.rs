@@ -5,6 +5,7 @@ use super::modules::ModuleId;
 use crate::code::reaction::Reaction;
 use crate::declare::topic::topic_matches;
 use crate::fault::{Outcome, fault};
+use crate::linked;
 use crate::memory::block::Text;
 use crate::memory::table::{Table, Vector};
 use crate::memory::unique::Ids;
@@ -31,13 +32,10 @@ pub(crate) struct Owner {
 }
 
 impl Owner {
-    pub(crate) const HOST: Self = Self {
-        module: ModuleId::HOST,
-        object: 0,
-    };
+    pub(crate) const HOST: Self = Self::new(ModuleId::HOST, 0);
 
     /// `object` is the handle of one of the module's objects, or zero for the module itself.
-    pub(crate) fn new(module: ModuleId, object: u64) -> Self {
+    pub(crate) const fn new(module: ModuleId, object: u64) -> Self {
         Self { module, object }
     }
 
@@ -45,8 +43,9 @@ impl Owner {
         self.module
     }
 
+    #[inline(always)]
     pub(crate) fn object(self) -> u64 {
-        self.object
+        linked::OBJECTS.guard(Some(self.object)).unwrap_or(0)
     }
 }
 
