@@ -1,7 +1,7 @@
 //! Every way in which the engine can fail, with its kind and its wording.
 //!
-//! Each `{}` stands for a subject, and a final `{?}` for a suggestion that may be absent. A program
-//! links only the wordings of the causes that it can raise.
+//! Each `{}` stands for a subject. A program links only the wordings of the causes that it can raise,
+//! and with defmt on bare metal none of them: see `interned.rs`.
 
 use crate::error::ErrorKind;
 
@@ -14,6 +14,12 @@ macro_rules! causes {
             /// Only for constants: at run time it would link every wording.
             pub(crate) const fn kind_and_wording(self) -> (ErrorKind, &'static str) {
                 match self { $(Self::$name => (ErrorKind::$kind, $wording),)* }
+            }
+
+            /// Likewise. The function gives the wording's place in defmt's table.
+            #[cfg(interned_wording)]
+            pub(crate) const fn interned(self) -> fn() -> defmt::Str {
+                match self { $(Self::$name => || defmt::intern!($wording),)* }
             }
         }
     };
@@ -60,7 +66,7 @@ causes! {
     StillUsed: Busy, "{}: still used by{}: unload those first";
     ObjectsInUse: Busy, "objects are in use:{}: drop them first";
     TooManyStarts: Full, "{}: modules have started too often: restart the program";
-    NoRoomForHandover: Full, "{}: raise `arena` in the storage";
+    NoRoomForHandover: Full, "raise `arena` in the storage";
     WindingDown: Waiting, "it waits for pending calls and drain hooks: try again when they are over";
     Unchangeable: Busy, "the registry has ended, or a callback of the host panicked while it was being changed";
     InsideCall: Busy, "busy: not possible inside a call";
@@ -76,8 +82,8 @@ causes! {
     BadValue: Setting, "{}: expected {}";
     BadSetting: Setting, "{}.{} = \"{}\"{}: expected {}";
     FileProblem: Setting, "{}: {}";
-    UnknownKey: NotFound, "unknown key {}{?}";
-    UnknownSetting: NotFound, "unknown key {}.{}{?}";
+    UnknownKey: NotFound, "unknown key {}";
+    UnknownSetting: NotFound, "unknown key {}.{}";
     NoSection: NotFound, "unknown key {}: there is no [{}]";
     BadInstanceKey: NotFound, "unknown key {}: an instance is [MODULE.CLASS:NAME]";
     HiddenHostKey: Setting, "{} is the host's key, even in a section: write {} for the setting, or put the host's first";
@@ -88,11 +94,12 @@ causes! {
     SettingsOfRequest: Busy, "end the request that has changed settings first";
     NoRequestToSet: Busy, "{}: needs an open request and a running module";
     SavedValueRefused: Setting, "a saved value was refused";
+    SavedPassedOver: Setting, "the saved {} is passed over";
     SavedForLater: Setting, "it was saved for the later version {}";
 
     // Calls
-    NoModule: NotFound, "no module {}{?}";
-    NoFunction: NotFound, "{} has no function {}{?}";
+    NoModule: NotFound, "no module {}";
+    NoFunction: NotFound, "{} has no function {}";
     NotAFunctionName: NotFound, "{}: expected MODULE.FUNCTION";
     NotRunning: NotRunning, "{} is not running";
     OnlyOnMainThread: WrongThread, "{} is {}, so only the registry's thread can call it";
@@ -125,9 +132,9 @@ causes! {
     NotAnOverride: Denied, "only an override has a function beneath it";
 
     // Objects
-    NoClass: NotFound, "{} has no class {}{?}";
+    NoClass: NotFound, "{} has no class {}";
     NotAClassName: NotFound, "{}: expected MODULE.CLASS";
-    NoInstance: NotFound, "no instance {}{?}";
+    NoInstance: NotFound, "no instance {}";
     NoMethod: NotFound, "{} has no method {}{}";
     NoResourceType: NotFound, "{} has no resource type {}";
     BadInstanceName: Setting, "a name is 1 to 31 of a-z, 0-9 and _";

@@ -3,7 +3,7 @@
 use core::fmt::{self, Write};
 
 /// The longest message, in bytes.
-const CAPACITY: usize = if cfg!(target_os = "none") { 96 } else { 512 };
+pub(crate) const CAPACITY: usize = if cfg!(target_os = "none") { 96 } else { 512 };
 
 macro_rules! kinds {
     ($($(#[$doc:meta])* $name:ident = $code:literal,)*) => {
@@ -140,6 +140,9 @@ impl Error {
     }
 
     /// The text that `Display` prints.
+    ///
+    /// On bare metal with the feature `defmt`, a number stands in it for the registry's wording,
+    /// and only defmt's log shows the words. The feature `failure-text` keeps them in the text.
     pub fn message(&self) -> &str {
         self.message.as_str()
     }
@@ -162,7 +165,7 @@ impl core::error::Error for Error {}
 #[cfg(feature = "defmt")]
 impl defmt::Format for Error {
     fn format(&self, f: defmt::Formatter<'_>) {
-        defmt::write!(f, "{=str}", self.message());
+        defmt::Format::format(&crate::log::for_defmt(self), f);
     }
 }
 

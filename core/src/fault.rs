@@ -2,7 +2,8 @@
 
 use crate::cause::Cause;
 use crate::error::{Error, ErrorKind};
-use crate::text::{Hint, Show, cut};
+use crate::linked;
+use crate::text::{Hint, Show};
 use core::fmt::{self, Display, Write};
 
 const MAX_SUBJECTS: usize = 3;
@@ -11,7 +12,11 @@ const MAX_SUBJECTS: usize = 3;
 pub(crate) struct Wording {
     cause: Cause,
     kind: ErrorKind,
+    places: u8,
+    #[cfg(not(interned_wording))]
     text: &'static str,
+    #[cfg(interned_wording)]
+    interned: fn() -> defmt::Str,
 }
 
 impl Wording {
@@ -25,36 +30,42 @@ impl Wording {
             rest = later;
         }
         assert!(places == subjects);
-        Self { cause, kind, text }
+        Self {
+            cause,
+            kind,
+            places: places as u8,
+            #[cfg(not(interned_wording))]
+            text,
+            #[cfg(interned_wording)]
+            interned: cause.interned(),
+        }
     }
 
-    /// Writes the text. `subject` writes the one with this index, and is told if it is a suggestion.
-    fn fill(
-        &self,
-        f: &mut fmt::Formatter<'_>,
-        subject: &dyn Fn(&mut fmt::Formatter<'_>, usize, bool) -> fmt::Result,
-    ) -> fmt::Result {
+    /// Writes the text, with one of `subjects` in each place.
+    #[cfg(not(interned_wording))]
+    fn fill(&self, f: &mut fmt::Formatter<'_>, subjects: &[&dyn Display]) -> fmt::Result {
         let mut rest = self.text;
-        for index in 0.. {
-            let (before, place) = cut(rest, b'{');
+        for subject in subjects {
+            let (before, place) = crate::text::cut(rest, b'{');
             f.write_str(before)?;
-            if place.is_empty() {
-                break;
-            }
-            let (style, after) = cut(place, b'}');
-            subject(f, index, !style.is_empty())?;
-            rest = after;
+            subject.fmt(f)?;
+            rest = crate::text::cut(place, b'}').1;
         }
-        Ok(())
+        f.write_str(rest)
+    }
+
+    #[cfg(interned_wording)]
+    fn fill(&self, f: &mut fmt::Formatter<'_>, subjects: &[&dyn Display]) -> fmt::Result {
+        match (self.cause, subjects) {
+            // The quoted message may hold references, and those do not nest.
+            (Cause::Quoted, [message]) => message.fmt(f),
+            _ => crate::interned::write_reference(f, (self.interned)(), subjects),
+        }
     }
 
     /// The error, for subjects of any type and number.
     pub(crate) fn error(&self, subjects: &[&dyn Display]) -> Error {
-        let text = Show(|f: &mut fmt::Formatter<'_>| {
-            self.fill(f, &|f, index, _| {
-                subjects.get(index).map_or(Ok(()), |subject| subject.fmt(f))
-            })
-        });
+        let text = Show(|f: &mut fmt::Formatter<'_>| self.fill(f, subjects));
         Error::new(self.kind, format_args!("{text}"))
     }
 
@@ -96,7 +107,7 @@ impl From<usize> for Subject<'_> {
     }
 }
 
-/// A suggestion is the subject of a final `{?}`.
+/// A suggestion follows the subjects that the wording has places for.
 impl<'a> From<Hint<'a>> for Subject<'a> {
     fn from(hint: Hint<'a>) -> Self {
         Self::Text(hint.0.unwrap_or(""))
@@ -130,12 +141,13 @@ pub(crate) struct Fault<'a> {
 
 pub(crate) type Outcome<'a, T = ()> = Result<T, Fault<'a>>;
 
-/// Makes a [`Fault`] from the name of a [`Cause`] and up to three names or numbers.
+/// Makes a [`Fault`] from the name of a [`Cause`] and up to three names or numbers. The last may be a
+/// [`Hint`], after a semicolon.
 macro_rules! fault {
-    ($cause:ident $(, $subject:expr)* $(,)?) => {
+    ($cause:ident $(, $subject:expr)* $(; $hint:expr)? $(,)?) => {
         $crate::fault::Fault::new(
             $crate::fault::wording!($cause $(, $subject)*),
-            [$($crate::fault::Subject::from($subject)),*],
+            [$($crate::fault::Subject::from($subject),)* $($crate::fault::Subject::from($hint))?],
         )
     };
 }
@@ -205,11 +217,14 @@ impl Display for Fault<'_> {
         let Some(wording) = self.wording else {
             return f.write_str("failed");
         };
-        wording.fill(f, &|f, index, is_hint| match self.subjects.get(index) {
-            Some(Subject::Text(name)) if is_hint => Hint((!name.is_empty()).then_some(name)).fmt(f),
-            Some(subject) => subject.fmt(f),
-            None => Ok(()),
-        })
+        let [first, second, third] = &self.subjects;
+        let subjects: [&dyn Display; MAX_SUBJECTS] = [first, second, third];
+        let places = usize::from(wording.places);
+        wording.fill(f, subjects.get(..places).unwrap_or(&[]))?;
+        match linked::HINTS.guard(self.subjects.get(places)) {
+            Some(Subject::Text(name)) if !name.is_empty() => Hint(Some(name)).fmt(f),
+            _ => Ok(()),
+        }
     }
 }
 

@@ -63,6 +63,8 @@ mod error;
 mod fault;
 mod folders;
 mod host;
+#[cfg(interned_wording)]
+mod interned;
 mod linked;
 mod log;
 mod mailbox;
@@ -181,7 +183,6 @@ pub mod __private {
     pub use crate::author::logging::with_defmt as logging;
     pub use crate::author::runtime::*;
     pub use crate::author::thunk::*;
-    pub use crate::code::builtins::BuiltinSlot;
     pub use crate::code::entry::Builtin;
     pub use crate::code::reaction::{
         EventFunction, ForeignRecipient, ForeignSubscriber, OutcomeFunction,
@@ -191,6 +192,7 @@ pub mod __private {
     pub use crate::declare::value::lie_in;
     pub use crate::fault::Subject;
     pub use crate::host::bound::RawBound;
+    pub use crate::host::builtins::BuiltinSlot;
     pub use crate::memory::once::TakeOnce;
     pub use crate::text::equal;
     #[cfg(feature = "defmt")]

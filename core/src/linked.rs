@@ -8,9 +8,13 @@
 
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-pub(crate) struct Flag(AtomicBool);
+/// One that is `ALWAYS` set is a constant from the start.
+pub(crate) struct Flag<const ALWAYS: bool = false>(AtomicBool);
 
-impl Flag {
+/// For what is worth leaving out of a firmware, but not worth a load on a quick path elsewhere.
+type FirmwareFlag = Flag<{ cfg!(not(target_os = "none")) }>;
+
+impl<const ALWAYS: bool> Flag<ALWAYS> {
     const fn new() -> Self {
         Self(AtomicBool::new(false))
     }
@@ -19,12 +23,14 @@ impl Flag {
     /// registry gets it through some synchronisation, and so sees the flag too.
     #[inline(always)]
     pub(crate) fn set(&self) {
-        self.0.store(true, Relaxed);
+        if !ALWAYS {
+            self.0.store(true, Relaxed);
+        }
     }
 
     #[inline(always)]
     pub(crate) fn is_set(&self) -> bool {
-        self.0.load(Relaxed)
+        ALWAYS || self.0.load(Relaxed)
     }
 
     /// `value`, which is always `None` unless the flag is set.
@@ -56,3 +62,7 @@ pub(crate) static WORKERS: Flag = Flag::new();
 pub(crate) static BACKENDS: Flag = Flag::new();
 pub(crate) static REMOTE: Flag = Flag::new();
 pub(crate) static RESTRICTIONS: Flag = Flag::new();
+
+/// A built-in in Rust sets this before it calls another module.
+pub(crate) static MODULE_CALLS: FirmwareFlag = Flag::new();
+pub(crate) static REQUESTS: FirmwareFlag = Flag::new();

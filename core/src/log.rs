@@ -40,8 +40,16 @@ impl Display for Level {
 pub type Log<'a> = &'a (dyn Fn(Level, &str, &dyn Display) + Sync);
 
 #[cfg(feature = "defmt")]
+pub(crate) fn for_defmt(message: &dyn Display) -> impl defmt::Format {
+    #[cfg(interned_wording)]
+    return crate::interned::Expanded(message);
+    #[cfg(not(interned_wording))]
+    defmt::Display2Format(message)
+}
+
+#[cfg(feature = "defmt")]
 pub(crate) fn to_defmt(level: Level, module: &str, message: &dyn Display) {
-    let message = defmt::Display2Format(message);
+    let message = for_defmt(message);
     match level {
         Level::Error => defmt::error!("{=str}: {}", module, message),
         Level::Warning => defmt::warn!("{=str}: {}", module, message),

@@ -53,7 +53,7 @@ pub fn run(target: Target, firmware: Option<PathBuf>, args: &[OsString]) -> Resu
         Some(path) => path
             .canonicalize()
             .map_err(|error| format!("{}: {error}", path.display()))?,
-        None => build::cortex_m_for(target, "linked", "")?,
+        None => build::cortex_m_for(target, "linked", "link")?,
     };
     // A socket's path holds only about a hundred bytes.
     let socket = std::env::temp_dir().join(format!("modreg-link-{}", std::process::id()));

@@ -111,6 +111,7 @@ pub fn check() -> Result {
         ("ARMv7 greet.so", file("addons/greet.so")?, 6 * KIB, 6 * KIB),
         ("ARMv7 counter.so", file("addons/counter.so")?, 5328, 5328),
         ("Cortex-M3 registry", with[0] - without[0], 26 * KIB, 28 * KIB),
+        ("Cortex-M3 registry with defmt", cortex_m("registry,defmt")?[0] - without[0], 20 * KIB, 26 * KIB),
         ("Cortex-M3 RAM, less the arena", with[1] - without[1] - ARENA, 2 * KIB, 2200),
         ("Cortex-M3 deferred calls", added("deferred")?, 28 * KIB, 28 * KIB),
         ("Cortex-M3 loading once", added("once")?, 3 * KIB, 12 * KIB + 512),

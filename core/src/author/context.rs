@@ -12,6 +12,7 @@ use crate::declare::out::Out;
 use crate::declare::value::{Item, Value};
 use crate::error::{Clipped, Error, ErrorKind};
 use crate::fault::Subject;
+use crate::linked;
 use crate::log::Level;
 use crate::text::Show;
 use core::fmt::Display;
@@ -245,6 +246,7 @@ impl<S> Setup<S> {
         args: &[Value<'_>],
         buffer: &'b mut [u8],
     ) -> Result<Value<'b>> {
+        linked::MODULE_CALLS.set();
         let mut out = Out::new(buffer);
         let name = name.as_bytes();
         // SAFETY: this is the callback's context, and each length is its slice's.
@@ -267,6 +269,7 @@ impl<S> Setup<S> {
     /// `NotFound` for an unknown name, `WrongThread` if this thread may not call the function, or
     /// the reason why its module or instance does not run.
     pub fn function(&self, name: &str) -> Result<Function> {
+        linked::MODULE_CALLS.set();
         let mut token = 0;
         // SAFETY: as in `call`.
         check(unsafe {
@@ -295,6 +298,7 @@ impl<S> Setup<S> {
         args: &[Value<'_>],
         out: &mut Out<'b>,
     ) -> Result<Value<'b>> {
+        linked::MODULE_CALLS.set();
         // SAFETY: as in `call`. The host checks the token.
         check(unsafe {
             ((*self.host()).call_bound)(

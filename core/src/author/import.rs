@@ -180,6 +180,7 @@ impl<S> Setup<S> {
             ErrorKind::Unsupported as i32,
             "needs a newer host, for imports",
         );
+
         let mut answer = RawValue::scalar(abi::LONG, function.0 as i64);
         // SAFETY: this is the callback's context. The answer is well-formed, and lasts until the next service.
         let text = unsafe {

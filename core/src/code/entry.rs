@@ -28,17 +28,17 @@ enum Form<'a> {
 
 /// A module whose note nothing has read yet.
 #[derive(Clone, Copy)]
-pub(super) enum Unindexed<'a> {
+pub(crate) enum Unindexed<'a> {
     Code(*const RawEntry),
     Unrun(&'a [u8]),
 }
 
 /// [`index_entry`], with its contract.
-pub(super) type Indexer =
+pub(crate) type Indexer =
     for<'a> unsafe fn(Unindexed<'a>, Allocator<'_>) -> Outcome<'a, Indexed<'a>>;
 
 /// What an entry comes to.
-pub(super) struct Indexed<'a> {
+pub(crate) struct Indexed<'a> {
     pub(super) note: Note<'a>,
     /// Holds the note's index, unless the compiler made that.
     pub(super) index: Option<Block>,
@@ -102,21 +102,7 @@ pub(super) struct Contents<'a> {
 }
 
 impl<'a> Entry<'a> {
-    /// Adopts a table from C. The registry checks its fields.
-    ///
-    /// # Safety
-    /// `raw` is null, or points to as many bytes as its `size` says. Its pointers are null or valid
-    /// for `'a` and until its module has stopped, and its callbacks keep the contracts of `modreg.h`.
-    pub const unsafe fn from_raw(raw: *const RawEntry) -> Self {
-        Self::unindexed(Unindexed::Code(raw), index_entry)
-    }
-
-    /// A module that has a note and no code, to judge an image offline.
-    pub const fn unrun(note: &'a [u8]) -> Self {
-        Self::unindexed(Unindexed::Unrun(note), index_entry)
-    }
-
-    pub(super) const fn unindexed(module: Unindexed<'a>, indexer: Indexer) -> Self {
+    pub(crate) const fn unindexed(module: Unindexed<'a>, indexer: Indexer) -> Self {
         Self(Form::Unindexed(module, indexer))
     }
 
@@ -135,11 +121,11 @@ impl<'a> Entry<'a> {
     }
 }
 
-/// The [`Indexer`].
+/// Checks an entry, and indexes its note.
 ///
 /// # Safety
 /// As for [`Unindexed::read`]. The result's note is not used once its `index` has been freed.
-pub(super) unsafe fn index_entry<'a>(
+pub(crate) unsafe fn index_entry<'a>(
     module: Unindexed<'a>,
     allocator: Allocator<'_>,
 ) -> Outcome<'a, Indexed<'a>> {

@@ -403,9 +403,13 @@ impl Image {
         let listed = self
             .origin()
             .and_then(|origin| origin.texts.get(origin.alias_end()..));
-        self.note()
-            .dependencies()
-            .chain(pieces(listed.unwrap_or(""), b'\n').map(Dependency::required))
+        let mut declared = self.note().dependencies();
+        let mut listed = listed.map(|names| pieces(names, b'\n').map(Dependency::required));
+        core::iter::from_fn(move || {
+            declared
+                .next()
+                .or_else(|| linked::ADDONS.guard(listed.as_mut())?.next())
+        })
     }
 
     /// Makes an add-on's code runnable, unless it is already.

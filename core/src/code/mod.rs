@@ -5,7 +5,7 @@
 //! [`Backend`](backend::Backend).
 
 pub(crate) mod backend;
-pub(crate) mod builtins;
+
 pub(crate) mod entry;
 pub(crate) mod image;
 pub(crate) mod reaction;

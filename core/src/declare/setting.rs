@@ -1,7 +1,7 @@
 //! Declared settings, and the spellings of their values.
 
 use super::value::Value;
-use crate::fault::{Fault, fault};
+use crate::fault::{Fault, Subject, fault};
 use crate::text::{cut, pieces, same, trim};
 use core::fmt;
 
@@ -73,13 +73,29 @@ impl fmt::Display for SettingType<'_> {
         f.write_str(match *self {
             Self::Bool => "On, Off, Yes, No, True, False, 1 or 0",
             Self::Int(i64::MIN, i64::MAX) => "an integer",
-            Self::Int(min, max) => return write!(f, "an integer from {min} to {max}"),
+            Self::Int(min, max) => {
+                return write!(f, "an integer from {} to {}", Integer(min), Integer(max));
+            }
             Self::Size => "a size, such as 512, 64K, 2M or 1G",
             Self::Double => "a number, such as 1.5",
             Self::Text => "text",
             Self::Path => "a path",
-            Self::Choice(words) => return write!(f, "one of {words}"),
+            Self::Choice(words) => return write!(f, "one of {}", Subject::Text(words)),
         })
+    }
+}
+
+/// Displays without the code for padding, as a [`Subject`] does.
+struct Integer(i64);
+
+impl fmt::Display for Integer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            ..=-10 | 10.. => Self(self.0 / 10).fmt(f)?,
+            ..0 => f.write_str("-")?,
+            _ => {}
+        }
+        Subject::Number((self.0 % 10).unsigned_abs() as usize).fmt(f)
     }
 }
 
@@ -288,4 +304,17 @@ pub(crate) fn parse_scaled(text: &str) -> Option<i64> {
 
 pub(crate) fn parse_double(text: &str) -> Option<f64> {
     text.parse().ok().filter(|value: &f64| value.is_finite())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Integer;
+    use std::string::ToString;
+
+    #[test]
+    fn a_limit_is_worded_as_the_standard_library_words_it() {
+        for limit in [i64::MIN, -100, -10, -9, -1, 0, 9, 10, 905, i64::MAX] {
+            assert_eq!(Integer(limit).to_string(), limit.to_string());
+        }
+    }
 }

@@ -41,7 +41,7 @@ impl Parts {
     /// Lifecycle, dependencies, requests, calls and logging.
     pub const NONE: Self = Self(
         PartTable {
-            host: Thunks::HOST,
+            host: super::foreign::HOST,
             jobs: None,
             deferred: None,
             settings: None,

@@ -3,6 +3,8 @@
 //! Unsafe: hands the engine what the host lends, as `loan.rs` explains.
 #![allow(unsafe_code)]
 
+use super::builtins::builtins;
+use super::foreign;
 use super::handlers::timed_hook;
 use super::layout::Splitter;
 use super::loan::erase;
@@ -10,7 +12,6 @@ use super::parts::Parts;
 use super::session::Session;
 use super::storage::Storage;
 use super::worker::Workers;
-use crate::code::builtins::builtins;
 use crate::code::entry::Entry;
 use crate::code::image::{Image, Position};
 use crate::code::source::Source;
@@ -57,6 +58,7 @@ impl<'a> core::ops::Deref for Registry<'a> {
 
 fn link_addons(thread: &Thread) {
     marks::keep(&marks::SOURCE);
+    foreign::link_services();
     thread.set_addons(&ADDONS);
     thread.tables().hooks().set_detour(timed_hook);
 }

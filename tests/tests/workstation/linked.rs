@@ -10,7 +10,7 @@ fn shell_on(scratch: &Scratch) -> Shell {
 #[test]
 fn the_unchanged_counter_answers_from_a_cortex_m3_and_again_after_a_power_cut() {
     let scratch = Scratch::default();
-    let program = xtask::build::cortex_m("linked", "").unwrap();
+    let program = xtask::build::cortex_m("linked", "link").unwrap();
     let boot =
         || Emulator::start(Target::CortexM3, &program, scratch.path("port").as_ref()).unwrap();
     let firmware = boot();

@@ -10,7 +10,7 @@ use crate::engine::run::settings::{self, SettingsScope};
 use crate::engine::run::thread::Thread;
 use crate::engine::tables::modules::ModuleId;
 use crate::error::{Error, ErrorKind};
-use crate::fault::{Outcome, Subject, fault};
+use crate::fault::{Outcome, fault};
 use crate::linked;
 use crate::text::{cut, file_stem, first_word, same};
 
@@ -48,7 +48,7 @@ fn check_host_key<'a>(thread: &'a Thread, entry: Assignment<'a>) -> Outcome<'a> 
     let keys = thread.entries().keys();
     let Some(known) = keys.find(key) else {
         let hint = thread.hint(key, &mut keys.top_level().map(|known| known.name));
-        return Err(fault!(UnknownKey, key, hint));
+        return Err(fault!(UnknownKey, key; hint));
     };
     // The value may have been assigned before its key was declared.
     entry.validate_as(known)?;
@@ -142,9 +142,7 @@ fn check_setting<'a>(thread: &'a Thread, key: &'a str) -> Outcome<'a> {
     });
     match peeked {
         Some(found) => found.map_err(|error| thread.message().record(error)),
-        None => Err(thread
-            .message()
-            .within(&format_args!("unknown key {}", Subject::Text(key)), missing)),
+        None => Err(thread.message().within(&fault!(UnknownKey, key), missing)),
     }
 }
 

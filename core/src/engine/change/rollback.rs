@@ -17,7 +17,7 @@ use crate::engine::run::{call, report, settings};
 use crate::engine::tables::modules::{Module, ModuleId};
 use crate::engine::tables::objects::{Instance, InstanceName, Object};
 use crate::error::{Error, ErrorKind};
-use crate::fault::{Outcome, Subject, fail};
+use crate::fault::{Outcome, Subject, fault};
 use crate::memory::block::{Block, Head};
 use crate::memory::chain::{Chain, Link};
 use crate::memory::values::Values;
@@ -239,7 +239,7 @@ fn hand_over(thread: &Thread, module: &Module, scratch: &mut [u8]) -> Outcome<'s
         }
         Err(fault) if fault.kind() == ErrorKind::BufferTooSmall && is_short => {
             let error = thread.message().explain(fault);
-            Err(fail!(thread.message(), NoRoomForHandover, error))
+            Err(thread.message().within(&error, fault!(NoRoomForHandover)))
         }
         Err(fault) => {
             report::log_error(thread, &thread.message().explain(fault));

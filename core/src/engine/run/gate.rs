@@ -520,9 +520,9 @@ impl Gate {
     pub(crate) fn own_handler(&self, function: &Function) -> Handler {
         match self.callable(function.module(), function.callback()) {
             Callable::Handler(handler) => handler,
-            Callable::Adapted(..) => run_adapted,
+            Callable::Adapted(..) if linked::ADDONS.is_set() => run_adapted,
             Callable::Backend(handlers) => handlers.function,
-            Callable::Nothing => run_nothing,
+            _ => run_nothing,
         }
     }
 

@@ -16,7 +16,7 @@ use crate::text::{cut, same};
 
 pub(crate) fn no_module<'a>(thread: &'a Thread, name: &'a str) -> Fault<'a> {
     let hint = thread.hint(name, &mut thread.modules().all().map(Module::name));
-    fault!(NoModule, name, hint)
+    fault!(NoModule, name; hint)
 }
 
 pub(crate) fn module<'a: 'n, 'n>(thread: &'a Thread, name: &'n str) -> Outcome<'n, &'a Module> {
@@ -78,7 +78,7 @@ pub(crate) fn function<'a: 'n, 'n>(thread: &'a Thread, name: &'n str) -> Outcome
         .find(|function| own_name(function) == wanted)
         .ok_or_else(|| {
             let hint = thread.hint(wanted, &mut functions.of(module.id()).map(own_name));
-            fault!(NoFunction, module.name(), wanted, hint)
+            fault!(NoFunction, module.name(), wanted; hint)
         })
 }
 
@@ -218,7 +218,7 @@ pub(crate) fn class_in<'a: 'n, 'n>(
         .find(|class| same(class.name(), name))
         .ok_or_else(|| {
             let hint = thread.hint(name, &mut note.classes().map(|class| class.name()));
-            fault!(NoClass, note.name(), name, hint)
+            fault!(NoClass, note.name(), name; hint)
         })
 }
 
@@ -247,7 +247,7 @@ pub(crate) fn instance<'a: 'n, 'n>(thread: &'a Thread, name: &'n str) -> Outcome
     on_main(thread)?;
     let object = thread.objects().instance(name).ok_or_else(|| {
         let hint = thread.hint(name, &mut thread.objects().instances().map(Object::name));
-        fault!(NoInstance, name, hint)
+        fault!(NoInstance, name; hint)
     })?;
     if object.is(Phase::Live) {
         Ok(object)

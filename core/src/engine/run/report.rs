@@ -82,7 +82,15 @@ pub(crate) fn set_state(thread: &Thread, module: &Module, state: State) {
     module.set_state(state);
     #[cfg(feature = "defmt")]
     match module.has_failed() {
-        true => defmt::error!("{=str}: {}: {=str}", module.name(), state, module.reason()),
+        true => {
+            let reason = crate::fault::Subject::Text(module.reason());
+            defmt::error!(
+                "{=str}: {}: {}",
+                module.name(),
+                state,
+                crate::log::for_defmt(&reason)
+            )
+        }
         false => defmt::info!("{=str}: {}", module.name(), state),
     }
     if let Some(observer) = thread.tables().hooks().observer() {

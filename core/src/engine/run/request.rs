@@ -10,6 +10,7 @@ use crate::declare::record::Hook;
 use crate::engine::tables::modules::{Module, ModuleId};
 use crate::engine::tables::objects::Object;
 use crate::fault::{Fault, Outcome, fault};
+use crate::linked;
 use crate::memory::block::Block;
 use crate::memory::chain::Link;
 
@@ -32,6 +33,7 @@ pub(crate) fn begin(thread: &Thread) -> Outcome<'static> {
     if thread.gate().is_busy() || thread.request().is_open() {
         return Err(out_of_turn(thread));
     }
+    linked::REQUESTS.set();
     thread.request().set_open(true);
     let hold = thread.gate().hold();
     for step in thread.request().steps(RequestPhase::Startup).iter() {

@@ -45,10 +45,11 @@ impl<'a> Target<'a> {
     }
 
     fn instance(thread: &'a Thread, name: &str) -> Option<Self> {
-        let entry = thread
-            .entries()
-            .declaration(name)
-            .filter(|_| thread.gate().is_main() && thread.parts().objects().is_some())?;
+        thread
+            .parts()
+            .objects()
+            .filter(|_| thread.gate().is_main())?;
+        let entry = thread.entries().declaration(name)?;
         let object = thread
             .objects()
             .instance(name)
@@ -74,12 +75,16 @@ impl<'a> Target<'a> {
         }
     }
 
+    fn object(&self) -> Option<&'a Object> {
+        linked::OBJECTS.guard(self.object)
+    }
+
     pub(crate) fn holder(&self) -> Holder {
-        Holder::new(self.module.id(), self.object.map_or(0, Object::handle))
+        Holder::new(self.module.id(), self.object().map_or(0, Object::handle))
     }
 
     fn with_lasting<T>(&self, look: impl FnOnce(&[Value<'_>]) -> T) -> T {
-        match self.object {
+        match self.object() {
             Some(object) => object.with_settings(look),
             None => look(self.module.settings().get()),
         }
@@ -100,7 +105,7 @@ impl<'a> Target<'a> {
     }
 
     fn offer(&self, thread: &Thread, values: &[Value<'_>], index: usize) -> Outcome<'static> {
-        match self.object {
+        match self.object() {
             Some(object) => call::with_object(thread, object, &mut |frame| {
                 self.scope.offer(thread, frame, values, index)
             }),
@@ -132,7 +137,7 @@ impl<'a> Target<'a> {
 
     /// An object's context is made for each call, but a module's stays.
     fn show_current(&self, thread: &Thread) {
-        if self.object.is_none() {
+        if self.object().is_none() {
             self.with_current(thread, |values| {
                 thread.context(self.module).point_to_settings(values)
             });
@@ -179,7 +184,7 @@ impl Target<'_> {
                 .message()
                 .aside(&mut || _ = self.with_lasting(|old| self.offer(thread, old, index)))
         })?;
-        match self.object {
+        match self.object() {
             Some(object) => object.set_settings(values),
             None => drop(self.module.settings().replace(values)),
         }
@@ -211,11 +216,7 @@ fn assign<'a>(
         file: version,
         ..entry
     })?;
-    if is_saved
-        && entries
-            .iter()
-            .any(|other| other.rank == Rank::Host && same(other.key, entry.key))
-    {
+    if is_saved && entries.has(entry.key, Rank::Host) {
         // The saved value applies now, though the host's value wins at the next start.
         writer.push_setting(Assignment {
             rank: Rank::Runtime,
@@ -248,39 +249,23 @@ pub(crate) fn save<'a>(
         .setting(scope, name)
         .is_some_and(|entry| entry.rank == Rank::Saved);
     let target = Target::named(thread, scope).ok().filter(|_| is_in_force);
-    match target.and_then(|target| {
-        Some((
-            target
-                .scope
-                .find(thread, name)
-                .ok()
-                .filter(|found| found.1.runtime)?,
-            target,
-        ))
-    }) {
-        Some(((index, setting), target)) => {
+    let found = target.and_then(|target| Some((target.scope.find(thread, name).ok()?, target)));
+    match found {
+        Some(((index, setting), target)) if setting.runtime => {
+            let default = Assignment::new(name, setting.default, Rank::Default);
             let beneath = thread
                 .entries()
                 .unsaved_setting(scope, name)
-                .unwrap_or(Assignment::new(name, setting.default, Rank::Default));
-            let values = target
-                .scope
-                .build_from(thread, thread.arena().allocator(), &|other| {
-                    (
-                        if other.name == setting.name {
-                            beneath
-                        } else {
-                            target.scope.assignment(thread, other)
-                        },
-                        None,
-                    )
-                })?;
+                .unwrap_or(default);
+            let values = Values::collect(thread.arena().allocator(), &|push| {
+                target.scope.push(thread, &setting, (beneath, None), push)
+            })?;
             let value = values
                 .as_ref()
-                .and_then(|values| values.get().get(index).copied());
+                .and_then(|values| values.get().first().copied());
             target.change(thread, key, (index, value.unwrap_or(Value::NULL)), keep)?;
         }
-        None => keep()?,
+        _ => keep()?,
     }
     thread.entries().remove(key, Rank::Saved);
     Ok(())

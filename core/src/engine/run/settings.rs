@@ -15,7 +15,7 @@ use crate::declare::value::Value;
 use crate::error::ErrorKind;
 use crate::fault::{Fault, Outcome, Subject, fail, fault};
 use crate::memory::arena::Allocator;
-use crate::memory::values::Values;
+use crate::memory::values::{Push, Values};
 use crate::text::{folder, same};
 
 /// The settings of a module, or of one object.
@@ -61,7 +61,7 @@ impl<'a> SettingsScope<'a> {
             Some((index, record)) => Ok((index, record.setting(self.name)?)),
             None => {
                 let hint = thread.hint(name, &mut records.map(|record| record.name()));
-                Err(fault!(UnknownSetting, self.name, name, hint))
+                Err(fault!(UnknownSetting, self.name, name; hint))
             }
         }
     }
@@ -131,6 +131,28 @@ impl<'a> SettingsScope<'a> {
         })
     }
 
+    /// Reads one value for [`Values::collect`]. A relative path gains the folder of its file.
+    pub(crate) fn push(
+        self,
+        thread: &Thread,
+        setting: &Setting<'_>,
+        given: Given<'_>,
+        push: Push<'_>,
+    ) -> Outcome<'a> {
+        let value = self.read(thread, setting, given)?;
+        let is_relative =
+            setting.kind == SettingType::Path && !matches!(value.as_bytes(), Some([] | [b'/', ..]));
+        push(
+            value,
+            if is_relative {
+                folder(given.0.file)
+            } else {
+                ""
+            },
+        );
+        Ok(())
+    }
+
     /// The values that the configuration gives.
     pub(crate) fn build(
         self,
@@ -151,11 +173,7 @@ impl<'a> SettingsScope<'a> {
         let values = Values::collect(allocator, &|push| {
             for record in self.records.tagged(self.tag) {
                 let setting = record.setting(self.name)?;
-                let (entry, typed) = given(&setting);
-                let value = self.read(thread, &setting, (entry, typed))?;
-                let is_relative = setting.kind == SettingType::Path
-                    && !matches!(value.as_bytes(), Some([] | [b'/', ..]));
-                push(value, if is_relative { folder(entry.file) } else { "" });
+                self.push(thread, &setting, given(&setting), push)?;
             }
             Ok(())
         });
@@ -176,22 +194,10 @@ impl<'a> SettingsScope<'a> {
         values: &[Value<'_>],
         index: usize,
     ) -> Outcome<'static> {
-        let (Some((setting, record)), Some(value)) =
-            (self.declared().nth(index), values.get(index))
-        else {
-            return Ok(());
-        };
-        let Some(callback) = record.change_hook() else {
-            return Ok(());
-        };
-        call::run(
-            thread,
-            frame,
-            (setting.name, callback),
-            Checked::setting(value),
-            abi::NULL,
-            &mut Out::new(&mut []),
-        )
+        match (self.records.tagged(self.tag).nth(index), values.get(index)) {
+            (Some(record), Some(value)) => offer(thread, frame, record, value),
+            _ => Ok(()),
+        }
     }
 
     /// Offers every first value, before the module or object is built.
@@ -211,11 +217,9 @@ impl<'a> SettingsScope<'a> {
                 skip_saved(thread, later, fault!(SavedForLater, later.saved_for()));
             }
             let saved = newest.and_then(|_| self.saved(thread, &setting));
-            let offered = if record.change_hook().is_some() {
-                self.offer(thread, frame, values, index)
-            } else {
-                Ok(())
-            };
+            let offered = values
+                .get(index)
+                .map_or(Ok(()), |value| offer(thread, frame, record, value));
             match (saved, offered) {
                 (Some(saved), Ok(())) => {
                     _ = self
@@ -241,15 +245,31 @@ impl<'a> SettingsScope<'a> {
     }
 }
 
+/// Runs the on-change hook of the setting that `record` declares, if it has one.
+fn offer(
+    thread: &Thread,
+    frame: &Frame,
+    record: Record<'_>,
+    value: &Value<'_>,
+) -> Outcome<'static> {
+    let Some(callback) = record.change_hook() else {
+        return Ok(());
+    };
+    let hook = (record.name(), callback);
+    call::run(
+        thread,
+        frame,
+        hook,
+        Checked::setting(value),
+        abi::NULL,
+        &mut Out::new(&mut []),
+    )
+}
+
 pub(crate) fn skip_saved(thread: &Thread, saved: Assignment<'_>, fault: Fault<'_>) {
     let cause = thread.message().explain(fault);
-    report::warn(
-        thread,
-        &format_args!(
-            "the saved {} is passed over: {cause}",
-            Subject::Text(saved.key)
-        ),
-    );
+    let lead = fault!(SavedPassedOver, saved.key);
+    report::warn(thread, &format_args!("{lead}: {cause}"));
 }
 
 /// Runs `start` again for as long as it fails over a saved value, which is skipped from then on.

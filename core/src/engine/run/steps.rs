@@ -1,6 +1,7 @@
 //! The state of one thread's request, and the hooks that a request runs.
 
 use super::gate::Step;
+use crate::linked;
 use crate::memory::chain::Chain;
 use core::cell::Cell;
 
@@ -29,7 +30,7 @@ impl Request {
 
     #[inline(always)]
     pub(crate) fn is_open(&self) -> bool {
-        self.is_open.get()
+        linked::REQUESTS.is_set() && self.is_open.get()
     }
 
     #[inline(always)]

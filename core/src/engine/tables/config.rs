@@ -30,11 +30,14 @@ impl keyed::Key for Line {
     }
 }
 
-/// Of the key that these pieces spell, in any letter case.
-#[inline(never)]
+/// The hash of the key that these pieces spell, in any letter case. Without an operating system all
+/// keys share one, so the few lines of a firmware form a plain list.
 fn hash(pieces: &[&str]) -> u32 {
     const GOLDEN_RATIO: u32 = 0x9e37_79b9;
     const LOWER_CASE: u8 = 0x20;
+    if cfg!(target_os = "none") {
+        return 0;
+    }
     let mut hash = 0u32;
     for byte in pieces.iter().flat_map(|piece| piece.bytes()) {
         hash = (hash ^ u32::from(byte | LOWER_CASE)).wrapping_mul(GOLDEN_RATIO);
@@ -96,20 +99,17 @@ impl Entries {
             .map(assignment)
     }
 
-    /// Every assignment to the key that `pieces` spell, in order, among a few others.
-    fn near(&self, pieces: &[&str]) -> impl Iterator<Item = Assignment<'_>> + Clone + use<'_> {
-        self.lines
-            .near(hash(pieces))
-            .take_while(|_| linked::CONFIGURATION.is_set())
-            .map(assignment)
-    }
-
     /// Every assignment to `key`, in order.
     pub(crate) fn assignments<'a: 'k, 'k>(
         &'a self,
         key: &'k str,
     ) -> impl Iterator<Item = Assignment<'a>> + Clone + use<'a, 'k> {
-        self.near(&[key]).filter(move |entry| same(entry.key, key))
+        let near = self
+            .lines
+            .near(hash(&[key]))
+            .take_while(|_| linked::CONFIGURATION.is_set());
+        near.map(assignment)
+            .filter(move |entry| same(entry.key, key))
     }
 
     /// Every value of a key that may be repeated.
@@ -131,9 +131,13 @@ impl Entries {
         key: &[&str],
         is_wanted: &dyn Fn(&Assignment<'_>) -> bool,
     ) -> Option<Assignment<'_>> {
-        self.near(key)
-            .filter(is_wanted)
-            .max_by_key(|entry| entry.rank)
+        let mut best: Option<KeyedNode<'_, Line>> = None;
+        for line in self.lines.near(hash(key)) {
+            if best.is_none_or(|best| line.rank >= best.rank) && is_wanted(&assignment(line)) {
+                best = Some(line);
+            }
+        }
+        linked::CONFIGURATION.guard(best).map(assignment)
     }
 
     /// The value that counts for one of the host's keys.
@@ -185,8 +189,13 @@ impl Entries {
         }
     }
 
+    pub(crate) fn has(&self, key: &str, rank: Rank) -> bool {
+        self.best(&[key], &|entry| entry.rank == rank && same(entry.key, key))
+            .is_some()
+    }
+
     pub(crate) fn remove(&self, key: &str, rank: Rank) {
-        if self.assignments(key).any(|entry| entry.rank == rank) {
+        if self.has(key, rank) {
             self.retain(&mut |entry| !(entry.rank == rank && same(entry.key, key)));
         }
     }

@@ -13,8 +13,9 @@ use core::cell::Cell;
 /// The end of a bucket, or of the free rows.
 const END: u16 = u16::MAX;
 
-/// Buckets for each function. Without an operating system, RAM is dearer than a short search.
-pub(crate) const SPREAD: usize = if cfg!(target_os = "none") { 1 } else { 2 };
+/// Buckets for each function. Without an operating system, memory is dearer than a search of the
+/// few rows, so there are none.
+const SPREAD: usize = if cfg!(target_os = "none") { 0 } else { 2 };
 
 pub(crate) type Buckets = [Cell<u16>; SPREAD];
 
@@ -86,18 +87,11 @@ const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
 
 #[inline(always)]
 fn hash_of_words((first, last): (u64, u64)) -> u32 {
-    let mixed = first.wrapping_mul(GOLDEN_RATIO) ^ last;
-    ((mixed ^ mixed >> u32::BITS).wrapping_mul(GOLDEN_RATIO) >> u32::BITS) as u32
+    // The rotation is odd, so that the bytes which both words hold do not cancel.
+    ((first.rotate_left(29) ^ last).wrapping_mul(GOLDEN_RATIO) >> u32::BITS) as u32
 }
 
-/// Without an operating system, flash is dearer than a quick call by name, and words have 32 bits.
-const HASHES_WORDS: bool = cfg!(not(target_os = "none"));
-
 fn hash(name: &str) -> u32 {
-    if !HASHES_WORDS {
-        // The bucket comes from the high bits, which the last bytes hardly reach in FNV.
-        return crate::text::hash(name).wrapping_mul((GOLDEN_RATIO >> u32::BITS) as u32);
-    }
     let name = name.as_bytes();
     let add_word =
         |sum: u64, word: &[u8; 8]| hash_of_words((sum, u64::from_le_bytes(*word))).into();
@@ -179,6 +173,13 @@ impl Functions {
     /// The function with exactly this label.
     #[inline(never)]
     pub(crate) fn find(&self, name: &str) -> Option<&Function> {
+        if SPREAD == 0 {
+            let mut used = self
+                .rows
+                .iter()
+                .filter(|row| row.module() != ModuleId::HOST);
+            return used.find(|function| function.label().name() == name);
+        }
         self.probe(hash(name), |label| label == name.as_bytes())
     }
 
@@ -186,7 +187,7 @@ impl Functions {
     #[inline(always)]
     pub(crate) fn find_quickly(&self, name: &str) -> Option<&Function> {
         match words(name.as_bytes()) {
-            Some(ends) if HASHES_WORDS && name.len() <= TWO_WORDS => self
+            Some(ends) if SPREAD > 0 && name.len() <= TWO_WORDS => self
                 .probe(hash_of_words(ends), |label| {
                     label.len() == name.len() && words(label) == Some(ends)
                 }),

@@ -6,7 +6,7 @@ use crate::text::{is_slip, same};
 use core::cell::Cell;
 
 /// How many tables may be declared, beside the core's.
-const MAX_TABLES: usize = 8;
+const MAX_TABLES: usize = if cfg!(target_os = "none") { 4 } else { 8 };
 
 /// The host keys that a registry knows. Any other key without a dot is reported as unknown.
 #[derive(Clone, Default)]
@@ -14,7 +14,7 @@ pub struct HostKeys([Cell<Option<&'static Table>>; MAX_TABLES]);
 
 impl HostKeys {
     /// Adds a table, unless it is known. From then on, a bad value for one of its keys is refused
-    /// when it is assigned. Past eight tables, further keys stay unknown.
+    /// when it is assigned. Past eight tables, or four on bare metal, further keys stay unknown.
     pub fn declare(&self, table: &'static Table) {
         let fits = |slot: &&Cell<Option<&Table>>| {
             slot.get().is_none_or(|known| core::ptr::eq(known, table))

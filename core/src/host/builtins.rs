@@ -6,7 +6,8 @@
 //! Unsafe: reads a table that the linker laid out.
 #![allow(unsafe_code)]
 
-use super::entry::{self, Builtin, Entry, Indexer, Unindexed};
+use super::foreign;
+use crate::code::entry::{Builtin, Entry, Indexer, Unindexed};
 use crate::declare::abi::{self, RawEntry};
 use crate::fault::fault;
 
@@ -38,7 +39,7 @@ const INDEXER_MAGIC: u32 = abi::MAGIC + 2;
 #[cfg_attr(not(target_os = "linux"), unsafe(export_name = "modreg_note_indexer_"))]
 static INDEXER: IndexerTable = IndexerTable {
     magic: INDEXER_MAGIC,
-    indexer: entry::index_entry,
+    indexer: foreign::index,
 };
 
 // An add-on for Cortex-M would otherwise export the symbol, and so keep the parser.
