@@ -27,13 +27,20 @@ pub const fn is_name(name: &str) -> bool {
 /// The length of the `[A-Za-z_][A-Za-z0-9_]*` with which `text` starts. Zero if that is over [`MAX_FUNCTION_NAME`].
 #[inline]
 pub(crate) const fn identifier_length(text: &[u8]) -> usize {
-    let mut rest = text;
-    while let [byte, later @ ..] = rest
-        && (byte.is_ascii_alphanumeric() || *byte == b'_')
-    {
-        rest = later;
+    const IS_PART: &[bool; 128] = &{
+        let mut table = [false; 128];
+        let mut byte = 0u8;
+        while byte.is_ascii() {
+            table[byte as usize] = byte.is_ascii_alphanumeric() || byte == b'_';
+            byte += 1;
+        }
+        table
+    };
+    let mut length = 0;
+    while length < text.len() && text[length].is_ascii() && IS_PART[text[length] as usize] {
+        length += 1;
     }
-    match (text, text.len() - rest.len()) {
+    match (text, length) {
         ([b'0'..=b'9', ..], _) => 0,
         (_, length @ ..=MAX_FUNCTION_NAME) => length,
         _ => 0,
@@ -120,10 +127,17 @@ pub fn same(a: &str, b: &str) -> bool {
 
 /// Orders without regard to ASCII case.
 pub(crate) fn compare_names(a: &str, b: &str) -> core::cmp::Ordering {
-    for (a, b) in core::iter::zip(a.as_bytes(), b.as_bytes()) {
-        if a != b && !a.eq_ignore_ascii_case(b) {
-            return a.to_ascii_lowercase().cmp(&b.to_ascii_lowercase());
+    let mut a = a.as_bytes();
+    let mut b = b.as_bytes();
+    while let ([x, rest_of_a @ ..], [y, rest_of_b @ ..]) = (a, b) {
+        if x != y {
+            let order = x.to_ascii_lowercase().cmp(&y.to_ascii_lowercase());
+            if order.is_ne() {
+                return order;
+            }
         }
+        a = rest_of_a;
+        b = rest_of_b;
     }
     a.len().cmp(&b.len())
 }

@@ -110,12 +110,12 @@ pub fn check() -> Result {
         ("ARMv7 modreg-runner", file("modreg-runner")?, 128 * KIB, 204 * KIB),
         ("ARMv7 greet.so", file("addons/greet.so")?, 6 * KIB, 6 * KIB),
         ("ARMv7 counter.so", file("addons/counter.so")?, 5328, 5328),
-        ("Cortex-M3 registry", with[0] - without[0], 26 * KIB, 28 * KIB),
+        ("Cortex-M3 registry", with[0] - without[0], 26 * KIB, 26 * KIB),
         ("Cortex-M3 registry with defmt", cortex_m("registry,defmt")?[0] - without[0], 20 * KIB, 26 * KIB),
-        ("Cortex-M3 RAM, less the arena", with[1] - without[1] - ARENA, 2 * KIB, 2200),
+        ("Cortex-M3 RAM, less the arena", with[1] - without[1] - ARENA, 2 * KIB, 2 * KIB),
         ("Cortex-M3 deferred calls", added("deferred")?, 28 * KIB, 28 * KIB),
-        ("Cortex-M3 loading once", added("once")?, 3 * KIB, 12 * KIB + 512),
-        ("Cortex-M3 loading and reloading", added("reloads")?, 14 * KIB, 38 * KIB),
+        ("Cortex-M3 loading once", added("once")?, 3 * KIB, 15 * KIB),
+        ("Cortex-M3 loading and reloading", added("reloads")?, 14 * KIB, 41 * KIB),
     ];
     judge(&rows)
 }

@@ -58,6 +58,9 @@ macro_rules! __sections {
     ($next:tt $done:tt handover: $hook:path = $version:literal $(, $($rest:tt)*)?) => {
         $crate::__sections! { @add $next $done (handover: $hook = $version) $($($rest)*)? }
     };
+    ($next:tt $done:tt health: $($rest:tt)*) => {
+        ::core::compile_error! { "`health` is not a section: write `hooks: { health: check }`" }
+    };
     ($next:tt $done:tt handover: $($rest:tt)*) => {
         ::core::compile_error! { "a handover has the version of its bytes: `handover: save = 1`" }
     };

@@ -122,13 +122,6 @@ impl<'a> Origin<'a> {
     pub(crate) fn fallback(self) -> &'a Slot<(), str> {
         &self.file.fallback
     }
-
-    /// Tells the source that the add-on's start begins, or is over.
-    pub(crate) fn announce(self, starting: bool, config: Config<'_>) {
-        self.file
-            .source
-            .starting(self.token().filter(|_| starting), config);
-    }
 }
 
 /// One callback of an image.
@@ -334,8 +327,12 @@ impl Image {
 
     /// Whether a name or a path in the configuration means this module.
     pub(crate) fn is_meant_by(&self, given: &str) -> bool {
-        let request = self.origin().map(Origin::requested_as);
-        self.named().is(given) || request == Some(given)
+        self.named().is(given) || self.request() == Some(given)
+    }
+
+    /// The name or path that finds an add-on again.
+    pub(crate) fn request(&self) -> Option<&str> {
+        self.origin().map(Origin::requested_as)
     }
 
     fn restriction(&self) -> Option<Restriction> {
@@ -412,22 +409,37 @@ impl Image {
         })
     }
 
+    /// The names of the modules that it requires.
+    pub(crate) fn requirements(&self) -> impl Iterator<Item = &str> {
+        let required = self.dependencies().filter(Dependency::is_required);
+        required.map(|need| need.name)
+    }
+
+    /// Those of its requirements that do more than order the start.
+    pub(crate) fn binding_requirements(&self, config: Config<'_>) -> impl Iterator<Item = &str> {
+        self.requirements()
+            .filter(move |name| !self.only_follows(config, name))
+    }
+
+    /// Tells an add-on's source that its start begins, or is over.
+    pub(crate) fn announce(&self, starting: bool, config: Config<'_>) {
+        if let Some(origin) = self.origin() {
+            let token = origin.token().filter(|_| starting);
+            origin.file.source.starting(token, config);
+        }
+    }
+
     /// Makes an add-on's code runnable, unless it is already.
     pub(crate) fn open(&self, arena: &Arena, options: &OpenOptions<'_>) -> Result<(), Error> {
         let Some(origin) = self.origin().filter(|origin| !origin.file.is_open.get()) else {
             return Ok(());
         };
         let token = origin.token().ok_or_else(|| fault!(FileClosed))?;
-        let OpenOptions {
-            essential,
-            config,
-            warn,
-            approve,
-        } = *options;
+
         let has_own_note = !origin.file.has_alias;
         let describe = |note: Buffer<'_>| match has_own_note {
             true => Err(disagrees()),
-            false => self.adopt_note(arena, note, approve),
+            false => self.adopt_note(arena, note, options.approve),
         };
         let code = origin.file.source.open(Opening {
             token,
@@ -438,9 +450,9 @@ impl Image {
                 true => self.check_agreement(note),
                 false => Err(disagrees()),
             },
-            essential,
-            config,
-            warn,
+            essential: options.essential,
+            config: options.config,
+            warn: options.warn,
         })?;
         self.table.set(match code {
             Code::Unrun => core::ptr::null(),
@@ -483,7 +495,8 @@ impl Image {
     }
 
     pub(crate) fn callable(&self, index: u16) -> Callable {
-        let (table, index) = (self.table.get(), usize::from(index));
+        let table = self.table.get();
+        let index = usize::from(index);
         if table.is_null() {
             return self.backend().map_or(Callable::Nothing, |backend| {
                 Callable::Backend(backend.handlers)

@@ -1,7 +1,7 @@
 //! One key of the configuration, with its value and its source.
 
 use super::key::Info;
-use super::setting::MAX_VALUE;
+use super::setting::{MAX_VALUE, Setting};
 use super::version;
 use crate::error::Error;
 use crate::fault::{Fault, Outcome, Subject, fault};
@@ -69,6 +69,10 @@ impl<'r> Assignment<'r> {
             file: "",
             line: 0,
         }
+    }
+
+    pub(crate) fn default_of(setting: &Setting<'r>) -> Self {
+        Self::new(setting.name, setting.default, Rank::Default)
     }
 
     /// `error`, led by the file and line if there are any.
@@ -145,10 +149,8 @@ impl<'r> Assignment<'r> {
 
 impl fmt::Display for Assignment<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (file, line) = (
-            Subject::Text(self.file),
-            Subject::Number(self.line as usize),
-        );
+        let file = Subject::Text(self.file);
+        let line = Subject::Number(self.line as usize);
         f.write_str(match self.rank {
             Rank::Default => "default",
             Rank::Release | Rank::File => return write!(f, "{file}:{line}"),

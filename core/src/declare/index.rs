@@ -10,11 +10,11 @@ use super::setting::SettingFields;
 use super::signature::Signature;
 use super::{abi, version};
 use crate::fault::{Fault, fault};
-use crate::text::{cut, equal, identifier_length, is_name, same, split_at};
+use crate::text::{cut, equal, identifier_length, is_name, split_at};
 
 const NEWER_HOST: &str = "needs a newer host, for";
 const BAD_NAME: &str = "a name is 1 to 31 of a-z, 0-9 and _";
-const BAD_SIGNATURE: &str = "expected a signature of up to 12 parameters, such as f(a:l | b:s) -> d, with the types l d b s a z o";
+const BAD_SIGNATURE: &str = "expected a signature of up to 12 parameters, such as f(a:l | b:s) -> d, with the types l d b s a z o h r<TYPE> O<CLASS>";
 
 /// Who wrote a note.
 #[derive(Clone, Copy)]
@@ -198,12 +198,12 @@ struct Unchecked<'a>(&'a str);
 impl<'a> Unchecked<'a> {
     /// The letter and text of the next record. An empty record is the end.
     const fn next(&mut self) -> Option<(u8, &'a str)> {
+        let [letter @ 1..=u8::MAX, ..] = self.0.as_bytes() else {
+            return None;
+        };
         let (record, rest) = split_at(self.0, nul_at(self.0.as_bytes()));
         self.0 = split_at(rest, 1).1;
-        match record.as_bytes() {
-            [letter, ..] => Some((*letter, split_at(record, 1).1)),
-            [] => None,
-        }
+        Some((*letter, split_at(record, 1).1))
     }
 }
 
@@ -414,29 +414,11 @@ impl<'a> Checker<'a> {
     }
 }
 
-/// The name of the first override in a note that has not been checked.
-pub(super) fn first_override(bytes: &[u8]) -> Option<&str> {
-    let mut records = Unchecked(record_text(bytes).ok()?);
-    core::iter::from_fn(|| records.next())
-        .find(|&(letter, _)| Tag::of(letter) == Tag::Override)
-        .map(|(_, text)| cut(text, b'(').0)
-}
-
-/// The version in a note that has not been checked.
-pub(super) fn version(bytes: &[u8]) -> Option<&str> {
-    let mut records = Unchecked(record_text(bytes).ok()?);
-    core::iter::from_fn(|| records.next())
-        .find(|&(letter, _)| Tag::of(letter) == Tag::Version)
-        .map(|(_, text)| text)
-}
-
-/// Whether a note that has not been checked gives its module this setting.
-pub(super) fn has_setting(bytes: &[u8], name: &str) -> bool {
-    record_text(bytes).is_ok_and(|text| {
-        let mut records = Unchecked(text);
-        core::iter::from_fn(|| records.next())
-            .any(|(letter, text)| Tag::of(letter) == Tag::Setting && same(cut(text, b'\t').0, name))
-    })
+/// The text of each record with this tag, in a note that has not been checked.
+pub(super) fn unchecked_texts(bytes: &[u8], tag: Tag) -> impl Iterator<Item = &str> {
+    let mut records = Unchecked(record_text(bytes).unwrap_or(""));
+    core::iter::from_fn(move || records.next())
+        .filter_map(move |(letter, text)| (Tag::of(letter) == tag).then_some(text))
 }
 
 #[cfg(test)]

@@ -12,7 +12,7 @@ use super::setting::Setting;
 use super::signature::Signature;
 use crate::error::Error;
 use crate::fault::{Outcome, fault};
-use crate::text::{cut, is_name};
+use crate::text::{cut, is_name, same};
 use core::mem::MaybeUninit;
 
 /// A checked note.
@@ -146,19 +146,21 @@ impl<'a> Note<'a> {
     /// The name of the first override in a descriptor that has not been checked.
     #[doc(hidden)]
     pub fn peek_override(bytes: &[u8]) -> Option<&str> {
-        index::first_override(bytes)
+        index::unchecked_texts(bytes, Tag::Override)
+            .next()
+            .map(|text| cut(text, b'(').0)
     }
 
     /// The version in a descriptor that has not been checked.
     #[doc(hidden)]
     pub fn peek_version(bytes: &[u8]) -> Option<&str> {
-        index::version(bytes)
+        index::unchecked_texts(bytes, Tag::Version).next()
     }
 
     /// Whether a descriptor that has not been checked gives its module this setting.
     #[doc(hidden)]
     pub fn peek_setting(bytes: &[u8], name: &str) -> bool {
-        index::has_setting(bytes, name)
+        index::unchecked_texts(bytes, Tag::Setting).any(|text| same(cut(text, b'\t').0, name))
     }
 
     /// Refuses a setting of an unknown type or flag, as starting the module or making its object would.

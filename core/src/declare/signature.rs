@@ -179,17 +179,22 @@ struct Parser<'a>(&'a [u8]);
 impl<'a> Parser<'a> {
     #[inline]
     const fn advance(&mut self, mut rest: &'a [u8]) {
-        // The first comparison alone settles it for most bytes.
-        // ASCII's white space, or a no-break space.
-        while let [b' ' | b'\t' | b'\n' | b'\x0c' | b'\r', later @ ..] | [0xc2, 0xa0, later @ ..] =
-            rest
-        {
-            rest = later;
+        loop {
+            rest = match rest {
+                // This alone settles it for most bytes.
+                [b'!'..=b'~', ..] => break,
+                // ASCII's white space, or a no-break space.
+                [b' ' | b'\t' | b'\n' | b'\x0c' | b'\r', later @ ..] | [0xc2, 0xa0, later @ ..] => {
+                    later
+                }
+                _ => break,
+            };
         }
         self.0 = rest;
     }
 
     /// Takes the next token if it is `byte`.
+    #[inline]
     const fn take(&mut self, byte: u8) -> bool {
         match self.0 {
             [next, rest @ ..] if *next == byte => {
@@ -201,6 +206,7 @@ impl<'a> Parser<'a> {
     }
 
     /// Takes the next token if it is an identifier.
+    #[inline]
     const fn take_identifier(&mut self) -> bool {
         match self.0.split_at_checked(identifier_length(self.0)) {
             Some(([_, ..], rest)) => {
@@ -212,7 +218,7 @@ impl<'a> Parser<'a> {
     }
 
     /// Takes a type, and returns its tag.
-    #[inline]
+    #[inline(always)]
     const fn take_type(&mut self) -> Option<u8> {
         let (tag, rest, is_named) = match self.0 {
             [b'l', rest @ ..] => (abi::LONG, rest, false),
@@ -242,6 +248,7 @@ impl<'a> Parser<'a> {
     }
 
     /// Takes the parameters, and their closing parenthesis.
+    #[inline]
     const fn take_params(&mut self) -> Option<Types> {
         let mut types = Types::NONE;
         let mut is_optional = false;

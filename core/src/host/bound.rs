@@ -163,10 +163,8 @@ impl RawBound {
         let Callee::Function(function) = session.at_edge(lookup::callee(thread, name))? else {
             return Err(fault!(BoundMethod, name).into());
         };
-        let (frame, signature) = (
-            &**lookup::ready(thread, function.module())?,
-            lookup::signature(thread, function),
-        );
+        let frame = &**lookup::ready(thread, function.module())?;
+        let signature = lookup::signature(thread, function);
         if signature.is_deferred() {
             return Err(fault!(BoundDeferred, name).into());
         }

@@ -38,7 +38,9 @@ pub(super) const HOST: Host = match IS_ON_DEMAND {
 /// Call this before admitting code that may use any service.
 pub(super) fn link_services() {
     if IS_ON_DEMAND {
-        LINKED.store(core::ptr::from_ref(DIRECT).cast_mut(), Relaxed);
+        // Otherwise the optimiser makes a flag of the pointer, and names the table where that is read.
+        let table = core::hint::black_box(DIRECT);
+        LINKED.store(core::ptr::from_ref(table).cast_mut(), Relaxed);
     }
 }
 

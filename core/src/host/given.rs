@@ -66,8 +66,8 @@ impl Registry<'_> {
     fn give_any(&mut self, key: &'static str, locker: AnyLocker) -> Result<(), Error> {
         self.amend(&mut |operation| {
             let thread = operation.get();
-            let hooks = thread.tables().hooks();
-            Ok(hooks.give(thread.arena().allocator(), key, locker)?)
+            let hooks = thread.hooks();
+            Ok(hooks.give(thread.allocator(), key, locker)?)
         })
     }
 }
@@ -103,7 +103,7 @@ impl Setup<()> {
                 // SAFETY: only this copy of the engine answers with that mark, and only to code
                 // that its gate has entered directly, on the registry's thread.
                 let caller = unsafe { Caller::new(self.raw) };
-                caller.thread().tables().hooks().given(scope, name)
+                caller.thread().hooks().given(scope, name)
             });
         locker.ok_or_else(|| fault!(NotGiven, scope, name))
     }

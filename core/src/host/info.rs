@@ -116,23 +116,19 @@ impl<'r> ModuleInfo<'r> {
 
     /// The overrides of its functions, outermost first: the function, the owner and the override.
     pub fn overrides(&self) -> impl Iterator<Item = [&'r str; 3]> + use<'r> {
-        let (thread, id) = (self.thread, self.module.id());
+        let thread = self.thread;
+        let id = self.module.id();
         let own = thread
-            .tables()
             .overrides()
             .all()
             .filter(move |over| over.target() == id);
         own.map(move |over| {
             let owner = thread.modules().get(over.owner());
-            let name = owner
-                .note()
-                .records()
-                .with_callback(over.callback())
-                .map_or("", |record| record.name());
+            let function = overrides::function(thread, over).label().name();
             [
-                overrides::function(thread, over).label().name(),
+                function,
                 owner.name(),
-                name,
+                owner.callback(over.callback()).name(),
             ]
         })
     }
@@ -211,7 +207,6 @@ impl Registry<'_> {
         let modules = self.thread().modules();
         let refusals = self
             .thread()
-            .tables()
             .leftovers()
             .refusals()
             .map(|(request, reason)| {
@@ -249,30 +244,18 @@ impl Registry<'_> {
     /// The configured instances.
     pub fn instances(&self) -> impl Iterator<Item = InstanceInfo<'_>> {
         self.thread().objects().instances().map(|object| {
-            let (name, reason) = (
-                object.name(),
-                object
-                    .instance()
-                    .map_or("", |instance| instance.head().reason()),
-            );
-            let class = self
-                .thread()
-                .entries()
-                .declaration(name)
-                .map_or("", |entry| entry.value);
-            let idle = if reason.is_empty() {
-                State::Stopped
-            } else {
-                State::Failed
+            let name = object.name();
+            let reason = object.reason();
+            let declaration = self.thread().entries().declaration(name);
+            let state = match reason {
+                _ if object.is(Phase::Live) => State::Running,
+                "" => State::Stopped,
+                _ => State::Failed,
             };
             InstanceInfo {
                 name,
-                class,
-                state: if object.is(Phase::Live) {
-                    State::Running
-                } else {
-                    idle
-                },
+                class: declaration.map_or("", |entry| entry.value),
+                state,
                 reason,
             }
         })
@@ -304,7 +287,8 @@ impl Registry<'_> {
         name: &str,
         visit: &mut dyn FnMut(&SettingInfo<'_>),
     ) -> Result<(), Error> {
-        let (thread, target) = (self.thread(), Target::named(self.thread(), name)?);
+        let thread = self.thread();
+        let target = Target::named(self.thread(), name)?;
         // Run as a callback would, so that `visit` cannot end the request and free the values.
         call::as_host(thread, || {
             for (index, (setting, record)) in target.scope.declared().enumerate() {
@@ -345,17 +329,14 @@ impl Registry<'_> {
     /// `NotFound` if there is no such module, and `BufferTooSmall` if the rows do not fit.
     /// Otherwise the hook's failure, or the reason why the module does not run.
     pub fn info<'b>(&self, name: &str, buffer: &'b mut [u8]) -> Result<&'b [Item<'b>], Error> {
-        let (thread, module) = (self.thread(), lookup::module(self.thread(), name)?);
-        let (own, mut out) = (lookup::ready(thread, module.id())?, Out::new(buffer));
+        let thread = self.thread();
+        let module = lookup::module(self.thread(), name)?;
+        let own = lookup::ready(thread, module.id())?;
+        let mut out = Out::new(buffer);
         if let Some(record) = module.note().records().hook(Hook::Info) {
-            self.at_edge(call::run(
-                thread,
-                own,
-                (record.text, record.callback),
-                Checked::NONE,
-                abi::ARRAY,
-                &mut out,
-            ))?;
+            let hook = (record.text, record.callback);
+            let ran = call::run(thread, own, hook, Checked::NONE, abi::ARRAY, &mut out);
+            self.at_edge(ran)?;
         }
         Ok(out.value().as_array().unwrap_or(&[]))
     }
@@ -366,35 +347,27 @@ impl Registry<'_> {
         let tables = thread.tables();
         // Rows that are only kept for the next call do not count as used.
         tables.jobs().trim(false);
-        [
-            (
-                "modules",
-                tables.modules().count(),
-                tables.modules().capacity(),
-            ),
-            (
-                "functions",
-                tables.functions().used(),
-                tables.functions().capacity(),
-            ),
-            (
-                "objects",
-                thread.objects().all().count(),
-                thread.objects().capacity(),
-            ),
-            (
-                "listeners",
-                tables.listeners().active().count(),
-                tables.listeners().capacity(),
-            ),
-            ("arena", thread.arena().used(), thread.arena().size()),
-        ]
-        .into_iter()
-        .map(|(table, used, capacity)| Usage {
+        let usage = |table, used, capacity| Usage {
             table,
             used,
             capacity,
-        })
+        };
+        let modules = tables.modules();
+        let functions = tables.functions();
+        let objects = thread.objects();
+        let listeners = tables.listeners();
+        [
+            usage("modules", modules.count(), modules.capacity()),
+            usage("functions", functions.used(), functions.capacity()),
+            usage("objects", objects.all().count(), objects.capacity()),
+            usage(
+                "listeners",
+                listeners.active().count(),
+                listeners.capacity(),
+            ),
+            usage("arena", thread.arena().used(), thread.arena().size()),
+        ]
+        .into_iter()
     }
 
     /// A probe for signal handlers.

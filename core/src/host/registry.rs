@@ -28,7 +28,7 @@ use crate::engine::run::{call, lookup, report, set};
 use crate::engine::tables::config::{Config, ConfigWriter};
 use crate::engine::tables::hooks::{Sink, Watcher};
 use crate::error::Error;
-use crate::fault::fault;
+use crate::fault::{Subject, fault};
 use crate::folders::Folders;
 use crate::log::{Level, Log};
 use crate::marks;
@@ -60,7 +60,7 @@ fn link_addons(thread: &Thread) {
     marks::keep(&marks::SOURCE);
     foreign::link_services();
     thread.set_addons(&ADDONS);
-    thread.tables().hooks().set_detour(timed_hook);
+    thread.hooks().set_detour(timed_hook);
 }
 
 /// Ends a registry when it is dropped, unless that has happened.
@@ -198,41 +198,33 @@ impl<'a> Registry<'a> {
     /// Sets where messages go. Without a sink they are dropped.
     pub fn set_log(&mut self, sink: Log<'a>) {
         type Borrowed<'a> = dyn Fn(Level, &str, &dyn core::fmt::Display) + Sync + 'a;
-        self.thread()
-            .tables()
-            .hooks()
-            .set_sink(erase!(sink, Borrowed<'a> => Sink));
+        let lent = erase!(sink, Borrowed<'a> => Sink);
+        self.thread().hooks().set_sink(lent);
         self.tell_of_ignored_source();
     }
 
     /// Asks to be told of every change of a module's state.
     pub fn observe(&mut self, observer: Observer<'a>) {
         type Borrowed<'a> = dyn Fn(&str, State, &str) + 'a;
-        self.thread()
-            .tables()
-            .hooks()
-            .set_observer(erase!(observer, Borrowed<'a> => Watcher));
+        let lent = erase!(observer, Borrowed<'a> => Watcher);
+        self.thread().hooks().set_observer(lent);
     }
 
     /// Sets where add-ons come from, and links the code that loads them. Only the first call
     /// counts, and a second is logged as an error: [`Registry::add_source`] adds another.
     pub fn set_source(&mut self, source: &'a dyn Source) {
         source.declare_keys(self.config().keys());
-        self.thread()
-            .tables()
-            .hooks()
-            .set_first_source(erase!(source, (dyn Source + 'a) => dyn Source));
+        let lent = erase!(source, (dyn Source + 'a) => dyn Source);
+        self.thread().hooks().set_first_source(lent);
         link_addons(self.thread());
         self.tell_of_ignored_source();
     }
 
     /// The message waits for a sink, which may be set later.
     fn tell_of_ignored_source(&self) {
-        if self.thread().tables().hooks().take_ignored_source() {
-            report::log_error(
-                self.thread(),
-                &"a second set_source is ignored: use add_source",
-            );
+        if self.thread().hooks().take_ignored_source() {
+            let text = "a second set_source is ignored: use add_source";
+            report::log_error(self.thread(), &Subject::Text(text));
         }
     }
 
@@ -245,10 +237,7 @@ impl<'a> Registry<'a> {
         let source = erase!(source, (dyn Source + 'a) => dyn Source);
         self.amend(&mut |operation| {
             let thread = operation.get();
-            thread
-                .tables()
-                .hooks()
-                .add_source(thread.arena().allocator(), source)?;
+            thread.hooks().add_source(thread.allocator(), source)?;
             link_addons(thread);
             Ok(())
         })
@@ -256,35 +245,29 @@ impl<'a> Registry<'a> {
 
     /// Sets the clock and descriptors behind timers, watches and wakes. Only the first call counts.
     pub fn set_platform(&mut self, platform: &'a dyn Platform) {
-        self.thread()
-            .tables()
-            .hooks()
-            .set_platform(erase!(platform, (dyn Platform + 'a) => dyn Platform));
+        let lent = erase!(platform, (dyn Platform + 'a) => dyn Platform);
+        self.thread().hooks().set_platform(lent);
     }
 
     /// Whether a platform has been set.
     #[doc(hidden)]
     pub fn has_platform(&self) -> bool {
-        self.thread().tables().hooks().platform().is_some()
+        self.thread().hooks().platform().is_some()
     }
 
     /// Sets what stands around the callbacks of the modules that start from now on. Calls by name
     /// then take a longer way, and bound calls stay as they are.
     pub fn set_monitor(&mut self, monitor: &'a dyn Monitor) {
-        self.thread()
-            .tables()
-            .hooks()
-            .set_monitor(erase!(monitor, (dyn Monitor + 'a) => dyn Monitor));
-        self.thread().tables().hooks().set_detour(timed_hook);
+        let lent = erase!(monitor, (dyn Monitor + 'a) => dyn Monitor);
+        self.thread().hooks().set_monitor(lent);
+        self.thread().hooks().set_detour(timed_hook);
         call::as_host(self.thread(), || monitor.configure(self.config()));
     }
 
     /// Sets where modules keep their files. Call it before any module starts. Only the first call counts.
     pub fn set_folders(&mut self, folders: &'a dyn Folders) {
-        self.thread()
-            .tables()
-            .hooks()
-            .set_folders(erase!(folders, (dyn Folders + 'a) => dyn Folders));
+        let lent = erase!(folders, (dyn Folders + 'a) => dyn Folders);
+        self.thread().hooks().set_folders(lent);
     }
 
     /// Adds a module that is part of the program. It starts with the next start or load.
@@ -296,7 +279,7 @@ impl<'a> Registry<'a> {
     pub fn add(&mut self, entry: Entry<'a>) -> Result<(), Error> {
         self.amend(&mut |operation| {
             // SAFETY: the image goes into the tables, and the entry is borrowed for `'a`.
-            let image = unsafe { Image::built_in(entry, operation.get().arena().allocator()) }?;
+            let image = unsafe { Image::built_in(entry, operation.get().allocator()) }?;
             lifecycle::register(operation.get(), &image)?;
             Ok(())
         })
@@ -347,13 +330,8 @@ impl<'a> Registry<'a> {
     pub fn assign(&mut self, key: &str, value: &str) -> Result<(), Error> {
         self.amend(&mut |operation| {
             let thread = operation.get();
-            Ok(
-                ConfigWriter::new(thread.entries(), thread.arena()).push(Assignment::new(
-                    key,
-                    value,
-                    Rank::Host,
-                ))?,
-            )
+            let entry = Assignment::new(key, value, Rank::Host);
+            Ok(ConfigWriter::new(thread.entries(), thread.arena()).push(entry)?)
         })
     }
 
@@ -366,7 +344,8 @@ impl<'a> Registry<'a> {
         mut read: impl FnMut(&mut ConfigWriter<'_>) -> Result<(), Error>,
     ) -> Result<(), Error> {
         self.amend(&mut |operation| {
-            let (entries, arena) = (operation.get().entries(), operation.get().arena());
+            let entries = operation.get().entries();
+            let arena = operation.get().arena();
             let count = entries.iter().count();
             read(&mut ConfigWriter::new(entries, arena)).inspect_err(|_| {
                 let mut earlier = 0..count;
@@ -430,10 +409,9 @@ impl<'a> Registry<'a> {
     ) -> Result<(), Error> {
         let thread = self.erased();
         let mut log = |problem: &Error| report::log_error(&thread, problem);
-        let report: &mut dyn FnMut(&Error) = if let Some(report) = report {
-            report
-        } else {
-            &mut log
+        let report: &mut dyn FnMut(&Error) = match report {
+            Some(report) => report,
+            None => &mut log,
         };
         self.operate(&mut |operation| {
             operation::step(operation, |thread| boot::boot(thread, addons, report))
@@ -507,10 +485,12 @@ impl<'a> Registry<'a> {
     #[doc(hidden)]
     pub fn examine(&mut self, path: &str, look: &mut dyn FnMut(&str, &str)) -> Result<(), Error> {
         self.amend(&mut |operation| {
-            let image = candidates::fetch(operation.get(), path, Position::default(), false)?;
-            image
-                .map(|image| look(image.file_name(), image.note().version()))
-                .ok_or_else(|| fault!(NoAddon, path).into())
+            operation::step(operation, |thread| {
+                let image = candidates::fetch(thread, path, Position::default(), false)?;
+                let image = image.ok_or_else(|| fault!(NoAddon, path))?;
+                look(image.file_name(), image.note().version());
+                Ok(())
+            })
         })
     }
 

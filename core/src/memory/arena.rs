@@ -201,10 +201,8 @@ impl Allocator<'_> {
     ) -> Outcome<'static, NonNull<u8>> {
         let arena = self.arena;
         let size = Span::of_block(0, length.min(MAX_ARENA) as u32).size();
-        let (need, lender) = (
-            Need { size, align },
-            arena.lender().filter(|_| self.may_borrow),
-        );
+        let need = Need { size, align };
+        let lender = arena.lender().filter(|_| self.may_borrow);
         let borrowed = |span| (span, BORROWED);
         let place = lender
             .and_then(|lender| lender.lend_exact(need))
@@ -254,7 +252,8 @@ pub(super) unsafe fn arena_of(data: NonNull<u8>) -> *const Arena {
 pub(super) unsafe fn give_back(data: NonNull<u8>) {
     // SAFETY: the caller's promise. A borrower reads only the header's size, which stays.
     unsafe {
-        let (arena, link) = (&*arena_of(data), (*header(data)).link);
+        let arena = &*arena_of(data);
+        let link = (*header(data)).link;
         if link & SHARED == 0 {
             arena.free(link & !FLAGS);
         } else {

@@ -370,7 +370,8 @@ mod tests {
 
     #[test]
     fn what_a_slot_lent_outlasts_its_block_until_a_sweep() {
-        let (arena, slot) = (arena::for_test(64), Slot::default());
+        let arena = arena::for_test(64);
+        let slot = Slot::default();
         slot.set(Text::text(arena.allocator(), (), &"first").ok());
         let lent = slot.text();
         slot.set(Text::text(arena.allocator(), (), &"later").ok());

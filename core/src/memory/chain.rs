@@ -3,9 +3,11 @@
 use super::block::{Block, Head, Ref, Slot, Tail};
 
 /// The head of a block on a chain. It dereferences to the value.
+#[repr(C)]
 pub(crate) struct Link<V: Head, T: Tail + ?Sized> {
-    next: Chain<V, T>,
+    /// First, so that reaching it takes no instruction.
     value: V,
+    next: Chain<V, T>,
 }
 
 impl<V: Head, T: Tail + ?Sized> Link<V, T> {

@@ -63,7 +63,8 @@ mod tests {
 
     #[test]
     fn only_the_first_of_several_calls_gets_it() {
-        let (with, without) = (TakeOnce::new(), TakeOnce::new());
+        let with = TakeOnce::new();
+        let without = TakeOnce::new();
         assert_eq!([(); 3].map(|()| with.take()), [true, false, false]);
         assert_eq!(
             [(); 3].map(|()| without.take_without_swap(|| ())),
@@ -76,7 +77,8 @@ mod tests {
         let once = &TakeOnce::new();
         std::thread::scope(|scope| {
             let callers = [(); 2].map(|()| {
-                let ((go, turn), (done, stepped)) = (channel(), channel());
+                let (go, turn) = channel();
+                let (done, stepped) = channel();
                 let thread = scope.spawn(move || {
                     turn.recv().unwrap();
                     once.take_without_swap(|| {

@@ -87,7 +87,8 @@ impl Reserve<'_> {
     }
 
     fn take(&self, wanted: Span) -> Option<Span> {
-        let (spans, is_it) = (&self.arena.spans, |span| span == wanted);
+        let spans = &self.arena.spans;
+        let is_it = |span| span == wanted;
         // SAFETY: this is the list that `keep` adds to.
         unsafe { spans.remove(spans.seek(&self.kept, &is_it), &is_it) }
     }
@@ -226,8 +227,10 @@ mod tests {
     #[test]
     fn what_was_kept_can_be_had_again_whatever_happened_meanwhile() {
         for seed in 0..3000 {
-            let (arena, mut random) = (arena::for_test(8192), Random(seed));
-            let (free, with_reserve) = (arena.allocator(), arena.allocator_with_reserve(true));
+            let arena = arena::for_test(8192);
+            let mut random = Random(seed);
+            let free = arena.allocator();
+            let with_reserve = arena.allocator_with_reserve(true);
             let mut others = some(&mut random, free, 30);
             let halted: Vec<_> = others.extract_if(.., |_| random.below(2) == 0).collect();
             let sizes: Vec<_> = halted.iter().map(|block| block.2).collect();

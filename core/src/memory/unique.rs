@@ -64,8 +64,10 @@ mod tests {
 
     #[test]
     fn ids_rise_past_the_end_of_a_batch_and_differ_between_tables() {
-        let (one, other) = (Ids::default(), Ids::default());
-        let (mut last, foreign) = (one.next(7), other.next(7));
+        let one = Ids::default();
+        let other = Ids::default();
+        let mut last = one.next(7);
+        let foreign = other.next(7);
         for _ in 0..300_000 {
             let id = one.next(7);
             assert!(id > last && id != foreign && Ids::index(id) == 7);

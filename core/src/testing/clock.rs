@@ -60,7 +60,7 @@ mod threads {
 
     const PAUSE: Duration = Duration::from_millis(1);
     /// How long a wait with no timer gives other threads, in real time.
-    const PATIENCE: Duration = Duration::from_secs(10);
+    const MAX_REAL_WAIT: Duration = Duration::from_secs(10);
 
     #[derive(Default)]
     pub(super) struct Threads {
@@ -101,7 +101,7 @@ mod threads {
             });
             std::thread::sleep(PAUSE);
             let step = timeout.map_or(Duration::ZERO, |time| time.min(PAUSE));
-            (self.waited.get() < PATIENCE).then_some(step)
+            (self.waited.get() < MAX_REAL_WAIT).then_some(step)
         }
     }
 }

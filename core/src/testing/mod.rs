@@ -161,7 +161,9 @@ fn start_and_run<T>(
     #[cfg(all(feature = "std", target_os = "linux"))]
     system::lend();
     let folders = TestFolders::new(files);
-    let (log, clock, heard) = (Recorder::default(), Clock::default(), Heard::default());
+    let log = Recorder::default();
+    let clock = Clock::default();
+    let heard = Heard::default();
     let sink = |level, module: &str, message: &dyn core::fmt::Display| {
         log.add(format_args!("{level}: {module}: {message}"))
     };
@@ -264,7 +266,8 @@ impl Harness<'_> {
     /// As for `Harness::advance`.
     pub fn run_for(&self, time: Duration) -> Result<(), Error> {
         const MAX_ROUNDS: u32 = 100_000;
-        let (mut left, mut rounds) = (time, 0);
+        let mut left = time;
+        let mut rounds = 0;
         self.registry.dispatch()?;
         while let Some(step) = self.registry.timeout().filter(|&step| step <= left) {
             (left, rounds) = (left - step, if step.is_zero() { rounds + 1 } else { 0 });

@@ -1,7 +1,7 @@
 //! Asking the sources for the files that could answer a request. None of their code runs here.
 
 use crate::code::image::{Image, Position};
-use crate::code::source::Query;
+use crate::code::source::{Candidate, Query, Source};
 use crate::declare::core_keys::MIN_VERSION;
 use crate::declare::version;
 use crate::engine::change::boot::no_source;
@@ -9,7 +9,8 @@ use crate::engine::run::parts::Look;
 use crate::engine::run::report;
 use crate::engine::run::thread::Thread;
 use crate::error::{Error, ErrorKind};
-use crate::fault::{Fault, Outcome, Subject, fault};
+use crate::fault::{Fault, Outcome, fault};
+use crate::memory::erased::Erased;
 use crate::text::{first_word, same};
 
 /// The candidate at one position. If that is a source's first and it has none, a later source's.
@@ -18,46 +19,53 @@ pub(crate) fn fetch(
     request: &str,
     mut position: Position,
     reloading: bool,
-) -> Result<Option<Image>, Error> {
-    let hooks = thread.tables().hooks();
+) -> Outcome<'static, Option<Image>> {
+    let message = thread.message();
     // Where an earlier source has looked, in case a later one has nothing to say.
     let mut absence = None;
     loop {
-        let source = hooks
-            .source(position.source)
-            .ok_or_else(|| no_source(request))?;
+        let Some(source) = thread.hooks().source(position.source) else {
+            return Err(message.detach(no_source(request)));
+        };
+        let next = position.source.checked_add(1);
+        let next = next.filter(|&next| thread.hooks().source(next).is_some());
         let warn = &|text: &dyn core::fmt::Display| report::warn(thread, text);
-        let query = Query {
+        let found = source.find(Query {
             request,
             attempt: position.attempt,
             reloading,
             config: thread.config(),
             warn,
-        };
-        let found = source.find(query);
-        let is_absent = found
-            .as_ref()
-            .map_or_else(|error| error.kind() == ErrorKind::NotFound, Option::is_none);
-        if let Some(next) = position
-            .source
-            .checked_add(1)
-            .filter(|&next| is_absent && hooks.source(next).is_some())
-        {
-            position = Position {
-                source: next,
-                attempt: 0,
-            };
-            absence = found.err().or(absence);
-            continue;
+        });
+        match found.map_err(|error| message.record(error)) {
+            Ok(Some(found)) => {
+                absence.inspect(|_| message.forget());
+                return adopt(thread, (source, position), request, found).map(Some);
+            }
+            Ok(None) => {}
+            Err(fault) if fault.kind() == ErrorKind::NotFound => absence = Some(fault),
+            Err(fault) => return Err(fault),
         }
-        let Some(found) = found? else {
-            return absence.map_or(Ok(None), Err);
-        };
-        let image = Image::found(thread.arena(), (source, position), request, found)?;
-        check_floor(thread, &image)
-            .map_err(|fault| Error::from(fault).within(&Subject::Text(image.place())))?;
-        return Ok(Some(image));
+        match next {
+            Some(source) => position = Position { source, attempt: 0 },
+            None => return absence.map_or(Ok(None), Err),
+        }
     }
+}
+
+/// Not inlined, so that its errors take no stack while a source reads a file.
+#[inline(never)]
+fn adopt(
+    thread: &Thread,
+    from: (Erased<dyn Source>, Position),
+    request: &str,
+    found: Candidate<'_>,
+) -> Outcome<'static, Image> {
+    let message = thread.message();
+    let image = Image::found(thread.arena(), from, request, found)
+        .map_err(|error| message.record(error))?;
+    check_floor(thread, &image).map_err(|fault| message.about(image.place(), fault))?;
+    Ok(image)
 }
 
 /// Applies `min_version = NAME VERSION`.
@@ -73,40 +81,58 @@ fn check_floor<'a>(thread: &'a Thread, image: &'a Image) -> Outcome<'a> {
     Ok(())
 }
 
-/// The first usable candidate, and the first refusal on the way to it.
-pub(crate) struct Search {
-    pub(crate) image: Option<Image>,
-    pub(crate) refusal: Option<Error>,
-}
+/// A search for a usable candidate, with the first refusal on its way.
+///
+/// An error is large, and this one stays on the stack while sources read files. So the caller lends
+/// its place, and only functions that are not inlined move it.
+#[derive(Default)]
+pub(crate) struct Search(Option<Error>);
 
-/// Looks from a position on. With `name`, the note must agree.
-pub(crate) fn first_usable(
-    thread: &Thread,
-    request: &str,
-    from: Position,
-    name: Option<&str>,
-) -> Search {
-    let mut refusal = None;
-    for attempt in from.attempt..u8::MAX {
-        let error = match fetch(thread, request, Position { attempt, ..from }, false) {
-            Ok(Some(image))
-                if image.alias().is_none()
-                    && name.is_some_and(|name| !same(name, image.name())) =>
-            {
-                fault!(HoldsOtherModule, image.place(), image.name()).into()
-            }
-            Ok(image) => return Search { image, refusal },
-            Err(error) => error,
+impl Search {
+    /// Looks from a position on. With `name`, the note must agree.
+    pub(crate) fn first_usable(
+        &mut self,
+        thread: &Thread,
+        request: &str,
+        from: Position,
+        name: Option<&str>,
+    ) -> Option<Image> {
+        let is_other = |image: &Image| {
+            image.alias().is_none() && name.is_some_and(|name| !same(name, image.name()))
         };
-        let is_last = error.kind() == ErrorKind::NotFound || thread.addons().is_none();
-        refusal.get_or_insert(error);
-        if is_last {
-            break;
+        for attempt in from.attempt..u8::MAX {
+            let fault = match fetch(thread, request, Position { attempt, ..from }, false) {
+                Ok(Some(image)) if is_other(&image) => {
+                    thread
+                        .message()
+                        .detach(fault!(HoldsOtherModule, image.place(), image.name()))
+                }
+                Ok(image) => return image,
+                Err(fault) => fault,
+            };
+            self.refuse(thread, fault);
+            if fault.kind() == ErrorKind::NotFound || thread.addons().is_none() {
+                break;
+            }
         }
+        None
     }
-    Search {
-        image: None,
-        refusal,
+
+    #[inline(never)]
+    fn refuse(&mut self, thread: &Thread, fault: Fault<'_>) {
+        self.0.get_or_insert(thread.message().explain(fault));
+    }
+
+    pub(crate) fn refusal(&self) -> Option<&Error> {
+        self.0.as_ref()
+    }
+
+    /// Why nothing was found: the refusal, or else `otherwise`.
+    #[inline(never)]
+    pub(crate) fn failure(&mut self, thread: &Thread, otherwise: Fault<'_>) -> Fault<'static> {
+        thread
+            .message()
+            .record(self.0.take().unwrap_or_else(|| otherwise.into()))
     }
 }
 
@@ -116,12 +142,9 @@ pub(crate) fn peek(
     name: &str,
     look: Look<'_>,
 ) -> Result<Result<(), Error>, Error> {
-    let Search { image, refusal } = first_usable(thread, name, Position::default(), Some(name));
-    image
-        .map(|image| look(image.note()))
-        .ok_or_else(|| refusal.unwrap_or_else(|| absent(name).into()))
-}
-
-pub(super) fn absent(request: &str) -> Fault<'_> {
-    fault!(NoAddon, request)
+    let mut search = Search::default();
+    match search.first_usable(thread, name, Position::default(), Some(name)) {
+        Some(image) => Ok(look(image.note())),
+        None => Err(search.0.unwrap_or_else(|| fault!(NoAddon, name).into())),
+    }
 }

@@ -14,15 +14,11 @@ use crate::fault::{Outcome, Subject, fault};
 /// Opens `image` for the row of `module`, and tells its source that its start begins.
 pub(crate) fn image(thread: &Thread, module: &Module, image: &Image) -> Result<(), Error> {
     let approve = |note: Note<'_>| {
-        if let Some(holder) = thread
-            .modules()
-            .named(note.name())
-            .filter(|holder| holder.id() != module.id())
-        {
+        let holder = thread.modules().named(note.name());
+        if let Some(holder) = holder.filter(|holder| holder.id() != module.id()) {
             return Err(fault!(NameTaken, note.name(), holder.image().place()).into());
         }
         thread
-            .tables()
             .functions()
             .check_room(note, module.note().function_count())?;
         lifecycle::admit(thread, module, note).map_err(|fault| thread.message().explain(fault))
@@ -33,9 +29,7 @@ pub(crate) fn image(thread: &Thread, module: &Module, image: &Image) -> Result<(
         warn: &|text| report::warn(thread, text),
         approve: &approve,
     };
-    image
-        .origin()
-        .inspect(|origin| origin.announce(true, thread.config()));
+    image.announce(true, thread.config());
     image
         .open(thread.arena(), &options)
         .map_err(|error| error.within(&Subject::Text(image.place())))
@@ -48,11 +42,8 @@ pub(crate) fn module<'a>(thread: &'a Thread, module: &'a Module) -> Outcome<'a> 
     // An add-on whose note was provisional has only now told its name and its functions.
     let published = opened.and_then(|()| {
         thread.modules().sort(module);
-        let published = thread.tables().functions().publish(
-            thread.allocator_for(module.id()),
-            module,
-            run_nothing,
-        );
+        let allocator = thread.allocator_for(module.id());
+        let published = thread.functions().publish(allocator, module, run_nothing);
         published.map_err(|fault| thread.message().about(module.name(), fault))
     });
     published.inspect_err(|fault| {

@@ -1,9 +1,10 @@
 //! Giving add-ons their rows, where they wait for a start, and changing the file that a row has.
 
-use super::candidates::{self, Search};
+use super::candidates::Search;
 use crate::code::image::{Image, Position};
+use crate::declare::assignment::Assignment;
 use crate::declare::core_keys::{EXTENSION, REQUIRED};
-use crate::declare::dependency::Dependency;
+
 use crate::declare::key::AddonName;
 use crate::declare::state::State;
 use crate::engine::change::{lifecycle, resolve};
@@ -20,11 +21,8 @@ use core::fmt::Display;
 
 /// Lets the waiting built-ins take their memory and rows before any add-on can.
 pub(crate) fn provide_for_built_ins(thread: &Thread) {
-    for module in thread
-        .modules()
-        .all()
-        .filter(|module| module.is(State::Pending) && !module.image().is_addon())
-    {
+    let waiting = thread.modules().in_state(State::Pending);
+    for module in waiting.filter(|module| !module.image().is_addon()) {
         // Whatever fails here fails again at its start, and is reported then.
         let _ = lifecycle::provide(thread, module);
     }
@@ -32,21 +30,11 @@ pub(crate) fn provide_for_built_ins(thread: &Thread) {
 
 /// Logs that a module is not on its first candidate, and keeps the first cause.
 fn note_fallback(thread: &Thread, module: &Module, cause: &dyn Display) {
-    report::warn(
-        thread,
-        &format_args!(
-            "{cause}; falling back to {}",
-            Subject::Text(module.image().place())
-        ),
-    );
-    if let Some(origin) = module
-        .image()
-        .origin()
-        .filter(|origin| origin.fallback().get().is_none())
-    {
-        origin
-            .fallback()
-            .set(Text::text(thread.arena().allocator(), (), cause).ok());
+    let place = Subject::Text(module.image().place());
+    report::warn(thread, &format_args!("{cause}; falling back to {place}"));
+    let kept = module.image().origin().map(|origin| origin.fallback());
+    if let Some(kept) = kept.filter(|kept| kept.get().is_none()) {
+        kept.set(Text::text(thread.allocator(), (), cause).ok());
     }
 }
 
@@ -56,16 +44,17 @@ pub(crate) fn by_request<'a>(
     request: &str,
     name: Option<&str>,
 ) -> Outcome<'a, &'a Module> {
-    let (modules, message) = (thread.modules(), thread.message());
-    let Search { image, refusal } =
-        candidates::first_usable(thread, request, Position::default(), name);
-    let Some(image) = image else {
-        let error = refusal.unwrap_or_else(|| candidates::absent(request).into());
-        let is_absent = error.kind() == ErrorKind::NotFound || thread.addons().is_none();
-        return modules
+    let modules = thread.modules();
+    let message = thread.message();
+    let mut search = Search::default();
+    let Some(image) = search.first_usable(thread, request, Position::default(), name) else {
+        let is_absent = search
+            .refusal()
+            .is_none_or(|error| error.kind() == ErrorKind::NotFound);
+        let listed = modules
             .find(request)
-            .filter(|_| is_absent)
-            .ok_or_else(|| message.record(error));
+            .filter(|_| is_absent || thread.addons().is_none());
+        return listed.ok_or_else(|| search.failure(thread, fault!(NoAddon, request)));
     };
     if let Some(twin) = modules
         .all()
@@ -88,9 +77,11 @@ pub(crate) fn by_request<'a>(
         {
             return Ok(module);
         }
-        _ => lifecycle::register(thread, &image).map_err(|fault| message.record(fault.into()))?,
+        _ => lifecycle::register(thread, &image).map_err(|fault| message.detach(fault))?,
     };
-    refusal.inspect(|refusal| note_fallback(thread, module, refusal));
+    search
+        .refusal()
+        .inspect(|why| note_fallback(thread, module, why));
     Ok(module)
 }
 
@@ -128,26 +119,22 @@ pub(crate) fn all<'a>(thread: &'a Thread, wanted: &[&'a str], report: Report<'_>
     configured(thread, &|_| None, &mut |request, error| {
         // Without room for this, the report is all that tells of it.
         let _ = thread
-            .tables()
             .leftovers()
-            .add_refusal(thread.arena().allocator(), request, error);
+            .add_refusal(thread.allocator(), request, error);
         report(error);
     })
 }
 
 /// Remembers the configured add-ons that were refused when they were opened, since their rows go.
 pub(crate) fn note_refusals(thread: &Thread) {
-    for module in thread
-        .modules()
-        .all()
-        .filter(|module| thread.plan(module).turn() == Turn::Refused)
-    {
-        if let Some(origin) = module.image().origin() {
-            let _ = thread.tables().leftovers().add_refusal(
-                thread.arena().allocator(),
-                origin.requested_as(),
-                &Subject::Text(module.reason()),
-            );
+    for module in thread.modules().all() {
+        if let Some(request) = module.image().request()
+            && thread.plan(module).turn() == Turn::Refused
+        {
+            let reason = Subject::Text(module.reason());
+            let _ = thread
+                .leftovers()
+                .add_refusal(thread.allocator(), request, &reason);
         }
     }
 }
@@ -159,9 +146,15 @@ pub(crate) fn configured<'a>(
     known: &dyn Fn(&str) -> Option<&'a Module>,
     refused: &mut dyn FnMut(&str, &Error),
 ) -> Outcome<'a> {
+    let entries = thread.entries();
     let keep = |module: &Module| _ = thread.plan(module).raise(Need::Kept);
-    for entry in thread
-        .entries()
+    let mut refuse = |entry: Assignment<'_>, fault| {
+        refused(
+            entry.value,
+            &thread.message().explain(thread.message().at(&entry, fault)),
+        )
+    };
+    for entry in entries
         .iter()
         .filter(|entry| same(entry.key, EXTENSION.name()))
     {
@@ -170,47 +163,29 @@ pub(crate) fn configured<'a>(
         match loaded.map_or_else(|| by_request(thread, entry.value, None), Ok) {
             Ok(module) => keep(module),
             // A required add-on is looked for again below, where its failure fails the start.
-            Err(_)
-                if thread
-                    .entries()
-                    .all(&REQUIRED)
-                    .any(|name| name == entry.value) => {}
-            Err(fault) => refused(entry.value, &entry.locate(&thread.message().explain(fault))),
+            Err(_) if entries.all(&REQUIRED).any(|name| name == entry.value) => {}
+            Err(fault) => refuse(entry, fault),
         }
     }
-    for entry in thread.entries().iter().filter(|entry| {
-        let keys = thread.entries().keys();
+    let keys = entries.keys();
+    for entry in entries.iter().filter(|entry| {
         keys.heads_addon_sections(entry.key) || keys.loads(entry.key) && is_name(entry.value)
     }) {
-        let loaded = thread
-            .modules()
-            .all()
-            .find(|module| module.image().is_meant_by(entry.value));
-        if loaded.is_none()
-            && thread
-                .entries()
-                .all(&EXTENSION)
-                .any(|path| AddonName::of_path(path).is(entry.value))
-        {
+        let is_meant = |module: &&Module| module.image().is_meant_by(entry.value);
+        let is_its_file = |path| AddonName::of_path(path).is(entry.value);
+        let found = match thread.modules().all().find(is_meant) {
+            Some(module) => Ok(module),
             // The add-on's `extension` line has reported the refusal.
-            continue;
-        }
-        let addon = loaded
-            .map_or_else(|| by_request(thread, entry.value, None), Ok)
-            .and_then(|module| match module.image().is_addon() {
-                true => Ok(module),
-                false => Err(fault!(KeyNeedsAddon, module.name(), entry.key)),
-            });
-        match addon {
-            Ok(module) => keep(module),
-            Err(fault) => refused(entry.value, &entry.locate(&thread.message().explain(fault))),
+            None if entries.all(&EXTENSION).any(is_its_file) => continue,
+            None => by_request(thread, entry.value, None),
+        };
+        match found {
+            Ok(module) if module.image().is_addon() => keep(module),
+            Ok(module) => refuse(entry, fault!(KeyNeedsAddon, module.name(), entry.key)),
+            Err(fault) => refuse(entry, fault),
         }
     }
-    for entry in thread
-        .entries()
-        .iter()
-        .filter(|entry| entry.instance().is_some())
-    {
+    for entry in entries.iter().filter(|entry| entry.instance().is_some()) {
         // If this fails, the instance says so when its turn comes.
         let _ = require(thread, cut(entry.value, b'.').0).map(keep);
     }
@@ -227,13 +202,9 @@ pub(crate) fn spread_needs<'a>(thread: &'a Thread, image_of: &dyn Fn(&'a Module)
         for module in thread.modules().by_row() {
             let need = thread.plan(module).need();
             let image = image_of(module);
-            for other in image
-                .dependencies()
-                .filter(|other| other.is_required() && need > Need::Unknown)
-                .filter(|other| image.denial_of(thread.config(), other.name).is_none())
-            {
-                has_grown |=
-                    require(thread, other.name).is_ok_and(|other| thread.plan(other).raise(need));
+            for name in image.requirements().filter(|_| need > Need::Unknown) {
+                has_grown |= image.denial_of(thread.config(), name).is_none()
+                    && require(thread, name).is_ok_and(|other| thread.plan(other).raise(need));
             }
         }
     }
@@ -246,44 +217,30 @@ pub(crate) fn gather(thread: &Thread) {
     while thread.modules().by_row().any(|module| is_new(&module)) {
         for module in thread.modules().by_row().filter(is_new) {
             thread.plan(module).set_turn(Turn::Gathered);
-            for need in module
-                .image()
-                .dependencies()
-                .filter(Dependency::is_required)
-                .filter(|need| !module.image().only_follows(thread.config(), need.name))
-            {
+            for name in module.image().binding_requirements(thread.config()) {
                 // The resolver asks again for one that is missing, and reports why.
-                let _ = dependency(thread, module.image(), need.name)
+                let _ = dependency(thread, module.image(), name)
                     .map(|other| resolve::queue(thread, other));
             }
         }
     }
-    let mut required = thread
-        .entries()
-        .all(&REQUIRED)
-        .filter_map(|name| thread.modules().find(name))
-        .peekable();
-    if required.peek().is_some() {
-        required.for_each(|module| _ = thread.plan(module).raise(Need::Essential));
-        spread_essential(thread);
+    for name in thread.entries().all(&REQUIRED) {
+        thread
+            .modules()
+            .find(name)
+            .inspect(|module| _ = thread.plan(module).raise(Need::Essential));
     }
+    spread_essential(thread);
 }
 
 /// Like [`spread_needs`], among the modules that are in the table.
 fn spread_essential(thread: &Thread) {
+    let is_essential = |module: &&Module| thread.plan(module).need() == Need::Essential;
     let mut has_grown = true;
     while core::mem::take(&mut has_grown) {
-        for module in thread
-            .modules()
-            .all()
-            .filter(|module| thread.plan(module).need() == Need::Essential)
-        {
-            let needs = module
-                .image()
-                .dependencies()
-                .filter(Dependency::is_required)
-                .filter(|need| !module.image().only_follows(thread.config(), need.name));
-            for other in needs.filter_map(|need| thread.modules().find(need.name)) {
+        for module in thread.modules().all().filter(is_essential) {
+            let names = module.image().binding_requirements(thread.config());
+            for other in names.filter_map(|name| thread.modules().find(name)) {
                 has_grown |= thread.plan(other).raise(Need::Essential);
             }
         }
@@ -292,28 +249,22 @@ fn spread_essential(thread: &Thread) {
 
 /// Gives an add-on that was closed whatever its file holds now.
 pub(crate) fn refresh<'a>(thread: &'a Thread, module: &'a Module) -> Outcome<'a> {
-    let Some(origin) = module
-        .image()
-        .origin()
-        .filter(|origin| origin.token().is_none())
-    else {
+    let origin = module.image().origin();
+    let Some(origin) = origin.filter(|origin| origin.token().is_none()) else {
         return Ok(());
     };
-    let Search { image, refusal } = candidates::first_usable(
-        thread,
-        origin.requested_as(),
-        Position::default(),
-        Some(module.image().file_name()),
-    );
-    let Some(image) = image else {
-        return Err(refusal.map_or(module.fault(), |error| thread.message().record(error)));
+    let request = origin.requested_as();
+    let name = module.image().file_name();
+    let mut search = Search::default();
+    let Some(image) = search.first_usable(thread, request, Position::default(), Some(name)) else {
+        return Err(search.failure(thread, module.fault()));
     };
-    thread
-        .modules()
-        .check_name(&image, module.id())
-        .map_err(|fault| thread.message().record(fault.into()))?;
+    let checked = thread.modules().check_name(&image, module.id());
+    checked.map_err(|fault| thread.message().detach(fault))?;
     thread.modules().exchange(module, &image);
-    refusal.inspect(|refusal| note_fallback(thread, module, refusal));
+    search
+        .refusal()
+        .inspect(|why| note_fallback(thread, module, why));
     Ok(())
 }
 
@@ -327,13 +278,8 @@ pub(crate) fn fall_back(thread: &Thread, module: &Module) {
         attempt: origin.position().attempt.saturating_add(1),
         ..origin.position()
     };
-    let image = candidates::first_usable(
-        thread,
-        origin.requested_as(),
-        next,
-        Some(module.image().file_name()),
-    )
-    .image;
+    let name = Some(module.image().file_name());
+    let image = Search::default().first_usable(thread, origin.requested_as(), next, name);
     let Some(image) = image.filter(|image| thread.modules().check_name(image, module.id()).is_ok())
     else {
         return;

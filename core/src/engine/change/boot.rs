@@ -20,11 +20,7 @@ pub(crate) fn boot<'a>(thread: &'a Thread, wanted: &[&'a str], report: Report<'_
 }
 
 fn start_all<'a>(thread: &'a Thread, wanted: &[&'a str], report: Report<'_>) -> Outcome<'a> {
-    for module in thread
-        .modules()
-        .all()
-        .filter(|module| module.is(State::Stopped))
-    {
+    for module in thread.modules().in_state(State::Stopped) {
         module.set_state(State::Pending);
     }
     if let Some(addons) = thread.addons() {
@@ -36,11 +32,9 @@ fn start_all<'a>(thread: &'a Thread, wanted: &[&'a str], report: Report<'_>) -> 
                 report(&no_source(name).into());
             }
         }
-        wanted
-            .iter()
-            .copied()
-            .find(is_absent)
-            .map_or(Ok(()), |name| Err(no_source(name)))?;
+        if let Some(name) = wanted.iter().copied().find(is_absent) {
+            return Err(no_source(name));
+        }
     }
     resolve::start_pending(thread);
     let have_wanted = operation::all_run(thread, &|module| thread.plan(module).is_wanted());
@@ -72,7 +66,7 @@ fn first_lacking(thread: &Thread) -> Option<ModuleId> {
 
 /// Lets go of all that the host has lent, and of the calls that it waits for.
 fn forget_host(thread: &Thread) {
-    thread.tables().hooks().forget();
+    thread.hooks().forget();
     if let Some(part) = thread.jobs_part() {
         (part.end)(thread, &|owner| owner.module() == ModuleId::HOST, true);
     }
@@ -98,11 +92,7 @@ pub(crate) fn end(thread: &Thread) {
     }
     thread.set_condition(Condition::Changing);
     // A module that was in the middle of its start is not among the running.
-    for module in thread
-        .modules()
-        .by_row()
-        .filter(|module| module.is(State::Starting))
-    {
+    for module in thread.modules().in_state(State::Starting) {
         lifecycle::tear_down(thread, module);
     }
     lifecycle::stop_all(thread);

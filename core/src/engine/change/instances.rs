@@ -28,7 +28,8 @@ pub(crate) fn class_of<'a>(
     thread: &'a Thread,
     entry: &Assignment<'a>,
 ) -> Outcome<'a, (&'a Module, ClassInfo<'a>)> {
-    let (name, owner) = (entry.instance().unwrap_or(""), cut(entry.value, b'.').0);
+    let name = entry.instance().unwrap_or("");
+    let owner = cut(entry.value, b'.').0;
     let found = if !is_name(name) {
         Err(fault!(BadInstanceName))
     } else if thread.modules().find(name).is_some() {
@@ -49,19 +50,15 @@ pub(crate) fn class_of<'a>(
     })
 }
 
-/// Whether a row is that of an instance which has stopped and is no longer declared.
-fn is_leftover(thread: &Thread, object: &Object) -> bool {
-    object.is(Phase::Vacant) && thread.entries().declaration(object.name()).is_none()
+/// The rows of the instances that have stopped and are no longer declared.
+fn leftovers(thread: &Thread) -> impl Iterator<Item = &Object> {
+    thread.objects().instances().filter(|object| {
+        object.is(Phase::Vacant) && thread.entries().declaration(object.name()).is_none()
+    })
 }
 
 pub(crate) fn forget_undeclared(thread: &Thread) {
-    for object in thread
-        .objects()
-        .instances()
-        .filter(|object| is_leftover(thread, object))
-    {
-        object.set_instance(None);
-    }
+    leftovers(thread).for_each(|object| object.set_instance(None));
 }
 
 /// The row of an instance. A new row gets `spare` as its name, if that is given.
@@ -73,20 +70,10 @@ fn row_for<'a>(
     if let Some(object) = thread.objects().instance(name) {
         return Ok(object);
     }
-    let leftover = || {
-        thread
-            .objects()
-            .instances()
-            .find(|object| is_leftover(thread, object))
-    };
-    let object = thread
-        .objects()
-        .free_row()
-        .or_else(|full| leftover().ok_or(full))?;
-    object.set_instance(Some(spare.map_or_else(
-        || Instance::name_block(thread.arena().allocator(), name),
-        Ok,
-    )?));
+    let free = thread.objects().free_row();
+    let object = free.or_else(|full| leftovers(thread).next().ok_or(full))?;
+    let name = spare.map_or_else(|| Instance::name_block(thread.allocator(), name), Ok)?;
+    object.set_instance(Some(name));
     Ok(object)
 }
 
@@ -96,11 +83,8 @@ pub(crate) fn restart(
     name: &str,
     mut previous: PreviousInstance,
 ) -> Result<(), Error> {
-    start(
-        thread,
-        row_for(thread, name, previous.name_block.take())?,
-        Some(previous),
-    )
+    let object = row_for(thread, name, previous.name_block.take())?;
+    start(thread, object, Some(previous))
 }
 
 /// Starts an instance that is not running, as it was before or else as it is configured.
@@ -122,7 +106,7 @@ fn start(
         let reason = outcome
             .as_ref()
             .err()
-            .and_then(|error| Text::text(thread.arena().allocator(), (), error).ok());
+            .and_then(|error| Text::text(thread.allocator(), (), error).ok());
         instance.set_reason(reason);
     }
     outcome
@@ -139,42 +123,25 @@ fn build<'a>(
     let (module, class) = match previous.as_ref().map(|previous| previous.class) {
         Some((module, index)) => {
             let module = thread.modules().get(module);
-            (
-                module,
-                module
-                    .note()
-                    .classes()
-                    .nth(index.into())
-                    .ok_or_else(|| object.fault())?,
-            )
+            let class = module.note().classes().nth(index.into());
+            (module, class.ok_or_else(|| object.fault())?)
         }
-        None => class_of(
-            thread,
-            &thread
-                .entries()
-                .declaration(object.name())
-                .ok_or_else(|| object.fault())?,
-        )?,
+        None => {
+            let declaration = thread.entries().declaration(object.name());
+            class_of(thread, &declaration.ok_or_else(|| object.fault())?)?
+        }
     };
     lookup::ready(thread, module.id()).map_err(about)?;
     // From here on a failure is the instance's own.
     instance.set_failed(true);
-    let (scope, allocator) = (
-        SettingsScope::of_object(object.name(), class),
-        thread.arena().allocator_with_reserve(true),
-    );
+    let scope = SettingsScope::of_object(object.name(), class);
+    let allocator = thread.arena().allocator_with_reserve(true);
     let settings = previous.map_or_else(
         || scope.build(thread, allocator),
         |previous| Ok(previous.settings),
     )?;
     instance.set_epoch(unique::epoch().unwrap_or(0));
-    let announce = |starting| {
-        module
-            .image()
-            .origin()
-            .inspect(|origin| origin.announce(starting, thread.config()))
-    };
-    announce(true);
+    module.image().announce(true, thread.config());
     let new = NewObject {
         module,
         class,
@@ -184,7 +151,7 @@ fn build<'a>(
     };
     let built = objects::construct(thread, object, new, scope, settings);
     objects::end(thread, &|_| false);
-    announce(false);
+    module.image().announce(false, thread.config());
     built.map_err(about)?;
     instance.set_failed(false);
     Ok(())
@@ -193,13 +160,10 @@ fn build<'a>(
 /// Gives a declared instance its row and starts it, unless it runs.
 pub(crate) fn start_named(thread: &Thread, name: &str) -> Result<(), Error> {
     let object = row_for(thread, name, None).map_err(|fault| {
-        let error = thread
-            .message()
-            .explain(thread.message().about(name, fault));
-        thread
-            .entries()
-            .declaration(name)
-            .map_or(error.clone(), |entry| entry.locate(&error))
+        let message = thread.message();
+        let fault = message.about(name, fault);
+        let declaration = thread.entries().declaration(name);
+        message.explain(declaration.map_or(fault, |entry| message.at(&entry, fault)))
     })?;
     start(thread, object, None)
 }
@@ -213,9 +177,8 @@ pub(crate) fn start_waiting(thread: &Thread, report: Report<'_>) {
             continue;
         }
         let known = instance.map_or("", |instance| instance.head().reason());
-        if let Some(error) = start_named(thread, name)
-            .err()
-            .filter(|error| error.message() != known)
+        if let Err(error) = start_named(thread, name)
+            && error.message() != known
         {
             report(&error);
         }

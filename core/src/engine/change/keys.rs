@@ -16,11 +16,8 @@ use crate::text::{cut, file_stem, first_word, same};
 
 /// Shows `report` each assignment that is at fault, and why.
 pub(crate) fn check(thread: &Thread, report: &mut dyn FnMut(&Assignment<'_>, &Error)) {
-    for entry in thread
-        .entries()
-        .iter()
-        .filter(|entry| entry.instance().is_none())
-    {
+    let entries = thread.entries().iter();
+    for entry in entries.filter(|entry| entry.instance().is_none()) {
         let checked = match entry.key.strip_prefix(REMARK) {
             _ if !linked::HOST_KEYS.is_set() => check_setting(thread, entry.key),
             Some("") => {
@@ -38,7 +35,8 @@ pub(crate) fn check(thread: &Thread, report: &mut dyn FnMut(&Assignment<'_>, &Er
         if let (Err(fault), Rank::Saved) = (checked, entry.rank) {
             settings::skip_saved(thread, entry, fault);
         } else if let Err(fault) = checked {
-            report(&entry, &entry.locate(&thread.message().explain(fault)));
+            let message = thread.message();
+            report(&entry, &message.explain(message.at(&entry, fault)));
         }
     }
 }

@@ -91,18 +91,13 @@ fn provide_state(
 
 /// Gives a module the memory and the rows that it needs in order to run, unless it has them.
 pub(crate) fn provide<'a>(thread: &'a Thread, module: &'a Module) -> Outcome<'a> {
-    let (functions, allocator) = (
-        thread.tables().functions(),
-        thread.allocator_for(module.id()),
-    );
-    if let Some(part) = thread
-        .parts()
-        .settings()
-        .filter(|_| module.settings().get().is_empty())
+    let functions = thread.functions();
+    let allocator = thread.allocator_for(module.id());
+    if let Some(part) = thread.parts().settings()
+        && module.settings().get().is_empty()
     {
-        module
-            .settings()
-            .replace((part.build)(thread, allocator, module.note())?);
+        let values = (part.build)(thread, allocator, module.note())?;
+        module.settings().replace(values);
     }
     provide_state(thread, module, StateKind::Shared, StateOf::Shared)?;
     provide_state(thread, module, StateKind::Local, StateOf::Local)?;
@@ -123,9 +118,7 @@ pub(crate) fn start<'a>(thread: &'a Thread, module: &'a Module) -> Outcome<'a> {
         Some(part) => (part.retry_without_refused)(&mut attempt),
         None => attempt(),
     };
-    if let Some(origin) = module.image().origin() {
-        origin.announce(false, thread.config());
-    }
+    module.image().announce(false, thread.config());
     outcome?;
     thread.modules().add_running(module);
     module.count_start();
@@ -141,7 +134,7 @@ fn try_start<'a>(thread: &'a Thread, module: &'a Module) -> Outcome<'a> {
         (addons.open)(thread, module)?;
     }
     folders::prepare(thread, module)?;
-    thread.tables().functions().connect(module, &|function| {
+    thread.functions().connect(module, &|function| {
         if timing::is_on(thread) {
             function.set_timed();
         }
@@ -154,7 +147,7 @@ fn try_start<'a>(thread: &'a Thread, module: &'a Module) -> Outcome<'a> {
     if let Some(part) = thread.parts().settings() {
         (part.announce)(thread, module)?;
     }
-    call::hook(thread, own, module.note().records(), Hook::Startup)?;
+    call::module_hook(thread, module, Hook::Startup)?;
     attach(thread, module, epoch)?;
     backend::announce(thread, own, Lifecycle::Started)
 }
@@ -166,7 +159,7 @@ pub(crate) fn attach(thread: &Thread, module: &Module, epoch: u32) -> Outcome<'s
     own.mark(abi::HAS_SHARED, true);
     own.point_to_settings(module.settings().get());
     provide_state(thread, module, StateKind::Local, StateOf::Local)?;
-    call::hook(thread, own, module.note().records(), Hook::LocalStartup)?;
+    call::module_hook(thread, module, Hook::LocalStartup)?;
     own.mark(abi::HAS_LOCAL, true);
     own.set_epoch(epoch);
     request::join(thread, module)
@@ -216,7 +209,7 @@ pub(crate) fn tear_down(thread: &Thread, module: &Module) {
     let _ = backend::announce(thread, own, Lifecycle::Stopped);
     folders::release(thread, module);
     revoke(thread, module.id(), true);
-    thread.tables().functions().withdraw(module);
+    thread.functions().withdraw(module);
     module.set_wind_down(WindDown::No);
     own.point_to_settings(&[]);
     if let Some(part) = thread.parts().settings() {
@@ -267,37 +260,33 @@ pub(crate) fn wind_down(
         .map_or(Ok(()), |part| (part.wind_down)(thread, also, is_final))
 }
 
-/// Records why a module does not run, and turns to its next candidate if it has one. Its first
-/// cause starts at the offset `cause_at` of the reason.
+/// Records why a module does not run, and turns to its next candidate if it has one.
+pub(crate) fn fail(thread: &Thread, module: &Module, kind: ErrorKind, text: &dyn Display) {
+    let state = match kind {
+        ErrorKind::Quarantined => State::Quarantined,
+        _ => State::Failed,
+    };
+    fail_as(thread, module, state, Reason::new(kind, 0), text);
+}
+
+/// Like [`fail`], in any state of failure.
 #[inline(never)]
-pub(crate) fn fail(
+pub(super) fn fail_as(
     thread: &Thread,
     module: &Module,
     state: State,
-    (kind, cause_at): (ErrorKind, usize),
-    reason: &dyn Display,
+    reason: Reason,
+    text: &dyn Display,
 ) {
     let plan = thread.plan(module);
     tear_down(thread, module);
-    let kept = Block::text(
-        thread.arena().allocator(),
-        Reason::new(kind, cause_at),
-        reason,
-    );
+    let kept = Block::text(thread.allocator(), reason, text);
     // A reason that the arena cannot keep for later is told now.
-    module.set_reason(kept.inspect_err(|_| report::log_error(thread, reason)).ok());
+    module.set_reason(kept.inspect_err(|_| report::log_error(thread, text)).ok());
     if plan.turn() != Turn::Refused {
         plan.set_turn(Turn::Tried);
     }
-    report::set_state(
-        thread,
-        module,
-        if kind == ErrorKind::Quarantined {
-            State::Quarantined
-        } else {
-            state
-        },
-    );
+    report::set_state(thread, module, state);
     // A halted module keeps its code, for a rollback.
     if let Some(addons) = thread.addons().filter(|_| !plan.is_halted()) {
         (addons.fall_back)(thread, module);
@@ -310,7 +299,7 @@ pub(crate) fn start_or_fail(thread: &Thread, module: &Module) {
         Ok(()) => thread.plan(module).set_turn(Turn::Tried),
         Err(fault) => {
             let error = thread.message().explain(fault);
-            fail(thread, module, State::Failed, (error.kind(), 0), &error);
+            fail(thread, module, error.kind(), &error);
         }
     }
 }

@@ -4,7 +4,7 @@
 //! that uses only them links no rollback.
 
 use super::{lifecycle, operation, resolve, switch};
-use crate::declare::dependency::Dependency;
+
 use crate::declare::state::State;
 use crate::engine::addons::stage;
 use crate::engine::run::lookup;
@@ -24,11 +24,8 @@ pub(crate) fn load<'a>(thread: &'a Thread, request: &'a str) -> Outcome<'a> {
 
 /// Tries again to start a module, an instance with its module, or a configured file that was refused.
 pub(crate) fn retry<'a>(thread: &'a Thread, name: &'a str) -> Outcome<'a> {
-    let is_refused = thread
-        .tables()
-        .leftovers()
-        .refusals()
-        .any(|(request, _)| request == name);
+    let mut refusals = thread.leftovers().refusals();
+    let is_refused = refusals.any(|(request, _)| request == name);
     if is_refused && thread.modules().find(name).is_none() {
         return bring_up(thread, stage::by_request(thread, name, None)?, &|| Ok(()));
     }
@@ -43,13 +40,10 @@ pub(crate) fn retry<'a>(thread: &'a Thread, name: &'a str) -> Outcome<'a> {
         || (part.start_instance)(thread, name).map_err(|error| thread.message().record(error));
     match stage::require(thread, cut(entry.value, b'.').0) {
         // If the module cannot run, the instance's reason says why.
-        Ok(module) => bring_up(thread, module, &start).or_else(|fault| {
-            if module.has_failed() {
-                start()
-            } else {
-                Err(fault)
-            }
-        }),
+        Ok(module) => match bring_up(thread, module, &start) {
+            Err(_) if module.has_failed() => start(),
+            outcome => outcome,
+        },
         Err(_) => start(),
     }
 }
@@ -91,9 +85,8 @@ pub(super) fn start_skipped(thread: &Thread) {
         let needs = || {
             module
                 .image()
-                .dependencies()
-                .filter(Dependency::is_required)
-                .map(|need| thread.modules().find(need.name))
+                .requirements()
+                .map(|name| thread.modules().find(name))
         };
         let runs = |other: Option<&Module>| other.is_some_and(|other| other.is(State::Running));
         let is_new = |other: &Module| thread.plan(other).before() != Before::Running;

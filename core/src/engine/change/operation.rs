@@ -36,11 +36,9 @@ pub(crate) fn amend(
     thread.set_condition(Condition::Changing);
     let result = call::as_host(thread, || {
         let result = work(operation);
-        thread
-            .tables()
-            .hooks()
-            .monitor()
-            .inspect(|monitor| monitor.configure(thread.config()));
+        if let Some(monitor) = thread.hooks().monitor() {
+            monitor.configure(thread.config());
+        }
         result
     });
     operation.sweep();
@@ -96,14 +94,12 @@ pub(crate) fn check_required(thread: &Thread) -> Outcome<'_> {
         return Ok(());
     }
     for name in thread.entries().all(&REQUIRED) {
-        let running = lookup::module(thread, name).and_then(|module| {
-            if module.is(State::Running) {
-                Ok(())
-            } else {
-                Err(module.fault())
-            }
-        });
-        running.map_err(|fault| thread.message().about("required", fault))?;
+        let fault = match lookup::module(thread, name) {
+            Ok(module) if module.is(State::Running) => continue,
+            Ok(module) => module.fault(),
+            Err(fault) => fault,
+        };
+        return Err(thread.message().about("required", fault));
     }
     Ok(())
 }

@@ -170,7 +170,7 @@ pub(crate) fn replay(thread: &Thread, module: &Module, done: Replayed<'_>) -> Re
 fn replay_module<'a>(thread: &'a Thread, module: &'a Module) -> Outcome<'a> {
     let own = thread.context(module);
     let step = |hook, flag| {
-        let outcome = call::hook(thread, own, module.note().records(), hook);
+        let outcome = call::module_hook(thread, module, hook);
         own.mark(flag, true);
         outcome
     };
@@ -187,14 +187,8 @@ fn replay_module<'a>(thread: &'a Thread, module: &'a Module) -> Outcome<'a> {
 /// Ends an instance that could not be rebuilt. It starts again when it is asked to.
 pub(crate) fn fail_instance(thread: &Thread, object: &Object, cause: &Error) {
     if let Some(instance) = object.instance().filter(|_| object.is(Phase::Live)) {
-        instance.set_reason(
-            Text::text(
-                thread.arena().allocator(),
-                (),
-                &cause.within(&object.name()),
-            )
-            .ok(),
-        );
+        let reason = cause.within(&object.name());
+        instance.set_reason(Text::text(thread.allocator(), (), &reason).ok());
         instance.set_failed(true);
         objects::mark_dropped(thread, object);
     }
@@ -220,19 +214,13 @@ pub(crate) fn quarantine(thread: &Thread) {
     thread.plan(module).halt();
     // Whoever holds their objects cannot keep a dead module running.
     let _ = switch::halt_dependents(thread);
-    let is_halted = |other: &&Module| thread.plan(other).is_halted();
-    while let Some(other) = thread.modules().running().rfind(is_halted) {
+    while let Some(other) = thread.halted().next_back() {
         lifecycle::stop(thread, other);
         thread.plan(other).reset(Before::Idle(State::Stopped));
         other.set_state(State::Pending);
     }
-    lifecycle::fail(
-        thread,
-        module,
-        State::Quarantined,
-        (ErrorKind::Quarantined, 0),
-        &cause.within(&module.name()),
-    );
+    let reason = cause.within(&module.name());
+    lifecycle::fail(thread, module, ErrorKind::Quarantined, &reason);
     resolve::start_pending(thread);
     operation::follow_up(thread);
 }

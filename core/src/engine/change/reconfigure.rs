@@ -9,7 +9,8 @@ use crate::declare::core_keys::{ALLOW_OVERRIDE, EXTENSION};
 use crate::declare::key::Heads;
 use crate::declare::note::Note;
 use crate::declare::state::State;
-use crate::engine::addons::{candidates, stage};
+use crate::engine::addons::candidates::{self, Search};
+use crate::engine::addons::stage;
 use crate::engine::run::settings::SettingsScope;
 use crate::engine::run::thread::Thread;
 use crate::engine::run::{lookup, report};
@@ -46,12 +47,8 @@ pub(super) fn swap_in(
 /// Tries again what had failed under the old configuration. That may fail again without undoing
 /// the change.
 pub(super) fn retry_failed(thread: &Thread) {
-    thread.tables().leftovers().retain_refusals(&|_| false);
-    for module in thread
-        .modules()
-        .by_row()
-        .filter(|module| module.has_failed())
-    {
+    thread.leftovers().retain_refusals(&|_| false);
+    for module in thread.modules().by_row().filter(|it| it.has_failed()) {
         let _ = resolve::queue(thread, module);
     }
     resolve::start_pending(thread);
@@ -65,11 +62,7 @@ pub(super) fn plan<'a>(thread: &'a Thread, old: &Entries, versions: &'a Versions
     find_new_versions(thread, old, versions)?;
     keep_what_is_needed(thread, versions)?;
     for module in thread.modules().by_row() {
-        let may_override = |config: &Entries| {
-            config
-                .all(&ALLOW_OVERRIDE)
-                .any(|name| same(name, module.name()))
-        };
+        let may_override = |config: &Entries| config.lists(&ALLOW_OVERRIDE, module.name());
         let stays_as_it_is = thread.plan(module).need() >= Need::Kept
             && check_fit(thread, old, versions.after(module).note())?
                 .as_ref()
@@ -94,14 +87,11 @@ fn is_new(old: &Entries, key: &str) -> bool {
 fn check_fit<'a>(thread: &'a Thread, old: &Entries, note: Note<'a>) -> Outcome<'a, Option<Values>> {
     let message = thread.message();
     let check = |name: &str, scope: SettingsScope<'a>| {
-        let values = scope.build(thread, thread.arena().allocator())?;
-        for entry in thread
-            .entries()
-            .iter()
-            .filter(|entry| entry.rank != Rank::Saved)
-        {
+        let values = scope.build(thread, thread.allocator())?;
+        for entry in thread.entries().iter() {
             let (owner, setting) = cut(entry.key, b'.');
             if same(owner, name)
+                && entry.rank != Rank::Saved
                 && !setting.is_empty()
                 && !setting.contains('.')
                 && is_new(old, entry.key)
@@ -113,11 +103,7 @@ fn check_fit<'a>(thread: &'a Thread, old: &Entries, note: Note<'a>) -> Outcome<'
         }
         Ok(values)
     };
-    for entry in thread
-        .entries()
-        .instances()
-        .filter_map(|name| thread.entries().declaration(name))
-    {
+    for entry in thread.entries().declarations() {
         let name = entry.instance().unwrap_or("");
         let (owner, class) = cut(entry.value, b'.');
         if same(owner, note.name()) {
@@ -172,7 +158,7 @@ fn find_new_versions(thread: &Thread, old: &Entries, versions: &Versions) -> Out
     for request in
         requests(thread.entries()).filter(|request| thread.modules().loaded_as(request).is_none())
     {
-        let Some(new) = candidates::first_usable(thread, request, Position::default(), None).image
+        let Some(new) = Search::default().first_usable(thread, request, Position::default(), None)
         else {
             continue;
         };
@@ -195,29 +181,28 @@ fn find_new_versions(thread: &Thread, old: &Entries, versions: &Versions) -> Out
             versions.add(thread, module, new)?;
         }
     }
-    for module in thread
-        .modules()
-        .by_row()
-        .filter(|module| versions.of(module).is_none())
-    {
-        if let Some(origin) = module
+    for module in thread.modules().by_row() {
+        let Some(origin) = module
             .image()
             .origin()
-            .filter(|_| module.is(State::Running) && is_section_changed(thread, old, module))
-        {
+            .filter(|_| versions.of(module).is_none())
+        else {
+            continue;
+        };
+        if module.is(State::Running) && is_section_changed(thread, old, module) {
             versions.fetch(thread, module, origin.position())?;
             continue;
         }
         let fit = check_fit(thread, old, module.note());
-        let is_misfit = fit.is_err_and(|error| error.kind() != ErrorKind::Full);
-        let Some(origin) = module.image().origin().filter(|_| is_misfit) else {
+        if !fit.is_err_and(|error| error.kind() != ErrorKind::Full) {
             continue;
-        };
+        }
         // If the file is of no help, the misfit is reported in its turn.
         if module.is_idle() {
             let _ = (addons.refresh)(thread, module);
         } else if let Ok(Some(new)) =
             candidates::fetch(thread, origin.requested_as(), Position::default(), false)
+                .inspect_err(|_| thread.message().forget())
             && !module.image().is_same_file(&new)
             && module.is(State::Running)
         {
@@ -230,17 +215,10 @@ fn find_new_versions(thread: &Thread, old: &Entries, versions: &Versions) -> Out
 /// Finds the add-ons that the configuration names. They stay, with the built-ins, those that the
 /// host loaded, and all that these require.
 fn keep_what_is_needed<'a>(thread: &'a Thread, versions: &'a Versions) -> Outcome<'a> {
-    let is_new_version = |module: &&Module, request: &str| {
-        versions
-            .of(module)
-            .and_then(Image::origin)
-            .is_some_and(|origin| origin.requested_as() == request)
-    };
     let replaced = |request: &str| {
-        thread
-            .modules()
-            .running()
-            .find(|module| is_new_version(module, request))
+        let is_it =
+            |module: &&Module| versions.of(module).and_then(Image::request) == Some(request);
+        thread.modules().running().find(is_it)
     };
     let mut problem = None;
     stage::configured(thread, &replaced, &mut |_, error| {
@@ -267,13 +245,10 @@ fn check_the_rest<'a>(thread: &'a Thread, old: &Entries, versions: &Versions) ->
             .or_else(|| instances::module_of(thread, scope));
         module.is_some_and(|module| versions.of(module).is_some())
     };
-    for entry in thread
-        .entries()
-        .instances()
-        .filter(|name| !has_new_version(name))
-        .filter_map(|name| thread.entries().declaration(name))
-    {
-        instances::class_of(thread, &entry)?;
+    for entry in thread.entries().declarations() {
+        if !entry.instance().is_some_and(has_new_version) {
+            instances::class_of(thread, &entry)?;
+        }
     }
     let mut unknown = None;
     if thread.parts().settings().is_some() {

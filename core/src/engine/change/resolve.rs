@@ -5,7 +5,7 @@ use crate::declare::dependency::{Dependency, Relation};
 use crate::declare::record::Tag;
 use crate::declare::state::State;
 use crate::engine::run::thread::Thread;
-use crate::engine::tables::modules::{Module, ModuleId};
+use crate::engine::tables::modules::{Module, ModuleId, Reason};
 use crate::engine::tables::plan::Turn;
 use crate::error::ErrorKind;
 use crate::fault::{Fault, Outcome, Subject, fault};
@@ -37,11 +37,7 @@ pub(crate) fn start_pending(thread: &Thread) {
         false => 1,
         true => 2,
     };
-    while thread
-        .modules()
-        .all()
-        .any(|module| module.is(State::Pending))
-    {
+    while thread.modules().in_state(State::Pending).next().is_some() {
         if let Some(addons) = thread.addons() {
             (addons.gather)(thread);
         }
@@ -101,14 +97,7 @@ fn settle<'a>(thread: &'a Thread, module: &'a Module, need: Dependency<'a>) -> O
             out_of_range(need, other.note().version())
         }
         Ok(Some(other)) if other.has_failed() && need.is_required() => {
-            // Down a chain of skipped modules, each keeps only the first cause.
-            skip(
-                thread,
-                module,
-                need,
-                &Subject::Text(other.first_cause()),
-                true,
-            );
+            skip_for(thread, module, need, other);
             return parent(thread, module);
         }
         Ok(Some(other)) if !other.is(State::Running) && need.is_required() => other.fault(),
@@ -118,13 +107,8 @@ fn settle<'a>(thread: &'a Thread, module: &'a Module, need: Dependency<'a>) -> O
         }
         Err(fault) => fault,
     };
-    skip(
-        thread,
-        module,
-        need,
-        &thread.message().explain(fault),
-        false,
-    );
+    let cause = thread.message().explain(fault);
+    skip(thread, module, need, &cause, false);
     parent(thread, module)
 }
 
@@ -154,9 +138,15 @@ fn find<'a>(
     Ok(Some(other))
 }
 
+/// Skips `module`, since `other` has failed. Down a chain of skipped modules, each keeps only the first cause.
+pub(super) fn skip_for(thread: &Thread, module: &Module, need: Dependency<'_>, other: &Module) {
+    let cause = Subject::Text(other.first_cause());
+    skip(thread, module, need, &cause, true);
+}
+
 /// With `is_inherited`, the cause is that of the dependency's own failure.
 #[inline(never)]
-pub(crate) fn skip(
+fn skip(
     thread: &Thread,
     module: &Module,
     need: Dependency<'_>,
@@ -164,18 +154,10 @@ pub(crate) fn skip(
     is_inherited: bool,
 ) {
     let lead = fault!(Needs, module.name(), need.name);
-    let cause_at = if is_inherited {
-        print(&mut [], &lead) + ": ".len()
-    } else {
-        0
-    };
-    lifecycle::fail(
-        thread,
-        module,
-        State::Skipped,
-        (ErrorKind::Dependency, cause_at),
-        &format_args!("{lead}: {cause}"),
-    );
+    let cause_at = is_inherited.then(|| print(&mut [], &lead) + ": ".len());
+    let reason = Reason::new(ErrorKind::Dependency, cause_at.unwrap_or(0));
+    let text = format_args!("{lead}: {cause}");
+    lifecycle::fail_as(thread, module, State::Skipped, reason, &text);
 }
 
 /// `top` needs `head`, which is below it on the stack. Gives up the nearest optional dependency on
@@ -210,12 +192,6 @@ fn break_cycle<'a>(
         }
         Ok(())
     });
-    lifecycle::fail(
-        thread,
-        head,
-        State::Failed,
-        (ErrorKind::Dependency, 0),
-        &cycle,
-    );
+    lifecycle::fail(thread, head, ErrorKind::Dependency, &cycle);
     parent(thread, head)
 }

@@ -68,18 +68,11 @@ impl Rollback {
         thread: &Thread,
         also: &dyn Fn(&Object) -> bool,
     ) -> Outcome<'static, Self> {
-        let (rollback, allocator, plan) = (
-            Self::default(),
-            thread.arena().allocator(),
-            thread.tables().plan(),
-        );
+        let rollback = Self::default();
+        let allocator = thread.allocator();
+        let plan = thread.tables().plan();
         let copy = |values: &[Value<'_>]| settings::copy(allocator, values, None).map(Cell::new);
-        for module in thread
-            .modules()
-            .running()
-            .rev()
-            .filter(|module| plan.is_halted(module.id()))
-        {
+        for module in thread.halted().rev() {
             let halted = HaltedModule {
                 module: module.id(),
                 settings: copy(module.settings().get())?,
@@ -121,29 +114,17 @@ impl Rollback {
 
     /// Room for one handover at a time: as much of the limit as the arena has.
     pub(super) fn scratch(&self, thread: &Thread) -> Option<Block> {
-        let hands_over = |id| {
-            thread
-                .modules()
-                .get(id)
-                .note()
-                .records()
-                .hook(Hook::Handover)
-                .is_some()
-        };
+        let records = |id| thread.modules().get(id).note().records();
+        let hands_over = |id| records(id).hook(Hook::Handover).is_some();
         let mut sizes = (0..MAX_HANDOVER.ilog2()).map(|halvings| MAX_HANDOVER >> halvings);
         let is_needed = self.modules.iter().any(|halted| hands_over(halted.module));
-        is_needed
-            .then(|| sizes.find_map(|size| Block::new(thread.arena().allocator(), (), size).ok()))?
+        is_needed.then(|| sizes.find_map(|size| Block::new(thread.allocator(), (), size).ok()))?
     }
 
     /// Stops the halted modules, last started first, each after its `handover` hook. It ends early if there is no
     /// room for what a hook gives.
     pub(super) fn halt(&self, thread: &Thread, scratch: &mut [u8]) -> Outcome<'static> {
-        while let Some(module) = thread
-            .modules()
-            .running()
-            .rfind(|module| thread.plan(module).is_halted())
-        {
+        while let Some(module) = thread.halted().next_back() {
             hand_over(thread, module, scratch)?;
             lifecycle::stop(thread, module);
         }
@@ -198,13 +179,7 @@ fn restart(thread: &Thread, module: &Module) {
             (!other.is(State::Running)).then_some((need, other))
         });
     match lost {
-        Some((need, other)) => resolve::skip(
-            thread,
-            module,
-            need,
-            &Subject::Text(other.first_cause()),
-            true,
-        ),
+        Some((need, other)) => resolve::skip_for(thread, module, need, other),
         None => lifecycle::start_or_fail(thread, module),
     }
 }
@@ -214,27 +189,17 @@ fn hand_over(thread: &Thread, module: &Module, scratch: &mut [u8]) -> Outcome<'s
     let Some(record) = module.note().records().hook(Hook::Handover) else {
         return Ok(());
     };
-    let ((name, version), is_short) = (cut(record.text, b' '), scratch.len() < MAX_HANDOVER);
+    let (name, version) = cut(record.text, b' ');
+    let is_short = scratch.len() < MAX_HANDOVER;
     let mut out = Out::new(scratch);
-    match call::run(
-        thread,
-        thread.context(module),
-        (name, record.callback),
-        Checked::NONE,
-        abi::TEXT,
-        &mut out,
-    ) {
+    let own = thread.context(module);
+    let hook = (name, record.callback);
+    match call::run(thread, own, hook, Checked::NONE, abi::TEXT, &mut out) {
         Ok(()) => {
-            let (version, bytes) = (
-                parse_int(version).unwrap_or(0) as u32,
-                out.value().as_bytes().unwrap_or_default(),
-            );
-            let kept = thread.tables().leftovers().add_handover(
-                thread.arena().allocator(),
-                module.id(),
-                version,
-                bytes,
-            );
+            let version = parse_int(version).unwrap_or(0) as u32;
+            let bytes = out.value().as_bytes().unwrap_or_default();
+            let leftovers = thread.leftovers();
+            let kept = leftovers.add_handover(thread.allocator(), module.id(), version, bytes);
             kept.map_err(|fault| thread.message().about(module.name(), fault))
         }
         Err(fault) if fault.kind() == ErrorKind::BufferTooSmall && is_short => {

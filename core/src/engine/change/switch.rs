@@ -38,7 +38,6 @@ pub(super) fn dependents<'a>(
             .dependencies()
             .any(|need| need.relation != Relation::Conflicts && is_used(need.name))
             || thread
-                .tables()
                 .overrides()
                 .all()
                 .any(|over| over.owner() == user.id() && over.target() == used.id())
@@ -59,16 +58,10 @@ pub(super) fn check_unheld(thread: &Thread) -> Outcome<'static> {
     });
     let list = Show(|f: &mut fmt::Formatter<'_>| {
         held.clone().try_for_each(|object| {
-            let holder = thread
-                .modules()
-                .try_get(object.holder())
-                .map_or("the host", Module::name);
-            write!(
-                f,
-                " {} (held by {})",
-                objects::class_name(thread, object),
-                Subject::Text(holder)
-            )
+            let holder = thread.modules().try_get(object.holder());
+            let holder = Subject::Text(holder.map_or("the host", Module::name));
+            let class = objects::class_name(thread, object);
+            write!(f, " {class} (held by {holder})")
         })
     });
     match held.clone().next() {
@@ -79,11 +72,7 @@ pub(super) fn check_unheld(thread: &Thread) -> Outcome<'static> {
 
 /// Extends the plan to all that rely on a halted module.
 pub(super) fn halt_dependents(thread: &Thread) -> Outcome<'static> {
-    for module in thread
-        .modules()
-        .running()
-        .filter(|module| thread.plan(module).is_halted())
-    {
+    for module in thread.halted() {
         dependents(thread, module).for_each(|user| thread.plan(user).halt());
     }
     check_unheld(thread)
@@ -149,7 +138,7 @@ impl Switch {
             reserve.enter(Stage::Returning);
             Err(self.start_old(operation.get(), &rollback, &cause))
         });
-        operation.get().tables().leftovers().clear_handovers();
+        operation.get().leftovers().clear_handovers();
         instances::forget_undeclared(operation.get());
         result
     }
@@ -189,16 +178,15 @@ impl Switch {
             self.replaced_config()
                 .map_or("version", |_| "configuration"),
         );
-        match rollback.restore(thread) {
-            Ok(()) => Error::new(
-                cause.kind(),
-                format_args!("{cause}; the old {what} is running again"),
-            ),
-            Err(second) => Error::new(
-                cause.kind(),
-                format_args!("{cause}; the old {what} failed too: {second}"),
-            ),
-        }
+        let outcome = rollback.restore(thread);
+        let ending = Show(|f: &mut fmt::Formatter<'_>| match &outcome {
+            Ok(()) => f.write_str("is running again"),
+            Err(second) => write!(f, "failed too: {second}"),
+        });
+        Error::new(
+            cause.kind(),
+            format_args!("{cause}; the old {what} {ending}"),
+        )
     }
 
     /// Starts all that must run for the switch to count.

@@ -36,13 +36,8 @@ impl Versions {
         module: &Module,
         position: Position,
     ) -> Outcome<'static> {
-        let request = module
-            .image()
-            .origin()
-            .map_or("", |origin| origin.requested_as());
-        let found = candidates::fetch(thread, request, position, true)
-            .map_err(|error| thread.message().record(error))?;
-        match found {
+        let request = module.image().request().unwrap_or("");
+        match candidates::fetch(thread, request, position, true)? {
             Some(new) => self.add(thread, module, new),
             None => Err(thread.message().about(module.name(), fault!(FileGone))),
         }
@@ -56,7 +51,7 @@ impl Versions {
             (new, old) => new.is_some() && old.is_some(),
         };
         if !is_same_module {
-            return Err(thread.message().record(renamed(module, &image).into()));
+            return Err(thread.message().detach(renamed(module, &image)));
         }
         let version = Link::new(Version {
             module: module.id(),
@@ -64,7 +59,7 @@ impl Versions {
         });
         self.0
             .end()
-            .push_front(Block::new(thread.arena().allocator(), version, 0)?);
+            .push_front(Block::new(thread.allocator(), version, 0)?);
         thread.plan(module).halt();
         Ok(())
     }
@@ -103,23 +98,19 @@ impl Versions {
             lifecycle::admit_beside(thread, module, (new.note(), true), &|other| {
                 will_run(thread, other).then(|| self.after(other))
             })?;
-            let room = thread.tables().functions().check_room(new.note(), freed);
+            let room = thread.functions().check_room(new.note(), freed);
             room.map_err(|fault| thread.message().about(new.place(), fault))?;
             freed = freed.saturating_sub(new.note().function_count());
             if let Some(part) = thread.parts().settings() {
-                (part.build)(thread, thread.arena().allocator(), new.note())?;
+                (part.build)(thread, thread.allocator(), new.note())?;
             }
-            for need in new.dependencies().filter(Dependency::is_required) {
-                let lead = fault!(Needs, new.place(), need.name);
-                stage::dependency(thread, new, need.name)
+            for name in new.requirements() {
+                let lead = fault!(Needs, new.place(), name);
+                stage::dependency(thread, new, name)
                     .map_err(|fault| thread.message().within(&lead, fault))?;
             }
         }
-        for user in thread
-            .modules()
-            .all()
-            .filter(|module| will_run(thread, module))
-        {
+        for user in thread.modules().all().filter(|user| will_run(thread, user)) {
             for need in self.after(user).dependencies() {
                 let lead = fault!(Needs, user.name(), need.name);
                 self.check_dependency(thread, user, need)
@@ -157,8 +148,7 @@ impl Versions {
     pub(super) fn open<'a>(&'a self, thread: &'a Thread) -> Outcome<'a> {
         for (module, new) in self.all(thread) {
             let opened = open::image(thread, module, new);
-            new.origin()
-                .inspect(|origin| origin.announce(false, thread.config()));
+            new.announce(false, thread.config());
             opened.map_err(|error| thread.message().record(error))?;
             if !same(new.name(), module.name()) {
                 return Err(renamed(module, new));

@@ -17,12 +17,9 @@ pub(crate) fn name_of(event: Lifecycle) -> &'static str {
 /// Does nothing for a module that has no backend. Only the steps of a start can fail.
 #[inline(never)]
 pub(crate) fn announce(thread: &Thread, frame: &Frame, event: Lifecycle) -> Outcome<'static> {
+    let site = Site::new("start", frame.module());
     match thread.gate().announce(frame, event) {
         0 => Ok(()),
-        status => Err(call::failure(
-            thread,
-            Site::new("start", frame.module()),
-            status,
-        )),
+        status => Err(call::failure(thread, site, status)),
     }
 }

@@ -13,6 +13,7 @@ use crate::declare::signature::{ANY, MAX_PARAMS, Signature, is_scalar, noun};
 use crate::declare::value::Value;
 use crate::engine::tables::functions::Function;
 use crate::engine::tables::listeners::Owner;
+use crate::engine::tables::modules::Module;
 use crate::engine::tables::objects::{Object, Phase};
 use crate::engine::tables::overlay::Holder;
 use crate::error::ErrorKind;
@@ -50,10 +51,9 @@ pub(crate) fn destroy_dropped(thread: &Thread) {
 #[cold]
 fn destroy_now(thread: &Thread) {
     let gate = thread.gate();
-    if let Some(part) = thread
-        .parts()
-        .objects()
-        .filter(|_| gate.wants_attention() && !gate.is_busy())
+    if let Some(part) = thread.parts().objects()
+        && gate.wants_attention()
+        && !gate.is_busy()
     {
         let _host = gate.hold();
         (part.end)(thread, &|_| false);
@@ -128,15 +128,22 @@ pub(crate) fn finish(
         false => judged,
     };
     if let Some(part) = thread.parts().objects().filter(|_| has_references) {
-        (part.hand_over)(
-            thread,
-            out.value(),
-            site.owner(),
-            outcome.is_ok().then(|| thread.gate().caller()),
-        );
+        let taker = outcome.is_ok().then(|| thread.gate().caller());
+        (part.hand_over)(thread, out.value(), site.owner(), taker);
     }
     destroy_dropped(thread);
     outcome
+}
+
+/// [`finish`], for a function of the table.
+pub(crate) fn finish_function(
+    thread: &Thread,
+    function: &Function,
+    status: i32,
+    out: &mut Out<'_>,
+) -> Outcome<'static> {
+    let declared = function.shape().result();
+    finish(thread, function.label(), status, declared, out)
 }
 
 #[cold]
@@ -147,13 +154,8 @@ pub(crate) fn wrong_result(
     declared: u32,
 ) -> Fault<'static> {
     let [given, declared] = [given, declared].map(|tag| Subject::Text(noun(tag)));
-    fail!(
-        thread.message(),
-        WrongResult,
-        describe(thread, site),
-        given,
-        declared
-    )
+    let callback = describe(thread, site);
+    fail!(thread.message(), WrongResult, callback, given, declared)
 }
 
 /// The failure of a call whose result did not fit `out`.
@@ -200,18 +202,14 @@ pub(crate) fn check<'c, 'v: 'c>(
     converted: &'c mut [Value<'v>; MAX_PARAMS],
 ) -> Outcome<'static, Checked<'c>> {
     let message = thread.message();
+    let count = Subject::Number(args.len());
     let checked = Checked::new(signature, args, converted).map_err(|mismatch| match mismatch {
         Mismatch::Type {
             name,
             wanted,
             given,
         } => fault!(ArgumentType, name, wanted, given),
-        Mismatch::Count => fail!(
-            message,
-            ArgumentCount,
-            Subject::Number(args.len()),
-            signature
-        ),
+        Mismatch::Count => fail!(message, ArgumentCount, count, signature),
     });
     let with_handles = checked.and_then(|checked| {
         if let Some(part) = thread.parts().objects() {
@@ -229,16 +227,11 @@ pub(crate) fn check_for<'c, 'v: 'c>(
     args: &'c [Value<'v>],
     converted: &'c mut [Value<'v>; MAX_PARAMS],
 ) -> Outcome<'static, Checked<'c>> {
-    match Checked::by_shape(function.shape(), args) {
-        Some(args) => Ok(args),
-        None => check(
-            thread,
-            function.label(),
-            &lookup::signature(thread, function),
-            args,
-            converted,
-        ),
+    if let Some(args) = Checked::by_shape(function.shape(), args) {
+        return Ok(args);
     }
+    let signature = lookup::signature(thread, function);
+    check(thread, function.label(), &signature, args, converted)
 }
 
 /// Calls by name, with the usual case in the caller's own code.
@@ -249,17 +242,18 @@ pub(crate) fn by_name_quickly<'a>(
     args: &[Value<'_>],
     out: &mut Out<'_>,
 ) -> Outcome<'a> {
-    let Some(function) = thread.tables().functions().find_quickly(name) else {
+    let Some(function) = thread.functions().find_quickly(name) else {
         return by_name(thread, name, args, out);
     };
-    let (gate, declared) = (thread.gate(), function.shape().result());
+    let gate = thread.gate();
+    let declared = function.shape().result();
     match gate.try_call(function, args, out) {
         Some(status)
             if status == gate.plain_status() && is_scalar(declared) && out.tag() == declared =>
         {
             Ok(())
         }
-        Some(status) => finish(thread, function.label(), status, declared, out),
+        Some(status) => finish_function(thread, function, status, out),
         None => with_checks(thread, function, args, out),
     }
 }
@@ -283,13 +277,7 @@ pub(crate) fn call<'a>(
 ) -> Outcome<'a> {
     match (callee, thread.parts().objects()) {
         (Callee::Function(function), _) => match thread.gate().try_call(function, args, out) {
-            Some(status) => finish(
-                thread,
-                function.label(),
-                status,
-                function.shape().result(),
-                out,
-            ),
+            Some(status) => finish_function(thread, function, status, out),
             None => with_checks(thread, function, args, out),
         },
         (Callee::Method(method), Some(part)) => (part.call_method)(thread, method, args, out),
@@ -311,26 +299,15 @@ fn with_checks<'a>(
         .deferred()
         .filter(|_| function.shape().is_deferred())
     {
-        return (part.wait)(
-            thread,
-            Callee::Function(function),
-            function.label().name(),
-            args,
-            out,
-        );
+        let name = function.label().name();
+        return (part.wait)(thread, Callee::Function(function), name, args, out);
     }
     let mut converted = [Value::NULL; MAX_PARAMS];
     let args = check_for(thread, function, args, &mut converted)?;
     let status = timing::timed(thread, function.label(), &mut || {
         thread.gate().call(function, args, out)
     });
-    finish(
-        thread,
-        function.label(),
-        status,
-        function.shape().result(),
-        out,
-    )
+    finish_function(thread, function, status, out)
 }
 
 /// Runs a callback that is not in the function table, by its name and its index in the note.
@@ -361,21 +338,26 @@ pub(crate) fn hook(
     let Some(record) = records.hook(hook) else {
         return Ok(());
     };
-    run(
+    let hook = (record.text, record.callback);
+    let out = &mut Out::new(&mut []);
+    run(thread, frame, hook, Checked::NONE, abi::NULL, out)
+}
+
+/// Like [`hook`], for one of the module itself.
+pub(crate) fn module_hook(thread: &Thread, module: &Module, which: Hook) -> Outcome<'static> {
+    hook(
         thread,
-        frame,
-        (record.text, record.callback),
-        Checked::NONE,
-        abi::NULL,
-        &mut Out::new(&mut []),
+        thread.context(module),
+        module.note().records(),
+        which,
     )
 }
 
 /// Runs a hook such as `shutdown`. A failure is only logged, and the message of an earlier failure stays.
 #[inline(never)]
-pub(crate) fn teardown_hook(thread: &Thread, frame: &Frame, records: Records<'_>, wind_down: Hook) {
+pub(crate) fn teardown_hook(thread: &Thread, frame: &Frame, records: Records<'_>, which: Hook) {
     thread.message().aside(&mut || {
-        if let Err(fault) = hook(thread, frame, records, wind_down) {
+        if let Err(fault) = hook(thread, frame, records, which) {
             report::log_failure(thread, frame.module(), fault);
         }
     });

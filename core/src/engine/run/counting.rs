@@ -10,9 +10,7 @@ pub(crate) const UNCOUNTED: u64 = 0;
 /// Runs `work` on the monitor, if this thread has one.
 #[inline(always)]
 pub(crate) fn tell(thread: &Thread, work: impl FnOnce(&dyn Monitor)) {
-    if let Some(monitor) = thread.tables().hooks().monitor()
-        && thread.gate().is_main()
-    {
+    if let Some(monitor) = thread.monitor() {
         let _host = thread.gate().hold();
         work(monitor);
     }

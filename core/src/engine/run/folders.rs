@@ -25,11 +25,10 @@ pub(crate) fn prepare(thread: &Thread, module: &Module) -> Outcome<'static> {
         return Ok(());
     };
     // The time that a copy of its data takes is not the add-on's doing.
-    let origin = module.image().origin();
-    let origin = origin.filter(|_| module.note().data_version() != 0);
-    origin.inspect(|origin| origin.announce(false, thread.config()));
+    let image = Some(module.image()).filter(|image| image.note().data_version() != 0);
+    image.inspect(|image| image.announce(false, thread.config()));
     let prepared = folders.prepare(&user(thread, module));
-    origin.inspect(|origin| origin.announce(true, thread.config()));
+    image.inspect(|image| image.announce(true, thread.config()));
     prepared.map_err(|error| thread.message().record(error.within(&module.name())))
 }
 

@@ -363,6 +363,15 @@ impl Gate {
         }
     }
 
+    /// Like [`Gate::hold`] between calls, for a caller whose next step marks the thread anyway.
+    #[inline(always)]
+    pub(crate) fn hold_for_steps(&self) -> Hold<'_> {
+        Hold {
+            gate: self,
+            outer: self.current.get(),
+        }
+    }
+
     /// The status of a call that leaves nothing more to do.
     #[inline(always)]
     pub(crate) fn plain_status(&self) -> i32 {
@@ -412,16 +421,9 @@ impl Gate {
         args: (*const RawValue, u32),
         result: *mut RawResult,
     ) -> i32 {
+        let site = core::ptr::from_ref(function).cast();
         // SAFETY: the caller's promise, and a function's row starts with its site.
-        unsafe {
-            self.enter(
-                core::ptr::from_ref(function).cast(),
-                || function.handler(),
-                frame,
-                args,
-                result,
-            )
-        }
+        unsafe { self.enter(site, || function.handler(), frame, args, result) }
     }
 
     /// Calls a function, if it runs on this thread and the tags alone show that the arguments fit.
@@ -432,10 +434,8 @@ impl Gate {
         args: &[Value<'_>],
         out: &mut Out<'_>,
     ) -> Option<i32> {
-        let (frame, shape) = (
-            self.contexts.all().get(function.module().index())?,
-            function.shape(),
-        );
+        let frame = self.contexts.all().get(function.module().index())?;
+        let shape = function.shape();
         if frame.epoch() == 0 || !shape.accepts(args) {
             return None;
         }
@@ -470,13 +470,8 @@ impl Gate {
         args: Checked<'_>,
         out: &mut Out<'_>,
     ) -> i32 {
-        self.call_through(
-            self.context(function.module()),
-            function,
-            self.own_handler(function),
-            args,
-            out,
-        )
+        let own = self.context(function.module());
+        self.call_through(own, function, self.own_handler(function), args, out)
     }
 
     fn call_through(
@@ -491,17 +486,10 @@ impl Gate {
             frame.epoch() != 0 && frame.module == function.module(),
             "modreg: a stopped module was called"
         );
+        let site = core::ptr::from_ref(function).cast();
         // SAFETY: both callers pass a handler of this function. Its module runs on this thread,
         // and the arguments were checked.
-        unsafe {
-            self.enter(
-                core::ptr::from_ref(function).cast(),
-                || handler,
-                frame,
-                raw(args.values()),
-                out.as_raw(),
-            )
-        }
+        unsafe { self.enter(site, || handler, frame, raw(args.values()), out.as_raw()) }
     }
 
     fn callable(&self, module: ModuleId, callback: u16) -> Callable {
@@ -535,23 +523,14 @@ impl Gate {
         args: Checked<'_>,
         out: &mut Out<'_>,
     ) -> i32 {
-        let (entered, handler) = (
-            Entered {
-                site: Site::new(name, frame.module),
-                callback,
-            },
-            self.handler(frame.module, callback),
-        );
+        let entered = Entered {
+            site: Site::new(name, frame.module),
+            callback,
+        };
+        let handler = self.handler(frame.module, callback);
+        let site = (&raw const entered).cast();
         // SAFETY: the handler is from the module's own image, and the arguments were checked.
-        unsafe {
-            self.enter(
-                (&raw const entered).cast(),
-                || handler,
-                frame,
-                raw(args.values()),
-                out.as_raw(),
-            )
-        }
+        unsafe { self.enter(site, || handler, frame, raw(args.values()), out.as_raw()) }
     }
 
     /// Prepares a request hook, for as long as its module runs on this thread. `detour` stands in for
@@ -579,7 +558,8 @@ impl Gate {
         callback: Callback,
         event: &mut RawEvent,
     ) -> i32 {
-        let (site, (function, data)) = (Site::new(name, frame.module), callback.parts());
+        let site = Site::new(name, frame.module);
+        let (function, data) = callback.parts();
         event.data = data;
         let outer = self.current.replace(core::ptr::from_ref(&site).cast());
         // SAFETY: the module vouched for the callback, and its listeners end before it stops.

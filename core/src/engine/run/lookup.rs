@@ -1,6 +1,6 @@
 //! Finding modules, functions, classes and instances by name, or saying why there is none.
 
-use super::callee::{Callee, Method};
+use super::callee::Callee;
 use super::gate::ModuleContext;
 use super::thread::Thread;
 use crate::declare::handle::Function as Token;
@@ -34,11 +34,8 @@ pub(crate) fn ready(thread: &Thread, id: ModuleId) -> Outcome<'_, &ModuleContext
     if own.epoch() != 0 {
         Ok(own)
     } else if !thread.gate().is_main() && module.image().backend().is_some() {
-        Err(fault!(
-            OnlyOnMainThread,
-            module.name(),
-            module.image().capabilities().description
-        ))
+        let form = module.image().capabilities().description;
+        Err(fault!(OnlyOnMainThread, module.name(), form))
     } else if !thread.gate().is_main() && module.is(State::Running) && !module.note().threads() {
         Err(fault!(NotThreadSafe, module.name()))
     } else {
@@ -49,7 +46,7 @@ pub(crate) fn ready(thread: &Thread, id: ModuleId) -> Outcome<'_, &ModuleContext
 /// Finds `module.function`, whatever the case of the module's name.
 #[inline(never)]
 pub(crate) fn function<'a: 'n, 'n>(thread: &'a Thread, name: &'n str) -> Outcome<'n, &'a Function> {
-    let functions = thread.tables().functions();
+    let functions = thread.functions();
     if let Some(function) = functions.find(name) {
         return Ok(function);
     }
@@ -66,13 +63,8 @@ pub(crate) fn function<'a: 'n, 'n>(thread: &'a Thread, name: &'n str) -> Outcome
     if !module.is(State::Running) {
         return Err(module.fault());
     }
-    let own_name = |function: &'a Function| {
-        function
-            .label()
-            .name()
-            .get(module.name().len() + 1..)
-            .unwrap_or("")
-    };
+    let prefix = module.name().len() + ".".len();
+    let own_name = |function: &'a Function| function.label().name().get(prefix..).unwrap_or("");
     functions
         .of(module.id())
         .find(|function| own_name(function) == wanted)
@@ -104,11 +96,8 @@ pub(crate) fn is_foreign(thread: &Thread, name: &str) -> bool {
 }
 
 pub(crate) fn signature<'a>(thread: &'a Thread, function: &Function) -> Signature<'a> {
-    let records = thread.modules().get(function.module()).note().records();
-    records
-        .with_callback(function.callback())
-        .unwrap_or_else(|| corrupt())
-        .signature()
+    let module = thread.modules().get(function.module());
+    module.callback(function.callback()).signature()
 }
 
 /// What a token holds: the start of a module or instance, and which of its callbacks is meant.
@@ -146,13 +135,10 @@ pub(crate) fn token<'a>(thread: &'a Thread, name: &'a str) -> Outcome<'a, Token>
         Callee::Function(function) => TokenFields {
             epoch: ready(thread, function.module())?.epoch(),
             instance: TokenFields::NO_INSTANCE,
-            index: thread.tables().functions().index_of(function),
+            index: thread.functions().index_of(function),
         },
         Callee::Method(method) => TokenFields {
-            epoch: method
-                .object
-                .instance()
-                .map_or(0, |instance| instance.epoch()),
+            epoch: method.object.epoch(),
             instance: thread.objects().index_of(method.object),
             index: method.callback,
         },
@@ -168,18 +154,11 @@ pub(crate) fn by_token(thread: &Thread, token: Token) -> Outcome<'_, Callee<'_>>
             .parts()
             .objects()
             .and_then(|part| (part.method_at)(thread, fields.instance.into(), fields.index));
-        let is_current = |method: &Method<'_>| {
-            method
-                .object
-                .instance()
-                .is_some_and(|instance| instance.epoch() == fields.epoch)
-        };
-        return method
-            .filter(is_current)
-            .map(Callee::Method)
-            .ok_or_else(stale);
+        let current = method
+            .filter(|method| method.object.is_instance() && method.object.epoch() == fields.epoch);
+        return current.map(Callee::Method).ok_or_else(stale);
     }
-    let function = thread.tables().functions().get(fields.index);
+    let function = thread.functions().get(fields.index);
     let function = function.filter(|function| function.module() != ModuleId::HOST);
     let function = function.ok_or_else(stale)?;
     match ready(thread, function.module()) {
@@ -225,14 +204,8 @@ pub(crate) fn class_in<'a: 'n, 'n>(
 /// The module and class of an object that is not vacant.
 pub(crate) fn class_of<'a>(thread: &'a Thread, object: &Object) -> (&'a Module, ClassInfo<'a>) {
     let module = thread.modules().get(object.module());
-    (
-        module,
-        module
-            .note()
-            .classes()
-            .nth(object.class().into())
-            .unwrap_or_else(|| corrupt()),
-    )
+    let class = module.note().classes().nth(object.class().into());
+    (module, class.unwrap_or_else(|| corrupt()))
 }
 
 pub(crate) fn on_main(thread: &Thread) -> Outcome<'static> {

@@ -50,12 +50,8 @@ pub(crate) fn allocate_state(
 pub(crate) fn class_name(thread: &Thread, object: &Object) -> impl Display {
     let (module, class) = lookup::class_of(thread, object);
     Show(move |f: &mut fmt::Formatter<'_>| {
-        write!(
-            f,
-            "{}.{}",
-            Subject::Text(module.name()),
-            Subject::Text(class.name())
-        )
+        let [module, class] = [module.name(), class.name()].map(Subject::Text);
+        write!(f, "{module}.{class}")
     })
 }
 
@@ -80,18 +76,10 @@ fn claim(
     if for_request && !thread.request().is_open() {
         return Err(fault!(NoRequestForObject));
     }
-    let state = allocate_state(
-        thread,
-        new.allocator,
-        new.module,
-        StateOf::Class(new.class.index()),
-    )?;
-    thread.objects().claim(
-        object,
-        Ownership::new(new.module.id(), new.class.index(), new.holder, for_request),
-        state,
-        settings,
-    );
+    let class = new.class.index();
+    let state = allocate_state(thread, new.allocator, new.module, StateOf::Class(class))?;
+    let ownership = Ownership::new(new.module.id(), class, new.holder, for_request);
+    thread.objects().claim(object, ownership, state, settings);
     if for_request {
         thread.request().set_dirty(true);
     }
@@ -106,26 +94,18 @@ pub(crate) fn resource<'a>(
     lifetime: Lifetime,
 ) -> Outcome<'a, &'a Object> {
     let module = thread.modules().get(frame.module());
-    let Some(class) = module
-        .note()
-        .classes()
-        .find(|class| class.is_resource() && class.name() == name)
-    else {
-        return Err(fault!(NoResourceType, module.name(), name));
-    };
+    let mut classes = module.note().classes();
+    let class = classes.find(|class| class.is_resource() && class.name() == name);
+    let class = class.ok_or_else(|| fault!(NoResourceType, module.name(), name))?;
     let object = thread.objects().free_row()?;
-    claim(
-        thread,
-        object,
-        NewObject {
-            module,
-            class,
-            holder: module.id(),
-            lifetime,
-            allocator: thread.allocator_in(frame),
-        },
-        None,
-    )?;
+    let new = NewObject {
+        module,
+        class,
+        holder: module.id(),
+        lifetime,
+        allocator: thread.allocator_in(frame),
+    };
+    claim(thread, object, new, None)?;
     object.enter(Phase::Live);
     Ok(object)
 }
@@ -172,19 +152,14 @@ pub(crate) fn create<'a>(
             ),
         }
     })?;
-    construct(
-        thread,
-        object,
-        NewObject {
-            module,
-            class,
-            holder,
-            lifetime,
-            allocator,
-        },
-        scope,
-        settings,
-    )?;
+    let new = NewObject {
+        module,
+        class,
+        holder,
+        lifetime,
+        allocator,
+    };
+    construct(thread, object, new, scope, settings)?;
     Ok(Handle::lenient(object.handle()))
 }
 
@@ -289,12 +264,8 @@ pub(crate) fn access<'a>(
         return Ok(object);
     }
     let found = class_name(thread, object);
-    Err(fail!(
-        thread.message(),
-        ForeignHandle,
-        found,
-        Subject::Text(name)
-    ))
+    let name = Subject::Text(name);
+    Err(fail!(thread.message(), ForeignHandle, found, name))
 }
 
 /// Checks an argument whose tag fits `param`. A class without a dot is one of the module `home`.
@@ -324,13 +295,8 @@ pub(crate) fn check_handle<'a>(
     }
     let [form, wanted] = [param.kind.noun(), wanted].map(Subject::Text);
     let found = class_name(thread, object);
-    Err(about(fail!(
-        thread.message(),
-        WrongClass,
-        form,
-        wanted,
-        found
-    )))
+    let fault = fail!(thread.message(), WrongClass, form, wanted, found);
+    Err(about(fault))
 }
 
 /// A module that returns a handle gives the object to its caller. If nobody takes it, it ends.
@@ -393,7 +359,7 @@ pub(crate) fn find_method<'a>(
         .filter(|_| !wanted.is_empty() && thread.modules().find(instance).is_none())?;
     let found =
         lookup::instance(thread, instance).and_then(|object| method(thread, object, wanted));
-    Some(found.map_err(|fault| thread.message().record(thread.message().explain(fault))))
+    Some(found.map_err(|fault| thread.message().detach(fault)))
 }
 
 /// The method with this callback, of the live object in this row.
@@ -449,22 +415,11 @@ pub(crate) fn call_method<'a>(
         return (part.wait)(thread, Callee::Method(method), label.as_str(), args, out);
     }
     let mut converted = [Value::NULL; MAX_PARAMS];
-    let args = call::check(
-        thread,
-        Site::new(label.as_str(), object.module()),
-        &signature,
-        args,
-        &mut converted,
-    )?;
+    let site = Site::new(label.as_str(), object.module());
+    let args = call::check(thread, site, &signature, args, &mut converted)?;
+    let declared = signature.result().tag();
     call::with_object(thread, object, &mut |frame| {
-        call::run(
-            thread,
-            frame,
-            (label.as_str(), callback),
-            args,
-            signature.result().tag(),
-            out,
-        )
+        call::run(thread, frame, (site.name(), callback), args, declared, out)
     })
 }
 

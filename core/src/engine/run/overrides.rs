@@ -19,12 +19,10 @@ use crate::engine::tables::modules::{ModuleId, corrupt};
 use crate::engine::tables::overrides::Override;
 use crate::error::ErrorKind;
 use crate::fault::{Outcome, Subject, fail, fault};
-use crate::text::same;
 
 /// The function that an override stands over.
 pub(crate) fn function(thread: &Thread, over: Override) -> &Function {
     thread
-        .tables()
         .functions()
         .get(over.function())
         .unwrap_or_else(|| corrupt())
@@ -40,25 +38,19 @@ pub(crate) fn install<'a>(
     let module = thread.modules().get(frame.module());
     if !module.is(State::Starting) {
         return Err(fault!(OverrideTooLate));
-    } else if !thread
-        .entries()
-        .all(&ALLOW_OVERRIDE)
-        .any(|allowed| same(allowed, module.name()))
-    {
+    } else if !thread.entries().lists(&ALLOW_OVERRIDE, module.name()) {
         return Err(fault!(OverrideNotAllowed, target, module.name()));
     }
-    let record = module
-        .note()
-        .records()
-        .tagged(Tag::Override)
-        .find(|record| record.name() == name);
+    let mut declared = module.note().records().tagged(Tag::Override);
+    let record = declared.find(|record| record.name() == name);
     let record = record.ok_or_else(|| fault!(NoOverride, name))?;
     let function = lookup::function(thread, target)?;
     let owner = thread.modules().get(function.module());
     if !owner.is(State::Running) {
         return Err(owner.fault());
     }
-    let (ours, theirs) = (record.signature(), lookup::signature(thread, function));
+    let ours = record.signature();
+    let theirs = lookup::signature(thread, function);
     if theirs.is_deferred() {
         return Err(fault!(OverrideOfDeferred, target));
     } else if !ours.is_generic() && !ours.same_types(&theirs) {
@@ -66,13 +58,12 @@ pub(crate) fn install<'a>(
         return Err(fail!(thread.message(), OverrideTypes, ours, target, theirs));
     }
     let over = Override::new(
-        thread.tables().functions().index_of(function),
+        thread.functions().index_of(function),
         owner.id(),
         module.id(),
         record.callback,
     );
     thread
-        .tables()
         .overrides()
         .add(thread.allocator_for(module.id()), over)?;
     function.set_handler(trampoline);
@@ -81,7 +72,7 @@ pub(crate) fn install<'a>(
 
 /// Removes the overrides that `module` owns, and those over its functions.
 pub(crate) fn revoke(thread: &Thread, module: ModuleId) {
-    let overrides = thread.tables().overrides();
+    let overrides = thread.overrides();
     while let Some(over) = overrides.remove_one(module) {
         if overrides.over(over.function(), 0).next().is_none() {
             let function = function(thread, over);
@@ -94,9 +85,8 @@ pub(crate) fn revoke(thread: &Thread, module: ModuleId) {
 /// started until that begins to stop.
 fn first_active(thread: &Thread, function: &Function, from: u16) -> Option<(u16, Override)> {
     let mut all = thread
-        .tables()
         .overrides()
-        .over(thread.tables().functions().index_of(function), from);
+        .over(thread.functions().index_of(function), from);
     all.find(|(_, over)| thread.modules().get(over.owner()).is(State::Running))
 }
 
@@ -130,13 +120,7 @@ pub(crate) fn call_next<'a>(
         return Err(fault!(NotAnOverride));
     };
     let mut converted = [Value::NULL; MAX_PARAMS];
-    let args = call::check(
-        thread,
-        function.label(),
-        &lookup::signature(thread, function),
-        args,
-        &mut converted,
-    )?;
+    let args = call::check_for(thread, function, args, &mut converted)?;
     if let Some(next) = first_active(thread, function, place + 1) {
         return run(thread, function, next, args, out);
     }
@@ -144,22 +128,14 @@ pub(crate) fn call_next<'a>(
     let status = timing::timed(thread, function.label(), &mut || {
         thread.gate().call_own(function, args, out)
     });
-    call::finish(
-        thread,
-        function.label(),
-        status,
-        function.shape().result(),
-        out,
-    )
+    call::finish_function(thread, function, status, out)
 }
 
 /// In an override: its place, and the function that it stands over.
 pub(crate) fn beneath<'a>(thread: &'a Thread, frame: &Frame) -> Option<(u16, &'a Function)> {
     let place = frame.overriding()?;
-    Some((
-        place,
-        function(thread, thread.tables().overrides().at(place)?),
-    ))
+    let over = thread.overrides().at(place)?;
+    Some((place, function(thread, over)))
 }
 
 fn run<'a>(
@@ -169,15 +145,9 @@ fn run<'a>(
     args: Checked<'_>,
     out: &mut Out<'_>,
 ) -> Outcome<'a> {
-    let (owner, declared) = (
-        thread.modules().get(over.owner()),
-        function.shape().result(),
-    );
-    let record = owner
-        .note()
-        .records()
-        .with_callback(over.callback())
-        .unwrap_or_else(|| corrupt());
+    let owner = thread.modules().get(over.owner());
+    let declared = function.shape().result();
+    let record = owner.callback(over.callback());
     let result = if record.signature().is_generic() {
         ANY
     } else {
@@ -185,23 +155,13 @@ fn run<'a>(
     };
     out.set(Value::NULL);
     lookup::ready(thread, owner.id())?.for_override(place, |frame| {
-        call::run(
-            thread,
-            frame,
-            (record.name(), record.callback),
-            args,
-            result,
-            out,
-        )
+        let callback = (record.name(), record.callback);
+        call::run(thread, frame, callback, args, result, out)
     })?;
     if out.tag() == declared || declared == ANY {
         return Ok(());
     }
-    let fault = fault!(
-        OverrideResult,
-        record.name(),
-        noun(out.tag()),
-        noun(declared)
-    );
+    let given = noun(out.tag());
+    let fault = fault!(OverrideResult, record.name(), given, noun(declared));
     Err(thread.message().about(owner.name(), fault))
 }

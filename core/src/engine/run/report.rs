@@ -22,7 +22,7 @@ pub(crate) fn log(thread: &Thread, level: Level, source: &str, message: &dyn Dis
             .parts()
             .objects()
             .is_some_and(|part| (part.log)(thread, level, source, message));
-        if let Some(sink) = thread.tables().hooks().sink().filter(|_| !taken) {
+        if let Some(sink) = thread.hooks().sink().filter(|_| !taken) {
             let _host = thread.gate().hold();
             sink(level, source, message);
         }
@@ -35,12 +35,7 @@ pub(crate) fn log(thread: &Thread, level: Level, source: &str, message: &dyn Dis
 /// Counts a line that `module` has caused. Returns false if the monitor finds that too many.
 #[inline(never)]
 fn may_log(thread: &Thread, level: Level, module: &Module) -> bool {
-    let monitor = thread
-        .gate()
-        .is_main()
-        .then(|| thread.tables().hooks().monitor())
-        .flatten();
-    monitor.is_none_or(|monitor| {
+    thread.monitor().is_none_or(|monitor| {
         let _host = thread.gate().hold();
         monitor.may_log(module.name(), level)
     })
@@ -93,7 +88,7 @@ pub(crate) fn set_state(thread: &Thread, module: &Module, state: State) {
         }
         false => defmt::info!("{=str}: {}", module.name(), state),
     }
-    if let Some(observer) = thread.tables().hooks().observer() {
+    if let Some(observer) = thread.hooks().observer() {
         observer(module.name(), state, module.reason());
     }
     if let Some(part) = thread.parts().events() {

@@ -35,13 +35,15 @@ pub(crate) fn begin(thread: &Thread) -> Outcome<'static> {
     }
     linked::REQUESTS.set();
     thread.request().set_open(true);
-    let hold = thread.gate().hold();
-    for step in thread.request().steps(RequestPhase::Startup).iter() {
+    let hold = thread.gate().hold_for_steps();
+    let mut next = thread.request().steps(RequestPhase::Startup).first();
+    while let Some(step) = next {
         let status = hold.take(&step);
         if status != 0 {
             drop(hold);
             return Err(abandon(thread, &step, status));
         }
+        next = step.head().rest().first();
     }
     Ok(())
 }
@@ -75,14 +77,12 @@ fn out_of_turn(thread: &Thread) -> Fault<'static> {
 #[inline(never)]
 fn abandon(thread: &Thread, failed: &Step, status: i32) -> Fault<'static> {
     let fault = call::failure(thread, failed.site(), status);
-    let earlier = thread
-        .modules()
-        .running()
-        .map(Module::id)
-        .take_while(|&id| id != failed.site().owner());
+    let running = thread.modules().running().map(Module::id);
+    let earlier = running.take_while(|&id| id != failed.site().owner());
+    let had_begun = &|module| earlier.clone().any(|id| id == module);
     thread
         .message()
-        .aside(&mut || finish_for(thread, &|module| earlier.clone().any(|id| id == module)));
+        .aside(&mut || finish_for(thread, had_begun));
     call::destroy_dropped(thread);
     fault
 }
@@ -101,7 +101,7 @@ fn finish_for(thread: &Thread, is_due: &dyn Fn(ModuleId) -> bool) {
 
 #[inline(always)]
 fn finish(thread: &Thread, is_due: impl Fn(ModuleId) -> bool + Copy) {
-    let hold = thread.gate().hold();
+    let hold = thread.gate().hold_for_steps();
     run_end_hooks(thread, &hold, RequestPhase::Shutdown, is_due);
     thread.request().set_open(false);
     if thread.request().is_dirty() {
@@ -156,7 +156,7 @@ pub(crate) fn join(thread: &Thread, module: &Module) -> Outcome<'static> {
     let mut steps = [None, None, None];
     // A backend must learn which hook it is entered for.
     let needs_detour = timing::is_on(thread) || module.image().backend().is_some();
-    let detour = thread.tables().hooks().detour().filter(|_| needs_detour);
+    let detour = thread.hooks().detour().filter(|_| needs_detour);
     for (step, (_, hook, name)) in steps.iter_mut().zip(HOOKS) {
         if let Some(record) = module.note().records().hook(hook) {
             let link = Link::new(thread.gate().step(module, (name, record.callback), detour));
@@ -164,23 +164,16 @@ pub(crate) fn join(thread: &Thread, module: &Module) -> Outcome<'static> {
         }
     }
     if thread.request().is_open() {
-        call::hook(
-            thread,
-            thread.context(module),
-            module.note().records(),
-            Hook::RequestStartup,
-        )?;
+        call::module_hook(thread, module, Hook::RequestStartup)?;
     }
     for (step, (phase, ..)) in steps.iter_mut().zip(HOOKS) {
         let list = thread.request().steps(phase);
         if let Some(step) = step.take() {
-            // Closing hooks run in reverse.
-            (if phase == RequestPhase::Startup {
-                list.end()
-            } else {
-                list
-            })
-            .push_front(step);
+            match phase {
+                RequestPhase::Startup => list.end().push_front(step),
+                // Closing hooks run in reverse.
+                _ => list.push_front(step),
+            }
         }
     }
     Ok(())
@@ -196,12 +189,8 @@ pub(crate) fn leave(thread: &Thread, module: &Module) {
             !is_own
         });
         if had_joined && phase != RequestPhase::Startup && thread.request().is_open() {
-            call::teardown_hook(
-                thread,
-                thread.context(module),
-                module.note().records(),
-                hook,
-            );
+            let own = thread.context(module);
+            call::teardown_hook(thread, own, module.note().records(), hook);
         }
     }
 }
@@ -213,15 +202,13 @@ pub(crate) fn run_timed(thread: &Thread, frame: &Frame) -> i32 {
         HOOKS.iter().find(|row| row.2 == name).map(|row| row.1)
     });
     let records = thread.modules().get(frame.module()).note().records();
-    hook.and_then(|hook| records.hook(hook))
-        .map_or(0, |record| {
-            timing::timed(thread, Site::new(record.text, frame.module()), &mut || {
-                thread.gate().run(
-                    frame,
-                    (record.text, record.callback),
-                    Checked::NONE,
-                    &mut Out::new(&mut []),
-                )
-            })
-        })
+    let Some(record) = hook.and_then(|hook| records.hook(hook)) else {
+        return 0;
+    };
+    let hook = (record.text, record.callback);
+    timing::timed(thread, Site::new(record.text, frame.module()), &mut || {
+        thread
+            .gate()
+            .run(frame, hook, Checked::NONE, &mut Out::new(&mut []))
+    })
 }

@@ -146,7 +146,7 @@ fn nested<'a>(thread: &Thread, work: &dyn Fn() -> Outcome<'a, u64>) -> Outcome<'
 /// Answers every query but those for the last error and for a signature.
 fn query<'a>(thread: &'a Thread, frame: &Frame, what: u32) -> Outcome<'a, Value<'a>> {
     let module = thread.modules().get(frame.module());
-    let handover = thread.tables().leftovers().handover(module.id());
+    let handover = thread.leftovers().handover(module.id());
     let answer = match what {
         abi::QUERY_NAME => Some(module.name().into()),
         abi::QUERY_ORIGIN => Some(module.image().place().into()),

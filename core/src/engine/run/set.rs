@@ -123,7 +123,7 @@ impl<'a> Target<'a> {
         value: Value<'_>,
     ) -> Outcome<'static, Option<Values>> {
         let values = self.with_current(thread, |current| {
-            settings::copy(thread.arena().allocator(), current, Some((index, value)))
+            settings::copy(thread.allocator(), current, Some((index, value)))
         })?;
         self.offer(thread, values.as_ref().map_or(&[], Values::get), index)
             .map_err(|fault| {
@@ -194,11 +194,8 @@ impl Target<'_> {
 }
 
 pub(crate) fn for_good<'a>(thread: &'a Thread, key: &'a str, text: &'a str) -> Outcome<'a> {
-    assign(
-        thread,
-        Assignment::new(key, text, Rank::Runtime),
-        &mut || Ok(()),
-    )
+    let entry = Assignment::new(key, text, Rank::Runtime);
+    assign(thread, entry, &mut || Ok(()))
 }
 
 fn assign<'a>(
@@ -206,7 +203,8 @@ fn assign<'a>(
     entry: Assignment<'a>,
     keep: &mut dyn FnMut() -> Outcome<'static>,
 ) -> Outcome<'a> {
-    let ((target, index, value), entries) = (prepare(thread, entry)?, thread.entries());
+    let (target, index, value) = prepare(thread, entry)?;
+    let entries = thread.entries();
     // All memory is taken before the hook hears of the value.
     let lines = Entries::default();
     let mut writer = ConfigWriter::new(&lines, thread.arena());
@@ -252,12 +250,12 @@ pub(crate) fn save<'a>(
     let found = target.and_then(|target| Some((target.scope.find(thread, name).ok()?, target)));
     match found {
         Some(((index, setting), target)) if setting.runtime => {
-            let default = Assignment::new(name, setting.default, Rank::Default);
+            let default = Assignment::default_of(&setting);
             let beneath = thread
                 .entries()
                 .unsaved_setting(scope, name)
                 .unwrap_or(default);
-            let values = Values::collect(thread.arena().allocator(), &|push| {
+            let values = Values::collect(thread.allocator(), &|push| {
                 target.scope.push(thread, &setting, (beneath, None), push)
             })?;
             let value = values
@@ -278,7 +276,7 @@ pub(crate) fn for_request<'a>(thread: &'a Thread, key: &'a str, text: &'a str) -
         return Err(fault!(NoRequestToSet, key));
     }
     lookup::ready(thread, target.module.id())?;
-    let proposal = Proposal::new(thread.arena().allocator(), target.holder(), index, &entry)?;
+    let proposal = Proposal::new(thread.allocator(), target.holder(), index, &entry)?;
     let values = target.propose(thread, index, value)?;
     thread.overlay().accept(proposal, values);
     thread.request().set_dirty(true);

@@ -89,11 +89,7 @@ impl<'a> SettingsScope<'a> {
                 .or_else(|| entries.unsaved_setting(self.name, setting.name)),
             given => given,
         };
-        given.unwrap_or(Assignment::new(
-            setting.name,
-            setting.default,
-            Rank::Default,
-        ))
+        given.unwrap_or(Assignment::default_of(setting))
     }
 
     /// The value that is given for `setting`.
@@ -118,16 +114,12 @@ impl<'a> SettingsScope<'a> {
             };
             let [scope, name, text, remark] =
                 [self.name, setting.name, setting.masked(entry.value), remark].map(Subject::Text);
-            let fault = fail!(
-                thread.message(),
-                BadSetting,
-                scope,
-                name,
-                text,
-                remark,
-                setting.kind
-            );
-            thread.message().at(&entry, fault)
+            let message = thread.message();
+            let kind = setting.kind;
+            message.at(
+                &entry,
+                fail!(message, BadSetting, scope, name, text, remark, kind),
+            )
         })
     }
 

@@ -5,16 +5,21 @@ use super::parts::{AddonsPart, DeferredPart, JobsPart, PartTable};
 use super::steps::Request;
 use crate::code::remote::Remote;
 use crate::engine::tables::config::{Config, Entries};
+use crate::engine::tables::functions::Functions;
+use crate::engine::tables::hooks::HostHooks;
+use crate::engine::tables::leftovers::Leftovers;
 use crate::engine::tables::message::Message;
 use crate::engine::tables::modules::{Module, ModuleId, Modules};
 use crate::engine::tables::objects::Objects;
 use crate::engine::tables::overlay::Overlay;
+use crate::engine::tables::overrides::Overrides;
 use crate::engine::tables::plan::Row;
 use crate::engine::tables::shared::Tables;
 use crate::fault::{Fault, Outcome, fault};
 use crate::linked;
 use crate::memory::arena::{Allocator, Arena};
 use crate::memory::erased::Erased;
+use crate::monitor::Monitor;
 use crate::text::Hint;
 use core::cell::Cell;
 
@@ -98,6 +103,36 @@ impl Thread {
         self.tables().modules()
     }
 
+    /// The running modules that the operation under way is to halt, in the order of their start.
+    pub(crate) fn halted(&self) -> impl DoubleEndedIterator<Item = &Module> {
+        let running = self.modules().running();
+        running.filter(|module| self.plan(module).is_halted())
+    }
+
+    #[inline(always)]
+    pub(crate) fn functions(&self) -> &Functions {
+        self.tables().functions()
+    }
+
+    pub(crate) fn overrides(&self) -> &Overrides {
+        self.tables().overrides()
+    }
+
+    pub(crate) fn leftovers(&self) -> &Leftovers {
+        self.tables().leftovers()
+    }
+
+    #[inline(always)]
+    pub(crate) fn hooks(&self) -> &HostHooks {
+        self.tables().hooks()
+    }
+
+    /// `None` on a worker.
+    #[inline(always)]
+    pub(crate) fn monitor(&self) -> Option<&(dyn Monitor + 'static)> {
+        self.hooks().monitor().filter(|_| self.gate.is_main())
+    }
+
     pub(crate) fn entries(&self) -> &Entries {
         self.tables().config()
     }
@@ -168,8 +203,7 @@ impl Thread {
     /// `None` on a worker.
     #[inline(always)]
     pub(crate) fn remote(&self) -> Option<&(dyn Remote + 'static)> {
-        let remote = self.tables().hooks().remote();
-        remote.filter(|_| self.gate().is_main())
+        self.hooks().remote().filter(|_| self.gate.is_main())
     }
 
     pub(crate) fn revision(&self) -> u32 {
@@ -178,6 +212,11 @@ impl Thread {
 
     pub(crate) fn arena(&self) -> &Arena {
         &self.arena
+    }
+
+    /// Allocates what a rollback leaves alone.
+    pub(crate) fn allocator(&self) -> Allocator<'_> {
+        self.arena.allocator()
     }
 
     /// Allocates what ends with this module. If a rollback would stop the module, it may use the reserve.

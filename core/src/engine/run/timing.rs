@@ -17,21 +17,18 @@ pub(crate) fn running<'a>(module: &'a Module, callback: &'a str) -> Running<'a> 
 }
 
 pub(crate) fn is_on(thread: &Thread) -> bool {
-    thread.gate().is_main() && thread.tables().hooks().monitor().is_some()
+    thread.monitor().is_some()
 }
 
 /// Gives the status of `enter`, which takes the callback at `site` through the gate.
 #[inline(never)]
 pub(crate) fn timed(thread: &Thread, site: Site<'_>, enter: &mut dyn FnMut() -> i32) -> i32 {
-    let monitor = thread
-        .gate()
-        .is_main()
-        .then(|| thread.tables().hooks().monitor());
-    let Some(monitor) = monitor.flatten() else {
+    let Some(monitor) = thread.monitor() else {
         return enter();
     };
     // The monitor is the host's code, and must find nothing that it could change.
-    let (_host, mut status) = (thread.gate().hold(), None);
+    let _host = thread.gate().hold();
+    let mut status = None;
     monitor.around(
         &running(thread.modules().get(site.owner()), site.name()),
         &mut || _ = status.get_or_insert_with(&mut *enter),

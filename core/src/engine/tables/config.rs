@@ -120,6 +120,11 @@ impl Entries {
         self.all_named(key.name())
     }
 
+    /// Whether one of the values of `key` is `name`, in any letter case.
+    pub(crate) fn lists<T: Type>(&self, key: &Key<T>, name: &str) -> bool {
+        self.all(key).any(|listed| same(listed, name))
+    }
+
     pub(crate) fn all_named(&self, key: &'static str) -> impl Iterator<Item = &str> + Clone {
         self.assignments(key).map(|entry| entry.value)
     }
@@ -227,6 +232,11 @@ impl Entries {
     /// The names of the instances. One that is declared twice comes twice.
     pub(crate) fn instances(&self) -> impl Iterator<Item = &str> {
         self.iter().filter_map(|entry| entry.instance())
+    }
+
+    /// The declaration that counts for each of [`Entries::instances`].
+    pub(crate) fn declarations(&self) -> impl Iterator<Item = Assignment<'_>> {
+        self.instances().filter_map(|name| self.declaration(name))
     }
 
     pub(crate) fn retain(&self, keep: &mut dyn FnMut(Assignment<'_>) -> bool) {
@@ -491,11 +501,13 @@ mod tests {
 
     #[test]
     fn the_index_finds_what_a_scan_finds_after_each_change() {
-        let (entries, arena) = (Entries::default(), crate::memory::arena::for_test(1 << 16));
+        let entries = Entries::default();
+        let arena = crate::memory::arena::for_test(1 << 16);
         let key = |number: u32| std::format!("m{}.Key_{}", number % 5, number % 23);
         for round in 0..400 {
             let more = Entries::default();
-            let (key, value) = (key(round * round), std::format!("{round}"));
+            let key = key(round * round);
+            let value = std::format!("{round}");
             let rank = [Rank::File, Rank::Saved][round as usize % 2];
             let pushed = ConfigWriter::new(&more, arena).push(Assignment::new(&key, &value, rank));
             assert!(pushed.is_ok());

@@ -289,6 +289,7 @@ impl Functions {
 mod tests {
     use super::super::modules::Modules;
     use super::*;
+    use crate::memory::table;
     use crate::model::{bare_image, idle_handler};
     use std::format;
 
@@ -296,15 +297,12 @@ mod tests {
     fn withdrawing_one_module_leaves_the_others_to_be_found() {
         let allocator = crate::memory::arena::for_test(4096).allocator();
         let modules = Modules::new(
-            crate::memory::table::for_test::<_, 3>(),
-            [
-                crate::memory::table::for_test::<_, 3>(),
-                crate::memory::table::for_test::<_, 3>(),
-            ],
+            table::for_test::<_, 3>(),
+            [table::for_test::<_, 3>(), table::for_test::<_, 3>()],
         );
         let functions = Functions::new(
-            crate::memory::table::for_test::<_, 6>(),
-            crate::memory::table::for_test::<_, 1>(),
+            table::for_test::<_, 6>(),
+            table::for_test::<_, 1>(),
             idle_handler,
         );
         let names = ["f", "of_usual_size", "with_a_name_of_many_words"];

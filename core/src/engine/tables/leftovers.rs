@@ -102,10 +102,8 @@ mod tests {
 
     #[test]
     fn a_request_keeps_only_its_last_refusal() {
-        let (leftovers, allocator) = (
-            Leftovers::default(),
-            crate::memory::arena::for_test(4096).allocator(),
-        );
+        let leftovers = Leftovers::default();
+        let allocator = crate::memory::arena::for_test(4096).allocator();
         for (request, reason) in [("a", "first"), ("b", "other"), ("a", "last")] {
             assert!(leftovers.add_refusal(allocator, request, &reason).is_ok());
         }

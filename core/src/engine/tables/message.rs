@@ -32,6 +32,13 @@ impl Message {
         self.record_as(Cause::Quoted, error)
     }
 
+    /// The same failure, which no longer borrows its subjects.
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn detach(&self, fault: Fault<'_>) -> Fault<'static> {
+        self.record(self.explain(fault))
+    }
+
     /// Behind the macro `fail!`.
     #[cold]
     #[inline(never)]
@@ -116,6 +123,11 @@ impl Message {
         self.error.replace(Some(error));
     }
 
+    /// Forgets a failure that has come to nothing.
+    pub(crate) fn forget(&self) {
+        *self.error.borrow_mut() = None;
+    }
+
     /// Shows the text to `look`. It stays where it is until the next failure.
     pub(crate) fn with_text<T>(&self, look: impl FnOnce(&str) -> T) -> T {
         look(self.error.borrow().as_ref().map_or("", Error::message))
@@ -126,10 +138,10 @@ impl Message {
     pub(crate) fn aside(&self, work: &mut dyn FnMut()) {
         if self.error.borrow().is_none() {
             work();
-            *self.error.borrow_mut() = None;
-            return;
+            return self.forget();
         }
-        let (error, is_placed) = (self.error.take(), self.is_placed.get());
+        let error = self.error.take();
+        let is_placed = self.is_placed.get();
         work();
         self.error.replace(error);
         self.is_placed.set(is_placed);

@@ -2,7 +2,7 @@
 
 use crate::code::image::Image;
 use crate::declare::note::Note;
-use crate::declare::record::Tag;
+use crate::declare::record::{Record, Tag};
 use crate::declare::state::State;
 use crate::error::ErrorKind;
 use crate::fault::{Fault, Outcome, fault};
@@ -125,6 +125,12 @@ impl Module {
     /// The module's lasting settings, while it has any.
     pub(crate) fn settings(&self) -> &ValuesSlot {
         &self.settings
+    }
+
+    /// The record of a callback that the module is known to have.
+    pub(crate) fn callback(&self, index: u16) -> Record<'_> {
+        let record = self.note().records().with_callback(index);
+        record.unwrap_or_else(|| corrupt())
     }
 
     pub(crate) fn has_names(&self) -> bool {
@@ -316,6 +322,11 @@ impl Modules {
         self.by_name.ids().iter().map(|id| self.get(id.get()))
     }
 
+    /// The modules in this state, in the order of names.
+    pub(crate) fn in_state(&self, state: State) -> impl Iterator<Item = &Module> {
+        self.all().filter(move |module| module.is(state))
+    }
+
     /// The running modules, in the order of their start.
     pub(crate) fn running(
         &self,
@@ -360,12 +371,8 @@ impl Modules {
 
     /// The add-on that this name or path has loaded.
     pub(crate) fn loaded_as(&self, request: &str) -> Option<&Module> {
-        self.all().find(|module| {
-            module
-                .image
-                .origin()
-                .is_some_and(|origin| origin.requested_as() == request)
-        })
+        self.all()
+            .find(|module| module.image.request() == Some(request))
     }
 
     /// Refuses `image` if another module than `own` has its name.
@@ -432,17 +439,15 @@ impl Modules {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::memory::table;
     use crate::model::bare_image;
     use std::vec::Vec;
 
     #[test]
     fn names_stay_sorted_and_unique_and_a_freed_row_is_used_again() {
         let modules = Modules::new(
-            crate::memory::table::for_test::<_, 3>(),
-            [
-                crate::memory::table::for_test::<_, 3>(),
-                crate::memory::table::for_test::<_, 3>(),
-            ],
+            table::for_test::<_, 3>(),
+            [table::for_test::<_, 3>(), table::for_test::<_, 3>()],
         );
         let add = |name| {
             modules

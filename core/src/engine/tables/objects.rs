@@ -62,10 +62,6 @@ impl Instance {
         self.reason.set(reason);
     }
 
-    pub(crate) fn epoch(&self) -> u32 {
-        self.epoch.get()
-    }
-
     pub(crate) fn set_epoch(&self, epoch: u32) {
         self.epoch.set(epoch);
     }
@@ -188,6 +184,17 @@ impl Object {
         self.instance.get()
     }
 
+    /// Names the last start of an instance. Zero for any other object.
+    pub(crate) fn epoch(&self) -> u32 {
+        self.instance().map_or(0, |instance| instance.epoch.get())
+    }
+
+    /// Why an instance is not running, or nothing.
+    pub(crate) fn reason(&self) -> &str {
+        self.instance()
+            .map_or("", |instance| instance.head().reason())
+    }
+
     pub(crate) fn is_instance(&self) -> bool {
         self.instance().is_some()
     }
@@ -234,10 +241,7 @@ impl Object {
 
     /// Why an instance cannot be called.
     pub(crate) fn fault(&self) -> Fault<'_> {
-        match self
-            .instance()
-            .map_or("", |instance| instance.head().reason())
-        {
+        match self.reason() {
             "" => fault!(NotRunning, self.name()),
             reason => fault!(Quoted, reason).of_kind(ErrorKind::NotRunning),
         }
@@ -348,6 +352,7 @@ impl Objects {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::memory::table;
 
     fn make(objects: &Objects) -> Option<u64> {
         linked::OBJECTS.set();
@@ -364,8 +369,9 @@ mod tests {
 
     #[test]
     fn a_handle_is_good_for_one_object_of_one_table() {
-        let [one, other] = [(); 2].map(|()| Objects::new(crate::memory::table::for_test::<_, 1>()));
-        let (first, foreign) = (make(&one).unwrap(), make(&other).unwrap());
+        let [one, other] = [(); 2].map(|()| Objects::new(table::for_test::<_, 1>()));
+        let first = make(&one).unwrap();
+        let foreign = make(&other).unwrap();
         assert!(make(&one).is_none() && one.get(foreign).is_err());
         one.get(first).ok().unwrap().vacate();
         assert!(one.get(make(&one).unwrap()).is_ok() && one.get(first).is_err());
@@ -373,10 +379,8 @@ mod tests {
 
     #[test]
     fn an_instance_keeps_its_row_while_it_is_not_running() {
-        let (objects, allocator) = (
-            Objects::new(crate::memory::table::for_test::<_, 1>()),
-            crate::memory::arena::for_test(256).allocator(),
-        );
+        let objects = Objects::new(table::for_test::<_, 1>());
+        let allocator = crate::memory::arena::for_test(256).allocator();
         objects
             .free_row()
             .ok()

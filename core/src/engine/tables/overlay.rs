@@ -159,7 +159,8 @@ mod tests {
 
     #[test]
     fn changing_one_setting_again_takes_no_more_memory() {
-        let (overlay, arena) = (Overlay::default(), crate::memory::arena::for_test(512));
+        let overlay = Overlay::default();
+        let arena = crate::memory::arena::for_test(512);
         let holder = Holder::new(ModuleId::new(0), 0);
         for round in 0..100 {
             let entry = Assignment::new("m.n", "1", Rank::Request);

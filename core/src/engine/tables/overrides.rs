@@ -94,10 +94,8 @@ mod tests {
 
     #[test]
     fn the_newest_comes_first_and_each_ends_with_either_module() {
-        let (overrides, allocator) = (
-            Overrides::default(),
-            crate::memory::arena::for_test(4096).allocator(),
-        );
+        let overrides = Overrides::default();
+        let allocator = crate::memory::arena::for_test(4096).allocator();
         let [a, b, c] = [0, 1, 2].map(ModuleId::new);
         let all = [
             Override::new(5, a, b, 0),

@@ -16,7 +16,7 @@ modreg::module! {
         startup: start,
         handover: save = 1,
         settings: { step: int(1, 9) = "1", },
-        functions: { count(cx) },
+        functions: { count(cx), relay(cx) },
     }
 }
 
@@ -38,10 +38,15 @@ fn count(cx: &Context<Meter>) -> u8 {
     cx.shared().get()
 }
 
+/// A module's calls work in a firmware that has only modules in Rust.
+fn relay(cx: &Context<Meter>) -> modreg::Result<i64> {
+    Ok(cx.call("meter.count", &[], &mut [])?.as_int().unwrap_or(-1))
+}
+
 const PARTS: Parts = Parts::NONE.settings();
 
 fn run() -> Result<(), Error> {
-    let mut registry = Registry::with_parts(modreg::storage!(Storage<1, 1, 8192, 0, 0>), &PARTS);
+    let mut registry = Registry::with_parts(modreg::storage!(Storage<1, 2, 8192, 0, 0>), &PARTS);
     registry.add(modreg::entry!(Meter))?;
     registry.start()?;
     for step in ["2", "3", "4"] {
@@ -49,7 +54,7 @@ fn run() -> Result<(), Error> {
         hprintln!(
             "{}",
             registry
-                .call("meter.count", &[], &mut [])?
+                .call("meter.relay", &[], &mut [])?
                 .as_int()
                 .unwrap_or(-1)
         );
