@@ -10,7 +10,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let mut reader = Reader {
         items: &mut items,
         descriptors: &[],
-        handles: &|_| Err(modreg::error!(Stale, "none")),
+        handles: &mut |_| Err(modreg::error!(Stale, "none")),
     };
     for value in split(&mut line)
         .unwrap_or_default()

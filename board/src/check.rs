@@ -3,7 +3,7 @@
 use crate::log::complain;
 use crate::shell::Shell;
 use core::fmt::Display;
-use modreg::{Registry, error};
+use modreg::{Error, Registry, error};
 use modreg_service::releases::Releases;
 
 fn find_problems(
@@ -15,10 +15,7 @@ fn find_problems(
     if let Err(error) = releases.start(registry, addons, Some(&mut |error| problem(error))) {
         problem(&error);
     }
-    for module in registry
-        .modules()
-        .filter(|module| !module.fallback().is_empty())
-    {
+    for module in registry.modules().filter(|it| !it.fallback().is_empty()) {
         problem(&module.fallback());
     }
     for module in registry.modules() {
@@ -28,16 +25,13 @@ fn find_problems(
             .filter(|denial| denial.message() != module.reason())
             .for_each(|denial| problem(&denial));
     }
-    modreg_service::access::check(Default::default(), registry.config(), &mut |error| {
-        problem(error)
-    });
+    let config = registry.config();
+    let report = &mut |error: &Error| problem(error);
+    modreg_service::access::check(Default::default(), config, report);
     #[cfg(feature = "dlopen")]
     {
-        modreg_dynload::check_keys(Default::default(), registry.config(), &mut |error| {
-            problem(error)
-        });
-        let _ =
-            modreg_dynload::check_state_dir(registry.config()).inspect_err(|error| problem(error));
+        modreg_dynload::check_keys(Default::default(), config, report);
+        let _ = modreg_dynload::check_state_dir(config).inspect_err(report);
     }
 }
 

@@ -81,23 +81,15 @@ impl Loop<'_> {
             let is_reading = resting.is_none() && !self.shell.is_waiting();
             let can_reconfigure = must_reconfigure && !registry.is_winding_down();
             let has_work = can_reconfigure || self.shell.can_go_on(registry);
-            let dropped_lines = self
-                .environment
-                .timekeeper
-                .and_then(|timekeeper| timekeeper.report(registry, false))
-                .map(|time| now() + time);
-            let deadlines = [
-                settling,
-                resting,
-                dropped_lines,
-                (self
-                    .service
-                    .is_none()
-                    .then(|| self.shell.timeout(registry))
-                    .flatten())
-                .map(|time| now() + time),
+            let until = |at: Duration| at.saturating_sub(now());
+            let timeouts = [
+                settling.map(until),
+                resting.map(until),
+                (self.environment.timekeeper).and_then(|it| it.report(registry, false)),
+                self.service
+                    .map_or_else(|| self.shell.timeout(registry), |_| None),
                 #[cfg(feature = "dlopen")]
-                modreg_isolate::retry_timeout().map(|time| now() + time),
+                modreg_isolate::retry_timeout(),
                 has_work.then_some(Duration::ZERO),
             ];
             if is_reading {
@@ -107,7 +99,7 @@ impl Loop<'_> {
                 caught,
                 is_due,
                 has_input,
-            } = self.wait(registry, &deadlines, is_reading)?;
+            } = self.wait(registry, &timeouts, is_reading)?;
             let is_interrupted = caught.has(libc::SIGINT) && !self.abandon_line();
             if is_interrupted {
                 self.shell.cancel(registry);
@@ -191,20 +183,17 @@ impl Loop<'_> {
         stopped
     }
 
-    /// Sleeps until anything is to be done, or until the first of `deadlines`.
+    /// Sleeps until anything is to be done, or for the shortest of `timeouts`.
     fn wait(
         &self,
         registry: &Registry<'_>,
-        deadlines: &[Option<Duration>],
+        timeouts: &[Option<Duration>],
         is_reading: bool,
     ) -> Result<Woken, Error> {
         fork::end_if_child();
         streams::flush_stdio();
-        let own_timeouts = deadlines
-            .iter()
-            .flatten()
-            .map(|at| at.saturating_sub(now()));
-        let timeout = own_timeouts.chain(registry.timeout()).min();
+        let own = timeouts.iter().flatten().copied();
+        let timeout = own.chain(registry.timeout()).min();
         let [is_ready, is_signalled, has_input] = match self.service {
             None => sys::wait(self.descriptors(is_reading)?, timeout),
             // The check takes five system calls, so a busy board puts it off. It then sleeps only briefly.

@@ -4,6 +4,7 @@ use modreg::text::{Hint, Lossy, cut, trim};
 use modreg::{Error, MAX_VALUE_BYTES, error};
 use modreg_linux::sys::{self, Fd, PageVec, Path};
 use modreg_service::attached::Attached;
+use modreg_service::verbs::VERBS;
 use modreg_service::words::{Word, Words};
 use modreg_service::{manager, request};
 
@@ -91,35 +92,20 @@ impl<'a> Options<'a> {
                 request::takes_options(verb.bytes) && (follows_id || request::is_argument(bytes))
             });
             if plain || is_its_own || !bytes.starts_with(b"-") {
-                self.words
-                    .push(Word {
-                        bytes,
-                        quoted: false,
-                    })
-                    .map_err(|_| error!(Arguments, "too many arguments"))?;
+                self.add(Word::bare(bytes))?;
                 continue;
             }
-            let text = Word {
-                bytes,
-                quoted: false,
-            }
-            .text()?;
+            let text = Word::bare(bytes).text()?;
             let (option, attached) = if text.starts_with("--") {
                 cut(text, b'=')
             } else {
                 text.split_at_checked(2).unwrap_or((text, ""))
             };
             let mut value = || match attached {
-                "" => args.next().map_or_else(
-                    || Err(error!(Arguments, "{option} needs a value")),
-                    |bytes| {
-                        Word {
-                            bytes,
-                            quoted: false,
-                        }
-                        .text()
-                    },
-                ),
+                "" => match args.next() {
+                    Some(bytes) => Word::bare(bytes).text(),
+                    None => Err(error!(Arguments, "{option} needs a value")),
+                },
                 _ => Ok(attached),
             };
             let too_many = || {
@@ -139,15 +125,9 @@ impl<'a> Options<'a> {
                 ("-l", _) => self.addons.push(value()?).map_err(|_| too_many())?,
                 ("-i", _) => {
                     let addon = value()?;
-                    self.addons
-                        .push(addon)
-                        .ok()
-                        .and(
-                            self.defines
-                                .push((modreg_dynload::keys::ISOLATE.name(), addon))
-                                .ok(),
-                        )
-                        .ok_or_else(too_many)?;
+                    let line = (modreg_dynload::keys::ISOLATE.name(), addon);
+                    self.addons.push(addon).map_err(|_| too_many())?;
+                    self.defines.push(line).map_err(|_| too_many())?;
                 }
                 ("-d", _) => {
                     let (key, value) = value()?
@@ -231,13 +211,14 @@ impl<'a> Options<'a> {
                 return Err(error!(Full, "{name}: an argument holds at most 16 MiB"));
             }
         }
-        let word = Word {
+        self.add(Word {
             bytes: bytes.leak(),
             quoted: true,
-        };
-        self.words
-            .push(word)
-            .map_err(|_| error!(Arguments, "too many arguments"))
+        })
+    }
+
+    fn add(&mut self, word: Word<'a>) -> Result<(), Error> {
+        (self.words.push(word)).map_err(|_| error!(Arguments, "too many arguments"))
     }
 
     /// The kernel hands init the words that it does not know itself, so none may stop it. This reads
@@ -268,43 +249,38 @@ impl<'a> Options<'a> {
             return Ok(Mode::Missing);
         };
         let local = !(self.config.is_empty() && self.defines.is_empty() && self.addons.is_empty());
-        Ok(match (&*verb.bytes, self.words.len(), self.socket) {
+        let name = Lossy(verb.bytes);
+        match (&*verb.bytes, self.words.len(), self.socket) {
             (b"serve", 1, socket) if socket.is_some() || manager::has_passed_sockets() => {
-                Mode::Serve
+                Ok(Mode::Serve)
             }
-            (b"serve", ..) => {
-                return Err(error!(
-                    Arguments,
-                    "serve takes --socket PATH and nothing else"
-                ));
-            }
-            (.., Some(_)) if local => {
-                return Err(error!(
-                    Arguments,
-                    "-c, -d, -i and -l belong to the board that serves"
-                ));
-            }
-            (b"shell", 1, Some(_)) => Mode::RemoteShell,
-            (.., Some(_)) => Mode::Client,
-            (b"list", 1, _) | (b"info", 1 | 2, _) | (b"call", 2.., _) => Mode::Once,
-            (b"check", 1, _) => Mode::Check,
-            (b"shell", 1, _) => Mode::Shell,
-            (b"help", ..) => Mode::Help,
+            (b"serve", ..) => Err(error!(
+                Arguments,
+                "serve takes --socket PATH and nothing else"
+            )),
+            (.., Some(_)) if local => Err(error!(
+                Arguments,
+                "-c, -d, -i and -l belong to the board that serves"
+            )),
+            (b"shell", 1, Some(_)) => Ok(Mode::RemoteShell),
+            (.., Some(_)) => Ok(Mode::Client),
+            (b"list", 1, _) | (b"info", 1 | 2, _) | (b"call", 2.., _) => Ok(Mode::Once),
+            (b"check", 1, _) => Ok(Mode::Check),
+            (b"shell", 1, _) => Ok(Mode::Shell),
+            (b"help", ..) => Ok(Mode::Help),
             (b"list" | b"info" | b"call" | b"check" | b"shell", ..) => {
-                return Err(error!(
-                    Arguments,
-                    "wrong number of arguments for {}",
-                    Lossy(verb.bytes)
-                ));
+                Err(error!(Arguments, "wrong number of arguments for {name}"))
             }
+            (other, ..) if VERBS.iter().any(|verb| verb.name().as_bytes() == other) => Err(error!(
+                Arguments,
+                "{name} is a command of the shell: send it with --socket PATH, or pipe it to board shell"
+            )),
             (other, ..) => {
-                let hint = Hint::new(
-                    core::str::from_utf8(other).unwrap_or(""),
-                    &mut ["list", "info", "call", "check", "shell", "serve"].into_iter(),
-                );
-                return Err(error!(Arguments, "no command {}{hint}", Lossy(other)));
+                let mut known = ["list", "info", "call", "check", "shell", "serve"].into_iter();
+                let hint = Hint::new(core::str::from_utf8(other).unwrap_or(""), &mut known);
+                Err(error!(Arguments, "no command {name}{hint}"))
             }
-        })
+        }
     }
 }
 

@@ -69,11 +69,13 @@ pub unsafe fn run(
         None => parsed,
     };
     shell.json.set(options.json);
-    if matches!(options.mode, Mode::Shell | Mode::RemoteShell) {
+    let is_remote = cfg!(feature = "remote-shell") && options.mode == Mode::RemoteShell;
+    if options.mode == Mode::Shell || is_remote {
         shell.console.borrow_mut().open(options.json);
     }
     let mut environment = Environment::default();
     (environment.config, environment.is_init) = (options.config, parent.is_some());
+    let socket = options.socket.unwrap_or("");
     let result = match (parsed, options.mode) {
         (Err(error), _) => {
             let stop = if error.message().ends_with('?') {
@@ -94,21 +96,16 @@ pub unsafe fn run(
             env!("CARGO_PKG_VERSION"),
             modreg::abi::VERSION
         )),
-        (_, Mode::Client) => options
-            .read_input()
-            .and_then(|()| {
-                client::run(
-                    options.socket.unwrap_or(""),
-                    &options.words,
-                    &options.attached,
-                    options.json,
-                )
-            })
+        (_, Mode::Client) => (options.read_input())
+            .and_then(|()| client::run(socket, &options.words, &options.attached, options.json))
             .map(|done| shell.failed.set(!done)),
+        (_, Mode::RemoteShell) if !cfg!(feature = "remote-shell") => Err(error!(
+            Unsupported,
+            "shell: this board is built without the Cargo feature remote-shell: send one command at a time"
+        )),
         (_, Mode::RemoteShell) => {
             let console = &mut shell.console.borrow_mut();
-            remote_shell::run(console, options.socket.unwrap_or(""), options.json)
-                .map(|done| shell.failed.set(!done))
+            remote_shell::run(console, socket, options.json).map(|done| shell.failed.set(!done))
         }
         _ => operate(
             &mut options,
@@ -257,14 +254,11 @@ fn operate(
     configure(&mut registry, options, environment)?;
     registry.add_builtins()?;
     // Before any module starts, so that a second board does not touch the first one's devices.
-    let listen = || {
-        Service::take().ok_or_else(twice).and_then(|service| {
-            service
-                .listen_under_manager(options.socket, &registry)
-                .map(|()| service)
-        })
-    };
-    let service = (options.mode == Mode::Serve).then(listen).transpose()?;
+    let mut service = None;
+    if options.mode == Mode::Serve {
+        let service = service.insert(Service::take().ok_or_else(twice)?);
+        service.listen_under_manager(options.socket, &registry)?;
+    }
     let mode = float::Mode::current();
     fork::prepare(service);
     registry.observe(&|_, _, _| fork::end_if_child());

@@ -7,7 +7,7 @@ use modreg_linux::sys::signals::Signals;
 use modreg_linux::sys::{self, streams};
 use modreg_service::client;
 use modreg_service::doc::{Buffer, Doc};
-use modreg_service::remote::Connection;
+use modreg_service::remote::{self, Connection};
 use modreg_service::words::Word;
 
 struct RemoteShell<'a> {
@@ -104,13 +104,10 @@ impl RemoteShell<'_> {
             replies += usize::from(is_done.is_some());
             match (is_done, &mut words) {
                 (Some(true), Some(visit)) => {
-                    core::str::from_utf8(text)
-                        .unwrap_or("")
-                        .lines()
-                        .for_each(visit);
+                    let words = core::str::from_utf8(text).unwrap_or("");
+                    words.lines().for_each(visit);
                 }
-                (Some(false), _) if !self.json => _ = streams::error(text),
-                _ => written = written.and(streams::output(text)),
+                _ => written = written.and(remote::print(self.json, is_done, text)),
             }
             self.has_failed |= is_done == Some(false);
         })?;
@@ -183,7 +180,7 @@ impl RemoteShell<'_> {
             return complain(error);
         }
         let mut reply = Buffer::<4096>::new();
-        let _ = Doc::new(&mut reply, true).reply(&mut |_, _| Err(error.clone()));
+        let _ = Doc::new(&mut reply, true).fail(error);
         let _ = streams::output(&reply);
     }
 }

@@ -5,7 +5,7 @@ use crate::fork;
 use crate::log::complain;
 use core::cell::{Cell, RefCell};
 use core::time::Duration;
-use modreg::{Error, Recipient, Registry, Subscriber, Ticket, Value, error, topic_matches};
+use modreg::{Error, Recipient, Registry, Subscriber, Ticket, Value, error};
 use modreg_linux::sys::{PageVec, streams};
 use modreg_service::Environment;
 use modreg_service::attached::Attached;
@@ -46,15 +46,10 @@ impl Subscriber for Shell {
     }
 
     fn hear(&self, topic: &str, value: Value<'_>) {
-        if self
-            .patterns
-            .borrow()
-            .iter()
-            .any(|pattern| topic_matches(pattern, topic))
-        {
+        if events::is_watched(&self.patterns.borrow(), topic) {
             let mut line = PageVec::new();
             let mut doc = Doc::new(&mut line, self.json.get());
-            events::write_event(&mut doc, topic, value);
+            doc.notice(Ok((topic, value)));
             let has_overflowed = doc.overflowed;
             drop(doc);
             if has_overflowed {
@@ -69,9 +64,7 @@ impl Subscriber for Shell {
 impl Recipient for Shell {
     fn receive(&self, ticket: Ticket, outcome: Result<Value<'_>, &Error>) {
         if self.session.borrow().awaits(ticket) {
-            self.answer(&mut |doc, (_, stats)| {
-                self.session.borrow_mut().conclude(doc, stats, outcome)
-            });
+            self.conclude(outcome);
             self.owes_prompt.set(true);
         }
     }
@@ -127,8 +120,13 @@ impl Shell {
         }
     }
 
+    /// Prints the reply of the command that was waiting.
+    fn conclude(&self, outcome: Result<Value<'_>, &Error>) {
+        self.answer(&mut |doc, (_, stats)| self.session.borrow_mut().conclude(doc, stats, outcome));
+    }
+
     pub(crate) fn fail(&self, error: &Error) {
-        self.answer(&mut |doc, _| doc.reply(&mut |_, _| Err(error.clone())));
+        self.answer(&mut |doc, _| doc.fail(error));
     }
 
     pub(crate) fn is_waiting(&self) -> bool {
@@ -190,20 +188,17 @@ impl Shell {
             change(&mut self.patterns.borrow_mut())
         };
         self.answer(&mut |doc, (buffer, stats)| {
-            let session = &mut *self.session.borrow_mut();
-            run(
-                &mut Command {
-                    registry,
-                    environment,
-                    releases: &self.releases,
-                    session,
-                    watches: &watches,
-                    stats,
-                    recipient: self,
-                    buffer,
-                },
-                doc,
-            )
+            let mut command = Command {
+                registry,
+                environment,
+                releases: &self.releases,
+                session: &mut self.session.borrow_mut(),
+                watches: &watches,
+                stats,
+                recipient: self,
+                buffer,
+            };
+            run(&mut command, doc)
         });
     }
 
@@ -251,10 +246,7 @@ impl Shell {
 
     pub(crate) fn close(&self, registry: &Registry<'_>) {
         if self.is_waiting() {
-            let cause = error!(Cancelled, "the board has stopped");
-            self.answer(&mut |doc, (_, stats)| {
-                self.session.borrow_mut().conclude(doc, stats, Err(&cause))
-            });
+            self.conclude(Err(&error!(Cancelled, "the board has stopped")));
         }
         self.session.borrow_mut().close(registry);
         self.releases.close(registry.config());

@@ -3,9 +3,8 @@
 #![allow(missing_docs)]
 
 use modreg::{Error, MAX_DESCRIPTORS, Value, error};
-use modreg_linux::sys::peer::{self, MAX_FILES, Received};
-use modreg_linux::sys::{Errno, Fd, GuardedFd, socket};
-use modreg_update::Offer;
+use modreg_linux::sys::peer::{MAX_FILES, Received};
+use modreg_linux::sys::{Fd, GuardedFd};
 
 /// What came with one command. Most have nothing.
 #[derive(Default)]
@@ -86,23 +85,4 @@ impl Attached {
     pub(crate) fn is_empty(&self) -> bool {
         self.files.is_empty() && !self.has_lost_files
     }
-
-    /// Sends a command with these descriptors.
-    pub(crate) fn send(&self, socket: i32, command: &[u8]) -> Result<(), Errno> {
-        let numbers: heapless::Vec<_, MAX_FILES> = self.files.iter().map(Fd::raw).collect();
-        send_with(socket, command, &numbers)
-    }
-}
-
-/// Sends a command with the files of `offer`.
-pub(crate) fn send(socket: i32, command: &[u8], offer: &Offer) -> Result<(), Errno> {
-    let absent = Fd::event()?;
-    let files = offer.files.each_ref();
-    let files = files.map(|file| file.get().unwrap_or(absent.raw()));
-    send_with(socket, command, &files)
-}
-
-fn send_with(socket: i32, command: &[u8], files: &[i32]) -> Result<(), Errno> {
-    let sent = peer::send_with_files(socket, command, files, true)?;
-    socket::send_all(socket, &command[sent..])
 }

@@ -1,16 +1,13 @@
 //! Calling a function or a method for a session, whichever protocol has named it.
 
-use crate::attached;
 use crate::doc::Doc;
 use crate::session::{Session, Wait};
 use crate::stats::{Begun, Stats};
-use core::fmt::{Display, Write};
+use crate::words::{Name, name_of};
+use core::fmt::Display;
 use modreg::__backend::{Extent, loans};
 use modreg::text::{Hint, cut, same};
-use modreg::{
-    Error, ErrorKind, Handle, MAX_PARAMS, MAX_RESULT, Recipient, Registry, Signature, Type, Value,
-    error,
-};
+use modreg::{Error, ErrorKind, Handle, MAX_RESULT, Recipient, Registry, Signature, Value, error};
 use modreg_linux::sys::{KEPT, Region};
 
 /// Other clients' commands would fall into its request.
@@ -50,13 +47,10 @@ pub(crate) fn room(buffer: &mut ResultBuffer, is_needed: bool) -> &mut [u8] {
     &mut buffer.bytes
 }
 
-/// `module.function`, `instance.method` or `module.class.method`.
-pub(crate) type Name = heapless::String<256>;
-
 #[derive(Clone, Copy)]
 pub(crate) struct Callee<'c> {
     /// As it was given.
-    name: &'c str,
+    pub(crate) name: &'c str,
     object: Option<Handle>,
     pub(crate) signature: Signature<'c>,
 }
@@ -73,16 +67,7 @@ impl<'c> Caller<'c, '_> {
     /// The name that rules and statistics know it by.
     fn proper_name(&self, name: &str) -> Result<Name, Error> {
         let (target, method) = cut(name, b'.');
-        let mut proper = Name::new();
-        if target.starts_with('@') {
-            let (module, class) = self
-                .registry
-                .class_of(self.session.held.find(self.registry, target)?)?;
-            let _ = write!(proper, "{module}.{}", class.name());
-        } else {
-            let _ = proper.push_str(target);
-        }
-        proper.make_ascii_lowercase();
+        let mut proper = self.session.held.proper_name(self.registry, target)?;
         let _ = proper.push('.').and(proper.push_str(method));
         Ok(proper)
     }
@@ -96,12 +81,8 @@ impl<'c> Caller<'c, '_> {
         let (target, method) = cut(name, b'.');
         if self.session.peer.is_limited {
             let proper = self.proper_name(name);
-            self.session.permit(
-                registry,
-                self.stats,
-                "call",
-                proper.as_deref().unwrap_or(name),
-            )?;
+            let subject = proper.as_deref().unwrap_or(name);
+            self.session.permit(registry, self.stats, "call", subject)?;
         }
         let is_object = target.starts_with('@')
             || registry
@@ -114,7 +95,7 @@ impl<'c> Caller<'c, '_> {
             Some(object) => registry.method_signature(object, method),
             None => registry
                 .signature(name)
-                .map_err(|error| with_advice(registry, error, (target, method))),
+                .map_err(|error| with_advice(registry, error, target, method)),
         };
         Ok(Callee {
             name,
@@ -125,8 +106,7 @@ impl<'c> Caller<'c, '_> {
 
     /// Refuses a client that may call nothing of this module or instance.
     pub(crate) fn deny_target(&mut self, target: &dyn Display) -> Error {
-        let mut pattern = Name::new();
-        let _ = write!(pattern, "{target}.*");
+        let pattern = name_of(format_args!("{target}.*"));
         self.session
             .deny(self.registry, self.stats, "call", &pattern)
     }
@@ -150,47 +130,25 @@ impl<'c> Caller<'c, '_> {
         callee: &Callee<'_>,
         args: &[Value<'_>],
         doc: &mut Doc<'_>,
-        key: &str,
     ) -> Result<(), Error> {
         let registry = self.registry;
-        let own_request = !self.session.grouped;
         if callee.signature.is_deferred() && self.session.grouped && self.session.remote {
             return Err(error!(
                 Busy,
                 "{} is deferred, and {NO_WAIT_IN_GROUP}", callee.name
             ));
         }
-        // Over Varlink, an argument of type `h` is the place of a descriptor.
-        let attached = core::mem::take(&mut self.session.attached);
-        let mut placed = heapless::Vec::<_, { MAX_PARAMS + 1 }>::new();
-        let mut params = callee.signature.params();
-        for &arg in args {
-            let _ = placed.push(
-                match (params.next().map(|param| param.kind), arg.as_int()) {
-                    (Some(Type::Descriptor), Some(place)) => attached::pick(&attached.files, place)
-                        .map_err(|error| error.within(&callee.name))?,
-                    _ => arg,
-                },
-            );
-        }
-        let args = &placed[..];
         let mut extent = Extent::default();
         let counted = args.iter().try_for_each(|&arg| extent.add(arg));
         counted.map_err(|error| error.within(&callee.name))?;
         let begun = self.stats.begin(&self.proper_name(callee.name)?);
-        let mut result = if own_request {
-            registry.begin_request()
-        } else {
-            Ok(())
-        };
-        if result.is_ok() {
-            result = self.enter(callee, args, begun, doc, key);
-            result = if own_request {
+        let result = match self.session.grouped {
+            true => self.enter(callee, args, begun, doc),
+            false => registry.begin_request().and_then(|()| {
+                let result = self.enter(callee, args, begun, doc);
                 registry.end_request().and(result)
-            } else {
-                result
-            };
-        }
+            }),
+        };
         if !self.session.is_waiting() {
             self.stats.end(begun, result.is_err());
         }
@@ -199,22 +157,15 @@ impl<'c> Caller<'c, '_> {
 
     fn enter(
         &mut self,
-        &Callee {
-            name,
-            object,
-            signature,
-        }: &Callee<'_>,
+        callee: &Callee<'_>,
         args: &[Value<'_>],
         begun: Begun,
         doc: &mut Doc<'_>,
-        key: &str,
     ) -> Result<(), Error> {
         let registry = self.registry;
-        let name = if object.is_some() {
-            cut(name, b'.').1
-        } else {
-            name
-        };
+        let object = callee.object;
+        let signature = callee.signature;
+        let name = object.map_or(callee.name, |_| cut(callee.name, b'.').1);
         // A group is one request, in which an isolated function must run to its end.
         if signature.is_deferred() || !self.session.grouped && registry.may_wait(object, name)? {
             self.session.held.forget_ended(registry);
@@ -246,18 +197,21 @@ impl<'c> Caller<'c, '_> {
             Some(object) => registry.call_method(object, name, args, buffer),
             None => registry.call(name, args, buffer),
         }?;
-        let shown = self.session.show((registry, self.stats), doc, key, value);
+        let shown = self.session.show(registry, self.stats, doc, value);
         loans::release_all(value);
         shown
     }
 }
 
 /// For a name whose module is unknown.
-fn with_advice(registry: &Registry<'_>, error: Error, (target, method): (&str, &str)) -> Error {
-    let hint = Hint::new(
-        target,
-        &mut registry.instances().map(|instance| instance.name),
-    );
+fn with_advice(registry: &Registry<'_>, error: Error, target: &str, method: &str) -> Error {
+    if let Some(refusal) = registry.refusals().find(|it| same(it.name, target)) {
+        return error!(
+            NotFound,
+            "{error}: its file was refused: {}", refusal.reason
+        );
+    }
+    let hint = Hint::new(target, &mut registry.instances().map(|it| it.name));
     let is_unknown = error.kind() == ErrorKind::NotFound
         && registry.module(target).is_err()
         && !error.message().ends_with('?');

@@ -13,22 +13,18 @@ const MAX_STRANGERS: usize = 8;
 
 type Clients = [Client; MAX_CLIENTS];
 
-fn peer_of(client: &Client) -> Peer {
-    client.peer.get()
-}
-
-fn connected(clients: &Clients) -> impl Iterator<Item = &Client> {
+pub(crate) fn connected(clients: &Clients) -> impl Iterator<Item = &Client> {
     clients.iter().filter(|client| client.socket.is_some())
 }
 
 /// The connections of the same user as `peer`.
 fn of_user(clients: &Clients, peer: Peer) -> impl Iterator<Item = &Client> {
-    connected(clients).filter(move |client| peer_of(client).uid == peer.uid)
+    connected(clients).filter(move |client| client.peer.get().uid == peer.uid)
 }
 
 /// A free place for `peer`, and its number.
 pub(crate) fn place_for(clients: &Clients, peer: Peer) -> Result<(u64, &Client), Error> {
-    let strangers = || connected(clients).filter(|client| peer_of(client).is_stranger());
+    let strangers = || connected(clients).filter(|client| client.peer.get().is_stranger());
     let free = (MAX_CLIENTS - OWNERS_PLACES).saturating_sub(connected(clients).count());
     if peer.is_stranger() && strangers().count() >= MAX_STRANGERS {
         return Err(error!(
@@ -58,17 +54,15 @@ pub(crate) fn place_for(clients: &Clients, peer: Peer) -> Result<(u64, &Client),
 
 /// How much of `total` one buffer of `client` may take, if its other one takes `beside`.
 pub(crate) fn allowance(clients: &Clients, client: &Client, total: usize, beside: usize) -> usize {
-    let peer = peer_of(client);
+    let peer = client.peer.get();
     let mut of_all = beside;
     let mut of_user = beside;
     for other in connected(clients).filter(|other| !core::ptr::eq(*other, client)) {
         let bytes = other.input_bytes.get() + other.output_bytes.get();
         of_all += bytes;
-        of_user += if peer_of(other).uid == peer.uid {
-            bytes
-        } else {
-            0
-        };
+        if other.peer.get().uid == peer.uid {
+            of_user += bytes;
+        }
     }
     let free = total.saturating_sub(of_all);
     match peer.is_limited {
@@ -80,7 +74,7 @@ pub(crate) fn allowance(clients: &Clients, client: &Client, total: usize, beside
 
 /// Tells a limited client what its user holds on other connections. Gives the user's count of objects.
 fn take_stock(clients: &Clients, client: &Client) -> usize {
-    let own = || of_user(clients, peer_of(client));
+    let own = || of_user(clients, client.peer.get());
     let objects: usize = own().map(|other| other.session.borrow().held.len()).sum();
     let held = &mut client.session.borrow_mut().held;
     held.elsewhere = objects.saturating_sub(held.len());
@@ -89,7 +83,7 @@ fn take_stock(clients: &Clients, client: &Client) -> usize {
 
 /// Works out how much a limited client's next command may take.
 pub(crate) fn set_limits(clients: &Clients, client: &Client, registry: &Registry<'_>) {
-    let peer = peer_of(client);
+    let peer = client.peer.get();
     if !peer.is_limited {
         return;
     }
@@ -108,7 +102,7 @@ pub(crate) fn caller_of(clients: &Clients, ticket: Ticket) -> Option<&Client> {
     let caller = clients
         .iter()
         .find(|client| client.session.borrow().awaits(ticket))?;
-    if peer_of(caller).is_limited {
+    if caller.peer.get().is_limited {
         take_stock(clients, caller);
     }
     Some(caller)

@@ -1,11 +1,11 @@
 //! The words that may end a line, of those that a session may use. Not part of the interface.
 
-use crate::calls::Name;
 use crate::log::{LEVELS, OWN_NAME};
 use crate::session::Session;
 use crate::targets::Target;
 use crate::verbs::{VERBS, Verb};
-use core::fmt::{Arguments, Write};
+use crate::words::name_of;
+use core::fmt::Arguments;
 use modreg::Registry;
 use modreg::text::cut;
 
@@ -57,12 +57,6 @@ pub fn each_word(registry: &Registry<'_>, session: &Session, line: &str, visit: 
 
 /// Shows each name after the dot of a target that the session may give to a command.
 type Members<'c, 'r> = fn(&Completion<'c, 'r>, &str, &str, Visit<'_>);
-
-fn name_of(text: Arguments<'_>) -> Name {
-    let mut name = Name::new();
-    let _ = name.write_fmt(text);
-    name
-}
 
 impl<'c, 'r> Completion<'c, 'r> {
     fn offer(&self, word: Arguments<'_>, visit: Visit<'_>) {

@@ -4,11 +4,9 @@ use crate::access::Peer;
 use crate::doc::{Doc, Form};
 use crate::lines::{Allowance, Lines};
 use crate::outbox::Outbox;
-use crate::plain;
 use crate::session::Session;
 use core::cell::{Cell, RefCell};
-use modreg::text::OneLine;
-use modreg::{Config, Error, Registry};
+use modreg::{Config, Registry};
 use modreg_linux::sys::{Epoll, Fd, GuardedFd, PageVec, closer};
 
 pub(crate) struct Client {
@@ -60,7 +58,7 @@ impl Client {
 
     pub(crate) fn detach(&self, epoll: &Epoll, registry: &Registry<'_>) {
         self.session.borrow_mut().close(registry);
-        self.lines.borrow_mut().reset();
+        self.lines.replace(Lines::new());
         self.outbox.borrow_mut().reset();
         self.input_bytes.set(0);
         self.output_bytes.set(0);
@@ -95,34 +93,22 @@ impl Client {
         self.plan(epoll);
     }
 
-    /// Sends the reply that `write` makes in `room`, unless it gives none.
+    /// Sends the reply that `write` makes in `room`, unless that returns false.
     pub(crate) fn reply(
         &self,
         room: &mut PageVec,
         allowance: Allowance<'_>,
-        write: &mut dyn FnMut(&mut Doc<'_>) -> Option<Result<(), Error>>,
+        write: &mut dyn FnMut(&mut Doc<'_>) -> bool,
     ) {
-        let form = self.outbox.borrow().form;
-        let mut doc = Doc::of(room, form);
-        if form == Form::Text {
-            doc.bytes(plain::head(self.outbox.borrow().is_framed));
-        }
-        if let Some(outcome) = write(&mut doc).filter(|_| !self.session.borrow().is_oneway) {
-            let descriptors = core::mem::take(&mut doc.descriptors);
-            if let (Form::Text, Err(error)) = (form, &outcome) {
-                doc.print(format_args!("board: {}\n", OneLine(error)));
-            }
-            drop(doc);
-            if form == Form::Text {
-                plain::finish(room, outcome.is_ok());
-            }
+        let mut doc = Doc::of(room, self.outbox.borrow().form);
+        let is_due = write(&mut doc) && !self.session.borrow().is_oneway;
+        let descriptors = doc.descriptors;
+        if is_due {
             // It goes out at once, as the next command may be the process's last.
             let outbox = &mut *self.outbox.borrow_mut();
             outbox.add_reply(room, descriptors, (&self.socket, allowance));
             outbox.flush(&self.socket);
             self.output_bytes.set(outbox.borrowed());
-        } else {
-            drop(doc);
         }
         room.clear();
     }
@@ -179,12 +165,8 @@ impl Client {
         self.output_bytes.set(outbox.borrowed());
         let wanted = self.interest.get() | if outbox.is_empty() { 0 } else { libc::EPOLLOUT };
         if self.watched.replace(wanted) != wanted {
-            let _ = epoll.control(
-                libc::EPOLL_CTL_MOD,
-                self.socket.number(),
-                wanted,
-                self.token.get(),
-            );
+            let socket = self.socket.number();
+            let _ = epoll.control(libc::EPOLL_CTL_MOD, socket, wanted, self.token.get());
         }
     }
 }

@@ -4,7 +4,7 @@
 use crate::doc::Doc;
 use crate::environment::Environment;
 use core::fmt::{Display, Formatter};
-use modreg::text::{OneLine, Show};
+use modreg::text::{OneLine, Show, same};
 use modreg::{
     BackendStatus, Dependency, Error, InstanceInfo, ModuleInfo, Note, Refusal, Registry, Relation,
     Setting, SettingInfo, Signature, State,
@@ -175,19 +175,12 @@ impl<'a> Heading<'a> {
     }
 
     fn of_instance(instance: InstanceInfo<'a>) -> Self {
-        let InstanceInfo {
-            name,
-            class,
-            state,
-            reason,
-            ..
-        } = instance;
         Self {
-            name,
+            name: instance.name,
             version: "instance",
-            origin: class,
-            state: Some(state),
-            reason,
+            origin: instance.class,
+            state: Some(instance.state),
+            reason: instance.reason,
             ..Self::default()
         }
     }
@@ -223,15 +216,8 @@ impl<'a> Heading<'a> {
     }
 
     fn cells(&self) -> [&'a str; 3] {
-        [
-            self.name,
-            if self.version.is_empty() {
-                "-"
-            } else {
-                self.version
-            },
-            self.origin,
-        ]
+        let version = Some(self.version).filter(|version| !version.is_empty());
+        [self.name, version.unwrap_or("-"), self.origin]
     }
 
     fn line(&self, doc: &mut Doc<'_>, widths: [usize; 3]) {
@@ -246,22 +232,15 @@ impl<'a> Heading<'a> {
             }
         }
         let form = self.form;
-        match &self.isolation {
-            Some(BackendStatus {
-                id: None,
-                last_failure: Some(cause),
-                ..
-            }) => doc.print(format_args!(" ({form}, down: {})", OneLine(cause))),
-            Some(BackendStatus {
-                restarts,
-                last_failure: Some(cause),
-                ..
-            }) => doc.print(format_args!(
-                " ({form}, restarts: {restarts}, last: {})",
-                OneLine(cause)
-            )),
-            Some(_) => doc.print(format_args!(" ({form})")),
-            None => {}
+        if let Some(status) = &self.isolation {
+            let restarts = status.restarts;
+            match (status.id, status.last_failure.as_ref().map(OneLine)) {
+                (_, None) => doc.print(format_args!(" ({form})")),
+                (None, Some(cause)) => doc.print(format_args!(" ({form}, down: {cause})")),
+                (_, Some(cause)) => doc.print(format_args!(
+                    " ({form}, restarts: {restarts}, last: {cause})"
+                )),
+            }
         }
         if self.strikes > 0 {
             doc.print(format_args!(" (strikes: {})", self.strikes));
@@ -277,12 +256,7 @@ fn instance_heading(doc: &mut Doc<'_>, instance: &InstanceInfo<'_>) {
     doc.text("reason", instance.reason);
 }
 
-pub(crate) fn list(
-    doc: &mut Doc<'_>,
-    key: &str,
-    registry: &Registry<'_>,
-    environment: &Environment<'_>,
-) {
+pub(crate) fn list(doc: &mut Doc<'_>, registry: &Registry<'_>, environment: &Environment<'_>) {
     let modules = || {
         let loaded = registry
             .modules()
@@ -290,7 +264,7 @@ pub(crate) fn list(
         loaded.chain(registry.refusals().map(Heading::of_refusal))
     };
     if doc.json {
-        return doc.object(key, |doc| {
+        return doc.object(doc.result_key(), |doc| {
             doc.list("modules", |doc| {
                 modules().for_each(|module| doc.object("", |doc| module.members(doc)))
             });
@@ -301,15 +275,12 @@ pub(crate) fn list(
             });
         });
     }
-    let (rows, mut widths) = (
-        || modules().chain(registry.instances().map(Heading::of_instance)),
-        [0; 3],
-    );
+    let rows = || modules().chain(registry.instances().map(Heading::of_instance));
+    let mut widths = [0; 3];
     for row in rows() {
-        widths
-            .iter_mut()
-            .zip(row.cells())
-            .for_each(|(width, cell)| *width = cell.len().max(*width));
+        for (width, cell) in widths.iter_mut().zip(row.cells()) {
+            *width = cell.len().max(*width);
+        }
     }
     rows().for_each(|row| row.line(doc, widths));
 }
@@ -329,7 +300,8 @@ fn denials(doc: &mut Doc<'_>, module: &ModuleInfo<'_>) {
 fn module(
     doc: &mut Doc<'_>,
     key: &str,
-    (registry, environment): (&Registry<'_>, &Environment<'_>),
+    registry: &Registry<'_>,
+    environment: &Environment<'_>,
     module: &ModuleInfo<'_>,
     buffer: &mut [u8],
 ) {
@@ -378,46 +350,39 @@ pub fn usage(doc: &mut Doc<'_>, table: &str, used: usize, capacity: usize) {
 
 pub(crate) fn info_of(
     doc: &mut Doc<'_>,
-    key: &str,
     registry: &Registry<'_>,
     environment: &Environment<'_>,
     name: &str,
     buffer: &mut [u8],
 ) -> Result<(), Error> {
-    match (
-        registry.module(name),
-        registry
-            .instances()
-            .find(|instance| instance.name.eq_ignore_ascii_case(name)),
-    ) {
+    let key = doc.result_key();
+    let found = registry.instances().find(|it| same(it.name, name));
+    match (registry.module(name), found) {
         (Err(_), Some(found)) => instance(doc, key, registry, &found),
         (Err(error), None) => {
-            let refusal = registry
-                .refusals()
-                .find(|refusal| refusal.name.eq_ignore_ascii_case(name))
-                .ok_or(error)?;
+            let refusal = registry.refusals().find(|it| same(it.name, name));
+            let refusal = refusal.ok_or(error)?;
             doc.object(key, |doc| Heading::of_refusal(refusal).members(doc));
         }
-        (Ok(found), _) => module(doc, key, (registry, environment), &found, buffer),
+        (Ok(found), _) => module(doc, key, registry, environment, &found, buffer),
     }
     Ok(())
 }
 
 pub(crate) fn info(
     doc: &mut Doc<'_>,
-    key: &str,
     registry: &Registry<'_>,
     environment: &Environment<'_>,
-    needs_restart: bool,
+    is_staged: bool,
     buffer: &mut [u8],
 ) {
-    doc.object(key, |doc| {
+    doc.object(doc.result_key(), |doc| {
         doc.text("version", env!("CARGO_PKG_VERSION"));
         doc.plain("abi", &modreg::abi::VERSION);
         doc.list("modules", |doc| {
             registry
                 .modules()
-                .for_each(|found| module(doc, "", (registry, environment), &found, buffer))
+                .for_each(|found| module(doc, "", registry, environment, &found, buffer))
         });
         doc.list("instances", |doc| {
             registry
@@ -434,7 +399,7 @@ pub(crate) fn info(
                 .map(|loader| loader.usage())
                 .inspect(|(used, capacity)| usage(doc, "files", *used, *capacity));
         });
-        doc.flag("needs_restart", needs_restart);
+        doc.flag("needs_restart", is_staged || environment.is_loader_full());
         doc.list("retained", |_doc| {
             #[cfg(feature = "dlopen")]
             if let Some(loader) = environment.loader {

@@ -14,14 +14,14 @@ pub type Buffer<const N: usize> = heapless::Vec<u8, N>;
 
 /// Where a [`Doc`] writes.
 pub trait Sink {
-    fn written(&self) -> &[u8];
+    fn written(&mut self) -> &mut [u8];
     /// Returns false, and adds nothing, if the bytes do not fit.
     fn append(&mut self, bytes: &[u8]) -> bool;
     fn cut(&mut self, length: usize);
 }
 
 impl<const N: usize> Sink for Buffer<N> {
-    fn written(&self) -> &[u8] {
+    fn written(&mut self) -> &mut [u8] {
         self
     }
 
@@ -35,7 +35,7 @@ impl<const N: usize> Sink for Buffer<N> {
 }
 
 impl Sink for PageVec {
-    fn written(&self) -> &[u8] {
+    fn written(&mut self) -> &mut [u8] {
         self
     }
 
@@ -58,14 +58,21 @@ pub(crate) enum Form {
     #[default]
     Json,
     Text,
+    /// Text for `board --socket`, which asks for it with the line [`FRAMED`]. A reply starts with a
+    /// control character, as no line of an event does, and then has the length of its text.
+    Framed,
     Varlink,
 }
+
+pub(crate) const FRAMED: &[u8] = b"framed\n";
+/// How a frame starts: a byte for its outcome, and room for its length.
+pub(crate) const FRAME_DONE: &str = "\x06\0\0\0\0";
+pub(crate) const FRAME_FAILED: &str = "\x15\0\0\0\0";
 
 pub struct Doc<'b> {
     out: &'b mut dyn Sink,
     pub json: bool,
-    /// The JSON is a message of Varlink's.
-    is_varlink: bool,
+    form: Form,
     /// Something did not fit.
     pub overflowed: bool,
     /// A duplicate of each descriptor that has been written, to be sent with the text.
@@ -111,6 +118,28 @@ fn hex_digits(byte: u8) -> [u8; 2] {
     [byte >> 4, byte & 15].map(|half| b"0123456789abcdef"[usize::from(half)])
 }
 
+/// A heapsort. The sort of `core` would be 5 KB of code.
+fn sort<T>(items: &mut [T], is_less: &dyn Fn(&T, &T) -> bool) {
+    let sink = |heap: &mut [T], mut parent: usize| loop {
+        let mut largest = parent;
+        for child in 2 * parent + 1..heap.len().min(2 * parent + 3) {
+            if is_less(&heap[largest], &heap[child]) {
+                largest = child;
+            }
+        }
+        if largest == parent {
+            break;
+        }
+        heap.swap(parent, largest);
+        parent = largest;
+    };
+    (0..items.len() / 2).rev().for_each(|at| sink(items, at));
+    for end in (1..items.len()).rev() {
+        items.swap(0, end);
+        sink(&mut items[..end], 0);
+    }
+}
+
 struct Escaped<'d, 'b>(&'d mut Doc<'b>);
 
 impl Write for Escaped<'_, '_> {
@@ -123,7 +152,7 @@ impl Write for Escaped<'_, '_> {
                 byte @ (b'"' | b'\\') => self.0.bytes(&[b'\\', byte]),
                 b'\n' => self.0.bytes(b"\\n"),
                 // Only in prose, such as an error's message. Values have `$hex`.
-                0 if self.0.is_varlink => self.0.bytes("\u{fffd}".as_bytes()),
+                0 if self.0.is_varlink() => self.0.bytes("\u{fffd}".as_bytes()),
                 byte => {
                     let [high, low] = hex_digits(byte);
                     self.0.bytes(&[b'\\', b'u', b'0', b'0', high, low]);
@@ -139,10 +168,14 @@ impl Write for Escaped<'_, '_> {
 impl<'b> Doc<'b> {
     /// Appends to `out`.
     pub fn new(out: &'b mut dyn Sink, json: bool) -> Self {
+        Self::of(out, if json { Form::Json } else { Form::Text })
+    }
+
+    pub(crate) fn of(out: &'b mut dyn Sink, form: Form) -> Self {
         Self {
             out,
-            json,
-            is_varlink: false,
+            json: matches!(form, Form::Json | Form::Varlink),
+            form,
             overflowed: false,
             descriptors: heapless::Vec::new(),
             has_lost_descriptors: false,
@@ -153,18 +186,15 @@ impl<'b> Doc<'b> {
         }
     }
 
-    pub(crate) fn of(out: &'b mut dyn Sink, form: Form) -> Self {
-        Self {
-            is_varlink: form == Form::Varlink,
-            ..Self::new(out, form != Form::Text)
-        }
+    fn is_varlink(&self) -> bool {
+        self.form == Form::Varlink
     }
 
     pub fn bytes(&mut self, bytes: &[u8]) {
         self.overflowed |= !bytes.is_empty() && !self.out.append(bytes);
     }
 
-    fn length(&self) -> usize {
+    fn length(&mut self) -> usize {
         self.out.written().len()
     }
 
@@ -213,7 +243,8 @@ impl<'b> Doc<'b> {
             self.bytes(&brackets[..1]);
         } else if !key.is_empty() {
             self.begin(key);
-            self.out.cut(self.length().saturating_sub(1));
+            let space = self.length().saturating_sub(1);
+            self.out.cut(space);
             self.bytes(b"\n");
         }
         let body = self.length();
@@ -222,10 +253,10 @@ impl<'b> Doc<'b> {
         fill(self);
         self.depth -= usize::from(indents);
         (self.first, self.bullet) = (false, false);
-        match self.json {
-            true => self.bytes(&brackets[1..]),
-            false if self.length() == body => self.out.cut(start),
-            false => {}
+        if self.json {
+            self.bytes(&brackets[1..]);
+        } else if self.length() == body {
+            self.out.cut(start);
         }
     }
 
@@ -248,10 +279,15 @@ impl<'b> Doc<'b> {
         }
     }
 
-    /// A string that stands alone, and keeps its lines in text.
-    pub(crate) fn paragraph(&mut self, key: &str, text: &dyn Display) {
+    /// What a command's result is called. In text it has no name.
+    pub fn result_key(&self) -> &'static str {
+        if self.json { "result" } else { "" }
+    }
+
+    /// A result that is one string, and keeps its lines in text.
+    pub(crate) fn paragraph(&mut self, text: &dyn Display) {
         if self.json {
-            self.show(key, text)
+            self.show(self.result_key(), text)
         } else {
             self.print(format_args!("{text}\n"))
         }
@@ -280,7 +316,7 @@ impl<'b> Doc<'b> {
 
     /// In text, a string that stands alone is written byte for byte, and null not at all.
     pub fn value(&mut self, key: &str, value: Value<'_>, number: Numbering<'_>) {
-        if self.is_varlink && self.depth == 0 && value == Value::NULL {
+        if self.is_varlink() && self.depth == 0 && value == Value::NULL {
             // A method without a result has no such field, and for any other that is null.
             return;
         } else if self.json {
@@ -338,7 +374,7 @@ impl<'b> Doc<'b> {
     fn json_text<'v>(&self, value: Value<'v>) -> Option<&'v str> {
         value
             .as_str()
-            .filter(|text| !(self.is_varlink && text.contains('\0')))
+            .filter(|text| !(self.is_varlink() && text.contains('\0')))
     }
 
     fn json_key(&mut self, key: Value<'_>) {
@@ -374,12 +410,12 @@ impl<'b> Doc<'b> {
             self.json_key(item.key);
             *span = (from << 32 | self.length() as u64).to_ne_bytes();
         }
-        let all = self.out.written();
+        let all = &*self.out.written();
         let written = |span: &[u8; 8]| {
             let span = u64::from_ne_bytes(*span);
             &all[(span >> 32) as usize..span as u32 as usize]
         };
-        spans.sort_unstable_by_key(written);
+        sort(spans, &|left, right| written(left) < written(right));
         let are_distinct = spans
             .windows(2)
             .all(|pair| written(&pair[0]) != written(&pair[1]));
@@ -433,8 +469,8 @@ impl<'b> Doc<'b> {
     }
 
     /// Writes what a watch gives: an event, or else the count of those that were dropped.
-    pub(crate) fn notice(&mut self, event: Result<(&str, Value<'_>), u64>) {
-        self.bytes(if self.is_varlink {
+    pub fn notice(&mut self, event: Result<(&str, Value<'_>), u64>) {
+        self.bytes(if self.is_varlink() {
             b"{\"continues\":true,\"parameters\":"
         } else {
             b""
@@ -445,16 +481,16 @@ impl<'b> Doc<'b> {
                 self.typed(value, &mut |_| 0);
             }
             Ok((topic, value)) => self.object("", |doc| {
-                doc.text(if doc.is_varlink { "topic" } else { "event" }, topic);
+                doc.text(if doc.is_varlink() { "topic" } else { "event" }, topic);
                 doc.value("value", value, &mut |_| 0);
             }),
             Err(count) if !self.json => self.print(format_args!("dropped: {count}")),
             Err(count) => self.object("", |doc| {
-                doc.is_varlink.then(|| doc.text("topic", ""));
+                doc.is_varlink().then(|| doc.text("topic", ""));
                 doc.plain("dropped", &count);
             }),
         }
-        self.bytes(if self.is_varlink { b"}\0" } else { b"\n" });
+        self.bytes(if self.is_varlink() { b"}\0" } else { b"\n" });
     }
 
     /// Puts one of Varlink's standard errors in the place of all that was written.
@@ -470,16 +506,22 @@ impl<'b> Doc<'b> {
         self.bytes(b"}\0");
     }
 
-    /// Writes a whole reply, with the result that `fill` writes under the key it is given. If that
-    /// fails, JSON gets the error in its place and text gets nothing.
+    /// Writes the reply of a command that could not run.
+    pub fn fail(&mut self, error: &Error) -> Result<(), Error> {
+        self.reply(&mut |_| Err(error.clone()))
+    }
+
+    /// Writes a whole reply, with the result that `fill` writes. If that fails, the error takes
+    /// its place, except in plain text.
     pub fn reply(
         &mut self,
-        fill: &mut dyn FnMut(&mut Self, &str) -> Result<(), Error>,
+        fill: &mut dyn FnMut(&mut Self) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        let [done, failed, end] = match (self.json, self.is_varlink) {
-            (false, _) => ["", "", ""],
-            (true, false) => [r#"{"ok":true"#, r#"{"ok":false,"error":"#, "}\n"],
-            (true, true) => [
+        let [done, failed, end] = match self.form {
+            Form::Text => ["", "", ""],
+            Form::Framed => [FRAME_DONE, FRAME_FAILED, ""],
+            Form::Json => [r#"{"ok":true"#, r#"{"ok":false,"error":"#, "}\n"],
+            Form::Varlink => [
                 r#"{"parameters":{"#,
                 r#"{"error":"modreg.board.Failed","parameters":"#,
                 "}\0",
@@ -487,9 +529,9 @@ impl<'b> Doc<'b> {
         };
         let start = self.length();
         self.bytes(done.as_bytes());
-        self.first = self.is_varlink;
-        let mut result = fill(self, if self.json { "result" } else { "" });
-        self.bytes(if self.is_varlink { b"}" } else { b"" });
+        self.first = self.is_varlink();
+        let mut result = fill(self);
+        self.bytes(if self.is_varlink() { b"}" } else { b"" });
         self.bytes(end.as_bytes());
         if core::mem::take(&mut self.overflowed) {
             result = result.and(Err(modreg::error!(
@@ -504,7 +546,7 @@ impl<'b> Doc<'b> {
                 "the command ran, but its result has more than {MAX_DESCRIPTORS} descriptors, or the board has none free"
             )));
         }
-        result.inspect_err(|error| {
+        if let Err(error) = &result {
             self.descriptors.clear();
             self.out.cut(start);
             if self.json {
@@ -515,7 +557,32 @@ impl<'b> Doc<'b> {
                 ));
                 self.quoted(error);
                 self.print(format_args!("}}{end}"));
+            } else if self.form == Form::Framed {
+                self.print(format_args!("{failed}board: {}\n", OneLine(error)));
             }
-        })
+        }
+        if self.form == Form::Framed
+            && let Some(([_, length @ ..], text)) =
+                self.out.written()[start..].split_first_chunk_mut::<{ FRAME_DONE.len() }>()
+        {
+            *length = (text.len() as u32).to_be_bytes();
+        }
+        result
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_sort_orders_every_short_list() {
+        for length in 0..=6 {
+            for seed in 0..1 << (2 * length) {
+                let mut list = [0, 2, 4, 6, 8, 10].map(|shift| seed >> shift & 3);
+                let mut expected = list;
+                expected[..length].sort_unstable();
+                super::sort(&mut list[..length], &|left, right| left < right);
+                assert_eq!(list, expected);
+            }
+        }
     }
 }

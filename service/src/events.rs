@@ -1,8 +1,7 @@
-//! The topics that a user watches, and an event as a line.
+//! The topics that a user watches.
 
-use crate::doc::Doc;
 use core::fmt::Write;
-use modreg::{Error, Item, State, Subscriber, Value, error};
+use modreg::{Error, Item, State, Subscriber, error, topic_matches};
 
 const MAX_WATCHES: usize = 8;
 
@@ -28,22 +27,18 @@ pub(crate) fn remove_pattern(patterns: &mut Patterns, pattern: Option<&str>) -> 
         })
 }
 
-/// Writes one event as a line.
-pub fn write_event(doc: &mut Doc<'_>, topic: &str, value: Value<'_>) {
-    doc.notice(Ok((topic, value)));
+pub fn is_watched(patterns: &Patterns, topic: &str) -> bool {
+    patterns.iter().any(|pattern| topic_matches(pattern, topic))
 }
 
 /// Has a subscriber hear of a module's new state as an event.
 pub fn tell_state(subscriber: &dyn Subscriber, module: &str, state: State, reason: &str) {
     let mut word = heapless::String::<16>::new();
     let _ = write!(word, "{state}");
-    subscriber.hear(
-        "modreg.state",
-        (&[
-            Item::keyed("module", module),
-            Item::keyed("state", word.as_str()),
-            Item::keyed("reason", reason),
-        ])
-            .into(),
-    );
+    let items = [
+        Item::keyed("module", module),
+        Item::keyed("state", word.as_str()),
+        Item::keyed("reason", reason),
+    ];
+    subscriber.hear("modreg.state", (&items).into());
 }

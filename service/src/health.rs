@@ -4,19 +4,19 @@ use crate::doc::Doc;
 use core::fmt::Formatter;
 use core::time::Duration;
 use modreg::text::Show;
-use modreg::{Error, ModuleInfo, Registry, error};
+use modreg::{Error, ModuleInfo, Registry, State, error};
 use modreg_linux::keys::HEALTH_TIMEOUT;
 use modreg_linux::sys::clock;
 
 /// The checks that one command has asked for.
 pub(crate) struct Survey {
-    /// The one module that is meant, or empty for all that have a hook.
+    /// The one module that is meant, or empty for all that have a hook or do not run.
     name: heapless::String<255, u8>,
     /// By then each check has finished, although others may have asked for the next.
     over_at: u64,
 }
 
-fn timeout(registry: &Registry<'_>) -> Duration {
+pub(crate) fn timeout(registry: &Registry<'_>) -> Duration {
     Duration::from_millis(registry.config().value(&HEALTH_TIMEOUT).into())
 }
 
@@ -41,7 +41,7 @@ impl Survey {
 
     fn modules<'r>(&self, registry: &'r Registry<'_>) -> impl Iterator<Item = ModuleInfo<'r>> {
         registry.modules().filter(|module| match &*self.name {
-            "" => module.note().has_health(),
+            "" => module.note().has_health() || module.state() != State::Running,
             name => module.name() == name,
         })
     }
@@ -60,7 +60,6 @@ impl Survey {
         &self,
         registry: &Registry<'_>,
         doc: &mut Doc<'_>,
-        key: &str,
     ) -> Result<bool, Error> {
         if !self.name.is_empty() {
             // It may have been unloaded meanwhile.
@@ -76,11 +75,13 @@ impl Survey {
             return Ok(false);
         }
         let failures = || {
+            let refusals = registry.refusals().filter(|_| self.name.is_empty());
             self.modules(registry)
                 .filter_map(|module| module.health().verdict?.err())
+                .chain(refusals.map(|it| error!(NotRunning, "{}: refused: {}", it.name, it.reason)))
         };
         let Some(first) = failures().next() else {
-            doc.object(key, |doc| {
+            doc.object(doc.result_key(), |doc| {
                 self.modules(registry)
                     .for_each(|module| doc.text(module.name(), "healthy"))
             });

@@ -31,27 +31,27 @@ fn describe_below(f: &mut Formatter<'_>, description: &str) -> fmt::Result {
         .try_for_each(|line| write!(f, "\n    {}", OneLine(line)))
 }
 
+pub(crate) fn list(doc: &mut Doc<'_>) {
+    doc.paragraph(&commands(VERBS));
+}
+
 pub(crate) fn show(
     doc: &mut Doc<'_>,
-    key: &str,
-    (registry, stats): (&Registry<'_>, &mut Stats),
+    registry: &Registry<'_>,
+    stats: &mut Stats,
     session: &mut Session,
-    name: Option<&str>,
+    name: &str,
 ) -> Result<(), Error> {
-    let Some(name) = name else {
-        doc.paragraph(key, &commands(VERBS));
-        return Ok(());
-    };
     let verb = Verb::named(name);
     if let Ok(verb) = verb {
-        doc.paragraph(key, &commands(core::slice::from_ref(verb)));
+        doc.paragraph(&commands(core::slice::from_ref(verb)));
         return Ok(());
     }
-    let Err(error) = functions(doc, key, registry, session, name) else {
+    let Err(error) = functions(doc, registry, session, name) else {
         return Ok(());
     };
     let may_get = session.peer.may(registry.config(), "get", name);
-    if may_get && setting(doc, key, registry, name).is_ok() {
+    if may_get && setting(doc, registry, name).is_ok() {
         return Ok(());
     }
     Err(match verb {
@@ -62,20 +62,19 @@ pub(crate) fn show(
     })
 }
 
-fn setting(doc: &mut Doc<'_>, key: &str, registry: &Registry<'_>, name: &str) -> Result<(), Error> {
+fn setting(doc: &mut Doc<'_>, registry: &Registry<'_>, name: &str) -> Result<(), Error> {
     registry.setting(name, &mut |info| {
         let text = Show(|f: &mut Formatter<'_>| {
             write!(f, "{name}: {}", OneLine(info.setting.kind))?;
             describe_below(f, info.description)
         });
-        doc.paragraph(key, &text);
+        doc.paragraph(&text);
     })
 }
 
 /// Describes one function, or all of a target.
 fn functions(
     doc: &mut Doc<'_>,
-    key: &str,
     registry: &Registry<'_>,
     session: &Session,
     name: &str,
@@ -115,6 +114,6 @@ fn functions(
         });
         Ok(())
     });
-    doc.paragraph(key, &text);
+    doc.paragraph(&text);
     Ok(())
 }

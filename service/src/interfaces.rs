@@ -4,7 +4,9 @@ use crate::doc::Doc;
 use crate::verbs::VERBS;
 use core::fmt::{self, Display, Formatter, Write};
 use modreg::text::{OneLine, Show, cut, same};
-use modreg::{Error, Registry, Signature, State, Type, Value, View, error};
+use modreg::{
+    ClassInfo, Error, MAX_PARAMS, Note, Registry, Signature, State, Type, Value, View, error,
+};
 
 pub(crate) const STANDARD: &str = "org.varlink.service";
 pub(crate) const BOARD: &str = "modreg.board";
@@ -76,11 +78,10 @@ pub(crate) fn is_parameter(field: &str, parameter: &str) -> bool {
 
 /// Whether each of its parameters has a field name of its own.
 fn has_fields(signature: Signature<'_>) -> bool {
-    signature.params().enumerate().all(|(at, param)| {
-        let mut earlier = signature.params().take(at);
-        is_field(param.name)
-            && !earlier.any(|other| field_letters(other.name).eq(field_letters(param.name)))
-    })
+    let names: heapless::Vec<_, MAX_PARAMS> = signature.params().map(|param| param.name).collect();
+    let is_twin = |name, other| same(name, other) && field_letters(name).eq(field_letters(other));
+    (names.iter().enumerate())
+        .all(|(at, name)| is_field(name) && !names[..at].iter().any(|other| is_twin(name, other)))
 }
 
 /// Whether the code that Go's generator writes has a use of its own for the method's name.
@@ -176,12 +177,25 @@ pub(crate) fn board_description(f: &mut Formatter<'_>) -> fmt::Result {
     f.write_str("\n# Any failure, of a module's interface too.\nerror Failed (kind: string, code: int, message: string)\n")
 }
 
+/// The methods of `class`, or else the module's functions, with their descriptions.
+pub(crate) fn functions_of<'r>(
+    note: Note<'r>,
+    class: Option<ClassInfo<'r>>,
+) -> impl Iterator<Item = (Signature<'r>, &'r str)> {
+    let mut functions = note.functions();
+    let mut methods = class.map(|class| class.methods());
+    core::iter::from_fn(move || match &mut methods {
+        Some(methods) => methods.next(),
+        None => functions.next(),
+    })
+}
+
 /// A running module or instance.
 #[derive(Clone, Copy)]
 pub(crate) struct Interface<'r> {
     pub(crate) target: &'r str,
-    note: modreg::Note<'r>,
-    class: Option<modreg::ClassInfo<'r>>,
+    note: Note<'r>,
+    class: Option<ClassInfo<'r>>,
 }
 
 impl<'r> Interface<'r> {
@@ -196,7 +210,6 @@ impl<'r> Interface<'r> {
             .filter(|module| module.state() == State::Running);
         let modules = modules.map(|module| Self {
             target: module.name(),
-
             note: module.note(),
             class: None,
         });
@@ -206,7 +219,6 @@ impl<'r> Interface<'r> {
                 .ok()?;
             Some(Self {
                 target: instance.name,
-
                 note: registry.module(module).ok()?.note(),
                 class: Some(class),
             })
@@ -233,12 +245,9 @@ impl<'r> Interface<'r> {
     }
 
     fn letters(self) -> impl Iterator<Item = char> {
-        self.target.chars().map(|letter| {
-            if letter == '_' {
-                '.'
-            } else {
-                letter.to_ascii_lowercase()
-            }
+        self.target.chars().map(|letter| match letter {
+            '_' => '.',
+            _ => letter.to_ascii_lowercase(),
         })
     }
 
@@ -251,18 +260,9 @@ impl<'r> Interface<'r> {
         })
     }
 
-    fn declared(self) -> impl Iterator<Item = (Signature<'r>, &'r str)> {
-        let functions = self.class.is_none().then(|| self.note.functions());
-        functions
-            .into_iter()
-            .flatten()
-            .chain(self.class.into_iter().flat_map(|class| class.methods()))
-    }
-
     /// The one function that has this method's name, if Varlink can spell it and its parameters.
     fn only(self, is_it: impl Fn(&str) -> bool) -> Option<Signature<'r>> {
-        let mut found = self
-            .declared()
+        let mut found = functions_of(self.note, self.class)
             .map(|(signature, _)| signature)
             .filter(|signature| is_it(signature.name()));
         let signature = found.next().filter(|_| found.next().is_none())?;
@@ -281,7 +281,7 @@ impl<'r> Interface<'r> {
         self,
         is_shown: &'s dyn Fn(&str) -> bool,
     ) -> impl Iterator<Item = (Signature<'r>, &'r str)> + use<'r, 's> {
-        self.declared().filter(move |(own, _)| {
+        functions_of(self.note, self.class).filter(move |(own, _)| {
             is_shown(own.name())
                 && self
                     .only(|other| camel(other).eq(camel(own.name())))
@@ -312,11 +312,8 @@ impl<'r> Interface<'r> {
             for (at, param) in signature.params().enumerate() {
                 let comma = if at > 0 { ", " } else { "" };
                 let kind = Declared::of(param.kind);
-                let mark = if param.optional && kind != Declared::Anything {
-                    "?"
-                } else {
-                    ""
-                };
+                let is_marked = param.optional && kind != Declared::Anything;
+                let mark = if is_marked { "?" } else { "" };
                 f.write_str(comma)?;
                 field_letters(param.name).try_for_each(|letter| f.write_char(letter))?;
                 write!(f, ": {mark}{}", kind.name())?;
@@ -332,25 +329,19 @@ impl<'r> Interface<'r> {
 
 /// The module or instance that an interface's name stands for, whether or not there is one.
 pub(crate) fn target_of(interface: &str) -> impl Display {
-    let letters = interface
-        .strip_prefix(MODULE_PREFIX)
-        .unwrap_or(interface)
-        .chars();
+    let name = interface.strip_prefix(MODULE_PREFIX).unwrap_or(interface);
     Show(move |f: &mut Formatter<'_>| {
-        letters.clone().try_for_each(|letter| {
-            f.write_char(if matches!(letter, '.' | '-') {
-                '_'
-            } else {
-                letter
-            })
+        name.chars().try_for_each(|letter| match letter {
+            '.' | '-' => f.write_char('_'),
+            _ => f.write_char(letter),
         })
     })
 }
 
 /// The name of each field in a list such as `key: string, value: ?int`, and its type.
 pub(crate) fn fields(list: &str) -> impl Iterator<Item = (&str, &str)> + Clone {
-    list.split(", ")
+    list.split(',')
         .filter(|field| !field.is_empty())
         .map(|field| cut(field, b':'))
-        .map(|(name, kind)| (name, kind.trim_ascii()))
+        .map(|(name, kind)| (name.trim_ascii(), kind.trim_ascii()))
 }

@@ -39,7 +39,7 @@ pub struct Room<'a> {
 pub fn parse<'a>(json: &[u8], mut room: Room<'a>) -> Result<Value<'a>, Error> {
     let mut lexer = SliceLexer::new(json);
     let value = lexer.exactly_one(SliceLexer::ws_peek, |next, lexer| {
-        room.value(next, lexer, 0)
+        room.value(next, lexer, 0, 0)
     });
     value.map_err(|flaw| match (flaw, json.len() - lexer.as_slice().len()) {
         (Flaw::Syntax(error), at) => error!(Arguments, "bad JSON at byte {at}: {error}"),
@@ -49,26 +49,6 @@ pub fn parse<'a>(json: &[u8], mut room: Room<'a>) -> Result<Value<'a>, Error> {
             "a message holds at most {MAX_ITEMS} items, nested at most {MAX_DEPTH} deep"
         ),
     })
-}
-
-/// The elements of the array or object whose inside is `rest`, if that is well formed.
-fn count(rest: &[u8]) -> usize {
-    let mut lexer = SliceLexer::new(rest);
-    let mut depth = 0;
-    let mut commas = 0;
-    if matches!(lexer.ws_peek(), Some(b']' | b'}')) {
-        return 0;
-    }
-    loop {
-        match (lexer.take_next(), depth) {
-            (None, _) | (Some(b']' | b'}'), 0) => return commas + 1,
-            (Some(b'"'), _) => _ = hifijson::str::Lex::str_ignore(&mut lexer),
-            (Some(b'[' | b'{'), _) => depth += 1,
-            (Some(b']' | b'}'), _) => depth -= 1,
-            (Some(b','), 0) => commas += 1,
-            _ => {}
-        }
-    }
 }
 
 impl<'a> Room<'a> {
@@ -121,18 +101,20 @@ impl<'a> Room<'a> {
         Ok(self.keep(digits.len() / 2))
     }
 
+    /// The first `open` items are the members so far of the arrays and objects around this value.
     fn value(
         &mut self,
         next: u8,
         lexer: &mut SliceLexer<'_>,
         depth: usize,
+        open: usize,
     ) -> Result<Value<'a>, Flaw> {
         match next {
             b'"' => self
                 .string(lexer.discarded())
                 .map(|length| self.keep(length).into()),
             b'[' | b'{' if depth == MAX_DEPTH => Err(Flaw::TooLarge),
-            b'[' | b'{' => self.group(next == b'{', lexer.discarded(), depth + 1),
+            b'[' | b'{' => self.group(next == b'{', lexer.discarded(), depth + 1, open),
             b'0'..=b'9' | b'-' => {
                 let start = lexer.as_slice();
                 let parts = lexer.num_ignore().validate()?;
@@ -155,65 +137,66 @@ impl<'a> Room<'a> {
         }
     }
 
+    /// Reads a member's key and its colon. Gives also whether the key is written as itself.
+    fn key(&mut self, next: u8, lexer: &mut SliceLexer<'_>) -> Result<(&'a [u8], bool), Flaw> {
+        lexer.expect(|_| Some(next), b'"').ok_or(Expect::String)?;
+        let length = self.string(lexer)?;
+        (lexer.expect(SliceLexer::ws_peek, b':')).ok_or(Expect::Colon)?;
+        match self.text[..length].starts_with(HEX_KEY.as_bytes()) {
+            true => Ok((self.unhex(HEX_KEY.len()..length)?, false)),
+            false => Ok((self.keep(length), true)),
+        }
+    }
+
+    /// Gathers the members from `first` on, and moves them to the far end of the room once all are there.
     fn group(
         &mut self,
         has_keys: bool,
         lexer: &mut SliceLexer<'_>,
         depth: usize,
+        first: usize,
     ) -> Result<Value<'a>, Flaw> {
-        let (items, rest) = core::mem::take(&mut self.items)
-            .split_at_mut_checked(count(lexer.as_slice()))
-            .ok_or(Flaw::TooLarge)?;
-        self.items = rest;
-        let is_alone = items.len() == 1;
-        let mut free = items.iter_mut();
+        let end = if has_keys { b'}' } else { b']' };
+        let mut open = first;
         // What the whole object stands for, if it is no array.
         let mut special = None;
-        lexer.seq(
-            if has_keys { b'}' } else { b']' },
-            SliceLexer::ws_peek,
-            |mut next, lexer| {
-                let mut key = Value::NULL;
-                if has_keys {
-                    lexer.expect(|_| Some(next), b'"').ok_or(Expect::String)?;
-                    let length = self.string(lexer)?;
-                    lexer
-                        .expect(SliceLexer::ws_peek, b':')
-                        .ok_or(Expect::Colon)?;
-                    next = lexer.ws_peek().ok_or(Expect::Value)?;
-                    if is_alone && next == b'"' && self.text[..length] == *HEX.as_bytes() {
-                        let length = self.string(lexer.discarded())?;
-                        return self
-                            .unhex(0..length)
-                            .map(|found| special = Some(found.into()));
-                    }
-                    if is_alone
-                        && !self.descriptors.is_empty()
-                        && self.text[..length] == *DESCRIPTOR.as_bytes()
-                    {
-                        let place = self.value(next, lexer, depth)?.as_int().unwrap_or(-1);
-                        let unknown = |_| {
-                            Flaw::Other(
-                                "$fd takes the place of a descriptor that came with the message",
-                            )
-                        };
-                        special = Some(attached::pick(self.descriptors, place).map_err(unknown)?);
-                        return Ok(());
-                    }
-                    key = if self.text[..length].starts_with(HEX_KEY.as_bytes()) {
-                        self.unhex(HEX_KEY.len()..length)?
-                    } else {
-                        self.keep(length)
-                    }
-                    .into();
+        lexer.seq(end, SliceLexer::ws_peek, |mut next, lexer| {
+            let mut key = Value::NULL;
+            // A key that makes its object special, if no other follows.
+            let mut mark: &[u8] = b"";
+            if has_keys {
+                let (bytes, is_itself) = self.key(next, lexer)?;
+                key = bytes.into();
+                if is_itself && open == first {
+                    mark = bytes;
                 }
-                *free.next().ok_or(Expect::CommaOrEnd)? = Item {
-                    key,
-                    value: self.value(next, lexer, depth)?,
-                };
-                Ok(())
-            },
-        )?;
+                next = lexer.ws_peek().ok_or(Expect::Value)?;
+            }
+            let value = if next == b'"' && mark == HEX.as_bytes() {
+                let length = self.string(lexer.discarded())?;
+                match lexer.ws_peek() == Some(end) {
+                    true => *special.insert(self.unhex(0..length)?.into()),
+                    false => self.keep(length).into(),
+                }
+            } else {
+                self.value(next, lexer, depth, open)?
+            };
+            let may_be_descriptor = !self.descriptors.is_empty() && mark == DESCRIPTOR.as_bytes();
+            if may_be_descriptor && lexer.ws_peek() == Some(end) {
+                let picked = attached::pick(self.descriptors, value.as_int().unwrap_or(-1));
+                let cause = "$fd takes the place of a descriptor that came with the message";
+                special = Some(picked.map_err(|_| Flaw::Other(cause))?);
+            }
+            if special.is_none() {
+                *self.items.get_mut(open).ok_or(Flaw::TooLarge)? = Item { key, value };
+                open += 1;
+            }
+            Ok::<(), Flaw>(())
+        })?;
+        let start = self.items.len() - (open - first);
+        self.items.copy_within(first..open, start);
+        let (free, items) = core::mem::take(&mut self.items).split_at_mut(start);
+        self.items = free;
         Ok(special.unwrap_or(Value::from(&*items)))
     }
 }

@@ -7,10 +7,10 @@
 
 #[doc(hidden)]
 pub mod access;
+mod amend;
 #[doc(hidden)]
 pub mod attached;
 mod calls;
-mod change;
 #[doc(hidden)]
 pub mod client;
 mod clients;
@@ -38,13 +38,13 @@ pub mod json;
 pub mod lines;
 mod listener;
 mod log;
+mod look;
 #[doc(hidden)]
 pub mod manager;
 mod metrics;
 mod oneway;
 mod outbox;
 mod outgoing;
-mod plain;
 #[doc(hidden)]
 pub mod releases;
 #[doc(hidden)]
@@ -52,12 +52,14 @@ pub mod remote;
 #[doc(hidden)]
 pub mod request;
 mod secrets;
+mod server;
 #[doc(hidden)]
 pub mod session;
 mod shares;
 mod socket;
 mod stats;
 mod targets;
+mod turn;
 #[cfg(feature = "dlopen")]
 mod updates;
 mod varlink;

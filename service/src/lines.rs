@@ -4,6 +4,7 @@ use crate::attached::Attached;
 use crate::doc::MAX_TEXT;
 use crate::oneway::OnewayScan;
 use crate::words::{self, Word};
+use core::ffi::CStr;
 use modreg::{Error, error};
 use modreg_linux::sys::{self, Errno, PageVec, closer};
 
@@ -14,7 +15,6 @@ pub const MAX_LINE: usize = 16 << 10;
 /// Gives how many bytes a buffer may hold beyond those that it always may.
 pub(crate) type Allowance<'a> = &'a dyn Fn() -> usize;
 
-#[derive(Default)]
 pub struct Lines {
     bytes: PageVec,
     /// Where the first terminator is, or else the end of the bytes.
@@ -71,6 +71,7 @@ fn is_word(line: &[u8], word: &[u8]) -> bool {
 }
 
 impl Lines {
+    #[allow(clippy::new_without_default, reason = "it is for statics")]
     pub const fn new() -> Self {
         Self {
             bytes: PageVec::new(),
@@ -86,18 +87,6 @@ impl Lines {
             attached_at: 0,
             is_cut_off: false,
         }
-    }
-
-    pub fn reset(&mut self) {
-        self.bytes.clear();
-        self.first_end = 0;
-        self.skipping = false;
-        self.at_end = false;
-        self.has_begun = false;
-        self.is_varlink = false;
-        self.skipped = OnewayScan::new();
-        self.attached = Attached::new();
-        self.is_cut_off = false;
     }
 
     /// For a socket: looks at the first byte, once there is one.
@@ -150,11 +139,13 @@ impl Lines {
     }
 
     fn find_first_end(&mut self) {
-        let terminator = self.terminator();
         let rest = &self.bytes[self.first_end..];
-        // `contains` looks at whole words, and so is far quicker where there is none.
-        self.first_end += match rest.contains(&terminator) {
-            true => rest.iter().take_while(|&&byte| byte != terminator).count(),
+        // Both searches look at whole words, and so are far quicker than a loop over the bytes.
+        self.first_end += match self.is_varlink {
+            true => CStr::from_bytes_until_nul(rest).map_or(rest.len(), CStr::count_bytes),
+            false if rest.contains(&b'\n') => {
+                rest.iter().take_while(|&&byte| byte != b'\n').count()
+            }
             false => rest.len(),
         };
     }
@@ -165,12 +156,10 @@ impl Lines {
     }
 
     fn limit(&self) -> usize {
-        MAX_LINE
-            + if self.is_one_line() {
-                self.allowance
-            } else {
-                0
-            }
+        match self.is_one_line() {
+            true => MAX_LINE + self.allowance,
+            false => MAX_LINE,
+        }
     }
 
     /// What it takes of `client_memory`.

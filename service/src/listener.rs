@@ -91,13 +91,11 @@ impl Listener {
     }
 
     pub(crate) fn rewind_watchdog(&self) {
-        if let Some((Some(timer), period)) = self
-            .watchdog
-            .as_ref()
-            .map(|(timer, period)| (timer.get(), *period))
+        if let Some((timer, period)) = &self.watchdog
+            && let Some(timer) = timer.get()
         {
-            clock::set_alarm(timer, period);
-            modreg_linux::watchdog::fed(period);
+            clock::set_alarm(timer, *period);
+            modreg_linux::watchdog::fed(*period);
         }
     }
 
@@ -128,11 +126,9 @@ impl Listener {
         if self.found.borrow().is_empty() {
             self.wait(Some(Duration::ZERO));
         }
-        let found = &mut *self.found.borrow_mut();
-        found
-            .iter()
-            .for_each(|&(token, events)| visit(token, events));
-        found.clear();
+        for (token, events) in self.found.borrow_mut().drain(..) {
+            visit(token, events);
+        }
     }
 
     /// Its path, while that leads to this socket.
@@ -145,16 +141,14 @@ impl Listener {
 
     /// Lets everyone connect, or the owner alone. A mode that someone else has set stays until this changes.
     pub(crate) fn set_public(&self, is_public: bool) -> Result<(), Error> {
-        match (self.is_public.get() != is_public)
-            .then(|| self.own_file())
-            .flatten()
+        if self.is_public.get() != is_public
+            && let Some(path) = self.own_file()
         {
-            Some(path) => path
-                .set_mode(if is_public { 0o666 } else { 0o600 })
-                .map(|()| self.is_public.set(is_public))
-                .map_err(|errno| errno.about(path.as_str())),
-            None => Ok(()),
+            let mode = if is_public { 0o666 } else { 0o600 };
+            (path.set_mode(mode)).map_err(|errno| errno.about(path.as_str()))?;
+            self.is_public.set(is_public);
         }
+        Ok(())
     }
 
     pub(crate) fn is_open(&self) -> bool {
@@ -172,12 +166,8 @@ impl Listener {
         match self.alarm.get() {
             Some(alarm) => {
                 clock::set_alarm(alarm, if must_rest { REST } else { Duration::ZERO });
-                let _ = self.epoll.control(
-                    libc::EPOLL_CTL_MOD,
-                    socket,
-                    if must_rest { 0 } else { libc::EPOLLIN },
-                    KNOCK,
-                );
+                let events = if must_rest { 0 } else { libc::EPOLLIN };
+                let _ = (self.epoll).control(libc::EPOLL_CTL_MOD, socket, events, KNOCK);
             }
             None if must_rest => clock::sleep(REST),
             None => {}

@@ -58,13 +58,13 @@ fn show_line(doc: &mut Doc<'_>, line: &Line<'_>) {
 
 pub(crate) fn show(
     doc: &mut Doc<'_>,
-    key: &str,
-    (registry, environment): (&Registry<'_>, &Environment<'_>),
+    registry: &Registry<'_>,
+    environment: &Environment<'_>,
     name: Option<&str>,
 ) -> Result<(), Error> {
     let recent = timekeeper(environment)?.recent();
     let mut has_any = false;
-    doc.list(key, |doc| {
+    doc.list(doc.result_key(), |doc| {
         recent.each(&mut |line| {
             if name.is_none_or(|name| is_about(&line, name)) {
                 has_any = true;
@@ -80,21 +80,14 @@ pub(crate) fn show(
 }
 
 fn module_of<'r>(registry: &'r Registry<'_>, name: &str) -> Result<&'r str, Error> {
-    registry
-        .module(name)
-        .map(|module| module.name())
-        .map_err(|error| {
-            match registry
-                .instances()
-                .find(|instance| same(instance.name, name))
-            {
-                Some(instance) => error!(
-                    NotFound,
-                    "{name} is an instance of {}, and logs under its module's name", instance.class
-                ),
-                None => error,
-            }
-        })
+    let instance = registry.instances().find(|it| same(it.name, name));
+    match (registry.module(name), instance) {
+        (Err(_), Some(instance)) => Err(error!(
+            NotFound,
+            "{name} is an instance of {}, and logs under its module's name", instance.class
+        )),
+        (found, _) => found.map(|module| module.name()),
+    }
 }
 
 pub(crate) fn set_level(

@@ -1,13 +1,12 @@
 //! The command `metrics`: what `stats` counts and more, in Prometheus's text format.
 
 use crate::environment::Environment;
+use crate::health;
 use crate::releases::{self, Releases};
 use crate::stats::{self, Stats};
 use core::fmt::{self, Display, Formatter, Write};
-use core::time::Duration;
 use modreg::text::{MAX_NAME, Show};
 use modreg::{ModuleInfo, Registry, State};
-use modreg_linux::keys::HEALTH_TIMEOUT;
 use modreg_linux::tally::Counts;
 
 type Labels<'l> = &'l [(&'l str, &'l dyn Display)];
@@ -59,7 +58,7 @@ impl Exposition<'_, '_> {
                 .out
                 .write_str(if at + 1 == labels.len() { "\"}" } else { "\"" });
         }
-        let _ = match self.family.trim_end_matches("_total").ends_with("_seconds") {
+        let _ = match self.family.ends_with("_seconds") || self.family.ends_with("_seconds_total") {
             true => write!(self.out, " {}.{:06}", value / 1_000_000, value % 1_000_000),
             false => write!(self.out, " {value}"),
         };
@@ -68,7 +67,7 @@ impl Exposition<'_, '_> {
 
 /// Starts the health hooks that are not under way. One that answers later shows in the next `metrics`.
 pub(crate) fn ask_health(registry: &Registry<'_>) {
-    let timeout = Duration::from_millis(registry.config().value(&HEALTH_TIMEOUT).into());
+    let timeout = health::timeout(registry);
     for module in registry.modules().filter(|it| it.note().has_health()) {
         // With no room to ask, the last answer stands.
         let _ = registry.ask_health(module.name(), timeout);
@@ -109,13 +108,13 @@ fn board(out: &mut Exposition<'_, '_>, registry: &Registry<'_>, stats: &Stats) {
     );
     out.sample(&[], stats.lost_events);
     out.family("table_used", "Rows in use, or bytes of the arena.");
-    registry
-        .usage()
-        .for_each(|usage| out.sample(&[("table", &usage.table)], usage.used as u64));
+    for usage in registry.usage() {
+        out.sample(&[("table", &usage.table)], usage.used as u64);
+    }
     out.family("table_capacity", "Rows in all, or bytes of the arena.");
-    registry
-        .usage()
-        .for_each(|usage| out.sample(&[("table", &usage.table)], usage.capacity as u64));
+    for usage in registry.usage() {
+        out.sample(&[("table", &usage.table)], usage.capacity as u64);
+    }
 }
 
 fn modules(out: &mut Exposition<'_, '_>, registry: &Registry<'_>, environment: &Environment<'_>) {

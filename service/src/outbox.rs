@@ -1,11 +1,9 @@
 //! What waits to be sent to one client. Events reach it even while one of its commands is running.
 
 use crate::doc::{Doc, Form};
-use crate::events::{Patterns, write_event};
+use crate::events::Patterns;
 use crate::lines::{Allowance, MAX_LINE};
 use crate::outgoing::{Descriptors, Outgoing};
-use crate::plain;
-use modreg::text::OneLine;
 use modreg::{Value, error};
 use modreg_linux::sys::{Errno, GuardedFd, PageVec};
 
@@ -27,8 +25,6 @@ pub(crate) struct Outbox {
     owed: u32,
     dropped_events: u64,
     pub(crate) form: Form,
-    /// Its replies in text have their lengths.
-    pub(crate) is_framed: bool,
     /// Nothing can be sent any more. The client's commands still run.
     pub(crate) is_deaf: bool,
 }
@@ -43,17 +39,13 @@ impl Outbox {
             owed: 0,
             dropped_events: 0,
             form: Form::Json,
-            is_framed: false,
             is_deaf: false,
         }
     }
 
     pub(crate) fn reset(&mut self) {
-        self.discard();
-        self.descriptors = Outgoing::new();
-        self.patterns.clear();
-        self.form = Form::Json;
-        self.is_deaf = false;
+        self.descriptors.clear();
+        *self = Self::new();
     }
 
     fn discard(&mut self) {
@@ -108,7 +100,7 @@ impl Outbox {
         let start = self.bytes.len();
         let write = |bytes, form| {
             let mut doc = Doc::of(bytes, form);
-            write_event(&mut doc, topic, value);
+            doc.notice(Ok((topic, value)));
             (!doc.overflowed && !doc.has_lost_descriptors).then_some(doc.descriptors)
         };
         let has_room = self.dropped_events == 0 && self.has_room();
@@ -142,11 +134,7 @@ impl Outbox {
                 BufferTooSmall,
                 "the command ran, but too much is waiting to be read for its reply to be kept: read replies sooner, or raise client_memory"
             );
-            if doc.reply(&mut |_, _| Err(lost.clone())).is_err() && self.form == Form::Text {
-                doc.bytes(plain::head(self.is_framed));
-                doc.print(format_args!("board: {}\n", OneLine(&lost)));
-                plain::finish(&mut self.bytes, false);
-            }
+            let _ = doc.fail(&lost);
         } else {
             doc.notice(Err(core::mem::take(&mut self.dropped_events)));
         }

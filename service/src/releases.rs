@@ -9,11 +9,11 @@ pub use without_addons::*;
 mod with_addons {
     use crate::doc::Doc;
     use crate::session::Session;
-    use crate::words::{self, ItemRoom, Reader};
+    use crate::words::{self, ItemRoom};
     use core::cell::RefCell;
     use core::time::Duration;
     use modreg::text::{cut, hash};
-    use modreg::{Error, MAX_PARAMS, Recipient, Registry, Ticket, Value, error};
+    use modreg::{Error, Recipient, Registry, Ticket, error};
     use modreg_update::{Row, data};
 
     pub use modreg_update::Releases;
@@ -54,18 +54,10 @@ mod with_addons {
             Err(_) => registry.method_signature(registry.instance(target)?, method),
         }?;
         let mut items = ItemRoom::default();
-        let mut reader = Reader {
-            descriptors: &[],
-            items: words::lend(&mut items, words::most_items(text.as_bytes()))?,
-            handles: &|name| Err(error!(Denied, "a probe cannot pass the object {name}")),
-        };
-        let mut params = signature.params();
-        let mut args = heapless::Vec::<_, { MAX_PARAMS + 1 }>::new();
-        for word in words.take(args.capacity()) {
-            // The registry words the error for one too many.
-            let value = (params.next()).map_or(Ok(Value::NULL), |it| reader.value(word, it.kind));
-            let _ = args.push(value.map_err(|error| error.within(&name))?);
-        }
+        let handles =
+            &mut |name: &str| Err(error!(Denied, "a probe cannot pass the object {name}"));
+        let args = words::arguments(&mut words, signature, &mut items, &[], handles)
+            .map_err(|error| error.within(&name))?;
         registry.begin_request()?;
         let ticket = registry.start_call(name, &args, timeout, recipient);
         registry.end_request().and(ticket)

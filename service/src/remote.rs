@@ -1,12 +1,10 @@
-//! A session with a board that serves, for `board --socket PATH shell`. Not part of the interface.
+//! A session with a board that serves, for `board --socket PATH`. Not part of the interface.
 #![allow(missing_docs)]
 
-use crate::client;
-use crate::doc::Doc;
-use crate::plain::{self, FRAMED};
+use crate::doc::{Doc, FRAME_DONE, FRAME_FAILED, FRAMED};
 use crate::words::Word;
 use modreg::{Error, error};
-use modreg_linux::sys::{self, Fd, PageVec, Path, socket};
+use modreg_linux::sys::{self, Errno, Fd, PageVec, Path, socket, streams};
 
 const JSON_REPLY: &[u8] = b"{\"ok\":";
 
@@ -25,7 +23,12 @@ pub struct Connection<'p> {
 
 impl<'p> Connection<'p> {
     pub fn open(path: &'p str, json: bool) -> Result<Self, Error> {
-        let socket = socket::connect(&Path::new(path)?, 0).map_err(|errno| errno.about(path))?;
+        let socket = socket::connect(&Path::new(path)?, 0).map_err(|errno| match errno.0 {
+            libc::ENOENT | libc::ECONNREFUSED => {
+                error!(NotFound, "{path}: {errno}: no board serves there")
+            }
+            _ => errno.about(path),
+        })?;
         // The blank line keeps a first word that starts with a brace from choosing Varlink.
         let _ = socket::send_all(socket.raw(), if json { b"\n" } else { FRAMED });
         Ok(Self {
@@ -89,18 +92,19 @@ impl<'p> Connection<'p> {
             return Ok(());
         }
         let mut taken = 0;
-        while let Some(mut message) = plain::first_message(&self.received[taken..]) {
-            match message.text.strip_prefix(JSON_REPLY) {
-                Some(rest) if self.json => message.is_done = Some(rest.starts_with(b"true")),
-                Some(_) if !self.has_answered => {
-                    let cause = client::refusal(message.text).unwrap_or("refused");
-                    return Err(error!(Denied, "{}: {cause}", self.path));
+        while let Some((mut is_done, text, length)) = first_message(&self.received[taken..]) {
+            match text.strip_prefix(JSON_REPLY) {
+                Some(rest) if self.json => is_done = Some(rest.starts_with(b"true")),
+                Some(rest) if !self.has_answered => {
+                    // The message is the last string.
+                    let cause = core::str::from_utf8(rest).unwrap_or("").rsplit('"').nth(1);
+                    return Err(error!(Full, "{}", cause.unwrap_or("refused")));
                 }
                 _ => {}
             }
             self.has_answered = true;
-            take(message.is_done, message.text);
-            taken += message.length;
+            take(is_done, text);
+            taken += length;
         }
         if taken > 0 {
             self.received.remove_start(taken);
@@ -109,15 +113,43 @@ impl<'p> Connection<'p> {
     }
 }
 
+/// The first frame or line, if all of it is there: its outcome unless it is a line, its text, and its whole length.
+fn first_message(bytes: &[u8]) -> Option<(Option<bool>, &[u8], usize)> {
+    let starts = |frame: &str| bytes.first() == frame.as_bytes().first();
+    if !starts(FRAME_DONE) && !starts(FRAME_FAILED) {
+        let length = bytes.iter().position(|&byte| byte == b'\n')? + 1;
+        return Some((None, &bytes[..length], length));
+    }
+    let (&[_, length @ ..], rest) = bytes.split_first_chunk::<{ FRAME_DONE.len() }>()?;
+    let text = rest.get(..u32::from_be_bytes(length) as usize)?;
+    Some((
+        Some(starts(FRAME_DONE)),
+        text,
+        FRAME_DONE.len() + text.len(),
+    ))
+}
+
+/// Passes on a reply or an event. A failure in text goes to standard error.
+pub fn print(json: bool, is_done: Option<bool>, text: &[u8]) -> Result<(), Errno> {
+    if is_done == Some(false) && !json {
+        let _ = streams::error(text);
+        return Ok(());
+    }
+    streams::output(text)
+}
+
 /// Writes a word that is text, whatever its bytes.
-fn quote(doc: &mut Doc<'_>, bytes: &[u8]) {
+pub(crate) fn quote(doc: &mut Doc<'_>, bytes: &[u8]) {
     doc.bytes(b"\"");
-    for &byte in bytes {
-        match byte {
-            b'\n' => doc.bytes(b"\\n"),
-            b'"' | b'\\' => doc.bytes(&[b'\\', byte]),
-            _ => doc.bytes(&[byte]),
-        }
+    for piece in bytes.split_inclusive(|byte| matches!(byte, b'\n' | b'"' | b'\\')) {
+        let (run, escape): (_, &[u8]) = match piece {
+            [run @ .., b'\n'] => (run, br"\n"),
+            [run @ .., b'"'] => (run, br#"\""#),
+            [run @ .., b'\\'] => (run, br"\\"),
+            run => (run, b""),
+        };
+        doc.bytes(run);
+        doc.bytes(escape);
     }
     doc.bytes(b"\"");
 }

@@ -2,12 +2,12 @@
 
 use crate::access::Peer;
 use crate::attached::Attached;
-use crate::change::Change;
 use crate::doc::Doc;
 use crate::health::Survey;
 use crate::interfaces::Declared;
 use crate::secrets;
 use crate::stats::{Begun, Stats};
+use crate::words::{Name, name_of};
 use core::time::Duration;
 use modreg::text::OneLine;
 use modreg::{Error, ErrorKind, Handle, Item, Registry, Ticket, Value, error};
@@ -29,34 +29,13 @@ pub(crate) struct Held {
 
 impl Held {
     pub(crate) fn is_instance(registry: &Registry<'_>, handle: Handle) -> bool {
-        registry.instances().any(|instance| {
-            registry
-                .instance(instance.name)
-                .is_ok_and(|own| own == handle)
-        })
+        let mut instances = registry.instances();
+        instances.any(|it| registry.instance(it.name).is_ok_and(|own| own == handle))
     }
 
     pub(crate) fn forget_ended(&mut self, registry: &Registry<'_>) {
         self.objects
             .retain(|held| registry.class_of(held.1).is_ok());
-    }
-
-    /// Releases its objects of the modules that `is_meant` picks. Their numbers go stale.
-    #[cfg(feature = "dlopen")]
-    pub(crate) fn release_those_of(
-        &self,
-        registry: &Registry<'_>,
-        is_meant: &dyn Fn(&str) -> bool,
-    ) {
-        for &(_, handle) in self.objects.iter().rev() {
-            if registry
-                .class_of(handle)
-                .is_ok_and(|(module, _)| is_meant(module))
-                && !Self::is_instance(registry, handle)
-            {
-                let _ = registry.release(handle);
-            }
-        }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -110,23 +89,46 @@ impl Held {
         let Some(number) = name.strip_prefix('@') else {
             return registry.instance(name);
         };
-        let held = self
-            .objects
-            .iter()
-            .find(|held| modreg::parse_int(number) == Some(held.0 as i64));
+        let number = modreg::parse_int(number);
+        let held = (self.objects.iter()).find(|held| number == Some(held.0 as i64));
         held.map(|held| held.1)
             .ok_or_else(|| error!(Stale, "{name}: this session holds no such object"))
+    }
+
+    /// What access rules and statistics call a module, an instance or `@N`.
+    pub(crate) fn proper_name(&self, registry: &Registry<'_>, target: &str) -> Result<Name, Error> {
+        let mut name = if target.starts_with('@') {
+            let (module, class) = registry.class_of(self.find(registry, target)?)?;
+            name_of(format_args!("{module}.{}", class.name()))
+        } else {
+            target.try_into().unwrap_or_default()
+        };
+        name.make_ascii_lowercase();
+        Ok(name)
+    }
+
+    /// Releases its objects, the last first, of the modules that `is_meant` picks. Their numbers go stale.
+    pub(crate) fn release_those_of(
+        &self,
+        registry: &Registry<'_>,
+        is_meant: &dyn Fn(&str) -> bool,
+    ) {
+        for &(_, handle) in self.objects.iter().rev() {
+            let is_picked = (registry.class_of(handle)).is_ok_and(|(module, _)| is_meant(module));
+            if is_picked && !Self::is_instance(registry, handle) {
+                let _ = registry.release(handle);
+            }
+        }
     }
 
     fn show(
         &mut self,
         registry: &Registry<'_>,
         doc: &mut Doc<'_>,
-        key: &str,
         value: Value<'_>,
     ) -> Result<(), Error> {
         let mut fits = true;
-        doc.value(key, value, &mut |handle| {
+        doc.value(doc.result_key(), value, &mut |handle| {
             self.forget_ended(registry);
             let number = self.number(handle);
             if number == 0 {
@@ -166,6 +168,13 @@ impl PendingUpdate {
             None => modreg_linux::sys::clock::monotonic() >= self.due,
         }
     }
+}
+
+/// A command that stops modules, in a form that can be tried again after a wind-down.
+pub(crate) struct Change {
+    /// `unload`, `reload` or `reconfigure`.
+    pub(crate) verb: &'static str,
+    pub(crate) name: heapless::String<{ modreg_linux::sys::MAX_PATH }>,
 }
 
 /// What the command that has no reply yet is waiting for. The next commands wait behind it.
@@ -317,13 +326,13 @@ impl Session {
     /// Writes a result, and holds the objects in it.
     pub(crate) fn show(
         &mut self,
-        (registry, stats): (&Registry<'_>, &mut Stats),
+        registry: &Registry<'_>,
+        stats: &mut Stats,
         doc: &mut Doc<'_>,
-        key: &str,
         value: Value<'_>,
     ) -> Result<(), Error> {
         self.declared.prepare(doc, value)?;
-        match self.held.show(registry, doc, key, value) {
+        match self.held.show(registry, doc, value) {
             Err(error) if self.peer.is_limited => Err(self.refuse(registry, stats, error)),
             shown => shown,
         }
@@ -347,14 +356,16 @@ impl Session {
         if let Wait::Call(_, begun) = core::mem::take(&mut self.wait) {
             stats.end(begun, outcome.is_err());
         }
-        doc.reply(&mut |doc, key| match outcome {
+        doc.reply(&mut |doc| match outcome {
             Ok(value) if !self.held.has_room_for(value) => {
                 stats.denials += u64::from(self.peer.is_limited);
                 Err(self.held.too_many())
             }
             Ok(value) => {
                 self.declared.prepare(doc, value)?;
-                doc.value(key, value, &mut |handle| self.held.number(handle));
+                doc.value(doc.result_key(), value, &mut |handle| {
+                    self.held.number(handle)
+                });
                 Ok(())
             }
             Err(error) => Err(error.clone()),
@@ -384,16 +395,7 @@ impl Session {
         if self.grouped {
             let _ = registry.end_request();
         }
-        for (_, handle) in self
-            .held
-            .objects
-            .iter()
-            .rev()
-            .filter(|held| !Held::is_instance(registry, held.1))
-        {
-            // It may have ended with its module.
-            let _ = registry.release(*handle);
-        }
+        self.held.release_those_of(registry, &|_| true);
         *self = Self::new();
     }
 }

@@ -91,11 +91,8 @@ impl Stats {
     /// Logs that number, if their ten seconds are over at `now`.
     pub(crate) fn report_unlogged(&mut self, registry: &Registry<'_>, now: u64) {
         if let Some(count) = self.logged_denials.take_dropped(now) {
-            registry.log(
-                Level::Warning,
-                "modreg",
-                &format_args!("{count} more denials were not logged"),
-            );
+            let line = format_args!("{count} more denials were not logged");
+            registry.log(Level::Warning, "modreg", &line);
         }
     }
 
@@ -103,24 +100,21 @@ impl Stats {
     pub(crate) fn show(
         &self,
         doc: &mut Doc<'_>,
-        key: &str,
-        (registry, environment): (&Registry<'_>, &Environment<'_>),
+        registry: &Registry<'_>,
+        environment: &Environment<'_>,
         name: Option<&str>,
     ) -> Result<(), Error> {
-        if let Some(name) = name.filter(|name| {
-            !registry
-                .instances()
-                .any(|instance| same(instance.name, name))
-        }) {
+        let is_instance = |name| registry.instances().any(|it| same(it.name, name));
+        if let Some(name) = name.filter(|name| !is_instance(name)) {
             registry.module(name)?;
         }
         let is_wanted = |own: &str| name.is_none_or(|name| same(name, own));
-        doc.object(key, |doc| {
+        doc.object(doc.result_key(), |doc| {
             doc.list("modules", |doc| {
                 registry
                     .modules()
                     .filter(|module| is_wanted(module.name()))
-                    .for_each(|module| show_module(doc, (registry, environment), &module))
+                    .for_each(|module| show_module(doc, registry, environment, &module))
             });
             doc.list("functions", |doc| {
                 self.each_function(environment, &mut |function, counts, from_modules| {
@@ -140,17 +134,16 @@ impl Stats {
 
 fn show_module(
     doc: &mut Doc<'_>,
-    (registry, environment): (&Registry<'_>, &Environment<'_>),
+    registry: &Registry<'_>,
+    environment: &Environment<'_>,
     module: &ModuleInfo<'_>,
 ) {
     doc.object("", |doc| {
         doc.text("name", module.name());
-        environment.timekeeper.inspect(|timekeeper| {
-            doc.plain(
-                "callbacks_us",
-                &(timekeeper.time_in(module.name()).as_micros() as u64),
-            )
-        });
+        if let Some(timekeeper) = environment.timekeeper {
+            let micros = timekeeper.time_in(module.name()).as_micros() as u64;
+            doc.plain("callbacks_us", &micros);
+        }
         doc.plain("restarts", &restarts(module));
         doc.plain("strikes", &environment.strikes(registry, module));
         if let Some(timekeeper) = environment.timekeeper {
@@ -167,15 +160,11 @@ fn show_module(
 fn show_function(doc: &mut Doc<'_>, name: &str, counts: Counts, from_modules: u64) {
     doc.object("", |doc| {
         doc.text("name", name);
-        for (key, number) in [
-            ("calls", counts.calls),
-            ("failures", counts.failures),
-            ("total_us", counts.total),
-            ("longest_us", counts.longest),
-            ("from_modules", from_modules),
-        ] {
-            doc.plain(key, &number);
-        }
+        doc.plain("calls", &counts.calls);
+        doc.plain("failures", &counts.failures);
+        doc.plain("total_us", &counts.total);
+        doc.plain("longest_us", &counts.longest);
+        doc.plain("from_modules", &from_modules);
     });
 }
 

@@ -1,8 +1,8 @@
 //! What may stand before the dot of a function's name, and the functions that it has.
 
-use crate::calls::Name;
+use crate::interfaces::functions_of;
 use crate::session::Session;
-use core::fmt::Write;
+use crate::words::{Name, name_of};
 use modreg::text::{cut, same};
 use modreg::{ClassInfo, Error, Note, Registry, Signature, error};
 
@@ -21,15 +21,7 @@ impl<'r> Target<'r> {
         session: &Session,
         given: &str,
     ) -> Result<Self, Error> {
-        let mut name = Name::new();
-        let _ = match given.starts_with('@') {
-            true => {
-                let (module, class) = registry.class_of(session.held.find(registry, given)?)?;
-                write!(name, "{module}.{}", class.name())
-            }
-            false => name.write_str(given),
-        };
-        name.make_ascii_lowercase();
+        let name = session.held.proper_name(registry, given)?;
         let instance = registry
             .instances()
             .find(|instance| same(instance.name, given));
@@ -53,13 +45,8 @@ impl<'r> Target<'r> {
         session: &Session,
         visit: &mut dyn FnMut(Signature<'r>, &'r str),
     ) {
-        let all: &mut dyn Iterator<Item = _> = match self.class {
-            Some(class) => &mut class.methods(),
-            None => &mut self.note.functions(),
-        };
-        for (signature, description) in all {
-            let mut whole = self.name.clone();
-            let _ = write!(whole, ".{}", signature.name());
+        for (signature, description) in functions_of(self.note, self.class) {
+            let whole = name_of(format_args!("{}.{}", self.name, signature.name()));
             if session.peer.may(registry.config(), "call", &whole) {
                 visit(signature, description);
             }

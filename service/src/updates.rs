@@ -47,7 +47,6 @@ impl Command<'_, '_> {
         verb: &Verb,
         request: Request<'_>,
         doc: &mut Doc<'_>,
-        key: &str,
     ) -> Result<(), Error> {
         let prepared = self.prepare(verb, request).and_then(|update| {
             match (self.session.grouped, self.session.remote) {
@@ -59,16 +58,11 @@ impl Command<'_, '_> {
         if let Some(error) = prepared.as_ref().err().filter(|_| verb.is_audited) {
             self.audit(&verb.name(), Some(error.message()));
         }
-        self.update(prepared?, doc, key)
+        self.update(prepared?, doc)
     }
 
     /// Writes the reply, unless the session has to wait.
-    pub(crate) fn update(
-        &mut self,
-        mut update: Update,
-        doc: &mut Doc<'_>,
-        key: &str,
-    ) -> Result<(), Error> {
+    pub(crate) fn update(&mut self, mut update: Update, doc: &mut Doc<'_>) -> Result<(), Error> {
         let progress = update.attempt(self.releases, self.registry, &mut |registry, candidate| {
             install::permit(self.session, registry, self.stats, candidate)
         });
@@ -86,18 +80,18 @@ impl Command<'_, '_> {
             self.audit(&update, result.as_ref().err().map(Error::message));
         }
         if let Ok(Progress::Done(outcome)) = &progress {
-            self.report(outcome, doc, key);
+            self.report(outcome, doc);
         }
         result
     }
 
     /// Text says nothing, unless a restart is needed.
-    fn report(&self, outcome: &Outcome, doc: &mut Doc<'_>, key: &str) {
+    fn report(&self, outcome: &Outcome, doc: &mut Doc<'_>) {
         outcome.show(self.releases, self.registry.config(), &mut |row| {
             let [(_, name), (_, version), ..] = row.texts();
             let needs_restart = row.is_staged() || outcome.needs_restart;
             if doc.json {
-                doc.object(key, |doc| {
+                doc.object(doc.result_key(), |doc| {
                     releases::describe(doc, &row);
                     doc.flag("needs_restart", needs_restart);
                 });
@@ -108,7 +102,7 @@ impl Command<'_, '_> {
                     "reverted"
                 };
                 let line = format_args!("{name} {version} is {state}, and needs a restart");
-                doc.show(key, &line);
+                doc.show(doc.result_key(), &line);
             }
         });
     }

@@ -1,6 +1,7 @@
 //! One Varlink message, as a command.
 
-use crate::calls::{Callee, Name};
+use crate::attached;
+use crate::calls::{Callee, Caller};
 use crate::commands::Command;
 use crate::doc::Doc;
 use crate::interfaces::{
@@ -12,10 +13,10 @@ use crate::oneway::OnewayScan;
 use crate::request::{self, Request};
 use crate::session::Wait;
 use crate::verbs::{VERBS, Verb};
-use crate::words::{self, ItemRoom};
-use core::fmt::{Display, Formatter, Write};
+use crate::words::{self, Arguments, ItemRoom, Name, name_of};
+use core::fmt::{Display, Formatter};
 use modreg::text::Show;
-use modreg::{Error, Item, MAX_PARAMS, Param, Type, Value, View, error};
+use modreg::{Error, Item, MAX_PARAMS, Type, Value, View, error};
 use modreg_linux::sys::{Fd, PageVec};
 
 /// Why a message gets no result.
@@ -28,9 +29,7 @@ enum Refusal {
 
 impl Refusal {
     fn about(error: &'static str, field: &'static str, value: &dyn Display) -> Self {
-        let mut text = Name::new();
-        let _ = write!(text, "{value}");
-        Self::Standard(error, Some((field, text)))
+        Self::Standard(error, Some((field, name_of(format_args!("{value}")))))
     }
 }
 
@@ -68,19 +67,23 @@ impl<'a> Parameters<'a> {
         Value::from(self.0).get(name).unwrap_or(Value::NULL)
     }
 
-    fn text(self, name: &'a str) -> Served<&'a str> {
+    fn has_flag(self, name: &str) -> bool {
+        self.get(name).as_bool() == Some(true)
+    }
+
+    fn text(self, name: &str) -> Served<&'a str> {
         self.get(name).as_str().ok_or_else(|| invalid(name))
     }
 
     /// `None` if it is absent.
-    fn optional<T>(self, name: &'a str, read: fn(Value<'a>) -> Option<T>) -> Served<Option<T>> {
+    fn optional<T>(self, name: &str, read: fn(Value<'a>) -> Option<T>) -> Served<Option<T>> {
         match self.get(name) {
             value if value == Value::NULL => Ok(None),
             value => read(value).map(Some).ok_or_else(|| invalid(name)),
         }
     }
 
-    fn list(self, name: &'a str, has_keys: bool) -> Served<&'a [Item<'a>]> {
+    fn list(self, name: &str, has_keys: bool) -> Served<&'a [Item<'a>]> {
         let value = self.get(name);
         let fits = |item: &Item<'_>| (item.key != Value::NULL) == has_keys;
         value
@@ -106,49 +109,36 @@ impl Command<'_, '_> {
             (Ok(bytes), Ok(descriptors)) => parse(bytes, text, &mut items, descriptors),
             (Err(Skipped { error, .. }), _) | (_, Err(error)) => Err(error.clone()),
         };
-        let flag = |name| {
-            message
-                .as_ref()
-                .is_ok_and(|message| message.get(name) == Some(true.into()))
-        };
+        let descriptors = descriptors.as_deref().unwrap_or(&[]);
         self.session.is_oneway = match bytes {
-            _ if message.is_ok() => flag("oneway"),
+            _ if message.is_ok() => message.as_ref().is_ok_and(|it| it.has_flag("oneway")),
             Ok(bytes) => OnewayScan::of(bytes).is_oneway(),
             Err(skipped) => skipped.is_oneway,
         };
         self.session.declared = Declared::Anything;
         let mut standard = None;
-        let result = self.reply(doc, &mut |command, doc, key| {
-            command
-                .serve(message.clone()?, flag("more"), doc, key)
-                .map_err(|refusal| match refusal {
-                    Refusal::Failed(error) => error,
-                    Refusal::Standard(name, parameter) => {
-                        error!(Arguments, "{}", standard.insert((name, parameter)).0)
-                    }
-                })
+        let result = self.reply(doc, &mut |command, doc| match command.serve(
+            message.clone()?,
+            descriptors,
+            doc,
+        ) {
+            Ok(()) => Ok(()),
+            Err(Refusal::Failed(error)) => Err(error),
+            Err(Refusal::Standard(name, parameter)) => {
+                standard = Some((name, parameter));
+                Err(error!(Arguments, "{name}"))
+            }
         });
         match standard {
             _ if self.session.was_denied => doc.refuse("PermissionDenied", None),
-            Some((name, parameter)) => doc.refuse(
-                name,
-                parameter
-                    .as_ref()
-                    .map(|(field, value)| (*field, value.as_str())),
-            ),
+            Some((name, Some((field, value)))) => doc.refuse(name, Some((field, &value))),
+            Some((name, None)) => doc.refuse(name, None),
             None => {}
         }
         result
     }
 
-    fn serve<'a>(
-        &mut self,
-        message: Value<'a>,
-        more: bool,
-        doc: &mut Doc<'_>,
-        key: &str,
-    ) -> Served {
-        let message = Parameters(message.as_array().unwrap_or(&[]));
+    fn serve(&mut self, message: Parameters<'_>, descriptors: &[Fd], doc: &mut Doc<'_>) -> Served {
         let whole = message.text("method")?;
         let given = Parameters(message.list("parameters", true)?);
         let (interface, method) = whole.rsplit_once('.').unwrap_or(("", whole));
@@ -164,26 +154,27 @@ impl Command<'_, '_> {
                 let verb = VERBS.iter().find(|verb| {
                     verb.method.is_some() && interfaces::is_method(method, verb.name())
                 });
-                self.serve_verb(verb.ok_or_else(no_method)?, given, more, doc, key)
+                let verb = verb.ok_or_else(no_method)?;
+                let declared = fields(verb.method.map_or("", |method| method.0));
+                let given = given.only(|name| declared.clone().any(|field| field.0 == name))?;
+                let is_streamed = message.has_flag("more") && !self.session.is_oneway;
+                if verb.name() == "watch" && !is_streamed {
+                    return Err(Refusal::Standard("ExpectedMore", None));
+                }
+                self.serve_verb(verb, given, descriptors, doc)
             }
             _ => {
                 self.permit_interface(interface)?;
                 let found = self.interface(interface)?;
-                let mut name = Name::new();
-                let _ = write!(
-                    name,
-                    "{}.{}",
-                    found.target,
-                    found.method(method).ok_or_else(no_method)?.name()
-                );
-                self.serve_function(&name, given, doc, key)
+                let function = found.method(method).ok_or_else(no_method)?.name();
+                let name = name_of(format_args!("{}.{function}", found.target));
+                self.serve_function(&name, given, descriptors, doc)
             }
         }
     }
 
     fn may_call(&self, interface: Interface<'_>, function: &str) -> bool {
-        let mut name = Name::new();
-        let _ = write!(name, "{}.{function}", interface.target);
+        let name = name_of(format_args!("{}.{function}", interface.target));
         self.session.peer.may(self.registry.config(), "call", &name)
     }
 
@@ -191,16 +182,12 @@ impl Command<'_, '_> {
     fn permit_interface(&mut self, name: &str) -> Served {
         let peer = self.session.peer;
         let config = self.registry.config();
-        match !peer.is_limited
-            || Interface::named(self.registry, name)
-                .is_some_and(|found| peer.may_know(config, found.target))
-        {
-            true => Ok(()),
-            false => Err(self
-                .caller()
-                .deny_target(&interfaces::target_of(name))
-                .into()),
+        let found = || Interface::named(self.registry, name);
+        if !peer.is_limited || found().is_some_and(|found| peer.may_know(config, found.target)) {
+            return Ok(());
         }
+        let target = interfaces::target_of(name);
+        Err(self.caller().deny_target(&target).into())
     }
 
     fn interface(&self, name: &str) -> Served<Interface<'_>> {
@@ -209,27 +196,19 @@ impl Command<'_, '_> {
     }
 
     fn introduce(&self, doc: &mut Doc<'_>) {
-        [
-            ("vendor", "modreg"),
-            ("product", "board"),
-            ("version", env!("CARGO_PKG_VERSION")),
-            ("url", ""),
-        ]
-        .into_iter()
-        .for_each(|(key, text)| doc.text(key, text));
-        let has_methods = |&interface: &Interface<'_>| {
-            interface
-                .methods(&|function| self.may_call(interface, function))
-                .next()
-                .is_some()
-        };
+        doc.text("vendor", "modreg");
+        doc.text("product", "board");
+        doc.text("version", env!("CARGO_PKG_VERSION"));
+        doc.text("url", "");
         doc.list("interfaces", |doc| {
-            [STANDARD, BOARD]
-                .into_iter()
-                .for_each(|name| doc.text("", name));
-            Interface::all(self.registry)
-                .filter(has_methods)
-                .for_each(|interface| doc.show("", &interface.name()));
+            doc.text("", STANDARD);
+            doc.text("", BOARD);
+            for interface in Interface::all(self.registry) {
+                let may_call = &|function: &str| self.may_call(interface, function);
+                if interface.methods(may_call).next().is_some() {
+                    doc.show("", &interface.name());
+                }
+            }
         });
     }
 
@@ -240,46 +219,38 @@ impl Command<'_, '_> {
             _ => {
                 self.permit_interface(name)?;
                 let interface = self.interface(name)?;
-                doc.show(
-                    "description",
-                    &Show(|f: &mut Formatter<'_>| {
-                        interface.describe(f, name, &|function| self.may_call(interface, function))
-                    }),
-                );
+                let may_call = &|function: &str| self.may_call(interface, function);
+                let text = Show(|f: &mut Formatter<'_>| interface.describe(f, name, may_call));
+                doc.show("description", &text);
             }
         }
         Ok(())
     }
 
-    fn serve_verb<'a>(
+    fn serve_verb(
         &mut self,
         verb: &'static Verb,
-        given: Parameters<'a>,
-        more: bool,
+        given: Parameters<'_>,
+        descriptors: &[Fd],
         doc: &mut Doc<'_>,
-        key: &str,
     ) -> Served {
-        let declared = fields(verb.method.map_or("", |method| method.0));
-        let given = given.only(|name| declared.clone().any(|field| field.0 == name))?;
         match verb.name() {
             "call" => {
                 let name = given.text("function")?;
                 let list = given.list("args", false)?;
                 let mut caller = self.caller();
-                let mut args = heapless::Vec::<_, { MAX_PARAMS + 1 }>::new();
+                let mut args = Arguments::new();
                 let callee = caller.find(name)?;
                 let mut params = callee.signature.params();
                 for item in list.iter().take(args.capacity()) {
                     // The registry words the error for a wrong type, or for one too many.
                     let _ = args.push(params.next().map_or(Ok(item.value), |param| {
-                        convert(item.value, param.kind, &mut |name| caller.handle(name))
+                        convert(&mut caller, &callee, item.value, param.kind, descriptors)
                     })?);
                 }
-                Ok(caller.call(&callee, &args, doc, key)?)
+                Ok(caller.call(&callee, &args, doc)?)
             }
-            "new" => {
-                Ok(self.create(given.text("name")?, given.list("settings", true)?, doc, key)?)
-            }
+            "new" => Ok(self.create(given.text("name")?, given.list("settings", true)?, doc)?),
             name if request::takes_options(name.as_bytes()) => {
                 let flag = |name| given.optional(name, |value| value.as_bool());
                 let id = given.optional("id", |value| value.as_str())?;
@@ -293,20 +264,18 @@ impl Command<'_, '_> {
                     is_older: flag("older")? == Some(true),
                     id,
                 };
-                Ok(self.request(verb, request, doc, key)?)
-            }
-            "watch" if !more || self.session.is_oneway => {
-                Err(Refusal::Standard("ExpectedMore", None))
+                Ok(self.request(verb, request, doc)?)
             }
             _ => {
                 let is_given = |&(name, kind): &(&str, &str)| {
                     !kind.starts_with('?') || given.get(name) != Value::NULL
                 };
-                let args: heapless::Vec<&str, 2> = declared
-                    .filter(is_given)
-                    .map(|(name, _)| given.text(name))
-                    .collect::<Result<_, _>>()?;
-                self.simple(verb, &args, doc, key)?;
+                let args: heapless::Vec<&str, 2> =
+                    fields(verb.method.map_or("", |method| method.0))
+                        .filter(is_given)
+                        .map(|(name, _)| given.text(name))
+                        .collect::<Result<_, _>>()?;
+                self.simple(verb, &args, doc)?;
                 if verb.name() == "watch" {
                     self.session.wait = Wait::Events;
                 }
@@ -315,42 +284,36 @@ impl Command<'_, '_> {
         }
     }
 
-    fn serve_function<'a>(
+    fn serve_function(
         &mut self,
         name: &str,
-        given: Parameters<'a>,
+        given: Parameters<'_>,
+        descriptors: &[Fd],
         doc: &mut Doc<'_>,
-        key: &str,
     ) -> Served {
         let mut caller = self.caller();
-        let callee @ Callee { signature, .. } = caller.find(name)?;
-        let params: heapless::Vec<_, MAX_PARAMS> = signature.params().collect();
-        let given =
-            given.only(|field| params.iter().any(|param| is_parameter(field, param.name)))?;
-        let value_of = |param: &Param<'_>| {
-            let is_it = |item: &&Item<'_>| {
-                item.key
-                    .as_str()
-                    .is_some_and(|field| is_parameter(field, param.name))
-            };
-            given
-                .0
-                .iter()
-                .find(is_it)
-                .map_or(Value::NULL, |item| item.value)
-        };
-        let is_needed = |param: &Param<'_>| !param.optional || value_of(param) != Value::NULL;
-        let count = params.iter().rposition(is_needed).map_or(0, |at| at + 1);
-        let mut args = heapless::Vec::<_, MAX_PARAMS>::new();
-        for param in params.iter().take(count) {
-            let value = convert(value_of(param), param.kind, &mut |name| caller.handle(name))?;
-            if !fits(value, param.kind) {
+        let callee = caller.find(name)?;
+        let params: heapless::Vec<_, MAX_PARAMS> = callee.signature.params().collect();
+        let mut args = Arguments::new();
+        let _ = args.resize(params.len(), Value::NULL);
+        let mut is_given = [false; MAX_PARAMS];
+        for item in given.0 {
+            let field = item.key.as_str().unwrap_or("");
+            let at = params.iter().position(|it| is_parameter(field, it.name));
+            let at = at.filter(|&at| !core::mem::replace(&mut is_given[at], true));
+            args[at.ok_or_else(|| invalid(item.key))?] = item.value;
+        }
+        while args.last() == Some(&Value::NULL) && params[args.len() - 1].optional {
+            args.pop();
+        }
+        for (arg, param) in args.iter_mut().zip(&params) {
+            *arg = convert(&mut caller, &callee, *arg, param.kind, descriptors)?;
+            if !fits(*arg, param.kind) {
                 return Err(invalid(param.name));
             }
-            let _ = args.push(value);
         }
-        caller.session.declared = Declared::of(signature.result());
-        Ok(caller.call(&callee, &args, doc, key)?)
+        caller.session.declared = Declared::of(callee.signature.result());
+        Ok(caller.call(&callee, &args, doc)?)
     }
 }
 
@@ -359,7 +322,7 @@ fn parse<'a>(
     text: &'a mut PageVec,
     items: &'a mut ItemRoom,
     descriptors: &'a [Fd],
-) -> Result<Value<'a>, Error> {
+) -> Result<Parameters<'a>, Error> {
     let room = Room {
         text: text
             .spare(bytes.len())
@@ -367,17 +330,22 @@ fn parse<'a>(
         items: words::lend(items, words::most_items(bytes).min(json::MAX_ITEMS))?,
         descriptors,
     };
-    json::parse(bytes, room)
+    json::parse(bytes, room).map(|message| Parameters(message.as_array().unwrap_or(&[])))
 }
 
-/// Reads what JSON has only as a string: a handle, or a double that is not finite.
+/// Reads what JSON has no type for: a handle, a descriptor, or a double that is not finite.
 fn convert<'a>(
+    caller: &mut Caller<'_, '_>,
+    callee: &Callee<'_>,
     value: Value<'a>,
     kind: Type<'_>,
-    handle: &mut dyn FnMut(&str) -> Result<Value<'static>, Error>,
+    descriptors: &'a [Fd],
 ) -> Result<Value<'a>, Error> {
     match (kind, value.view(), value.as_str()) {
-        (Type::Object(_) | Type::Resource(_), _, Some(name)) => handle(name),
+        (Type::Object(_) | Type::Resource(_), _, Some(name)) => caller.handle(name),
+        (Type::Descriptor, View::Int(place), _) => {
+            attached::pick(descriptors, place).map_err(|error| error.within(&callee.name))
+        }
         (Type::Double, _, Some(word @ ("inf" | "-inf" | "NaN"))) => {
             Ok(word.parse::<f64>().map_or(value, Value::from))
         }
@@ -395,7 +363,7 @@ fn fits(value: Value<'_>, kind: Type<'_>) -> bool {
             | (Type::Bool, View::Bool(_))
             | (Type::Text, View::Text(_))
             | (Type::Array, View::Array(_))
-            | (Type::Descriptor, View::Int(_) | View::Descriptor(_))
+            | (Type::Descriptor, View::Descriptor(_))
             | (
                 Type::Object(_) | Type::Resource(_),
                 View::Object(_) | View::Resource(_)

@@ -91,7 +91,7 @@ pub const VERBS: &[Verb] = &[
     of_lines("unwatch [TOPIC]", "ends that watch, or all"),
     change("poweroff", "only when the board is init", ""),
     change("reboot", "only when the board is init", ""),
-    look("help [NAME]", "this list, or what a command, module, function or key is", "name: ?string", "result: string"),
+    look("help [NAME]", "this list, or what a command, module, function or setting is", "name: ?string", "result: string"),
     look("complete LINE", "the words that the last word of a line may become", "line: string", "result: []string"),
     of_lines("exit", "ends the session"),
 ];

@@ -4,14 +4,29 @@
 #![allow(missing_docs)]
 
 use crate::attached;
+use core::fmt::{self, Write};
 use modreg::text::Lossy;
-use modreg::{Error, Handle, Item, Type, Value, error, parse_bool, parse_int};
+use modreg::{Error, Item, MAX_PARAMS, Signature, Type, Value, error, parse_bool, parse_int};
 use modreg_linux::sys::Fd;
 
 pub const MAX_WORDS: usize = 40;
 /// Items of all the arrays of one command.
 pub const MAX_ITEMS: usize = modreg::MAX_VALUE_ITEMS;
 pub(crate) const MAX_NESTING: usize = 8;
+
+/// `module.function`, `instance.method` or `module.class.method`.
+pub(crate) type Name = heapless::String<256>;
+/// One more than a function takes, so that the registry words the error for too many.
+pub(crate) type Arguments<'a> = heapless::Vec<Value<'a>, { MAX_PARAMS + 1 }>;
+/// Gives the value for `@N` or an instance's name.
+pub type Handles<'h> = &'h mut dyn FnMut(&str) -> Result<Value<'static>, Error>;
+
+/// It is cut short if it is too long.
+pub(crate) fn name_of(text: fmt::Arguments<'_>) -> Name {
+    let mut name = Name::new();
+    let _ = name.write_fmt(text);
+    name
+}
 
 /// Room for the items of one command.
 pub(crate) type ItemRoom = modreg_linux::sys::ItemRoom<256>;
@@ -37,6 +52,13 @@ pub struct Word<'a> {
 pub type Words<'a> = heapless::Vec<Word<'a>, MAX_WORDS>;
 
 impl<'a> Word<'a> {
+    pub fn bare(bytes: &'a mut [u8]) -> Self {
+        Self {
+            bytes,
+            quoted: false,
+        }
+    }
+
     pub fn text(self) -> Result<&'a str, Error> {
         let bytes: &'a [u8] = self.bytes;
         // It may be a secret, so it is not shown.
@@ -80,10 +102,7 @@ fn trim(mut bytes: &mut [u8]) -> &mut [u8] {
 /// Removes the quotes of a word, and undoes the escapes between double ones. An array stays as it is.
 fn unquote(bytes: &mut [u8]) -> Result<Word<'_>, Error> {
     if bytes.starts_with(b"[") {
-        return Ok(Word {
-            bytes,
-            quoted: false,
-        });
+        return Ok(Word::bare(bytes));
     }
     let mut from = 0;
     let mut to = 0;
@@ -149,14 +168,43 @@ pub fn split(line: &mut [u8]) -> Result<Words<'_>, Error> {
     Ok(words)
 }
 
+/// Converts the words of a call by the function's signature.
+pub(crate) fn arguments<'a, 'w: 'a>(
+    words: &mut dyn Iterator<Item = Word<'w>>,
+    signature: Signature<'_>,
+    room: &'a mut ItemRoom,
+    descriptors: &'a [Fd],
+    handles: Handles<'_>,
+) -> Result<Arguments<'a>, Error> {
+    let params: heapless::Vec<_, MAX_PARAMS> = signature.params().collect();
+    let words: heapless::Vec<_, { MAX_PARAMS + 1 }> = words.take(MAX_PARAMS + 1).collect();
+    let arrays = (words.iter().zip(&params))
+        .filter(|(_, param)| matches!(param.kind, Type::Array | Type::Any));
+    let count = arrays.map(|(word, _)| most_items(word.bytes)).sum();
+    let mut reader = Reader {
+        items: lend(room, usize::min(count, MAX_ITEMS))?,
+        descriptors,
+        handles,
+    };
+    let mut args = Arguments::new();
+    for word in words {
+        let _ = args.push(match params.get(args.len()) {
+            Some(param) => reader
+                .value(word, param.kind)
+                .map_err(|error| error.within(&param.name))?,
+            None => Value::NULL,
+        });
+    }
+    Ok(args)
+}
+
 /// Turns words into values.
 pub struct Reader<'a, 'h> {
     /// Room for the items of arrays.
     pub items: &'a mut [Item<'a>],
     /// Those that came with the command, for `&N`. Without any, such a word may be text.
     pub descriptors: &'a [Fd],
-    /// The handle and its kind of value, for `@N` or an instance's name.
-    pub handles: &'h dyn Fn(&str) -> Result<(Handle, bool), Error>,
+    pub handles: Handles<'h>,
 }
 
 impl<'a> Reader<'a, '_> {
@@ -186,15 +234,6 @@ impl<'a> Reader<'a, '_> {
         let digits = text.trim_start_matches(['-', '+']);
         let has_digit = text.bytes().any(|byte| byte.is_ascii_digit());
         let is_integer = !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
-        let handle = |text| {
-            (self.handles)(text).map(|(handle, resource)| {
-                if resource {
-                    Value::resource(handle)
-                } else {
-                    handle.into()
-                }
-            })
-        };
         let place = text.strip_prefix('&').and_then(parse_int);
         if let Some(place) = place
             && (kind == Type::Descriptor || kind == Type::Any && !self.descriptors.is_empty())
@@ -220,11 +259,11 @@ impl<'a> Reader<'a, '_> {
             Type::Int => parse_int(text).map(Value::from),
             Type::Double => text.parse::<f64>().ok().map(Value::from),
             Type::Bool => parse_bool(text).map(Value::from),
-            Type::Object(_) | Type::Resource(_) => Some(handle(text)?),
+            Type::Object(_) | Type::Resource(_) => Some((self.handles)(text)?),
             Type::Any => Some(match text {
                 "null" => Value::NULL,
                 "true" | "false" => (text == "true").into(),
-                _ if text.starts_with('@') => handle(text)?,
+                _ if text.starts_with('@') => (self.handles)(text)?,
                 _ => {
                     let number = || text.parse::<f64>().ok().filter(|_| has_digit);
                     parse_int(text)
@@ -235,14 +274,8 @@ impl<'a> Reader<'a, '_> {
             }),
             _ => None,
         };
-        value.ok_or_else(|| {
-            error!(
-                Arguments,
-                "must be {}, not \"{}\"",
-                kind.noun(),
-                Lossy(bytes)
-            )
-        })
+        let noun = kind.noun();
+        value.ok_or_else(|| error!(Arguments, "must be {noun}, not \"{}\"", Lossy(bytes)))
     }
 
     /// Reads `1, two, key: "three"`.

@@ -89,7 +89,7 @@ fn read<T>(line: &mut [u8], look: impl FnOnce(&[Typed<'_>]) -> T) -> Option<T> {
     let mut reader = Reader {
         items: &mut items,
         descriptors: &[],
-        handles: &|_| Err(modreg::error!(Stale, "none")),
+        handles: &mut |_| Err(modreg::error!(Stale, "none")),
     };
     let values: Result<Vec<_>, _> = split(line)
         .ok()?

@@ -84,7 +84,7 @@ pub fn board_and_addons(target: Target) -> Result<PathBuf> {
     if !target.loads_addons() {
         board.args([
             "--no-default-features",
-            "--features=editor",
+            "--features=editor,metrics,remote-shell",
             "--features",
             BUILTINS,
         ]);

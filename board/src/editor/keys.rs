@@ -30,11 +30,12 @@ pub(super) enum Key {
 pub(super) enum Decoder {
     Idle,
     Escape,
-    /// After `ESC [` or `ESC O`. A second parameter names a modifier, such as Ctrl.
-    Sequence {
-        number: u8,
-        is_modified: bool,
-    },
+    /// After `ESC [` or `ESC O`, with the first parameter so far.
+    Number(u8),
+    /// A second parameter has begun. It names a modifier, such as Ctrl.
+    Modified(u8),
+    /// After `ESC [ [`, with which the Linux console starts its function keys.
+    FunctionKey,
 }
 
 const ESCAPE: u8 = 0x1b;
@@ -85,45 +86,18 @@ impl Decoder {
     pub(super) fn feed(&mut self, byte: u8) -> Option<Key> {
         *self = match (core::mem::replace(self, Self::Idle), byte) {
             (_, ESCAPE) => Self::Escape,
-            (Self::Escape, b'[' | b'O') => Self::Sequence {
-                number: 0,
-                is_modified: false,
-            },
+            (Self::Escape, b'[' | b'O') => Self::Number(0),
             (Self::Escape, b'b') => return Some(Key::WordLeft),
             (Self::Escape, b'f') => return Some(Key::WordRight),
             (Self::Escape, DELETE) => return Some(Key::EraseWord),
-            (
-                Self::Sequence {
-                    number,
-                    is_modified: false,
-                },
-                b'0'..=b'9',
-            ) => Self::Sequence {
-                number: number.saturating_mul(10).saturating_add(byte - b'0'),
-                is_modified: false,
-            },
-            // The Linux console sends its function keys as `ESC [ [ A` and so on.
-            (Self::Sequence { .. }, b'[') => Self::Sequence {
-                number: u8::MAX,
-                is_modified: true,
-            },
-            (Self::Sequence { number, .. }, b' '..=b'?') => Self::Sequence {
-                number,
-                is_modified: true,
-            },
-            (
-                Self::Sequence {
-                    number: u8::MAX, ..
-                },
-                b'@'..=b'~',
-            ) => Self::Idle,
-            (
-                Self::Sequence {
-                    number,
-                    is_modified,
-                },
-                b'@'..=b'~',
-            ) => return sequence(byte, number, is_modified),
+            (Self::Number(number), b'0'..=b'9') => {
+                Self::Number(number.saturating_mul(10).saturating_add(byte - b'0'))
+            }
+            (Self::Number(number) | Self::Modified(number), b' '..=b'?') => Self::Modified(number),
+            (Self::Number(_) | Self::Modified(_), b'[') => Self::FunctionKey,
+            (Self::FunctionKey, b' '..=b'~') => Self::Idle,
+            (Self::Number(number), b'@'..=b'~') => return sequence(byte, number, false),
+            (Self::Modified(number), b'@'..=b'~') => return sequence(byte, number, true),
             _ => return plain(byte),
         };
         None

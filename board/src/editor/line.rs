@@ -196,11 +196,7 @@ impl Editor {
         let Ok(before) = core::str::from_utf8(&self.line[..self.cursor]) else {
             return;
         };
-        let typed = before
-            .bytes()
-            .rev()
-            .take_while(|&byte| byte != b' ')
-            .count();
+        let typed = before.rsplit(' ').next().map_or(0, str::len);
         let mut words = PageVec::new();
         let mut count = 0;
         let mut shared = usize::MAX;

@@ -58,6 +58,16 @@ fn health_asks_every_hook_and_names_each_that_fails_over_both_protocols() {
 }
 
 #[test]
+fn health_fails_for_a_configured_add_on_that_is_missing_or_did_not_start() {
+    let scratch = Scratch::default();
+    Addon::new("lame").start("return 1").build(&scratch);
+    let mut shell = Shell::start(&mut scratch.board(), "-d extension=lame -d extension=gone");
+    assert_has!(shell.err("health"), "lame", "gone: refused");
+    assert_has!(shell.err("gone.get"), "its file was refused");
+    shell.ok("health crc");
+}
+
+#[test]
 fn other_clients_are_served_while_a_hook_waits_and_a_reload_asks_again() {
     let scratch = Scratch::default();
     let server = serve(&scratch, "0");

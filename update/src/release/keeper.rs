@@ -397,7 +397,12 @@ impl Releases {
     fn is_behind(&self, registry: &Registry<'_>) -> bool {
         let has_changed =
             self.revision.get() != registry.revision() || self.ledger.has_changed.get();
-        has_changed && installed::install_dir(registry.config()).is_some()
+        if has_changed && installed::install_dir(registry.config()).is_none() {
+            // So that no turn looks the key up again before the configuration can have changed.
+            self.revision.set(registry.revision());
+            return false;
+        }
+        has_changed
     }
 
     /// How long the loop may sleep before [`Releases::tend`] has work. `None` means for ever.
@@ -501,7 +506,9 @@ impl Releases {
     ) {
         let config = registry.config();
         let release = self.blocked.take();
-        if let Some(dir) = installed::install_dir(config).filter(|_| !release.is_empty()) {
+        if !release.is_empty()
+            && let Some(dir) = installed::install_dir(config)
+        {
             let is_member = |name: &str| {
                 let mut own = installed::files(config).filter(|file| file_stem(file) == name);
                 own.any(|file| installed::place(dir, file).is_some_and(|it| it.0 == release))
