@@ -1,17 +1,17 @@
 //! The runner's side of confinement: parting from its broker, and then giving up all else.
 
-use crate::broker::{self, Start, said};
+use crate::broker::{self, MAX_ANSWER, Start};
 use crate::filter::{self, Plan};
 use crate::landlock::Ruleset;
 use crate::sys::listener::Listener;
 use crate::sys::{files, process};
 use crate::{calls, privileges};
 use alloc::vec::Vec;
-use modreg::text::Lossy;
 use modreg::{Error, error};
 use modreg_isolate::ledger::Ledger;
-use modreg_isolate::protocol::{Grant, Setup};
+use modreg_isolate::protocol::{Grant, Kind, Setup};
 use modreg_linux::sys::{self, Errno, Fd, peer, signals, socket};
+use modreg_wire::{Outcome, decode};
 
 /// A runner that has a broker, and is not confined yet.
 pub struct Confinement {
@@ -42,14 +42,14 @@ impl Confinement {
         if let Some(runner) = unsafe { process::fork() }.map_err(|errno| errno.about("fork"))? {
             drop(link);
             private.iter().for_each(|&fd| drop(Fd::new(fd)));
-            broker::run(Start {
+            let start = Start {
                 setup,
                 grants,
                 host,
                 runner,
                 link: other_end,
-                ledger,
-            });
+            };
+            broker::run(start, ledger);
         }
         signals::survive_failed_writes();
         process::mask_all_signals(libc::SIG_UNBLOCK);
@@ -64,7 +64,7 @@ impl Confinement {
     /// that does not open.
     pub fn grant_library(&self, library: &Fd) {
         if let Ok(path) = files::name_of(library) {
-            let _ = socket::send(self.link.raw(), &[&[said::LIBRARY], &path[..]].concat());
+            let _ = socket::send(self.link.raw(), &path);
         }
     }
 
@@ -76,9 +76,9 @@ impl Confinement {
     ) -> Result<bool, Error> {
         let connects = grants
             .iter()
-            .any(|grant| matches!(grant, Grant::Connect { .. }));
-        match broker::can_borrow() {
-            Ok(()) => Ok(true),
+            .any(|grant| matches!(grant, Grant::Path { kind, .. } if *kind == Kind::Connect));
+        match process::lender(sys::process::id()) {
+            Ok(_) => Ok(true),
             // The broker then refuses each address.
             Err(_) if !connects && !has_sockets => Ok(true),
             // Only Landlock can keep the runner's own `bind` from giving one end of a pair a path.
@@ -96,13 +96,13 @@ impl Confinement {
         setup: &Setup<'_>,
         grants: &[Grant<'_>],
     ) -> Result<Option<Vec<u8>>, Error> {
-        let family = |grant: &Grant<'_>| match *grant {
-            Grant::Family { number } => Some(number),
-            _ => None,
-        };
-        let mut families: Vec<_> = grants.iter().filter_map(family).collect();
-        families.sort_unstable();
-        families.dedup();
+        let mut families = Vec::new();
+        for &grant in grants {
+            match grant {
+                Grant::Family { number } if !families.contains(&number) => families.push(number),
+                _ => {}
+            }
+        }
         let landlock = Ruleset::empty();
         let has_sockets = setup.network || !families.is_empty();
         let filter = filter::compile(&Plan {
@@ -133,24 +133,16 @@ impl Confinement {
             ),
         })?;
         // If the broker has failed already, its reason is still there to be read.
-        let _ = peer::send_with_files(
-            self.link.raw(),
-            &[said::CONFINED],
-            &[listener.0.raw()],
-            true,
-        );
+        let link = self.link.raw();
+        let _ = peer::send_with_files(link, &[0], &[listener.0.raw()], true);
         // With this the add-on could answer its own calls.
         drop(listener);
-        let mut answer = alloc::vec![0; 1 + files::PATH_MAX];
-        let mut read = || sys::read(self.link.raw(), &mut answer);
+        let mut answer = alloc::vec![0; MAX_ANSWER];
+        let mut read = || sys::read(link, &mut answer);
         // The first read tells of a broker that has left a message unread.
         let length = read().or_else(|_| read()).unwrap_or(0);
-        match &answer[..length] {
-            [said::READY] => Ok(None),
-            [said::READY, path @ ..] => Ok(Some(path.into())),
-            [said::FAILED, reason @ ..] => Err(error!(Unsupported, "{}", Lossy(reason))),
-            [said::SHORT, reason @ ..] => Err(error!(System, "{}", Lossy(reason))),
-            _ => Err(error!(System, "its broker has ended")),
-        }
+        let outcome: Option<Outcome<'_>> = decode(&answer[..length], &mut [], &|handle| handle);
+        let outcome = outcome.ok_or_else(|| error!(System, "its broker has ended"))?;
+        Ok(outcome.into_result()?.value.as_bytes().map(Vec::from))
     }
 }

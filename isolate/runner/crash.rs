@@ -160,11 +160,8 @@ impl Addon {
                     Some(fd) if fd == self.copy.into() => map.name = self.path.as_c_str().as_ptr(),
                     Some(_) => {}
                     None => {
-                        if let Some((path, place)) =
-                            Path::concat(&[folder(self.path.as_str()), file])
-                                .ok()
-                                .zip(spare.next())
-                        {
+                        let path = Path::concat(&[folder(self.path.as_str()), file]);
+                        if let Some((path, place)) = path.ok().zip(spare.next()) {
                             map.name = place.write(path).as_c_str().as_ptr();
                         }
                     }

@@ -2,7 +2,7 @@
 
 use crate::heap::Block;
 use crate::listeners::{Listeners, Role, Slot};
-use crate::results::{Buffer, Results};
+use crate::results::{OwnedResult, Results};
 use crate::services::Caller;
 use crate::socket::{self, Inbound};
 use crate::state::{Call, Callbacks, Context, Current, Failure, Module, ObjectView, Objects};
@@ -10,9 +10,9 @@ use alloc::collections::VecDeque;
 use alloc::rc::Rc;
 use alloc::vec::Vec;
 use core::cell::{Cell, OnceCell, RefCell};
-use core::ptr::{null, null_mut};
+use core::ptr::null;
 use modreg::__backend::{ContextSnapshot, Invocation, Notification, Purpose, Thunks, loans};
-use modreg::abi::{self, RawContext, RawEvent, RawResult, RawValue};
+use modreg::abi::{self, RawContext, RawEvent};
 use modreg::{Error, ErrorKind, Value, error};
 use modreg_isolate::MAX_RESULT;
 use modreg_linux::sys::{self, Pages, process, streams};
@@ -54,67 +54,6 @@ pub struct Frame<'a> {
     pub replies: RefCell<Vec<Rc<Inbound>>>,
 }
 
-/// A callback's result, with its buffer.
-struct OwnedResult<'r> {
-    raw: RawResult,
-    declared: u32,
-    buffer: Option<Buffer>,
-    results: &'r Results,
-}
-
-impl Drop for OwnedResult<'_> {
-    fn drop(&mut self) {
-        if let Some(buffer) = self.buffer.take() {
-            self.results.give_back(buffer, self.raw.used);
-        }
-    }
-}
-
-impl<'r> OwnedResult<'r> {
-    fn new(results: &'r Results, declared: u32, capacity: u32) -> Self {
-        let taken = (declared > abi::BOOL).then(|| results.take(capacity));
-        let (mut buffer, capacity) = taken.flatten().unzip();
-        Self {
-            raw: RawResult {
-                value: RawValue::NULL,
-                buffer: buffer.as_mut().map_or(null_mut(), Buffer::address),
-                capacity: capacity.unwrap_or(0),
-                used: 0,
-            },
-            declared,
-            buffer,
-            results,
-        }
-    }
-
-    /// Closes the result's descriptors afterwards, since an outer callback may go on for long.
-    fn send(&self, status: i32, failure: &Failure, send: impl FnOnce(Outcome<'_>)) {
-        let outcome = self.outcome(status, failure);
-        send(outcome);
-        loans::release_all(outcome.value);
-    }
-
-    fn outcome<'a>(&'a self, status: i32, failure: &'a Failure) -> Outcome<'a> {
-        let mut value = self.raw.value;
-        let has_overflowed = self.raw.used > self.raw.capacity;
-        if has_overflowed && (status == 0 || status == ErrorKind::BufferTooSmall as i32) {
-            return Outcome {
-                needed: self.raw.used,
-                ..Outcome::NOTHING
-            };
-        } else if status != 0 {
-            return failure.outcome(status);
-        } else if self.declared == abi::NULL
-            || self.declared <= abi::BOOL && value.kind == abi::NULL
-        {
-            // A handler need not tag a scalar.
-            value.kind = self.declared;
-        }
-        // SAFETY: a callback that succeeds leaves a whole value, which lies in the buffer.
-        Outcome::of(unsafe { Value::from_raw(value) })
-    }
-}
-
 /// Serves the host until it hangs up, and gives the exit status.
 pub fn run(callbacks: Callbacks, results: Results) -> i32 {
     streams::buffer_stdio_by_line();
@@ -146,6 +85,12 @@ pub fn run(callbacks: Callbacks, results: Results) -> i32 {
 }
 
 impl Runner {
+    /// Makes this the last failure, and gives its status.
+    pub fn fail(&self, error: &Error) -> i32 {
+        self.failure.replace(Failure::of(error));
+        error.code()
+    }
+
     fn receive(&self) -> Option<Rc<Inbound>> {
         socket::receive(&mut **self.buffer.borrow_mut())
     }
@@ -283,19 +228,13 @@ impl Runner {
     /// The earlier failure that keeps a callback from running, if there is one. The host sent the
     /// callback before it could know of that.
     fn obstacle(&self, mode: Mode, context: &Context) -> Option<Failure> {
-        if context
-            .object
-            .as_ref()
-            .is_some_and(|view| view.object.is_broken.get())
-        {
+        let object = context.object.as_ref();
+        if object.is_some_and(|view| view.object.is_broken.get()) {
             let error = error!(NotRunning, "the instance could not be started again");
             return Some(Failure::of(&error));
         }
-        let request_failure = self.request_failure.borrow();
-        request_failure
-            .as_ref()
-            .filter(|_| mode.in_request)
-            .cloned()
+        mode.in_request
+            .then(|| self.request_failure.borrow().clone())?
     }
 
     fn enter(
@@ -305,12 +244,7 @@ impl Runner {
         invocation: &Invocation<'_>,
         call: Call,
     ) -> Option<()> {
-        let Invocation {
-            callback,
-            purpose,
-            args,
-            ..
-        } = *invocation;
+        let purpose = invocation.purpose;
         if let Some(obstacle) = self.obstacle(mode, context) {
             // A closing hook is skipped in silence, since what it closes was never opened.
             let status = match purpose {
@@ -321,21 +255,20 @@ impl Runner {
             return Some(());
         }
         let job = call.job;
+        let args = invocation.args;
         let mut out = OwnedResult::new(&self.results, call.result, invocation.capacity);
         let status = self.in_frame(context, invocation.is_deferred.then_some(call), |raw| {
             // SAFETY: the host has checked the arguments against the note, which the entry agrees with.
             unsafe {
                 match self.callbacks {
                     Callbacks::Handlers(all) => {
-                        let handler = (*all.get(usize::from(callback))?)?;
-                        Some(handler(
-                            raw,
-                            args.as_ptr().cast(),
-                            args.len() as u32,
-                            &mut out.raw,
-                        ))
+                        let handler = (*all.get(usize::from(invocation.callback))?)?;
+                        let count = args.len() as u32;
+                        Some(handler(raw, args.as_ptr().cast(), count, &mut out.raw))
                     }
-                    Callbacks::ExtEntry(table) => table.call(callback.into()).map(|()| 0),
+                    Callbacks::ExtEntry(table) => {
+                        table.call(invocation.callback.into()).map(|()| 0)
+                    }
                 }
             }
         })??;
@@ -413,8 +346,7 @@ impl Runner {
         context: &Context,
     ) -> Option<i32> {
         if let Err(error) = slot.inbox()?.keep(event) {
-            self.failure.replace(Failure::of(&error));
-            return Some(error.code());
+            return Some(self.fail(&error));
         }
         slot.check_inbox();
         (!mode.is_nested).then(|| self.fire_if_due(slot, context))?
@@ -451,10 +383,7 @@ impl Runner {
                     self.keep_event(&slot, message, mode, context)
                 }
                 Source::Host if message.lack.is_some() && !matches!(slot.role, Role::Outcome) => {
-                    let failure = Failure::of(message.lack.as_ref()?);
-                    let status = failure.status;
-                    self.failure.replace(failure);
-                    Some(status)
+                    Some(self.fail(message.lack.as_ref()?))
                 }
                 Source::Host => {
                     if matches!(slot.role, Role::Outcome | Role::Fetch | Role::OneShotTimer) {

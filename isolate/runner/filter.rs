@@ -6,6 +6,7 @@ use crate::calls;
 use alloc::vec::Vec;
 use core::ffi::c_long;
 use core::mem::offset_of;
+use core::ops::Range;
 use libc::*;
 
 const ALLOW: u32 = SECCOMP_RET_ALLOW;
@@ -32,6 +33,13 @@ pub struct Plan<'a> {
 /// An argument, a mask for it, and the values of which it must then be one.
 struct Test<'a>(usize, u32, &'a [u32]);
 
+impl Test<'_> {
+    /// Its instructions: the load, the mask if that hides anything, and a comparison for each value.
+    fn length(&self) -> usize {
+        1 + usize::from(self.1 != u32::MAX) + self.2.len()
+    }
+}
+
 fn is(argument: usize, values: &[u32]) -> Test<'_> {
     Test(argument, u32::MAX, values)
 }
@@ -41,7 +49,10 @@ struct Filter(Vec<sock_filter>);
 
 impl Filter {
     fn push(&mut self, code: u32, k: u32, (jt, jf): (usize, usize)) {
-        let jump = |length| u8::try_from(length).expect("a rule has under 256 instructions");
+        let jump = |length| match u8::try_from(length) {
+            Ok(length) => length,
+            Err(_) => panic!("a rule has under 256 instructions"),
+        };
         self.0.push(sock_filter {
             code: code as u16,
             jt: jump(jt),
@@ -73,7 +84,7 @@ impl Filter {
         if calls.is_empty() || tests.iter().any(|test| test.2.is_empty()) {
             return;
         }
-        let length = |tests: &[Test<'_>]| tests.iter().map(|test| 2 + test.2.len()).sum::<usize>();
+        let length = |tests: &[Test<'_>]| tests.iter().map(Test::length).sum::<usize>();
         let reloads = !tests.is_empty();
         let numbers = calls.iter().map(|&call| call as u32);
         self.skip_unless(numbers, length(tests) + 1 + usize::from(reloads));
@@ -81,13 +92,58 @@ impl Filter {
             // Of each argument that is tested, the kernel heeds only the lower half.
             let lower_half = if cfg!(target_endian = "big") { 4 } else { 0 };
             self.load(offset_of!(seccomp_data, args) + size_of::<u64>() * argument + lower_half);
-            self.push(BPF_ALU | BPF_AND | BPF_K, mask, (0, 0));
+            if mask != u32::MAX {
+                self.push(BPF_ALU | BPF_AND | BPF_K, mask, (0, 0));
+            }
             self.skip_unless(values.iter().copied(), length(&tests[at + 1..]) + 1);
         }
         self.give(verdict);
         if reloads {
             self.load(offset_of!(seccomp_data, nr));
         }
+    }
+
+    /// Passes the calls that need no test, by a binary search. Installing a filter runs it once for
+    /// each call that the kernel has, to see which always pass, and a plain list made that slow.
+    fn allow_free_calls(&mut self) {
+        // The numbers at which the verdict changes. The first is free.
+        let mut edges = Vec::new();
+        for call in calls::FREE.into_iter().flatten().map(|&call| call as u32) {
+            if edges.partition_point(|&edge| edge <= call) % 2 == 0 {
+                for edge in [call, call + 1] {
+                    match edges.binary_search(&edge) {
+                        Ok(at) => _ = edges.remove(at),
+                        Err(at) => edges.insert(at, edge),
+                    }
+                }
+            }
+        }
+        self.search(&edges, 0..edges.len(), self.0.len() + edges.len());
+        self.give(ALLOW);
+        // The kernel's trial ends at the first look at an argument, so it skips all the other rules.
+        self.load(offset_of!(seccomp_data, args));
+        self.load(offset_of!(seccomp_data, nr));
+    }
+
+    /// Compares the number with the edges in `range`, in one instruction for each. A free call ends
+    /// up at the instruction `free`, and any other at the one after that.
+    fn search(&mut self, edges: &[u32], range: Range<usize>, free: usize) {
+        if range.is_empty() {
+            return;
+        }
+        let middle = range.start.midpoint(range.end);
+        let lower = range.start..middle;
+        let upper = middle + 1..range.end;
+        let to_free = free - self.0.len() - 1;
+        // Where no edge is left, the number has passed `start` of them. An odd count means free.
+        let jump = |half: &Range<usize>, to_half| match half.is_empty() {
+            true => to_free + usize::from(half.start.is_multiple_of(2)),
+            false => to_half,
+        };
+        let jumps = (jump(&upper, lower.len()), jump(&lower, 0));
+        self.push(BPF_JMP | BPF_JGE | BPF_K, edges[middle], jumps);
+        self.search(edges, lower, free);
+        self.search(edges, upper, free);
     }
 
     /// Passes the calls unless all the tests hold.
@@ -176,17 +232,14 @@ impl Filter {
             SYS_getsid,
         ];
         self.rule(&changes, &[is(0, &itself)], ALLOW);
-        let of_itself = |kind| [is(0, kind), is(1, &itself)];
+        let process = [PRIO_PROCESS as u32];
         self.rule(
             &[SYS_setpriority],
-            &of_itself(&[PRIO_PROCESS as u32]),
+            &[is(0, &process), is(1, &itself)],
             ALLOW,
         );
-        self.rule(
-            &[SYS_ioprio_set, SYS_ioprio_get],
-            &of_itself(&[IOPRIO_WHO_PROCESS]),
-            ALLOW,
-        );
+        let own_io = [is(0, &[IOPRIO_WHO_PROCESS]), is(1, &itself)];
+        self.rule(&[SYS_ioprio_set, SYS_ioprio_get], &own_io, ALLOW);
         // Not among these: a further filter, which could answer calls in the broker's place; staying
         // alive after the broker; hiding from it.
         let options = [
@@ -206,15 +259,12 @@ impl Filter {
             PR_GET_AUXV,
             PR_SET_VMA,
         ];
-        self.rule(
-            &[SYS_prctl],
-            &[is(0, &options.map(|option| option as u32))],
-            ALLOW,
-        );
+        let options = options.map(|option| option as u32);
+        self.rule(&[SYS_prctl], &[is(0, &options)], ALLOW);
     }
 
     fn sockets(&mut self, plan: &Plan<'_>) {
-        // A socket that lingers, sent over the channel, would hold the host when that drops it.
+        // A socket that lingers would hold up whoever is given it and closes it last.
         let lingers = [is(1, &[SOL_SOCKET as u32]), is(2, &[SO_LINGER as u32])];
         self.allow_unless(&[SYS_setsockopt], &lingers);
         // A Unix socket for datagrams could be aimed at any name by `sendmsg`, which no broker sees.
@@ -229,11 +279,8 @@ impl Filter {
         self.rule(&[SYS_socketpair], &with_connection, ALLOW);
         self.rule(&[SYS_socket], &[is(0, plan.families)], ALLOW);
         if plan.network {
-            self.rule(
-                &[SYS_socket],
-                &[is(0, &[AF_INET as u32, AF_INET6 as u32])],
-                ALLOW,
-            );
+            let internet = [AF_INET as u32, AF_INET6 as u32];
+            self.rule(&[SYS_socket], &[is(0, &internet)], ALLOW);
             // It lists the interfaces. To change one takes a capability.
             let route = [is(0, &[AF_NETLINK as u32]), is(2, &[NETLINK_ROUTE as u32])];
             self.rule(&[SYS_socket], &route, ALLOW);
@@ -253,9 +300,7 @@ pub fn compile(plan: &Plan<'_>) -> Vec<sock_filter> {
     filter.push(BPF_JMP | BPF_JEQ | BPF_K, plan.architecture, (1, 0));
     filter.give(fail(ENOSYS));
     filter.load(offset_of!(seccomp_data, nr));
-    for calls in calls::FREE {
-        filter.rule(calls, &[], ALLOW);
-    }
+    filter.allow_free_calls();
     filter.descriptors();
     filter.threads(plan);
     filter.sockets(plan);

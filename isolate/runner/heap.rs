@@ -11,15 +11,9 @@ struct Malloc;
 unsafe impl GlobalAlloc for Malloc {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         let mut start = null_mut();
+        let align = layout.align().max(size_of::<usize>());
         // SAFETY: the alignment is a power of two, and at least that of a pointer.
-        if unsafe {
-            libc::posix_memalign(
-                &mut start,
-                layout.align().max(size_of::<usize>()),
-                layout.size(),
-            )
-        } != 0
-        {
+        if unsafe { libc::posix_memalign(&mut start, align, layout.size()) } != 0 {
             streams::complain(format_args!(
                 "modreg-runner: out of memory: raise memory in [isolate:NAME]\n"
             ));

@@ -37,19 +37,10 @@ modreg::runtime!();
 
 /// The descriptors of the socket, the sealed copy and the ledger, and the host's process id.
 fn parse(argument: &CStr) -> Option<[i32; 4]> {
-    let mut numbers = argument
-        .to_str()
-        .ok()?
-        .strip_prefix(VERSION)?
-        .strip_prefix(',')?
-        .split(',')
-        .map(|word| modreg::parse_int(word)?.try_into().ok());
-    Some([
-        numbers.next()??,
-        numbers.next()??,
-        numbers.next()??,
-        numbers.next()??,
-    ])
+    let list = argument.to_str().ok()?.strip_prefix(VERSION)?;
+    let mut words = list.strip_prefix(',')?.split(',');
+    let mut number = || modreg::parse_int(words.next()?)?.try_into().ok();
+    Some([number()?, number()?, number()?, number()?])
 }
 
 #[unsafe(no_mangle)]
@@ -69,8 +60,9 @@ unsafe extern "C" fn main(count: c_int, args: *const *const c_char) -> c_int {
     privileges::detach([socket, copy, ledger]);
     modreg_linux::sys::lend_to_core();
     let mut results = results::Results::new();
-    match setup::open([copy, ledger, host], results.size()) {
-        Some(code) => executor::run(code, results),
-        None => 1,
-    }
+    let Some(callbacks) = setup::open([copy, ledger, host], results.size()) else {
+        return 1;
+    };
+    sys::process::trim_stack();
+    executor::run(callbacks, results)
 }

@@ -49,18 +49,14 @@ pub fn become_user(user: &str) -> Result<(), Error> {
     if user.is_empty() {
         return Ok(());
     }
-    let (name, number) = (
-        Path::literal(format_args!("{user}"))?,
-        parse_int(user).and_then(|id| libc::uid_t::try_from(id).ok()),
-    );
+    let name = Path::concat(&[user])?;
+    let number = parse_int(user).and_then(|id| libc::uid_t::try_from(id).ok());
     // SAFETY: the names are C strings, and the record is read before the next look-up.
     unsafe {
-        let record = number
-            .map_or_else(
-                || libc::getpwnam(name.as_c_str().as_ptr()),
-                |id| libc::getpwuid(id),
-            )
-            .as_ref();
+        let record = match number {
+            Some(id) => libc::getpwuid(id).as_ref(),
+            None => libc::getpwnam(name.as_c_str().as_ptr()).as_ref(),
+        };
         let ids = record
             .map(|record| (record.pw_uid, record.pw_gid))
             .or(number.map(|id| (id, id)));
@@ -108,26 +104,16 @@ pub fn limit_memory(bytes: u64, reserved: usize) -> Result<(), Error> {
         rlim_cur: size.saturating_add(reserved) as _,
         rlim_max: size.saturating_add(reserved) as _,
     };
-    // SAFETY: the pointer is to a limit, and the mapping is new.
-    unsafe {
-        check(
-            "memory: setrlimit",
-            libc::setrlimit(libc::RLIMIT_AS, &limit),
-        )?;
-        if libc::mmap(
-            null_mut(),
-            size,
-            libc::PROT_NONE,
-            libc::MAP_PRIVATE | libc::MAP_ANONYMOUS,
-            -1,
-            0,
-        ) != libc::MAP_FAILED
-        {
-            return Err(error!(
-                Unsupported,
-                "memory is set, but this system does not enforce RLIMIT_AS"
-            ));
-        }
+    // SAFETY: the pointer is to a limit.
+    let limited = unsafe { libc::setrlimit(libc::RLIMIT_AS, &limit) };
+    check("memory: setrlimit", limited)?;
+    let kind = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+    // SAFETY: the mapping is new.
+    if unsafe { libc::mmap(null_mut(), size, libc::PROT_NONE, kind, -1, 0) } != libc::MAP_FAILED {
+        return Err(error!(
+            Unsupported,
+            "memory is set, but this system does not enforce RLIMIT_AS"
+        ));
     }
     #[cfg(target_env = "gnu")]
     shrink_threads(size);
@@ -174,13 +160,12 @@ pub fn fix_core_limit() -> Result<bool, Error> {
 /// Gives up every capability, and every way to gain one.
 pub fn renounce() -> Result<(), Error> {
     const CAPABILITY_VERSION_3: u32 = 0x2008_0522;
-    let (header, none) = ([CAPABILITY_VERSION_3, 0], [0u32; 6]);
+    let header = [CAPABILITY_VERSION_3, 0];
+    let none = [0u32; 6];
     // SAFETY: the pointers are to the kernel's header and to its two sets of three words.
     unsafe {
         check("prctl", libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))?;
-        check(
-            "capset",
-            libc::syscall(libc::SYS_capset, header.as_ptr(), none.as_ptr()) as i32,
-        )
+        let dropped = libc::syscall(libc::SYS_capset, header.as_ptr(), none.as_ptr());
+        check("capset", dropped as i32)
     }
 }

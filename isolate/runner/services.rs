@@ -23,8 +23,7 @@ pub struct Caller(&'static Frame<'static>);
 
 impl Caller {
     fn refuse(&self, error: Error) -> i32 {
-        self.0.runner.failure.replace(Failure::of(&error));
-        error.code()
+        self.0.runner.fail(&error)
     }
 
     /// Has the host serve a request.

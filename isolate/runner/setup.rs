@@ -52,7 +52,7 @@ fn confine_and_open(
         }
     };
     let path = Path::new(setup.path)?;
-    crash::install(Path::new(setup.path)?, copy);
+    crash::install(path.clone(), copy);
     // SAFETY: the process is for nothing else.
     unsafe {
         standalone::open(
@@ -64,6 +64,34 @@ fn confine_and_open(
             &confine,
         )
     }
+    .map_err(|error| blame_memory(error, setup))
+}
+
+/// The dynamic loader does not say why it has no room. These are glibc's words for that, and musl's.
+fn blame_memory(error: Error, setup: &Setup<'_>) -> Error {
+    let causes = [
+        "failed to map",
+        "cannot map",
+        "allocate memory",
+        "Out of memory",
+    ];
+    let says = |cause: &str| {
+        error
+            .message()
+            .as_bytes()
+            .windows(cause.len())
+            .any(|words| words == cause.as_bytes())
+    };
+    if setup.memory == 0 || !causes.into_iter().any(says) {
+        return error;
+    }
+    let Setup {
+        section, memory, ..
+    } = setup;
+    error!(
+        Setting,
+        "{error}: memory in [isolate:{section}] is {memory} bytes: raise it, as in memory = 32M"
+    )
 }
 
 /// The callbacks, and what the host compares with the file: the note, or the names in an `ext_entry`.
@@ -85,6 +113,7 @@ fn examine(exported: Exported) -> Result<(Callbacks, Vec<u8>), Error> {
 
 /// Does what the host's first message says, and tells the host how that went. `inherited` is the
 /// sealed copy, the ledger and the host's id. `reserved` bytes are mapped that the key `memory` does not count.
+#[inline(never)]
 pub fn open(inherited: [i32; 3], reserved: usize) -> Option<Callbacks> {
     let mut buffer = Pages::<[u8; MAX_MESSAGE]>::zeroed().ok()?;
     let length = sys::read(socket::fd(), &mut *buffer).ok()?;

@@ -69,15 +69,25 @@ pub fn code_at(address: usize) -> Option<Code> {
     search.found
 }
 
+/// The first that `is_wanted` of `count` records in a file.
+///
 /// # Safety
 /// Any bytes are a valid `T`.
-unsafe fn read<T>(fd: i32, at: u64) -> Option<T> {
-    let mut record = core::mem::MaybeUninit::<T>::zeroed();
-    // SAFETY: the zeros are initialised, and the caller's promise covers what replaces them.
-    unsafe {
-        let bytes = core::slice::from_raw_parts_mut(record.as_mut_ptr().cast(), size_of::<T>());
-        (sys::read_at(fd, bytes, at).ok()? == size_of::<T>()).then(|| record.assume_init())
+unsafe fn find<T>(fd: i32, start: u64, count: u64, is_wanted: &dyn Fn(&T) -> bool) -> Option<T> {
+    let size = size_of::<T>() as u64;
+    let mut bytes = heapless::Vec::<u8, 4096>::new();
+    let at_once = 4096 / size;
+    for first in (0..count).step_by(at_once as usize) {
+        let length = at_once.min(count - first) * size;
+        sys::refill(fd, &mut bytes, start + first * size, length as usize).ok()?;
+        // SAFETY: each chunk is as long as a `T`, and the caller's promise covers its bytes.
+        let read = |chunk: &[u8]| unsafe { chunk.as_ptr().cast::<T>().read_unaligned() };
+        let found = bytes.chunks_exact(size as usize).map(read).find(is_wanted);
+        if found.is_some() || bytes.is_empty() {
+            return found;
+        }
     }
+    None
 }
 
 impl Code {
@@ -113,35 +123,26 @@ impl Code {
     fn local_symbol(&self, fd: i32) -> Option<(Name, usize)> {
         // SAFETY: these records hold only integers.
         unsafe {
-            let header: Header = read(fd, 0)?;
-            let section = |index: u64| {
-                read::<Section>(
-                    fd,
-                    u64::from(header.e_shoff) + index * size_of::<Section>() as u64,
-                )
-            };
-            let table = (0..header.e_shnum.into())
-                .filter_map(section)
-                .find(|it| it.sh_type == SHT_SYMTAB)?;
-            let start = u64::from(table.sh_offset);
-            let places = (start..start + u64::from(table.sh_size)).step_by(size_of::<Symbol>());
+            let header: Header = find(fd, 0, 1, &|_| true)?;
+            let sections = u64::from(header.e_shoff);
+            let is_table = |section: &Section| section.sh_type == SHT_SYMTAB;
+            let table = find(fd, sections, header.e_shnum.into(), &is_table)?;
             // On ARM the lowest bit of an address marks Thumb code.
             let thumb_bit = usize::from(cfg!(target_arch = "arm"));
             let into = |symbol: &Symbol| {
                 self.offset
                     .wrapping_sub(symbol.st_value as usize & !thumb_bit)
             };
-            let mut symbols = places.map_while(|at| read::<Symbol>(fd, at));
-            let symbol = symbols
-                .find(|it| it.st_info & 0xf == STT_FUNC && into(it) < it.st_size as usize)?;
-            let names = u64::from(section(table.sh_link.into())?.sh_offset);
+            let holds =
+                |it: &Symbol| it.st_info & 0xf == STT_FUNC && into(it) < it.st_size as usize;
+            let count = u64::from(table.sh_size) / size_of::<Symbol>() as u64;
+            let symbol = find(fd, table.sh_offset.into(), count, &holds)?;
+            let link = sections + u64::from(table.sh_link) * size_of::<Section>() as u64;
+            let names = u64::from(find::<Section>(fd, link, 1, &|_| true)?.sh_offset);
             let mut name = Name::new();
             sys::refill(fd, &mut name, names + u64::from(symbol.st_name), usize::MAX).ok()?;
-            name.truncate(
-                name.iter()
-                    .position(|&byte| byte == 0)
-                    .unwrap_or(name.len()),
-            );
+            let end = name.iter().position(|&byte| byte == 0);
+            name.truncate(end.unwrap_or(name.len()));
             Some((name, into(&symbol)))
         }
     }

@@ -236,12 +236,8 @@ impl Encoded {
         }
         let length = length.ok_or_else(too_long)?;
         let file = (large.seal().map_err(about_file)?, large.size);
-        Self::finish(
-            buffer,
-            length,
-            core::mem::take(&mut large.gathered),
-            Some(file),
-        )
+        let gathered = core::mem::take(&mut large.gathered);
+        Self::finish(buffer, length, gathered, Some(file))
     }
 
     fn finish(
@@ -250,11 +246,8 @@ impl Encoded {
         gathered: Gathered,
         file: Option<(Fd, usize)>,
     ) -> Result<Self, Error> {
-        let Gathered {
-            mut descriptors,
-            failure,
-        } = gathered;
-        failure.map_or(Ok(()), Err)?;
+        gathered.failure.map_or(Ok(()), Err)?;
+        let mut descriptors = gathered.descriptors;
         descriptors.extend(file.iter().map(|(file, _)| file.raw()));
         if !descriptors.is_empty() {
             if let Some(last) = buffer.get_mut(length) {

@@ -6,13 +6,13 @@
 use crate::channel::GRACE;
 use crate::proxy::{ListenerKind, Proxy, State};
 use crate::queue::Work;
-use crate::receive::after;
+use crate::receive::{Awaited, after};
 use crate::send::congested;
 use modreg::__backend::{
     Backend, Caller, Capabilities, Deliver, Invocation, Lifecycle, Notification, Purpose,
 };
 use modreg::{BackendStatus, Error, abi, error};
-use modreg_wire::{FromHost, Source, Wire};
+use modreg_wire::{FromHost, Source, Wire, Writer};
 
 fn busy() -> Error {
     error!(Busy, "its process is busy: try again")
@@ -73,13 +73,8 @@ impl Backend for Proxy {
                     self.tell(caller, FromHost::Open)?;
                 }
                 let entry = self.entry(caller, Work::Rebuilt);
-                self.submit(
-                    caller,
-                    entry,
-                    &|to| FromHost::Sync.write(to),
-                    None,
-                    &mut |_| (),
-                )?;
+                let write = &|to: &mut Writer<'_>| FromHost::Sync.write(to);
+                self.submit(caller, entry, write, None, &mut |_| ())?;
             }
             Lifecycle::ObjectEnded => {
                 self.tell_in_turn(caller, FromHost::ObjectEnded { handle })?
@@ -128,7 +123,7 @@ impl Proxy {
             return Ok(is_done);
         }
         let turn = self.last_turn();
-        let is_done = self.await_turn(caller, turn, until, deliver)?;
+        let is_done = self.wait(caller, Awaited::Turn(turn), until, deliver)?;
         if !is_done && invocation.purpose == Purpose::Call {
             self.overdue.turn.set(Some(turn));
         }
@@ -159,7 +154,8 @@ impl Proxy {
         let until = self.is_serving().then(|| self.hold_deadline()).flatten();
         let mut result = self.submit_callback(caller, invocation, 0, until, &mut |_| ());
         if result.is_ok() && was_idle {
-            result = self.await_turn(caller, self.last_turn(), after(GRACE), &mut |_| ());
+            let turn = Awaited::Turn(self.last_turn());
+            result = self.wait(caller, turn, after(GRACE), &mut |_| ());
         }
         match self.generation.get() == generation {
             true => result.map(drop),

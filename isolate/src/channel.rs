@@ -148,12 +148,6 @@ impl Channel {
         }
     }
 
-    /// Encodes and transmits a message that holds no handle.
-    pub(crate) fn send(&self, write: Write<'_>) -> Result<(), NoRoom> {
-        self.encode(&|_| (), write, &|message| self.transmit(message))
-            .unwrap_or(Err(NoRoom))
-    }
-
     pub(crate) fn flush(&self) {
         let unsent = &mut *self.unsent.borrow_mut();
         while unsent

@@ -1,6 +1,6 @@
 //! From an add-on's section and the host's environment to what its runner is told.
 
-use crate::protocol::Grant;
+use crate::protocol::{Grant, Kind};
 use modreg::text::{folder, pieces};
 use modreg::{Config, Error, error};
 use modreg_dynload::isolation::Sealed;
@@ -63,34 +63,24 @@ pub(crate) fn each(
     visit: &mut dyn FnMut(Grant<'_>),
 ) -> Result<(), Error> {
     let section = addon.section(config);
-    if let Some(path) = &data_folder(addon, config) {
+    let mut give = |kind, path: &Path| {
         let path = path.as_str();
-        visit(Grant::Data { path });
-    }
-    if let Some(path) = &release_folder(addon, config) {
-        let path = path.as_str();
-        visit(Grant::Read { path });
-    }
-    for path in section.values(&READ) {
-        visit(Grant::Read {
-            path: absolute(path)?.as_str(),
-        });
-    }
-    for path in section.values(&WRITE) {
-        visit(Grant::Write {
-            path: absolute(path)?.as_str(),
-        });
-    }
-    for path in section.values(&CONNECT) {
-        visit(Grant::Connect {
-            path: absolute(path)?.as_str(),
-        });
+        visit(Grant::Path { kind, path })
+    };
+    data_folder(addon, config).inspect(|path| give(Kind::Own, path));
+    release_folder(addon, config).inspect(|path| give(Kind::Read, path));
+    for (kind, key) in [
+        (Kind::Read, &READ),
+        (Kind::Write, &WRITE),
+        (Kind::Connect, &CONNECT),
+    ] {
+        for path in section.values(key) {
+            give(kind, &absolute(path)?);
+        }
     }
     if let Some(folders) = process::variable(c"LD_LIBRARY_PATH") {
         for path in pieces(folders.as_str(), b':').flat_map(absolute) {
-            visit(Grant::Libraries {
-                path: path.as_str(),
-            });
+            give(Kind::Library, &path);
         }
     }
     section

@@ -14,7 +14,7 @@ use modreg_dynload::isolation::{Limits, Sealed};
 use modreg_dynload::keys::RUNNER;
 use modreg_linux::sys::child::{Child, Exit, NOT_RUN};
 use modreg_linux::sys::{Path, process, signals};
-use modreg_wire::Wire;
+use modreg_wire::{Wire, Writer};
 
 /// The runner's file name, beside the host's program.
 pub const PROGRAM: &str = "modreg-runner";
@@ -35,6 +35,8 @@ pub(crate) struct Process {
     /// The runner's broker or, if the add-on is not confined, the runner itself.
     child: RefCell<Option<Child>>,
     has_broker: Cell<bool>,
+    /// The last broker ended by itself, and so has removed its temporary folder.
+    has_tidied_up: Cell<bool>,
     pub(crate) ledger: Ledger,
     /// Stands for the section that the ledger's lines were lacking in.
     section_hash: Cell<u32>,
@@ -49,7 +51,7 @@ impl Process {
         Some(self.ledger.runner().unwrap_or(child) as u32)
     }
 
-    /// Starts a runner and sends it its `Setup`.
+    /// Starts a runner, which finds its `Setup` in the channel.
     pub(crate) fn start(
         &self,
         addon: &Sealed,
@@ -59,47 +61,57 @@ impl Process {
         let section = addon.section(config);
         let program = program(config)?;
         let limits = section.limits()?;
-        let trusted_keys = section.key_lines()?;
         let copy = addon.copy.get().ok_or_else(|| {
             error!(
                 System,
                 "another add-on has closed its descriptor: reload it"
             )
         })?;
-        // A bad grant is refused before there is a process.
-        grants::each(addon, config, &mut |_| ())?;
         let hash = section.hash();
         let ledger = self.ledger.open(self.section_hash.replace(hash) != hash);
         let ledger = ledger.map_err(|errno| errno.about("memfd_create"))?;
         self.has_broker.set(limits.confine);
         let printed = channel.output.open().map_err(|errno| errno.about("pipe"))?;
         let other_end = channel.open().map_err(|errno| errno.about("socketpair"))?;
-        let argument = Path::literal(format_args!(
-            "{VERSION},{},{copy},{ledger},{}",
-            other_end.raw(),
-            process::id()
-        ))?;
-        let child = Child::spawn(
-            program.as_c_str(),
-            argument.as_c_str(),
-            grants::library_path().as_ref().map(Path::as_c_str),
-            &[other_end.raw(), copy, ledger],
-            printed.raw(),
-        );
-        let child = child.map_err(|errno| {
-            error!(
-                System,
-                "cannot run {}: {errno}: put it there, or set runner",
-                program.as_str()
+        let spawn = || {
+            self.send_setup(addon, config, limits, channel)?;
+            let socket = other_end.raw();
+            let host = process::id();
+            let argument =
+                Path::literal(format_args!("{VERSION},{socket},{copy},{ledger},{host}"))?;
+            Child::spawn(
+                program.as_c_str(),
+                argument.as_c_str(),
+                grants::library_path().as_ref().map(Path::as_c_str),
+                &[socket, copy, ledger],
+                printed.raw(),
             )
-        });
-        self.child
-            .replace(Some(child.inspect_err(|_| channel.close())?));
+            .map_err(|errno| {
+                let program = program.as_str();
+                error!(
+                    System,
+                    "cannot run {program}: {errno}: put it there, or set runner"
+                )
+            })
+        };
+        let child = spawn().inspect_err(|_| channel.close())?;
+        self.child.replace(Some(child));
+        Ok(limits)
+    }
+
+    fn send_setup(
+        &self,
+        addon: &Sealed,
+        config: Config<'_>,
+        limits: Limits,
+        channel: &Channel,
+    ) -> Result<(), Error> {
+        let section = addon.section(config);
         let temporary = process::variable(c"TMPDIR");
         let setup = Setup {
             name: (!addon.is_ext_entry).then(|| addon.name()),
             path: addon.path.as_str(),
-            trusted_keys: &trusted_keys,
+            trusted_keys: &section.key_lines()?,
             user: section.user(),
             memory: limits.memory,
             network: limits.network,
@@ -108,15 +120,16 @@ impl Process {
             shares_symbols: section.shares_symbols(),
             disk: limits.disk,
             temporary: temporary.as_ref().map_or("", Path::as_str),
+            must_sweep: !self.has_tidied_up.take(),
         };
-        let sent = channel.send(&|to| {
+        let granted = Cell::new(Ok(()));
+        let write = &|to: &mut Writer<'_>| {
             setup.write(to);
-            let _ = grants::each(addon, config, &mut |grant| grant.write(to));
-        });
-        sent.map(|_| limits).map_err(|_| {
-            self.end(channel, Duration::ZERO);
-            too_long()
-        })
+            granted.set(grants::each(addon, config, &mut |grant| grant.write(to)));
+        };
+        let sent = channel.encode(&|_| (), write, &|message| channel.transmit(message));
+        granted.into_inner()?;
+        sent?.map_err(|_| too_long())
     }
 
     /// Hangs up, gives the runner `grace` to end by itself, and kills it.
@@ -135,6 +148,11 @@ impl Process {
             .wait(grace)
             .or_else(ask_broker)
             .or_else(|| child.end_with(libc::SIGKILL, GRACE));
+        let may_be_killed = matches!(
+            exit,
+            None | Some(Exit::Unknown | Exit::Signal(libc::SIGKILL))
+        );
+        self.has_tidied_up.set(!may_be_killed);
         if exit.is_none() {
             let _ = self.stuck.borrow_mut().push(child);
         }

@@ -6,6 +6,7 @@ use crate::proxy::{ListenerKind, Proxy, State};
 use crate::queue::{Entry, Work};
 use crate::receive::after;
 use crate::retry::{self, LOOK_AGAIN};
+use core::cell::Cell;
 use core::fmt::Display;
 use core::time::Duration;
 use modreg::__backend::{Caller, Out, Request, Services};
@@ -32,6 +33,11 @@ fn ask(caller: &Caller, request: Request<'_>, kind: Option<ListenerKind>) -> Opt
     Some(answer.ok()?.as_int()? as u64)
 }
 
+fn cancel(caller: &Caller, listener: &Cell<u64>) {
+    let id = listener.take();
+    ask(caller, Request::Cancel { id }, None);
+}
+
 fn log_line(caller: &Caller, text: &[u8]) {
     let level = modreg::Level::Warning as u32;
     ask(caller, Request::Log { level, text }, None);
@@ -44,13 +50,7 @@ impl Proxy {
         output.fill();
         self.conclude(|| output.take_lines(&mut |line| log_line(caller, line)));
         if output.fd() < 0 {
-            ask(
-                caller,
-                Request::Cancel {
-                    id: self.output_watch.take(),
-                },
-                None,
-            );
+            cancel(caller, &self.output_watch);
         }
     }
 }
@@ -353,12 +353,8 @@ impl Proxy {
     }
 
     fn cancel_listeners(&self, caller: &Caller) {
-        for id in [
-            self.watch.take(),
-            self.output_watch.take(),
-            self.clock.take(),
-        ] {
-            ask(caller, Request::Cancel { id }, None);
+        for listener in [&self.watch, &self.output_watch, &self.clock] {
+            cancel(caller, listener);
         }
     }
 

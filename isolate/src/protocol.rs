@@ -30,49 +30,39 @@ pub struct Setup<'a> {
     pub disk: u64,
     /// The host's `TMPDIR`, or empty.
     pub temporary: &'a str,
+    /// An earlier broker may have been killed, and have left its temporary folder.
+    pub must_sweep: bool,
 }
 
-wire!(struct Setup<'a> { name, path, trusted_keys, user, memory, network, confine, section, shares_symbols, disk, temporary });
+wire!(struct Setup<'a> { name, path, trusted_keys, user, memory, network, confine, section, shares_symbols, disk, temporary, must_sweep });
 
-/// One thing that the add-on is given. Paths are absolute.
+/// What may be done with a granted path.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Read,
+    Write,
+    Connect,
+    /// The add-on's temporary folder or its data folder, by a path without links.
+    Own,
+    /// May be opened for writing, and nothing more.
+    Sink,
+    /// May be read, unless it is an add-on.
+    System,
+    /// May be read if it is a library, and no add-on.
+    Library,
+}
+
+wire!(enum Kind { 0 => Read, 1 => Write, 2 => Connect, 3 => Own, 4 => Sink, 5 => System, 6 => Library });
+
+/// One thing that the add-on is given: an absolute path, an address family, or a `NAME=VALUE`.
 #[derive(Clone, Copy)]
 pub enum Grant<'a> {
-    Read {
-        path: &'a str,
-    },
-    Write {
-        path: &'a str,
-    },
-    Connect {
-        path: &'a str,
-    },
-    /// A folder in which the dynamic loader looks.
-    Libraries {
-        path: &'a str,
-    },
-    /// Its data folder, by a path without links. That may be absent.
-    Data {
-        path: &'a str,
-    },
-    /// An address family.
-    Family {
-        number: u32,
-    },
-    /// `NAME=VALUE`.
-    Variable {
-        entry: &'a [u8],
-    },
+    Path { kind: Kind, path: &'a str },
+    Family { number: u32 },
+    Variable { entry: &'a [u8] },
 }
 
-wire!(enum Grant<'a> {
-    0 => Read { path },
-    1 => Write { path },
-    2 => Connect { path },
-    3 => Libraries { path },
-    4 => Family { number },
-    5 => Variable { entry },
-    6 => Data { path },
-});
+wire!(enum Grant<'a> { 0 => Path { kind, path }, 1 => Family { number }, 2 => Variable { entry } });
 
 /// The signal that has a broker kill its runner, tidy up, and end as the runner did.
 pub const END_RUNNER: i32 = libc::SIGUSR1;

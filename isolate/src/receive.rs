@@ -1,6 +1,6 @@
 //! Taking a runner's messages: the outcomes of callbacks, and requests for services.
 
-use crate::attachments::{Attachments, Opened};
+use crate::attachments::Attachments;
 use crate::channel::{Buffers, Received};
 use crate::proxy::{ListenerKind, Proxy};
 use crate::queue::{Entry, Work};
@@ -25,7 +25,7 @@ pub(crate) fn after(time: Duration) -> Option<u64> {
 
 /// What a wait is for.
 #[derive(Clone, Copy)]
-enum Awaited<'e> {
+pub(crate) enum Awaited<'e> {
     /// The entry of the queue that has this turn.
     Turn(u32),
     /// An empty queue.
@@ -43,16 +43,6 @@ enum Step {
 
 /// Each wait fails if the runner ends, and returns false if the time `until` comes first.
 impl Proxy {
-    pub(crate) fn await_turn(
-        &self,
-        caller: &Caller,
-        turn: u32,
-        until: Option<u64>,
-        deliver: Deliver<'_>,
-    ) -> Result<bool, Error> {
-        self.wait(caller, Awaited::Turn(turn), until, deliver)
-    }
-
     pub(crate) fn await_idle(&self, caller: &Caller, until: Option<u64>) -> Result<bool, Error> {
         self.wait(caller, Awaited::Idle, until, &mut |_| ())
     }
@@ -75,7 +65,7 @@ impl Proxy {
         Ok(false)
     }
 
-    fn wait(
+    pub(crate) fn wait(
         &self,
         caller: &Caller,
         awaited: Awaited<'_>,
@@ -175,19 +165,11 @@ impl Proxy {
         deliver: Deliver<'_>,
     ) -> Option<Step> {
         let translate = |handle| self.policy(caller).translate(handle);
-        let Opened {
-            length,
-            values,
-            lack,
-            ..
-        } = attachments.open(&*buffers.message, &translate)?;
+        let opened = attachments.open(&*buffers.message, &translate)?;
+        let bytes = &buffers.message[..opened.length];
+        let lack = &opened.lack;
         let or_lack = |outcome| lack.as_ref().map_or(outcome, Outcome::failure);
-        match decode_attached(
-            &buffers.message[..length],
-            &mut *buffers.room,
-            &translate,
-            values,
-        )? {
+        match decode_attached(bytes, &mut *buffers.room, &translate, opened.values)? {
             ToHost::Done {
                 outcome,
                 is_pending,

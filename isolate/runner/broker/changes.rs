@@ -3,16 +3,18 @@
 //! This keeps what `rules.rs` relies on: a link whose text climbs or is absolute is where its owner
 //! put it. The add-on makes only links that lead down. It moves no other link to another folder,
 //! alone or inside a folder, since the same text would lead somewhere else from there.
+//!
+//! One change runs at a time, so that no thread swaps a name between a check and its use.
 
-use super::denial::{Failure, fail};
+use super::denial::{Failure, fail, inaccessible};
 use super::paths::{self, below, leads_down, parent};
-use super::request::{Change, Target};
+use super::request::Target;
 use super::rules::WRITERS;
 use super::session::Caller;
 use super::walk::Place;
 use crate::sys::files;
 use libc::*;
-use modreg_linux::sys::{Errno, Fd};
+use modreg_linux::sys::{Errno, Fd, folder};
 
 /// A folder that is deeper than this is not searched for links, and so is not moved.
 const MAX_DEPTH: usize = 32;
@@ -33,35 +35,30 @@ fn links_lead_down(file: &Fd, depth: usize) -> Result<bool, Errno> {
 }
 
 impl Caller<'_> {
-    /// One change runs at a time, so that no thread swaps a name between a check and its use.
-    pub fn change(self, change: &Change) -> Result<(), Failure> {
-        self.session.changing.with(|()| match change {
-            Change::MakeFolder { at, mode } => {
-                let place = self.walk_to_absent(at)?;
-                self.require_creation(&place)?;
-                let mode = self.permissions(&place, mode & !self.umask()?, true);
-                Ok(files::make_folder(&place.folder, &place.name, mode)?)
-            }
-            Change::MakeNode { at, mode } => {
-                let kind = mode & S_IFMT;
-                if ![0, S_IFREG, S_IFIFO].contains(&kind) {
-                    return Err(Failure::forbidden("make a device or a socket"));
-                }
-                let place = self.new_name(at)?;
-                let mode = self.permissions(&place, mode & !self.umask()?, false);
-                Ok(files::make_node(&place.folder, &place.name, kind | mode)?)
-            }
-            Change::MakeLink { text, at } => self.make_link(text, at),
-            Change::AddName { from, to } => self.add_name(from, to),
-            Change::Rename { from, to, flags } => self.rename(from, to, *flags),
-            Change::Remove { at, flags } => {
-                let place = self.walk_to_existing(at)?;
-                self.require_folder("remove", &place)?;
-                self.remove_name(&place, &|| {
-                    files::remove(&place.folder, &place.name, *flags)
-                })
-            }
-        })
+    pub fn make_folder(self, at: &Target, mode: u32) -> Result<(), Failure> {
+        let _alone = self.session.changing.lock();
+        let place = self.walk_to_absent(at)?;
+        self.require_creation(&place)?;
+        let mode = self.permissions(&place, mode & !self.umask()?, true);
+        Ok(folder::make_folder(&place.folder, &place.name, mode)?)
+    }
+
+    pub fn make_node(self, at: &Target, mode: u32) -> Result<(), Failure> {
+        let _alone = self.session.changing.lock();
+        let kind = mode & S_IFMT;
+        if ![0, S_IFREG, S_IFIFO].contains(&kind) {
+            return Err(Failure::forbidden("make a device or a socket"));
+        }
+        let place = self.new_name(at)?;
+        let mode = self.permissions(&place, mode & !self.umask()?, false);
+        Ok(files::make_node(&place.folder, &place.name, kind | mode)?)
+    }
+
+    pub fn remove(self, at: &Target, flags: i32) -> Result<(), Failure> {
+        let _alone = self.session.changing.lock();
+        let place = self.walk_to_existing(at)?;
+        self.require_folder("remove", &place)?;
+        self.remove_name(&place, &|| files::remove(&place.folder, &place.name, flags))
     }
 
     /// That a name is taken is no denial: `mkdir -p` tries each folder from the root down.
@@ -81,7 +78,8 @@ impl Caller<'_> {
         self.admit(&place).map(|()| place)
     }
 
-    fn make_link(self, text: &[u8], at: &Target) -> Result<(), Failure> {
+    pub fn make_link(self, text: &[u8], at: &Target) -> Result<(), Failure> {
+        let _alone = self.session.changing.lock();
         let place = self.new_name(at)?;
         // An absolute path to something in the link's folder is stored as a relative one.
         let absolute = text.starts_with(b"/").then(|| paths::tidy(text));
@@ -90,15 +88,10 @@ impl Caller<'_> {
             rest => rest.unwrap_or(text),
         };
         if !leads_down(relative) {
-            return Err(
-                Failure::forbidden("make a link that leads out of its folder").with_errno(EACCES),
-            );
+            return inaccessible("make a link that leads out of its folder");
         }
-        Ok(files::make_link(
-            &files::c_string(relative)?,
-            &place.folder,
-            &place.name,
-        )?)
+        let text = files::c_string(relative)?;
+        Ok(files::make_link(&text, &place.folder, &place.name)?)
     }
 
     /// Refuses what would come to mean something else at `to`, or escape the count of `disk`. The
@@ -121,7 +114,8 @@ impl Caller<'_> {
         }
     }
 
-    fn add_name(self, from: &Target, to: &Target) -> Result<(), Failure> {
+    pub fn add_name(self, from: &Target, to: &Target) -> Result<(), Failure> {
+        let _alone = self.session.changing.lock();
         let from = self.walk_to_existing(from)?;
         let to = self.new_name(to)?;
         // Under its new name the file could be written.
@@ -133,7 +127,8 @@ impl Caller<'_> {
         Ok(files::add_name(&file, &to.folder, &to.name)?)
     }
 
-    fn rename(self, from: &Target, to: &Target, flags: u32) -> Result<(), Failure> {
+    pub fn rename(self, from: &Target, to: &Target, flags: u32) -> Result<(), Failure> {
+        let _alone = self.session.changing.lock();
         // The other flag makes a device.
         if flags & !(RENAME_NOREPLACE | RENAME_EXCHANGE) != 0 {
             return fail(EINVAL);

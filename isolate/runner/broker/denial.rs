@@ -21,6 +21,11 @@ pub fn fail<T>(errno: i32) -> Result<T, Failure> {
     Err(Errno(errno).into())
 }
 
+/// For a path that only `confine = Off` would allow.
+pub fn inaccessible<T>(action: &str) -> Result<T, Failure> {
+    Err(Failure::denied(libc::EACCES, action.into(), None))
+}
+
 pub struct Denial {
     /// What the add-on gets.
     pub errno: Errno,
@@ -69,7 +74,7 @@ impl Failure {
     }
 
     pub fn forbidden_path(verb: &str, path: &[u8]) -> Self {
-        Self::denied(libc::EACCES, format!("{verb} {}", shown(path)), None)
+        Self::denied(libc::EPERM, format!("{verb} {}", shown(path)), None)
     }
 
     pub fn needs_line(action: &str, line: String) -> Self {

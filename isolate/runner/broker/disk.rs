@@ -18,7 +18,7 @@ use alloc::format;
 use alloc::vec::Vec;
 use core::ffi::CStr;
 use libc::{O_DIRECTORY, O_NOFOLLOW, O_NONBLOCK, O_RDONLY, S_IFDIR, S_IFREG};
-use modreg_linux::sys::{self, Errno, Fd, Status};
+use modreg_linux::sys::{self, Errno, Fd, Status, folder};
 
 /// What a name counts for, beside its file.
 const ENTRY: u64 = 4096;
@@ -38,7 +38,7 @@ pub fn each_beneath(
     visit: &mut dyn FnMut(&Fd, &CStr, &Status),
 ) -> Result<(), Errno> {
     let mut show = |name: &CStr| {
-        let status = files::status_in(folder, name)?.ok_or(Errno(libc::ENOENT))?;
+        let status = folder::status(folder, name)?.ok_or(Errno(libc::ENOENT))?;
         if status.is(S_IFDIR) && depth < MAX_DEPTH {
             each_beneath(&files::pin(folder, name)?, depth + 1, visit)?;
         }
@@ -195,10 +195,8 @@ impl Disk {
             .filter(|_| !usage.has_other_writer);
         if core::mem::replace(&mut usage.is_limited, largest.is_some()) || largest.is_some() {
             let room = self.limit.saturating_sub(used);
-            process::limit_file_size(
-                self.runner,
-                largest.map_or(u64::MAX, |size| size.saturating_add(room)),
-            );
+            let most = largest.map_or(u64::MAX, |size| size.saturating_add(room));
+            process::limit_file_size(self.runner, most);
         }
         used
     }
@@ -234,7 +232,7 @@ impl Disk {
     ) -> Result<(), Errno> {
         self.with_usage(|usage| {
             // Another thread may have made the file since the walk.
-            let status = files::status_in(&place.folder, &place.name)?;
+            let status = folder::status(&place.folder, &place.name)?;
             let is_counted = self.limit != 0 && status.is_some_and(|status| status.is(S_IFREG));
             let reader = is_counted
                 .then(|| place.open(O_RDONLY | O_NONBLOCK, 0))

@@ -2,12 +2,13 @@
 
 use super::denial::{Failure, fail};
 use super::request::Target;
-use super::rules::{Kind, WRITERS};
+use super::rules::WRITERS;
 use super::session::Caller;
 use super::walk::Place;
 use crate::sys::files::{self, Times};
 use libc::*;
 use modreg_dynload::standalone::{self, Contents};
+use modreg_isolate::protocol::Kind;
 use modreg_linux::sys::{Errno, Fd, Status};
 
 /// The flags that are passed on. `O_ASYNC` is not among them, since its signals would come here.
@@ -57,7 +58,7 @@ impl Caller<'_> {
             }
             // glibc's `tmpfile` pays no heed to `TMPDIR`.
             Some(temporary) if is_nameless && at.path == b"/tmp" => {
-                let own = self.walker().walk(&temporary.path, false)?;
+                let own = self.walk_path(&temporary.path, false)?;
                 self.open_to_write(&own, flags, mode)
             }
             _ => self.open_to_write(&place, flags, mode),
@@ -69,14 +70,12 @@ impl Caller<'_> {
             // Its own sealed copy is one. It has this file open already, since it can hold none by
             // `O_PATH`, and a file in memory is always open for reading.
             Some(_) => place.real.starts_with(b"/memfd:"),
-            None => self.session.rules.check_proc(self.walker(), place, false)?,
+            None => self.check_proc(place, false)?,
         };
         let any = [READERS, &[Kind::System, Kind::Library]].concat();
-        let grant = if is_free {
-            Some(Kind::Read)
-        } else {
-            self.grant(&any, place)
-        };
+        let grant = is_free
+            .then_some(Kind::Read)
+            .or_else(|| self.grant(&any, place));
         let denial = || self.denial("read", "read", place);
         let is_library_grant = match grant.ok_or_else(denial)? {
             Kind::System => false,
@@ -107,7 +106,7 @@ impl Caller<'_> {
             if place.status.is_some_and(is_output) {
                 return Ok(Fd::duplicate(STDERR_FILENO)?);
             }
-        } else if self.session.rules.check_proc(self.walker(), place, true)? {
+        } else if self.check_proc(place, true)? {
             return Ok(place.open(flags & !O_CREAT, 0)?);
         }
         let is_nameless = flags & O_TMPFILE == O_TMPFILE;
@@ -152,29 +151,19 @@ impl Caller<'_> {
 
     pub fn watch(self, inotify: i32, at: &Target, mask: u32) -> Result<i32, Failure> {
         let place = self.walk_to_existing(at)?;
-        let is_free = self
-            .session
-            .rules
-            .check_proc(self.walker(), &place, false)?;
-        if !is_free
-            && self
-                .grant(&[READERS, &[Kind::System]].concat(), &place)
-                .is_none()
-        {
+        let any = [READERS, &[Kind::System]].concat();
+        if !self.check_proc(&place, false)? && self.grant(&any, &place).is_none() {
             return Err(self.denial("watch", "read", &place));
         }
-        Ok(files::add_watch(
-            &self.borrow(inotify)?,
-            &place.pin()?,
-            mask,
-        )?)
+        let inotify = self.borrow(inotify)?;
+        Ok(files::add_watch(&inotify, &place.pin()?, mask)?)
     }
 
     /// Pins a file whose mode or times are to change. A descriptor that may only read is not enough.
     fn pin_to_change(self, at: &Target) -> Result<(Place, Fd), Failure> {
         let place = self.walk_to_existing(at)?;
         if place.nameless.is_none() {
-            self.session.rules.check_proc(self.walker(), &place, true)?;
+            self.check_proc(&place, true)?;
         }
         match self.grant(WRITERS, &place) {
             Some(_) => Ok(place.pin().map(|file| (place, file))?),
@@ -200,13 +189,9 @@ impl Caller<'_> {
             .any(|kind| status.is(kind))
         {
             // That would give the device or the socket to every user.
-            return Err(
-                Failure::forbidden_path("change the mode of", &place.real).with_errno(EPERM)
-            );
+            return Err(Failure::forbidden_path("change the mode of", &place.real));
         }
-        Ok(files::set_mode(
-            &file,
-            self.permissions(&place, mode, status.is(S_IFDIR)),
-        )?)
+        let mode = self.permissions(&place, mode, status.is(S_IFDIR));
+        Ok(files::set_mode(&file, mode)?)
     }
 }

@@ -1,18 +1,21 @@
-//! A system call of the runner's, with all that it points to copied.
+//! From a system call of the runner's to what the broker does for it.
 //!
-//! Nothing reads the runner's memory after this. So what is judged is what is done, whatever the
-//! runner's other threads write meanwhile.
+//! All that the call points to is copied first, and the runner's memory is not read after that. So
+//! what is judged is what is done, whatever the runner's other threads write meanwhile.
+#![allow(non_upper_case_globals, reason = "the C library's names")]
 
 use super::denial::{Failure, fail};
+use super::session::Caller;
+use super::sockets;
 use crate::calls;
 use crate::sys::files::{PATH_MAX, Times};
-use crate::sys::process::Scheduling;
+use crate::sys::process::{self, Scheduling};
 use crate::sys::sockets::MAX_ADDRESS;
+use alloc::vec;
 use alloc::vec::Vec;
-use alloc::{format, vec};
 use core::ffi::c_long;
 use libc::*;
-use modreg_linux::sys::{self, Errno, Fd};
+use modreg_linux::sys::{self, Errno};
 
 /// An absolute path. One that was relative starts with the link in `/proc` to where it starts from.
 pub struct Target {
@@ -21,126 +24,73 @@ pub struct Target {
     pub follow: bool,
 }
 
-/// What makes, removes or moves a name.
-pub enum Change {
-    MakeFolder {
-        at: Target,
-        mode: u32,
-    },
-    MakeNode {
-        at: Target,
-        mode: u32,
-    },
-    MakeLink {
-        text: Vec<u8>,
-        at: Target,
-    },
-    AddName {
-        from: Target,
-        to: Target,
-    },
-    Rename {
-        from: Target,
-        to: Target,
-        flags: u32,
-    },
-    Remove {
-        at: Target,
-        flags: i32,
-    },
+/// The call that does the same as one which starts from the working directory. Newer architectures lack those.
+#[cfg(any(target_arch = "x86_64", target_arch = "arm", target_arch = "mips"))]
+fn newer_form(number: c_long, [a, b, c, ..]: [usize; 5]) -> Option<(c_long, [usize; 5])> {
+    const HERE: usize = AT_FDCWD as usize;
+    const CREATE: usize = (O_CREAT | O_WRONLY | O_TRUNC) as usize;
+    Some(match number {
+        SYS_open => (SYS_openat, [HERE, a, b, c, 0]),
+        SYS_creat => (SYS_openat, [HERE, a, CREATE, b, 0]),
+        SYS_chmod => (SYS_fchmodat, [HERE, a, b, 0, 0]),
+        SYS_mkdir => (SYS_mkdirat, [HERE, a, b, 0, 0]),
+        SYS_mknod => (SYS_mknodat, [HERE, a, b, c, 0]),
+        SYS_symlink => (SYS_symlinkat, [a, HERE, b, 0, 0]),
+        SYS_link => (SYS_linkat, [HERE, a, HERE, b, 0]),
+        SYS_rename => (SYS_renameat, [HERE, a, HERE, b, 0]),
+        SYS_unlink => (SYS_unlinkat, [HERE, a, 0, 0, 0]),
+        SYS_rmdir => (SYS_unlinkat, [HERE, a, AT_REMOVEDIR as usize, 0, 0]),
+        _ => return None,
+    })
 }
 
-pub enum Request {
-    Open {
-        at: Target,
-        flags: i32,
-        mode: u32,
-    },
-    Change(Change),
-    SetMode {
-        at: Target,
-        mode: u32,
-    },
-    SetTimes {
-        at: Target,
-        times: Times,
-    },
-    SetLength {
-        at: Target,
-        length: i64,
-    },
-    Watch {
-        inotify: i32,
-        at: Target,
-        mask: u32,
-    },
-    /// One that the filter has not passed.
-    Socket {
-        family: i32,
-        kind: i32,
-        protocol: i32,
-    },
-    Connect {
-        socket: i32,
-        address: Vec<u8>,
-    },
-    Bind {
-        socket: i32,
-        address: Vec<u8>,
-    },
-    Listen {
-        socket: i32,
-        backlog: i32,
-    },
-    Signal {
-        thread: i32,
-        signal: i32,
-    },
-    Schedule {
-        thread: i32,
-        change: Scheduling,
-    },
+#[cfg(not(any(target_arch = "x86_64", target_arch = "arm", target_arch = "mips")))]
+fn newer_form(_: c_long, _: [usize; 5]) -> Option<(c_long, [usize; 5])> {
+    None
 }
 
-pub struct Arguments<'a> {
-    /// The runner's `/proc/PID/mem`.
-    pub memory: &'a Fd,
-    pub process: i32,
-    pub call: &'a seccomp_notif,
+pub struct Request<'a> {
+    caller: Caller<'a>,
+    id: u64,
+    number: c_long,
+    args: [usize; 5],
 }
 
-/// Where a relative path starts.
-pub fn start_of(process: i32, thread: i32, folder: i32) -> Vec<u8> {
-    match folder {
-        AT_FDCWD => format!("/proc/{process}/task/{thread}/cwd"),
-        fd => format!("/proc/{process}/task/{thread}/fd/{fd}"),
-    }
-    .into()
-}
-
-impl Arguments<'_> {
-    fn word(&self, at: usize) -> usize {
-        self.call.data.args[at] as usize
+/// Copying the arguments.
+impl<'a> Request<'a> {
+    pub fn new(caller: Caller<'a>, call: &seccomp_notif) -> Self {
+        let number = call.data.nr.into();
+        let args = core::array::from_fn(|at| call.data.args[at] as usize);
+        let (number, args) = newer_form(number, args).unwrap_or((number, args));
+        Self {
+            caller,
+            id: call.id,
+            number,
+            args,
+        }
     }
 
     fn int(&self, at: usize) -> i32 {
-        self.word(at) as i32
+        self.args[at] as i32
     }
 
     fn bits(&self, at: usize) -> u32 {
-        self.word(at) as u32
+        self.args[at] as u32
     }
 
     fn read(&self, address: usize, bytes: &mut [u8]) -> Result<(), Errno> {
-        match sys::read_at(self.memory.raw(), bytes, address as u64) {
-            Ok(length) if length == bytes.len() => Ok(()),
-            _ => Err(Errno(EFAULT)),
-        }
+        let session = self.caller.session;
+        let length = sys::read_at(session.memory.raw(), bytes, address as u64);
+        // A caller that a signal has taken away may have put its buffers to other use.
+        session.listener.check_waiting(self.id)?;
+        (length == Ok(bytes.len()))
+            .then_some(())
+            .ok_or(Errno(EFAULT))
     }
 
     fn bytes(&self, at: usize, length: usize) -> Result<Vec<u8>, Errno> {
         let mut bytes = vec![0; length];
-        self.read(self.word(at), &mut bytes).map(|()| bytes)
+        self.read(self.args[at], &mut bytes).map(|()| bytes)
     }
 
     fn text(&self, at: usize) -> Result<Vec<u8>, Errno> {
@@ -149,7 +99,7 @@ impl Arguments<'_> {
         let mut text = Vec::new();
         let mut chunk = [0; 256];
         while text.len() < PATH_MAX {
-            let address = self.word(at).wrapping_add(text.len());
+            let address = self.args[at].wrapping_add(text.len());
             let length = chunk.len().min(PAGE - address % PAGE);
             self.read(address, &mut chunk[..length])?;
             let end = chunk[..length].iter().position(|&byte| byte == 0);
@@ -164,7 +114,7 @@ impl Arguments<'_> {
     /// The file of a descriptor.
     fn descriptor(&self, fd: i32) -> Target {
         Target {
-            path: start_of(self.process, self.call.pid as i32, fd),
+            path: self.caller.start_of(fd),
             follow: true,
         }
     }
@@ -183,38 +133,9 @@ impl Arguments<'_> {
         Ok(Target { path, follow })
     }
 
-    /// A name that is itself made, moved or removed.
-    fn entry(&self, folder: i32, at: usize) -> Result<Target, Errno> {
-        self.target(folder, at, AT_SYMLINK_NOFOLLOW)
-    }
-
-    fn open(&self, folder: i32, at: usize, flags: i32, mode: u32) -> Result<Request, Errno> {
-        // With `O_PATH` the kernel heeds no flag that writes.
-        let flags = match flags & O_PATH {
-            0 => flags,
-            _ => flags & (O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC),
-        };
-        let is_exclusive = flags & (O_CREAT | O_EXCL) == O_CREAT | O_EXCL;
-        let at = match is_exclusive || flags & O_NOFOLLOW != 0 {
-            true => self.entry(folder, at)?,
-            false => self.target(folder, at, 0)?,
-        };
-        Ok(Request::Open { at, flags, mode })
-    }
-
-    /// `size` is that of one field of a time.
-    fn set_times(&self, number: c_long, size: usize) -> Result<Request, Errno> {
-        let at = match self.word(1) {
-            0 if self.int(0) == AT_FDCWD => return Err(Errno(EFAULT)),
-            0 => self.descriptor(self.int(0)),
-            _ => self.target(self.int(0), 1, self.int(3))?,
-        };
-        let mut bytes = (self.word(2) != 0).then_some([0; 32]);
-        if let Some(bytes) = &mut bytes {
-            self.read(self.word(2), &mut bytes[..4 * size])?;
-        }
-        let times = Times { number, bytes };
-        Ok(Request::SetTimes { at, times })
+    /// A name that is itself made, moved or removed. Its folder is the argument `at`, and its path the next.
+    fn entry(&self, at: usize) -> Result<Target, Errno> {
+        self.target(self.int(at), at + 1, AT_SYMLINK_NOFOLLOW)
     }
 
     fn address(&self) -> Result<Vec<u8>, Errno> {
@@ -223,207 +144,124 @@ impl Arguments<'_> {
             _ => Err(Errno(EINVAL)),
         }
     }
+}
 
-    fn priority(&self, policy: Option<i32>, at: usize) -> Result<Request, Errno> {
+/// Making the call.
+impl Request<'_> {
+    fn open(&self) -> Result<i32, Failure> {
+        // With `O_PATH` the kernel heeds no flag that writes.
+        let flags = match self.int(2) {
+            flags if flags & O_PATH == 0 => flags,
+            flags => flags & (O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC),
+        };
+        let is_exclusive = flags & (O_CREAT | O_EXCL) == O_CREAT | O_EXCL;
+        let mut at = self.entry(0)?;
+        at.follow = !is_exclusive && flags & O_NOFOLLOW == 0;
+        let file = self.caller.open(&at, flags, self.bits(3))?;
+        // The answer is a step of its own, after the broker has closed its descriptor. Otherwise
+        // a lock or a device could still be held when the add-on has closed the file.
+        Ok(self.caller.session.listener.give(self.id, &file, flags)?)
+    }
+
+    /// `size` is that of one field of a time.
+    fn set_times(&self, size: usize) -> Result<(), Failure> {
+        let at = match self.args[1] {
+            0 if self.int(0) == AT_FDCWD => return fail(EFAULT),
+            0 => self.descriptor(self.int(0)),
+            _ => self.target(self.int(0), 1, self.int(3))?,
+        };
+        let mut bytes = (self.args[2] != 0).then_some([0; 32]);
+        if let Some(bytes) = &mut bytes {
+            self.read(self.args[2], &mut bytes[..4 * size])?;
+        }
+        let number = self.number;
+        self.caller.set_times(&at, &Times { number, bytes })
+    }
+
+    fn set_priority(&self, policy: Option<i32>, at: usize) -> Result<(), Failure> {
         let mut priority = [0; 4];
-        self.read(self.word(at), &mut priority)?;
-        let priority = i32::from_ne_bytes(priority);
-        Ok(Request::Schedule {
-            thread: self.int(0),
-            change: Scheduling::Priority { policy, priority },
-        })
+        self.read(self.args[at], &mut priority)?;
+        let change = Scheduling::Priority(policy, i32::from_ne_bytes(priority));
+        self.schedule(self.int(0), &change)
     }
 
-    /// The forms that start from the working directory, which newer architectures lack.
-    #[cfg(any(target_arch = "x86_64", target_arch = "arm", target_arch = "mips"))]
-    #[allow(non_upper_case_globals, reason = "the C library's names")]
-    fn older_form(&self, number: c_long) -> Result<Option<Request>, Errno> {
-        let entry = |at| self.entry(AT_FDCWD, at);
-        let mode = self.bits(1);
-        Ok(Some(match number {
-            SYS_open => self.open(AT_FDCWD, 0, self.int(1), self.bits(2))?,
-            SYS_creat => self.open(AT_FDCWD, 0, O_CREAT | O_WRONLY | O_TRUNC, mode)?,
-            SYS_chmod => Request::SetMode {
-                at: self.target(AT_FDCWD, 0, 0)?,
-                mode,
-            },
-            // The length is in a pair of registers, which starts at an even one.
-            #[cfg(target_pointer_width = "32")]
-            SYS_truncate64 => {
-                let halves = [2, 3].map(|at| self.bits(at).to_ne_bytes());
-                let bytes = halves.as_flattened().try_into().unwrap_or_default();
-                Request::SetLength {
-                    at: self.target(AT_FDCWD, 0, 0)?,
-                    length: i64::from_ne_bytes(bytes),
-                }
+    fn schedule(&self, thread: i32, change: &Scheduling) -> Result<(), Failure> {
+        // Between these two the thread would have to end, and the kernel come round to its id.
+        process::signal_thread(self.caller.session.runner, thread, 0)
+            .map_err(|_| Failure::forbidden("act on a thread of another process"))?;
+        Ok(process::schedule(thread, change)?)
+    }
+
+    /// Gives the call's result.
+    #[allow(clippy::unnecessary_cast, reason = "the types differ between targets")]
+    pub fn serve(&self) -> Result<i32, Failure> {
+        /// The bytes of a mask for 8192 processors.
+        const MAX_MASK: usize = 1024;
+        let caller = self.caller;
+        let first = self.int(0);
+        match self.number {
+            SYS_openat => return self.open(),
+            SYS_inotify_add_watch => {
+                let mut at = self.target(AT_FDCWD, 1, 0)?;
+                at.follow = self.bits(2) & IN_DONT_FOLLOW == 0;
+                return caller.watch(first, &at, self.bits(2) & !IN_DONT_FOLLOW);
             }
-            _ => Request::Change(match number {
-                SYS_mkdir => Change::MakeFolder {
-                    at: entry(0)?,
-                    mode,
-                },
-                SYS_mknod => Change::MakeNode {
-                    at: entry(0)?,
-                    mode,
-                },
-                SYS_symlink => Change::MakeLink {
-                    text: self.text(0)?,
-                    at: entry(1)?,
-                },
-                SYS_link => Change::AddName {
-                    from: entry(0)?,
-                    to: entry(1)?,
-                },
-                SYS_rename => Change::Rename {
-                    from: entry(0)?,
-                    to: entry(1)?,
-                    flags: 0,
-                },
-                SYS_unlink => Change::Remove {
-                    at: entry(0)?,
-                    flags: 0,
-                },
-                SYS_rmdir => Change::Remove {
-                    at: entry(0)?,
-                    flags: AT_REMOVEDIR,
-                },
-                _ => return Ok(None),
-            }),
-        }))
-    }
-
-    #[cfg(not(any(target_arch = "x86_64", target_arch = "arm", target_arch = "mips")))]
-    fn older_form(&self, _: c_long) -> Result<Option<Request>, Errno> {
-        Ok(None)
-    }
-
-    #[allow(non_upper_case_globals, reason = "the C library's names")]
-    fn change(&self, number: c_long) -> Result<Option<Change>, Errno> {
-        let entry = |at: usize| self.entry(self.int(at), at + 1);
-        Ok(Some(match number {
-            SYS_mkdirat => Change::MakeFolder {
-                at: entry(0)?,
-                mode: self.bits(2),
-            },
-            SYS_mknodat => Change::MakeNode {
-                at: entry(0)?,
-                mode: self.bits(2),
-            },
-            SYS_symlinkat => Change::MakeLink {
-                text: self.text(0)?,
-                at: entry(1)?,
-            },
-            SYS_unlinkat => Change::Remove {
-                at: entry(0)?,
-                flags: self.int(2),
-            },
+            SYS_mkdirat => caller.make_folder(&self.entry(0)?, self.bits(2)),
+            SYS_mknodat => caller.make_node(&self.entry(0)?, self.bits(2)),
+            SYS_symlinkat => caller.make_link(&self.text(0)?, &self.entry(1)?),
+            SYS_unlinkat => caller.remove(&self.entry(0)?, self.int(2)),
             #[cfg(not(target_arch = "riscv64"))]
-            SYS_renameat => Change::Rename {
-                from: entry(0)?,
-                to: entry(2)?,
-                flags: 0,
-            },
-            SYS_renameat2 => Change::Rename {
-                from: entry(0)?,
-                to: entry(2)?,
-                flags: self.bits(4),
-            },
+            SYS_renameat => caller.rename(&self.entry(0)?, &self.entry(2)?, 0),
+            SYS_renameat2 => caller.rename(&self.entry(0)?, &self.entry(2)?, self.bits(4)),
             SYS_linkat => {
                 let flags = match self.int(4) & AT_SYMLINK_FOLLOW {
                     0 => self.int(4) | AT_SYMLINK_NOFOLLOW,
                     _ => self.int(4),
                 };
-                Change::AddName {
-                    from: self.target(self.int(0), 1, flags)?,
-                    to: entry(2)?,
-                }
+                caller.add_name(&self.target(first, 1, flags)?, &self.entry(2)?)
             }
-            _ => return Ok(None),
-        }))
-    }
-
-    #[allow(non_upper_case_globals, reason = "the C library's names")]
-    #[allow(clippy::unnecessary_cast, reason = "the types differ between targets")]
-    pub fn copy(&self) -> Result<Request, Failure> {
-        /// The bytes of a mask for 8192 processors.
-        const MAX_MASK: usize = 1024;
-        let number = c_long::from(self.call.data.nr);
-        let first = self.int(0);
-        Ok(match number {
-            SYS_openat => self.open(first, 1, self.int(2), self.bits(3))?,
-            SYS_fchmod if first < 0 => return fail(EBADF),
-            SYS_fchmod => Request::SetMode {
-                at: self.descriptor(first),
-                mode: self.bits(1),
-            },
-            SYS_fchmodat => Request::SetMode {
-                at: self.target(first, 1, 0)?,
-                mode: self.bits(2),
-            },
-            calls::FCHMODAT2 => Request::SetMode {
-                at: self.target(first, 1, self.int(3))?,
-                mode: self.bits(2),
-            },
-            SYS_utimensat => self.set_times(number, size_of::<c_long>())?,
-            calls::UTIMENSAT_TIME64 => self.set_times(number, size_of::<i64>())?,
-            SYS_truncate => Request::SetLength {
-                at: self.target(AT_FDCWD, 0, 0)?,
-                length: self.word(1) as isize as i64,
-            },
-            SYS_inotify_add_watch => {
-                let mut at = self.target(AT_FDCWD, 1, 0)?;
-                at.follow = self.bits(2) & IN_DONT_FOLLOW == 0;
-                Request::Watch {
-                    inotify: first,
-                    at,
-                    mask: self.bits(2) & !IN_DONT_FOLLOW,
-                }
+            SYS_fchmod if first < 0 => fail(EBADF),
+            SYS_fchmod => caller.set_mode(&self.descriptor(first), self.bits(1)),
+            SYS_fchmodat => caller.set_mode(&self.target(first, 1, 0)?, self.bits(2)),
+            calls::FCHMODAT2 => caller.set_mode(&self.target(first, 1, self.int(3))?, self.bits(2)),
+            SYS_utimensat => self.set_times(size_of::<c_long>()),
+            calls::UTIMENSAT_TIME64 => self.set_times(size_of::<i64>()),
+            SYS_truncate => {
+                caller.set_length(&self.target(AT_FDCWD, 0, 0)?, self.args[1] as isize as i64)
             }
-            SYS_socket => Request::Socket {
-                family: first,
-                kind: self.int(1),
-                protocol: self.int(2),
-            },
-            SYS_connect => Request::Connect {
-                socket: first,
-                address: self.address()?,
-            },
-            SYS_bind => Request::Bind {
-                socket: first,
-                address: self.address()?,
-            },
-            SYS_listen => Request::Listen {
-                socket: first,
-                backlog: self.int(1),
-            },
-            SYS_tkill => Request::Signal {
-                thread: first,
-                signal: self.int(1),
-            },
-            SYS_sched_setparam => self.priority(None, 1)?,
-            SYS_sched_setscheduler => self.priority(Some(self.int(1)), 2)?,
+            // The length is in a pair of registers, which starts at an even one.
+            #[cfg(any(target_arch = "arm", target_arch = "mips"))]
+            SYS_truncate64 => {
+                let halves = [2, 3].map(|at| self.bits(at).to_ne_bytes());
+                let bytes = halves.as_flattened().try_into().unwrap_or_default();
+                caller.set_length(&self.target(AT_FDCWD, 0, 0)?, i64::from_ne_bytes(bytes))
+            }
+            SYS_socket => Err(sockets::refusal(first, self.int(1), self.int(2))),
+            SYS_connect => caller.connect(first, &self.address()?),
+            SYS_bind => caller.bind(first, &self.address()?),
+            SYS_listen => caller.listen(first, self.int(1)),
+            SYS_tkill => Ok(process::signal_thread(
+                caller.session.runner,
+                first,
+                self.int(1),
+            )?),
+            SYS_sched_setparam => self.set_priority(None, 1),
+            SYS_sched_setscheduler => self.set_priority(Some(self.int(1)), 2),
             SYS_sched_setaffinity => {
                 let mask = self.bytes(2, MAX_MASK.min(self.bits(1) as usize))?;
-                Request::Schedule {
-                    thread: first,
-                    change: Scheduling::Affinity(mask),
-                }
+                self.schedule(first, &Scheduling::Affinity(mask))
             }
-            SYS_setpriority if first == PRIO_PROCESS as i32 => Request::Schedule {
-                thread: self.int(1),
-                change: Scheduling::Niceness(self.int(2)),
-            },
-            _ => match self.change(number)? {
-                Some(change) => Request::Change(change),
-                None => self
-                    .older_form(number)?
-                    .ok_or_else(|| self.refusal(number))?,
-            },
-        })
+            SYS_setpriority if first == PRIO_PROCESS as i32 => {
+                self.schedule(self.int(1), &Scheduling::Niceness(self.int(2)))
+            }
+            _ => Err(self.refusal()),
+        }
+        .map(|()| 0)
     }
 
     /// For a call that the broker never makes.
-    fn refusal(&self, number: c_long) -> Failure {
+    fn refusal(&self) -> Failure {
+        let number = self.number;
         match calls::forbidden_name(number) {
             Some("clone" | "fork" | "vfork") => Failure::forbidden("start a process"),
             Some("setsockopt") => Failure::forbidden("set SO_LINGER"),

@@ -2,17 +2,23 @@
 
 use super::denial::{Failure, fail};
 use super::disk::Disk;
-use super::paths::parent;
+use super::paths::{in_process, join, parent};
 use super::request::Target;
-use super::rules::{Kind, Rules, WRITERS, lasting_path};
+use super::rules::{Rules, WRITERS};
 use super::temporary::Temporary;
-use super::walk::{Place, Walker};
+use super::walk::Place;
 use crate::sys::files;
+use crate::sys::listener::Listener;
 use crate::sys::process::{self, Mutex};
 use alloc::format;
+use alloc::vec::Vec;
+use modreg_isolate::protocol::Kind;
 use modreg_linux::sys::{self, Errno, Fd};
 
 pub struct Session {
+    pub listener: Listener,
+    /// The runner's. It is only read: a write could land after the caller has moved on.
+    pub memory: Fd,
     pub root: Fd,
     pub runner: i32,
     /// A handle on the runner, if the system lets the broker borrow its descriptors.
@@ -35,18 +41,17 @@ pub struct Caller<'a> {
 }
 
 impl<'a> Caller<'a> {
-    pub fn walker(self) -> Walker<'a> {
-        Walker {
-            root: &self.session.root,
-            process: self.session.runner,
-            thread: self.thread,
-            host_user: self.session.host_user,
-            user: self.session.user,
+    /// Where a relative path starts.
+    pub fn start_of(self, folder: i32) -> Vec<u8> {
+        let task = format!("/proc/{}/task/{}", self.session.runner, self.thread);
+        match folder {
+            libc::AT_FDCWD => format!("{task}/cwd").into(),
+            fd => format!("{task}/fd/{fd}").into(),
         }
     }
 
     pub fn walk(self, target: &Target) -> Result<Place, Failure> {
-        self.walker().walk(&target.path, target.follow)
+        self.walk_path(&target.path, target.follow)
     }
 
     /// That a file is absent is no denial: `stat` tells as much, and programs look in many places.
@@ -57,9 +62,7 @@ impl<'a> Caller<'a> {
 
     /// One of `kinds` that has a grant for the place.
     pub fn grant(self, kinds: &[Kind], place: &Place) -> Option<Kind> {
-        self.session
-            .rules
-            .find(self.walker(), kinds, &place.real, place)
+        self.find_grant(kinds, &place.real, place)
     }
 
     /// The denial that `KEY = PATH` would lift, where the path is the place's.
@@ -68,28 +71,24 @@ impl<'a> Caller<'a> {
             return Failure::forbidden("reopen a descriptor whose file has no name")
                 .with_errno(libc::EACCES);
         }
-        let path = lasting_path(self.walker(), &place.real);
+        // A process has another id each time.
+        let path = match in_process(&place.real) {
+            Some((id, inside)) if id == self.session.runner => join(b"/proc/self", inside),
+            Some(_) => b"/proc".into(),
+            None => place.real.clone(),
+        };
         Failure::needs_path(verb, &place.real, key, &path)
     }
 
     /// Whether the add-on may change what the place's folder holds.
     pub fn owns_folder(self, place: &Place) -> bool {
-        let rules = &self.session.rules;
-        rules
-            .find(self.walker(), WRITERS, parent(&place.real), place)
+        self.find_grant(WRITERS, parent(&place.real), place)
             .is_some()
     }
 
     pub fn require_folder(self, verb: &str, place: &Place) -> Result<(), Failure> {
-        match self.owns_folder(place) {
-            true => Ok(()),
-            false => Err(Failure::needs_path(
-                verb,
-                &place.real,
-                "write",
-                parent(&place.real),
-            )),
-        }
+        let denial = || Failure::needs_path(verb, &place.real, "write", parent(&place.real));
+        self.owns_folder(place).then_some(()).ok_or_else(denial)
     }
 
     /// For a file or folder that is to be made. A grant may name one that is absent, and the add-on
@@ -148,9 +147,7 @@ impl<'a> Caller<'a> {
         let lacking = || {
             Failure::forbidden("use inotify or sockets here, since the system refuses pidfd_getfd")
         };
-        Ok(process::borrow(
-            self.session.handle.as_ref().ok_or_else(lacking)?,
-            fd,
-        )?)
+        let handle = self.session.handle.as_ref().ok_or_else(lacking)?;
+        Ok(process::borrow(handle, fd)?)
     }
 }

@@ -3,15 +3,14 @@
 //! The filter has decided which families the add-on may have. Only a Unix socket's address is a path,
 //! so only that is judged. But the filter cannot tell one socket from another, so all come here.
 
-use super::denial::{Failure, fail};
-use super::request::start_of;
-use super::rules::Kind;
+use super::denial::{Failure, fail, inaccessible};
 use super::session::Caller;
 use crate::sys::{files, sockets};
 use alloc::format;
 use alloc::vec::Vec;
 use libc::*;
 use modreg_dynload::keys::isolate::Family;
+use modreg_isolate::protocol::Kind;
 use modreg_linux::sys::Fd;
 use modreg_linux::sys::peer::Credentials;
 use modreg_linux::sys::socket::CONFINED_PEER;
@@ -77,14 +76,9 @@ impl Caller<'_> {
         let path: Vec<u8> = match path.split(|&byte| byte == 0).next().unwrap_or_default() {
             [] => return Err(Failure::forbidden("connect to an abstract Unix socket")),
             path @ [b'/', ..] => path.into(),
-            path => [
-                &start_of(self.session.runner, self.thread, AT_FDCWD)[..],
-                b"/",
-                path,
-            ]
-            .concat(),
+            path => [&self.start_of(AT_FDCWD)[..], b"/", path].concat(),
         };
-        let place = self.walker().walk(&path, true)?;
+        let place = self.walk_path(&path, true)?;
         match place.status {
             None => fail(ENOENT),
             Some(_) if self.grant(&[Kind::Connect], &place).is_some() => Ok(place.pin()?),
@@ -107,7 +101,7 @@ impl Caller<'_> {
         )?;
         if Credentials::of(socket.raw())?.pid == self.session.host as u32 {
             sockets::shut_down(socket);
-            return Err(Failure::forbidden("connect to its own host").with_errno(EACCES));
+            return inaccessible("connect to its own host");
         }
         Ok(())
     }

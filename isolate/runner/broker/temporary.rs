@@ -7,6 +7,7 @@ use alloc::format;
 use alloc::vec::Vec;
 use core::ffi::CStr;
 use libc::{O_DIRECTORY, O_NOFOLLOW, O_RDONLY, S_IFDIR};
+use modreg_isolate::protocol::Setup;
 use modreg_linux::sys::{self, Errno, Fd};
 
 const PREFIX: &str = "modreg-tmp.";
@@ -54,11 +55,13 @@ pub struct Temporary {
 
 impl Temporary {
     /// Makes one in the first place that will have it. `None` on a device that has no such place.
-    pub fn make(preferred: &str) -> Option<Self> {
+    pub fn make(setup: &Setup<'_>) -> Option<Self> {
         let make_in = |parent: &str| {
             let parent = files::open(&files::c_string(parent.as_bytes())?, O_RDONLY | O_DIRECTORY)?;
             let real = files::name_of(&parent)?;
-            sweep(&parent, &real)?;
+            if setup.must_sweep {
+                sweep(&parent, &real)?;
+            }
             let attempt = || {
                 let path =
                     files::make_unique_folder(&join(&real, format!("{PREFIX}XXXXXX").as_bytes()))?;
@@ -67,7 +70,7 @@ impl Temporary {
             // Another broker's sweep may come before the lock.
             attempt().or_else(|_| attempt()).or_else(|_| attempt())
         };
-        let places = [preferred, "/tmp", "/var/tmp", "/dev/shm", "/run"];
+        let places = [setup.temporary, "/tmp", "/var/tmp", "/dev/shm", "/run"];
         let (folder, path) = places.into_iter().find_map(|place| make_in(place).ok())?;
         Some(Self { path, folder })
     }

@@ -7,14 +7,15 @@
 //! again from the root after a link or a `..`. A folder that it holds can only have been moved from
 //! one place that the add-on may write to another.
 
-use super::denial::{Failure, fail};
+use super::denial::{Failure, fail, inaccessible};
 use super::paths::{self, in_process, join, parent};
+use super::session::Caller;
 use crate::sys::files::{self, FileSystem, PATH_MAX};
 use alloc::ffi::CString;
 use alloc::format;
 use alloc::vec::Vec;
 use libc::{O_DIRECTORY, O_NOFOLLOW, O_PATH, S_IFDIR, S_IFLNK};
-use modreg_linux::sys::{Errno, Fd, Status};
+use modreg_linux::sys::{Errno, Fd, Status, folder};
 
 /// As in the kernel.
 const MAX_LINKS: usize = 40;
@@ -66,17 +67,6 @@ impl Place {
     }
 }
 
-/// Whom a walk is for.
-#[derive(Clone, Copy)]
-pub struct Walker<'a> {
-    pub root: &'a Fd,
-    pub process: i32,
-    pub thread: i32,
-    pub host_user: u32,
-    /// The add-on's.
-    pub user: u32,
-}
-
 /// Where a descent from the root stops.
 enum Stop {
     Arrived(Place),
@@ -84,9 +74,9 @@ enum Stop {
     Restart(Vec<u8>),
 }
 
-impl Walker<'_> {
+impl Caller<'_> {
     /// `path` is absolute. A link at its end is followed only with `follow`.
-    pub fn walk(self, path: &[u8], follow: bool) -> Result<Place, Failure> {
+    pub fn walk_path(self, path: &[u8], follow: bool) -> Result<Place, Failure> {
         let mut path = path.to_vec();
         let mut links = Vec::new();
         while links.len() <= MAX_LINKS {
@@ -108,7 +98,7 @@ impl Walker<'_> {
         let mut here = b"/".to_vec();
         let mut rest = path;
         loop {
-            let folder = opened.as_ref().unwrap_or(self.root);
+            let folder = opened.as_ref().unwrap_or(&self.session.root);
             rest = &rest[rest.iter().take_while(|&&byte| byte == b'/').count()..];
             let length = rest.iter().take_while(|&&byte| byte != b'/').count();
             let (name, after) = rest.split_at(length);
@@ -125,7 +115,7 @@ impl Walker<'_> {
             }
             let mut status = None;
             if is_last {
-                status = files::status_in(folder, &name)?;
+                status = folder::status(folder, &name)?;
             } else {
                 match files::open_in(folder, &name, O_PATH | O_NOFOLLOW | O_DIRECTORY, 0) {
                     Err(Errno(libc::ENOTDIR)) => {}
@@ -137,7 +127,7 @@ impl Walker<'_> {
                 }
             }
             let mut place = Place {
-                folder: opened.map_or_else(|| Fd::duplicate(self.root.raw()), Ok)?,
+                folder: opened.map_or_else(|| Fd::duplicate(self.session.root.raw()), Ok)?,
                 name,
                 real,
                 status,
@@ -170,18 +160,17 @@ impl Walker<'_> {
             return fail(libc::ENOTDIR);
         }
         let file_system = files::file_system(&link)?;
-        let is_owners = [0, self.host_user].contains(&status.owner);
+        let is_owners = [0, self.session.host_user].contains(&status.owner);
         // As `fs.protected_symlinks` has it: anybody could have planted a link in a folder like /tmp.
-        if !is_owners && status.owner != self.user {
+        if !is_owners && status.owner != self.session.user {
             const SHARED: u32 = libc::S_ISVTX | libc::S_IWOTH;
             let folder = place.folder.status()?;
             if folder.mode & SHARED == SHARED && folder.owner != status.owner {
                 return fail(libc::EACCES);
             }
         }
-        let Self {
-            process, thread, ..
-        } = self;
+        let process = self.session.runner;
+        let thread = self.thread;
         let text = match (file_system, &place.real[..]) {
             (FileSystem::Proc, b"/proc/self") => format!("{process}").into(),
             (FileSystem::Proc, b"/proc/thread-self") => format!("{process}/task/{thread}").into(),
@@ -201,12 +190,7 @@ impl Walker<'_> {
                     name
                 }
                 None if paths::covers(b"/proc", real) => files::link_text(&link)?,
-                _ => {
-                    return Err(
-                        Failure::forbidden("follow another process's links in /proc")
-                            .with_errno(libc::EACCES),
-                    );
-                }
+                _ => return inaccessible("follow another process's links in /proc"),
             },
             _ => files::link_text(&link)?,
         };
@@ -223,7 +207,7 @@ impl Walker<'_> {
     /// that is deleted, but the file may have another, and a real name may end as the mark does.
     fn is_path_to(self, name: &[u8], file: &Status) -> Result<bool, Errno> {
         if name.ends_with(b" (deleted)") {
-            let named = files::status_in(self.root, &files::c_string(name)?);
+            let named = folder::status(&self.session.root, &files::c_string(name)?);
             return Ok(matches!(named, Ok(Some(named)) if named.identity == file.identity));
         }
         Ok(file.links > 0 && name.starts_with(b"/"))

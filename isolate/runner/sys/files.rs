@@ -40,14 +40,6 @@ pub fn pin(folder: &Fd, name: &CStr) -> Result<Fd, Errno> {
     open_in(folder, name, libc::O_PATH | libc::O_NOFOLLOW, 0)
 }
 
-/// `None` if nothing has the name. A link is not followed.
-pub fn status_in(folder: &Fd, name: &CStr) -> Result<Option<Status>, Errno> {
-    match Status::at(folder.raw(), name, libc::AT_SYMLINK_NOFOLLOW) {
-        Err(Errno(libc::ENOENT)) => Ok(None),
-        status => status.map(Some),
-    }
-}
-
 fn read_link_from(folder: i32, name: &CStr) -> Result<Vec<u8>, Errno> {
     let mut room = MaybeUninit::<[u8; PATH_MAX]>::uninit();
     let start = room.as_mut_ptr().cast::<u8>();
@@ -102,11 +94,6 @@ pub fn file_system(file: &Fd) -> Result<FileSystem, Errno> {
     })
 }
 
-pub fn make_folder(folder: &Fd, name: &CStr, mode: u32) -> Result<(), Errno> {
-    // SAFETY: the name is a C string.
-    done(unsafe { libc::mkdirat(folder.raw(), name.as_ptr(), mode) })
-}
-
 /// `mode` includes the kind of file.
 pub fn make_node(folder: &Fd, name: &CStr, mode: u32) -> Result<(), Errno> {
     // SAFETY: the name is a C string.
@@ -121,17 +108,10 @@ pub fn make_link(text: &CStr, folder: &Fd, name: &CStr) -> Result<(), Errno> {
 /// Gives a pinned file one more name.
 pub fn add_name(file: &Fd, folder: &Fd, name: &CStr) -> Result<(), Errno> {
     let old = path_through(file);
+    let here = libc::AT_FDCWD;
     let follow = libc::AT_SYMLINK_FOLLOW;
     // SAFETY: both are C strings.
-    done(unsafe {
-        libc::linkat(
-            libc::AT_FDCWD,
-            old.as_ptr(),
-            folder.raw(),
-            name.as_ptr(),
-            follow,
-        )
-    })
+    done(unsafe { libc::linkat(here, old.as_ptr(), folder.raw(), name.as_ptr(), follow) })
 }
 
 pub fn remove(folder: &Fd, name: &CStr, flags: i32) -> Result<(), Errno> {
@@ -142,17 +122,9 @@ pub fn remove(folder: &Fd, name: &CStr, flags: i32) -> Result<(), Errno> {
 pub fn rename(from: (&Fd, &CStr), to: (&Fd, &CStr), flags: u32) -> Result<(), Errno> {
     let old = from.1.as_ptr();
     let new = to.1.as_ptr();
+    let call = libc::SYS_renameat2;
     // SAFETY: both names are C strings.
-    done(unsafe {
-        libc::syscall(
-            libc::SYS_renameat2,
-            from.0.raw(),
-            old,
-            to.0.raw(),
-            new,
-            flags,
-        )
-    })
+    done(unsafe { libc::syscall(call, from.0.raw(), old, to.0.raw(), new, flags) })
 }
 
 pub fn set_mode(file: &Fd, mode: u32) -> Result<(), Errno> {

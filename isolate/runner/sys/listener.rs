@@ -60,6 +60,18 @@ impl Listener {
         }
     }
 
+    /// Whether every thread under the filter has ended.
+    pub fn is_deserted(&self) -> bool {
+        let mut hangup = libc::pollfd {
+            fd: self.0.raw(),
+            events: 0,
+            revents: 0,
+        };
+        // SAFETY: the pointer is to one record.
+        unsafe { libc::poll(&mut hangup, 1, 0) };
+        hangup.revents & libc::POLLHUP != 0
+    }
+
     /// Fails unless the caller still waits.
     pub fn check_waiting(&self, mut id: u64) -> Result<(), Errno> {
         // SAFETY: the request takes an id.

@@ -1,14 +1,14 @@
 //! What a broker does to its runner's process, and its own threads.
 
 use super::done;
+use alloc::boxed::Box;
 use alloc::ffi::CString;
 use core::cell::UnsafeCell;
 use core::ffi::{CStr, c_long, c_void};
 use core::mem::zeroed;
 use core::ptr::{null, null_mut};
 use core::time::Duration;
-use modreg_linux::sys::child::Exit;
-use modreg_linux::sys::{Errno, Fd};
+use modreg_linux::sys::{Errno, Fd, thread};
 
 /// Gives the child's id, or `None` in the child.
 ///
@@ -67,26 +67,15 @@ pub fn allow_interruption(signal: i32) -> i32 {
         let mut only = zeroed();
         libc::sigaddset(&mut only, signal);
         libc::pthread_sigmask(libc::SIG_UNBLOCK, &only, null_mut());
-        libc::syscall(libc::SYS_gettid) as i32
     }
+    thread::number()
 }
 
-/// How a child has ended, if it has. Its id is free for another process from then on.
-pub fn reap(child: i32) -> Option<Exit> {
-    let mut status = 0;
-    // SAFETY: the pointer is to an integer.
-    match unsafe { libc::waitpid(child, &mut status, libc::WNOHANG) } {
-        0 => None,
-        -1 => Some(Exit::Unknown),
-        _ if libc::WIFSIGNALED(status) => Some(Exit::Signal(libc::WTERMSIG(status))),
-        _ => Some(Exit::Status(libc::WEXITSTATUS(status))),
-    }
-}
-
-/// A handle on a process, for [`borrow`].
-pub fn handle(process: i32) -> Result<Fd, Errno> {
+/// A handle on a process, if the system lets this one [`borrow`] from it. The default profiles of containers do not.
+pub fn lender(process: i32) -> Result<Fd, Errno> {
     // SAFETY: no pointer is passed.
-    Fd::new(unsafe { libc::syscall(libc::SYS_pidfd_open, process, 0) } as i32)
+    let handle = Fd::new(unsafe { libc::syscall(libc::SYS_pidfd_open, process, 0) } as i32)?;
+    borrow(&handle, libc::STDERR_FILENO).map(|_| handle)
 }
 
 /// A descriptor for the same open file as `fd` of that process.
@@ -98,10 +87,7 @@ pub fn borrow(process: &Fd, fd: i32) -> Result<Fd, Errno> {
 /// A change to how a thread is scheduled.
 pub enum Scheduling {
     /// Without a policy, the thread keeps the one that it has.
-    Priority {
-        policy: Option<i32>,
-        priority: i32,
-    },
+    Priority(Option<i32>, i32),
     Niceness(i32),
     Affinity(alloc::vec::Vec<u8>),
 }
@@ -110,14 +96,11 @@ pub fn schedule(thread: i32, change: &Scheduling) -> Result<(), Errno> {
     // SAFETY: the kernel's `sched_param` is one integer, and the mask's length is the vector's.
     done::<c_long>(unsafe {
         match change {
-            Scheduling::Priority { policy, priority } => {
-                let priority = core::ptr::from_ref(priority);
-                match *policy {
-                    Some(policy) => {
-                        libc::syscall(libc::SYS_sched_setscheduler, thread, policy, priority)
-                    }
-                    None => libc::syscall(libc::SYS_sched_setparam, thread, priority),
-                }
+            Scheduling::Priority(Some(policy), priority) => {
+                libc::syscall(libc::SYS_sched_setscheduler, thread, *policy, priority)
+            }
+            Scheduling::Priority(None, priority) => {
+                libc::syscall(libc::SYS_sched_setparam, thread, priority)
             }
             &Scheduling::Niceness(niceness) => {
                 libc::syscall(libc::SYS_setpriority, libc::PRIO_PROCESS, thread, niceness)
@@ -147,6 +130,21 @@ pub fn limit_file_size(child: i32, bytes: u64) {
     }
 }
 
+/// Gives the kernel back the pages of the main thread's stack that deeper calls have left behind.
+#[inline(never)]
+pub fn trim_stack() {
+    /// A multiple of every page size.
+    const DEPTH: usize = 64 << 10;
+    /// Covers this frame, and that of `madvise`.
+    const IN_USE: usize = 2 << 10;
+    // SAFETY: no pointer is passed.
+    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+    let end = ((&raw const page).addr() - IN_USE) / page * page;
+    let start = core::ptr::without_provenance_mut(end - DEPTH);
+    // SAFETY: no live frame is in these pages, and the kernel maps nothing else so near to the stack.
+    unsafe { libc::madvise(start, DEPTH, libc::MADV_DONTNEED) };
+}
+
 /// Has modes count just as they are given.
 pub fn clear_umask() {
     // SAFETY: no pointer is passed.
@@ -170,40 +168,27 @@ pub unsafe fn set_variable(entry: &[u8]) {
     }
 }
 
-/// Work that threads share for as long as the process lives.
-pub trait Work: Sync {
-    fn run(&'static self);
-}
-
-/// Starts a thread that nobody joins. It has this thread's signal mask.
-pub fn spawn<W: Work>(work: &'static W) -> Result<(), Errno> {
-    const STACK: usize = 256 << 10;
-    extern "C" fn start<W: Work + 'static>(work: *mut c_void) -> *mut c_void {
-        // SAFETY: `spawn` passes a `&'static W`.
-        unsafe { &*work.cast::<W>() }.run();
+/// Starts a thread that nobody joins. It takes no signal.
+pub fn spawn<W: FnOnce() + Send + 'static>(work: W) -> Result<(), Errno> {
+    extern "C" fn start<W: FnOnce()>(work: *mut c_void) -> *mut c_void {
+        // SAFETY: `spawn` gives up its box.
+        let work = unsafe { Box::from_raw(work.cast::<W>()) };
+        work();
         null_mut()
     }
-    let work = core::ptr::from_ref(work).cast_mut().cast();
-    // SAFETY: all zeros are valid for each C struct, each pointer is to one, and `W` is `Sync`.
-    let status = unsafe {
+    // SAFETY: `start` takes the box, and `W` may go to another thread.
+    unsafe {
         // glibc would give each thread a heap of its own.
         #[cfg(target_env = "gnu")]
         libc::mallopt(libc::M_ARENA_MAX, 1);
-        let mut attributes = zeroed();
-        let mut thread = zeroed();
-        libc::pthread_attr_init(&mut attributes);
-        libc::pthread_attr_setstacksize(&mut attributes, STACK);
-        let status = libc::pthread_create(&mut thread, &attributes, start::<W>, work);
-        libc::pthread_attr_destroy(&mut attributes);
-        status
-    };
-    (status == 0).then_some(()).ok_or(Errno(status))
+        thread::create(start::<W>, Box::into_raw(Box::new(work)).cast(), &[]).map(drop)
+    }
 }
 
 /// A value that one thread has at a time.
 pub struct Mutex<T> {
     /// Boxed, since it must not move.
-    lock: alloc::boxed::Box<UnsafeCell<libc::pthread_mutex_t>>,
+    lock: Box<UnsafeCell<libc::pthread_mutex_t>>,
     value: UnsafeCell<T>,
 }
 
@@ -218,13 +203,25 @@ impl<T> Mutex<T> {
         }
     }
 
+    /// Holds the lock until the result is dropped. A thread that takes it twice hangs.
+    pub fn lock(&self) -> Held<'_> {
+        // SAFETY: the lock is initialised, and does not move.
+        unsafe { libc::pthread_mutex_lock(self.lock.get()) };
+        Held(&self.lock)
+    }
+
     pub fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
-        // SAFETY: the lock is held while the value is lent. A thread that takes it twice hangs.
-        unsafe {
-            libc::pthread_mutex_lock(self.lock.get());
-            let result = work(&mut *self.value.get());
-            libc::pthread_mutex_unlock(self.lock.get());
-            result
-        }
+        let _held = self.lock();
+        // SAFETY: the lock is held while the value is lent.
+        work(unsafe { &mut *self.value.get() })
+    }
+}
+
+pub struct Held<'a>(&'a UnsafeCell<libc::pthread_mutex_t>);
+
+impl Drop for Held<'_> {
+    fn drop(&mut self) {
+        // SAFETY: this thread took the lock, since a `Held` cannot be sent to another.
+        unsafe { libc::pthread_mutex_unlock(self.0.get()) };
     }
 }

@@ -2,26 +2,15 @@
 
 use super::done;
 use alloc::vec::Vec;
+use modreg_linux::sys::socket::option;
 use modreg_linux::sys::{Errno, Fd};
 
 /// The size of `sockaddr_storage`, which holds any address.
 pub const MAX_ADDRESS: usize = 128;
 
 pub fn family(socket: &Fd) -> Result<i32, Errno> {
-    let mut family = 0i32;
-    let mut length = size_of_val(&family) as libc::socklen_t;
-    let place = (&raw mut family).cast();
-    // SAFETY: the length is the integer's.
-    done(unsafe {
-        libc::getsockopt(
-            socket.raw(),
-            libc::SOL_SOCKET,
-            libc::SO_DOMAIN,
-            place,
-            &mut length,
-        )
-    })?;
-    Ok(family)
+    let mut family = [0];
+    option(socket.raw(), libc::SO_DOMAIN, &mut family).map(|_| family[0] as i32)
 }
 
 pub fn connect(socket: &Fd, address: &[u8]) -> Result<(), Errno> {

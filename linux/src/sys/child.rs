@@ -92,23 +92,12 @@ impl Child {
         self.0
     }
 
-    fn reap(&self) -> Option<Exit> {
-        let mut status = 0;
-        // SAFETY: the pointer is to an integer.
-        match unsafe { libc::waitpid(self.0, &mut status, libc::WNOHANG) } {
-            0 => None,
-            -1 => Some(Exit::Unknown),
-            _ if libc::WIFSIGNALED(status) => Some(Exit::Signal(libc::WTERMSIG(status))),
-            _ => Some(Exit::Status(libc::WEXITSTATUS(status))),
-        }
-    }
-
     /// Reaps it if it ends within `max_wait`. It must then not be used again.
     pub fn wait(&self, max_wait: Duration) -> Option<Exit> {
         let deadline = clock::monotonic() + max_wait.as_micros() as u64;
         let mut pause = Duration::from_micros(20);
         loop {
-            match self.reap() {
+            match reap(self.0) {
                 None if clock::monotonic() < deadline => {
                     clock::sleep_while(&0.into(), 0, Some(pause))
                 }
@@ -121,13 +110,25 @@ impl Child {
     /// The same, after a signal. One that sleeps inside a driver may outlast even SIGKILL.
     pub fn end_with(&self, signal: i32, max_wait: Duration) -> Option<Exit> {
         // Its id is another's only once it has been reaped.
-        self.reap().or_else(|| {
+        reap(self.0).or_else(|| {
             // SAFETY: no pointer is passed.
             unsafe { libc::kill(self.0, signal) };
             // SAFETY: as above. One that is stopped would take no other signal.
             unsafe { libc::kill(self.0, libc::SIGCONT) };
             self.wait(max_wait)
         })
+    }
+}
+
+/// How a child has ended, if it has. Its id is free for another process from then on.
+pub fn reap(child: i32) -> Option<Exit> {
+    let mut status = 0;
+    // SAFETY: the pointer is to an integer.
+    match unsafe { libc::waitpid(child, &mut status, libc::WNOHANG) } {
+        0 => None,
+        -1 => Some(Exit::Unknown),
+        _ if libc::WIFSIGNALED(status) => Some(Exit::Signal(libc::WTERMSIG(status))),
+        _ => Some(Exit::Status(libc::WEXITSTATUS(status))),
     }
 }
 

@@ -162,7 +162,7 @@ fn set_option<T>(socket: i32, option: i32, value: T) -> Result<(), Errno> {
 }
 
 /// Gives how many integers of `values` it filled in.
-pub(super) fn option(socket: i32, option: i32, values: &mut [u32]) -> Result<usize, Errno> {
+pub fn option(socket: i32, option: i32, values: &mut [u32]) -> Result<usize, Errno> {
     let mut length = size_of_val(values) as libc::socklen_t;
     // SAFETY: the length is the slice's.
     Errno::check(unsafe {

@@ -13,7 +13,7 @@ const STACK: usize = 256 << 10;
 ///
 /// # Safety
 /// `work` may be given `argument` on another thread.
-pub(super) unsafe fn create(
+pub unsafe fn create(
     work: extern "C" fn(*mut c_void) -> *mut c_void,
     argument: *mut c_void,
     taken: &[i32],

@@ -150,3 +150,24 @@ fn a_start_that_lacked_its_device_or_its_runner_is_tried_again() {
         assert_eq!(scratch.strikes(), "");
     }
 }
+
+#[test]
+fn an_add_on_that_does_not_fit_its_memory_is_refused_with_that_key() {
+    if target() != Target::Native {
+        return left_out("the key memory, which qemu does not enforce");
+    }
+    let scratch = Scratch::default();
+    let addon = Addon::new("wide").code("char table[64 << 20];");
+    addon.gives("table[7]").build(&scratch);
+    let call = |key| {
+        run(
+            isolate(&mut scratch.board(), "wide", &[key]),
+            "call wide.get",
+        )
+    };
+    assert_has!(
+        call("memory=16M").failed(),
+        "memory in [isolate:wide] is 16777216 bytes"
+    );
+    assert_eq!(call("memory=128M").ok(), "0");
+}
