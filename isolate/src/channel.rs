@@ -7,7 +7,7 @@ use core::cell::{Cell, RefCell};
 use core::mem::MaybeUninit;
 use core::time::Duration;
 use modreg::{Error, Value};
-use modreg_linux::sys::{self, Errno, Fd, GuardedFd, Pages, peer, socket};
+use modreg_linux::sys::{self, Errno, Fd, GuardedFd, Pages, closer, peer, socket};
 use modreg_wire::{MAX_MESSAGE, MAX_VALUES};
 
 /// How long the host waits for what a healthy runner does at once.
@@ -88,7 +88,7 @@ impl Channel {
     }
 
     pub(crate) fn close(&self) {
-        self.socket.get().inspect(|&fd| socket::end_sending(fd));
+        self.socket.get().inspect(|&fd| closer::shut_pair(fd));
         self.socket.close();
         self.unsent.take();
     }
@@ -169,7 +169,7 @@ impl Channel {
 
     /// With `may_wait`, waits for up to one tick.
     pub(crate) fn receive(&self, buffer: &mut [u8], may_wait: bool) -> Received {
-        match peer::receive_with_files(self.fd(), buffer, may_wait) {
+        match closer::receive(self.fd(), buffer, may_wait) {
             Ok(received) if received.length > 0 => Received::Message(received),
             Err(Errno(libc::EAGAIN | libc::EINTR | libc::ECONNRESET)) => Received::Nothing,
             _ => Received::End,

@@ -106,6 +106,19 @@ pub fn receive_warily(socket: i32, bytes: &mut [u8]) -> Result<(Received, bool),
     Ok((seen, is_stuck))
 }
 
+/// Like [`hang_up`] for an end of `socket::pair`, which the caller then closes.
+pub fn shut_pair(socket: i32) {
+    // A message may have descriptors and no bytes. Only its credentials tell it from the end.
+    let holds_message = || {
+        socket::set_option(socket, libc::SO_PASSCRED, 1)?;
+        let flags = libc::MSG_DONTWAIT | libc::MSG_PEEK;
+        peer::receive(socket, &mut [], flags, None).map(|seen| seen.has_lost_files)
+    };
+    if socket::shut(socket) || holds_message() != Ok(false) {
+        adopt(socket);
+    }
+}
+
 /// Ends a connection from `socket::accept`. The peer sees that even if a child still holds the descriptor.
 pub fn hang_up(socket: Fd) {
     if socket::shut(socket.raw()) {

@@ -147,7 +147,7 @@ pub fn pair() -> Result<[Fd; 2], Errno> {
     Ok([Fd::new(ends[0])?, Fd::new(ends[1])?])
 }
 
-fn set_option<T>(socket: i32, option: i32, value: T) -> Result<(), Errno> {
+pub(super) fn set_option<T>(socket: i32, option: i32, value: T) -> Result<(), Errno> {
     // SAFETY: the length is the value's.
     Errno::check(unsafe {
         libc::setsockopt(

@@ -490,6 +490,47 @@ fn a_runners_file_is_refused_unless_it_is_sealed_and_well_formed() {
     shell.child().signal("KILL");
 }
 
+#[test]
+fn a_runners_descriptor_whose_close_blocks_does_not_hold_the_host() {
+    // It sends a socket that lingers for an hour, after `ahead` messages that make no sense. The
+    // host is stopped until the runner has closed its own copy, so the host's close is the last.
+    let code = r#"#include <netinet/in.h>
+        #include <sys/socket.h>
+        MODREG_HANDLER(linger) {
+            int channel = 3, kind = 0, file = socket(AF_INET, SOCK_STREAM, 0);
+            for (socklen_t size = sizeof kind; getsockopt(channel, SOL_SOCKET, SO_TYPE, &kind, &size) || kind != SOCK_SEQPACKET;) channel++;
+            struct sockaddr_in peer = {AF_INET, htons(args[0].as.integer), {htonl(INADDR_LOOPBACK)}};
+            if (connect(file, (void *)&peer, sizeof peer) || setsockopt(file, SOL_SOCKET, SO_LINGER, &(struct linger){1, 3600}, sizeof(struct linger))) return 1;
+            static char filler[1 << 16];
+            while (send(file, filler, sizeof filler, MSG_DONTWAIT) > 0) {}
+            kill(getppid(), SIGSTOP), usleep(50000);
+            for (int sent = 0; sent < args[1].as.integer; sent++) write(channel, "?", 1);
+            struct { struct cmsghdr head; int fd; } rights = {{CMSG_LEN(4), SOL_SOCKET, SCM_RIGHTS}, file};
+            sendmsg(channel, &(struct msghdr){.msg_iov = &(struct iovec){"?", args[2].as.integer}, .msg_iovlen = 1, .msg_control = &rights, .msg_controllen = sizeof rights}, 0);
+            close(file), kill(getppid(), SIGCONT);
+            for (;;) pause();
+        }"#;
+    let scratch = Scratch::default();
+    let items = r#"X(FUNCTION, linger, linger, "(port:l, ahead:l, length:l)", "")"#;
+    Addon::new("slow").code(code).items(items).build(&scratch);
+    // It never reads, so what is sent to it stays unsent.
+    let peer = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = peer.local_addr().unwrap().port();
+    let mut board = scratch.board();
+    let keys = ["confine=Off", "restart_delay=0"];
+    let mut shell = Shell::start(isolate(&mut board, "slow", &keys), "");
+    // The host takes the first two. The others are still in the channel when it closes that.
+    for (args, cause) in [
+        ("0 1", "makes no sense"),
+        ("0 0", "closed its channel"),
+        ("1 1", "makes no sense"),
+        ("1 0", "makes no sense"),
+    ] {
+        assert_has!(shell.err(&format!("slow.linger {port} {args}")), cause);
+    }
+    shell.finish();
+}
+
 /// Four clients make `calls` calls between them, while a fifth crashes and reloads the modules.
 fn nothing_stays_after(calls: usize) {
     let scratch = Scratch::default();
