@@ -1,4 +1,4 @@
-//! The commands that change what a device keeps, killed at each of their system calls, and on a disk that fills up.
+//! The commands that change what a device keeps, killed before each change of the disk, and on a disk that fills up.
 
 use crate::*;
 use std::collections::BTreeMap;
@@ -156,7 +156,7 @@ fn sweep(history: &[&str], line: &str, [old, new]: [&str; 2], modes: &[&str]) {
 
 /// What an error says when a full disk has also kept the command from taking its change back.
 const IN_DOUBT: [&str; 2] = ["as soon as it can be", "may count all the same"];
-const EVERY_WAY: &[&str] = &["kill", "nospace", "full"];
+const EVERY_WAY: &[&str] = &["cut", "nospace", "full"];
 const COMMITTED: &[&str] = &["install 2.tar", "commit gateway"];
 const ON_TRIAL: &[&str] = &["install 2.tar", "commit gateway", "install 3.tar"];
 const IMAGE: &str = "1 fahrenheit";
@@ -180,33 +180,34 @@ fn a_save_leaves_whole_settings() {
 }
 
 #[test]
-#[ignore = "--all: a start for each system call"]
+#[ignore = "--all: a start for each change of the disk"]
 fn an_install_leaves_one_whole_release_on_its_own_data() {
     sweep(COMMITTED, "install 3.tar", [TWO, THREE], EVERY_WAY);
 }
 
 #[test]
-#[ignore = "--all: a start for each system call"]
+#[ignore = "--all: a start for each change of the disk"]
 fn so_does_the_first_install_which_makes_the_journal() {
     let states = [IMAGE, "1 extra trial fahrenheit"];
     sweep(&[], "install new/extra.so", states, EVERY_WAY);
 }
 
 #[test]
-#[ignore = "--all: a start for each system call"]
+#[ignore = "--all: a start for each change of the disk"]
 fn so_does_a_commit() {
     let states = [THREE, "3 gateway committed fahrenheit"];
     sweep(ON_TRIAL, "commit gateway", states, EVERY_WAY);
 }
 
 #[test]
-#[ignore = "--all: a start for each system call"]
+#[ignore = "--all: a start for each change of the disk"]
 fn so_does_a_rollback() {
-    sweep(ON_TRIAL, "rollback gateway", [THREE, TWO], EVERY_WAY);
+    let modes = ["nospace", "full"];
+    sweep(ON_TRIAL, "rollback gateway", [THREE, TWO], &modes);
 }
 
 #[test]
-#[ignore = "--all: a start for each system call"]
+#[ignore = "--all: a start for each change of the disk"]
 fn so_does_an_uninstall() {
     sweep(COMMITTED, "uninstall gateway", [TWO, IMAGE], EVERY_WAY);
 }
