@@ -19,6 +19,11 @@ pub struct FolderUser<'r> {
 
 /// Gives modules their folders. `modreg_update::DataFolders` is Linux's. Only the registry's thread calls it.
 pub trait Folders {
+    /// Whether the module needs [`Folders::prepare`]. Its time does not count against the module's start.
+    fn has_work(&self, _user: &FolderUser<'_>) -> bool {
+        true
+    }
+
     /// Makes the data ready for a module that is about to start.
     ///
     /// # Errors

@@ -162,6 +162,7 @@ impl<'a, const FILES: usize> Loader<'a, FILES> {
     /// Adds the checking of signatures, for when `trusted_key` is set, and with it sealing.
     pub fn with_signatures(mut self) -> Self {
         self.signatures = Some(&SIGNATURES);
+        crate::trust::settings::enable();
         let by_default = self.sealed_by_default;
         self.with_sealing(by_default)
     }

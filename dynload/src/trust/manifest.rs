@@ -145,8 +145,9 @@ pub fn digest_of(manifest: &Fd, path: &str) -> Result<Option<Digest>, Error> {
 pub fn copy(manifest: &Fd) -> Result<Fd, Error> {
     manifest.regular(MAX_MANIFEST)?;
     let copy = Fd::in_memory(c"manifest")?;
-    each_chunk(manifest.raw(), &mut |chunk, _| {
-        sys::write_all(copy.raw(), chunk)
+    each_chunk(manifest.raw(), &mut |chunk, at| {
+        // This leaves the copy's position at its start.
+        sys::write_all_at(copy.raw(), chunk, at as u32)
     })?;
     copy.seal()?;
     Ok(copy)

@@ -3,4 +3,5 @@
 pub mod contents;
 pub mod manifest;
 pub(crate) mod seal;
+pub(crate) mod settings;
 pub(crate) mod signature;

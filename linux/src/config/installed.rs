@@ -6,17 +6,28 @@
 
 use super::journal::{self, Entry, Journal, Origin, State};
 use super::release_ini::{self, Item};
-use crate::sys::{Files, Path};
+use crate::sys::{Fd, Files, Path, StaticRef};
 use modreg::keys::{AddonName, EXTENSION};
 use modreg::text::{MAX_NAME, cut, file_stem, same};
-use modreg::{Assignment, Config, ConfigWriter, Error, Rank};
+use modreg::{Assignment, Config, ConfigWriter, Error, Rank, error};
 
 pub type Name = heapless::String<MAX_NAME, u8>;
 
+/// A SHA-512, in hexadecimal.
+pub type Sum = heapless::String<128, u8>;
+
+/// Gives a sealed copy of the `release.ini` at a path, and its sum. If it is told the release's add-ons,
+/// it also checks the signature that they need.
+pub type Verifier = fn(Files<'_>, Config<'_>, &str, Option<&str>) -> Result<(Fd, Sum), Error>;
+
+/// A loader that checks signatures sets this, so that other hosts link no cryptography.
+pub static VERIFIER: StaticRef<Verifier> = StaticRef::none();
+
 /// The `install_dir` that the choice was made in.
 const DIR: &str = ";install_dir";
-/// The folder of a chosen release, with a slash at its end. A bundle's is under the second key too.
+/// The folder of a chosen release, with a slash at its end.
 const FOLDER: &str = ";release";
+/// The same for a bundle, followed by the sum that its `release.ini` had when it was chosen.
 const BUNDLE: &str = ";bundle";
 /// The file of one of its add-ons.
 const FILE: &str = ";installed";
@@ -122,28 +133,74 @@ pub fn is_of(dir: &str, release: &str, line: &Assignment<'_>) -> bool {
     place(dir, path).is_some_and(|it| it.0 == release)
 }
 
-fn note_choice(config: &mut ConfigWriter<'_>, dir: &str, entry: &Entry<'_>) -> Result<(), Error> {
-    let folder = folder(dir, entry)?;
-    config.set_hidden(FOLDER, folder.as_str())?;
-    if entry.is_bundle {
-        config.set_hidden(BUNDLE, folder.as_str())?;
+/// Opens the `release.ini` in `folder`, as a [`Verifier`] does.
+fn open_settings(
+    files: Files<'_>,
+    config: Config<'_>,
+    folder: &str,
+    addons: Option<&str>,
+) -> Result<(Fd, Sum), Error> {
+    let path = Path::concat(&[folder, release_ini::FILE])?;
+    let path = path.as_str();
+    let is_key = |line: Assignment<'_>| match line.key.strip_prefix("isolate:") {
+        Some(in_section) => same(cut(in_section, b'.').1, "trusted_key"),
+        None => same(line.key, "trusted_key"),
+    };
+    match VERIFIER.get() {
+        Some(verify) => verify(files, config, path, addons),
+        None if config.entries().any(is_key) => Err(error!(
+            Unsupported,
+            "{path}: trusted_key is set: make a loader that checks signatures before reading the configuration"
+        )),
+        None => Ok((files.open(path)?, Sum::new())),
     }
-    for member in entry.members() {
-        config.set_hidden(FILE, file(dir, entry, member)?.as_str())?;
+}
+
+/// Opens the `release.ini` of the chosen release in `folder`, if that is a bundle. Its signature is
+/// not checked again, so the owner may take a key away while the release runs.
+///
+/// # Errors
+/// The file cannot be read, or has changed since the release was chosen.
+pub fn settings(files: Files<'_>, config: Config<'_>, folder: &str) -> Result<Option<Fd>, Error> {
+    let Some(known) = config.all(BUNDLE).find_map(|it| it.strip_prefix(folder)) else {
+        return Ok(None);
+    };
+    match open_settings(files, config, folder, None)? {
+        (file, sum) if known.is_empty() || sum == known => Ok(Some(file)),
+        _ => Err(error!(
+            Denied,
+            "{folder}release.ini: it is altered: roll its release back, or install it again with a new --id"
+        )),
     }
-    Ok(())
 }
 
 /// Adds a release's lines to a configuration that has none of that name.
 ///
 /// # Errors
-/// There is no room, or its `release.ini` cannot be read.
-pub fn choose(config: &mut ConfigWriter<'_>, dir: &str, entry: &Entry<'_>) -> Result<(), Error> {
-    if config.config().get(DIR).is_none() {
-        config.set_hidden(DIR, dir)?;
+/// There is no room, or its `release.ini` cannot be read or lacks the signature that it needs.
+pub fn choose(
+    files: Files<'_>,
+    writer: &mut ConfigWriter<'_>,
+    dir: &str,
+    entry: &Entry<'_>,
+) -> Result<(), Error> {
+    let config = writer.config();
+    let folder = folder(dir, entry)?;
+    let folder = folder.as_str();
+    if config.get(DIR).is_none() {
+        writer.set_hidden(DIR, dir)?;
     }
-    note_choice(config, dir, entry)?;
-    expand(Files::default(), config, folder(dir, entry)?.as_str())
+    let mut settings = None;
+    if entry.is_bundle {
+        let (file, sum) = open_settings(files, config, folder, Some(entry.members))?;
+        writer.set_hidden(BUNDLE, Path::concat(&[folder, &sum])?.as_str())?;
+        settings = Some(file);
+    }
+    writer.set_hidden(FOLDER, folder)?;
+    for member in entry.members() {
+        writer.set_hidden(FILE, file(dir, entry, member)?.as_str())?;
+    }
+    expand(writer, folder, settings)
 }
 
 /// A release of one can mix with nothing, so the loader itself may fall back from it. That serves
@@ -179,7 +236,8 @@ fn choose_by_journal(
     };
     for entry in journal.entries() {
         if journal.chooses(&entry, &|it| it.is_live()) {
-            note_choice(config, dir, &entry)?;
+            let chosen = choose(files, config, dir, &entry);
+            tolerate(chosen, config, dir)?;
             note_fallbacks(config, dir, &journal, &entry)?;
         }
     }
@@ -190,7 +248,7 @@ pub const DAMAGED: &str =
     "its journal is damaged, so only the image's add-ons run: install each release again";
 
 /// Adds what a chosen release asks for: that its add-ons are loaded, and its settings and instances.
-fn expand(files: Files<'_>, writer: &mut ConfigWriter<'_>, folder: &str) -> Result<(), Error> {
+fn expand(writer: &mut ConfigWriter<'_>, folder: &str, settings: Option<Fd>) -> Result<(), Error> {
     let config = writer.config();
     let members = self::files(config)
         .filter(|file| file.starts_with(folder))
@@ -205,9 +263,9 @@ fn expand(files: Files<'_>, writer: &mut ConfigWriter<'_>, folder: &str) -> Resu
             writer.set_shipped(EXTENSION.name(), name, folder, 0)?;
         }
     }
-    if !config.all(BUNDLE).any(|bundle| bundle == folder) {
+    let Some(settings) = settings else {
         return Ok(());
-    }
+    };
     let is_member = |name: &str| members.clone().any(|own| own == name);
     // The owner may have given an instance's name to something else.
     let is_anothers = |scope: &str| {
@@ -218,35 +276,39 @@ fn expand(files: Files<'_>, writer: &mut ConfigWriter<'_>, folder: &str) -> Resu
     };
     let path = Path::concat(&[folder, release_ini::FILE])?;
     let path = path.as_str();
-    release_ini::read(
-        &files.open(path)?,
-        path,
-        &is_member,
-        &mut |item, line| match item {
-            Item::Assign { key, value }
-                if !is_anothers(cut(key.trim_start_matches(':'), b'.').0) =>
-            {
-                writer.set_shipped(key, value, path, line)
-            }
-            _ => Ok(()),
-        },
-    )
+    release_ini::read(&settings, path, &is_member, &mut |item, line| match item {
+        Item::Assign { key, value } if !is_anothers(cut(key.trim_start_matches(':'), b'.').0) => {
+            writer.set_shipped(key, value, path, line)
+        }
+        _ => Ok(()),
+    })
 }
 
-/// Adds the installed releases. What cannot be read is reported, and stops nothing.
+/// Reports what is wrong with a release, so that it stops nothing.
+fn tolerate(
+    outcome: Result<(), Error>,
+    writer: &mut ConfigWriter<'_>,
+    place: &str,
+) -> Result<(), Error> {
+    outcome.or_else(|error| match error.kind() {
+        modreg::ErrorKind::Full => Err(error),
+        _ => writer.remark(error.message(), place),
+    })
+}
+
+/// Adds the installed releases. At first, a bundle whose settings are refused is left out whole.
+/// Later that fails the reading, so the settings that are in force stay.
 pub(super) fn read(files: Files<'_>, writer: &mut ConfigWriter<'_>) -> Result<(), Error> {
     let config = writer.config();
     let Some(dir) = install_dir(config) else {
         return Ok(());
     };
     if config.get(DIR).is_none() {
-        choose_by_journal(files, writer, dir)?;
+        return choose_by_journal(files, writer, dir);
     }
     for folder in config.all(FOLDER) {
-        expand(files, writer, folder).or_else(|error| match error.kind() {
-            modreg::ErrorKind::Full => Err(error),
-            _ => writer.remark(error.message(), folder),
-        })?;
+        let expanded = expand(writer, folder, settings(files, config, folder)?);
+        tolerate(expanded, writer, folder)?;
     }
     Ok(())
 }

@@ -69,6 +69,8 @@ pub struct Entry<'a> {
     pub over: &'a str,
     /// Why it was reverted or staged.
     pub reason: &'a str,
+    /// The data folders that its add-ons had at its commit, each as `NAME=SERIAL` and a space.
+    pub folders: &'a str,
 }
 
 /// Whether a release or an add-on of this name can have a folder or a file in `install_dir`.
@@ -98,7 +100,7 @@ fn fields(mut text: &str, separator: u8) -> impl Iterator<Item = &str> + Clone {
 impl<'a> Entry<'a> {
     #[inline(never)]
     fn parse(line: &'a str) -> Option<Self> {
-        let mut all = [""; 13];
+        let mut all = [""; 14];
         let given = all.iter_mut().zip(fields(line, b'\t'));
         given.for_each(|(place, field)| *place = field);
         let entry = Self {
@@ -115,6 +117,7 @@ impl<'a> Entry<'a> {
             members: all[10],
             over: all[11],
             reason: all[12],
+            folders: all[13],
         };
         let has_members = !entry.members.is_empty() && entry.members().all(is_plain);
         (is_plain(entry.name) && has_members).then_some(entry)
@@ -149,7 +152,7 @@ impl<'a> Entry<'a> {
 
 impl Display for Entry<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let fields: [&dyn Display; 13] = [
+        let fields: [&dyn Display; 14] = [
             &self.name,
             &self.number,
             &self.state.word(),
@@ -163,6 +166,7 @@ impl Display for Entry<'_> {
             &self.members,
             &self.over,
             &self.reason,
+            &self.folders,
         ];
         let mut separator = "";
         for field in fields {
@@ -441,14 +445,16 @@ impl Journal {
         })
     }
 
-    /// Refuses a journal in which not every release could still be reverted, and say why.
+    /// Refuses a journal in which not every release could still be committed, be reverted, and say why.
     ///
     /// # Errors
     /// `Full`.
     pub fn check_reserve(&self) -> Result<(), Error> {
         const GROWTH: usize = MAX_REASON + 16;
         let open = self.entries().filter(|it| it.state != State::Reverted);
-        match self.lines.length + FRAME + open.count() * GROWTH <= SLOT {
+        const PER_FOLDER: usize = "=4294967295 ".len();
+        let growth = |it: Entry<'_>| GROWTH + it.members.len() + it.members().count() * PER_FOLDER;
+        match self.lines.length + FRAME + open.map(growth).sum::<usize>() <= SLOT {
             true => Ok(()),
             false => Err(full()),
         }

@@ -251,7 +251,7 @@ pub fn write_all(fd: i32, mut bytes: &[u8]) -> Result<(), Errno> {
     Ok(())
 }
 
-pub(crate) fn write_all_at(fd: i32, mut bytes: &[u8], mut offset: u32) -> Result<(), Errno> {
+pub fn write_all_at(fd: i32, mut bytes: &[u8], mut offset: u32) -> Result<(), Errno> {
     while !bytes.is_empty() {
         // SAFETY: the length is the slice's.
         let count = retry(|| unsafe {

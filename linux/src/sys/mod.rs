@@ -34,8 +34,8 @@ pub mod terminal;
 pub mod thread;
 pub mod unpacking;
 
-pub use descriptor::{Fd, read, read_at, redirect, refill, write, write_all};
-pub(crate) use descriptor::{sync, write_all_at};
+pub(crate) use descriptor::sync;
+pub use descriptor::{Fd, read, read_at, redirect, refill, write, write_all, write_all_at};
 pub use errno::Errno;
 pub use guarded::GuardedFd;
 pub use loans::lend_to_core;

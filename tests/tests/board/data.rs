@@ -108,6 +108,94 @@ fn that_holds_for_an_isolated_add_on_and_its_restart_converts_nothing_twice() {
     follow_versions(Some(&[]));
 }
 
+/// The image has data version 1, with the note `a`. Version 2 is committed, and has added `b`.
+/// `2` and `3` hold the later data versions, which do not start while there is a file `dead`.
+fn after_a_commit() -> Scratch {
+    let scratch = Scratch::default();
+    scratch.keeper("keeper.so", 1, "");
+    for version in [2, 3] {
+        let start = format!(r#"if (!access("dead", F_OK)) {FAIL}"#);
+        scratch.keeper(&format!("{version}/keeper.so"), version, &start);
+    }
+    let mut shell = start_installed(&scratch);
+    for line in [
+        "keeper.add a",
+        "install 2/keeper.so",
+        "commit keeper",
+        "keeper.add b",
+    ] {
+        shell.ok(line);
+    }
+    shell.finish();
+    scratch
+}
+
+fn start_installed(scratch: &Scratch) -> Shell {
+    let keys = "-d install_dir=state/installed -d trial_time=3600";
+    Shell::start(&mut board(scratch, None), keys)
+}
+
+/// Starts a board on which the installed release gives way to the image.
+fn give_way(scratch: &Scratch) -> Shell {
+    scratch.write("dead", "");
+    let mut shell = start_installed(scratch);
+    assert_eq!(shell.ok("keeper.found"), 1);
+    fs::remove_file(scratch.path("dead")).unwrap();
+    shell
+}
+
+#[test]
+fn a_committed_release_that_has_given_way_comes_back_to_its_own_data() {
+    let scratch = after_a_commit();
+    // The second time it fails on the folder that it has just regained.
+    for _ in 0..2 {
+        let mut shell = give_way(&scratch);
+        shell.ok("keeper.add c");
+        assert_has!(shell.finish().err, "until the next start");
+    }
+    let mut shell = start_installed(&scratch);
+    assert_eq!(seen(&mut shell), json!([2, "a<2>b"]));
+    assert_eq!(kept(&scratch), ["keeper.v1-1-0: acc"]);
+
+    // It also does after the trial of an earlier data version.
+    shell.ok("install keeper.so");
+    assert_eq!(seen(&mut shell), json!([1, "acc"]));
+    shell.ok("rollback keeper");
+    assert_eq!(seen(&mut shell), json!([2, "a<2>b"]));
+
+    // A rollback of the release itself is the owner's word that the original counts.
+    shell.ok("rollback keeper");
+    shell.ok("install 2/keeper.so");
+    assert_eq!(seen(&mut shell), json!([1, "acc<2>"]));
+    assert_eq!(
+        kept(&scratch),
+        ["keeper.v1-1-0: acc", "keeper.v2-2-1: a<2>b"]
+    );
+}
+
+#[test]
+fn what_replaces_a_release_that_has_given_way_goes_on_from_its_data_and_not_from_a_failed_trials() {
+    let scratch = after_a_commit();
+    let mut shell = give_way(&scratch);
+    shell.ok("install 3/keeper.so --hold");
+    assert_eq!(seen(&mut shell), json!([2, "a<2>b<3>"]));
+    shell.ok("keeper.add x");
+    shell.finish();
+
+    // The restart has failed the held trial.
+    let mut shell = start_installed(&scratch);
+    assert_eq!(seen(&mut shell), json!([1, "a"]));
+    assert_eq!(
+        kept(&scratch),
+        ["keeper.v2-2-1: a<2>b", "keeper.v3-3-2.tried: a<2>b<3>x"]
+    );
+    shell.ok("install 3/keeper.so");
+    assert_eq!(seen(&mut shell), json!([2, "a<2>b<3>"]));
+    shell.ok("rollback keeper");
+    shell.ok("install 2/keeper.so");
+    assert_eq!(seen(&mut shell), json!([2, "a<2>b"]));
+}
+
 #[test]
 fn a_change_that_fails_in_another_module_takes_the_copy_back() {
     let scratch = Scratch::default();

@@ -346,6 +346,69 @@ fn a_committed_release_that_cannot_start_gives_way_until_it_can_even_if_it_is_re
 }
 
 #[test]
+fn an_altered_release_ini_takes_effect_by_no_route() {
+    let scratch = Scratch::default();
+    scratch.signify("-G -n -p key.pub -s key.sec");
+    for version in [2, 3] {
+        let release = Release {
+            ini: "[filter]\nwindow = 5",
+            key: Some("key.sec"),
+            ..Release::new(version)
+        };
+        release.pack(&scratch, &version.to_string());
+    }
+    // The image has no add-on, so nothing can stand in for the first release.
+    let keys = "install_dir = installed\ntrusted_key = key.pub\ntrial_time = 3600\n";
+    scratch.write("a.ini", keys);
+    let file = "installed/gateway/1/release.ini";
+    let set_window = |value: u8| {
+        scratch.write(
+            file,
+            scratch
+                .read("2/release.ini")
+                .replace('5', &value.to_string()),
+        );
+    };
+    let mut shell = start(&scratch);
+    shell.ok("install 2.tar");
+    shell.ok("commit gateway");
+    // The release that runs needs its key no longer.
+    scratch.write("a.ini", keys.replace("key.pub", "other.pub"));
+    scratch.signify("-G -n -p other.pub -s other.sec");
+    shell.ok("reconfigure");
+    scratch.write("a.ini", keys);
+    shell.ok("reconfigure");
+    set_window(9);
+    assert_has!(shell.err("reconfigure"), "release.ini: it is altered");
+    assert_eq!(shell.ok("filter.window"), 5);
+
+    shell.ok("install 3.tar");
+    shell.ok("rollback gateway");
+    assert_eq!(shell.row("filter"), Value::Null);
+    shell.finish();
+    let mut shell = start(&scratch);
+    assert_eq!(shell.row("filter"), Value::Null);
+    assert_has!(shell.finish().err, "release.ini: it is altered");
+
+    let without_service = || {
+        let files = modreg_linux::sys::Files::default();
+        let _loader: modreg_dynload::Loader =
+            modreg_dynload::Loader::offline(modreg_dynload::own_machine(), files);
+        let mut storage: modreg::Storage = modreg::Storage::new();
+        modreg::Registry::scope(&mut storage, &modreg::Parts::ALL, |registry| {
+            let path = scratch.path("a.ini");
+            let read = registry.read_config(|it| modreg_dynload::read_config(it, &path));
+            read.unwrap();
+            registry.config().get("filter.window").map(str::to_owned)
+        })
+    };
+    assert_eq!(without_service(), None);
+    set_window(5);
+    assert_eq!(without_service().as_deref(), Some("5"));
+    assert_eq!(start(&scratch).ok("filter.window"), 5);
+}
+
+#[test]
 fn a_bundle_takes_over_from_a_loose_addon_and_may_drop_one_of_its_own() {
     let scratch = device("");
     let gives = |path, number| Addon::new(path).gives(number).build(&scratch);

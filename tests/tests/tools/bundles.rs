@@ -5,7 +5,7 @@ use modreg::{Config, Error, Parts, Registry, Storage};
 use modreg_linux::sys::{self, Fd, Files};
 use modreg_tests::*;
 use modreg_update::bundle::manifest::{Entry, Hasher, Head, Kind};
-use modreg_update::bundle::{self, Kept, Signer, Step, Summary, Unpacker, tar};
+use modreg_update::bundle::{self, Signer, Step, Summary, Unpacker, check_kept, tar};
 use std::fs;
 use std::io::Write;
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -58,9 +58,7 @@ fn unpack(scratch: &Scratch, config: Config<'_>, bytes: &[u8]) -> Result<Summary
         assert!(is_clean(scratch), "{error}");
         return Err(error.to_string());
     }
-    let summary = unpacker.summary().unwrap().clone();
-    unpacker.keep();
-    Ok(summary)
+    Ok(unpacker.summary().unwrap().clone())
 }
 
 fn packed(scratch: &Scratch, signing: &str) -> Vec<u8> {
@@ -140,8 +138,6 @@ fn a_bundle_unpacks_from_a_pipe_or_a_socket_and_no_step_waits_for_the_sender() {
                 "diff -r --no-dereference -x 'manifest*' in store/stage",
             )
             .ok();
-            drop(unpacker);
-            assert!(is_clean(&scratch));
         }
     });
 }
@@ -400,7 +396,7 @@ fn gnu_tar_can_put_a_bundle_together_again() {
 }
 
 #[test]
-fn a_vendors_key_signs_its_own_addon_alone() {
+fn a_vendors_key_signs_its_own_addon_alone_and_under_its_own_name() {
     let scratch = gateway();
     let section = "[isolate:meter]\ntrusted_key = vendor.pub";
     let both = format!("trusted_key = owner.pub\n{section}");
@@ -426,6 +422,11 @@ fn a_vendors_key_signs_its_own_addon_alone() {
     }
     fs::remove_file(scratch.path("in/filter.so")).unwrap();
     scratch.write("in/release.ini", INI);
+    assert_has!(
+        signer(&both, "--key vendor.sec").unwrap_err(),
+        "with name = meter"
+    );
+    scratch.write("in/release.ini", "name = meter\nversion = 1\n");
     assert_eq!(signer(&both, "--key vendor.sec"), Ok(Signer::Vendor));
     let other = both.replace("meter", "other");
     assert_has!(
@@ -452,7 +453,9 @@ fn only_the_bytes_of_the_signed_manifest_run_at_any_later_start() {
     };
     with_config(&scratch, trusting, |config| {
         let folder = scratch.path("store/stage");
-        let check = || Kept::open(Files::default(), &folder, config)?.check_all();
+        let check_one = |name| check_kept(Files::default(), config, &folder, name);
+        let names = ["meter.so", "lib/libsdk.so.1", "filter.deps", "release.ini"];
+        let check = || names.into_iter().try_for_each(check_one);
         for (change, cause) in [
             ("echo >> meter.so", "meter.so: it is altered"),
             ("echo >> lib/libsdk.so.1.2", "libsdk.so.1: it is altered"),
@@ -481,8 +484,6 @@ fn only_the_bytes_of_the_signed_manifest_run_at_any_later_start() {
             "-c board.ini -l planted list",
         );
         assert_has!(planted.failed(), "needs a valid signature");
-        let kept = Kept::open(Files::default(), &folder, config).unwrap();
-        kept.check("release.ini").unwrap();
-        assert_has!(kept.check("planted.so").unwrap_err(), "does not list it");
+        assert_has!(check_one("planted.so").unwrap_err(), "does not list it");
     });
 }

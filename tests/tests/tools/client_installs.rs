@@ -227,13 +227,13 @@ fn a_bundle_needs_the_hosts_key_unless_it_holds_only_the_addon_of_a_vendors_key(
     Addon::new("both/lock").build(&scratch);
     let pack = |folder: &str, version: u8, key: &str| {
         let _ = std::fs::remove_file(scratch.path(&format!("{folder}/door.so.sig")));
-        let ini = format!("name = entry\nversion = {version}\n");
+        let ini = format!("name = door\nversion = {version}\n");
         scratch.write(&format!("{folder}/release.ini"), ini);
         let key = Some(scratch.path(key));
         bundle::pack(scratch.path(folder), key.as_deref(), scratch.path("it.tar"));
     };
     let top = format!("{KEY}\n[isolate:door]\ntrusted_key = vendor.pub");
-    let server = serve(&scratch, &top, "allow = install\nallow = commit entry");
+    let server = serve(&scratch, &top, "allow = install\nallow = commit door");
     let mut owner = server.connect();
     pack("both", 1, "vendor.sec");
     assert_has!(install(&scratch, "it.tar").failed(), "that add-on alone");
@@ -250,7 +250,7 @@ fn a_bundle_needs_the_hosts_key_unless_it_holds_only_the_addon_of_a_vendors_key(
     pack("both", 1, "key.sec");
     assert_has!(
         install(&scratch, "it.tar --older").failed(),
-        "allow = rollback entry"
+        "allow = rollback door"
     );
     assert_eq!(owner.ok("door.get"), 4);
 }

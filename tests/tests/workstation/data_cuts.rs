@@ -5,10 +5,14 @@ use std::collections::{HashMap, HashSet};
 
 const CHANGES: &str = "openat,mkdir,mkdirat,write,sendfile,ftruncate,fchmod,fchownat,utimensat,symlinkat,unlinkat,renameat,renameat2,fsync,syncfs";
 
-/// `board call keeper.notes` with the add-on in this folder, after `prefix`.
+/// `board call keeper.notes` with the add-on in the folder `version`, after `prefix`. Where there is an
+/// `install_dir`, version 2 is the one that is installed.
 fn boot(scratch: &Scratch, prefix: &str, version: &str) -> Output {
-    let script =
-        format!("{prefix} \"$@\" -d state_dir=state -l {version}/keeper.so call keeper.notes");
+    let addon = match version == "2" && scratch.0.join("installed").exists() {
+        true => "-d install_dir=installed".into(),
+        false => format!("-l {version}/keeper.so"),
+    };
+    let script = format!("{prefix} \"$@\" -d state_dir=state {addon} call keeper.notes");
     run(&mut scratch.board_in(&script), "")
 }
 
@@ -105,4 +109,30 @@ fn going_back_is_whole_or_has_not_happened() {
     scratch.write("state/data/keeper/notes", "a<2>b");
     freeze(&scratch);
     survives(&scratch, "1", [&["a"], &["a<2>b", "a<2>"]]);
+}
+
+#[test]
+fn a_committed_release_regains_its_folder_wherever_its_return_is_cut() {
+    let scratch = device();
+    let mut board = scratch.board();
+    let mut shell = Shell::start(&mut board, "-d state_dir=state -d install_dir=installed");
+    for line in ["install 2/keeper.so", "commit keeper", "keeper.add b"] {
+        shell.ok(line);
+    }
+    shell.finish();
+    boot(&scratch, "", "1").ok();
+    freeze(&scratch);
+    survives(&scratch, "2", [&["a"], &["a<2>b"]]);
+}
+
+#[test]
+fn a_slow_copy_does_not_count_against_start_timeout_even_without_a_data_version() {
+    let scratch = device();
+    scratch.keeper("0/keeper.so", 0, "");
+    // Without its original, version 0 gets a copy.
+    std::fs::remove_dir(scratch.path("state/data/keeper.v0-0-0")).unwrap();
+    let script = r#"strace -o trace -e trace=syncfs -e inject=syncfs:delay_enter=4s:when=1 \
+        "$@" -d state_dir=state -d start_timeout=3 -l 0/keeper.so call keeper.notes"#;
+    assert_eq!(run(&mut scratch.board_in(script), "").ok(), "a<0>");
+    assert_has!(scratch.read("trace"), "DELAYED");
 }

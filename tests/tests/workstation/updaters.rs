@@ -270,3 +270,19 @@ fn swupdate_reports_the_truth_and_leaves_the_right_version() {
     passed(outcome);
     assert_eq!([device.runs(), device.newest()], ["5", "5 committed"]);
 }
+
+#[test]
+fn a_loose_addon_is_not_copied_by_the_thread_that_serves() {
+    let scratch = Scratch::default();
+    Addon::new("new/fan").build(&scratch);
+    let script = r#"echo install new/fan.so |
+        strace -f -y -o trace -e trace=execve,write "$@" -d install_dir=installed shell"#;
+    run(&mut scratch.board_in(script), "").ok();
+    let trace = scratch.read("trace");
+    let thread_of = |text: &str| {
+        let line = trace.lines().find(|line| line.contains(text)).unwrap();
+        line.split(' ').next().unwrap()
+    };
+    assert_ne!(thread_of("execve("), thread_of("/release/fan.so>"));
+    assert_eq!(scratch.names("installed/fan/1"), "fan.so");
+}

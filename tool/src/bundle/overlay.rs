@@ -8,7 +8,7 @@ use modreg_elf::Machine;
 use modreg_linux::config::release_ini;
 use modreg_linux::keys::INSTALL_DIR;
 use modreg_linux::sys::Files;
-use modreg_update::bundle::Kept;
+use modreg_update::bundle::check_kept;
 use std::cell::Cell;
 use std::fmt::Display;
 use std::path::Path;
@@ -74,7 +74,7 @@ impl Overlay {
         report: &dyn Fn(&dyn Display),
     ) {
         let note = |problem: &dyn Display| report(&format_args!("{}: {problem}", self.place));
-        let verified = Kept::open(files, &self.place, registry.config()).map(drop);
+        let verified = check_kept(files, registry.config(), &self.place, release_ini::FILE);
         let checks = [verified, self.bundle.summary.machine.fits(device)];
         (checks.iter().filter_map(|it| it.as_ref().err())).for_each(|error| note(error));
         if registry.config().value(&INSTALL_DIR).is_none() {

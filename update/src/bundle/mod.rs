@@ -10,8 +10,8 @@ mod summary;
 pub mod tar;
 mod unpacker;
 
-pub use kept::Kept;
+pub use kept::check_kept;
 pub use reader::{Reader, erase};
 pub use source::is_bundle;
 pub use summary::{Signer, Summary};
-pub use unpacker::{Step, Unpacker, unpack};
+pub use unpacker::{Step, Unpacker};

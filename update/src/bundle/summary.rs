@@ -1,6 +1,6 @@
 //! What a manifest comes to, and who has signed it.
 
-use super::manifest::{Digest, Entries, Hasher, MAX_ADDONS, MAX_FILES, MAX_SIZE, new_folders};
+use super::manifest::{Entries, MAX_ADDONS, MAX_FILES, MAX_SIZE, new_folders};
 use modreg::keys::AddonName;
 use modreg::text::MAX_NAME;
 use modreg::{Config, Error, error};
@@ -20,7 +20,7 @@ pub enum Signer {
     Unchecked,
     /// One of the host's keys.
     Host,
-    /// A key in the `[isolate:NAME]` of the release's one add-on.
+    /// A key in the `[isolate:NAME]` of the release's one add-on, whose name the release has.
     Vendor,
 }
 
@@ -35,8 +35,6 @@ pub struct Summary {
     pub size: u64,
     pub files: u32,
     pub folders: u32,
-    /// Of the manifest. Two releases with the same digest are the same.
-    pub digest: Digest,
     pub signer: Signer,
 }
 
@@ -55,7 +53,6 @@ impl Summary {
             size: 0,
             files: 0,
             folders: 0,
-            digest: Hasher::of_file(manifest.raw())?,
             signer: Signer::Unchecked,
         };
         let mut has_ini = false;
@@ -117,11 +114,11 @@ impl Summary {
             (Some(Err(error)), None) => return Err(error),
             (_, Some(section)) => {
                 check(&mut section.trusted_keys())?;
-                if self.addons.len() > 1 {
+                let addon = section.addon.module;
+                if self.addons.len() > 1 || self.name != addon {
                     return Err(error!(
                         Denied,
-                        "the trusted_key of [isolate:{}] signs only a release of that add-on alone",
-                        section.addon.module
+                        "the trusted_key of [isolate:{addon}] signs only a release of that add-on alone, with name = {addon}"
                     ));
                 }
                 Signer::Vendor

@@ -27,7 +27,7 @@ enum Stage {
     Admitted(Reader),
     Unpacked(Summary),
     Failed(Error),
-    /// A thread has taken what it works on, or the caller keeps the folder.
+    /// A thread has taken what it works on.
     Taken,
 }
 
@@ -53,7 +53,7 @@ impl Job {
     }
 }
 
-/// A bundle on its way into a folder. Dropping it stops the work and erases the folder.
+/// A bundle on its way into a folder. Dropping it stops the work, and leaves the folder only if that is whole.
 pub struct Unpacker {
     job: Background<Job>,
     cancel: Fd,
@@ -112,33 +112,11 @@ impl Unpacker {
             _ => None,
         }
     }
-
-    /// After [`Step::Unpacked`]: leaves the folder alone, under this or any other name.
-    pub fn keep(mut self) {
-        if let Some(job) = self.job.get() {
-            job.stage = Stage::Taken;
-        }
-    }
 }
 
 impl Drop for Unpacker {
     fn drop(&mut self) {
         let _ = sys::write(self.cancel.raw(), &1u64.to_ne_bytes());
-        let job = self.job.wait();
-        if let Stage::Unpacked(_) = job.stage {
-            let _ = erase(&job.folder);
-        }
+        self.job.wait();
     }
-}
-
-/// Does all that an [`Unpacker`] does on the calling thread, and keeps the folder.
-///
-/// # Errors
-/// Those of [`Reader`].
-pub fn unpack(source: Fd, folder: Path, config: Config<'_>) -> Result<Summary, Error> {
-    erase(&folder)?;
-    let mut reader = Reader::open(source)?;
-    reader.admit(config, &folder)?;
-    reader.unpack(&folder)?;
-    Ok(reader.summary().clone())
 }

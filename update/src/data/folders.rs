@@ -1,6 +1,7 @@
 //! Giving each module that starts the data folder of its version.
 
-use super::history::History;
+use super::history::{History, open_root};
+use super::kept::committed_serial;
 use super::names::Entry;
 use super::tree;
 use core::cell::RefCell;
@@ -60,12 +61,9 @@ impl User {
     fn confirm(&mut self) -> Result<(), Errno> {
         if let Some(switch) = &mut self.switch {
             switch.must_stay = true;
+            let root = &switch.root;
             let module = &self.module;
-            History {
-                root: &switch.root,
-                module,
-            }
-            .confirm()?;
+            History { root, module }.confirm()?;
             folder::lock(&self.live, LOCK_SH);
             self.switch = None;
         }
@@ -103,8 +101,8 @@ fn lock(live: Fd, kind: i32) -> Result<Fd, Errno> {
     }
 }
 
-/// Opens and locks the live folder, after a switch if it is not of `version`. Says whether there was one.
-fn select(history: &History<'_>, version: u32) -> Result<(Fd, bool), Errno> {
+/// Opens and locks the live folder, after a switch if it is of another data version. Says whether there was one.
+fn select(history: &History<'_>, user: &FolderUser<'_>) -> Result<(Fd, bool), Errno> {
     if history.state()?.to.is_some() {
         // Unless its lock is held, the program that began that switch is dead.
         let _held = match history.open(Entry::Live) {
@@ -113,14 +111,14 @@ fn select(history: &History<'_>, version: u32) -> Result<(Fd, bool), Errno> {
         };
         history.undo()?;
     }
-    if history.state()?.at.version == version {
+    if history.state()?.at.version == user.data_version {
         let live = lock(history.open_live()?, LOCK_SH)?;
         let _ = history.erase_draft();
         return Ok((live, false));
     }
-    let old = lock(history.open_live()?, LOCK_EX)?;
+    let _old = lock(history.open_live()?, LOCK_EX)?;
     let new = history
-        .begin(&old, version)
+        .begin(user.data_version, committed_serial(user))
         .and_then(|()| lock(history.open(Entry::Live)?, LOCK_EX));
     Ok((new.inspect_err(|_| _ = history.undo())?, true))
 }
@@ -153,7 +151,7 @@ fn named_user(_: &FolderUser<'_>) -> Result<Option<u32>, Error> {
 }
 
 /// Opens `state_dir/data`, which every add-on's user must be able to pass through, and takes its lock.
-fn open_root(user: &FolderUser<'_>) -> Result<Fd, Error> {
+fn lock_root(user: &FolderUser<'_>) -> Result<Fd, Error> {
     let path = state::data_root(user.config)?;
     if path.status().is_err() {
         durable::make_folders(&path)?;
@@ -162,17 +160,17 @@ fn open_root(user: &FolderUser<'_>) -> Result<Fd, Error> {
     durable::lock(&path)
 }
 
-/// Whether the module has never had a data version.
-fn is_unversioned(root: &Path, module: &str) -> bool {
-    match &root.open(libc::O_RDONLY | libc::O_DIRECTORY) {
-        Ok(root) => History { root, module }.marker() == Ok(None),
-        Err(_) => true,
-    }
+fn found_in(user: &FolderUser<'_>, path: &Path) -> Result<Option<u32>, Error> {
+    let module = user.name;
+    let found =
+        open_root(user.config).and_then(|ref root| History { root, module }.found_version());
+    found.map_err(|errno| explain(errno, path))
 }
 
 /// Whether it is sure that the module has no files that another version could misread.
-fn has_nothing(root: &Path, module: &str) -> bool {
-    let root = &match root.open(libc::O_RDONLY | libc::O_DIRECTORY) {
+fn has_nothing(user: &FolderUser<'_>) -> bool {
+    let module = user.name;
+    let root = &match open_root(user.config) {
         Ok(root) => root,
         Err(errno) => return errno.is_absent(),
     };
@@ -203,12 +201,12 @@ impl DataFolders {
             ));
         }
         let owner = named_user(user)?;
-        let root = open_root(user)?;
+        let root = lock_root(user)?;
         let history = History {
             root: &root,
             module: user.name,
         };
-        let selected = select(&history, user.data_version).and_then(|(live, has_switched)| {
+        let selected = select(&history, user).and_then(|(live, has_switched)| {
             match owner {
                 Some(owner) => tree::give(&live, owner).inspect_err(|_| _ = history.undo())?,
                 // It may have been another user's. Only root can take it back, and only root needs to.
@@ -244,7 +242,7 @@ impl DataFolders {
             return Ok(path);
         }
         self.take(user)?;
-        let found = self.found_in(user, &path)?;
+        let found = found_in(user, &path)?;
         if let Some(found) = found.filter(|&found| found != user.data_version) {
             self.release(user.name);
             return Err(error!(
@@ -261,35 +259,25 @@ impl DataFolders {
             .map_err(|errno| explain(errno, &path))?;
         Ok(path)
     }
-
-    fn found_in(&self, user: &FolderUser<'_>, path: &Path) -> Result<Option<u32>, Error> {
-        let module = user.name;
-        let root = state::data_root(user.config)?.open(libc::O_RDONLY | libc::O_DIRECTORY);
-        let found = root.and_then(|root| {
-            History {
-                root: &root,
-                module,
-            }
-            .found_version()
-        });
-        found.map_err(|errno| explain(errno, path))
-    }
 }
 
 impl Folders for DataFolders {
-    fn prepare(&self, user: &FolderUser<'_>) -> Result<(), Error> {
-        let Ok(root) = state::data_root(user.config) else {
-            return Ok(());
-        };
-        if user.data_version == 0 && is_unversioned(&root, user.name) {
-            return Ok(());
+    /// A module that has never had a data version gets its folder only when it asks.
+    fn has_work(&self, user: &FolderUser<'_>) -> bool {
+        let module = user.name;
+        let has_marker = |ref root: Fd| History { root, module }.marker() != Ok(None);
+        match user.data_version {
+            0 => open_root(user.config).is_ok_and(has_marker),
+            _ => state::data_root(user.config).is_ok(),
         }
+    }
+
+    fn prepare(&self, user: &FolderUser<'_>) -> Result<(), Error> {
         // A full or read-only disk stops no start, unless files are at stake. Asking for the folder tries again.
-        self.take(user)
-            .or_else(|error| match has_nothing(&root, user.name) {
-                true => Ok(()),
-                false => Err(error.within(&format_args!("data version {}", user.data_version))),
-            })
+        self.take(user).or_else(|error| match has_nothing(user) {
+            true => Ok(()),
+            false => Err(error.within(&format_args!("data version {}", user.data_version))),
+        })
     }
 
     fn confirm(&self) -> Result<(), Error> {
@@ -327,7 +315,7 @@ impl Folders for DataFolders {
     }
 
     fn found_version(&self, user: &FolderUser<'_>) -> Result<Option<u32>, Error> {
-        self.found_in(user, &self.ensure(user)?)
+        found_in(user, &self.ensure(user)?)
     }
 
     fn shipped_dir(&self, user: &FolderUser<'_>, give: &mut dyn FnMut(&str)) -> Result<(), Error> {

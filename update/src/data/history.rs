@@ -15,6 +15,8 @@
 
 use super::names::{Entry, Id, Marker};
 use super::tree;
+use modreg::Config;
+use modreg_linux::config::state;
 use modreg_linux::notify;
 use modreg_linux::sys::unpacking::erase_in;
 use modreg_linux::sys::{Errno, Fd, folder};
@@ -23,6 +25,12 @@ pub(super) struct History<'a> {
     /// `state_dir/data`.
     pub(super) root: &'a Fd,
     pub(super) module: &'a str,
+}
+
+/// Opens `state_dir/data`. `EINVAL` if there is no `state_dir` that lasts.
+pub(super) fn open_root(config: Config<'_>) -> Result<Fd, Errno> {
+    let path = state::data_root(config).map_err(|_| Errno(libc::EINVAL))?;
+    path.open(libc::O_RDONLY | libc::O_DIRECTORY)
 }
 
 /// Shows `visit` each name in `root` that stands for something, with its module.
@@ -39,7 +47,7 @@ pub(super) fn next_serial(root: &Fd) -> Result<u32, Errno> {
     let mut highest = 0;
     each_entry(root, &mut |_, entry| match entry {
         Entry::Parked(id) | Entry::Tried(id) => highest = highest.max(id.serial),
-        Entry::Marker(Marker { at, to }) => {
+        Entry::Marker(Marker { at, to, .. }) => {
             highest = highest.max(at.serial).max(to.unwrap_or(at).serial)
         }
         _ => {}
@@ -95,6 +103,13 @@ impl History<'_> {
         }
     }
 
+    fn parked(&self, serial: u32) -> Result<Option<Id>, Errno> {
+        self.find(|entry| match entry {
+            Entry::Parked(id) if id.serial == serial => Some(id),
+            _ => None,
+        })
+    }
+
     /// The nearest of the folders that `from` descends from which `is_wanted` picks. It looks no further
     /// than one that has been deleted.
     pub(super) fn original(
@@ -102,15 +117,10 @@ impl History<'_> {
         mut from: Id,
         is_wanted: &dyn Fn(Id) -> bool,
     ) -> Result<Option<Id>, Errno> {
-        let parent_of = |child: Id| {
-            self.find(|entry| match entry {
-                Entry::Parked(id) if id.serial == child.parent && id.serial < child.serial => {
-                    Some(id)
-                }
-                _ => None,
-            })
-        };
-        while let Some(parent) = parent_of(from)? {
+        while let Some(parent) = self
+            .parked(from.parent)?
+            .filter(|it| it.serial < from.serial)
+        {
             if is_wanted(parent) {
                 return Ok(Some(parent));
             }
@@ -122,9 +132,10 @@ impl History<'_> {
     /// The data version of the files in the live folder, unless it has none.
     pub(super) fn found_version(&self) -> Result<Option<u32>, Errno> {
         let marker = self.state()?;
-        let (source, id) = match marker.is_copying() {
-            true => (Entry::Parked(marker.at), marker.at),
-            false => (Entry::Live, marker.to.unwrap_or(marker.at)),
+        let live = marker.to.unwrap_or(marker.at);
+        let (source, id) = match self.parked(live.parent)? {
+            Some(original) if marker.is_copying => (Entry::Parked(original), original),
+            _ => (Entry::Live, live),
         };
         Ok((!self.is_empty(source)?).then_some(id.version))
     }
@@ -152,9 +163,11 @@ impl History<'_> {
         self.open(Entry::Live)
     }
 
-    /// Makes a copy of `live` for a module that declares `version`. The copies of failed trials make room for it.
-    fn make_draft(&self, live: &Fd, at: Id, version: u32) -> Result<Id, Errno> {
-        if !tree::is_empty(live)? {
+    /// Copies the folder `from`, which lies at `place`, for a module that declares `version`. The copies
+    /// of failed trials make room for it.
+    fn make_draft(&self, place: Entry, from: Id, version: u32) -> Result<Id, Errno> {
+        let has_files = !self.is_empty(place)?;
+        if has_files {
             // The loop cannot feed a watchdog meanwhile. Its next feeding brings the usual limit back.
             let _ = notify::send(format_args!("EXTEND_TIMEOUT_USEC=3600000000"));
         }
@@ -165,26 +178,47 @@ impl History<'_> {
             self.rename(copy, Entry::Draft)?;
             self.erase_draft()?;
         }
-        tree::copy(live, self.root, &Entry::Draft.name(self.module))?;
-        if !tree::is_empty(live)? {
+        tree::copy(
+            &self.open(place)?,
+            self.root,
+            &Entry::Draft.name(self.module),
+        )?;
+        if has_files {
             // Some file systems tell only now that they are full.
             folder::sync_file_system(self.root)?;
         }
         Ok(Id {
             version,
             serial,
-            parent: at.serial,
+            parent: from.serial,
         })
     }
 
-    /// Makes the live folder one for `version`: an original if there is one, and otherwise a copy.
+    /// Makes the live folder one for `version`: a parked one if that fits, and otherwise a copy.
     /// After an error, call [`History::undo`].
-    pub(super) fn begin(&self, live: &Fd, version: u32) -> Result<(), Errno> {
+    ///
+    /// `committed` is the serial of the folder that a committed release has. If that release has given
+    /// way, an older folder is live, and the history goes on from the release's.
+    pub(super) fn begin(&self, version: u32, committed: Option<u32>) -> Result<(), Errno> {
         let marker = self.marker()?;
         let at = marker.map_or(Id::FIRST, |marker| marker.at);
-        let (source, to) = match self.original(at, &|id| id.version == version)? {
-            Some(original) => (Entry::Parked(original), original),
-            None => (Entry::Draft, self.make_draft(live, at, version)?),
+        let waiting = match committed {
+            Some(serial) if serial > at.serial => self.parked(serial)?,
+            _ => None,
+        };
+        let (place, from) = waiting.map_or((Entry::Live, at), |id| (Entry::Parked(id), id));
+        let fits = |id: Id| id.version == version;
+        let parked = (waiting.filter(|&id| fits(id)))
+            .or(self.original(from, &fits)?)
+            .or(self.original(at, &fits)?);
+        let (source, to) = match parked {
+            Some(id) => (Entry::Parked(id), id),
+            None => (Entry::Draft, self.make_draft(place, from, version)?),
+        };
+        let switch = Marker {
+            at,
+            to: Some(to),
+            is_copying: parked.is_none(),
         };
         let settled = Entry::Marker(Marker::at(at));
         if marker.is_none() {
@@ -195,7 +229,7 @@ impl History<'_> {
         if self.exists(Entry::Parked(at))? {
             return Err(Errno(libc::EEXIST));
         }
-        self.rename(settled, Entry::Marker(Marker { at, to: Some(to) }))?;
+        self.rename(settled, Entry::Marker(switch))?;
         self.rename(Entry::Live, Entry::Parked(at))?;
         self.rename(source, Entry::Live)
     }
@@ -206,7 +240,7 @@ impl History<'_> {
         let Some(to) = marker.to else {
             return folder::sync(self.root);
         };
-        if marker.is_copying() && !self.is_empty(Entry::Parked(marker.at))? {
+        if marker.is_copying && self.found_version()?.is_some() {
             folder::sync_file_system(self.root)?;
         }
         self.rename(Entry::Marker(marker), Entry::Marker(Marker::at(to)))
@@ -220,7 +254,7 @@ impl History<'_> {
             if self.exists(old)? {
                 if self.exists(Entry::Live)? {
                     self.erase_draft()?;
-                    let home = match marker.is_copying() {
+                    let home = match marker.is_copying {
                         true => Entry::Draft,
                         false => Entry::Parked(to),
                     };

@@ -1,10 +1,12 @@
-//! The folders that are kept beside the live ones, for the commands about releases.
+//! The folders that are kept beside the live ones, and what the releases record of them.
 
-use super::history::{History, next_serial};
+use super::history::{History, next_serial, open_root};
 use super::names::{Entry, Id};
-use modreg::Config;
-use modreg_linux::config::state;
-use modreg_linux::sys::{Errno, Fd, Path};
+use modreg::text::{cut, pieces};
+use modreg::{Config, FolderUser};
+use modreg_linux::config::journal::{Journal, State};
+use modreg_linux::config::{installed, state};
+use modreg_linux::sys::{Errno, Files, Path};
 
 /// A data folder that its module is not using.
 #[derive(Clone, Copy)]
@@ -13,14 +15,8 @@ pub struct Kept<'a> {
     pub path: &'a str,
     /// The data version of its files.
     pub version: u32,
-    /// A rollback to that data version would return to it. Otherwise it is a copy that a rollback has left.
+    /// A rollback to that data version would return to it. Otherwise it is a copy that an earlier version has taken the place of.
     pub is_original: bool,
-}
-
-fn open_root(config: Config<'_>) -> Option<(Path, Fd)> {
-    let path = state::data_root(config).ok()?;
-    let root = path.open(libc::O_RDONLY | libc::O_DIRECTORY).ok()?;
-    Some((path, root))
 }
 
 /// Shows `visit` each of a module's parked folders, oldest first, and whether the live one descends from it.
@@ -48,7 +44,7 @@ fn each_parked(history: &History<'_>, visit: &mut dyn FnMut(Entry, Id, bool)) ->
 
 /// Shows `visit` each folder that is kept for a module and holds anything, oldest first.
 pub fn each_kept(config: Config<'_>, module: &str, visit: &mut dyn FnMut(Kept<'_>)) {
-    let Some((top, root)) = &open_root(config) else {
+    let (Ok(top), Ok(root)) = (state::data_root(config), &open_root(config)) else {
         return;
     };
     let history = History { root, module };
@@ -67,12 +63,31 @@ pub fn each_kept(config: Config<'_>, module: &str, visit: &mut dyn FnMut(Kept<'_
     });
 }
 
+/// The serial of a module's live folder, for the journal to record at a commit. `None` if the module
+/// has never had a data version.
+pub fn live_serial(config: Config<'_>, module: &str) -> Option<u32> {
+    let root = &open_root(config).ok()?;
+    let marker = History { root, module }.marker().ok()??;
+    Some(marker.to.unwrap_or(marker.at).serial)
+}
+
+/// What the journal has recorded of that for a module which is about to start: in the release that
+/// its file is of, or else in the last one that was committed before.
+pub(super) fn committed_serial(user: &FolderUser<'_>) -> Option<u32> {
+    let dir = installed::install_dir(user.config)?;
+    let journal = Journal::read(Files::default(), dir).ok()?;
+    let own = user.path.and_then(|path| installed::place(dir, path));
+    let release = (journal.entries())
+        .skip_while(|it| own.is_some_and(|own| own != (it.name, it.number)))
+        .filter(|it| it.state == State::Committed || !it.folders.is_empty())
+        .find(|it| it.has_member(user.name))?;
+    let mut pairs = pieces(release.folders, b' ').map(|pair| cut(pair, b'='));
+    pairs.find(|pair| pair.0 == user.name)?.1.parse().ok()
+}
+
 /// Stands for this moment, before an install. See [`abandon`].
 pub fn mark(config: Config<'_>) -> u32 {
-    let Ok(path) = state::data_root(config) else {
-        return u32::MAX;
-    };
-    match path.open(libc::O_RDONLY | libc::O_DIRECTORY) {
+    match open_root(config) {
         Err(Errno(libc::ENOENT)) => 1,
         root => root.and_then(|root| next_serial(&root)).unwrap_or(u32::MAX),
     }
@@ -81,7 +96,7 @@ pub fn mark(config: Config<'_>) -> u32 {
 /// Says that the trial which began at `mark` has gone back without a commit. The copies that it has
 /// left then stay only until the module's next copy is made. Without this they stay for good.
 pub fn abandon(config: Config<'_>, module: &str, mark: u32) {
-    let Some((_, root)) = &open_root(config) else {
+    let Ok(root) = &open_root(config) else {
         return;
     };
     let history = History { root, module };

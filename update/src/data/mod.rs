@@ -1,7 +1,8 @@
 //! Data folders, and their versions.
 //!
-//! Which folder a module gets follows from the data version that it declares, and from nothing else.
-//! So an install or a rollback has no step here, and no crash can leave code and data of two versions.
+//! A module gets a folder of the data version that it declares, when it starts. The journal only
+//! helps to pick among those. So an install or a rollback has no step here, and no crash can leave
+//! code and data of two versions.
 
 mod folders;
 mod history;
@@ -10,4 +11,4 @@ mod names;
 mod tree;
 
 pub use folders::DataFolders;
-pub use kept::{Kept, abandon, each_kept, mark};
+pub use kept::{Kept, abandon, each_kept, live_serial, mark};

@@ -6,7 +6,8 @@
 //! | `NAME.ID` | a folder that is *parked*: an original that a copy was made from, or a copy that was left |
 //! | `NAME.ID.tried` | a parked copy that only a failed trial has used |
 //! | `.NAME.at.ID` | an empty file, the *marker*, which says what the live folder is. Without it that is [`Id::FIRST`]. |
-//! | `.NAME.at.ID.to.ID` | the marker during a switch |
+//! | `.NAME.at.ID.to.ID` | the marker during a switch to a parked folder |
+//! | `.NAME.at.ID.to.ID.new` | the marker during a switch to a new copy |
 //! | `.NAME.new` | a copy that is being made, or a folder that is being erased |
 //!
 //! A later layout will have other markers, and [`Entry::Unknown`] keeps this release off such a module's data.
@@ -57,16 +58,17 @@ impl Display for Id {
 pub(super) struct Marker {
     pub(super) at: Id,
     pub(super) to: Option<Id>,
+    /// The switch is to a new copy, and not to a folder that was parked.
+    pub(super) is_copying: bool,
 }
 
 impl Marker {
     pub(super) const fn at(at: Id) -> Self {
-        Self { at, to: None }
-    }
-
-    /// Whether the switch is to a new copy, and not back to an original.
-    pub(super) fn is_copying(self) -> bool {
-        self.to.is_some_and(|to| to.serial > self.at.serial)
+        Self {
+            at,
+            to: None,
+            is_copying: false,
+        }
     }
 }
 
@@ -108,7 +110,8 @@ impl Entry {
             None => Id::parse(ids).map(Marker::at),
             Some((at, to)) => Some(Marker {
                 at: Id::parse(at)?,
-                to: Some(Id::parse(to)?),
+                to: Some(Id::parse(to.strip_suffix(".new").unwrap_or(to))?),
+                is_copying: to.ends_with(".new"),
             }),
         };
         let entry = match rest {
@@ -123,10 +126,11 @@ impl Entry {
             Self::Live => name(format_args!("{module}")),
             Self::Parked(id) => name(format_args!("{module}.{id}")),
             Self::Tried(id) => name(format_args!("{module}.{id}.tried")),
-            Self::Marker(Marker { at, to: None }) => name(format_args!(".{module}.at.{at}")),
-            Self::Marker(Marker { at, to: Some(to) }) => {
-                name(format_args!(".{module}.at.{at}.to.{to}"))
-            }
+            Self::Marker(Marker { at, to, is_copying }) => match to {
+                None => name(format_args!(".{module}.at.{at}")),
+                Some(to) if is_copying => name(format_args!(".{module}.at.{at}.to.{to}.new")),
+                Some(to) => name(format_args!(".{module}.at.{at}.to.{to}")),
+            },
             Self::Draft => name(format_args!(".{module}.new")),
             Self::Unknown => name(format_args!(".{module}.at.")),
         }
@@ -144,16 +148,18 @@ mod tests {
             serial: 7,
             parent: 3,
         };
-        let switch = Marker {
+        let switch = |is_copying| Marker {
             at: Id::FIRST,
             to: Some(id),
+            is_copying,
         };
         for entry in [
             Entry::Live,
             Entry::Parked(id),
             Entry::Tried(id),
             Entry::Marker(Marker::at(id)),
-            Entry::Marker(switch),
+            Entry::Marker(switch(false)),
+            Entry::Marker(switch(true)),
             Entry::Draft,
             Entry::Unknown,
         ] {

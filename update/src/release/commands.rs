@@ -1,6 +1,6 @@
 //! `install`, `commit`, `rollback`, `uninstall` and `wait`, in a form that can be tried again.
 
-use super::install::{Context, Install, Options, Permit, Reached};
+use super::install::{Context, Install, Options, Permit};
 use super::keeper::{Releases, clear_away};
 use super::ledger::{Key, Row, UNTIL_RESTART, is_in_force, reverted};
 use super::store::Store;
@@ -8,6 +8,7 @@ use super::switch::Switch;
 use super::verdict;
 use crate::offer::Offer;
 use core::fmt::{self, Display, Formatter};
+use modreg::text::Hint;
 use modreg::{Config, Direction, Error, ErrorKind, Registry, error};
 use modreg_linux::config::installed::{self, Name};
 use modreg_linux::config::journal::{Entry, Journal, State};
@@ -39,7 +40,7 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    fn of(key: Option<Key>) -> Self {
+    pub(super) fn of(key: Option<Key>) -> Self {
         Self {
             key,
             needs_restart: false,
@@ -49,7 +50,7 @@ impl Outcome {
     /// Shows the attempt that the command has acted on to `visit`, if there is one.
     pub fn show(&self, releases: &Releases, config: Config<'_>, visit: &mut dyn FnMut(Row<'_>)) {
         if let Some((key, store)) = self.key.as_ref().zip(Store::open(config).ok())
-            && let Some(entry) = store.find(&key.name, key.number)
+            && let Some(entry) = store.get(key)
         {
             releases.ledger.show(config, entry, visit);
         }
@@ -68,7 +69,7 @@ pub enum Progress {
 impl Display for Update {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let (verb, subject) = match &self.command {
-            Command::Install(install) => ("install", install.offer.path.as_str()),
+            Command::Install(install) => ("install", install.path.as_str()),
             Command::Commit => ("commit", self.name.as_str()),
             Command::Rollback => ("rollback", self.name.as_str()),
             Command::Uninstall => ("uninstall", self.name.as_str()),
@@ -172,8 +173,8 @@ impl Update {
 
     fn unknown(&self, store: &Store) -> Error {
         let name = &self.name;
-        let mut live = store.journal.entries().filter(Entry::is_live);
-        match live.find(|entry| entry.has_member(name)) {
+        let installed = store.journal.entries().filter(Entry::is_live);
+        match installed.clone().find(|entry| entry.has_member(name)) {
             _ if !self.options.id.is_empty() => {
                 error!(NotFound, "no release has the id {}", self.options.id)
             }
@@ -181,7 +182,13 @@ impl Update {
                 NotFound,
                 "{name} is an add-on of the release {}: name that", release.name
             ),
-            _ => error!(NotFound, "{name} has no installed version"),
+            _ => {
+                let hint = Hint::new(
+                    name,
+                    &mut installed.map(|it| it.name).filter(|it| name != it),
+                );
+                error!(NotFound, "{name} has no installed version{hint}")
+            }
         }
     }
 
@@ -197,27 +204,21 @@ impl Update {
         permit: Permit<'_>,
     ) -> Result<Progress, Error> {
         let ledger = &releases.ledger;
-        let outcome = match &mut self.command {
+        let progress = match &mut self.command {
             Command::Wait(_) => return self.wait(releases, registry.config()),
-            Command::Install(install) => {
-                let options = &self.options;
-                let reached = install.attempt(&mut Context {
-                    ledger,
-                    registry,
-                    options,
-                    permit,
-                });
-                match reached {
-                    Ok(Reached::Reading(fd)) => return Ok(Progress::Pending(Some(fd))),
-                    Ok(Reached::Done(key)) => Ok(Outcome::of(Some(key))),
-                    Err(error) => Err(error),
-                }
+            Command::Install(install) => install.attempt(&mut Context {
+                ledger,
+                registry,
+                options: &self.options,
+                permit,
+            }),
+            Command::Commit => self.commit(releases, registry).map(Progress::Done),
+            Command::Rollback | Command::Uninstall => {
+                self.take_back(releases, registry).map(Progress::Done)
             }
-            Command::Commit => self.commit(releases, registry),
-            Command::Rollback | Command::Uninstall => self.take_back(releases, registry),
         };
         ledger.let_go(registry.config());
-        outcome.map(Progress::Done)
+        progress
     }
 
     fn wait(&mut self, releases: &Releases, config: Config<'_>) -> Result<Progress, Error> {
@@ -230,7 +231,7 @@ impl Update {
         }
         let store = Store::open(config)?;
         let entry = match &self.command {
-            Command::Wait(Some(key)) => store.find(&key.name, key.number),
+            Command::Wait(Some(key)) => store.get(key),
             _ => self.attempts(&store.journal).next(),
         };
         let entry = entry.ok_or_else(|| self.unknown(&store))?;
@@ -243,11 +244,10 @@ impl Update {
         let has_passed = releases.trials.has_passed(&key) == Some(true) && entry.is_held;
         let runs_still = is_in_force(config, &entry);
         let is_stuck = releases.ledger.stuck_until(entry.name).is_some();
+        let done = Ok(Progress::Done(Outcome::of(Some(key))));
         match entry.state {
-            State::Committed => Ok(Progress::Done(Outcome::of(Some(key)))),
-            State::Trial if wanted == Some(entry) && has_passed => {
-                Ok(Progress::Done(Outcome::of(Some(key))))
-            }
+            State::Committed => done,
+            State::Trial if wanted == Some(entry) && has_passed => done,
             State::Trial if wanted == Some(entry) => Ok(Progress::Pending(None)),
             // A script must find the release before it running.
             State::Reverted if runs_still && !is_stuck => Ok(Progress::Pending(None)),
@@ -274,11 +274,7 @@ impl Update {
         let ledger = &releases.ledger;
         let config = registry.config();
         let mut store = self.claim(releases, registry)?;
-        let is_on_trial = |entry: &Entry<'_>| {
-            entry.state == State::Trial
-                && ledger.may_run(config, entry)
-                && is_in_force(config, entry)
-        };
+        let is_on_trial = |entry: &Entry<'_>| ledger.is_on_trial(config, entry);
         let newest = self.attempts(&store.journal).next();
         let newest = newest.ok_or_else(|| self.unknown(&store))?;
         let running = self.attempts(&store.journal).find(is_on_trial);
@@ -313,7 +309,9 @@ impl Update {
             return Ok(meant.filter(|it| !is_eligible(it) || head_of(it.name) == Some(*it)));
         }
         let head = head_of(&self.name).ok_or_else(|| self.unknown(store))?;
-        if head.state == State::Committed && !verdict::has_way_back(config, store, &head) {
+        if head.state == State::Committed
+            && !verdict::has_stand_in(config, store, &head, &|it| it.is_live())
+        {
             return Err(error!(
                 NotFound,
                 "{0} has no earlier version: uninstall {0} removes it", head.name
@@ -333,24 +331,17 @@ impl Update {
             let Some(head) = self.to_roll_back(releases, config, store)? else {
                 return Ok(None);
             };
-            let next = store.changed(&mut |entry| match entry.is(&head) {
-                true => Some(reverted(entry, "it was rolled back")),
-                false => Some(entry),
-            })?;
+            let next = store.reverting(&|entry| entry.is(&head), "it was rolled back")?;
             return Ok(Some((Key::of(&head), next)));
         }
         let live = self.attempts(&store.journal).filter(Entry::is_live);
         let head = { live }.next().ok_or_else(|| self.unknown(store))?;
         // A release that this one has taken the place of must not come back.
         let goes = |entry: &Entry<'_>| {
-            entry.name == head.name || is_in_force(config, &head) && head.covers(entry)
+            entry.state != State::Reverted
+                && (entry.name == head.name || is_in_force(config, &head) && head.covers(entry))
         };
-        let next = store.changed(
-            &mut |entry| match entry.state != State::Reverted && goes(&entry) {
-                true => Some(reverted(entry, "it was uninstalled")),
-                false => Some(entry),
-            },
-        )?;
+        let next = store.reverting(&goes, "it was uninstalled")?;
         Ok(Some((Key::of(&head), next)))
     }
 
@@ -371,6 +362,7 @@ impl Update {
             if ledger.may_run(config, &entry)
                 && !is_in_force(config, &entry)
                 && let Some(verdict) = verdict::by_image(config, &store, &entry)
+                    .or_else(|| verdict::by_settings(config, &store, &entry))
             {
                 ledger.set_aside(&entry, &verdict.why)?;
             }

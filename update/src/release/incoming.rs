@@ -57,7 +57,7 @@ impl Incoming {
     }
 
     /// Where the copies of the first four of [`Offer::files`] lie. The add-on's keeps its file's name.
-    fn copies(&self, offer: &Offer) -> Result<[Path; 4], Error> {
+    pub(super) fn copies(&self, offer: &Offer) -> Result<[Path; 4], Error> {
         let given = offer.path.as_str();
         let name = &given[folder(given).len()..];
         if matches!(name, "" | "." | "..") {
@@ -71,8 +71,8 @@ impl Incoming {
         ])
     }
 
-    /// Copies a loose add-on with what belongs to it, and gives the path of its copy.
-    pub(super) fn fill(&self, offer: &Offer) -> Result<Path, Error> {
+    /// Copies a loose add-on with what belongs to it.
+    pub(super) fn fill(&self, offer: &Offer) -> Result<(), Error> {
         let contents = self.contents()?;
         contents.make_folder().map_err(about(&contents))?;
         let copies = self.copies(offer)?;
@@ -89,7 +89,7 @@ impl Incoming {
             let copy = copy.open_to_read().map_err(about(&copy))?;
             libraries::unpack(&copy, &reopen(archive)?, &contents)?;
         }
-        Ok(addon)
+        Ok(())
     }
 
     /// Gives those copies their module's name. Only then is its `.deps` file sure to be read.
@@ -104,14 +104,14 @@ impl Incoming {
     }
 
     /// The same error, naming the files that the user knows in place of their copies.
-    pub(super) fn as_offered(&self, offer: &Offer, error: &Error) -> Error {
+    pub(super) fn as_offered(&self, offered: &str, error: &Error) -> Error {
         let Ok(here) = self.file("", "") else {
             return error.clone();
         };
         let message = Show(|f: &mut Formatter<'_>| {
             let mut pieces = error.message().split(here.as_str());
             f.write_str(pieces.next().unwrap_or(""))?;
-            pieces.try_for_each(|piece| write!(f, "{}{piece}", folder(offer.path.as_str())))
+            pieces.try_for_each(|piece| write!(f, "{}{piece}", folder(offered)))
         });
         Error::new(error.kind(), format_args!("{message}"))
     }

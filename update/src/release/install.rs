@@ -1,9 +1,10 @@
 //! `install`: from an offer, through its checks and its switch, to its trial.
 
+use super::commands::{Outcome, Progress};
 use super::incoming::{Incoming, reopen};
 use super::keeper::clear_away;
 use super::ledger::{Key, Ledger, is_in_force, reason, reverted};
-use super::store::{Store, install_dir};
+use super::store::Store;
 use super::switch::Switch;
 use super::trial::each_item;
 use super::verdict::{higher_in_image, strikes_of, version_of};
@@ -18,8 +19,9 @@ use modreg_dynload::isolation::Section;
 use modreg_dynload::{RESERVED_NAMES, image};
 use modreg_linux::config::installed::{self, Name};
 use modreg_linux::config::journal::{Entry, Journal, State};
-use modreg_linux::config::release_ini::Item;
-use modreg_linux::sys::Files;
+use modreg_linux::config::release_ini::{self, Item};
+use modreg_linux::sys::background::Background;
+use modreg_linux::sys::{Files, GuardedFd, Path};
 
 /// The longest id of an attempt, in bytes.
 const MAX_ID: usize = 64;
@@ -210,16 +212,17 @@ impl<'a> Admission<'a, '_> {
                 || image::copy_of(Files::default(), config, name).is_some()
                 || config.entries().any(is_anothers_instance)
         };
-        let folder = incoming.file("", "")?;
+        let path = incoming.file(release_ini::FILE, "")?;
+        let open = || Files::default().open(path.as_str());
         let is_own = |target: &str| {
             let mut is_declared = false;
-            each_item(folder.as_str(), &self.new, &mut |item| {
+            each_item(&open()?, &self.new, &mut |item| {
                 is_declared |= matches!(item, Item::Assign { key, .. } if key.strip_prefix(':') == Some(target));
                 Ok(())
             })?;
             Ok::<_, Error>(is_declared || self.new.has_member(target))
         };
-        each_item(folder.as_str(), &self.new, &mut |item| match item {
+        each_item(&open()?, &self.new, &mut |item| match item {
             Item::Assign { key, .. } => match key.strip_prefix(':').filter(|name| is_taken(name)) {
                 Some(name) => Err(error!(
                     NameTaken,
@@ -288,26 +291,64 @@ impl<'a> Admission<'a, '_> {
     }
 }
 
+/// A loose add-on, which a thread copies while the loop serves.
+struct Loose {
+    offer: Offer,
+    incoming: Incoming,
+    copied: Result<(), Error>,
+}
+
+impl Loose {
+    /// Checks the finished copy, and gives it its module's name.
+    #[inline(never)]
+    fn describe(&self, registry: &mut Registry<'_>) -> Result<Description, Error> {
+        self.copied.clone()?;
+        let [copy, ..] = self.incoming.copies(&self.offer)?;
+        let name = Description::of_file(registry, copy.as_str())?.name;
+        self.incoming.name_files(&self.offer, &name)?;
+        Description::of_file(registry, self.incoming.file(&name, ".so")?.as_str())
+    }
+}
+
 #[allow(clippy::large_enum_variant, reason = "there is no heap to box it in")]
 enum Stage {
-    Offered,
+    Offered([GuardedFd; 5]),
     /// The unpacker is declared first, so that it has stopped before its folder is erased.
     Unpacking(Unpacker, Incoming),
+    Copying(Background<Loose>),
     /// Its files are in their place, and the journal says that it is starting.
     Switching(Key),
 }
 
-/// An install that is under way.
-pub(super) struct Install {
-    pub(super) offer: Offer,
-    stage: Stage,
+impl Stage {
+    /// Starts the thread that brings an offer's files into `incoming`.
+    #[inline(never)]
+    fn receiving(offer: Offer, incoming: Incoming) -> Result<Self, Error> {
+        let source = reopen(&offer.files[0])?;
+        if cfg!(feature = "bundles") && bundle::is_bundle(source.raw()) {
+            let unpacker = Unpacker::start(source, incoming.contents()?)?;
+            return Ok(Self::Unpacking(unpacker, incoming));
+        } else if bundle::is_bundle(source.raw()) {
+            return Err(error!(
+                Unsupported,
+                "this build takes no bundles: build it with the feature bundles"
+            ));
+        }
+        let mut job = Background::new(Loose {
+            offer,
+            incoming,
+            copied: Ok(()),
+        })?;
+        job.run(|it| it.copied = it.incoming.fill(&it.offer))?;
+        Ok(Self::Copying(job))
+    }
 }
 
-/// How far [`Install::attempt`] has come.
-pub(super) enum Reached {
-    /// Try again once this descriptor is readable.
-    Reading(i32),
-    Done(Key),
+/// An install that is under way.
+pub(super) struct Install {
+    /// What the client calls the file.
+    pub(super) path: Path,
+    stage: Stage,
 }
 
 /// What an install works with.
@@ -342,7 +383,9 @@ impl Context<'_, '_, '_> {
         };
         (self.permit)(self.registry, &candidate)?;
         admission.check_members(description.signer)?;
-        incoming.map_or(Ok(()), |incoming| admission.check_settings(incoming))?;
+        if let Some(incoming) = incoming.filter(|_| description.is_bundle) {
+            admission.check_settings(incoming)?;
+        }
         match downgrade.filter(|_| !self.options.is_older) {
             Some(downgrade) => Err(error!(Denied, "{downgrade}: add --older if that is meant")),
             None => Ok(repeated.as_ref().map(Key::of)),
@@ -400,9 +443,7 @@ impl Context<'_, '_, '_> {
         why: &str,
     ) -> Result<Journal, Error> {
         let config = self.registry.config();
-        let new = store
-            .find(&key.name, key.number)
-            .filter(|it| it.state == State::Starting);
+        let new = store.get(key).filter(|it| it.state == State::Starting);
         let new = new.ok_or_else(|| error!(Cancelled, "{} was uninstalled meanwhile", key.name))?;
         let replaced = reason(&format_args!("{} took its place", new.version));
         let current = self.ledger.wanted(config, &store.journal, &key.name);
@@ -419,8 +460,11 @@ impl Context<'_, '_, '_> {
             let set_aside = self.ledger.why_set_aside(&entry);
             match (entry.state, &set_aside) {
                 _ if entry.name != key.name || !entry.is_live() => next.push(&entry)?,
-                // It is no step on the way back, since it was not what ran.
-                (_, Some(why)) => next.push(&reverted(entry, why))?,
+                // It is no step on the way back, since it was not what ran. Its data waits for a commit.
+                (_, Some(why)) => next.push(&Entry {
+                    folders: entry.folders,
+                    ..reverted(entry, why)
+                })?,
                 (State::Committed, _) if committed.next().is_none() => {}
                 (State::Committed, _) => next.push(&entry)?,
                 // The runs of the board count against the one that is in force.
@@ -465,78 +509,64 @@ impl Context<'_, '_, '_> {
 }
 
 impl Install {
-    pub(super) fn new(offer: Offer) -> Self {
-        Self {
-            offer,
-            stage: Stage::Offered,
-        }
-    }
-
-    /// Copies and checks a loose add-on.
-    #[inline(never)]
-    fn receive_file(
-        &self,
-        registry: &mut Registry<'_>,
-        incoming: &Incoming,
-    ) -> Result<Description, Error> {
-        let copy = incoming.fill(&self.offer)?;
-        let name = Description::of_file(registry, copy.as_str())?.name;
-        incoming.name_files(&self.offer, &name)?;
-        Description::of_file(registry, incoming.file(&name, ".so")?.as_str())
+    pub(super) fn new(Offer { path, files }: Offer) -> Self {
+        let stage = Stage::Offered(files);
+        Self { path, stage }
     }
 
     /// Goes on as far as it can. After a failure that `Registry::must_try_again` picks, call it again.
-    pub(super) fn attempt(&mut self, context: &mut Context<'_, '_, '_>) -> Result<Reached, Error> {
-        let file = self.offer.path.clone();
+    pub(super) fn attempt(&mut self, context: &mut Context<'_, '_, '_>) -> Result<Progress, Error> {
+        let file = self.path.as_str();
         let within = |error: Error| match error.message().starts_with("install ") {
             true => error,
-            false => error.within(&file.as_str()),
+            false => error.within(&file),
         };
+        let done = |key| Progress::Done(Outcome::of(Some(key)));
         loop {
-            let (description, incoming) = match core::mem::replace(&mut self.stage, Stage::Offered)
-            {
-                Stage::Offered => {
+            let (description, incoming) = match &mut self.stage {
+                Stage::Offered(files) => {
                     // A journal that is to be left alone is found out before anything is written.
-                    Store::open(context.registry.config())?;
-                    let incoming = Incoming::new(install_dir(context.registry.config())?)?;
-                    let source = reopen(&self.offer.files[0])?;
-                    if bundle::is_bundle(source.raw()) {
-                        let unpacker = Unpacker::start(source, incoming.contents()?);
-                        self.stage = Stage::Unpacking(unpacker.map_err(within)?, incoming);
-                        continue;
-                    }
-                    let description = self.receive_file(context.registry, &incoming);
-                    let description =
-                        description.map_err(|it| incoming.as_offered(&self.offer, &it))?;
-                    (description, incoming)
+                    let incoming = Incoming::new(Store::open(context.registry.config())?.dir())?;
+                    let offer = Offer {
+                        path: self.path.clone(),
+                        files: core::mem::take(files),
+                    };
+                    self.stage = Stage::receiving(offer, incoming).map_err(within)?;
+                    continue;
                 }
-                Stage::Unpacking(mut unpacker, incoming) => {
+                // This lets the linker drop the reader of bundles.
+                Stage::Unpacking(..) if !cfg!(feature = "bundles") => unreachable!(),
+                Stage::Unpacking(unpacker, incoming) => {
                     let step = unpacker.step(context.registry.config()).map_err(within)?;
                     let summary = unpacker.summary().filter(|_| step != Step::Wait);
                     let Some(description) = summary.map(Description::of_bundle).transpose()? else {
-                        let fd = unpacker.fd();
-                        self.stage = Stage::Unpacking(unpacker, incoming);
-                        return Ok(Reached::Reading(fd));
+                        return Ok(Progress::Pending(Some(unpacker.fd())));
                     };
                     if step == Step::Verified {
                         context.admit(&description, None).map_err(within)?;
-                        self.stage = Stage::Unpacking(unpacker, incoming);
                         continue;
                     }
-                    unpacker.keep();
-                    (description, incoming)
+                    (description, &*incoming)
                 }
-                Stage::Switching(key) => {
-                    self.stage = Stage::Switching(key.clone());
-                    return context.switch(&key).map(|()| Reached::Done(key));
+                Stage::Copying(job) => {
+                    let fd = job.fd();
+                    let Some(loose) = job.get() else {
+                        return Ok(Progress::Pending(Some(fd)));
+                    };
+                    let incoming = &loose.incoming;
+                    let description = loose.describe(context.registry);
+                    (
+                        description.map_err(|it| incoming.as_offered(file, &it))?,
+                        incoming,
+                    )
                 }
+                Stage::Switching(key) => return context.switch(key).map(|()| done(key.clone())),
             };
-            let admitted = context.admit(&description, Some(&incoming));
-            let admitted = admitted.map_err(|it| within(incoming.as_offered(&self.offer, &it)));
-            if let Some(repeated) = admitted? {
-                return Ok(Reached::Done(repeated));
+            let admitted = context.admit(&description, Some(incoming));
+            if let Some(repeated) = admitted.map_err(|it| within(incoming.as_offered(file, &it)))? {
+                return Ok(done(repeated));
             }
-            self.stage = Stage::Switching(context.publish(&description, &incoming)?);
+            self.stage = Stage::Switching(context.publish(&description, incoming)?);
         }
     }
 }

@@ -103,19 +103,15 @@ impl Review<'_, '_, '_> {
             || verdict::by_modules(self.registry, &self.store, entry, at_start).or_else(by_refusal);
         let verdict =
             (is_first_look.then(by_files).flatten()).or_else(|| has_modules.then(by_modules)?);
-        // With nothing to put in its place, a committed release stays for `forgive` or a retry.
-        verdict.filter(|_| entry.state != State::Committed || self.has_stand_in(entry))
+        verdict.filter(|_| self.may_give_way(entry))
     }
 
-    /// Whether another release or the image could run in this one's place.
-    fn has_stand_in(&self, entry: &Entry<'_>) -> bool {
+    /// With nothing to put in its place, a committed release stays for `forgive` or a retry.
+    fn may_give_way(&self, entry: &Entry<'_>) -> bool {
         let config = self.registry.config();
-        let stands_in = |other: Entry<'_>| {
-            !other.is(entry)
-                && other.shares_a_member_with(entry)
-                && self.releases.ledger.may_run(config, &other)
-        };
-        self.store.journal.entries().any(stands_in) || verdict::is_in_image(config, entry)
+        let may_run = |other: &Entry<'_>| self.releases.ledger.may_run(config, other);
+        entry.state != State::Committed
+            || verdict::has_stand_in(config, &self.store, entry, &may_run)
     }
 
     /// Takes the claim, unless this process is to leave the journal alone. Gives whether it has it.
@@ -139,7 +135,7 @@ impl Review<'_, '_, '_> {
         {
             return Ok(());
         }
-        let Some(entry) = self.store.find(&key.name, key.number) else {
+        let Some(entry) = self.store.get(key) else {
             return Ok(());
         };
         match &mut self.report {
@@ -147,7 +143,10 @@ impl Review<'_, '_, '_> {
                 let Entry { name, version, .. } = entry;
                 report(&modreg::error!(Failed, "release {name} {version}: {why}"))
             }
-            None => ledger::announce(self.registry, &reverted(entry, &why)),
+            None => {
+                let why = ledger::reason(&format_args!("until the next start: {why}"));
+                ledger::announce(self.registry, &reverted(entry, &why))
+            }
         }
         ledger.set_aside(&entry, &why)
     }
@@ -180,10 +179,9 @@ impl Review<'_, '_, '_> {
             let must_wait = self.registry.must_try_again(&result);
             let Err(error) = result else { return Ok(()) };
             let may_pass_over = |entry: &Entry<'_>| {
-                !is_in_force(self.registry.config(), entry)
-                    && (entry.state != State::Committed || self.has_stand_in(entry))
+                !is_in_force(self.registry.config(), entry) && self.may_give_way(entry)
             };
-            let failed = key.and_then(|key| self.store.find(&key.name, key.number));
+            let failed = key.and_then(|key| self.store.get(&key));
             match (error.kind(), failed.filter(may_pass_over)) {
                 _ if must_wait => self.releases.review_in(POLL),
                 (ErrorKind::Busy, _) => {
@@ -250,7 +248,7 @@ impl Review<'_, '_, '_> {
         let has_entries = self.store.journal.entries().next().is_some();
         let is_first = !releases.has_judged_files.get();
         let has_open_entries = self.store.journal.entries().any(is_open);
-        // The first review clears away what a power cut has left.
+        // The first reviews clear away what a power cut has left.
         if is_first && has_entries || has_open_entries {
             self.claim();
         }
@@ -263,7 +261,13 @@ impl Review<'_, '_, '_> {
         if self.has_switched && self.phase != Phase::Unstarted {
             self.claim();
         }
-        if releases.ledger.has_claim() && (is_first || self.has_switched) {
+        // A failed trial's data is parked only once the release before it has started.
+        let has_garbage = match self.phase {
+            Phase::Unstarted | Phase::FailedToStart(_) => false,
+            Phase::Started => true,
+            Phase::Running => self.has_switched,
+        };
+        if releases.ledger.has_claim() && has_garbage {
             clear_away(self.registry.config(), &self.store);
         } else if is_first && !releases.is_brief.get() {
             self.store.erase_dead_installs();
@@ -454,18 +458,9 @@ impl Releases {
     /// It stops at the first trial that ends, since the journal is then to be reviewed.
     fn run_trials<'r>(&'r self, registry: &Registry<'r>, mut store: Store, prober: Prober) {
         let config = registry.config();
-        let is_on_trial = |entry: &Entry<'_>| {
-            entry.state == State::Trial
-                && self.ledger.has_claim()
-                && self.ledger.may_run(config, entry)
-                && is_in_force(config, entry)
-        };
-        let is_open = |key: &Key| {
-            store
-                .find(&key.name, key.number)
-                .is_some_and(|it| is_on_trial(&it))
-        };
-        self.trials.retain(&is_open);
+        let is_on_trial =
+            |entry: &Entry<'_>| self.ledger.has_claim() && self.ledger.is_on_trial(config, entry);
+        (self.trials).retain(&|key| store.get(key).is_some_and(|it| is_on_trial(&it)));
         let ended = store
             .journal
             .entries()
@@ -488,7 +483,7 @@ impl Releases {
             self.ledger.has_changed.set(false);
             self.review_in(REST);
             // A bad release must stop running even if that cannot be recorded.
-            if let Some((why, entry)) = failure.zip(store.find(&key.name, key.number)) {
+            if let Some((why, entry)) = failure.zip(store.get(&key)) {
                 ledger::announce(registry, &reverted(entry, &why));
                 self.ledger
                     .has_changed

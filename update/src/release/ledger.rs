@@ -1,9 +1,11 @@
 //! What one process knows beyond the journal, and the one way in which it changes the journal.
 
 use super::store::{Store, about};
+use super::verdict;
+use crate::data;
 use core::cell::{Cell, RefCell};
 use core::fmt::{self, Display, Write};
-use modreg::text::OneLine;
+use modreg::text::{MAX_NAME, OneLine};
 use modreg::{Config, Error, Item, Level, Registry, error};
 use modreg_linux::config::installed::{self, Name};
 use modreg_linux::config::journal::{Entry, Journal, MAX_REASON, Origin, State};
@@ -45,6 +47,7 @@ pub(super) fn reverted<'a>(entry: Entry<'a>, reason: &'a str) -> Entry<'a> {
     Entry {
         state: State::Reverted,
         reason,
+        folders: "",
         ..entry
     }
 }
@@ -200,16 +203,22 @@ impl Ledger {
 
     /// Whatever is unfinished under a new claim was left by a board that has ended.
     fn adopt(&self, registry: &Registry<'_>, store: &mut Store) -> Result<(), Error> {
-        let is_chosen = |entry: &Entry<'_>| is_in_force(registry.config(), entry);
+        let config = registry.config();
         let next = store.changed(&mut |entry| {
             Some(match (orphan_fault(&entry), entry.state) {
                 (Some(fault), _) => reverted(entry, fault),
-                (_, State::Trial | State::Staged) if is_chosen(&entry) => Entry {
+                (_, State::Trial | State::Staged) if is_in_force(config, &entry) => Entry {
                     state: State::Trial,
                     runs: entry.runs + 1,
                     reason: "",
                     ..entry
                 },
+                (_, State::Staged) if verdict::by_settings(config, store, &entry).is_some() => {
+                    reverted(
+                        entry,
+                        "its release.ini is altered, or has no trusted signature",
+                    )
+                }
                 _ => entry,
             })
         })?;
@@ -292,10 +301,7 @@ impl Ledger {
         key: &Key,
         why: &str,
     ) -> Result<(), Error> {
-        let next = store.changed(&mut |entry| match key.is(&entry) {
-            true => Some(reverted(entry, why)),
-            false => Some(entry),
-        })?;
+        let next = store.reverting(&|entry| key.is(entry), why)?;
         self.record(registry, store, next)
     }
 
@@ -306,7 +312,7 @@ impl Ledger {
         store: &mut Store,
         key: &Key,
     ) -> Result<(), Error> {
-        let head = store.find(&key.name, key.number).unwrap_or_default();
+        let head = store.get(key).unwrap_or_default();
         let why = reason(&format_args!("{} took its place", head.version));
         let is_earlier = |entry: &Entry<'_>| entry.name == key.name && !key.is(entry);
         let may_return = |entry: &Entry<'_>| match entry.state {
@@ -328,18 +334,27 @@ impl Ledger {
             let displaces = |it: &Entry<'_>| it.covers(entry);
             entry.name != key.name && displaces(&head) && committed.as_ref().is_some_and(displaces)
         };
-        // What the modules write from now on is the owner's, whichever trial fails later.
-        let unmarked =
-            |entry: Entry<'_>| entry.data_mark * u32::from(!entry.shares_a_member_with(&head));
-        let next = store.changed(&mut |entry| {
-            let entry = Entry {
-                data_mark: unmarked(entry),
-                ..entry
-            };
+        let mut folders = heapless::String::<{ 32 * (MAX_NAME + 12) }, u16>::new();
+        for member in head.members() {
+            if let Some(serial) = data::live_serial(registry.config(), member) {
+                let _ = write!(folders, "{member}={serial} ");
+            }
+        }
+        let next = store.changed(&mut |mut entry| {
+            let is_related = entry.shares_a_member_with(&head);
+            if is_related {
+                // What the modules write from now on is the owner's, whichever trial fails later.
+                entry.data_mark = 0;
+            }
             match entry.state {
                 _ if key.is(&entry) => Some(Entry {
                     state: State::Committed,
                     runs: 0,
+                    folders: &folders,
+                    ..entry
+                }),
+                State::Reverted if is_related => Some(Entry {
+                    folders: "",
                     ..entry
                 }),
                 State::Trial if is_earlier(&entry) && !is_kept(&entry) => {
@@ -394,6 +409,11 @@ impl Ledger {
         entry.is_live()
             && (entry.state != State::Staged || is_in_force(config, entry))
             && self.why_set_aside(entry).is_none()
+    }
+
+    /// Whether its trial is under way in this process.
+    pub(super) fn is_on_trial(&self, config: Config<'_>, entry: &Entry<'_>) -> bool {
+        entry.state == State::Trial && is_in_force(config, entry) && self.may_run(config, entry)
     }
 
     /// The attempt that is to run under this name.

@@ -1,5 +1,6 @@
 //! The disk's side of `install_dir`: writing the journal, and making and erasing releases' folders.
 
+use super::ledger::{Key, reverted};
 use core::fmt::Display;
 use modreg::{Config, Error, error};
 use modreg_dynload::image;
@@ -17,18 +18,14 @@ pub(super) struct Store {
     pub(super) journal: Journal,
 }
 
-pub(super) fn install_dir(config: Config<'_>) -> Result<&str, Error> {
-    installed::install_dir(config)
-        .ok_or_else(|| error!(Denied, "no install_dir is set, so nothing can be installed"))
-}
-
 pub(super) fn about(path: &Path) -> impl Fn(Errno) -> Error {
     |errno| errno.about(path.as_str())
 }
 
 impl Store {
     pub(super) fn open(config: Config<'_>) -> Result<Self, Error> {
-        let dir = install_dir(config)?;
+        let dir = installed::install_dir(config)
+            .ok_or_else(|| error!(Denied, "no install_dir is set, so nothing can be installed"))?;
         let mut store = Self {
             dir: Path::concat(&[dir])?,
             journal: Journal::read(Files::default(), dir)?,
@@ -76,9 +73,8 @@ impl Store {
         folder.is_ok_and(|folder| folder.status().is_ok())
     }
 
-    pub(super) fn find(&self, name: &str, number: u32) -> Option<Entry<'_>> {
-        let mut entries = self.journal.entries();
-        entries.find(|entry| entry.number == number && entry.name == name)
+    pub(super) fn get(&self, key: &Key) -> Option<Entry<'_>> {
+        self.journal.entries().find(|entry| key.is(entry))
     }
 
     /// The journal with each entry as `change` gives it. `None` leaves one out.
@@ -91,6 +87,15 @@ impl Store {
             next.push(&entry)?;
         }
         Ok(next)
+    }
+
+    /// The journal in which the attempts that `goes` picks are reverted.
+    pub(super) fn reverting(
+        &self,
+        goes: &dyn Fn(&Entry<'_>) -> bool,
+        why: &str,
+    ) -> Result<Journal, Error> {
+        self.changed(&mut |it| Some(if goes(&it) { reverted(it, why) } else { it }))
     }
 
     /// Makes `next` the journal, and gives the one before. After an error that one counts still,
@@ -211,8 +216,8 @@ impl Store {
     fn tidy_release(&self, config: Config<'_>, name: &str) {
         let Ok(parent) = self.path(&name) else { return };
         let is_needed = |number| {
-            let entry = self.find(name, number);
-            entry.is_some_and(|entry| entry.state != State::Reverted)
+            let mut own = self.journal.entries().filter(|it| it.name == name);
+            own.any(|it| it.number == number && it.state != State::Reverted)
                 || installed::chosen(config, name) == Some(number)
         };
         // modreg 0.2 filled `new` and emptied `old`.

@@ -164,7 +164,7 @@ impl<'j> Switch<'j> {
 
     fn add(&self, config: &mut ConfigWriter<'_>) -> Result<(), Error> {
         let mut entries = self.releases.iter().filter_map(|(_, wanted)| *wanted);
-        entries.try_for_each(|entry| installed::choose(config, self.dir, &entry))
+        entries.try_for_each(|entry| installed::choose(Files::default(), config, self.dir, &entry))
     }
 
     /// Switches all the add-ons and their settings, or none. Like `Registry::try_apply`, it may have

@@ -5,10 +5,11 @@ use super::store::Store;
 use core::cell::RefCell;
 use core::time::Duration;
 use modreg::{Config, Error, Recipient, Registry, State, Ticket, Value, error};
+use modreg_linux::config::installed;
 use modreg_linux::config::journal::Entry;
 use modreg_linux::config::release_ini::{self, Item};
 use modreg_linux::keys::{HEALTH_TIMEOUT, SETTLE_TIME, TRIAL_TIME};
-use modreg_linux::sys::{Files, Path, clock};
+use modreg_linux::sys::{Fd, Files, clock};
 
 /// The `health` hook of each add-on, and then the probes.
 const MAX_CHECKS: usize = 32 + release_ini::MAX_PROBES;
@@ -41,19 +42,14 @@ fn pause(config: Config<'_>) -> u64 {
     (trial_time(config) / ROUNDS).min(MAX_PAUSE)
 }
 
-/// Shows each item of a bundle's `release.ini` to `visit`. `folder` ends in a slash.
+/// Shows each item of a bundle's `release.ini` to `visit`.
 pub(super) fn each_item(
-    folder: &str,
+    file: &Fd,
     entry: &Entry<'_>,
     visit: &mut dyn FnMut(Item<'_>) -> Result<(), Error>,
 ) -> Result<(), Error> {
-    if !entry.is_bundle {
-        return Ok(());
-    }
-    let path = Path::concat(&[folder, release_ini::FILE])?;
-    let file = Files::default().open(path.as_str())?;
     let is_member = |name: &str| entry.has_member(name);
-    release_ini::read(&file, path.as_str(), &is_member, &mut |item, _| visit(item))
+    release_ini::read(file, release_ini::FILE, &is_member, &mut |it, _| visit(it))
 }
 
 /// How a trial stands.
@@ -145,7 +141,11 @@ impl Subject<'_, '_> {
         let mut found = None;
         let mut places = 0..;
         let folder = self.store.folder(self.entry)?;
-        each_item(folder.as_str(), self.entry, &mut |item| {
+        let config = self.registry.config();
+        let Some(file) = installed::settings(Files::default(), config, folder.as_str())? else {
+            return Ok(None);
+        };
+        each_item(&file, self.entry, &mut |item| {
             if let Item::Probe(text) = item
                 && places.next() == Some(index)
             {

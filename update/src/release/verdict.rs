@@ -2,10 +2,10 @@
 
 use super::ledger::{Reason, reason};
 use super::store::Store;
-use crate::bundle::Kept;
+use crate::bundle::check_kept;
 use core::fmt::Display;
 use modreg::text::{cut, same};
-use modreg::{Config, Error, Registry, State, version};
+use modreg::{Config, Registry, State, version};
 use modreg_dynload::{Record, image, record_against};
 use modreg_linux::config::journal::{self, Entry};
 use modreg_linux::config::{installed, release_ini};
@@ -64,17 +64,16 @@ pub(super) fn strikes_of(config: Config<'_>, store: &Store, entry: &Entry<'_>) -
     entry.members().map(strikes).sum()
 }
 
-/// Whether anything could run in the release's place.
-pub(super) fn has_way_back(config: Config<'_>, store: &Store, entry: &Entry<'_>) -> bool {
-    let is_other =
-        |other: Entry<'_>| other.is_live() && !other.is(entry) && other.shares_a_member_with(entry);
-    store.journal.entries().any(is_other) || is_in_image(config, entry)
-}
-
-/// Whether the image has a copy of any of the release's add-ons.
-pub(super) fn is_in_image(config: Config<'_>, entry: &Entry<'_>) -> bool {
-    let mut members = entry.members();
-    members.any(|name| image::copy_of(Files::default(), config, name).is_some())
+/// Whether the image, or another release that `may_run` picks, could run in this one's place.
+pub(super) fn has_stand_in(
+    config: Config<'_>,
+    store: &Store,
+    entry: &Entry<'_>,
+    may_run: &dyn Fn(&Entry<'_>) -> bool,
+) -> bool {
+    let stands_in = |it: Entry<'_>| !it.is(entry) && it.shares_a_member_with(entry) && may_run(&it);
+    let is_in_image = |name| image::copy_of(Files::default(), config, name).is_some();
+    store.journal.entries().any(stands_in) || entry.members().any(is_in_image)
 }
 
 /// Whether a newer image takes the release's place.
@@ -90,17 +89,18 @@ pub(super) fn by_image(config: Config<'_>, store: &Store, entry: &Entry<'_>) -> 
     })
 }
 
-/// What can be told without running the release. Each add-on's own signature is the loader's to check.
+/// Whether a bundle's `release.ini` is not as it was signed. Its add-ons are the loader's to check.
+pub(super) fn by_settings(config: Config<'_>, store: &Store, entry: &Entry<'_>) -> Option<Verdict> {
+    let folder = store.folder(entry).ok().filter(|_| entry.is_bundle)?;
+    let checked = check_kept(Files::default(), config, folder.as_str(), release_ini::FILE);
+    Some(Verdict::of(entry, &checked.err()?))
+}
+
+/// What can be told without running the release.
 pub(super) fn by_files(config: Config<'_>, store: &Store, entry: &Entry<'_>) -> Option<Verdict> {
-    let check_settings = || -> Result<(), Error> {
-        let folder = store.folder(entry)?;
-        let folder = folder.as_str().trim_end_matches('/');
-        Kept::open(Files::default(), folder, config)?.check(release_ini::FILE)
-    };
-    let damage = || (entry.is_bundle.then(check_settings)?.err()).map(|it| Verdict::of(entry, &it));
     (by_image(config, store, entry))
         .or_else(|| by_strikes(config, store, entry))
-        .or_else(damage)
+        .or_else(|| by_settings(config, store, entry))
 }
 
 fn by_strikes(config: Config<'_>, store: &Store, entry: &Entry<'_>) -> Option<Verdict> {

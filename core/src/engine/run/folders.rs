@@ -24,11 +24,14 @@ pub(crate) fn prepare(thread: &Thread, module: &Module) -> Outcome<'static> {
     let Some(folders) = thread.tables().hooks().folders() else {
         return Ok(());
     };
+    let user = &user(thread, module);
+    if !folders.has_work(user) {
+        return Ok(());
+    }
     // The time that a copy of its data takes is not the add-on's doing.
-    let image = Some(module.image()).filter(|image| image.note().data_version() != 0);
-    image.inspect(|image| image.announce(false, thread.config()));
-    let prepared = folders.prepare(&user(thread, module));
-    image.inspect(|image| image.announce(true, thread.config()));
+    module.image().announce(false, thread.config());
+    let prepared = folders.prepare(user);
+    module.image().announce(true, thread.config());
     prepared.map_err(|error| thread.message().record(error.within(&module.name())))
 }
 
