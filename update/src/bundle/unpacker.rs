@@ -117,6 +117,5 @@ impl Unpacker {
 impl Drop for Unpacker {
     fn drop(&mut self) {
         let _ = sys::write(self.cancel.raw(), &1u64.to_ne_bytes());
-        self.job.wait();
     }
 }

@@ -334,8 +334,8 @@ impl Update {
             let next = store.reverting(&|entry| entry.is(&head), "it was rolled back")?;
             return Ok(Some((Key::of(&head), next)));
         }
-        let live = self.attempts(&store.journal).filter(Entry::is_live);
-        let head = { live }.next().ok_or_else(|| self.unknown(store))?;
+        let head = self.attempts(&store.journal).find(Entry::is_live);
+        let head = head.ok_or_else(|| self.unknown(store))?;
         // A release that this one has taken the place of must not come back.
         let goes = |entry: &Entry<'_>| {
             entry.state != State::Reverted

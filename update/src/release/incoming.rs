@@ -118,17 +118,15 @@ impl Incoming {
 
     /// Whether the release in `folder` is this one over again. A manifest speaks for its whole bundle.
     pub(super) fn is_like(&self, folder: &Path, is_bundle: bool) -> bool {
-        let compare = || {
-            let own = self.contents()?;
-            let other = Path::new(folder.as_str())?;
-            Ok::<_, Error>(match is_bundle {
-                true => ["manifest", "manifest.sig"]
-                    .into_iter()
-                    .all(|name| is_same_entry(&own, &other, name)),
-                false => is_within(&own, &other) && is_within(&other, &own),
-            })
+        let (Ok(own), Ok(other)) = (self.contents(), Path::new(folder.as_str())) else {
+            return false;
         };
-        compare().unwrap_or(false)
+        match is_bundle {
+            true => ["manifest", "manifest.sig"]
+                .into_iter()
+                .all(|name| is_same_entry(&own, &other, name)),
+            false => is_within(&own, &other) && is_within(&other, &own),
+        }
     }
 }
 

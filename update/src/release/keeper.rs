@@ -215,14 +215,8 @@ impl Review<'_, '_, '_> {
 
     fn settle_all(&mut self) {
         let ledger = &self.releases.ledger;
-        // By name, since the entries change on the way.
         let mut name = Name::new();
-        loop {
-            let names = self.store.journal.entries().map(|entry| entry.name);
-            let next = names.filter(|&other| other > name.as_str()).min();
-            let Some(next) = next.and_then(|next| Name::try_from(next).ok()) else {
-                return;
-            };
+        while let Some(next) = self.store.name_after(&name) {
             name = next;
             if ledger
                 .stuck_until(&name)
@@ -417,11 +411,8 @@ impl Releases {
             due => due.saturating_sub(clock::monotonic()),
         };
         let is_held_up = registry.in_request() || registry.is_winding_down();
-        Some(Duration::from_micros(micros.max(if is_held_up {
-            POLL
-        } else {
-            0
-        })))
+        let least = if is_held_up { POLL } else { 0 };
+        Some(Duration::from_micros(micros.max(least)))
     }
 
     /// Runs the trials, and takes back the releases that fail. It never waits. Call it after each

@@ -4,7 +4,7 @@ use super::store::{Store, about};
 use super::verdict;
 use crate::data;
 use core::cell::{Cell, RefCell};
-use core::fmt::{self, Display, Write};
+use core::fmt::{Display, Write};
 use modreg::text::{MAX_NAME, OneLine};
 use modreg::{Config, Error, Item, Level, Registry, error};
 use modreg_linux::config::installed::{self, Name};
@@ -29,18 +29,10 @@ pub(super) type Reason = heapless::String<MAX_REASON, u16>;
 
 /// As much of `text` as a journal keeps, on one line.
 pub(super) fn reason(text: &dyn Display) -> Reason {
-    struct Clipped(Reason);
-
-    impl Write for Clipped {
-        fn write_str(&mut self, text: &str) -> fmt::Result {
-            let pushed = text.chars().try_for_each(|letter| self.0.push(letter));
-            pushed.map_err(|_| fmt::Error)
-        }
-    }
-
-    let mut clipped = Clipped(Reason::new());
-    let _ = write!(clipped, "{}", OneLine(text));
-    clipped.0
+    let mut reason = Reason::new();
+    // `OneLine` writes one character at a time, so all that fits is kept.
+    let _ = write!(reason, "{}", OneLine(text));
+    reason
 }
 
 pub(super) fn reverted<'a>(entry: Entry<'a>, reason: &'a str) -> Entry<'a> {

@@ -4,7 +4,7 @@ use super::ledger::{Key, reverted};
 use core::fmt::Display;
 use modreg::{Config, Error, error};
 use modreg_dynload::image;
-use modreg_linux::config::installed;
+use modreg_linux::config::installed::{self, Name};
 use modreg_linux::config::journal::{self, Entry, Journal, Origin, SLOT, State};
 use modreg_linux::durable::{self, NewFile};
 use modreg_linux::sys::{Errno, Files, Path, unpacking};
@@ -75,6 +75,12 @@ impl Store {
 
     pub(super) fn get(&self, key: &Key) -> Option<Entry<'_>> {
         self.journal.entries().find(|entry| key.is(entry))
+    }
+
+    /// Steps through the names of the releases, also while the journal changes. Begin with an empty one.
+    pub(super) fn name_after(&self, name: &str) -> Option<Name> {
+        let names = self.journal.entries().map(|entry| entry.name);
+        names.filter(|&other| other > name).min()?.try_into().ok()
     }
 
     /// The journal with each entry as `change` gives it. `None` leaves one out.
@@ -195,11 +201,10 @@ impl Store {
             && self.path(&journal::FILE).is_ok_and(is_synced)
             && self.path(&".").is_ok_and(is_synced)
         {
-            for (at, entry) in self.journal.entries().enumerate() {
-                let mut earlier = self.journal.entries().take(at);
-                if !earlier.any(|other| other.name == entry.name) {
-                    self.tidy_release(config, entry.name);
-                }
+            let mut name = Name::new();
+            while let Some(next) = self.name_after(&name) {
+                name = next;
+                self.tidy_release(config, &name);
             }
         }
         self.erase_dead_installs();
