@@ -1,8 +1,10 @@
 //! `install`, `commit`, `rollback`, `uninstall` and `wait`, in a form that can be tried again.
 
+use super::attempt::{Key, reverted};
 use super::install::{Context, Install, Options, Permit};
 use super::keeper::{Releases, clear_away};
-use super::ledger::{Key, Row, UNTIL_RESTART, is_in_force, reverted};
+use super::ledger::{UNTIL_RESTART, is_in_force};
+use super::outcome::{Outcome, Progress};
 use super::store::Store;
 use super::switch::Switch;
 use super::verdict;
@@ -29,40 +31,6 @@ pub struct Update {
     /// Empty for an install, and where only an id is given.
     name: Name,
     options: Options,
-}
-
-/// What a command has come to.
-pub struct Outcome {
-    /// The attempt that it has acted on, if any.
-    key: Option<Key>,
-    /// The modules that it has taken back run until the next start.
-    pub needs_restart: bool,
-}
-
-impl Outcome {
-    pub(super) fn of(key: Option<Key>) -> Self {
-        Self {
-            key,
-            needs_restart: false,
-        }
-    }
-
-    /// Shows the attempt that the command has acted on to `visit`, if there is one.
-    pub fn show(&self, releases: &Releases, config: Config<'_>, visit: &mut dyn FnMut(Row<'_>)) {
-        if let Some((key, store)) = self.key.as_ref().zip(Store::open(config).ok())
-            && let Some(entry) = store.get(key)
-        {
-            releases.ledger.show(config, entry, visit);
-        }
-    }
-}
-
-/// How far a command has come.
-pub enum Progress {
-    /// It is over.
-    Done(Outcome),
-    /// Try it again a little later, or as soon as this descriptor is readable.
-    Pending(Option<i32>),
 }
 
 /// As it was typed.

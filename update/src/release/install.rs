@@ -1,9 +1,10 @@
 //! `install`: from an offer, through its checks and its switch, to its trial.
 
-use super::commands::{Outcome, Progress};
+use super::attempt::{Key, reason, reverted};
 use super::incoming::{Incoming, reopen};
 use super::keeper::clear_away;
-use super::ledger::{Key, Ledger, is_in_force, reason, reverted};
+use super::ledger::{Ledger, is_in_force};
+use super::outcome::{Outcome, Progress};
 use super::store::Store;
 use super::switch::Switch;
 use super::trial::each_item;

@@ -3,7 +3,8 @@
 //! Nothing here remembers a step. Each review reads the journal, judges what is in force, and
 //! switches to what is wanted, so it also finishes whatever an earlier one or a power cut left.
 
-use super::ledger::{self, Key, Ledger, Row, UNTIL_RESTART, is_in_force, orphan_fault, reverted};
+use super::attempt::{Key, reason, reverted};
+use super::ledger::{self, Ledger, Row, UNTIL_RESTART, is_in_force, orphan_fault};
 use super::store::Store;
 use super::switch::Switch;
 use super::trial::{POLL, Prober, Standing, Trials};
@@ -144,7 +145,7 @@ impl Review<'_, '_, '_> {
                 report(&modreg::error!(Failed, "release {name} {version}: {why}"))
             }
             None => {
-                let why = ledger::reason(&format_args!("until the next start: {why}"));
+                let why = reason(&format_args!("until the next start: {why}"));
                 ledger::announce(self.registry, &reverted(entry, &why))
             }
         }

@@ -1,14 +1,15 @@
 //! What one process knows beyond the journal, and the one way in which it changes the journal.
 
+use super::attempt::{Key, Reason, reason, reverted};
 use super::store::{Store, about};
 use super::verdict;
 use crate::data;
 use core::cell::{Cell, RefCell};
-use core::fmt::{Display, Write};
-use modreg::text::{MAX_NAME, OneLine};
+use core::fmt::Write;
+use modreg::text::MAX_NAME;
 use modreg::{Config, Error, Item, Level, Registry, error};
 use modreg_linux::config::installed::{self, Name};
-use modreg_linux::config::journal::{Entry, Journal, MAX_REASON, Origin, State};
+use modreg_linux::config::journal::{Entry, Journal, Origin, State};
 use modreg_linux::sys::{GuardedFd, Path};
 
 /// The topic of the events that tell of a release's new state.
@@ -24,46 +25,6 @@ const MAX_SET_ASIDE: usize = 100;
 
 /// A time that never comes in this process.
 pub(super) const UNTIL_RESTART: u64 = u64::MAX;
-
-pub(super) type Reason = heapless::String<MAX_REASON, u16>;
-
-/// As much of `text` as a journal keeps, on one line.
-pub(super) fn reason(text: &dyn Display) -> Reason {
-    let mut reason = Reason::new();
-    // `OneLine` writes one character at a time, so all that fits is kept.
-    let _ = write!(reason, "{}", OneLine(text));
-    reason
-}
-
-pub(super) fn reverted<'a>(entry: Entry<'a>, reason: &'a str) -> Entry<'a> {
-    Entry {
-        state: State::Reverted,
-        reason,
-        folders: "",
-        ..entry
-    }
-}
-
-/// Names one entry of the journal, across its changes.
-#[derive(Clone, Default, PartialEq)]
-pub(super) struct Key {
-    pub(super) name: Name,
-    pub(super) number: u32,
-}
-
-impl Key {
-    pub(super) fn of(entry: &Entry<'_>) -> Self {
-        Self {
-            // The journal has checked its length.
-            name: entry.name.try_into().unwrap_or_default(),
-            number: entry.number,
-        }
-    }
-
-    pub(super) fn is(&self, entry: &Entry<'_>) -> bool {
-        self.number == entry.number && self.name == entry.name
-    }
-}
 
 /// One attempt to install a release, as users see it.
 #[derive(Clone, Copy)]

@@ -20,18 +20,21 @@
 //! Each transition is one write of the journal. A release's files are whole on the disk before it
 //! leaves `Starting`, and are erased only once the journal says `Reverted` or has forgotten it.
 
+mod attempt;
 mod commands;
 mod incoming;
 mod install;
 mod keeper;
 mod ledger;
+mod outcome;
 mod store;
 mod switch;
 mod trial;
 mod verdict;
 
-pub use commands::{Outcome, Progress, Update};
+pub use commands::Update;
 pub use install::{Candidate, Options};
 pub use keeper::Releases;
 pub use ledger::Row;
+pub use outcome::{Outcome, Progress};
 pub use trial::Prober;

@@ -1,6 +1,6 @@
 //! The disk's side of `install_dir`: writing the journal, and making and erasing releases' folders.
 
-use super::ledger::{Key, reverted};
+use super::attempt::{Key, reverted};
 use core::fmt::Display;
 use modreg::{Config, Error, error};
 use modreg_dynload::image;

@@ -1,6 +1,6 @@
 //! Watching the releases that are on trial: their clocks, their `health` hooks and their probes.
 
-use super::ledger::{Key, Reason, reason};
+use super::attempt::{Key, Reason, reason};
 use super::store::Store;
 use core::cell::RefCell;
 use core::time::Duration;

@@ -1,6 +1,6 @@
 //! Judging whether a release may run, by its files and by how its modules fare.
 
-use super::ledger::{Reason, reason};
+use super::attempt::{Reason, reason};
 use super::store::Store;
 use crate::bundle::check_kept;
 use core::fmt::Display;
