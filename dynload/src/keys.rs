@@ -12,7 +12,8 @@ modreg::host_keys! {
     /// A signify public key, or the path of its file. Every add-on then needs a signature. Inside
     /// `[isolate:NAME]` it is that section's key.
     TRUSTED_KEY: PublicKey = Key::new("trusted_key", Place::Anywhere).repeated().restricting();
-    /// Whether add-ons run from sealed copies. The default is the host's.
+    /// Whether add-ons run from sealed copies. It is on for the board's `shell`, `serve` and `check`,
+    /// and with `Loader::full`.
     SEALED: Flag = Key::new("sealed", Place::Anywhere);
     /// Seconds that one add-on may take to start, or 0 for no limit. The default is 30 with a
     /// `state_dir`, and otherwise 0.

@@ -1,10 +1,9 @@
 //! Configuration files: sections, relative paths and `conf_dir`.
 
-use super::ini::{Line, ValueText, each_line, parse_line};
+use super::ini::{CUT_SHORT, Key, Statement, ValueText, each_statement, lower_case};
 use super::{installed, saved};
 use crate::keys;
 use crate::sys::{Fd, Files, Path};
-use core::fmt::Write;
 use modreg::keys::{Heads, Info, Paths, Place};
 use modreg::text::{Hint, cut, folder, is_name, is_slip, pieces, same};
 use modreg::{ConfigWriter, Error, error, parse_bool};
@@ -13,8 +12,6 @@ use modreg::{ConfigWriter, Error, error, parse_bool};
 const MAX_CONFIG_FILE: usize = 1 << 20;
 
 const MAX_FILES: usize = 256;
-
-type Key = heapless::String<255>;
 
 /// Reads the INI file at `path`, if that is not empty, then `conf_dir`, the installed add-ons and
 /// the saved settings. How a line is read depends on the host keys, so declare the others first.
@@ -67,14 +64,6 @@ fn read_conf_dir(files: Files<'_>, config: &mut ConfigWriter<'_>) -> Result<(), 
         }
         last = next;
     }
-}
-
-fn lower_case(text: core::fmt::Arguments<'_>) -> Result<Key, Error> {
-    let mut key = Key::new();
-    key.write_fmt(text)
-        .map_err(|_| error!(Setting, "a key or section is longer than 255 bytes"))?;
-    key.make_ascii_lowercase();
-    Ok(key)
 }
 
 /// Turns the lines of one file into assignments.
@@ -218,9 +207,6 @@ impl Reader<'_, '_> {
 }
 
 fn read_file(file: &Fd, config: &mut ConfigWriter<'_>, path: &str) -> Result<(), Error> {
-    file.regular(MAX_CONFIG_FILE)
-        .map_err(|error| error.within(&path))?;
-    let mut value = ValueText::new();
     let mut reader = Reader {
         config,
         path,
@@ -229,12 +215,22 @@ fn read_file(file: &Fd, config: &mut ConfigWriter<'_>, path: &str) -> Result<(),
         meant_section: Key::new(),
         refusal: None,
     };
-    let read = each_line(file, path, &mut |text, line| {
+    let read = each_statement(file, path, MAX_CONFIG_FILE, &mut |statement, line| {
         reader.line = line;
-        match parse_line(text, &mut value).map_err(|cause| error!(Setting, "{}", cause))? {
-            Line::Blank => Ok(()),
-            Line::Section(header) => reader.header(header),
-            Line::Pair(key) => reader.pair(key, &value),
+        match statement {
+            Statement::Section(header) => reader.header(header),
+            Statement::Pair {
+                key,
+                value,
+                is_cut_short,
+            } => {
+                // Files on devices may mean it as a comment, so it stops no start.
+                if is_cut_short {
+                    let problem = error!(Setting, "line {line}: {CUT_SHORT}");
+                    reader.config.remark(problem.message(), path)?;
+                }
+                reader.pair(key, value)
+            }
         }
     });
     reader.refusal.map_or(read, Err)

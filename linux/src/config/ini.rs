@@ -2,6 +2,7 @@
 #![allow(missing_docs)]
 
 use crate::sys::{self, Fd};
+use core::fmt::{Arguments, Write};
 use modreg::text::cut;
 use modreg::{Error, MAX_VALUE, error};
 
@@ -125,4 +126,60 @@ pub fn parse_line<'a>(line: &'a str, value: &mut ValueText) -> Result<Line<'a>, 
         }
         value.push(next).map_err(too_long)?;
     }
+}
+
+/// Whether the `;` that ends a line's unquoted value stands inside a word, as in `password = ab;cd`.
+fn is_cut_short(line: &str) -> bool {
+    let text = cut(line, b'=').1.trim();
+    let (value, comment) = cut(text, b';');
+    let is_in_word = |letter: char| !letter.is_whitespace();
+    !text.starts_with(['"', '\'']) && value.ends_with(is_in_word) && comment.starts_with(is_in_word)
+}
+
+pub(super) const CUT_SHORT: &str = "a ; inside a word cuts the value short: put the value in quotes, or a space before the comment";
+
+/// A line of an INI file that is not blank.
+pub(super) enum Statement<'a> {
+    Section(&'a str),
+    Pair {
+        key: &'a str,
+        value: &'a str,
+        /// The value may have been meant to hold its comment too.
+        is_cut_short: bool,
+    },
+}
+
+/// Shows `visit` each statement of a regular file of at most `limit` bytes, with its line.
+pub(super) fn each_statement(
+    file: &Fd,
+    path: &str,
+    limit: usize,
+    visit: &mut dyn FnMut(Statement<'_>, u32) -> Result<(), Error>,
+) -> Result<(), Error> {
+    file.regular(limit).map_err(|error| error.within(&path))?;
+    let mut value = ValueText::new();
+    each_line(file, path, &mut |text, line| {
+        let statement = match parse_line(text, &mut value) {
+            Err(cause) => return Err(error!(Setting, "{cause}")),
+            Ok(Line::Blank) => return Ok(()),
+            Ok(Line::Section(header)) => Statement::Section(header),
+            Ok(Line::Pair(key)) => Statement::Pair {
+                key,
+                value: &value,
+                is_cut_short: is_cut_short(text),
+            },
+        };
+        visit(statement, line)
+    })
+}
+
+/// The name of a key or a section.
+pub(super) type Key = heapless::String<255>;
+
+pub(super) fn lower_case(text: Arguments<'_>) -> Result<Key, Error> {
+    let mut key = Key::new();
+    key.write_fmt(text)
+        .map_err(|_| error!(Setting, "a key or section is longer than 255 bytes"))?;
+    key.make_ascii_lowercase();
+    Ok(key)
 }

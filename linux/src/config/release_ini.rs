@@ -1,9 +1,8 @@
 //! A bundle's `release.ini`: its name, version and probes, and settings of its own modules.
 //! Not part of the interface.
 
-use super::ini::{Line, ValueText, each_line, parse_line};
+use super::ini::{CUT_SHORT, Key, Statement, each_statement, lower_case};
 use crate::sys::Fd;
-use core::fmt::{Arguments, Write};
 use modreg::text::{Hint, MAX_NAME, cut, is_name};
 use modreg::{Error, error, version};
 
@@ -16,8 +15,6 @@ pub const MAX_PROBES: usize = 64;
 
 const MAX_FILE: usize = 64 << 10;
 const MAX_INSTANCES: usize = 64;
-
-type Key = heapless::String<255>;
 
 pub enum Item<'a> {
     Name(&'a str),
@@ -42,14 +39,6 @@ pub fn is_release_name(name: &str) -> bool {
 
 pub fn is_release_version(text: &str) -> bool {
     text.len() <= MAX_VERSION && version::is_valid(text)
-}
-
-fn lower_case(text: Arguments<'_>) -> Result<Key, Error> {
-    let mut key = Key::new();
-    key.write_fmt(text)
-        .map_err(|_| error!(Setting, "a key or section is longer than 255 bytes"))?;
-    key.make_ascii_lowercase();
-    Ok(key)
 }
 
 struct Reader<'a> {
@@ -157,9 +146,6 @@ pub fn read(
     is_member: &dyn Fn(&str) -> bool,
     visit: &mut dyn FnMut(Item<'_>, u32) -> Result<(), Error>,
 ) -> Result<(), Error> {
-    file.regular(MAX_FILE)
-        .map_err(|error| error.within(&path))?;
-    let mut value = ValueText::new();
     let mut reader = Reader {
         is_member,
         visit,
@@ -170,12 +156,14 @@ pub fn read(
         has_name: false,
         has_version: false,
     };
-    each_line(file, path, &mut |text, line| {
+    each_statement(file, path, MAX_FILE, &mut |statement, line| {
         reader.line = line;
-        match parse_line(text, &mut value).map_err(|cause| error!(Setting, "{}", cause))? {
-            Line::Blank => Ok(()),
-            Line::Section(header) => reader.header(header),
-            Line::Pair(key) => reader.pair(key, &value),
+        match statement {
+            Statement::Section(header) => reader.header(header),
+            Statement::Pair {
+                is_cut_short: true, ..
+            } => Err(error!(Setting, "{CUT_SHORT}")),
+            Statement::Pair { key, value, .. } => reader.pair(key, value),
         }
     })?;
     match reader.has_name && reader.has_version {

@@ -56,6 +56,21 @@ fn every_ordinary_spelling_means_the_same() {
 }
 
 #[test]
+fn a_value_that_a_semicolon_inside_a_word_cuts_short_is_reported_and_fails_check() {
+    let scratch = Scratch::default();
+    let check = |value: &str| {
+        let text = format!("extension = greet\ngreet.word = {value}\n");
+        run(board().args(["-c", &scratch.write("b.ini", text)]), "check")
+    };
+    let refused = check("ab;secret");
+    assert_has!(refused.failed(), "line 2: a ; inside a word");
+    assert!(!refused.err.contains("secret"), "{}", refused.err);
+    for value in ["ab ;cd", "ab; cd", "ab;", "\"ab;cd\"", "'ab';cd"] {
+        check(value).ok();
+    }
+}
+
+#[test]
 fn a_file_that_cannot_be_read_for_sure_names_the_line_and_cause() {
     let scratch = Scratch::default();
     let utf16: Vec<u8> = CLEAN.encode_utf16().flat_map(u16::to_le_bytes).collect();
