@@ -227,6 +227,36 @@ fn a_start_that_dies_unseen_three_times_is_quarantined_and_so_is_its_fallback() 
 }
 
 #[test]
+fn a_power_cut_while_an_add_on_is_tried_leaves_it_out_and_only_three_quarantine_it() {
+    let scratch = Scratch::default();
+    Addon::new("cam").start("raise(SIGKILL)").build(&scratch);
+    let list = || board(&scratch, "-d extension=cam list");
+    let files = |kind: &str| {
+        let all = scratch.0.join("state").read_dir().unwrap();
+        let paths = all.map(|entry| entry.unwrap().path());
+        Vec::from_iter(paths.filter(|path| path.extension().is_some_and(|own| own == kind)))
+    };
+    for strikes in 1..=3 {
+        assert_eq!([(); 3].map(|()| list().code), [-9; 3]);
+        // No boot has an even number.
+        let mark = &files("mark")[0];
+        let text = std::fs::read_to_string(mark).unwrap();
+        let (before, _) = text.split_once("boot=").unwrap();
+        std::fs::write(mark, format!("{before}boot=00000002\n")).unwrap();
+        let verdict = match strikes {
+            3 => "quarantined, because",
+            _ => "left out, because",
+        };
+        assert_has!(list().ok(), verdict);
+        assert_eq!(scratch.strikes(), format!("cam={strikes}"));
+        // As a board does once it has settled.
+        for held in files("held") {
+            std::fs::remove_file(held).unwrap();
+        }
+    }
+}
+
+#[test]
 fn deaths_with_no_suspect_leave_all_out_and_then_find_the_culprit_by_trial() {
     let scratch = Scratch::default();
     let later = Addon::new("cam").code("MODREG_LISTENER(later) { _exit(7); }");
