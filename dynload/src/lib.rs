@@ -50,6 +50,7 @@ pub use {
     loader::image,
     loader::isolation,
     loader::library::own_machine,
+    loader::linking::lends as shares_symbols,
     loader::standalone,
     loader::system,
     recovery::quarantine::{Record, check_state_dir, record_against},

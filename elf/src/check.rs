@@ -45,7 +45,7 @@ impl<'b> Elf<'b> {
     #[inline(never)]
     pub fn check(&'b self, device: &Machine) -> Result<Dynamic<'b>, Error> {
         self.machine.fits(device)?;
-        if self.kind != ET_DYN {
+        if self.header.kind != ET_DYN {
             return Err(error!(
                 Invalid,
                 "not a shared library: link it with -shared"
@@ -155,7 +155,7 @@ impl<'b> Elf<'b> {
         let is_alone = || self.of_kind(kind).count() == 1;
         match kind {
             PT_DYNAMIC => is_alone() && is_inside(flags & PF_W),
-            PT_PHDR => is_inside(0) && offset == self.program_headers.offset,
+            PT_PHDR => is_inside(0) && offset == self.header.program_headers.offset,
             PT_TLS => {
                 let is_sane = memory_size.max(file_size) < MAX_THREAD_LOCAL
                     && align < MAX_THREAD_LOCAL
@@ -194,7 +194,7 @@ impl<'b> Elf<'b> {
     /// Where the file has section headers, they are a second description to hold the first against.
     #[inline(never)]
     fn covers_its_sections(&self) -> bool {
-        let table = self.section_headers;
+        let table = self.header.section_headers;
         let size = self.machine.section_size();
         if table.offset == 0 || usize::from(table.stride) != size {
             return true;

@@ -11,6 +11,9 @@ use modreg::Error;
 const LOW_TAGS: usize = DT_RELR as usize + 1;
 const MAX_SIZE: u64 = 1 << 16;
 
+/// The functions with which a library asks where it lies, and then those that open another.
+const LOCATING: [&str; 5] = ["dladdr", "dladdr1", "dlinfo", "dlopen", "dlmopen"];
+
 /// A file's dynamic section.
 pub struct Dynamic<'e> {
     pub elf: &'e Elf<'e>,
@@ -22,6 +25,8 @@ pub struct Dynamic<'e> {
     count: u32,
     /// No entry from here on names a needed library. Linkers put those first.
     needed_end: u32,
+    /// It names a library whose symbols replace its own. The dynamic loader loads that too.
+    pub is_filter: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -62,6 +67,7 @@ impl<'e> Dynamic<'e> {
             start: segment.offset,
             count: 0,
             needed_end: 0,
+            is_filter: false,
         };
         let room = segment.file_size.min(MAX_SIZE) as usize / dynamic.entry_size();
         let mut entries = elf.records(segment.offset, dynamic.entry_size(), room);
@@ -72,6 +78,7 @@ impl<'e> Dynamic<'e> {
                     return Ok(dynamic);
                 }
                 DT_GNU_HASH => dynamic.gnu_hash = value,
+                DT_AUXILIARY | DT_FILTER => dynamic.is_filter = true,
                 _ => _ = dynamic.low.get_mut(tag as usize).map(|kept| *kept = value),
             }
             dynamic.count += 1;
@@ -130,13 +137,6 @@ impl<'e> Dynamic<'e> {
     /// Where the names of the needed libraries lie.
     pub fn needed(&self) -> impl Iterator<Item = u64> {
         self.all(DT_NEEDED).map(|index| self.string_at(index))
-    }
-
-    /// Whether it names a library whose symbols replace its own. The dynamic loader loads that too.
-    pub fn is_filter(&self) -> bool {
-        [DT_AUXILIARY, DT_FILTER]
-            .into_iter()
-            .any(|tag| self.all(tag).next().is_some())
     }
 
     /// `DT_RUNPATH`, or else `DT_RPATH`, if it has either.
@@ -228,8 +228,27 @@ impl<'e> Dynamic<'e> {
     }
 
     /// Whether the symbol has one of these names, which are short.
-    pub fn is_one_of(&self, symbol: &Symbol, names: &[&str]) -> bool {
-        names.contains(&self.elf.string(symbol.name_at, &mut [0; 48]))
+    fn is_one_of(&self, symbol: &Symbol, names: &[&str]) -> bool {
+        let mut buffer = [0; 32];
+        let text = self.elf.read_some(symbol.name_at, &mut buffer);
+        let is_it =
+            |name: &&str| text.get(name.len()) == Some(&0) && text.starts_with(name.as_bytes());
+        names.iter().any(is_it)
+    }
+
+    /// Whether the symbol is an import with which the file asks where it lies, or follows its run path.
+    pub fn is_locating(&self, symbol: &Symbol) -> bool {
+        !symbol.defined && self.is_one_of(symbol, &LOCATING)
+    }
+
+    /// Whether it opens libraries, and has the means to find them beside itself.
+    pub fn opens_private_files(&self) -> bool {
+        let imports = |names| {
+            self.symbols()
+                .any(|symbol| !symbol.defined && self.is_one_of(&symbol, names))
+        };
+        let (asking, opening) = LOCATING.split_at(3);
+        imports(opening) && (self.run_path_tag().is_some() || imports(asking))
     }
 
     pub fn defines(&self, name: &str) -> bool {

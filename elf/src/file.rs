@@ -62,13 +62,66 @@ pub(crate) struct Table {
     pub(crate) count: u16,
 }
 
+/// What the file's first header says, beside the machine.
+pub(crate) struct Header {
+    pub(crate) kind: u16,
+    pub(crate) program_headers: Table,
+    pub(crate) section_headers: Table,
+}
+
+impl Header {
+    /// The machine lacks the float ABI of MIPS, which a segment holds.
+    #[inline(never)]
+    fn read(bytes: &dyn Bytes) -> Result<(Machine, Self), Error> {
+        let mut ident = [0; 6];
+        bytes.read(0, &mut ident).ok_or_else(not_elf)?;
+        let [magic @ .., class, order] = ident;
+        if magic != MAGIC
+            || !matches!(class, ELFCLASS32 | ELFCLASS64)
+            || !matches!(order, ELFDATA2LSB | ELFDATA2MSB)
+        {
+            return Err(not_elf());
+        }
+        let layout = Machine {
+            wide: class == ELFCLASS64,
+            big_endian: order == ELFDATA2MSB,
+            id: 0,
+            flags: 0,
+            float: None,
+            libc: None,
+        };
+        let size = layout.header_size() - IDENT_SIZE as usize;
+        let parse = |mut header: Fields<'_>| {
+            let mut machine = layout;
+            let kind = header.half();
+            machine.id = header.half();
+            let _version = header.word();
+            let _entry = header.long();
+            let offsets = [header.long(), header.long()];
+            machine.flags = header.word();
+            machine.float = FloatAbi::of_header(machine.id, machine.flags);
+            let _own_size = header.half();
+            let [program_headers, section_headers] = offsets.map(|offset| Table {
+                offset,
+                stride: header.half(),
+                count: header.half(),
+            });
+            let header = Self {
+                kind,
+                program_headers,
+                section_headers,
+            };
+            (machine, header)
+        };
+        fields::record(bytes, &layout, IDENT_SIZE, size, parse).ok_or_else(cut_short)
+    }
+}
+
 pub struct Elf<'b> {
     pub bytes: &'b dyn Bytes,
     pub machine: Machine,
     pub segments: heapless::Vec<Segment, MAX_SEGMENTS>,
-    pub(crate) kind: u16,
-    pub(crate) program_headers: Table,
-    pub(crate) section_headers: Table,
+    pub(crate) header: Header,
 }
 
 pub(crate) fn damaged(what: &str) -> Error {
@@ -88,21 +141,35 @@ pub struct NoteAt {
 
 impl<'b> Elf<'b> {
     /// Reads the header and the program headers.
-    #[inline(never)]
     pub fn read(bytes: &'b dyn Bytes) -> Result<Self, Error> {
-        // Filled in where it lies, since each move would copy the room for all segments.
-        let mut result = Self::read_header(bytes);
-        if let Ok(elf) = &mut result
-            && let Err(error) = elf.read_segments()
-        {
-            result = Err(error);
-        }
-        result
+        let mut elf = Self::without_segments(bytes, Header::read(bytes)?);
+        elf.read_segments().map(|()| elf)
     }
 
+    /// Like [`Elf::read`], and lends the result. Returning it would copy 2 KiB.
+    pub fn with<T>(
+        bytes: &'b dyn Bytes,
+        work: impl FnOnce(&Self) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let mut elf = Self::without_segments(bytes, Header::read(bytes)?);
+        elf.read_segments()?;
+        work(&elf)
+    }
+
+    #[inline(always)]
+    fn without_segments(bytes: &'b dyn Bytes, (machine, header): (Machine, Header)) -> Self {
+        Self {
+            bytes,
+            machine,
+            segments: heapless::Vec::new(),
+            header,
+        }
+    }
+
+    #[inline(never)]
     fn read_segments(&mut self) -> Result<(), Error> {
         let bytes = self.bytes;
-        let table = self.program_headers;
+        let table = self.header.program_headers;
         let size = self.machine.segment_size();
         if usize::from(table.count) > MAX_SEGMENTS
             || table.count > 0 && usize::from(table.stride) != size
@@ -123,52 +190,6 @@ impl<'b> Elf<'b> {
             let _ = self.segments.push(segment);
         }
         Ok(())
-    }
-
-    /// Reads the header alone, which tells the machine, but for the float ABI of MIPS.
-    pub fn read_header(bytes: &'b dyn Bytes) -> Result<Self, Error> {
-        let mut ident = [0; 6];
-        bytes.read(0, &mut ident).ok_or_else(not_elf)?;
-        let [magic @ .., class, order] = ident;
-        if magic != MAGIC
-            || !matches!(class, ELFCLASS32 | ELFCLASS64)
-            || !matches!(order, ELFDATA2LSB | ELFDATA2MSB)
-        {
-            return Err(not_elf());
-        }
-        let mut machine = Machine {
-            wide: class == ELFCLASS64,
-            big_endian: order == ELFDATA2MSB,
-            id: 0,
-            flags: 0,
-            float: None,
-            libc: None,
-        };
-        let size = machine.header_size() - IDENT_SIZE as usize;
-        let layout = machine;
-        let mut rest = Records::new(bytes, &layout, IDENT_SIZE, size, 1);
-        let mut header = rest.next().ok_or_else(cut_short)?;
-        let kind = header.half();
-        machine.id = header.half();
-        let _version = header.word();
-        let _entry = header.long();
-        let offsets = [header.long(), header.long()];
-        machine.flags = header.word();
-        machine.float = FloatAbi::of_header(machine.id, machine.flags);
-        let _own_size = header.half();
-        let [program_headers, section_headers] = offsets.map(|offset| Table {
-            offset,
-            stride: header.half(),
-            count: header.half(),
-        });
-        Ok(Self {
-            bytes,
-            machine,
-            segments: heapless::Vec::new(),
-            kind,
-            program_headers,
-            section_headers,
-        })
     }
 
     /// Parses the record of `size` bytes at `at`.
@@ -268,16 +289,22 @@ impl<'b> Elf<'b> {
         Ok(())
     }
 
-    /// The string at `at`, as far as it fits in `buffer`. Empty if it is not UTF-8.
+    /// The bytes from `at` on, as far as the file and `buffer` go.
     #[inline(never)]
-    pub fn string<'s>(&self, at: u64, buffer: &'s mut [u8]) -> &'s str {
+    pub(crate) fn read_some<'s>(&self, at: u64, buffer: &'s mut [u8]) -> &'s [u8] {
         let left = self.bytes.size().saturating_sub(at);
         let room = buffer.len().min(left.try_into().unwrap_or(usize::MAX));
         let buffer = buffer.get_mut(..room).unwrap_or_default();
-        let text = self
-            .bytes
-            .read(at, buffer)
-            .and_then(|()| buffer.split(|&byte| byte == 0).next());
+        match self.bytes.read(at, buffer) {
+            Some(()) => buffer,
+            None => &[],
+        }
+    }
+
+    /// The string at `at`, as far as it fits in `buffer`. Empty if it is not UTF-8.
+    #[inline(never)]
+    pub fn string<'s>(&self, at: u64, buffer: &'s mut [u8]) -> &'s str {
+        let text = self.read_some(at, buffer).split(|&byte| byte == 0).next();
         core::str::from_utf8(text.unwrap_or(&[])).unwrap_or("")
     }
 }

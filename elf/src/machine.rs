@@ -28,7 +28,7 @@ impl Libc {
         }
     }
 
-    fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         if self == Self::Glibc { "glibc" } else { "musl" }
     }
 }
@@ -158,7 +158,7 @@ impl fmt::Display for Name<'_> {
             false => "",
         })?;
         if name.is_empty() {
-            return write!(f, "machine {}", machine.id);
+            return write!(f, "machine {}", u32::from(machine.id));
         }
         f.write_str(name)?;
         if let Some(float) = machine.float.filter(|_| in_full || machine.id == EM_ARM) {

@@ -4,6 +4,9 @@ use base64::Engine;
 use ed25519_compact::{PublicKey, Signature, VerifyingState};
 use modreg::{Error, error};
 
+/// The SHA-512 that checking a signature links anyway.
+pub use ed25519_compact::sha512::Hash as Sha512;
+
 /// The algorithm `Ed` and a key number of eight bytes lead both keys and signatures.
 const PREFIX: usize = 10;
 
@@ -20,7 +23,9 @@ pub type Signed = Line<64>;
 impl<const N: usize> Line<N> {
     /// Reads the first line of `text` that is one.
     pub fn find(text: &[u8]) -> Option<Self> {
-        text.split(|&byte| byte == b'\n').find_map(|line| {
+        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
+        let mut lines = text.split(|byte| matches!(byte, b'\n' | b'\r'));
+        lines.find_map(|line| {
             let mut bytes = [0; 96];
             let length = base64::engine::general_purpose::STANDARD
                 .decode_slice(line.trim_ascii(), &mut bytes)

@@ -5,6 +5,7 @@ use super::identity::Names;
 use super::isolation::Section;
 use super::mistakes;
 use super::table::{MAX_ADDON_FILE, Row, Trust};
+use crate::keys::isolate::TRUSTED_KEY;
 use crate::trust::{seal, signature};
 use modreg::keys::AddonName;
 use modreg::{Config, Error, Note, Query, Restriction};
@@ -56,8 +57,8 @@ pub(super) fn admit<'a>(
         return Ok((section, Trust::Full));
     }
     // A key of the presumed section counts only if that section is the file's own.
-    let presumed = presumed_section(config, origin).trusted_keys();
-    if !section.trusted_keys().eq(presumed) {
+    let presumed = presumed_section(config, origin).values(&TRUSTED_KEY);
+    if !section.values(&TRUSTED_KEY).eq(presumed) {
         let part = signatures.ok_or_else(cannot_verify)?;
         (part.verify)(files, &mut section.trusted_keys(), origin, contents)?;
     }

@@ -145,7 +145,7 @@ impl Ahead {
             pass(addon).map_or(Ok(()), Err)?;
             for Entry { file, .. } in entries.iter() {
                 let size = file.status().map_err(|errno| errno.about("fstat"))?.size;
-                window::onto_elf::<{ window::LARGE }, _>(file.raw(), size, &mut |elf| {
+                window::onto_elf(file.raw(), size, &mut |elf| {
                     pass(&Dynamic::read(elf)?).map_or(Ok(()), Err)
                 })?;
             }

@@ -1,17 +1,15 @@
 //! `NAME.deps`: further required modules, one a line. Not part of the interface.
 #![allow(missing_docs)]
 
+use super::note;
 use crate::keys::{DEPS_DIR, EXTENSION_DIR, ISOLATE};
 use modreg::keys::{AddonName, EXTENSION, REQUIRED};
 use modreg::text::{cut, folder, pieces, trim};
-use modreg::{Config, Error, error};
+use modreg::{Buffer, Config, Error, error};
 use modreg_linux::config::{ini::each_line, installed};
 use modreg_linux::sys::{Fd, Files, Path};
 
 const MAX_FILE: usize = 65_536;
-
-/// Names, each with a newline after it.
-pub(crate) type Names = heapless::String<1024, u16>;
 
 /// The name on a line, which is empty for a blank or a comment.
 pub fn parse_line(line: &str) -> Result<&str, &'static str> {
@@ -47,16 +45,15 @@ pub(crate) fn check_named(
     }
 }
 
-/// Reads the first `name.deps` in `deps_dir`, or else beside `origin` or in `extension_dir`.
-/// Returns false if there is one, and it is not trusted.
+/// The names in the first `name.deps` in `deps_dir`, or else beside `origin` or in `extension_dir`,
+/// each with a newline after it. The flag is false if there is such a file, and it is not trusted.
 #[inline(never)]
-pub(crate) fn read(
+pub(crate) fn read<'r>(
     files: Files<'_>,
-    config: Config<'_>,
+    config: Config<'r>,
     (name, origin): (&str, &str),
     vouch: Vouch<'_>,
-    names: &mut Names,
-) -> Result<bool, Error> {
+) -> Result<(Buffer<'r>, bool), Error> {
     let own = folder(origin).strip_suffix('/').unwrap_or(".");
     let (first, rest) = config
         .given(&DEPS_DIR)
@@ -65,30 +62,37 @@ pub(crate) fn read(
         .map_or((Some(own), config.given(&EXTENSION_DIR)), |dirs| {
             (None, Some(dirs))
         });
+    let mut path = Path::default();
     for dir in first
         .into_iter()
         .chain(pieces(rest.unwrap_or(""), b':').filter(|dir| Some(*dir) != first))
     {
-        let path = Path::concat(&[dir, "/", name, ".deps"])?;
-        let Some(file) = files.find(path.as_str())? else {
-            continue;
-        };
-        file.regular(MAX_FILE)
-            .map_err(|error| error.within(&path.as_str()))?;
-        let (file, is_trusted) = vouch(file, path.as_str())?;
-        return each_line(
-            &file,
-            path.as_str(),
-            &mut |line, _| match parse_line(line) {
-                Ok("") => Ok(()),
-                Ok(name) => names
-                    .push_str(name)
-                    .and(names.push_str("\n"))
-                    .map_err(|_| error!(Invalid, "more than 1024 bytes of names")),
-                Err(cause) => Err(error!(Invalid, "{}", cause)),
-            },
-        )
-        .map(|()| is_trusted);
+        path.set(&[dir, "/", name, ".deps"])?;
+        if let Some(file) = files.find(path.as_str())? {
+            return read_file(config, file, path.as_str(), vouch);
+        }
     }
-    Ok(true)
+    Ok((config.buffer(0)?, true))
+}
+
+#[inline(never)]
+fn read_file<'r>(
+    config: Config<'r>,
+    file: Fd,
+    path: &str,
+    vouch: Vouch<'_>,
+) -> Result<(Buffer<'r>, bool), Error> {
+    file.regular(MAX_FILE)
+        .map_err(|error| error.within(&path))?;
+    let (file, is_trusted) = vouch(file, path)?;
+    let mut names = heapless::String::<1024, u16>::new();
+    each_line(&file, path, &mut |line, _| match parse_line(line) {
+        Ok("") => Ok(()),
+        Ok(name) => names
+            .push_str(name)
+            .and(names.push_str("\n"))
+            .map_err(|_| error!(Invalid, "more than 1024 bytes of names")),
+        Err(cause) => Err(error!(Invalid, "{}", cause)),
+    })?;
+    Ok((note::text(config, &names)?, is_trusted))
 }

@@ -135,10 +135,10 @@ fn note<'r, 'a>(
     names: impl Iterator<Item = &'a [u8]> + Clone,
 ) -> Result<Buffer<'r>, Error> {
     let mut length = 0;
-    write_note(names.clone(), &mut |bytes| length += bytes.len());
+    write_note(&mut names.clone(), &mut |bytes| length += bytes.len());
     let mut note = config.buffer(length)?;
     let mut places = note.iter_mut();
-    write_note(names, &mut |bytes| {
+    write_note(&mut names.clone(), &mut |bytes| {
         for (byte, place) in bytes.iter().zip(&mut places) {
             *place = *byte;
         }
@@ -156,7 +156,7 @@ pub(super) fn name_in(note: &[u8]) -> &str {
 }
 
 /// `docs/abi.md` gives the format.
-fn write_note<'a>(names: impl Iterator<Item = &'a [u8]>, write: &mut dyn FnMut(&[u8])) {
+fn write_note(names: &mut dyn Iterator<Item = &[u8]>, write: &mut dyn FnMut(&[u8])) {
     for word in WORDS {
         write(&word.to_ne_bytes());
     }

@@ -153,6 +153,15 @@ pub struct Section<'a> {
 }
 
 impl<'a> Section<'a> {
+    /// That of the add-on which is being opened.
+    pub fn of(opening: &Opening<'a>) -> Self {
+        let by_path = AddonName::of_path(opening.origin);
+        Self {
+            config: opening.config,
+            addon: opening.name.map_or(by_path, AddonName::of_module),
+        }
+    }
+
     pub fn exists(self) -> bool {
         self.config.values(&ISOLATE).any(|name| self.addon.is(name))
     }

@@ -83,10 +83,11 @@ pub fn own_machine() -> Machine {
         .map_or(&[][..], |start| unsafe {
             core::slice::from_raw_parts(start, PAGE)
         });
-    Elf::read(&page).map_or(Machine::COMPILED, |elf| Machine {
+    let machine = Elf::with(&page, |elf| Ok(elf.machine)).unwrap_or(Machine::COMPILED);
+    Machine {
         libc: Machine::COMPILED.libc,
-        ..elf.machine
-    })
+        ..machine
+    }
 }
 
 /// The file of the library that is mapped at `address`.
@@ -194,11 +195,8 @@ impl Library {
     pub(super) fn path(self) -> Option<Path> {
         // SAFETY: the map is not kept, and its name is a C string.
         let path = unsafe { CStr::from_ptr(self.map()?.name) }.to_str().ok()?;
-        Path::literal(format_args!(
-            "{}{path}",
-            if path.contains('/') { "" } else { "./" }
-        ))
-        .ok()
+        let folder = if path.contains('/') { "" } else { "./" };
+        Path::concat(&[folder, path]).ok()
     }
 
     /// The first that `look` finds in the folders that glibc searches for it, in their order.
@@ -313,6 +311,7 @@ impl Library {
     ///
     /// # Safety
     /// A symbol of that name is what the ABI says it is.
+    #[inline(never)]
     pub(crate) unsafe fn entry(
         self,
         name: Option<&str>,
@@ -321,7 +320,8 @@ impl Library {
         /// An entry of any ABI starts with its magic number, size and version.
         const LEAST: usize = size_of::<[u32; 3]>();
         let prefix = name.map_or(ext_entry::SYMBOL, |_| "modreg_module_");
-        let symbol = Path::concat(&[prefix, name.unwrap_or("")])?;
+        let mut symbol = Path::default();
+        symbol.set(&[prefix, name.unwrap_or("")])?;
         let inside = |start: usize, size: usize| own.contains(&start) && size <= own.end - start;
         let Some(address) = self
             .symbol(symbol.as_c_str())

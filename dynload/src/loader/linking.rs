@@ -5,13 +5,13 @@
 
 use super::ahead::Ahead;
 use super::library::Library;
-use super::private::{LOCATING, Survey};
+use super::private::Survey;
 use super::table::{File, LinkNeeds, MAX_NEEDED_NAME, Mapping, Row, Seal};
 use super::verified::{Check, Verified};
 use super::{clashes, owners, stubs, window};
 use crate::keys::SHARED_SYMBOLS;
 use crate::trust::seal::{self, Descriptors};
-use core::fmt::Display;
+use core::fmt::{Display, Write};
 use modreg::text::same;
 use modreg::{Config, Error, Opening, error};
 use modreg_elf::Dynamic;
@@ -28,7 +28,7 @@ pub(super) struct Request<'a> {
 }
 
 /// Whether `shared_symbols` names the add-on.
-pub(super) fn lends(config: Config<'_>, addon: &str) -> bool {
+pub fn lends(config: Config<'_>, addon: &str) -> bool {
     config
         .values(&SHARED_SYMBOLS)
         .any(|name| name == "*" || same(name, addon))
@@ -52,8 +52,10 @@ fn is_in_place(path: &Path, file: &File) -> bool {
 ///
 /// # Safety
 /// As for [`Library::open`].
+#[inline(never)]
 pub(super) unsafe fn open_by_path(request: &Request<'_>) -> Result<Mapping, Error> {
-    let path = Path::new(request.opening.origin)?;
+    let mut path = Path::default();
+    path.set_pinned(request.opening.origin)?;
     if !is_in_place(&path, &request.row.file.get()) {
         return Err(error!(
             Busy,
@@ -61,11 +63,8 @@ pub(super) unsafe fn open_by_path(request: &Request<'_>) -> Result<Mapping, Erro
         ));
     }
     // SAFETY: the caller's promise.
-    Ok(mapping(
-        unsafe { Library::open(&path, request.is_global) }?,
-        None,
-        request.is_global,
-    ))
+    let library = unsafe { Library::open(&path, request.is_global) }?;
+    Ok(mapping(library, None, request.is_global))
 }
 
 /// Checks how the add-on will link, and opens it through its descriptor.
@@ -109,7 +108,8 @@ unsafe fn link(
         row, rows, opening, ..
     } = request;
     let file = row.file.get();
-    let origin = Path::new(opening.origin)?.absolute();
+    let mut origin = Path::default();
+    origin.set_absolute(opening.origin)?;
     let (fd, status) = row.checked.get_with_status().ok_or_else(|| {
         error!(
             System,
@@ -131,7 +131,7 @@ unsafe fn link(
         || owners::are_any()
         || rows.iter().any(|row| row.lingers_beside(&file))
     {
-        window::onto_elf::<{ window::LARGE }, _>(fd, status.size, &mut |elf| {
+        window::onto_elf(fd, status.size, &mut |elf| {
             let dynamic = Dynamic::read(elf)?;
             clashes::check_not_shadowed(&dynamic, &file, rows)?;
             Survey {
@@ -158,11 +158,18 @@ unsafe fn link(
     }
     // Nothing is more like the file in place than the file in place.
     let has_rivals = ahead.is_some_and(|ahead| !ahead.is_empty());
-    let stays_in_place = !has_rivals
-        && !row.file.get().is_sealed()
+    let may_stay = !has_rivals && !row.file.get().is_sealed();
+    let mut through_proc = Path::default();
+    stubs::spell_afresh(
+        &mut through_proc,
+        &Descriptors,
+        &fd,
+        origin.as_str().len() + 2,
+    )?;
+    let stays_in_place = may_stay
         && (is_linked_in
             || file.needs.own_folder && is_in_place(&origin, &file)
-            || seal::check_reachable(fd, &status).is_err());
+            || seal::check_reachable(&through_proc, &status).is_err());
     let mode = float::Mode::current();
     // SAFETY: the caller's promise.
     let opened = unsafe {
@@ -171,7 +178,7 @@ unsafe fn link(
         } else if file.needs.own_folder || verified.is_some() || has_rivals {
             open_at_home(request, lists, (fd, status.size), &origin, may_rename)
         } else {
-            open_by_descriptor(request, fd, &origin, may_rename)
+            open_by_descriptor(request, (fd, &through_proc), &origin, may_rename)
         }
     };
     if mode.restore() {
@@ -207,7 +214,7 @@ pub(super) fn needs(dynamic: &Dynamic<'_>) -> LinkNeeds {
         own_folder: has_run_path && run_path_mentions_origin(dynamic),
         // An old musl cannot apply packed relocations.
         second_look: has_run_path
-            || dynamic.is_filter()
+            || dynamic.is_filter
             || cfg!(target_env = "musl") && dynamic.value(DT_RELR) != 0,
     };
     let mut buffer = [0; MAX_NEEDED_NAME];
@@ -217,7 +224,7 @@ pub(super) fn needs(dynamic: &Dynamic<'_>) -> LinkNeeds {
         needs.second_look |= name.contains('/');
     }
     for symbol in dynamic.symbols() {
-        needs.own_folder |= !symbol.defined && dynamic.is_one_of(&symbol, &LOCATING);
+        needs.own_folder |= dynamic.is_locating(&symbol);
         needs.second_look |= symbol.binding == STB_GNU_UNIQUE;
     }
     needs
@@ -233,7 +240,7 @@ unsafe fn open_at_home(
     origin: &Path,
     may_rename: bool,
 ) -> Result<Mapping, Error> {
-    window::onto_elf::<{ window::SMALL }, _>(fd, size, &mut |elf| {
+    window::onto_elf(fd, size, &mut |elf| {
         let dynamic = Dynamic::read(elf)?;
         let is_global = request.is_global;
         // SAFETY: the caller's promise.
@@ -257,19 +264,20 @@ unsafe fn open_at_home(
 #[inline(never)]
 unsafe fn open_by_descriptor(
     request: &Request<'_>,
-    fd: i32,
+    (fd, path): (i32, &Path),
     origin: &Path,
     may_rename: bool,
 ) -> Result<Mapping, Error> {
-    let path = stubs::fresh_path(&Descriptors, &fd, origin.as_str().len() + 2)?;
     // SAFETY: the caller's promise.
-    let library = unsafe { Library::open(&path, request.is_global) }?;
+    let library = unsafe { Library::open(path, request.is_global) }?;
     match (may_rename, request.row.file.get().is_sealed()) {
-        (true, true) => library.rename(
-            &path,
-            &[seal::proc_path(fd)?.as_str(), "\0", origin.as_str()],
-        ),
-        (true, false) => library.rename(&path, &[origin.as_str()]),
+        (true, true) => {
+            let mut plain = heapless::String::<32>::new();
+            // It has room for any two numbers.
+            let _ = write!(plain, "{Descriptors}/{fd}");
+            library.rename(path, &[plain.as_str(), "\0", origin.as_str()]);
+        }
+        (true, false) => library.rename(path, &[origin.as_str()]),
         (false, _) => {}
     }
     Ok(mapping(library, None, request.is_global))

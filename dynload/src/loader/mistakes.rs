@@ -22,7 +22,6 @@ struct Subject<'a> {
     addon: AddonName<'a>,
     name: &'a str,
     is_isolated: bool,
-    is_installed: bool,
 }
 
 impl Subject<'_> {
@@ -98,7 +97,7 @@ impl Subject<'_> {
     /// Whether the add-on may be an update of the file at `path`, which no longer tells its name.
     fn may_be_update_of(self, path: &str) -> bool {
         let names = self.names;
-        self.is_installed
+        installed::install_dir(names.config).is_some_and(|dir| self.addon.path.starts_with(dir))
             && is_path(path)
             && !names.any_line(&|line| self.addon.is(line))
             && !AddonName::spelt_by(path)
@@ -212,8 +211,6 @@ pub(super) fn check(
             addon.module
         },
         is_isolated,
-        is_installed: installed::install_dir(names.config)
-            .is_some_and(|dir| origin.starts_with(dir)),
     };
     // Most lines are other modules' settings, and come in runs. A run's scope is judged once.
     let mut run = ("", false);
@@ -223,6 +220,10 @@ pub(super) fn check(
         .filter(|it| !installed::is_implied(it));
     for entry in owners_entries {
         let (scope, setting) = cut(entry.key, b'.');
+        let is_harmless = |key: &Info| !key.restricts;
+        if setting.is_empty() && names.config.keys().find(entry.key).is_some_and(is_harmless) {
+            continue;
+        }
         if scope != run.0 {
             run = (scope, subject.is_unrelated(scope));
         }

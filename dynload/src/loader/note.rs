@@ -1,6 +1,5 @@
 //! What a checked file declares.
 
-use super::deps::{self, Names};
 use super::table::MAX_ADDON_FILE;
 use super::window;
 use modreg::text::MAX_NAME;
@@ -20,56 +19,41 @@ pub(super) fn text<'r>(config: Config<'r>, text: &str) -> Result<Buffer<'r>, Err
     Ok(buffer)
 }
 
-/// The names in its `.deps` file, and whether `vouch` has taken that file.
+/// What `pick` finds in as much of the note at `path` as fits in `room`. Nothing vouches for that file.
 #[inline(never)]
-pub(super) fn requires<'r>(
+fn peek<'r>(
     files: Files<'_>,
-    config: Config<'r>,
-    (name, origin): (&str, &str),
-    vouch: deps::Vouch<'_>,
-) -> Result<(Buffer<'r>, bool), Error> {
-    let mut names = Names::new();
-    let is_vouched = deps::read(files, config, (name, origin), vouch, &mut names)?;
-    Ok((text(config, &names)?, is_vouched))
+    path: &str,
+    room: &'r mut [u8],
+    pick: fn(&[u8]) -> Option<&str>,
+) -> Option<&'r str> {
+    let file = files.find(path).ok()??;
+    let size = file.regular(MAX_ADDON_FILE).ok()?.size;
+    let length = window::onto_elf(file.raw(), size, &mut |elf| {
+        let mut found = None;
+        elf.notes(abi::NOTE_OWNER, abi::NOTE_MODULE, &mut |note| {
+            found = Some(note)
+        })?;
+        let Some(note) = found else { return Ok(None) };
+        let length = note.size.min(room.len());
+        elf.read_note(note, &mut room[..length])
+            .map(|()| Some(length))
+    });
+    pick(room.get(..length.ok()??)?)
 }
 
-/// The name that the file at `path` declares, if it can be read. Nothing vouches for that file.
-#[inline(never)]
+/// The name that the file at `path` declares, if it can be read.
 pub(super) fn peek_name(files: Files<'_>, path: &str) -> Option<heapless::String<MAX_NAME>> {
-    let file = files.find(path).ok()??;
-    let size = file.regular(MAX_ADDON_FILE).ok()?.size;
-    let mut name = None;
-    window::onto_elf::<{ window::SMALL }, _>(file.raw(), size, &mut |elf| {
-        elf.notes(abi::NOTE_OWNER, abi::NOTE_MODULE, &mut |note| {
-            let mut start = [0; 256];
-            let start = &mut start[..note.size.min(256)];
-            name = elf
-                .read_note(note, start)
-                .ok()
-                .and_then(|()| Note::peek_name(start)?.try_into().ok());
-        })
-    })
-    .ok()?;
-    name
+    let mut room = [0; 256];
+    let name = peek(files, path, &mut room, Note::peek_name)?;
+    name.try_into().ok()
 }
 
-/// The version that the file at `path` declares, if it can be read. Nothing vouches for that file.
-#[inline(never)]
+/// The version that the file at `path` declares, if it can be read.
 pub fn peek_version(files: Files<'_>, path: &str) -> Option<Version> {
-    let file = files.find(path).ok()??;
-    let size = file.regular(MAX_ADDON_FILE).ok()?.size;
     let mut room = Pages::<[u8; modreg::MAX_NOTE]>::zeroed().ok()?;
-    let mut version = None;
-    window::onto_elf::<{ window::SMALL }, _>(file.raw(), size, &mut |elf| {
-        elf.notes(abi::NOTE_OWNER, abi::NOTE_MODULE, &mut |note| {
-            version = room.get_mut(..note.size).and_then(|bytes| {
-                elf.read_note(note, bytes).ok()?;
-                Version::try_from(Note::peek_version(bytes)?).ok()
-            });
-        })
-    })
-    .ok()?;
-    version.filter(|version| modreg::version::is_valid(version))
+    let version = peek(files, path, &mut *room, Note::peek_version)?;
+    modreg::version::is_valid(version).then(|| version.try_into().ok())?
 }
 
 /// The file's one module note, or `None` for an `ext_entry` add-on.
@@ -88,7 +72,7 @@ pub(super) fn read<'r>(
         None if dynamic.defines(super::ext_entry::SYMBOL) => Ok(None),
         None => Err(error!(
             NoEntry,
-            "has no entry: it has neither a modreg note nor get_ext_entry"
+            "has no entry: it has neither a modreg note nor get_ext_entry: a Rust add-on needs modreg::addon!, and one in C MODREG_MODULE"
         )),
         Some(_) if count > 1 => Err(error!(
             Invalid,

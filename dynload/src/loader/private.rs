@@ -13,9 +13,6 @@ use modreg_elf::names::{DT_RELR, DT_SONAME, PF_R, PF_W, PT_LOAD};
 use modreg_elf::{Dynamic, Elf, Machine, musl};
 use modreg_linux::sys::{Fd, MAX_PATH, Path, Status};
 
-/// The functions with which a library asks where it is, or looks along its run path.
-pub(super) const LOCATING: [&str; 5] = ["dladdr", "dladdr1", "dlinfo", "dlopen", "dlmopen"];
-
 /// One look at all the private libraries of an add-on that is about to be opened.
 pub(super) struct Survey<'a> {
     pub(super) file: &'a File,
@@ -73,7 +70,7 @@ impl Survey<'_> {
         seen: &mut Seen,
     ) -> Result<(), Error> {
         check_relocations(dynamic)?;
-        if self.verified.is_some() && dynamic.is_filter() {
+        if self.verified.is_some() && dynamic.is_filter {
             return Err(error!(
                 Denied,
                 "its DT_AUXILIARY or DT_FILTER would load a library that is not verified: link it without -f and -F"
@@ -171,11 +168,10 @@ impl Survey<'_> {
                 (copy, size)
             }
         };
-        window::onto::<{ window::SMALL }, _>(file.raw(), size, &mut |bytes| {
-            let elf = Elf::read(bytes).map_err(within)?;
+        let mut check = |elf: &Elf<'_>| {
             (self.found)(&file);
             elf.check_length().map_err(within)?;
-            let dynamic = Dynamic::read(&elf).map_err(within)?;
+            let dynamic = Dynamic::read(elf).map_err(within)?;
             let holder = self.holder(name, (&path, &status), &dynamic)?;
             if let Some(verified) = self.verified {
                 let soname = dynamic.string_at(dynamic.value(DT_SONAME));
@@ -203,7 +199,8 @@ impl Survey<'_> {
                 true => Ok(()),
                 false => owners::record(self.file, name, owners::folder_of(&path)),
             }
-        })
+        };
+        window::onto_elf(file.raw(), size, &mut |elf| Ok(check(elf))).map_err(within)?
     }
 
     /// The library that runs from this very file, or from a verified copy of it.
@@ -285,7 +282,8 @@ impl Survey<'_> {
         // A library that asks where it lies must not find the files of another folder.
         let would_stray = || {
             let old_folder = loaded.path().map(|path| owners::folder_of(&path));
-            old_folder != Some(owners::folder_of(path)) && imports(dynamic, &LOCATING)
+            old_folder != Some(owners::folder_of(path))
+                && dynamic.symbols().any(|symbol| dynamic.is_locating(&symbol))
         };
         // Comparing reads the whole library, so it comes last.
         let is_twin = own.map_or_else(
@@ -337,7 +335,7 @@ impl Survey<'_> {
         let route = match self.mapped_from(path, elf) {
             _ if !cfg!(target_env = "gnu") || clashes::is_global(dynamic, rival) => None,
             // What it opens for itself would be found by name, or link to the rival.
-            None if opens_private_files(dynamic) => None,
+            None if dynamic.opens_private_files() => None,
             None => Some(fresh),
             // It is bound to what was loaded at its time.
             Some(own) => (own != rival && needed_routes().all(|route| route == Route::Mapped))
@@ -363,18 +361,6 @@ impl Survey<'_> {
     }
 }
 
-/// Whether the file uses one of these functions.
-fn imports(dynamic: &Dynamic<'_>, names: &[&str]) -> bool {
-    let mut symbols = dynamic.symbols();
-    symbols.any(|symbol| !symbol.defined && dynamic.is_one_of(&symbol, names))
-}
-
-/// Whether a library has the means to find further libraries beside itself, and opens any.
-fn opens_private_files(dynamic: &Dynamic<'_>) -> bool {
-    let (asking, opening) = LOCATING.split_at(3);
-    imports(dynamic, opening) && (dynamic.run_path_tag().is_some() || imports(dynamic, asking))
-}
-
 /// Whether the read-only parts of a file, with its build id, are what `loaded` has in memory.
 fn has_code_of(loaded: Library, elf: &Elf<'_>) -> bool {
     let mut chunk = [0; 2048];
@@ -395,7 +381,7 @@ fn has_code_of(loaded: Library, elf: &Elf<'_>) -> bool {
 fn check_relocations(dynamic: &Dynamic<'_>) -> Result<(), Error> {
     let libc_lacks_them = || {
         let file = library::libc_path()?.open(libc::O_RDONLY).ok()?;
-        Some(window::onto::<{ window::SMALL }, _>(
+        Some(window::onto(
             file.raw(),
             file.status().ok()?.size,
             &mut musl::lacks_packed_relocations,

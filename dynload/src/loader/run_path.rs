@@ -52,6 +52,11 @@ impl<'a> SearchPath<'a> {
         }
     }
 
+    fn expand<'s>(&'s self, path: &'s str) -> WithOrigin<'s> {
+        let origin = self.origin;
+        WithOrigin { path, origin }
+    }
+
     fn chain(&self) -> impl Iterator<Item = &SearchPath<'a>> {
         core::iter::successors(Some(self), |search| search.outer)
     }
@@ -82,20 +87,13 @@ impl<'a> SearchPath<'a> {
                 .status()
                 .ok()
                 .filter(|status| status.is(libc::S_IFREG))?;
-            let is_foreign =
-                window::onto::<{ window::SMALL }, _>(file.raw(), status.size, &mut |bytes| {
-                    Elf::read(bytes).is_ok_and(|elf| elf.machine.fits(machine).is_err())
-                });
+            let is_foreign = &mut |elf: &Elf<'_>| Ok(elf.machine.fits(machine).is_err());
+            let is_foreign = window::onto_elf(file.raw(), status.size, is_foreign).unwrap_or(false);
             (!is_foreign).then_some((path, file, status))
         };
         if name.contains('/') {
-            return open(Path::literal(format_args!(
-                "{}",
-                WithOrigin {
-                    path: name,
-                    origin: self.origin
-                }
-            )));
+            let path = self.expand(name);
+            return open(Path::literal(format_args!("{path}")));
         }
         let inherits =
             cfg!(target_env = "musl") || self.run_path.is_none_or(|own| own.is_inherited);
@@ -110,42 +108,48 @@ impl<'a> SearchPath<'a> {
             .filter(counts)
             .find_map(|(_, search)| {
                 let mut folders = pieces(search.run_path?.folders, b':');
-                folders.find_map(|path| {
-                    open(Path::literal(format_args!(
-                        "{}/{name}",
-                        WithOrigin {
-                            path,
-                            origin: search.origin
-                        }
-                    )))
+                folders.find_map(|folder| {
+                    let folder = search.expand(folder);
+                    open(Path::literal(format_args!("{folder}/{name}")))
                 })
             })
     }
 }
 
-/// A number that differs if an add-on lies in another folder or, where `with_libraries` says so, if
-/// any of its private libraries is another file.
+/// A number that differs if an add-on lies in another folder. Given the add-on's descriptor and size,
+/// it also differs if any private library is another file.
 #[inline(never)]
-pub(super) fn stamp(dynamic: &Dynamic<'_>, origin: &str, with_libraries: bool) -> u32 {
-    let Ok(path) = Path::new(origin).map(Path::absolute) else {
+pub(super) fn stamp(origin: &str, contents: Option<(i32, u64)>) -> u32 {
+    let mut path = Path::default();
+    if path.set_absolute(origin).is_err() {
         return 0;
-    };
+    }
     let mut stamp = owners::folder_of(&path);
-    if with_libraries {
-        stamp_libraries((dynamic, &path), None, &mut Seen::default(), &mut stamp);
+    if let Some(contents) = contents {
+        stamp_file(contents, &path, None, &mut Seen::default(), &mut stamp);
     }
     stamp
 }
 
-#[inline(never)]
-fn stamp_libraries(
-    (dynamic, path): (&Dynamic<'_>, &Path),
+fn stamp_file(
+    (fd, size): (i32, u64),
+    path: &Path,
     outer: Option<&SearchPath<'_>>,
     seen: &mut Seen,
     stamp: &mut u32,
 ) {
-    let mut folders = [0; MAX_PATH];
-    let search = SearchPath::new(dynamic, path, &mut folders, outer);
+    // A damaged library is refused when the add-on is opened.
+    let _ = window::onto_elf(fd, size, &mut |elf| {
+        let dynamic = Dynamic::read(elf)?;
+        let mut folders = [0; MAX_PATH];
+        let search = SearchPath::new(&dynamic, path, &mut folders, outer);
+        stamp_libraries(&search, seen, stamp);
+        Ok(())
+    });
+}
+
+fn stamp_libraries(search: &SearchPath<'_>, seen: &mut Seen, stamp: &mut u32) {
+    let dynamic = search.dynamic;
     for at in dynamic.needed().filter(|_| !search.is_too_deep()) {
         let mut name = [0; MAX_NEEDED_NAME];
         let name = dynamic.elf.string(at, &mut name);
@@ -163,10 +167,6 @@ fn stamp_libraries(
         ] {
             *stamp = (*stamp ^ part).wrapping_mul(0x0100_0193).rotate_left(13);
         }
-        // A damaged library is refused when the add-on is opened.
-        let _ = window::onto_elf::<{ window::SMALL }, _>(file.raw(), status.size, &mut |elf| {
-            stamp_libraries((&Dynamic::read(elf)?, &path), Some(search), seen, stamp);
-            Ok(())
-        });
+        stamp_file((file.raw(), status.size), &path, Some(search), seen, stamp);
     }
 }

@@ -5,21 +5,19 @@ use crate::keys::{EXTENSION_DIR, ISOLATE};
 use core::fmt::{self, Write};
 use modreg::keys::{AddonName, EXTENSION};
 use modreg::text::{Show, file_stem, folder, pieces, same};
-use modreg::{Error, Query, Rank, error};
+use modreg::{Buffer, Error, Query, Rank, error};
 use modreg_linux::config::installed;
-use modreg_linux::sys::{Fd, Files, Path};
+use modreg_linux::sys::{BadPath, Fd, Files, Path};
 
-/// Opens the candidate that `query` asks for, and shows it to `examine` with its path.
+/// Opens the file that `query` asks for. Its path comes in the arena, to take no stack while the file is examined.
 #[inline(never)]
-pub(crate) fn candidate<T>(
+pub(super) fn open<'r>(
     files: Files<'_>,
-    query: &Query<'_>,
-    examine: &dyn Fn(Fd, &str) -> Result<T, Error>,
-) -> Result<Option<T>, Error> {
-    let found = |file: Fd, path: &str| {
-        examine(file, path)
-            .map(Some)
-            .map_err(|error| error.within(&path))
+    query: &Query<'r>,
+) -> Result<Option<(Fd, Buffer<'r>)>, Error> {
+    let found = |file, path: &str| match note::text(query.config, path) {
+        Ok(path) => Ok(Some((file, path))),
+        Err(error) => Err(error.within(&path)),
     };
     let request = query.request;
     crate::keys::link::check_free(query.config, request)?;
@@ -58,15 +56,14 @@ pub(crate) fn candidate<T>(
     let spellings = spellings
         .get(..1 + usize::from(name.bytes().any(|byte| byte.is_ascii_uppercase())))
         .unwrap_or(&[]);
+    let mut path = Path::default();
     for dir in pieces(dirs, b':') {
         for (name, prefix) in spellings
             .iter()
-            .flat_map(|name| [(name, ""), (name, "lib")])
+            .flat_map(|name| [(name, "/"), (name, "/lib")])
         {
-            let path = Path::literal(format_args!(
-                "{}/{prefix}{name}.so",
-                dir.strip_suffix('/').unwrap_or(dir)
-            ))?;
+            path.set(&[dir.strip_suffix('/').unwrap_or(dir), prefix])?;
+            write!(path, "{name}.so").map_err(|_| BadPath)?;
             match files.find(path.as_str()).transpose() {
                 None => {}
                 Some(file) if skip == 0 => return found(file?, path.as_str()),

@@ -30,7 +30,7 @@ pub unsafe fn open(
     confine: &dyn Fn() -> Result<(), Error>,
 ) -> Result<Exported, Error> {
     let size = Status::of(fd).map_err(|errno| errno.about("fstat"))?.size;
-    window::onto_elf::<{ window::SMALL }, _>(fd, size, &mut |elf| {
+    window::onto_elf(fd, size, &mut |elf| {
         let dynamic = Dynamic::read(elf)?;
         let needs = linking::needs(&dynamic);
         let check = |path: &str, copy: &Fd| {
@@ -92,7 +92,7 @@ pub fn contents(file: &Fd) -> Result<Contents, Errno> {
     {
         return Ok(Contents::Other);
     }
-    let judged = window::onto_elf::<{ window::LARGE }, _>(file.raw(), status.size, &mut |elf| {
+    let judged = window::onto_elf(file.raw(), status.size, &mut |elf| {
         let mut has_note = false;
         elf.notes(abi::NOTE_OWNER, abi::NOTE_MODULE, &mut |_| has_note = true)?;
         if has_note {

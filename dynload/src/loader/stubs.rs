@@ -9,46 +9,57 @@ use super::table::MAX_NEEDED_NAME;
 use super::verified::{Copy, MAX_VERIFIED, Verified};
 use crate::trust::seal::{self, Descriptors};
 use core::cell::RefCell;
-use core::fmt::{Display, Formatter};
+use core::fmt::{Display, Write};
 use core::ptr::null_mut;
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering::SeqCst};
-use modreg::text::{Show, folder};
+use modreg::text::folder;
 use modreg::{Error, error};
-use modreg_elf::names::{DT_NEEDED, DT_RPATH, DT_RUNPATH, DT_SONAME};
+use modreg_elf::names::{DT_NEEDED, DT_RUNPATH, DT_SONAME};
 use modreg_elf::{Dynamic, Machine, Stub, WithOrigin};
-use modreg_linux::sys::{self, Errno, Fd, Path};
+use modreg_linux::sys::{self, BadPath, Errno, Fd, Path};
 
 /// What a stub is called once its descriptor is closed.
 const STUB_NAME: &str = "modreg-stub";
 
-/// A spelling of `folder/name` that this process has not used before, and at least `room` long if
-/// that fits. glibc takes a path that it knows for the library that it knows, whatever is there now.
-pub(super) fn fresh_path(
+/// Fills the empty `path` with a spelling of `folder/name` that this process has not used before, and
+/// that has `room` further bytes if they fit. glibc takes a path that it knows for the library that it
+/// knows, whatever is there now.
+pub(super) fn spell_afresh(
+    path: &mut Path,
     folder: &dyn Display,
     name: &dyn Display,
     room: usize,
-) -> Result<Path, Error> {
-    const SLASHES: &str = "////////";
+) -> Result<(), BadPath> {
+    const SLASHES: &str = "////////////////";
+    /// Of a descriptor's number, with the slashes that rounding adds. Only such a path is given room.
+    const MAX_NAME: usize = 10 + SLASHES.len();
     static SERIAL: AtomicU32 = AtomicU32::new(1);
     let serial = SERIAL.fetch_add(1, SeqCst);
-    let spell = |padding: usize| {
-        let detour = Show(|f: &mut Formatter<'_>| {
-            (0..=serial.ilog2())
-                .try_for_each(|bit| f.write_str(if serial >> bit & 1 == 1 { "./" } else { "/" }))?;
-            (0..padding.div_ceil(SLASHES.len())).try_for_each(|_| f.write_str(SLASHES))
-        });
-        Path::format(format_args!("{folder}/{detour}{name}"))
-    };
-    spell(room).or_else(|_| spell(0))
+    write!(path, "{folder}/").map_err(|_| BadPath)?;
+    for bit in 0..=serial.ilog2() {
+        path.push(if serial >> bit & 1 == 1 { "./" } else { "/" })?;
+    }
+    if path.as_str().len() + room + MAX_NAME <= sys::MAX_PATH {
+        (0..room.div_ceil(SLASHES.len())).try_for_each(|_| path.push(SLASHES))?;
+    }
+    write!(path, "{name}").map_err(|_| BadPath)
+}
+
+/// Like [`spell_afresh`], in a new path.
+fn fresh_path(folder: &dyn Display, name: &dyn Display, room: usize) -> Result<Path, BadPath> {
+    let mut path = Path::default();
+    spell_afresh(&mut path, folder, name, room).map(|()| path)
 }
 
 /// A fresh spelling of the path of a file.
 fn respell(path: &str) -> Result<Path, Error> {
-    let (place, name) = path.split_at(folder(path).len());
-    fresh_path(&place, &name, 0)
+    let path = Path::new(path)?;
+    let (place, name) = path.as_str().split_at(folder(path.as_str()).len());
+    Ok(fresh_path(&place, &name, 0)?)
 }
 
 /// The library that the dynamic loader has mapped from the very file that is at `path` now.
+#[inline(never)]
 pub(super) fn mapped_from(path: &Path) -> Option<Library> {
     Library::with_loaded(respell(path.as_str()).ok()?.as_c_str(), |library| library)
 }
@@ -154,15 +165,14 @@ fn need_verified(
 fn need_ahead(stub: &mut Stub, ahead: &Ahead, is_signed: bool, home: i32) -> Option<()> {
     ahead.each(&mut |path, file, route| {
         let path = match route {
-            Route::Copy => fresh_path(
-                &format_args!("{Descriptors}/{home}"),
-                &file.raw(),
-                path.len(),
-            ),
-            Route::Mapped if is_signed => Path::literal(format_args!("{path}")),
-            Route::Mapped | Route::File => respell(path),
+            Route::Copy => {
+                let folder = format_args!("{Descriptors}/{home}");
+                fresh_path(&folder, &file.raw(), path.len()).ok()
+            }
+            Route::Mapped if is_signed => Path::concat(&[path]).ok(),
+            Route::Mapped | Route::File => respell(path).ok(),
         };
-        stub.text(DT_NEEDED, &path.ok()?.as_str())
+        stub.text(DT_NEEDED, &path?.as_str())
     })
 }
 
@@ -260,15 +270,8 @@ pub(super) unsafe fn open_at_home(
         if let Some(ahead) = ahead {
             need_ahead(stub, ahead, verified.is_some(), home.raw())?;
         }
-        let mut expanded = |tag, path: &str| {
-            stub.text(
-                tag,
-                &WithOrigin {
-                    path,
-                    origin: own_folder.strip_suffix('/').unwrap_or(own_folder),
-                },
-            )
-        };
+        let origin = own_folder.strip_suffix('/').unwrap_or(own_folder);
+        let mut expanded = |tag, path: &str| stub.text(tag, &WithOrigin { path, origin });
         if let Some(verified) = verified {
             return need_verified(stub, (dynamic, verified), home.raw(), &stand_ins);
         }
@@ -276,14 +279,7 @@ pub(super) unsafe fn open_at_home(
             expanded(DT_NEEDED, dynamic.elf.string(at, &mut [0; sys::MAX_PATH]))
         })?;
         dynamic.run_path(&mut [0; 4096]).map_or(Some(()), |run| {
-            expanded(
-                if run.is_inherited {
-                    DT_RPATH
-                } else {
-                    DT_RUNPATH
-                },
-                run.folders,
-            )
+            expanded(dynamic.run_path_tag()?, run.folders)
         })
     })?;
     let pending = BeforeConstructors {

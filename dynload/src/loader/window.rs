@@ -1,4 +1,7 @@
-//! Reads a file through a window, so that neighbouring records come in with one call.
+//! Reads a file through two windows, so that neighbouring records come in with one call.
+//!
+//! One stays on the start of the file, where linkers put the headers, notes, symbols and strings.
+//! The other follows all other reads.
 
 use core::cell::RefCell;
 use heapless::{Vec, VecView};
@@ -6,61 +9,57 @@ use modreg::Error;
 use modreg_elf::{Bytes, Elf};
 use modreg_linux::sys;
 
-/// For an add-on. Its libraries get a smaller one, as each has its own while they are followed.
-pub(super) const LARGE: usize = 4096;
-pub(super) const SMALL: usize = 1024;
+/// Of each window, in bytes.
+const SIZE: usize = 2048;
 
-struct Window<'f> {
+struct Windows<'f> {
     fd: i32,
     size: u64,
-    /// Where the window starts, and its bytes.
-    cache: RefCell<(u64, &'f mut VecView<u8>)>,
+    /// Where each window starts, and its bytes.
+    windows: RefCell<[(u64, &'f mut VecView<u8>); 2]>,
 }
 
-/// Lends `work` the first `size` bytes of a file. The window has a stack frame to itself, as every
-/// access to a frame of its size takes several instructions on ARM.
+/// Lends `work` the first `size` bytes of a file. The windows have a stack frame to themselves, as
+/// every access to a frame of their size takes several instructions on ARM.
 #[inline(never)]
-pub(super) fn onto<const SIZE: usize, T>(
-    fd: i32,
-    size: u64,
-    work: &mut dyn FnMut(&dyn Bytes) -> T,
-) -> T {
-    let mut room = Vec::<u8, SIZE>::new();
-    work(&Window {
+pub(super) fn onto<T>(fd: i32, size: u64, work: &mut dyn FnMut(&dyn Bytes) -> T) -> T {
+    let mut first = Vec::<u8, SIZE>::new();
+    let mut moving = Vec::<u8, SIZE>::new();
+    work(&Windows {
         fd,
         size,
-        cache: (0, room.as_mut_view()).into(),
+        windows: [(0, first.as_mut_view()), (0, moving.as_mut_view())].into(),
     })
 }
 
-/// The same for a file whose headers `work` needs. They are lent, as a move would copy 2 KiB.
-pub(super) fn onto_elf<const SIZE: usize, T>(
+/// The same for a file whose headers `work` needs.
+pub(super) fn onto_elf<T>(
     fd: i32,
     size: u64,
     work: &mut dyn FnMut(&Elf<'_>) -> Result<T, Error>,
 ) -> Result<T, Error> {
-    onto::<SIZE, _>(fd, size, &mut |bytes| match Elf::read(bytes) {
-        Ok(ref elf) => work(elf),
-        Err(error) => Err(error),
-    })
+    onto(fd, size, &mut |bytes| Elf::with(bytes, |elf| work(elf)))
 }
 
-impl Bytes for Window<'_> {
+impl Bytes for Windows<'_> {
     fn size(&self) -> u64 {
         self.size
     }
 
     fn read(&self, at: u64, out: &mut [u8]) -> Option<()> {
-        let (start, bytes) = &mut *self.cache.try_borrow_mut().ok()?;
         let end = at
             .checked_add(out.len() as u64)
             .filter(|&end| end <= self.size)?;
+        let is_moving = end > SIZE as u64;
+        let windows = &mut *self.windows.try_borrow_mut().ok()?;
+        let (start, bytes) = &mut windows[usize::from(is_moving)];
         if at < *start || end > *start + bytes.len() as u64 {
-            if out.len() > bytes.capacity() / 2 {
+            if out.len() > SIZE / 2 {
                 return (sys::read_at(self.fd, out, at).ok()? == out.len()).then_some(());
             }
-            *start = at & !(bytes.capacity() as u64 / 4 - 1);
-            sys::refill(self.fd, bytes, *start, (self.size - *start) as usize).ok()?;
+            *start = if is_moving { at & !63 } else { 0 };
+            let left = (self.size - *start).min(SIZE as u64);
+            sys::refill(self.fd, bytes, *start, left as usize).ok()?;
         }
         out.copy_from_slice(bytes.get((at - *start) as usize..)?.get(..out.len())?);
         Some(())

@@ -19,7 +19,7 @@ use modreg_linux::sys::{Errno, process, signals, streams};
 /// The status of a process whose add-on called `exit`. The add-on's own might claim success.
 const EXITED: i32 = 1;
 
-static mut EARLIER: MaybeUninit<[libc::sigaction; FATAL.len()]> = MaybeUninit::uninit();
+static mut EARLIER: MaybeUninit<[libc::sigaction; FATAL.len()]> = MaybeUninit::zeroed();
 static mut OWN_STACK: MaybeUninit<[u8; HANDLER_STACK]> = MaybeUninit::uninit();
 
 fn earlier(index: usize) -> *mut libc::sigaction {
@@ -36,8 +36,8 @@ pub(crate) fn install(
     watch::begin(rows, source, activity)?;
     deadline::set_recovery(&(&blame::OnDeadline as _));
     let stack = threads::stack_for_handlers();
-    // SAFETY: `begin` lets one caller reach the statics. All zeros are a valid `sigaction`, and each
-    // earlier action is kept before its signal can get here.
+    // SAFETY: `begin` lets one caller reach the statics. All zeros are a valid `sigaction`: the
+    // default one, which a signal finds if it comes before the earlier action has been written.
     unsafe {
         if stack.ss_flags & libc::SS_DISABLE != 0 || stack.ss_size < HANDLER_STACK {
             threads::set_stack_for_handlers((&raw mut OWN_STACK).cast());
@@ -48,8 +48,7 @@ pub(crate) fn install(
         // No other signal, such as SIGPIPE, may end the process before the record is written.
         libc::sigfillset(&mut action.sa_mask);
         for (index, &(signal, _)) in FATAL.iter().enumerate() {
-            libc::sigaction(signal, null(), earlier(index));
-            libc::sigaction(signal, &action, null_mut());
+            libc::sigaction(signal, &action, earlier(index));
         }
     }
     come_first_at_exit();

@@ -21,11 +21,11 @@ static IS_NEW: AtomicBool = AtomicBool::new(false);
 static TIMES_SETTLED: AtomicU32 = AtomicU32::new(0);
 
 pub(crate) fn starting(rows: &[Row], token: Option<u16>, config: Config<'_>) {
-    if watch::of(rows).is_none() {
+    let Some(watch) = watch::of(rows) else {
         return;
-    }
+    };
     deadline::end_start();
-    let was_starting = watch::enter(rows, None).is_some();
+    let was_starting = watch.enter(None).is_some();
     let Some((token, row)) = token.and_then(|token| Some((token, rows.get(usize::from(token))?)))
     else {
         if was_starting {
@@ -43,7 +43,7 @@ pub(crate) fn starting(rows: &[Row], token: Option<u16>, config: Config<'_>) {
     if let seconds @ 1.. = config.given(&START_TIMEOUT).unwrap_or(default) {
         deadline::begin_start(seconds);
     }
-    watch::enter(rows, Some((token, Phase::Starting)));
+    watch.enter(Some((token, Phase::Starting)));
 }
 
 pub(crate) fn settled(rows: &[Row], registry: &mut Registry<'_>) {

@@ -11,7 +11,7 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering::SeqCst};
 use modreg::{Activity, Error, Running, Source, error};
 use modreg_linux::sys::process;
 
-pub(super) struct Watch {
+pub(crate) struct Watch {
     pub(super) rows: &'static [Row],
     source: &'static dyn Source,
     activity: Activity,
@@ -67,7 +67,7 @@ pub(super) fn get() -> Option<&'static Watch> {
     unsafe { WATCH.load(SeqCst).as_ref() }.filter(|watch| watch.process == process::id())
 }
 
-pub(super) fn of(rows: &[Row]) -> Option<&'static Watch> {
+pub(crate) fn of(rows: &[Row]) -> Option<&'static Watch> {
     get().filter(|watch| core::ptr::eq(watch.rows, rows))
 }
 
@@ -91,21 +91,15 @@ pub(crate) fn file_in_phase() -> Option<File> {
     Some(get()?.rows.get(usize::from(phase()?.0))?.file.get())
 }
 
-/// Gives the phase that it replaces.
-pub(crate) fn enter(rows: &[Row], new: Option<(u16, Phase)>) -> Option<(u16, Phase)> {
-    let old = phase();
-    if of(rows).is_some() {
-        PHASE.store(
-            new.map_or(0, |(token, phase)| {
-                (phase as u32) << u16::BITS | u32::from(token)
-            }),
-            SeqCst,
-        );
-    }
-    old
-}
-
 impl Watch {
+    /// Gives the phase that it replaces.
+    pub(crate) fn enter(&self, new: Option<(u16, Phase)>) -> Option<(u16, Phase)> {
+        let old = phase();
+        let word = |(token, phase): (u16, Phase)| (phase as u32) << u16::BITS | u32::from(token);
+        PHASE.store(new.map_or(0, word), SeqCst);
+        old
+    }
+
     pub(super) fn is_registry_thread(&self) -> bool {
         // SAFETY: it takes nothing.
         unsafe { libc::pthread_self() == self.thread }

@@ -9,6 +9,7 @@ const CHUNK: usize = 4096;
 pub(crate) static CHECKSUM: crc::Crc<u64> = crc::Crc::<u64>::new(&crc::CRC_64_XZ);
 
 /// Shows the contents of a file to `visit`, piece by piece, with each piece's offset.
+#[inline(never)]
 pub fn each_chunk<E: From<Errno>>(
     fd: i32,
     visit: &mut dyn FnMut(&[u8], u64) -> Result<(), E>,

@@ -37,6 +37,7 @@ impl Hasher {
         self.0.finalize()
     }
 
+    #[inline(never)]
     pub fn of_file(fd: i32) -> Result<Digest, Errno> {
         let mut hasher = Self::default();
         let mut chunk = [0; 4096];
@@ -56,7 +57,7 @@ impl Hasher {
 pub struct Lines {
     fd: i32,
     /// The bytes from `start` on. No line is longer.
-    window: heapless::Vec<u8, 1024, u16>,
+    window: heapless::Vec<u8, 1024>,
     start: u64,
     used: usize,
     number: u32,
@@ -97,9 +98,7 @@ impl Lines {
         self.number += 1;
         if end(&self.window[self.used..]).is_none() {
             self.start += core::mem::take(&mut self.used) as u64;
-            let mut chunk = [0; 1024];
-            let count = sys::read_at(self.fd, &mut chunk, self.start)?;
-            self.window = heapless::Vec::from_slice(&chunk[..count]).unwrap_or_default();
+            sys::refill(self.fd, &mut self.window, self.start, usize::MAX)?;
         }
         if self.window.is_empty() {
             return Ok(None);
@@ -127,6 +126,7 @@ pub fn split_sum(line: &str) -> Option<(Digest, &str)> {
 ///
 /// # Errors
 /// The manifest is damaged.
+#[inline(never)]
 pub fn digest_of(manifest: &Fd, path: &str) -> Result<Option<Digest>, Error> {
     let mut lines = Lines::of(manifest)?;
     while let Some(line) = lines.read()? {
@@ -155,15 +155,13 @@ pub fn copy(manifest: &Fd) -> Result<Fd, Error> {
 
 /// What a manifest says of one file. Nothing vouches for it yet.
 pub(super) struct Listing {
-    /// The manifest's own path.
-    pub(super) path: Path,
+    /// Of the manifest.
     pub(super) copy: Fd,
     pub(super) digest: Digest,
 }
 
 /// Takes out each `.` and `..` that a run path has put into a path.
-fn plain(path: &str) -> heapless::String<{ MAX_PATH + 1 }, u16> {
-    let mut plain = heapless::String::new();
+fn normalise(path: &str, plain: &mut heapless::String<{ MAX_PATH + 1 }, u16>) {
     if path.starts_with('/') {
         let _ = plain.push('/');
     }
@@ -178,25 +176,36 @@ fn plain(path: &str) -> heapless::String<{ MAX_PATH + 1 }, u16> {
         }
     }
     plain.pop();
-    plain
 }
 
-/// Looks for a manifest that lists `origin`, in its folder and in those above.
+/// What `file` says of `member`, if it is a manifest that lists it.
 #[inline(never)]
-pub(super) fn find_listing(files: Files<'_>, origin: &str) -> Result<Option<Listing>, Error> {
-    let origin = plain(origin);
-    let mut dir = folder(&origin);
+fn listing_in(file: &Fd, member: &str) -> Result<Option<Listing>, Error> {
+    let mut start = [0; MAGIC.len()];
+    if sys::read_at(file.raw(), &mut start, 0).is_err() || start != MAGIC.as_bytes() {
+        return Ok(None);
+    }
+    let copy = copy(file)?;
+    Ok(digest_of(&copy, member)?.map(|digest| Listing { copy, digest }))
+}
+
+/// Looks for a manifest that lists `origin`, in its folder and in those above. `path` gets its path.
+#[inline(never)]
+pub(super) fn find_listing(
+    files: Files<'_>,
+    origin: &str,
+    path: &mut Path,
+) -> Result<Option<Listing>, Error> {
+    let mut plain = heapless::String::new();
+    normalise(origin, &mut plain);
+    let mut dir = folder(&plain);
     for _ in 0..MAX_DEPTH {
-        let mut start = [0; MAGIC.len()];
-        if let Ok(path) = Path::concat(&[dir, MANIFEST])
+        if path.set(&[dir, MANIFEST]).is_ok()
             && let Ok(Some(file)) = files.find(path.as_str())
-            && sys::read_at(file.raw(), &mut start, 0).is_ok()
-            && start == MAGIC.as_bytes()
         {
-            let within = |error: Error| error.within(&path.as_str());
-            let copy = copy(&file).map_err(within)?;
-            if let Some(digest) = digest_of(&copy, &origin[dir.len()..]).map_err(within)? {
-                return Ok(Some(Listing { path, copy, digest }));
+            match listing_in(&file, &plain[dir.len()..]) {
+                Ok(None) => {}
+                found => return found.map_err(|error| error.within(&path.as_str())),
             }
         }
         let Some(inner) = dir.strip_suffix('/').filter(|inner| !inner.is_empty()) else {

@@ -1,9 +1,9 @@
 //! Sealed copies: files in memory that nothing can change, and that `dlopen` reaches through `/proc`.
 
 use super::contents::each_chunk;
-use core::fmt::{self, Display, Formatter};
+use core::fmt::{self, Display, Formatter, Write};
 use modreg::{Error, error};
-use modreg_linux::sys::{self, Errno, Fd, Path, Status, process};
+use modreg_linux::sys::{self, BadPath, Errno, Fd, Path, Status, process};
 
 /// The folder of this process's descriptors. gdb hangs on `/proc/self`, which for it is another.
 pub(crate) struct Descriptors;
@@ -19,12 +19,10 @@ pub(crate) fn proc_path(fd: i32) -> Result<Path, Error> {
     Path::literal(format_args!("{Descriptors}/{fd}"))
 }
 
-/// Whether `/proc` leads to this descriptor's file. In a PID namespace with another's `/proc`, the
-/// path would be that of some other process's.
-pub(crate) fn check_reachable(fd: i32, status: &Status) -> Result<(), Errno> {
-    let found = proc_path(fd)
-        .map_err(|_| Errno(libc::ENAMETOOLONG))?
-        .status()?;
+/// Whether `path`, under `/proc`, leads to the file of `status`. In a PID namespace with another's
+/// `/proc`, it would lead to a descriptor of some other process.
+pub(crate) fn check_reachable(path: &Path, status: &Status) -> Result<(), Errno> {
+    let found = path.status()?;
     if found.identity == status.identity {
         Ok(())
     } else {
@@ -44,16 +42,16 @@ pub(crate) fn create(
     if size > process::file_size_limit() {
         return Err(unavailable("ulimit -f", Errno(libc::EFBIG)));
     }
-    let label = Path::literal(format_args!(
-        "{}",
-        name.get(..name.len().min(MAX_LABEL)).unwrap_or("addon")
-    ))?;
+    let mut path = Path::default();
+    path.set(&[name.get(..name.len().min(MAX_LABEL)).unwrap_or("addon")])?;
     let copy =
-        Fd::in_memory(label.as_c_str()).map_err(|errno| unavailable("memfd_create", errno))?;
+        Fd::in_memory(path.as_c_str()).map_err(|errno| unavailable("memfd_create", errno))?;
     fill(copy.raw()).map_err(|errno| unavailable("copying", errno))?;
     copy.seal().map_err(|errno| unavailable("sealing", errno))?;
+    path.set(&[])?;
+    write!(path, "{Descriptors}/{}", copy.raw()).map_err(|_| BadPath)?;
     copy.status()
-        .and_then(|status| check_reachable(copy.raw(), &status))
+        .and_then(|status| check_reachable(&path, &status))
         .map_err(|errno| unavailable("/proc is not mounted for this process", errno))?;
     Ok(copy)
 }

@@ -1,33 +1,43 @@
 //! Holding a file against its `.sig` file, or its bundle's signed manifest, and the trusted keys.
 
 use super::contents::each_chunk;
-use super::manifest::{self, Hasher};
+use super::manifest;
 use crate::keys::{ISOLATE, PublicKey, TRUSTED_KEY};
 use core::fmt::Write;
-use modreg::text::same;
+use modreg::text::{Lossy, same};
 use modreg::{Assignment, Config, Error, error};
-use modreg_elf::signify::{Key, Line, Signed};
-use modreg_linux::config::ini::each_line;
-use modreg_linux::sys::{Errno, Fd, Files, Path};
+use modreg_elf::signify::{Key, Sha512, Signed};
+use modreg_linux::sys::{self, Errno, Fd, Files, Path};
 
-/// Reads the line of base64 that follows the comment.
-fn read<const N: usize>(files: Files<'_>, path: &str, what: &str) -> Result<Line<N>, Error> {
+/// The largest file of a key or a signature, in bytes.
+const MAX_FILE: usize = 4096;
+
+/// Shows `parse` a file of signify, which holds a `what`.
+#[inline(never)]
+fn read<T>(
+    files: Files<'_>,
+    path: &str,
+    what: &str,
+    parse: &mut dyn FnMut(&[u8]) -> Option<T>,
+) -> Result<T, Error> {
     let file = files.open(path)?;
-    let mut found = None;
-    file.regular(4096).map_err(|error| error.within(&path))?;
-    each_line(&file, path, &mut |line, _| {
-        found = found.or_else(|| Line::find(line.as_bytes()));
-        Ok(())
-    })?;
-    found.ok_or_else(|| error!(Invalid, "{}: not a signify {}", path, what))
+    file.regular(MAX_FILE)
+        .map_err(|error| error.within(&path))?;
+    let mut text = heapless::Vec::<u8, MAX_FILE>::new();
+    sys::refill(file.raw(), &mut text, 0, MAX_FILE).map_err(|errno| errno.about(path))?;
+    parse(&text).ok_or_else(|| error!(Invalid, "{}: not a signify {}", path, what))
 }
 
-/// A `trusted_key`: the key itself, or the path of its file.
-fn key(files: Files<'_>, value: &str) -> Result<Key, Error> {
+/// Shows `parse` a `trusted_key`, which is the key itself or the path of its file.
+fn read_key<T>(
+    files: Files<'_>,
+    value: &str,
+    parse: &mut dyn FnMut(&[u8]) -> Option<T>,
+) -> Result<T, Error> {
     match PublicKey::is_inline(value) {
-        true => Key::find(value.as_bytes())
+        true => parse(value.as_bytes())
             .ok_or_else(|| error!(Invalid, "{}: not a signify public key", value)),
-        false => read(files, value, "public key"),
+        false => read(files, value, "public key", parse),
     }
 }
 
@@ -38,17 +48,22 @@ pub type KeyLines = heapless::String<2048, u16>;
 /// be read is left out, unless none can.
 pub(crate) fn spell_out(values: &mut dyn Iterator<Item = &str>) -> Result<KeyLines, Error> {
     let mut lines = KeyLines::new();
-    let mut add = |line: &str, _| match Key::find(line.as_bytes()) {
-        Some(_) => writeln!(lines, "{}", line.trim())
-            .map_err(|_| error!(Full, "an isolated add-on has at most 35 trusted keys")),
-        None => Ok(()),
+    let mut add = |text: &[u8]| {
+        let mut own = text.split(|byte| matches!(byte, b'\n' | b'\r'));
+        let line = own.find(|line| Key::find(line).is_some())?;
+        Some(writeln!(lines, "{}", Lossy(line.trim_ascii())))
     };
     let mut unreadable = None;
     for value in values {
-        match key(Files::default(), value) {
+        match read_key(Files::default(), value, &mut add) {
+            Ok(Ok(())) => {}
+            Ok(Err(_)) => {
+                return Err(error!(
+                    Full,
+                    "an isolated add-on has at most 35 trusted keys"
+                ));
+            }
             Err(error) => unreadable = Some(error),
-            Ok(_) if PublicKey::is_inline(value) => add(value, 0)?,
-            Ok(_) => each_line(&Files::default().open(value)?, value, &mut add)?,
         }
     }
     unreadable
@@ -58,8 +73,9 @@ pub(crate) fn spell_out(values: &mut dyn Iterator<Item = &str>) -> Result<KeyLin
 
 /// Whether the file at `path` has a signature to check, of either kind.
 pub(crate) fn exists(files: Files<'_>, path: &str) -> Result<bool, Error> {
-    let beside = files.find(Path::concat(&[path, ".sig"])?.as_str())?;
-    Ok(beside.is_some() || manifest::find_listing(files, path)?.is_some())
+    let mut other = Path::concat(&[path, ".sig"])?;
+    let beside = files.find(other.as_str())?;
+    Ok(beside.is_some() || manifest::find_listing(files, path, &mut other)?.is_some())
 }
 
 /// Reports each `trusted_key` that cannot be read. Otherwise that shows only when an update comes.
@@ -69,7 +85,7 @@ pub fn check_keys(files: Files<'_>, config: Config<'_>, report: &mut dyn FnMut(&
         same(in_section.unwrap_or(entry.key), TRUSTED_KEY.name())
     };
     for entry in config.entries().filter(is_key) {
-        if let Err(error) = key(files, entry.value) {
+        if let Err(error) = read_key(files, entry.value, &mut Key::find) {
             report(&entry.locate(&error.within(&"trusted_key")));
         }
     }
@@ -87,7 +103,7 @@ fn check(signed: &Signed, key: &Key, copy: &Fd) -> Result<(), Error> {
     })
 }
 
-fn denied(cause: Error) -> Error {
+fn denied(cause: &Error) -> Error {
     error!(
         Denied,
         "trusted_key is set, so it needs a valid signature: {cause}"
@@ -104,7 +120,7 @@ pub fn verify(
 ) -> Result<(), Error> {
     match check_listed(files, keys, origin, copy)? {
         true => Ok(()),
-        false => check_beside(files, keys, origin, copy),
+        false => check_by(files, keys, &signature_beside(files, origin)?, copy),
     }
 }
 
@@ -116,12 +132,21 @@ fn check_listed(
     origin: &str,
     copy: &Fd,
 ) -> Result<bool, Error> {
-    let Some(listing) = manifest::find_listing(files, origin).map_err(denied)? else {
+    let mut path = Path::default();
+    let listing = manifest::find_listing(files, origin, &mut path);
+    let Some(listing) = listing.as_ref().map_err(denied)? else {
         return Ok(false);
     };
-    let path = listing.path.as_str();
-    check_beside(files, keys, path, &listing.copy).map_err(|error| error.within(&path))?;
-    match Hasher::of_file(copy.raw())? == listing.digest {
+    let path = path.as_str();
+    signature_beside(files, path)
+        .and_then(|signed| check_by(files, keys, &signed, &listing.copy))
+        .map_err(|error| error.within(&path))?;
+    let mut hash = Sha512::new();
+    each_chunk::<Errno>(copy.raw(), &mut |chunk, _| {
+        hash.update(chunk);
+        Ok(())
+    })?;
+    match hash.finalize() == listing.digest {
         true => Ok(true),
         false => Err(error!(
             Denied,
@@ -131,42 +156,42 @@ fn check_listed(
 }
 
 #[inline(never)]
-fn check_beside(
-    files: Files<'_>,
-    keys: &mut dyn Iterator<Item = &str>,
-    origin: &str,
-    copy: &Fd,
-) -> Result<(), Error> {
-    let path = Path::literal(format_args!("{origin}.sig"))?;
-    let signed = read::<64>(files, path.as_str(), "signature").map_err(denied)?;
-    check_by(files, keys, &signed, copy)
+fn signature_beside(files: Files<'_>, origin: &str) -> Result<Signed, Error> {
+    let mut path = Path::default();
+    path.set(&[origin, ".sig"])?;
+    read(files, path.as_str(), "signature", &mut Signed::find).map_err(|error| denied(&error))
 }
 
 /// Checks that one of these values of `trusted_key` has signed `copy`.
+#[inline(never)]
 pub fn check_by(
     files: Files<'_>,
     keys: &mut dyn Iterator<Item = &str>,
     signed: &Signed,
     copy: &Fd,
 ) -> Result<(), Error> {
-    let mut unreadable = None;
+    check(signed, &signer(files, keys, signed)?, copy)
+}
+
+/// The one of these values of `trusted_key` that a signature names.
+#[inline(never)]
+fn signer(
+    files: Files<'_>,
+    keys: &mut dyn Iterator<Item = &str>,
+    signed: &Signed,
+) -> Result<Key, Error> {
+    let mut refusal = None;
     for value in keys {
-        let key = match key(files, value) {
-            Ok(key) if signed.is_by(&key) => key,
-            other => {
-                unreadable = unreadable.or(other.err());
-                continue;
-            }
-        };
-        return check(signed, &key, copy);
+        match read_key(files, value, &mut Key::find) {
+            Ok(key) if signed.is_by(&key) => return Ok(key),
+            Err(ref error) if refusal.is_none() => refusal = Some(denied(error)),
+            _ => {}
+        }
     }
-    Err(unreadable.map_or_else(
-        || {
-            error!(
-                Denied,
-                "its signature is by a key that is not a trusted_key"
-            )
-        },
-        denied,
-    ))
+    Err(refusal.unwrap_or_else(|| {
+        error!(
+            Denied,
+            "its signature is by a key that is not a trusted_key"
+        )
+    }))
 }

@@ -38,12 +38,17 @@ impl GuardedFd {
 
     /// Guards `fd` from now on, and closes the earlier descriptor.
     pub fn keep(&self, fd: Fd) {
+        let status = fd.status().unwrap_or_default();
+        self.keep_known(fd, &status);
+    }
+
+    /// Like [`GuardedFd::keep`], for a caller that has the file's status.
+    pub fn keep_known(&self, fd: Fd, status: &Status) {
         // If the old number was lost, the new descriptor may have it, for the same file even.
         if self.number() != fd.raw() {
             self.close();
         }
-        self.identity
-            .store(fd.status().map_or(0, |status| identify(&status)), SeqCst);
+        self.identity.store(identify(status), SeqCst);
         self.successor.store(fd.leak() + 1, SeqCst);
     }
 

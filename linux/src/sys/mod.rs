@@ -41,7 +41,7 @@ pub use guarded::GuardedFd;
 pub use loans::lend_to_core;
 pub use once::{Once, StaticRef};
 pub use pages::Pages;
-pub use path::{Files, MAX_PATH, Path, pin_working_directory};
+pub use path::{BadPath, Files, MAX_PATH, Path, pin_working_directory};
 pub use poll::{Epoll, wait, wait_writable};
 pub use region::{ItemRoom, KEPT, PageVec, Region};
 pub use sealed::Unsealed;

@@ -9,7 +9,6 @@ use core::ffi::CStr;
 use core::fmt::{self, Write};
 use core::mem::MaybeUninit;
 use core::time::Duration;
-use modreg::text::Show;
 use modreg::{Error, error};
 
 /// The longest path, in bytes.
@@ -20,95 +19,153 @@ static HOME: StaticRef<Path> = StaticRef::none();
 
 /// Makes every relative [`Path`] mean what it means now, whichever add-on calls `chdir`.
 pub fn pin_working_directory() {
-    if let Some(here) = Path::working_directory()
+    let mut here = Path::default();
+    if here.set_working_directory()
         && let Some(place) = crate::once!(MaybeUninit<Path> = MaybeUninit::uninit())
     {
         HOME.set(place.write(here));
     }
 }
 
-type Text = heapless::String<{ MAX_PATH + 1 }, u16>;
+/// A path is too long, or holds a NUL.
+pub struct BadPath;
 
-/// A path with a NUL after it, and none inside.
+impl From<BadPath> for Error {
+    fn from(_: BadPath) -> Self {
+        error!(Invalid, "a path is over 1023 bytes or holds a NUL")
+    }
+}
+
+fn is_relative(path: &str) -> bool {
+    !matches!(path.as_bytes(), [] | [b'/', ..])
+}
+
+/// A path in UTF-8, with a NUL after it and none inside.
+///
+/// Each move copies 1 KiB and takes as much stack. Where that matters, start with the empty
+/// [`Path::default`] and fill it in place.
 #[derive(Clone, PartialEq)]
-pub struct Path(Text);
+pub struct Path(heapless::Vec<u8, { MAX_PATH + 1 }, u16>);
+
+impl Default for Path {
+    #[inline(always)]
+    fn default() -> Self {
+        let mut path = Self(heapless::Vec::new());
+        path.clear();
+        path
+    }
+}
+
+impl Write for Path {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.push(text).map_err(|BadPath| fmt::Error)
+    }
+}
 
 impl Path {
     /// A relative path starts from the pinned working directory, if there is one.
-    pub fn format(path: fmt::Arguments<'_>) -> Result<Self, Error> {
-        match HOME.get() {
-            Some(home) => Self::literal(path)?.starting_from(home),
-            None => Self::literal(path),
-        }
-    }
-
-    /// Like [`Path::format`].
     pub fn new(path: &str) -> Result<Self, Error> {
-        match HOME.get() {
-            Some(home) => Self::concat(&[path])?.starting_from(home),
-            None => Self::concat(&[path]),
-        }
+        Self::build(&|own| own.set_pinned(path))
     }
 
-    #[inline(never)]
-    fn starting_from(self, home: &Self) -> Result<Self, Error> {
-        match self.is_relative() && Self::working_directory().as_ref() != Some(home) {
-            true => self.under(home),
-            false => Ok(self),
-        }
+    /// Like [`Path::new`].
+    pub fn format(path: fmt::Arguments<'_>) -> Result<Self, Error> {
+        Self::new(Self::literal(path)?.as_str())
     }
 
     /// Just this text, such as the name of a library or a symbol.
-    #[inline(never)]
     pub fn literal(path: fmt::Arguments<'_>) -> Result<Self, Error> {
-        Self::build(&|text| text.write_fmt(path).is_ok())
+        Self::build(&|own| own.write_fmt(path).map_err(|_| BadPath))
     }
 
     /// Like [`Path::literal`], without the cost of formatting.
-    #[inline(never)]
     pub fn concat(parts: &[&str]) -> Result<Self, Error> {
-        Self::build(&|text| parts.iter().all(|part| text.push_str(part).is_ok()))
-    }
-
-    /// `fill` returns false if the text did not fit.
-    fn build(fill: &dyn Fn(&mut Text) -> bool) -> Result<Self, Error> {
-        let mut text = Text::new();
-        if !fill(&mut text) || text.as_bytes().contains(&0) || text.push_str("\0").is_err() {
-            return Err(error!(Invalid, "a path is over 1023 bytes or holds a NUL"));
-        }
-        Ok(Self(text))
-    }
-
-    fn working_directory() -> Option<Self> {
-        let mut bytes = [0u8; MAX_PATH];
-        // SAFETY: the length is the buffer's.
-        Errno::check(unsafe { libc::syscall(libc::SYS_getcwd, bytes.as_mut_ptr(), bytes.len()) })
-            .ok()?;
-        let text = CStr::from_bytes_until_nul(&bytes).ok()?.to_str().ok()?;
-        Self::concat(&[text]).ok()
-    }
-
-    fn is_relative(&self) -> bool {
-        !matches!(self.0.as_bytes(), [b'/' | 0, ..])
-    }
-
-    fn under(&self, folder: &Self) -> Result<Self, Error> {
-        Self::concat(&[folder.as_str(), "/", self.as_str()])
+        Self::build(&|own| own.set(parts))
     }
 
     /// The same file by a path from the root, if there is one within the limit.
     pub fn absolute(self) -> Self {
-        let here = self.is_relative().then(Self::working_directory).flatten();
-        here.and_then(|here| self.under(&here).ok()).unwrap_or(self)
+        Self::build(&|own| own.set_absolute(self.as_str())).unwrap_or(self)
+    }
+
+    #[inline(never)]
+    fn build(fill: &dyn Fn(&mut Self) -> Result<(), BadPath>) -> Result<Self, Error> {
+        let mut path = Self::default();
+        fill(&mut path)?;
+        Ok(path)
+    }
+
+    #[inline]
+    fn clear(&mut self) {
+        self.0.clear();
+        // An empty vector has room.
+        let _ = self.0.push(0);
+    }
+
+    /// Adds all of `text` to the end, or nothing.
+    #[inline(never)]
+    pub fn push(&mut self, text: &str) -> Result<(), BadPath> {
+        if text.len() > self.0.capacity() - self.0.len() || text.bytes().any(|byte| byte == 0) {
+            return Err(BadPath);
+        }
+        self.0.pop();
+        // There is room for both.
+        let _ = self.0.extend_from_slice(text.as_bytes());
+        let _ = self.0.push(0);
+        Ok(())
+    }
+
+    /// [`Path::concat`], in place.
+    pub fn set(&mut self, parts: &[&str]) -> Result<(), BadPath> {
+        self.clear();
+        parts.iter().try_for_each(|part| self.push(part))
+    }
+
+    /// [`Path::new`], in place.
+    pub fn set_pinned(&mut self, path: &str) -> Result<(), BadPath> {
+        match HOME.get().filter(|_| is_relative(path)) {
+            Some(home) if !(self.set_working_directory() && *self == *home) => {
+                self.set(&[home.as_str(), "/", path])
+            }
+            _ => self.set(&[path]),
+        }
+    }
+
+    /// [`Path::new`] and [`Path::absolute`], in place.
+    pub fn set_absolute(&mut self, path: &str) -> Result<(), BadPath> {
+        let has_folder = is_relative(path)
+            && match HOME.get() {
+                Some(home) => self.set(&[home.as_str()]).is_ok(),
+                None => self.set_working_directory(),
+            };
+        match has_folder && self.push("/").and_then(|()| self.push(path)).is_ok() {
+            true => Ok(()),
+            false => self.set_pinned(path),
+        }
+    }
+
+    /// Returns false, and leaves the path empty, if the directory has no name that fits.
+    fn set_working_directory(&mut self) -> bool {
+        // SAFETY: the length is within the capacity, and the result counts the bytes that were written.
+        unsafe {
+            let length = libc::syscall(libc::SYS_getcwd, self.0.as_mut_ptr(), MAX_PATH);
+            self.0.set_len(length.max(0) as usize);
+        }
+        let is_text = CStr::from_bytes_with_nul(&self.0).is_ok_and(|text| text.to_str().is_ok());
+        if !is_text {
+            self.clear();
+        }
+        is_text
     }
 
     pub fn as_str(&self) -> &str {
-        self.0.get(..self.0.len().saturating_sub(1)).unwrap_or("")
+        // SAFETY: all that comes before the NUL is a `str` or was checked to be one.
+        unsafe { core::str::from_utf8_unchecked(self.as_c_str().to_bytes()) }
     }
 
     pub fn as_c_str(&self) -> &CStr {
-        // SAFETY: `build` put one NUL in it, at its end.
-        unsafe { CStr::from_bytes_with_nul_unchecked(self.0.as_bytes()) }
+        // SAFETY: each method leaves one NUL in the bytes, at their end.
+        unsafe { CStr::from_bytes_with_nul_unchecked(&self.0) }
     }
 
     pub fn open(&self, flags: i32) -> Result<Fd, Errno> {
@@ -226,18 +283,30 @@ impl<'a> Files<'a> {
     }
 
     #[inline(never)]
-    fn attempt(self, path: &str) -> Result<Result<Fd, Errno>, Error> {
+    fn attempt(self, path: &str) -> Result<Result<Fd, Errno>, BadPath> {
+        let mut real = Path::default();
         // The device would refuse a path that is too long, however short it is once mapped.
-        match (&Path::new(path), self.0) {
-            (Err(error), _) => Err(error.clone()),
-            (Ok(real), None) => Ok(real.open_to_read()),
-            (Ok(_), Some(map)) => Self::attempt_through(map, path),
+        real.set_pinned(path)?;
+        if let Some(map) = self.0 {
+            real.clear();
+            map(path, &mut real).map_err(|_| BadPath)?;
         }
+        Ok(real.open_to_read())
     }
+}
 
-    #[inline(never)]
-    fn attempt_through(map: Mapping<'_>, path: &str) -> Result<Result<Fd, Errno>, Error> {
-        let real = Show(|f: &mut fmt::Formatter<'_>| map(path, f));
-        Ok(Path::format(format_args!("{real}"))?.open_to_read())
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_part_that_is_too_long_or_holds_a_nul_leaves_the_path_as_it_was() {
+        let longest = core::str::from_utf8(&[b'x'; MAX_PATH]).unwrap();
+        let mut path = Path::default();
+        assert!(path.push("/").is_ok());
+        assert!(path.push(longest).is_err() && path.push("a\0b").is_err());
+        assert_eq!(path.as_c_str(), c"/");
+        assert!(path.set(&[longest]).is_ok());
+        assert_eq!(path.as_str(), longest);
     }
 }

@@ -1,6 +1,6 @@
 //! This process, and the machine that it runs on.
 
-use super::descriptor;
+use super::descriptor::{self, Fd};
 use super::path::Path;
 
 pub fn id() -> i32 {
@@ -34,16 +34,20 @@ pub fn file_size_limit() -> u64 {
 }
 
 /// Whether a debugger is attached.
+#[inline(never)]
 pub fn is_traced() -> bool {
+    const LABEL: &core::ffi::CStr = c"\nTracerPid:\t";
     let mut status = [0; 512];
-    let file = Path::new("/proc/self/status")
-        .ok()
-        .and_then(|path| path.open(libc::O_RDONLY).ok());
-    let _ = file.map(|file| descriptor::read(file.raw(), &mut status));
-    let tracer = status
-        .split(|&byte| byte == b'\n')
-        .find_map(|line| line.strip_prefix(b"TracerPid:\t"));
-    tracer.is_some_and(|id| id != b"0")
+    let flags = libc::O_RDONLY | libc::O_CLOEXEC;
+    // SAFETY: the path is a C string.
+    if let Ok(file) = Fd::new(unsafe { libc::open64(c"/proc/self/status".as_ptr(), flags) }) {
+        let _ = descriptor::read(file.raw(), &mut status[..511]);
+    }
+    // SAFETY: the last byte of `status` is still NUL, and a match is followed by that at the latest.
+    unsafe {
+        let found = libc::strstr(status.as_ptr().cast(), LABEL.as_ptr());
+        !found.is_null() && *found.cast::<u8>().add(LABEL.count_bytes()) != b'0'
+    }
 }
 
 /// Whether the byte at `address` can be read. The kernel says so where the processor would fault.
@@ -76,7 +80,7 @@ pub fn user() -> u32 {
 pub fn variable(name: &core::ffi::CStr) -> Option<Path> {
     // SAFETY: the name is a C string, and so is the result unless it is null.
     let value = unsafe { core::ffi::CStr::from_ptr(libc::getenv(name.as_ptr()).as_ref()?) };
-    Path::literal(format_args!("{}", value.to_str().ok()?)).ok()
+    Path::concat(&[value.to_str().ok()?]).ok()
 }
 
 /// Shows `visit` each `NAME=VALUE` of the environment.

@@ -27,13 +27,17 @@ pub fn adopt() {
         } else {
             libc::O_RDONLY
         };
-        // SAFETY: the paths are C strings, and `open` gives the lowest free number.
-        unsafe {
-            if libc::fcntl(fd, libc::F_GETFD) < 0 && libc::open(c"/dev/null".as_ptr(), mode) < 0 {
-                libc::open(c"/".as_ptr(), libc::O_RDONLY);
+        let mut copy = Fd::duplicate(fd);
+        if matches!(copy, Err(Errno(libc::EBADF))) {
+            // SAFETY: the paths are C strings, and `open` gives the lowest free number.
+            unsafe {
+                if libc::open(c"/dev/null".as_ptr(), mode) < 0 {
+                    libc::open(c"/".as_ptr(), libc::O_RDONLY);
+                }
             }
+            copy = Fd::duplicate(fd);
         }
-        let _ = Fd::duplicate(fd).map(|copy| own.keep(copy));
+        let _ = copy.map(|copy| own.keep(copy));
     }
 }
 

@@ -83,17 +83,10 @@ fn erase_at(parent: i32, name: &CStr, depth: u8) -> Result<(), Errno> {
     loop {
         let mut outcome = Ok(());
         let mut has_found = false;
-        folder.list(&mut |entry| {
-            let mut name = [0; 256];
-            name.iter_mut()
-                .zip(entry)
-                .for_each(|(to, from)| *to = *from);
-            if let Ok(name) = CStr::from_bytes_until_nul(&name)
-                && !matches!(entry, b"." | b"..")
-            {
-                has_found = true;
-                outcome = outcome.and(erase_at(folder.raw(), name, depth));
-            }
+        super::folder::each(&folder, &mut |name| {
+            has_found = true;
+            outcome = outcome.and(erase_at(folder.raw(), name, depth));
+            Ok(())
         })?;
         // Some file systems pass over names when others are removed during a listing.
         match outcome.and_then(|()| unlink(libc::AT_REMOVEDIR)) {
