@@ -4,13 +4,12 @@ use crate::bundle::overlay::Overlay;
 use crate::inspect::Declared;
 use crate::links::Linker;
 use crate::object::Object;
-use crate::output::{Result, emit, read};
+use crate::output::{Result, emit, read, texts};
+use crate::report::{self, other_bad_settings};
 use crate::root::Root;
-use modreg::keys::AddonName;
-use modreg::text::{cut, file_stem};
+use modreg::text::file_stem;
 use modreg::{
-    Candidate, Code, Entry, Error, Opening, Parts, Query, Registry, Relation, Restriction, Source,
-    State, error,
+    Candidate, Code, Entry, Error, Opening, Parts, Query, Registry, Restriction, Source, error,
 };
 use modreg_dynload::isolation::Section;
 use modreg_dynload::{Loader, keys, read_config_in};
@@ -42,7 +41,7 @@ pub struct Options {
     #[arg(long, value_name = "PATH", requires = "root")]
     program: Option<String>,
     /// Its configuration [default: /etc/board.ini, if there is one]
-    #[arg(long, value_name = "PATH")]
+    #[arg(short, long, value_name = "PATH")]
     pub config: Option<String>,
     /// Draws the modules and their dependencies, for Graphviz
     #[arg(long, conflicts_with = "json")]
@@ -104,16 +103,8 @@ unsafe impl Source for Offline<'_> {
             return Err(error!(NoEntry, "has no entry: it does not export {entry}"));
         }
         let name = opening.name.unwrap_or(file_stem(opening.origin));
-        let shared = opening
-            .config
-            .values(&keys::SHARED_SYMBOLS)
-            .any(|other| other == "*" || other.eq_ignore_ascii_case(name));
-        let section = Section {
-            config: opening.config,
-            addon: opening
-                .name
-                .map_or(AddonName::of_path(opening.origin), AddonName::of_module),
-        };
+        let shared = modreg_dynload::shares_symbols(opening.config, name);
+        let section = Section::of(&opening);
         let linked = match self.loader.is_isolated(opening.token) {
             true => self.linker.borrow_mut().link_apart(object),
             false => self.linker.borrow_mut().link(object, shared),
@@ -261,118 +252,26 @@ pub fn run(options: &Options, json: bool) -> Result<bool> {
     let mut seen = std::collections::BTreeSet::new();
     problems.retain(|problem| seen.insert(problem.clone()));
     if options.dot {
-        problems
-            .iter()
-            .for_each(|problem| eprintln!("modreg: {}", modreg::text::OneLine(problem)));
-        return crate::output::print(graph(&registry)?.as_bytes()).map(|()| problems.is_empty());
+        return report::draw(&registry, &problems);
     }
     emit(json, |doc| {
         doc.plain("ok", &problems.is_empty());
         doc.show("machine", &declared.machine);
         doc.text("config", if config.is_empty() { "none" } else { config });
-        let running = || {
-            registry
-                .modules()
-                .filter(|module| module.state() == State::Running)
-        };
-        doc.list("order", |doc| {
-            running().for_each(|module| doc.text("", display_name(module)))
-        });
-        doc.list("instances", |doc| {
-            registry
-                .instances()
-                .for_each(|instance| doc.text("", instance.name))
-        });
-        doc.list("unchecked", |doc| {
-            running()
-                .filter(|module| module.alias().is_some())
-                .for_each(|module| doc.text("", module.path().unwrap_or("")))
-        });
+        report::started(doc, &registry);
+        let unchecked = report::running(&registry).filter(|module| module.alias().is_some());
+        texts(
+            doc,
+            "unchecked",
+            unchecked.filter_map(|module| module.path()),
+        );
         doc.object("usage", |doc| {
             usage
                 .iter()
                 .for_each(|table| describe::usage(doc, table.table, table.used, table.capacity))
         });
-        doc.list("warnings", |doc| {
-            warnings.iter().for_each(|warning| doc.text("", warning))
-        });
-        doc.list("problems", |doc| {
-            problems.iter().for_each(|problem| doc.text("", problem))
-        });
+        texts(doc, "warnings", &warnings);
+        texts(doc, "problems", &problems);
     })?;
     Ok(problems.is_empty())
-}
-
-/// An `ext_entry` add-on tells its name only when it runs, so here it goes by its file's.
-fn display_name(module: modreg::ModuleInfo<'_>) -> &str {
-    if module.alias().is_some() {
-        file_stem(module.name())
-    } else {
-        module.name()
-    }
-}
-
-/// A module is refused for its first bad value. This finds its others, by offering each in turn.
-pub fn other_bad_settings(registry: &mut Registry<'_>, note: &dyn Fn(&dyn std::fmt::Display)) {
-    let mut counting = std::collections::BTreeMap::new();
-    for entry in registry.config().entries() {
-        let scope = cut(entry.key, b'.').0;
-        let failed_instance = registry
-            .instances()
-            .any(|instance| instance.name == scope && instance.state == State::Failed);
-        if failed_instance
-            || registry
-                .module(scope)
-                .is_ok_and(|module| !module.reason().is_empty())
-        {
-            counting.insert(
-                entry.key.to_lowercase(),
-                (entry.value.to_owned(), entry.to_string()),
-            );
-        }
-    }
-    for (key, (value, source)) in counting {
-        if let Some(error) = registry
-            .set(&key, &value)
-            .err()
-            .filter(|error| error.kind() == modreg::ErrorKind::Setting)
-        {
-            note(&error.within(&source));
-        }
-    }
-}
-
-pub fn graph(registry: &Registry<'_>) -> Result<String> {
-    let mut out = String::from("digraph modules {\n");
-    for module in registry.modules() {
-        let name = display_name(module);
-        let shape = if module.path().is_some() {
-            "ellipse"
-        } else {
-            "box"
-        };
-        let colour = if module.reason().is_empty() {
-            "black"
-        } else {
-            "red"
-        };
-        writeln!(
-            out,
-            "    {name:?} [label={:?}, shape={shape}, color={colour}];",
-            format!("{name} {}", module.note().version())
-        )?;
-        for need in module.dependencies() {
-            let style = match need.relation {
-                Relation::Requires => "style=solid",
-                Relation::Optional => "style=dashed",
-                _ => "style=dotted, arrowhead=tee",
-            };
-            writeln!(
-                out,
-                "    {name:?} -> {:?} [label={:?}, {style}];",
-                need.name, need.range
-            )?;
-        }
-    }
-    Ok(out + "}\n")
 }

@@ -2,7 +2,7 @@
 
 use crate::bundle::opened::{Opened, is_bundle};
 use crate::inspect::Declared;
-use crate::output::{Result, emit};
+use crate::output::{Result, emit, texts};
 use modreg::text::pieces;
 use modreg::{Note, Relation, Setting, SettingType, Signature, version};
 use modreg_update::bundle::Summary;
@@ -174,9 +174,7 @@ pub fn run(old_path: &Path, new_path: &Path, json: bool) -> Result<bool> {
     }
     emit(json, |doc| {
         doc.plain("ok", &breaks.is_empty());
-        doc.list("breaks", |doc| {
-            breaks.iter().for_each(|line| doc.text("", line))
-        });
+        texts(doc, "breaks", &breaks);
     })?;
     Ok(breaks.is_empty())
 }

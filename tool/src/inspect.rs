@@ -1,10 +1,10 @@
 //! `modreg inspect`: what a file declares.
 
 use crate::firmware::flash::{self, Flash};
-use crate::output::{Result, emit, read};
+use crate::output::{Result, emit, read, texts};
 use modreg::{Capacities, Note, Setting, Signature, abi};
 use modreg_elf::ram::Image;
-use modreg_elf::{Dynamic, Elf, Machine};
+use modreg_elf::{Dynamic, Elf, Libc, Machine};
 use modreg_service::describe;
 use modreg_service::doc::Doc;
 use std::fmt::Write;
@@ -61,7 +61,8 @@ impl Declared {
             machine,
             notes,
             capacities,
-            legacy: dynamic.is_some_and(|dynamic| dynamic.defines("get_ext_entry")),
+            legacy: dynamic
+                .is_some_and(|dynamic| dynamic.defines(modreg_dynload::ext_entry::SYMBOL)),
             flash,
         })
     }
@@ -80,22 +81,12 @@ pub fn run(path: &Path, markdown: bool, json: bool) -> Result {
     }
     emit(json, |doc| {
         doc.show("machine", &file.machine);
-        doc.text(
-            "libc",
-            &file
-                .machine
-                .libc
-                .map(|libc| format!("{libc:?}").to_lowercase())
-                .unwrap_or_default(),
-        );
-        doc.text(
-            "form",
-            if file.legacy && file.notes.is_empty() {
-                "ext_entry, whose contents show only when it runs"
-            } else {
-                ""
-            },
-        );
+        doc.text("libc", file.machine.libc.map_or("", Libc::name));
+        let form = match file.legacy && file.notes.is_empty() {
+            true => "ext_entry, whose contents show only when it runs",
+            false => "",
+        };
+        doc.text("form", form);
         if let Some(image) = in_ram {
             doc.show("processor", &image.processor());
             doc.plain("ram_bytes", &image.size());
@@ -123,13 +114,9 @@ pub fn run(path: &Path, markdown: bool, json: bool) -> Result {
             });
         }
         if let Some(flash) = &file.flash {
-            doc.list("parts", |doc| {
-                flash.parts.names().for_each(|part| doc.text("", part))
-            });
+            texts(doc, "parts", flash.parts.names());
             // A value may be a secret.
-            doc.list("configured", |doc| {
-                flash.settings.iter().for_each(|(key, _)| doc.text("", key))
-            });
+            texts(doc, "configured", flash.settings.iter().map(|(key, _)| key));
         }
         modules(doc, &file.notes);
     })

@@ -177,12 +177,9 @@ impl<'r> Linker<'r> {
     /// The library at `path`, if the board can run it beside another of the same name.
     fn beside(&self, path: &str, rival: &Brought) -> Option<Rc<Object>> {
         let own = self.loaded.get(path).cloned().or_else(|| self.open(path))?;
-        let imports_any = |names: &[&str]| names.iter().any(|name| own.imports(name));
-        let opens_private_files = imports_any(&["dlopen", "dlmopen"])
-            && (!own.run_path.is_empty() || imports_any(&["dladdr", "dladdr1", "dlinfo"]));
         let can_run = !self.is_musl()
             && !rival.is_lent
-            && !opens_private_files
+            && !own.opens_private_files
             && own.versions.is_subset(&rival.object.versions);
         can_run.then_some(own)
     }

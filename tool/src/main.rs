@@ -8,9 +8,11 @@ mod compare;
 mod firmware;
 mod inspect;
 mod links;
+mod names;
 mod new;
 mod object;
 mod output;
+mod report;
 mod root;
 
 use clap::{CommandFactory, Parser, Subcommand};

@@ -39,6 +39,7 @@ pub struct Object {
     /// is constant has its first bytes.
     pub statics: BTreeMap<String, Option<Vec<u8>>>,
     pub imports: Vec<Import>,
+    pub opens_private_files: bool,
     pub versions: BTreeSet<String>,
     /// A library, and a version that it must have.
     pub needed_versions: Vec<(String, String)>,
@@ -91,6 +92,7 @@ impl Object {
             object.read_libraries(&dynamic);
             object.read_symbols(&dynamic);
             object.read_versions(&dynamic);
+            object.opens_private_files = dynamic.opens_private_files();
             object.has_packed_relocations = dynamic.value(DT_RELR) != 0;
             object.lacks_packed_relocations =
                 path.contains("ld-musl") && musl::lacks_packed_relocations(&bytes);

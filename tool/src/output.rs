@@ -20,6 +20,14 @@ pub fn emit(json: bool, mut fill: impl FnMut(&mut Doc<'_>)) -> Result {
     print(&buffer)
 }
 
+/// A member that is a list of texts.
+pub fn texts(doc: &mut Doc<'_>, key: &str, items: impl IntoIterator<Item: AsRef<str>>) {
+    let mut items = items.into_iter();
+    doc.list(key, |doc| {
+        items.by_ref().for_each(|item| doc.text("", item.as_ref()))
+    });
+}
+
 pub fn print(bytes: &[u8]) -> Result {
     Ok(std::io::stdout().write_all(bytes)?)
 }

@@ -205,6 +205,7 @@ fn release_ini_speaks_only_of_the_release_itself() {
             "calls neither an add-on of this release",
         ),
         ("probe = meter.read 1", "meter has no function read"),
+        ("probe = meter.get 1 2", "gives 2 arguments to meter.get("),
         (&"probe = meter.get\n".repeat(65), "at most 64 probes"),
         ("version = 3", "version is given twice"),
     ] {

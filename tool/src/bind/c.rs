@@ -1,7 +1,8 @@
 //! Callers in C, as a header. Each name has a prefix or a suffix, which keeps it clear of keywords,
 //! macros and the C library.
 
-use super::interface::{Interface, Names, one_line};
+use super::interface::{Interface, one_line};
+use crate::names::Names;
 use crate::output::Result;
 use modreg::{Param, Signature, Type};
 use std::fmt::Write;

@@ -1,7 +1,6 @@
 //! What both languages write callers for, and how its names and descriptions stay out of the code's way.
 
 use modreg::{Note, Signature};
-use std::collections::BTreeSet;
 
 /// The functions of a module, or the methods of one of its classes.
 pub struct Interface<'a> {
@@ -62,39 +61,4 @@ pub fn one_line(text: &str) -> String {
     };
     let words: Vec<&str> = text.split(is_gap).filter(|word| !word.is_empty()).collect();
     words.join(" ")
-}
-
-/// The names of one scope of generated code.
-#[derive(Default)]
-pub struct Names(BTreeSet<String>);
-
-impl Names {
-    /// `taken` has spaces between its words.
-    pub fn without(taken: &str) -> Self {
-        Self(taken.split_whitespace().map(String::from).collect())
-    }
-
-    /// `wanted`, with as many `_` after it as make it new.
-    pub fn claim(&mut self, wanted: &str) -> String {
-        let mut name = wanted.to_owned();
-        while !self.0.insert(name.clone()) {
-            name.push('_');
-        }
-        name
-    }
-
-    /// Like [`Names::claim`] for each, but a name that is free goes to the one that is really called so.
-    pub fn claim_all<'n>(mut self, wanted: impl Iterator<Item = &'n str>) -> Vec<String> {
-        let wanted: Vec<_> = wanted
-            .map(|name| (name, self.0.insert(name.into())))
-            .collect();
-        let claim = |(name, is_free): (&str, bool)| {
-            if is_free {
-                name.into()
-            } else {
-                self.claim(name)
-            }
-        };
-        wanted.into_iter().map(claim).collect()
-    }
 }

@@ -1,14 +1,10 @@
 //! Callers in Rust. Every path starts at a crate, so no name of a module's can hide what they use.
 
-use super::interface::{Interface, Names, one_line};
+use super::interface::{Interface, one_line};
+use crate::names::{KEYWORDS, Names};
 use crate::output::Result;
 use modreg::{Param, Signature, Type};
 use std::fmt::Write;
-
-/// The keywords of every edition, and the variants that a parameter's name would match.
-const KEYWORDS: &str = "_ Self abstract as async await become box break const continue crate do dyn else enum extern \
-    false final fn for gen if impl in let loop macro match mod move mut override priv pub ref return self static \
-    struct super trait true try type typeof unsafe unsized use virtual where while yield Some None Ok Err";
 
 /// What a generated type has beside the module's functions.
 const OWN_ITEMS: &str = "new bind instance object of CLASS";

@@ -3,23 +3,25 @@
 use super::opened::Opened;
 use super::signing;
 use crate::inspect::{modules, pages};
-use crate::output::{Result, emit, read};
+use crate::output::{Result, emit, read, texts};
+use modreg_elf::Libc;
 use modreg_service::doc::Doc;
 use modreg_update::bundle::Summary;
 use modreg_update::bundle::manifest::SIGNATURE;
 use std::path::Path;
 
 pub fn summary(doc: &mut Doc<'_>, summary: &Summary) {
-    let libc = summary.machine.libc.map(|libc| format!("{libc:?}"));
     doc.text("name", &summary.name);
     doc.text("version", &summary.version);
     doc.show("machine", &summary.machine);
-    doc.text("libc", &libc.unwrap_or_default().to_lowercase());
+    doc.text("libc", summary.machine.libc.map_or("", Libc::name));
     doc.plain("files", &summary.files);
     doc.plain("bytes", &summary.size);
-    doc.list("addons", |doc| {
-        summary.addons.iter().for_each(|name| doc.text("", name))
-    });
+    texts(
+        doc,
+        "addons",
+        summary.addons.iter().map(|name| name.as_str()),
+    );
 }
 
 pub fn run(path: &Path, markdown: bool, json: bool) -> Result {
@@ -32,14 +34,14 @@ pub fn run(path: &Path, markdown: bool, json: bool) -> Result {
     emit(json, |doc| {
         summary(doc, &bundle.summary);
         doc.text("signed_by", key.as_deref().unwrap_or("nobody"));
-        doc.list("probes", |doc| {
-            (release.probes.iter()).for_each(|(call, _)| doc.text("", call))
-        });
+        texts(doc, "probes", release.probes.iter().map(|(call, _)| call));
         // A value may be a secret.
-        doc.list("configured", |doc| {
-            let keys = release.assignments.iter().map(|line| &line.key);
-            keys.for_each(|key| doc.text("", key.trim_start_matches(':')))
-        });
+        let keys = release.assignments.iter().map(|line| &line.key);
+        texts(
+            doc,
+            "configured",
+            keys.map(|key| key.trim_start_matches(':')),
+        );
         modules(doc, &release.addons);
     })
 }

@@ -5,7 +5,7 @@ use super::release::Release;
 use super::resolve::{self, Findings};
 use super::{libraries, signing};
 use crate::inspect::Declared;
-use crate::output::{Result, emit, read};
+use crate::output::{Result, emit, read, texts};
 use modreg_dynload::MAX_ADDON_FILE;
 use modreg_elf::Elf;
 use modreg_elf::names::MAGIC;
@@ -205,11 +205,7 @@ pub fn run(options: &Options, json: bool) -> Result {
     emit(json, |doc| {
         doc.plain("ok", &true);
         super::inspect::summary(doc, &summary);
-        doc.list("from_image", |doc| {
-            (findings.from_image.iter()).for_each(|name| doc.text("", name))
-        });
-        doc.list("warnings", |doc| {
-            warnings.iter().for_each(|warning| doc.text("", warning))
-        });
+        texts(doc, "from_image", &findings.from_image);
+        texts(doc, "warnings", &warnings);
     })
 }

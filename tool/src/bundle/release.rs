@@ -71,7 +71,7 @@ impl Release {
         for (note, own) in self.addons.iter().zip(&self.machines) {
             if own.fits(&common).is_err() {
                 let name = |machine: &Machine| match machine.libc {
-                    Some(libc) => format!("{machine} with {}", format!("{libc:?}").to_lowercase()),
+                    Some(libc) => format!("{machine} with {}", libc.name()),
                     None => machine.to_string(),
                 };
                 return Err(format!(

@@ -7,6 +7,7 @@ use modreg::{ClassInfo, Note, Relation, Setting, version};
 use modreg_dynload::{RESERVED_NAMES, deps};
 use modreg_linux::config::ini::each_line;
 use modreg_linux::sys::Files;
+use modreg_service::words;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
@@ -152,11 +153,15 @@ fn check_probe(release: &Release, call: &str) -> Result {
         .ok_or(format!(
             "the probe {function} calls neither an add-on of this release nor one of its instances"
         ))?;
-    let mut names = known.iter().map(|(signature, _)| signature.name());
-    let hint = Hint::new(name, &mut names.clone());
-    match names.any(|known| known.eq_ignore_ascii_case(name)) {
+    let mut signatures = known.iter().map(|(signature, _)| signature);
+    let hint = Hint::new(name, &mut signatures.clone().map(|it| it.name()));
+    let signature = signatures.find(|it| it.name().eq_ignore_ascii_case(name));
+    let signature = signature.ok_or(format!("{owner} has no function {name}{hint}"))?;
+    let given = words::split(&mut call.as_bytes().to_vec())?.len() - 1;
+    let required = signature.params().filter(|param| !param.optional).count();
+    match (required..=signature.params().count()).contains(&given) {
         true => Ok(()),
-        false => Err(format!("{owner} has no function {name}{hint}").into()),
+        false => Err(format!("the probe gives {given} arguments to {owner}.{signature}").into()),
     }
 }
 

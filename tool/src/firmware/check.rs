@@ -1,11 +1,11 @@
 //! `modreg check FIRMWARE`: boots the firmware's registry on this machine, with no module's code.
 
-use super::flash::{Flash, pointer_width};
-use crate::check::{graph, other_bad_settings};
+use super::flash::Flash;
 use crate::inspect::Declared;
-use crate::output::{Result, emit, print};
-use modreg::text::{OneLine, same};
-use modreg::{Capacities, Entry, Error, ErrorKind, Registry, State};
+use crate::output::{Result, emit, texts};
+use crate::report::{self, other_bad_settings};
+use modreg::text::same;
+use modreg::{Capacities, Entry, Error, ErrorKind, Registry};
 use modreg_service::describe;
 use std::cell::RefCell;
 use std::path::Path;
@@ -100,7 +100,7 @@ impl Check<'_> {
         };
         let memory = Box::leak(Box::new_uninit_slice(roomy.memory_size().min(1 << 31)));
         let mut registry = Registry::in_memory(memory, &roomy, self.flash.parts)?;
-        let width = pointer_width(self.declared.machine);
+        let width = self.declared.machine.long_size();
         for note in &self.declared.notes {
             let _ = registry
                 .add(Entry::unrun(note.bytes()))
@@ -228,25 +228,12 @@ pub fn run(path: &Path, config: Option<&str>, dot: bool, json: bool) -> Result<b
     check.judge_marks();
     let problems = check.problems.take();
     if dot {
-        for problem in &problems {
-            eprintln!("modreg: {}", OneLine(problem));
-        }
-        return print(graph(&registry)?.as_bytes()).map(|()| problems.is_empty());
+        return report::draw(&registry, &problems);
     }
     emit(json, |doc| {
         doc.plain("ok", &problems.is_empty());
         doc.show("machine", &declared.machine);
-        doc.list("order", |doc| {
-            let running = registry
-                .modules()
-                .filter(|module| module.state() == State::Running);
-            running.for_each(|module| doc.text("", module.name()))
-        });
-        doc.list("instances", |doc| {
-            registry
-                .instances()
-                .for_each(|instance| doc.text("", instance.name))
-        });
+        report::started(doc, &registry);
         doc.object("usage", |doc| {
             for usage in registry.usage().filter(|_| declared.capacities.is_some()) {
                 let (used, capacity) = match usage.table {
@@ -256,16 +243,8 @@ pub fn run(path: &Path, config: Option<&str>, dot: bool, json: bool) -> Result<b
                 describe::usage(doc, usage.table, used, capacity);
             }
         });
-        doc.list("warnings", |doc| {
-            check
-                .warnings
-                .borrow()
-                .iter()
-                .for_each(|warning| doc.text("", warning))
-        });
-        doc.list("problems", |doc| {
-            problems.iter().for_each(|problem| doc.text("", problem))
-        });
+        texts(doc, "warnings", check.warnings.borrow().iter());
+        texts(doc, "problems", &problems);
     })?;
     Ok(problems.is_empty())
 }

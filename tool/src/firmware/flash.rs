@@ -3,7 +3,7 @@
 use modreg::marks::{self, Mark};
 use modreg::{Capacities, Error, Parts, abi, error};
 use modreg_elf::names::{PT_DYNAMIC, PT_LOAD};
-use modreg_elf::{Elf, Fields, Machine, NoteAt};
+use modreg_elf::{Elf, Fields, NoteAt};
 
 /// Every note of ABI 1 starts with the size of its four fixed words.
 const NOTE_START: u32 = 16;
@@ -44,10 +44,6 @@ pub fn capacities(mut fields: Fields<'_>) -> Capacities {
         objects: fields.word(),
         listeners: fields.word(),
     }
-}
-
-pub fn pointer_width(machine: Machine) -> usize {
-    if machine.wide { 8 } else { 4 }
 }
 
 struct Scanner<'a> {
@@ -91,7 +87,7 @@ impl Scanner<'_> {
 
     /// Code also holds the first word of a table, to compare with. No note's address follows it there.
     fn built_in(&self, table: usize, is_in_c: bool) -> Option<BuiltIn> {
-        let width = pointer_width(self.elf.machine);
+        let width = self.elf.machine.long_size();
         let length = if is_in_c { 16 + width } else { 3 * width };
         let (address, size) = self.elf.record(table as u64, length, |mut fields| {
             if is_in_c {
@@ -180,7 +176,7 @@ impl Flash {
         let index = |built_in: &BuiltIn| {
             let mut note = vec![0; built_in.note.size.min(modreg::MAX_NOTE)];
             elf.read_note(built_in.note, &mut note).ok()?;
-            Some(marks::index_in_arena(&note, pointer_width(elf.machine)))
+            Some(marks::index_in_arena(&note, elf.machine.long_size()))
         };
         Ok(Some(Self {
             notes: built_ins.iter().map(|built_in| built_in.note).collect(),

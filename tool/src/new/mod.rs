@@ -4,7 +4,7 @@ mod kinds;
 mod proto;
 mod stubs;
 
-use crate::output::{Result, emit};
+use crate::output::{Result, emit, texts};
 use kinds::Build;
 pub use kinds::Language;
 use std::fs;
@@ -156,9 +156,7 @@ pub fn run(options: &Options, json: bool) -> Result {
     write(&dir, &files)?;
     emit(json, |doc| {
         doc.show("made", &dir.display());
-        doc.list("files", |doc| {
-            files[..own].iter().for_each(|(path, _)| doc.text("", path))
-        });
+        texts(doc, "files", files[..own].iter().map(|(path, _)| path));
     })
 }
 

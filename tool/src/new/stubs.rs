@@ -1,6 +1,7 @@
 //! Typed stubs for prototypes, in each language.
 
 use super::proto::Function;
+use crate::names::{KEYWORDS, Names};
 
 /// What goes into the templates.
 #[derive(Default)]
@@ -12,21 +13,12 @@ pub struct Stubs {
     pub code: String,
 }
 
-/// Rust's keywords, the prelude's variants, and the names that the template itself defines.
-const TAKEN: &str = "Self abstract as async await become box break const continue crate do dyn else enum extern false \
-                     final fn for gen if impl in let loop macro match mod move mut override priv pub ref return self \
-                     static struct super trait true try type typeof unsafe unsized use virtual where while yield \
-                     Some None Ok Err Module State Resource Cell Context Level Map Output Result Setup Text start stop \
+/// The names that the template itself defines.
+const TAKEN: &str = "Module State Resource Cell Context Level Map Output Result Setup Text start stop \
                      begin_request end_request after_request rows tests";
 
-fn rust_name<'a>(name: &str, others: impl Iterator<Item = &'a str> + Clone) -> String {
-    let mut free = name.to_owned();
-    while TAKEN.split(' ').any(|taken| taken == free)
-        || free != name && others.clone().any(|other| other == free)
-    {
-        free.push('_');
-    }
-    free
+fn rust_names<'a>(wanted: impl Iterator<Item = &'a str>) -> Vec<String> {
+    Names::without(&format!("{KEYWORDS} {TAKEN}")).claim_all(wanted)
 }
 
 fn uses_resource(functions: &[Function]) -> bool {
@@ -36,23 +28,17 @@ fn uses_resource(functions: &[Function]) -> bool {
 }
 
 fn rust_type(letter: char, lifetime: &str) -> String {
-    let kinds = [
-        ('l', "i64"),
-        ('d', "f64"),
-        ('b', "bool"),
-        ('s', "&'a str"),
-        ('a', "&'a [modreg::Item<'a>]"),
-        ('o', "modreg::Handle"),
-    ];
-    let others = [
-        ('r', "modreg::Res<'a, Resource>"),
-        ('z', "modreg::Value<'a>"),
-    ];
-    let kind = kinds
-        .iter()
-        .chain(&others)
-        .find(|kind| kind.0 == letter)
-        .map_or("()", |kind| kind.1);
+    let kind = match letter {
+        'l' => "i64",
+        'd' => "f64",
+        'b' => "bool",
+        's' => "&'a str",
+        'a' => "&'a [modreg::Item<'a>]",
+        'o' => "modreg::Handle",
+        'r' => "modreg::Res<'a, Resource>",
+        'z' => "modreg::Value<'a>",
+        _ => "()",
+    };
     kind.replace("&'a ", if lifetime == "'_" { "&" } else { "&'a " })
         .replace("'a", lifetime)
 }
@@ -65,20 +51,14 @@ pub fn rust(functions: &[Function]) -> Stubs {
             "\n/// The state behind a resource. `cx.resource` makes one.\npub struct Resource;\n"
                 .into();
     }
-    for function in functions {
-        let name = rust_name(
-            &function.name,
-            functions.iter().map(|other| other.name.as_str()),
-        );
+    let own_names = rust_names(functions.iter().map(|function| function.name.as_str()));
+    for (function, name) in functions.iter().zip(own_names) {
         let declared: Vec<&str> = function
             .params
             .iter()
             .map(|param| param.name.as_str())
             .collect();
-        let names: Vec<String> = declared
-            .iter()
-            .map(|param| rust_name(param, declared.iter().copied()))
-            .collect();
+        let names = rust_names(declared.iter().copied());
         let doc = |indent| {
             if function.description.is_empty() {
                 String::new()
