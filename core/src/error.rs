@@ -162,13 +162,6 @@ impl fmt::Debug for Error {
 
 impl core::error::Error for Error {}
 
-#[cfg(feature = "defmt")]
-impl defmt::Format for Error {
-    fn format(&self, f: defmt::Formatter<'_>) {
-        defmt::Format::format(&crate::log::for_defmt(self), f);
-    }
-}
-
 const ELLIPSIS: &str = "...";
 
 /// Formatted text of at most `N` bytes, which says so when it was cut.

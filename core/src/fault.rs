@@ -54,13 +54,25 @@ impl Wording {
         f.write_str(rest)
     }
 
+    /// Writes a reference to the text. It does so in one piece, since the log expands piece by piece.
     #[cfg(interned_wording)]
     fn fill(&self, f: &mut fmt::Formatter<'_>, subjects: &[&dyn Display]) -> fmt::Result {
-        match (self.cause, subjects) {
-            // The quoted message may hold references, and those do not nest.
-            (Cause::Quoted, [message]) => message.fmt(f),
-            _ => crate::interned::write_reference(f, (self.interned)(), subjects),
+        use crate::error::{CAPACITY, Clipped};
+        use crate::interned::{START, number};
+        // The quoted message may hold references, and those do not nest.
+        if let (Cause::Quoted, [message]) = (self.cause, subjects) {
+            return message.fmt(f);
         }
+        let reference = Show(|f: &mut fmt::Formatter<'_>| {
+            f.write_char(START.into())?;
+            Subject::Number(number((self.interned)(), subjects.len())).fmt(f)?;
+            for subject in subjects {
+                f.write_str("\t")?;
+                subject.fmt(f)?;
+            }
+            f.write_str("\t")
+        });
+        f.write_str(Clipped::<CAPACITY>::format(format_args!("{reference}")).as_str())
     }
 
     /// The error, for subjects of any type and number.

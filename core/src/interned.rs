@@ -8,34 +8,19 @@
 //! Unsafe: reads the index of an interned string, which defmt has no method for.
 #![allow(unsafe_code)]
 
-use crate::error::{CAPACITY, Clipped};
-use crate::fault::Subject;
-use crate::text::{Show, cut};
+use crate::text::cut;
 use core::fmt::{self, Display, Write};
 
 /// ASCII's "substitute".
-const START: u8 = 0x1a;
+pub(crate) const START: u8 = 0x1a;
 /// The lowest bits of a reference's number count its subjects.
 const COUNT_BITS: u32 = 3;
 
-/// Writes a reference. It does so in one piece, as [`Expanded`] needs.
-pub(crate) fn write_reference(
-    f: &mut fmt::Formatter<'_>,
-    wording: defmt::Str,
-    subjects: &[&dyn Display],
-) -> fmt::Result {
+/// The number in a reference to this wording.
+pub(crate) fn number(wording: defmt::Str, subjects: usize) -> usize {
     // SAFETY: `transmute` checks the size, and a `Str` is its index and has no padding.
     let index = unsafe { core::mem::transmute::<defmt::Str, u16>(wording) };
-    let reference = Show(|f: &mut fmt::Formatter<'_>| {
-        f.write_char(START.into())?;
-        Subject::Number(usize::from(index) << COUNT_BITS | subjects.len()).fmt(f)?;
-        for subject in subjects {
-            f.write_str("\t")?;
-            subject.fmt(f)?;
-        }
-        f.write_str("\t")
-    });
-    f.write_str(Clipped::<CAPACITY>::format(format_args!("{reference}")).as_str())
+    usize::from(index) << COUNT_BITS | subjects
 }
 
 /// A message for defmt, with the words of each reference in it.

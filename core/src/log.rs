@@ -57,3 +57,10 @@ pub(crate) fn to_defmt(level: Level, module: &str, message: &dyn Display) {
         Level::Debug => defmt::debug!("{=str}: {}", module, message),
     }
 }
+
+#[cfg(feature = "defmt")]
+impl defmt::Format for crate::error::Error {
+    fn format(&self, f: defmt::Formatter<'_>) {
+        defmt::Format::format(&for_defmt(self), f);
+    }
+}

@@ -115,7 +115,7 @@ pub fn check() -> Result {
         ("Cortex-M3 RAM, less the arena", with[1] - without[1] - ARENA, 2 * KIB, 2 * KIB),
         ("Cortex-M3 deferred calls", added("deferred")?, 28 * KIB, 28 * KIB),
         ("Cortex-M3 loading once", added("once")?, 3 * KIB, 15 * KIB),
-        ("Cortex-M3 loading and reloading", added("reloads")?, 14 * KIB, 41 * KIB),
+        ("Cortex-M3 loading and reloading", added("reloads")?, 14 * KIB, 40 * KIB),
     ];
     judge(&rows)
 }
