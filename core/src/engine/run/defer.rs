@@ -122,6 +122,8 @@ fn start_checked(
     handler: Handler<'_>,
 ) -> Outcome<'static, JobRef> {
     let deadline = client.deadline(thread)?;
+    // What the platform opens for replies, it opens with the first call, whoever does the work.
+    settle::mailbox(thread);
     let is_late = is_winding_down(thread, call.owner)
         && !is_winding_down(thread, client.owner)
         && call.owner.module() != client.owner.module();
