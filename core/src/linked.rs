@@ -65,4 +65,6 @@ pub(crate) static RESTRICTIONS: Flag = Flag::new();
 
 /// A built-in in Rust sets this before it calls another module.
 pub(crate) static MODULE_CALLS: FirmwareFlag = Flag::new();
+/// The same, before one of its tasks starts a call or opens an inbox.
+pub(crate) static FETCHING: FirmwareFlag = Flag::new();
 pub(crate) static REQUESTS: FirmwareFlag = Flag::new();

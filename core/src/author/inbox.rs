@@ -9,6 +9,7 @@ use crate::declare::handle::{Handle, Subscription};
 use crate::declare::out::Out;
 use crate::declare::value::Value;
 use crate::error::ErrorKind;
+use crate::linked;
 use core::pin::pin;
 
 /// A call or a subscription, which ends when this is dropped.
@@ -145,6 +146,7 @@ impl<S> Task<S> {
         name: &str,
         args: &[Value<'_>],
     ) -> Result<Started<'_, S>> {
+        linked::FETCHING.set();
         let setup = self.setup();
         let name = name.as_bytes();
         let mut id = 0;
@@ -171,6 +173,7 @@ impl<S> Task<S> {
     /// `Arguments` for a malformed pattern, `Full` if a table or the arena has no room, and
     /// `Unsupported` if the host leaves deferred calls out.
     pub fn events(&self, pattern: &str) -> Result<Events<'_, S>> {
+        linked::FETCHING.set();
         let setup = self.setup();
         let pattern = pattern.as_bytes();
         let mut id = 0;

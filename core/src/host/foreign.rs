@@ -1,9 +1,12 @@
 //! Modules that are not built-ins in Rust, and the services that a firmware links only on demand.
 //!
 //! A firmware whose modules are all in Rust, and never call each other, has no use for `call`, `bind`,
-//! `call_bound` and `copy`. Whether it has a built-in in C is known only to the linker, so a flag of
-//! `linked.rs` cannot tell. The code that admits such a module stores a pointer to the services
-//! instead, and the linker drops both together.
+//! `call_bound` and `copy`. Nor does one whose tasks await no call or topic need `start`, `inbox`,
+//! `expect` and `fetch`.
+//!
+//! Whether a firmware has a built-in in C is known only to the linker, so a flag of `linked.rs`
+//! cannot tell. The code that admits such a module stores a pointer to the services instead, and
+//! the linker drops both together.
 //!
 //! Unsafe: passes on what a module or a host vouches for.
 #![allow(unsafe_code)]
@@ -11,17 +14,23 @@
 use super::thunks::Thunks;
 use crate::code::backend::Caller;
 use crate::code::entry::{self, Entry, Indexed, Unindexed};
-use crate::declare::abi::{Host, RawContext, RawEntry, RawResult, RawValue};
+use crate::declare::abi::{
+    CallServices, Host, Listener, RawContext, RawEntry, RawResult, RawValue,
+};
 use crate::error::ErrorKind;
 use crate::fault::Outcome;
 use crate::linked;
 use crate::memory::arena::Allocator;
+use core::ffi::c_void;
 use core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 const IS_ON_DEMAND: bool = cfg!(target_os = "none");
 const DIRECT: &Host = &Thunks::<Caller>::HOST;
 /// Null, or [`DIRECT`].
 static LINKED: AtomicPtr<Host> = AtomicPtr::new(core::ptr::null_mut());
+const DIRECT_CALLS: &CallServices = &Thunks::<Caller>::CALLS;
+/// Null, or [`DIRECT_CALLS`].
+static LINKED_CALLS: AtomicPtr<CallServices> = AtomicPtr::new(core::ptr::null_mut());
 
 /// The table that modules get, without the optional parts.
 pub(super) const HOST: Host = match IS_ON_DEMAND {
@@ -35,12 +44,28 @@ pub(super) const HOST: Host = match IS_ON_DEMAND {
     false => Thunks::<Caller>::HOST,
 };
 
+/// The table that the part `deferred` adds.
+pub(super) const CALLS: CallServices = match IS_ON_DEMAND {
+    true => CallServices {
+        start,
+        inbox,
+        expect,
+        fetch,
+        ..Thunks::<Caller>::CALLS
+    },
+    false => Thunks::<Caller>::CALLS,
+};
+
 /// Call this before admitting code that may use any service.
 pub(super) fn link_services() {
     if IS_ON_DEMAND {
         // Otherwise the optimiser makes a flag of the pointer, and names the table where that is read.
         let table = core::hint::black_box(DIRECT);
         LINKED.store(core::ptr::from_ref(table).cast_mut(), Relaxed);
+        if linked::DEFERRED.is_set() {
+            let table = core::hint::black_box(DIRECT_CALLS);
+            LINKED_CALLS.store(core::ptr::from_ref(table).cast_mut(), Relaxed);
+        }
     }
 }
 
@@ -52,19 +77,36 @@ fn services() -> Option<&'static Host> {
         .or_else(|| unsafe { LINKED.load(Relaxed).as_ref() })
 }
 
+/// Like [`services`], for [`CALLS`].
+fn call_services() -> Option<&'static CallServices> {
+    // SAFETY: the pointer is null, or came from a `&'static CallServices`.
+    linked::FETCHING
+        .guard(Some(DIRECT_CALLS))
+        .or_else(|| unsafe { LINKED_CALLS.load(Relaxed).as_ref() })
+}
+
 macro_rules! on_demand {
-    ($(fn $name:ident($($arg:ident: $type:ty),*);)*) => {$(
+    ($table:ident: $(fn $name:ident($($arg:ident: $type:ty),*);)*) => {$(
         unsafe extern "C" fn $name(context: *const RawContext, $($arg: $type),*) -> i32 {
             // SAFETY: the module keeps the contract of this service.
-            services().map_or(ErrorKind::Unsupported as i32, |host| unsafe { (host.$name)(context, $($arg),*) })
+            $table().map_or(ErrorKind::Unsupported as i32, |table| unsafe { (table.$name)(context, $($arg),*) })
         }
     )*};
 }
 
 on_demand! {
+    services:
     fn call(name: *const u8, length: u32, args: *const RawValue, count: u32, result: *mut RawResult);
     fn bind(name: *const u8, length: u32, token: *mut u64);
     fn call_bound(token: u64, args: *const RawValue, count: u32, result: *mut RawResult);
+}
+
+on_demand! {
+    call_services:
+    fn start(object: u64, name: *const u8, length: u32, args: *const RawValue, count: u32, timeout: u64, id: *mut u64);
+    fn inbox(pattern: *const u8, length: u32, id: *mut u64);
+    fn expect(id: u64, listener: Option<Listener>, data: *mut c_void, will_fetch: bool);
+    fn fetch(id: u64, topic: *mut RawValue, result: *mut RawResult);
 }
 
 unsafe extern "C" fn copy(value: *const RawValue, result: *mut RawResult) {

@@ -133,7 +133,7 @@ impl Parts {
     /// Adds deferred calls and drain hooks, and with them tasks.
     pub const fn deferred(mut self) -> Self {
         self.0.deferred = Some(&linked_parts::DEFERRED);
-        self.0.host.calls = Some(&Thunks::CALLS);
+        self.0.host.calls = Some(&super::foreign::CALLS);
         self.marked("deferred").tasks()
     }
 
