@@ -112,6 +112,8 @@ pub struct Writer<'a> {
     items: usize,
     depth: usize,
     is_past_limit: bool,
+    /// It has met no object, resource or descriptor, which mean nothing in another registry.
+    pub(crate) is_plain: bool,
     on_handle: &'a dyn Fn(u64),
     attach: Option<&'a dyn Fn(Value<'_>) -> bool>,
 }
@@ -126,6 +128,7 @@ impl<'a> Writer<'a> {
             items: 0,
             depth: 0,
             is_past_limit: false,
+            is_plain: true,
             on_handle,
             attach: None,
         }
@@ -302,6 +305,7 @@ impl<'a> Wire<'a> for &'a str {
 
 impl Wire<'_> for Handle {
     fn write(&self, to: &mut Writer<'_>) {
+        to.is_plain = false;
         (to.on_handle)(self.bits());
         self.bits().write(to);
     }
@@ -368,7 +372,10 @@ impl<'a> Wire<'a> for Value<'a> {
             View::Text(text) => (tag, text).write(to),
             View::Array(items) => (tag, items).write(to),
             View::Object(handle) | View::Resource(handle) => (tag, handle).write(to),
-            View::Descriptor(_) => to.is_past_limit = true,
+            View::Descriptor(_) => {
+                to.is_plain = false;
+                to.is_past_limit = true;
+            }
             _ => (abi::NULL as u8).write(to),
         }
     }

@@ -5,9 +5,7 @@ use core::mem::MaybeUninit;
 use modreg::__backend::{Answer, Caller, Notification, Request, Target};
 use modreg::text::{Lossy, hash};
 use modreg::{Error, Item, Level, Value, View, error};
-use modreg_wire::link::{
-    FromFirmware, MAX_BOARD_VALUES, MAX_PAYLOAD, Message, ToFirmware, is_plain,
-};
+use modreg_wire::link::{FromFirmware, MAX_BOARD_VALUES, MAX_PAYLOAD, ToFirmware};
 use modreg_wire::{Outcome, decode};
 
 /// The topic of the events that tell of a link's going down and coming up.
@@ -21,8 +19,8 @@ const MAX_FAILURE: usize = 96;
 #[inline(never)]
 pub(super) fn with_message<T>(bytes: &[u8], look: impl FnOnce(Option<FromFirmware<'_>>) -> T) -> T {
     let mut room = [MaybeUninit::uninit(); MAX_BOARD_VALUES];
-    let message = decode::<FromFirmware<'_>>(bytes, &mut room, &|_| 0);
-    look(message.filter(|message| message.values().iter().all(is_plain)))
+    // No handle is zero, so a message that holds one is not read.
+    look(decode(bytes, &mut room, &|_| 0))
 }
 
 fn log(caller: &Caller, level: u32, text: &[u8]) {

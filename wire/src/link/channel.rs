@@ -8,8 +8,8 @@
 //! does when it has heard nothing for a while.
 
 use super::frame::{CHECKSUM, Crc, Cursor, Frame, HEADER, Header, Kind, OVERHEAD};
-use super::messages::{MAX_BOARD_VALUES, MAX_VALUES, Message, is_plain};
-use crate::codec::{encode, room_needed};
+use super::messages::{MAX_BOARD_VALUES, MAX_VALUES};
+use crate::codec::{Wire, Writer, room_needed};
 
 /// The bytes before each message, which give its length.
 const PREFIX: usize = size_of::<u16>();
@@ -121,10 +121,7 @@ impl<'m> Channel<'m> {
     }
 
     /// Queues a message, if that leaves `reserve` bytes free.
-    pub fn push<'a>(&mut self, message: &impl Message<'a>, reserve: usize) -> Result<(), Refusal> {
-        if !message.values().iter().all(is_plain) {
-            return Err(Refusal::NotPlain);
-        }
+    pub fn push<'a>(&mut self, message: &impl Wire<'a>, reserve: usize) -> Result<(), Refusal> {
         let room = self.room();
         let most_values = match self.side {
             Side::Board => MAX_VALUES,
@@ -134,7 +131,14 @@ impl<'m> Channel<'m> {
         let (prefix, rest) = free
             .and_then(|free| free.split_first_chunk_mut())
             .ok_or(Refusal::NoRoom)?;
-        let length = encode(message, rest).filter(|length| PREFIX + length <= self.payload);
+        let mut writer = Writer::new(rest, &|_| ());
+        message.write(&mut writer);
+        if !writer.is_plain {
+            return Err(Refusal::NotPlain);
+        }
+        let length = writer
+            .finish()
+            .filter(|length| PREFIX + length <= self.payload);
         let length = length.ok_or(Refusal::TooLarge)?;
         if PREFIX + length + reserve > room {
             return Err(Refusal::NoRoom);
@@ -290,7 +294,7 @@ mod tests {
 
     use super::super::{Damaged, Deframer, FromFirmware, ToFirmware};
     use super::*;
-    use crate::Outcome;
+    use crate::{Outcome, encode};
     use modreg::{Handle, Item, Value};
     use std::vec::Vec;
 

@@ -3,9 +3,8 @@
 //! A runner has no registry, and is told which callback to enter. A firmware has its own, so it is
 //! asked by name. Values and outcomes are encoded as for a runner.
 
-use crate::{MAX_NESTING, Outcome, Wire, wire};
-use core::slice::from_ref;
-use modreg::{Value, View};
+use crate::{Outcome, wire};
+use modreg::Value;
 
 /// The range of the most bytes that a firmware takes in a frame's payload.
 pub const MIN_PAYLOAD: usize = 240;
@@ -16,28 +15,6 @@ pub const MAX_VALUES: usize = 64;
 pub const MAX_BOARD_VALUES: usize = 1024;
 /// The most bytes of [`ToFirmware::Filter`].
 pub const MAX_FILTER: usize = 128;
-
-/// Whether a value means the same in another registry, as no object, resource or descriptor does.
-pub fn is_plain(value: &Value<'_>) -> bool {
-    is_plain_down_to(value, MAX_NESTING)
-}
-
-/// What lies deeper cannot be encoded at all.
-fn is_plain_down_to(value: &Value<'_>, depth: usize) -> bool {
-    match value.view() {
-        View::Null | View::Int(_) | View::Double(_) | View::Bool(_) | View::Text(_) => true,
-        View::Array(_) if depth == 0 => true,
-        View::Array(items) => items.iter().all(|item| {
-            is_plain_down_to(&item.key, depth - 1) && is_plain_down_to(&item.value, depth - 1)
-        }),
-        _ => false,
-    }
-}
-
-pub trait Message<'a>: Wire<'a> {
-    /// The arguments, result or event that it carries.
-    fn values(&self) -> &[Value<'a>];
-}
 
 /// Each message with an `id`, but for `Finish` and `Cancel`, gets one `Finish`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -67,17 +44,6 @@ wire!(enum ToFirmware<'a> {
     7 => Info { id, module },
     8 => Health { id, module },
 });
-
-impl<'a> Message<'a> for ToFirmware<'a> {
-    fn values(&self) -> &[Value<'a>] {
-        match self {
-            Self::Call { args, .. } => args,
-            Self::Finish { outcome, .. } => from_ref(&outcome.value),
-            Self::Emit { value, .. } => from_ref(value),
-            _ => &[],
-        }
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[rustfmt::skip]
@@ -113,17 +79,6 @@ impl FromFirmware<'_> {
         match *message {
             [_, _, 1, a, b, c, d, ..] => Some(u32::from_le_bytes([a, b, c, d])),
             _ => None,
-        }
-    }
-}
-
-impl<'a> Message<'a> for FromFirmware<'a> {
-    fn values(&self) -> &[Value<'a>] {
-        match self {
-            Self::Call { args, .. } => args,
-            Self::Finish { outcome, .. } => from_ref(&outcome.value),
-            Self::Emit { value, .. } => from_ref(value),
-            _ => &[],
         }
     }
 }

@@ -12,6 +12,6 @@ mod messages;
 pub use channel::{Channel, Refusal, Side};
 pub use frame::{Crc, Damaged, Deframer, Frame, Header, Kind, OVERHEAD, VERSION};
 pub use messages::{
-    FromFirmware, MAX_BOARD_VALUES, MAX_FILTER, MAX_PAYLOAD, MAX_VALUES, MIN_PAYLOAD, Message,
-    ToFirmware, Welcome, is_plain,
+    FromFirmware, MAX_BOARD_VALUES, MAX_FILTER, MAX_PAYLOAD, MAX_VALUES, MIN_PAYLOAD, ToFirmware,
+    Welcome,
 };
