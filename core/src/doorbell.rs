@@ -1,6 +1,6 @@
 //! The flags behind wake handles.
 
-use core::sync::atomic::{AtomicU32, Ordering};
+use core::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 /// How many wake handles a registry can have at once.
 pub const MAX_WAKES: usize = 32;
@@ -10,7 +10,7 @@ pub const MAX_WAKES: usize = 32;
 pub struct Doorbell {
     /// Changes whenever a slot is taken or given up.
     generations: [AtomicU32; MAX_WAKES],
-    rung: [AtomicU32; MAX_WAKES],
+    rung: [AtomicBool; MAX_WAKES],
     notify: fn(&Doorbell),
 }
 
@@ -19,7 +19,7 @@ impl Doorbell {
     pub const fn new(notify: fn(&Doorbell)) -> Self {
         Self {
             generations: [const { AtomicU32::new(0) }; MAX_WAKES],
-            rung: [const { AtomicU32::new(0) }; MAX_WAKES],
+            rung: [const { AtomicBool::new(false) }; MAX_WAKES],
             notify,
         }
     }
@@ -31,7 +31,7 @@ impl Doorbell {
             .load(Ordering::SeqCst)
             .wrapping_add(1);
         self.generations[slot % MAX_WAKES].store(generation, Ordering::SeqCst);
-        self.rung[slot % MAX_WAKES].store(0, Ordering::SeqCst);
+        self.rung[slot % MAX_WAKES].store(false, Ordering::SeqCst);
         u64::from(generation) << 32 | slot as u64
     }
 
@@ -39,7 +39,7 @@ impl Doorbell {
     pub fn ring(&self, token: u64) {
         let slot = token as usize % MAX_WAKES;
         if self.generations[slot].load(Ordering::SeqCst) == (token >> 32) as u32 {
-            self.rung[slot].store(1, Ordering::SeqCst);
+            self.rung[slot].store(true, Ordering::SeqCst);
             (self.notify)(self);
         }
     }
@@ -52,9 +52,9 @@ impl Doorbell {
     /// A ring between the load and the store is not lost: the callback has yet to run.
     #[doc(hidden)]
     pub fn take(&self, slot: usize) -> bool {
-        let rung = self.rung[slot % MAX_WAKES].load(Ordering::SeqCst) != 0;
+        let rung = self.rung[slot % MAX_WAKES].load(Ordering::SeqCst);
         if rung {
-            self.rung[slot % MAX_WAKES].store(0, Ordering::SeqCst);
+            self.rung[slot % MAX_WAKES].store(false, Ordering::SeqCst);
         }
         rung
     }

@@ -24,7 +24,6 @@
 use core::cell::{Cell, RefCell};
 use core::future::poll_fn;
 use core::task::{Poll, Waker};
-use core::time::Duration;
 use critical_section::Mutex;
 use embassy_time_driver::TICK_HZ;
 use modreg::{Doorbell, Error, Mailbox, Platform, Registry, Word, error};
@@ -53,8 +52,7 @@ const fn common_factor(a: u64, b: u64) -> u64 {
 }
 
 /// Rounded up, so that the loop never wakes just before a deadline.
-fn ticks(time: Duration) -> u64 {
-    let micros = u64::try_from(time.as_micros()).unwrap_or(u64::MAX);
+fn ticks(micros: u64) -> u64 {
     micros.saturating_mul(TICKS).div_ceil(MICROS)
 }
 
@@ -161,14 +159,14 @@ impl<'a> Host<'a> {
         critical_section::with(|section| SLEEPER.borrow(section).replace(own));
         let timeout = self.borrow().and_then(|mut registry| {
             first(&mut registry);
-            registry.dispatch().map(|()| registry.timeout())
+            registry.dispatch().map(|()| registry.timeout_micros())
         });
         match timeout {
             Err(error) => return Poll::Ready(error),
             Ok(None) => {}
-            Ok(Some(Duration::ZERO)) => waker.wake_by_ref(),
-            Ok(Some(time)) => {
-                let at = embassy_time_driver::now().saturating_add(ticks(time));
+            Ok(Some(0)) => waker.wake_by_ref(),
+            Ok(Some(micros)) => {
+                let at = embassy_time_driver::now().saturating_add(ticks(micros));
                 embassy_time_driver::schedule_wake(at, waker);
             }
         }

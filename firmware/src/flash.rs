@@ -69,7 +69,10 @@ impl<F: NorFlash, const SIZE: usize> Saved<F, SIZE> {
             && range.end as usize <= flash.capacity();
         match is_good {
             true => Ok(Self { flash, range }),
-            false => Err(Problem::Pages.into()),
+            false => Err(error!(
+                Arguments,
+                "saved settings need an even number of whole pages"
+            )),
         }
     }
 
@@ -131,7 +134,7 @@ impl<F: NorFlash, const SIZE: usize> Saved<F, SIZE> {
     }
 
     fn queue(&mut self, half: u32) -> Result<Queue<'_, F>, Problem> {
-        let config = QueueConfig::try_new(self.pages(half)).map_err(|_| Problem::Pages)?;
+        let config = QueueConfig::try_new(self.pages(half)).map_err(|_| Problem::Flash)?;
         let flash = Blocking(&mut self.flash);
         Ok(QueueStorage::new(flash, config, Cache::new_uncached()))
     }
@@ -258,7 +261,6 @@ fn encode<'r>(
 }
 
 enum Problem {
-    Pages,
     Flash,
     Unreadable,
     TooLarge,
@@ -268,7 +270,6 @@ enum Problem {
 impl From<Problem> for Error {
     fn from(problem: Problem) -> Self {
         let (kind, text) = match problem {
-            Problem::Pages => (ErrorKind::Arguments, "need an even number of whole pages"),
             Problem::Flash => (ErrorKind::System, "are out of reach: the flash failed"),
             Problem::Unreadable => (
                 ErrorKind::Invalid,

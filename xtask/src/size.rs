@@ -123,14 +123,12 @@ pub fn check() -> Result {
 /// Like [`check`], for the project of `modreg new --firmware`. Flash and RAM are those with defmt.
 pub fn check_firmware() -> Result {
     let measure = |features| sections(&embassy::build(features)?);
-    let [flash, _] = measure("defmt")?;
     let [saving, ram] = measure("defmt,save")?;
     let [linked, linked_ram] = measure("defmt,save,link")?;
     #[rustfmt::skip]
     let rows = [
-        ("Embassy firmware", flash, 64 * KIB, 64 * KIB),
-        ("Embassy firmware that saves settings", saving, 64 * KIB, 78 * KIB),
-        ("Embassy link, with deferred calls", linked - saving, 16 * KIB, 29 * KIB),
+        ("Embassy firmware that saves settings", saving, 64 * KIB, 64 * KIB),
+        ("Embassy link", linked - saving, 16 * KIB, 16 * KIB),
         ("Embassy link's RAM", linked_ram - ram, 5 * KIB, 5 * KIB),
         ("Embassy firmware's RAM", ram, 5 * KIB, 5 * KIB),
         ("Embassy firmware's stack, without defmt", embassy::stack()?, 4 * KIB, 4 * KIB),

@@ -269,7 +269,7 @@ impl<S> Setup<S> {
     /// `NotFound` for an unknown name, `WrongThread` if this thread may not call the function, or
     /// the reason why its module or instance does not run.
     pub fn function(&self, name: &str) -> Result<Function> {
-        linked::MODULE_CALLS.set();
+        linked::BOUND_CALLS.set();
         let mut token = 0;
         // SAFETY: as in `call`.
         check(unsafe {
@@ -298,7 +298,7 @@ impl<S> Setup<S> {
         args: &[Value<'_>],
         out: &mut Out<'b>,
     ) -> Result<Value<'b>> {
-        linked::MODULE_CALLS.set();
+        linked::BOUND_CALLS.set();
         // SAFETY: as in `call`. The host checks the token.
         check(unsafe {
             ((*self.host()).call_bound)(

@@ -181,6 +181,7 @@ impl<S> Setup<S> {
             "needs a newer host, for imports",
         );
 
+        crate::linked::BOUND_CALLS.set();
         let mut answer = RawValue::scalar(abi::LONG, function.0 as i64);
         // SAFETY: this is the callback's context. The answer is well-formed, and lasts until the next service.
         let text = unsafe {

@@ -85,17 +85,25 @@ impl fmt::Display for SettingType<'_> {
     }
 }
 
-/// Displays without the code for padding, as a [`Subject`] does.
+/// Displays without the code for padding, as a [`Subject`] does, or that for 64-bit division.
 struct Integer(i64);
 
 impl fmt::Display for Integer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0 {
-            ..=-10 | 10.. => Self(self.0 / 10).fmt(f)?,
-            ..0 => f.write_str("-")?,
-            _ => {}
+        /// Writes the digits from the place of `unit` up, and returns the rest.
+        fn digits(f: &mut fmt::Formatter<'_>, mut rest: u64, unit: u64) -> Result<u64, fmt::Error> {
+            if let Some(higher) = unit.checked_mul(10).filter(|&higher| higher <= rest) {
+                rest = digits(f, rest, higher)?;
+            }
+            let mut digit = 0;
+            while rest >= unit {
+                rest -= unit;
+                digit += 1;
+            }
+            fmt::Display::fmt(&Subject::Number(digit), f).map(|()| rest)
         }
-        Subject::Number((self.0 % 10).unsigned_abs() as usize).fmt(f)
+        f.write_str(if self.0 < 0 { "-" } else { "" })?;
+        digits(f, self.0.unsigned_abs(), 1).map(drop)
     }
 }
 

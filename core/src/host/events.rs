@@ -80,4 +80,10 @@ impl<'a> Session<'a> {
     pub fn timeout(&self) -> Option<Duration> {
         dispatch::timeout(self.thread())
     }
+
+    /// The same in microseconds, which takes no 64-bit division.
+    #[doc(hidden)]
+    pub fn timeout_micros(&self) -> Option<u64> {
+        dispatch::timeout_micros(self.thread())
+    }
 }

@@ -11,7 +11,7 @@
 //! Unsafe: passes on what a module or a host vouches for.
 #![allow(unsafe_code)]
 
-use super::thunks::Thunks;
+use super::thunks::{Thunks, query_without_signature};
 use crate::code::backend::Caller;
 use crate::code::entry::{self, Entry, Indexed, Unindexed};
 use crate::declare::abi::{
@@ -39,6 +39,7 @@ pub(super) const HOST: Host = match IS_ON_DEMAND {
         call,
         bind,
         call_bound,
+        query,
         ..Thunks::<Caller>::HOST
     },
     false => Thunks::<Caller>::HOST,
@@ -69,46 +70,56 @@ pub(super) fn link_services() {
     }
 }
 
-/// `None` only in a firmware that has no code to ask.
+/// `None` in a firmware whose modules are all built-ins in Rust.
 fn services() -> Option<&'static Host> {
     // SAFETY: the pointer is null, or came from a `&'static Host`.
-    linked::MODULE_CALLS
-        .guard(Some(DIRECT))
-        .or_else(|| unsafe { LINKED.load(Relaxed).as_ref() })
+    unsafe { LINKED.load(Relaxed).as_ref() }
 }
 
 /// Like [`services`], for [`CALLS`].
 fn call_services() -> Option<&'static CallServices> {
     // SAFETY: the pointer is null, or came from a `&'static CallServices`.
-    linked::FETCHING
-        .guard(Some(DIRECT_CALLS))
-        .or_else(|| unsafe { LINKED_CALLS.load(Relaxed).as_ref() })
+    unsafe { LINKED_CALLS.load(Relaxed).as_ref() }
 }
 
 macro_rules! on_demand {
-    ($table:ident: $(fn $name:ident($($arg:ident: $type:ty),*);)*) => {$(
+    ($direct:ident or $table:ident; $($flag:ident: fn $name:ident($($arg:ident: $type:ty),*);)*) => {$(
         unsafe extern "C" fn $name(context: *const RawContext, $($arg: $type),*) -> i32 {
+            // Naming the table, and not one function of it, would link all the others too.
+            let direct = linked::$flag.guard(Some(const { $direct.$name }));
+            let Some(serve) = direct.or($table().map(|table| table.$name)) else {
+                return ErrorKind::Unsupported as i32;
+            };
             // SAFETY: the module keeps the contract of this service.
-            $table().map_or(ErrorKind::Unsupported as i32, |table| unsafe { (table.$name)(context, $($arg),*) })
+            unsafe { serve(context, $($arg),*) }
         }
     )*};
 }
 
 on_demand! {
-    services:
-    fn call(name: *const u8, length: u32, args: *const RawValue, count: u32, result: *mut RawResult);
-    fn bind(name: *const u8, length: u32, token: *mut u64);
-    fn call_bound(token: u64, args: *const RawValue, count: u32, result: *mut RawResult);
+    DIRECT or services;
+    MODULE_CALLS: fn call(name: *const u8, length: u32, args: *const RawValue, count: u32, result: *mut RawResult);
+    BOUND_CALLS: fn bind(name: *const u8, length: u32, token: *mut u64);
+    BOUND_CALLS: fn call_bound(token: u64, args: *const RawValue, count: u32, result: *mut RawResult);
 }
 
 on_demand! {
-    call_services:
-    fn start(object: u64, name: *const u8, length: u32, args: *const RawValue, count: u32, timeout: u64, id: *mut u64);
-    fn inbox(pattern: *const u8, length: u32, id: *mut u64);
-    fn expect(id: u64, listener: Option<Listener>, data: *mut c_void, will_fetch: bool);
-    fn fetch(id: u64, topic: *mut RawValue, result: *mut RawResult);
+    DIRECT_CALLS or call_services;
+    FETCHING: fn start(object: u64, name: *const u8, length: u32, args: *const RawValue, count: u32, timeout: u64, id: *mut u64);
+    FETCHING: fn inbox(pattern: *const u8, length: u32, id: *mut u64);
+    FETCHING: fn expect(id: u64, listener: Option<Listener>, data: *mut c_void, will_fetch: bool);
+    FETCHING: fn fetch(id: u64, topic: *mut RawValue, result: *mut RawResult);
 }
 
+/// Only a module that binds functions asks for a signature.
+unsafe extern "C" fn query(context: *const RawContext, what: u32, answer: *mut RawValue) -> i32 {
+    let direct = linked::BOUND_CALLS.guard(Some(const { DIRECT.query }));
+    let serve = direct.or(services().map(|host| host.query));
+    // SAFETY: the module keeps the contract of this service.
+    unsafe { serve.unwrap_or(query_without_signature::<Caller>)(context, what, answer) }
+}
+
+/// A module in Rust asks for this only to hold a descriptor, and a firmware has none.
 unsafe extern "C" fn copy(value: *const RawValue, result: *mut RawResult) {
     if let Some(host) = services() {
         // SAFETY: the module keeps the contract of this service.

@@ -459,19 +459,27 @@ impl<'a> Registry<'a> {
     /// Like [`Registry::set`] for a value that is saved, or with `None` is so no longer. Nothing
     /// changes unless `keep` succeeds, which runs once the module has taken the value.
     #[doc(hidden)]
+    #[inline(always)]
     pub fn set_saved(
         &mut self,
         key: &str,
         value: Option<&str>,
         keep: &mut dyn FnMut() -> Result<(), Error>,
     ) -> Result<(), Error> {
-        self.amend(&mut |operation| {
-            operation::step(operation, |thread| {
-                set::save(thread, key, value, &mut || {
-                    keep().map_err(|error| thread.message().record(error))
+        let mut keep = |thread: &Thread| keep().map_err(|error| thread.message().record(error));
+        // Told apart here, so that a firmware which only saves does not link the way back.
+        match value {
+            Some(text) => self.amend(&mut |operation| {
+                operation::step(operation, |thread| {
+                    set::save(thread, key, text, &mut || keep(thread))
                 })
-            })
-        })
+            }),
+            None => self.amend(&mut |operation| {
+                operation::step(operation, |thread| {
+                    set::unsave(thread, key, &mut || keep(thread))
+                })
+            }),
+        }
     }
 
     /// The version that [`Registry::set_saved`] saves `key` for, or nothing if that is for every version.

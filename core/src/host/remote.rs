@@ -34,10 +34,16 @@ impl<'a> Session<'a> {
         listen::platform(self.thread()).map_or(0, |platform| platform.now())
     }
 
-    /// Whether the host has named `Parts::deferred`. In a program that never does, it is a constant.
+    /// Whether any registry of the program has `Parts::deferred`. If none has, it is a constant.
+    #[inline(always)]
+    pub fn links_deferred_calls() -> bool {
+        linked::DEFERRED.is_set()
+    }
+
+    /// Whether this one has.
     #[inline(always)]
     pub fn has_deferred_calls(&self) -> bool {
-        linked::DEFERRED.is_set() && self.thread().parts().deferred().is_some()
+        Self::links_deferred_calls() && self.thread().parts().deferred().is_some()
     }
 
     /// Makes a plain call with room for its result in the arena, and shows that to `look`. Only a

@@ -176,6 +176,28 @@ unsafe fn call_target(
     Ok(())
 }
 
+/// Answers every query but that for a signature.
+///
+/// # Safety
+/// The file's contract.
+unsafe fn answer_query(services: &impl Services, what: u32, answer: *mut RawValue) -> Status {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let value = match what {
+            abi::QUERY_ERROR => services.last_error(),
+            abi::QUERY_DATA_DIR | abi::QUERY_SHIPPED_DIR if abi::is_about_folders(what) => {
+                let out = &mut Out::over((*answer).data.text.cast_mut(), (*answer).length as usize);
+                services.serve(Request::Query { what }, None, out)?;
+                out.value().raw()
+            }
+            _ => services
+                .serve(Request::Query { what }, None, &mut Out::new(&mut []))?
+                .raw(),
+        };
+        give(answer, value)
+    }
+}
+
 fn lifetime(flags: u32) -> Lifetime {
     match flags & abi::FOR_REQUEST {
         0 => Lifetime::Lasting,
@@ -186,7 +208,7 @@ fn lifetime(flags: u32) -> Lifetime {
 /// Defines the thunks that give a status. Each body is under the file's contract.
 macro_rules! thunks {
     ($(fn $name:ident($services:ident $(, $arg:ident: $type:ty)*) $body:block)*) => {$(
-        unsafe extern "C" fn $name<S: Services>(context: Cx $(, $arg: $type)*) -> i32 {
+        pub(super) unsafe extern "C" fn $name<S: Services>(context: Cx $(, $arg: $type)*) -> i32 {
             // SAFETY: the file's contract. It covers a listener too, which is not called once its
             // owner has stopped or its job's state is freed.
             let work = || -> Status { unsafe { let $services = &S::from_context(context); $body } };
@@ -203,20 +225,15 @@ thunks! {
     }
 
     fn query(services, what: u32, answer: *mut RawValue) {
-        let out = &mut Out::new(&mut []);
-        give(answer, match what {
-            abi::QUERY_ERROR => services.last_error(),
-            abi::QUERY_SIGNATURE => {
-                let token = (*answer).data.handle;
-                services.serve(Request::Signature { token }, None, out)?.raw()
-            }
-            abi::QUERY_DATA_DIR | abi::QUERY_SHIPPED_DIR if abi::is_about_folders(what) => {
-                let out = &mut Out::over((*answer).data.text.cast_mut(), (*answer).length as usize);
-                services.serve(Request::Query { what }, None, out)?;
-                out.value().raw()
-            }
-            _ => services.serve(Request::Query { what }, None, out)?.raw(),
-        })
+        if what != abi::QUERY_SIGNATURE {
+            return answer_query(services, what, answer);
+        }
+        let token = (*answer).data.handle;
+        give(answer, services.serve(Request::Signature { token }, None, &mut Out::new(&mut []))?.raw())
+    }
+
+    fn query_without_signature(services, what: u32, answer: *mut RawValue) {
+        answer_query(services, what, answer)
     }
 
     fn call(services, name: *const u8, length: u32, args: Args, count: u32, result: *mut RawResult) {
@@ -349,7 +366,7 @@ thunks! {
 /// Defines thunks that refuse, in place of those that the part `deferred` brings.
 macro_rules! refusals {
     ($(fn $name:ident($($type:ty),*);)*) => {$(
-        unsafe extern "C" fn $name<S: Services>(context: Cx $(, _: $type)*) -> i32 {
+        pub(super) unsafe extern "C" fn $name<S: Services>(context: Cx $(, _: $type)*) -> i32 {
             // SAFETY: the file's contract.
             let services = unsafe { S::from_context(context) };
             refuse(&services, ErrorKind::Unsupported, "this host leaves deferred calls out")

@@ -5,6 +5,7 @@
 use super::end::Link;
 use core::cell::Cell;
 use core::time::Duration;
+use modreg::__private::Subject;
 use modreg::text::hash;
 use modreg::{Error, ErrorKind, Recipient, Registry, Session, Ticket, Value};
 use modreg_wire::Outcome;
@@ -67,7 +68,7 @@ impl Calls {
 
 #[inline(never)]
 fn error(kind: ErrorKind, text: &str) -> Error {
-    modreg::__backend::failure(kind as i32, Some(text.as_bytes()))
+    Error::new(kind, format_args!("{}", Subject::Text(text)))
 }
 
 fn down() -> Error {
@@ -145,7 +146,7 @@ impl Link<'_> {
     }
 
     pub(super) fn call_board(&self, job: u64, name: &str, args: &[Value<'_>]) -> Result<(), Error> {
-        if !self.is_connected() {
+        if !Session::links_deferred_calls() || !self.is_connected() {
             return Err(down());
         }
         let id = self.last_id.get().wrapping_add(1);

@@ -19,6 +19,7 @@ use crate::engine::tables::jobs::MAX_PENDING;
 use crate::engine::tables::listeners::Owner;
 use crate::engine::tables::modules::{ModuleId, WindDown, corrupt};
 use crate::fault::{Outcome, fault};
+use crate::linked;
 use crate::mailbox::Mailbox;
 use crate::memory::arena::Allocator;
 use crate::memory::block::Block;
@@ -179,11 +180,12 @@ fn add(
 ) -> Outcome<'static, JobRef> {
     // A page of calls takes at most a 32nd of the arena.
     let rows = (thread.arena().size() / 32 / JobRef::SIZE).min(8) as u8;
-    let placement = match kind {
-        Kind::Call => Placement::Shared(rows),
-        _ => Placement::Private,
+    // With the flag, a host that has only tasks links no pages and copies no arguments.
+    let (placement, args) = match kind {
+        Kind::Call if linked::DEFERRED.is_set() => (Placement::Shared(rows), call.args),
+        _ => (Placement::Private, Checked::NONE),
     };
-    let copies = Copies::new(allocator, call.label, call.args.values())?;
+    let copies = Copies::new(allocator, call.label, args.values())?;
     if !complete::may_borrow(thread, client, copies.weight()) {
         return Err(fault!(NothingToBorrow));
     }

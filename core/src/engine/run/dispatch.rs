@@ -128,6 +128,10 @@ pub(crate) fn dispatch(thread: &Thread) -> Outcome<'static> {
 
 /// How long the host may sleep. `None` means for ever.
 pub(crate) fn timeout(thread: &Thread) -> Option<Duration> {
+    timeout_micros(thread).map(Duration::from_micros)
+}
+
+pub(crate) fn timeout_micros(thread: &Thread) -> Option<u64> {
     let platform = listen::platform(thread).ok()?;
     let deadlines = [
         thread.tables().listeners().deadline(),
@@ -135,9 +139,7 @@ pub(crate) fn timeout(thread: &Thread) -> Option<Duration> {
         thread.remote().and_then(|remote| remote.deadline()),
     ];
     let deadline = deadlines.into_iter().flatten().min()?;
-    Some(Duration::from_micros(
-        deadline.saturating_sub(platform.now()),
-    ))
+    Some(deadline.saturating_sub(platform.now()))
 }
 
 /// Sleeps until something is ready, and dispatches it. Gives false if the platform cannot sleep.

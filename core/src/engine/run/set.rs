@@ -231,16 +231,22 @@ fn assign<'a>(
     Ok(())
 }
 
-/// Sets a saved value or, with `None`, goes back to what lies beneath that. `keep` writes that down.
+/// Sets a saved value. `keep` writes that down.
 pub(crate) fn save<'a>(
     thread: &'a Thread,
     key: &'a str,
-    text: Option<&'a str>,
+    text: &'a str,
     keep: &mut dyn FnMut() -> Outcome<'static>,
 ) -> Outcome<'a> {
-    if let Some(text) = text {
-        return assign(thread, Assignment::new(key, text, Rank::Saved), keep);
-    }
+    assign(thread, Assignment::new(key, text, Rank::Saved), keep)
+}
+
+/// Goes back to what lies beneath a saved value. `keep` writes that down.
+pub(crate) fn unsave<'a>(
+    thread: &'a Thread,
+    key: &'a str,
+    keep: &mut dyn FnMut() -> Outcome<'static>,
+) -> Outcome<'a> {
     let (scope, name) = cut(key, b'.');
     let is_in_force = thread
         .entries()

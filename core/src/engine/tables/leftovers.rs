@@ -2,6 +2,7 @@
 
 use super::modules::ModuleId;
 use crate::fault::{Outcome, Subject};
+use crate::linked;
 use crate::memory::arena::Allocator;
 use crate::memory::block::{Block, Head};
 use crate::memory::chain::{Chain, Link};
@@ -42,14 +43,15 @@ impl Leftovers {
             bytes.len(),
         )?;
         block.tail_mut().copy_from_slice(bytes);
+        linked::HANDOVERS.set();
         self.handovers.push_front(block);
         Ok(())
     }
 
     /// The version and the bytes that the module's predecessor left.
     pub(crate) fn handover(&self, module: ModuleId) -> Option<(u32, &[u8])> {
-        let found = self
-            .handovers
+        let found = linked::HANDOVERS
+            .guard(Some(&self.handovers))?
             .iter()
             .find(|handover| handover.module == module)?;
         Some((found.version, found.tail()))

@@ -88,7 +88,7 @@ impl Listener {
         else {
             return false;
         };
-        *due = (now - now.saturating_sub(*due) % *period).saturating_add(*period);
+        *due = (now - remainder(now.saturating_sub(*due), *period)).saturating_add(*period);
         *due > now
     }
 
@@ -221,6 +221,18 @@ impl Listeners {
     }
 }
 
+/// `time % period`, without the 500 bytes of 64-bit division on a microcontroller. `period` is not zero.
+fn remainder(mut time: u64, period: u64) -> u64 {
+    while time >= period {
+        let mut periods = period;
+        while periods <= time / 2 {
+            periods *= 2;
+        }
+        time -= periods;
+    }
+    time
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -241,5 +253,15 @@ mod tests {
         assert!(
             second > first && listeners.get(first).is_none() && listeners.get(second).is_some()
         );
+    }
+
+    #[test]
+    fn the_remainder_is_that_of_a_division() {
+        let edges = [1, 2, 3, 1000, 1 << 32, u64::MAX / 2, u64::MAX - 1, u64::MAX];
+        for time in edges {
+            for period in edges {
+                assert_eq!(super::remainder(time, period), time % period);
+            }
+        }
     }
 }
