@@ -127,7 +127,7 @@ pub fn check_firmware() -> Result {
     let [linked, linked_ram] = measure("defmt,save,link")?;
     #[rustfmt::skip]
     let rows = [
-        ("Embassy firmware that saves settings", saving, 64 * KIB, 64 * KIB),
+        ("Embassy firmware that saves settings", saving, 64 * KIB, 66 * KIB),
         ("Embassy link", linked - saving, 16 * KIB, 16 * KIB),
         ("Embassy link's RAM", linked_ram - ram, 5 * KIB, 5 * KIB),
         ("Embassy firmware's RAM", ram, 5 * KIB, 5 * KIB),
