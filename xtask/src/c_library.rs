@@ -2,7 +2,7 @@
 
 use crate::build::{compile, dist, release};
 use crate::target::Target;
-use crate::{Result, folder, lock, read, refresh, root, run};
+use crate::{Result, VERSION, folder, lock, read, refresh, root, run};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -82,9 +82,8 @@ pub fn build(target: Target, dist: &Path) -> Result {
         _ => as_one_object(target, &archive, new),
     })?;
     let description = format!(
-        "Name: modreg\nDescription: A module registry for embedded Linux\nVersion: {}\n\
+        "Name: modreg\nDescription: A module registry for embedded Linux\nVersion: {VERSION}\n\
          Cflags: -I${{pcfiledir}}/include\nLibs: -L${{pcfiledir}} -lmodreg -Wl,--gc-sections {}\n",
-        env!("CARGO_PKG_VERSION"),
         target.libraries().join(" ")
     );
     refresh(&dist.join("modreg.pc"), |new| {

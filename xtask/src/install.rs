@@ -1,13 +1,12 @@
 //! `cargo xtask install`.
 
 use crate::target::{CORTEX_M, Target};
-use crate::{Result, build, c_library, read, replace, root};
+use crate::{Result, VERSION, build, c_library, read, replace, root};
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
-const VERSION: &str = env!("CARGO_PKG_VERSION");
 const COMPLETIONS: [(&str, &str); 3] = [
     ("bash", "share/bash-completion/completions/modreg"),
     ("zsh", "share/zsh/site-functions/_modreg"),

@@ -19,6 +19,9 @@ use std::process::{Command, Stdio};
 
 pub type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
+/// The version of modreg, which this crate shares.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
 /// The repository.
 pub fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))

@@ -53,14 +53,15 @@ fn the_crates_package_and_serve_a_crate_outside() {
         names.map(|name| format!(" -p {name}")).concat()
     );
     run(&mut user_shell(&scratch.0.join("source"), &script), "").ok();
+    let version = xtask::VERSION;
     let patches: String = names[..10]
         .iter()
-        .map(|name| format!("{name}.path = \"../source/target/package/{name}-0.3.0\"\n"))
+        .map(|name| format!("{name}.path = \"../source/target/package/{name}-{version}\"\n"))
         .collect();
     outside_crate(
         &scratch,
         &format!(
-            "[dependencies]\nmodreg = \"0.2\"\nmodreg-board = \"0.2\"\n[patch.crates-io]\n{patches}"
+            "[dependencies]\nmodreg = {version:?}\nmodreg-board = {version:?}\n[patch.crates-io]\n{patches}"
         ),
     );
 }
