@@ -29,7 +29,9 @@ const DIRECT: &Host = &Thunks::<Caller>::HOST;
 /// Null, or [`DIRECT`].
 static LINKED: AtomicPtr<Host> = AtomicPtr::new(core::ptr::null_mut());
 const DIRECT_CALLS: &CallServices = &Thunks::<Caller>::CALLS;
-/// Null, or [`DIRECT_CALLS`].
+/// Null, or [`DIRECT_CALLS`] in a host that has the part `deferred`.
+static OFFERED_CALLS: AtomicPtr<CallServices> = AtomicPtr::new(core::ptr::null_mut());
+/// The same, once code that may use any service is admitted.
 static LINKED_CALLS: AtomicPtr<CallServices> = AtomicPtr::new(core::ptr::null_mut());
 
 /// The table that modules get, without the optional parts.
@@ -63,10 +65,16 @@ pub(super) fn link_services() {
         // Otherwise the optimiser makes a flag of the pointer, and names the table where that is read.
         let table = core::hint::black_box(DIRECT);
         LINKED.store(core::ptr::from_ref(table).cast_mut(), Relaxed);
-        if linked::DEFERRED.is_set() {
-            let table = core::hint::black_box(DIRECT_CALLS);
-            LINKED_CALLS.store(core::ptr::from_ref(table).cast_mut(), Relaxed);
-        }
+        LINKED_CALLS.store(core::hint::black_box(OFFERED_CALLS.load(Relaxed)), Relaxed);
+    }
+}
+
+/// Call this for a host that has the part `deferred`. Any other then never names these services, not
+/// even in dead code, which would keep the optimiser from fitting what they share to tasks alone.
+#[inline(always)]
+pub(super) fn offer_calls() {
+    if IS_ON_DEMAND {
+        OFFERED_CALLS.store(core::ptr::from_ref(DIRECT_CALLS).cast_mut(), Relaxed);
     }
 }
 

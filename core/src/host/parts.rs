@@ -65,6 +65,9 @@ impl Parts {
     #[inline(always)]
     pub(super) fn link(&self) -> &PartTable<Thread> {
         self.0.link();
+        if self.0.deferred.is_some() {
+            super::foreign::offer_calls();
+        }
         &self.0
     }
 

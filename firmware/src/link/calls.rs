@@ -166,7 +166,7 @@ impl Link<'_> {
             });
         sent.map_err(|refusal| {
             let text = match refusal {
-                Refusal::NotPlain => "an object or a descriptor cannot cross a link",
+                Refusal::NotPlain => "an object cannot cross a link",
                 Refusal::TooLarge => "the call is too large for the link's memory",
                 Refusal::NoRoom => "the link is busy: try again",
             };

@@ -150,7 +150,7 @@ impl<'m> Link<'m> {
         let text = match self.send(&FromFirmware::Finish { id, outcome }) {
             Ok(()) => return true,
             Err(Refusal::NoRoom) => return false,
-            Err(Refusal::NotPlain) => "it ran, but an object or a descriptor cannot cross a link",
+            Err(Refusal::NotPlain) => "it ran, but an object cannot cross a link",
             Err(Refusal::TooLarge) => "it ran, but its result is too large for the link's memory",
         };
         self.refuse(id, text)
