@@ -1,11 +1,14 @@
 //! Text, memory and callbacks that come from C. The library for Cortex-M compiles this file too.
 
-use crate::host::{MAX_LINE, MAX_SOURCE};
 use core::cell::Cell;
 use core::ffi::{CStr, c_char, c_void};
 use core::fmt::{self, Display, Write};
 use core::mem::MaybeUninit;
 use modreg::{Capacities, Error, Level, Parts, Registry, State, error};
+
+/// The bytes, with the NUL, of a module's name and of a line for a callback.
+const MAX_SOURCE: usize = if cfg!(target_os = "none") { 128 } else { 256 };
+pub(crate) const MAX_LINE: usize = if cfg!(target_os = "none") { 128 } else { 1024 };
 
 pub type Sink = unsafe extern "C" fn(*mut c_void, u32, *const c_char, *const c_char);
 pub type Observer = unsafe extern "C" fn(*mut c_void, *const c_char, u32, *const c_char);

@@ -11,10 +11,6 @@ use modreg_linux::sys::streams;
 use modreg_linux::{Reactor, Timekeeper};
 use modreg_service::{DataFolders, Service};
 
-/// The bytes, with the NUL, of a module's name and of a line for a callback.
-pub(crate) const MAX_SOURCE: usize = 256;
-pub(crate) const MAX_LINE: usize = 1024;
-
 /// The service of a registry that has one.
 #[derive(Clone, Copy)]
 pub(crate) struct Serving {

@@ -1,14 +1,10 @@
 //! What a `modreg *` points to, and its making.
 
-use crate::foreign::{CText, Callback, Memory, Observer, Sink};
+use crate::foreign::{CText, Callback, MAX_LINE, Memory, Observer, Sink};
 use crate::platform::Clock;
 use core::cell::{Cell, RefCell};
 use core::ffi::{c_char, c_void};
 use modreg::{Capacities, Error, Parts, Registry, Session};
-
-/// The bytes, with the NUL, of a module's name and of a line for a callback.
-pub(crate) const MAX_SOURCE: usize = MAX_LINE;
-pub(crate) const MAX_LINE: usize = 128;
 
 /// The link's part of a dispatch. It is reached through a pointer, so that only `modreg_link` links it.
 pub(crate) trait Attachment {
