@@ -12,7 +12,7 @@ use core::ptr::null_mut;
 use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use core::time::Duration;
 use modreg::text::{Lossy, Show, folder};
-use modreg_linux::sys::signals::{self, FATAL};
+use modreg_linux::sys::signals::{self, FATAL, Registers};
 use modreg_linux::sys::{Path, StaticRef, clock, process, streams};
 
 const MAX_FRAMES: usize = 24;
@@ -76,13 +76,13 @@ extern "C" fn on_signal(signal: i32, info: *mut libc::siginfo_t, context: *mut c
         // SAFETY: this is the one thread that gets here, and the kernel passed the context.
         unsafe {
             addon.restore_names();
-            let (instruction, stack) = signals::interrupted_at(context);
+            let registers = signals::interrupted_at(context);
             let name = FATAL
                 .iter()
                 .find(|fatal| fatal.0 == signal)
                 .map_or("", |fatal| fatal.1);
             streams::complain(format_args!("backtrace of {name}:\n"));
-            addon.print_backtrace(instruction, stack);
+            addon.print_backtrace(registers);
         }
     }
     // A fault repeats on return, so its core dump is the true one.
@@ -171,8 +171,13 @@ impl Addon {
     }
 
     /// # Safety
-    /// `stack` is the interrupted thread's stack pointer.
-    unsafe fn print_backtrace(&self, instruction: usize, stack: usize) {
+    /// `registers` are those of the interrupted thread.
+    unsafe fn print_backtrace(&self, registers: Registers) {
+        let Registers {
+            instruction,
+            stack,
+            link,
+        } = registers;
         let depth = Cell::new(0);
         // Returns false once the runner's own code is reached, or enough has been printed.
         let print = |address: usize, back: usize, mark: &str| {
@@ -213,6 +218,9 @@ impl Addon {
             || is_unwound && !cfg!(target_arch = "arm")
         {
             return;
+        }
+        if !is_unwound {
+            print(link, 1, "? ");
         }
         let words = (0..MAX_SEARCHED).map(|index| stack + index * size_of::<usize>());
         let is_readable = |&at: &usize| at != stack && at % 4096 != 0 || process::is_readable(at);

@@ -104,7 +104,9 @@ fn wipe_stack() {
 /// `context` is the third argument of a handler.
 unsafe fn scene(context: *mut c_void) -> Death<'static> {
     // SAFETY: the caller's promise.
-    let (instruction, stack) = unsafe { signals::interrupted_at(context) };
+    let signals::Registers {
+        instruction, stack, ..
+    } = unsafe { signals::interrupted_at(context) };
     Death::Signal { instruction, stack }
 }
 

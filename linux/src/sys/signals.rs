@@ -212,7 +212,16 @@ impl Signals {
     }
 }
 
-/// The instruction and the stack pointer at which a signal has interrupted a thread.
+/// The registers of a thread that a signal has interrupted. One that is unknown is zero.
+#[derive(Clone, Copy, Default)]
+pub struct Registers {
+    pub instruction: usize,
+    pub stack: usize,
+    /// Where a function that calls no other returns to. The stack does not hold that address.
+    pub link: usize,
+}
+
+/// Where a signal has interrupted a thread.
 ///
 /// # Safety
 /// `context` is the third argument of a handler.
@@ -222,28 +231,33 @@ impl Signals {
     target_arch = "aarch64",
     target_arch = "riscv64"
 ))]
-pub unsafe fn interrupted_at(context: *mut c_void) -> (usize, usize) {
+pub unsafe fn interrupted_at(context: *mut c_void) -> Registers {
     // SAFETY: the caller's promise.
     let machine = unsafe { &(*context.cast::<libc::ucontext_t>()).uc_mcontext };
     #[cfg(target_arch = "x86_64")]
-    let (instruction, stack) = (
+    let (instruction, stack, link) = (
         machine.gregs[libc::REG_RIP as usize],
         machine.gregs[libc::REG_RSP as usize],
+        0_u64,
     );
     #[cfg(target_arch = "arm")]
-    let (instruction, stack) = (machine.arm_pc, machine.arm_sp);
+    let (instruction, stack, link) = (machine.arm_pc, machine.arm_sp, machine.arm_lr);
     #[cfg(target_arch = "aarch64")]
-    let (instruction, stack) = (machine.pc, machine.sp);
-    // The program counter has the place of x0, and x2 is the stack pointer.
+    let (instruction, stack, link) = (machine.pc, machine.sp, machine.regs[30]);
+    // The program counter has the place of x0. x1 is the link, and x2 the stack pointer.
     #[cfg(target_arch = "riscv64")]
-    let (instruction, stack) = (machine.__gregs[0], machine.__gregs[2]);
-    (instruction as usize, stack as usize)
+    let (instruction, stack, link) = (machine.__gregs[0], machine.__gregs[2], machine.__gregs[1]);
+    Registers {
+        instruction: instruction as usize,
+        stack: stack as usize,
+        link: link as usize,
+    }
 }
 
 /// # Safety
 /// `context` is the third argument of a handler.
 #[cfg(target_arch = "mips")]
-pub unsafe fn interrupted_at(context: *mut c_void) -> (usize, usize) {
+pub unsafe fn interrupted_at(context: *mut c_void) -> Registers {
     /// How the kernel's `ucontext` begins under the o32 ABI. The `libc` crate lacks it.
     #[repr(C)]
     struct Context {
@@ -253,15 +267,17 @@ pub unsafe fn interrupted_at(context: *mut c_void) -> (usize, usize) {
         registers: [u64; 32],
     }
     const STACK_POINTER: usize = 29;
+    const LINK: usize = 31;
     // SAFETY: the caller's promise.
     let context = unsafe { &*context.cast::<Context>() };
-    (
-        context.instruction as usize,
-        context.registers[STACK_POINTER] as usize,
-    )
+    Registers {
+        instruction: context.instruction as usize,
+        stack: context.registers[STACK_POINTER] as usize,
+        link: context.registers[LINK] as usize,
+    }
 }
 
-/// Elsewhere both are unknown.
+/// Elsewhere all are unknown.
 ///
 /// # Safety
 /// As on the other architectures.
@@ -272,6 +288,6 @@ pub unsafe fn interrupted_at(context: *mut c_void) -> (usize, usize) {
     target_arch = "riscv64",
     target_arch = "mips"
 )))]
-pub unsafe fn interrupted_at(_: *mut c_void) -> (usize, usize) {
-    (0, 0)
+pub unsafe fn interrupted_at(_: *mut c_void) -> Registers {
+    Registers::default()
 }
