@@ -86,8 +86,16 @@ impl Proxy {
             match self.channel.receive(&mut *buffers.message, true) {
                 Received::Message(received) => break received.length,
                 Received::End => {
-                    let exit = launch::describe(self.process.end(&self.channel, Duration::ZERO));
-                    return Err(error!(Failed, "its process {exit} in its start"));
+                    let exit = self.process.end(&self.channel, Duration::ZERO);
+                    let kind = match exit {
+                        Some(Exit::Status(NOT_RUN)) => ErrorKind::System,
+                        _ => ErrorKind::Failed,
+                    };
+                    let exit = launch::describe(exit);
+                    return Err(Error::new(
+                        kind,
+                        format_args!("its process {exit} in its start"),
+                    ));
                 }
                 Received::Nothing if self.count_time() == Time::Over => {
                     return Err(error!(

@@ -152,6 +152,25 @@ fn a_start_that_lacked_its_device_or_its_runner_is_tried_again() {
 }
 
 #[test]
+fn so_is_one_whose_runner_lacked_a_library() {
+    let scratch = Scratch::default();
+    let runner = emulation_keys("meter")[0].replace("runner=", "");
+    // The dynamic loader ends a program with this status if it misses a library.
+    let script = format!("#!/bin/sh\n[ -e library ] || exit 127\nexec '{runner}' \"$@\"\n");
+    scratch.write("text", script);
+    run(
+        Command::new("install").current_dir(&scratch.0),
+        "text runner",
+    )
+    .ok();
+    let args = format!("-d runner={}", scratch.path("runner"));
+    let mut shell = shell(&scratch, Addon::new("meter"), &[], &args);
+    assert_eq!(shell.row("meter")["state"], "failed");
+    scratch.write("library", "");
+    wait_for("the start", || shell.ask("meter.get")["result"] == 1);
+}
+
+#[test]
 fn an_add_on_that_does_not_fit_its_memory_is_refused_with_that_key() {
     if target() != Target::Native {
         return left_out("the key memory, which qemu does not enforce");
