@@ -573,8 +573,12 @@ fn nothing_stays_after(calls: usize) {
         )
     };
     // The buffers that are used again account for the margin. One leaked value in a hundred would pass it.
+    let is_emulated = target() != Target::Native;
+    if is_emulated {
+        left_out("the memory, of which most is qemu's");
+    }
     let is_back = |(files, mapped, bytes), before: (usize, usize, usize)| {
-        (files, mapped) == (before.0, 0) && bytes < before.2 + 3 * MIB
+        (files, mapped) == (before.0, 0) && (is_emulated || bytes < before.2 + 3 * MIB)
     };
     let runner_before = usage(main.runner());
     let host_before = usage(server.child.id());

@@ -114,7 +114,7 @@ fn each_way_to_die_is_named_and_the_next_call_has_the_settings_and_instances() {
 #[test]
 fn a_replayed_hook_reaches_only_the_instances_that_are_built_again() {
     let scratch = Scratch::default();
-    let mut cargo = target().cargo("build", "std").unwrap();
+    let mut cargo = target().cargo("build", "std,panic_abort").unwrap();
     cargo.args([
         "--quiet",
         "--profile=fixture",

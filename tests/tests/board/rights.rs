@@ -156,7 +156,9 @@ fn a_mistake_in_a_restricting_line_never_leaves_the_add_on_free() {
         ),
         ("min_version = libfan 2", "write min_version = fan"),
     ] {
-        assert_has!(start(&scratch, "fan", lines).err("load fan"), remedy);
+        scratch.write("board.ini", lines);
+        let refused = run(&mut scratch.board(), "-c board.ini -l fan list");
+        assert_has!(refused.failed(), remedy);
     }
     let mut shell = start(&scratch, "vendor", "[thermal]\nisolate = vendor");
     assert!(is_isolated(&mut shell, "vendor"));
