@@ -121,6 +121,15 @@ pub fn board_and_addons(target: Target) -> Result<PathBuf> {
     Ok(dist)
 }
 
+/// A stripped board with the built-ins, and of the other features only these.
+pub fn board_with(target: Target, features: &str) -> Result<PathBuf> {
+    let selection = ["--package=modreg-board", "--no-default-features"];
+    let features = format!("--features={features},{BUILTINS}");
+    compile(release(target, &selection)?.arg(features))?;
+    let path = target.build_dir().join("stripped-board");
+    install(target, &target.output("release").join("board"), &path).map(|()| path)
+}
+
 /// The workstation's `modreg`.
 pub fn tool() -> Result<PathBuf> {
     compile(&mut release(Target::Native, &["--package", "modreg-tool"])?)?;

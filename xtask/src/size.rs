@@ -120,6 +120,12 @@ pub fn check() -> Result {
     judge(&rows)
 }
 
+/// Like [`check`], for a board with only the features that it had in 0.2.
+pub fn check_plain_board() -> Result {
+    let size = build::board_with(Target::Armv7, "dlopen")?.metadata()?.len();
+    judge(&[("ARMv7 board with dlopen and built-ins", size, 448 * KIB, 752 * KIB)])
+}
+
 /// Like [`check`], for the project of `modreg new --firmware`. Flash and RAM are those with defmt.
 pub fn check_firmware() -> Result {
     let measure = |features| sections(&embassy::build(features)?);
@@ -127,7 +133,7 @@ pub fn check_firmware() -> Result {
     let [linked, linked_ram] = measure("defmt,save,link")?;
     #[rustfmt::skip]
     let rows = [
-        ("Embassy firmware that saves settings", saving, 64 * KIB, 66 * KIB),
+        ("Embassy firmware that saves settings", saving, 64 * KIB, 64 * KIB),
         ("Embassy link", linked - saving, 16 * KIB, 16 * KIB),
         ("Embassy link's RAM", linked_ram - ram, 5 * KIB, 5 * KIB),
         ("Embassy firmware's RAM", ram, 5 * KIB, 5 * KIB),
