@@ -65,8 +65,6 @@ pub(crate) static RESTRICTIONS: Flag = Flag::new();
 
 /// A built-in in Rust sets this before it calls another module by name.
 pub(crate) static MODULE_CALLS: FirmwareFlag = Flag::new();
-/// The same, before one of its tasks starts a call or opens an inbox.
-pub(crate) static FETCHING: FirmwareFlag = Flag::new();
 /// The same, before it binds a function or calls one that is bound.
 pub(crate) static BOUND_CALLS: FirmwareFlag = Flag::new();
 pub(crate) static HANDOVERS: FirmwareFlag = Flag::new();

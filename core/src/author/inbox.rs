@@ -9,7 +9,6 @@ use crate::declare::handle::{Handle, Subscription};
 use crate::declare::out::Out;
 use crate::declare::value::Value;
 use crate::error::ErrorKind;
-use crate::linked;
 use core::pin::pin;
 
 /// A call or a subscription, which ends when this is dropped.
@@ -146,7 +145,6 @@ impl<S> Task<S> {
         name: &str,
         args: &[Value<'_>],
     ) -> Result<Started<'_, S>> {
-        linked::FETCHING.set();
         let setup = self.setup();
         let name = name.as_bytes();
         let mut id = 0;
@@ -173,7 +171,6 @@ impl<S> Task<S> {
     /// `Arguments` for a malformed pattern, `Full` if a table or the arena has no room, and
     /// `Unsupported` if the host leaves deferred calls out.
     pub fn events(&self, pattern: &str) -> Result<Events<'_, S>> {
-        linked::FETCHING.set();
         let setup = self.setup();
         let pattern = pattern.as_bytes();
         let mut id = 0;

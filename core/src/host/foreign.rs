@@ -1,8 +1,7 @@
 //! Modules that are not built-ins in Rust, and the services that a firmware links only on demand.
 //!
 //! A firmware whose modules are all in Rust, and never call each other, has no use for `call`, `bind`,
-//! `call_bound` and `copy`. Nor does one whose tasks await no call or topic need `start`, `inbox`,
-//! `expect` and `fetch`.
+//! `call_bound` and `copy`.
 //!
 //! Whether a firmware has a built-in in C is known only to the linker, so a flag of `linked.rs`
 //! cannot tell. The code that admits such a module stores a pointer to the services instead, and
@@ -14,25 +13,17 @@
 use super::thunks::{Thunks, query_without_signature};
 use crate::code::backend::Caller;
 use crate::code::entry::{self, Entry, Indexed, Unindexed};
-use crate::declare::abi::{
-    CallServices, Host, Listener, RawContext, RawEntry, RawResult, RawValue,
-};
+use crate::declare::abi::{Host, RawContext, RawEntry, RawResult, RawValue};
 use crate::error::ErrorKind;
 use crate::fault::Outcome;
 use crate::linked;
 use crate::memory::arena::Allocator;
-use core::ffi::c_void;
 use core::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 const IS_ON_DEMAND: bool = cfg!(target_os = "none");
 const DIRECT: &Host = &Thunks::<Caller>::HOST;
 /// Null, or [`DIRECT`].
 static LINKED: AtomicPtr<Host> = AtomicPtr::new(core::ptr::null_mut());
-const DIRECT_CALLS: &CallServices = &Thunks::<Caller>::CALLS;
-/// Null, or [`DIRECT_CALLS`] in a host that has the part `deferred`.
-static OFFERED_CALLS: AtomicPtr<CallServices> = AtomicPtr::new(core::ptr::null_mut());
-/// The same, once code that may use any service is admitted.
-static LINKED_CALLS: AtomicPtr<CallServices> = AtomicPtr::new(core::ptr::null_mut());
 
 /// The table that modules get, without the optional parts.
 pub(super) const HOST: Host = match IS_ON_DEMAND {
@@ -47,34 +38,12 @@ pub(super) const HOST: Host = match IS_ON_DEMAND {
     false => Thunks::<Caller>::HOST,
 };
 
-/// The table that the part `deferred` adds.
-pub(super) const CALLS: CallServices = match IS_ON_DEMAND {
-    true => CallServices {
-        start,
-        inbox,
-        expect,
-        fetch,
-        ..Thunks::<Caller>::CALLS
-    },
-    false => Thunks::<Caller>::CALLS,
-};
-
 /// Call this before admitting code that may use any service.
 pub(super) fn link_services() {
     if IS_ON_DEMAND {
         // Otherwise the optimiser makes a flag of the pointer, and names the table where that is read.
         let table = core::hint::black_box(DIRECT);
         LINKED.store(core::ptr::from_ref(table).cast_mut(), Relaxed);
-        LINKED_CALLS.store(core::hint::black_box(OFFERED_CALLS.load(Relaxed)), Relaxed);
-    }
-}
-
-/// Call this for a host that has the part `deferred`. Any other then never names these services, not
-/// even in dead code, which would keep the optimiser from fitting what they share to tasks alone.
-#[inline(always)]
-pub(super) fn offer_calls() {
-    if IS_ON_DEMAND {
-        OFFERED_CALLS.store(core::ptr::from_ref(DIRECT_CALLS).cast_mut(), Relaxed);
     }
 }
 
@@ -84,18 +53,12 @@ fn services() -> Option<&'static Host> {
     unsafe { LINKED.load(Relaxed).as_ref() }
 }
 
-/// Like [`services`], for [`CALLS`].
-fn call_services() -> Option<&'static CallServices> {
-    // SAFETY: the pointer is null, or came from a `&'static CallServices`.
-    unsafe { LINKED_CALLS.load(Relaxed).as_ref() }
-}
-
 macro_rules! on_demand {
-    ($direct:ident or $table:ident; $($flag:ident: fn $name:ident($($arg:ident: $type:ty),*);)*) => {$(
+    ($($flag:ident: fn $name:ident($($arg:ident: $type:ty),*);)*) => {$(
         unsafe extern "C" fn $name(context: *const RawContext, $($arg: $type),*) -> i32 {
             // Naming the table, and not one function of it, would link all the others too.
-            let direct = linked::$flag.guard(Some(const { $direct.$name }));
-            let Some(serve) = direct.or($table().map(|table| table.$name)) else {
+            let direct = linked::$flag.guard(Some(const { DIRECT.$name }));
+            let Some(serve) = direct.or(services().map(|table| table.$name)) else {
                 return ErrorKind::Unsupported as i32;
             };
             // SAFETY: the module keeps the contract of this service.
@@ -105,18 +68,9 @@ macro_rules! on_demand {
 }
 
 on_demand! {
-    DIRECT or services;
     MODULE_CALLS: fn call(name: *const u8, length: u32, args: *const RawValue, count: u32, result: *mut RawResult);
     BOUND_CALLS: fn bind(name: *const u8, length: u32, token: *mut u64);
     BOUND_CALLS: fn call_bound(token: u64, args: *const RawValue, count: u32, result: *mut RawResult);
-}
-
-on_demand! {
-    DIRECT_CALLS or call_services;
-    FETCHING: fn start(object: u64, name: *const u8, length: u32, args: *const RawValue, count: u32, timeout: u64, id: *mut u64);
-    FETCHING: fn inbox(pattern: *const u8, length: u32, id: *mut u64);
-    FETCHING: fn expect(id: u64, listener: Option<Listener>, data: *mut c_void, will_fetch: bool);
-    FETCHING: fn fetch(id: u64, topic: *mut RawValue, result: *mut RawResult);
 }
 
 /// Only a module that binds functions asks for a signature.

@@ -65,9 +65,6 @@ impl Parts {
     #[inline(always)]
     pub(super) fn link(&self) -> &PartTable<Thread> {
         self.0.link();
-        if self.0.deferred.is_some() {
-            super::foreign::offer_calls();
-        }
         &self.0
     }
 
@@ -136,7 +133,7 @@ impl Parts {
     /// Adds deferred calls and drain hooks, and with them tasks.
     pub const fn deferred(mut self) -> Self {
         self.0.deferred = Some(&linked_parts::DEFERRED);
-        self.0.host.calls = Some(&super::foreign::CALLS);
+        self.0.host.calls = Some(&Thunks::CALLS);
         self.marked("deferred").tasks()
     }
 
