@@ -58,7 +58,7 @@ impl Wording {
     #[cfg(interned_wording)]
     fn fill(&self, f: &mut fmt::Formatter<'_>, subjects: &[&dyn Display]) -> fmt::Result {
         use crate::error::{CAPACITY, Clipped};
-        use crate::interned::{START, number};
+        use crate::interned::{SEPARATOR, START, number};
         // The quoted message may hold references, and those do not nest.
         if let (Cause::Quoted, [message]) = (self.cause, subjects) {
             return message.fmt(f);
@@ -67,10 +67,10 @@ impl Wording {
             f.write_char(START.into())?;
             Subject::Number(number((self.interned)(), subjects.len())).fmt(f)?;
             for subject in subjects {
-                f.write_str("\t")?;
+                f.write_char(SEPARATOR.into())?;
                 subject.fmt(f)?;
             }
-            f.write_str("\t")
+            f.write_char(SEPARATOR.into())
         });
         f.write_str(Clipped::<CAPACITY>::format(format_args!("{reference}")).as_str())
     }

@@ -2,7 +2,7 @@
 //!
 //! A message is still text, since it gains contexts, is kept as a module's reason, and passes
 //! through modules. But a *reference* stands for each wording: [`START`], a number and the subjects,
-//! each followed by a tab. The number holds the wording's index in defmt's table, and how many
+//! each followed by [`SEPARATOR`]. The number holds the wording's index in defmt's table, and how many
 //! subjects it has. [`Expanded`] sends a reference as defmt sends a format string and its arguments.
 //!
 //! Unsafe: reads the index of an interned string, which defmt has no method for.
@@ -13,6 +13,8 @@ use core::fmt::{self, Display, Write};
 
 /// ASCII's "substitute".
 pub(crate) const START: u8 = 0x1a;
+/// ASCII's "unit separator".
+pub(crate) const SEPARATOR: u8 = 0x1f;
 /// The lowest bits of a reference's number count its subjects.
 const COUNT_BITS: u32 = 3;
 
@@ -48,7 +50,7 @@ impl Write for Expander<'_> {
 /// Sends the reference that `text` starts with, and returns what follows. In a message that was
 /// cut short, the missing subjects are empty.
 fn send_reference(text: &str) -> Option<&str> {
-    let (digits, mut rest) = cut(text, b'\t');
+    let (digits, mut rest) = cut(text, SEPARATOR);
     let number = digits.bytes().try_fold(0u32, |number, digit| {
         number
             .checked_mul(10)?
@@ -56,11 +58,11 @@ fn send_reference(text: &str) -> Option<&str> {
     })?;
     let index = u16::try_from(number >> COUNT_BITS)
         .ok()
-        .filter(|&index| index != 0)?;
+        .filter(|&index| index != 0 && digits.len() < text.len())?;
     defmt::export::istr(&defmt::export::make_istr(index));
     for _ in 0..number % (1 << COUNT_BITS) {
         let subject;
-        (subject, rest) = cut(rest, b'\t');
+        (subject, rest) = cut(rest, SEPARATOR);
         defmt::export::fmt(subject);
     }
     Some(rest)

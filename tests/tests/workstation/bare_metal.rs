@@ -56,6 +56,7 @@ fn bare_metal_runs_a_whole_lifecycle_and_logs_it_plainly_or_through_defmt() {
         "trace: blink.colour(8, 0, 0, 0, true) = 4",
         "main: counter.add: wrong number of arguments (1) for add(a:l, b:l) -> l",
         "main: blink.colour: dim must be a boolean, not an integer",
+        "main: no module wrong\tname",
         "blink: blink 5",
         "blink: blink 10",
     ];

@@ -97,7 +97,11 @@ fn tour<'a>(registry: &mut Registry<'a>, clock: &'a Clock) -> Result<(), Error> 
         .bind::<(i64, i64, i64, i64, bool), i64>("blink.colour")?
         .call((8, 0, 0, 0, true))?;
     let zeros = [0.into(); 5];
-    for (name, args) in [("counter.add", &zeros[..1]), ("blink.colour", &zeros)] {
+    for (name, args) in [
+        ("counter.add", &zeros[..1]),
+        ("blink.colour", &zeros),
+        ("wrong\tname.f", &[]),
+    ] {
         if let Err(error) = registry.call(name, args, &mut []) {
             registry.log(Level::Error, "main", &error);
         }
