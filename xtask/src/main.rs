@@ -158,7 +158,9 @@ fn dispatch() -> Result<ExitCode> {
         }
         "size" => {
             size::parts()?;
-            size::check().and(size::check_firmware())?
+            size::check()
+                .and(size::check_plain_board())
+                .and(size::check_firmware())?
         }
         "bench" => bench::bench(json)?,
         "help" | "--help" | "-h" => println!("{USAGE}"),

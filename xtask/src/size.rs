@@ -122,8 +122,15 @@ pub fn check() -> Result {
 
 /// Like [`check`], for a board with only the features that it had in 0.2.
 pub fn check_plain_board() -> Result {
-    let size = build::board_with(Target::Armv7, "dlopen")?.metadata()?.len();
-    judge(&[("ARMv7 board with dlopen and built-ins", size, 448 * KIB, 752 * KIB)])
+    let size = build::board_with(Target::Armv7, "dlopen")?
+        .metadata()?
+        .len();
+    judge(&[(
+        "ARMv7 board with dlopen and built-ins",
+        size,
+        448 * KIB,
+        752 * KIB,
+    )])
 }
 
 /// Like [`check`], for the project of `modreg new --firmware`. Flash and RAM are those with defmt.
