@@ -13,7 +13,7 @@ use modreg::{Config, Error, error};
 use modreg_dynload::isolation::{Limits, Sealed};
 use modreg_dynload::keys::RUNNER;
 use modreg_linux::sys::child::{Child, Exit, NOT_RUN};
-use modreg_linux::sys::{Path, process, signals};
+use modreg_linux::sys::{Path, closer, process, signals};
 use modreg_wire::{Wire, Writer};
 
 /// The runner's file name, beside the host's program.
@@ -79,6 +79,7 @@ impl Process {
             let host = process::id();
             let argument =
                 Path::literal(format_args!("{VERSION},{socket},{copy},{ledger},{host}"))?;
+            closer::await_closes();
             Child::spawn(
                 program.as_c_str(),
                 argument.as_c_str(),

@@ -20,6 +20,7 @@ use core::time::Duration;
 /// How long the owner of a descriptor waits for its close, so that a lock or a device is as a rule
 /// free afterwards. Nobody waits while another close is under way.
 const MAX_WAIT: Duration = Duration::from_millis(1);
+const MAX_WAIT_FOR_ALL: Duration = Duration::from_millis(100);
 /// How often a close is interrupted.
 const INTERRUPT_PERIOD: Duration = Duration::from_millis(10);
 /// It is ignored by default, so no program counts on being ended by it.
@@ -77,6 +78,17 @@ fn close(fd: i32) {
     }
 }
 
+/// Waits a little for the closes that are under way. Call this before starting a program: it would
+/// inherit one that has yet to begin, and could then hang in `exec` with the last reference.
+pub fn await_closes() {
+    let deadline = clock::monotonic() + MAX_WAIT_FOR_ALL.as_micros() as u64;
+    while let count @ 1.. = CLOSING.load(SeqCst)
+        && clock::monotonic() < deadline
+    {
+        clock::sleep_while(&CLOSING, count, Some(INTERRUPT_PERIOD));
+    }
+}
+
 /// Has the `Fd` with this number closed on another thread, and from now on every duplicate too.
 /// A file in memory needs none of that.
 pub fn adopt(fd: i32) {
@@ -97,11 +109,15 @@ pub fn receive(socket: i32, bytes: &mut [u8], may_wait: bool) -> Result<Received
 /// in the socket, since reading those would close them here, and the caller must read no more.
 pub fn receive_warily(socket: i32, bytes: &mut [u8]) -> Result<(Received, bool), Errno> {
     let take = (CLOSING.load(SeqCst) < MAX_CLOSING).then_some(adopt as fn(i32));
-    let seen = peer::receive(socket, bytes, libc::MSG_DONTWAIT | libc::MSG_PEEK, take)?;
+    let mut seen = peer::receive(socket, bytes, libc::MSG_DONTWAIT | libc::MSG_PEEK, take)?;
     let is_stuck = seen.has_lost_files;
     if !is_stuck && seen.length > 0 {
         // The kernel drops its own references, and those in `seen` keep them from being the last.
-        socket::receive(socket, &mut bytes[..seen.length], false)?;
+        let read = peer::receive(socket, &mut bytes[..seen.length], libc::MSG_DONTWAIT, None)?;
+        // A peek that fills its buffer also gives the descriptors of a later message.
+        if !read.has_lost_files {
+            seen.files.clear();
+        }
     }
     Ok((seen, is_stuck))
 }

@@ -291,6 +291,17 @@ fn a_wary_read_gives_each_byte_and_descriptor_once() {
 }
 
 #[test]
+fn a_wary_read_that_fills_its_buffer_gives_no_later_descriptor() {
+    let (ours, theirs) = UnixStream::pair().unwrap();
+    assert!(socket::send(theirs.as_raw_fd(), b"four") == Ok(4));
+    assert!(peer::send_with_files(theirs.as_raw_fd(), b"five", &[2], true) == Ok(4));
+    for expected in [0, 1] {
+        let read = closer::receive_warily(ours.as_raw_fd(), &mut [0; 4]);
+        assert_eq!(read.map(|(got, _)| got.files.len()), Ok(expected));
+    }
+}
+
+#[test]
 fn results_of_one_callback_are_taken_or_run_out_and_none_stays() {
     let scratch = Scratch::default();
     let server = serve(&scratch, &[]);
