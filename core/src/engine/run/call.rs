@@ -13,7 +13,7 @@ use crate::declare::signature::{ANY, MAX_PARAMS, Signature, is_scalar, noun};
 use crate::declare::value::Value;
 use crate::engine::tables::functions::Function;
 use crate::engine::tables::listeners::Owner;
-use crate::engine::tables::modules::Module;
+use crate::engine::tables::modules::{Module, corrupt};
 use crate::engine::tables::objects::{Object, Phase};
 use crate::engine::tables::overlay::Holder;
 use crate::error::ErrorKind;
@@ -281,7 +281,8 @@ pub(crate) fn call<'a>(
             None => with_checks(thread, function, args, out),
         },
         (Callee::Method(method), Some(part)) => (part.call_method)(thread, method, args, out),
-        (Callee::Method(_), None) => Err(lookup::stale()),
+        // Only that part finds methods.
+        (Callee::Method(_), None) => corrupt(),
     }
 }
 

@@ -99,7 +99,7 @@ pub(crate) fn start<'a>(
             };
             (call, Handler::Function(function))
         }
-        Callee::Method(_) if thread.parts().objects().is_none() => return Err(lookup::stale()),
+        Callee::Method(_) if thread.parts().objects().is_none() => corrupt(),
         Callee::Method(method) => {
             method_label = objects::label(thread, method);
             let site = Site::new(method_label.as_str(), callee.module());
