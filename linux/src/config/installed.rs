@@ -9,7 +9,7 @@ use super::release_ini::{self, Item};
 use crate::sys::{Fd, Files, Path, StaticRef};
 use modreg::keys::{AddonName, EXTENSION};
 use modreg::text::{MAX_NAME, cut, file_stem, same};
-use modreg::{Assignment, Config, ConfigWriter, Error, Rank, error};
+use modreg::{Assignment, Config, ConfigWriter, Error, ErrorKind, Rank, error};
 
 pub type Name = heapless::String<MAX_NAME, u8>;
 
@@ -25,6 +25,8 @@ pub static VERIFIER: StaticRef<Verifier> = StaticRef::none();
 
 /// The `install_dir` that the choice was made in.
 const DIR: &str = ";install_dir";
+/// Is there if the choice was made before there was a [`VERIFIER`].
+const UNVERIFIED: &str = ";unverified";
 /// The folder of a chosen release, with a slash at its end.
 const FOLDER: &str = ";release";
 /// The same for a bundle, followed by the sum that its `release.ini` had when it was chosen.
@@ -133,6 +135,23 @@ pub fn is_of(dir: &str, release: &str, line: &Assignment<'_>) -> bool {
     place(dir, path).is_some_and(|it| it.0 == release)
 }
 
+/// Refuses bundles to a host that has keys, and cannot check a signature when it first reads its
+/// configuration. That goes for a later install too, since the host would then not start again.
+fn check_order(config: Config<'_>) -> Result<(), Error> {
+    let is_key = |line: Assignment<'_>| match line.key.strip_prefix("isolate:") {
+        Some(in_section) => same(cut(in_section, b'.').1, "trusted_key"),
+        None => same(line.key, "trusted_key"),
+    };
+    let is_unverified = VERIFIER.get().is_none() || config.get(UNVERIFIED).is_some();
+    match is_unverified && config.entries().any(is_key) {
+        true => Err(error!(
+            Unsupported,
+            "trusted_key is set, so a bundle needs a loader that checks signatures: make that before reading the configuration"
+        )),
+        false => Ok(()),
+    }
+}
+
 /// Opens the `release.ini` in `folder`, as a [`Verifier`] does.
 fn open_settings(
     files: Files<'_>,
@@ -142,16 +161,9 @@ fn open_settings(
 ) -> Result<(Fd, Sum), Error> {
     let path = Path::concat(&[folder, release_ini::FILE])?;
     let path = path.as_str();
-    let is_key = |line: Assignment<'_>| match line.key.strip_prefix("isolate:") {
-        Some(in_section) => same(cut(in_section, b'.').1, "trusted_key"),
-        None => same(line.key, "trusted_key"),
-    };
+    check_order(config)?;
     match VERIFIER.get() {
         Some(verify) => verify(files, config, path, addons),
-        None if config.entries().any(is_key) => Err(error!(
-            Unsupported,
-            "{path}: trusted_key is set: make a loader that checks signatures before reading the configuration"
-        )),
         None => Ok((files.open(path)?, Sum::new())),
     }
 }
@@ -229,6 +241,9 @@ fn choose_by_journal(
     dir: &str,
 ) -> Result<(), Error> {
     config.set_hidden(DIR, dir)?;
+    if VERIFIER.get().is_none() {
+        config.set_hidden(UNVERIFIED, dir)?;
+    }
     let journal = match Journal::read(files, dir) {
         Ok(journal) if journal.origin == Origin::Damage => return config.remark(DAMAGED, dir),
         Ok(journal) => journal,
@@ -236,6 +251,10 @@ fn choose_by_journal(
     };
     for entry in journal.entries() {
         if journal.chooses(&entry, &|it| it.is_live()) {
+            if entry.is_bundle {
+                // This is the host's fault and not the release's, so it fails the reading.
+                check_order(config.config())?;
+            }
             let chosen = choose(files, config, dir, &entry);
             tolerate(chosen, config, dir)?;
             note_fallbacks(config, dir, &journal, &entry)?;
@@ -291,13 +310,13 @@ fn tolerate(
     place: &str,
 ) -> Result<(), Error> {
     outcome.or_else(|error| match error.kind() {
-        modreg::ErrorKind::Full => Err(error),
+        ErrorKind::Full => Err(error),
         _ => writer.remark(error.message(), place),
     })
 }
 
 /// Adds the installed releases. At first, a bundle whose settings are refused is left out whole.
-/// Later that fails the reading, so the settings that are in force stay.
+/// Later, altered settings fail the reading, so those that are in force stay.
 pub(super) fn read(files: Files<'_>, writer: &mut ConfigWriter<'_>) -> Result<(), Error> {
     let config = writer.config();
     let Some(dir) = install_dir(config) else {
@@ -307,7 +326,15 @@ pub(super) fn read(files: Files<'_>, writer: &mut ConfigWriter<'_>) -> Result<()
         return choose_by_journal(files, writer, dir);
     }
     for folder in config.all(FOLDER) {
-        let expanded = expand(writer, folder, settings(files, config, folder)?);
+        let settings = match settings(files, config, folder) {
+            // Another board may have erased the folder.
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::System) => {
+                writer.remark(error.message(), folder)?;
+                None
+            }
+            opened => opened?,
+        };
+        let expanded = expand(writer, folder, settings);
         tolerate(expanded, writer, folder)?;
     }
     Ok(())

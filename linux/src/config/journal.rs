@@ -69,7 +69,7 @@ pub struct Entry<'a> {
     pub over: &'a str,
     /// Why it was reverted or staged.
     pub reason: &'a str,
-    /// The data folders that its add-ons had at its commit, each as `NAME=SERIAL` and a space.
+    /// The data folders that its add-ons have last run on since its commit, each as `NAME=SERIAL` and a space.
     pub folders: &'a str,
 }
 
@@ -129,6 +129,12 @@ impl<'a> Entry<'a> {
 
     pub fn has_member(&self, name: &str) -> bool {
         self.members().any(|own| own == name)
+    }
+
+    /// The serial of the data folder that is recorded for one of its add-ons.
+    pub fn serial_of(&self, member: &str) -> Option<u32> {
+        let mut pairs = fields(self.folders, b' ').map(|pair| cut(pair, b'='));
+        number(pairs.find(|pair| pair.0 == member)?.1)
     }
 
     pub fn shares_a_member_with(&self, other: &Entry<'_>) -> bool {

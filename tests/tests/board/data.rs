@@ -197,6 +197,61 @@ fn what_replaces_a_release_that_has_given_way_goes_on_from_its_data_and_not_from
 }
 
 #[test]
+fn no_number_of_failed_attempts_loses_the_data_of_a_release_that_has_given_way() {
+    let scratch = after_a_commit();
+    let mut shell = give_way(&scratch);
+    for _ in 0..4 {
+        shell.ok("install 3/keeper.so");
+        assert_eq!(seen(&mut shell), json!([2, "a<2>b<3>"]));
+        shell.ok("rollback keeper");
+    }
+}
+
+#[test]
+fn a_release_whose_kept_folder_was_deleted_keeps_the_one_that_it_gets_next() {
+    let scratch = after_a_commit();
+    give_way(&scratch).finish();
+    fs::remove_dir_all(scratch.path("state/data/keeper.v2-2-1")).unwrap();
+    // All modules share the count of copies.
+    scratch.write("state/data/.other.at.v1-4-0", "");
+    let mut shell = start_installed(&scratch);
+    shell.ok("keeper.add c");
+    shell.finish();
+    give_way(&scratch).finish();
+    assert_eq!(seen(&mut start_installed(&scratch)), json!([2, "a<2>c"]));
+}
+
+#[test]
+fn without_the_journal_the_image_gets_a_folder_and_an_installed_add_on_waits_for_its_own() {
+    let scratch = after_a_commit();
+    let journal = scratch.path("state/installed/.journal");
+    let whole = fs::read(&journal).unwrap();
+    fs::write(&journal, "modreg-journal 2\n").unwrap();
+    let mut shell = start_installed(&scratch);
+    assert_eq!(seen(&mut shell), json!([1, "a"]));
+    shell.finish();
+    fs::write(&journal, &whole).unwrap();
+
+    // With nothing to give way to, the release stays, and can be started again.
+    fs::remove_file(scratch.path("keeper.so")).unwrap();
+    scratch.write("dead", "");
+    let mut shell = start_installed(&scratch);
+    assert_has!(shell.row("keeper")["reason"], "no bus");
+    fs::remove_file(scratch.path("dead")).unwrap();
+    // A folder opens but cannot be read, and a link to itself does not open.
+    fs::remove_file(&journal).unwrap();
+    fs::create_dir(&journal).unwrap();
+    assert_has!(shell.err("start keeper"), "journal");
+    fs::remove_dir(&journal).unwrap();
+    symlink(&journal, &journal).unwrap();
+    assert_has!(shell.err("start keeper"), "journal");
+    fs::remove_file(&journal).unwrap();
+    fs::write(&journal, &whole).unwrap();
+    shell.ok("start keeper");
+    assert_eq!(seen(&mut shell), json!([2, "a<2>b"]));
+}
+
+#[test]
 fn a_change_that_fails_in_another_module_takes_the_copy_back() {
     let scratch = Scratch::default();
     scratch.keeper("keeper.so", 0, "");

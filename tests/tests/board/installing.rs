@@ -359,6 +359,25 @@ fn a_host_that_only_reads_install_dir_falls_back_from_a_committed_addon_too() {
 }
 
 #[test]
+fn an_addon_for_which_the_loader_has_no_room_left_is_staged() {
+    let scratch = Scratch::default();
+    numbered(&scratch, &["1", "2"]);
+    let original = std::fs::read(scratch.path("factory/fan.so")).unwrap();
+    let mut shell = Shell::start(&mut board(&scratch), "");
+    for round in 1..64 {
+        scratch.write("factory/fan.so", [&original[..], &[round]].concat());
+        shell.ok("reload fan");
+    }
+    shell.ok("install 2/fan.so");
+    assert_eq!(
+        (shell.ok("fan.get"), shell.releases()),
+        (json!(1), "fan 2 staged".into())
+    );
+    shell.finish();
+    assert_eq!(after_a_reboot(&scratch), "2");
+}
+
+#[test]
 #[ignore = "--all: endurance, natively and on ARMv7"]
 fn a_thousand_updates_leave_it_reloading_or_serving_and_asking_for_a_restart() {
     for (flags, can_unmap) in [

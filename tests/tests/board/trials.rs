@@ -409,6 +409,52 @@ fn an_altered_release_ini_takes_effect_by_no_route() {
 }
 
 #[test]
+fn a_committed_release_is_not_rolled_back_to_one_whose_key_is_gone() {
+    let scratch = Scratch::default();
+    for version in [2, 3] {
+        scratch.signify(&format!("-G -n -p {version}.pub -s {version}.sec"));
+        let secret = format!("{version}.sec");
+        let key = Some(secret.as_str());
+        Release {
+            key,
+            ..Release::new(version)
+        }
+        .pack(&scratch, &version.to_string());
+    }
+    let new_key = "install_dir = installed\ntrial_time = 3600\ntrusted_key = 3.pub\n";
+    let both_keys = format!("{new_key}trusted_key = 2.pub\n");
+    scratch.write("a.ini", &both_keys);
+    let mut shell = start(&scratch);
+    for version in [2, 3] {
+        shell.ok(&format!("install {version}.tar --id {version}"));
+        shell.ok("commit gateway");
+    }
+    scratch.write("a.ini", new_key);
+    shell.ok("reconfigure");
+    for line in ["rollback gateway", "rollback --id 3"] {
+        assert_has!(shell.err(line), "no earlier version that could run");
+        assert_eq!(shell.gateway(), 3);
+    }
+    scratch.write("a.ini", &both_keys);
+    shell.ok("reconfigure");
+    shell.ok("rollback --id 3");
+    assert_eq!(shell.gateway(), 2);
+}
+
+#[test]
+fn a_board_is_reconfigured_after_the_folder_of_its_release_is_erased() {
+    let scratch = device("");
+    let mut shell = start(&scratch);
+    shell.ok("install 2.tar");
+    shell.ok("commit gateway");
+    std::fs::remove_dir_all(scratch.path("state/installed/gateway")).unwrap();
+    configure(&scratch, "[filter]\nwindow = 3");
+    shell.ok("reconfigure");
+    assert_eq!((shell.gateway(), shell.ok("filter.window")), (2, json!(3)));
+    assert_has!(shell.finish().err, "gateway/1/release.ini");
+}
+
+#[test]
 fn a_bundle_takes_over_from_a_loose_addon_and_may_drop_one_of_its_own() {
     let scratch = device("");
     let gives = |path, number| Addon::new(path).gives(number).build(&scratch);

@@ -101,8 +101,8 @@ fn lock(live: Fd, kind: i32) -> Result<Fd, Errno> {
     }
 }
 
-/// Opens and locks the live folder, after a switch if it is of another data version. Says whether there was one.
-fn select(history: &History<'_>, user: &FolderUser<'_>) -> Result<(Fd, bool), Errno> {
+/// Opens and locks the live folder, if it is of this data version.
+fn open_fitting(history: &History<'_>, version: u32) -> Result<Option<Fd>, Errno> {
     if history.state()?.to.is_some() {
         // Unless its lock is held, the program that began that switch is dead.
         let _held = match history.open(Entry::Live) {
@@ -111,16 +111,31 @@ fn select(history: &History<'_>, user: &FolderUser<'_>) -> Result<(Fd, bool), Er
         };
         history.undo()?;
     }
-    if history.state()?.at.version == user.data_version {
-        let live = lock(history.open_live()?, LOCK_SH)?;
-        let _ = history.erase_draft();
-        return Ok((live, false));
+    if history.state()?.at.version != version {
+        return Ok(None);
     }
+    let live = lock(history.open_live()?, LOCK_SH)?;
+    let _ = history.erase_draft();
+    Ok(Some(live))
+}
+
+/// Begins a switch to this data version, and opens and locks the new live folder.
+fn switch_to(history: &History<'_>, version: u32, committed: Option<u32>) -> Result<Fd, Errno> {
     let _old = lock(history.open_live()?, LOCK_EX)?;
     let new = history
-        .begin(user.data_version, committed_serial(user))
+        .begin(version, committed)
         .and_then(|()| lock(history.open(Entry::Live)?, LOCK_EX));
-    Ok((new.inspect_err(|_| _ = history.undo())?, true))
+    new.inspect_err(|_| _ = history.undo())
+}
+
+/// Opens and locks the live folder, after a switch if it is of another data version. Says whether there was one.
+fn select(history: &History<'_>, user: &FolderUser<'_>, path: &Path) -> Result<(Fd, bool), Error> {
+    let version = user.data_version;
+    let selected = match open_fitting(history, version).transpose() {
+        Some(live) => live.map(|live| (live, false)),
+        None => switch_to(history, version, committed_serial(user)?).map(|live| (live, true)),
+    };
+    selected.map_err(|errno| explain(errno, path))
 }
 
 /// The user that an isolated add-on's section names.
@@ -206,16 +221,18 @@ impl DataFolders {
             root: &root,
             module: user.name,
         };
-        let selected = select(&history, user).and_then(|(live, has_switched)| {
+        let selected = select(&history, user, &path).and_then(|(live, has_switched)| {
             match owner {
-                Some(owner) => tree::give(&live, owner).inspect_err(|_| _ = history.undo())?,
+                Some(owner) => tree::give(&live, owner)
+                    .inspect_err(|_| _ = history.undo())
+                    .map_err(|errno| explain(errno, &path))?,
                 // It may have been another user's. Only root can take it back, and only root needs to.
                 None => _ = root.status().and_then(|root| tree::give(&live, root.owner)),
             }
             Ok((live, has_switched))
         });
         folder::lock(&root, LOCK_UN);
-        let (live, has_switched) = selected.map_err(|errno| explain(errno, &path))?;
+        let (live, has_switched) = selected?;
         let switch = has_switched.then_some(Switch {
             root,
             must_stay: false,

@@ -2,9 +2,8 @@
 
 use super::history::{History, next_serial, open_root};
 use super::names::{Entry, Id};
-use modreg::text::{cut, pieces};
-use modreg::{Config, FolderUser};
-use modreg_linux::config::journal::{Journal, State};
+use modreg::{Config, Error, FolderUser, error};
+use modreg_linux::config::journal::{Journal, Origin, State};
 use modreg_linux::config::{installed, state};
 use modreg_linux::sys::{Errno, Files, Path};
 
@@ -63,7 +62,7 @@ pub fn each_kept(config: Config<'_>, module: &str, visit: &mut dyn FnMut(Kept<'_
     });
 }
 
-/// The serial of a module's live folder, for the journal to record at a commit. `None` if the module
+/// The serial of a module's live folder, for the journal to record. `None` if the module
 /// has never had a data version.
 pub fn live_serial(config: Config<'_>, module: &str) -> Option<u32> {
     let root = &open_root(config).ok()?;
@@ -73,16 +72,30 @@ pub fn live_serial(config: Config<'_>, module: &str) -> Option<u32> {
 
 /// What the journal has recorded of that for a module which is about to start: in the release that
 /// its file is of, or else in the last one that was committed before.
-pub(super) fn committed_serial(user: &FolderUser<'_>) -> Option<u32> {
-    let dir = installed::install_dir(user.config)?;
-    let journal = Journal::read(Files::default(), dir).ok()?;
+///
+/// Without the journal an installed add-on could go on from the wrong folder, so that is an error. The
+/// image's add-ons are what runs then, and must start.
+pub(super) fn committed_serial(user: &FolderUser<'_>) -> Result<Option<u32>, Error> {
+    let Some(dir) = installed::install_dir(user.config) else {
+        return Ok(None);
+    };
     let own = user.path.and_then(|path| installed::place(dir, path));
+    let journal = match Journal::read(Files::default(), dir) {
+        Ok(journal) if journal.origin != Origin::Damage => journal,
+        _ if own.is_none() => return Ok(None),
+        Ok(_) => {
+            return Err(error!(
+                System,
+                "{dir}: its journal is damaged, or cannot be read"
+            ));
+        }
+        Err(error) => return Err(error),
+    };
     let release = (journal.entries())
         .skip_while(|it| own.is_some_and(|own| own != (it.name, it.number)))
         .filter(|it| it.state == State::Committed || !it.folders.is_empty())
-        .find(|it| it.has_member(user.name))?;
-    let mut pairs = pieces(release.folders, b' ').map(|pair| cut(pair, b'='));
-    pairs.find(|pair| pair.0 == user.name)?.1.parse().ok()
+        .find(|it| it.has_member(user.name));
+    Ok(release.and_then(|it| it.serial_of(user.name)))
 }
 
 /// Stands for this moment, before an install. See [`abandon`].

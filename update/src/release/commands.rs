@@ -272,20 +272,21 @@ impl Update {
             let mut own = store.journal.entries().filter(|entry| entry.name == name);
             own.find(is_eligible)
         };
-        if !self.options.id.is_empty() {
-            let meant = self.attempts(&store.journal).next().filter(Entry::is_live);
-            return Ok(meant.filter(|it| !is_eligible(it) || head_of(it.name) == Some(*it)));
-        }
-        let head = head_of(&self.name).ok_or_else(|| self.unknown(store))?;
-        if head.state == State::Committed
-            && !verdict::has_stand_in(config, store, &head, &|it| it.is_live())
+        let meant = match self.options.id.is_empty() {
+            true => Some(head_of(&self.name).ok_or_else(|| self.unknown(store))?),
+            false => (self.attempts(&store.journal).next())
+                .filter(Entry::is_live)
+                .filter(|it| !is_eligible(it) || head_of(it.name) == Some(*it)),
+        };
+        if let Some(entry) = meant.filter(|it| it.state == State::Committed)
+            && !verdict::has_stand_in(config, store, &entry, &is_eligible)
         {
             return Err(error!(
                 NotFound,
-                "{0} has no earlier version: uninstall {0} removes it", head.name
+                "{0} has no earlier version that could run: uninstall {0} removes it", entry.name
             ));
         }
-        Ok(Some(head))
+        Ok(meant)
     }
 
     /// The journal without what the command takes back, and the newest of that.

@@ -11,6 +11,7 @@ use super::trial::each_item;
 use super::verdict::{higher_in_image, strikes_of, version_of};
 use crate::bundle::{self, Signer, Step, Summary, Unpacker};
 use crate::data;
+use crate::libraries::declared_name;
 use crate::offer::Offer;
 use core::fmt::Write;
 use modreg::keys::AddonName;
@@ -99,9 +100,18 @@ impl Description {
     /// Checks a loose file as a load would, without running any of it.
     fn of_file(registry: &mut Registry<'_>, path: &str) -> Result<Self, Error> {
         let mut found = None;
-        registry.examine(path, &mut |name, version| {
+        let examined = registry.examine(path, &mut |name, version| {
             found = installed::name(name).zip(version.try_into().ok())
-        })?;
+        });
+        match examined {
+            // The loader has checked the file, but cannot take it in this process. The switch stages it.
+            Err(error) if error.kind() == ErrorKind::NeedsRestart => {
+                let declared = declared_name(&Files::default().open(path)?);
+                let name = declared.or_else(|| installed::name(file_stem(path)));
+                found = name.map(|name| (name, version_of(path)));
+            }
+            examined => examined?,
+        }
         let (name, version) = found.ok_or_else(|| {
             error!(
                 Invalid,

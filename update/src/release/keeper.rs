@@ -237,6 +237,40 @@ impl Review<'_, '_, '_> {
         }
     }
 
+    /// The serial of a member's data folder: the live one if it runs from this release's file.
+    fn serial_of(&self, entry: &Entry<'_>, member: &str) -> Option<u32> {
+        let runs = self.registry.module(member).is_ok_and(|module| {
+            let place = (module.path()).and_then(|path| installed::place(self.store.dir(), path));
+            module.state() == modreg::State::Running && place == Some((entry.name, entry.number))
+        });
+        let live = runs.then(|| data::live_serial(self.registry.config(), member));
+        live.flatten().or_else(|| entry.serial_of(member))
+    }
+
+    /// Records the data folders that a committed release runs on, if they are no longer those of its commit.
+    #[inline(never)]
+    fn follow_data(&mut self, name: &str) -> Result<(), Error> {
+        let config = self.registry.config();
+        let is_meant = |it: &Entry<'_>| {
+            it.name == name && it.state == State::Committed && is_in_force(config, it)
+        };
+        let Some(entry) = self.store.journal.entries().find(is_meant) else {
+            return Ok(());
+        };
+        let key = Key::of(&entry);
+        let list = ledger::folder_list(&entry, &|member| self.serial_of(&entry, member));
+        let folders = list.as_str();
+        if folders == entry.folders || !self.claim() {
+            return Ok(());
+        }
+        let next = self.store.changed(&mut |it| match it.state {
+            State::Committed if key.is(&it) => Some(Entry { folders, ..it }),
+            _ => Some(it),
+        })?;
+        // No state changes, so this calls for no further review.
+        self.store.write(next).map(drop)
+    }
+
     fn run(&mut self) {
         let releases = self.releases;
         let is_open = |entry: Entry<'_>| !matches!(entry.state, State::Committed | State::Reverted);
@@ -266,6 +300,15 @@ impl Review<'_, '_, '_> {
             clear_away(self.registry.config(), &self.store);
         } else if is_first && !releases.is_brief.get() {
             self.store.erase_dead_installs();
+        }
+        let mut name = Name::new();
+        while let Some(next) = self.store.name_after(&name) {
+            name = next;
+            if let Err(error) = self.follow_data(&name) {
+                let line =
+                    format_args!("release {name}: its data folders are not recorded: {error}");
+                self.registry.log(Level::Warning, "modreg", &line);
+            }
         }
     }
 }

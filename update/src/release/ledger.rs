@@ -97,6 +97,20 @@ pub(super) fn orphan_fault(entry: &Entry<'_>) -> Option<&'static str> {
     }
 }
 
+/// What to record as an entry's `folders`, if its add-ons have those that `serial_of` gives.
+pub(super) fn folder_list(
+    entry: &Entry<'_>,
+    serial_of: &dyn Fn(&str) -> Option<u32>,
+) -> heapless::String<{ 32 * (MAX_NAME + 12) }, u16> {
+    let mut list = heapless::String::new();
+    for member in entry.members() {
+        if let Some(serial) = serial_of(member) {
+            let _ = write!(list, "{member}={serial} ");
+        }
+    }
+    list
+}
+
 /// A new one is all zeros.
 pub(super) struct Ledger {
     claim: GuardedFd,
@@ -213,7 +227,9 @@ impl Ledger {
             let newer = newer.filter(|other| other.state == State::Reverted);
             let of_its_name = newer.clone().filter(|other| other.name == entry.name);
             // A record is what lets a folder be erased, so it stays for as long as the folder does.
+            // One that names data folders stays until a commit, in the room that it had while committed.
             let is_forgotten = entry.state == State::Reverted
+                && entry.folders.is_empty()
                 && (of_its_name.count() >= MAX_REVERTED[0] || newer.count() >= MAX_REVERTED[1])
                 && !store.has_folder(&entry);
             if !is_forgotten {
@@ -287,12 +303,7 @@ impl Ledger {
             let displaces = |it: &Entry<'_>| it.covers(entry);
             entry.name != key.name && displaces(&head) && committed.as_ref().is_some_and(displaces)
         };
-        let mut folders = heapless::String::<{ 32 * (MAX_NAME + 12) }, u16>::new();
-        for member in head.members() {
-            if let Some(serial) = data::live_serial(registry.config(), member) {
-                let _ = write!(folders, "{member}={serial} ");
-            }
-        }
+        let folders = folder_list(&head, &|it| data::live_serial(registry.config(), it));
         let next = store.changed(&mut |mut entry| {
             let is_related = entry.shares_a_member_with(&head);
             if is_related {

@@ -71,7 +71,14 @@ pub(super) fn has_stand_in(
     entry: &Entry<'_>,
     may_run: &dyn Fn(&Entry<'_>) -> bool,
 ) -> bool {
-    let stands_in = |it: Entry<'_>| !it.is(entry) && it.shares_a_member_with(entry) && may_run(&it);
+    // One that runs needs its key no longer.
+    let is_trusted = |it: &Entry<'_>| {
+        installed::chosen(config, it.name) == Some(it.number)
+            || by_settings(config, store, it).is_none()
+    };
+    let stands_in = |it: Entry<'_>| {
+        !it.is(entry) && it.shares_a_member_with(entry) && may_run(&it) && is_trusted(&it)
+    };
     let is_in_image = |name| image::copy_of(Files::default(), config, name).is_some();
     store.journal.entries().any(stands_in) || entry.members().any(is_in_image)
 }
