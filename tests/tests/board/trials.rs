@@ -439,6 +439,9 @@ fn a_committed_release_is_not_rolled_back_to_one_whose_key_is_gone() {
     shell.ok("reconfigure");
     shell.ok("rollback --id 3");
     assert_eq!(shell.gateway(), 2);
+    assert_has!(shell.err("rollback gateway"), "no earlier version");
+    shell.ok("rollback --id 2");
+    assert_has!(shell.err("info meter"), "no module meter");
 }
 
 #[test]

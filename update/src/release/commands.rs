@@ -278,7 +278,13 @@ impl Update {
                 .filter(Entry::is_live)
                 .filter(|it| !is_eligible(it) || head_of(it.name) == Some(*it)),
         };
+        // An updater undoes its own first install, and then there was nothing before.
+        let is_first = |entry: &Entry<'_>| {
+            let mut live = store.journal.entries().filter(Entry::is_live);
+            live.all(|it| it.is(entry) || !it.shares_a_member_with(entry))
+        };
         if let Some(entry) = meant.filter(|it| it.state == State::Committed)
+            && (self.options.id.is_empty() || !is_first(&entry))
             && !verdict::has_stand_in(config, store, &entry, &is_eligible)
         {
             return Err(error!(
