@@ -4,8 +4,11 @@
 //! and then each key and each value with a NUL after it.
 //!
 //! Each half of the pages is a `sequential-storage` queue of records. The highest serial number
-//! counts, and a save goes to the half that does not hold it. So whatever a power cut makes of a
+//! counts, and a record goes to the half that does not hold it. So whatever a power cut makes of a
 //! write or an erase, the newest record is out of its reach.
+//!
+//! A save writes to both halves in turn. A cut erase can leave what looks like a record that is too
+//! large, and only a real one is then in both.
 
 use core::future::poll_fn;
 use core::ops::Range;
@@ -184,7 +187,9 @@ impl<F: NorFlash, const SIZE: usize> Saved<F, SIZE> {
             });
             match scanned {
                 // A power cut can spoil one half, but never the one with the newest record.
-                Err(Problem::Unreadable) if !has_spoilt_half => has_spoilt_half = true,
+                Err(Problem::Unreadable | Problem::TooLarge) if !has_spoilt_half => {
+                    has_spoilt_half = true
+                }
                 scanned => scanned?,
             }
         }
@@ -196,25 +201,30 @@ impl<F: NorFlash, const SIZE: usize> Saved<F, SIZE> {
     fn write(&mut self, key: &str, value: Option<&str>) -> Result<(), Problem> {
         let mut scratch = Buffer([0; SIZE]);
         let mut kept = [0; SIZE];
-        let mut writes = 0;
-        loop {
-            let old = self.newest(&mut scratch, &mut kept)?;
-            let found = pairs(old.text).find(|pair| same(pair.0, key));
-            if found.map(|pair| pair.1) == value {
-                return Ok(());
-            }
-            let record = encode(&old, key, value, &mut scratch.0).ok_or(Problem::TooLarge)?;
-            let half = 1 - old.half;
-            match writes {
-                0 => {}
-                // An earlier power cut may have spoilt this half.
-                1 => self.erase_pages(self.pages(half))?,
-                _ => return Err(Problem::Flash),
-            }
-            // The next round finds out whether this has worked.
-            let _ = finish(self.queue(half)?.push(record, true));
-            writes += 1;
+        let mut old = self.newest(&mut scratch, &mut kept)?;
+        let found = pairs(old.text).find(|pair| same(pair.0, key));
+        if found.map(|pair| pair.1) == value {
+            return Ok(());
         }
+        let last = old.serial.saturating_add(2);
+        let mut has_erased = false;
+        while old.serial < last {
+            let record = encode(&old, key, value, &mut scratch.0).ok_or(Problem::TooLarge)?;
+            let (half, serial) = (1 - old.half, old.serial);
+            // Reading it back tells whether this has worked.
+            let _ = finish(self.queue(half)?.push(record, true));
+            old = self.newest(&mut scratch, &mut kept)?;
+            match (old.serial > serial, has_erased) {
+                (true, _) => has_erased = false,
+                // An earlier power cut may have spoilt this half.
+                (false, false) => {
+                    self.erase_pages(self.pages(half))?;
+                    has_erased = true;
+                }
+                (false, true) => return Err(Problem::Flash),
+            }
+        }
+        Ok(())
     }
 
     fn erase_pages(&mut self, pages: Range<u32>) -> Result<(), Problem> {

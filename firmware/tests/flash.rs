@@ -327,6 +327,36 @@ fn what_an_earlier_firmware_saved_opens_and_a_refused_value_is_passed_over() {
     });
 }
 
+/// `FORMAT_1` after a cut erase, which has left a greater length with a good checksum.
+const HALF_ERASED: &[u8] =
+    b"\0\0\0\0\x8a\x2f\x08\xb3\x51\x00\x11\xe5\x01\x01\0\0\0fan.speed\x007\x00";
+
+#[test]
+fn a_cut_erase_that_looks_like_a_large_record_hides_no_setting_and_stops_no_save() {
+    for start in [0, 2 * PAGE] {
+        let mut flash = Flash::filled(0xff, 4);
+        boot(&mut flash, |device| device.save("fan.speed", "8")).unwrap();
+        flash.bytes[start..][..HALF_ERASED.len()].copy_from_slice(HALF_ERASED);
+        assert_eq!(settings_at_boot(&mut flash).0, 8);
+        boot(&mut flash, |device| device.save("fan.speed", "9")).unwrap();
+        assert_eq!(settings_at_boot(&mut flash).0, 9);
+    }
+}
+
+#[test]
+fn a_firmware_with_too_small_a_size_says_so_and_takes_no_older_settings() {
+    let mut flash = Flash::filled(0xff, 4);
+    boot(&mut flash, |device| {
+        device.save("fan.speed", "7").unwrap();
+        device.save("fan.label", &"x".repeat(30)).unwrap();
+    });
+    boot(&mut Flash::filled(0xff, 4), |device| {
+        let mut small = Saved::<_, 32>::new(&mut flash, 0..4 * PAGE as u32).unwrap();
+        let error = small.load(device.registry).unwrap_err();
+        assert_eq!(error.message(), "saved settings do not fit: raise SIZE");
+    });
+}
+
 #[test]
 fn a_later_format_and_other_data_are_named_and_left_alone_until_erased() {
     for (mut flash, message) in [
