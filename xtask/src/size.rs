@@ -106,15 +106,15 @@ pub fn check() -> Result {
     #[rustfmt::skip]
     let rows = [
         ("ARMv7 minimal host", file("examples/minimal-host")?, 80 * KIB, 96 * KIB),
-        ("ARMv7 board", file("board")?, 576 * KIB, 844 * KIB),
-        ("ARMv7 modreg-runner", file("modreg-runner")?, 128 * KIB, 204 * KIB),
+        ("ARMv7 board", file("board")?, 576 * KIB, 836 * KIB),
+        ("ARMv7 modreg-runner", file("modreg-runner")?, 128 * KIB, 188 * KIB),
         ("ARMv7 greet.so", file("addons/greet.so")?, 6 * KIB, 6 * KIB),
         ("ARMv7 counter.so", file("addons/counter.so")?, 5328, 5328),
         ("Cortex-M3 registry", with[0] - without[0], 26 * KIB, 26 * KIB),
         ("Cortex-M3 registry with defmt", cortex_m("registry,defmt")?[0] - without[0], 20 * KIB, 26 * KIB),
         ("Cortex-M3 RAM, less the arena", with[1] - without[1] - ARENA, 2 * KIB, 2 * KIB),
         ("Cortex-M3 deferred calls", added("deferred")?, 28 * KIB, 28 * KIB),
-        ("Cortex-M3 loading once", added("once")?, 3 * KIB, 15 * KIB),
+        ("Cortex-M3 loading once", added("once")?, 3 * KIB, 16 * KIB),
         ("Cortex-M3 loading and reloading", added("reloads")?, 14 * KIB, 40 * KIB),
     ];
     judge(&rows)
