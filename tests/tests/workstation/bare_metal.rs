@@ -104,8 +104,10 @@ fn bare_metal_runs_a_whole_lifecycle_and_logs_it_plainly_or_through_defmt() {
     assert_eq!(decoded, expected.iter().map(levelled).collect::<Vec<_>>());
     let has_wording = |program| {
         let mut readelf = Command::new(Target::CortexM3.tool("readelf"));
-        let constants = xtask::read(readelf.args(["-p", ".rodata"]).arg(program));
-        constants.unwrap().contains("wrong number of arguments")
+        let constants = readelf.args(["-p", ".rodata"]).arg(program).output();
+        let constants = constants.unwrap();
+        assert!(constants.status.success());
+        String::from_utf8_lossy(&constants.stdout).contains("wrong number of arguments")
     };
     assert!(has_wording(&plain) && !has_wording(&program));
     cortex_m(&xtask::build::cortex_m("size", "registry").unwrap());
