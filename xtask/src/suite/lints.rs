@@ -49,15 +49,15 @@ pub fn main() -> Result {
     clippy("--workspace --exclude modreg-tests --all-targets")?;
     clippy("--package modreg-tests --all-targets --features full")?;
     // Features add up: whichever of them a host names, it can use every library.
-    clippy(&format!("{LIBRARIES} --all-features"))?;
+    clippy(&format!("{LIBRARIES} --all-features"))
+}
+
+/// Rustdoc, other sets of features, the other workspaces, and bare metal.
+pub fn others() -> Result {
     let mut doc = cargo(&format!(
         "doc --locked --quiet --target-dir=target/build/lints --no-deps {LIBRARIES}"
     ));
-    show(&mut in_background(doc.env("RUSTDOCFLAGS", "-D warnings")))
-}
-
-/// Other sets of features, the other workspaces, and bare metal.
-pub fn others() -> Result {
+    show(&mut in_background(doc.env("RUSTDOCFLAGS", "-D warnings")))?;
     for selection in [
         "--package modreg-board --features defmt",
         "--package modreg-board --no-default-features --features led",
