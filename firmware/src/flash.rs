@@ -201,30 +201,27 @@ impl<F: NorFlash, const SIZE: usize> Saved<F, SIZE> {
     fn write(&mut self, key: &str, value: Option<&str>) -> Result<(), Problem> {
         let mut scratch = Buffer([0; SIZE]);
         let mut kept = [0; SIZE];
-        let mut old = self.newest(&mut scratch, &mut kept)?;
-        let found = pairs(old.text).find(|pair| same(pair.0, key));
-        if found.map(|pair| pair.1) == value {
-            return Ok(());
-        }
-        let last = old.serial.saturating_add(2);
-        let mut has_erased = false;
-        while old.serial < last {
+        let mut writes = 0;
+        loop {
+            let old = self.newest(&mut scratch, &mut kept)?;
+            let found = pairs(old.text).find(|pair| same(pair.0, key));
+            let is_saved = found.map(|pair| pair.1) == value;
             let record = encode(&old, key, value, &mut scratch.0).ok_or(Problem::TooLarge)?;
-            let (half, serial) = (1 - old.half, old.serial);
-            // Reading it back tells whether this has worked.
-            let _ = finish(self.queue(half)?.push(record, true));
-            old = self.newest(&mut scratch, &mut kept)?;
-            match (old.serial > serial, has_erased) {
-                (true, _) => has_erased = false,
+            let half = 1 - old.half;
+            match (is_saved, writes) {
+                (true, 0) => return Ok(()),
+                (true, _) | (false, 0) => {}
                 // An earlier power cut may have spoilt this half.
-                (false, false) => {
-                    self.erase_pages(self.pages(half))?;
-                    has_erased = true;
-                }
-                (false, true) => return Err(Problem::Flash),
+                (false, 1) => self.erase_pages(self.pages(half))?,
+                (false, _) => return Err(Problem::Flash),
             }
+            // The next round finds out whether the first copy is good. The save needs no more.
+            let _ = finish(self.queue(half)?.push(record, true));
+            if is_saved {
+                return Ok(());
+            }
+            writes += 1;
         }
-        Ok(())
     }
 
     fn erase_pages(&mut self, pages: Range<u32>) -> Result<(), Problem> {

@@ -45,6 +45,8 @@ struct Flash {
     erases: usize,
     /// The number of the operation in which the power fails.
     cut: Option<(usize, Cut)>,
+    /// From this offset on, writes and erases fail.
+    worn_from: u32,
 }
 
 impl Flash {
@@ -54,6 +56,7 @@ impl Flash {
             operations: 0,
             erases: 0,
             cut: None,
+            worn_from: u32::MAX,
         }
     }
 
@@ -71,6 +74,9 @@ impl Flash {
         new: impl Fn(usize, u8) -> u8,
     ) -> Result<(), NorFlashErrorKind> {
         self.has_power()?;
+        if offset >= self.worn_from {
+            return Err(NorFlashErrorKind::Other);
+        }
         let mut cut = match self.cut {
             Some((at, cut)) if at == self.operations => cut,
             _ => Cut::All,
@@ -228,16 +234,25 @@ fn cut_each_write(pages: usize) {
                     cut: Some((operation, cut)),
                     ..before.clone()
                 };
-                boot(&mut flash, |device| {
+                let is_saved = boot(&mut flash, |device| {
+                    let failure = device.save(key, &value).err().map(|error| error.kind());
+                    let (expected, running) = match failure {
+                        None => (None, &new),
+                        Some(_) => (Some(ErrorKind::System), &old),
+                    };
                     assert_eq!(
-                        device.save(key, &value).unwrap_err().kind(),
-                        ErrorKind::System
+                        (failure, &device.settings()),
+                        (expected, running),
+                        "{place}"
                     );
-                    assert_eq!(device.settings(), old, "{place}");
+                    failure.is_none()
                 });
                 flash.cut = None;
                 let found = settings_at_boot(&mut flash);
-                assert!(found == old || found == new, "{place}: {found:?}");
+                assert!(
+                    found == new || found == old && !is_saved,
+                    "{place}: {found:?}"
+                );
                 // Enough saves to use every page again.
                 for speed in 100..112 {
                     let saved = boot(&mut flash, |device| {
@@ -355,6 +370,18 @@ fn a_firmware_with_too_small_a_size_says_so_and_takes_no_older_settings() {
         let error = small.load(device.registry).unwrap_err();
         assert_eq!(error.message(), "saved settings do not fit: raise SIZE");
     });
+}
+
+#[test]
+fn a_save_succeeds_if_and_only_if_the_next_start_finds_it() {
+    let mut flash = Flash::filled(0xff, 4);
+    flash.worn_from = 2 * PAGE as u32;
+    boot(&mut flash, |device| {
+        device.save("fan.speed", "7").unwrap();
+        let error = device.save("fan.speed", "8").unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::System);
+    });
+    assert_eq!(settings_at_boot(&mut flash).0, 7);
 }
 
 #[test]
