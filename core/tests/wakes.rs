@@ -4,12 +4,14 @@ use core::cell::{Cell, RefCell};
 use core::future::poll_fn;
 use core::task::{Poll, Waker};
 use modreg::{
-    Context, Error, Parts, Platform, Registry, Result, Storage, Task, Ticket, Value, entry, testing,
+    Context, Doorbell, Error, Mailbox, Parts, Platform, Registry, Result, Storage, Task, Ticket,
+    Value, Word, entry, testing,
 };
 use std::sync::Mutex;
 
 thread_local! {
     static KEPT: RefCell<Option<Waker>> = const { RefCell::new(None) };
+    static POLLS: Cell<u32> = const { Cell::new(0) };
     static REPLACED: Cell<u32> = const { Cell::new(0) };
 }
 
@@ -20,6 +22,7 @@ modreg::module! {
 /// Waits for ever as a signal does: it wakes a waker that it has to replace.
 async fn wait() {
     poll_fn(|context| {
+        POLLS.set(POLLS.get() + 1);
         if let Some(old) = KEPT.replace(Some(context.waker().clone()))
             && !old.will_wake(context.waker())
         {
@@ -52,16 +55,50 @@ fn a_kept_waker_still_serves_at_the_next_poll_so_the_task_comes_to_rest() {
     .unwrap();
 }
 
-#[test]
-fn a_wake_that_the_platform_cannot_deliver_is_an_error() {
-    struct OnlyClock;
+struct Clock(Option<&'static Mailbox>);
 
-    impl Platform for OnlyClock {
-        fn now(&self) -> u64 {
-            0
-        }
+impl Platform for Clock {
+    fn now(&self) -> u64 {
+        0
     }
 
+    fn mailbox(&self) -> Option<&'static Mailbox> {
+        self.0
+    }
+}
+
+/// Whether a call that is woken so many times, in a registry that was idle, is polled again.
+fn is_polled_after(wakes: u32, clock: Clock) -> bool {
+    let told = |_: Ticket, _: Result<Value<'_>, &Error>| {};
+    let mut storage: Storage = Storage::new();
+    Registry::scope(&mut storage, &Parts::ALL, |registry| {
+        registry.set_platform(&clock);
+        registry.add(entry!(Waiter)).unwrap();
+        registry.start().unwrap();
+        registry.dispatch().unwrap();
+        registry
+            .start_call("waiter.wait", &[], None, &told)
+            .unwrap();
+        let (waker, polls) = (KEPT.take().unwrap(), POLLS.get());
+        (0..wakes).for_each(|_| waker.wake_by_ref());
+        registry.dispatch().unwrap();
+        POLLS.get() > polls
+    })
+}
+
+#[test]
+fn wakes_in_a_registry_without_a_mailbox_hide_none_in_another() {
+    static BELL: Doorbell = Doorbell::new(|_| {});
+    assert!(!is_polled_after(1, Clock(None)));
+    for wakes in 1..8 {
+        let mailbox: &'static Mailbox = Box::leak(Box::new(Mailbox::<[Word; 0]>::new()));
+        mailbox.open(&BELL, || {});
+        assert!(is_polled_after(wakes, Clock(Some(mailbox))), "{wakes}");
+    }
+}
+
+#[test]
+fn a_wake_that_the_platform_cannot_deliver_is_an_error() {
     let heard = Mutex::new(Vec::new());
     let hear = |text: String| heard.lock().unwrap().push(text);
     let log = |_, _: &str, message: &dyn core::fmt::Display| hear(message.to_string());
@@ -70,7 +107,7 @@ fn a_wake_that_the_platform_cannot_deliver_is_an_error() {
     let mut storage: Storage = Storage::new();
     Registry::scope(&mut storage, &Parts::ALL, |registry| {
         registry.set_log(&log);
-        registry.set_platform(&OnlyClock);
+        registry.set_platform(&Clock(None));
         registry.add(entry!(Waiter))?;
         registry.start()?;
         registry.start_call("waiter.wait", &[], None, &told)?;

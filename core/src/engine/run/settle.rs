@@ -160,6 +160,7 @@ pub(crate) fn mailbox(thread: &Thread) -> Option<&'static Mailbox> {
     if jobs.mailbox().is_none() {
         let _host = thread.gate().hold();
         jobs.set_mailbox(thread.tables().hooks().platform()?.mailbox());
+        jobs.set_alarms(Alarm::of(jobs.mailbox()).count());
     }
     jobs.mailbox()
 }
