@@ -27,10 +27,7 @@ pub fn detach(mut kept: [i32; 3]) {
                     .for_each(|fd| _ = libc::close(fd));
             }
         }
-        for standard in [libc::STDIN_FILENO, libc::STDOUT_FILENO]
-            .into_iter()
-            .filter(|fd| !kept.contains(fd))
-        {
+        for standard in [libc::STDIN_FILENO, libc::STDOUT_FILENO] {
             libc::close(standard);
             match standard {
                 libc::STDIN_FILENO => libc::open(c"/dev/null".as_ptr(), libc::O_RDONLY),

@@ -75,6 +75,7 @@ impl Channel {
     /// Makes a socket pair, and gives the runner's end.
     pub(crate) fn open(&self) -> Result<Fd, Errno> {
         let [own, other] = socket::pair()?;
+        let (own, other) = (own.above_standard()?, other.above_standard()?);
         socket::limit_waiting(own.raw(), TICK)?;
         socket::widen(other.raw(), 2 * MAX_MESSAGE)?;
         self.capacity

@@ -35,8 +35,6 @@ pub(crate) struct Process {
     /// The runner's broker or, if the add-on is not confined, the runner itself.
     child: RefCell<Option<Child>>,
     has_broker: Cell<bool>,
-    /// The last broker ended by itself, and so has removed its temporary folder.
-    has_tidied_up: Cell<bool>,
     pub(crate) ledger: Ledger,
     /// Stands for the section that the ledger's lines were lacking in.
     section_hash: Cell<u32>,
@@ -121,7 +119,6 @@ impl Process {
             shares_symbols: section.shares_symbols(),
             disk: limits.disk,
             temporary: temporary.as_ref().map_or("", Path::as_str),
-            must_sweep: !self.has_tidied_up.take(),
         };
         let granted = Cell::new(Ok(()));
         let write = &|to: &mut Writer<'_>| {
@@ -149,11 +146,6 @@ impl Process {
             .wait(grace)
             .or_else(ask_broker)
             .or_else(|| child.end_with(libc::SIGKILL, GRACE));
-        let may_be_killed = matches!(
-            exit,
-            None | Some(Exit::Unknown | Exit::Signal(libc::SIGKILL))
-        );
-        self.has_tidied_up.set(!may_be_killed);
         if exit.is_none() {
             let _ = self.stuck.borrow_mut().push(child);
         }

@@ -31,7 +31,7 @@ impl Ledger {
     /// The descriptor for a broker. With `is_fresh` the lines so far are dropped.
     pub(crate) fn open(&self, is_fresh: bool) -> Result<i32, Errno> {
         if is_fresh || self.file.get().is_none() {
-            let file = Fd::in_memory(c"modreg-denials")?;
+            let file = Fd::in_memory(c"modreg-denials")?.above_standard()?;
             sys::write_all(file.raw(), &[0; HEADER])?;
             self.file.keep(file);
         }

@@ -30,11 +30,9 @@ pub struct Setup<'a> {
     pub disk: u64,
     /// The host's `TMPDIR`, or empty.
     pub temporary: &'a str,
-    /// An earlier broker may have been killed, and have left its temporary folder.
-    pub must_sweep: bool,
 }
 
-wire!(struct Setup<'a> { name, path, trusted_keys, user, memory, network, confine, section, shares_symbols, disk, temporary, must_sweep });
+wire!(struct Setup<'a> { name, path, trusted_keys, user, memory, network, confine, section, shares_symbols, disk, temporary });
 
 /// What may be done with a granted path.
 #[derive(Clone, Copy, PartialEq)]

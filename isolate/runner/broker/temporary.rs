@@ -59,9 +59,7 @@ impl Temporary {
         let make_in = |parent: &str| {
             let parent = files::open(&files::c_string(parent.as_bytes())?, O_RDONLY | O_DIRECTORY)?;
             let real = files::name_of(&parent)?;
-            if setup.must_sweep {
-                sweep(&parent, &real)?;
-            }
+            sweep(&parent, &real)?;
             let attempt = || {
                 let path =
                     files::make_unique_folder(&join(&real, format!("{PREFIX}XXXXXX").as_bytes()))?;

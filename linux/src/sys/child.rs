@@ -39,11 +39,8 @@ extern "C" fn become_program(plan: *mut c_void) -> c_int {
             .for_each(|&fd| _ = libc::fcntl(fd, libc::F_SETFD, 0));
         libc::fcntl(plan.output, libc::F_SETFL, 0);
         for standard in [libc::STDOUT_FILENO, libc::STDERR_FILENO] {
-            // A host that has closed the stream may have been given its number for one of these.
-            if !plan.inherited.contains(&standard) {
-                libc::dup2(plan.output, standard);
-                libc::fcntl(standard, libc::F_SETFD, 0);
-            }
+            libc::dup2(plan.output, standard);
+            libc::fcntl(standard, libc::F_SETFD, 0);
         }
         libc::execve(plan.args[0], plan.args.as_ptr(), plan.environment.as_ptr());
         plan.errno = Errno::last().0;
@@ -53,7 +50,7 @@ extern "C" fn become_program(plan: *mut c_void) -> c_int {
 
 impl Child {
     /// Runs `program` with one argument, at most one variable and every signal blocked. The descriptors
-    /// in `inherited` stay open in it. `output` becomes its standard output and error, and blocks.
+    /// in `inherited`, which are above the standard ones, stay open in it. `output` becomes its standard output and error, and blocks.
     pub fn spawn(
         program: &CStr,
         argument: &CStr,

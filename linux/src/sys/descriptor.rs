@@ -48,6 +48,14 @@ impl Fd {
         Ok(copy)
     }
 
+    /// The same open file under a number that nothing prints to. One is free once a standard stream is closed.
+    pub fn above_standard(self) -> Result<Self, Errno> {
+        match self.0 > libc::STDERR_FILENO {
+            true => Ok(self),
+            false => Self::duplicate(self.0),
+        }
+    }
+
     /// The reading and the writing end of a pipe that never blocks.
     pub fn pipe() -> Result<(Self, Self), Errno> {
         let mut ends = [-1; 2];

@@ -138,3 +138,18 @@ fn a_system_that_cannot_confine_refuses_the_add_on_and_names_what_it_lacks() {
         }
     }
 }
+
+#[test]
+fn a_host_whose_standard_error_is_closed_lets_nothing_printed_pass_for_a_denial() {
+    let scratch = Scratch::default();
+    let closer = Addon::new("closer").code("#include <unistd.h>");
+    let closer = closer.gives("close(2)").build(&scratch);
+    let mut shell = Shell::start(board_with(&scratch, "").args(["-l", &closer]), "");
+    assert_eq!(shell.ok("closer.get"), 0);
+    shell.ok("reload agent");
+    for _ in 0..2 {
+        assert_eq!(attempt(&mut shell, "print network"), 8);
+        assert_eq!(lacking(&mut shell), [""; 0]);
+        assert_has!(shell.err("agent.run crash"), "SIGABRT");
+    }
+}

@@ -89,6 +89,16 @@ fn each_runner_has_an_empty_one_that_goes_with_it() {
 }
 
 #[test]
+fn each_restart_removes_what_a_killed_broker_has_left() {
+    let scratch = Scratch::default();
+    let (mut shell, _) = enter(&scratch, "");
+    let left = scratch.write("tmp/modreg-tmp.abcdef/left", "");
+    shell.err("agent.run crash");
+    assert_eq!(attempt(&mut shell, "chdir-temporary"), 0);
+    assert!(!Path::new(&left).exists());
+}
+
+#[test]
 fn a_file_that_is_closed_before_the_broker_looks_still_ends_its_runner() {
     let scratch = Scratch::default();
     let (mut shell, folder) = enter(&scratch, "disk = 1M");
