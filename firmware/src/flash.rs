@@ -206,15 +206,15 @@ impl<F: NorFlash, const SIZE: usize> Saved<F, SIZE> {
             let old = self.newest(&mut scratch, &mut kept)?;
             let found = pairs(old.text).find(|pair| same(pair.0, key));
             let is_saved = found.map(|pair| pair.1) == value;
-            let record = encode(&old, key, value, &mut scratch.0).ok_or(Problem::TooLarge)?;
             let half = 1 - old.half;
             match (is_saved, writes) {
                 (true, 0) => return Ok(()),
                 (true, _) | (false, 0) => {}
                 // An earlier power cut may have spoilt this half.
-                (false, 1) => self.erase_pages(self.pages(half))?,
+                (false, 1) => _ = self.erase_pages(self.pages(half)),
                 (false, _) => return Err(Problem::Flash),
             }
+            let record = encode(&old, key, value, &mut scratch.0).ok_or(Problem::TooLarge)?;
             // The next round finds out whether the first copy is good. The save needs no more.
             let _ = finish(self.queue(half)?.push(record, true));
             if is_saved {
@@ -277,7 +277,7 @@ enum Problem {
 impl From<Problem> for Error {
     fn from(problem: Problem) -> Self {
         let (kind, text) = match problem {
-            Problem::Flash => (ErrorKind::System, "are out of reach: the flash failed"),
+            Problem::Flash => (ErrorKind::System, "are on flash that fails"),
             Problem::Unreadable => (
                 ErrorKind::Invalid,
                 "have other data in their pages: erase those",
