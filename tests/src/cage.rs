@@ -87,8 +87,8 @@ impl Cage {
 
     /// Commands that open a path `count` times while a thread changes what it means, and their replies.
     pub fn races(count: u32) -> Vec<(String, String)> {
-        // In parts, each of which ends within a test's patience under qemu.
-        let part = count.min(2000);
+        // In parts, each of which ends within a test's patience under qemu on a busy machine.
+        let part = count.min(500);
         let both = |what| {
             let control = (format!("loose.race {what} 1"), "raced: leaked;".into());
             let trial = (
