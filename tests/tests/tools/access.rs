@@ -468,6 +468,9 @@ fn every_denial_is_logged_or_counted_and_no_line_has_a_secret() {
 
 #[test]
 fn the_process_list_shows_no_value_of_a_setting() {
+    if target() != Target::Native {
+        return left_out("all of it, since the list shows qemu's own copy of the arguments");
+    }
     let scratch = Scratch::default();
     let defines = ["-d", "thermal.root=/sesame", "-dled.root=/sesame2"];
     let server = Server::start(board().args(defines), scratch.path("s"));

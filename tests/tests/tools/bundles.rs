@@ -24,6 +24,15 @@ fn with_config<T>(scratch: &Scratch, text: &str, work: impl FnOnce(Config<'_>) -
     })
 }
 
+/// The release of [`gateway`], unless it would be for another machine than this process, which unpacks it.
+fn own_gateway() -> Option<Scratch> {
+    if target() != Target::Native {
+        left_out("all of it, since it unpacks in the test's own process");
+        return None;
+    }
+    Some(gateway())
+}
+
 fn stage(scratch: &Scratch) -> sys::Path {
     sys::Path::new(&scratch.path("store/stage")).unwrap()
 }
@@ -109,7 +118,7 @@ fn archive(manifest: &str, members: &[Member<'_>]) -> Vec<u8> {
 
 #[test]
 fn a_bundle_unpacks_from_a_pipe_or_a_socket_and_no_step_waits_for_the_sender() {
-    let scratch = gateway();
+    let Some(scratch) = own_gateway() else { return };
     let bytes = packed(&scratch, "--key owner.sec");
     let pipe = std::io::pipe().map(|(from, to)| (from.into(), to.into()));
     let socket = UnixStream::pair().map(|(from, to)| (from.into(), to.into()));
@@ -160,7 +169,7 @@ fn giving_up_on_a_silent_sender_leaves_nothing() {
 
 #[test]
 fn a_bundle_that_is_cut_short_or_altered_anywhere_is_refused() {
-    let scratch = gateway();
+    let Some(scratch) = own_gateway() else { return };
     let bytes = packed(&scratch, "--key owner.sec");
     let find = |text: &[u8]| bytes.windows(text.len()).position(|it| it == text).unwrap();
     // Nothing reads or signs the comment of a signature.
@@ -385,7 +394,7 @@ fn too_little_room_is_refused_before_anything_is_written() {
 
 #[test]
 fn gnu_tar_can_put_a_bundle_together_again() {
-    let scratch = gateway();
+    let Some(scratch) = own_gateway() else { return };
     packed(&scratch, "--key owner.sec");
     let again = "mkdir x && tar -xf a.tar -C x
         tar -cf b.tar -C x --sort=name manifest manifest.sig filter.so lib meter.so release.ini share";
@@ -397,7 +406,7 @@ fn gnu_tar_can_put_a_bundle_together_again() {
 
 #[test]
 fn a_vendors_key_signs_its_own_addon_alone_and_under_its_own_name() {
-    let scratch = gateway();
+    let Some(scratch) = own_gateway() else { return };
     let section = "[isolate:meter]\ntrusted_key = vendor.pub";
     let both = format!("trusted_key = owner.pub\n{section}");
     let signer = |config: &str, signing: &str| {
@@ -437,7 +446,7 @@ fn a_vendors_key_signs_its_own_addon_alone_and_under_its_own_name() {
 
 #[test]
 fn only_the_bytes_of_the_signed_manifest_run_at_any_later_start() {
-    let scratch = gateway();
+    let Some(scratch) = own_gateway() else { return };
     scratch.write("in/filter.deps", "meter\n");
     let bytes = packed(&scratch, "--key owner.sec");
     let trusting = "trusted_key = owner.pub\nextension_dir = store/stage";

@@ -20,6 +20,13 @@ fn device(folders: &[(&str, &str)]) -> Scratch {
     scratch
 }
 
+/// The words that run a program of the target.
+fn words_for(program: &str) -> String {
+    let runner = target().runner(program.as_ref());
+    let words = std::iter::once(runner.get_program()).chain(runner.get_args());
+    Vec::from_iter(words.map(|word| word.to_str().unwrap())).join(" ")
+}
+
 fn configure(scratch: &Scratch, top: &str, grants: &str) -> String {
     let folders = "extension_dir = factory\ninstall_dir = installed\nextension = door";
     let section = format!("[access:updater]\nuser = {USER}\n{grants}\n");
@@ -34,7 +41,8 @@ fn serve(scratch: &Scratch, top: &str, grants: &str) -> Server {
 fn install(scratch: &Scratch, file: &str) -> Output {
     let mut client = as_user(USER, &[]);
     client.current_dir(&scratch.0);
-    run(&mut client, &format!("./client --socket s install {file}"))
+    let program = words_for("./client");
+    run(&mut client, &format!("{program} --socket s install {file}"))
 }
 
 const KEY: &str = "trusted_key = key.pub";
@@ -185,20 +193,20 @@ fn the_files_arrive_although_the_host_cannot_see_them() {
     scratch.signify("-S -s key.sec -m tmp/door.deps");
     let home = scratch.0.canonicalize().unwrap().display().to_string();
     let config = configure(&scratch, KEY, &format!("allow = install {home}/tmp/*"));
-    let private = |program: &[&str]| {
+    let private = |words: &str| {
         let mut unshare = xtask::setup::as_root().unwrap();
         let script = "mount -t tmpfs private tmp && exec \"$@\"";
         unshare
             .current_dir(&scratch.0)
             .args(["unshare", "--mount", "sh", "-c", script, "sh"])
-            .args(program);
+            .args(words.split(' '));
         unshare
     };
-    if run(&mut private(&["true"]), "").code != 0 {
+    if run(&mut private("true"), "").code != 0 {
         return left_out("all of it, since no mount namespace can be made here");
     }
     scratch.c_host("serving_host.c");
-    let host = Child::spawn(&mut private(&["./host", &config]));
+    let host = Child::spawn(private(&words_for("./host")).arg(config));
     assert_eq!(host.line(), "serving\n");
     install(&scratch, "tmp/libdoor.so").ok();
     assert_eq!(
@@ -264,13 +272,17 @@ fn releases_that_came_with_the_lower_layer_of_an_overlay_go_like_any_other() {
     configure(&scratch, KEY, "");
     let script = r#"mkdir installed ram && mount -t tmpfs own ram && mkdir ram/upper ram/work &&
         mount -t overlay own installed -o lowerdir=lower,upperdir=ram/upper,workdir=ram/work || exit 77
-        printf '%s\n' door.get 'rollback door' door.get 'install newer/door.so' door.get | ./client -c a.ini shell
+        printf '%s\n' door.get 'rollback door' door.get 'install newer/door.so' door.get | $CLIENT -c a.ini shell
         ls installed/door
-        printf '%s\n' 'uninstall door' door.get | ./client -c a.ini shell
+        printf '%s\n' 'uninstall door' door.get | $CLIENT -c a.ini shell
         ls installed"#;
     let mut unshare = xtask::setup::as_root().unwrap();
     unshare.current_dir(&scratch.0);
-    let output = run(unshare.args(["unshare", "--mount", "sh", "-c", script]), "");
+    let script = script.replace("$CLIENT", &words_for("./client"));
+    let output = run(
+        unshare.args(["unshare", "--mount", "sh", "-c", &script]),
+        "",
+    );
     if output.code == 77 || output.err.starts_with("unshare") {
         return left_out("all of it, since no overlay can be mounted here");
     }

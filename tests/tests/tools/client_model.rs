@@ -11,7 +11,8 @@ const USERS: [u32; 3] = [USER, USER + 1, USER + 2];
 fn groups_of(user: u32) -> Vec<u32> {
     match user - USER {
         0 => vec![GROUP],
-        1 => Vec::from_iter(GROUP - 300..=GROUP),
+        1 if target() == Target::Native => Vec::from_iter(GROUP - 300..=GROUP),
+        1 => vec![GROUP],
         _ => vec![],
     }
 }
@@ -191,6 +192,9 @@ impl Client {
 fn no_client_gains_a_right_that_the_configuration_does_not_give() {
     if !can_be_another_user() {
         return;
+    }
+    if target() != Target::Native {
+        left_out("a user with many groups, since qemu's user mode passes on only one");
     }
     let scratch = Scratch::default();
     let settings = r#"X(SETTING, word, "text", "runtime", "", "") X(SETTING, file, "path", "runtime", "/own", "")"#;

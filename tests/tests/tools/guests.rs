@@ -22,13 +22,16 @@ pub fn set_mode(path: &str, mode: u32) {
 
 /// Runs its further arguments as `user`, whose own group has the same number.
 pub fn as_user(user: u32, groups: &[u32]) -> Command {
-    let groups = Vec::from_iter(groups.iter().chain([&user]).map(u32::to_string));
+    let groups = match Vec::from_iter(groups.iter().map(u32::to_string)).join(",") {
+        none if none.is_empty() => "--clear-groups".into(),
+        some => format!("--groups={some}"),
+    };
     let mut command = xtask::setup::as_root().unwrap();
     command.args([
         "setpriv",
         &format!("--reuid={user}"),
         &format!("--regid={user}"),
-        &format!("--groups={}", groups.join(",")),
+        &groups,
     ]);
     command
 }
