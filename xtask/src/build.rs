@@ -41,7 +41,7 @@ pub fn release(target: Target, args: &[&str]) -> Result<Command> {
 /// that the feature `thumb-mode` is unstable. That is no lint, so no flag allows it alone.
 pub fn compile(cargo: &mut Command) -> Result {
     const NOTICE: &str = "warning: unstable feature specified for `-Ctarget-feature`: `thumb-mode`";
-    let output = cargo.arg("--color=never").output()?;
+    let output = cargo.env("CARGO_TERM_COLOR", "never").output()?;
     String::from_utf8_lossy(&output.stderr)
         .split_inclusive("\n\n")
         .filter(|message| !message.starts_with(NOTICE))
