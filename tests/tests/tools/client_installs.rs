@@ -47,6 +47,11 @@ fn install(scratch: &Scratch, file: &str) -> Output {
 
 const KEY: &str = "trusted_key = key.pub";
 
+/// Lines that isolate `door`, and end in its section.
+fn isolated() -> String {
+    emulation_keys("door").join("\n") + "\n[isolate:door]"
+}
+
 #[test]
 fn a_client_needs_a_trusted_key_and_to_go_down_the_right_to_roll_back() {
     if !can_be_another_user() {
@@ -104,7 +109,7 @@ fn the_key_of_an_isolated_addon_lets_a_client_install_that_one_alone() {
     scratch.signify("-S -s key.sec -m newer/rogue.so");
     let server = serve(
         &scratch,
-        &format!("[isolate:door]\n{KEY}"),
+        &format!("{}\n{KEY}", isolated()),
         "allow = install",
     );
     install(&scratch, "newer/door.so").ok();
@@ -240,7 +245,7 @@ fn a_bundle_needs_the_hosts_key_unless_it_holds_only_the_addon_of_a_vendors_key(
         let key = Some(scratch.path(key));
         bundle::pack(scratch.path(folder), key.as_deref(), scratch.path("it.tar"));
     };
-    let top = format!("{KEY}\n[isolate:door]\ntrusted_key = vendor.pub");
+    let top = format!("{KEY}\n{}\ntrusted_key = vendor.pub", isolated());
     let server = serve(&scratch, &top, "allow = install\nallow = commit door");
     let mut owner = server.connect();
     pack("both", 1, "vendor.sec");

@@ -310,10 +310,18 @@ fn inspect_shows_a_bundle_and_what_it_would_break() {
 #[test]
 fn check_tells_whether_a_release_would_run_on_an_image() {
     let scratch = gateway();
-    let board = bare_board().get_program().display().to_string();
+    let board = dist().join("board").display().to_string();
+    let libraries = match target() {
+        Target::Native => format!(
+            r#"for library in $(ldd '{board}' | grep -o '/[^ ]*'); do install -D "$library" "root$library"; done"#
+        ),
+        other => format!(
+            "install -D -t root/lib '{}'/lib/*.so.*",
+            other.sysroot().display()
+        ),
+    };
     let image = format!(
-        r#"install -D '{board}' root/usr/bin/board && install -D owner.pub root/etc/owner.pub
-        for library in $(ldd '{board}' | grep -o '/[^ ]*'); do install -D "$library" "root$library"; done"#
+        "install -D '{board}' root/usr/bin/board && install -D owner.pub root/etc/owner.pub && {libraries}"
     );
     shell(&scratch, &image).ok();
     let check = |signing: &str, lines: &str| {

@@ -60,6 +60,9 @@ fn it_works_against_a_host_in_c() {
 
 #[test]
 fn an_isolated_zlib_compresses_eight_mib_for_it_and_for_another_module() {
+    if target() != Target::Native {
+        return left_out("all of it, since only the workstation has zlib");
+    }
     let scratch = Scratch::default();
     let source = std::fs::read_to_string(fixture("squeeze.c")).unwrap();
     scratch.library("squeeze.so", &source, &["-lz"]);
