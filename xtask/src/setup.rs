@@ -348,6 +348,8 @@ pub fn musl_compiler() -> Result<PathBuf> {
     for copy in [libraries.join("libc.so"), interpreter] {
         replace(&copy, |new| write_program(new, &libc))?;
     }
+    // `std` asks for this unwinder, which Debian has as a shared library only for glibc.
+    fs::write(libraries.join("libgcc_s.so"), "GROUP(-lgcc_eh -lgcc)\n")?;
     let specs = fs::read_to_string(libraries.join("musl-gcc.specs"))?;
     let specs = specs.replace(
         "/usr/",
