@@ -163,13 +163,19 @@ fn an_error_keeps_its_causes_and_an_import_its_types() {
 fn owned_descriptors_pass_in_the_host_and_isolated() {
     let scratch = Scratch::default();
     scratch.copy(built("examples/libfiles.so"), "files.so");
-    for option in ["-l", "-i"] {
-        let mut board = scratch.board();
-        let mut shell = Shell::start(board.args([option, "files"]), "");
+    for is_isolated in [false, true] {
+        let board = || {
+            let mut board = scratch.board();
+            if is_isolated {
+                isolate(&mut board, "files", &[]);
+            }
+            board
+        };
+        let mut shell = Shell::start(&mut board(), "-l files");
         assert_eq!(shell.ok("files.twice abc"), 3 << 20);
         assert_eq!(shell.ok("files.frame abc"), json!([3, {"$fd": 0}]));
         assert_eq!(shell.ok("files.awaited abc"), json!({"$fd": 0}));
-        let command = format!("{option} files --attach 1 call files.greet &0");
-        assert_eq!(run(&mut scratch.board(), &command).ok(), "hello&0");
+        let command = "-l files --attach 1 call files.greet &0";
+        assert_eq!(run(&mut board(), command).ok(), "hello&0");
     }
 }
