@@ -10,8 +10,8 @@ use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-/// Only a hang takes this long.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(300);
+/// Only a hang takes this long, even where the program is a build from nothing on a busy machine.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(900);
 
 #[track_caller]
 pub fn wait_for(what: &str, mut done: impl FnMut() -> bool) {
