@@ -35,6 +35,7 @@ fn cargo(scratch: &Scratch, args: &str) -> Output {
 }
 
 #[test]
+#[ignore = "--all: builds from nothing, three times"]
 fn no_feature_of_the_core_breaks_a_library_or_a_host_without_std() {
     let scratch = Scratch::default();
     cargo(&scratch, "check --quiet").ok();
