@@ -47,6 +47,9 @@ pub(super) fn open<'r>(
         };
     }
     let name = request.strip_suffix(".so").unwrap_or(request);
+    if name.is_empty() {
+        return Err(error!(Invalid, "the name of an add-on is missing"));
+    }
     let dirs = query.config.value(&EXTENSION_DIR);
     let lowered = Show(|f: &mut fmt::Formatter<'_>| {
         name.chars()

@@ -39,6 +39,7 @@ fn a_refused_file_names_its_cause_and_leaves_the_registry_as_it_was() {
         );
     };
     refused("absent", "no absent.so or libabsent.so in");
+    refused(".so", "the name of an add-on is missing");
     refused("./absent.so", "No such file");
     refused(&scratch.write("text.so", "hello"), "not a shared library");
     refused(&scratch.write("empty.so", ""), "not a shared library");
