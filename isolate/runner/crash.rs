@@ -1,7 +1,7 @@
 //! Printing a backtrace when the add-on crashes, and leaving a core dump that a debugger can read.
 //!
 //! The handler reads the loader's and the stack's memory as it finds them. If they are corrupt it
-//! faults, and the process ends as it was about to.
+//! faults, and the process still ends with the signal of the crash.
 
 use crate::symbols;
 use core::cell::Cell;
@@ -9,7 +9,7 @@ use core::ffi::{CStr, c_char, c_int, c_void};
 use core::fmt::Formatter;
 use core::mem::{MaybeUninit, zeroed};
 use core::ptr::null_mut;
-use core::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use core::sync::atomic::{AtomicI32, AtomicUsize, Ordering::SeqCst};
 use core::time::Duration;
 use modreg::text::{Lossy, Show, folder};
 use modreg_linux::sys::signals::{self, FATAL, Registers};
@@ -38,7 +38,9 @@ struct Addon {
 }
 
 static ADDON: StaticRef<Addon> = StaticRef::none();
-static IS_CRASHING: AtomicBool = AtomicBool::new(false);
+/// The thread that crashed first, which prints the backtrace, and its signal.
+static PRINTER: AtomicUsize = AtomicUsize::new(0);
+static CAUSE: AtomicI32 = AtomicI32::new(0);
 static mut STACK: MaybeUninit<[u8; HANDLER_STACK]> = MaybeUninit::uninit();
 /// For the new names of libraries.
 static mut NAMES: [MaybeUninit<Path>; 16] = [const { MaybeUninit::uninit() }; _];
@@ -68,22 +70,39 @@ pub fn install(path: Path, copy: i32) {
     }
 }
 
-extern "C" fn on_signal(signal: i32, info: *mut libc::siginfo_t, context: *mut c_void) {
-    if IS_CRASHING.swap(true, SeqCst) {
-        // Another thread is printing, and will end the process.
-        clock::sleep(Duration::from_secs(2));
-    } else if let Some(addon) = ADDON.get() {
-        // SAFETY: this is the one thread that gets here, and the kernel passed the context.
-        unsafe {
-            addon.restore_names();
-            let registers = signals::interrupted_at(context);
-            let name = FATAL
-                .iter()
-                .find(|fatal| fatal.0 == signal)
-                .map_or("", |fatal| fatal.1);
-            streams::complain(format_args!("backtrace of {name}:\n"));
-            addon.print_backtrace(registers);
+/// Blocks or unblocks the signals of a crash. A fault whose signal is blocked ends the process at once.
+fn mask_fatal(how: c_int) {
+    // SAFETY: all zeros are an empty set, and the pointers are to it.
+    unsafe {
+        let mut set = zeroed();
+        for (signal, _) in FATAL {
+            libc::sigaddset(&mut set, signal);
         }
+        libc::pthread_sigmask(how, &set, null_mut());
+    }
+}
+
+extern "C" fn on_signal(signal: i32, info: *mut libc::siginfo_t, context: *mut c_void) {
+    // SAFETY: it takes nothing, and cannot fail.
+    let thread = unsafe { libc::pthread_self() } as usize;
+    match PRINTER.compare_exchange(0, thread, SeqCst, SeqCst) {
+        Ok(_) => {
+            CAUSE.store(signal, SeqCst);
+            mask_fatal(libc::SIG_UNBLOCK);
+            // SAFETY: this is the one thread that gets here, and the kernel passed the context.
+            unsafe { report(signal, context) };
+            mask_fatal(libc::SIG_BLOCK);
+        }
+        // The backtrace has faulted, which must not pass for the cause of the crash.
+        Err(printer) if printer == thread => {
+            let cause = CAUSE.load(SeqCst);
+            signals::release(cause);
+            // SAFETY: no pointer is passed.
+            unsafe { libc::raise(cause) };
+            return;
+        }
+        // Another thread is printing, and will end the process.
+        Err(_) => clock::sleep(Duration::from_secs(2)),
     }
     // A fault repeats on return, so its core dump is the true one.
     signals::release(signal);
@@ -92,6 +111,22 @@ extern "C" fn on_signal(signal: i32, info: *mut libc::siginfo_t, context: *mut c
         if (*info).si_code <= 0 || matches!(signal, libc::SIGTRAP | libc::SIGSYS) {
             libc::raise(signal);
         }
+    }
+}
+
+/// # Safety
+/// It runs once, with the context that the kernel passed to the handler.
+unsafe fn report(signal: i32, context: *mut c_void) {
+    let Some(addon) = ADDON.get() else { return };
+    let name = FATAL
+        .iter()
+        .find(|fatal| fatal.0 == signal)
+        .map_or("", |fatal| fatal.1);
+    // SAFETY: the caller's promise.
+    unsafe {
+        addon.restore_names();
+        streams::complain(format_args!("backtrace of {name}:\n"));
+        addon.print_backtrace(signals::interrupted_at(context));
     }
 }
 

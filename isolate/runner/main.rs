@@ -33,7 +33,7 @@ use core::ffi::{CStr, c_char, c_int};
 use modreg_isolate::protocol::VERSION;
 use modreg_linux::sys::streams;
 
-modreg::runtime!();
+modreg::runtime!(@with_unwinder);
 
 /// The descriptors of the socket, the sealed copy and the ledger, and the host's process id.
 fn parse(argument: &CStr) -> Option<[i32; 4]> {

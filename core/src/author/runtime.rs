@@ -110,7 +110,16 @@ macro_rules! runtime {
         $crate::runtime!(@blame $crate::running_builtin());
     };
     (@blame $blamed:expr) => {
-        $crate::__unless_std! { $crate::runtime!(@handler $blamed); }
+        $crate::__unless_std! {
+            $crate::runtime!(@handler $blamed);
+            // These save linking 6 KB of unwinder.
+            #[cfg(all(not(panic = "unwind"), target_arch = "arm"))]
+            $crate::runtime!(unsafe stubs "__aeabi_unwind_cpp_pr0" "__aeabi_unwind_cpp_pr1");
+        }
+    };
+    // For a program that calls the unwinder. ARM's own `pr1` is weak too, and would lose to a stub.
+    (@with_unwinder) => {
+        $crate::__unless_std! { $crate::runtime!(@handler $crate::running_builtin()); }
     };
     (@handler $blamed:expr) => {
         #[cfg(panic = "unwind")]
@@ -149,12 +158,10 @@ macro_rules! runtime {
             abort()
         }
 
-        // Unwind tables name these, though nothing unwinds. Weak, so that real ones win, and hidden,
-        // so that an add-on exports only its entry. On ARM they save linking 6 KB of unwinder.
+        // Unwind tables name this, though nothing unwinds. A stub is weak, so that a real one wins,
+        // and hidden, so that an add-on exports only its entry.
         #[cfg(not(any(panic = "unwind", target_arch = "mips")))]
         $crate::runtime!(unsafe stubs "rust_eh_personality");
-        #[cfg(all(not(panic = "unwind"), target_arch = "arm"))]
-        $crate::runtime!(unsafe stubs "__aeabi_unwind_cpp_pr0" "__aeabi_unwind_cpp_pr1");
         // Stable Rust has no assembly for MIPS, and no other way to make a symbol weak or hidden.
         #[cfg(all(not(panic = "unwind"), target_arch = "mips"))]
         const _: () = {

@@ -70,13 +70,20 @@ fn it_yields_to_the_host_and_waits_to_be_stopped() {
 
 #[test]
 fn a_crash_is_logged_with_a_backtrace_through_its_libraries() {
+    logs_a_backtrace(&[]);
+    // On ARM they are not the default, and a large frame has another routine to unwind it.
+    logs_a_backtrace(&["-funwind-tables"]);
+}
+
+fn logs_a_backtrace(tables: &[&str]) {
     let scratch = Scratch::default();
     let library = "int decode(void) { return CRASH; }";
-    scratch.vendor_library("libpart.so", library, &[]);
+    scratch.vendor_library("libpart.so", library, tables);
+    let flags = [&["-O0", "-lpart", "-Wl,-rpath,$ORIGIN"], tables].concat();
     let addon = Addon::new("cam")
-        .code("int decode(void); __attribute__((noinline)) static int capture(void) { return decode() + 1; }")
+        .code("int decode(void); __attribute__((noinline)) static int capture(void) { volatile char frame[2000] = {1}; return decode() + frame[0]; }")
         .gives("capture()")
-        .flags(&["-O0", "-lpart", "-Wl,-rpath,$ORIGIN"]);
+        .flags(&flags);
     let mut shell = shell(&scratch, addon, &[], "");
     assert_has!(shell.err("cam.get"), "crashed with SIGSEGV");
     let log = shell.finish().err;
@@ -87,6 +94,16 @@ fn a_crash_is_logged_with_a_backtrace_through_its_libraries() {
     };
     assert!(has_frame("cam: #0 decode+0x", "libpart.so"), "{log}");
     assert!(has_frame(" capture+0x", "cam.so"), "{log}");
+}
+
+#[test]
+fn a_backtrace_that_faults_does_not_change_the_cause_of_a_crash() {
+    let scratch = Scratch::default();
+    let addon = Addon::new("cam")
+        .code("#include <dlfcn.h>\n#include <link.h>\n")
+        .gives("(((struct link_map *)dlopen(NULL, RTLD_LAZY))->l_name = (char *)8, abort(), 0)");
+    let mut shell = shell(&scratch, addon, &[], "");
+    assert_has!(shell.err("cam.get"), "crashed with SIGABRT");
 }
 
 #[test]
