@@ -59,6 +59,8 @@ impl Device {
         Addon { version, ..addon }.gives(version).build(scratch);
         scratch.write("in/release.ini", format!("name = app\nversion = {version}"));
         scratch.write("in/table.csv", "calibration");
+        // With an image that fits its socket's buffer, `swupdate -i` may give up before its installer has begun.
+        scratch.write("in/filler", vec![0; 1 << 20]);
         let out = scratch.path("app.tar");
         bundle::pack(scratch.0.join("in"), Some(&scratch.path("owner.sec")), &out);
         out
