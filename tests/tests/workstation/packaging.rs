@@ -54,8 +54,9 @@ fn the_crates_package_and_serve_a_crate_outside() {
     );
     run(&mut user_shell(&scratch.0.join("source"), &script), "").ok();
     let version = xtask::VERSION;
-    let patches: String = names[..10]
+    let patches: String = names
         .iter()
+        .take_while(|&&name| name != "modreg-capi")
         .map(|name| format!("{name}.path = \"../source/target/package/{name}-{version}\"\n"))
         .collect();
     outside_crate(
