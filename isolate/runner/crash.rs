@@ -4,8 +4,9 @@
 //! faults, and the process still ends with the signal of the crash.
 
 use crate::symbols;
+use crate::unwinder::{self, Frames};
 use core::cell::Cell;
-use core::ffi::{CStr, c_char, c_int, c_void};
+use core::ffi::{CStr, c_char, c_void};
 use core::fmt::Formatter;
 use core::mem::{MaybeUninit, zeroed};
 use core::ptr::null_mut;
@@ -70,28 +71,16 @@ pub fn install(path: Path, copy: i32) {
     }
 }
 
-/// Blocks or unblocks the signals of a crash. A fault whose signal is blocked ends the process at once.
-fn mask_fatal(how: c_int) {
-    // SAFETY: all zeros are an empty set, and the pointers are to it.
-    unsafe {
-        let mut set = zeroed();
-        for (signal, _) in FATAL {
-            libc::sigaddset(&mut set, signal);
-        }
-        libc::pthread_sigmask(how, &set, null_mut());
-    }
-}
-
 extern "C" fn on_signal(signal: i32, info: *mut libc::siginfo_t, context: *mut c_void) {
     // SAFETY: it takes nothing, and cannot fail.
     let thread = unsafe { libc::pthread_self() } as usize;
     match PRINTER.compare_exchange(0, thread, SeqCst, SeqCst) {
         Ok(_) => {
             CAUSE.store(signal, SeqCst);
-            mask_fatal(libc::SIG_UNBLOCK);
+            signals::unblock_fatal();
             // SAFETY: this is the one thread that gets here, and the kernel passed the context.
             unsafe { report(signal, context) };
-            mask_fatal(libc::SIG_BLOCK);
+            signals::block_fatal();
         }
         // The backtrace has faulted, which must not pass for the cause of the crash.
         Err(printer) if printer == thread => {
@@ -126,46 +115,7 @@ unsafe fn report(signal: i32, context: *mut c_void) {
     unsafe {
         addon.restore_names();
         streams::complain(format_args!("backtrace of {name}:\n"));
-        addon.print_backtrace(signals::interrupted_at(context));
-    }
-}
-
-unsafe extern "C" {
-    fn _Unwind_Backtrace(
-        visit: extern "C" fn(*mut c_void, *mut c_void) -> c_int,
-        data: *mut c_void,
-    ) -> c_int;
-    #[cfg(not(target_arch = "arm"))]
-    fn _Unwind_GetIP(frame: *mut c_void) -> usize;
-    #[cfg(target_arch = "arm")]
-    fn _Unwind_VRS_Get(
-        frame: *mut c_void,
-        class: c_int,
-        number: u32,
-        form: c_int,
-        to: *mut usize,
-    ) -> c_int;
-}
-
-/// The address at which each caller goes on, as far as there are unwind tables.
-type Frames = heapless::Vec<usize, { 2 * MAX_FRAMES }>;
-
-extern "C" fn add_frame(frame: *mut c_void, frames: *mut c_void) -> c_int {
-    const END_OF_STACK: c_int = 5;
-    // SAFETY: the unwinder passes its frame, and the vector that `print_backtrace` gave it.
-    unsafe {
-        #[cfg(not(target_arch = "arm"))]
-        let address = _Unwind_GetIP(frame);
-        #[cfg(target_arch = "arm")]
-        let address = {
-            const PROGRAM_COUNTER: u32 = 15;
-            let mut address = 0;
-            _Unwind_VRS_Get(frame, 0, PROGRAM_COUNTER, 0, &mut address);
-            address & !1
-        };
-        (*frames.cast::<Frames>())
-            .push(address)
-            .map_or(END_OF_STACK, |()| 0)
+        addon.print_backtrace(context);
     }
 }
 
@@ -206,13 +156,14 @@ impl Addon {
     }
 
     /// # Safety
-    /// `registers` are those of the interrupted thread.
-    unsafe fn print_backtrace(&self, registers: Registers) {
+    /// `context` is the third argument of the handler that is running.
+    unsafe fn print_backtrace(&self, context: *mut c_void) {
+        // SAFETY: the caller's promise.
         let Registers {
             instruction,
             stack,
             link,
-        } = registers;
+        } = unsafe { signals::interrupted_at(context) };
         let depth = Cell::new(0);
         // Returns false once the runner's own code is reached, or enough has been printed.
         let print = |address: usize, back: usize, mark: &str| {
@@ -239,8 +190,8 @@ impl Addon {
         print(instruction, 0, "");
         let mut frames = Frames::new();
         if depth.get() > 0 {
-            // SAFETY: `add_frame` takes the vector.
-            unsafe { _Unwind_Backtrace(add_frame, (&raw mut frames).cast()) };
+            // SAFETY: the caller's promise.
+            unsafe { unwinder::walk(context, &mut frames) };
         }
         let mut callers = frames
             .iter()

@@ -28,6 +28,7 @@ mod socket;
 mod state;
 mod symbols;
 mod sys;
+mod unwinder;
 
 use core::ffi::{CStr, c_char, c_int};
 use modreg_isolate::protocol::VERSION;

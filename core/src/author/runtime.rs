@@ -179,10 +179,15 @@ macro_rules! runtime {
         ::core::arch::global_asm!(
             ".pushsection .text.modreg_never_unwinds,\"ax\",%progbits",
             ".balign 4",
-            $(::core::concat!(".weak ", $symbol), ::core::concat!(".hidden ", $symbol), ::core::concat!($symbol, ":"),)*
-            ".long {trap}",
+            "2: .long {code}",
+            $(
+                ::core::concat!(".weak ", $symbol),
+                ::core::concat!(".hidden ", $symbol),
+                ::core::concat!(".set ", $symbol, ", 2b + {thumb}"),
+            )*
             ".popsection",
-            trap = const $crate::__private::TRAP,
+            code = const $crate::__private::STUB,
+            thumb = const ::core::cfg!(target_arch = "arm") as u8,
         );
     };
     ($module:ty) => {
@@ -206,9 +211,11 @@ macro_rules! __unless_std {
     ($($items:tt)*) => {};
 }
 
-/// An undefined instruction. On AArch64 and RISC-V, zero is one.
-pub const TRAP: u32 = if cfg!(target_arch = "arm") {
-    0xe7fe_deff
+/// The code of a stub: an undefined instruction, which on AArch64 and RISC-V is zero. On ARM even a
+/// backtrace calls the stubs, so there it is Thumb code that returns `_URC_FAILURE`, which ends one.
+pub const STUB: u32 = if cfg!(target_arch = "arm") {
+    // movs r0, #9; bx lr
+    0x4770_2009
 } else if cfg!(any(target_arch = "x86", target_arch = "x86_64")) {
     0x0b0f_0b0f
 } else {

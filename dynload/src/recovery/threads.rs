@@ -9,8 +9,7 @@ use core::ffi::{c_int, c_void};
 use core::ops::Range;
 use core::ptr::{null, null_mut};
 use core::sync::atomic::{AtomicPtr, AtomicU32, Ordering::SeqCst};
-use modreg_linux::sys::process;
-use modreg_linux::sys::signals::FATAL;
+use modreg_linux::sys::{process, signals};
 
 /// The stack that a handler runs on, since the thread's own may be what has run out.
 pub(super) const HANDLER_STACK: usize = 64 << 10;
@@ -130,12 +129,7 @@ unsafe extern "C" fn begin(passport: *mut c_void) -> *mut c_void {
             libc::pthread_setspecific(key, passport);
         }
         set_stack_for_handlers(passport);
-        // A fault that is blocked kills all the same, only without a handler.
-        let mut fatal = core::mem::zeroed();
-        FATAL
-            .iter()
-            .for_each(|&(signal, _)| _ = libc::sigaddset(&mut fatal, signal));
-        libc::pthread_sigmask(libc::SIG_UNBLOCK, &fatal, null_mut());
+        signals::unblock_fatal();
         let Bearer {
             start, argument, ..
         } = (*passport.cast::<Passport>()).bearer;

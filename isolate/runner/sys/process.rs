@@ -8,7 +8,7 @@ use core::ffi::{CStr, c_long, c_void};
 use core::mem::zeroed;
 use core::ptr::{null, null_mut};
 use core::time::Duration;
-use modreg_linux::sys::{Errno, Fd, thread};
+use modreg_linux::sys::{Errno, Fd, signals, thread};
 
 /// Gives the child's id, or `None` in the child.
 ///
@@ -59,15 +59,13 @@ pub fn signal_thread(process: i32, thread: i32, signal: i32) -> Result<(), Errno
 /// Lets `signal` fail a call that blocks this thread with `EINTR`, and gives the thread's id.
 pub fn allow_interruption(signal: i32) -> i32 {
     extern "C" fn do_nothing(_: i32) {}
-    // SAFETY: all zeros are valid for both structs, each pointer is to one, and the handler is async-signal-safe.
+    // SAFETY: all zeros are a valid `sigaction`, the pointer is to one, and the handler is async-signal-safe.
     unsafe {
         let mut action: libc::sigaction = zeroed();
         action.sa_sigaction = do_nothing as *const () as usize;
         libc::sigaction(signal, &action, null_mut());
-        let mut only = zeroed();
-        libc::sigaddset(&mut only, signal);
-        libc::pthread_sigmask(libc::SIG_UNBLOCK, &only, null_mut());
     }
+    signals::unblock(signal);
     thread::number()
 }
 

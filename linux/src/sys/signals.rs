@@ -52,6 +52,32 @@ pub(super) fn with_all_blocked<T>(except: &[i32], work: impl FnOnce() -> T) -> T
     }
 }
 
+fn change_mask(how: i32, signals: &[i32]) {
+    // SAFETY: all zeros are an empty set, and each pointer is to it.
+    unsafe {
+        let mut set = core::mem::zeroed();
+        for &signal in signals {
+            libc::sigaddset(&mut set, signal);
+        }
+        libc::pthread_sigmask(how, &set, null_mut());
+    }
+}
+
+/// Lets `signal` reach this thread.
+pub fn unblock(signal: i32) {
+    change_mask(libc::SIG_UNBLOCK, &[signal]);
+}
+
+/// Lets a fault of this thread reach its handler. One that is blocked ends the process at once.
+pub fn unblock_fatal() {
+    change_mask(libc::SIG_UNBLOCK, &FATAL.map(|(signal, _)| signal));
+}
+
+/// Undoes [`unblock_fatal`].
+pub fn block_fatal() {
+    change_mask(libc::SIG_BLOCK, &FATAL.map(|(signal, _)| signal));
+}
+
 /// Gives a signal its default action.
 pub fn release(signal: i32) {
     set_action(signal, libc::SIG_DFL, 0);
@@ -81,13 +107,9 @@ pub fn die_of(signal: i32) -> ! {
 fn act_by_default(signal: i32) {
     terminal::restore();
     release(signal);
-    // SAFETY: all zeros are a valid set, and each pointer is to it.
-    unsafe {
-        let mut only = core::mem::zeroed();
-        libc::sigaddset(&mut only, signal);
-        libc::pthread_sigmask(libc::SIG_UNBLOCK, &only, null_mut());
-        libc::raise(signal);
-    }
+    unblock(signal);
+    // SAFETY: no pointer is passed.
+    unsafe { libc::raise(signal) };
 }
 
 extern "C" fn leave_terminal(signal: i32) {

@@ -72,10 +72,13 @@ fn it_yields_to_the_host_and_waits_to_be_stopped() {
 fn a_crash_is_logged_with_a_backtrace_through_its_libraries() {
     logs_a_backtrace(&[]);
     // On ARM they are not the default, and a large frame has another routine to unwind it.
-    logs_a_backtrace(&["-funwind-tables"]);
+    let log = logs_a_backtrace(&["-funwind-tables"]);
+    if target().name().starts_with("arm") {
+        assert_has!(log, "#1 capture+0x");
+    }
 }
 
-fn logs_a_backtrace(tables: &[&str]) {
+fn logs_a_backtrace(tables: &[&str]) -> String {
     let scratch = Scratch::default();
     let library = "int decode(void) { return CRASH; }";
     scratch.vendor_library("libpart.so", library, tables);
@@ -94,6 +97,24 @@ fn logs_a_backtrace(tables: &[&str]) {
     };
     assert!(has_frame("cam: #0 decode+0x", "libpart.so"), "{log}");
     assert!(has_frame(" capture+0x", "cam.so"), "{log}");
+    log
+}
+
+#[test]
+fn on_arm_a_backtrace_survives_the_stub_of_a_personality_routine() {
+    if !target().name().starts_with("arm") {
+        return left_out("all of it, since only ARM calls those routines for a backtrace");
+    }
+    let scratch = Scratch::default();
+    xtask::run(fixture_cargo("build").arg("--example=landing")).unwrap();
+    let built = target().output("fixture").join("examples/liblanding.so");
+    scratch.copy(built, "landing.so");
+    let output = run(
+        isolate(&mut scratch.board(), "landing", &[]),
+        "call landing.crash",
+    );
+    assert_has!(output.err, "crashed with SIGSEGV");
+    assert_has!(output.err, "#1 with_personality+0x");
 }
 
 #[test]
