@@ -104,32 +104,28 @@ pub fn preload<'c>(command: &'c mut Command, library: &Path) -> &'c mut Command 
     }
 }
 
+/// What a shell is given to run a program of the target.
+pub fn shell_words(program: impl AsRef<Path>) -> String {
+    let runner = target().runner(program.as_ref());
+    let words = std::iter::once(runner.get_program()).chain(runner.get_args());
+    let quoted = words.map(|word| format!("'{}'", word.to_str().unwrap().replace('\'', r"'\''")));
+    Vec::from_iter(quoted).join(" ")
+}
+
 /// The lines of configuration, before any section, that an isolated add-on needs on the target.
 /// qemu runs no program of its own kind, and has no seccomp.
 pub fn emulation_keys(addon: &str) -> Vec<String> {
     static SCRIPT: OnceLock<PathBuf> = OnceLock::new();
     let script = || {
         say_left_out("the confinement of isolated add-ons, which qemu's user mode lacks");
-        let (runner, path) = (
-            target().runner(&programs().join("modreg-runner")),
-            xtask::folder("fixtures")
-                .unwrap()
-                .join(format!("runner-{}", target().name())),
-        );
-        let words: Vec<_> = [runner.get_program()]
-            .into_iter()
-            .chain(runner.get_args())
-            .map(|word| format!("'{}'", word.display().to_string().replace('\'', r"'\''")))
-            .collect();
+        let words = shell_words(programs().join("modreg-runner"));
+        let path = xtask::folder("fixtures")
+            .unwrap()
+            .join(format!("runner-{}", target().name()));
         // Through a shell, since a file that this process has open for writing cannot be run.
         let write = "printf '#!/bin/sh\\nexec %s \"$@\"\\n' \"$1\" > \"$0\" && chmod +x \"$0\"";
         xtask::refresh(&path, |new| {
-            xtask::run(
-                Command::new("sh")
-                    .args(["-c", write])
-                    .arg(new)
-                    .arg(words.join(" ")),
-            )
+            xtask::run(Command::new("sh").args(["-c", write]).arg(new).arg(words))
         })
         .unwrap();
         path

@@ -20,13 +20,6 @@ fn device(folders: &[(&str, &str)]) -> Scratch {
     scratch
 }
 
-/// The words that run a program of the target.
-fn words_for(program: &str) -> String {
-    let runner = target().runner(program.as_ref());
-    let words = std::iter::once(runner.get_program()).chain(runner.get_args());
-    Vec::from_iter(words.map(|word| word.to_str().unwrap())).join(" ")
-}
-
 fn configure(scratch: &Scratch, top: &str, grants: &str) -> String {
     let folders = "extension_dir = factory\ninstall_dir = installed\nextension = door";
     let section = format!("[access:updater]\nuser = {USER}\n{grants}\n");
@@ -41,8 +34,13 @@ fn serve(scratch: &Scratch, top: &str, grants: &str) -> Server {
 fn install(scratch: &Scratch, file: &str) -> Output {
     let mut client = as_user(USER, &[]);
     client.current_dir(&scratch.0);
-    let program = words_for("./client");
-    run(&mut client, &format!("{program} --socket s install {file}"))
+    client.args([
+        "sh",
+        "-c",
+        &format!("exec {} \"$@\"", shell_words("./client")),
+        "sh",
+    ]);
+    run(&mut client, &format!("--socket s install {file}"))
 }
 
 const KEY: &str = "trusted_key = key.pub";
@@ -200,18 +198,17 @@ fn the_files_arrive_although_the_host_cannot_see_them() {
     let config = configure(&scratch, KEY, &format!("allow = install {home}/tmp/*"));
     let private = |words: &str| {
         let mut unshare = xtask::setup::as_root().unwrap();
-        let script = "mount -t tmpfs private tmp && exec \"$@\"";
+        let script = format!("mount -t tmpfs private tmp && exec {words} \"$@\"");
         unshare
             .current_dir(&scratch.0)
-            .args(["unshare", "--mount", "sh", "-c", script, "sh"])
-            .args(words.split(' '));
+            .args(["unshare", "--mount", "sh", "-c", &script, "sh"]);
         unshare
     };
     if run(&mut private("true"), "").code != 0 {
         return left_out("all of it, since no mount namespace can be made here");
     }
     scratch.c_host("serving_host.c");
-    let host = Child::spawn(private(&words_for("./host")).arg(config));
+    let host = Child::spawn(private(&shell_words("./host")).arg(config));
     assert_eq!(host.line(), "serving\n");
     install(&scratch, "tmp/libdoor.so").ok();
     assert_eq!(
@@ -283,7 +280,7 @@ fn releases_that_came_with_the_lower_layer_of_an_overlay_go_like_any_other() {
         ls installed"#;
     let mut unshare = xtask::setup::as_root().unwrap();
     unshare.current_dir(&scratch.0);
-    let script = script.replace("$CLIENT", &words_for("./client"));
+    let script = script.replace("$CLIENT", &shell_words("./client"));
     let output = run(
         unshare.args(["unshare", "--mount", "sh", "-c", &script]),
         "",
