@@ -45,9 +45,11 @@ pub fn main() -> Result {
             "fmt --all --check --manifest-path {manifest}"
         )))?;
     }
-    // The tests' own dependencies switch on `std` in crates that the `no_std` programs share.
-    clippy("--workspace --exclude modreg-tests --all-targets")?;
-    clippy("--package modreg-tests --all-targets --features full")?;
+    // Tests always unwind. If all else does too, each crate is checked once and not twice, and the
+    // `no_std` programs can share crates with the tests, which switch on `std` in them.
+    clippy(
+        "--workspace --all-targets --features modreg-tests/full --config=profile.dev.panic='unwind'",
+    )?;
     // Features add up: whichever of them a host names, it can use every library.
     clippy(&format!("{LIBRARIES} --all-features"))
 }
@@ -59,6 +61,7 @@ pub fn others() -> Result {
     ));
     show(&mut in_background(doc.env("RUSTDOCFLAGS", "-D warnings")))?;
     for selection in [
+        "--workspace --exclude modreg-tests --bins --examples",
         "--package modreg-board --features defmt",
         "--package modreg-board --no-default-features --features led",
         "--package modreg-capi --no-default-features",
