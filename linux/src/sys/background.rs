@@ -51,7 +51,7 @@ impl<T: Send + 'static> Background<T> {
         })
     }
 
-    /// It is readable from the end of the work until the value is next asked for.
+    /// It is readable from the end of the work until the next work starts, whoever looks at the value meanwhile.
     pub fn fd(&self) -> i32 {
         self.done.raw()
     }
@@ -59,6 +59,7 @@ impl<T: Send + 'static> Background<T> {
     /// Starts `work` on a thread that takes no signals, after waiting for any earlier work.
     pub fn run(&mut self, work: fn(&mut T)) -> Result<(), Errno> {
         self.wait();
+        let _ = read(self.done.raw(), &mut [0; 8]);
         // SAFETY: there is no thread.
         let shared = unsafe { self.shared.as_mut() };
         shared.work = work;
@@ -81,7 +82,6 @@ impl<T: Send + 'static> Background<T> {
         if let Some(thread) = self.thread.take() {
             // SAFETY: `run` made the thread, and `take` lets it be joined once.
             unsafe { thread::join(thread) };
-            let _ = read(self.done.raw(), &mut [0; 8]);
         }
         // SAFETY: there is no thread.
         unsafe { &mut self.shared.as_mut().value }

@@ -152,6 +152,25 @@ fn a_bundle_unpacks_from_a_pipe_or_a_socket_and_no_step_waits_for_the_sender() {
 }
 
 #[test]
+fn a_look_at_the_summary_does_not_use_up_the_call_for_a_step() {
+    let scratch = Scratch::default();
+    let file = Fd::in_memory(c"bundle").unwrap();
+    sys::write_all(file.raw(), &archive(&manifest(&PLAIN), &PLAIN)).unwrap();
+    with_config(&scratch, "", |config| {
+        let mut unpacker = Unpacker::start(file, stage(&scratch)).unwrap();
+        let fd = unpacker.fd();
+        let is_due = || sys::wait([fd], Some(std::time::Duration::ZERO)) == [true];
+        for expected in [Step::Verified, Step::Unpacked] {
+            wait_for("the thread", is_due);
+            unpacker.summary();
+            assert!(is_due());
+            assert_eq!(unpacker.step(config).unwrap(), expected);
+            unpacker.step(config).unwrap();
+        }
+    });
+}
+
+#[test]
 fn giving_up_on_a_silent_sender_leaves_nothing() {
     let scratch = Scratch::default();
     let bytes = archive(&manifest(&PLAIN), &PLAIN);

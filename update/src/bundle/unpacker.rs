@@ -74,7 +74,7 @@ impl Unpacker {
         Ok(Self { job, cancel })
     }
 
-    /// The same descriptor for the unpacker's whole life.
+    /// It is readable whenever a step has something to do, and is the same for the unpacker's whole life.
     pub fn fd(&self) -> i32 {
         self.job.fd()
     }
