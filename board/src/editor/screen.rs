@@ -49,9 +49,12 @@ pub(super) fn draw(line: &[u8], cursor: usize) -> bool {
     for part in &parts[..if cursor < end { parts.len() } else { 4 }] {
         let _ = bytes.extend(part);
     }
+    // First, so that a suspension during the write has the last word.
+    let was_shown = terminal::is_line_shown();
+    terminal::set_line_shown(true);
     let is_drawn = streams::draw(&bytes);
-    if is_drawn {
-        terminal::set_line_shown(true);
+    if !is_drawn {
+        terminal::set_line_shown(was_shown);
     }
     is_drawn
 }

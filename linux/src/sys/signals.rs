@@ -112,12 +112,19 @@ fn act_by_default(signal: i32) {
     unsafe { libc::raise(signal) };
 }
 
+/// Makes [`Signals::fd`] readable.
+fn wake_loop() {
+    let _ = WRITER.get().map(|fd| descriptor::write(fd, &[0]));
+}
+
 extern "C" fn leave_terminal(signal: i32) {
     let errno = Errno::last();
     if signal == libc::SIGTSTP {
         act_by_default(signal);
         terminal::set_line_shown(false);
         set_action(signal, leave_terminal as *const () as usize, 0);
+        // The loop may be about to sleep, and must first take up its line again.
+        wake_loop();
     } else {
         terminal::restore();
         release(signal);
@@ -171,7 +178,7 @@ extern "C" fn note(signal: i32) {
         let listener =
             unsafe { core::mem::transmute::<*mut (), Option<fn(i32)>>(LISTENER.load(SeqCst)) };
         listener.inspect(|listener| listener(signal));
-        let _ = WRITER.get().map(|fd| descriptor::write(fd, &[0]));
+        wake_loop();
     }
     errno.restore();
 }

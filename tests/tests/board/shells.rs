@@ -255,6 +255,28 @@ fn a_suspended_shell_leaves_the_terminal_and_takes_its_line_up_again() {
 }
 
 #[test]
+fn a_shell_that_is_suspended_just_as_it_draws_or_sleeps_also_comes_back() {
+    let write = r#"ssize_t write(int fd, const void *bytes, size_t count) {
+        static int done; ssize_t written = syscall(SYS_write, fd, bytes, count);
+        if (count && memmem(bytes, count, "\rboard> ", 8) && !done++) raise(SIGTSTP);
+        return written; }"#;
+    let poll = r#"int poll(struct pollfd *fds, nfds_t count, int wait) {
+        static int done; if (count == 3 && !done++) raise(SIGTSTP);
+        return ((int (*)(struct pollfd *, nfds_t, int))dlsym(RTLD_NEXT, "poll"))(fds, count, wait); }"#;
+    for function in [write, poll] {
+        let scratch = Scratch::default();
+        let headers = "#include <poll.h>\n#include <sys/syscall.h>\n";
+        let shim = scratch.vendor_library("shim.so", &format!("{headers}{function}"), &["-ldl"]);
+        let script = r#"set -m; "$@" shell; echo suspended; read -r; fg > /dev/null"#;
+        let mut it = Terminal::spawn(preload(&mut scratch.board_in(script), shim.as_ref()));
+        it.shows("suspended\n|").press("\r").shows(PROMPT);
+        assert!(!it.is_restored());
+        it.press(CTRL_D);
+        assert_eq!(it.finish(), 0);
+    }
+}
+
+#[test]
 fn a_script_gets_from_the_remote_shell_what_it_gets_from_the_local_one() {
     let scratch = Scratch::default();
     let script = "\u{feff}# a comment\r\nnew codec.base64\r\n@1.decode \"KwYVCg==\"\n\ngreet.hello 'a \"b\" \\ c'\n\
