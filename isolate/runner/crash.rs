@@ -4,7 +4,7 @@
 //! faults, and the process still ends with the signal of the crash.
 
 use crate::symbols;
-use crate::unwinder::{self, Frames};
+use crate::unwinder::{self, Frames, MAX_FRAMES};
 use core::cell::Cell;
 use core::ffi::{CStr, c_char, c_void};
 use core::fmt::Formatter;
@@ -16,7 +16,6 @@ use modreg::text::{Lossy, Show, folder};
 use modreg_linux::sys::signals::{self, FATAL, Registers};
 use modreg_linux::sys::{Path, StaticRef, clock, process, streams};
 
-const MAX_FRAMES: usize = 24;
 /// How many words of the stack are searched where the code has no unwind tables.
 const MAX_SEARCHED: usize = 1024;
 const HANDLER_STACK: usize = 64 << 10;

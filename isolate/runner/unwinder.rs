@@ -2,8 +2,11 @@
 
 use core::ffi::{c_int, c_void};
 
+/// The longest backtrace that is printed.
+pub const MAX_FRAMES: usize = 24;
+
 /// The address at which each caller goes on, as far as there are unwind tables. The handler's own come first.
-pub type Frames = heapless::Vec<usize, 48>;
+pub type Frames = heapless::Vec<usize, { 2 * MAX_FRAMES }>;
 
 type Visit = extern "C" fn(*mut c_void, *mut c_void) -> c_int;
 

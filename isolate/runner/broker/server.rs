@@ -86,7 +86,8 @@ impl Server {
 
     /// What each thread does.
     fn run(&'static self) {
-        let thread = process::allow_interruption(GIVE_UP);
+        sys::signals::allow_interruption(GIVE_UP);
+        let thread = sys::thread::number();
         let session = &self.session;
         let listener = &session.listener;
         // The runner's first call opens the add-on, which has had no chance yet to start a thread.

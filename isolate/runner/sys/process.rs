@@ -8,7 +8,7 @@ use core::ffi::{CStr, c_long, c_void};
 use core::mem::zeroed;
 use core::ptr::{null, null_mut};
 use core::time::Duration;
-use modreg_linux::sys::{Errno, Fd, signals, thread};
+use modreg_linux::sys::{Errno, Fd, thread};
 
 /// Gives the child's id, or `None` in the child.
 ///
@@ -54,19 +54,6 @@ pub fn signal(process: i32, signal: i32) {
 pub fn signal_thread(process: i32, thread: i32, signal: i32) -> Result<(), Errno> {
     // SAFETY: no pointer is passed.
     done(unsafe { libc::syscall(libc::SYS_tgkill, process, thread, signal) })
-}
-
-/// Lets `signal` fail a call that blocks this thread with `EINTR`, and gives the thread's id.
-pub fn allow_interruption(signal: i32) -> i32 {
-    extern "C" fn do_nothing(_: i32) {}
-    // SAFETY: all zeros are a valid `sigaction`, the pointer is to one, and the handler is async-signal-safe.
-    unsafe {
-        let mut action: libc::sigaction = zeroed();
-        action.sa_sigaction = do_nothing as *const () as usize;
-        libc::sigaction(signal, &action, null_mut());
-    }
-    signals::unblock(signal);
-    thread::number()
 }
 
 /// A handle on a process, if the system lets this one [`borrow`] from it. The default profiles of containers do not.

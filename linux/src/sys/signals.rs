@@ -27,10 +27,14 @@ static READER: GuardedFd = GuardedFd::none();
 static WRITER: GuardedFd = GuardedFd::none();
 
 fn set_action(signal: i32, handler: libc::sighandler_t, flags: i32) {
+    set_exact_action(signal, handler, libc::SA_RESTART | flags);
+}
+
+fn set_exact_action(signal: i32, handler: libc::sighandler_t, flags: i32) {
     // SAFETY: all zeros are a valid `sigaction`, and each handler of this file is async-signal-safe.
     unsafe {
         let mut action: libc::sigaction = core::mem::zeroed();
-        (action.sa_sigaction, action.sa_flags) = (handler, libc::SA_RESTART | flags);
+        (action.sa_sigaction, action.sa_flags) = (handler, flags);
         libc::sigaction(signal, &action, null_mut());
     }
 }
@@ -83,9 +87,17 @@ pub fn release(signal: i32) {
     set_action(signal, libc::SIG_DFL, 0);
 }
 
-/// Has `signal` end a system call that waits, unless the program has a handler, which does so too.
+extern "C" fn do_nothing(_: i32) {}
+
+/// Lets `signal` fail any call that blocks this thread with `EINTR`. It replaces the program's handler.
+pub fn allow_interruption(signal: i32) {
+    set_exact_action(signal, do_nothing as extern "C" fn(i32) as _, 0);
+    unblock(signal);
+}
+
+/// Has `signal` end a `close` that waits, unless the program has a handler, which does so too.
+/// The program's other calls are restarted.
 pub(super) fn make_interrupting(signal: i32) {
-    extern "C" fn do_nothing(_: i32) {}
     // SAFETY: all zeros are a valid `sigaction`, and the pointer is to one.
     let handler = unsafe {
         let mut action: libc::sigaction = core::mem::zeroed();

@@ -10,6 +10,8 @@ const CTRL_C: &str = "\x03";
 const CTRL_D: &str = "\x04";
 const CTRL_U: &str = "\x15";
 const PROMPT: &str = "board> |";
+/// Runs the shell under job control. Once it is suspended, Enter brings it back.
+const AS_A_JOB: &str = r#"set -m; "$@" shell; echo suspended; read -r; fg > /dev/null"#;
 
 fn remote(server: &Server, options: &[&str]) -> Command {
     let mut client = bare_board();
@@ -240,8 +242,7 @@ fn the_terminal_is_restored_on_every_way_out() {
 #[test]
 fn a_suspended_shell_leaves_the_terminal_and_takes_its_line_up_again() {
     let scratch = Scratch::default();
-    let script = r#"set -m; "$@" shell; echo suspended; read -r; fg > /dev/null"#;
-    let mut it = at_prompt(&mut scratch.board_in(script));
+    let mut it = at_prompt(&mut scratch.board_in(AS_A_JOB));
     it.press("crc.crc32")
         .shows("crc32|")
         .press("\x1a")
@@ -267,8 +268,7 @@ fn a_shell_that_is_suspended_just_as_it_draws_or_sleeps_also_comes_back() {
         let scratch = Scratch::default();
         let headers = "#include <poll.h>\n#include <sys/syscall.h>\n";
         let shim = scratch.vendor_library("shim.so", &format!("{headers}{function}"), &["-ldl"]);
-        let script = r#"set -m; "$@" shell; echo suspended; read -r; fg > /dev/null"#;
-        let mut it = Terminal::spawn(preload(&mut scratch.board_in(script), shim.as_ref()));
+        let mut it = Terminal::spawn(preload(&mut scratch.board_in(AS_A_JOB), shim.as_ref()));
         it.shows("suspended\n|").press("\r").shows(PROMPT);
         assert!(!it.is_restored());
         it.press(CTRL_D);
