@@ -20,6 +20,7 @@
 //! Each transition is one write of the journal. A release's files are whole on the disk before it
 //! leaves `Starting`, and are erased only once the journal says `Reverted` or has forgotten it.
 
+mod admission;
 mod attempt;
 mod commands;
 mod incoming;
