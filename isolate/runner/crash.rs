@@ -3,7 +3,7 @@
 //! The handler reads the loader's and the stack's memory as it finds them. If they are corrupt it
 //! faults, and the process still ends with the signal of the crash.
 
-use crate::symbols;
+use crate::symbols::{self, THUMB_BIT};
 use crate::unwinder::{self, Frames, MAX_FRAMES};
 use core::cell::Cell;
 use core::ffi::{CStr, c_char, c_void};
@@ -166,7 +166,7 @@ impl Addon {
         let depth = Cell::new(0);
         // Returns false once the runner's own code is reached, or enough has been printed.
         let print = |address: usize, back: usize, mark: &str| {
-            let Some(code) = symbols::code_at(address.wrapping_sub(back)) else {
+            let Some(code) = symbols::code_at((address & !THUMB_BIT).wrapping_sub(back)) else {
                 return true;
             };
             if code.is_runners && depth.get() > 0 {
@@ -194,7 +194,7 @@ impl Addon {
         }
         let mut callers = frames
             .iter()
-            .skip_while(|&&address| address != instruction)
+            .skip_while(|&&address| address != instruction + unwinder::AHEAD)
             .skip(1)
             .peekable();
         let is_unwound = callers.peek().is_some_and(|&&address| address != 0);

@@ -9,6 +9,8 @@ use modreg_linux::sys::{self, Fd};
 
 const SHT_SYMTAB: u32 = 2;
 const STT_FUNC: u8 = 2;
+/// On ARM the lowest bit of an address marks Thumb code.
+pub const THUMB_BIT: usize = cfg!(target_arch = "arm") as usize;
 
 /// Cut to fit.
 type Name = heapless::Vec<u8, 160>;
@@ -107,11 +109,18 @@ impl Code {
         // SAFETY: all zeros are a valid record, and its name is null or a C string.
         unsafe {
             let mut found: libc::Dl_info = core::mem::zeroed();
-            libc::dladdr(core::ptr::without_provenance(self.address), &mut found);
+            libc::dladdr(
+                core::ptr::without_provenance(self.address | THUMB_BIT),
+                &mut found,
+            );
             let name =
                 CStr::from_ptr(found.dli_sname.as_ref().map(|_| found.dli_sname)?).to_bytes();
             let name = name.iter().copied().take(Name::new().capacity()).collect();
-            Some((name, self.address.wrapping_sub(found.dli_saddr.addr())))
+            Some((
+                name,
+                self.address
+                    .wrapping_sub(found.dli_saddr.addr() & !THUMB_BIT),
+            ))
         }
     }
 
@@ -127,11 +136,9 @@ impl Code {
             let sections = u64::from(header.e_shoff);
             let is_table = |section: &Section| section.sh_type == SHT_SYMTAB;
             let table = find(fd, sections, header.e_shnum.into(), &is_table)?;
-            // On ARM the lowest bit of an address marks Thumb code.
-            let thumb_bit = usize::from(cfg!(target_arch = "arm"));
             let into = |symbol: &Symbol| {
                 self.offset
-                    .wrapping_sub(symbol.st_value as usize & !thumb_bit)
+                    .wrapping_sub(symbol.st_value as usize & !THUMB_BIT)
             };
             let holds =
                 |it: &Symbol| it.st_info & 0xf == STT_FUNC && into(it) < it.st_size as usize;

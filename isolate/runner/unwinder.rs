@@ -8,6 +8,13 @@ pub const MAX_FRAMES: usize = 24;
 /// The address at which each caller goes on, as far as there are unwind tables. The handler's own come first.
 pub type Frames = heapless::Vec<usize, { 2 * MAX_FRAMES }>;
 
+/// How far past the interrupted instruction its frame's address lies. ARM's unwinder takes every address
+/// for that of a return and steps back, which from a first instruction leads into another function.
+pub const AHEAD: usize = if cfg!(target_arch = "arm") { 2 } else { 0 };
+
+#[cfg(target_arch = "arm")]
+const PROGRAM_COUNTER: usize = 15;
+
 type Visit = extern "C" fn(*mut c_void, *mut c_void) -> c_int;
 
 #[cfg(not(target_arch = "arm"))]
@@ -18,7 +25,7 @@ unsafe extern "C" {
 
 #[cfg(target_arch = "arm")]
 unsafe extern "C" {
-    fn modreg_backtrace_from(visit: Visit, data: *mut c_void, registers: *const c_void) -> c_int;
+    fn modreg_backtrace_from(visit: Visit, data: *mut c_void, registers: &[usize; 16]) -> c_int;
     fn _Unwind_VRS_Get(
         frame: *mut c_void,
         class: c_int,
@@ -55,10 +62,9 @@ extern "C" fn add_frame(frame: *mut c_void, frames: *mut c_void) -> c_int {
         let address = _Unwind_GetIP(frame);
         #[cfg(target_arch = "arm")]
         let address = {
-            const PROGRAM_COUNTER: u32 = 15;
             let mut address = 0;
-            _Unwind_VRS_Get(frame, 0, PROGRAM_COUNTER, 0, &mut address);
-            address & !1
+            _Unwind_VRS_Get(frame, 0, PROGRAM_COUNTER as u32, 0, &mut address);
+            address
         };
         (*frames.cast::<Frames>())
             .push(address)
@@ -77,8 +83,10 @@ pub unsafe fn walk(context: *mut c_void, frames: &mut Frames) {
         _Unwind_Backtrace(add_frame, frames);
         #[cfg(target_arch = "arm")]
         {
-            let registers = &raw const (*context.cast::<libc::ucontext_t>()).uc_mcontext.arm_r0;
-            modreg_backtrace_from(add_frame, frames, registers.cast());
+            let first = &raw const (*context.cast::<libc::ucontext_t>()).uc_mcontext.arm_r0;
+            let mut registers = first.cast::<[usize; 16]>().read();
+            registers[PROGRAM_COUNTER] += AHEAD;
+            modreg_backtrace_from(add_frame, frames, &registers);
         }
     }
 }

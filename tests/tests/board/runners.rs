@@ -101,6 +101,34 @@ fn logs_a_backtrace(tables: &[&str]) -> String {
 }
 
 #[test]
+fn on_arm_a_backtrace_is_exact_at_the_edges_of_a_function() {
+    if !target().name().starts_with("arm") {
+        return left_out("all of it, since it is about ARM's unwinder and its Thumb code");
+    }
+    // `peek` faults on its first instruction, after a function with another frame. `last` ends in a call.
+    let library = r#"int before(void) { volatile char frame[64] = {1}; return getpid() + frame[0]; }
+        int peek(volatile int *at) { return *at; }
+        void last(void) { peek(0); __builtin_unreachable(); }
+        int after(void) { return 1; }"#;
+    for (tables, caller) in [
+        ("-funwind-tables", "#1 last+0x"),
+        ("-fno-unwind-tables", "#1 ? last+0x"),
+    ] {
+        let scratch = Scratch::default();
+        scratch.vendor_library("libpart.so", library, &["-s", tables]);
+        let addon = Addon::new("cam")
+            .code("void last(void);")
+            .gives("(last(), 0)")
+            .flags(&["-lpart", "-Wl,-rpath,$ORIGIN"]);
+        let mut shell = shell(&scratch, addon, &[], "");
+        assert_has!(shell.err("cam.get"), "crashed with SIGSEGV");
+        let log = shell.finish().err;
+        assert_has!(log, "#0 peek+0x0 in");
+        assert_has!(log, caller);
+    }
+}
+
+#[test]
 fn on_arm_a_backtrace_survives_the_stub_of_a_personality_routine() {
     if !target().name().starts_with("arm") {
         return left_out("all of it, since only ARM calls those routines for a backtrace");
