@@ -3,8 +3,9 @@
 use crate::editor::Complete;
 use crate::editor::line::{Editor, Typed};
 use crate::editor::screen::PROMPT;
+use core::time::Duration;
 use modreg::Error;
-use modreg_linux::sys::{process, signals, streams, terminal};
+use modreg_linux::sys::{self, process, signals, streams, terminal};
 use modreg_service::lines::Lines;
 
 /// A new one is all zeros.
@@ -34,6 +35,10 @@ impl Console {
         if self.edits() {
             signals::guard_terminal();
         }
+        if streams::input_is_terminal() {
+            // Without `/proc`, or on another user's terminal, there is only the look before each read.
+            let _ = streams::reopen_terminal();
+        }
     }
 
     fn edits(&self) -> bool {
@@ -54,9 +59,12 @@ impl Console {
         }
     }
 
-    /// Reads what standard input has.
+    /// Reads what standard input has. That may be nothing, if callbacks have run since the wait.
     pub(crate) fn read(&mut self) {
         let input = streams::descriptor(libc::STDIN_FILENO).unwrap_or(-1);
+        if input >= 0 && sys::wait([input], Some(Duration::ZERO)) == [false] {
+            return;
+        }
         match self.edits() {
             true => self.editor.read(input),
             false => self.lines.fill(input),

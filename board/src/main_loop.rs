@@ -129,8 +129,7 @@ impl Loop<'_> {
             #[cfg(feature = "dlopen")]
             modreg_isolate::retry_failed(registry);
             mode.restore();
-            // Ctrl-C has thrown away the input that was ready.
-            match self.take_commands(registry, has_input && !caught.has(libc::SIGINT)) {
+            match self.take_commands(registry, has_input) {
                 Input::Open => {}
                 // A device with no console runs on all the same.
                 Input::AtEnd if self.environment.is_init => {

@@ -78,7 +78,7 @@ impl RemoteShell<'_> {
         } else if has_output {
             self.receive(None)?;
         }
-        if has_input && !is_interrupted {
+        if has_input {
             console.read();
         }
         Ok(())

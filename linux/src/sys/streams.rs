@@ -3,6 +3,7 @@
 use super::descriptor::{self, Fd};
 use super::errno::Errno;
 use super::guarded::GuardedFd;
+use super::path::Path;
 use super::poll::wait_writable;
 use super::terminal;
 use core::fmt::{self, Write};
@@ -60,6 +61,19 @@ pub fn descriptor(standard: i32) -> Result<i32, Errno> {
 pub fn input_is_terminal() -> bool {
     // SAFETY: no pointer is passed.
     descriptor(libc::STDIN_FILENO).is_ok_and(|fd| unsafe { libc::isatty(fd) } == 1)
+}
+
+/// Keeps reads of a terminal from blocking: Ctrl-C and Ctrl-Z throw away input that `poll` has announced.
+/// The terminal is opened anew, since its other users share the flags of standard input.
+pub fn reopen_terminal() -> Result<(), Errno> {
+    let path = Path::literal(format_args!(
+        "/proc/self/fd/{}",
+        descriptor(libc::STDIN_FILENO)?
+    ));
+    let path = path.map_err(|_| Errno(libc::ENAMETOOLONG))?;
+    let own = path.open(libc::O_RDONLY | libc::O_NONBLOCK | libc::O_NOCTTY)?;
+    OWN[libc::STDIN_FILENO as usize].keep(own);
+    Ok(())
 }
 
 /// After [`adopt`]: sends what add-ons print to standard error, so that the output is all the program's.

@@ -277,6 +277,42 @@ fn a_shell_that_is_suspended_just_as_it_draws_or_sleeps_also_comes_back() {
 }
 
 #[test]
+fn a_shell_does_not_wait_for_a_key_that_a_suspension_has_thrown_away() {
+    let scratch = Scratch::default();
+    let read = r#"#include <sys/syscall.h>
+        #include <termios.h>
+        ssize_t read(int fd, void *bytes, size_t count) {
+            static int done; if (isatty(fd) && !done++) { tcflush(fd, TCIFLUSH); raise(SIGTSTP); }
+            return syscall(SYS_read, fd, bytes, count); }"#;
+    let shim = scratch.vendor_library("shim.so", read, &[]);
+    let mut it = at_prompt(preload(&mut scratch.board_in(AS_A_JOB), shim.as_ref()));
+    it.press("x").shows("suspended\n|");
+    it.press("\r").shows(PROMPT).press(CTRL_D);
+    assert_eq!(it.finish(), 0);
+}
+
+#[test]
+fn a_shell_does_not_wait_for_input_that_another_reader_has_taken() {
+    let scratch = Scratch::default();
+    let poll = r#"#include <poll.h>
+        int poll(struct pollfd *fds, nfds_t count, int wait) {
+            int ready = ((int (*)(struct pollfd *, nfds_t, int))dlsym(RTLD_NEXT, "poll"))(fds, count, wait);
+            char byte; if (count == 3 && fds[2].revents && read(0, &byte, 1) == 1) dprintf(2, "taken\n");
+            return ready; }"#;
+    let shim = scratch.vendor_library("shim.so", poll, &["-ldl"]);
+    let door = scratch.module("door.so", "1", "", "");
+    let mut child =
+        Child::spawn(preload(&mut bare_board(), shim.as_ref()).args(["-l", &door, "shell"]));
+    child.send("x");
+    wait_for("the other reader", || child.err().contains("taken"));
+    child.signal("TERM");
+    wait_for("the stop, with the input still open", || {
+        child.err().contains("door: down")
+    });
+    child.finish().ok();
+}
+
+#[test]
 fn a_script_gets_from_the_remote_shell_what_it_gets_from_the_local_one() {
     let scratch = Scratch::default();
     let script = "\u{feff}# a comment\r\nnew codec.base64\r\n@1.decode \"KwYVCg==\"\n\ngreet.hello 'a \"b\" \\ c'\n\
