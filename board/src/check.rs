@@ -28,6 +28,7 @@ fn find_problems(
     let config = registry.config();
     let report = &mut |error: &Error| problem(error);
     modreg_service::access::check(Default::default(), config, report);
+    let _ = crate::links::check(config).inspect_err(&mut *report);
     #[cfg(feature = "dlopen")]
     {
         modreg_dynload::check_keys(Default::default(), config, report);

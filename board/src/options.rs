@@ -138,7 +138,10 @@ impl<'a> Options<'a> {
                         .map_err(|_| too_many())?;
                 }
                 ("--link", _) if !cfg!(feature = "link") => {
-                    return Err(error!(Arguments, "this board is built without links"));
+                    return Err(error!(
+                        Arguments,
+                        "--link: this board is built without the Cargo feature link"
+                    ));
                 }
                 ("--link", _) if self.defines.contains(&("link", "mcu")) => {
                     return Err(error!(

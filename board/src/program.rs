@@ -269,7 +269,11 @@ fn operate(
     }
     match options.mode {
         Mode::Check => check::run(&mut registry, &options.addons, shell),
-        _ => result = releases.start(&mut registry, &options.addons, None),
+        _ => {
+            // The other modules run all the same, as they do when a link's device is absent.
+            let _ = links::check(registry.config()).inspect_err(|error| complain(error));
+            result = releases.start(&mut registry, &options.addons, None);
+        }
     }
     links.tend(&mut registry);
     fork::end_if_child();

@@ -8,6 +8,7 @@ mod cortex_m;
 mod data_cuts;
 mod debugging;
 mod embassy;
+mod features;
 mod firmware_files;
 mod guides;
 mod images;
