@@ -1,7 +1,6 @@
 //! Whether a release may join those that a device has: its members, its settings and its version.
 
 use super::incoming::Incoming;
-use super::install::Options;
 use super::ledger::{Ledger, is_in_force};
 use super::store::Store;
 use super::trial::each_item;
@@ -148,13 +147,13 @@ impl<'a> Admission<'a, '_> {
     }
 
     /// Whether this very release runs already. An updater that tries again must not push out the one before.
-    pub(super) fn repeated(&self, options: &Options) -> Option<Entry<'a>> {
+    pub(super) fn repeated(&self, id: &str, is_held: bool) -> Option<Entry<'a>> {
         let current = self.current()?;
         let is_running = |name| {
             (self.registry.module(name)).is_ok_and(|it| it.state() == modreg::State::Running)
         };
-        let is_same_attempt = (options.id.is_empty() || options.id == current.id)
-            && (current.state == State::Committed || current.is_held == options.is_held);
+        let is_same_attempt = (id.is_empty() || id == current.id)
+            && (current.state == State::Committed || current.is_held == is_held);
         let mut newer = self
             .store
             .journal

@@ -228,7 +228,7 @@ impl Context<'_, '_, '_> {
             new: description.entry(),
             incoming,
         };
-        let repeated = admission.repeated(self.options);
+        let repeated = admission.repeated(&self.options.id, self.options.is_held);
         let downgrade = admission.downgrade().filter(|_| repeated.is_none());
         let candidate = Candidate {
             name: &description.name,
