@@ -31,11 +31,12 @@ impl Console {
     pub(crate) fn open(&mut self, json: bool) {
         let is_dumb = || process::variable(c"TERM").is_some_and(|name| name.as_str() == "dumb");
         self.has_terminal = cfg!(feature = "editor") && !json && !is_dumb() && terminal::take();
-        self.prompts = !json && !self.edits() && streams::input_is_terminal();
+        let is_terminal = streams::input_is_terminal();
+        self.prompts = !json && !self.edits() && is_terminal;
         if self.edits() {
             signals::guard_terminal();
         }
-        if streams::input_is_terminal() {
+        if is_terminal {
             // Without `/proc`, or on another user's terminal, there is only the look before each read.
             let _ = streams::reopen_terminal();
         }

@@ -78,6 +78,11 @@ impl Path {
         Self::build(&|own| own.write_fmt(path).map_err(|_| BadPath))
     }
 
+    /// The link under `/proc` that leads to the file of a descriptor.
+    pub(super) fn of_descriptor(fd: i32) -> Result<Self, Errno> {
+        Self::literal(format_args!("/proc/self/fd/{fd}")).map_err(|_| Errno(libc::ENAMETOOLONG))
+    }
+
     /// Like [`Path::literal`], without the cost of formatting.
     pub fn concat(parts: &[&str]) -> Result<Self, Error> {
         Self::build(&|own| own.set(parts))

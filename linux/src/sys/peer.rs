@@ -110,9 +110,7 @@ fn with_rights_of<T>(socket: i32, work: impl FnOnce() -> Result<T, Errno>) -> Re
 
 /// What the kernel calls the file of a descriptor.
 fn name_of(fd: i32) -> Result<Path, Errno> {
-    Path::literal(format_args!("/proc/self/fd/{fd}"))
-        .map_err(|_| Errno(libc::ENAMETOOLONG))?
-        .target()
+    Path::of_descriptor(fd)?.target()
 }
 
 /// Opens a file for reading if the peer could. `ENOTSUP` says that this process cannot act as the peer.

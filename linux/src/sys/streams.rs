@@ -66,11 +66,7 @@ pub fn input_is_terminal() -> bool {
 /// Keeps reads of a terminal from blocking: Ctrl-C and Ctrl-Z throw away input that `poll` has announced.
 /// The terminal is opened anew, since its other users share the flags of standard input.
 pub fn reopen_terminal() -> Result<(), Errno> {
-    let path = Path::literal(format_args!(
-        "/proc/self/fd/{}",
-        descriptor(libc::STDIN_FILENO)?
-    ));
-    let path = path.map_err(|_| Errno(libc::ENAMETOOLONG))?;
+    let path = Path::of_descriptor(descriptor(libc::STDIN_FILENO)?)?;
     let own = path.open(libc::O_RDONLY | libc::O_NONBLOCK | libc::O_NOCTTY)?;
     OWN[libc::STDIN_FILENO as usize].keep(own);
     Ok(())
